@@ -1,0 +1,1 @@
+"""The programs behind the `odsbus` command, one package each. Not public."""

@@ -1,0 +1,1 @@
+"""A simulated tower on three daemons."""

@@ -1,0 +1,1 @@
+"""The IDL files: the contract for CORBA programs."""

@@ -1,0 +1,1 @@
+from odsbus._errors import Error as Error

@@ -1,0 +1,3 @@
+from odsbus._cli import main
+
+main()

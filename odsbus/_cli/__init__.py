@@ -1,0 +1,52 @@
+"""The frame of the `odsbus` command. Subcommands are entry points, imported on demand."""
+
+import os
+import sys
+from importlib.metadata import entry_points
+from typing import Any
+
+import click
+
+from odsbus._errors import Error
+from odsbus._version import __version__
+
+socket_option = click.option(
+    "--socket",
+    metavar="PATH",
+    help="The daemon's socket. Default: $ODSBUS_SOCKET, else /run/odsbus/bus.sock if it is there, "
+    "else one in your runtime folder.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(entry_points(group="odsbus.commands").names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for entry in entry_points(group="odsbus.commands", name=cmd_name):
+            command: click.Command = entry.load()
+            return command
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:
+            # The reader has had enough, as `head` does. Python would complain again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except (Error, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="odsbus")
+def _odsbus() -> None:
+    """A notification bus for control rooms. Try `odsbus demo`."""
+
+
+def main() -> None:
+    _odsbus(prog_name="odsbus")

@@ -1,0 +1,1 @@
+"""Values, records and frames as bytes. docs/wire.md describes the formats."""
