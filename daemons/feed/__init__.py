@@ -1,0 +1,1 @@
+"""`odsbus feed`. Reading (`recording`, `receiver`) knows nothing of publishing (`player`)."""

@@ -1,0 +1,81 @@
+"""What every reader produces: reports, and an account of what it could not use."""
+
+import reprlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# A track ends after this long without a report.
+SILENCE_S = 60
+# A recording is sorted in memory, at about 350 bytes a row.
+MAX_ROWS = 5_000_000
+MAX_LISTED_ROWS = 20
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 60
+_SHORT.maxlevel = 1
+
+
+class Report(NamedTuple):
+    """One aircraft at one time. The fields after the address are the attributes of its track."""
+
+    icao24: str
+    time: float
+    callsign: str | None
+    latitude: float | None
+    longitude: float | None
+    altitude_ft: float | None
+    groundspeed_kt: float | None
+    track_deg: float | None
+    vertical_rate_fpm: float | None
+    on_ground: bool | None
+
+
+class SourceError(Exception):
+    """The file or receiver cannot be used. The message gives the cause and the cure."""
+
+
+class BadRow(Exception):
+    """One row cannot be used; the others may be."""
+
+
+@dataclass
+class Findings:
+    """What the user should know about a source. Holds no unescaped text from it."""
+
+    unusable: int = 0
+    listed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def reject(self, place: str, reason: object) -> None:
+        self.unusable += 1
+        if len(self.listed) < MAX_LISTED_ROWS:
+            self.listed.append(f"{place}: {reason}")
+
+    def describe_unusable(self) -> str:
+        lines = [f"{counted(self.unusable, 'unusable row')}:", *self.listed]
+        if self.unusable > len(self.listed):
+            lines.append(f"and {self.unusable - len(self.listed):,} more")
+        return "\n  ".join(lines)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A whole file. Without `has_times`, the reports' times only set a pace, starting at 0."""
+
+    format: str
+    reports: list[Report]
+    findings: Findings
+    has_times: bool = True
+
+
+def check_row_count(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise SourceError(f"it has over {MAX_ROWS:,} rows. Split it into shorter periods.")
+
+
+def quoted(value: object) -> str:
+    """A value from a file, short and safe for a terminal."""
+    return _SHORT.repr(value)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
