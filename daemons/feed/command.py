@@ -1,0 +1,89 @@
+"""The arguments of `odsbus feed`. The work is imported on demand, to keep `--help` quick."""
+
+from math import inf
+from pathlib import Path
+
+import click
+
+from odsbus._cli import socket_option
+
+
+def _read_speed(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        speed = inf if text.lower() == "max" else float(text)
+    except ValueError:
+        speed = 0
+    if not speed > 0:
+        raise click.BadParameter(f"{text!r} is neither a number above 0, such as 2.5, nor 'max'.")
+    return speed
+
+
+@click.command(short_help="Publish recorded or live aircraft tracks.")
+@click.argument("file")
+@click.option("--domain", metavar="DOMAIN", help="The domain to publish in, such as ZRH.")
+@click.option(
+    "--speed",
+    metavar="FACTOR|max",
+    callback=_read_speed,
+    help="How many times faster than real time to play. Default: 1, or max with --dry-run.",
+)
+@click.option(
+    "--flights",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The flights file that gives EUROCONTROL positions their addresses and callsigns. "
+    "Default: the file beside FILE with 'flights' for 'positions' in its name.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Print the events as JSON lines. Needs no daemon or domain."
+)
+@socket_option
+def feed(
+    file: str,
+    domain: str | None,
+    speed: float | None,
+    flights: Path | None,
+    dry_run: bool,
+    socket: str | None,
+) -> None:
+    """Publish the aircraft in FILE as TRACK.<icao24> objects.
+
+    FILE is the traffic library's JSON, OpenSky CSV or parquet, EUROCONTROL CSV or SBS-1, gzipped
+    or not; or tcp://HOST:PORT for live SBS-1. Each row is one event, in time order. A track is
+    deleted after 60 s of data time without a report, and at the end.
+
+    \b
+    odsbus feed states.csv.gz --domain ZRH --speed 10
+    odsbus feed tcp://localhost:30003 --domain ZRH
+    odsbus feed states.csv.gz --dry-run | head
+    """
+    from odsbus.daemons.feed.report import SourceError
+    from odsbus.daemons.feed.run import Target, feed_file, feed_live
+
+    if domain is None and not dry_run:
+        raise click.UsageError("Missing option '--domain'.")
+    target = Target(None if dry_run else domain, socket)
+    try:
+        if "://" not in file:
+            feed_file(Path(file), flights, speed or (inf if dry_run else 1), target)
+        elif flights or speed not in (None, 1, inf):
+            raise click.UsageError("--speed and --flights apply to files, not to a live source.")
+        else:
+            feed_live(_read_address(file), target)
+    except SourceError as error:
+        raise click.ClickException(str(error)) from error
+
+
+def _read_address(url: str) -> tuple[str, int]:
+    from odsbus.daemons.feed.receiver import parse_address
+
+    try:
+        return parse_address(url)
+    except ValueError:
+        raise click.BadParameter(
+            f"{url!r} is neither a file nor of the form tcp://HOST:PORT, such as "
+            "tcp://localhost:30003.",
+            param_hint="FILE",
+        ) from None

@@ -1,0 +1,26 @@
+"""A domain that prints its events as `odsbus watch --json` would show them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+
+def _print(kind: str, tag: str, **fields: object) -> None:
+    print(json.dumps({"kind": kind, "tag": tag, **fields}), flush=True)
+
+
+@dataclass(frozen=True)
+class PrintedTrack:
+    tag: str
+
+    def update(self, attributes: dict[str, Any]) -> None:
+        _print("changed", self.tag, attributes=attributes)
+
+    def delete(self) -> None:
+        _print("deleted", self.tag, reason="deleted")
+
+
+class PrintedDomain:
+    def create(self, tag: str, attributes: dict[str, Any]) -> PrintedTrack:
+        _print("created", tag, attributes=attributes, stale=False)
+        return PrintedTrack(tag)

@@ -1,0 +1,84 @@
+"""The `TRACK.` objects that a feed owns."""
+
+from collections import OrderedDict
+from math import inf
+from typing import Any, Protocol
+
+import odsbus
+from odsbus.daemons.feed.report import SILENCE_S, Report
+
+_ATTRIBUTES = Report._fields[1:]
+
+
+class Track(Protocol):
+    def update(self, attributes: dict[str, Any], /) -> object: ...
+    def delete(self) -> object: ...
+
+
+class Domain(Protocol):
+    def create(self, tag: str, attributes: dict[str, Any], /) -> Track: ...
+
+
+class Tracks:
+    """One object for each aircraft heard lately. Leaving the `with` block deletes them all.
+
+    `now` is in seconds of data time, and never goes back.
+    """
+
+    def __init__(self, domain: Domain, has_times: bool = True) -> None:
+        self._domain = domain
+        self._has_times = has_times
+        # By address, least recently heard first. A track that another owner took stays as None,
+        # so that two feeds do not take it from each other in turn.
+        self._heard: OrderedDict[str, tuple[float, Track | None]] = OrderedDict()
+        self.published = 0
+        self.created = 0
+        self.left_to_others = 0
+
+    def __enter__(self) -> "Tracks":
+        return self
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        try:
+            self.expire(inf)
+        except (odsbus.Error, OSError):
+            # The first failure is the one to report.
+            if error is None:
+                raise
+
+    def publish(self, report: Report, now: float) -> None:
+        attributes = dict(zip(_ATTRIBUTES, report[1:], strict=True))
+        if not self._has_times:
+            attributes["time"] = None
+        track: Track | None
+        if known := self._heard.get(report.icao24):
+            track = known[1]
+            try:
+                if track is not None:
+                    track.update(attributes)
+            except odsbus.NotOwner:
+                track = None
+            self._heard.move_to_end(report.icao24)
+        else:
+            track = self._domain.create(f"TRACK.{report.icao24}", attributes)
+            self.created += 1
+        self._heard[report.icao24] = now, track
+        if track is None:
+            self.left_to_others += 1
+        else:
+            self.published += 1
+
+    def next_expiry(self) -> float:
+        for heard, _ in self._heard.values():
+            return heard + SILENCE_S
+        return inf
+
+    def expire(self, now: float) -> None:
+        """Deletes the tracks whose silence has lasted its limit at `now`."""
+        while self._heard and self.next_expiry() <= now:
+            _, (_, track) = self._heard.popitem(last=False)
+            try:
+                if track is not None:
+                    track.delete()
+            except odsbus.NotOwner:
+                continue

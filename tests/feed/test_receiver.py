@@ -1,0 +1,94 @@
+import time
+from contextlib import closing
+
+import pytest
+
+from odsbus.daemons.feed.player import follow
+from odsbus.daemons.feed.receiver import Receiver
+from odsbus.daemons.feed.report import SourceError
+from odsbus.daemons.feed.tracks import Tracks
+from tests.feed.helpers import Clock, NotingDomain, sbs_line
+
+
+class Live:
+    def __init__(self, decoder):
+        self.clock, self.told = Clock(), []
+        self.domain = NotingDomain(self.clock)
+        self.tracks = Tracks(self.domain)
+        self.receiver = Receiver(
+            decoder.getsockname(),
+            self.told.append,
+            clock=self.clock,
+            wall_clock=lambda: 1_700_000_000.25,
+            sleep=self.clock.sleep,
+        )
+
+    def until(self, condition):
+        deadline = time.monotonic() + 30
+        follow(self.receiver, self.tracks, lambda: condition() or time.monotonic() > deadline)
+        assert condition()
+
+
+@pytest.fixture
+def live(decoder):
+    live = Live(decoder)
+    with closing(live.receiver):
+        yield live
+
+
+def test_messages_cut_anywhere_are_merged_and_get_their_time_of_arrival(decoder, live):
+    second = sbs_line(lat=47.5, lon=8.5).replace("\n", "\r\n").encode()
+    with decoder.accept()[0] as connection:
+        connection.sendall(sbs_line(callsign="SWR40").encode() + second[:40])
+        live.until(lambda: live.tracks.published == 1)
+        connection.sendall(second[40:])
+        live.until(lambda: live.tracks.published == 2)
+    last = live.domain.attributes[-1]
+    assert (last["time"], last["callsign"], last["latitude"]) == (1_700_000_000.25, "SWR40", 47.5)
+
+
+def test_tracks_expire_while_the_source_is_quiet(decoder, live):
+    with decoder.accept()[0] as connection:
+        connection.sendall(sbs_line().encode())
+        live.until(lambda: live.tracks.published == 1)
+        live.clock.now = 61
+        live.until(lambda: len(live.domain.events) == 2)
+    assert live.domain.events[1] == (61, "deleted", "4b1900")
+    assert len(live.told) == 1
+
+
+def test_a_dropped_connection_is_made_again_and_its_last_part_forgotten(decoder, live):
+    with decoder.accept()[0] as connection:
+        connection.sendall(sbs_line().encode() + b"MSG,3,1")
+    live.until(lambda: len(live.told) == 3)
+    with decoder.accept()[0] as connection:
+        connection.sendall(sbs_line().encode())
+        live.until(lambda: live.tracks.published == 2)
+    assert [line.split()[0] for line in live.told] == ["connected", "lost", "connected"]
+    assert live.domain.kinds() == [("created", "4b1900"), ("changed", "4b1900")]
+
+
+def test_tracks_expire_while_the_source_is_away(decoder, live):
+    with decoder.accept()[0] as connection:
+        connection.sendall(sbs_line().encode())
+        decoder.close()
+    live.until(lambda: len(live.domain.events) == 2)
+    assert 60 <= live.domain.events[1][0] < 61
+
+
+def test_bad_lines_are_counted_and_the_rest_goes_on(decoder, live):
+    line = sbs_line().encode()
+    with decoder.accept()[0] as connection:
+        connection.sendall(line + b"x" * 20_000 + b"\n\n\xff\x1b\n" + line)
+        live.until(lambda: live.tracks.published == 2)
+    assert live.receiver.findings.listed == [
+        "line 2: it has over 1,024 bytes",
+        r"line 4: '\udcff\x1b' does not start an SBS-1 message",
+    ]
+
+
+def test_a_port_with_another_format_is_an_error(decoder, live):
+    with decoder.accept()[0] as connection:
+        connection.sendall(b"*8d4b190058c382d690c8ac2863a7;\n" * 200)
+        with pytest.raises(SourceError, match=r"does not send SBS-1.*30003"):
+            live.until(lambda: False)
