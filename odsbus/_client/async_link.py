@@ -1,0 +1,158 @@
+"""Drives the client core from tasks, under trio or asyncio."""
+
+import contextlib
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskGroup
+
+from odsbus._client.core import Pending
+from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire
+from odsbus._errors import Closed, Timeout
+
+_T = TypeVar("_T")
+# A checkpoint costs as much as a hundred messages, so a busy caller gets one this often.
+_TURN_S = 0.001
+_WRITE_RETRY_S = 0.001
+
+
+class AsyncLink:
+    def __init__(self, wire: Wire, tasks: TaskGroup) -> None:
+        self.core = wire.core
+        self.outbox = wire.core.outbox
+        self.tasks = tasks
+        self.wire = wire
+        self._changed: anyio.Event | None = None
+        self._keeper_call = anyio.Event()
+        self._lingering = False
+        self._published_at = self._turn_ends_at = 0.0
+
+    async def start(self, timeout: float | None) -> None:
+        deadline = monotonic() + (float("inf") if timeout is None else timeout)
+        core, wire = self.core, self.wire
+        while not wire.dial():
+            if monotonic() >= deadline:
+                raise wire.no_daemon()
+            await anyio.sleep(RETRY_S)
+        self.tasks.start_soon(self._read)
+        self.tasks.start_soon(self._keep)
+
+        def settled() -> bool | None:
+            return core.connected or (not wire.socket and monotonic() >= deadline) or None
+
+        await self.wait(settled, max(deadline - monotonic(), WELCOME_S))
+        if not core.connected:
+            raise wire.no_daemon()
+
+    async def take_turn(self) -> None:
+        if monotonic() >= self._turn_ends_at:
+            await anyio.lowlevel.checkpoint()
+            self._turn_ends_at = monotonic() + _TURN_S
+
+    async def before_publishing(self) -> None:
+        """Wait out any back-pressure. A call that is cancelled here has sent nothing."""
+        await self.take_turn()
+        if self.outbox.full:
+            await self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
+        self.core.check_open()
+
+    def after_publishing(self) -> None:
+        if self.outbox.ripe or monotonic() - self._published_at > BUSY_S:
+            self.write()
+        else:
+            self._linger()
+        self._published_at = monotonic()
+
+    def write(self) -> None:
+        self.wire.write()
+        if self.wire.unsent or self.wire.broken:
+            self._linger()
+
+    async def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
+        """The first result of `ready` that is not None, or None if the time runs out."""
+        with anyio.move_on_after(timeout):
+            while True:
+                result = ready()
+                self.write()
+                if result is not None:
+                    return result
+                self._changed = self._changed or anyio.Event()
+                await self._changed.wait()
+        return None
+
+    async def finish(self, pending: Pending, timeout: float | None = None, what: str = "") -> Any:
+        if not await self.wait(lambda: pending.done or None, timeout):
+            raise Timeout(f"{what} within {timeout} s")
+        return pending.result()
+
+    def wake(self) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    async def close(self) -> None:
+        """Also runs while the caller is being cancelled, so it does its own I/O."""
+        wire = self.wire
+        if self.core.closed:
+            return
+        try:
+            if self.core.has_published():
+                pending = self.core.flush(taken_only=True)
+                with anyio.move_on_after(CLOSE_S, shield=True), contextlib.suppress(Closed):
+                    while not pending.done and wire.socket and not wire.broken:
+                        wire.write()
+                        await anyio.sleep(_WRITE_RETRY_S)
+                        wire.read()
+            wire.write()
+            wire.report_leftovers()
+        finally:
+            self.core.close()
+            self._hang_up()
+
+    def _linger(self) -> None:
+        if not self._lingering:
+            self._lingering = True
+            self._keeper_call.set()
+
+    def _hang_up(self) -> None:
+        if self.wire.socket:
+            old = self.wire.hang_up()
+            anyio.notify_closing(old)
+            old.close()
+        self.wake()
+
+    async def _read(self) -> None:
+        wire = self.wire
+        while not self.core.closed:
+            if wire.socket is None:
+                await anyio.sleep(RETRY_S)
+                if self.core.closed or not wire.dial():
+                    self.wake()
+                continue
+            with contextlib.suppress(anyio.ClosedResourceError):
+                await anyio.wait_readable(wire.socket)
+            wire.read()
+            self.write()
+            if wire.broken:
+                self._hang_up()
+            self.wake()
+
+    async def _keep(self) -> None:
+        wire = self.wire
+        while not self.core.closed:
+            with anyio.move_on_after(_WRITE_RETRY_S if wire.unsent else self.core.tick_s):
+                await self._keeper_call.wait()
+            self._keeper_call, self._lingering = anyio.Event(), False
+            # After the event loop was blocked, the reader may not yet have seen what is there.
+            overdue = not self.core.handle_tick()
+            if overdue and not wire.read():
+                wire.broken = True
+            was_full = self.outbox.full
+            wire.write()
+            if wire.broken:
+                self._hang_up()
+            elif overdue or was_full:
+                self.wake()

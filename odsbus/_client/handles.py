@@ -1,0 +1,66 @@
+"""What the threaded and the async client's public classes have in common: all that never waits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from odsbus._client.inbox import Inbox, WatchInbox
+from odsbus._client.owned import Owned
+from odsbus._client.view import Objects
+from odsbus._events import ObjectState
+
+
+class Registered:
+    _inbox: Inbox
+
+    @property
+    def pattern(self) -> str:
+        """The subjects, or the tags, that were asked for."""
+        return str(self._inbox.spec["pattern"])
+
+    def __repr__(self) -> str:
+        return f"<odsbus.{type(self).__name__} {self.pattern}>"
+
+    def _pop(self) -> Any:
+        event = self._inbox.pop()
+        if event is None and self._inbox.ended:
+            raise type(self._inbox.ended)(*self._inbox.ended.args)
+        return event
+
+
+class Watching(Registered):
+    _inbox: WatchInbox
+
+    @property
+    def domain(self) -> str:
+        return str(self._inbox.spec["domain"])
+
+    @property
+    def objects(self) -> Mapping[str, ObjectState]:
+        """Each tag's `.attributes` and `.stale`, as of the last event handed out."""
+        return Objects(self._inbox.view)
+
+    @property
+    def synced(self) -> bool:
+        """False until the first `Synced`, and from each `Gap` to the next `Synced`."""
+        return bool(self._inbox.view.synced)
+
+
+class Owning:
+    _owned: Owned
+
+    @property
+    def tag(self) -> str:
+        return str(self._owned.tag)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """A copy of the attributes, as last set."""
+        return self._owned.attributes()
+
+    def __repr__(self) -> str:
+        return f"<odsbus.{type(self).__name__} {self.tag}>"
+
+
+def check_callback(callback: object, name: str = "callback") -> None:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"{name} must be callable, not {type(callback).__name__}")

@@ -1,0 +1,227 @@
+"""Turns the records of one channel into events, one at a time, as the application asks."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.cpython.object import PyObject_GenericSetAttr
+from cython.cimports.odsbus._codec.records import Cursor
+
+from odsbus._client.view import Shown, View
+from odsbus._codec import frames, kinds
+from odsbus._codec.decode import decode
+from odsbus._errors import DecodeError
+from odsbus._events import Changed, Gap, Message, Synced
+
+_SET = cython.declare(cython.int, kinds.SET)
+_UPDATE = cython.declare(cython.int, kinds.UPDATE)
+_DELETE = cython.declare(cython.int, kinds.DELETE)
+_CREDIT_RECORDS = cython.declare(cython.Py_ssize_t, 256)
+_CREDIT_BYTES = cython.declare(cython.Py_ssize_t, 64 * 1024)
+_MAX_OUTAGES = 64  # Each can leave one window of unread records behind.
+_DAEMON_LOST = "the daemon was lost"
+_TOO_SLOW = "this watch fell too far behind"
+
+# A frozen dataclass's own __init__ would cost more than all the decoding.
+_new = cython.declare(object, object.__new__)
+
+
+@cython.cclass
+class Inbox:
+    """A subscription's. The daemon sends at most a window beyond what `credit` has reported."""
+
+    spec = cython.declare(dict, visibility="readonly")
+    channel = cython.declare(object, visibility="public")  # 0 while it is not open at the daemon.
+    ended = cython.declare(object, visibility="public")  # The error that reading it now raises.
+    on_ready = cython.declare(object, visibility="public")
+    _core: Any
+    _chunks: Any  # Channel, time, count and frame; None where the daemon was lost.
+    _outages: cython.int
+    _cursor: Cursor | None
+    _chunk_channel: object
+    _chunk_time: cython.double
+    _read_records: cython.Py_ssize_t
+    _read_bytes: cython.Py_ssize_t
+    _publisher: bytes
+    _publisher_text: str
+
+    def __init__(self, core: Any, spec: dict[str, Any]) -> None:
+        self.spec = spec
+        self.channel = 0
+        self.ended = self.on_ready = None
+        self._core = core
+        self._chunks = deque()
+        self._publisher, self._publisher_text = b"", ""
+
+    def has_input(self) -> bool:
+        return self._cursor is not None or len(self._chunks) > 0
+
+    def handle_chunk(self, sent_at: float, count: int, body: bytes) -> None:
+        self._chunks.append((self.channel, sent_at, count, body))
+        if self.on_ready is not None:
+            self.on_ready()
+
+    def handle_lost(self) -> None:
+        self.channel = 0
+        if self._outages >= _MAX_OUTAGES:
+            self._discard()
+        if not self._chunks or self._chunks[-1] is not None:
+            self._chunks.append(None)
+            self._outages += 1
+        if self.on_ready is not None:
+            self.on_ready()
+
+    def end(self, error: Exception) -> None:
+        self.ended = error
+        self._discard()
+
+    def pop(self) -> Any:
+        """The next event, or None if there is none yet."""
+        while True:
+            try:
+                if self._cursor is not None and self._cursor.next():
+                    event = self._read(self._cursor)
+                    if event is not None:
+                        return event
+                    continue
+            except DecodeError as error:
+                return self._undecodable(f"a message could not be decoded: {error}")
+            self._cursor = None
+            if not self._chunks:
+                return None
+            chunk = self._chunks.popleft()
+            if chunk is None:
+                self._outages -= 1
+                return self._daemon_lost()
+            self._start(chunk)
+
+    @cython.cfunc
+    def _start(self, chunk: tuple[Any, ...]) -> cython.int:
+        channel, self._chunk_time, count, body = chunk
+        self._cursor = Cursor(body, frames.EVENTS_HEADER.size)
+        if channel != self._chunk_channel:
+            self._chunk_channel, self._read_records, self._read_bytes = channel, 0, 0
+        self._read_records += count
+        self._read_bytes += len(body)
+        if self._read_records >= _CREDIT_RECORDS or self._read_bytes >= _CREDIT_BYTES:
+            if channel == self.channel:
+                self._core.credit(channel, self._read_records, self._read_bytes)
+            self._read_records = self._read_bytes = 0
+        return 0
+
+    @cython.cfunc
+    def _discard(self) -> cython.int:
+        self._chunks.clear()
+        self._cursor = None
+        self._outages = 0
+        return 0
+
+    @cython.cfunc
+    def _daemon_lost(self) -> object:
+        return Gap(_DAEMON_LOST)
+
+    @cython.cfunc
+    def _undecodable(self, reason: str) -> object:
+        return Gap(reason)
+
+    @cython.cfunc
+    def _read(self, record: Cursor) -> object:
+        if record.kind > _DELETE:
+            return Gap(str(record.value())) if record.kind == kinds.GAP else None
+        if record.publisher is not self._publisher:
+            self._publisher = record.publisher
+            self._publisher_text = record.publisher.decode(errors="replace")
+        headers = record.context(kinds.HEADERS_CONTEXT) if record.contexts_size else None
+        message = _new(Message)
+        PyObject_GenericSetAttr(message, "subject", record.subject_text())
+        PyObject_GenericSetAttr(message, "value", record.value())
+        PyObject_GenericSetAttr(message, "publisher", self._publisher_text)
+        PyObject_GenericSetAttr(message, "headers", {} if headers is None else decode(headers))
+        return message
+
+
+@cython.final
+@cython.cclass
+class WatchInbox(Inbox):
+    """A watch's. After a break it opens anew with what it shows, and so gets the difference."""
+
+    view = cython.declare(object, visibility="readonly")
+    # Closed at the daemon, and not to be opened again until the application has reached the break.
+    broken = cython.declare(cython.bint, visibility="readonly")
+    _shown: dict[str, Shown]
+    _owed: Any
+    _clock: Callable[[], float]
+    _max_age_s: cython.double
+
+    def __init__(self, core: Any, spec: dict[str, Any], max_age_s: float) -> None:
+        Inbox.__init__(self, core, spec)
+        self.view = View()
+        self._shown = self.view.shown
+        self._owed = self.view.owed
+        self._clock = core.daemon_clock
+        self._max_age_s = max_age_s
+
+    def has_input(self) -> bool:
+        return len(self._owed) > 0 or Inbox.has_input(self)
+
+    def handle_lost(self) -> None:
+        self.broken = True
+        Inbox.handle_lost(self)
+
+    def pop(self) -> Any:
+        if self._owed and self.ended is None:
+            return self.view.pop_owed()
+        return Inbox.pop(self)
+
+    @cython.cfunc
+    def _daemon_lost(self) -> object:
+        self.view.owe_staleness()
+        return self._reopen(_DAEMON_LOST)
+
+    @cython.cfunc
+    def _undecodable(self, reason: str) -> object:
+        return self._reopen(reason)
+
+    @cython.cfunc
+    def _reopen(self, reason: str) -> object:
+        if self._outages:
+            self.view.owe_staleness()
+        self._discard()
+        self.broken = self.view.synced = False
+        self._core.reopen(self, reason == _TOO_SLOW)
+        return Gap(reason)
+
+    @cython.cfunc
+    def _read(self, record: Cursor) -> object:
+        now: cython.double = self._clock()
+        if now - self._chunk_time > self._max_age_s:
+            return self._reopen(_TOO_SLOW)
+        kind: cython.int = record.kind
+        if kind in (_SET, _UPDATE):
+            tag = record.tag()
+            shown = self._shown.get(tag)
+            if shown is None:
+                return None
+            attributes = record.attributes()
+            cython.cast(dict, shown.attributes).update(attributes)
+            event = _new(Changed)
+            PyObject_GenericSetAttr(event, "tag", tag)
+            PyObject_GenericSetAttr(event, "attributes", attributes)
+            return event
+        if kind in (kinds.STATE, kinds.STATUS):
+            claim = record.context(kinds.CLAIM_CONTEXT)
+            if claim is None or len(claim) < kinds.CLAIM_BYTES:
+                raise DecodeError("a record lacks its claim")
+            if kind == kinds.STATUS:
+                return self.view.apply_status(record.tag(), claim)
+            return self.view.apply_state(record.tag(), claim, record.attributes())
+        if kind == kinds.SYNCED:
+            self.view.synced = True
+            return Synced(record.value())
+        if kind != kinds.GAP:
+            return None
+        if record.subject() == kinds.REOPEN:
+            return self._reopen(str(record.value()))
+        self.view.synced = False
+        return Gap(str(record.value()))

@@ -1,0 +1,241 @@
+"""Drives the client core from threads.
+
+A thread that waits for something reads the socket itself, so an event reaches `get()` with no hop
+through another thread. If one is already there, later ones wait for it. A keeper thread does what is
+left: pings, reconnecting, and writing out the end of a burst.
+"""
+
+import atexit
+import contextlib
+import os
+import select
+import threading
+from collections.abc import Callable
+from time import monotonic, sleep
+from typing import Any, TypeVar
+
+from odsbus._client.core import Pending
+from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire
+from odsbus._errors import Closed, Timeout
+
+_T = TypeVar("_T")
+_LINGER_S = 0.001
+_LONGEST_POLL_S = 3600.0
+
+_open_links: "set[Link]" = set()
+
+
+class Link:
+    """Hold `lock` for every use of the core."""
+
+    def __init__(self, wire: Wire, timeout: float | None) -> None:
+        self.core = wire.core
+        self.outbox = wire.core.outbox
+        # Re-entrant, so that a signal handler can publish or close.
+        self.lock = threading.RLock()
+        self.published_at = 0.0
+        self.inherited = False
+        self._wire = wire
+        self._changed = threading.Condition(self.lock)
+        self._reader: int | None = None
+        self._followers = 0
+        self._lingering = False
+        self._keeper_call = threading.Event()
+        self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        try:
+            self._connect(timeout)
+        except BaseException:
+            self._shut()
+            raise
+        _open_links.add(self)
+        threading.Thread(target=self._keep, name="odsbus-keeper", daemon=True).start()
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if hasattr(self, "_wake_fd"):
+            close(self._wake_fd)
+
+    @property
+    def path(self) -> str:
+        return self._wire.path
+
+    def before_publishing(self) -> None:
+        """Wait out any back-pressure."""
+        if self.outbox.full:
+            self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
+        self.core.check_open()
+
+    def after_publishing(self) -> None:
+        """Write at once, unless the publisher is in a burst."""
+        now = monotonic()
+        if self.outbox.ripe or now - self.published_at > BUSY_S:
+            self.write()
+            now = monotonic()
+        elif not self._lingering:
+            self._linger()
+        self.published_at = now
+
+    def catch_up(self) -> None:
+        """Take in what the daemon has said, such as that an object was lost."""
+        if self._reader is None and self._wire.read():
+            self._settle()
+
+    def write(self) -> None:
+        wire = self._wire
+        wire.write()
+        if wire.broken:
+            self._settle()
+        elif (wire.unsent or self.outbox.waiting) and not self._lingering:
+            self._linger()
+
+    def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
+        """With the lock held: the first result of `ready` that is not None, or None in time."""
+        deadline = monotonic() + (float("inf") if timeout is None else timeout)
+        expired = False
+        while True:
+            if self._wire.broken:
+                self._settle()
+            result = ready()
+            if self.core.controls or self.outbox.waiting or self._wire.unsent:
+                was_full = self.outbox.full
+                self.write()
+                if result is None and (was_full != self.outbox.full or not self._wire.socket):
+                    result = ready()
+            if result is not None or expired:
+                return result
+            left_s = min(max(0.0, deadline - monotonic()), _LONGEST_POLL_S)
+            expired = left_s == 0
+            if self._wire.socket and self._reader in (None, threading.get_ident()):
+                self._read(left_s)
+                continue
+            self._followers += 1
+            try:
+                self._changed.wait(left_s)
+            finally:
+                self._followers -= 1
+
+    def finish(self, pending: Pending, timeout: float | None = None, what: str = "") -> Any:
+        if not self.wait(lambda: pending.done or None, timeout):
+            raise Timeout(f"{what} within {timeout} s")
+        return pending.result()
+
+    def wake(self) -> None:
+        """Make every waiting thread look again."""
+        if self._followers:
+            self._changed.notify_all()
+        if self._reader is not None:
+            os.eventfd_write(self._wake_fd, 1)
+
+    def close(self, timeout: float = CLOSE_S) -> None:
+        with self.lock:
+            if self.core.closed:
+                return
+            try:
+                if self.core.has_published():
+                    with contextlib.suppress(Timeout, Closed):
+                        self.finish(self.core.flush(taken_only=True), timeout)
+                self.write()
+                if not self.core.closed:
+                    self._wire.report_leftovers()
+            finally:
+                self._shut()
+
+    def _connect(self, timeout: float | None) -> None:
+        deadline = monotonic() + (float("inf") if timeout is None else timeout)
+        while not self.core.connected:
+            with self.lock:
+                if self._wire.dial():
+                    patience_s = max(deadline - monotonic(), WELCOME_S)
+                    self.wait(lambda: self.core.connected or not self._wire.socket or None, patience_s)
+            if not self.core.connected:
+                if monotonic() >= deadline:
+                    raise self._wire.no_daemon()
+                sleep(RETRY_S)
+
+    def _shut(self) -> None:
+        with self.lock:
+            self.core.close()
+            self._wire.broken = self._wire.socket is not None
+            self._settle()
+        self._keeper_call.set()
+        _open_links.discard(self)
+
+    def _read(self, timeout: float) -> None:
+        connection = self._wire.socket
+        assert connection
+        poller = select.poll()
+        poller.register(connection, select.POLLIN | (select.POLLOUT if self._wire.unsent else 0))
+        poller.register(self._wake_fd, select.POLLIN)
+        interrupted, self._reader = self._reader, threading.get_ident()
+        try:
+            self.lock.release()
+            ready = poller.poll(timeout * 1000)
+        finally:
+            self.lock.acquire()
+            self._reader = interrupted
+            if self._followers:  # They run after the read below, and one takes over.
+                self._changed.notify_all()
+            if connection is not self._wire.socket:
+                connection.close()
+        if (self._wake_fd, select.POLLIN) in ready:
+            with contextlib.suppress(BlockingIOError):
+                os.eventfd_read(self._wake_fd)
+        self._wire.read()
+        if self._wire.broken or interrupted:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Act on a broken connection, and tell the waiting threads."""
+        if self._wire.broken:
+            old = self._wire.hang_up()
+            if self._reader is None:
+                old.close()
+        self.wake()
+
+    def _linger(self) -> None:
+        self._lingering = True
+        self._keeper_call.set()
+
+    def _keep(self) -> None:
+        wire, pause_s = self._wire, self.core.tick_s
+        while True:
+            self._keeper_call.wait(pause_s)
+            with self.lock:
+                if self.core.closed:
+                    return
+                self._keeper_call.clear()
+                if wire.socket is None and self._reader is None and wire.dial():
+                    self.wake()
+                self.catch_up()
+                # After this process was stopped, the reader may not yet have seen what is there.
+                overdue = not self.core.handle_tick()
+                if overdue and not wire.read():
+                    wire.broken = True
+                was_full = self.outbox.full
+                wire.write()
+                if wire.broken or was_full or overdue:
+                    self._settle()
+                busy = monotonic() - self.published_at < _LINGER_S / 4
+                self._lingering = bool(busy or wire.unsent or self.outbox.waiting)
+                pause_s = self.core.tick_s if self.core.connected else RETRY_S
+                if self._lingering and self.core.connected:
+                    pause_s = _LINGER_S
+
+
+@atexit.register
+def _close_all() -> None:
+    deadline = monotonic() + CLOSE_S
+    for link in list(_open_links):
+        link.close(max(0.0, deadline - monotonic()))
+
+
+def _unlock_in_child() -> None:
+    # A thread that held a lock in the parent does not exist here to release it.
+    for link in _open_links:
+        link.lock = threading.RLock()
+        link._changed = threading.Condition(link.lock)
+        link._reader, link._followers = None, 0
+        link.inherited = True
+    _open_links.clear()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

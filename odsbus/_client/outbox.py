@@ -1,0 +1,180 @@
+"""What a client has published and its daemon has not yet been sent."""
+
+from collections import deque
+from typing import Any
+
+import cython
+from cython.cimports.odsbus._codec.records import Batch, Cursor
+
+from odsbus._codec import frames, kinds
+from odsbus._codec.encode import encode
+from odsbus._codec.records import context
+from odsbus._errors import BufferFull
+from odsbus._subjects import check_publishable
+
+_FRAME_BYTES = cython.declare(cython.Py_ssize_t, 30 * 1024)
+_QUEUE_BYTES = cython.declare(cython.Py_ssize_t, 256 * 1024)
+_MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_MAX_HEADERS_BYTES = 64 * 1024
+_CACHED_SUBJECTS = 65536
+
+_checked = cython.declare(dict, {})
+
+
+@cython.final
+@cython.cclass
+class Outbox:
+    """Offsets count the bytes of DATA on the present connection."""
+
+    connected = cython.declare(cython.bint, visibility="readonly")
+    used = cython.declare(cython.bint, visibility="readonly")
+    # Records wait to be written on the present connection.
+    waiting = cython.declare(cython.bint, visibility="readonly")
+    # A whole frame waits, so there is nothing to gain by batching more.
+    ripe = cython.declare(cython.bint, visibility="readonly")
+    # The publisher must wait.
+    full = cython.declare(cython.bint, visibility="readonly")
+    _batch: Batch
+    _batch_has_messages: cython.bint
+    _frames: Any  # Each frame's records, their count, and whether any is a plain message.
+    _queued_bytes: cython.Py_ssize_t
+    _buffer_bytes: cython.Py_ssize_t
+    _window: cython.longlong
+    _sent: cython.longlong
+    _taken: cython.longlong
+    _safe: cython.longlong
+    _last_message_end: cython.longlong
+
+    def __init__(self, buffer_bytes: int) -> None:
+        self._batch = Batch()
+        self._frames = deque()
+        self._buffer_bytes = buffer_bytes
+
+    def publish(self, subject: object, value: object, headers: object) -> None:
+        encoded: bytes | None = _checked.get(subject) if type(subject) is str else None
+        if encoded is None:
+            encoded = check_publishable(subject)  # type: ignore[arg-type]
+            if len(_checked) >= _CACHED_SUBJECTS:
+                _checked.clear()
+            _checked[subject] = encoded
+        self.add(_MESSAGE, encoded, value, b"" if headers is None else _headers_context(headers))
+
+    @cython.ccall
+    def add(
+        self, kind: cython.int, subject: bytes, value: object, contexts: bytes = b""
+    ) -> cython.Py_ssize_t:
+        """Queue a record, and return its size."""
+        if not self.connected:
+            return self._add_while_away(kind, subject, value, contexts)
+        size: cython.Py_ssize_t = self._batch.add(kind, subject, value, contexts, b"")
+        self._added(kind)
+        return size
+
+    @cython.cfunc
+    def _add_while_away(
+        self, kind: cython.int, subject: bytes, value: object, contexts: bytes
+    ) -> cython.Py_ssize_t:
+        trial: Batch = Batch()
+        size: cython.Py_ssize_t = trial.add(kind, subject, value, contexts, b"")
+        if kind == _MESSAGE or kind == kinds.PURGE:  # Objects are restored by value instead.
+            if self._queued_bytes + self._batch.size + size > self._buffer_bytes:
+                raise BufferFull(
+                    f"the daemon is away, and {self._buffer_bytes} bytes cannot hold more "
+                    "messages for it"
+                )
+            self._copy_from(trial.take())
+        return size
+
+    @cython.cfunc
+    def _copy_from(self, records: bytes) -> cython.int:
+        record: Cursor = Cursor(records)
+        while record.next():
+            if record.kind == _MESSAGE or record.kind == kinds.PURGE:
+                self._batch.copy(record)
+                self._added(record.kind)
+        return 0
+
+    @cython.cfunc
+    def _added(self, kind: cython.int) -> cython.int:
+        self.used = True
+        self.waiting = self.connected
+        self._batch_has_messages |= kind == _MESSAGE
+        if self._batch.size >= _FRAME_BYTES:
+            self._seal()
+        return 0
+
+    @cython.cfunc
+    def _seal(self) -> cython.int:
+        if self._batch.count:
+            count: cython.Py_ssize_t = self._batch.count
+            self._queued_bytes += self._batch.size
+            self._frames.append((self._batch.take(), count, self._batch_has_messages))
+            self._batch_has_messages = False
+            self._update_flags()
+        return 0
+
+    @cython.cfunc
+    def _update_flags(self) -> cython.int:
+        self.waiting = self.connected and self._queued_bytes + self._batch.size > 0
+        self.ripe = len(self._frames) > 0 and self._sent - self._taken < self._window
+        self.full = self.connected and self._queued_bytes >= _QUEUE_BYTES
+        return 0
+
+    def unsent(self) -> int:
+        """How many records wait."""
+        return self._batch.count + sum([count for _, count, _ in self._frames])  # type: ignore[no-any-return]
+
+    def poll_frames(self, out: list[bytes]) -> None:
+        """Add to `out` what the daemon's window has room for."""
+        while self._sent - self._taken < self._window:
+            if not self._frames:
+                self._seal()
+                if not self._frames:
+                    break
+            records, _, has_messages = self._frames.popleft()
+            out.append(frames.frame(frames.DATA, records))
+            self._queued_bytes -= len(records)
+            self._sent += len(records)
+            if has_messages:
+                self._last_message_end = self._sent
+        self._update_flags()
+
+    def handle_progress(self, taken: int, safe: int) -> None:
+        self._taken, self._safe = taken, safe
+        self._update_flags()
+
+    def handle_welcome(self, window: int) -> list[bytes]:
+        """Start afresh. Returns what was buffered, to `requeue` after whatever must go first."""
+        waiting = self._take_all()
+        self.connected = True
+        self._window = window
+        return waiting
+
+    def handle_lost(self) -> bool:
+        """Keep the unsent messages. Returns whether any that were sent may be lost."""
+        in_doubt: cython.bint = self._last_message_end > self._safe
+        self.connected = False
+        self._window = self._sent = self._taken = self._safe = self._last_message_end = 0
+        self.requeue(self._take_all())
+        return in_doubt
+
+    def requeue(self, waiting: list[bytes]) -> None:
+        for records in waiting:
+            self._copy_from(records)
+        self._update_flags()
+
+    def _take_all(self) -> list[bytes]:
+        self._seal()
+        waiting = [records for records, _, _ in self._frames]
+        self._frames.clear()
+        self._queued_bytes = 0
+        return waiting
+
+
+def _headers_context(headers: object) -> bytes:
+    if type(headers) is not dict:
+        raise TypeError(f"headers must be a dict, not {type(headers).__name__}")
+    encoded = encode(headers)
+    if len(encoded) > _MAX_HEADERS_BYTES:
+        raise ValueError(f"headers may take at most {_MAX_HEADERS_BYTES // 1024} kB")
+    return context(kinds.HEADERS_CONTEXT, encoded) if headers else b""

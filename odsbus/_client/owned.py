@@ -1,0 +1,146 @@
+"""The objects that a client owns, kept by value so that a restarted daemon can be given them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cython
+from cython.cimports.odsbus._codec.encode import is_scalar
+
+from odsbus._client.outbox import Outbox
+from odsbus._codec import kinds
+from odsbus._codec.decode import decode
+from odsbus._codec.encode import MAX_VALUE_BYTES, encode
+from odsbus._codec.records import claim_context
+from odsbus._errors import NotOwner
+from odsbus._subjects import MAX_SUBJECT_BYTES, check_attribute, create_subject, modify_prefix
+
+DELETED = "was deleted"
+_CACHED_NAMES = 65536
+_MAX_SUBJECT = cython.declare(cython.Py_ssize_t, MAX_SUBJECT_BYTES)
+_MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES // 2)
+_SET = cython.declare(object, kinds.SET)
+_UPDATE = cython.declare(object, kinds.UPDATE)
+
+_checked = cython.declare(dict, {})
+
+
+@cython.final
+@cython.cclass
+class Owned:
+    key = cython.declare(bytes, visibility="readonly")
+    tag = cython.declare(str, visibility="readonly")
+    epoch = cython.declare(object, visibility="public")  # 0 until a daemon has given it one.
+    ended = cython.declare(object, visibility="public")  # Why it can no longer be written.
+    _outbox: Outbox
+    _prefix: bytes
+    _attributes: dict[str, Any]
+    _marked: cython.bint
+    _size_bound: cython.Py_ssize_t  # At least the size of all attributes together.
+
+    def __init__(self, outbox: Outbox, key: bytes, attributes: Mapping[str, Any]) -> None:
+        """Queues the creation."""
+        self.key = key
+        self.tag = key.partition(b".")[2].decode()
+        self.epoch = 0
+        self.ended = None
+        self._outbox = outbox
+        self._prefix = modify_prefix(key)
+        self._attributes = self._copied(attributes)
+        self._size_bound = outbox.add(kinds.CREATE, create_subject(key), self._attributes)
+
+    def attributes(self) -> dict[str, Any]:
+        copy: dict[str, Any] = decode(encode(self._attributes))
+        return copy
+
+    def set(self, name: Any, value: object) -> None:
+        self._check_owner()
+        subject = self._prefix + self._checked_name(name)
+        if not is_scalar(value):
+            value = decode(encode(value))
+        self._change(_SET, subject, value, {name: value})
+
+    def update(self, attributes: Mapping[str, Any]) -> None:
+        self._check_owner()
+        changes = self._copied(attributes)
+        self._change(_UPDATE, self._prefix + b"special", changes, changes)
+
+    def mark_stale(self) -> None:
+        self._check_owner()
+        self._marked = True
+        self._outbox.add(kinds.STATUS, create_subject(self.key), None, self._claim())
+
+    def delete(self) -> None:
+        if self.ended != DELETED:
+            self._check_owner()
+            self._outbox.add(kinds.DELETE, self._prefix + b"delete", None)
+            self.ended = DELETED
+
+    def restore(self) -> None:
+        kind = kinds.STATE if self.epoch else kinds.CREATE
+        self._outbox.add(kind, create_subject(self.key), self._attributes, self._claim())
+
+    def _claim(self) -> bytes:
+        status = kinds.MARKED if self._marked else kinds.LIVE
+        return claim_context(kinds.Claim(self.epoch, status=status))
+
+    @cython.cfunc
+    def _check_owner(self) -> cython.int:
+        if self.ended is not None:
+            raise NotOwner(f"{self.tag} {self.ended}")
+        return 0
+
+    @cython.cfunc
+    def _change(
+        self, kind: Any, subject: bytes, value: object, changes: dict[str, Any]
+    ) -> cython.int:
+        # The whole object must stay one value, or it could be neither restored nor shown to a
+        # late watcher. Measuring it is costly, so that is done only when it may be near the limit.
+        if self._size_bound + _size_hint(changes) > _MAX_BYTES:
+            try:
+                self._size_bound = len(encode(self._attributes | changes))
+            except ValueError as error:
+                raise ValueError(f"all attributes of {self.tag} are one value: {error}") from None
+        self._size_bound += self._outbox.add(kind, subject, value)
+        self._attributes.update(changes)
+        self._marked = False
+        return 0
+
+    @cython.cfunc
+    def _copied(self, attributes: Any) -> dict[str, Any]:
+        if type(attributes) is not dict and not isinstance(attributes, Mapping):
+            raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
+        copy: dict[str, Any] = dict(attributes)
+        flat: cython.bint = True
+        for name, value in copy.items():
+            self._checked_name(name)
+            flat = flat and is_scalar(value)
+        return copy if flat else decode(encode(copy))
+
+    @cython.cfunc
+    def _checked_name(self, name: Any) -> bytes:
+        encoded: bytes | None = _checked.get(name) if type(name) is str else None
+        if encoded is None:
+            if type(name) is not str:
+                raise TypeError(f"an attribute name must be a str, not {type(name).__name__}")
+            encoded = check_attribute(name)
+            if len(_checked) >= _CACHED_NAMES:
+                _checked.clear()
+            _checked[name] = encoded
+        if len(self._prefix) + len(encoded) > _MAX_SUBJECT:
+            raise ValueError(
+                f"bad attribute name {name[:60]!r}: its subject would exceed {_MAX_SUBJECT} bytes"
+            )
+        return encoded
+
+
+@cython.cfunc
+def _size_hint(changes: dict[str, Any]) -> cython.Py_ssize_t:
+    """At least the size of `changes`."""
+    size: cython.Py_ssize_t = 0
+    for value in changes.values():
+        size += 512
+        if type(value) is str or type(value) is bytes:
+            size += 4 * len(value)
+        elif not is_scalar(value):
+            size += len(encode(value))
+    return size

@@ -1,0 +1,158 @@
+"""The socket to the daemon, as both drivers use it. Nothing here blocks."""
+
+import os
+import socket
+import sys
+import time
+import weakref
+
+from odsbus._address import SocketPath, short_path, socket_path, start_command
+from odsbus._client.core import ClientCore, log
+from odsbus._client.specs import positive
+from odsbus._errors import DecodeError, NoDaemon
+from odsbus._subjects import check_name
+
+RETRY_S = 0.05
+WELCOME_S = 5.0
+CLOSE_S = 1.0
+# A publisher that is back within this time is busy, and its records are worth batching.
+BUSY_S = 20e-6
+
+_READ_BYTES = 120 * 1024  # Below the size from which malloc maps fresh pages for every read.
+_READS_AT_ONCE = 16
+
+_wires: "weakref.WeakSet[Wire]" = weakref.WeakSet()
+
+
+class Wire:
+    def __init__(self, name: str | None, path: SocketPath, watchdog: float | None) -> None:
+        session = int.from_bytes(os.urandom(8)) >> 1 or 1
+        self.core = ClientCore(
+            _unique_name(session) if name is None else check_name(name).decode(),
+            time.monotonic,
+            session=session,
+            pid=os.getpid(),
+            named=name is not None,
+            watchdog_s=positive("watchdog", watchdog),
+        )
+        self.socket: socket.socket | None = None
+        self.unsent = memoryview(b"")
+        self.broken = False
+        self.path = socket_path(path)
+        self._given_path = path
+        self._problem = ""
+        _wires.add(self)
+
+    def dial(self) -> bool:
+        """Try once to reach the daemon."""
+        attempt = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
+            if not self._given_path and not self.core.has_been_welcomed:
+                self.path = socket_path()  # The system's daemon may have come up meanwhile.
+            with short_path(self.path) as address:
+                attempt.connect(address)
+        except OSError as error:
+            attempt.close()
+            absent = isinstance(error, FileNotFoundError | ConnectionRefusedError)
+            self._problem = "" if absent else str(error.strerror or error)
+            return False
+        attempt.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
+        self.socket, self.broken = attempt, False
+        self.core.handle_connected()
+        self.write()
+        return True
+
+    def no_daemon(self) -> NoDaemon:
+        if self.core.farewell:
+            return NoDaemon(f"the daemon at {self.path} refused this client: {self.core.farewell}")
+        if self.socket:
+            return NoDaemon(f"the daemon at {self.path} does not answer: is it stopped or hung?")
+        if self._problem:
+            return NoDaemon(f"cannot reach the daemon at {self.path}: {self._problem}")
+        return NoDaemon(
+            f"no odsbus daemon is listening at {self.path}: start one with "
+            f"`{start_command(self.path)}`, or set ODSBUS_SOCKET to the socket of yours"
+        )
+
+    def write(self) -> None:
+        """Write what the core has, as far as the socket takes it. The rest stays in `unsent`."""
+        try:
+            self._write()
+        except BaseException:  # Ctrl-C may have struck between two halves of a frame.
+            self.broken = self.socket is not None
+            raise
+
+    def _write(self) -> None:
+        while self.socket and not self.broken:
+            data = self.unsent or self.core.poll_output()
+            if not data:
+                return
+            try:
+                sent = self.socket.send(data, socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                sent = 0
+            except OSError:
+                self.read()  # The daemon's last words may say what it had taken.
+                self.broken = True
+                return
+            had_unsent = bool(self.unsent)
+            if sent < len(data) or had_unsent:
+                self.unsent = memoryview(data)[sent:]
+            if self.unsent or not had_unsent:
+                return
+
+    def read(self) -> bool:
+        """Give the core what has come. Returns whether anything had."""
+        for reads in range(_READS_AT_ONCE):
+            if not self.socket or self.broken:
+                return reads > 0
+            try:
+                data = self.socket.recv(_READ_BYTES)
+                self.core.handle_bytes(data)
+            except BlockingIOError:
+                return reads > 0
+            except (OSError, DecodeError):
+                data = b""
+            except BaseException:  # Ctrl-C may have cost us what was just read.
+                self.broken = True
+                raise
+            self.broken = not data
+            if len(data) < _READ_BYTES:
+                break
+        return True
+
+    def hang_up(self) -> socket.socket:
+        """Give up the connection. The caller closes the socket once nothing waits on it."""
+        assert self.socket
+        old, self.socket = self.socket, None
+        self.unsent, self.broken = memoryview(b""), False
+        old.shutdown(socket.SHUT_RDWR)
+        if self.core.connected and not self.core.closed:
+            log.warning("lost the daemon at %s; reconnecting", self.path)
+        self.core.handle_lost()
+        return old
+
+    def report_leftovers(self) -> None:
+        if leftovers := self.core.leftovers():
+            log.warning("%s closed and may have lost %s", self.core.name, leftovers)
+
+    def _disinherit(self) -> None:
+        # The child's copy of the socket would hide the parent's death from the daemon.
+        self.core.close("this connection was inherited through fork: call connect() in the child")
+        if self.socket:
+            self.socket.close()
+            self.socket = None
+
+
+def _unique_name(session: int) -> str:
+    program = os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0]
+    usable = program.isascii() and program.isprintable() and program[:1].isalnum()
+    return f"{program[:40] if usable else 'python'}-{os.getpid()}-{session & 0xFFFFFF:06x}"
+
+
+def _disinherit_all() -> None:
+    for wire in list(_wires):
+        wire._disinherit()
+
+
+os.register_at_fork(after_in_child=_disinherit_all)

@@ -1,0 +1,289 @@
+"""Python values to CDR. `_describe` finds a value's type, and `_write` writes it as that type."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import cython
+from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow
+from cython.cimports.cpython.unicode import PyUnicode_AsUTF8AndSize
+from cython.cimports.libc.string import memchr, memcmp, memcpy
+from cython.cimports.odsbus._codec.buffer import Writer
+from cython.cimports.odsbus._codec.tckind import Tk
+
+from odsbus._codec.typecode import DICT_ID, TEXT_ID, TIME_ID
+from odsbus._reference import ObjectRef
+
+MAX_VALUE_BYTES = 16 * 1024 * 1024
+_MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES + 1024)  # Room for its framing.
+_MAX_NESTING = cython.declare(cython.int, 32)
+_MAX_MEMBERS = cython.declare(cython.Py_ssize_t, 64)
+_MAX_MEMBER_NAME = cython.declare(cython.Py_ssize_t, 64)
+_CACHE_ENTRIES = 4096
+_IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@cython.final
+@cython.cclass
+class _Form:
+    """A type that values are written as."""
+
+    kind: cython.uint
+    typecode: bytes  # Little-endian.
+    parts: bytes  # The kind of a sequence's elements, or of each of a struct's members.
+
+    def __init__(self, kind: cython.uint, parameters: bytes = b"", parts: bytes = b"") -> None:
+        out = Writer()
+        out.number(kind, 4)
+        if parameters or kind == Tk.STRING:
+            out.octets(parameters)
+        self.kind = kind
+        self.typecode = out.take()
+        self.parts = parts
+
+
+def _parameters(*fields: Any) -> bytes:
+    """The encapsulated parameters of a TypeCode, from strings, numbers and types."""
+    out = Writer()
+    out.number(1, 1)
+    for field in fields:
+        if isinstance(field, str):
+            out.string(field)
+        elif isinstance(field, int):
+            out.number(field, 4)
+        else:
+            out.align(4)
+            out.raw(cython.cast(_Form, field).typecode)
+    return out.take()
+
+
+_PLAIN = cython.declare(list, [_Form(kind) for kind in range(Tk.LONGLONG + 1)])
+_SEQUENCES = cython.declare(
+    list,
+    [_Form(Tk.SEQUENCE, _parameters(form, 0), bytes([kind])) for kind, form in enumerate(_PLAIN)],
+)
+_TEXT = cython.declare(_Form, _Form(Tk.ALIAS, _parameters(TEXT_ID, "Text", _SEQUENCES[Tk.OCTET])))
+_DICT = cython.declare(_Form, _Form(Tk.ALIAS, _parameters(DICT_ID, "Dict", _SEQUENCES[Tk.ANY])))
+_OBJECT = cython.declare(
+    _Form, _Form(Tk.OBJREF, _parameters("IDL:omg.org/CORBA/Object:1.0", "Object"))
+)
+_TIME_MEMBERS = ("microseconds", _PLAIN[Tk.LONGLONG], "utc_offset", _PLAIN[Tk.LONG])
+_TIME = cython.declare(_Form, _Form(Tk.STRUCT, _parameters(TIME_ID, "Time", 2, *_TIME_MEMBERS)))
+
+# A dict's signature is the kind and key of each item. Most dicts have that of the one before.
+_signature = cython.declare(Writer, Writer())
+_structs = cython.declare(dict, {})
+_last_signature = cython.declare(bytes, b"")
+_last_struct = cython.declare(_Form, _DICT)
+
+
+def write_value(out: Writer, value: object, depth: cython.int = 0) -> bytes:
+    """Write the data of `value`, and return its TypeCode."""
+    form: _Form = _describe(value)
+    _write(out, form, value, depth)
+    return form.typecode
+
+
+def write_any(out: Writer, value: object, depth: cython.int = 0) -> cython.int:
+    """Write the TypeCode of `value`, then its data."""
+    form: _Form = _describe(value)
+    typecode: bytes = form.typecode
+    if out.big_endian:  # Only kind and length change: an encapsulation names its own order.
+        typecode = typecode[:4][::-1] + typecode[4:8][::-1] + typecode[8:]
+    out.align(4)
+    out.raw(typecode)
+    return _write(out, form, value, depth)
+
+
+def encode(value: object, big_endian: bool = False) -> bytes:
+    """`value` as an `any` that stands alone."""
+    out = Writer(big_endian)
+    write_any(out, value, -1)
+    return out.take()
+
+
+def is_scalar(value: object) -> cython.bint:
+    """Whether a valid value cannot be changed in place."""
+    return type(value) is not dict and type(value) is not list and type(value) is not tuple
+
+
+@cython.cfunc
+def _member_kind(value: object) -> cython.int:
+    """The kind under which a struct or sequence holds `value`: its own if scalar, else any."""
+    if type(value) is str:
+        size: cython.Py_ssize_t = 0
+        start: cython.p_const_char = PyUnicode_AsUTF8AndSize(value, cython.address(size))
+        kind: cython.int = Tk.ANY if memchr(start, 0, size) else Tk.STRING
+    elif type(value) is int:
+        overflow: cython.int = 0
+        number: cython.longlong = PyLong_AsLongLongAndOverflow(value, cython.address(overflow))
+        if overflow:
+            raise ValueError("an int must fit in 64 bits, signed")
+        kind = Tk.LONG if number == cython.cast(cython.int, number) else Tk.LONGLONG
+    elif type(value) is float:
+        kind = Tk.DOUBLE
+    elif type(value) is bool:
+        kind = Tk.BOOLEAN
+    else:
+        kind = Tk.ANY
+    return kind
+
+
+@cython.cfunc
+def _describe(value: Any) -> _Form:
+    kind: cython.int = _member_kind(value)
+    form: _Form
+    if kind != Tk.ANY:
+        form = _PLAIN[kind]
+    elif type(value) is dict:
+        form = _describe_dict(value)
+    elif type(value) is list or type(value) is tuple:
+        kind = _member_kind(value[0]) if len(value) else Tk.ANY
+        for item in value:
+            if kind == Tk.ANY or _member_kind(item) != kind:
+                kind = Tk.ANY
+                break
+        form = _SEQUENCES[kind]
+    elif value is None:
+        form = _PLAIN[Tk.NULL_]
+    elif type(value) is bytes:
+        form = _SEQUENCES[Tk.OCTET]
+    elif type(value) is str:
+        form = _TEXT
+    elif type(value) is datetime:
+        form = _TIME
+    elif type(value) is ObjectRef:
+        form = _OBJECT
+    else:
+        raise TypeError(
+            f"cannot send a value of type {type(value).__name__}: convert it to None, bool, int, "
+            "float, str, bytes, an aware datetime, an ObjectRef, or a list or dict of these"
+        )
+    return form
+
+
+@cython.cfunc
+def _describe_dict(value: dict[Any, Any]) -> _Form:
+    global _last_signature, _last_struct
+    if not 0 < len(value) <= _MAX_MEMBERS:
+        return _DICT  # type: ignore[no-any-return]
+    size: cython.Py_ssize_t = 0
+    _signature.size = 0
+    for key, item in value.items():
+        start: cython.p_const_char = PyUnicode_AsUTF8AndSize(_text_key(key), cython.address(size))
+        if size > _MAX_MEMBER_NAME:
+            return _DICT  # type: ignore[no-any-return]
+        kind: cython.int = _member_kind(item)
+        target: cython.p_uchar = _signature.extend(size + 2)
+        target[0] = kind
+        target[1] = size
+        memcpy(target + 2, start, size)
+    size = _signature.size
+    last: cython.p_const_char = _last_signature
+    if size == len(_last_signature) and memcmp(_signature.data, last, size) == 0:
+        return _last_struct  # type: ignore[no-any-return]
+    signature: bytes = _signature.take()
+    form: _Form | None = _structs.get(signature)
+    if form is None:
+        form = _new_struct(list(value), bytes([_member_kind(item) for item in value.values()]))
+        if len(_structs) >= _CACHE_ENTRIES:
+            _structs.clear()
+        _structs[signature] = form
+    _last_signature, _last_struct = signature, form
+    return form
+
+
+@cython.cfunc
+def _text_key(key: object) -> object:
+    if type(key) is not str:
+        raise TypeError(f"a dict's keys must be str, not {type(key).__name__}")
+    return key
+
+
+@cython.cfunc
+def _new_struct(keys: list[str], kinds: bytes) -> _Form:
+    # IDL tells no case apart.
+    if not all(map(_IDENTIFIER.fullmatch, keys)) or len(set(map(str.lower, keys))) < len(keys):
+        return _DICT  # type: ignore[no-any-return]
+    members: list[object] = []
+    for key, kind in zip(keys, kinds, strict=True):
+        members += [key, _PLAIN[kind]]
+    return _Form(Tk.STRUCT, _parameters("", "Record", len(keys), *members), kinds)
+
+
+@cython.cfunc
+def _write(out: Writer, form: _Form, value: Any, depth: cython.int) -> cython.int:
+    if form.kind == Tk.NULL_:
+        pass
+    elif form is _TEXT:
+        out.octets(value.encode())
+    elif form is _TIME:
+        _write_time(out, value)
+    elif form is _OBJECT:
+        value._write(out)
+    elif type(value) is bytes:
+        out.octets(value)
+    elif is_scalar(value):
+        _write_member(out, form.kind, value, depth)
+    elif depth >= _MAX_NESTING:
+        raise ValueError(f"a value may be nested at most {_MAX_NESTING} levels deep")
+    else:
+        _write_container(out, form, value, depth + 1)
+    if out.size - out.origin > _MAX_BYTES:
+        raise ValueError(f"a value may take at most {MAX_VALUE_BYTES >> 20} MB")
+    return 0
+
+
+@cython.cfunc
+def _write_container(out: Writer, form: _Form, value: Any, depth: cython.int) -> cython.int:
+    parts: cython.p_const_uchar = form.parts
+    expected: cython.Py_ssize_t = len(value)
+    written: cython.Py_ssize_t = 0
+    if form is _DICT:
+        out.number(2 * expected, 4)
+        for key, item in cython.cast(dict, value).items():
+            write_any(out, _text_key(key), depth)
+            write_any(out, item, depth)
+            written += 1
+    elif form.kind == Tk.STRUCT:
+        expected = len(form.parts)
+        for item in cython.cast(dict, value).values():
+            if written < expected:
+                _write_member(out, parts[written], item, depth)
+            written += 1
+    else:
+        out.number(expected, 4)
+        for item in value:
+            _write_member(out, parts[0], item, depth)
+            written += 1
+    if written != expected:
+        raise RuntimeError("a value changed while it was being sent")
+    return 0
+
+
+@cython.cfunc
+def _write_member(out: Writer, kind: cython.uint, value: Any, depth: cython.int) -> cython.int:
+    if kind == Tk.STRING:
+        return out.string(value)
+    if kind == Tk.ANY:
+        return write_any(out, value, depth)
+    if kind == Tk.BOOLEAN:
+        return out.number(value is True, 1)
+    bits: cython.longlong = 0
+    if kind == Tk.DOUBLE:
+        real: cython.double = value
+        memcpy(cython.address(bits), cython.address(real), 8)
+    else:
+        bits = value
+    return out.number(cython.cast(cython.ulonglong, bits), 4 if kind == Tk.LONG else 8)
+
+
+@cython.cfunc
+def _write_time(out: Writer, value: datetime) -> cython.int:
+    offset = value.utcoffset()
+    if offset is None:
+        raise ValueError("a datetime needs a time zone, such as tzinfo=datetime.UTC")
+    _write_member(out, Tk.LONGLONG, (value - _EPOCH) // _MICROSECOND, 0)
+    return _write_member(out, Tk.LONG, int(offset.total_seconds()), 0)

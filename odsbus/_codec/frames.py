@@ -1,0 +1,83 @@
+"""The frames of the local protocol, between a client and its daemon."""
+
+import struct
+from typing import Any, Final
+
+from odsbus._codec.decode import decode
+from odsbus._codec.encode import MAX_VALUE_BYTES, encode
+from odsbus._errors import DecodeError
+
+VERSION: Final = 1
+
+CONTROL: Final = 1
+DATA: Final = 2
+EVENTS: Final = 3
+
+HEADER: Final = struct.Struct("<IB")
+EVENTS_HEADER: Final = struct.Struct("<IdI")
+
+# The largest value, its headers, and the small records that share its frame.
+MAX_FRAME_BYTES: Final = MAX_VALUE_BYTES + 1024 * 1024
+
+
+def frame(kind: int, body: bytes) -> bytes:
+    return HEADER.pack(len(body), kind) + body
+
+
+def control(op: str, **fields: object) -> bytes:
+    return frame(CONTROL, encode({"op": op, **fields}))
+
+
+def read_control(body: bytes) -> dict[str, Any]:
+    fields = decode(body)
+    if type(fields) is not dict or type(fields.get("op")) is not str:
+        raise DecodeError("a control frame names no operation")
+    return fields
+
+
+def field(fields: object, name: str, *types: type) -> Any:
+    """One field of a dict that a peer sent, checked to have one of `types`."""
+    if type(fields) is not dict or type(fields.get(name)) not in types:
+        raise DecodeError(f"the field {name!r} is missing or of the wrong type")
+    return fields.get(name)
+
+
+def list_field(fields: object, name: str, item_type: type) -> list[Any]:
+    items: list[Any] = field(fields, name, list)
+    if any(type(item) is not item_type for item in items):
+        raise DecodeError(f"the field {name!r} holds an item of the wrong type")
+    return items
+
+
+class Framer:
+    """Cuts a byte stream into frames."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._lacking = 0
+
+    def feed(self, data: bytes) -> list[tuple[int, bytes]]:
+        """The type and body of each frame that `data` completes."""
+        if self._pieces:
+            self._pieces.append(data)
+            self._lacking -= len(data)
+            if self._lacking > 0:
+                return []
+            data = b"".join(self._pieces)
+            self._pieces = []
+        frames = []
+        start, end = 0, len(data)
+        while start < end:
+            stop = body = start + HEADER.size
+            if body <= end:
+                size, kind = HEADER.unpack_from(data, start)
+                if size > MAX_FRAME_BYTES:
+                    raise DecodeError(f"a frame of {size} bytes is too large")
+                stop = body + size
+            if stop > end:
+                self._pieces.append(data[start:])
+                self._lacking = stop - end
+                break
+            frames.append((kind, data[body:stop]))
+            start = stop
+        return frames

@@ -1,0 +1,100 @@
+"""The numbers and names in records: their kinds, and the claim that goes with an object."""
+
+import struct
+from typing import Final, NamedTuple
+
+from odsbus._errors import DecodeError
+
+BATCH_VERSION: Final = 1
+
+# What applications send. Plain ints, since the data path compares them for every record.
+MESSAGE: Final = 1
+SET: Final = 2
+UPDATE: Final = 3
+CREATE: Final = 4
+DELETE: Final = 5
+# The bus's own.
+STATE: Final = 16
+STATUS: Final = 17
+RIVAL: Final = 18
+ASK: Final = 19
+BEGIN: Final = 20
+END: Final = 21
+RESTORED: Final = 22
+LOSS: Final = 23
+PACKED: Final = 24
+PURGE: Final = 25
+FLUSH: Final = 26
+GAP: Final = 27
+SYNCED: Final = 28
+
+# Subjects that qualify a FLUSH and a GAP.
+TAKEN_ONLY: Final = b"taken"
+REOPEN: Final = b"reopen"
+
+HEADERS_CONTEXT: Final = 1
+CLAIM_CONTEXT: Final = 2
+
+# An object's status.
+LIVE: Final = 0
+OWNER_GONE: Final = 1
+OWNER_SILENT: Final = 2
+WATCHDOG: Final = 3
+MARKED: Final = 4
+SUPERSEDED: Final = 5
+HOST_SILENT: Final = 6
+HOST_LEFT: Final = 7
+HOST_RESTARTED: Final = 8
+DATA_LOST: Final = 9
+DAEMON_LOST: Final = 10
+DELETED: Final = 128
+EXPIRED: Final = 129
+PURGED: Final = 130  # Gone, but not by its owner's word.
+
+_REASONS: Final = {
+    OWNER_GONE: "owner gone",
+    OWNER_SILENT: "owner silent",
+    WATCHDOG: "owner's watchdog expired",
+    MARKED: "marked stale by its owner",
+    SUPERSEDED: "new owner not reachable",
+    HOST_SILENT: "host silent",
+    HOST_LEFT: "host left",
+    HOST_RESTARTED: "host restarted",
+    DATA_LOST: "data lost",
+    DAEMON_LOST: "daemon lost",
+    EXPIRED: "expired",
+}
+
+
+def reason(status: int) -> str:
+    """The words for a status in a `Stale` or `Deleted` event."""
+    return _REASONS.get(status, "deleted" if status >= DELETED else "stale")
+
+
+_CLAIM = struct.Struct("<QQQQB")
+CLAIM_BYTES: Final = _CLAIM.size
+
+
+class Claim(NamedTuple):
+    """Who holds an object, and how it stands. Of two claims the larger (epoch, host) wins."""
+
+    epoch: int = 0
+    host: int = 0
+    run: int = 0
+    session: int = 0
+    status: int = LIVE
+
+    def pack(self) -> bytes:
+        return _CLAIM.pack(*self)
+
+    def having(self, status: int) -> "Claim":
+        return Claim(self.epoch, self.host, self.run, self.session, status)
+
+
+def unpack_claim(data: bytes | None) -> Claim:
+    if data is None or len(data) < _CLAIM.size:
+        raise DecodeError("a record lacks its claim")
+    claim = Claim(*_CLAIM.unpack_from(data))
+    if claim.epoch >> 62:
+        raise DecodeError("an epoch is out of range")
+    return claim

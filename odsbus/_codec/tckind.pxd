@@ -1,0 +1,27 @@
+# CORBA's TCKind.
+cdef enum Tk:
+    NULL_ = 0
+    VOID = 1
+    SHORT = 2
+    LONG = 3
+    USHORT = 4
+    ULONG = 5
+    FLOAT = 6
+    DOUBLE = 7
+    BOOLEAN = 8
+    CHAR = 9
+    OCTET = 10
+    ANY = 11
+    OBJREF = 14
+    STRUCT = 15
+    UNION = 16
+    ENUM = 17
+    STRING = 18
+    SEQUENCE = 19
+    ARRAY = 20
+    ALIAS = 21
+    EXCEPT = 22
+    LONGLONG = 23
+    ULONGLONG = 24
+    WCHAR = 26
+    WSTRING = 27

@@ -1,0 +1,1 @@
+from odsbus._codec.buffer import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._codec.decode import *  # noqa: F403

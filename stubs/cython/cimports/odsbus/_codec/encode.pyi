@@ -1,0 +1,1 @@
+from odsbus._codec.encode import *  # noqa: F403

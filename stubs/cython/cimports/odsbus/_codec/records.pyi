@@ -1,0 +1,1 @@
+from odsbus._codec.records import *  # noqa: F403

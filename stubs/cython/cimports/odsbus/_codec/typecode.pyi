@@ -1,0 +1,1 @@
+from odsbus._codec.typecode import *  # noqa: F403

@@ -1,0 +1,173 @@
+"""Heartbeats, NAKs and NCFs: what their fields and options mean."""
+
+import struct
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import construct
+
+from odsbus._errors import DecodeError
+from odsbus.transports.pgm import layout, packets
+from odsbus.transports.pgm.packets import Packet
+
+VERSION = 1
+MAX_NAK_NUMBERS = 63
+WRAP = 0xFFFFFFFF
+
+_NAK_LIST, _FIN = 0x02, 0x0E
+_HOST, _CLOCK, _JOIN, _WELCOME, _ACK, _POLL, _UNHEARD, _ASKER = range(0x60, 0x68)
+_MAX_BODY_BYTES = 248
+_MAX_OPTIONS = 14
+
+_TWO_U64 = struct.Struct("!QQ")
+_U64 = struct.Struct("!Q")
+_U32 = struct.Struct("!I")
+_SPM_FIELDS = struct.Struct("!III")
+_ASKER_BODY = struct.Struct("!QI")
+_LISTS = {
+    _JOIN: ("joins", _TWO_U64),
+    _WELCOME: ("welcomes", struct.Struct("!QII")),
+    _ACK: ("acks", struct.Struct("!QIII")),
+    _POLL: ("polls", _U64),
+    _UNHEARD: ("unheard", _U64),
+}
+
+
+class Identity(NamedTuple):
+    """One run of the daemon on one host. A plain PGM source has host 0."""
+
+    run: int
+    host: int
+    name: str
+
+
+class Path(NamedTuple):
+    """What the engine must know of the network that it is on."""
+
+    address: bytes
+    group: bytes
+    port: int
+    packet_bytes: int
+    window_packets: int
+
+
+@dataclass(slots=True)
+class Heartbeat:
+    """An SPM. Each list holds tuples with the fields that docs/wire.md gives for its option."""
+
+    sender: Identity
+    number: int
+    trail: int
+    lead: int
+    uptime_s: float = 0.0
+    clock: int = 0
+    final: bool = False
+    joins: list[Any] = field(default_factory=list)
+    welcomes: list[Any] = field(default_factory=list)
+    acks: list[Any] = field(default_factory=list)
+    polls: list[Any] = field(default_factory=list)
+    unheard: list[Any] = field(default_factory=list)
+
+
+def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
+    """As many SPMs as its lists need, numbered from `beat.number`."""
+    common = [
+        (_HOST, _write_host(beat.sender)),
+        (_CLOCK, _TWO_U64.pack(int(beat.uptime_s * 1e6), beat.clock)),
+    ]
+    if beat.final:
+        common.append((_FIN, b""))
+    room = path.packet_bytes - 52 - sum(4 + len(body) for _, body in common)
+    pages, left = [common.copy()], room
+    for number, (name, item) in _LISTS.items():
+        entries = getattr(beat, name)
+        step = _MAX_BODY_BYTES // item.size
+        for start in range(0, len(entries), step):
+            body = b"".join([item.pack(*entry) for entry in entries[start : start + step]])
+            if 4 + len(body) > left or len(pages[-1]) == _MAX_OPTIONS:
+                pages.append(common.copy())
+                left = room
+            pages[-1].append((number, body))
+            left -= 4 + len(body)
+    written = []
+    for number, options in enumerate(pages, beat.number):
+        fields = _SPM_FIELDS.pack(number & WRAP, beat.trail & WRAP, beat.lead & WRAP)
+        fields += _address(path.address)
+        written.append(
+            packets.write_control(packets.SPM, beat.sender.run, path.port, fields, options)
+        )
+    return written
+
+
+def read_heartbeat(packet: Packet) -> Heartbeat:
+    beat = Heartbeat(Identity(packet.run, 0, ""), packet.number, packet.trail, packet.lead)
+    try:
+        for number, body in packet.options:
+            if number == _HOST:
+                beat.sender = _read_host(packet.run, body)
+            elif number == _CLOCK:
+                uptime_us, beat.clock = _TWO_U64.unpack_from(body)
+                beat.uptime_s = uptime_us / 1e6
+            elif number == _FIN:
+                beat.final = True
+            elif number in _LISTS:
+                name, item = _LISTS[number]
+                getattr(beat, name).extend(item.iter_unpack(body))
+    except (struct.error, construct.ConstructError, UnicodeError) as error:
+        raise DecodeError(f"an option of an SPM is malformed: {error}") from None
+    if beat.clock >> 62:
+        raise DecodeError("an epoch clock is out of range")
+    return beat
+
+
+@lru_cache(maxsize=1024)
+def _write_host(sender: Identity) -> bytes:
+    body: bytes = layout.Host.build({"version": VERSION, "host": sender.host, "name": sender.name})
+    return body
+
+
+@lru_cache(maxsize=1024)
+def _read_host(run: int, body: bytes) -> Identity:
+    fields = layout.Host.parse(body)
+    if fields.version != VERSION:
+        raise DecodeError(f"a host speaks version {fields.version}, not {VERSION}")
+    if (run | fields.host) >> 63 or not fields.host or not fields.name.isprintable():
+        raise DecodeError("a host's identity is malformed")
+    return Identity(run, fields.host, fields.name)
+
+
+class Nak(NamedTuple):
+    """A NAK or an NCF about the source `run`. A plain PGM receiver has `asker` 0."""
+
+    run: int
+    source: bytes
+    numbers: list[int]
+    asker: int = 0
+    round_trip_s: float = 0.0
+
+
+def write_nak(kind: int, nak: Nak, path: Path) -> bytes:
+    first, *rest = [_U32.pack(number & WRAP) for number in nak.numbers]
+    options = [(_NAK_LIST, b"".join(rest))] if rest else []
+    if nak.asker:
+        options.append((_ASKER, _ASKER_BODY.pack(nak.asker, int(nak.round_trip_s * 1e6))))
+    fields = first + _address(nak.source) + _address(path.group)
+    return packets.write_control(kind, nak.run, path.port, fields, options)
+
+
+def read_nak(packet: Packet) -> Nak:
+    numbers, asker, round_trip_us = [packet.number], 0, 0
+    try:
+        for number, body in packet.options:
+            if number == _NAK_LIST:
+                numbers += [item for (item,) in _U32.iter_unpack(body)]
+            elif number == _ASKER:
+                asker, round_trip_us = _ASKER_BODY.unpack_from(body)
+    except struct.error as error:
+        raise DecodeError(f"an option of a NAK is malformed: {error}") from None
+    return Nak(packet.run, packet.address, numbers[:MAX_NAK_NUMBERS], asker, round_trip_us / 1e6)
+
+
+def _address(address: bytes) -> bytes:
+    return (b"\x00\x01\x00\x00" if len(address) == 4 else b"\x00\x02\x00\x00") + address

@@ -1,0 +1,272 @@
+"""One host's end of the reliable multicast."""
+
+from random import Random
+
+from odsbus._errors import DecodeError
+from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm.announcer import Announcer
+from odsbus.transports.pgm.control import MAX_NAK_NUMBERS, Heartbeat, Identity, Nak, Path
+from odsbus.transports.pgm.events import Change, Event
+from odsbus.transports.pgm.gaps import back_off_s
+from odsbus.transports.pgm.membership import Membership, Peer
+from odsbus.transports.pgm.packets import Packet, read_packet, signed_distance
+from odsbus.transports.pgm.sender import Sender
+from odsbus.transports.pgm.settings import NEVER, Counters, Limits
+
+_SPM_REQUEST_WAIT_S = 0.01
+
+
+def new_run(rng: Random) -> int:
+    """Below 2**63, so that it is a value, and with a source port that is not zero."""
+    return 1 << 62 | rng.getrandbits(62)
+
+
+class Engine:
+    """Owns no socket, clock or thread. `now` is monotonic.
+
+    After any input, take the events, then the datagrams, then ask for the deadline.
+    """
+
+    def __init__(
+        self,
+        identity: Identity,
+        path: Path,
+        limits: Limits,
+        rng: Random,
+        now: float,
+        *,
+        first_number: int | None = None,
+        accept_plain: bool = False,
+    ) -> None:
+        self.identity = identity
+        self.path = path
+        self.counters = Counters()
+        self.clock = 0  # The largest epoch seen. Heartbeats spread it.
+        self._limits = limits
+        self._rng = rng
+        self._accept_plain = accept_plain
+        first = rng.getrandbits(32) if first_number is None else first_number
+        self._events: list[Event] = []
+        self._outgoing: list[bytes] = []
+        self.sender = Sender(identity.run, first, limits, self.counters)
+        self.members = Membership(
+            identity, self.sender.ledger, limits, rng, self._events, self.counters
+        )
+        self._announcer = Announcer(
+            identity, self.sender, self.members, limits, rng, self.counters, now
+        )
+        self._peers = self.members.peers
+        self._holding = False
+        self._allow: float = NEVER
+        self._review_at = now
+        self._touched: dict[int, Peer] = {}
+        self._repairing: dict[int, Peer] = {}
+
+    def send(self, payload: bytes, messages: int = 1) -> None:
+        """Queue a payload that holds so many messages. Stop while `sender.backed_up`."""
+        self.sender.enqueue(payload, messages, self.path)
+
+    def want_acknowledged(self, now: float) -> int:
+        """Ask for ACKs of all that is queued: safe once `acknowledged()` reaches the result."""
+        self._announcer.poll_until(self.sender.queued_end, now)
+        return self.sender.queued_end
+
+    def acknowledged(self) -> int:
+        """Every host in the pace has all packets below this."""
+        haves = [peer.pace.have for peer in self._peers.values() if peer.pace.counts]
+        return min(haves, default=self.sender.ledger.end)
+
+    def hold(self, holding: bool) -> None:
+        """While holding, senders get no new allowance."""
+        if self._holding and not holding:
+            for peer in self._peers.values():
+                if peer.granted - peer.window.next <= self.path.window_packets * 3 // 4:
+                    self._announcer.acknowledge(peer)
+        self._holding = holding
+
+    def leave(self, now: float) -> None:
+        """Tell the peers that this run is over. Go on polling until `left`."""
+        self._announcer.leave(now)
+
+    @property
+    def left(self) -> bool:
+        return self._announcer.finals_left == 0
+
+    def handle_datagram(self, datagram: bytes, now: float) -> None:
+        try:
+            packet = read_packet(datagram)
+            if packet.port != self.path.port:
+                self.counters.dropped_foreign += 1
+            elif packet.type == packets.ODATA or packet.type == packets.RDATA:
+                peer = self._peers.get(packet.run)
+                if peer:
+                    self.counters.packets_received += 1
+                    peer.window.handle_data(packet, now)
+                    self._touched[packet.run] = peer
+                elif packet.run != self.identity.run:
+                    self.counters.dropped_unjoined += 1
+            elif packet.type == packets.SPM:
+                self._handle_heartbeat(packet, now)
+            else:
+                self._handle_request(packet, now)
+        except DecodeError:
+            self.counters.dropped_malformed += 1
+
+    def poll_events(self, now: float) -> list[Event]:
+        """Also applies the time-outs that are due."""
+        if self._touched:
+            for peer in self._touched.values():
+                self._follow_up(peer, now)
+            self._touched.clear()
+        if now >= self._review_at:
+            self._review(now)
+        events = self._events.copy()
+        self._events.clear()
+        return events
+
+    def poll_datagrams(self, now: float) -> list[bytes]:
+        out, self._outgoing = self._outgoing, []
+        if self._repairing:
+            self._write_naks(out, now)
+        if self.sender.backed_up:
+            if data := self.sender.poll_data(self._allow, now):
+                out += data
+                self._announcer.follow_data(now)
+            if self.sender.backed_up:  # The ACK that would open the window may have been lost.
+                self._announcer.poll_soon(now)
+        if now >= self._announcer.due_at:
+            out += self._announcer.poll_heartbeat(self.path, self.clock, self._holding, now)
+        return out
+
+    def poll_deadline(self) -> float:
+        deadline = min(
+            self._announcer.due_at, self._review_at, self.sender.poll_deadline(self._allow)
+        )
+        for peer in self._repairing.values():
+            deadline = min(deadline, peer.window.gaps.due_at)
+        return deadline
+
+    def _handle_heartbeat(self, packet: Packet, now: float) -> None:
+        if packet.run == self.identity.run:
+            return
+        beat = control.read_heartbeat(packet)
+        own = self.identity.run
+        for run, nonce in beat.joins:
+            if run == own:
+                self._announcer.welcome(nonce, beat.uptime_s, now)
+        peer = self._peers.get(packet.run) or self._meet(beat, packet.address, now)
+        if peer is None or signed_distance(beat.number, peer.last_heartbeat) <= 0:
+            return
+        window = peer.window
+        peer.last_heartbeat, peer.heard_at, peer.address = beat.number, now, packet.address
+        peer.final = beat.final
+        self.clock = max(self.clock, beat.clock)
+        window.handle_edges(beat.trail, beat.lead)
+        end = window.next + signed_distance(beat.lead, window.next) + 1
+        peer.lease.handle_heartbeat(end, beat.uptime_s, now)
+        for ack in beat.acks:
+            if ack[0] == own:
+                self._handle_ack(peer, *ack[1:], now)
+        if (own,) in beat.polls:
+            peer.asked_end = end
+            self._announcer.acknowledge(peer)
+        if (own,) in beat.unheard:
+            peer.unheard = (min(peer.unheard[0], now), now)
+        self._touched[packet.run] = peer
+
+    def _meet(self, beat: Heartbeat, address: bytes, now: float) -> Peer | None:
+        if beat.sender.host:
+            uptime_s = now - self._announcer.started_at
+            peer = self.members.handle_stranger(beat, address, uptime_s, now)
+            if peer:
+                self._update_allowance()
+            elif stranger := self.members.strangers.get(beat.sender.run):
+                self._announcer.join_soon(stranger.join_at)
+            return peer
+        if self._accept_plain and len(self._peers) < self._limits.max_hosts and not beat.final:
+            return self.members.admit(beat, address, beat.lead + 1, now)
+        self.counters.dropped_foreign += 1
+        return None
+
+    def _handle_ack(self, peer: Peer, have: int, allow: int, lost: int, now: float) -> None:
+        end = self.sender.ledger.end
+        have, allow = end + signed_distance(have, end), end + signed_distance(allow, end)
+        if have > end:
+            raise DecodeError("an ACK is for packets that were never sent")
+        if allow > peer.pace.allow:
+            self._announcer.handle_progress(now)
+        if change := peer.pace.handle_ack(have, allow, lost, end, now):
+            self.members.tell(peer.identity, change)
+        self._update_allowance()
+
+    def _update_allowance(self) -> None:
+        allowances = [peer.pace.allow for peer in self._peers.values() if peer.pace.counts]
+        self._allow = min(allowances, default=NEVER)
+
+    def _handle_request(self, packet: Packet, now: float) -> None:
+        """A NAK, an NCF or an SPM request, for our stream or another's."""
+        ours = packet.run == self.identity.run
+        if packet.type == packets.SPMR:
+            if ours:
+                self._announcer.beat_soon(now + _SPM_REQUEST_WAIT_S)
+        elif ours and packet.type == packets.NAK:
+            nak = control.read_nak(packet)
+            asker = self._peers.get(nak.asker)
+            if asker or self._accept_plain or nak.asker in self.members.strangers:
+                pace = asker.pace if asker else None
+                self._outgoing += self.sender.handle_nak(nak, pace, self.path, now)
+            else:
+                self.counters.dropped_unjoined += 1
+        elif source := self._repairing.get(packet.run) or self._touched.get(packet.run):
+            self._find_holes(source, now)
+            window = source.window
+            for number in control.read_nak(packet).numbers:
+                window.gaps.overheard(window.next + signed_distance(number, window.next), now)
+
+    def _follow_up(self, peer: Peer, now: float) -> None:
+        """What a peer's packets call for, done once for all that came together."""
+        window, lease = peer.window, peer.lease
+        if self._peers.get(peer.identity.run) is not peer:
+            return
+        if window.next < window.end:
+            self._find_holes(peer, now)
+        elif peer.final:
+            self.members.remove(peer, Change.LEFT)
+            self._update_allowance()
+            return
+        lease.handle_progress(window.next)
+        # Half a lease must be left, or a host that is always nearly a lease behind would flap.
+        if lease.lapsed and now - lease.current_at < self._limits.lease_s / 2:
+            lease.lapsed = False
+            self.members.tell(peer.identity, Change.REVIVED)
+        if window.next >= peer.ack_at and peer.identity.host:
+            self._announcer.acknowledge(peer)
+
+    def _find_holes(self, peer: Peer, now: float) -> None:
+        gaps = peer.window.gaps
+        if holes := peer.window.poll_new_holes():
+            gaps.add(holes, now + back_off_s(len(self._peers), gaps.round_trip.mean_s, self._rng))
+        if gaps.holes:
+            self._repairing[peer.identity.run] = peer
+
+    def _write_naks(self, out: list[bytes], now: float) -> None:
+        for run, peer in list(self._repairing.items()):
+            gaps = peer.window.gaps
+            silent = now - peer.heard_at > self._limits.lease_s and peer.identity.host
+            if not gaps.holes or silent or run not in self._peers:
+                del self._repairing[run]
+            elif now >= gaps.due_at:
+                due = gaps.poll_due(now)
+                for start in range(0, len(due), MAX_NAK_NUMBERS):
+                    numbers = due[start : start + MAX_NAK_NUMBERS]
+                    nak = Nak(run, peer.address, numbers, self.identity.run, gaps.round_trip.usual_s)
+                    out.append(control.write_nak(packets.NAK, nak, self.path))
+                    self.counters.naks_sent += 1
+
+    def _review(self, now: float) -> None:
+        self._review_at = min(self.members.review(now), now + self._limits.heartbeat_s / 2)
+        self._update_allowance()
+        haves = [peer.pace.have for peer in self._peers.values() if peer.identity.host]
+        # Plain receivers send no ACKs, so for them the whole window is kept.
+        everyone_has = -1 if self._accept_plain else min(haves, default=self.sender.ledger.end)
+        self.sender.ledger.expire(everyone_has, now)

@@ -1,0 +1,98 @@
+"""The holes in one sender's stream, and when to ask for each."""
+
+import math
+from dataclasses import dataclass
+from random import Random
+
+from odsbus.transports.pgm.settings import NEVER
+
+MAX_HOLES = 512
+_MIN_TIMEOUT_S = 0.0005
+_MAX_TIMEOUT_S = 0.2
+
+
+class RoundTrip:
+    """From a NAK to its repair, smoothed as TCP does it (RFC 6298)."""
+
+    def __init__(self, first_s: float) -> None:
+        self.mean_s = min(first_s, _MAX_TIMEOUT_S)
+        self._deviation_s = self.mean_s / 2
+        self._back_off = 1
+
+    def sample(self, seconds: float) -> None:
+        self._deviation_s += (abs(seconds - self.mean_s) - self._deviation_s) / 4
+        self.mean_s += (seconds - self.mean_s) / 8
+        self._back_off = 1
+
+    def timed_out(self) -> None:
+        self._back_off = min(2 * self._back_off, 512)
+
+    @property
+    def usual_s(self) -> float:
+        """Shorter than any time-out, so a sender never takes a repeated NAK for a crossed one."""
+        return min(self.mean_s + 2 * self._deviation_s, _MAX_TIMEOUT_S / 2)
+
+    @property
+    def timeout_s(self) -> float:
+        base = self.mean_s + 4 * self._deviation_s + _MIN_TIMEOUT_S
+        return min(base * self._back_off, _MAX_TIMEOUT_S)
+
+
+def back_off_s(peers: int, round_trip_s: float, rng: Random) -> float:
+    """A wait that few of the receivers draw short: the truncated exponential of RFC 5401."""
+    if peers <= 1:
+        return 0.0
+    steepness = math.log(peers) + 1
+    share = math.log1p(rng.random() * math.expm1(steepness)) / steepness
+    return share * min(math.log2(peers) * round_trip_s, _MAX_TIMEOUT_S)
+
+
+@dataclass(slots=True)
+class _Hole:
+    due_at: float
+    asked_at: float = NEVER
+    asks: int = 0
+
+
+class Gaps:
+    def __init__(self, round_trip_s: float) -> None:
+        self.round_trip = RoundTrip(round_trip_s)
+        self.due_at = NEVER
+        self.found = 0
+        self.holes: dict[int, _Hole] = {}
+
+    def add(self, numbers: list[int], due_at: float) -> None:
+        for number in numbers:
+            self.holes[number] = _Hole(due_at)
+        self.found += len(numbers)
+        self.due_at = min(self.due_at, due_at)
+
+    def filled(self, number: int, by_repair: bool, now: float) -> None:
+        hole = self.holes.pop(number, None)
+        # After a second NAK nobody can tell which of the two was answered.
+        if hole and by_repair and hole.asks == 1 and hole.asked_at <= now:
+            self.round_trip.sample(now - hole.asked_at)
+        if not self.holes:
+            self.due_at = NEVER
+
+    def give_up_below(self, number: int) -> None:
+        self.holes = {n: hole for n, hole in self.holes.items() if n >= number}
+
+    def overheard(self, number: int, now: float) -> None:
+        """Another host has asked, so wait for the repair. Once only: it may never reach us."""
+        hole = self.holes.get(number)
+        if hole and hole.asks == 0:
+            hole.asks = 1
+            hole.due_at = now + self.round_trip.timeout_s
+
+    def poll_due(self, now: float) -> list[int]:
+        """The packets to ask for now."""
+        due = [number for number, hole in self.holes.items() if hole.due_at <= now]
+        if any(self.holes[number].asks for number in due):
+            self.round_trip.timed_out()
+        again_at = now + self.round_trip.timeout_s
+        for number in due:
+            hole = self.holes[number]
+            hole.due_at, hole.asked_at, hole.asks = again_at, now, hole.asks + 1
+        self.due_at = min([hole.due_at for hole in self.holes.values()], default=NEVER)
+        return due

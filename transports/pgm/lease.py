@@ -1,0 +1,32 @@
+"""How current our view of one sender's stream is."""
+
+from collections import deque
+
+_CLOCK_DRIFT = 0.001
+_MAX_CHECKPOINTS = 64
+
+
+class Lease:
+    """`current_at` is the latest moment, on our clock, up to which we have all that it sent."""
+
+    def __init__(self, uptime_s: float, now: float) -> None:
+        self.current_at = now
+        self.lapsed = False
+        self._started_at = now - uptime_s
+        self._measured_at = now
+        self._checkpoints: deque[tuple[int, float]] = deque()
+
+    def handle_heartbeat(self, end: int, uptime_s: float, now: float) -> None:
+        # The quickest heartbeat so far maps its clock onto ours, so one that lay in a buffer is
+        # seen to be old. After a lapse the map starts anew: its clock may have stood still.
+        slowest = self._started_at + _CLOCK_DRIFT * (now - self._measured_at)
+        self._started_at = now - uptime_s if self.lapsed else min(slowest, now - uptime_s)
+        self._measured_at = now
+        points = self._checkpoints
+        if points and (points[-1][0] >= end or len(points) == _MAX_CHECKPOINTS):
+            points.pop()
+        points.append((end, self._started_at + uptime_s))
+
+    def handle_progress(self, delivered_end: int) -> None:
+        while self._checkpoints and self._checkpoints[0][0] <= delivered_end:
+            self.current_at = max(self.current_at, self._checkpoints.popleft()[1])

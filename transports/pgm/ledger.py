@@ -1,0 +1,64 @@
+"""The in-memory ledger: packets that were sent, kept for repairs and for late joiners."""
+
+from collections import deque
+
+from odsbus.transports.pgm.packets import write_repair
+from odsbus.transports.pgm.settings import NEVER, Limits
+
+_PACKET_OVERHEAD_BYTES = 200  # What Python spends on keeping one.
+
+
+class Ledger:
+    """Holds the packets from `trail` up to, but without, `end`. Its numbers never wrap."""
+
+    def __init__(self, first: int, limits: Limits) -> None:
+        self.trail = self.end = first
+        self.size_bytes = 0
+        self._limits = limits
+        self._packets: dict[int, bytes] = {}
+        self._repaired_at: dict[int, float] = {}
+        self._bursts: deque[tuple[float, int, int]] = deque()  # When, its end, its size.
+        self._last_freed_sent_at = -NEVER
+
+    def add(self, packets: list[bytes], now: float) -> None:
+        self._packets.update(enumerate(packets, self.end))
+        self.end += len(packets)
+        size = sum(map(len, packets)) + _PACKET_OVERHEAD_BYTES * len(packets)
+        self._bursts.append((now, self.end, size))
+        self.size_bytes += size
+        while self.size_bytes > self._limits.repair_window_bytes and len(self._bursts) > 1:
+            self._free_oldest()
+
+    def expire(self, acknowledged: int, now: float) -> None:
+        """Free what is too old, and what all have unless a host yet to join could want it."""
+        while self._bursts:
+            sent_at, end, _ = self._bursts[0]
+            keep_s = self._limits.lease_s if end <= acknowledged else self._limits.repair_window_s
+            if now - sent_at <= min(keep_s, self._limits.repair_window_s):
+                break
+            self._free_oldest()
+
+    def repair(self, number: int, round_trip_s: float, now: float) -> bytes | None:
+        """The RDATA for a packet in the ledger, unless the NAK for it crossed an earlier one."""
+        if now - self._repaired_at.get(number, -NEVER) < round_trip_s:
+            return None
+        self._repaired_at[number] = now
+        return write_repair(self._packets[number], self.trail)
+
+    def start_for(self, listening_s: float, now: float) -> tuple[int, bool]:
+        """Where a host starts that has listened for so long, and whether it has missed any."""
+        since = now - min(listening_s, self._limits.lease_s)
+        start, earlier_at = self.trail, self._last_freed_sent_at
+        for sent_at, end, _ in reversed(self._bursts):
+            if sent_at < since:
+                start, earlier_at = end, sent_at
+                break
+        return start, earlier_at >= now - listening_s
+
+    def _free_oldest(self) -> None:
+        self._last_freed_sent_at, end, size = self._bursts.popleft()
+        for number in range(self.trail, end):
+            del self._packets[number]
+            self._repaired_at.pop(number, None)
+        self.trail = end
+        self.size_bytes -= size
