@@ -6,6 +6,7 @@ Each check returns the UTF-8 bytes, or raises TypeError or ValueError with the c
 import re
 
 MAX_SUBJECT_BYTES = 255
+MAX_KEY_BYTES = MAX_SUBJECT_BYTES - len("ODS.modify..special")
 
 _FORBIDDEN = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _OBJECT_SUBJECT = re.compile(r"ODS\.[^.]+\.(modify|create)\.")
@@ -86,7 +87,7 @@ def check_name(name: str) -> bytes:
 def object_key(domain: str, tag: str) -> bytes:
     """`<domain>.<tag>`, by which daemons know an object."""
     key = check_domain(domain) + b"." + _check(tag, "tag")
-    if len(modify_prefix(key) + b"special") > MAX_SUBJECT_BYTES:
+    if len(key) > MAX_KEY_BYTES:
         raise ValueError(f"bad tag {tag!r}: its subjects would exceed {MAX_SUBJECT_BYTES} bytes")
     return key
 

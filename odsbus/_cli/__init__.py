@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -17,6 +19,15 @@ socket_option = click.option(
     "else one in your runtime folder.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+@contextmanager
+def usage_errors(prefix: str = "") -> Iterator[None]:
+    """Turn the library's complaints about arguments into exit status 2."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise click.UsageError(f"{prefix}{error}") from None
 
 
 class _Commands(click.Group):

@@ -201,7 +201,9 @@ class ClientCore:
     def handle_connected(self) -> None:
         self._framer = frames.Framer()
         self.controls.append(
-            control("hello", **self._hello, returning=self.has_been_welcomed, restoring=self._has_owned)
+            control(
+                "hello", **self._hello, returning=self.has_been_welcomed, restoring=self._has_owned
+            )
         )
         self.controls += [control("close", channel=0, spec=spec) for spec in self._unsaved]
         self._unsaved.clear()
@@ -360,6 +362,8 @@ class ClientCore:
         strict = [number for number, (_, subject) in self._flushes.items() if not subject]
         if self._in_doubt and strict:
             self._in_doubt = False
-            error = NoDaemon("the daemon was lost with messages in flight: they may not have arrived")
+            error = NoDaemon(
+                "the daemon was lost with messages in flight: they may not have arrived"
+            )
             for number in strict:
                 self._flushes.pop(number)[0].finish(error=error)

@@ -145,7 +145,9 @@ class Link:
             with self.lock:
                 if self._wire.dial():
                     patience_s = max(deadline - monotonic(), WELCOME_S)
-                    self.wait(lambda: self.core.connected or not self._wire.socket or None, patience_s)
+                    self.wait(
+                        lambda: self.core.connected or not self._wire.socket or None, patience_s
+                    )
             if not self.core.connected:
                 if monotonic() >= deadline:
                     raise self._wire.no_daemon()

@@ -157,7 +157,9 @@ class Domain:
         `max_rate` merges changes into at most so many a second for each object.
         A watch that falls `max_age` seconds behind gets a `Gap` and the present.
         """
-        return Watch(self._bus, watch_spec(self.name, tags, attributes, max_rate, max_age), callback)
+        return Watch(
+            self._bus, watch_spec(self.name, tags, attributes, max_rate, max_age), callback
+        )
 
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""

@@ -259,7 +259,9 @@ class Engine:
                 due = gaps.poll_due(now)
                 for start in range(0, len(due), MAX_NAK_NUMBERS):
                     numbers = due[start : start + MAX_NAK_NUMBERS]
-                    nak = Nak(run, peer.address, numbers, self.identity.run, gaps.round_trip.usual_s)
+                    nak = Nak(
+                        run, peer.address, numbers, self.identity.run, gaps.round_trip.usual_s
+                    )
                     out.append(control.write_nak(packets.NAK, nak, self.path))
                     self.counters.naks_sent += 1
 

@@ -53,7 +53,9 @@ Packet = c.Struct(
     "gsi" / c.Bytes(6),
     "payload_length" / c.Int16ub,
     "fields"
-    / c.Switch(c.this.type, {"SPM": _Spm, "ODATA": _Data, "RDATA": _Data, "NAK": _Nak, "NCF": _Nak}),
+    / c.Switch(
+        c.this.type, {"SPM": _Spm, "ODATA": _Data, "RDATA": _Data, "NAK": _Nak, "NCF": _Nak}
+    ),
     "options" / c.If(c.this.has.options, Options),
     "payload" / c.Bytes(c.this.payload_length),
     c.Terminated,

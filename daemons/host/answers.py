@@ -1,0 +1,112 @@
+"""Answers requests for initial state, in rounds. One round serves all who asked before it began."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from odsbus._codec import kinds
+from odsbus._codec.records import Batch
+from odsbus._subjects import literal_prefix
+from odsbus._trie import Trie
+from odsbus.daemons.host.jobs import slices
+from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.stream import BATCH_PREFIX, add_object
+
+MAX_PACKED_BYTES = 256 * 1024
+_MIN_PACKED_BYTES = 2048
+_SLICE_BYTES = 32 * 1024
+_MAX_QUEUED = 4096  # Beyond that an ask is dropped, and its host repeats it.
+_REMEMBERED = 8192
+# Hosts that start together ask at nearly the same time; a large state waits a moment for them.
+_GATHER_FROM_OBJECTS = 1000
+_GATHER_S = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    run: int
+    number: int
+    patterns: list[bytes]
+    claims: bool
+
+
+class Answerer:
+    """With a rate its answers are paced and compressed; without, they are for this host itself.
+
+    `emit` must put its payload in the stream at once, since a record is as of its place there.
+    """
+
+    def __init__(
+        self, owners: Owners, emit: Callable[[bytes, int], None], bytes_per_s: float | None
+    ) -> None:
+        self.due_at = float("inf")
+        self.rounds = 0
+        self._owners = owners
+        self._emit = emit
+        self._bytes_per_s = bytes_per_s
+        self._queued: list[Question] = []
+        self._seen: dict[tuple[int, int], None] = {}
+        self._round: Iterator[None] | None = None
+        self._batch = Batch(BATCH_PREFIX)
+
+    def ask(self, question: Question, now: float) -> None:
+        identity = (question.run, question.number)
+        if identity in self._seen or len(self._queued) >= _MAX_QUEUED:
+            return
+        self._seen[identity] = None
+        if len(self._seen) > _REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        self._queued.append(question)
+        if self._round is None:
+            wide = question.claims or any(literal_prefix(one) != one for one in question.patterns)
+            gather = self._bytes_per_s and wide and len(self._owners.table) >= _GATHER_FROM_OBJECTS
+            self.due_at = min(self.due_at, now + _GATHER_S if gather else now)
+
+    def run_slice(self, now: float) -> None:
+        if self._round is None:
+            self._round, self._queued = self._answer(self._queued), []
+            self.rounds += 1
+        if next(self._round, True):
+            self._round = None
+        count, payload = self._batch.count, self._batch.take()
+        pause_s = len(payload) / self._bytes_per_s if self._bytes_per_s else 0.0
+        # Counting from when it was due keeps the rate, however coarse the timer.
+        next_at = max(self.due_at, now - 0.005) + pause_s
+        self.due_at = next_at if self._round or self._queued else float("inf")
+        if self._bytes_per_s and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
+            packed = zlib.compress(payload[len(BATCH_PREFIX) :], 1)
+            if len(packed) < len(payload) * 0.9:
+                self._batch.add(kinds.PACKED, b"", packed)
+                payload = self._batch.take()
+        if payload:
+            self._emit(payload, count)
+
+    def _answer(self, questions: list[Question]) -> Iterator[None]:
+        owners, batch = self._owners, self._batch
+        asks = [number for one in questions for number in (one.run, one.number)]
+        patterns = list(dict.fromkeys(pattern for one in questions for pattern in one.patterns))
+        claims = any(one.claims for one in questions)
+        wanted = Trie()
+        for pattern in patterns:
+            wanted.add(pattern, True)
+        if claims:
+            keys = [*owners.table, *owners.tombstones.keys()]
+        elif all(literal_prefix(pattern) == pattern for pattern in patterns):
+            keys = patterns
+        else:
+            keys = list(owners.table)
+        batch.add(kinds.BEGIN, b"", {"asks": asks})
+        for index, some in enumerate(slices(keys)):
+            if index:
+                yield
+            for key in some:
+                entry = owners.table.get(key)
+                if entry and entry.writer and wanted.match(key):
+                    add_object(batch, kinds.STATE, key, owners.claim(entry), entry.attributes)
+                elif entry and (claims or wanted.match(key)):
+                    add_object(batch, kinds.STATUS, key, owners.claim(entry))
+                elif claims and (grave := owners.tombstones.get(key)):
+                    add_object(batch, kinds.STATUS, key, grave)
+                if batch.size >= _SLICE_BYTES:
+                    yield
+        batch.add(kinds.END, b"", {"asks": asks, "restored": list(owners.restored)})

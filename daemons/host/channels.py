@@ -1,0 +1,224 @@
+"""One subscription's or watch's way to its client: its backlog, and its hold on the pace."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.odsbus._codec.records import Batch, Cursor
+
+from odsbus._codec import frames, kinds
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.settings import Settings
+
+_CHUNK_BYTES = cython.declare(cython.Py_ssize_t, 30 * 1024)
+_CHUNK_OVERHEAD_BYTES = 150  # What Python spends on keeping one.
+_WINDOW_BYTES = 1024 * 1024
+
+# A channel that is this far behind holds the publishers back, while it reads at either rate.
+_BEHIND_RECORDS = 4096
+_BEHIND_BYTES = 4 * 1024 * 1024
+_RECORDS_PER_S = 8000  # 10,000 is promised; credits come in steps, so the measure is coarse.
+_BYTES_PER_S = 8 * 1024 * 1024
+_JUDGE_S = 0.25
+_NAME_AFTER_S = 1.0
+
+
+class Backlogs:
+    """What all channels share."""
+
+    def __init__(self, settings: Settings, report_slow: Callable[["Channel", str], None]) -> None:
+        self.settings = settings
+        self.report_slow = report_slow
+        self.now = 0.0
+        self.filling: list[Channel] = []
+        self.behind: dict[Channel, None] = {}
+        self.holding: dict[Channel, None] = {}
+        self.judge_at = float("inf")
+
+    def flush(self) -> None:
+        while self.filling:
+            self.filling.pop().flush()
+        if self.now >= self.judge_at:
+            times = [channel.judge() for channel in list(self.behind)]
+            self.judge_at = min(times, default=float("inf"))
+
+
+@cython.final
+@cython.cclass
+class Channel:
+    """Past its limits it drops its backlog and sends a gap; a watch's then stays mute."""
+
+    number = cython.declare(object, visibility="readonly")
+    connection = cython.declare(object, visibility="readonly")
+    spec = cython.declare(dict, visibility="readonly")
+    mute = cython.declare(cython.bint, visibility="readonly")
+    slow = cython.declare(cython.bint, visibility="readonly")
+    # What the application has not read: waiting here, on its way, or in the client.
+    backlog_records = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    backlog_bytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    _backlogs: Any
+    _max_age_s: cython.double
+    _batch: Batch
+    _waiting: Any
+    _sent_bytes: cython.Py_ssize_t
+    _sample_at: cython.double
+    _sample_records: cython.Py_ssize_t
+    _sample_bytes: cython.Py_ssize_t
+    _slow_since: cython.double
+    _named: cython.bint
+
+    def __init__(
+        self,
+        number: int,
+        connection: Connection,
+        spec: dict[str, Any],
+        max_age_s: float,
+        backlogs: Backlogs,
+    ) -> None:
+        self.number = number
+        self.connection = connection
+        self.spec = spec
+        self._max_age_s = max_age_s
+        self._backlogs = backlogs
+        self._batch = Batch()
+        self._waiting = None  # A deque, once needed: an empty one takes 600 bytes.
+
+    def copy(self, record: Cursor) -> None:
+        if not self.mute:
+            self._batch.copy(record)
+            self._added()
+
+    def add(
+        self,
+        kind: int,
+        subject: bytes,
+        value: object,
+        contexts: bytes = b"",
+        publisher: bytes = b"",
+    ) -> None:
+        if not self.mute:
+            self._batch.add(kind, subject, value, contexts, publisher)
+            self._added()
+
+    @cython.cfunc
+    def _added(self) -> cython.int:
+        if self._batch.size >= _CHUNK_BYTES:
+            self.flush()
+        elif self._batch.count == 1:
+            self._backlogs.filling.append(self)
+        return 0
+
+    def flush(self) -> None:
+        count = self._batch.count
+        if count == 0:
+            return
+        now = self._backlogs.now
+        body = frames.EVENTS_HEADER.pack(self.number, now, count) + self._batch.take()
+        if self._waiting or self._sent_bytes >= _WINDOW_BYTES:
+            if self._over_limit(len(body)):
+                self._overflow("its backlog grew too large")
+                return
+            if self._waiting is None:
+                self._waiting = deque()
+            self._waiting.append((now, count, body))
+        else:
+            self._send(body)
+        self._account(count, len(body))
+
+    def handle_credit(self, records: int, size: int) -> None:
+        records = max(0, min(records, self.backlog_records))
+        size = max(0, min(size, self._sent_bytes))
+        self._sent_bytes -= size
+        self._sample_records += records
+        self._sample_bytes += size
+        while self._waiting and self._sent_bytes < _WINDOW_BYTES:
+            self._send(self._waiting.popleft()[2])
+        self._account(-records, -size)
+
+    def judge(self) -> float:
+        """Decide whether it reads fast enough to hold the pace. Returns when to ask again."""
+        now = self._backlogs.now
+        elapsed_s = now - self._sample_at
+        if elapsed_s < _JUDGE_S * 0.99:
+            return self._sample_at + _JUDGE_S
+        was_slow = self.slow
+        self.slow = (
+            self._sample_records < _RECORDS_PER_S * elapsed_s
+            and self._sample_bytes < _BYTES_PER_S * elapsed_s
+        )
+        self._sample_at, self._sample_records, self._sample_bytes = now, 0, 0
+        if self.slow and not was_slow:
+            self._slow_since = now
+        if self._waiting and now - self._waiting[0][0] > self._max_age_s:
+            self._overflow("it fell too far behind")
+        elif self.slow and now - self._slow_since >= _NAME_AFTER_S and not self._named:
+            self._named = True
+            self._backlogs.report_slow(self, "it is falling behind")
+        self._account(0, 0)
+        return now + _JUDGE_S  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        self.mute = True
+        self._batch.take()
+        self._waiting = None
+        self._sent_bytes = 0
+        self._account(-self.backlog_records, -self.backlog_bytes)
+
+    @cython.cfunc
+    def _send(self, body: bytes) -> cython.int:
+        self._sent_bytes += len(body)
+        self.connection.send(frames.frame(frames.EVENTS, body))
+        return 0
+
+    @cython.cfunc
+    def _over_limit(self, more: cython.Py_ssize_t) -> cython.bint:
+        settings = self._backlogs.settings
+        more += _CHUNK_OVERHEAD_BYTES * len(self._waiting or ())
+        return bool(
+            self.backlog_bytes + more > settings.backlog_bytes
+            or self.connection.backlog_bytes + more > settings.client_backlog_bytes
+        )
+
+    @cython.cfunc
+    def _overflow(self, why: str) -> cython.int:
+        dropped, self._waiting = self._waiting or (), None
+        is_watch = self.spec["kind"] == "watch"
+        self._batch.take()
+        self._batch.add(kinds.GAP, kinds.REOPEN if is_watch else b"", f"reading too slowly: {why}")
+        now = self._backlogs.now
+        gap = frames.EVENTS_HEADER.pack(self.number, now, 1) + self._batch.take()
+        if is_watch:
+            self._send(gap)
+            self.close()
+        else:
+            self._waiting = deque([(now, 1, gap)])
+            records = sum([count for _, count, _ in dropped])
+            self._account(1 - records, len(gap) - sum([len(body) for _, _, body in dropped]))
+            self.handle_credit(0, 0)
+        self._backlogs.report_slow(self, f"{why}, so it gets a gap")
+        return 0
+
+    @cython.cfunc
+    def _account(self, records: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.int:
+        self.backlog_records += records
+        self.backlog_bytes += size
+        self.connection.backlog_bytes += size
+        backlogs = self._backlogs
+        # It is judged until it has all but caught up, or a slow one could hover at the line.
+        if self.backlog_records < _BEHIND_RECORDS // 4 and self.backlog_bytes < _BEHIND_BYTES // 4:
+            if self in backlogs.behind:
+                del backlogs.behind[self]
+                backlogs.holding.pop(self, None)
+                self.slow = self._named = False
+            return 0
+        if self not in backlogs.behind:
+            backlogs.behind[self] = None
+            self._sample_at, self._sample_records, self._sample_bytes = backlogs.now, 0, 0
+            backlogs.judge_at = min(backlogs.judge_at, backlogs.now + _JUDGE_S)
+        behind = self.backlog_records >= _BEHIND_RECORDS or self.backlog_bytes >= _BEHIND_BYTES
+        if behind and not self.slow:
+            backlogs.holding[self] = None
+        else:
+            backlogs.holding.pop(self, None)
+        return 0

@@ -1,0 +1,79 @@
+"""`odsbus daemon`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from odsbus._address import socket_path
+from odsbus._cli import socket_option
+from odsbus._subjects import check_name
+
+
+@click.command()
+@socket_option
+@click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the host's id, its roster and saved registrations are kept. "
+    "Default: one for each socket, under ~/.local/state/odsbus.",
+)
+@click.option(
+    "--interface",
+    metavar="NAME|ADDRESS",
+    help="The network to join. Without it nothing leaves this machine.",
+)
+@click.option(
+    "--group",
+    metavar="ADDRESS:PORT",
+    default="239.255.79.68:7500",
+    show_default=True,
+    help="The bus's multicast group, or 'none' for a daemon that is on its own.",
+)
+@click.option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
+@click.option("--name", help="What other hosts call this one. Default: the machine's name.")
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A TOML file of limits.",
+)
+@click.option("--child", is_flag=True, hidden=True, help="Stop when standard input closes.")
+def daemon(
+    socket: str | None,
+    state_dir: Path | None,
+    interface: str | None,
+    group: str,
+    insecure: bool,
+    name: str | None,
+    config: Path | None,
+    child: bool,
+) -> None:
+    """Run this host's daemon, until SIGTERM or Ctrl-C."""
+    # Imported here, so that `odsbus --help` stays quick.
+    from odsbus.daemons.host import listener, service, settings, store
+    from odsbus.daemons.host.network import Network
+    from odsbus.transports import interfaces, udp
+
+    network = None
+    try:
+        if name is not None:
+            check_name(name)
+        if group != "none":
+            network = Network(interfaces.find(interface), udp.parse_group(group))
+        elif interface:
+            raise ValueError("--interface needs a group, and --group is 'none'")
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    if network and not network.interface.loopback and not insecure:
+        raise click.UsageError(
+            f"anyone on the network of {network.interface.name} could read and forge this bus's "
+            "traffic: add --insecure to accept that"
+        )
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        limits = settings.load(config) if config else settings.Settings()
+        service.serve(service.Options(socket_path(socket), state_dir, name, network, limits, child))
+    except (settings.SettingsError, store.StoreError, listener.ListenError, service.Fatal) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,44 @@
+"""The daemon's record of one client connection."""
+
+from collections import deque
+from typing import Any
+
+from odsbus._codec import frames
+
+# How much DATA a client may send beyond what has been put on the bus.
+WINDOW_BYTES = 512 * 1024
+
+
+class Connection:
+    def __init__(self, number: int, unwritten: dict["Connection", None], now: float) -> None:
+        self.number = number
+        self.name = ""  # Empty until its hello.
+        self.publisher = b""
+        self.session = self.pid = 0
+        self.named = self.returning = self.restoring = self.welcomed = False
+        self.framer = frames.Framer()
+        self.heard_at = self.pinged_at = now
+        self.well = True
+        self.closed = False
+
+        self.inbox: deque[bytes] = deque()
+        self.received = self.taken = self.taken_told = self.safe = 0
+        self.checkpoint: tuple[int, int] | None = None  # `taken`, and our stream's end with it.
+        self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
+
+        self.channels: dict[int, Any] = {}
+        self.backlog_bytes = 0
+        self.output: list[bytes] = []
+        self._unwritten = unwritten
+
+    def send(self, frame: bytes) -> None:
+        if not self.closed:
+            self.output.append(frame)
+            self._unwritten[self] = None
+
+    def tell(self, op: str, **fields: object) -> None:
+        self.send(frames.control(op, **fields))
+
+    def ping(self, now: float) -> None:
+        self.pinged_at, self.taken_told = now, self.taken
+        self.tell("ping", clock=now, taken=self.taken, safe=self.safe)

@@ -1,0 +1,152 @@
+"""The bus's own records, from any host's stream: state, claims, asks and their answers."""
+
+import zlib
+from collections.abc import Callable
+
+from odsbus._codec import kinds
+from odsbus._codec.frames import field, list_field
+from odsbus._codec.records import Cursor
+from odsbus._errors import DecodeError
+from odsbus._subjects import MAX_KEY_BYTES, check_pattern
+from odsbus.daemons.host import routing
+from odsbus.daemons.host.answers import MAX_PACKED_BYTES, Answerer, Question
+from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.publishers import RealPublishers
+from odsbus.daemons.host.registration import Registration
+from odsbus.daemons.host.roster import Roster
+from odsbus.daemons.host.sources import Source, Standing
+from odsbus.daemons.host.stream import BATCH_PREFIX
+from odsbus.transports.pgm.engine import Engine
+
+_ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
+_MAX_RESTORED_SESSIONS = 8192
+
+
+def read_pattern(value: object) -> bytes:
+    try:
+        return check_pattern(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise DecodeError(str(error)) from None
+
+
+class Inbound:
+    def __init__(
+        self,
+        engine: Engine,
+        roster: Roster,
+        owners: Owners,
+        publishers: RealPublishers,
+        registration: Registration,
+        answerer: Answerer,
+        clock: Callable[[], float],
+    ) -> None:
+        self.answered = False  # An answer has ended since this was last reset.
+        self._engine = engine
+        self._roster = roster
+        self._owners = owners
+        self._publishers = publishers
+        self._registration = registration
+        self._answerer = answerer
+        self._clock = clock
+        self._unpacking = False
+
+    def deliver(self, source: Source, payload: bytes) -> None:
+        if source.standing is not Standing.UP and self._registration.watches:
+            source.missed_changes |= source.has_objects
+        try:
+            if not payload.startswith(BATCH_PREFIX):
+                raise DecodeError("a batch is of an unknown version")
+            self._route(source, payload, len(BATCH_PREFIX))
+        except DecodeError:
+            self._engine.counters.dropped_malformed += 1
+            self._roster.handle_loss(source, self._clock())
+
+    def _route(self, source: Source, records: bytes, start: int) -> None:
+        subscriptions = self._registration.subscriptions
+        routing.deliver(source, records, start, subscriptions, self._publishers, self._handle)
+
+    def _handle(self, source: Source, record: Cursor) -> None:
+        kind = record.kind
+        if kind in _ABOUT_AN_OBJECT:
+            self._handle_object(source, record)
+        elif kind == kinds.PACKED:
+            source.has_objects = True
+            if source is not self._roster.own and not self._unpacking:
+                self._unpack(source, record.value())
+        elif kind == kinds.ASK:
+            self._handle_ask(source, record.value())
+        elif kind == kinds.LOSS:
+            self._registration.subscriptions.report_gap(str(record.value()))
+        elif source.standing is not Standing.UP:
+            return
+        elif kind in (kinds.BEGIN, kinds.END):
+            self._handle_marker(source, kind, record.value())
+        elif kind == kinds.RESTORED and len(source.restored) < _MAX_RESTORED_SESSIONS:
+            session = field({"session": record.value()}, "session", int)
+            self._publishers.handle_restored(source, session)
+        elif kind == kinds.PURGE and source.trusted:
+            pattern = read_pattern(record.value())
+            self._owners.purge(pattern)
+            self._publishers.purge(pattern)
+
+    def _handle_object(self, source: Source, record: Cursor) -> None:
+        kind, key, claim = record.kind, record.key(), record.claim()
+        if len(key) > MAX_KEY_BYTES:
+            raise DecodeError("a tag is too long")
+        if claim.epoch > self._engine.clock:
+            self._engine.clock = claim.epoch
+        if kind == kinds.RIVAL:
+            if source.trusted:
+                self._owners.contest(key, claim, is_hearsay=True)
+            return
+        source.has_objects = True
+        is_deletion = claim.status >= kinds.DELETED
+        if not (source.trusted or is_deletion):
+            # Old news, which could show a lost object as live. The answer to come replaces it.
+            source.missed_changes |= source.standing is not Standing.UP
+            return
+        if source is not self._roster.own:
+            self._owners.contest(key, claim, is_hearsay=False)
+        if is_deletion:
+            self._publishers.handle_delete(key, claim)
+        elif kind == kinds.STATUS:
+            self._publishers.handle_status(source, key, claim)
+        elif kind != kinds.DELETE:
+            self._publishers.handle_state(source, key, claim, record)
+
+    def _unpack(self, source: Source, packed: object) -> None:
+        owners = self._owners
+        if not (self._registration.watches or source.pending or owners.table or owners.tombstones):
+            return
+        inflater = zlib.decompressobj()
+        try:
+            records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
+        except (zlib.error, TypeError) as error:
+            raise DecodeError(f"packed records are damaged: {error}") from None
+        if not inflater.eof:
+            raise DecodeError("packed records are cut short, or too large")
+        self._unpacking = True  # Packed records hold no packed records.
+        try:
+            self._route(source, records, 0)
+        finally:
+            self._unpacking = False
+
+    def _handle_ask(self, source: Source, fields: object) -> None:
+        if source is self._roster.own or field(fields, "of", int) not in (0, self._roster.own.run):
+            return
+        patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
+        number, claims = field(fields, "id", int), field(fields, "claims", bool)
+        self._answerer.ask(Question(source.run, number, patterns, claims), self._clock())
+
+    def _handle_marker(self, source: Source, kind: int, fields: object) -> None:
+        pairs, own = list_field(fields, "asks", int), self._roster.own.run
+        for run, number in zip(pairs[::2], pairs[1::2], strict=False):
+            if run != own or number not in source.pending:
+                continue
+            if kind == kinds.BEGIN:
+                source.begun = max(source.begun, number)
+                source.pending[number].begun.add(source.host)
+            elif source.host in source.pending[number].begun:
+                source.restored.update(list_field(fields, "restored", int))
+                self._publishers.judge_absent(source, source.pending.pop(number))
+                self.answered = True

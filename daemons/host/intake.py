@@ -1,0 +1,185 @@
+"""Takes clients' records onto the bus, in turn and under back-pressure, and answers flushes."""
+
+from collections.abc import Callable
+
+from odsbus._codec import kinds
+from odsbus._codec.frames import field
+from odsbus._codec.records import Cursor, claim_context
+from odsbus._errors import DecodeError
+from odsbus._subjects import object_key
+from odsbus.daemons.host import routing
+from odsbus.daemons.host.channels import Backlogs
+from odsbus.daemons.host.connection import WINDOW_BYTES, Connection
+from odsbus.daemons.host.inbound import read_pattern
+from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import BATCH_BYTES, Stream
+from odsbus.transports.pgm.engine import Engine
+
+_BYTES_PER_TURN = 128 * 1024
+_RARE_RECORD_BYTES = 1024  # What one that leaves the compiled loop counts for, in a turn.
+_MAX_FLUSHES = 65536
+
+
+class Intake:
+    def __init__(
+        self,
+        engine: Engine,
+        stream: Stream,
+        owners: Owners,
+        backlogs: Backlogs,
+        settings: Settings,
+        expel: Callable[[Connection, str], None],
+    ) -> None:
+        self.waiting: dict[Connection, None] = {}
+        self.flushing: dict[Connection, None] = {}
+        self.restoring: dict[Connection, None] = {}
+        self.messages = 0
+        self.granting = True  # Whether clients get room for more.
+        self._engine = engine
+        self._stream = stream
+        self._owners = owners
+        self._backlogs = backlogs
+        self._settings = settings
+        self._expel = expel
+        self._floor_at = 0.0
+        self._budget = 0
+        self._flush_numbers: list[int] = []
+
+    def receive(self, connection: Connection, records: bytes) -> None:
+        if connection.received - connection.taken >= WINDOW_BYTES or not connection.welcomed:
+            raise DecodeError("it sent data that the daemon had given no room for")
+        connection.received += len(records)
+        connection.inbox.append(records)
+        self.waiting[connection] = None
+
+    def handle_closed(self, connection: Connection, discard: bool) -> None:
+        """What it has sent still goes out, before its objects turn stale."""
+        self.flushing.pop(connection, None)
+        if discard:
+            connection.inbox.clear()
+        if not connection.inbox:
+            self.waiting.pop(connection, None)
+            self.restoring.pop(connection, None)
+            self._owners.set_status(connection, kinds.OWNER_GONE)
+
+    def poll_deadline(self) -> float:
+        if not self.waiting or self._engine.sender.backed_up:
+            return float("inf")
+        return self._floor_at if self._backlogs.holding else 0.0
+
+    def run(self, now: float) -> None:
+        self._budget = _BYTES_PER_TURN
+        while self.waiting and self._budget > 0:
+            if self._backlogs.holding and now < self._floor_at:
+                return
+            connection = next(iter(self.waiting))
+            del self.waiting[connection]
+            count = self._take_frame(connection, now)
+            self.messages += count
+            self._floor_at = now + count / self._settings.floor_messages_per_s
+            if connection.inbox:
+                self.waiting[connection] = None
+            elif connection.closed:
+                self.handle_closed(connection, discard=False)
+            if self._stream.batch.size >= BATCH_BYTES:
+                self._stream.send()
+
+    def answer_flushes(self) -> None:
+        acknowledged = self._engine.acknowledged()
+        for connection in list(self.flushing):
+            flushes = connection.flushes
+            while flushes and flushes[0][1] <= acknowledged:
+                number, _, taken = flushes.popleft()
+                if taken > connection.safe:
+                    connection.safe = taken
+                    connection.ping(self._backlogs.now)
+                connection.tell("reply", id=number)
+            if not flushes:
+                del self.flushing[connection]
+
+    def update_safe(self, connection: Connection, acknowledged: int) -> None:
+        """Call with nothing unsent in the stream."""
+        if connection.checkpoint and connection.checkpoint[1] <= acknowledged:
+            connection.safe = max(connection.safe, connection.checkpoint[0])
+            connection.checkpoint = None
+        if self._engine.sender.queued_end <= acknowledged:
+            connection.safe = connection.taken
+        elif connection.checkpoint is None and connection.taken > connection.safe:
+            connection.checkpoint = (connection.taken, self._engine.sender.queued_end)
+
+    def _take_frame(self, connection: Connection, now: float) -> int:
+        records = connection.inbox.popleft()
+        connection.taken += len(records)
+        self._budget -= len(records)
+        try:
+            count = routing.admit(
+                connection, records, self._stream.batch, self._owners, self._handle
+            )
+        except DecodeError as error:
+            connection.inbox.clear()
+            self._flush_numbers.clear()
+            self._expel(connection, str(error))
+            return 0
+        if self._flush_numbers:
+            self._start_flushes(connection, now)
+        if self.granting and connection.taken - connection.taken_told >= WINDOW_BYTES // 4:
+            connection.ping(now)
+        return count
+
+    def _start_flushes(self, connection: Connection, now: float) -> None:
+        numbers, self._flush_numbers = self._flush_numbers, []
+        self._stream.send()
+        if not connection.closed:
+            end = self._engine.want_acknowledged(now)
+            connection.flushes.extend((number, end, connection.taken) for number in numbers)
+            self.flushing[connection] = None
+
+    def _handle(self, connection: Connection, record: Cursor) -> None:
+        kind, owners = record.kind, self._owners
+        self._budget -= _RARE_RECORD_BYTES
+        if kind == kinds.CREATE:
+            self._create(connection, record)
+        elif kind == kinds.STATE:
+            owners.restore(connection, _checked_key(record), record.claim(), record.attributes())
+        elif kind in (kinds.DELETE, kinds.STATUS):
+            entry = owners.table.get(record.key())
+            if entry and entry.writer is connection and kind == kinds.STATUS:
+                owners.mark(entry, True)
+            elif entry and entry.writer is connection:
+                self._forward(record, None, owners.bury(entry, kinds.DELETED))
+        elif kind == kinds.RESTORED:
+            owners.finish_restoring(connection)
+            self.restoring.pop(connection, None)
+        elif kind == kinds.LOSS:
+            self._stream.add(kind, str(record.value())[:1000])
+        elif kind == kinds.PURGE:
+            self._stream.add(kind, read_pattern(record.value()).decode())
+        elif kind == kinds.FLUSH:
+            number = field({"id": record.value()}, "id", int)
+            if record.subject() == kinds.TAKEN_ONLY:
+                connection.tell("reply", id=number)
+            elif len(connection.flushes) < _MAX_FLUSHES:
+                self._flush_numbers.append(number)
+            else:
+                connection.tell("reply", id=number, error="too many flushes are waiting")
+        else:
+            raise DecodeError(f"records of kind {kind} are not known here: upgrade the daemon")
+
+    def _create(self, connection: Connection, record: Cursor) -> None:
+        attributes = record.attributes()
+        marked = record.contexts_size > 0 and record.claim().status != kinds.LIVE
+        if claim := self._owners.create(connection, _checked_key(record), attributes, marked):
+            self._forward(record, attributes, claim)
+
+    def _forward(self, record: Cursor, value: object, claim: kinds.Claim) -> None:
+        contexts = claim_context(claim)
+        self._stream.batch.add(record.kind, record.subject(), value, contexts, record.publisher)
+
+
+def _checked_key(record: Cursor) -> bytes:
+    try:
+        domain, _, tag = record.key().decode().partition(".")
+        return object_key(domain, tag)
+    except ValueError as error:
+        raise DecodeError(str(error)) from None

@@ -1,0 +1,33 @@
+"""Long work, done a slice at a time between packets."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+SLICE_ITEMS = 128  # At a few microseconds each, well under a millisecond.
+
+
+def slices(items: Sequence[_T], size: int = SLICE_ITEMS) -> Iterator[Sequence[_T]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]
+
+
+class Jobs:
+    """Generators that run in order, each to its end, and yield after every slice."""
+
+    def __init__(self) -> None:
+        self.queue: deque[Iterator[None]] = deque()
+
+    def add(self, job: Iterator[None]) -> None:
+        self.queue.append(job)
+
+    def run_slice(self) -> None:
+        for _ in range(SLICE_ITEMS):  # Many jobs end at once, with nothing to do.
+            if not self.queue:
+                return None
+            try:
+                return next(self.queue[0])
+            except StopIteration:
+                self.queue.popleft()

@@ -1,0 +1,82 @@
+"""Keeps the daemon on its interface, as that goes down, comes up or is renumbered."""
+
+from dataclasses import dataclass
+from time import monotonic
+
+from odsbus.daemons.host.plane import DataPlane
+from odsbus.transports.interfaces import Interface
+from odsbus.transports.udp import Group, UdpCarrier
+
+_INTERFACE = "interface"
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    interface: Interface
+    group: Group
+
+    def describe(self) -> str:
+        if self.interface.loopback:
+            return f"local only, group {self.group}"
+        waiting = "" if self.interface.usable else " (waiting for it to come up)"
+        return f"interface {self.interface.name}{waiting}, group {self.group}, no key (insecure)"
+
+
+class Attachment:
+    """Its methods run on the data plane's thread."""
+
+    def __init__(self, network: Network, plane: DataPlane) -> None:
+        self._group = network.group
+        self._plane = plane
+        self._attached: Interface | None = None
+        self._rejoin_at = 0.0
+
+    def follow(self, interface: Interface) -> None:
+        host, carrier = self._plane.host, self._plane.carrier
+        host.network = {
+            "interface": interface.name,
+            "address": interface.address,
+            "group": str(self._group),
+            "local_only": interface.loopback,
+        }
+        if interface != self._attached:
+            self._attach(interface)
+        elif carrier:
+            self._check(carrier, interface.name)
+
+    def _attach(self, interface: Interface) -> None:
+        host, name = self._plane.host, interface.name
+        before, self._attached = self._attached, None
+        self._plane.use_carrier(None)
+        problem = "it is down" if not interface.up else "it has no IPv4 address"
+        if interface.usable:
+            try:
+                carrier = UdpCarrier(interface, self._group, host.settings)
+            except OSError as error:
+                problem = f"cannot join {self._group}: {error.strerror}"
+            else:
+                self._plane.use_carrier(carrier)
+                self._attached = interface
+                text = f"interface {name} is up, as {interface.address}"
+                if before:
+                    host.advisories.tell("interface.up", text, interface=name)
+                host.advisories.end(_INTERFACE, "interface.up", text, interface=name)
+                if carrier.buffer_warning:
+                    host.advisories.begin("buffers", "interface.buffers", carrier.buffer_warning)
+                return
+        text = f"interface {name} cannot be used: {problem}. Local delivery goes on"
+        host.advisories.begin(_INTERFACE, "interface.down", text, interface=name)
+
+    def _check(self, carrier: UdpCarrier, name: str) -> None:
+        host = self._plane.host
+        if carrier.send_error:
+            text = (
+                f"multicast is blocked on this host: sending on {name} gives {carrier.send_error}"
+            )
+            host.advisories.begin("sending", "multicast.blocked", text)
+        else:
+            host.advisories.end("sending", "multicast.restored", f"sending on {name} works again")
+        # A switch that has forgotten our membership learns it again from a new join.
+        if host.roster.others_missing() and monotonic() >= self._rejoin_at:
+            self._rejoin_at = monotonic() + host.settings.lease_s
+            carrier.rejoin()

@@ -1,0 +1,256 @@
+"""RealPublishers: this host's copy of each watched object, which passes its events to watches."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from odsbus._codec import kinds
+from odsbus._codec.kinds import LIVE, Claim
+from odsbus._codec.records import Cursor
+from odsbus._subjects import covers
+from odsbus._trie import Trie
+from odsbus.daemons.host.jobs import Jobs, slices
+from odsbus.daemons.host.owners import outranks
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.sources import Ask, Source
+from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.tombstones import Tombstones
+
+if TYPE_CHECKING:
+    from odsbus.daemons.host.watches import Watch
+
+
+class RealPublisher:
+    """One object, under the highest claim that this host has seen."""
+
+    __slots__ = (
+        "absent",
+        "attributes",
+        "claim",
+        "contested",
+        "following",
+        "key",
+        "seeded_at",
+        "source",
+        "watches",
+    )
+
+    def __init__(self, key: bytes, claim: Claim, source: Source) -> None:
+        self.key = key
+        self.claim = claim
+        self.source = source
+        self.attributes: dict[str, Any] | None = None  # None if only a watch remembers it.
+        self.watches: list[Watch] = []
+        self.following: object = None  # The source's token, while its changes keep this current.
+        self.absent: object = None  # The source's token, if its answer lacked this object.
+        self.seeded_at = 0  # The first ask whose answer can show that it is gone.
+        self.contested = False  # A live owner with a lower claim may not know of this one.
+
+
+class RealPublishers:
+    def __init__(self, stream: Stream, settings: Settings, clock: Callable[[], float]) -> None:
+        self.table: dict[bytes, RealPublisher] = {}
+        self.watches = Trie()
+        self.jobs = Jobs()  # Until these are done, some watch may show what it should not.
+        self.chores = Jobs()
+        self._stream = stream
+        self._settings = settings
+        self._clock = clock
+        self._tombstones = Tombstones(settings)
+        self._unreachable: OrderedDict[bytes, float] = OrderedDict()
+        self._sweep_queued = False
+
+    # Records from a trusted source.
+
+    def handle_state(self, source: Source, key: bytes, claim: Claim, record: Cursor) -> None:
+        entry = self.table.get(key)
+        if entry and entry.following is source.token and entry.claim == claim:
+            return  # An answer to another host.
+        if self._is_outranked(key, entry, claim):
+            return
+        if entry is None or entry.attributes is None:
+            watches = self.watches.match(key)
+            if not watches:
+                return
+            attributes = record.attributes()
+            self._tombstones.discard(key)
+            entry = entry or self._insert(key, claim, source)
+            entry.watches = watches
+        else:
+            attributes = record.attributes()
+        if entry.source is not source:
+            del entry.source.objects[key]
+            entry.source, source.objects[key] = source, entry
+        entry.claim, entry.attributes, entry.following = claim, attributes, source.token
+        self._unreachable.pop(key, None)
+        for watch in entry.watches:
+            watch.show(entry)
+
+    def handle_status(self, source: Source, key: bytes, claim: Claim) -> None:
+        entry = self.table.get(key)
+        if claim.status == LIVE or self._is_outranked(key, entry, claim):
+            return
+        if entry and entry.claim[:2] == claim[:2]:
+            if claim.status == kinds.SUPERSEDED:  # No more will come, so nothing is missing.
+                entry.following = source.token
+                self._unreachable.pop(key, None)
+                entry.claim = claim
+            self._turn_stale(entry, claim.status, tell=True)
+
+    def handle_delete(self, key: bytes, claim: Claim) -> None:
+        entry = self.table.get(key)
+        known = entry.claim if entry else self._tombstones.get(key)
+        if known and known[:2] > claim[:2]:
+            return
+        if entry:
+            self._bury(entry, claim)
+        elif claim.status == kinds.DELETED and self.watches.match(key):
+            self._tombstones.add(key, claim, self._clock())
+
+    # What follows from a source's standing.
+
+    def doubt(self, source: Source, status: int) -> None:
+        """Some of the source's changes may have been missed: all its objects are stale."""
+        source.token = object()
+        if source.objects:
+            self.jobs.add(self._doubt_all(source, status))
+
+    def judge_absent(self, source: Source, ask: Ask) -> None:
+        """The source has answered `ask` in full."""
+        if source.objects and ask.patterns:
+            self.jobs.add(self._judge_all(source, source.token, ask))
+
+    def handle_restored(self, source: Source, session: int) -> None:
+        source.restored.add(session)
+        if source.objects:
+            self.jobs.add(self._judge_all(source, source.token, None))
+
+    # What watches need.
+
+    def seed(self, key: bytes, claim: Claim, source: Source, next_ask: int) -> bool:
+        """A watch remembers this object. Returns whether only an answer can tell its fate."""
+        grave = self._tombstones.get(key)
+        if key in self.table or (grave and grave[:2] >= claim[:2]):
+            return False
+        self._tombstones.discard(key)
+        entry = self._insert(key, claim.having(kinds.DAEMON_LOST), source)
+        entry.seeded_at = next_ask
+        self._unreachable[key] = self._clock()
+        return True
+
+    def release(self, watch: "Watch") -> None:
+        """Drop the objects that the closed watch was the last to want."""
+        if watch.is_exact:
+            self._release(watch.pattern)
+        elif not self._sweep_queued:
+            self._sweep_queued = True
+            self.chores.add(self._sweep())
+
+    def purge(self, pattern: bytes) -> None:
+        """Only those whose own host cannot do it."""
+        for entry in [one for one in self.table.values() if one.following is not one.source.token]:
+            if covers(pattern, entry.key):
+                self._drop(entry, kinds.PURGED)
+
+    def expire(self) -> None:
+        now = self._clock()
+        self._tombstones.expire(now)
+        while self._unreachable:
+            key, since = next(iter(self._unreachable.items()))
+            if now - since <= self._settings.remember_s:
+                break
+            self._drop(self.table[key], kinds.EXPIRED)
+
+    def _is_outranked(self, key: bytes, entry: RealPublisher | None, claim: Claim) -> bool:
+        known = entry.claim if entry else self._tombstones.get(key)
+        if known is None or known[:2] < claim[:2]:
+            return False
+        if known[:2] == claim[:2]:
+            return entry is None
+        # The winner's host tells the loser itself, unless it is out of reach or has forgotten.
+        if entry is None:
+            if outranks(known, claim):
+                self._stream.add_object(kinds.RIVAL, key, known)
+        elif claim.status == LIVE:
+            entry.contested = True
+            if entry.following is not entry.source.token:
+                self._warn_rival(entry, known)
+        return True
+
+    def _warn_rival(self, entry: RealPublisher, claim: Claim) -> None:
+        if entry.contested and claim.status not in (LIVE, kinds.DATA_LOST):
+            self._stream.add_object(kinds.RIVAL, entry.key, claim)
+
+    def _turn_stale(self, entry: RealPublisher, status: int, tell: bool = False) -> None:
+        was_live = entry.claim.status == LIVE
+        entry.claim = entry.claim.having(status)
+        if was_live or tell:
+            for watch in entry.watches:
+                watch.show_status(entry.key, entry.claim)
+
+    def _doubt_all(self, source: Source, status: int) -> Iterator[None]:
+        for entries in slices(list(source.objects.values())):
+            for entry in entries:
+                if source.objects.get(entry.key) is entry and entry.following is not source.token:
+                    self._turn_stale(entry, status)
+                    self._warn_rival(entry, entry.claim)
+                    self._unreachable.setdefault(entry.key, self._clock())
+            yield
+
+    def _judge_all(self, source: Source, token: object, ask: Ask | None) -> Iterator[None]:
+        """Absence means deletion only if the owner could have spoken: in the run that we last saw
+        the object in, or in one into which its session has restored all that it owns."""
+        asked = Trie()
+        for pattern in ask.patterns if ask else ():
+            asked.add(pattern, True)
+        doubtful = [entry for entry in source.objects.values() if entry.following is not token]
+        for entries in slices(doubtful):
+            if source.token is not token:
+                return
+            for entry in entries:
+                if source.objects.get(entry.key) is not entry or entry.following is token:
+                    continue
+                if ask and entry.seeded_at <= ask.number and asked.match(entry.key):
+                    entry.absent = token
+                claim = entry.claim
+                if entry.absent is not token:
+                    continue
+                if claim.run == source.run or claim.session in source.restored:
+                    self._warn_rival(entry, claim.having(kinds.PURGED))
+                    self._drop(entry, kinds.PURGED)
+                else:
+                    self._warn_rival(entry, claim.having(kinds.HOST_RESTARTED))
+            yield
+
+    def _sweep(self) -> Iterator[None]:
+        self._sweep_queued = False
+        for keys in slices(list(self.table)):
+            for key in keys:
+                self._release(key)
+            yield
+
+    def _release(self, key: bytes) -> None:
+        if entry := self.table.get(key):
+            entry.watches = [watch for watch in entry.watches if not watch.closed]
+            if not entry.watches and not self.watches.match(key):
+                self._remove(entry)
+
+    def _insert(self, key: bytes, claim: Claim, source: Source) -> RealPublisher:
+        entry = self.table[key] = source.objects[key] = RealPublisher(key, claim, source)
+        return entry
+
+    def _bury(self, entry: RealPublisher, claim: Claim) -> None:
+        self._warn_rival(entry, claim)
+        self._drop(entry, claim.status)
+        # Only the owner's word is final: an object that expired can be restored by it.
+        if claim.status == kinds.DELETED:
+            self._tombstones.add(entry.key, claim, self._clock())
+
+    def _drop(self, entry: RealPublisher, status: int) -> None:
+        self._remove(entry)
+        for watch in entry.watches:
+            watch.show_status(entry.key, entry.claim.having(status))
+
+    def _remove(self, entry: RealPublisher) -> None:
+        del self.table[entry.key], entry.source.objects[entry.key]
+        self._unreachable.pop(entry.key, None)

@@ -1,0 +1,186 @@
+"""What a change in another host's standing means for objects, subscribers and operators."""
+
+from odsbus._codec import kinds
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.memory import Disk, Remembered
+from odsbus.daemons.host.publishers import RealPublishers
+from odsbus.daemons.host.registration import Registration
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.sources import Asks, Source, Standing
+from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.engine import Engine
+from odsbus.transports.pgm.events import Change
+
+_ALONE = "alone"
+
+
+class Roster:
+    def __init__(
+        self,
+        sources: dict[int, Source],
+        remembered: Remembered,
+        engine: Engine,
+        asks: Asks,
+        publishers: RealPublishers,
+        registration: Registration,
+        advisories: Advisories,
+        disk: Disk,
+        settings: Settings,
+        now: float,
+    ) -> None:
+        own = engine.identity
+        self.sources = sources
+        self.own = sources[own.host] = Source(own.host, own.name, Standing.UP, now, own.run)
+        self.fatal: str | None = None
+        self._engine = engine
+        self._asks = asks
+        self._publishers = publishers
+        self._registration = registration
+        self._advisories = advisories
+        self._disk = disk
+        self._settings = settings
+        self._expected_until = now + settings.lease_s
+        for host, (name, silent_s) in remembered.roster.items():
+            sources[host] = Source(host, name, Standing.EXPECTED, now - silent_s, has_objects=True)
+
+    def source_for(self, host: int, now: float) -> Source:
+        if host not in self.sources:
+            self.sources[host] = Source(host, "", Standing.GONE, now)
+        return self.sources[host]
+
+    def others_missing(self) -> bool:
+        return any(one.standing is not Standing.UP and one.name for one in self.sources.values())
+
+    def missing(self, ask: int, now: float) -> list[str] | None:
+        """The hosts that a Synced must name, or None if it is too early to send one."""
+        names = self._asks.missing(ask, now)
+        if names is None:
+            return None
+        for stranger in self._engine.members.unjoined():
+            if now - stranger.met_at < self._settings.lease_s:
+                return None
+            names.append(stranger.identity.name)
+        return sorted(set(names))
+
+    def handle_change(self, peer: Identity, change: Change, now: float) -> None:
+        name = peer.name
+        if change is Change.OLDER_TWIN:
+            self.fatal = (
+                f"the daemon on {name} has the same host id as this one: their state folders are "
+                "copies. Delete this one's state folder, and start it again"
+            )
+        elif change is Change.JOINED:
+            self._handle_joined(self.source_for(peer.host, now), peer, now)
+        elif change in (Change.LOST, Change.LAPSED, Change.REVIVED, Change.LEFT, Change.ENDED):
+            source = self.sources.get(peer.host)
+            if source and source.run == peer.run:
+                self._handle_break(source, change, now)
+        else:
+            self._advise(peer, change)
+
+    def handle_loss(self, source: Source, now: float) -> None:
+        reason = f"data from {source.name} was lost"
+        self._advisories.tell("data.lost", reason, host=source.name)
+        self._registration.subscriptions.report_gap(reason)
+        if source.standing is Standing.UP:
+            self._registration.report_gap_to_watches(reason)
+            self._publishers.doubt(source, kinds.DATA_LOST)
+            self._resync(source, True, now)
+        else:
+            source.missed_changes = True
+
+    def review(self, now: float) -> None:
+        for source in list(self.sources.values()):
+            if source.standing is Standing.EXPECTED and now >= self._expected_until:
+                source.standing = Standing.SILENT
+                self._disk.write("host_silent", source.host)
+                self._tell_down(source, "has not been heard since this daemon started")
+            forgotten = now - source.since > self._settings.remember_s or not source.name
+            if source.standing in (Standing.SILENT, Standing.GONE) and forgotten:
+                self.forget(source)
+
+    def forget(self, source: Source) -> None:
+        """It is no longer expected, or named as missing."""
+        if source.name:
+            self._disk.write("forget_host", source.host)
+        source.name = ""
+        if not source.objects and source.run not in self._engine.members.peers:
+            del self.sources[source.host]
+
+    def _handle_joined(self, source: Source, peer: Identity, now: float) -> None:
+        source.run, source.name = peer.run, peer.name
+        source.restored = set()
+        source.trusted_from = 0
+        source.has_published = False
+        self._come_up(source, False, now)
+
+    def _come_up(self, source: Source, after_break: bool, now: float) -> None:
+        source.standing, source.since = Standing.UP, now
+        if source.missed_changes:
+            self._registration.report_gap_to_watches(f"{source.name} was out of reach")
+            source.missed_changes = False
+        self._disk.write("host_up", source.host, source.name)
+        self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
+        self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
+        self._resync(source, after_break, now)
+
+    def _resync(self, source: Source, after_break: bool, now: float) -> None:
+        self._asks.resync(source, list(self._registration.patterns), after_break, now)
+
+    def _handle_break(self, source: Source, change: Change, now: float) -> None:
+        if change is Change.LOST:
+            self.handle_loss(source, now)
+            return
+        if change is Change.REVIVED:
+            source.name = self._engine.members.peers[source.run].identity.name
+            self._come_up(source, True, now)
+            return
+        was_up = source.standing is Standing.UP
+        status, words = {
+            Change.LAPSED: (kinds.HOST_SILENT, "is silent"),
+            Change.LEFT: (kinds.HOST_LEFT, "has left"),
+            Change.ENDED: (kinds.HOST_RESTARTED, "has restarted"),
+        }[change]
+        source.standing = Standing.SILENT if change is Change.LAPSED else Standing.GONE
+        source.pending.clear()
+        for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):
+            self._advisories.troubles.pop(trouble, None)
+        self._publishers.doubt(source, status)
+        if was_up:
+            source.since = now
+            self._disk.write("host_silent", source.host)
+            self._tell_down(source, words, suspicious=change is Change.LAPSED)
+            peer = self._engine.members.peers.get(source.run)
+            has_holes = peer is not None and peer.window.next < peer.window.end
+            if change is not Change.LEFT and (source.has_published or has_holes):
+                reason = f"{source.name} {words}: its last messages may be missing"
+                self._registration.subscriptions.report_gap(reason)
+        if change is Change.LEFT and not source.has_objects:
+            self.forget(source)
+
+    def _tell_down(self, source: Source, words: str, suspicious: bool = True) -> None:
+        self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)
+        if suspicious and sum(one.standing is Standing.UP for one in self.sources.values()) == 1:
+            text = (
+                "no other host is heard: they are down, or multicast is blocked on the way here. "
+                "Check the firewall, and IGMP snooping on the switches. Rejoining the group"
+            )
+            self._advisories.begin(_ALONE, "multicast.blocked", text)
+
+    def _advise(self, peer: Identity, change: Change) -> None:
+        name, advisories = peer.name, self._advisories
+        pace, hearing = f"pace of {peer.host}", f"hearing of {peer.host}"
+        if change in (Change.SLOW, Change.LOSSY):
+            why = "keeps losing packets" if change is Change.LOSSY else "does not keep up"
+            text = f"{name} {why}: it no longer holds the pace, and its repairs are rate-capped"
+            advisories.begin(pace, "host.slow", text, host=name)
+        elif change is Change.RECOVERED:
+            advisories.end(pace, "host.recovered", f"{name} holds the pace again", host=name)
+        elif change is Change.DEAF:
+            text = f"multicast is one-way: {name} is heard here, but does not hear this host"
+            advisories.begin(hearing, "multicast.one_way", text, host=name)
+        elif change is Change.HEARING:
+            advisories.end(hearing, "multicast.restored", f"{name} hears this host", host=name)
+        elif change is Change.REFUSED:
+            text = f"a host cannot join: the bus has its {self._settings.max_hosts} (max_hosts)"
+            advisories.begin("full", "host.refused", text, host=name)

@@ -1,0 +1,116 @@
+"""The data path: the two loops that every record passes through. Rarer records are handed on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.odsbus._codec.records import Batch, Cursor
+
+from odsbus._codec import kinds
+from odsbus._errors import DecodeError
+from odsbus._subjects import check_publishable
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.publishers import RealPublishers
+from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.subscriptions import Subscriptions
+
+_MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_UPDATE = cython.declare(cython.int, kinds.UPDATE)
+_DELETE = cython.declare(cython.int, kinds.DELETE)
+_CACHED_SUBJECTS = 65536
+
+_publishable = cython.declare(set, set())
+
+
+def admit(
+    connection: Connection,
+    records: bytes,
+    out: Batch,
+    owners: Owners,
+    handle_other: Callable[[Connection, Cursor], None],
+) -> int:
+    """Put a client's records in this host's stream. Returns how many there were."""
+    table: dict[bytes, Any] = owners.table
+    publisher: bytes = connection.publisher
+    record: Cursor = Cursor(records)
+    count: cython.Py_ssize_t = 0
+    while record.next():
+        count += 1
+        record.publisher = publisher
+        if record.kind == _MESSAGE:
+            subject = record.subject()
+            if subject not in _publishable:
+                _check_publishable(subject)
+            out.copy(record)
+        elif _MESSAGE < record.kind <= _UPDATE:
+            entry = table.get(record.key())
+            if entry is not None and entry.writer is connection:  # Else it has been told it lost.
+                cython.cast(dict, entry.attributes).update(record.attributes())
+                out.copy(record)
+                if entry.marked:
+                    owners.mark(entry, False)
+        else:
+            handle_other(connection, record)
+    return count
+
+
+def deliver(
+    source: Source,
+    records: bytes,
+    start: cython.Py_ssize_t,
+    subscriptions: Subscriptions,
+    publishers: RealPublishers,
+    handle_other: Callable[[Source, Cursor], None],
+) -> None:
+    """Give the records of a host's stream to those here who want them."""
+    cache: dict[bytes, Any] = subscriptions.cache
+    table: dict[bytes, Any] = publishers.table
+    subscribed: cython.bint = len(subscriptions.channels) > 0
+    on_objects: cython.bint = subscriptions.on_objects > 0
+    has_messages: cython.bint = False
+    record: Cursor = Cursor(records, start)
+    while record.next():
+        kind: cython.int = record.kind
+        if subscribed if kind == _MESSAGE else on_objects and 0 < kind <= _DELETE:
+            subject = record.subject()
+            channels: list[Any] | None = cache.get(subject)
+            for channel in subscriptions.match(subject) if channels is None else channels:
+                channel.copy(record)
+        if kind == _MESSAGE:
+            has_messages = True
+        elif not _MESSAGE < kind <= _UPDATE:
+            handle_other(source, record)
+        elif table:
+            entry = table.get(record.key())
+            if entry is not None and entry.following is source.token:
+                _change(entry, record)
+    if has_messages:
+        source.has_published = True
+
+
+@cython.cfunc
+def _change(entry: Any, record: Cursor) -> cython.int:
+    attributes: dict[str, Any] = record.attributes()
+    if entry.attributes is None:
+        return 0
+    cython.cast(dict, entry.attributes).update(attributes)
+    if not entry.claim.status:  # A stale object's watches get all of it when it is live again.
+        for watch in cython.cast(list, entry.watches):
+            if watch.plain:
+                watch.channel.copy(record)
+            else:
+                watch.show_change(entry.key, record, attributes)
+    return 0
+
+
+@cython.cfunc
+def _check_publishable(subject: bytes) -> cython.int:
+    try:
+        check_publishable(subject.decode())
+    except ValueError as error:
+        raise DecodeError(str(error)) from None
+    if len(_publishable) >= _CACHED_SUBJECTS:
+        _publishable.clear()
+    _publishable.add(subject)
+    return 0

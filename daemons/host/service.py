@@ -1,0 +1,188 @@
+"""The daemon's life under trio: start-up, signals, the disk, the log and the interface."""
+
+import contextlib
+import gc
+import hashlib
+import logging
+import math
+import os
+import random
+import resource
+import signal
+import socket
+import sqlite3
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+import trio
+
+from odsbus._address import SYSTEM_SOCKET, user_folder
+from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.listener import claimed, listening
+from odsbus.daemons.host.memory import Write
+from odsbus.daemons.host.network import Attachment, Network
+from odsbus.daemons.host.plane import DataPlane
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.store import Store
+from odsbus.transports import interfaces
+from odsbus.transports.udp import unattached_path
+
+_INTERFACE_CHECK_S = 0.25
+_QUEUED_LOG_LINES = 1000
+_LAST_OUTPUT_S = 1.0
+
+log = logging.getLogger("odsbus.daemon")
+
+
+class Fatal(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    socket: str
+    state_dir: Path | None
+    name: str | None
+    network: Network | None
+    settings: Settings
+    ends_with_stdin: bool
+
+
+def serve(options: Options) -> None:
+    """Run until SIGTERM or SIGINT."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A full collection takes tens of milliseconds with many objects, and little here is cyclic.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    folder = options.state_dir or _default_state_dir(options.socket)
+    with (
+        claimed(options.socket),
+        contextlib.closing(Store(folder, options.settings.remember_s)) as store,
+        listening(options.socket) as listener,
+    ):
+        service = _Service(options, store, listener)
+        trio.run(service.run)
+    if service.host.roster.fatal:
+        raise Fatal(service.host.roster.fatal)
+
+
+def _is_usual(socket_path: str) -> bool:
+    return socket_path in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock")
+
+
+def _default_state_dir(socket_path: str) -> Path:
+    """One for each socket, so that several daemons can share a machine."""
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "odsbus"
+    digest = hashlib.sha256(os.fsencode(socket_path)).hexdigest()[:12]
+    return home / ("default" if socket_path == f"{user_folder()}/bus.sock" else digest)
+
+
+class _Service:
+    def __init__(self, options: Options, store: Store, listener: socket.socket) -> None:
+        self._options = options
+        self._store = store
+        remembered, network = store.remembered, options.network
+        name = options.name or socket.gethostname()
+        if not options.name and not _is_usual(options.socket):
+            name += f"-{remembered.host & 0xFFFF:04x}"
+        rng = random.SystemRandom()
+        path = unattached_path(network.group if network else None)
+        self.host = Host(name, remembered, path, options.settings, rng, monotonic())
+        self.host.network = {"interface": None, "address": None, "group": None, "local_only": True}
+        self._plane = DataPlane(self.host, listener, self._report)
+        self._attachment = Attachment(network, self._plane) if network else None
+        # Writes are bounded by their clients, each of which waits for its own.
+        self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
+        self._lines, self._queued_lines = trio.open_memory_channel[Callable[[], None]](
+            _QUEUED_LOG_LINES
+        )
+        self._announced = False
+
+    async def run(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        if self._attachment and self._options.network:
+            self._attachment.follow(self._options.network.interface)
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with trio.open_nursery() as outputs, self._writes, self._lines:
+                outputs.start_soon(self._write_to_disk)
+                outputs.start_soon(self._write_lines)
+                async with trio.open_nursery() as inputs:
+                    inputs.start_soon(self._stop_on, signals.__anext__)
+                    inputs.start_soon(self._follow_interface)
+                    if self._options.ends_with_stdin:
+                        inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
+                    try:
+                        await trio.to_thread.run_sync(self._plane.run, thread_name="data plane")
+                    finally:
+                        inputs.cancel_scope.cancel()
+                outputs.cancel_scope.deadline = trio.current_time() + _LAST_OUTPUT_S
+
+    async def _stop_on(self, event: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await event()
+        finally:  # Also if another task has failed: the plane's thread cannot be cancelled.
+            self._plane.call(self._plane.stop)
+
+    def _report(self) -> None:
+        """Runs on the data plane's thread, and hands its news to trio's."""
+        host = self.host
+        lines: list[Callable[[], None]] = [partial(log.log, *line) for line in host.advisories.log]
+        host.advisories.log.clear()
+        if host.ready and not self._announced:
+            self._announced = True
+            lines.insert(0, self._announce)
+        writes, host.disk.writes = host.disk.writes, []
+        self._token.run_sync_soon(self._queue, writes, lines)
+
+    def _queue(self, writes: list[Write], lines: list[Callable[[], None]]) -> None:
+        with contextlib.suppress(trio.WouldBlock, trio.ClosedResourceError):
+            if writes:
+                self._writes.send_nowait(writes)
+            for line in lines:  # If nobody reads the log, lines are dropped, and the bus goes on.
+                self._lines.send_nowait(line)
+
+    def _announce(self) -> None:
+        network = self._options.network
+        where = network.describe() if network else "local only, no network"
+        with contextlib.suppress(OSError):
+            sys.stdout.write(
+                f"ready {self._options.socket} host {self.host.roster.own.name}, {where}\n"
+            )
+            sys.stdout.flush()
+
+    async def _write_lines(self) -> None:
+        async for line in self._queued_lines:
+            await trio.to_thread.run_sync(line, abandon_on_cancel=True)
+
+    async def _write_to_disk(self) -> None:
+        async for writes in self._queued_writes:
+            with contextlib.suppress(trio.WouldBlock, trio.EndOfChannel):
+                while True:
+                    writes += self._queued_writes.receive_nowait()
+            problem = None
+            try:
+                await trio.to_thread.run_sync(self._store.apply, writes)
+            except sqlite3.Error as error:
+                problem = f"the state folder cannot be written, so nothing new is saved: {error}"
+            self._plane.call(partial(self._handle_written, len(writes), problem))
+
+    def _handle_written(self, count: int, problem: str | None) -> None:
+        if problem:
+            self.host.advisories.begin("disk", "disk.failed", problem)
+        else:
+            self.host.advisories.troubles.pop("disk", None)
+        self.host.disk.handle_written(count)
+
+    async def _follow_interface(self) -> None:
+        network = self._options.network
+        interface = network.interface if network else None
+        while self._attachment and interface:
+            await trio.sleep(_INTERFACE_CHECK_S)
+            interface = interfaces.refresh(interface)
+            self._plane.call(partial(self._attachment.follow, interface))

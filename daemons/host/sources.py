@@ -1,0 +1,124 @@
+"""The hosts that objects can come from, this one included, and the asks for their state."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from odsbus.daemons.host.jobs import slices
+from odsbus.daemons.host.settings import Settings
+
+_PATTERNS_PER_ASK = 1000
+
+
+class Standing(Enum):
+    EXPECTED = "expected"  # In the saved roster, and not yet heard.
+    UP = "up"
+    SILENT = "silent"
+    GONE = "gone"
+
+
+@dataclass(slots=True, eq=False)
+class Ask:
+    number: int
+    patterns: list[bytes]
+    claims: bool
+    of: int  # The run that is asked, or 0 for all.
+    asked_at: float
+    repeat_at: float
+    begun: set[int] = field(default_factory=set)  # The hosts whose answer has begun.
+
+
+@dataclass(slots=True, eq=False)
+class Source:
+    host: int
+    name: str  # Empty if it is known only from the objects that a watch remembers.
+    standing: Standing
+    since: float
+    run: int = 0
+    # Replaced whenever some of its changes may have been missed. An object is kept current by its
+    # changes only while it holds the present token.
+    token: object = field(default_factory=object)
+    # After a break, what it says of objects counts again from the answer to this ask on.
+    trusted_from: int = 0
+    begun: int = 0
+    pending: dict[int, Ask] = field(default_factory=dict)
+    restored: set[int] = field(default_factory=set)
+    objects: dict[bytes, Any] = field(default_factory=dict)
+    has_published: bool = False
+    has_objects: bool = False
+    missed_changes: bool = False
+
+    @property
+    def trusted(self) -> bool:
+        return self.standing is Standing.UP and self.begun >= self.trusted_from
+
+
+class Asks:
+    """Asks each host until its answer begins. Numbers only grow."""
+
+    def __init__(
+        self, sources: dict[int, Source], settings: Settings, send: Callable[[Ask], None]
+    ) -> None:
+        self.next_number = 1
+        self.last_resync = 0
+        self._sources = sources
+        self._settings = settings
+        self._send = send
+        self._wanted: dict[bytes, None] = {}
+
+    def want(self, pattern: bytes, now: float) -> int:
+        """Ask every host for the objects that match, soon. Returns the number of the ask."""
+        if len(self._wanted) >= _PATTERNS_PER_ASK:
+            self.flush(now)
+        self._wanted[pattern] = None
+        return self.next_number
+
+    def flush(self, now: float) -> None:
+        if self._wanted:
+            patterns, self._wanted = list(self._wanted), {}
+            up = [source for source in self._sources.values() if source.standing is Standing.UP]
+            self._ask(up, patterns, False, 0, now)
+
+    def resync(self, source: Source, patterns: list[bytes], after_break: bool, now: float) -> None:
+        """Ask one host for everything, in place of what it still owed."""
+        self.flush(now)
+        source.pending.clear()
+        if after_break:
+            source.trusted_from = self.next_number
+        for index, some in enumerate(list(slices(patterns, _PATTERNS_PER_ASK)) or [[]]):
+            if some or after_break:
+                self.last_resync = self.next_number
+                self._ask([source], list(some), after_break and not index, source.run, now)
+
+    def repeat(self, now: float) -> None:
+        for source in self._sources.values():
+            for ask in source.pending.values():
+                if source.host not in ask.begun and ask.repeat_at <= now:
+                    ask.repeat_at = now + self._settings.lease_s / 3
+                    self._send(ask)
+
+    def missing(self, number: int, now: float) -> list[str] | None:
+        """The hosts that have not answered the asks up to `number`; None while one still may."""
+        names = []
+        for source in self._sources.values():
+            if source.standing is Standing.UP:
+                owed = next(iter(source.pending.values()), None)
+                if owed is None or owed.number > number:
+                    continue
+                if source.host in owed.begun or now - owed.asked_at < self._settings.lease_s:
+                    return None
+            elif source.standing is Standing.EXPECTED:
+                return None
+            if source.name:
+                names.append(source.name)
+        return names
+
+    def _ask(
+        self, sources: Iterable[Source], patterns: list[bytes], claims: bool, of: int, now: float
+    ) -> None:
+        ask = Ask(self.next_number, patterns, claims, of, now, now + self._settings.lease_s / 3)
+        self.next_number += 1
+        for source in sources:
+            source.pending[ask.number] = ask
+        self._send(ask)

@@ -1,0 +1,93 @@
+"""The state folder: the host's id, the roster and saved registrations, in one SQLite file."""
+
+import fcntl
+import os
+import secrets
+import sqlite3
+import time
+from pathlib import Path
+
+from odsbus.daemons.host.memory import Remembered, Write
+
+FORMAT_VERSION = 1
+
+_SCHEMA = """
+CREATE TABLE host (id INTEGER NOT NULL, era INTEGER NOT NULL);
+CREATE TABLE roster (id INTEGER PRIMARY KEY, name TEXT NOT NULL, silent_since REAL);
+CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name, spec));
+"""
+_STATEMENTS = {
+    "era": "UPDATE host SET era = ?",
+    "host_up": "INSERT OR REPLACE INTO roster VALUES (?, ?, NULL)",
+    "host_silent": "UPDATE roster SET silent_since = strftime('%s', 'now') "
+    "WHERE id = ? AND silent_since IS NULL",
+    "forget_host": "DELETE FROM roster WHERE id = ?",
+    "save": "INSERT OR IGNORE INTO registrations VALUES (?, ?)",
+    "unsave": "DELETE FROM registrations WHERE name = ? AND spec = ?",
+    "forget": "DELETE FROM registrations WHERE name = ?",
+}
+
+
+class StoreError(Exception):
+    pass
+
+
+class Store:
+    """For one thread at a time. A write survives the daemon's death at once, and the machine's
+    soon after: all that it holds can be learnt again."""
+
+    def __init__(self, folder: Path, remember_s: float) -> None:
+        path = folder / "host.db"
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._database = sqlite3.connect(path, check_same_thread=False)
+            self.remembered = self._load(remember_s)
+        except BlockingIOError:
+            raise StoreError(
+                f"another daemon uses the state folder {folder}: give this one its own --state-dir"
+            ) from None
+        except OSError as error:
+            raise StoreError(
+                f"cannot use the state folder {folder}: {error.strerror}. Choose one with --state-dir"
+            ) from None
+        except (sqlite3.Error, StoreError) as error:
+            raise StoreError(
+                f"cannot read {path}: {error}. Move it away to start as a new host, "
+                "without saved registrations"
+            ) from None
+
+    def apply(self, writes: list[Write]) -> None:
+        with self._database:
+            for name, *arguments in writes:
+                self._database.execute(_STATEMENTS[name], arguments)
+
+    def close(self) -> None:
+        self._database.close()
+        os.close(self._lock)
+
+    def _load(self, remember_s: float) -> Remembered:
+        database = self._database
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise StoreError(f"a later release wrote it (format {version})")
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA synchronous = NORMAL")
+        if version == 0:
+            database.executescript(
+                f"BEGIN; {_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0);"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+        row = database.execute("SELECT id, era FROM host").fetchone()
+        if row is None:
+            raise StoreError("it holds no host id")
+        remembered = Remembered(*row)
+        # No other clock spans a restart. A host that was up when we stopped is always expected.
+        now = time.time()
+        for host, name, since in database.execute("SELECT * FROM roster").fetchall():
+            silent_s = max(0.0, now - since) if since else 0.0
+            remembered.roster[host] = (name, min(silent_s, remember_s))
+        for name, spec in database.execute("SELECT name, spec FROM registrations ORDER BY rowid"):
+            remembered.registrations.setdefault(name, {})[spec] = None
+        return remembered

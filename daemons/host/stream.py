@@ -1,0 +1,57 @@
+"""This host's one ordered stream: records are batched, then sent and delivered here alike."""
+
+from collections.abc import Callable
+
+from odsbus._codec import kinds
+from odsbus._codec.kinds import Claim
+from odsbus._codec.records import Batch, claim_context
+from odsbus._subjects import create_subject, modify_prefix
+from odsbus.transports.pgm.engine import Engine
+
+BATCH_PREFIX = bytes([kinds.BATCH_VERSION])
+BATCH_BYTES = 28 * 1024  # One more frame from a client still leaves it within one UDP send.
+
+
+def add_object(
+    batch: Batch, kind: int, key: bytes, claim: Claim, attributes: object = None
+) -> None:
+    subject = modify_prefix(key) + b"delete" if kind == kinds.DELETE else create_subject(key)
+    batch.add(kind, subject, attributes, claim_context(claim))
+
+
+class Stream:
+    def __init__(self, engine: Engine, deliver_here: Callable[[bytes], None]) -> None:
+        self.batch = Batch(BATCH_PREFIX)
+        self._engine = engine
+        self._deliver_here = deliver_here
+        self._sealed: list[tuple[bytes, int]] = []
+
+    def add(self, kind: int, value: object) -> None:
+        self.batch.add(kind, b"", value)
+        self._added()
+
+    def add_object(self, kind: int, key: bytes, claim: Claim, attributes: object = None) -> None:
+        add_object(self.batch, kind, key, claim, attributes)
+        self._added()
+
+    def cut(self) -> None:
+        """End the batch. It is not sent yet, since that may call back into whoever is adding."""
+        if count := self.batch.count:
+            self._sealed.append((self.batch.take(), count))
+
+    def send(self) -> None:
+        self.cut()
+        while self._sealed:
+            payload, count = self._sealed.pop(0)
+            self._engine.send(payload, count)
+            self._deliver_here(payload)
+            self.cut()
+
+    def send_whole(self, payload: bytes, count: int) -> None:
+        """Send a batch that is for other hosts only, after all that has been added."""
+        self.send()
+        self._engine.send(payload, count)
+
+    def _added(self) -> None:
+        if self.batch.size >= BATCH_BYTES:
+            self.cut()

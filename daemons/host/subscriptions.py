@@ -1,0 +1,50 @@
+"""Plain subscriptions: finds the channels for a subject."""
+
+from odsbus._codec import kinds
+from odsbus._errors import DecodeError
+from odsbus._subjects import check_subject
+from odsbus._trie import Trie
+from odsbus.daemons.host.channels import Channel
+
+_CACHED_SUBJECTS = 65536
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self.channels: dict[Channel, bytes] = {}
+        # Each recent subject's channels. The data path looks here first, and calls `match` if not.
+        self.cache: dict[bytes, list[Channel]] = {}
+        # How many could match the subjects of objects, which are otherwise not looked up.
+        self.on_objects = 0
+        self._trie = Trie()
+
+    def add(self, channel: Channel) -> None:
+        pattern = self.channels[channel] = channel.spec["pattern"].encode()
+        self._trie.add(pattern, channel)
+        self._changed(pattern, 1)
+
+    def remove(self, channel: Channel) -> None:
+        pattern = self.channels.pop(channel)
+        self._trie.remove(pattern, channel)
+        self._changed(pattern, -1)
+
+    def match(self, subject: bytes) -> list[Channel]:
+        try:
+            check_subject(subject.decode())
+        except ValueError as error:
+            raise DecodeError(str(error)) from None
+        if len(self.cache) >= _CACHED_SUBJECTS:
+            self.cache.clear()
+        found: list[Channel] = self._trie.match(subject)
+        self.cache[subject] = found
+        return found
+
+    def report_gap(self, reason: str) -> None:
+        for channel, pattern in self.channels.items():
+            if not pattern.startswith(b"_"):  # Advisories are made here, and never lost.
+                channel.add(kinds.GAP, b"", reason)
+
+    def _changed(self, pattern: bytes, step: int) -> None:
+        self.cache.clear()
+        if pattern.partition(b".")[0] in (b"ODS", b"*", b">"):
+            self.on_objects += step

@@ -1,0 +1,114 @@
+"""The daemon's side of one watch: which attributes it gets, how often, and its initial state."""
+
+from collections import deque
+from typing import Any
+
+from odsbus._codec import kinds
+from odsbus._codec.kinds import Claim
+from odsbus._codec.records import Cursor, claim_context
+from odsbus._subjects import covers, create_subject, key_pattern, literal_prefix, modify_prefix
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.jobs import SLICE_ITEMS
+from odsbus.daemons.host.publishers import RealPublisher
+
+_GONE = Claim(status=kinds.PURGED)
+# The initial state is written only as it is read, so that it is fresh and holds nobody back.
+_AHEAD_RECORDS = 768
+_AHEAD_BYTES = 512 * 1024
+
+
+class Watch:
+    def __init__(self, channel: Channel, merging: dict["Watch", None]) -> None:
+        spec = channel.spec
+        self.channel = channel
+        self.pattern = key_pattern(spec["domain"], spec["pattern"])
+        self.is_exact = literal_prefix(self.pattern) == self.pattern
+        self.closed = self.in_gap = self.has_unknown_seeds = False
+        self.seeds: dict[bytes, None] = {}  # What its client already shows.
+        self.unvisited: deque[bytes] | None = None  # None until all seeds have come.
+        self.ask = 0  # It is synced once the asks up to this one are answered.
+        self.missing: list[str] | None = None  # As last told; None while a Synced is owed.
+        self.release_at = 0.0
+        self._names = None if spec["attributes"] is None else frozenset(spec["attributes"])
+        self._interval_s = 1 / spec["max_rate"] if spec["max_rate"] else 0.0
+        self._merging = merging
+        self._merged: dict[bytes, dict[str, Any]] = {}
+        # Most watches want a change as it came.
+        self.plain = self._names is None and not self._interval_s
+
+    def start(self, table: dict[bytes, RealPublisher]) -> None:
+        if self.is_exact:
+            keys = [self.pattern] if self.pattern in table else []
+        else:
+            prefix = literal_prefix(self.pattern)
+            keys = [key for key in table if key.startswith(prefix)]
+        self.unvisited = deque([key for key in keys if key not in self.seeds])
+        self.unvisited.extend(self.seeds)
+
+    @property
+    def can_visit(self) -> bool:
+        channel = self.channel
+        has_room = channel.backlog_records < _AHEAD_RECORDS and channel.backlog_bytes < _AHEAD_BYTES
+        return bool(self.unvisited) and has_room
+
+    def visit(self, table: dict[bytes, RealPublisher]) -> None:
+        """Write a slice of the initial state."""
+        assert self.unvisited
+        for _ in range(SLICE_ITEMS):
+            if not self.can_visit:
+                break
+            key = self.unvisited.popleft()
+            entry, seeded = table.get(key), key in self.seeds
+            if entry is None:
+                if seeded:
+                    self.show_status(key, _GONE)
+            elif self in entry.watches or not covers(self.pattern, key):
+                continue
+            elif entry.attributes is not None:
+                entry.watches.append(self)
+                self.show(entry)
+            elif seeded:
+                entry.watches.append(self)
+                self.show_status(key, entry.claim)
+        if not self.unvisited:
+            self.seeds = {}
+
+    def show(self, entry: RealPublisher) -> None:
+        assert entry.attributes is not None
+        self._release(entry.key)
+        subject, claim = create_subject(entry.key), claim_context(entry.claim)
+        self.channel.add(kinds.STATE, subject, self._wanted(entry.attributes), claim)
+
+    def show_status(self, key: bytes, claim: Claim) -> None:
+        self._release(key)
+        self.channel.add(kinds.STATUS, create_subject(key), None, claim_context(claim))
+
+    def show_change(self, key: bytes, record: Cursor, attributes: dict[str, Any]) -> None:
+        wanted = self._wanted(attributes)
+        if not wanted:
+            return
+        if self._interval_s:
+            self._merged.setdefault(key, {}).update(wanted)
+            self._merging[self] = None
+        elif len(wanted) == len(attributes):
+            self.channel.copy(record)
+        else:
+            self._write_change(key, wanted)
+
+    def release_merged(self, now: float) -> None:
+        self.release_at = now + self._interval_s
+        merged, self._merged = self._merged, {}
+        for key, attributes in merged.items():
+            self._write_change(key, attributes)
+
+    def _release(self, key: bytes) -> None:
+        if self._merged and (attributes := self._merged.pop(key, None)):
+            self._write_change(key, attributes)
+
+    def _write_change(self, key: bytes, attributes: dict[str, Any]) -> None:
+        self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes)
+
+    def _wanted(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if self._names is None:
+            return attributes
+        return {name: value for name, value in attributes.items() if name in self._names}

@@ -1,0 +1,98 @@
+"""Values and events as JSON and as lines for people. No output holds a control character."""
+
+import base64
+import json
+import math
+import re
+import sys
+from datetime import datetime
+from typing import Any
+
+import odsbus
+
+_TAGS = ("$bytes", "$time", "$ref", "$float", "$dict")
+# What JSON leaves unescaped, and a terminal or a reader of lines would act on.
+_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError):
+        text = '"$'
+    if '"$' in text:
+        text = _encode(_tagged(value))
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def from_json(text: str) -> Any:
+    """Raises ValueError."""
+    try:
+        return _untagged(json.loads(text))
+    except (TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        items = {key: _tagged(item) for key, item in value.items()}
+        return {"$dict": items} if len(items) == 1 and next(iter(items)) in _TAGS else items
+    if isinstance(value, list):
+        return [_tagged(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if isinstance(value, bytes):
+        return {"$bytes": base64.b64encode(value).decode()}
+    if isinstance(value, datetime):
+        return {"$time": value.isoformat()}
+    return {"$ref": str(value)} if isinstance(value, odsbus.ObjectRef) else value
+
+
+def _untagged(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_untagged(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match value if len(value) == 1 else None:
+        case {"$bytes": text}:
+            return base64.b64decode(text, validate=True)
+        case {"$time": text}:
+            return datetime.fromisoformat(text)
+        case {"$ref": text}:
+            return odsbus.ObjectRef.parse(text)
+        case {"$float": text}:
+            return float(text)
+        case {"$dict": dict() as items}:
+            value = items
+    return {key: _untagged(item) for key, item in value.items()}
+
+
+def plain(value: Any) -> str:
+    """Text as it is, if that is safe; anything else as JSON."""
+    return value if isinstance(value, str) and value.isprintable() and value else to_json(value)
+
+
+def event_json(event: Any) -> str:
+    return to_json({"kind": event.kind} | {name: getattr(event, name) for name in event.__slots__})
+
+
+def event_line(event: Any) -> str:
+    match event:
+        case odsbus.Message():
+            return f"{plain(event.subject)} {plain(event.value)}"
+        case odsbus.Created() | odsbus.Changed() | odsbus.Live():
+            words = [f"{plain(name)}={to_json(value)}" for name, value in event.attributes.items()]
+            stale = ["(stale)"] if getattr(event, "stale", False) else []
+            return " ".join([event.kind, plain(event.tag), *stale, *words])
+        case odsbus.Deleted() | odsbus.Stale():
+            return f"{event.kind} {plain(event.tag)} ({plain(event.reason)})"
+        case odsbus.Synced():
+            return f"synced, but for {', '.join(event.missing)}" if event.missing else "synced"
+    return f"gap ({plain(event.reason)})"
+
+
+def print_line(line: str) -> None:
+    """UTF-8 whatever the locale, and flushed."""
+    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.flush()

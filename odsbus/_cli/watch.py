@@ -1,0 +1,83 @@
+"""`odsbus watch`."""
+
+import sys
+from collections.abc import Iterator
+
+import click
+
+import odsbus
+from odsbus._cli import json_option, socket_option, usage_errors
+from odsbus._cli.text import event_json, event_line, print_line
+from odsbus._client.specs import watch_spec
+from odsbus._events import WatchEvent
+
+_SNAPSHOT_PATIENCE_S = 30
+
+
+@click.command()
+@click.argument("domain")
+@click.argument("tags", default=">")
+@click.option(
+    "--attribute", "names", multiple=True, metavar="NAME", help="Only this one. May be repeated."
+)
+@json_option
+@click.option(
+    "--snapshot",
+    is_flag=True,
+    help="End once the state is complete; with status 1 if hosts are missing.",
+)
+@socket_option
+def watch(
+    domain: str,
+    tags: str,
+    names: tuple[str, ...],
+    as_json: bool,
+    snapshot: bool,
+    socket: str | None,
+) -> None:
+    """Show the objects of DOMAIN: a live table on a terminal, and lines in a pipe.
+
+    \b
+    odsbus watch FRA
+    odsbus watch FRA 'FDS.>' --attribute CTD --json
+    """
+    with usage_errors():
+        watch_spec(domain, tags, names, None, None)
+    with odsbus.connect(socket=socket) as bus:
+        if sys.stdout.isatty() and not as_json:
+            from odsbus._cli import table
+
+            events = bus.domain(domain).watch(tags, names or None, max_rate=table.FRAMES_PER_S)
+            missing = (
+                table.show_once(events, _until_synced(events))
+                if snapshot
+                else table.show_live(events)
+            )
+        else:
+            missing = _print_lines(bus.domain(domain).watch(tags, names or None), as_json, snapshot)
+    if missing:
+        raise click.ClickException(f"the state may be incomplete: {', '.join(missing)} is silent")
+
+
+def _until_synced(events: odsbus.Watch) -> Iterator[WatchEvent]:
+    """A script must not wait for ever for a daemon that has gone."""
+    while True:
+        try:
+            event = events.get(_SNAPSHOT_PATIENCE_S)
+        except odsbus.Timeout:
+            raise click.ClickException(
+                f"the state is incomplete after {_SNAPSHOT_PATIENCE_S} s of silence: "
+                "see `odsbus status`"
+            ) from None
+        yield event
+        if isinstance(event, odsbus.Synced):
+            return
+
+
+def _print_lines(events: odsbus.Watch, as_json: bool, snapshot: bool) -> list[str]:
+    show = event_json if as_json else event_line
+    for event in _until_synced(events) if snapshot else events:
+        print_line(show(event))
+        if snapshot and isinstance(event, odsbus.Synced):
+            return event.missing
+    return []

@@ -1,0 +1,57 @@
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import needs
+from tests.namespaces import Lan
+from tests.processes import Daemon, Site
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def site():
+    with tempfile.TemporaryDirectory(prefix="odsbus-test-") as folder:
+        started = Site(folder)
+        yield started
+        started.close()
+
+
+@pytest.fixture
+def host(site):
+    """One running daemon."""
+    return site.daemon("alpha", discovery_s=0).start()
+
+
+@pytest.fixture
+def lan():
+    needs.root()
+    needs.programs("ip", "nft", "ethtool")
+    try:
+        network = Lan()
+    except AssertionError as error:
+        needs.unavailable(f"needs network namespaces: {error}")
+    yield network
+    network.close()
+
+
+@pytest.fixture
+def lan_daemon(lan, site):
+    """Makes a daemon, not yet started, on a new node of the LAN, which is its `.node`."""
+
+    def make(name, mtu=1500, **limits):
+        node = lan.node(mtu)
+        daemon = Daemon(site, name, ["--interface", "eth0", "--insecure"], node.prefix, limits)
+        daemon.node = node
+        return daemon
+
+    return make

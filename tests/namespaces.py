@@ -1,0 +1,105 @@
+"""Hosts in network namespaces, joined by a bridge that has a namespace of its own."""
+
+import itertools
+import json
+import os
+import subprocess
+
+_numbers = itertools.count()
+
+
+def _run(*command, stdin=None):
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, f"{' '.join(command)}: {done.stderr}"
+    return done.stdout
+
+
+class Node:
+    """A host with one interface, eth0."""
+
+    def __init__(self, namespace, address):
+        self.namespace = namespace
+        self.address = address
+        self.prefix = ["ip", "netns", "exec", namespace]
+
+    def run(self, *command, stdin=None):
+        return _run(*self.prefix, *command, stdin=stdin)
+
+    def drop(self, incoming=None, outgoing=None):
+        """Drop the UDP datagrams that match these nftables expressions; None drops nothing."""
+        rules = ["flush ruleset", "table inet faults {"]
+        for hook, match in (("prerouting", incoming), ("output", outgoing)):
+            rule = "" if match is None else f"meta l4proto udp {match} counter drop;"
+            # Ahead of defragmentation, so that each datagram on the wire counts as one.
+            rules.append(f"chain on_{hook} {{ type filter hook {hook} priority -450; {rule} }}")
+        self.run("nft", "-f", "-", stdin="\n".join([*rules, "}"]))
+
+    def lose(self, percent):
+        """Lose this share of what comes from other hosts."""
+        self.drop(
+            incoming=f"ip saddr != {self.address} numgen random mod 1000 < {round(10 * percent)}"
+        )
+
+    def cut_off(self):
+        self.run("ip", "-n", self.switch, "link", "set", self.port, "nomaster")
+
+    def reconnect(self):
+        self.run("ip", "-n", self.switch, "link", "set", self.port, "master", "bridge")
+
+    def dropped(self):
+        listing = json.loads(self.run("nft", "-j", "list", "ruleset"))["nftables"]
+        steps = [step for item in listing for step in item.get("rule", {}).get("expr", [])]
+        return sum(step["counter"]["packets"] for step in steps if "counter" in step)
+
+    def traffic(self, direction):
+        """Packets and bytes on eth0: "rx" or "tx"."""
+        (link,) = json.loads(self.run("ip", "-j", "-s", "link", "show", "eth0"))
+        return link["stats64"][direction]["packets"], link["stats64"][direction]["bytes"]
+
+    def ip_counter(self, name):
+        names, values = self.run("grep", "^Ip:", "/proc/net/snmp").splitlines()
+        return int(dict(zip(names.split(), values.split(), strict=True))[name])
+
+
+class Lan:
+    def __init__(self):
+        self._name = f"ods{os.getpid()}x{next(_numbers)}"
+        self._namespaces = []
+        self._add_namespace(self._name)
+        self._ip(
+            self._name, "link add name bridge type bridge mcast_snooping 0", "link set bridge up"
+        )
+
+    def node(self, mtu=1500, offload=False):
+        """Without offload, each datagram crosses the bridge alone, as it would cross a wire."""
+        number = len(self._namespaces)
+        node = Node(f"{self._name}h{number}", f"10.79.0.{number}")
+        node.switch, node.port = self._name, f"port{number}"
+        self._add_namespace(node.namespace)
+        self._ip(
+            self._name,
+            f"link add {node.port} mtu {mtu} type veth peer name eth0 mtu {mtu} netns {node.namespace}",
+            f"link set {node.port} master bridge up",
+        )
+        self._ip(
+            node.namespace,
+            f"addr add {node.address}/24 dev eth0",
+            "link set eth0 up",
+            "link set lo up",
+        )
+        if not offload:
+            node.run(
+                "ethtool", "-K", "eth0", "tx-udp-segmentation", "off", "tso", "off", "gso", "off"
+            )
+        return node
+
+    def close(self):
+        for namespace in self._namespaces:
+            _run("ip", "netns", "delete", namespace)
+
+    def _add_namespace(self, name):
+        _run("ip", "netns", "add", name)
+        self._namespaces.append(name)
+
+    def _ip(self, namespace, *commands):
+        _run("ip", "-n", namespace, "-batch", "-", stdin="\n".join(commands) + "\n")

@@ -1,0 +1,215 @@
+"""Real daemons and commands for tests, and ways to wait for a condition."""
+
+import json
+import os
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import odsbus
+
+PATIENCE_S = 20
+
+
+def wait_until(condition, within_s=PATIENCE_S):
+    deadline = time.monotonic() + within_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"not within {within_s} s: {condition}"
+        time.sleep(0.01)
+    return result
+
+
+def read_until(events, kind, within_s=PATIENCE_S):
+    """The events of a watch or subscription up to the first of that class, which is the last."""
+    deadline = time.monotonic() + within_s
+    seen = []
+    while not seen or not isinstance(seen[-1], kind):
+        seen.append(events.get(max(0, deadline - time.monotonic())))
+    return seen
+
+
+def follow_until(watch, condition, within_s=PATIENCE_S):
+    """Read a watch until the condition holds, and return the events."""
+    deadline = time.monotonic() + within_s
+    seen = []
+    while not condition():
+        seen.append(watch.get(max(0, deadline - time.monotonic())))
+    return seen
+
+
+class Process:
+    """A child whose output is collected as it comes."""
+
+    def __init__(self, command, env=None, stdout=subprocess.PIPE):
+        self.popen = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            env=os.environ | (env or {}),
+            text=True,
+        )
+        self._lines = queue.Queue()
+        self._errors = []
+        pairs = [(self.popen.stdout, self._lines.put), (self.popen.stderr, self._errors.append)]
+        self._readers = [
+            threading.Thread(target=self._collect, args=pair, daemon=True)
+            for pair in pairs
+            if pair[0]
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def _collect(self, stream, keep):
+        with stream:
+            for line in stream:
+                keep(line)
+        keep("")
+
+    @property
+    def stderr(self):
+        return "".join(self._errors)
+
+    def line(self, within_s=PATIENCE_S):
+        line = self._lines.get(timeout=within_s)
+        if not line:
+            self.wait()
+            raise AssertionError(f"the output ended; stderr: {self.stderr}")
+        return line.rstrip("\n")
+
+    def json(self, within_s=PATIENCE_S):
+        return json.loads(self.line(within_s))
+
+    def rest(self):
+        """Wait for its end, and return the lines not yet read."""
+        self.wait()
+        return [line.rstrip("\n") for line in iter(self._lines.get_nowait, "")]
+
+    def tell(self, line=""):
+        self.popen.stdin.write(line + "\n")
+        self.popen.stdin.flush()
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def wait(self, within_s=PATIENCE_S):
+        status = self.popen.wait(within_s)
+        for reader in self._readers:
+            reader.join(within_s)
+        return status
+
+    def kill(self):
+        self.popen.kill()
+        self.wait()
+
+    def close(self):
+        self.kill()
+        self.popen.stdin.close()
+
+
+class Daemon:
+    """One host: a daemon that can be restarted, and the programs that use it."""
+
+    def __init__(self, site, name, options, prefix=(), limits=None):
+        self.name = name
+        self.folder = Path(site.folder) / name
+        self.folder.mkdir()
+        self.socket = str(self.folder / "bus.sock")
+        self._site = site
+        self._prefix = list(prefix)
+        self._options = ["--name", name, "--state-dir", self.folder, *options]
+        if limits:
+            lines = [f"{key} = {value}" for key, value in limits.items()]
+            (self.folder / "odsbus.toml").write_text("\n".join(["[limits]", *lines]))
+            self._options += ["--config", self.folder / "odsbus.toml"]
+        self.process = self.ready_line = None
+
+    def launch(self):
+        self.process = self.command("daemon", *self._options)
+        return self
+
+    def await_ready(self):
+        self.ready_line = self.process.line()
+        assert self.ready_line.startswith("ready ")
+        return self
+
+    def start(self):
+        return self.launch().await_ready()
+
+    def kill(self):
+        self.process.kill()
+
+    def stop(self):
+        self.process.signal(signal.SIGTERM)
+        assert self.process.wait() == 0, self.process.stderr
+
+    def connect(self, name=None, **options):
+        bus = odsbus.connect(name, socket=self.socket, **options)
+        self._site.buses.append(bus)
+        return bus
+
+    def status(self):
+        with odsbus.connect(socket=self.socket) as bus:
+            return bus.status()
+
+    def sees(self, *others):
+        up = {host["name"] for host in self.status()["hosts"] if host["state"] == "up"}
+        return up >= {other.name for other in others if other is not self}
+
+    def command(self, *words, **options):
+        return self.spawn([sys.executable, "-m", "odsbus", *words], **options)
+
+    def python(self, source, *arguments):
+        return self.spawn([sys.executable, "-u", "-c", source, *arguments])
+
+    def spawn(self, command, **options):
+        return self._site.spawn(
+            [*self._prefix, *command], {"ODSBUS_SOCKET": self.socket}, **options
+        )
+
+
+class Site:
+    """Everything that one test starts. Its daemons share a loopback group of their own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.buses = []
+        self._processes = []
+        # Holding a TCP port of the same number keeps other test runs from choosing it.
+        self._reservation = socket.create_server(("127.0.0.1", 0))
+        self.port = self._reservation.getsockname()[1]
+        self.group = f"239.255.79.69:{self.port}"
+
+    def spawn(self, command, env=None, **options):
+        self._processes.append(Process(command, env, **options))
+        return self._processes[-1]
+
+    def daemon(self, name, **limits):
+        """Not yet started."""
+        return Daemon(self, name, ["--group", self.group], limits=limits)
+
+    def start(self, *daemons):
+        for daemon in daemons:
+            daemon.launch()
+        for daemon in daemons:
+            daemon.await_ready()
+        wait_until(lambda: all(daemon.sees(*daemons) for daemon in daemons))
+        return daemons
+
+    def hosts(self, *names, **limits):
+        return self.start(*(self.daemon(name, **limits) for name in names))
+
+    def close(self):
+        for bus in self.buses:
+            bus._link.close(timeout=0)
+        for process in self._processes:
+            process.close()
+        self._reservation.close()
+        for process in self._processes:
+            if "daemon" in process.popen.args:
+                assert "Traceback" not in process.stderr, process.stderr
