@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -19,6 +19,14 @@ socket_option = click.option(
     "else one in your runtime folder.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+def seconds(text: str) -> float:
+    """The type of an option. click's FloatRange would let NaN through."""
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise click.BadParameter(f"{text!r} is not a number of seconds, such as 5 or 0.5.")
 
 
 @contextmanager
@@ -45,12 +53,20 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(130)
-        except BrokenPipeError:
-            # The reader has had enough, as `head` does. Python would complain again at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # The reader has had enough, as `head` does.
+            _drop_unwritable_output()
             ctx.exit(0)
         except (Error, OSError) as error:
+            _drop_unwritable_output()
             raise click.ClickException(str(error)) from error
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again at exit, complain, and change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,5 +1,8 @@
 """`odsbus pub`."""
 
+import re
+from typing import Any
+
 import click
 
 import odsbus
@@ -11,8 +14,20 @@ from odsbus._subjects import check_publishable
 _FLUSH_S = 10
 
 
-# Unknown options pass as arguments, so that a value may be a negative number.
-@click.command(context_settings={"ignore_unknown_options": True})
+class _TakesNegativeNumbers(click.Command):
+    """Hides `-5` and `-3 hPa` from the parser of options, behind what no argument can hold."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [re.sub(r"^(?=-[\d.])", "\0", word) for word in args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for name, value in ctx.params.items():
+            if isinstance(value, str):
+                ctx.params[name] = value.removeprefix("\0")
+        return super().invoke(ctx)
+
+
+@click.command(cls=_TakesNegativeNumbers)
 @click.argument("subject")
 @click.argument("value")
 @click.option("--json", "as_json", is_flag=True, help="VALUE is JSON, not text.")

@@ -7,7 +7,7 @@ import click
 
 import odsbus
 from odsbus._cli import socket_option
-from odsbus._cli.text import print_line, to_json
+from odsbus._cli.text import counted, print_line, to_json
 
 
 @click.command()
@@ -29,13 +29,14 @@ def status(as_json: bool, socket: str | None) -> None:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     counters = report["counters"]
     where = "local only" if report["local_only"] else f"{report['interface']} {report['address']}"
-    yield f"host     {report['host']}, odsbus {report['version']}, up {report['uptime_s']:.0f} s"
+    uptime = _duration(report["uptime_s"])
+    yield f"host     {report['host']}, odsbus {report['version']}, up {uptime}"
     yield f"network  {where}, group {report['group'] or 'none'}"
     yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
+    yield f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received"
     yield (
-        f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received; "
-        f"repairs {counters['repairs_sent']} sent, {counters['repairs_received']} received; "
-        f"{counters['unrepaired_losses']} losses beyond repair"
+        f"repairs  {counters['repairs_sent']} sent, {counters['repairs_received']} received, "
+        f"{counted(counters['unrepaired_losses'], 'loss')} beyond repair"
     )
     dropped = [
         f"{count} {name.removeprefix('dropped_').replace('_', ' ')}"
@@ -50,11 +51,22 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for host in report["hosts"]:
         state = "up" if host["state"] == "up" else host["state"].upper()
         pace = ", OUT OF THE PACE" if host["state"] == "up" and not host["in_pace"] else ""
-        yield f"  {host['name']:<24} {host['address'] or '':<15} {state} for {host['for_s']:.0f} s{pace}"
+        who = f"{host['name']:<20} {host['address'] or '':<15}"
+        yield f"  {who} {state} for {_duration(host['for_s'])}{pace}"
     yield f"\nclients: {len(report['clients'])}"
     for client in report["clients"]:
-        counts = ", ".join(
-            f"{client[key]} {key}" for key in ("subscriptions", "watches", "objects")
-        )
+        held = {
+            "subscription": client["subscriptions"],
+            "watch": client["watches"],
+            "object": client["objects"],
+        }
+        counts = ", ".join(counted(count, noun) for noun, count in held.items() if count)
         slow = f", SLOW with {client['backlog_bytes']} bytes unread" if client["slow"] else ""
-        yield f"  {client['name']:<24} pid {client['pid']:<11} {counts}{slow}"
+        yield f"  {client['name']:<20} pid {client['pid']:<11} {counts}{slow}".rstrip()
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in ("days", 86400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"

@@ -5,7 +5,7 @@ from time import monotonic
 import click
 
 import odsbus
-from odsbus._cli import json_option, socket_option, usage_errors
+from odsbus._cli import json_option, seconds, socket_option, usage_errors
 from odsbus._cli.text import event_json, event_line, print_line
 from odsbus._subjects import check_pattern
 
@@ -16,7 +16,7 @@ from odsbus._subjects import check_pattern
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N messages.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(min=0),
+    type=seconds,
     metavar="S",
     help="End after S seconds; with status 1 if that is short of --count.",
 )

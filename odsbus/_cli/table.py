@@ -1,23 +1,31 @@
 """A watch as a table on a terminal. Staleness shows in words, and not by colour alone."""
 
 import contextlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
-from rich.cells import cell_len
-from rich.console import Console, Group
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, Group, JustifyMethod
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 import odsbus
-from odsbus._cli.text import plain
+from odsbus._cli.text import counted, plain
 from odsbus._events import WatchEvent
 
 FRAMES_PER_S = 5
 _MAX_CELL = 40
+_MAX_DECIMALS = 5
 _GAP = 2
+
+
+class _Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    numeric: bool = False
 
 
 def show_once(watch: odsbus.Watch, events: Iterable[WatchEvent]) -> list[str]:
@@ -45,53 +53,81 @@ def show_live(watch: odsbus.Watch) -> list[str]:
 def _render(watch: odsbus.Watch, missing: list[str], most_rows: int, width: int) -> Group:
     objects = dict(watch.objects.items())
     tags = sorted(objects)[: max(1, most_rows)]
-    columns = {"tag": [plain(tag) for tag in tags]}
-    columns["state"] = ["STALE" if objects[tag].stale else "live" for tag in tags]
-    headed = list(columns.items())
-    for name in dict.fromkeys(name for tag in tags for name in objects[tag].attributes):
-        headed.append((plain(name), [_cell(objects[tag].attributes.get(name)) for tag in tags]))
-    shown = _fitting(headed, width)
+    rows = [objects[tag] for tag in tags]
+    # The commonest attributes first, as the last may not fit.
+    names = [name for name, _ in Counter(n for row in rows for n in row.attributes).most_common()]
+    columns = _fitting(_columns(tags, rows, names, width), width)
     table = Table(box=None, pad_edge=False, header_style="bold underline")
-    for heading, _ in shown:
-        table.add_column(Text(heading), no_wrap=True)
-    for row, tag in enumerate(tags):
-        cells = [Text(cells[row]) for _, cells in shown]
-        table.add_row(*cells, style="red strike" if objects[tag].stale else None)
-    left_out = [
-        f"{count} more {what}"
-        for count, what in (
-            (len(objects) - len(tags), "objects"),
-            (len(headed) - len(shown), "columns"),
-        )
-        if count
-    ]
+    for column in columns:
+        justify: JustifyMethod = "right" if column.numeric else "left"
+        table.add_column(Text(column.heading), no_wrap=True, justify=justify)
+    for index, row in enumerate(rows):
+        cells = [Text(column.cells[index]) for column in columns]
+        for cell in cells[2:] if row.stale else []:
+            cell.stylize("strike")
+        table.add_row(*cells, style="red" if row.stale else None)
+    left_out = []
+    if len(objects) > len(rows):
+        left_out.append(f"{counted(len(objects) - len(rows), 'object')} (choose with TAGS)")
+    if hidden := len(names) + 2 - len(columns):
+        left_out.append(f"{counted(hidden, 'column')} (choose with --attribute)")
+    footer = Text(f"not shown: {', '.join(left_out)}" if left_out else "", "dim", no_wrap=True)
     stale = sum(state.stale for state in objects.values())
-    footer = Text(f"not shown: {', '.join(left_out)}" if left_out else "", style="dim")
     return Group(_heading(watch, missing, len(objects), stale), table, footer)
 
 
 def _heading(watch: odsbus.Watch, missing: list[str], count: int, stale: int) -> Text:
-    heading = Text(f"{watch.domain} {watch.pattern}  {count} objects  ", no_wrap=True)
+    """Alarms come first, where no long pattern can push them off the line."""
+    alarms = [] if watch.synced else ["NOT IN SYNC"]
     if stale:
-        heading.append(f"{stale} STALE", "bold red reverse").append("  ")
-    if not watch.synced:
-        return heading.append("NOT IN SYNC", "bold red reverse")
+        alarms.append(f"{stale} STALE")
     if missing:
-        return heading.append(f"MISSING: {', '.join(missing)}", "bold yellow reverse")
-    return heading.append("in sync", "green")
+        alarms.append(f"MISSING: {', '.join(missing)}")
+    states = [Text(f" {alarm} ", "bold red reverse") for alarm in alarms]
+    what = watch.domain if watch.pattern == ">" else f"{watch.domain} {watch.pattern}"
+    subject = Text.assemble((plain(what), "bold"), f": {counted(count, 'object')}")
+    return Text("  ", no_wrap=True).join([*(states or [Text("in sync", "green")]), subject])
 
 
-def _fitting(columns: list[tuple[str, list[str]]], width: int) -> list[tuple[str, list[str]]]:
+def _columns(
+    tags: list[str], rows: list[odsbus.ObjectState], names: list[str], width: int
+) -> Iterator[_Column]:
+    yield _Column("tag", [_clipped(plain(tag), width - _GAP - len("STALE")) for tag in tags])
+    yield _Column("state", ["STALE" if row.stale else "live" for row in rows])
+    for name in names:
+        values = [row.attributes.get(name) for row in rows]
+        decimals = max((_decimals(value) for value in values if _is_roundable(value)), default=0)
+        numeric = all(type(value) in (int, float) for value in values if value is not None)
+        yield _Column(plain(name), [_cell(value, decimals) for value in values], numeric)
+
+
+def _fitting(columns: Iterable[_Column], width: int) -> list[_Column]:
     """Whole columns: a number that is cut short would be a wrong one."""
-    for index, (heading, cells) in enumerate(columns):
-        width -= max(map(cell_len, [heading, *cells])) + _GAP
-        if width < -_GAP and index >= 2:
-            return columns[:index]
-    return columns
+    fitting: list[_Column] = []
+    for column in columns:
+        width -= max(map(cell_len, [column.heading, *column.cells])) + _GAP
+        if width < -_GAP and len(fitting) >= 2:
+            break
+        fitting.append(column)
+    return fitting
 
 
-def _cell(value: Any) -> str:
+def _is_roundable(value: Any) -> TypeGuard[float]:
+    return isinstance(value, float) and (value == 0 or 0.01 <= abs(value) < 1e15)
+
+
+def _decimals(value: float) -> int:
+    return len(f"{value:.{_MAX_DECIMALS}f}".rstrip("0").partition(".")[2])
+
+
+def _cell(value: Any, decimals: int) -> str:
     if value is None:
         return ""
-    text = plain(round(value, 5) if isinstance(value, float) and abs(value) >= 0.01 else value)
-    return text if len(text) <= _MAX_CELL else text[: _MAX_CELL - 1] + "…"
+    return f"{value:.{decimals}f}" if _is_roundable(value) else _clipped(plain(value), _MAX_CELL)
+
+
+def _clipped(text: str, width: int) -> str:
+    start = text[: width + 1]
+    if start == text and cell_len(text) <= width:
+        return text
+    return set_cell_size(start, max(1, width - 1)) + "…"

@@ -30,7 +30,9 @@ def from_json(text: str) -> Any:
     """Raises ValueError."""
     try:
         return _untagged(json.loads(text))
-    except (TypeError, RecursionError) as error:
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON, in which text needs double quotes: {error}") from None
+    except RecursionError as error:
         raise ValueError(str(error)) from None
 
 
@@ -55,22 +57,28 @@ def _untagged(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     match value if len(value) == 1 else None:
-        case {"$bytes": text}:
+        case {"$bytes": str() as text}:
             return base64.b64decode(text, validate=True)
-        case {"$time": text}:
+        case {"$time": str() as text}:
             return datetime.fromisoformat(text)
-        case {"$ref": text}:
+        case {"$ref": str() as text}:
             return odsbus.ObjectRef.parse(text)
-        case {"$float": text}:
+        case {"$float": str() as text}:
             return float(text)
         case {"$dict": dict() as items}:
             value = items
+        case dict() if (tag := next(iter(value))) in _TAGS:
+            raise ValueError(f"{tag} takes {'an object' if tag == '$dict' else 'a string'}")
     return {key: _untagged(item) for key, item in value.items()}
 
 
 def plain(value: Any) -> str:
     """Text as it is, if that is safe; anything else as JSON."""
     return value if isinstance(value, str) and value.isprintable() and value else to_json(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
 
 
 def event_json(event: Any) -> str:

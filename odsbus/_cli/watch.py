@@ -1,12 +1,12 @@
 """`odsbus watch`."""
 
-import sys
 from collections.abc import Iterator
 
 import click
 
 import odsbus
 from odsbus._cli import json_option, socket_option, usage_errors
+from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import event_json, event_line, print_line
 from odsbus._client.specs import watch_spec
 from odsbus._events import WatchEvent
@@ -14,7 +14,7 @@ from odsbus._events import WatchEvent
 _SNAPSHOT_PATIENCE_S = 30
 
 
-@click.command()
+@click.command(short_help="Show the objects of DOMAIN as they change.")
 @click.argument("domain")
 @click.argument("tags", default=">")
 @click.option(
@@ -44,9 +44,11 @@ def watch(
     with usage_errors():
         watch_spec(domain, tags, names, None, None)
     with odsbus.connect(socket=socket) as bus:
-        if sys.stdout.isatty() and not as_json:
+        if can_draw() and not as_json:
             from odsbus._cli import table
 
+            if not snapshot:
+                exit_on_termination()
             events = bus.domain(domain).watch(tags, names or None, max_rate=table.FRAMES_PER_S)
             missing = (
                 table.show_once(events, _until_synced(events))
@@ -56,7 +58,10 @@ def watch(
         else:
             missing = _print_lines(bus.domain(domain).watch(tags, names or None), as_json, snapshot)
     if missing:
-        raise click.ClickException(f"the state may be incomplete: {', '.join(missing)} is silent")
+        raise click.ClickException(
+            f"the state may be incomplete, as nothing came from {', '.join(missing)}: "
+            "see `odsbus status`"
+        )
 
 
 def _until_synced(events: odsbus.Watch) -> Iterator[WatchEvent]:
