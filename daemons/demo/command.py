@@ -1,0 +1,25 @@
+"""The arguments of `odsbus demo`. The work is imported on demand, to keep `--help` quick."""
+
+from math import inf
+
+import click
+
+from odsbus._cli import seconds as read_seconds
+
+
+@click.command(short_help="Run a simulated tower on three daemons.")
+@click.option(
+    "--seconds", type=read_seconds, metavar="N", help="End after N seconds. Default: at Ctrl-C."
+)
+def demo(seconds: float | None) -> None:
+    """Run a simulated tower on three daemons, and show the controllers' strips.
+
+    The bus is the demo's own, and nothing leaves this machine. In a pipe, each event is a line.
+    """
+    from odsbus.daemons.demo.hosts import StartError
+    from odsbus.daemons.demo.run import run
+
+    try:
+        run(inf if seconds is None else seconds)
+    except StartError as error:
+        raise click.ClickException(str(error)) from None

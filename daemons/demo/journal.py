@@ -1,0 +1,69 @@
+"""Events in words. All positions see every change, and the one that it concerns reports it."""
+
+from typing import Any
+
+import odsbus
+from odsbus._cli.text import event_line, plain
+from odsbus.daemons.demo.positions import ROLES, Item, Position
+
+_PHASES = {
+    "planned": "planned: {type} to {destination}",
+    "start-up": "start-up at stand {stand}",
+    "push-back": "push-back from stand {stand}",
+    "taxi": "taxi to runway {runway}",
+    "line-up": "line-up on runway {runway}",
+    "take-off": "take-off from runway {runway}",
+}
+
+
+def entry(position: Position, event: Any) -> str | None:
+    """The line for the event that the position has just handed out, if it is its to report."""
+    if isinstance(event, odsbus.Gap):
+        news = f"NOT IN SYNC: {plain(event.reason)}"
+    elif isinstance(event, odsbus.Synced):
+        missing = ", ".join(event.missing)
+        news = f"in sync, but MISSING: {missing}" if missing else "in sync"
+    else:
+        item = position.item(event.tag)
+        if event.tag == "CLOCK" or position.role.name != _reporter(item):
+            return None
+        news = _news(item, event)
+    clock = position.item("CLOCK")
+    time = clock["time"] if clock and not clock.doubtful else "--:--"
+    return f"{time}  {position.role.name:<8} {news}"
+
+
+def weather(item: Item) -> str:
+    return f"wind {item['wind_deg']}° {item['wind_kt']} kt, QNH {item['qnh_hpa']}"
+
+
+def occupancy(runway: Item) -> str:
+    return runway["occupied_by"] or "free"
+
+
+def _reporter(item: Item | None) -> str:
+    if item and item.tag.startswith("FDS."):
+        return item["owner"] or ROLES[0].name
+    return ROLES[-1].name
+
+
+def _news(item: Item | None, event: Any) -> str:
+    kind, _, name = plain(event.tag).partition(".")
+    if kind not in ("FDS", "RWY", "WX"):
+        return event_line(event)
+    name = f"{'RWY ' if kind == 'RWY' else ''}{name}".ljust(7)
+    if item is None:
+        return f"{name} {'has left' if event.reason == 'deleted' else event.reason}"
+    if isinstance(event, odsbus.Stale):
+        return f"{name} STALE: {plain(event.reason)}"
+    if kind == "WX":
+        state = weather(item)
+    elif kind == "RWY":
+        state = f"{'in use by ' if item['occupied_by'] else ''}{occupancy(item)}"
+    elif event.attributes.keys() == {"CTD"}:
+        state = f"new CTD {item['CTD']}"
+    else:
+        state = _PHASES.get(item["phase"], "{phase}").format_map(item) + f", CTD {item['CTD']}"
+    if isinstance(event, odsbus.Live):
+        return f"{name} live again: {state}"
+    return f"{name} {'STALE: ' if getattr(event, 'stale', False) else ''}{state}"

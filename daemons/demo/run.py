@@ -1,0 +1,76 @@
+"""One run of the demo: puts the processor and the positions on their hosts, and shows them."""
+
+import shlex
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from random import Random
+
+import odsbus
+from odsbus._cli.terminal import can_draw, exit_on_termination
+from odsbus._cli.text import print_line
+from odsbus.daemons.demo.airport import DOMAIN, Airport
+from odsbus.daemons.demo.hosts import running_hosts
+from odsbus.daemons.demo.journal import entry
+from odsbus.daemons.demo.positions import ROLES, Position
+from odsbus.daemons.demo.processor import running_processor
+
+_PROCESSOR_HOST = "server"
+_POSITION_HOSTS = {"startup": "apron", "taxi": "apron", "runway": "tower"}
+_FRAME_S = 0.1
+_JOURNAL_LINES = 200
+
+# Takes the journal's new lines, once a frame.
+_Show = Callable[[list[str]], None]
+
+
+def run(seconds: float) -> None:
+    exit_on_termination()
+    print("starting three daemons on loopback", file=sys.stderr, flush=True)
+    with ExitStack() as stack:
+        hosts = stack.enter_context(running_hosts({_PROCESSOR_HOST, *_POSITION_HOSTS.values()}))
+        positions = []
+        for role in ROLES:
+            host = hosts[_POSITION_HOSTS[role.name]]
+            bus = stack.enter_context(odsbus.connect(role.name, socket=host.socket))
+            positions.append(Position(role, host.name, bus))
+        hint = f"odsbus watch {DOMAIN} --socket {shlex.quote(host.socket)}"
+        show = stack.enter_context(_display(positions, hint))
+        check = stack.enter_context(
+            running_processor(Airport(Random()), hosts[_PROCESSOR_HOST].socket)
+        )
+        ends_at = time.monotonic() + seconds
+        while (left_s := ends_at - time.monotonic()) > 0:
+            time.sleep(min(left_s, _FRAME_S))
+            check()
+            show([line for one in positions for event in one.poll() if (line := entry(one, event))])
+
+
+@contextmanager
+def _display(positions: list[Position], hint: str) -> Iterator[_Show]:
+    if not can_draw():
+        print_line(f"ready; to watch this bus from another terminal: {hint}")
+        yield _print_lines
+        return
+
+    from rich.console import Console
+    from rich.live import Live
+
+    from odsbus.daemons.demo.screen import render
+
+    console = Console()
+    journal: deque[str] = deque(maxlen=_JOURNAL_LINES)
+    with Live(console=console, screen=True, auto_refresh=False) as live:
+
+        def draw(lines: list[str]) -> None:
+            journal.extend(lines)
+            live.update(render(console, positions, journal, hint), refresh=True)
+
+        yield draw
+
+
+def _print_lines(lines: list[str]) -> None:
+    for line in lines:
+        print_line(line)
