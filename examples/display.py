@@ -1,0 +1,16 @@
+"""A display: it shows the flights, and says when it may be wrong. Start `odsbus daemon` first."""
+
+import contextlib
+
+import odsbus
+
+with contextlib.suppress(KeyboardInterrupt), odsbus.connect() as bus:
+    watch = bus.domain("FRA").watch("FDS.>")
+    missing: list[str] = []
+    for event in watch:
+        if isinstance(event, odsbus.Synced):
+            missing = event.missing
+        state = "in sync" if watch.synced else "NOT IN SYNC"
+        print(f"--- {state}", *(f"MISSING: {host}" for host in missing), flush=True)
+        for tag, flight in sorted(watch.objects.items()):
+            print(tag, "STALE" if flight.stale else "live", flight.attributes, flush=True)
