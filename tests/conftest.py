@@ -1,3 +1,4 @@
+import os
 import tempfile
 
 import pytest
@@ -16,6 +17,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# It would hide a missing flush in the programs that the tests start.
+os.environ.pop("PYTHONUNBUFFERED", None)
 
 
 @pytest.fixture
@@ -49,9 +53,6 @@ def lan_daemon(lan, site):
     """Makes a daemon, not yet started, on a new node of the LAN, which is its `.node`."""
 
     def make(name, mtu=1500, **limits):
-        node = lan.node(mtu)
-        daemon = Daemon(site, name, ["--interface", "eth0", "--insecure"], node.prefix, limits)
-        daemon.node = node
-        return daemon
+        return Daemon.on_node(site, name, lan.node(mtu), limits)
 
     return make

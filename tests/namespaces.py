@@ -17,9 +17,10 @@ def _run(*command, stdin=None):
 class Node:
     """A host with one interface, eth0."""
 
-    def __init__(self, namespace, address):
+    def __init__(self, namespace, address, switch, port):
         self.namespace = namespace
         self.address = address
+        self.switch, self.port = switch, port
         self.prefix = ["ip", "netns", "exec", namespace]
 
     def run(self, *command, stdin=None):
@@ -40,11 +41,8 @@ class Node:
             incoming=f"ip saddr != {self.address} numgen random mod 1000 < {round(10 * percent)}"
         )
 
-    def cut_off(self):
-        self.run("ip", "-n", self.switch, "link", "set", self.port, "nomaster")
-
-    def reconnect(self):
-        self.run("ip", "-n", self.switch, "link", "set", self.port, "master", "bridge")
+    def unplug(self):
+        _run("ip", "-n", self.switch, "link", "set", self.port, "down")
 
     def dropped(self):
         listing = json.loads(self.run("nft", "-j", "list", "ruleset"))["nftables"]
@@ -61,6 +59,12 @@ class Node:
         return int(dict(zip(names.split(), values.split(), strict=True))[name])
 
 
+def plug_in(nodes):
+    """All at once."""
+    commands = "".join(f"link set {node.port} up\n" for node in nodes)
+    _run("ip", "-n", nodes[0].switch, "-batch", "-", stdin=commands)
+
+
 class Lan:
     def __init__(self):
         self._name = f"ods{os.getpid()}x{next(_numbers)}"
@@ -73,12 +77,12 @@ class Lan:
     def node(self, mtu=1500, offload=False):
         """Without offload, each datagram crosses the bridge alone, as it would cross a wire."""
         number = len(self._namespaces)
-        node = Node(f"{self._name}h{number}", f"10.79.0.{number}")
-        node.switch, node.port = self._name, f"port{number}"
+        node = Node(f"{self._name}h{number}", f"10.79.0.{number}", self._name, f"port{number}")
         self._add_namespace(node.namespace)
         self._ip(
             self._name,
-            f"link add {node.port} mtu {mtu} type veth peer name eth0 mtu {mtu} netns {node.namespace}",
+            f"link add {node.port} mtu {mtu} type veth "
+            f"peer name eth0 mtu {mtu} netns {node.namespace}",
             f"link set {node.port} master bridge up",
         )
         self._ip(

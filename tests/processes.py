@@ -96,6 +96,8 @@ class Process:
 
     def signal(self, number):
         self.popen.send_signal(number)
+        if number == signal.SIGSTOP:  # Its other threads may run on for a moment.
+            os.waitid(os.P_PID, self.popen.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def wait(self, within_s=PATIENCE_S):
         status = self.popen.wait(within_s)
@@ -128,6 +130,12 @@ class Daemon:
             (self.folder / "odsbus.toml").write_text("\n".join(["[limits]", *lines]))
             self._options += ["--config", self.folder / "odsbus.toml"]
         self.process = self.ready_line = None
+
+    @classmethod
+    def on_node(cls, site, name, node, limits=None):
+        daemon = cls(site, name, ["--interface", "eth0", "--insecure"], node.prefix, limits)
+        daemon.node = node
+        return daemon
 
     def launch(self):
         self.process = self.command("daemon", *self._options)
@@ -211,5 +219,5 @@ class Site:
             process.close()
         self._reservation.close()
         for process in self._processes:
-            if "daemon" in process.popen.args:
+            if "-c" not in process.popen.args:  # The commands, and not a test's own script.
                 assert "Traceback" not in process.stderr, process.stderr

@@ -167,7 +167,7 @@ class UdpCarrier:
         return given_bytes
 
     def _drop_own_packets(self, own_address: bytes) -> None:
-        """They are looped back for other daemons on this machine; a filter saves waking for them."""
+        """They loop back for other daemons on this machine. A filter saves waking for them."""
         network_header = -0x100000 & 0xFFFFFFFF
         program = [
             (0x28, 0, 0, 0),  # Load the UDP source port.

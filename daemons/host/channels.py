@@ -114,7 +114,7 @@ class Channel:
         if count == 0:
             return
         now = self._backlogs.now
-        body = frames.EVENTS_HEADER.pack(self.number, now, count) + self._batch.take()
+        body = frames.EVENTS_HEADER.pack(self.number, now) + self._batch.take()
         if self._waiting or self._sent_bytes >= _WINDOW_BYTES:
             if self._over_limit(len(body)):
                 self._overflow("its backlog grew too large")
@@ -187,7 +187,7 @@ class Channel:
         self._batch.take()
         self._batch.add(kinds.GAP, kinds.REOPEN if is_watch else b"", f"reading too slowly: {why}")
         now = self._backlogs.now
-        gap = frames.EVENTS_HEADER.pack(self.number, now, 1) + self._batch.take()
+        gap = frames.EVENTS_HEADER.pack(self.number, now) + self._batch.take()
         if is_watch:
             self._send(gap)
             self.close()

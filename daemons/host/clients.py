@@ -104,10 +104,11 @@ class Clients:
             lapse_at = connection.heard_at + lease_s
             if lapse_at <= now and not connection.name:
                 self.expel(connection, "it did not say hello")
-            elif lapse_at <= now and connection.welcomed:
-                self._update_status(connection, now)
             elif connection.welcomed:
-                next_at = min(next_at, lapse_at)
+                if lapse_at <= now:
+                    self._update_status(connection, now)
+                else:
+                    next_at = min(next_at, lapse_at)
                 self._intake.update_safe(connection, acknowledged)
                 if now - connection.pinged_at >= self._settings.heartbeat_s * 0.9:
                     connection.ping(now)
@@ -137,8 +138,6 @@ class Clients:
         elif op == "ping":
             connection.well, connection.heard_at = field(fields, "well", bool), now
             self._update_status(connection, now)
-            if now - connection.pinged_at > self._settings.lease_s / 2:
-                connection.ping(now)
         elif op == "hello":
             self._handle_hello(connection, fields, now)
         elif op == "open":

@@ -1,6 +1,5 @@
 """`odsbus daemon`."""
 
-import logging
 from pathlib import Path
 
 import click
@@ -71,7 +70,6 @@ def daemon(
             f"anyone on the network of {network.interface.name} could read and forge this bus's "
             "traffic: add --insecure to accept that"
         )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         limits = settings.load(config) if config else settings.Settings()
         service.serve(service.Options(socket_path(socket), state_dir, name, network, limits, child))

@@ -1,5 +1,6 @@
 """The host daemon, free of I/O: it joins the parts, and gives each its turn."""
 
+import functools
 from random import Random
 from typing import Any
 
@@ -180,9 +181,12 @@ class Host:
         if registration.visiting or registration.merging:
             self._unsettled |= registration.run_slice(now)
             work_at = min(work_at, registration.poll_deadline())
-        if (self._unsettled or self._inbound.answered) and self.ready and not publishers.jobs.queue:
-            self._unsettled = self._inbound.answered = False
-            registration.settle(lambda ask: self.roster.missing(ask, now))
+        if (self._unsettled or self._inbound.answered) and self.ready:
+            missing = functools.cache(lambda ask: self.roster.missing(ask, now))
+            publishers.judge_absent(lambda ask: missing(ask) is not None)
+            if not publishers.jobs.queue:
+                self._unsettled = self._inbound.answered = False
+                registration.settle(missing)
         self._stream.send()
         return now if publishers.jobs.queue else work_at
 

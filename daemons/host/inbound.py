@@ -148,5 +148,5 @@ class Inbound:
                 source.pending[number].begun.add(source.host)
             elif source.host in source.pending[number].begun:
                 source.restored.update(list_field(fields, "restored", int))
-                self._publishers.judge_absent(source, source.pending.pop(number))
+                self._publishers.handle_answered(source, source.pending.pop(number))
                 self.answered = True

@@ -27,7 +27,6 @@ class Jobs:
         for _ in range(SLICE_ITEMS):  # Many jobs end at once, with nothing to do.
             if not self.queue:
                 return None
-            try:
-                return next(self.queue[0])
-            except StopIteration:
-                self.queue.popleft()
+            if next(self.queue[0], True) is None:
+                return
+            self.queue.popleft()

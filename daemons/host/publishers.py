@@ -58,6 +58,7 @@ class RealPublishers:
         self._clock = clock
         self._tombstones = Tombstones(settings)
         self._unreachable: OrderedDict[bytes, float] = OrderedDict()
+        self._answers: list[tuple[Source, object, Ask]] = []
         self._sweep_queued = False
 
     # Records from a trusted source.
@@ -78,11 +79,8 @@ class RealPublishers:
             entry.watches = watches
         else:
             attributes = record.attributes()
-        if entry.source is not source:
-            del entry.source.objects[key]
-            entry.source, source.objects[key] = source, entry
-        entry.claim, entry.attributes, entry.following = claim, attributes, source.token
-        self._unreachable.pop(key, None)
+        entry.attributes = attributes
+        self._follow(entry, source, claim)
         for watch in entry.watches:
             watch.show(entry)
 
@@ -90,12 +88,15 @@ class RealPublishers:
         entry = self.table.get(key)
         if claim.status == LIVE or self._is_outranked(key, entry, claim):
             return
-        if entry and entry.claim[:2] == claim[:2]:
-            if claim.status == kinds.SUPERSEDED:  # No more will come, so nothing is missing.
-                entry.following = source.token
-                self._unreachable.pop(key, None)
-                entry.claim = claim
-            self._turn_stale(entry, claim.status, tell=True)
+        if entry is None:
+            return
+        is_same = entry.claim[:2] == claim[:2]
+        in_doubt = entry.following is not entry.source.token
+        if claim.status == kinds.SUPERSEDED and (is_same or in_doubt):
+            self._follow(entry, source, claim)  # No state will come, and it is not deleted.
+        elif not is_same:
+            return
+        self._turn_stale(entry, claim.status, tell=True)
 
     def handle_delete(self, key: bytes, claim: Claim) -> None:
         entry = self.table.get(key)
@@ -115,10 +116,18 @@ class RealPublishers:
         if source.objects:
             self.jobs.add(self._doubt_all(source, status))
 
-    def judge_absent(self, source: Source, ask: Ask) -> None:
-        """The source has answered `ask` in full."""
+    def handle_answered(self, source: Source, ask: Ask) -> None:
         if source.objects and ask.patterns:
-            self.jobs.add(self._judge_all(source, source.token, ask))
+            self._answers.append((source, source.token, ask))
+
+    def judge_absent(self, all_have_answered: Callable[[int], bool]) -> None:
+        """What one host's answer lacks, another's may bring: it may have been taken over."""
+        answers, self._answers = self._answers, []
+        for source, token, ask in answers:
+            if all_have_answered(ask.number):
+                self.jobs.add(self._judge_all(source, token, ask))
+            elif token is source.token:
+                self._answers.append((source, token, ask))
 
     def handle_restored(self, source: Source, session: int) -> None:
         source.restored.add(session)
@@ -161,6 +170,13 @@ class RealPublishers:
                 break
             self._drop(self.table[key], kinds.EXPIRED)
 
+    def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
+        if entry.source is not source:
+            del entry.source.objects[entry.key]
+            entry.source, source.objects[entry.key] = source, entry
+        entry.claim, entry.following = claim, source.token
+        self._unreachable.pop(entry.key, None)
+
     def _is_outranked(self, key: bytes, entry: RealPublisher | None, claim: Claim) -> bool:
         known = entry.claim if entry else self._tombstones.get(key)
         if known is None or known[:2] < claim[:2]:
@@ -191,7 +207,7 @@ class RealPublishers:
     def _doubt_all(self, source: Source, status: int) -> Iterator[None]:
         for entries in slices(list(source.objects.values())):
             for entry in entries:
-                if source.objects.get(entry.key) is entry and entry.following is not source.token:
+                if self._belongs(entry, source) and entry.following is not source.token:
                     self._turn_stale(entry, status)
                     self._warn_rival(entry, entry.claim)
                     self._unreachable.setdefault(entry.key, self._clock())
@@ -208,7 +224,7 @@ class RealPublishers:
             if source.token is not token:
                 return
             for entry in entries:
-                if source.objects.get(entry.key) is not entry or entry.following is token:
+                if not self._belongs(entry, source) or entry.following is token:
                     continue
                 if ask and entry.seeded_at <= ask.number and asked.match(entry.key):
                     entry.absent = token
@@ -221,6 +237,10 @@ class RealPublishers:
                 else:
                     self._warn_rival(entry, claim.having(kinds.HOST_RESTARTED))
             yield
+
+    def _belongs(self, entry: RealPublisher, source: Source) -> bool:
+        """It may have been dropped, or taken over, since a job listed it."""
+        return source.objects.get(entry.key) is entry
 
     def _sweep(self) -> Iterator[None]:
         self._sweep_queued = False

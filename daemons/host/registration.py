@@ -108,14 +108,10 @@ class Registration:
 
     def settle(self, missing_for: Callable[[int], list[str] | None]) -> None:
         """Send Synced to each watch that has all it can get."""
-        known: dict[int, list[str] | None] = {}
         for watch in list(self.unsettled):
             if watch.unvisited is None or watch.unvisited:
                 continue
-            ask = max(watch.ask, self._asks.last_resync)
-            if ask not in known:
-                known[ask] = missing_for(ask)
-            missing = known[ask]
+            missing = missing_for(watch.ask)
             if missing is None:
                 continue
             if watch.missing is None or not set(watch.missing) <= set(missing):

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import hashlib
-import logging
 import math
 import os
 import random
@@ -11,12 +10,11 @@ import resource
 import signal
 import socket
 import sqlite3
-import sys
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import monotonic
 
 import trio
 
@@ -35,7 +33,6 @@ _INTERFACE_CHECK_S = 0.25
 _QUEUED_LOG_LINES = 1000
 _LAST_OUTPUT_S = 1.0
 
-log = logging.getLogger("odsbus.daemon")
 
 
 class Fatal(Exception):
@@ -83,6 +80,13 @@ def _default_state_dir(socket_path: str) -> Path:
     return home / ("default" if socket_path == f"{user_folder()}/bus.sock" else digest)
 
 
+async def _print(descriptor: int, line: str) -> None:
+    """Holds no lock, so an output that is stuck or closed can neither stop the bus nor its exit."""
+    with contextlib.suppress(OSError):
+        data = line.encode(errors="surrogateescape")
+        await trio.to_thread.run_sync(os.write, descriptor, data + b"\n", abandon_on_cancel=True)
+
+
 class _Service:
     def __init__(self, options: Options, store: Store, listener: socket.socket) -> None:
         self._options = options
@@ -93,16 +97,14 @@ class _Service:
             name += f"-{remembered.host & 0xFFFF:04x}"
         rng = random.SystemRandom()
         path = unattached_path(network.group if network else None)
-        self.host = Host(name, remembered, path, options.settings, rng, monotonic())
+        self.host = Host(name, remembered, path, options.settings, rng, time.monotonic())
         self.host.network = {"interface": None, "address": None, "group": None, "local_only": True}
         self._plane = DataPlane(self.host, listener, self._report)
         self._attachment = Attachment(network, self._plane) if network else None
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
-        self._lines, self._queued_lines = trio.open_memory_channel[Callable[[], None]](
-            _QUEUED_LOG_LINES
-        )
-        self._announced = False
+        self._lines, self._queued_lines = trio.open_memory_channel[str](_QUEUED_LOG_LINES)
+        self._ready = trio.Event()
 
     async def run(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
@@ -115,6 +117,7 @@ class _Service:
                 async with trio.open_nursery() as inputs:
                     inputs.start_soon(self._stop_on, signals.__anext__)
                     inputs.start_soon(self._follow_interface)
+                    inputs.start_soon(self._announce)
                     if self._options.ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
                     try:
@@ -132,33 +135,29 @@ class _Service:
     def _report(self) -> None:
         """Runs on the data plane's thread, and hands its news to trio's."""
         host = self.host
-        lines: list[Callable[[], None]] = [partial(log.log, *line) for line in host.advisories.log]
+        lines = list(host.advisories.log)
         host.advisories.log.clear()
-        if host.ready and not self._announced:
-            self._announced = True
-            lines.insert(0, self._announce)
         writes, host.disk.writes = host.disk.writes, []
-        self._token.run_sync_soon(self._queue, writes, lines)
+        self._token.run_sync_soon(self._queue, writes, lines, host.ready)
 
-    def _queue(self, writes: list[Write], lines: list[Callable[[], None]]) -> None:
+    def _queue(self, writes: list[Write], lines: list[tuple[str, str]], ready: bool) -> None:
+        if ready:
+            self._ready.set()
         with contextlib.suppress(trio.WouldBlock, trio.ClosedResourceError):
             if writes:
                 self._writes.send_nowait(writes)
-            for line in lines:  # If nobody reads the log, lines are dropped, and the bus goes on.
-                self._lines.send_nowait(line)
+            for level, text in lines:  # If nobody reads the log, lines are dropped.
+                self._lines.send_nowait(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {level} {text}")
 
-    def _announce(self) -> None:
+    async def _announce(self) -> None:
+        await self._ready.wait()
         network = self._options.network
         where = network.describe() if network else "local only, no network"
-        with contextlib.suppress(OSError):
-            sys.stdout.write(
-                f"ready {self._options.socket} host {self.host.roster.own.name}, {where}\n"
-            )
-            sys.stdout.flush()
+        await _print(1, f"ready {self._options.socket} host {self.host.roster.own.name}, {where}")
 
     async def _write_lines(self) -> None:
         async for line in self._queued_lines:
-            await trio.to_thread.run_sync(line, abandon_on_cancel=True)
+            await _print(2, line)
 
     async def _write_to_disk(self) -> None:
         async for writes in self._queued_writes:

@@ -61,7 +61,7 @@ class Asks:
         self, sources: dict[int, Source], settings: Settings, send: Callable[[Ask], None]
     ) -> None:
         self.next_number = 1
-        self.last_resync = 0
+        self._last_resync = 0
         self._sources = sources
         self._settings = settings
         self._send = send
@@ -88,7 +88,7 @@ class Asks:
             source.trusted_from = self.next_number
         for index, some in enumerate(list(slices(patterns, _PATTERNS_PER_ASK)) or [[]]):
             if some or after_break:
-                self.last_resync = self.next_number
+                self._last_resync = self.next_number
                 self._ask([source], list(some), after_break and not index, source.run, now)
 
     def repeat(self, now: float) -> None:
@@ -100,7 +100,7 @@ class Asks:
 
     def missing(self, number: int, now: float) -> list[str] | None:
         """The hosts that have not answered the asks up to `number`; None while one still may."""
-        names = []
+        names, number = [], max(number, self._last_resync)
         for source in self._sources.values():
             if source.standing is Standing.UP:
                 owed = next(iter(source.pending.values()), None)

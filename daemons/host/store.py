@@ -50,7 +50,8 @@ class Store:
             ) from None
         except OSError as error:
             raise StoreError(
-                f"cannot use the state folder {folder}: {error.strerror}. Choose one with --state-dir"
+                f"cannot use the state folder {folder}: {error.strerror}. "
+                "Choose another with --state-dir"
             ) from None
         except (sqlite3.Error, StoreError) as error:
             raise StoreError(

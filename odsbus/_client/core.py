@@ -67,14 +67,14 @@ class ClientCore:
         self.farewell = ""  # Why the daemon last closed the connection.
         self.lease_s = 3.0
         self.has_been_welcomed = False
-        self._clock = clock
+        self.clock = clock
         self._hello = {"version": frames.VERSION, "name": name, "session": session}
         self._hello |= {"pid": pid, "named": named}
         self._watchdog_s = watchdog_s or _NEVER
         self._alive_at = self._heard_at = clock()
         self._ping_at = _NEVER
         self._said_well = True
-        self._clock_offset = 0.0
+        self._clock_offset = self._pinged_at = 0.0  # The last ping's time is on the daemon's clock.
         self._framer: frames.Framer | None = None
         self._ids = itertools.count(1)
         self._inboxes: dict[Inbox, None] = {}
@@ -90,9 +90,6 @@ class ClientCore:
     def connected(self) -> bool:
         return bool(self.outbox.connected)
 
-    def daemon_clock(self) -> float:
-        return self._clock() - self._clock_offset
-
     def check_open(self) -> None:
         if self.closed:
             raise Closed(self.closed)
@@ -100,7 +97,7 @@ class ClientCore:
     # What the application does.
 
     def alive(self) -> None:
-        self._alive_at = self._clock()
+        self._alive_at = self.clock()
         if not self._said_well:
             self._ping()
 
@@ -179,7 +176,8 @@ class ClientCore:
 
     def leftovers(self) -> str | None:
         """What closing now would lose, in words."""
-        if unsent := self.outbox.unsent() - (len(self._flushes) if self.connected else 0):
+        unsent = self.outbox.unsent() - (len(self._flushes) if self.connected else 0)
+        if unsent > 0:
             return f"{unsent} messages or changes that the daemon had not taken"
         if self._in_doubt:
             return "messages in flight when the daemon was lost"
@@ -214,25 +212,28 @@ class ClientCore:
     def handle_bytes(self, data: bytes) -> None:
         """Raises DecodeError if the connection is of no more use."""
         assert self._framer
-        self._heard_at = self._clock()
+        self._heard_at = self.clock()
         for kind, body in self._framer.feed(data):
             if kind == frames.EVENTS and len(body) >= frames.EVENTS_HEADER.size:
-                channel, sent_at, count = frames.EVENTS_HEADER.unpack_from(body)
+                channel, sent_at = frames.EVENTS_HEADER.unpack_from(body)
                 if inbox := self._channels.get(channel):
-                    inbox.handle_chunk(sent_at, count, body)
+                    inbox.handle_chunk(sent_at + self._clock_offset, body)
             elif kind == frames.CONTROL:
                 self._handle_control(frames.read_control(body))
 
     def handle_tick(self) -> bool:
         """Returns false if the daemon's lease has run out. Read what has come before asking."""
-        now = self._clock()
+        now = self.clock()
         if now >= self._ping_at or self._said_well != self._is_well(now):
             self._ping()
-        return not self.connected or now - self._heard_at < self.lease_s - self.tick_s
+        # The lease runs from when the last ping was sent: one that lay in the socket while this
+        # process was stopped proves nothing. A newer one may still be behind a backlog, though.
+        expired = now - self._clock_offset - self._pinged_at >= self.lease_s - self.tick_s
+        return not (self.connected and expired and now - self._heard_at >= self.lease_s / 10)
 
     @property
     def tick_s(self) -> float:
-        return min(self.lease_s / 30, self._watchdog_s / 4)
+        return min(0.1, self.lease_s / 30, self._watchdog_s / 4)
 
     def handle_lost(self) -> None:
         self._framer = None
@@ -260,9 +261,8 @@ class ClientCore:
     def _handle_control(self, fields: dict[str, Any]) -> None:
         op = fields["op"]
         if op == "ping":
-            self._clock_offset = min(
-                self._clock_offset, self._heard_at - field(fields, "clock", float)
-            )
+            self._pinged_at = field(fields, "clock", float)
+            self._clock_offset = min(self._clock_offset, self._heard_at - self._pinged_at)
             self.outbox.handle_progress(field(fields, "taken", int), field(fields, "safe", int))
         elif op == "reply":
             self._handle_reply(field(fields, "id", int), fields.get("value"), fields.get("error"))
@@ -306,7 +306,8 @@ class ClientCore:
     def _handle_welcome(self, fields: dict[str, Any]) -> None:
         self.lease_s = field(fields, "lease", float)
         # Usually next to nothing, but a container can have a monotonic clock of its own.
-        self._clock_offset = self._heard_at - field(fields, "clock", float)
+        self._pinged_at = field(fields, "clock", float)
+        self._clock_offset = self._heard_at - self._pinged_at
         self.has_been_welcomed = True
         buffered = self.outbox.handle_welcome(field(fields, "window", int))
         self._ping()
@@ -353,7 +354,7 @@ class ClientCore:
 
     def _ping(self) -> None:
         if self.connected:
-            now = self._clock()
+            now = self.clock()
             self._said_well = self._is_well(now)
             self._ping_at = now + self.lease_s / 6
             self.controls.append(control("ping", well=self._said_well))

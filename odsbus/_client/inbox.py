@@ -17,8 +17,12 @@ from odsbus._events import Changed, Gap, Message, Synced
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
-_CREDIT_RECORDS = cython.declare(cython.Py_ssize_t, 256)
-_CREDIT_BYTES = cython.declare(cython.Py_ssize_t, 64 * 1024)
+# The daemon measures the reader's rate by its credits. A quick reader sends fewer, but never
+# leaves so much unreported that it would seem to be behind.
+_CREDIT_STEP = cython.declare(cython.Py_ssize_t, 128)
+_CREDIT_RECORDS = cython.declare(cython.Py_ssize_t, 896)
+_CREDIT_S = cython.declare(cython.double, 0.01)
+_CREDIT_BYTES = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _MAX_OUTAGES = 64  # Each can leave one window of unread records behind.
 _DAEMON_LOST = "the daemon was lost"
 _TOO_SLOW = "this watch fell too far behind"
@@ -36,7 +40,9 @@ class Inbox:
     ended = cython.declare(object, visibility="public")  # The error that reading it now raises.
     on_ready = cython.declare(object, visibility="public")
     _core: Any
-    _chunks: Any  # Channel, time, count and frame; None where the daemon was lost.
+    _clock: Callable[[], float]
+    _credited_at: cython.double
+    _chunks: Any  # Channel, time and frame; None where the daemon was lost.
     _outages: cython.int
     _cursor: Cursor | None
     _chunk_channel: object
@@ -51,14 +57,15 @@ class Inbox:
         self.channel = 0
         self.ended = self.on_ready = None
         self._core = core
+        self._clock = core.clock
         self._chunks = deque()
         self._publisher, self._publisher_text = b"", ""
 
     def has_input(self) -> bool:
         return self._cursor is not None or len(self._chunks) > 0
 
-    def handle_chunk(self, sent_at: float, count: int, body: bytes) -> None:
-        self._chunks.append((self.channel, sent_at, count, body))
+    def handle_chunk(self, sent_at: float, body: bytes) -> None:
+        self._chunks.append((self.channel, sent_at, body))
         if self.on_ready is not None:
             self.on_ready()
 
@@ -81,6 +88,9 @@ class Inbox:
         while True:
             try:
                 if self._cursor is not None and self._cursor.next():
+                    self._read_records += 1
+                    if self._read_records % _CREDIT_STEP == 0:
+                        self._credit_if_due()
                     event = self._read(self._cursor)
                     if event is not None:
                         return event
@@ -98,15 +108,23 @@ class Inbox:
 
     @cython.cfunc
     def _start(self, chunk: tuple[Any, ...]) -> cython.int:
-        channel, self._chunk_time, count, body = chunk
+        channel, self._chunk_time, body = chunk
         self._cursor = Cursor(body, frames.EVENTS_HEADER.size)
         if channel != self._chunk_channel:
             self._chunk_channel, self._read_records, self._read_bytes = channel, 0, 0
-        self._read_records += count
         self._read_bytes += len(body)
-        if self._read_records >= _CREDIT_RECORDS or self._read_bytes >= _CREDIT_BYTES:
-            if channel == self.channel:
-                self._core.credit(channel, self._read_records, self._read_bytes)
+        if self._read_bytes >= _CREDIT_BYTES:
+            self._credit_if_due()
+        return 0
+
+    @cython.cfunc
+    def _credit_if_due(self) -> cython.int:
+        now: cython.double = self._clock()
+        much: cython.bint = self._read_records >= _CREDIT_RECORDS or self._read_bytes >= _CREDIT_BYTES
+        if much or now - self._credited_at >= _CREDIT_S:
+            if self._chunk_channel == self.channel:
+                self._core.credit(self.channel, self._read_records, self._read_bytes)
+            self._credited_at = now
             self._read_records = self._read_bytes = 0
         return 0
 
@@ -151,7 +169,6 @@ class WatchInbox(Inbox):
     broken = cython.declare(cython.bint, visibility="readonly")
     _shown: dict[str, Shown]
     _owed: Any
-    _clock: Callable[[], float]
     _max_age_s: cython.double
 
     def __init__(self, core: Any, spec: dict[str, Any], max_age_s: float) -> None:
@@ -159,7 +176,6 @@ class WatchInbox(Inbox):
         self.view = View()
         self._shown = self.view.shown
         self._owed = self.view.owed
-        self._clock = core.daemon_clock
         self._max_age_s = max_age_s
 
     def has_input(self) -> bool:

@@ -1,8 +1,8 @@
 """Drives the client core from threads.
 
 A thread that waits for something reads the socket itself, so an event reaches `get()` with no hop
-through another thread. If one is already there, later ones wait for it. A keeper thread does what is
-left: pings, reconnecting, and writing out the end of a burst.
+through another thread. If one is already there, later ones wait for it. A keeper thread does the
+rest: pings, reconnecting, and writing out the end of a burst.
 """
 
 import atexit
@@ -191,6 +191,7 @@ class Link:
             old = self._wire.hang_up()
             if self._reader is None:
                 old.close()
+            self._keeper_call.set()
         self.wake()
 
     def _linger(self) -> None:

@@ -15,6 +15,9 @@ from odsbus._subjects import check_publishable
 _FRAME_BYTES = cython.declare(cython.Py_ssize_t, 30 * 1024)
 _QUEUE_BYTES = cython.declare(cython.Py_ssize_t, 256 * 1024)
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_LOSS = cython.declare(cython.int, kinds.LOSS)
+# What is kept while the daemon is away. Objects are restored by value instead.
+_BUFFERED = (kinds.MESSAGE, kinds.LOSS, kinds.PURGE)
 _MAX_HEADERS_BYTES = 64 * 1024
 _CACHED_SUBJECTS = 65536
 
@@ -76,7 +79,7 @@ class Outbox:
     ) -> cython.Py_ssize_t:
         trial: Batch = Batch()
         size: cython.Py_ssize_t = trial.add(kind, subject, value, contexts, b"")
-        if kind == _MESSAGE or kind == kinds.PURGE:  # Objects are restored by value instead.
+        if kind in _BUFFERED:
             if self._queued_bytes + self._batch.size + size > self._buffer_bytes:
                 raise BufferFull(
                     f"the daemon is away, and {self._buffer_bytes} bytes cannot hold more "
@@ -89,7 +92,7 @@ class Outbox:
     def _copy_from(self, records: bytes) -> cython.int:
         record: Cursor = Cursor(records)
         while record.next():
-            if record.kind == _MESSAGE or record.kind == kinds.PURGE:
+            if record.kind in _BUFFERED:
                 self._batch.copy(record)
                 self._added(record.kind)
         return 0
@@ -98,7 +101,7 @@ class Outbox:
     def _added(self, kind: cython.int) -> cython.int:
         self.used = True
         self.waiting = self.connected
-        self._batch_has_messages |= kind == _MESSAGE
+        self._batch_has_messages |= kind in (_MESSAGE, _LOSS)
         if self._batch.size >= _FRAME_BYTES:
             self._seal()
         return 0
@@ -122,7 +125,7 @@ class Outbox:
 
     def unsent(self) -> int:
         """How many records wait."""
-        return self._batch.count + sum([count for _, count, _ in self._frames])  # type: ignore[no-any-return]
+        return self._batch.count + sum([count for _, count, _ in self._frames])
 
     def poll_frames(self, out: list[bytes]) -> None:
         """Add to `out` what the daemon's window has room for."""

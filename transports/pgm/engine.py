@@ -164,9 +164,9 @@ class Engine:
         window.handle_edges(beat.trail, beat.lead)
         end = window.next + signed_distance(beat.lead, window.next) + 1
         peer.lease.handle_heartbeat(end, beat.uptime_s, now)
-        for ack in beat.acks:
-            if ack[0] == own:
-                self._handle_ack(peer, *ack[1:], now)
+        for run, have, allow, lost in beat.acks:
+            if run == own:
+                self._handle_ack(peer, have, allow, lost, now)
         if (own,) in beat.polls:
             peer.asked_end = end
             self._announcer.acknowledge(peer)

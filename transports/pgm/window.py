@@ -86,7 +86,7 @@ class Window:
     def _deliver(self, packet: Packet) -> None:
         self.next += 1
         if packet.offset != self._fragment_bytes or packet.total > MAX_PAYLOAD_BYTES:
-            # The rest of a payload whose start was before the join, or is reported lost, is no news.
+            # The rest of a payload that began before the join or a reported loss is no news.
             if self._fragments or packet.offset == 0:
                 self._report_loss()
             return

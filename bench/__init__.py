@@ -1,0 +1,1 @@
+"""Benchmarks. They need root, for network namespaces. docs/performance.md has the figures."""

@@ -1,0 +1,32 @@
+"""`make bench ARGS='throughput'`, or with no name, all of them."""
+
+import argparse
+import os
+import sys
+
+from bench import hosts, state, throughput
+
+BENCHMARKS = {
+    "throughput": throughput.run,
+    "recovery": state.recovery,
+    "joining": state.joining,
+    "scale": state.scale,
+    "hosts": hosts.run,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark {unknown.pop()!r}: choose from {', '.join(BENCHMARKS)}")
+    if os.geteuid() != 0 and options.names != ["hosts"]:
+        sys.exit("the benchmarks make network namespaces: run them as root")
+    for name in options.names or BENCHMARKS:
+        print(f"\n{name}", flush=True)
+        BENCHMARKS[name](options.repeats)
+
+
+main()

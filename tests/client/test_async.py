@@ -1,0 +1,138 @@
+"""The async client, under trio and under asyncio."""
+
+import inspect
+import signal
+
+import anyio
+import pytest
+
+import odsbus
+from tests.processes import PATIENCE_S
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(params=["trio", "asyncio"])
+def anyio_backend(request):
+    return request.param
+
+
+async def take(events, count):
+    return [await events.get(PATIENCE_S) for _ in range(count)]
+
+
+async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
+    for name in ("Bus", "Domain", "OwnedObject", "Subscription", "Watch"):
+        threaded, awaited = getattr(odsbus, name), getattr(odsbus, f"Async{name}")
+        verbs = [verb for verb in dir(threaded) if not verb.startswith("_")]
+        assert verbs == [verb for verb in dir(awaited) if not verb.startswith("_")]
+        for verb in filter(lambda verb: callable(getattr(threaded, verb)), verbs):  # noqa: B023
+            one, other = (inspect.signature(getattr(cls, verb)) for cls in (threaded, awaited))
+            assert one.parameters == other.parameters
+
+
+async def test_messages_and_objects(host):
+    async with odsbus.open_bus("hmi", socket=host.socket) as bus:
+        messages, watch = await bus.subscribe("a.*"), await bus.domain("FRA").watch("FDS.>")
+        assert await watch.get(PATIENCE_S) == odsbus.Synced([])
+        await bus.publish("a.b", {"n": 1})
+        flight = await bus.domain("FRA").create("FDS.1", {"n": 1})
+        await flight.set("n", 2)
+        await flight.update({"m": 3})
+        await flight.mark_stale()
+        await bus.flush(PATIENCE_S)
+        assert await messages.get(PATIENCE_S) == odsbus.Message("a.b", {"n": 1}, "hmi")
+        assert [one.kind for one in await take(watch, 4)] == ["created", "changed", "changed", "stale"]
+        assert watch.objects["FDS.1"] == odsbus.ObjectState({"n": 2, "m": 3}, stale=True)
+        await flight.delete()
+        async for event in watch:
+            assert event == odsbus.Deleted("FDS.1")
+            await watch.close()
+        with pytest.raises(odsbus.Timeout):
+            await messages.get(0.01)
+    with pytest.raises(odsbus.Closed):
+        await bus.publish("a", 1)
+
+
+async def test_a_flat_out_publisher_loses_nothing_and_starves_no_other_task(host):
+    count, received = 200_000, []
+    async with odsbus.open_bus(socket=host.socket) as bus, anyio.create_task_group() as tasks:
+        messages = await bus.subscribe("a")
+
+        async def receive():
+            while len(received) < count:
+                received.append((await messages.get(PATIENCE_S)).value)
+
+        tasks.start_soon(receive)
+        for number in range(count):
+            await bus.publish("a", number)
+        assert received
+    assert received == list(range(count))
+
+
+async def test_a_cancelled_get_takes_no_event(host):
+    async with odsbus.open_bus(socket=host.socket) as bus:
+        messages, received = await bus.subscribe("a"), []
+        for number in range(300):
+            await bus.publish("a", number)
+            with anyio.move_on_after(number % 7 * 0.00005):
+                received.append((await messages.get()).value)
+        received += [message.value for message in await take(messages, 300 - len(received))]
+    assert received == list(range(300))
+
+
+async def test_callbacks_may_be_async_and_may_raise(host, caplog):
+    async with odsbus.open_bus(socket=host.socket) as bus:
+
+        async def answer(message):
+            await bus.publish("pong", 6 // message.value)
+
+        await bus.subscribe("ping", callback=lambda _: anyio.sleep_forever())
+        await bus.subscribe("ping", callback=answer)
+        pongs = await bus.subscribe("pong")
+        for number in (0, 2, 3):
+            await bus.publish("ping", number)
+        assert [message.value for message in await take(pongs, 2)] == [3, 2]
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_errors_leave_the_block_as_they_are(host, tmp_path):
+    with pytest.raises(odsbus.NoDaemon, match="odsbus daemon"):
+        async with odsbus.open_bus(socket=tmp_path / "none.sock"):
+            pass
+    with pytest.raises(KeyError):
+        async with odsbus.open_bus(socket=host.socket):
+            raise KeyError
+
+
+async def test_what_was_published_goes_out_though_the_block_is_cancelled(host):
+    messages = host.connect().subscribe("a")
+    with anyio.CancelScope() as scope:
+        async with odsbus.open_bus(socket=host.socket) as bus:
+            for number in range(20_000):
+                await bus.publish("a", number)
+            scope.cancel()
+            await anyio.sleep_forever()
+    assert [messages.get(PATIENCE_S).value for _ in range(20_000)] == list(range(20_000))
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+async def test_it_recovers_from_the_loss_of_its_daemon(site, fault):
+    host = site.daemon("a", lease_s=1).start()
+    async with odsbus.open_bus("hmi", socket=host.socket) as bus:
+        flight = await bus.domain("FRA").create("F", {"n": 1})
+        watch, messages = await bus.domain("FRA").watch(max_age=None), await bus.subscribe("a")
+        await take(watch, 2)
+        host.process.signal(fault)
+        assert [event.kind for event in await take(watch, 2)] == ["gap", "stale"]
+        await flight.set("n", 2)
+        await bus.publish("a", "meanwhile")
+        host.kill()
+        host.start()
+        while not watch.synced or watch.objects["F"].stale:
+            await watch.get(PATIENCE_S)
+        assert watch.objects["F"].attributes == {"n": 2}
+        gap, message = await take(messages, 2)
+        assert (gap.kind, message.value) == ("gap", "meanwhile")
+    async with odsbus.open_bus("hmi", socket=host.socket) as bus:
+        assert sorted(one.pattern for one in await bus.resume()) == [">", "a"]

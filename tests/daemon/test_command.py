@@ -1,0 +1,188 @@
+"""`odsbus daemon`: starting, refusing to start, and stopping."""
+
+import os
+import shutil
+import signal
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import odsbus
+from odsbus.daemons.host import settings
+from tests.processes import PATIENCE_S, Daemon, wait_until
+
+
+def refusal(process, status):
+    assert process.rest() == []
+    assert process.wait() == status
+    return " ".join(process.stderr.split())
+
+
+def test_the_ready_line_names_the_socket_and_says_local_only(site, host):
+    assert host.ready_line == f"ready {host.socket} host alpha, local only, group {site.group}"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_it_stops_cleanly_on_a_signal(host, number):
+    bus = host.connect()
+    messages = bus.subscribe("a")
+    bus.publish("a", 1)
+    assert messages.get(PATIENCE_S).value == 1
+    host.process.signal(number)
+    assert host.process.wait() == 0
+    assert not os.path.exists(host.socket)
+    assert messages.get(PATIENCE_S) == odsbus.Gap("the daemon was lost")
+    host.start()
+    bus.flush(PATIENCE_S)  # Nothing was in doubt.
+
+
+def test_it_restarts_after_a_kill_as_the_same_host(host):
+    host_id = host.status()["host_id"]
+    host.kill()
+    assert os.path.exists(host.socket)
+    assert host.start().status()["host_id"] == host_id
+
+
+@pytest.mark.parametrize("lock_file_removed", [False, True])
+def test_a_second_daemon_on_one_socket_refuses_and_leaves_the_first_reachable(site, host, lock_file_removed):
+    if lock_file_removed:
+        os.unlink(f"{host.socket}.lock")
+    second = host.command("daemon", "--group", site.group, "--state-dir", host.folder / "other")
+    assert f"a daemon already serves {host.socket}" in refusal(second, 1)
+    assert host.status()["host"] == "alpha"
+
+
+def test_it_never_removes_a_file_that_is_no_socket(site):
+    daemon = site.daemon("a")
+    Path(daemon.socket).write_text("precious")
+    assert "is not a socket" in refusal(daemon.launch().process, 1)
+    assert Path(daemon.socket).read_text() == "precious"
+
+
+def test_a_socket_may_lie_deep(site):
+    daemon = site.daemon("a", discovery_s=0)
+    daemon.socket = str(daemon.folder / ("deep" * 30) / "bus.sock")
+    assert daemon.start().status()["host"] == "a"
+
+
+def test_two_daemons_cannot_share_a_state_folder(site, host):
+    options = ["--socket", host.folder / "other.sock", "--state-dir", host.folder]
+    second = host.command("daemon", "--group", site.group, *options)
+    assert "another daemon uses the state folder" in refusal(second, 1)
+
+
+def test_a_daemon_with_a_copied_state_folder_stops_and_says_why(site):
+    original, copy = site.daemon("original").start(), site.daemon("copy")
+    original.stop()
+    shutil.copy(original.folder / "host.db", copy.folder)
+    original.start()
+    assert copy.launch().process.wait() == 1
+    assert "the daemon on original has the same host id" in copy.process.stderr
+    assert original.status()["hosts"] == []
+
+
+def test_a_damaged_or_newer_state_file_is_reported_and_left_alone(host):
+    host.stop()
+    path = host.folder / "host.db"
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        database.execute("PRAGMA user_version = 2")
+    assert "a later release wrote it" in refusal(host.launch().process, 1)
+    path.write_bytes(b"not a database" * 100)
+    assert f"cannot read {path}" in refusal(host.launch().process, 1)
+    assert path.read_bytes() == b"not a database" * 100
+
+
+def test_the_default_socket_and_state_are_in_the_users_folders(site, tmp_path):
+    if os.path.exists("/run/odsbus/bus.sock"):
+        pytest.skip("this machine runs a system daemon")
+    env = {"XDG_RUNTIME_DIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path), "ODSBUS_SOCKET": ""}
+    command = [sys.executable, "-m", "odsbus"]
+    lost = site.spawn([*command, "status"], env)
+    assert "start one with `odsbus daemon`," in refusal(lost, 1)
+    daemon = site.spawn([*command, "daemon", "--group", "none"], env)
+    assert daemon.line().startswith(f"ready {tmp_path}/odsbus/bus.sock host {socket.gethostname()},")
+    assert site.spawn([*command, "status"], env).wait() == 0
+    assert (tmp_path / "odsbus/default/host.db").exists()
+    assert (tmp_path / "odsbus").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--interface", "nosuch0"], "there is no interface 'nosuch0': choose from lo (127.0.0.1)"),
+        (["--group", "127.0.0.1:7500"], "give a multicast address and port"),
+        (["--group", "239.255.79.68"], "give a multicast address and port"),
+        (["--name", "a\nb"], "bad name"),
+    ],
+)
+def test_wrong_usage_names_the_cure(site, options, words):
+    assert words in refusal(Daemon(site, "a", options).launch().process, 2)
+
+
+def test_limits_give_a_quick_refusal(site):
+    host = site.daemon("a", max_clients=1, max_registrations=2, max_objects=1).start()
+    bus = host.connect()
+    with pytest.raises(odsbus.NoDaemon, match="max_clients"):
+        host.connect()
+    first, _ = bus.subscribe("a"), bus.domain("FRA").watch()
+    with pytest.raises(odsbus.Refused, match="max_registrations"):
+        bus.subscribe("c")
+    first.close()
+    bus.subscribe("c")
+    flight = bus.domain("FRA").create("F")
+    with pytest.raises(odsbus.Refused, match="max_objects"):
+        bus.domain("FRA").create("G")
+    flight.delete()
+    bus.domain("FRA").create("G")
+
+
+def test_the_bus_goes_on_though_nobody_reads_the_log(site):
+    reader, writer = os.pipe()
+    os.write(writer, bytes(65536))
+    daemon = site.daemon("a")
+    source = f"import os, sys; os.dup2(os.open('/proc/{os.getpid()}/fd/{writer}', os.O_WRONLY), 2); "
+    daemon._prefix = [sys.executable, "-c", source + "os.execv(sys.argv[1], sys.argv[1:])"]
+    try:
+        other = site.daemon("b").start()
+        daemon.start()
+        wait_until(lambda: daemon.sees(other))
+        daemon.stop()
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def load(tmp_path, data):
+    (tmp_path / "odsbus.toml").write_bytes(data)
+    return settings.load(tmp_path / "odsbus.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
+    text = "# Tour de contrôle\r\nversion = 1\r\n[limits]\r\nlease_s = 5\r\nmax_hosts = 1e1\r\n"
+    assert load(tmp_path, text.encode(encoding)) == settings.Settings(lease_s=5.0, max_hosts=10)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"[limits]\nleas_s = 5", "did you mean lease_s"),
+        (b"[Limits]", "did you mean limits"),
+        (b"lease_s = 5", "belongs under"),
+        (b"[limits]\nlease_s = '5 s'", "lease_s must be a number"),
+        (b"[limits]\nlease_s = 2,5", "line 2"),
+        (b"[limits]\nlease_s = 0", "at least 0.1"),
+        (b"[limits]\nmax_objects = -1", "above zero"),
+        (b"[limits]\nmax_hosts = 2.5", "whole number"),
+        (b"version = 2", "reads version 1"),
+        (b"\n# contr\xf4le", "line 2 is not UTF-8"),
+    ],
+)
+def test_a_bad_configuration_names_the_cause(tmp_path, data, words):
+    with pytest.raises(settings.SettingsError, match=words):
+        load(tmp_path, data)

@@ -1,0 +1,239 @@
+"""Whole hosts on the simulated network: the real daemon core, and real client cores."""
+
+import itertools
+from random import Random
+
+from odsbus._client.core import ClientCore
+from odsbus._client.specs import subscription_spec, watch_spec
+from odsbus._errors import DecodeError
+from odsbus._subjects import object_key
+from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.memory import Remembered
+from odsbus.daemons.host.settings import Settings
+from tests.simulation.engines import is_data
+from tests.simulation.world import Node
+
+DOMAIN = "FRA"
+_SOCKET_DELAY_S = 30e-6
+_SOCKET_BUFFER_DATAGRAMS = 40
+
+
+class HostNode(Node):
+    """A machine. Its daemon can be killed, stopped, frozen and started; its disk stays."""
+
+    def __init__(self, world, settings=None, first_number=None):
+        super().__init__(world)
+        self.number = len(world.nodes)
+        self.name = f"host{self.number}"
+        self.settings = settings or Settings()
+        self.control_packets_received = 0
+        self.advisories = []
+        self.core = None
+        self.frozen = False
+        self._first_number = first_number
+        self._era, self._roster = 0, {}
+        self._connection_numbers = itertools.count(1)
+        self.start()
+
+    def start(self):
+        roster = {host: (name, 0.0) for host, name in self._roster.items()}
+        remembered = Remembered(self.number, self._era, roster)
+        rng = Random(self.world.rng.random())
+        self.core = Host(
+            self.name, remembered, self.path, self.settings, rng, self.clock(), self._first_number
+        )
+        self._clients, self._held, self._held_datagrams = {}, [], 0
+        self.wake_by(0)
+
+    def kill(self):
+        self.core, self.frozen = None, False
+        for number, client in self._clients.items():
+            self.world.after(_SOCKET_DELAY_S, client.receive, number, None)
+        self._clients = {}
+
+    def stop(self):
+        self.core.stop(self.clock())
+        self.wake_by(0)
+
+    def thaw(self):
+        self.frozen, held, self._held, self._held_datagrams = False, self._held, [], 0
+        for action in held:
+            self._input(self.core, action)
+        self.wake_by(0)
+
+    def receive(self, datagram):
+        self.control_packets_received += not is_data(datagram)
+        self._held_datagrams += self.frozen
+        if self._held_datagrams <= _SOCKET_BUFFER_DATAGRAMS:
+            self._input(self.core, lambda core, now: core.engine.handle_datagram(datagram, now))
+
+    def accept(self, client):
+        if self.core is None or not self.core.intake.granting:
+            return None
+        number = next(self._connection_numbers)
+        self._clients[number] = client
+        self._input(self.core, lambda core, now: core.clients.handle_opened(number, now))
+        return number
+
+    def write(self, number, data):
+        """From a client; None closes the connection."""
+
+        def action(core, now):
+            if data is None:
+                core.clients.handle_closed(number)
+            else:
+                core.clients.handle_bytes(number, data, now)
+
+        self.world.after(_SOCKET_DELAY_S, self._input, self.core, action)
+
+    def _input(self, core, action):
+        if core is None or core is not self.core:
+            return
+        if self.frozen:
+            self._held.append(action)
+            return
+        core.set_time(self.clock())
+        action(core, self.clock())
+        self.wake_by(0)
+
+    def step(self):
+        core = self.core
+        if core is None or self.frozen:
+            return
+        for datagram in core.step(self.clock()):
+            self.world.multicast(self, datagram)
+        for number, frames, closed in core.poll_output():
+            for data in [b"".join(frames)] + [None] * closed:
+                self.world.after(_SOCKET_DELAY_S, self._clients[number].receive, number, data)
+        self.advisories += [text for _, text in core.advisories.log]
+        core.advisories.log.clear()
+        if core.disk.writes:
+            writes, core.disk.writes = core.disk.writes, []
+            self.world.after(0.001, self._input, core, lambda *_: self._store(writes))
+        if core.stopped:
+            self.kill()
+        else:
+            self.wake_by(core.deadline)
+
+    def _store(self, writes):
+        for name, *arguments in writes:
+            if name == "era":
+                (self._era,) = arguments
+            elif name == "host_up":
+                self._roster[arguments[0]] = arguments[1]
+            elif name == "forget_host":
+                self._roster.pop(arguments[0], None)
+        self.core.disk.handle_written(len(writes))
+
+
+class Client:
+    """A program. It reads every event at once, and gives it to that registration's handler."""
+
+    def __init__(self, host, name, **options):
+        self.host, self.world, self.name = host, host.world, name
+        session = self.world.rng.getrandbits(62) + 1
+        self.core = ClientCore(name, host.clock, session=session, **options)
+        self.alive, self.frozen = True, False
+        self.thawed_at = -1.0
+        self.handlers = {}
+        self._connection = None
+        self._held = []
+        self._tick()
+
+    def create(self, tag, attributes):
+        owned, _ = self.core.create(object_key(DOMAIN, tag), attributes)
+        self.write()
+        return owned
+
+    def publish(self, subject, value):
+        self.core.outbox.publish(subject, value, None)
+        self.write()
+
+    def watch(self, handler, tags=">", attributes=None, max_rate=None, max_age="lease"):
+        return self._open(watch_spec(DOMAIN, tags, attributes, max_rate, max_age), handler)
+
+    def subscribe(self, handler, pattern):
+        return self._open(subscription_spec(pattern), handler)
+
+    def close(self, inbox):
+        del self.handlers[inbox]
+        self.core.close_inbox(inbox)
+        self.write()
+
+    def kill(self):
+        self.alive = False
+        if self._connection:
+            self.host.write(self._connection, None)
+        self._connection = None
+
+    def thaw(self):
+        self.frozen, held, self._held = False, self._held, []
+        self.thawed_at = self.world.now
+        for number, data in held:
+            self._take(number, data)
+        self._read()
+
+    def write(self):
+        if self._connection and (data := self.core.poll_output()):
+            self.host.write(self._connection, data)
+
+    def receive(self, number, data):
+        if self.frozen:
+            self._held.append((number, data))
+        else:
+            self._take(number, data)
+            self._read()
+
+    def _open(self, spec, handler):
+        inbox, _ = self.core.open(spec)
+        self.handlers[inbox] = handler
+        self.write()
+        return inbox
+
+    def _take(self, number, data):
+        if number != self._connection:
+            return
+        try:
+            if data is not None:
+                self.core.handle_bytes(data)
+                return
+        except DecodeError:
+            assert self.core.farewell == "the daemon is stopping"
+        self._hang_up()
+
+    def _hang_up(self):
+        self.host.write(self._connection, None)
+        self._connection = None
+        self.core.handle_lost()
+
+    def _read(self):
+        for inbox, handler in list(self.handlers.items()):
+            while handler and self.alive and (event := inbox.pop()):
+                handler(event)
+        self.write()
+
+    def _tick(self):
+        if not self.alive:
+            return
+        self.world.after(self.core.tick_s if self.core.connected else 0.05, self._tick)
+        if self.frozen:
+            return
+        if self._connection is None:
+            self._connection = self.host.accept(self)
+            if self._connection:
+                self.core.handle_connected()
+        elif not self.core.handle_tick():
+            self._hang_up()
+        self._read()
+
+
+def ready_hosts(world, count, settings=None):
+    hosts = [HostNode(world, settings) for _ in range(count)]
+    world.run_until(lambda: all(host.core.ready for host in hosts), within_s=1)
+    return hosts
+
+
+def connected(host, name, **options):
+    client = Client(host, name, **options)
+    host.world.run_until(lambda: client.core.connected, within_s=1, step_s=0.0005)
+    return client

@@ -1,0 +1,256 @@
+"""A random day on a small bus: programs publish and watch while things break, then all heals."""
+
+import itertools
+from functools import partial
+
+from odsbus._subjects import covers
+from odsbus.daemons.host.settings import Settings
+from tests.oracle import Display, Listener, Truth
+from tests.simulation.hosts import Client, HostNode
+from tests.simulation.world import World
+
+LEASE_S = Settings().lease_s
+_SLACK_S = 0.05
+_WAKING_S = 0.45  # A program that was stopped takes this long to find that its daemon is, too.
+_TAGS = [f"{kind}.{number}" for kind in ("KEPT", "BRIEF") for number in range(4)]
+_PATTERNS = [">", ">", "KEPT.*", "*.1", "BRIEF.2"]
+
+
+class Program(Client):
+    def __init__(self, host, name):
+        super().__init__(host, name)
+        self.objects = {}  # By tag: the handle, its life, and whether it is marked stale.
+        self.displays = {}
+        self.listener = None
+        self.published = 0
+
+
+class Scenario:
+    def __init__(self, seed, faults=True, loss=None):
+        self.world = world = World(seed)
+        self.rng = rng = world.rng
+        self.faults = faults
+        self.truth = Truth()
+        self.kinds_seen = set()
+        self._lives = itertools.count(1)
+        self._names = itertools.count(1)
+        self._daemon_frozen_at = {}
+        self._healed = False
+        if faults:
+            world.loss = rng.choice([0, 0.02, 0.1]) if loss is None else loss
+            world.duplication = rng.choice([0, 0.05])
+            world.jitter_s = rng.choice([0, 0.002, 0.03])
+        settings = Settings(repair_window_bytes=rng.choice([2000, 1 << 27]) if faults else 1 << 27)
+        first_number = rng.choice([None, 2**32 - 5])
+        self.hosts = [HostNode(world, settings, first_number) for _ in range(rng.randint(2, 4))]
+        self.programs = []
+        for host in self.hosts:
+            self._start_program(host)
+            self._start_program(host)
+
+    def run(self, busy_s=12):
+        world, rng = self.world, self.rng
+        with world.naming_the_seed():
+            world.every(0.1, self._check)
+            world.run_for(0.4)
+            for _ in range(rng.randint(1, 8) if self.faults else 0):
+                world.after(rng.uniform(0, busy_s), self._break_something)
+            while world.now < busy_s:
+                self._act(rng.choice(self.programs))
+                world.run_for(rng.choice([0, 0.001, 0.05, 0.2]))
+            self._heal()
+            world.run_for(LEASE_S + 1)
+            self._check_settled(within_s=10)
+            # A link that only looks mended would show on the next change, or to the next display.
+            for program in self.programs:
+                self._open_display(program, ">")
+                self._publish(program)
+                for tag in list(program.objects):
+                    self._change(program, tag)
+            world.run_for(0.1)
+            self._check_settled(within_s=2)
+        return self
+
+    # What programs do.
+
+    def _start_program(self, host):
+        program = Program(host, f"program{next(self._names)}")
+        self.programs.append(program)
+        self.world.after(0.35, self._open_registrations, program)
+
+    def _open_registrations(self, program):
+        if program.alive and not program.frozen:
+            self._open_display(program, self.rng.choice(_PATTERNS))
+            program.listener = Listener(program.name)
+            program.subscribe(program.listener, "news")
+
+    def _open_display(self, program, pattern):
+        display = Display(f"{program.name} on {program.host.name} ({pattern})", self.truth)
+        names = self.rng.choice([None, None, ["life", "n"]])
+        inbox = program.watch(display, pattern, names, self.rng.choice([None, None, 25]))
+        program.displays[inbox] = (display, pattern, names)
+
+    def _act(self, program):
+        if program.frozen:
+            return
+        self._notice_losses(program)
+        draw, tag = self.rng.random(), self.rng.choice(_TAGS)
+        if draw < 0.25:
+            self._publish(program)
+        elif draw < 0.28:
+            self._open_display(program, self.rng.choice(_PATTERNS))
+        elif draw < 0.31 and program.displays:
+            inbox = self.rng.choice(list(program.displays))
+            self.kinds_seen |= program.displays.pop(inbox)[0].kinds
+            program.close(inbox)
+        elif draw < 0.5:
+            owned_elsewhere = any(tag in other.objects for other in self.programs)
+            if not owned_elsewhere or self.rng.random() < 0.3:
+                self._create(program, tag)
+        elif program.objects:
+            self._write(program, self.rng.choice(list(program.objects)), draw)
+
+    def _publish(self, program):
+        program.published += 1
+        program.publish("news", program.published)
+
+    def _create(self, program, tag):
+        if tag in program.objects:
+            self.truth.end(program.objects[tag][1], self.world.now)
+        life = next(self._lives)
+        program.objects[tag] = (program.create(tag, {"life": life, "n": 0}), life, False)
+
+    def _write(self, program, tag, draw):
+        owned, life, _ = program.objects[tag]
+        if draw < 0.56 and tag.startswith("BRIEF"):
+            self.truth.deleted_tags.add(tag)
+            self.truth.end(life, self.world.now)
+            program.core.delete(program.objects.pop(tag)[0])
+        elif draw < 0.58 and self.faults:
+            owned.mark_stale()
+            program.objects[tag] = (owned, life, True)
+        else:
+            self._change(program, tag)
+        program.write()
+
+    def _change(self, program, tag):
+        owned, life, _ = program.objects[tag]
+        n = owned.attributes()["n"] + 1
+        if self.rng.random() < 0.5:
+            owned.set("n", n)
+        else:
+            owned.update({"n": n, self.rng.choice("ab"): self.rng.choice([n, "x" * 2000, None])})
+        self.truth.written_at[life][n] = self.world.now
+        program.objects[tag] = (owned, life, False)
+        program.write()
+
+    def _notice_losses(self, program):
+        for tag, (owned, life, _) in list(program.objects.items()):
+            if owned.ended:
+                self.truth.end(life, self.world.now)
+                del program.objects[tag]
+
+    # What breaks.
+
+    def _break_something(self):
+        world, rng = self.world, self.rng
+        if self._healed:
+            return
+        host, program = rng.choice(self.hosts), rng.choice(self.programs)
+        duration_s = rng.choice([0.01, 0.5, 2, 3.5, 6])
+        fault = rng.choice(["program", "hang", "daemon", "stop", "freeze", "machine", "net", "net"])
+        if fault == "program":
+            self._kill_program(program)
+        elif fault == "hang" and not program.frozen:
+            program.frozen = True
+            world.after(duration_s, self._thaw, program)
+        elif fault == "net":
+            side = rng.sample(self.hosts, rng.randint(1, len(self.hosts) - 1))
+            world.split(side, one_way=rng.random() < 0.3)
+            world.after(duration_s, world.blocked.clear)
+        elif host.core is None or host.frozen:
+            pass
+        elif fault == "freeze":
+            host.frozen, self._daemon_frozen_at[host] = True, world.now
+            world.after(duration_s, self._thaw, host)
+        elif fault == "stop":
+            host.stop()
+            world.after(2.1 + duration_s, self._restart, host)
+        elif fault in ("daemon", "machine"):
+            host.kill()
+            world.after(duration_s, self._restart, host)
+            for victim in [one for one in self.programs if one.host is host and fault == "machine"]:
+                self._kill_program(victim)
+
+    def _kill_program(self, program):
+        program.kill()
+        for _, life, _ in program.objects.values():
+            self.truth.end(life, self.world.now)
+        self.programs.remove(program)
+        self._start_program(self.rng.choice(self.hosts))
+
+    def _thaw(self, thing):
+        if thing.frozen:
+            thing.thaw()
+
+    def _restart(self, host):
+        if host.core is None:
+            host.start()
+
+    def _heal(self):
+        self._healed = True
+        self.world.heal()
+        for thing in [*self.hosts, *self.programs]:
+            self._thaw(thing)
+        self.world.run_until(lambda: all(self._is_running(host) for host in self.hosts), 3)
+
+    def _is_running(self, host):
+        self._restart(host)
+        return host.core.intake.granting
+
+    # What must hold.
+
+    def _check(self):
+        now = self.world.now
+        for program in self.programs:
+            if program.frozen or now - program.thawed_at < _WAKING_S:
+                continue
+            self._notice_losses(program)
+            # A frozen daemon cannot pass on what it was about to learn: two failures, two leases.
+            stacked = now - self._daemon_frozen_at.get(program.host, -99) < LEASE_S
+            allowed_s = LEASE_S * (2 if stacked else 1) + _SLACK_S
+            for inbox, (display, _, _) in program.displays.items():
+                display.check_nothing_wrong_is_live(now - allowed_s)
+                shown = {tag: (one.attributes, one.stale) for tag, one in inbox.view.shown.items()}
+                assert shown == display.objects, "watch.objects differs from its events"
+                self.kinds_seen |= display.kinds
+
+    def _check_settled(self, within_s):
+        deadline = self.world.now + within_s
+        while (differences := self._differences()) and self.world.now < deadline:
+            self.world.run_for(0.1)
+        assert not differences, "\n".join(differences)
+
+    def _differences(self):
+        owned, found = {}, []
+        for program in self.programs:
+            self._notice_losses(program)
+            for tag, (handle, _, marked) in program.objects.items():
+                found += [f"{tag} has two owners"] * (tag in owned)
+                owned[tag] = (handle.attributes(), marked)
+        for program in self.programs:
+            for display, pattern, names in program.displays.values():
+                tags = filter(partial(_matches, pattern), _TAGS)
+                found += display.differences({tag: _only(names, *owned[tag]) for tag in owned}, tags)
+            for other in self.programs if program.listener else ():
+                if not program.listener.is_complete(other.name, other.published):
+                    found.append(f"{program.name} lacks the last message of {other.name}")
+        return found
+
+
+def _matches(pattern, tag):
+    return covers(pattern.encode(), tag.encode())
+
+
+def _only(names, attributes, marked):
+    return {key: value for key, value in attributes.items() if not names or key in names}, marked

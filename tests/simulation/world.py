@@ -1,0 +1,123 @@
+"""Virtual time, and a multicast network whose every fault follows from one seed."""
+
+import heapq
+import itertools
+from contextlib import contextmanager
+from random import Random
+
+from odsbus.transports.pgm.control import Path
+
+
+def path(number, packet_bytes=1472, window_packets=384):
+    return Path(bytes([10, 0, number >> 8, number & 255]), b"\xef\xffOD", 7500, packet_bytes, window_packets)
+
+
+class World:
+    def __init__(self, seed, loss=0.0, duplication=0.0, delay_s=0.0002, jitter_s=0.0):
+        self.seed = seed
+        self.rng = Random(seed)
+        self.now = 0.0
+        self.loss, self.duplication = loss, duplication
+        self.delay_s, self.jitter_s = delay_s, jitter_s
+        self.nodes = []
+        self.blocked = set()  # Pairs of sender and receiver.
+        self.drops = lambda sender, receiver, datagram: False
+        self._events = []
+        self._order = itertools.count()
+
+    def at(self, time, action, *arguments):
+        heapq.heappush(self._events, (max(time, self.now), next(self._order), action, arguments))
+
+    def after(self, seconds, action, *arguments):
+        self.at(self.now + seconds, action, *arguments)
+
+    def every(self, seconds, action):
+        def repeat():
+            action()
+            self.after(seconds, repeat)
+
+        self.after(seconds, repeat)
+
+    def multicast(self, sender, datagram):
+        assert len(datagram) <= sender.path.packet_bytes
+        random, together = self.rng.random, []
+        for receiver in self.nodes:
+            if receiver is sender or (self.blocked and (sender, receiver) in self.blocked):
+                continue
+            if (self.loss and random() < self.loss) or self.drops(sender, receiver, datagram):
+                continue
+            for _ in range(2 if self.duplication and random() < self.duplication else 1):
+                if self.jitter_s:
+                    self.after(self.delay_s + random() * self.jitter_s, receiver.receive, datagram)
+                else:
+                    together.append(receiver)
+        if together:
+            self.after(self.delay_s, self._arrive, together, datagram)
+
+    def split(self, side, one_way=False):
+        """Cut the nodes in `side` off from the others; with `one_way`, only what they send."""
+        for inside, outside in itertools.product(side, self.nodes):
+            if outside not in side:
+                self.blocked.add((inside, outside))
+                if not one_way:
+                    self.blocked.add((outside, inside))
+
+    def heal(self):
+        self.loss = self.duplication = self.jitter_s = 0.0
+        self.blocked.clear()
+        self.drops = lambda sender, receiver, datagram: False
+
+    def run_for(self, seconds):
+        end, events = self.now + seconds, self._events
+        with self.naming_the_seed():
+            while events and events[0][0] <= end:
+                self.now, _, action, arguments = heapq.heappop(events)
+                action(*arguments)
+        self.now = end
+
+    def run_until(self, condition, within_s, step_s=0.01):
+        """Returns how long it took."""
+        start = self.now
+        with self.naming_the_seed():
+            while not condition():
+                assert self.now - start < within_s, f"not within {within_s} s"
+                self.run_for(step_s)
+        return self.now - start
+
+    @contextmanager
+    def naming_the_seed(self):
+        try:
+            yield
+        except Exception as error:
+            if not getattr(error, "__notes__", None):
+                error.add_note(f"simulation seed {self.seed}, at {self.now:.4f} s")
+            raise
+
+    def _arrive(self, receivers, datagram):
+        for receiver in receivers:
+            receiver.receive(datagram)
+
+
+class Node:
+    """Something on the network with a clock of its own and one timer, as a real loop has."""
+
+    def __init__(self, world, **path_options):
+        self.world = world
+        self.path = path(len(world.nodes) + 1, **path_options)
+        self.clock_offset_s = world.rng.uniform(100, 7200)
+        self._wake_at = float("inf")
+        world.nodes.append(self)
+
+    def clock(self):
+        return self.world.now + self.clock_offset_s
+
+    def wake_by(self, deadline):
+        at = max(deadline - self.clock_offset_s, self.world.now) + 20e-6
+        if at < self._wake_at:
+            self._wake_at = at
+            self.world.at(at, self._wake, at)
+
+    def _wake(self, at):
+        if at == self._wake_at:
+            self._wake_at = float("inf")
+            self.step()

@@ -1,0 +1,88 @@
+"""The import rules between the folders, and the public names."""
+
+import ast
+import configparser
+from pathlib import Path
+
+import pytest
+
+import odsbus
+
+ROOT = Path(__file__).parent.parent
+FOLDERS = ("odsbus", "transports", "daemons", "idl")
+SOURCES = [path for folder in FOLDERS for path in sorted((ROOT / folder).rglob("*.py"))]
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            module = node.module.removeprefix("cython.cimports.")
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def is_allowed(parts, name):
+    def within(*packages):
+        return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+    if not within("odsbus"):
+        return True
+    if parts[0] == "daemons" and parts[1] != "host":
+        public = [f"odsbus.{one}" for one in odsbus.__all__]
+        return name == "odsbus" or within(f"odsbus.daemons.{parts[1]}", "odsbus._cli", *public)
+    if parts[0] == "daemons":
+        return within("odsbus.daemons.host") or not within("odsbus.daemons")
+    return not within("odsbus.daemons") and (parts[0] == "transports" or not within("odsbus.transports"))
+
+
+def test_each_folder_imports_only_what_it_may():
+    breaches = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for path in SOURCES
+        for name in imported(path)
+        if not is_allowed(path.relative_to(ROOT).parts, name)
+    ]
+    assert len(SOURCES) > 50
+    assert breaches == []
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("odsbus/x.py", "odsbus.transports.udp"),
+        ("transports/x.py", "odsbus.daemons.host"),
+        ("daemons/host/x.py", "odsbus.daemons.feed"),
+        ("daemons/feed/x.py", "odsbus._codec.records"),
+    ],
+)
+def test_the_rules_forbid(path, name):
+    assert not is_allowed(Path(path).parts, name)
+
+
+def test_the_protocol_cores_do_no_io():
+    drivers = {"command", "listener", "network", "plane", "service", "store"}
+    drivers |= {"wire", "link", "async_link", "callbacks", "threaded", "asynchronous"}
+    io = {"socket", "select", "time", "threading", "os", "trio", "anyio", "sqlite3"}
+    cores = [path for path in SOURCES if path.parent.name in ("pgm", "host", "_client", "_codec")]
+    for path in cores:
+        if path.stem not in drivers:
+            assert not io & {name.partition(".")[0] for name in imported(path)}, path
+
+
+def test_every_package_is_installed():
+    metadata = configparser.ConfigParser()
+    metadata.read(ROOT / "setup.cfg")
+    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
+    names = {name if name.startswith("odsbus") else f"odsbus.{name}" for name in packages}
+    assert set(metadata["options"]["packages"].split()) == names
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = (ROOT / "docs/python.md").read_text()
+    for name in odsbus.__all__:
+        assert name in reference
+        value = getattr(odsbus, name)
+        if isinstance(value, type) and not issubclass(value, Exception):
+            assert [one for one in dir(value) if one[0] != "_" and one not in reference] == []
