@@ -14,6 +14,15 @@ class ObjectRef:
     profiles: tuple[tuple[int, bytes], ...]
     """Each profile's tag and bytes, as they came."""
 
+    def __post_init__(self) -> None:
+        if type(self.type_id) is not str or type(self.profiles) is not tuple:
+            raise TypeError("an ObjectRef takes a str and a tuple of profiles")
+        for profile in self.profiles:
+            if type(profile) is not tuple or tuple(map(type, profile)) != (int, bytes):
+                raise TypeError("a profile must be a tuple of an int and bytes")
+            if profile[0] >> 32:
+                raise ValueError("a profile's tag must fit in 32 bits, unsigned")
+
     @classmethod
     def parse(cls, ior: str) -> Self:
         """Read an `IOR:` string; raises ValueError if it is none."""

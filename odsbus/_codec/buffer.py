@@ -118,6 +118,7 @@ class Reader:
         self.data = cython.cast(cython.p_const_uchar, source)
         self.position = self.origin = start
         self.end = end
+        self.containers = 0  # How many have been read; the reader of values keeps count.
         return 0
 
     def advance(self, count: cython.Py_ssize_t) -> cython.p_const_uchar:

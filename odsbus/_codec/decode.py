@@ -15,6 +15,7 @@ from odsbus._reference import ObjectRef
 
 # One level of a Python value takes up to four here: any, alias, sequence and struct.
 _MAX_DEPTH = cython.declare(cython.int, 140)
+_FREE_CONTAINERS = cython.declare(cython.Py_ssize_t, 65536)
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -52,9 +53,22 @@ def read_value(reader: Reader, code: TypeCode, depth: cython.int = 0) -> Any:
 
 
 @cython.cfunc
+@cython.inline
+def _count_container(reader: Reader) -> cython.int:
+    """Structs and arrays take no room of their own, so nesting could make each byte many dicts."""
+    reader.containers += 1
+    if reader.containers > _FREE_CONTAINERS + (reader.position - reader.origin) // 4:
+        raise DecodeError("a value has too many structs and arrays for its size")
+    return 0
+
+
+@cython.cfunc
 def _read_struct(reader: Reader, code: TypeCode, depth: cython.int) -> object:
     index: cython.Py_ssize_t
     fields: dict[str, Any] = {}
+    _count_container(reader)
+    if code.kind == Tk.EXCEPT:
+        reader.string()  # Its repository id.
     for index in range(len(code.members)):
         fields[code.names[index]] = read_value(reader, code.members[index], depth)
     return _as_time(fields) if code.id and code.id == TIME_ID else fields
@@ -62,6 +76,8 @@ def _read_struct(reader: Reader, code: TypeCode, depth: cython.int) -> object:
 
 @cython.cfunc
 def _read_elements(reader: Reader, code: TypeCode, depth: cython.int) -> object:
+    if code.kind == Tk.ARRAY:
+        _count_container(reader)
     count: cython.Py_ssize_t = code.length if code.kind == Tk.ARRAY else reader.count()
     if code.content.kind == Tk.OCTET:
         return reader.raw(count)
@@ -86,6 +102,7 @@ def _read_rare(reader: Reader, code: TypeCode, depth: cython.int) -> object:
     if kind == Tk.WSTRING:
         return _wide_text(reader.octets())
     if kind == Tk.UNION:
+        _count_container(reader)
         label = read_discrete(reader, code.content)
         member: TypeCode | None = code.cases.get(label, code.default)
         value = None if member is None else read_value(reader, member, depth)

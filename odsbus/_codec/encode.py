@@ -1,6 +1,7 @@
 """Python values to CDR. `_describe` finds a value's type, and `_write` writes it as that type."""
 
 import re
+import zlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from odsbus._codec.typecode import DICT_ID, TEXT_ID, TIME_ID
 from odsbus._reference import ObjectRef
 
 MAX_VALUE_BYTES = 16 * 1024 * 1024
+_MAX_STRING_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES)
 _MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES + 1024)  # Room for its framing.
 _MAX_NESTING = cython.declare(cython.int, 32)
 _MAX_MEMBERS = cython.declare(cython.Py_ssize_t, 64)
@@ -110,11 +112,20 @@ def is_scalar(value: object) -> cython.bint:
 
 
 @cython.cfunc
+@cython.inline
+def _check_size(size: cython.Py_ssize_t, limit: cython.Py_ssize_t) -> cython.int:
+    if size > limit:
+        raise ValueError(f"a value may take at most {MAX_VALUE_BYTES >> 20} MB")
+    return 0
+
+
+@cython.cfunc
 def _member_kind(value: object) -> cython.int:
     """The kind under which a struct or sequence holds `value`: its own if scalar, else any."""
     if type(value) is str:
         size: cython.Py_ssize_t = 0
         start: cython.p_const_char = PyUnicode_AsUTF8AndSize(value, cython.address(size))
+        _check_size(size, _MAX_STRING_BYTES)
         kind: cython.int = Tk.ANY if memchr(start, 0, size) else Tk.STRING
     elif type(value) is int:
         overflow: cython.int = 0
@@ -210,7 +221,9 @@ def _new_struct(keys: list[str], kinds: bytes) -> _Form:
     members: list[object] = []
     for key, kind in zip(keys, kinds, strict=True):
         members += [key, _PLAIN[kind]]
-    return _Form(Tk.STRUCT, _parameters("", "Record", len(keys), *members), kinds)
+    # omniORBpy takes an empty repository id for Object's, and an ORB may cache types by their ids.
+    type_id = f"LOCAL:{zlib.crc32(' '.join(keys).encode() + kinds):08x}"
+    return _Form(Tk.STRUCT, _parameters(type_id, "", len(keys), *members), kinds)
 
 
 @cython.cfunc
@@ -224,6 +237,7 @@ def _write(out: Writer, form: _Form, value: Any, depth: cython.int) -> cython.in
     elif form is _OBJECT:
         value._write(out)
     elif type(value) is bytes:
+        _check_size(len(value), _MAX_STRING_BYTES)
         out.octets(value)
     elif is_scalar(value):
         _write_member(out, form.kind, value, depth)
@@ -231,9 +245,7 @@ def _write(out: Writer, form: _Form, value: Any, depth: cython.int) -> cython.in
         raise ValueError(f"a value may be nested at most {_MAX_NESTING} levels deep")
     else:
         _write_container(out, form, value, depth + 1)
-    if out.size - out.origin > _MAX_BYTES:
-        raise ValueError(f"a value may take at most {MAX_VALUE_BYTES >> 20} MB")
-    return 0
+    return _check_size(out.size - out.origin, _MAX_BYTES)
 
 
 @cython.cfunc
@@ -266,7 +278,8 @@ def _write_container(out: Writer, form: _Form, value: Any, depth: cython.int) ->
 @cython.cfunc
 def _write_member(out: Writer, kind: cython.uint, value: Any, depth: cython.int) -> cython.int:
     if kind == Tk.STRING:
-        return out.string(value)
+        out.string(value)  # A list can hold one long string many times, so check after each.
+        return _check_size(out.size - out.origin, _MAX_BYTES)
     if kind == Tk.ANY:
         return write_any(out, value, depth)
     if kind == Tk.BOOLEAN:
@@ -285,5 +298,7 @@ def _write_time(out: Writer, value: datetime) -> cython.int:
     offset = value.utcoffset()
     if offset is None:
         raise ValueError("a datetime needs a time zone, such as tzinfo=datetime.UTC")
+    if offset.microseconds:
+        raise ValueError("a datetime's offset from UTC must be whole seconds")
     _write_member(out, Tk.LONGLONG, (value - _EPOCH) // _MICROSECOND, 0)
     return _write_member(out, Tk.LONG, int(offset.total_seconds()), 0)

@@ -1,5 +1,7 @@
 """GIOP 1.2 Requests and Replies, and the Request that each record stands for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,6 +115,16 @@ def _contexts_and_body(reader: Reader) -> tuple[dict[int, bytes], bytes]:
     return contexts, reader.raw(reader.end - reader.position)
 
 
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    """Some values can be read but not written again, such as an unsigned one over 63 bits."""
+    try:
+        yield
+    except ValueError as error:
+        raise DecodeError(str(error)) from None
+
+
+@_within_limits()
 def expand(record: Cursor, request_id: int = 0, big_endian: bool = False) -> Request:
     """The one-way Request that an application's record stands for."""
     body = Writer(big_endian)
@@ -158,6 +170,7 @@ def _write_setter(body: Writer, name: str, value: Any) -> str:
     return operation
 
 
+@_within_limits()
 def contract(request: Request, batch: Batch) -> None:
     """Add the record for `request` to `batch`: the reverse of `expand`."""
     reader = Reader(request.body, request.big_endian)
