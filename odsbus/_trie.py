@@ -8,7 +8,7 @@ import cython
 @cython.final
 @cython.cclass
 class _Node:
-    children: dict[bytes, Any]  # By token. No subject has a wildcard for a token.
+    children: dict[bytes, Any]  # By token, wildcards too.
     items: dict[Any, None]  # An ordered set.
 
     def __init__(self) -> None:
@@ -67,11 +67,14 @@ def _collect(
     if index == len(tokens):
         found.extend(node.items)
         return 0
-    child: _Node | None = node.children.get(b">")
-    if child is not None:
-        found.extend(child.items)
-    for token in (tokens[index], b"*"):
-        child = node.children.get(token)
-        if child is not None:
-            _collect(child, tokens, index + 1, found)
+    rest: _Node | None = node.children.get(b">")
+    if rest is not None:
+        found.extend(rest.items)
+    one: _Node | None = node.children.get(b"*")
+    literal: _Node | None = node.children.get(tokens[index])
+    # A peer's subject may hold wildcards. Following one twice would double the work at each token.
+    if literal is not None and literal is not one and literal is not rest:
+        _collect(literal, tokens, index + 1, found)
+    if one is not None:
+        _collect(one, tokens, index + 1, found)
     return 0
