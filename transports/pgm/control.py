@@ -82,7 +82,7 @@ def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
     pages, left = [common.copy()], room
     for number, (name, item) in _LISTS.items():
         entries = getattr(beat, name)
-        step = _MAX_BODY_BYTES // item.size
+        step = max(1, min(_MAX_BODY_BYTES, room - 4) // item.size)
         for start in range(0, len(entries), step):
             body = b"".join([item.pack(*entry) for entry in entries[start : start + step]])
             if 4 + len(body) > left or len(pages[-1]) == _MAX_OPTIONS:

@@ -30,12 +30,12 @@ Option = c.Struct(
 Options = c.Struct(
     c.Const(b"\x00\x04"),
     "total_length" / c.Int16ub,
-    "list" / c.RepeatUntil(lambda option, _, __: option.head.last, Option),
+    "list" / c.RepeatUntil(lambda option, _, __: option["head"]["last"], Option),
 )
 
 Address = c.FocusedSeq(
     "bytes",
-    "family" / c.Int16ub,
+    "family" / c.Rebuild(c.Int16ub, lambda this: 2 if len(this.bytes) == 16 else 1),
     c.Padding(2),
     "bytes" / c.Bytes(lambda this: 16 if this.family == 2 else 4),
 )

@@ -132,6 +132,8 @@ def write_data(
     packet_bytes: cython.Py_ssize_t,
 ) -> list[bytes]:
     """The ODATA packets for `payload`. All but the last take exactly `packet_bytes`."""
+    if not _FRAGMENT_HEADER < packet_bytes <= 0xFFFF:
+        raise ValueError(f"a data packet cannot take {packet_bytes} bytes")
     total: cython.Py_ssize_t = len(payload)
     fragmented: cython.bint = _DATA_HEADER + total > packet_bytes
     head: cython.Py_ssize_t = _FRAGMENT_HEADER if fragmented else _DATA_HEADER
@@ -161,6 +163,8 @@ def write_data(
 
 
 def write_repair(original: bytes, trail: cython.ulonglong) -> bytes:
+    if len(original) < _DATA_HEADER:
+        raise ValueError("only a data packet can be repaired")
     packet: bytes = PyBytes_FromStringAndSize(original, len(original))
     data: cython.p_uchar = packet
     data[4] = 0x05
