@@ -15,7 +15,7 @@ def compiled_modules() -> list[Extension]:
             if "\nimport cython\n" in path.read_text(encoding="utf-8"):
                 name = ".".join(path.with_suffix("").parts)
                 name = name if folder == "odsbus" else f"odsbus.{name}"
-                extensions.append(Extension(name, [str(path)], extra_compile_args=["-O2", "-g0"]))
+                extensions.append(Extension(name, [str(path)], extra_compile_args=["-O3", "-g0"]))
     return extensions
 
 

@@ -9,6 +9,10 @@ MESSAGES = 1000
 _RATE_PER_S = 500
 
 
+def _publisher(number: int) -> int:
+    return number % 5
+
+
 def _simulate(seed: int) -> tuple[float, float, float]:
     world = World(seed, loss=0.01)
     hosts = []
@@ -25,11 +29,11 @@ def _simulate(seed: int) -> tuple[float, float, float]:
     publishers = [connected(host, "publisher") for host in hosts[:5]]
     world.run_for(0.01)
     for number in range(MESSAGES):
-        publishers[number % 5].publish("n", number)
+        publishers[_publisher(number)].publish("n", number)
         world.run_for(1 / _RATE_PER_S)
     behind_s = world.run_until(lambda: all(len(inbox) >= MESSAGES for inbox in inboxes), 3, 0.001)
-    for inbox in inboxes:
-        assert sorted(inbox, key=lambda number: number % 5) == sorted(range(MESSAGES), key=lambda number: number % 5)
+    expected = sorted(range(MESSAGES), key=_publisher)
+    assert all(sorted(inbox, key=_publisher) == expected for inbox in inboxes)
     troubles = [line for host in hosts for line in host.advisories if not line.endswith(" is up")]
     assert not troubles, troubles[:3]
     repairs = sum(host.core.engine.counters.repairs_sent for host in hosts)

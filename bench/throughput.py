@@ -25,7 +25,9 @@ def run(repeats: int) -> None:
         print(f" segmentation offload {'on' if offload else 'off'}")
         for system in SYSTEMS:
             rig.report(system, [one[system][0] for one in rounds], "msg/s", 0)
-        rig.report("odsbus / pyzmq", [one["odsbus"][0] / one["pyzmq"][0] for one in rounds], "times")
+        rig.report(
+            "odsbus / pyzmq", [one["odsbus"][0] / one["pyzmq"][0] for one in rounds], "times"
+        )
         # With offload, the interface counts the headers of a whole burst once.
         for system in () if offload else SYSTEMS:
             rig.report(f"{system} on the wire", [one[system][1] for one in rounds], "B/msg", 1)

@@ -93,7 +93,9 @@ class Listener:
         if last is not None:
             assert event.value > last, f"{self.name}: {event} after {last}"
             skipped = event.value > last + 1
-            assert not skipped or event.publisher in self.excused, f"{self.name}: silent loss {event}"
+            assert not skipped or event.publisher in self.excused, (
+                f"{self.name}: silent loss {event}"
+            )
         self.last[event.publisher] = event.value
         self.excused.discard(event.publisher)
 

@@ -34,7 +34,9 @@ def is_allowed(parts, name):
         return name == "odsbus" or within(f"odsbus.daemons.{parts[1]}", "odsbus._cli", *public)
     if parts[0] == "daemons":
         return within("odsbus.daemons.host") or not within("odsbus.daemons")
-    return not within("odsbus.daemons") and (parts[0] == "transports" or not within("odsbus.transports"))
+    return not within("odsbus.daemons") and (
+        parts[0] == "transports" or not within("odsbus.transports")
+    )
 
 
 def test_each_folder_imports_only_what_it_may():

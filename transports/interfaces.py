@@ -1,14 +1,18 @@
 """This machine's network interfaces, and the choice of one. It is never guessed."""
 
+import contextlib
 import ctypes
 import dataclasses
 import fcntl
 import os
 import socket
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 _IFF_UP, _IFF_LOOPBACK, _IFF_RUNNING = 0x1, 0x8, 0x40
+_RTMGRP_LINK, _RTMGRP_IPV4_IFADDR = 0x1, 0x10
+_MIN_MTU = 576
 _SIOCGIFMTU = 0x8921
 _LOOPBACK_ADDRESS = "127.0.0.1"
 
@@ -25,8 +29,13 @@ class Interface:
     loopback: bool
 
     @property
-    def usable(self) -> bool:
-        return self.up and self.address is not None
+    def problem(self) -> str | None:
+        """Why it cannot be used now."""
+        if not self.up:
+            return "it is down"
+        if self.address is None:
+            return "it has no IPv4 address"
+        return f"its MTU is below {_MIN_MTU}" if self.mtu < _MIN_MTU else None
 
 
 class _IfAddrs(ctypes.Structure):
@@ -59,6 +68,19 @@ def refresh(interface: Interface) -> Interface:
         return interface
     same = [one for one in named if one.address == interface.address]
     return next(iter(same or named), dataclasses.replace(interface, up=False))
+
+
+@contextlib.contextmanager
+def change_notices() -> Iterator[socket.socket | None]:
+    """A socket that turns readable when a link or an address changes; None if that is forbidden."""
+    with contextlib.ExitStack() as stack:
+        try:
+            notices = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
+            stack.enter_context(notices).bind((0, _RTMGRP_LINK | _RTMGRP_IPV4_IFADDR))
+        except OSError:
+            yield None
+        else:
+            yield notices
 
 
 def _all() -> list[Interface]:

@@ -1,4 +1,4 @@
-"""`display.py COUNT`: for each line of input, prints when it shows all objects live in that round."""
+"""`display.py COUNT`: for each line of input, prints when all objects are live in that round."""
 
 import sys
 from time import monotonic

@@ -31,8 +31,7 @@ def odsbus_receiver(_: str) -> Receive:
 
     def receive() -> tuple[str, Any]:
         message = get()
-        assert isinstance(message, odsbus.Message), message
-        return message.subject, message.value
+        return message.subject, message.value  # A gap has neither, and so ends the run.
 
     return receive
 

@@ -19,7 +19,7 @@ _MAX_QUEUED = 4096  # Beyond that an ask is dropped, and its host repeats it.
 _REMEMBERED = 8192
 # Hosts that start together ask at nearly the same time; a large state waits a moment for them.
 _GATHER_FROM_OBJECTS = 1000
-_GATHER_S = 0.1
+_GATHER_S = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class Answerer:
     ) -> None:
         self.due_at = float("inf")
         self.rounds = 0
+        self._began_at = -float("inf")
         self._owners = owners
         self._emit = emit
         self._bytes_per_s = bytes_per_s
@@ -49,7 +50,7 @@ class Answerer:
         self._round: Iterator[None] | None = None
         self._batch = Batch(BATCH_PREFIX)
 
-    def ask(self, question: Question, now: float) -> None:
+    def ask(self, question: Question, spacing_s: float, now: float) -> None:
         identity = (question.run, question.number)
         if identity in self._seen or len(self._queued) >= _MAX_QUEUED:
             return
@@ -60,12 +61,14 @@ class Answerer:
         if self._round is None:
             wide = question.claims or any(literal_prefix(one) != one for one in question.patterns)
             gather = self._bytes_per_s and wide and len(self._owners.table) >= _GATHER_FROM_OBJECTS
-            self.due_at = min(self.due_at, now + _GATHER_S if gather else now)
+            start_at = max(now + _GATHER_S if gather else now, self._began_at + spacing_s)
+            self.due_at = min(self.due_at, start_at)
 
     def run_slice(self, now: float) -> None:
         if self._round is None:
             self._round, self._queued = self._answer(self._queued), []
             self.rounds += 1
+            self._began_at = now
         if next(self._round, True):
             self._round = None
         count, payload = self._batch.count, self._batch.take()

@@ -1,6 +1,5 @@
 """The host daemon, free of I/O: it joins the parts, and gives each its turn."""
 
-import functools
 from random import Random
 from typing import Any
 
@@ -62,7 +61,7 @@ class Host:
         self.owners = owners = Owners(engine, stream, settings, self._now, self._report_conflict)
         self.publishers = publishers = RealPublishers(stream, settings, self._now)
         sources: dict[int, Source] = {}
-        self._asks = asks = Asks(sources, settings, self._send_ask)
+        self._asks = asks = Asks(sources, settings, self._ask_here)
         self.registration = registration = Registration(publishers, asks, self.backlogs, settings)
         self.roster = roster = Roster(
             sources=sources,
@@ -126,6 +125,8 @@ class Host:
         if self.intake.waiting and wire_is_free:
             self.intake.run(now)
         self._asks.flush(now)
+        if now >= self._asks.due_at:
+            self._send_asks(now)
         self._stream.send()
         work_at = self._work(wire_is_free, now)
         if self.intake.flushing:
@@ -144,6 +145,7 @@ class Host:
         self.deadline = min(
             work_at,
             self._review_at,
+            self._asks.due_at,
             self.backlogs.judge_at,
             self.intake.poll_deadline(),
             engine.poll_deadline(),
@@ -182,7 +184,7 @@ class Host:
             self._unsettled |= registration.run_slice(now)
             work_at = min(work_at, registration.poll_deadline())
         if (self._unsettled or self._inbound.answered) and self.ready:
-            missing = functools.cache(lambda ask: self.roster.missing(ask, now))
+            missing = self.roster.missing_at(now)
             publishers.judge_absent(lambda ask: missing(ask) is not None)
             if not publishers.jobs.queue:
                 self._unsettled = self._inbound.answered = False
@@ -238,13 +240,15 @@ class Host:
     def _deliver_here(self, payload: bytes) -> None:
         self._inbound.deliver(self.roster.own, payload)
 
-    def _send_ask(self, ask: Ask) -> None:
-        own = self.roster.own
-        if ask.number in own.pending:
-            self._own_answerer.ask(Question(own.run, ask.number, ask.patterns, False), self._now())
-        patterns = [pattern.decode() for pattern in ask.patterns]
-        fields = {"id": ask.number, "patterns": patterns, "claims": ask.claims, "of": ask.of}
-        self._stream.add(kinds.ASK, fields)
+    def _ask_here(self, ask: Ask) -> None:
+        question = Question(self.roster.own.run, ask.number, ask.patterns, False)
+        self._own_answerer.ask(question, 0.0, self._now())
+
+    def _send_asks(self, now: float) -> None:
+        for ask in self._asks.poll_due(now):
+            patterns = [pattern.decode() for pattern in ask.patterns]
+            fields = {"id": ask.number, "patterns": patterns, "claims": ask.claims, "of": ask.of}
+            self._stream.add(kinds.ASK, fields)
 
     def _report_slow(self, channel: Channel, why: str) -> None:
         client, pattern = channel.connection.name, channel.spec["pattern"]

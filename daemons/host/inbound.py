@@ -14,7 +14,7 @@ from odsbus.daemons.host.owners import Owners
 from odsbus.daemons.host.publishers import RealPublishers
 from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.roster import Roster
-from odsbus.daemons.host.sources import Source, Standing
+from odsbus.daemons.host.sources import Source, Standing, spacing_s
 from odsbus.daemons.host.stream import BATCH_PREFIX
 from odsbus.transports.pgm.engine import Engine
 
@@ -71,7 +71,8 @@ class Inbound:
             self._handle_object(source, record)
         elif kind == kinds.PACKED:
             source.has_objects = True
-            if source is not self._roster.own and not self._unpacking:
+            # An answer has nothing new for a host that has asked for nothing.
+            if source.pending and not self._unpacking:
                 self._unpack(source, record.value())
         elif kind == kinds.ASK:
             self._handle_ask(source, record.value())
@@ -115,9 +116,6 @@ class Inbound:
             self._publishers.handle_state(source, key, claim, record)
 
     def _unpack(self, source: Source, packed: object) -> None:
-        owners = self._owners
-        if not (self._registration.watches or source.pending or owners.table or owners.tombstones):
-            return
         inflater = zlib.decompressobj()
         try:
             records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
@@ -136,7 +134,8 @@ class Inbound:
             return
         patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
         number, claims = field(fields, "id", int), field(fields, "claims", bool)
-        self._answerer.ask(Question(source.run, number, patterns, claims), self._clock())
+        question = Question(source.run, number, patterns, claims)
+        self._answerer.ask(question, spacing_s(len(self._roster.sources)), self._clock())
 
     def _handle_marker(self, source: Source, kind: int, fields: object) -> None:
         pairs, own = list_field(fields, "asks", int), self._roster.own.run

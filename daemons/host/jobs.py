@@ -26,7 +26,7 @@ class Jobs:
     def run_slice(self) -> None:
         for _ in range(SLICE_ITEMS):  # Many jobs end at once, with nothing to do.
             if not self.queue:
-                return None
+                return
             if next(self.queue[0], True) is None:
                 return
             self.queue.popleft()

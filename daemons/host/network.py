@@ -18,7 +18,7 @@ class Network:
     def describe(self) -> str:
         if self.interface.loopback:
             return f"local only, group {self.group}"
-        waiting = "" if self.interface.usable else " (waiting for it to come up)"
+        waiting = " (waiting for it to come up)" if self.interface.problem else ""
         return f"interface {self.interface.name}{waiting}, group {self.group}, no key (insecure)"
 
 
@@ -48,8 +48,8 @@ class Attachment:
         host, name = self._plane.host, interface.name
         before, self._attached = self._attached, None
         self._plane.use_carrier(None)
-        problem = "it is down" if not interface.up else "it has no IPv4 address"
-        if interface.usable:
+        problem = interface.problem
+        if not problem:
             try:
                 carrier = UdpCarrier(interface, self._group, host.settings)
             except OSError as error:

@@ -82,7 +82,10 @@ class RealPublishers:
         entry.attributes = attributes
         self._follow(entry, source, claim)
         for watch in entry.watches:
-            watch.show(entry)
+            if watch.plain:
+                watch.channel.copy(record)
+            else:
+                watch.show(entry)
 
     def handle_status(self, source: Source, key: bytes, claim: Claim) -> None:
         entry = self.table.get(key)

@@ -1,5 +1,7 @@
 """What a change in another host's standing means for objects, subscribers and operators."""
 
+from collections.abc import Callable
+
 from odsbus._codec import kinds
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.memory import Disk, Remembered
@@ -51,8 +53,18 @@ class Roster:
     def others_missing(self) -> bool:
         return any(one.standing is not Standing.UP and one.name for one in self.sources.values())
 
-    def missing(self, ask: int, now: float) -> list[str] | None:
-        """The hosts that a Synced must name, or None if it is too early to send one."""
+    def missing_at(self, now: float) -> Callable[[int], list[str] | None]:
+        """By ask: the hosts that a Synced must name, or None if it is too early to send one."""
+        known: dict[int, list[str] | None] = {}
+
+        def missing(ask: int) -> list[str] | None:
+            if ask not in known:
+                known[ask] = self._missing(ask, now)
+            return known[ask]
+
+        return missing
+
+    def _missing(self, ask: int, now: float) -> list[str] | None:
         names = self._asks.missing(ask, now)
         if names is None:
             return None

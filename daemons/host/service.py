@@ -29,10 +29,9 @@ from odsbus.daemons.host.store import Store
 from odsbus.transports import interfaces
 from odsbus.transports.udp import unattached_path
 
-_INTERFACE_CHECK_S = 0.25
+_INTERFACE_CHECK_S = 0.5
 _QUEUED_LOG_LINES = 1000
 _LAST_OUTPUT_S = 1.0
-
 
 
 class Fatal(Exception):
@@ -179,9 +178,17 @@ class _Service:
         self.host.disk.handle_written(count)
 
     async def _follow_interface(self) -> None:
-        network = self._options.network
-        interface = network.interface if network else None
-        while self._attachment and interface:
-            await trio.sleep(_INTERFACE_CHECK_S)
-            interface = interfaces.refresh(interface)
-            self._plane.call(partial(self._attachment.follow, interface))
+        if not (self._attachment and self._options.network):
+            return
+        interface = self._options.network.interface
+        with interfaces.change_notices() as notices:
+            while True:
+                with trio.move_on_after(_INTERFACE_CHECK_S):
+                    await (
+                        trio.lowlevel.wait_readable(notices) if notices else trio.sleep_forever()
+                    )
+                with contextlib.suppress(OSError):
+                    while notices and notices.recv(4096):
+                        pass
+                interface = interfaces.refresh(interface)
+                self._plane.call(partial(self._attachment.follow, interface))

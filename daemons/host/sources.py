@@ -11,6 +11,14 @@ from odsbus.daemons.host.settings import Settings
 _PATTERNS_PER_ASK = 1000
 
 
+def spacing_s(hosts: int) -> float:
+    """The least time between a host's packets of asks, and between its answers.
+
+    Every host hears them all, so on a large bus each packet must serve many.
+    """
+    return min(0.01 * max(0, hosts - 2), 0.25)
+
+
 class Standing(Enum):
     EXPECTED = "expected"  # In the saved roster, and not yet heard.
     UP = "up"
@@ -58,13 +66,16 @@ class Asks:
     """Asks each host until its answer begins. Numbers only grow."""
 
     def __init__(
-        self, sources: dict[int, Source], settings: Settings, send: Callable[[Ask], None]
+        self, sources: dict[int, Source], settings: Settings, ask_here: Callable[[Ask], None]
     ) -> None:
         self.next_number = 1
+        self.due_at = float("inf")
+        self._unsent: list[Ask] = []
+        self._sent_at = -float("inf")
         self._last_resync = 0
         self._sources = sources
         self._settings = settings
-        self._send = send
+        self._ask_here = ask_here
         self._wanted: dict[bytes, None] = {}
 
     def want(self, pattern: bytes, now: float) -> int:
@@ -96,7 +107,14 @@ class Asks:
             for ask in source.pending.values():
                 if source.host not in ask.begun and ask.repeat_at <= now:
                     ask.repeat_at = now + self._settings.lease_s / 3
-                    self._send(ask)
+                    self._queue(ask)
+
+    def poll_due(self, now: float) -> list[Ask]:
+        """The asks to send now, without those that later ones have replaced."""
+        owed = {number for source in self._sources.values() for number in source.pending}
+        due, self._unsent = [ask for ask in self._unsent if ask.number in owed], []
+        self._sent_at, self.due_at = now, float("inf")
+        return due
 
     def missing(self, number: int, now: float) -> list[str] | None:
         """The hosts that have not answered the asks up to `number`; None while one still may."""
@@ -121,4 +139,10 @@ class Asks:
         self.next_number += 1
         for source in sources:
             source.pending[ask.number] = ask
-        self._send(ask)
+        if not of:
+            self._ask_here(ask)
+        self._queue(ask)
+
+    def _queue(self, ask: Ask) -> None:
+        self._unsent.append(ask)
+        self.due_at = self._sent_at + spacing_s(len(self._sources))

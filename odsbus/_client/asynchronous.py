@@ -215,7 +215,7 @@ class _AsyncEvents(Registered, Generic[_Event]):
         except BaseException:
             await self.close()
             raise
-        if callback:
+        if callback is not None:
             self._has_callback = True
             self._link.tasks.start_soon(self._call, callback)
         return self

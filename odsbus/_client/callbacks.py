@@ -106,10 +106,7 @@ class Callbacks:
         link, until = self._link, monotonic() + _TURN_S
         try:
             while monotonic() < until:
-                with link.lock:
-                    event = job.inbox.pop()
-                    if link.core.controls:
-                        link.write()
+                event = link.take(job.inbox)
                 if event is None:
                     break
                 try:

@@ -165,6 +165,7 @@ class ClientCore:
 
     def close(self, reason: str = "the connection to the bus is closed") -> None:
         self.closed = reason
+        self.outbox.closed = True
         for inbox in list(self._inboxes):
             self._end_inbox(inbox, Closed(reason))
         waiting = [*self._requests.values(), *(pending for _, pending in self._creating)]

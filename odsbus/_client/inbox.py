@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cython
-from cython.cimports.cpython.object import PyObject_GenericSetAttr
+from cython.cimports.cpython.object import Py_TYPE
 from cython.cimports.odsbus._codec.records import Cursor
 
 from odsbus._client.view import Shown, View
@@ -16,6 +16,9 @@ from odsbus._events import Changed, Gap, Message, Synced
 
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
+_CREATE = cython.declare(cython.int, kinds.CREATE)
+_STATE = cython.declare(cython.int, kinds.STATE)
+_STATUS = cython.declare(cython.int, kinds.STATUS)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
 # The daemon measures the reader's rate by its credits. A quick reader sends fewer, but never
 # leaves so much unreported that it would seem to be behind.
@@ -27,8 +30,18 @@ _MAX_OUTAGES = 64  # Each can leave one window of unread records behind.
 _DAEMON_LOST = "the daemon was lost"
 _TOO_SLOW = "this watch fell too far behind"
 
-# A frozen dataclass's own __init__ would cost more than all the decoding.
-_new = cython.declare(object, object.__new__)
+# The commonest events are filled in through their slots: a frozen dataclass's own __init__ would
+# cost more than all the decoding.
+_MESSAGE = cython.declare(type, Message)
+_MESSAGE_SLOTS = cython.declare(tuple, tuple([vars(Message)[name] for name in Message.__slots__]))
+_CHANGED = cython.declare(type, Changed)
+_CHANGED_SLOTS = cython.declare(tuple, tuple([vars(Changed)[name] for name in Changed.__slots__]))
+
+
+@cython.cfunc
+@cython.inline
+def _fill(event: object, slot: object, value: object) -> cython.int:
+    return Py_TYPE(slot).tp_descr_set(slot, event, value)  # type: ignore[no-any-return]
 
 
 @cython.cclass
@@ -89,7 +102,7 @@ class Inbox:
             try:
                 if self._cursor is not None and self._cursor.next():
                     self._read_records += 1
-                    if self._read_records % _CREDIT_STEP == 0:
+                    if self._read_records & (_CREDIT_STEP - 1) == 0:
                         self._credit_if_due()
                     event = self._read(self._cursor)
                     if event is not None:
@@ -120,7 +133,9 @@ class Inbox:
     @cython.cfunc
     def _credit_if_due(self) -> cython.int:
         now: cython.double = self._clock()
-        much: cython.bint = self._read_records >= _CREDIT_RECORDS or self._read_bytes >= _CREDIT_BYTES
+        much: cython.bint = (
+            self._read_records >= _CREDIT_RECORDS or self._read_bytes >= _CREDIT_BYTES
+        )
         if much or now - self._credited_at >= _CREDIT_S:
             if self._chunk_channel == self.channel:
                 self._core.credit(self.channel, self._read_records, self._read_bytes)
@@ -151,11 +166,11 @@ class Inbox:
             self._publisher = record.publisher
             self._publisher_text = record.publisher.decode(errors="replace")
         headers = record.context(kinds.HEADERS_CONTEXT) if record.contexts_size else None
-        message = _new(Message)
-        PyObject_GenericSetAttr(message, "subject", record.subject_text())
-        PyObject_GenericSetAttr(message, "value", record.value())
-        PyObject_GenericSetAttr(message, "publisher", self._publisher_text)
-        PyObject_GenericSetAttr(message, "headers", {} if headers is None else decode(headers))
+        message = _MESSAGE.__new__(_MESSAGE)
+        _fill(message, _MESSAGE_SLOTS[0], record.subject_text())
+        _fill(message, _MESSAGE_SLOTS[1], record.value())
+        _fill(message, _MESSAGE_SLOTS[2], self._publisher_text)
+        _fill(message, _MESSAGE_SLOTS[3], {} if headers is None else decode(headers))
         return message
 
 
@@ -221,15 +236,15 @@ class WatchInbox(Inbox):
                 return None
             attributes = record.attributes()
             cython.cast(dict, shown.attributes).update(attributes)
-            event = _new(Changed)
-            PyObject_GenericSetAttr(event, "tag", tag)
-            PyObject_GenericSetAttr(event, "attributes", attributes)
+            event = _CHANGED.__new__(_CHANGED)
+            _fill(event, _CHANGED_SLOTS[0], tag)
+            _fill(event, _CHANGED_SLOTS[1], attributes)
             return event
-        if kind in (kinds.STATE, kinds.STATUS):
+        if kind in (_CREATE, _STATE, _STATUS):
             claim = record.context(kinds.CLAIM_CONTEXT)
             if claim is None or len(claim) < kinds.CLAIM_BYTES:
                 raise DecodeError("a record lacks its claim")
-            if kind == kinds.STATUS:
+            if kind == _STATUS:
                 return self.view.apply_status(record.tag(), claim)
             return self.view.apply_state(record.tag(), claim, record.attributes())
         if kind == kinds.SYNCED:

@@ -11,35 +11,56 @@ import os
 import select
 import threading
 from collections.abc import Callable
-from time import monotonic, sleep
+from time import sleep
 from typing import Any, TypeVar
+
+import cython
+from cython.cimports.cpython.time import monotonic
+from cython.cimports.odsbus._client.outbox import Outbox
+from cython.cimports.posix.unistd import close
 
 from odsbus._client.core import Pending
 from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire
 from odsbus._errors import Closed, Timeout
 
 _T = TypeVar("_T")
+Seconds = float | None  # Under a name, so that Cython lets an int pass too.
+_BUSY_S = cython.declare(cython.double, BUSY_S)
 _LINGER_S = 0.001
 _LONGEST_POLL_S = 3600.0
 
 _open_links: "set[Link]" = set()
 
 
+@cython.final
+@cython.cclass
 class Link:
-    """Hold `lock` for every use of the core."""
+    """Hold `lock` for every use of the core. `publish`, `change` and `take` do so themselves."""
 
-    def __init__(self, wire: Wire, timeout: float | None) -> None:
+    core = cython.declare(object, visibility="readonly")
+    # Re-entrant, so that a signal handler can publish or close.
+    lock = cython.declare(object, visibility="readonly")
+    inherited = cython.declare(cython.bint, visibility="readonly")
+    _acquire: Any  # The lock's own methods: `with` would take three times as long.
+    _release: Any
+    _outbox: Outbox
+    _controls: list[bytes]
+    _wire: Any
+    _changed: Any
+    _reader: object  # The thread that waits on the socket.
+    _followers: cython.int
+    _lingering: cython.bint
+    _keeper_call: Any
+    _wake_fd: cython.int
+    _published_at: cython.double
+    _written_at: cython.double
+
+    def __init__(self, wire: Wire, timeout: Seconds) -> None:
         self.core = wire.core
-        self.outbox = wire.core.outbox
-        # Re-entrant, so that a signal handler can publish or close.
-        self.lock = threading.RLock()
-        self.published_at = 0.0
-        self.inherited = False
+        self._outbox = wire.core.outbox
+        self._controls = wire.core.controls
         self._wire = wire
-        self._changed = threading.Condition(self.lock)
-        self._reader: int | None = None
-        self._followers = 0
-        self._lingering = False
+        self._new_lock()
         self._keeper_call = threading.Event()
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         try:
@@ -50,32 +71,67 @@ class Link:
         _open_links.add(self)
         threading.Thread(target=self._keep, name="odsbus-keeper", daemon=True).start()
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if hasattr(self, "_wake_fd"):
+    def __dealloc__(self) -> None:
+        if self._wake_fd:
             close(self._wake_fd)
 
     @property
     def path(self) -> str:
-        return self._wire.path
+        return str(self._wire.path)
+
+    def publish(self, subject: object, value: object, headers: object) -> None:
+        self._acquire()
+        try:
+            if self._outbox.full or self._outbox.closed:
+                self.before_publishing()
+            self._outbox.publish(subject, value, headers)
+            self._after_publishing()
+        finally:
+            self._release()
+
+    def change(self, write: Callable[..., None], *arguments: object) -> None:
+        """Write to an object, unless the daemon has meanwhile said that it is lost."""
+        self._acquire()
+        try:
+            if monotonic() - self._published_at > _BUSY_S:
+                self._catch_up()
+            if self._outbox.full or self._outbox.closed:
+                self.before_publishing()
+            write(*arguments)
+            self._after_publishing()
+        finally:
+            self._release()
+
+    def take(self, inbox: Any) -> Any:
+        """The inbox's next event, or None if that would mean waiting."""
+        self._acquire()
+        try:
+            event = inbox.pop()
+            if self._controls:
+                self.write()
+            return event
+        finally:
+            self._release()
 
     def before_publishing(self) -> None:
         """Wait out any back-pressure."""
-        if self.outbox.full:
-            self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
+        if self._outbox.full:
+            self.wait(lambda: True if self.core.closed or not self._outbox.full else None)
         self.core.check_open()
 
-    def after_publishing(self) -> None:
+    @cython.cfunc
+    def _after_publishing(self) -> cython.int:
         """Write at once, unless the publisher is in a burst."""
-        now = monotonic()
-        if self.outbox.ripe or now - self.published_at > BUSY_S:
+        now: cython.double = monotonic()
+        if self._outbox.ripe or now - self._published_at > _BUSY_S:
             self.write()
-            now = monotonic()
+            now = self._written_at = monotonic()
         elif not self._lingering:
             self._linger()
-        self.published_at = now
+        self._published_at = now
+        return 0
 
-    def catch_up(self) -> None:
-        """Take in what the daemon has said, such as that an object was lost."""
+    def _catch_up(self) -> None:
         if self._reader is None and self._wire.read():
             self._settle()
 
@@ -84,10 +140,10 @@ class Link:
         wire.write()
         if wire.broken:
             self._settle()
-        elif (wire.unsent or self.outbox.waiting) and not self._lingering:
+        elif (wire.unsent or self._outbox.waiting) and not self._lingering:
             self._linger()
 
-    def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
+    def wait(self, ready: Callable[[], _T | None], timeout: Seconds = None) -> _T | None:
         """With the lock held: the first result of `ready` that is not None, or None in time."""
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         expired = False
@@ -95,10 +151,10 @@ class Link:
             if self._wire.broken:
                 self._settle()
             result = ready()
-            if self.core.controls or self.outbox.waiting or self._wire.unsent:
-                was_full = self.outbox.full
+            if self._controls or self._outbox.waiting or self._wire.unsent:
+                was_full = self._outbox.full
                 self.write()
-                if result is None and (was_full != self.outbox.full or not self._wire.socket):
+                if result is None and (was_full != self._outbox.full or not self._wire.socket):
                     result = ready()
             if result is not None or expired:
                 return result
@@ -113,7 +169,7 @@ class Link:
             finally:
                 self._followers -= 1
 
-    def finish(self, pending: Pending, timeout: float | None = None, what: str = "") -> Any:
+    def finish(self, pending: Pending, timeout: Seconds = None, what: str = "") -> Any:
         if not self.wait(lambda: pending.done or None, timeout):
             raise Timeout(f"{what} within {timeout} s")
         return pending.result()
@@ -139,7 +195,7 @@ class Link:
             finally:
                 self._shut()
 
-    def _connect(self, timeout: float | None) -> None:
+    def _connect(self, timeout: Seconds) -> None:
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         while not self.core.connected:
             with self.lock:
@@ -194,31 +250,45 @@ class Link:
             self._keeper_call.set()
         self.wake()
 
+    def _new_lock(self) -> None:
+        self.lock = threading.RLock()
+        self._acquire, self._release = self.lock.acquire, self.lock.release
+        self._changed = threading.Condition(self.lock)
+        self._reader, self._followers = None, 0
+
+    def disinherit(self) -> None:
+        # A thread that held the lock in the parent does not exist here to release it.
+        self._new_lock()
+        self.inherited = True
+
     def _linger(self) -> None:
         self._lingering = True
         self._keeper_call.set()
 
     def _keep(self) -> None:
-        wire, pause_s = self._wire, self.core.tick_s
+        wire, pause_s, tick_at = self._wire, self.core.tick_s, 0.0
         while True:
-            self._keeper_call.wait(pause_s)
+            called = self._keeper_call.wait(pause_s)
+            if not called and monotonic() < min(tick_at, self._written_at + _LINGER_S):
+                continue  # The publisher is writing for itself, and the lock would only slow it.
+            tick_at = monotonic() + self.core.tick_s
             with self.lock:
                 if self.core.closed:
                     return
                 self._keeper_call.clear()
                 if wire.socket is None and self._reader is None and wire.dial():
                     self.wake()
-                self.catch_up()
+                self._catch_up()
                 # After this process was stopped, the reader may not yet have seen what is there.
                 overdue = not self.core.handle_tick()
                 if overdue and not wire.read():
                     wire.broken = True
-                was_full = self.outbox.full
+                was_full = self._outbox.full
                 wire.write()
                 if wire.broken or was_full or overdue:
                     self._settle()
-                busy = monotonic() - self.published_at < _LINGER_S / 4
-                self._lingering = bool(busy or wire.unsent or self.outbox.waiting)
+                busy = monotonic() - self._published_at < _LINGER_S / 4
+                self._lingering = bool(busy or wire.unsent or self._outbox.waiting)
                 pause_s = self.core.tick_s if self.core.connected else RETRY_S
                 if self._lingering and self.core.connected:
                     pause_s = _LINGER_S
@@ -231,14 +301,10 @@ def _close_all() -> None:
         link.close(max(0.0, deadline - monotonic()))
 
 
-def _unlock_in_child() -> None:
-    # A thread that held a lock in the parent does not exist here to release it.
+def _disinherit_all() -> None:
     for link in _open_links:
-        link.lock = threading.RLock()
-        link._changed = threading.Condition(link.lock)
-        link._reader, link._followers = None, 0
-        link.inherited = True
+        link.disinherit()
     _open_links.clear()
 
 
-os.register_at_fork(after_in_child=_unlock_in_child)
+os.register_at_fork(after_in_child=_disinherit_all)

@@ -1,7 +1,6 @@
 """What a client has published and its daemon has not yet been sent."""
 
 from collections import deque
-from typing import Any
 
 import cython
 from cython.cimports.odsbus._codec.records import Batch, Cursor
@@ -24,45 +23,32 @@ _CACHED_SUBJECTS = 65536
 _checked = cython.declare(dict, {})
 
 
-@cython.final
-@cython.cclass
 class Outbox:
     """Offsets count the bytes of DATA on the present connection."""
 
-    connected = cython.declare(cython.bint, visibility="readonly")
-    used = cython.declare(cython.bint, visibility="readonly")
-    # Records wait to be written on the present connection.
-    waiting = cython.declare(cython.bint, visibility="readonly")
-    # A whole frame waits, so there is nothing to gain by batching more.
-    ripe = cython.declare(cython.bint, visibility="readonly")
-    # The publisher must wait.
-    full = cython.declare(cython.bint, visibility="readonly")
-    _batch: Batch
-    _batch_has_messages: cython.bint
-    _frames: Any  # Each frame's records, their count, and whether any is a plain message.
-    _queued_bytes: cython.Py_ssize_t
-    _buffer_bytes: cython.Py_ssize_t
-    _window: cython.longlong
-    _sent: cython.longlong
-    _taken: cython.longlong
-    _safe: cython.longlong
-    _last_message_end: cython.longlong
-
     def __init__(self, buffer_bytes: int) -> None:
+        self.connected = self.closed = self.used = False
+        self.waiting = False  # Records wait to be written on the present connection.
+        self.ripe = False  # A whole frame waits, so there is nothing to gain by batching more.
+        self.full = False  # The publisher must wait.
+        self._batch_has_messages = False
+        self._queued_bytes = self._window = 0
+        self._sent = self._taken = self._safe = self._last_message_end = 0
         self._batch = Batch()
-        self._frames = deque()
+        # Each frame's records, their count, and whether any is a plain message.
+        self._frames: deque[tuple[bytes, int, bool]] = deque()
         self._buffer_bytes = buffer_bytes
 
-    def publish(self, subject: object, value: object, headers: object) -> None:
+    def publish(self, subject: object, value: object, headers: object) -> cython.Py_ssize_t:
         encoded: bytes | None = _checked.get(subject) if type(subject) is str else None
         if encoded is None:
             encoded = check_publishable(subject)  # type: ignore[arg-type]
             if len(_checked) >= _CACHED_SUBJECTS:
                 _checked.clear()
             _checked[subject] = encoded
-        self.add(_MESSAGE, encoded, value, b"" if headers is None else _headers_context(headers))
+        contexts = b"" if headers is None else _headers_context(headers)
+        return self.add(_MESSAGE, encoded, value, contexts)
 
-    @cython.ccall
     def add(
         self, kind: cython.int, subject: bytes, value: object, contexts: bytes = b""
     ) -> cython.Py_ssize_t:
@@ -73,7 +59,6 @@ class Outbox:
         self._added(kind)
         return size
 
-    @cython.cfunc
     def _add_while_away(
         self, kind: cython.int, subject: bytes, value: object, contexts: bytes
     ) -> cython.Py_ssize_t:
@@ -88,7 +73,6 @@ class Outbox:
             self._copy_from(trial.take())
         return size
 
-    @cython.cfunc
     def _copy_from(self, records: bytes) -> cython.int:
         record: Cursor = Cursor(records)
         while record.next():
@@ -97,7 +81,6 @@ class Outbox:
                 self._added(record.kind)
         return 0
 
-    @cython.cfunc
     def _added(self, kind: cython.int) -> cython.int:
         self.used = True
         self.waiting = self.connected
@@ -106,7 +89,6 @@ class Outbox:
             self._seal()
         return 0
 
-    @cython.cfunc
     def _seal(self) -> cython.int:
         if self._batch.count:
             count: cython.Py_ssize_t = self._batch.count
@@ -116,7 +98,6 @@ class Outbox:
             self._update_flags()
         return 0
 
-    @cython.cfunc
     def _update_flags(self) -> cython.int:
         self.waiting = self.connected and self._queued_bytes + self._batch.size > 0
         self.ripe = len(self._frames) > 0 and self._sent - self._taken < self._window

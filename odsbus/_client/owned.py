@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import cython
+from cython.cimports.odsbus._client.outbox import Outbox
 from cython.cimports.odsbus._codec.encode import is_scalar
 
-from odsbus._client.outbox import Outbox
 from odsbus._codec import kinds
 from odsbus._codec.decode import decode
 from odsbus._codec.encode import MAX_VALUE_BYTES, encode
@@ -18,8 +18,8 @@ DELETED = "was deleted"
 _CACHED_NAMES = 65536
 _MAX_SUBJECT = cython.declare(cython.Py_ssize_t, MAX_SUBJECT_BYTES)
 _MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES // 2)
-_SET = cython.declare(object, kinds.SET)
-_UPDATE = cython.declare(object, kinds.UPDATE)
+_SET = cython.declare(cython.int, kinds.SET)
+_UPDATE = cython.declare(cython.int, kinds.UPDATE)
 
 _checked = cython.declare(dict, {})
 
@@ -91,7 +91,7 @@ class Owned:
 
     @cython.cfunc
     def _change(
-        self, kind: Any, subject: bytes, value: object, changes: dict[str, Any]
+        self, kind: cython.int, subject: bytes, value: object, changes: dict[str, Any]
     ) -> cython.int:
         # The whole object must stay one value, or it could be neither restored nor shown to a
         # late watcher. Measuring it is costly, so that is done only when it may be near the limit.

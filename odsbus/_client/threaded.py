@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from time import monotonic
 from typing import Any, Generic, Self, TypeVar
 
 from odsbus._address import SocketPath
@@ -11,7 +10,7 @@ from odsbus._client.handles import Owning, Registered, Watching, check_callback
 from odsbus._client.link import Link
 from odsbus._client.owned import Owned
 from odsbus._client.specs import MaxAge, Spec, subscription_spec, watch_spec
-from odsbus._client.wire import BUSY_S, WELCOME_S, Wire
+from odsbus._client.wire import WELCOME_S, Wire
 from odsbus._errors import Closed, Timeout
 from odsbus._events import SubscriptionEvent, WatchEvent
 from odsbus._subjects import check_domain, key_pattern, object_key
@@ -52,7 +51,7 @@ class Bus:
 
     @property
     def name(self) -> str:
-        return self._link.core.name
+        return str(self._link.core.name)
 
     @property
     def socket(self) -> str:
@@ -61,12 +60,7 @@ class Bus:
 
     def publish(self, subject: str, value: Any, *, headers: dict[str, Any] | None = None) -> None:
         """Send a copy of `value` to every matching subscription. Blocks under back-pressure."""
-        link = self._link
-        with link.lock:
-            if link.outbox.full or link.core.closed:
-                link.before_publishing()
-            link.outbox.publish(subject, value, headers)
-            link.after_publishing()
+        self._link.publish(subject, value, headers)
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every host in the pace has all that this client has sent.
@@ -178,28 +172,18 @@ class OwnedObject(Owning):
         self._owned = owned
 
     def set(self, name: str, value: Any) -> None:
-        self._write(self._owned.set, name, value)
+        self._link.change(self._owned.set, name, value)
 
     def update(self, attributes: Mapping[str, Any]) -> None:
         """Set several attributes, which watchers see as one event."""
-        self._write(self._owned.update, attributes)
+        self._link.change(self._owned.update, attributes)
 
     def mark_stale(self) -> None:
         """Show the object as stale until its next `set` or `update`."""
-        self._write(self._owned.mark_stale)
+        self._link.change(self._owned.mark_stale)
 
     def delete(self) -> None:
-        self._write(self._link.core.delete, self._owned)
-
-    def _write(self, change: Callable[..., None], *arguments: object) -> None:
-        link = self._link
-        with link.lock:
-            if monotonic() - link.published_at > BUSY_S:
-                link.catch_up()
-            if link.outbox.full or link.core.closed:
-                link.before_publishing()
-            change(*arguments)
-            link.after_publishing()
+        self._link.change(self._link.core.delete, self._owned)
 
 
 class _Events(Registered, Generic[_Event]):
@@ -207,6 +191,7 @@ class _Events(Registered, Generic[_Event]):
         check_callback(callback)
         if inspect.iscoroutinefunction(callback):
             raise TypeError("an async callback needs the async client, odsbus.open_bus()")
+        self._has_callback = callback is not None
         link = self._link = bus._link
         with link.lock:
             link.core.check_open()
@@ -216,7 +201,7 @@ class _Events(Registered, Generic[_Event]):
             except BaseException:
                 self.close()
                 raise
-            if callback:
+            if callback is not None:
                 bus._callbacks.add(self._inbox, callback)
 
     def __enter__(self) -> Self:
@@ -238,18 +223,15 @@ class _Events(Registered, Generic[_Event]):
 
     def get(self, timeout: float | None = None) -> _Event:
         """The next event. Raises Timeout if none comes in time, and Closed after `close()`."""
-        link, inbox = self._link, self._inbox
-        if inbox.on_ready:
+        if self._has_callback:
             raise RuntimeError("its events go to the callback")
-        with link.lock:
-            event: _Event | None = inbox.pop()
+        event: _Event | None = self._link.take(self._inbox)
+        if event is None:
+            with self._link.lock:
+                event = self._link.wait(self._pop, timeout)
             if event is None:
-                event = link.wait(self._pop, timeout)
-                if event is None:
-                    raise Timeout(f"no event on {self.pattern} within {timeout} s")
-            elif link.core.controls:
-                link.write()
-            return event
+                raise Timeout(f"no event on {self.pattern} within {timeout} s")
+        return event
 
     def close(self) -> None:
         """Stop. Events not yet handed out are dropped, and iteration ends."""

@@ -9,6 +9,7 @@ cdef class Writer:
     cdef readonly bint big_endian
 
     cdef unsigned char* extend(self, Py_ssize_t count) except NULL
+    cdef int _grow(self, Py_ssize_t capacity) except -1
     cdef int put(self, const void* source, Py_ssize_t count) except -1
     cdef int varint(self, Py_ssize_t value) except -1
     cpdef int raw(self, bytes data) except -1

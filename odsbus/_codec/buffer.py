@@ -33,14 +33,17 @@ class Writer:
         """Add `count` bytes for the caller to fill."""
         start: cython.Py_ssize_t = self.size
         if start + count >= self.capacity:
-            capacity: cython.Py_ssize_t = max(2 * self.capacity, start + count + 64)
-            grown: cython.p_void = realloc(self.data, capacity)
-            if not grown:
-                raise MemoryError
-            self.data = cython.cast(cython.p_uchar, grown)
-            self.capacity = capacity
+            self._grow(max(2 * self.capacity, start + count + 64))
         self.size = start + count
         return self.data + start
+
+    def _grow(self, capacity: cython.Py_ssize_t) -> cython.int:
+        grown: cython.p_void = realloc(self.data, capacity)
+        if not grown:
+            raise MemoryError
+        self.data = cython.cast(cython.p_uchar, grown)
+        self.capacity = capacity
+        return 0
 
     def put(self, source: cython.p_const_void, count: cython.Py_ssize_t) -> cython.int:
         if count:
@@ -67,7 +70,8 @@ class Writer:
 
     def number(self, value: cython.ulonglong, width: cython.Py_ssize_t) -> cython.int:
         """Write the low `width` bytes of `value`; `width` is 1, 2, 4 or 8."""
-        self.align(width)
+        if (self.size - self.origin) & (width - 1):
+            self.align(width)
         target: cython.p_uchar = self.extend(width)
         index: cython.Py_ssize_t
         if _NATIVE_LITTLE and not self.big_endian and width == 4:
@@ -113,7 +117,7 @@ class Reader:
 
     def aim(self, source: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
         if not 0 <= start <= end <= len(source):
-            raise DecodeError("the data ends too soon")
+            _end_too_soon()
         self.source = source
         self.data = cython.cast(cython.p_const_uchar, source)
         self.position = self.origin = start
@@ -123,7 +127,7 @@ class Reader:
 
     def advance(self, count: cython.Py_ssize_t) -> cython.p_const_uchar:
         if count < 0 or count > self.end - self.position:
-            raise DecodeError("the data ends too soon")
+            _end_too_soon()
         self.position += count
         return self.data + self.position - count
 
@@ -147,8 +151,8 @@ class Reader:
         return 0
 
     def number(self, width: cython.Py_ssize_t) -> cython.ulonglong:
-        self.align(width)
-        start: cython.p_const_uchar = self.advance(width)
+        padding: cython.Py_ssize_t = (self.origin - self.position) & (width - 1)
+        start: cython.p_const_uchar = self.advance(padding + width) + padding
         value: cython.ulonglong = 0
         index: cython.Py_ssize_t
         if _NATIVE_LITTLE and not self.big_endian and width == 4:
@@ -185,6 +189,12 @@ class Reader:
         self.advance(size)
         inner.big_endian = inner.number(1) == 0
         return inner
+
+
+@cython.cfunc
+def _end_too_soon() -> cython.int:
+    """Out of line, so that the C compiler inlines its callers."""
+    raise DecodeError("the data ends too soon")
 
 
 def utf8(start: cython.p_const_uchar, size: cython.Py_ssize_t) -> str:

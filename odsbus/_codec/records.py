@@ -23,7 +23,7 @@ _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
 
-_spare_writers = cython.declare(list, [])
+_spare_writer = cython.declare(Writer, None)
 
 
 def context(number: int, data: bytes) -> bytes:
@@ -173,10 +173,12 @@ class Batch:
 
         A bad value raises TypeError or ValueError, and adds nothing.
         """
+        global _spare_writer
         if len(subject) > 255 or len(publisher) > 255:
             raise ValueError("a subject or name may take at most 255 bytes")
         # Not one shared writer: a tzinfo can run Python code, and so let another thread in.
-        data: Writer = _spare_writers.pop() if _spare_writers else Writer()
+        data: Writer = Writer() if _spare_writer is None else _spare_writer
+        _spare_writer = None
         # The dict that holds an object's attributes does not count as a level of their nesting.
         typecode = write_value(data, value, 0 if kind <= _SET else -1)
         self._append(
@@ -192,7 +194,7 @@ class Batch:
         )
         size: cython.Py_ssize_t = 16 + len(subject) + len(typecode) + len(contexts) + data.size
         data.clear()
-        _spare_writers.append(data)
+        _spare_writer = data
         return size
 
     def copy(self, record: Cursor) -> cython.int:

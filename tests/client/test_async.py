@@ -26,7 +26,7 @@ async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
         threaded, awaited = getattr(odsbus, name), getattr(odsbus, f"Async{name}")
         verbs = [verb for verb in dir(threaded) if not verb.startswith("_")]
         assert verbs == [verb for verb in dir(awaited) if not verb.startswith("_")]
-        for verb in filter(lambda verb: callable(getattr(threaded, verb)), verbs):  # noqa: B023
+        for verb in filter(lambda verb: callable(getattr(threaded, verb)), verbs):
             one, other = (inspect.signature(getattr(cls, verb)) for cls in (threaded, awaited))
             assert one.parameters == other.parameters
 
@@ -42,7 +42,12 @@ async def test_messages_and_objects(host):
         await flight.mark_stale()
         await bus.flush(PATIENCE_S)
         assert await messages.get(PATIENCE_S) == odsbus.Message("a.b", {"n": 1}, "hmi")
-        assert [one.kind for one in await take(watch, 4)] == ["created", "changed", "changed", "stale"]
+        assert [one.kind for one in await take(watch, 4)] == [
+            "created",
+            "changed",
+            "changed",
+            "stale",
+        ]
         assert watch.objects["FDS.1"] == odsbus.ObjectState({"n": 2, "m": 3}, stale=True)
         await flight.delete()
         async for event in watch:

@@ -163,7 +163,9 @@ def test_advisories_reach_only_those_who_name_them(site):
     bus = first.connect()
     advisories, everything = bus.subscribe("_ODS.host.*"), bus.subscribe(">")
     second = site.daemon("b").start()
-    assert advisories.get(PATIENCE_S) == odsbus.Message("_ODS.host.up", {"text": "b is up", "host": "b"}, "a")
+    assert advisories.get(PATIENCE_S) == odsbus.Message(
+        "_ODS.host.up", {"text": "b is up", "host": "b"}, "a"
+    )
     second.stop()
     assert read_until(advisories, odsbus.Message)[0].value["text"] == "b has left"
     assert drained(bus, everything, "a") == []

@@ -68,7 +68,9 @@ def test_a_late_watch_gets_what_matches_as_it_is_now(ends):
         "NONE.>": [],
     }.items():
         *created, synced = read_until(display.watch(tags), Synced)
-        assert sorted(created, key=lambda event: event.tag) == [Created(tag, {"n": 1}) for tag in expected]
+        assert sorted(created, key=lambda event: event.tag) == [
+            Created(tag, {"n": 1}) for tag in expected
+        ]
         assert synced == Synced([])
 
 

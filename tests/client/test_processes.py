@@ -14,7 +14,8 @@ flight = bus.domain("FRA").create("F")
 messages = bus.subscribe("a")
 bus.subscribe("a", callback=lambda message: None)
 if os.fork() == 0:
-    for call in (lambda: bus.publish("a", 0), lambda: flight.set("n", 0), messages.get, lambda: list(messages)):
+    writes = [lambda: bus.publish("a", 0), lambda: flight.set("n", 0)]
+    for call in (*writes, messages.get, lambda: list(messages)):
         try:
             call()
         except odsbus.Error as error:
@@ -35,7 +36,10 @@ def test_an_inherited_connection_raises_in_the_child_and_the_parent_is_unharmed(
     program = host.python(FORK)
     assert ["inherited through fork" in program.line() for _ in range(4)] == [True] * 4
     assert program.line() == "from the child"
-    assert [event.kind for event in read_until(watch, odsbus.Changed)][-2:] == ["created", "changed"]
+    assert [event.kind for event in read_until(watch, odsbus.Changed)][-2:] == [
+        "created",
+        "changed",
+    ]
 
 
 def test_a_forked_child_does_not_hide_its_parents_death(host):

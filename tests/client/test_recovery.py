@@ -87,12 +87,16 @@ def test_a_watchdog_that_is_not_fed_turns_objects_stale(host):
 def test_after_its_daemons_restart_a_watch_gets_the_difference(site):
     near, far = site.hosts("a", "b")
     domain = near.connect().domain("FRA")
-    same, changed, deleted = (domain.create(tag, {"n": 1}) for tag in ("same", "changed", "deleted"))
+    same, changed, deleted = (
+        domain.create(tag, {"n": 1}) for tag in ("same", "changed", "deleted")
+    )
     watch = synced_watch(far)
     far.kill()
     assert watch.get(PATIENCE_S) == Gap("the daemon was lost")
     assert not watch.synced
-    assert {watch.get(PATIENCE_S) for _ in range(3)} == {Stale(tag, "daemon lost") for tag in watch.objects}
+    assert {watch.get(PATIENCE_S) for _ in range(3)} == {
+        Stale(tag, "daemon lost") for tag in watch.objects
+    }
     changed.set("n", 2)
     deleted.delete()
     domain.create("new", {"n": 1})
@@ -168,7 +172,9 @@ def test_what_is_published_while_the_daemon_is_away_is_buffered_up_to_a_bound(si
         bus.flush(0.05)
     near.start()
     for subscription in (own, other):
-        assert [subscription.get(PATIENCE_S).value[0] for _ in range(accepted)] == list(range(accepted))
+        assert [subscription.get(PATIENCE_S).value[0] for _ in range(accepted)] == list(
+            range(accepted)
+        )
     bus.flush(PATIENCE_S)
 
 
@@ -250,7 +256,9 @@ def test_a_frozen_subscriber_costs_the_others_nothing_and_is_told_of_its_gap(sit
         for number in range(1000 * batch, 1000 * batch + 1000):
             source.publish("a", [number, bytes(1000)])
         wait_until(lambda: len(seen) > number)  # noqa: B023
-        backlogs += [one["backlog_bytes"] for one in bus.status()["clients"] if one["name"] == "frozen"]
+        backlogs += [
+            one["backlog_bytes"] for one in bus.status()["clients"] if one["name"] == "frozen"
+        ]
     assert seen == list(range(40_000))
     assert 4_000_000 < max(backlogs) <= 8_000_000
     assert {message.value["client"] for message in advisories} == {"frozen"}

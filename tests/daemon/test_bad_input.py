@@ -23,7 +23,9 @@ def on_the_group(site):
         member.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         member.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, loopback)
         member.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 0)
-        member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(address) + loopback)
+        member.setsockopt(
+            socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(address) + loopback
+        )
         member.bind((address, site.port))
         member.settimeout(PATIENCE_S)
         yield member, (address, site.port)
@@ -35,7 +37,13 @@ def test_stray_datagrams_are_counted_and_dropped_while_delivery_goes_on(site):
     with on_the_group(site) as (member, group):
         real = member.recv(65535)
         strays = {
-            "dropped_malformed": [b"", real[:10], real[:-1], b"GET / HTTP/1.1\r\n\r\n", bytes(9000)],
+            "dropped_malformed": [
+                b"",
+                real[:10],
+                real[:-1],
+                b"GET / HTTP/1.1\r\n\r\n",
+                bytes(9000),
+            ],
             "dropped_foreign": packets.write_data(1, site.port ^ 1, 0, 0, b"another bus", 1472),
             "dropped_unjoined": packets.write_data(1, site.port, 0, 0, b"a stranger", 1472),
         }
@@ -93,7 +101,9 @@ def test_a_burst_many_times_the_size_of_a_small_buffer_arrives(site):
 
 def hello(**changes):
     fields = {"version": 1, "name": "raw", "session": 1, "pid": 0}
-    return frames.control("hello", **fields | changes, named=False, returning=False, restoring=False)
+    return frames.control(
+        "hello", **fields | changes, named=False, returning=False, restoring=False
+    )
 
 
 def data(kind, subject, value=None):

@@ -48,7 +48,9 @@ def test_it_restarts_after_a_kill_as_the_same_host(host):
 
 
 @pytest.mark.parametrize("lock_file_removed", [False, True])
-def test_a_second_daemon_on_one_socket_refuses_and_leaves_the_first_reachable(site, host, lock_file_removed):
+def test_a_second_daemon_on_one_socket_refuses_and_leaves_the_first_reachable(
+    site, host, lock_file_removed
+):
     if lock_file_removed:
         os.unlink(f"{host.socket}.lock")
     second = host.command("daemon", "--group", site.group, "--state-dir", host.folder / "other")
@@ -105,7 +107,9 @@ def test_the_default_socket_and_state_are_in_the_users_folders(site, tmp_path):
     lost = site.spawn([*command, "status"], env)
     assert "start one with `odsbus daemon`," in refusal(lost, 1)
     daemon = site.spawn([*command, "daemon", "--group", "none"], env)
-    assert daemon.line().startswith(f"ready {tmp_path}/odsbus/bus.sock host {socket.gethostname()},")
+    assert daemon.line().startswith(
+        f"ready {tmp_path}/odsbus/bus.sock host {socket.gethostname()},"
+    )
     assert site.spawn([*command, "status"], env).wait() == 0
     assert (tmp_path / "odsbus/default/host.db").exists()
     assert (tmp_path / "odsbus").stat().st_mode & 0o777 == 0o700
@@ -145,7 +149,9 @@ def test_the_bus_goes_on_though_nobody_reads_the_log(site):
     reader, writer = os.pipe()
     os.write(writer, bytes(65536))
     daemon = site.daemon("a")
-    source = f"import os, sys; os.dup2(os.open('/proc/{os.getpid()}/fd/{writer}', os.O_WRONLY), 2); "
+    source = (
+        f"import os, sys; os.dup2(os.open('/proc/{os.getpid()}/fd/{writer}', os.O_WRONLY), 2); "
+    )
     daemon._prefix = [sys.executable, "-c", source + "os.execv(sys.argv[1], sys.argv[1:])"]
     try:
         other = site.daemon("b").start()

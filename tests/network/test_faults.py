@@ -59,7 +59,9 @@ def test_delivery_resumes_when_the_interface_is_back(site, lan_daemon, fault):
     flight, watch = flight_and_watch(near, far)
     bus = near.connect()
     advisories, here = bus.subscribe("_ODS.interface.*"), bus.subscribe("a")
-    near.node.run("ip", *{"down": "link set eth0 down", "renumbered": "addr flush eth0"}[fault].split())
+    near.node.run(
+        "ip", *{"down": "link set eth0 down", "renumbered": "addr flush eth0"}[fault].split()
+    )
     assert advisory(advisories, "_ODS.interface.down")["interface"] == "eth0"
     for number in range(20_000):
         bus.publish("a", number)
@@ -83,7 +85,9 @@ def test_an_interface_that_is_down_at_the_start_is_waited_for(site, lan_daemon):
 
 
 def igmp_reports(node):
-    return node.run("nft", "list", "counter", "ip", "seen", "reports").split("packets ")[1].split()[0]
+    return (
+        node.run("nft", "list", "counter", "ip", "seen", "reports").split("packets ")[1].split()[0]
+    )
 
 
 def test_blocked_multicast_is_named_and_the_group_is_joined_again(site, lan_daemon):
@@ -118,7 +122,10 @@ def test_a_host_that_keeps_losing_is_named_and_rejoins_the_pace_when_it_recovers
     near, lossy = site.start(lan_daemon("a"), lan_daemon("b"))
     advisories = near.connect().subscribe("_ODS.host.*")
     lossy.node.drop(incoming="@th,96,8 4 numgen random mod 2 0")
-    near.python("import odsbus, time\nbus = odsbus.connect()\nwhile not time.sleep(0.002): bus.publish('a', 1)")
+    near.python(
+        "import odsbus, time\nbus = odsbus.connect()\n"
+        "while not time.sleep(0.002): bus.publish('a', 1)"
+    )
     assert "b keeps losing packets" in advisory(advisories, "_ODS.host.slow")["text"]
     assert not near.status()["hosts"][0]["in_pace"]
     lossy.node.drop()
@@ -161,7 +168,14 @@ def test_clocks_that_step_or_differ_by_an_hour_change_nothing(site, lan_daemon, 
     offset = tmp_path / "offset"
     offset.write_text("-3600")
     shifted, other = lan_daemon("shifted", lease_s=1.5), lan_daemon("other", lease_s=1.5)
-    shifted._prefix += ["unshare", "--time", "--monotonic", "3600", "env", f"LD_PRELOAD={libraries[0]}"]
+    shifted._prefix += [
+        "unshare",
+        "--time",
+        "--monotonic",
+        "3600",
+        "env",
+        f"LD_PRELOAD={libraries[0]}",
+    ]
     shifted._prefix += [f"FAKETIME_TIMESTAMP_FILE={offset}", "FAKETIME_NO_CACHE=1"]
     shifted._prefix += ["FAKETIME_DONT_FAKE_MONOTONIC=1"]
     site.start(shifted, other)
@@ -180,7 +194,9 @@ def test_clocks_that_step_or_differ_by_an_hour_change_nothing(site, lan_daemon, 
         with pytest.raises(odsbus.Timeout):
             seen += read_until(watches[0], Stale | odsbus.Gap, within_s=0.4)
     assert {event.kind for event in seen} <= {"created", "live", "synced"}
-    assert [round((a - b) / 3600) for a, b in zip(wall_clocks[::2], wall_clocks[1::2], strict=True)] == [-1, 1, -1]
+    assert [
+        round((a - b) / 3600) for a, b in zip(wall_clocks[::2], wall_clocks[1::2], strict=True)
+    ] == [-1, 1, -1]
     owners[0].tell("9")
     follow_until(watches[1], lambda: watches[1].objects["F"].attributes == {"n": 9})
     owners[0].signal(signal.SIGSTOP)

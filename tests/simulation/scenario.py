@@ -241,7 +241,9 @@ class Scenario:
         for program in self.programs:
             for display, pattern, names in program.displays.values():
                 tags = filter(partial(_matches, pattern), _TAGS)
-                found += display.differences({tag: _only(names, *owned[tag]) for tag in owned}, tags)
+                found += display.differences(
+                    {tag: _only(names, *owned[tag]) for tag in owned}, tags
+                )
             for other in self.programs if program.listener else ():
                 if not program.listener.is_complete(other.name, other.published):
                     found.append(f"{program.name} lacks the last message of {other.name}")

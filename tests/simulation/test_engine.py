@@ -76,7 +76,9 @@ def test_fifty_receivers_missing_one_packet_cause_at_most_three_repairs():
     for round_number in range(1, 21):
         before = sender.counters.repairs_sent
         sender.send(b"missed", b"next")
-        world.run_until(all_have(receivers, sender, [b"missed", b"next"] * round_number), within_s=1)
+        world.run_until(
+            all_have(receivers, sender, [b"missed", b"next"] * round_number), within_s=1
+        )
         world.run_for(0.05)
         assert 1 <= sender.counters.repairs_sent - before <= 3
     assert sum(node.counters.naks_sent for node in receivers) <= 20 * 10
@@ -86,7 +88,9 @@ def test_a_host_that_keeps_losing_is_named_and_capped_and_rejoins_when_it_recove
     world = World(0)
     limits = Limits(capped_repairs_per_s=100)
     sender, healthy, lossy = joined_nodes(world, 3, limits=limits)
-    world.drops = lambda _, to, datagram: to is lossy and is_data(datagram) and world.rng.random() < 0.5
+    world.drops = lambda _, to, datagram: (
+        to is lossy and is_data(datagram) and world.rng.random() < 0.5
+    )
     sent = numbered(3000)
     send_at_rate(world, sender, sent[:1500], 500)
     assert sender.saw(Change.LOSSY, lossy)

@@ -40,7 +40,9 @@ def hide_losses(monkeypatch):
 def leave_objects_out_of_snapshots(monkeypatch):
     add = answers.add_object
     monkeypatch.setattr(
-        answers, "add_object", lambda batch, kind, key, *rest: key[-1:] == b"1" or add(batch, kind, key, *rest)
+        answers,
+        "add_object",
+        lambda batch, kind, key, *rest: key[-1:] == b"1" or add(batch, kind, key, *rest),
     )
 
 
@@ -152,7 +154,9 @@ def test_an_application_that_neglects_its_watchdog_is_stale_until_it_calls_again
     tower.expect(odsbus.Live("FDS.1", {"CTD": 1}), within_s=0.01)
 
 
-@pytest.mark.parametrize("fault", [lambda tower: tower.owner.kill(), lambda tower: tower.hosts[0].kill()])
+@pytest.mark.parametrize(
+    "fault", [lambda tower: tower.owner.kill(), lambda tower: tower.hosts[0].kill()]
+)
 def test_stale_objects_expire(fault):
     tower = Tower(settings=Settings(remember_s=30))
     fault(tower)
@@ -288,7 +292,7 @@ def test_hosts_that_ask_together_share_one_compressed_answer_between_live_change
     world.run_until(lambda: logs[0], within_s=1, step_s=0.001)
     flights[0].set("CTD", 1)
     owner.write()
-    world.run_until(lambda: all(log[-1].kind == "synced" for log in logs), within_s=1)
+    world.run_until(lambda: all(log[-1].kind == "synced" for log in logs), within_s=2)
     assert source.core.answerer.rounds == 1
     assert sum(sent) < 2000 * 1000 / 5
     for log in logs:

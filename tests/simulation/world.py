@@ -9,7 +9,9 @@ from odsbus.transports.pgm.control import Path
 
 
 def path(number, packet_bytes=1472, window_packets=384):
-    return Path(bytes([10, 0, number >> 8, number & 255]), b"\xef\xffOD", 7500, packet_bytes, window_packets)
+    return Path(
+        bytes([10, 0, number >> 8, number & 255]), b"\xef\xffOD", 7500, packet_bytes, window_packets
+    )
 
 
 class World:

@@ -27,6 +27,7 @@ class Announcer:
         rng: Random,
         counters: Counters,
         now: float,
+        first_number: int,
     ) -> None:
         self.due_at = self.started_at = now
         self.finals_left: int | None = None
@@ -36,7 +37,8 @@ class Announcer:
         self._limits = limits
         self._rng = rng
         self._counters = counters
-        self._number = self._wanted = sender.queued_end
+        self._number = first_number
+        self._wanted = sender.queued_end
         self._heartbeat_at = now
         self._tail_at = self._join_at = self._poll_at = NEVER
         self._tail_s, self._poll_s = _FIRST_TAIL_S, _FIRST_POLL_S

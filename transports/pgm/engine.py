@@ -52,8 +52,10 @@ class Engine:
         self.members = Membership(
             identity, self.sender.ledger, limits, rng, self._events, self.counters
         )
+        # OpenPGM takes a first SPM numbered 2**31 or more for an old one.
+        first_spm = 0 if accept_plain or first_number is None else first_number
         self._announcer = Announcer(
-            identity, self.sender, self.members, limits, rng, self.counters, now
+            identity, self.sender, self.members, limits, rng, self.counters, now, first_spm
         )
         self._peers = self.members.peers
         self._holding = False

@@ -6,6 +6,7 @@ from odsbus.transports.pgm.packets import write_repair
 from odsbus.transports.pgm.settings import NEVER, Limits
 
 _PACKET_OVERHEAD_BYTES = 200  # What Python spends on keeping one.
+_SHORT_CATCH_UP = 32
 
 
 class Ledger:
@@ -53,7 +54,9 @@ class Ledger:
             if sent_at < since:
                 start, earlier_at = end, sent_at
                 break
-        return start, earlier_at >= now - listening_s
+        missed = earlier_at >= now - listening_s
+        # One that has a gap anyway is not worth a long catch-up, which all hosts would hear.
+        return max(start, self.end - _SHORT_CATCH_UP) if missed else start, missed
 
     def _free_oldest(self) -> None:
         self._last_freed_sent_at, end, size = self._bursts.popleft()

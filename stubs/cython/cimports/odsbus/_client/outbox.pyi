@@ -1,0 +1,1 @@
+from odsbus._client.outbox import *  # noqa: F403
