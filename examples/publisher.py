@@ -1,16 +1,14 @@
-"""A backend: it owns a flight and moves it on. Start `odsbus daemon` and display.py first."""
+"""A backend: it owns a flight and moves it on, until Ctrl-C. Start `odsbus daemon` first."""
 
+import contextlib
+import itertools
 import time
 
 import odsbus
 
-with odsbus.connect() as bus:
-    # If this program dies, every display shows the flight as stale.
+with contextlib.suppress(KeyboardInterrupt), odsbus.connect(timeout=5) as bus:
+    # When this program ends or dies, every display shows the flight as stale.
     flight = bus.domain("FRA").create("FDS.LH224", {"phase": "start-up", "CTD": "12:30"})
-    time.sleep(0.5)
-    flight.set("phase", "taxi")
-    time.sleep(0.5)
-    flight.update({"phase": "take-off", "CTD": "12:44"})  # Displays see both at once.
-    time.sleep(0.5)
-    flight.delete()
-    bus.flush(timeout=5)
+    for minute in itertools.cycle(range(31, 60)):
+        time.sleep(1)
+        flight.update({"phase": "de-icing", "CTD": f"12:{minute}"})  # Displays see both at once.

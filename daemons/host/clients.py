@@ -123,9 +123,13 @@ class Clients:
 
     def _welcome(self, connection: Connection, now: float) -> None:
         connection.welcomed, connection.heard_at = True, now
-        lease_s = float(self._settings.lease_s)
         connection.tell(
-            "welcome", version=frames.VERSION, lease=lease_s, clock=now, window=WINDOW_BYTES
+            "welcome",
+            version=frames.VERSION,
+            lease=float(self._settings.lease_s),
+            remember=float(self._settings.remember_s),
+            clock=now,
+            window=WINDOW_BYTES,
         )
 
     def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:

@@ -52,6 +52,10 @@ def outranks(known: Claim, incoming: Claim) -> bool:
     return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
 
 
+def _tell_lost(loser: Connection, key: bytes, epoch: int, reason: str) -> None:
+    loser.tell("lost", key=key, epoch=epoch, reason=reason, superseded=reason == _TAKEN_OVER)
+
+
 class Owners:
     """A loser keeps its entry, superseded, until the winner deletes the object. So a watcher that
     hears only the loser sees it stale, and not deleted."""
@@ -106,6 +110,13 @@ class Owners:
         epoch, marked = old.epoch, old.status != LIVE
         entry, grave = self.table.get(key), self.tombstones.get(key)
         refusal = None
+        if old.status == kinds.SUPERSEDED:
+            if not entry and not grave and len(self.table) < self._settings.max_objects:
+                entry = self._insert(connection, key, epoch, {}, False)
+                entry.writer = None
+                self._abandoned[key] = self._clock()
+                self.announce(entry)
+            return
         if entry and entry.epoch > epoch and entry.status != LIVE and not marked:
             epoch = self._next_epoch()
         elif entry and (entry.epoch > epoch or (entry.epoch == epoch and entry.writer is None)):
@@ -118,10 +129,14 @@ class Owners:
         elif not entry and len(self.table) >= self._settings.max_objects:
             refusal = f"could not be restored: {self._full()}"
         if refusal:
-            connection.tell("lost", key=key, epoch=old.epoch, reason=refusal)
+            _tell_lost(connection, key, old.epoch, refusal)
             return
         if epoch != old.epoch:
             connection.tell("reclaimed", key=key, epoch=old.epoch, new=epoch)
+        elif entry and entry.epoch == epoch:
+            # Changes may have been lost with its last connection. Unless watching hosts see it
+            # turn stale first, they take the state under the same claim for one that they have.
+            self._stream.add_object(kinds.STATUS, key, self.claim(entry).having(kinds.OWNER_GONE))
         self.announce(self._insert(connection, key, epoch, attributes, marked))
 
     def finish_restoring(self, connection: Connection) -> None:
@@ -261,7 +276,7 @@ class Owners:
     def _dispossess(self, entry: Owned, reason: str, winning_host: int) -> None:
         loser, entry.writer = entry.writer, None
         if loser and not loser.closed:
-            loser.tell("lost", key=entry.key, epoch=entry.epoch, reason=reason)
+            _tell_lost(loser, entry.key, entry.epoch, reason)
             if winning_host:
                 self._report_conflict(entry.key, loser.name, winning_host)
 

@@ -11,6 +11,7 @@ from odsbus._subjects import covers
 from odsbus._trie import Trie
 from odsbus.daemons.host.jobs import Jobs, slices
 from odsbus.daemons.host.owners import outranks
+from odsbus.daemons.host.rivals import Rivals
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Ask, Source
 from odsbus.daemons.host.stream import Stream
@@ -27,7 +28,6 @@ class RealPublisher:
         "absent",
         "attributes",
         "claim",
-        "contested",
         "following",
         "key",
         "seeded_at",
@@ -44,7 +44,6 @@ class RealPublisher:
         self.following: object = None  # The source's token, while its changes keep this current.
         self.absent: object = None  # The source's token, if its answer lacked this object.
         self.seeded_at = 0  # The first ask whose answer can show that it is gone.
-        self.contested = False  # A live owner with a lower claim may not know of this one.
 
 
 class RealPublishers:
@@ -57,6 +56,7 @@ class RealPublishers:
         self._settings = settings
         self._clock = clock
         self._tombstones = Tombstones(settings)
+        self._rivals = Rivals(stream)
         self._unreachable: OrderedDict[bytes, float] = OrderedDict()
         self._answers: list[tuple[Source, object, Ask]] = []
         self._sweep_queued = False
@@ -67,7 +67,7 @@ class RealPublishers:
         entry = self.table.get(key)
         if entry and entry.following is source.token and entry.claim == claim:
             return  # An answer to another host.
-        if self._is_outranked(key, entry, claim):
+        if self._is_outranked(source, key, entry, claim):
             return
         if entry is None or entry.attributes is None:
             watches = self.watches.match(key)
@@ -89,7 +89,7 @@ class RealPublishers:
 
     def handle_status(self, source: Source, key: bytes, claim: Claim) -> None:
         entry = self.table.get(key)
-        if claim.status == LIVE or self._is_outranked(key, entry, claim):
+        if claim.status == LIVE or self._is_outranked(source, key, entry, claim):
             return
         if entry is None:
             return
@@ -102,6 +102,7 @@ class RealPublishers:
         self._turn_stale(entry, claim.status, tell=True)
 
     def handle_delete(self, key: bytes, claim: Claim) -> None:
+        self._rivals.forget(key, claim.host)
         entry = self.table.get(key)
         known = entry.claim if entry else self._tombstones.get(key)
         if known and known[:2] > claim[:2]:
@@ -167,6 +168,7 @@ class RealPublishers:
     def expire(self) -> None:
         now = self._clock()
         self._tombstones.expire(now)
+        self._rivals.repeat()
         while self._unreachable:
             key, since = next(iter(self._unreachable.items()))
             if now - since <= self._settings.remember_s:
@@ -178,27 +180,25 @@ class RealPublishers:
             del entry.source.objects[entry.key]
             entry.source, source.objects[entry.key] = source, entry
         entry.claim, entry.following = claim, source.token
+        self._rivals.hush(entry.key)
         self._unreachable.pop(entry.key, None)
 
-    def _is_outranked(self, key: bytes, entry: RealPublisher | None, claim: Claim) -> bool:
+    def _is_outranked(
+        self, source: Source, key: bytes, entry: RealPublisher | None, claim: Claim
+    ) -> bool:
+        self._rivals.forget(key, source.host)
         known = entry.claim if entry else self._tombstones.get(key)
         if known is None or known[:2] < claim[:2]:
             return False
         if known[:2] == claim[:2]:
             return entry is None
-        # The winner's host tells the loser itself, unless it is out of reach or has forgotten.
-        if entry is None:
-            if outranks(known, claim):
-                self._stream.add_object(kinds.RIVAL, key, known)
-        elif claim.status == LIVE:
-            entry.contested = True
-            if entry.following is not entry.source.token:
-                self._warn_rival(entry, known)
+        if claim.status == LIVE:
+            self._rivals.note(key, source)
+            if entry is None or entry.following is not entry.source.token:
+                self._rivals.warn(key, known)
+        elif entry is None and outranks(known, claim):
+            self._stream.add_object(kinds.RIVAL, key, known)
         return True
-
-    def _warn_rival(self, entry: RealPublisher, claim: Claim) -> None:
-        if entry.contested and claim.status not in (LIVE, kinds.DATA_LOST):
-            self._stream.add_object(kinds.RIVAL, entry.key, claim)
 
     def _turn_stale(self, entry: RealPublisher, status: int, tell: bool = False) -> None:
         was_live = entry.claim.status == LIVE
@@ -212,7 +212,7 @@ class RealPublishers:
             for entry in entries:
                 if self._belongs(entry, source) and entry.following is not source.token:
                     self._turn_stale(entry, status)
-                    self._warn_rival(entry, entry.claim)
+                    self._rivals.warn(entry.key, entry.claim)
                     self._unreachable.setdefault(entry.key, self._clock())
             yield
 
@@ -235,10 +235,10 @@ class RealPublishers:
                 if entry.absent is not token:
                     continue
                 if claim.run == source.run or claim.session in source.restored:
-                    self._warn_rival(entry, claim.having(kinds.PURGED))
+                    self._rivals.warn(entry.key, claim.having(kinds.PURGED))
                     self._drop(entry, kinds.PURGED)
                 else:
-                    self._warn_rival(entry, claim.having(kinds.HOST_RESTARTED))
+                    self._rivals.warn(entry.key, claim.having(kinds.HOST_RESTARTED))
             yield
 
     def _belongs(self, entry: RealPublisher, source: Source) -> bool:
@@ -263,7 +263,7 @@ class RealPublishers:
         return entry
 
     def _bury(self, entry: RealPublisher, claim: Claim) -> None:
-        self._warn_rival(entry, claim)
+        self._rivals.warn(entry.key, claim)
         self._drop(entry, claim.status)
         # Only the owner's word is final: an object that expired can be restored by it.
         if claim.status == kinds.DELETED:

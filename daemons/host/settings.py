@@ -65,7 +65,9 @@ def _parse(document: dict[str, object]) -> Settings:
             raise SettingsError(f"{key} belongs under [limits]")
         _check_known(key, ["version", "limits"])
     if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise SettingsError(f"this release reads version {FORMAT_VERSION}, not {version!r}")
+        raise SettingsError(
+            f"this release reads version {FORMAT_VERSION} (a number), not {version!r}"
+        )
     limits = document.get("limits", {})
     if not isinstance(limits, dict):
         raise SettingsError("limits must be a table: write [limits] on a line of its own")

@@ -8,7 +8,7 @@ back. So after a restart every subscriber is in place before any publisher's buf
 
 import itertools
 import logging
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,10 +18,13 @@ from odsbus._client.owned import Owned
 from odsbus._client.specs import Spec, max_age_s
 from odsbus._codec import frames, kinds
 from odsbus._codec.frames import control, field
+from odsbus._codec.records import claim_context
 from odsbus._errors import Closed, DecodeError, NoDaemon, Refused
+from odsbus._subjects import create_subject
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _SEEDS_PER_FRAME = 500
+_MAX_SUPERSEDED = 100_000
 _NEVER = float("inf")
 
 log = logging.getLogger("odsbus")
@@ -83,6 +86,9 @@ class ClientCore:
         self._requests: dict[int, Pending] = {}
         self._flushes: dict[int, tuple[Pending, bytes]] = {}
         self._owned: dict[bytes, Owned] = {}
+        # Epoch and time of each object lost to another owner. A restarted daemon is told of these
+        # too, or a watcher that missed the takeover would take them for deleted.
+        self._superseded: OrderedDict[bytes, tuple[int, float]] = OrderedDict()
         self._creating: deque[tuple[Owned, Pending]] = deque()
         self._has_owned = self._loss_untold = self._in_doubt = False
 
@@ -106,6 +112,7 @@ class ClientCore:
         if earlier := self._owned.get(key):
             earlier.ended = "was created again by this client"
         self._owned[key] = owned
+        self._superseded.pop(key, None)
         self._has_owned = True
         pending = Pending(done=not self.connected)
         if self.connected:
@@ -303,6 +310,10 @@ class ClientCore:
         else:
             owned.ended = field(fields, "reason", str)
             self._disown(owned)
+            if fields.get("superseded"):
+                self._superseded[owned.key] = (owned.epoch, self.clock())
+                if len(self._superseded) > _MAX_SUPERSEDED:
+                    self._superseded.popitem(last=False)
 
     def _handle_welcome(self, fields: dict[str, Any]) -> None:
         self.lease_s = field(fields, "lease", float)
@@ -319,6 +330,10 @@ class ClientCore:
             owned.restore()
             if not owned.epoch:
                 self._creating.append((owned, Pending()))
+        for key, (epoch, lost_at) in self._superseded.items():
+            if self._heard_at - lost_at < field(fields, "remember", float):
+                claim = claim_context(kinds.Claim(epoch, status=kinds.SUPERSEDED))
+                self.outbox.add(kinds.STATE, create_subject(key), {}, claim)
         if self._has_owned:
             self.outbox.add(kinds.RESTORED, b"", None)
         self.outbox.requeue(buffered)

@@ -16,11 +16,14 @@ def test_the_display_follows_the_publisher_and_knows_when_it_cannot(host):
         pass
     assert display.line() == "FDS.LH224 STALE {'phase': 'planned'}"
 
-    assert finish(host.spawn([sys.executable, EXAMPLES / "publisher.py"])) == (0, [], "")
-    for phase, time in ("start-up", "12:30"), ("taxi", "12:30"), ("take-off", "12:44"):
+    publisher = host.spawn([sys.executable, EXAMPLES / "publisher.py"])
+    for phase, time in ("start-up", "12:30"), ("de-icing", "12:31"):
         assert display.line() == "--- in sync"
         assert display.line() == f"FDS.LH224 live {{'phase': '{phase}', 'CTD': '{time}'}}"
-    assert display.line() == "--- in sync"
+    publisher.signal(signal.SIGINT)
+    assert finish(publisher) == (0, [], "")
+    while not display.line().startswith("FDS.LH224 STALE {'phase': 'de-icing'"):
+        pass
     host.kill()
     assert display.line() == "--- NOT IN SYNC"
     display.signal(signal.SIGINT)
