@@ -13,7 +13,9 @@ from odsbus._events import (
     Message,
     ObjectState,
     Stale,
+    SubscriptionEvent,
     Synced,
+    WatchEvent,
 )
 from odsbus._reference import ObjectRef
 from odsbus._version import __version__
@@ -54,9 +56,11 @@ __all__ = [
     "Refused",
     "Stale",
     "Subscription",
+    "SubscriptionEvent",
     "Synced",
     "Timeout",
     "Watch",
+    "WatchEvent",
     "__version__",
     "connect",
     "open_bus",
@@ -74,6 +78,9 @@ if not TYPE_CHECKING:
         if name in __all__:
             return getattr(import_module("odsbus._client.asynchronous"), name)
         raise AttributeError(f"module 'odsbus' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 # Tracebacks and pickles should name the public place.

@@ -1,14 +1,14 @@
 """What subscriptions and watches hand out."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 
 @dataclass(frozen=True, slots=True)
 class Created:
     """An object is new to this watch, whether just made or already there."""
 
-    kind: ClassVar[str] = "created"
+    kind: ClassVar[Literal["created"]] = "created"
     tag: str
     attributes: dict[str, Any]
     stale: bool = False
@@ -18,7 +18,7 @@ class Created:
 class Changed:
     """These attributes were set. The others stay as they were."""
 
-    kind: ClassVar[str] = "changed"
+    kind: ClassVar[Literal["changed"]] = "changed"
     tag: str
     attributes: dict[str, Any]
 
@@ -27,7 +27,7 @@ class Changed:
 class Deleted:
     """The object is gone: `reason` is "deleted", or "expired" after long staleness."""
 
-    kind: ClassVar[str] = "deleted"
+    kind: ClassVar[Literal["deleted"]] = "deleted"
     tag: str
     reason: str = "deleted"
 
@@ -36,7 +36,7 @@ class Deleted:
 class Stale:
     """The object's owner, or the way to it, is lost. Do not act on its values."""
 
-    kind: ClassVar[str] = "stale"
+    kind: ClassVar[Literal["stale"]] = "stale"
     tag: str
     reason: str
 
@@ -45,7 +45,7 @@ class Stale:
 class Live:
     """The object is current again, or was created anew. These attributes replace all others."""
 
-    kind: ClassVar[str] = "live"
+    kind: ClassVar[Literal["live"]] = "live"
     tag: str
     attributes: dict[str, Any]
 
@@ -54,7 +54,7 @@ class Live:
 class Synced:
     """The state is complete, but for the hosts named in `missing`."""
 
-    kind: ClassVar[str] = "synced"
+    kind: ClassVar[Literal["synced"]] = "synced"
     missing: list[str] = field(default_factory=list)
 
 
@@ -62,7 +62,7 @@ class Synced:
 class Gap:
     """Something was missed. On a watch, events that bring it up to date follow, then `Synced`."""
 
-    kind: ClassVar[str] = "gap"
+    kind: ClassVar[Literal["gap"]] = "gap"
     reason: str
 
 
@@ -70,7 +70,7 @@ class Gap:
 class Message:
     """One message on a subscription. `publisher` is the name of the client that sent it."""
 
-    kind: ClassVar[str] = "message"
+    kind: ClassVar[Literal["message"]] = "message"
     subject: str
     value: Any
     publisher: str

@@ -1,10 +1,12 @@
 """A private daemon, for tests and first steps."""
 
+import contextlib
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from odsbus._client.threaded import Bus, connect
 from odsbus._errors import NoDaemon
@@ -12,35 +14,35 @@ from odsbus._errors import NoDaemon
 __all__ = ["local_bus"]
 
 
-@contextmanager
+@contextlib.contextmanager
 def local_bus(name: str | None = None) -> Iterator[Bus]:
     """Start a daemon that uses no network, and yield a connection to it.
 
     More clients can join with `odsbus.connect(socket=bus.socket)`. The daemon ends with the
     block, or with this process.
     """
-    with tempfile.TemporaryDirectory(prefix="odsbus-") as folder:
-        socket = f"{folder}/bus.sock"
-        options = ["--socket", socket, "--state-dir", folder, "--group", "none", "--child"]
-        command = [sys.executable, "-P", "-m", "odsbus", "daemon", *options]
-        with (
-            open(f"{folder}/log", "w+") as log,
-            # A session of its own keeps Ctrl-C from ending it before the block has ended.
-            subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            ) as daemon,
-        ):
-            try:
-                assert daemon.stdout
-                if not daemon.stdout.readline().startswith(b"ready"):
-                    daemon.wait()
-                    log.seek(0)
-                    raise NoDaemon(f"the private daemon did not start: {log.read().strip()}")
-                with connect(name, socket=socket) as bus:
-                    yield bus
-            finally:
-                daemon.terminate()
+    folder, owner = tempfile.mkdtemp(prefix="odsbus-"), os.getpid()
+    socket = f"{folder}/bus.sock"
+    options = ["--socket", socket, "--state-dir", folder, "--group", "none", "--child"]
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        log = cleanup.enter_context(open(f"{folder}/log", "w+"))
+        daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "odsbus", "daemon", *options],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,  # Or Ctrl-C would end it before the block has ended.
+        )
+        cleanup.enter_context(daemon)
+        cleanup.callback(daemon.terminate)
+        assert daemon.stdout
+        if not daemon.stdout.readline().startswith(b"ready"):
+            daemon.wait()
+            log.seek(0)
+            raise NoDaemon(f"the private daemon did not start: {log.read().strip()}")
+        try:
+            yield cleanup.enter_context(connect(name, socket=socket))
+        finally:
+            if os.getpid() != owner:  # A child of fork leaves the daemon to its parent.
+                cleanup.pop_all()

@@ -16,7 +16,7 @@ _CHUNK_OVERHEAD_BYTES = 150  # What Python spends on keeping one.
 _WINDOW_BYTES = 1024 * 1024
 
 # A channel that is this far behind holds the publishers back, while it reads at either rate.
-_BEHIND_RECORDS = 4096
+_BEHIND_RECORDS = 4 * frames.UNCREDITED_RECORDS
 _BEHIND_BYTES = 4 * 1024 * 1024
 _RECORDS_PER_S = 8000  # 10,000 is promised; credits come in steps, so the measure is coarse.
 _BYTES_PER_S = 8 * 1024 * 1024
@@ -168,7 +168,7 @@ class Channel:
     @cython.cfunc
     def _send(self, body: bytes) -> cython.int:
         self._sent_bytes += len(body)
-        self.connection.send(frames.frame(frames.EVENTS, body))
+        self.connection.send_events(frames.frame(frames.EVENTS, body))
         return 0
 
     @cython.cfunc

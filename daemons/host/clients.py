@@ -9,7 +9,7 @@ from odsbus._codec.frames import field, list_field
 from odsbus._errors import DecodeError
 from odsbus._subjects import MAX_KEY_BYTES, check_name
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.connection import WINDOW_BYTES, Connection
+from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.intake import Intake
 from odsbus.daemons.host.memory import Disk, SavedRegistrations
 from odsbus.daemons.host.owners import Owners
@@ -61,7 +61,7 @@ class Clients:
         try:
             for kind, body in connection.framer.feed(data):
                 if kind == frames.DATA:
-                    self._intake.receive(connection, body)
+                    self._intake.receive(connection, body, now)
                 elif kind == frames.CONTROL:
                     self._handle_control(connection, frames.read_control(body), now)
         except DecodeError as error:
@@ -105,9 +105,8 @@ class Clients:
             if lapse_at <= now and not connection.name:
                 self.expel(connection, "it did not say hello")
             elif connection.welcomed:
-                if lapse_at <= now:
-                    self._update_status(connection, now)
-                else:
+                self._update_status(connection, now)
+                if lapse_at > now:
                     next_at = min(next_at, lapse_at)
                 self._intake.update_safe(connection, acknowledged)
                 if now - connection.pinged_at >= self._settings.heartbeat_s * 0.9:
@@ -115,22 +114,20 @@ class Clients:
         return next_at
 
     def _update_status(self, connection: Connection, now: float) -> None:
-        status = kinds.LIVE if connection.well else kinds.WATCHDOG
+        waited_s = now - connection.inbox[0][1] if connection.inbox else 0.0
+        connection.held_back = waited_s > self._settings.lease_s / (
+            6 if connection.held_back else 2
+        )
+        status = kinds.HELD_BACK if connection.held_back else kinds.LIVE
+        status = status if connection.well else kinds.WATCHDOG
         if now - connection.heard_at >= self._settings.lease_s:
             status = kinds.OWNER_SILENT
             self._intake.restoring.pop(connection, None)
         self._owners.set_status(connection, status)
 
     def _welcome(self, connection: Connection, now: float) -> None:
-        connection.welcomed, connection.heard_at = True, now
-        connection.tell(
-            "welcome",
-            version=frames.VERSION,
-            lease=float(self._settings.lease_s),
-            remember=float(self._settings.remember_s),
-            clock=now,
-            window=WINDOW_BYTES,
-        )
+        settings = self._settings
+        connection.welcome(now, lease=float(settings.lease_s), remember=float(settings.remember_s))
 
     def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         op = fields["op"]
@@ -139,6 +136,7 @@ class Clients:
         if op == "credit":
             if channel := connection.channels.get(field(fields, "channel", int)):
                 channel.handle_credit(field(fields, "records", int), field(fields, "size", int))
+                self._registration.handle_credit(channel)
         elif op == "ping":
             connection.well, connection.heard_at = field(fields, "well", bool), now
             self._update_status(connection, now)
@@ -150,7 +148,8 @@ class Clients:
             self._handle_seed(connection, fields, now)
         elif op == "close":
             self._close_channel(connection, field(fields, "channel", int))
-            self._saved.remove(connection, _read_spec(fields))
+            if fields.get("spec"):
+                self._saved.remove(connection, _read_spec(fields))
         elif "id" in fields:
             self._handle_query(connection, field(fields, "id", int), fields)
 
@@ -206,7 +205,7 @@ class Clients:
     def _handle_seed(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         channel = connection.channels.get(field(fields, "channel", int))
         watch = self._registration.watches.get(channel) if channel else None
-        if watch is None or watch.unvisited is not None:
+        if watch is None or watch.started:
             return
         if len(watch.seeds) > self._settings.max_objects:
             raise DecodeError("a watch remembers more objects than max_objects")

@@ -6,7 +6,7 @@ from typing import Any
 from odsbus._codec import frames
 
 # How much DATA a client may send beyond what has been put on the bus.
-WINDOW_BYTES = 512 * 1024
+WINDOW_BYTES = 256 * 1024
 
 
 class Connection:
@@ -21,7 +21,8 @@ class Connection:
         self.well = True
         self.closed = False
 
-        self.inbox: deque[bytes] = deque()
+        self.inbox: deque[tuple[bytes, float]] = deque()  # Records, and when they came.
+        self.held_back = False  # They wait so long that its objects' values are out of date.
         self.received = self.taken = self.taken_told = self.safe = 0
         self.checkpoint: tuple[int, int] | None = None  # `taken`, and our stream's end with it.
         self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
@@ -29,12 +30,26 @@ class Connection:
         self.channels: dict[int, Any] = {}
         self.backlog_bytes = 0
         self.output: list[bytes] = []
+        self._early: list[bytes] = []
         self._unwritten = unwritten
 
     def send(self, frame: bytes) -> None:
         if not self.closed:
             self.output.append(frame)
             self._unwritten[self] = None
+
+    def send_events(self, frame: bytes) -> None:
+        """Not before the welcome: until then the client holds no lease on this daemon."""
+        if self.welcomed:
+            self.send(frame)
+        else:
+            self._early.append(frame)
+
+    def welcome(self, now: float, **terms: object) -> None:
+        self.welcomed, self.heard_at = True, now
+        self.tell("welcome", version=frames.VERSION, clock=now, window=WINDOW_BYTES, **terms)
+        while self._early:
+            self.send(self._early.pop(0))
 
     def tell(self, op: str, **fields: object) -> None:
         self.send(frames.control(op, **fields))

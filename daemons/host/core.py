@@ -51,7 +51,7 @@ class Host:
         self.network: dict[str, Any] = {}  # Set by whoever does the I/O, for `status`.
         self.disk = Disk()
         self.advisories = Advisories(name)
-        identity = Identity(new_run(rng), remembered.host, name)
+        identity = Identity(new_run(rng), remembered.host, name, remembered.starts)
         self.engine = engine = Engine(identity, path, settings, rng, now, first_number=first_number)
         self._era = remembered.era
         engine.clock = (remembered.era + 1) << ERA_BITS
@@ -116,14 +116,15 @@ class Host:
         wire_is_free = not engine.sender.backed_up
         for event in engine.poll_events(now):
             if isinstance(event, Delivered):
-                self._inbound.deliver(self.roster.sources[event.sender.host], event.payload)
+                self._inbound.deliver(self.roster.source_for(event.sender.host, now), event.payload)
             else:
                 self.roster.handle_change(event.peer, event.change, now)
                 self._unsettled = True
         if now >= self._review_at:
             self._review(now)
-        if self.intake.waiting and wire_is_free:
-            self.intake.run(now)
+        # News of staleness goes first, however much the publishers have to say.
+        if self.intake.waiting and wire_is_free and not self.owners.jobs.queue:
+            self.intake.run(now, sharing=now >= self.answerer.due_at)
         self._asks.flush(now)
         if now >= self._asks.due_at:
             self._send_asks(now)
@@ -241,8 +242,10 @@ class Host:
         self._inbound.deliver(self.roster.own, payload)
 
     def _ask_here(self, ask: Ask) -> None:
-        question = Question(self.roster.own.run, ask.number, ask.patterns, False)
-        self._own_answerer.ask(question, 0.0, self._now())
+        own = self.roster.own
+        if ask.number in own.pending:
+            question = Question(own.run, ask.number, ask.patterns, False)
+            self._own_answerer.ask(question, 0.0, self._now())
 
     def _send_asks(self, now: float) -> None:
         for ask in self._asks.poll_due(now):

@@ -59,7 +59,7 @@ class Inbound:
             self._route(source, payload, len(BATCH_PREFIX))
         except DecodeError:
             self._engine.counters.dropped_malformed += 1
-            self._roster.handle_loss(source, self._clock())
+            self._roster.handle_undecodable(source, self._clock())
 
     def _route(self, source: Source, records: bytes, start: int) -> None:
         subscriptions = self._registration.subscriptions

@@ -46,11 +46,11 @@ class Intake:
         self._budget = 0
         self._flush_numbers: list[int] = []
 
-    def receive(self, connection: Connection, records: bytes) -> None:
+    def receive(self, connection: Connection, records: bytes, now: float) -> None:
         if connection.received - connection.taken >= WINDOW_BYTES or not connection.welcomed:
             raise DecodeError("it sent data that the daemon had given no room for")
         connection.received += len(records)
-        connection.inbox.append(records)
+        connection.inbox.append((records, now))
         self.waiting[connection] = None
 
     def handle_closed(self, connection: Connection, discard: bool) -> None:
@@ -68,8 +68,9 @@ class Intake:
             return float("inf")
         return self._floor_at if self._backlogs.holding else 0.0
 
-    def run(self, now: float) -> None:
-        self._budget = _BYTES_PER_TURN
+    def run(self, now: float, sharing: bool) -> None:
+        """Take a turn's worth, or one frame if initial state is `sharing` the wire."""
+        self._budget = 1 if sharing else _BYTES_PER_TURN
         while self.waiting and self._budget > 0:
             if self._backlogs.holding and now < self._floor_at:
                 return
@@ -109,14 +110,14 @@ class Intake:
             connection.checkpoint = (connection.taken, self._engine.sender.queued_end)
 
     def _take_frame(self, connection: Connection, now: float) -> int:
-        records = connection.inbox.popleft()
+        records, _ = connection.inbox.popleft()
         connection.taken += len(records)
         self._budget -= len(records)
         try:
             count = routing.admit(
                 connection, records, self._stream.batch, self._owners, self._handle
             )
-        except DecodeError as error:
+        except ValueError as error:  # Also a value that it could read but not write.
             connection.inbox.clear()
             self._flush_numbers.clear()
             self._expel(connection, str(error))

@@ -20,6 +20,7 @@ Write = tuple[Any, ...]  # The name of a statement in store.py, and its argument
 class Remembered:
     host: int
     era: int = 0
+    starts: int = 0
     roster: dict[int, tuple[str, float]] = field(default_factory=dict)  # Name, seconds silent.
     registrations: dict[str, dict[str, None]] = field(default_factory=dict)  # Specs, as JSON.
 

@@ -8,7 +8,7 @@ from odsbus._codec import kinds
 from odsbus._codec.kinds import LIVE, Claim
 from odsbus._subjects import covers
 from odsbus.daemons.host.connection import Connection
-from odsbus.daemons.host.jobs import Jobs, slices
+from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.tombstones import Tombstones
@@ -72,7 +72,6 @@ class Owners:
         self.tombstones = Tombstones(settings)
         self.restored: dict[int, None] = {}
         self.jobs = Jobs()
-        self.has_owned = False
         self._engine = engine
         self._stream = stream
         self._settings = settings
@@ -199,10 +198,7 @@ class Owners:
             self.announce(entry)
 
     def purge(self, pattern: bytes) -> None:
-        for entry in [one for one in self.table.values() if one.status != LIVE]:
-            if covers(pattern, entry.key):
-                self._dispossess(entry, "was purged while it was stale", 0)
-                self.delete(entry, kinds.PURGED)
+        self.jobs.add(self._purge_all(pattern))
 
     def expire(self) -> None:
         now = self._clock()
@@ -230,6 +226,15 @@ class Owners:
                     self._abandoned.setdefault(entry.key, self._clock())
             yield
 
+    def _purge_all(self, pattern: bytes) -> Iterator[None]:
+        for entries in slices(list(self.table.values())):
+            for entry in entries:
+                stale = entry.status != LIVE and self.table.get(entry.key) is entry
+                if stale and covers(pattern, entry.key):
+                    self._dispossess(entry, "was purged while it was stale", 0)
+                    self.delete(entry, kinds.PURGED)
+            yield
+
     def _next_expired(self, now: float) -> bytes | None:
         key, since = next(iter(self._abandoned.items()), (None, now))
         return key if now - since > self._settings.remember_s else None
@@ -237,7 +242,7 @@ class Owners:
     def _expire_all(self, now: float) -> Iterator[None]:
         while key := self._next_expired(now):
             self.delete(self.table[key], kinds.EXPIRED)
-            if len(self._abandoned) % 128 == 0:
+            if len(self._abandoned) % SLICE_ITEMS == 0:
                 yield
 
     def _insert(
@@ -260,7 +265,6 @@ class Owners:
         entry = self.table[key] = Owned(key, epoch, owner, attributes)
         entry.marked = marked
         owner.keys[key] = None
-        self.has_owned = True
         return entry
 
     def _remove(self, entry: Owned) -> None:

@@ -9,11 +9,11 @@ from odsbus._codec.kinds import LIVE, Claim
 from odsbus._codec.records import Cursor
 from odsbus._subjects import covers
 from odsbus._trie import Trie
-from odsbus.daemons.host.jobs import Jobs, slices
+from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.owners import outranks
 from odsbus.daemons.host.rivals import Rivals
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sources import Ask, Source
+from odsbus.daemons.host.sources import Ask, Source, Standing
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.tombstones import Tombstones
 
@@ -105,9 +105,13 @@ class RealPublishers:
         self._rivals.forget(key, claim.host)
         entry = self.table.get(key)
         known = entry.claim if entry else self._tombstones.get(key)
-        if known and known[:2] > claim[:2]:
+        # A host that has lost its state folder restores its objects under a new id.
+        same_owner = known and (known.epoch, known.session) == (claim.epoch, claim.session)
+        if known and known[:2] > claim[:2] and not same_owner:
             return
         if entry:
+            if entry.source.host != claim.host and not same_owner:
+                self._note_displaced(entry)
             self._bury(entry, claim)
         elif claim.status == kinds.DELETED and self.watches.match(key):
             self._tombstones.add(key, claim, self._clock())
@@ -160,28 +164,47 @@ class RealPublishers:
             self.chores.add(self._sweep())
 
     def purge(self, pattern: bytes) -> None:
-        """Only those whose own host cannot do it."""
-        for entry in [one for one in self.table.values() if one.following is not one.source.token]:
-            if covers(pattern, entry.key):
-                self._drop(entry, kinds.PURGED)
+        self.jobs.add(self._purge_all(pattern))
 
     def expire(self) -> None:
         now = self._clock()
         self._tombstones.expire(now)
         self._rivals.repeat()
-        while self._unreachable:
-            key, since = next(iter(self._unreachable.items()))
-            if now - since <= self._settings.remember_s:
-                break
+        if self._next_expired(now) and not self.chores.queue:
+            self.chores.add(self._expire_all(now))
+
+    def _purge_all(self, pattern: bytes) -> Iterator[None]:
+        """Only those whose own host cannot do it: it is out of reach, or does not have them."""
+        for keys in slices(list(self._unreachable)):
+            for entry in [self.table[key] for key in keys if key in self._unreachable]:
+                source = entry.source
+                lost = source.standing is not Standing.UP or entry.absent is source.token
+                if lost and covers(pattern, entry.key):
+                    self._drop(entry, kinds.PURGED)
+            yield
+
+    def _next_expired(self, now: float) -> bytes | None:
+        key, since = next(iter(self._unreachable.items()), (None, now))
+        return key if now - since > self._settings.remember_s else None
+
+    def _expire_all(self, now: float) -> Iterator[None]:
+        while key := self._next_expired(now):
             self._drop(self.table[key], kinds.EXPIRED)
+            if len(self._unreachable) % SLICE_ITEMS == 0:
+                yield
 
     def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
         if entry.source is not source:
+            self._note_displaced(entry)
             del entry.source.objects[entry.key]
             entry.source, source.objects[entry.key] = source, entry
         entry.claim, entry.following = claim, source.token
         self._rivals.hush(entry.key)
         self._unreachable.pop(entry.key, None)
+
+    def _note_displaced(self, entry: RealPublisher) -> None:
+        if entry.claim.status == LIVE and entry.following is entry.source.token:
+            self._rivals.note(entry.key, entry.source)
 
     def _is_outranked(
         self, source: Source, key: bytes, entry: RealPublisher | None, claim: Claim

@@ -1,6 +1,6 @@
 """Registration: where clients open and close subscriptions and watches, and watches get Synced."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 
 from odsbus._client.specs import Spec, max_age_s
@@ -9,6 +9,7 @@ from odsbus._codec.kinds import Claim
 from odsbus._subjects import covers
 from odsbus.daemons.host.channels import Backlogs, Channel
 from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.publishers import RealPublishers
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Asks, Source
@@ -23,8 +24,14 @@ class Registration:
         self.subscriptions = Subscriptions()
         self.watches: dict[Channel, Watch] = {}
         self.patterns: Counter[bytes] = Counter()
-        self.unsettled: dict[Watch, None] = {}  # Owed a Synced, or one with fewer hosts missing.
-        self.visiting: dict[Watch, None] = {}
+        # A watch goes from visiting, by way of stalled while its client has no room, to unsettled,
+        # where it is owed a Synced, and on to partial if that names missing hosts.
+        self.visiting: OrderedDict[Watch, None] = OrderedDict()
+        self._stalled: dict[Watch, None] = {}
+        self._unsettled: dict[int, dict[Watch, None]] = {}  # By the ask that they wait for.
+        self._partial: dict[Watch, None] = {}
+        self._named_missing: set[str] = set()
+        self._partial_ask = 0
         self.merging: dict[Watch, None] = {}
         self.report_slow = backlogs.report_slow
         self._publishers = publishers
@@ -46,7 +53,6 @@ class Registration:
         watch.ask = wider.ask if wider else self._asks.want(watch.pattern, self._backlogs.now)
         self._publishers.watches.add(watch.pattern, watch)
         self.patterns[watch.pattern] += 1
-        self.unsettled[watch] = None
         if not seeded:
             self._start(watch)
         return channel
@@ -71,8 +77,9 @@ class Registration:
             self.subscriptions.remove(channel)
             return
         watch.closed = True
-        for waiting in (self.unsettled, self.visiting, self.merging):
+        for waiting in (self.visiting, self._stalled, self._partial, self.merging):
             waiting.pop(watch, None)
+        self._unsettled.get(watch.ask, {}).pop(watch, None)
         self._publishers.watches.remove(watch.pattern, watch)
         self.patterns[watch.pattern] -= 1
         if not self.patterns[watch.pattern]:
@@ -84,42 +91,60 @@ class Registration:
             if not watch.in_gap:
                 channel.add(kinds.GAP, b"", reason)
             watch.missing, watch.in_gap = None, True
-            self.unsettled[watch] = None
+            if watch.unvisited is not None and not watch.unvisited:
+                self._owe_synced(watch)
+
+    def handle_credit(self, channel: Channel) -> None:
+        watch = self.watches.get(channel)
+        if watch and watch in self._stalled:
+            del self._stalled[watch]
+            self.visiting[watch] = None
 
     def run_slice(self, now: float) -> bool:
         """Returns whether a watch has got the last of its initial state."""
-        finished, budget = False, 8
-        for watch in list(self.visiting):
-            if watch.can_visit and budget:
-                budget -= 1
-                watch.visit(self._publishers.table)
+        finished, work = False, 0
+        while self.visiting and work < SLICE_ITEMS:
+            watch, _ = self.visiting.popitem(last=False)
+            work += watch.visit(self._publishers.table)
             if not watch.unvisited:
-                del self.visiting[watch]
+                self._owe_synced(watch)
                 finished = True
+            else:
+                (self.visiting if watch.has_room else self._stalled)[watch] = None
         for watch in [one for one in self.merging if one.release_at <= now]:
             del self.merging[watch]
             watch.release_merged(now)
         return finished
 
     def poll_deadline(self) -> float:
-        if any(watch.can_visit or not watch.unvisited for watch in self.visiting):
+        if self.visiting:
             return 0.0
         return min([watch.release_at for watch in self.merging], default=float("inf"))
 
     def settle(self, missing_for: Callable[[int], list[str] | None]) -> None:
-        """Send Synced to each watch that has all it can get."""
-        for watch in list(self.unsettled):
-            if watch.unvisited is None or watch.unvisited:
-                continue
-            missing = missing_for(watch.ask)
-            if missing is None:
-                continue
+        """Send Synced to each watch that has all it can get, and again when a host has answered."""
+        missing = missing_for(self._partial_ask) if self._partial else None
+        if missing is not None and not self._named_missing <= set(missing):
+            watches, self._partial, self._named_missing = self._partial, {}, set()
+            self._tell(watches, missing)
+        for ask in list(self._unsettled):
+            if (missing := missing_for(ask)) is not None:
+                self._tell(self._unsettled.pop(ask), missing)
+
+    def _tell(self, watches: dict[Watch, None], missing: list[str]) -> None:
+        for watch in watches:
             if watch.missing is None or not set(watch.missing) <= set(missing):
                 watch.missing, watch.in_gap = missing, False
                 watch.channel.add(kinds.SYNCED, b"", missing)
-            if not watch.missing:
-                del self.unsettled[watch]
+            if watch.missing:
+                self._partial[watch] = None
+                self._named_missing.update(watch.missing)
+                self._partial_ask = max(self._partial_ask, watch.ask)
+
+    def _owe_synced(self, watch: Watch) -> None:
+        self._partial.pop(watch, None)
+        self._unsettled.setdefault(watch.ask, {})[watch] = None
 
     def _start(self, watch: Watch) -> None:
-        watch.start(self._publishers.table)
+        watch.started = True
         self.visiting[watch] = None

@@ -90,7 +90,12 @@ class Roster:
         else:
             self._advise(peer, change)
 
-    def handle_loss(self, source: Source, now: float) -> None:
+    def handle_undecodable(self, source: Source, now: float) -> None:
+        # Asking again at once could bring the same bytes, without end.
+        self._asks.paused_until = now + self._settings.heartbeat_s
+        self._handle_loss(source, now)
+
+    def _handle_loss(self, source: Source, now: float) -> None:
         reason = f"data from {source.name} was lost"
         self._advisories.tell("data.lost", reason, host=source.name)
         self._registration.subscriptions.report_gap(reason)
@@ -141,7 +146,7 @@ class Roster:
 
     def _handle_break(self, source: Source, change: Change, now: float) -> None:
         if change is Change.LOST:
-            self.handle_loss(source, now)
+            self._handle_loss(source, now)
             return
         if change is Change.REVIVED:
             source.name = self._engine.members.peers[source.run].identity.name
@@ -162,13 +167,18 @@ class Roster:
             source.since = now
             self._disk.write("host_silent", source.host)
             self._tell_down(source, words, suspicious=change is Change.LAPSED)
-            peer = self._engine.members.peers.get(source.run)
-            has_holes = peer is not None and peer.window.next < peer.window.end
-            if change is not Change.LEFT and (source.has_published or has_holes):
-                reason = f"{source.name} {words}: its last messages may be missing"
-                self._registration.subscriptions.report_gap(reason)
+        if change is not Change.LEFT and self._may_have_lost_messages(source, was_up):
+            reason = f"{source.name or 'a host'} {words}: its last messages may be missing"
+            self._registration.subscriptions.report_gap(reason)
         if change is Change.LEFT and not source.has_objects:
             self.forget(source)
+
+    def _may_have_lost_messages(self, source: Source, was_up: bool) -> bool:
+        """A host that only ever listened costs nobody a gap, unless its run ended out of reach."""
+        peer = self._engine.members.peers.get(source.run)
+        has_holes = peer is not None and peer.window.next < peer.window.end
+        on_objects = source.has_objects and self._registration.subscriptions.on_objects > 0
+        return not was_up or source.has_published or has_holes or on_objects
 
     def _tell_down(self, source: Source, words: str, suspicious: bool = True) -> None:
         self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)

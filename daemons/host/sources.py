@@ -70,6 +70,7 @@ class Asks:
     ) -> None:
         self.next_number = 1
         self.due_at = float("inf")
+        self.paused_until = 0.0
         self._unsent: list[Ask] = []
         self._sent_at = -float("inf")
         self._last_resync = 0
@@ -139,10 +140,9 @@ class Asks:
         self.next_number += 1
         for source in sources:
             source.pending[ask.number] = ask
-        if not of:
-            self._ask_here(ask)
+        self._ask_here(ask)
         self._queue(ask)
 
     def _queue(self, ask: Ask) -> None:
         self._unsent.append(ask)
-        self.due_at = self._sent_at + spacing_s(len(self._sources))
+        self.due_at = max(self._sent_at + spacing_s(len(self._sources)), self.paused_until)

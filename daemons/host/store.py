@@ -12,7 +12,7 @@ from odsbus.daemons.host.memory import Remembered, Write
 FORMAT_VERSION = 1
 
 _SCHEMA = """
-CREATE TABLE host (id INTEGER NOT NULL, era INTEGER NOT NULL);
+CREATE TABLE host (id INTEGER NOT NULL, era INTEGER NOT NULL, starts INTEGER NOT NULL);
 CREATE TABLE roster (id INTEGER PRIMARY KEY, name TEXT NOT NULL, silent_since REAL);
 CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name, spec));
 """
@@ -77,10 +77,12 @@ class Store:
         database.execute("PRAGMA synchronous = NORMAL")
         if version == 0:
             database.executescript(
-                f"BEGIN; {_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0);"
+                f"BEGIN; {_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0, 0);"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
-        row = database.execute("SELECT id, era FROM host").fetchone()
+        with database:
+            database.execute("UPDATE host SET starts = (starts + 1) % (1 << 32)")
+        row = database.execute("SELECT id, era, starts FROM host").fetchone()
         if row is None:
             raise StoreError("it holds no host id")
         remembered = Remembered(*row)

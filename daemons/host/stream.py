@@ -6,6 +6,7 @@ from odsbus._codec import kinds
 from odsbus._codec.kinds import Claim
 from odsbus._codec.records import Batch, claim_context
 from odsbus._subjects import create_subject, modify_prefix
+from odsbus.daemons.host.channels import Channel
 from odsbus.transports.pgm.engine import Engine
 
 BATCH_PREFIX = bytes([kinds.BATCH_VERSION])
@@ -13,10 +14,13 @@ BATCH_BYTES = 28 * 1024  # One more frame from a client still leaves it within o
 
 
 def add_object(
-    batch: Batch, kind: int, key: bytes, claim: Claim, attributes: object = None
+    batch: Batch | Channel, kind: int, key: bytes, claim: Claim, attributes: object = None
 ) -> None:
     subject = modify_prefix(key) + b"delete" if kind == kinds.DELETE else create_subject(key)
-    batch.add(kind, subject, attributes, claim_context(claim))
+    try:
+        batch.add(kind, subject, attributes, claim_context(claim))
+    except ValueError:  # Another client library has sent what can be read here, but not written.
+        batch.add(kind, subject, {}, claim_context(claim.having(kinds.DATA_LOST)))
 
 
 class Stream:

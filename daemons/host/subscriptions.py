@@ -1,7 +1,8 @@
 """Plain subscriptions: finds the channels for a subject."""
 
+import contextlib
+
 from odsbus._codec import kinds
-from odsbus._errors import DecodeError
 from odsbus._subjects import check_subject
 from odsbus._trie import Trie
 from odsbus.daemons.host.channels import Channel
@@ -29,13 +30,11 @@ class Subscriptions:
         self._changed(pattern, -1)
 
     def match(self, subject: bytes) -> list[Channel]:
-        try:
-            check_subject(subject.decode())
-        except ValueError as error:
-            raise DecodeError(str(error)) from None
         if len(self.cache) >= _CACHED_SUBJECTS:
             self.cache.clear()
-        found: list[Channel] = self._trie.match(subject)
+        found: list[Channel] = []
+        with contextlib.suppress(ValueError):  # Nothing matches what is not a subject.
+            found = self._trie.match(check_subject(subject.decode()))
         self.cache[subject] = found
         return found
 

@@ -3,17 +3,18 @@
 from collections import deque
 from typing import Any
 
-from odsbus._codec import kinds
+from odsbus._codec import frames, kinds
 from odsbus._codec.kinds import Claim
-from odsbus._codec.records import Cursor, claim_context
-from odsbus._subjects import covers, create_subject, key_pattern, literal_prefix, modify_prefix
+from odsbus._codec.records import Cursor
+from odsbus._subjects import covers, key_pattern, literal_prefix, modify_prefix
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.publishers import RealPublisher
+from odsbus.daemons.host.stream import add_object
 
 _GONE = Claim(status=kinds.PURGED)
 # The initial state is written only as it is read, so that it is fresh and holds nobody back.
-_AHEAD_RECORDS = 768
+_AHEAD_RECORDS = frames.UNCREDITED_RECORDS
 _AHEAD_BYTES = 512 * 1024
 
 
@@ -23,9 +24,9 @@ class Watch:
         self.channel = channel
         self.pattern = key_pattern(spec["domain"], spec["pattern"])
         self.is_exact = literal_prefix(self.pattern) == self.pattern
-        self.closed = self.in_gap = self.has_unknown_seeds = False
+        self.started = self.closed = self.in_gap = self.has_unknown_seeds = False
         self.seeds: dict[bytes, None] = {}  # What its client already shows.
-        self.unvisited: deque[bytes] | None = None  # None until all seeds have come.
+        self.unvisited: deque[bytes] | None = None  # None until its first visit.
         self.ask = 0  # It is synced once the asks up to this one are answered.
         self.missing: list[str] | None = None  # As last told; None while a Synced is owed.
         self.release_at = 0.0
@@ -36,27 +37,27 @@ class Watch:
         # Most watches want a change as it came.
         self.plain = self._names is None and not self._interval_s
 
-    def start(self, table: dict[bytes, RealPublisher]) -> None:
+    def _list(self, table: dict[bytes, RealPublisher]) -> deque[bytes]:
         if self.is_exact:
             keys = [self.pattern] if self.pattern in table else []
         else:
             prefix = literal_prefix(self.pattern)
             keys = [key for key in table if key.startswith(prefix)]
-        self.unvisited = deque([key for key in keys if key not in self.seeds])
-        self.unvisited.extend(self.seeds)
+        return deque([*(key for key in keys if key not in self.seeds), *self.seeds])
 
     @property
-    def can_visit(self) -> bool:
-        channel = self.channel
-        has_room = channel.backlog_records < _AHEAD_RECORDS and channel.backlog_bytes < _AHEAD_BYTES
-        return bool(self.unvisited) and has_room
+    def has_room(self) -> bool:
+        records, size = int(self.channel.backlog_records), int(self.channel.backlog_bytes)
+        return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
 
-    def visit(self, table: dict[bytes, RealPublisher]) -> None:
-        """Write a slice of the initial state."""
-        assert self.unvisited
-        for _ in range(SLICE_ITEMS):
-            if not self.can_visit:
-                break
+    def visit(self, table: dict[bytes, RealPublisher]) -> int:
+        """Write a slice of the initial state. Returns how much work that was, in objects."""
+        work = 1
+        if self.unvisited is None:
+            self.unvisited = self._list(table)
+            work += 0 if self.is_exact else len(table) // 50
+        while self.unvisited and self.has_room and work <= SLICE_ITEMS:
+            work += 1
             key = self.unvisited.popleft()
             entry, seeded = table.get(key), key in self.seeds
             if entry is None:
@@ -72,16 +73,17 @@ class Watch:
                 self.show_status(key, entry.claim)
         if not self.unvisited:
             self.seeds = {}
+        return work
 
     def show(self, entry: RealPublisher) -> None:
         assert entry.attributes is not None
         self._release(entry.key)
-        subject, claim = create_subject(entry.key), claim_context(entry.claim)
-        self.channel.add(kinds.STATE, subject, self._wanted(entry.attributes), claim)
+        wanted = self._wanted(entry.attributes)
+        add_object(self.channel, kinds.STATE, entry.key, entry.claim, wanted)
 
     def show_status(self, key: bytes, claim: Claim) -> None:
         self._release(key)
-        self.channel.add(kinds.STATUS, create_subject(key), None, claim_context(claim))
+        add_object(self.channel, kinds.STATUS, key, claim)
 
     def show_change(self, key: bytes, record: Cursor, attributes: dict[str, Any]) -> None:
         wanted = self._wanted(attributes)
@@ -106,7 +108,10 @@ class Watch:
             self._write_change(key, attributes)
 
     def _write_change(self, key: bytes, attributes: dict[str, Any]) -> None:
-        self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes)
+        try:
+            self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes)
+        except ValueError:  # See add_object.
+            add_object(self.channel, kinds.STATUS, key, Claim(status=kinds.DATA_LOST))
 
     def _wanted(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if self._names is None:

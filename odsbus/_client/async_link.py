@@ -98,11 +98,16 @@ class AsyncLink:
         wire = self.wire
         if self.core.closed:
             return
+        self.outbox.closed = True
         try:
             if self.core.has_published():
                 pending = self.core.flush(taken_only=True)
                 with anyio.move_on_after(CLOSE_S, shield=True), contextlib.suppress(Closed):
-                    while not pending.done and wire.socket and not wire.broken:
+                    while not pending.done:
+                        if wire.broken:
+                            self._hang_up()
+                        if wire.socket is None and not wire.dial():
+                            await anyio.sleep(RETRY_S)
                         wire.write()
                         await anyio.sleep(_WRITE_RETRY_S)
                         wire.read()
@@ -122,6 +127,7 @@ class AsyncLink:
             old = self.wire.hang_up()
             anyio.notify_closing(old)
             old.close()
+        self.wire.log_warnings()
         self.wake()
 
     async def _read(self) -> None:
@@ -129,7 +135,7 @@ class AsyncLink:
         while not self.core.closed:
             if wire.socket is None:
                 await anyio.sleep(RETRY_S)
-                if self.core.closed or not wire.dial():
+                if self.core.closed or not (wire.socket or wire.dial()):
                     self.wake()
                 continue
             with contextlib.suppress(anyio.ClosedResourceError):
@@ -154,5 +160,6 @@ class AsyncLink:
             wire.write()
             if wire.broken:
                 self._hang_up()
-            elif overdue or was_full:
+            if self.core.poll_overdue() or overdue or was_full:
                 self.wake()
+            wire.log_warnings()

@@ -10,14 +10,14 @@ from contextlib import asynccontextmanager
 from typing import Any, Generic, Self, TypeVar
 
 import anyio
+import anyio.lowlevel
 
 from odsbus._address import SocketPath
 from odsbus._client.async_link import AsyncLink
-from odsbus._client.core import log
-from odsbus._client.handles import Owning, Registered, Watching, check_callback
+from odsbus._client.handles import Naming, Owning, Registered, Watching, check_callback
 from odsbus._client.owned import Owned
 from odsbus._client.specs import MaxAge, Spec, subscription_spec, watch_spec
-from odsbus._client.wire import WELCOME_S, Wire
+from odsbus._client.wire import WELCOME_S, Wire, log
 from odsbus._errors import Closed, Refused, Timeout
 from odsbus._events import SubscriptionEvent, WatchEvent
 from odsbus._subjects import check_domain, key_pattern, object_key
@@ -117,11 +117,11 @@ class AsyncBus:
         return await self._link.finish(pending, WELCOME_S, "the daemon was silent")
 
 
-class AsyncDomain:
+class AsyncDomain(Naming):
     """See `Domain`."""
 
     def __init__(self, link: AsyncLink, name: str) -> None:
-        self.name = check_domain(name).decode()
+        self._name = check_domain(name).decode()
         self._link = link
 
     async def create(
@@ -184,8 +184,8 @@ class _AsyncEvents(Registered, Generic[_Event]):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        self._close(unsave=failure is None)
 
     def __aiter__(self) -> Self:
         return self
@@ -202,7 +202,10 @@ class _AsyncEvents(Registered, Generic[_Event]):
         return await self._get(timeout)
 
     async def close(self) -> None:
-        self._link.core.close_inbox(self._inbox)
+        self._close(unsave=True)
+
+    def _close(self, unsave: bool) -> None:
+        self._link.core.close_inbox(self._inbox, unsave)
         self._link.write()
         self._link.wake()
 
@@ -213,7 +216,7 @@ class _AsyncEvents(Registered, Generic[_Event]):
         try:
             await self._link.finish(pending)
         except BaseException:
-            await self.close()
+            self._close(unsave=False)
             raise
         if callback is not None:
             self._has_callback = True
@@ -225,7 +228,7 @@ class _AsyncEvents(Registered, Generic[_Event]):
         await link.take_turn()
         event: _Event | None = self._pop()
         if event is None:
-            event = await link.wait(self._pop, timeout)
+            event = await link.wait(self._pop, self._patience(timeout))
             if event is None:
                 raise Timeout(f"no event on {self.pattern} within {timeout} s")
         elif link.core.controls:
@@ -242,7 +245,9 @@ class _AsyncEvents(Registered, Generic[_Event]):
                 result = callback(event)
                 if inspect.isawaitable(result):
                     await result
-            except Exception:
+            except (Exception, anyio.get_cancelled_exc_class()):
+                # Under asyncio, awaiting a cancelled task raises the same as being cancelled.
+                await anyio.lowlevel.checkpoint_if_cancelled()
                 log.exception("the callback for %s raised", self.pattern)
 
 

@@ -8,27 +8,28 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
-from odsbus._client.core import log
 from odsbus._client.inbox import Inbox
 from odsbus._client.link import Link
+from odsbus._client.wire import log
 
 Dispatch = Callable[[Callable[[], None]], object]
 
 MAX_WORKERS = 256
 _IDLE_WORKER_S = 10.0
+_DISPATCH_RETRY_S = 0.1
 _TURN_S = 0.01  # How long one callback may go on before the others, or a GUI, get a turn.
 
 
 class _Job:
-    __slots__ = ("callback", "inbox", "scheduled")
+    __slots__ = ("callback", "failing", "inbox", "scheduled")
 
     def __init__(self, inbox: Inbox, callback: Callable[[Any], object]) -> None:
         self.inbox = inbox
         self.callback = callback
-        self.scheduled = False
+        self.scheduled = self.failing = False
 
 
 class Callbacks:
@@ -99,8 +100,14 @@ class Callbacks:
     def _hand_over(self, job: _Job, dispatch: Dispatch) -> None:
         try:
             dispatch(partial(self._run, job))
-        except Exception:
-            log.exception("dispatch failed, so %s gets no more events", job.inbox.spec["pattern"])
+            job.failing = False
+        except Exception:  # A GUI that is not up yet, or a full queue.
+            if not job.failing:
+                log.exception("dispatch failed for %s; trying on", job.inbox.spec["pattern"])
+            job.failing = True
+            sleep(_DISPATCH_RETRY_S)
+            with self._link.lock:
+                self._resume(job)
 
     def _run(self, job: _Job) -> None:
         link, until = self._link, monotonic() + _TURN_S

@@ -7,7 +7,6 @@ back. So after a restart every subscriber is in place before any publisher's buf
 """
 
 import itertools
-import logging
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -26,8 +25,6 @@ BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with i
 _SEEDS_PER_FRAME = 500
 _MAX_SUPERSEDED = 100_000
 _NEVER = float("inf")
-
-log = logging.getLogger("odsbus")
 
 
 class Pending:
@@ -66,6 +63,7 @@ class ClientCore:
         self.name = name
         self.outbox = Outbox(buffer_bytes)
         self.controls: list[bytes] = []
+        self.warnings: deque[str] = deque(maxlen=100)  # For the driver to log.
         self.closed: str | None = None
         self.farewell = ""  # Why the daemon last closed the connection.
         self.lease_s = 3.0
@@ -82,6 +80,7 @@ class ClientCore:
         self._ids = itertools.count(1)
         self._inboxes: dict[Inbox, None] = {}
         self._channels: dict[int, Inbox] = {}
+        self._late: dict[Any, float] = {}  # Watches that fell behind, and when they reopened.
         self._unsaved: list[Spec] = []
         self._requests: dict[int, Pending] = {}
         self._flushes: dict[int, tuple[Pending, bytes]] = {}
@@ -97,8 +96,8 @@ class ClientCore:
         return bool(self.outbox.connected)
 
     def check_open(self) -> None:
-        if self.closed:
-            raise Closed(self.closed)
+        if self.outbox.closed:
+            raise Closed(self.closed or "the connection to the bus is closing")
 
     # What the application does.
 
@@ -161,13 +160,14 @@ class ClientCore:
                 self._send_open(inbox)
         return inbox, pending
 
-    def close_inbox(self, inbox: Inbox) -> None:
+    def close_inbox(self, inbox: Inbox, unsave: bool = True) -> None:
         if inbox not in self._inboxes:
             return
         self._end_inbox(inbox, Closed("it is closed"))
         if self._framer:
-            self.controls.append(control("close", channel=inbox.channel, spec=inbox.spec))
-        elif self._hello["named"] and inbox.spec not in self._unsaved:
+            spec = inbox.spec if unsave else None
+            self.controls.append(control("close", channel=inbox.channel, spec=spec))
+        elif unsave and self._hello["named"] and inbox.spec not in self._unsaved:
             self._unsaved.append(inbox.spec)
 
     def close(self, reason: str = "the connection to the bus is closed") -> None:
@@ -199,6 +199,8 @@ class ClientCore:
         self.controls.append(control("credit", channel=channel, records=records, size=size))
 
     def reopen(self, inbox: Inbox, late: bool) -> None:
+        if late:
+            self._late[inbox] = self.clock()
         if self._framer:
             self._send_open(inbox, late)
 
@@ -238,6 +240,14 @@ class ClientCore:
         # process was stopped proves nothing. A newer one may still be behind a backlog, though.
         expired = now - self._clock_offset - self._pinged_at >= self.lease_s - self.tick_s
         return not (self.connected and expired and now - self._heard_at >= self.lease_s / 10)
+
+    def poll_overdue(self) -> bool:
+        """Turn stale the late watches whose present does not come. Returns whether any did."""
+        before, overdue = self.clock() - self.lease_s / 10, False
+        for inbox in [inbox for inbox, at in self._late.items() if at < before]:
+            del self._late[inbox]
+            overdue |= inbox.give_up_waiting()
+        return overdue
 
     @property
     def tick_s(self) -> float:
@@ -299,7 +309,7 @@ class ClientCore:
         if refusal and (inbox := self._channels.get(number)):
             self._end_inbox(inbox, refusal)
             if not pending:  # Nobody waits for it, and a callback would just fall silent.
-                log.error("the daemon refused to reopen %s: %s", inbox.spec["pattern"], error)
+                self.warnings.append(f"the daemon did not reopen {inbox.spec['pattern']}: {error}")
 
     def _handle_ownership(self, fields: dict[str, Any]) -> None:
         owned = self._owned.get(field(fields, "key", bytes))

@@ -8,6 +8,16 @@ from odsbus._client.owned import Owned
 from odsbus._client.view import Objects
 from odsbus._events import ObjectState
 
+_PRESENT_S = 0.2
+
+
+class Naming:
+    _name: str
+
+    @property
+    def name(self) -> str:
+        return self._name
+
 
 class Registered:
     _inbox: Inbox
@@ -19,6 +29,13 @@ class Registered:
 
     def __repr__(self) -> str:
         return f"<odsbus.{type(self).__name__} {self.pattern}>"
+
+    def _patience(self, timeout: float | None) -> float | None:
+        """After a gap for slowness, wait a moment for the present, which is on its way. By the
+        next time that a slow program polls, it would be old news again."""
+        if timeout is not None and self._inbox.awaits_present:
+            return max(timeout, _PRESENT_S)
+        return timeout
 
     def _pop(self) -> Any:
         event = self._inbox.pop()

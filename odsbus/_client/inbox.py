@@ -10,6 +10,7 @@ from cython.cimports.odsbus._codec.records import Cursor
 
 from odsbus._client.view import Shown, View
 from odsbus._codec import frames, kinds
+from odsbus._codec.copies import copied
 from odsbus._codec.decode import decode
 from odsbus._errors import DecodeError
 from odsbus._events import Changed, Gap, Message, Synced
@@ -23,7 +24,7 @@ _DELETE = cython.declare(cython.int, kinds.DELETE)
 # The daemon measures the reader's rate by its credits. A quick reader sends fewer, but never
 # leaves so much unreported that it would seem to be behind.
 _CREDIT_STEP = cython.declare(cython.Py_ssize_t, 128)
-_CREDIT_RECORDS = cython.declare(cython.Py_ssize_t, 896)
+_CREDIT_RECORDS = cython.declare(cython.Py_ssize_t, frames.UNCREDITED_RECORDS - _CREDIT_STEP)
 _CREDIT_S = cython.declare(cython.double, 0.01)
 _CREDIT_BYTES = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _MAX_OUTAGES = 64  # Each can leave one window of unread records behind.
@@ -52,6 +53,8 @@ class Inbox:
     channel = cython.declare(object, visibility="public")  # 0 while it is not open at the daemon.
     ended = cython.declare(object, visibility="public")  # The error that reading it now raises.
     on_ready = cython.declare(object, visibility="public")
+    # From a gap for slowness to the next Synced.
+    awaits_present = cython.declare(cython.bint, visibility="readonly")
     _core: Any
     _clock: Callable[[], float]
     _credited_at: cython.double
@@ -185,6 +188,7 @@ class WatchInbox(Inbox):
     _shown: dict[str, Shown]
     _owed: Any
     _max_age_s: cython.double
+    _interrupted: cython.bint
 
     def __init__(self, core: Any, spec: dict[str, Any], max_age_s: float) -> None:
         Inbox.__init__(self, core, spec)
@@ -201,13 +205,30 @@ class WatchInbox(Inbox):
         Inbox.handle_lost(self)
 
     def pop(self) -> Any:
-        if self._owed and self.ended is None:
-            return self.view.pop_owed()
-        return Inbox.pop(self)
+        if self._interrupted and self.ended is None:
+            self._interrupted = False
+            return self._reopen("reading an event was interrupted")
+        self._interrupted = True  # It stays set if Ctrl-C strikes with an event half applied.
+        event = self.view.pop_owed() if self._owed else Inbox.pop(self)
+        self._interrupted = False
+        return event
+
+    def end(self, error: Exception) -> None:
+        Inbox.end(self, error)
+        self.view.end()
+
+    def give_up_waiting(self) -> bool:
+        """What it shows is old, and if nothing newer has come it must say so."""
+        if not self.awaits_present or self._chunk_channel == self.channel or self.has_input():
+            return False
+        self.view.owe_staleness(kinds.TOO_SLOW)
+        if self.on_ready is not None:
+            self.on_ready()
+        return True
 
     @cython.cfunc
     def _daemon_lost(self) -> object:
-        self.view.owe_staleness()
+        self.view.owe_staleness(kinds.DAEMON_LOST)
         return self._reopen(_DAEMON_LOST)
 
     @cython.cfunc
@@ -217,7 +238,10 @@ class WatchInbox(Inbox):
     @cython.cfunc
     def _reopen(self, reason: str) -> object:
         if self._outages:
-            self.view.owe_staleness()
+            self.view.owe_staleness(kinds.DAEMON_LOST)
+        elif self.awaits_present and reason == _TOO_SLOW:  # Too slow even for the present.
+            self.view.owe_staleness(kinds.TOO_SLOW)
+        self.awaits_present = reason == _TOO_SLOW
         self._discard()
         self.broken = self.view.synced = False
         self._core.reopen(self, reason == _TOO_SLOW)
@@ -235,7 +259,7 @@ class WatchInbox(Inbox):
             if shown is None:
                 return None
             attributes = record.attributes()
-            cython.cast(dict, shown.attributes).update(attributes)
+            cython.cast(dict, shown.attributes).update(copied(attributes))
             event = _CHANGED.__new__(_CHANGED)
             _fill(event, _CHANGED_SLOTS[0], tag)
             _fill(event, _CHANGED_SLOTS[1], attributes)
@@ -248,7 +272,7 @@ class WatchInbox(Inbox):
                 return self.view.apply_status(record.tag(), claim)
             return self.view.apply_state(record.tag(), claim, record.attributes())
         if kind == kinds.SYNCED:
-            self.view.synced = True
+            self.view.synced, self.awaits_present = True, False
             return Synced(record.value())
         if kind != kinds.GAP:
             return None

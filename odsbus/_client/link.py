@@ -20,7 +20,7 @@ from cython.cimports.odsbus._client.outbox import Outbox
 from cython.cimports.posix.unistd import close
 
 from odsbus._client.core import Pending
-from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire
+from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire, log
 from odsbus._errors import Closed, Timeout
 
 _T = TypeVar("_T")
@@ -50,6 +50,7 @@ class Link:
     _reader: object  # The thread that waits on the socket.
     _followers: cython.int
     _lingering: cython.bint
+    _close_wanted: cython.bint
     _keeper_call: Any
     _wake_fd: cython.int
     _published_at: cython.double
@@ -115,7 +116,7 @@ class Link:
 
     def before_publishing(self) -> None:
         """Wait out any back-pressure."""
-        if self._outbox.full:
+        if self._outbox.full and not self._wire.busy:
             self.wait(lambda: True if self.core.closed or not self._outbox.full else None)
         self.core.check_open()
 
@@ -148,6 +149,8 @@ class Link:
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
         expired = False
         while True:
+            if self._wire.busy:
+                raise RuntimeError("a signal handler that interrupts odsbus cannot wait for it")
             if self._wire.broken:
                 self._settle()
             result = ready()
@@ -181,9 +184,14 @@ class Link:
         if self._reader is not None:
             os.eventfd_write(self._wake_fd, 1)
 
-    def close(self, timeout: float = CLOSE_S) -> None:
+    def close(self, timeout: Seconds = CLOSE_S) -> None:
         with self.lock:
             if self.core.closed:
+                return
+            self._outbox.closed = True
+            if self._wire.busy:  # Called by a signal handler in mid-transfer: the keeper does it.
+                self._close_wanted = True
+                self._keeper_call.set()
                 return
             try:
                 if self.core.has_published():
@@ -194,6 +202,7 @@ class Link:
                     self._wire.report_leftovers()
             finally:
                 self._shut()
+        self._wire.log_warnings()
 
     def _connect(self, timeout: Seconds) -> None:
         deadline = monotonic() + (float("inf") if timeout is None else timeout)
@@ -214,6 +223,9 @@ class Link:
             self.core.close()
             self._wire.broken = self._wire.socket is not None
             self._settle()
+            if self._reader is None and self._wake_fd:
+                close(self._wake_fd)
+                self._wake_fd = 0
         self._keeper_call.set()
         _open_links.discard(self)
 
@@ -243,7 +255,7 @@ class Link:
 
     def _settle(self) -> None:
         """Act on a broken connection, and tell the waiting threads."""
-        if self._wire.broken:
+        if self._wire.broken and not self._wire.busy:
             old = self._wire.hang_up()
             if self._reader is None:
                 old.close()
@@ -266,32 +278,44 @@ class Link:
         self._keeper_call.set()
 
     def _keep(self) -> None:
-        wire, pause_s, tick_at = self._wire, self.core.tick_s, 0.0
-        while True:
+        pause_s, tick_at = self.core.tick_s, 0.0
+        while not self.core.closed:
             called = self._keeper_call.wait(pause_s)
             if not called and monotonic() < min(tick_at, self._written_at + _LINGER_S):
                 continue  # The publisher is writing for itself, and the lock would only slow it.
             tick_at = monotonic() + self.core.tick_s
-            with self.lock:
-                if self.core.closed:
-                    return
-                self._keeper_call.clear()
-                if wire.socket is None and self._reader is None and wire.dial():
-                    self.wake()
-                self._catch_up()
-                # After this process was stopped, the reader may not yet have seen what is there.
-                overdue = not self.core.handle_tick()
-                if overdue and not wire.read():
-                    wire.broken = True
-                was_full = self._outbox.full
-                wire.write()
-                if wire.broken or was_full or overdue:
-                    self._settle()
-                busy = monotonic() - self._published_at < _LINGER_S / 4
-                self._lingering = bool(busy or wire.unsent or self._outbox.waiting)
-                pause_s = self.core.tick_s if self.core.connected else RETRY_S
-                if self._lingering and self.core.connected:
-                    pause_s = _LINGER_S
+            try:
+                with self.lock:
+                    self._keeper_call.clear()
+                    pause_s = self._tend()
+                if self._close_wanted:
+                    self.close()
+                self._wire.log_warnings()
+            except Exception:  # Such as a passing lack of memory. Without a keeper, all would stop.
+                log.exception("trouble with the connection to the daemon; trying on")
+                pause_s = self.core.tick_s
+
+    def _tend(self) -> float:
+        """One round of the keeper's. Returns the time until the next."""
+        core, wire = self.core, self._wire
+        if core.closed:
+            return 0.0
+        if wire.socket is None and self._reader is None and wire.dial():
+            self.wake()
+        self._catch_up()
+        # After this process was stopped, the reader may not yet have seen what is there.
+        overdue = not core.handle_tick()
+        if overdue and not wire.read():
+            wire.broken = True
+        was_full = self._outbox.full
+        wire.write()
+        if core.poll_overdue() or wire.broken or was_full or overdue:
+            self._settle()
+        busy = monotonic() - self._published_at < _LINGER_S / 4
+        self._lingering = bool(busy or wire.unsent or self._outbox.waiting)
+        if not core.connected:
+            return RETRY_S
+        return _LINGER_S if self._lingering else float(core.tick_s)
 
 
 @atexit.register

@@ -12,7 +12,7 @@ from odsbus._errors import BufferFull
 from odsbus._subjects import check_publishable
 
 _FRAME_BYTES = cython.declare(cython.Py_ssize_t, 30 * 1024)
-_QUEUE_BYTES = cython.declare(cython.Py_ssize_t, 256 * 1024)
+_QUEUE_BYTES = cython.declare(cython.Py_ssize_t, 96 * 1024)
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _LOSS = cython.declare(cython.int, kinds.LOSS)
 # What is kept while the daemon is away. Objects are restored by value instead.

@@ -8,6 +8,7 @@ from cython.cimports.odsbus._client.outbox import Outbox
 from cython.cimports.odsbus._codec.encode import is_scalar
 
 from odsbus._codec import kinds
+from odsbus._codec.copies import copied
 from odsbus._codec.decode import decode
 from odsbus._codec.encode import MAX_VALUE_BYTES, encode
 from odsbus._codec.records import claim_context
@@ -49,8 +50,7 @@ class Owned:
         self._size_bound = outbox.add(kinds.CREATE, create_subject(key), self._attributes)
 
     def attributes(self) -> dict[str, Any]:
-        copy: dict[str, Any] = decode(encode(self._attributes))
-        return copy
+        return copied(self._attributes)
 
     def set(self, name: Any, value: object) -> None:
         self._check_owner()

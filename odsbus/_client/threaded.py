@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from odsbus._address import SocketPath
 from odsbus._client.callbacks import Callbacks, Dispatch
-from odsbus._client.handles import Owning, Registered, Watching, check_callback
+from odsbus._client.handles import Naming, Owning, Registered, Watching, check_callback
 from odsbus._client.link import Link
 from odsbus._client.owned import Owned
 from odsbus._client.specs import MaxAge, Spec, subscription_spec, watch_spec
@@ -120,11 +120,11 @@ class Bus:
             return link.finish(link.core.request(op, **fields), WELCOME_S, "the daemon was silent")
 
 
-class Domain:
+class Domain(Naming):
     """A space of objects, such as one airport's. Get one from `Bus.domain()`."""
 
     def __init__(self, bus: Bus, name: str) -> None:
-        self.name = check_domain(name).decode()
+        self._name = check_domain(name).decode()
         self._bus = bus
 
     def create(self, tag: str, attributes: Mapping[str, Any] | None = None) -> "OwnedObject":
@@ -199,7 +199,7 @@ class _Events(Registered, Generic[_Event]):
             try:
                 link.finish(pending)
             except BaseException:
-                self.close()
+                self._close(unsave=False)
                 raise
             if callback is not None:
                 bus._callbacks.add(self._inbox, callback)
@@ -207,8 +207,8 @@ class _Events(Registered, Generic[_Event]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._close(unsave=failure is None)  # After a crash, resume() should find it.
 
     def __iter__(self) -> Self:
         return self
@@ -228,15 +228,18 @@ class _Events(Registered, Generic[_Event]):
         event: _Event | None = self._link.take(self._inbox)
         if event is None:
             with self._link.lock:
-                event = self._link.wait(self._pop, timeout)
+                event = self._link.wait(self._pop, self._patience(timeout))
             if event is None:
                 raise Timeout(f"no event on {self.pattern} within {timeout} s")
         return event
 
     def close(self) -> None:
         """Stop. Events not yet handed out are dropped, and iteration ends."""
+        self._close(unsave=True)
+
+    def _close(self, unsave: bool) -> None:
         with self._link.lock:
-            self._link.core.close_inbox(self._inbox)
+            self._link.core.close_inbox(self._inbox, unsave)
             self._link.write()
             self._link.wake()
 

@@ -5,6 +5,7 @@ from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
 from odsbus._codec import kinds
+from odsbus._codec.copies import copied
 from odsbus._codec.encode import encode
 from odsbus._events import Changed, Created, Deleted, Live, ObjectState, Stale, WatchEvent
 
@@ -36,8 +37,16 @@ class View:
         ordered = sorted(self.shown.items(), key=lambda item: item[1].confirmed)
         return [(tag, shown.claim[: kinds.CLAIM_BYTES]) for tag, shown in ordered]
 
-    def owe_staleness(self) -> None:
-        why = kinds.reason(kinds.DAEMON_LOST)
+    def end(self) -> None:
+        """Nothing keeps it current any more."""
+        self.synced = False
+        self.owed.clear()
+        for shown in self.shown.values():
+            shown.stale = True
+
+    def owe_staleness(self, status: int) -> None:
+        why = kinds.reason(status)
+        self.owed.clear()  # The watch is opened anew, and gets any change that it lacks.
         self.owed.extend(Stale(tag, why) for tag, shown in self.shown.items() if not shown.stale)
 
     def pop_owed(self) -> WatchEvent:
@@ -45,7 +54,7 @@ class View:
         if isinstance(event, Stale):
             self.shown[event.tag].stale = True
         else:
-            self.shown[event.tag].attributes.update(event.attributes)
+            self.shown[event.tag].attributes.update(copied(event.attributes))
         return event
 
     def apply_status(self, tag: str, claim: bytes) -> WatchEvent | None:
@@ -65,10 +74,10 @@ class View:
         old = self.shown.get(tag)
         self._turn += 1
         if old is None:
-            self.shown[tag] = Shown(attributes.copy(), claim, stale, self._turn)
+            self.shown[tag] = Shown(copied(attributes), claim, stale, self._turn)
             return Created(tag, attributes, stale)
         if not stale and (old.stale or old.claim[_OWNERSHIP] != claim[_OWNERSHIP]):
-            self.shown[tag] = Shown(attributes.copy(), claim, False, self._turn)
+            self.shown[tag] = Shown(copied(attributes), claim, False, self._turn)
             return Live(tag, attributes)
         old.claim, old.confirmed = claim, self._turn
         if changes := _differences(old.attributes, attributes):
@@ -98,7 +107,7 @@ class Objects(Mapping[str, ObjectState]):
 
     def __getitem__(self, tag: str) -> ObjectState:
         shown = self._shown[tag]
-        return ObjectState(shown.attributes.copy(), shown.stale)
+        return ObjectState(copied(shown.attributes), shown.stale)
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._shown))
@@ -117,4 +126,4 @@ class Objects(Mapping[str, ObjectState]):
 
     def _copy(self) -> dict[str, ObjectState]:
         shown = self._shown.copy()
-        return {tag: ObjectState(one.attributes.copy(), one.stale) for tag, one in shown.items()}
+        return {tag: ObjectState(copied(one.attributes), one.stale) for tag, one in shown.items()}

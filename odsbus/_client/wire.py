@@ -1,13 +1,16 @@
 """The socket to the daemon, as both drivers use it. Nothing here blocks."""
 
+import contextlib
+import logging
 import os
 import socket
 import sys
 import time
 import weakref
+from collections.abc import Callable
 
 from odsbus._address import SocketPath, short_path, socket_path, start_command
-from odsbus._client.core import ClientCore, log
+from odsbus._client.core import ClientCore
 from odsbus._client.specs import positive
 from odsbus._errors import DecodeError, NoDaemon
 from odsbus._subjects import check_name
@@ -21,6 +24,7 @@ BUSY_S = 20e-6
 _READ_BYTES = 120 * 1024  # Below the size from which malloc maps fresh pages for every read.
 _READS_AT_ONCE = 16
 
+log = logging.getLogger("odsbus")
 _wires: "weakref.WeakSet[Wire]" = weakref.WeakSet()
 
 
@@ -37,7 +41,7 @@ class Wire:
         )
         self.socket: socket.socket | None = None
         self.unsent = memoryview(b"")
-        self.broken = False
+        self.broken = self.busy = False
         self.path = socket_path(path)
         self._given_path = path
         self._problem = ""
@@ -45,14 +49,16 @@ class Wire:
 
     def dial(self) -> bool:
         """Try once to reach the daemon."""
-        attempt = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        attempt = None
         try:
+            attempt = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
             if not self._given_path and not self.core.has_been_welcomed:
                 self.path = socket_path()  # The system's daemon may have come up meanwhile.
             with short_path(self.path) as address:
                 attempt.connect(address)
         except OSError as error:
-            attempt.close()
+            if attempt:
+                attempt.close()
             absent = isinstance(error, FileNotFoundError | ConnectionRefusedError)
             self._problem = "" if absent else str(error.strerror or error)
             return False
@@ -76,11 +82,19 @@ class Wire:
 
     def write(self) -> None:
         """Write what the core has, as far as the socket takes it. The rest stays in `unsent`."""
+        self._exclusively(self._write)
+
+    def _exclusively(self, transfer: Callable[[], bool | None]) -> bool:
+        if self.busy:  # A signal handler has interrupted a transfer, which must finish first.
+            return False
         try:
-            self._write()
+            self.busy = True
+            return bool(transfer())
         except BaseException:  # Ctrl-C may have struck between two halves of a frame.
             self.broken = self.socket is not None
             raise
+        finally:
+            self.busy = False
 
     def _write(self) -> None:
         while self.socket and not self.broken:
@@ -92,7 +106,7 @@ class Wire:
             except BlockingIOError:
                 sent = 0
             except OSError:
-                self.read()  # The daemon's last words may say what it had taken.
+                self._read()  # The daemon's last words may say what it had taken.
                 self.broken = True
                 return
             had_unsent = bool(self.unsent)
@@ -103,6 +117,9 @@ class Wire:
 
     def read(self) -> bool:
         """Give the core what has come. Returns whether anything had."""
+        return self._exclusively(self._read)
+
+    def _read(self) -> bool:
         for reads in range(_READS_AT_ONCE):
             if not self.socket or self.broken:
                 return reads > 0
@@ -113,9 +130,6 @@ class Wire:
                 return reads > 0
             except (OSError, DecodeError):
                 data = b""
-            except BaseException:  # Ctrl-C may have cost us what was just read.
-                self.broken = True
-                raise
             self.broken = not data
             if len(data) < _READ_BYTES:
                 break
@@ -128,13 +142,19 @@ class Wire:
         self.unsent, self.broken = memoryview(b""), False
         old.shutdown(socket.SHUT_RDWR)
         if self.core.connected and not self.core.closed:
-            log.warning("lost the daemon at %s; reconnecting", self.path)
+            self.core.warnings.append(f"lost the daemon at {self.path}; reconnecting")
         self.core.handle_lost()
         return old
 
     def report_leftovers(self) -> None:
         if leftovers := self.core.leftovers():
-            log.warning("%s closed and may have lost %s", self.core.name, leftovers)
+            self.core.warnings.append(f"{self.core.name} closed and may have lost {leftovers}")
+
+    def log_warnings(self) -> None:
+        """Call with no lock held: a logging handler may block, or use the bus."""
+        with contextlib.suppress(IndexError):
+            while self.core.warnings:
+                log.warning("%s", self.core.warnings.popleft())
 
     def _disinherit(self) -> None:
         # The child's copy of the socket would hide the parent's death from the daemon.

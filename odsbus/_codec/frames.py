@@ -19,6 +19,9 @@ EVENTS_HEADER: Final = struct.Struct("<Id")
 # The largest value, its headers, and the small records that share its frame.
 MAX_FRAME_BYTES: Final = MAX_VALUE_BYTES + 1024 * 1024
 
+# A client that has read all it was sent leaves fewer records than this without a credit.
+UNCREDITED_RECORDS: Final = 1024
+
 
 def frame(kind: int, body: bytes) -> bytes:
     return HEADER.pack(len(body), kind) + body

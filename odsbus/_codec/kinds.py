@@ -47,6 +47,8 @@ HOST_LEFT: Final = 7
 HOST_RESTARTED: Final = 8
 DATA_LOST: Final = 9
 DAEMON_LOST: Final = 10
+HELD_BACK: Final = 11
+TOO_SLOW: Final = 12
 DELETED: Final = 128
 EXPIRED: Final = 129
 PURGED: Final = 130  # Gone, but not by its owner's word.
@@ -62,6 +64,8 @@ _REASONS: Final = {
     HOST_RESTARTED: "host restarted",
     DATA_LOST: "data lost",
     DAEMON_LOST: "daemon lost",
+    HELD_BACK: "owner held back",
+    TOO_SLOW: "watch too slow",
     EXPIRED: "expired",
 }
 

@@ -1,5 +1,6 @@
 """The async client, under trio and under asyncio."""
 
+import asyncio
 import inspect
 import signal
 
@@ -141,3 +142,33 @@ async def test_it_recovers_from_the_loss_of_its_daemon(site, fault):
         assert (gap.kind, message.value) == ("gap", "meanwhile")
     async with odsbus.open_bus("hmi", socket=host.socket) as bus:
         assert sorted(one.pattern for one in await bus.resume()) == [">", "a"]
+
+
+async def test_close_waits_for_a_daemon_that_is_coming_back(site, caplog, monkeypatch):
+    monkeypatch.setattr("odsbus._client.async_link.CLOSE_S", PATIENCE_S)
+    host = site.daemon("a").start()
+    witness = host.connect().subscribe("a")
+    async with odsbus.open_bus(socket=host.socket) as bus:
+        own = await bus.subscribe("a")
+        host.kill()
+        assert (await own.get(PATIENCE_S)).kind == "gap"
+        await bus.publish("a", "buffered")
+        host.launch()
+    assert [witness.get(PATIENCE_S).kind for _ in range(2)] == ["gap", "message"]
+    assert "may have lost" not in caplog.text
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_callback_that_awaits_a_cancelled_task_cancels_nothing_else(host, caplog):
+    async def careless(_):
+        task = asyncio.ensure_future(asyncio.sleep(60))
+        task.cancel()
+        await task
+
+    logged = False
+    async with odsbus.open_bus(socket=host.socket) as bus:
+        await bus.subscribe("a", callback=careless)
+        await bus.publish("a", 1)
+        while not (logged := "the callback for a raised" in caplog.text):
+            await bus.flush(PATIENCE_S)
+    assert logged

@@ -105,3 +105,16 @@ def test_the_library_leaves_no_thread_behind(host):
         with pytest.raises(RuntimeError, match="callback"):
             subscription.get()
     wait_until(lambda: set(threading.enumerate()) <= before, within_s=5)
+
+
+def test_a_dispatch_that_fails_is_tried_again(host, caplog):
+    failures, seen = [RuntimeError("no main loop yet")] * 2, []
+
+    def dispatch(call):
+        if failures:
+            raise failures.pop()
+        call()
+
+    host.connect(dispatch=dispatch).domain("FRA").watch(callback=seen.append)
+    wait_until(lambda: seen == [odsbus.Synced([])])
+    assert caplog.text.count("dispatch failed") == 1

@@ -237,3 +237,30 @@ def test_watches_that_join_during_updates_never_go_back_and_end_equal_to_the_pub
                 assert event.attributes["n"] > highest.get(event.tag, 0)
                 highest[event.tag] = event.attributes["n"]
     assert {"changed", "deleted"} <= {event.kind for event in events[0]}
+
+
+def test_changing_what_a_watch_hands_out_does_not_change_the_watch(host):
+    domain = host.connect().domain("FRA")
+    watch = synced_watch(domain)
+    domain.create("F", {"route": ["A"]}).set("stands", {"next": ["B"]})
+    created, changed = take(watch, 2)
+    created.attributes["route"].clear()
+    changed.attributes["stands"]["next"].clear()
+    watch.objects["F"].attributes["route"].append("wrong")
+    assert watch.objects["F"].attributes == {"route": ["A"], "stands": {"next": ["B"]}}
+    watch.close()
+    assert watch.objects["F"].stale
+    assert not watch.synced
+
+
+def test_a_watch_recovers_from_an_interrupt_in_the_middle_of_an_event(host, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    domain = host.connect().domain("FRA")
+    flight, watch = domain.create("F"), synced_watch(domain)
+    flight.mark_stale()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("odsbus._client.view.View.apply_state", interrupt)
+        watch.get(PATIENCE_S)
+    assert [event.kind for event in read_until(watch, Synced)] == ["gap", "stale", "synced"]

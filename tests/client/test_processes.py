@@ -135,3 +135,25 @@ def test_a_signal_handler_can_publish_and_close(host):
     assert program.rest() == ["[]"]
     assert program.stderr == ""
     assert messages.get(PATIENCE_S).value == "bye"
+
+
+def test_closing_from_a_signal_handler_in_mid_transfer_loses_nothing(host):
+    messages = host.connect().subscribe("a")
+    program = host.python(
+        "import odsbus, signal\n"
+        "bus = odsbus.connect()\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: bus.close())\n"
+        "core = bus._link.core\n"
+        "poll = core.poll_output\n"
+        "def interrupted():\n"
+        "    data, core.poll_output = poll(), poll\n"
+        "    signal.raise_signal(signal.SIGUSR1)\n"
+        "    return data\n"
+        "quiet = bus.subscribe('quiet')\n"
+        "with bus._link.lock:\n"
+        "    core.poll_output = interrupted\n"
+        "    bus.publish('a', 'accepted')\n"
+        "print(list(quiet))"
+    )
+    assert (program.rest(), program.stderr) == (["[]"], "")
+    assert messages.get(PATIENCE_S).value == "accepted"

@@ -296,3 +296,57 @@ def test_a_watch_whose_backlog_grows_too_large_gets_a_gap_and_the_present(site):
     assert [change.attributes["n"] for change in changes] == list(range(1, len(changes) + 1))
     assert "backlog grew too large" in gap.reason
     assert present == odsbus.Changed("F", {"n": 1000})
+
+
+def test_a_program_that_polls_less_often_than_max_age_still_gets_the_present(host):
+    flight = host.connect().domain("FRA").create("F", {"n": 0})
+    watch, proof = synced_watch(host, max_age=0.5), synced_watch(host)
+    flight.set("n", 1)
+    proof.get(PATIENCE_S)
+    behind_since = time.monotonic()
+    wait_until(lambda: time.monotonic() - behind_since > 0.5)
+    assert watch.get(0).kind == "gap"
+    assert watch._patience(0) > 0
+    follow_until(watch, all_live(watch))
+    assert watch.objects["F"].attributes == {"n": 1}
+    assert watch._patience(0) == 0
+
+
+def test_an_exception_does_not_erase_a_saved_registration(host):
+    with (
+        pytest.raises(KeyError),
+        odsbus.connect("taxi", socket=host.socket) as bus,
+        bus.subscribe("a"),
+    ):
+        raise KeyError
+    assert [one.pattern for one in host.connect("taxi").resume()] == ["a"]
+
+
+STRAINED = """
+import logging, odsbus, os, resource
+bus = odsbus.connect()
+messages = bus.subscribe("log")
+
+class OnTheBus(logging.Handler):
+    def emit(self, record):
+        bus.publish("log", record.getMessage())
+
+logging.getLogger("odsbus").addHandler(OnTheBus())
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+print("ready")
+print(messages.get().kind)
+input()
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+print(messages.get().value)
+"""
+
+
+def test_a_client_reconnects_after_a_lack_of_descriptors_and_can_log_to_the_bus(host):
+    program = host.python(STRAINED)
+    assert program.line() == "ready"
+    host.kill()
+    assert program.line() == "gap"
+    host.start()
+    program.tell()
+    assert program.line().startswith("lost the daemon")

@@ -34,7 +34,7 @@ def entries(name, count):
 def heartbeats(most_entries):
     return st.builds(
         Heartbeat,
-        st.builds(Identity, unsigned(63), st.integers(1, 2**63 - 1), names),
+        st.builds(Identity, unsigned(63), st.integers(1, 2**63 - 1), names, unsigned(32)),
         u32,
         u32,
         u32,
@@ -74,9 +74,13 @@ def declared(kind, run, port, fields, options=(), payload=b""):
 
 
 def declared_heartbeat(beat, path, extra=()):
-    name = beat.sender.name
+    _, host, name, starts = beat.sender
     options = [
-        (0x60, 10 + len(name.encode()), {"version": 1, "host": beat.sender.host, "name": name}),
+        (
+            0x60,
+            14 + len(name.encode()),
+            {"version": 1, "host": host, "starts": starts, "name": name},
+        ),
         (0x61, 16, {"uptime_us": int(beat.uptime_s * 1e6), "clock": beat.clock}),
         *([(0x0E, 0, b"")] if beat.final else []),
         *extra,

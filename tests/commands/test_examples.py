@@ -26,5 +26,6 @@ def test_the_display_follows_the_publisher_and_knows_when_it_cannot(host):
         pass
     host.kill()
     assert display.line() == "--- NOT IN SYNC"
+    assert display.line().startswith("FDS.LH224 STALE")
     display.signal(signal.SIGINT)
     assert finish(display)[:2] == (0, [])

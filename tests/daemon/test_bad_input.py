@@ -172,3 +172,16 @@ def test_damaged_conversations_never_stop_the_daemon(host):
             raw.sendall(hello(session=session) + damaged)
         assert bus.status()["host"] == "alpha"
     assert bus.status()["counters"]["records_published"] > 1000
+
+
+def test_a_value_that_can_be_read_but_not_written_again_shows_its_object_as_stale(host):
+    subject, typecode, too_large = b"ODS.FRA.modify.F.n", bytes([24, 0, 0, 0]), b"\xff" * 8
+    record = (
+        bytes([kinds.SET, 2, len(subject)]) + subject + b"\x04" + typecode + b"\x08" + too_large
+    )
+    with socket.socket(socket.AF_UNIX) as raw:
+        raw.connect(host.socket)
+        raw.sendall(hello() + data(kinds.CREATE, b"ODS.FRA.create.F", {}))
+        raw.sendall(frames.frame(frames.DATA, record))
+        wait_until(lambda: host.status()["counters"]["records_published"] == 2)
+        assert host.connect().domain("FRA").watch().get(PATIENCE_S).stale

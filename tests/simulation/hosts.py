@@ -32,12 +32,12 @@ class HostNode(Node):
         self.frozen = False
         self._first_number = first_number
         self._era, self._roster = 0, {}
-        self._connection_numbers = itertools.count(1)
+        self._connection_numbers, self._starts = itertools.count(1), itertools.count(1)
         self.start()
 
     def start(self):
         roster = {host: (name, 0.0) for host, name in self._roster.items()}
-        remembered = Remembered(self.number, self._era, roster)
+        remembered = Remembered(self.number, self._era, next(self._starts), roster)
         rng = Random(self.world.rng.random())
         self.core = Host(
             self.name, remembered, self.path, self.settings, rng, self.clock(), self._first_number
@@ -224,6 +224,7 @@ class Client:
                 self.core.handle_connected()
         elif not self.core.handle_tick():
             self._hang_up()
+        self.core.poll_overdue()
         self._read()
 
 

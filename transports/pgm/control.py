@@ -40,6 +40,7 @@ class Identity(NamedTuple):
     run: int
     host: int
     name: str
+    starts: int = 0  # How often it has been started.
 
 
 class Path(NamedTuple):
@@ -123,7 +124,7 @@ def read_heartbeat(packet: Packet) -> Heartbeat:
 
 @lru_cache(maxsize=1024)
 def _write_host(sender: Identity) -> bytes:
-    body: bytes = layout.Host.build({"version": VERSION, "host": sender.host, "name": sender.name})
+    body: bytes = layout.Host.build({"version": VERSION, **sender._asdict()})
     return body
 
 
@@ -134,7 +135,7 @@ def _read_host(run: int, body: bytes) -> Identity:
         raise DecodeError(f"a host speaks version {fields.version}, not {VERSION}")
     if (run | fields.host) >> 63 or not fields.host or not fields.name.isprintable():
         raise DecodeError("a host's identity is malformed")
-    return Identity(run, fields.host, fields.name)
+    return Identity(run, fields.host, fields.name, fields.starts)
 
 
 class Nak(NamedTuple):

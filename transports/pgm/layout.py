@@ -2,7 +2,12 @@
 
 import construct as c
 
-Host = c.Struct("version" / c.Byte, "host" / c.Int64ub, "name" / c.PascalString(c.Byte, "utf8"))
+Host = c.Struct(
+    "version" / c.Byte,
+    "host" / c.Int64ub,
+    "starts" / c.Default(c.Int32ub, 0),
+    "name" / c.PascalString(c.Byte, "utf8"),
+)
 
 _OPTION_BODIES = {
     0x01: c.Struct("first" / c.Int32ub, "offset" / c.Int32ub, "total" / c.Int32ub),

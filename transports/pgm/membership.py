@@ -53,6 +53,12 @@ class Peer:
     unheard: tuple[float, float] = (NEVER, -NEVER)  # From when to when it said it does not hear us.
 
 
+def _remember(table: dict[int, int], key: int, value: int, limits: Limits) -> None:
+    table[key] = value
+    if len(table) > 2 * limits.max_hosts:
+        del table[next(iter(table))]
+
+
 class Membership:
     def __init__(
         self,
@@ -73,6 +79,7 @@ class Membership:
         self._counters = counters
         # Where each ended run stood, in case a late packet of an older run ended it by mistake.
         self._ended: dict[int, int] = {}
+        self._starts: dict[int, int] = {}  # By host.
 
     def handle_stranger(
         self, beat: Heartbeat, address: bytes, uptime_s: float, now: float
@@ -108,7 +115,10 @@ class Membership:
         timed = stranger.joins == 1
         round_trip_s = now - stranger.joined_at if timed else _GUESSED_ROUND_TRIP_S
         peer = self.admit(beat, address, first, now, round_trip_s)
-        if flags & 1:
+        starts = beat.sender.starts
+        missed_a_run = starts - self._starts.pop(beat.sender.host, starts) > 1
+        _remember(self._starts, beat.sender.host, starts, self._limits)
+        if flags & 1 or missed_a_run:
             self.tell(beat.sender, Change.LOST)
         return peer
 
@@ -138,9 +148,7 @@ class Membership:
             self._counters.unrepaired_losses += 1
             self.tell(peer.identity, Change.LOST)
         del self.peers[peer.identity.run]
-        self._ended[peer.identity.run] = peer.window.next
-        if len(self._ended) > 2 * self._limits.max_hosts:
-            del self._ended[next(iter(self._ended))]
+        _remember(self._ended, peer.identity.run, peer.window.next, self._limits)
         self.tell(peer.identity, change)
 
     def poll_joins(self, now: float) -> list[tuple[int, int]]:

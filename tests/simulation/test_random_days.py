@@ -1,0 +1,73 @@
+"""Whole hosts on virtual time: a sample of random days, and proof that the checks can fail."""
+
+import pytest
+
+from odsbus._codec import kinds
+from odsbus.daemons.host import answers
+from odsbus.daemons.host.publishers import RealPublishers
+from odsbus.transports.pgm.ledger import Ledger
+from odsbus.transports.pgm.window import Window
+from tests.simulation.scenario import Scenario
+
+
+@pytest.mark.parametrize("first", range(0, 100, 10))
+def test_displays_are_right_or_know_it_through_random_faults(first):
+    seen = set().union(*(Scenario(seed).run().kinds_seen for seed in range(first, first + 10)))
+    assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
+
+
+@pytest.mark.parametrize("seed", [14, 243, 495, 724, 2444, 3216, 4188, 4311, 5787, 7018])
+def test_days_with_rare_coincidences(seed):
+    assert "stale" in Scenario(seed).run().kinds_seen
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_day_without_faults_shows_no_staleness_and_no_gap(seed):
+    scenario = Scenario(seed, faults=False).run()
+    assert {"created", "changed", "synced"} <= scenario.kinds_seen
+    assert not {"stale", "gap"} & scenario.kinds_seen
+    assert not any(program.listener.gaps for program in scenario.programs)
+
+
+def never_repair(monkeypatch):
+    monkeypatch.setattr(Ledger, "repair", lambda *_: None)
+
+
+def hide_losses(monkeypatch):
+    monkeypatch.setattr(Window, "_report_loss", lambda self: None)
+
+
+def leave_objects_out_of_snapshots(monkeypatch):
+    add = answers.add_object
+    monkeypatch.setattr(
+        answers,
+        "add_object",
+        lambda batch, kind, key, *rest: key[-1:] == b"1" or add(batch, kind, key, *rest),
+    )
+
+
+def snapshot_old_values(monkeypatch):
+    add, first = answers.add_object, {}
+
+    def broken(batch, kind, key, claim, attributes=None):
+        if kind == kinds.STATE:
+            attributes = first.setdefault((key, claim.epoch, claim.session), dict(attributes))
+        add(batch, kind, key, claim, attributes)
+
+    monkeypatch.setattr(answers, "add_object", broken)
+
+
+def never_doubt(monkeypatch):
+    monkeypatch.setattr(RealPublishers, "doubt", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    [never_repair, hide_losses, leave_objects_out_of_snapshots, snapshot_old_values, never_doubt],
+)
+def test_the_simulation_fails_if_the_product_is_broken(sabotage, monkeypatch):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError) as failure:
+        for seed in range(100):
+            Scenario(seed).run()
+    assert "simulation seed" in failure.value.__notes__[0]
