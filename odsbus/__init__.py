@@ -2,9 +2,31 @@
 
 from typing import TYPE_CHECKING
 
-from odsbus._client.threaded import Bus, Domain, OwnedObject, Subscription, Watch, connect
-from odsbus._errors import BufferFull, Closed, Error, NoDaemon, NotOwner, Refused, Timeout
+from odsbus._client.threaded import Bus, Domain, connect
+from odsbus._client.threaded_handles import (
+    Collector,
+    Member,
+    OwnedObject,
+    Server,
+    Subscription,
+    Transaction,
+    Watch,
+)
+from odsbus._errors import (
+    BufferFull,
+    Closed,
+    Error,
+    LedgerFull,
+    NoDaemon,
+    NoServant,
+    NotConfirmed,
+    NotOwner,
+    Refused,
+    RemoteError,
+    Timeout,
+)
 from odsbus._events import (
+    Active,
     Changed,
     Created,
     Deleted,
@@ -13,56 +35,81 @@ from odsbus._events import (
     Message,
     ObjectState,
     Stale,
+    Standby,
     SubscriptionEvent,
     Synced,
     WatchEvent,
 )
+from odsbus._once import first_time
 from odsbus._reference import ObjectRef
+from odsbus._results import Call, Listener, Replies, Reply, current_call
 from odsbus._version import __version__
 
 if TYPE_CHECKING:
     from odsbus import testing
-    from odsbus._client.asynchronous import (
-        AsyncBus,
-        AsyncDomain,
+    from odsbus._client.async_handles import (
+        AsyncCollector,
+        AsyncMember,
         AsyncOwnedObject,
+        AsyncServer,
         AsyncSubscription,
+        AsyncTransaction,
         AsyncWatch,
-        open_bus,
     )
+    from odsbus._client.asynchronous import AsyncBus, AsyncDomain, open_bus
 
 __all__ = [
+    "Active",
     "AsyncBus",
+    "AsyncCollector",
     "AsyncDomain",
+    "AsyncMember",
     "AsyncOwnedObject",
+    "AsyncServer",
     "AsyncSubscription",
+    "AsyncTransaction",
     "AsyncWatch",
     "BufferFull",
     "Bus",
+    "Call",
     "Changed",
     "Closed",
+    "Collector",
     "Created",
     "Deleted",
     "Domain",
     "Error",
     "Gap",
+    "LedgerFull",
+    "Listener",
     "Live",
+    "Member",
     "Message",
     "NoDaemon",
+    "NoServant",
+    "NotConfirmed",
     "NotOwner",
     "ObjectRef",
     "ObjectState",
     "OwnedObject",
     "Refused",
+    "RemoteError",
+    "Replies",
+    "Reply",
+    "Server",
     "Stale",
+    "Standby",
     "Subscription",
     "SubscriptionEvent",
     "Synced",
     "Timeout",
+    "Transaction",
     "Watch",
     "WatchEvent",
     "__version__",
     "connect",
+    "current_call",
+    "first_time",
     "open_bus",
     "testing",
 ]

@@ -21,6 +21,37 @@ class Refused(Error):
     """The daemon turned the request down, for instance because a limit is reached."""
 
 
+class LedgerFull(Refused):
+    """The ledger, or its disk, has no room. Nothing of the message or transaction was kept."""
+
+
+class NoServant(Error):
+    """Nobody serves the subject. The call did not run."""
+
+
+class RemoteError(Error):
+    """The servant's method raised. `type` is the name of its exception's class."""
+
+    def __init__(self, type: str, message: str) -> None:
+        super().__init__(type, message)
+        self.type = type
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+
+class NotConfirmed(Error):
+    """The change is made, but the displays in `missing` did not confirm it in time."""
+
+    def __init__(self, missing: list[str]) -> None:
+        super().__init__(missing)
+        self.missing = missing
+
+    def __str__(self) -> str:
+        return f"not confirmed by {', '.join(self.missing)}"
+
+
 class Closed(Error):
     """The connection or subscription is closed, or was inherited through `fork`."""
 

@@ -1,11 +1,64 @@
 """What subscriptions and watches hand out."""
 
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+
+_Owned = TypeVar("_Owned")
+
+
+class Sequel(NamedTuple):
+    """What only some events carry."""
+
+    answer: Callable[[], None] | None = None
+    id: str | None = None
+    redelivered: bool = False
+
+
+class Done:
+    """The work is done. It can be awaited, so that one spelling serves both clients."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+_NO_SEQUEL, DONE = Sequel(), Done()
+
+
+class _Event:
+    __slots__ = ("_sequel",)  # Not a field: it takes no part in equality, printing or pickling.
+
+    def _extras(self) -> Sequel:
+        return getattr(self, "_sequel", _NO_SEQUEL)
+
+    def _answer(self) -> Done:
+        if answer := self._extras().answer:
+            answer()
+        return DONE
+
+
+class _OfWatch(_Event):
+    __slots__ = ()
+
+    def confirm(self) -> Done:
+        """Tell the owner that this is shown. Does nothing unless the owner named this client."""
+        return self._answer()
+
+
+class _OfSubscription(_Event):
+    __slots__ = ()
+
+    def ack(self) -> Done:
+        """Tell the publisher's ledger that this is dealt with. Does nothing unless it is owed."""
+        return self._answer()
+
+
+def attach(event: object, sequel: Sequel) -> None:
+    object.__setattr__(event, "_sequel", sequel)
 
 
 @dataclass(frozen=True, slots=True)
-class Created:
+class Created(_OfWatch):
     """An object is new to this watch, whether just made or already there."""
 
     kind: ClassVar[Literal["created"]] = "created"
@@ -15,7 +68,7 @@ class Created:
 
 
 @dataclass(frozen=True, slots=True)
-class Changed:
+class Changed(_OfWatch):
     """These attributes were set. The others stay as they were."""
 
     kind: ClassVar[Literal["changed"]] = "changed"
@@ -24,7 +77,7 @@ class Changed:
 
 
 @dataclass(frozen=True, slots=True)
-class Deleted:
+class Deleted(_OfWatch):
     """The object is gone: `reason` is "deleted", or "expired" after long staleness."""
 
     kind: ClassVar[Literal["deleted"]] = "deleted"
@@ -33,7 +86,7 @@ class Deleted:
 
 
 @dataclass(frozen=True, slots=True)
-class Stale:
+class Stale(_OfWatch):
     """The object's owner, or the way to it, is lost. Do not act on its values."""
 
     kind: ClassVar[Literal["stale"]] = "stale"
@@ -42,7 +95,7 @@ class Stale:
 
 
 @dataclass(frozen=True, slots=True)
-class Live:
+class Live(_OfWatch):
     """The object is current again, or was created anew. These attributes replace all others."""
 
     kind: ClassVar[Literal["live"]] = "live"
@@ -51,7 +104,7 @@ class Live:
 
 
 @dataclass(frozen=True, slots=True)
-class Synced:
+class Synced(_OfWatch):
     """The state is complete, but for the hosts named in `missing`."""
 
     kind: ClassVar[Literal["synced"]] = "synced"
@@ -59,7 +112,7 @@ class Synced:
 
 
 @dataclass(frozen=True, slots=True)
-class Gap:
+class Gap(_OfWatch, _OfSubscription):
     """Something was missed. On a watch, events that bring it up to date follow, then `Synced`."""
 
     kind: ClassVar[Literal["gap"]] = "gap"
@@ -67,7 +120,7 @@ class Gap:
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class Message(_OfSubscription):
     """One message on a subscription. `publisher` is the name of the client that sent it."""
 
     kind: ClassVar[Literal["message"]] = "message"
@@ -75,6 +128,32 @@ class Message:
     value: Any
     publisher: str
     headers: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str | None:
+        """None unless the message is certified."""
+        return self._extras().id
+
+    @property
+    def redelivered(self) -> bool:
+        """Whether this listener may have been handed it before."""
+        return self._extras().redelivered
+
+
+@dataclass(frozen=True, slots=True)
+class Active(Generic[_Owned]):
+    """This member now acts for its group, and owns these objects, by tag."""
+
+    kind: ClassVar[Literal["active"]] = "active"
+    objects: dict[str, _Owned]
+
+
+@dataclass(frozen=True, slots=True)
+class Standby:
+    """This member does not act for its group, and cannot write its objects."""
+
+    kind: ClassVar[Literal["standby"]] = "standby"
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)

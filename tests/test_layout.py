@@ -64,7 +64,7 @@ def test_the_rules_forbid(path, name):
 
 
 def test_the_protocol_cores_do_no_io():
-    drivers = {"command", "listener", "network", "plane", "service", "store"}
+    drivers = {"command", "listener", "network", "plane", "service", "store", "ledger_worker"}
     drivers |= {"wire", "link", "async_link", "callbacks", "threaded", "asynchronous"}
     io = {"socket", "select", "time", "threading", "os", "trio", "anyio", "sqlite3"}
     cores = [path for path in SOURCES if path.parent.name in ("pgm", "host", "_client", "_codec")]

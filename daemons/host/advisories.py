@@ -5,7 +5,7 @@ from collections import deque
 from odsbus._codec import kinds
 from odsbus.daemons.host.subscriptions import Subscriptions
 
-_GOOD_NEWS = ("host.up", "host.recovered", "interface.up", "multicast.restored")
+_GOOD_NEWS = ("host.up", "host.recovered", "interface.up", "multicast.restored", "ledger.recovered")
 _MAX_LOG_LINES = 1000
 
 
@@ -33,6 +33,6 @@ class Advisories:
         """Apart from `tell`, since a channel can give rise to an advisory as it is written to."""
         queued, self._queued = self._queued, []
         for subject, value in queued:
-            for channel in subscriptions.match(subject):
+            for channel in subscriptions.find(subject):
                 channel.add(kinds.MESSAGE, subject, value, b"", self._publisher)
         return bool(queued)

@@ -54,6 +54,7 @@ class Channel:
     spec = cython.declare(dict, visibility="readonly")
     mute = cython.declare(cython.bint, visibility="readonly")
     slow = cython.declare(cython.bint, visibility="readonly")
+    overflows = cython.declare(cython.Py_ssize_t, visibility="readonly")
     # What the application has not read: waiting here, on its way, or in the client.
     backlog_records = cython.declare(cython.Py_ssize_t, visibility="readonly")
     backlog_bytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
@@ -87,6 +88,11 @@ class Channel:
     def copy(self, record: Cursor) -> None:
         if not self.mute:
             self._batch.copy(record)
+            self._added()
+
+    def extend(self, record: Cursor, contexts: bytes) -> None:
+        if not self.mute:
+            self._batch.extend(record, contexts)
             self._added()
 
     def add(
@@ -183,6 +189,7 @@ class Channel:
     @cython.cfunc
     def _overflow(self, why: str) -> cython.int:
         dropped, self._waiting = self._waiting or (), None
+        self.overflows += 1
         is_watch = self.spec["kind"] == "watch"
         self._batch.take()
         self._batch.add(kinds.GAP, kinds.REOPEN if is_watch else b"", f"reading too slowly: {why}")

@@ -1,15 +1,18 @@
 """The daemon's side of the local protocol: connections, their leases and their requests."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from odsbus._client.specs import Spec, checked_spec
+from odsbus._client.specs import Spec, checked_spec, makes_offer
 from odsbus._codec import frames, kinds
 from odsbus._codec.frames import field, list_field
 from odsbus._errors import DecodeError
 from odsbus._subjects import MAX_KEY_BYTES, check_name
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.exchange import Exchange
 from odsbus.daemons.host.intake import Intake
 from odsbus.daemons.host.memory import Disk, SavedRegistrations
 from odsbus.daemons.host.owners import Owners
@@ -25,6 +28,7 @@ class Clients:
         self,
         intake: Intake,
         registration: Registration,
+        exchange: Exchange,
         owners: Owners,
         roster: Roster,
         saved: SavedRegistrations,
@@ -39,6 +43,7 @@ class Clients:
         self.open_for_data = False
         self._intake = intake
         self._registration = registration
+        self._exchange = exchange
         self._owners = owners
         self._roster = roster
         self._saved = saved
@@ -76,9 +81,10 @@ class Clients:
         if connection := self.connections.pop(number, None):
             connection.closed = True
             self.unwritten[connection] = None
-            for channel in list(connection.channels.values()):
-                self._saved.release(connection, channel.spec)
-                self._registration.close(channel)
+            for channel in list(connection.channels):
+                self._close_channel(connection, channel)
+            if self._exchange.calls.callers.get(connection.session) is connection:
+                del self._exchange.calls.callers[connection.session]
             self._saved.handle_closed(connection)
             self._intake.handle_closed(connection, discard)
 
@@ -90,6 +96,11 @@ class Clients:
     def dismiss(self, connection: Connection, reason: str) -> None:
         connection.tell("goodbye", reason=reason)
         self.handle_closed(connection.number)
+
+    def refuse(self, channel: Channel, reason: str) -> None:
+        channel.connection.tell("reply", id=channel.number, error=reason)
+        self._close_channel(channel.connection, channel.number)
+        self._saved.remove(channel.connection, channel.spec)
 
     def welcome_all(self, now: float) -> None:
         self.open_for_data = True
@@ -137,6 +148,7 @@ class Clients:
             if channel := connection.channels.get(field(fields, "channel", int)):
                 channel.handle_credit(field(fields, "records", int), field(fields, "size", int))
                 self._registration.handle_credit(channel)
+                self._exchange.listeners.handle_credit(channel)
         elif op == "ping":
             connection.well, connection.heard_at = field(fields, "well", bool), now
             self._update_status(connection, now)
@@ -147,11 +159,16 @@ class Clients:
         elif op == "seed":
             self._handle_seed(connection, fields, now)
         elif op == "close":
-            self._close_channel(connection, field(fields, "channel", int))
+            done = None
+            if "id" in fields:
+                done = partial(connection.tell, "reply", id=field(fields, "id", int))
+            self._close_channel(connection, field(fields, "channel", int), done)
             if fields.get("spec"):
                 self._saved.remove(connection, _read_spec(fields))
         elif "id" in fields:
-            self._handle_query(connection, field(fields, "id", int), fields)
+            number = field(fields, "id", int)
+            if not self._exchange.handle_request(connection, number, fields):
+                self._handle_query(connection, number, fields)
 
     def _handle_hello(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         if (version := field(fields, "version", int)) != frames.VERSION:
@@ -174,6 +191,7 @@ class Clients:
         connection.returning = field(fields, "returning", bool)
         if field(fields, "restoring", bool):
             self._intake.restoring[connection] = None
+        self._exchange.calls.callers[session] = connection
         self._saved.handle_hello(connection)
         if self.open_for_data:
             self._welcome(connection, now)
@@ -187,6 +205,8 @@ class Clients:
             spec = _read_spec(fields)
             if not old and len(connection.channels) >= (limit := self._settings.max_registrations):
                 raise DecodeError(f"a client may have {limit} registrations (max_registrations)")
+            if not old and makes_offer(spec) and (refusal := self._exchange.refusal_of(spec)):
+                raise DecodeError(refusal)
         except DecodeError as error:
             connection.tell("reply", id=number, error=str(error))
             return
@@ -197,10 +217,12 @@ class Clients:
             if field(fields, "late", bool) and not old.mute:
                 self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
             self._close_channel(connection, replaces)
-        if connection.named:
-            self._disk.then(lambda: connection.tell("reply", id=number))
+        reply = partial(connection.tell, "reply", id=number)
+        done = partial(self._disk.then, reply) if connection.named else reply
+        if makes_offer(spec):
+            self._exchange.open(channel, done)
         else:
-            connection.tell("reply", id=number)
+            done()
 
     def _handle_seed(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         channel = connection.channels.get(field(fields, "channel", int))
@@ -219,10 +241,16 @@ class Clients:
             known.append((key, claim, self._roster.source_for(claim.host, now)))
         self._registration.seed(watch, known, field(fields, "last", bool))
 
-    def _close_channel(self, connection: Connection, number: int) -> None:
+    def _close_channel(
+        self, connection: Connection, number: int, done: Callable[[], None] | None = None
+    ) -> None:
         if channel := connection.channels.get(number):
             self._saved.release(connection, channel.spec)
             self._registration.close(channel)
+        if channel and makes_offer(channel.spec):
+            self._exchange.close(channel, done)
+        elif done:
+            done()
 
     def _handle_query(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
         op = fields["op"]

@@ -15,7 +15,7 @@ from odsbus._subjects import check_name
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Where the host's id, its roster and saved registrations are kept. "
+    help="Where the host's id, its roster, saved registrations and the ledger are kept. "
     "Default: one for each socket, under ~/.local/state/odsbus.",
 )
 @click.option(

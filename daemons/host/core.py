@@ -8,10 +8,13 @@ from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.answers import Answerer, Question
 from odsbus.daemons.host.channels import Backlogs, Channel
 from odsbus.daemons.host.clients import Clients
+from odsbus.daemons.host.desk import Opened
+from odsbus.daemons.host.exchange import Exchange
 from odsbus.daemons.host.inbound import Inbound
 from odsbus.daemons.host.intake import Intake
 from odsbus.daemons.host.memory import ERA_BITS, Disk, Remembered, SavedRegistrations
 from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.parts import Parts
 from odsbus.daemons.host.publishers import RealPublishers
 from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.roster import Roster
@@ -19,6 +22,7 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Ask, Asks, Source
 from odsbus.daemons.host.status import describe
 from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.watches import Watch
 from odsbus.transports.pgm.control import Identity, Path
 from odsbus.transports.pgm.engine import Engine, new_run
 from odsbus.transports.pgm.events import Delivered
@@ -30,15 +34,17 @@ _LINGER_S = 2.0
 class Host:
     """Owns no socket, clock, thread or file. `now` is monotonic.
 
-    Give input to `engine.handle_datagram`, `clients.handle_*` and `disk.handle_written`. Then call
-    `step`, send the datagrams that it returns, write `poll_output()` to the clients and
-    `disk.writes` to the disk, and call `step` again by `deadline`.
+    Give input to `engine.handle_datagram`, `clients.handle_*`, `disk.handle_written` and
+    `desk.handle_results`. Then call `step`, send the datagrams that it returns, write
+    `poll_output()` to the clients and `disk.writes` to the disk, have the ledger run `desk.tasks`,
+    and call `step` again by `deadline`.
     """
 
     def __init__(
         self,
         name: str,
         remembered: Remembered,
+        ledger: Opened,
         path: Path,
         settings: Settings,
         rng: Random,
@@ -77,15 +83,39 @@ class Host:
         )
         self.answerer = Answerer(owners, stream.send_whole, settings.state_bytes_per_s)
         self._own_answerer = Answerer(owners, lambda payload, _: self._deliver_here(payload), None)
+        self._parts = Parts(engine, stream, roster, self.backlogs, self.advisories, settings, rng)
+        self.exchange = exchange = Exchange(
+            self._parts,
+            ledger,
+            registration,
+            self._is_settled,
+            lambda *why: self.clients.refuse(*why),
+        )
+        self.desk = exchange.desk
+        roster.on_standing = exchange.directory.handle_standing
         self._inbound = Inbound(
-            engine, roster, owners, publishers, registration, self.answerer, self._now
+            engine,
+            roster,
+            owners,
+            publishers,
+            registration,
+            self.answerer,
+            exchange.deliver,
+            self._now,
         )
         self.intake = Intake(
-            engine, stream, owners, self.backlogs, settings, lambda *why: self.clients.expel(*why)
+            engine,
+            stream,
+            owners,
+            self.backlogs,
+            settings,
+            lambda *why: self.clients.expel(*why),
+            exchange.admit,
         )
         self.clients: Clients = Clients(
             intake=self.intake,
             registration=registration,
+            exchange=exchange,
             owners=owners,
             roster=roster,
             saved=SavedRegistrations(remembered.registrations, self.disk, settings),
@@ -125,6 +155,8 @@ class Host:
         # News of staleness goes first, however much the publishers have to say.
         if self.intake.waiting and wire_is_free and not self.owners.jobs.queue:
             self.intake.run(now, sharing=now >= self.answerer.due_at)
+        if now >= self._parts.due_at:
+            self.exchange.step(self.ready)
         self._asks.flush(now)
         if now >= self._asks.due_at:
             self._send_asks(now)
@@ -147,6 +179,7 @@ class Host:
             work_at,
             self._review_at,
             self._asks.due_at,
+            self._parts.due_at,
             self.backlogs.judge_at,
             self.intake.poll_deadline(),
             engine.poll_deadline(),
@@ -203,6 +236,7 @@ class Host:
         lapse_at = self.clients.review(self.engine.acknowledged(), now)
         self.roster.review(now)
         self._asks.repeat(now)
+        self.exchange.review()
         self.owners.expire()
         self.publishers.expire()
         self._unsettled = True
@@ -217,7 +251,7 @@ class Host:
         if self._leaving:
             self.stopped = engine.left
             return now + 0.005
-        if self._last_packet is None and not self.intake.waiting:
+        if self._last_packet is None and not self.intake.waiting and self.exchange.is_idle:
             self._last_packet = engine.want_acknowledged(now)
         acknowledged = engine.acknowledged()
         repaired = self._last_packet is not None and acknowledged >= engine.sender.queued_end
@@ -234,6 +268,11 @@ class Host:
         elif self._last_packet is not None and self._last_packet < engine.sender.queued_end:
             self._last_packet = engine.want_acknowledged(now)
         return now + 0.005
+
+    def _is_settled(self, watch: Watch) -> bool:
+        """Whether it has been sent all that can be had of its objects."""
+        answered = self.roster.missing_at(self._now())(watch.ask) is not None
+        return watch.missing is not None and answered and not self.publishers.jobs.queue
 
     def _now(self) -> float:
         return self.backlogs.now

@@ -38,6 +38,7 @@ class Inbound:
         publishers: RealPublishers,
         registration: Registration,
         answerer: Answerer,
+        exchange: Callable[[Source, Cursor], None],
         clock: Callable[[], float],
     ) -> None:
         self.answered = False  # An answer has ended since this was last reset.
@@ -47,6 +48,7 @@ class Inbound:
         self._publishers = publishers
         self._registration = registration
         self._answerer = answerer
+        self._exchange = exchange
         self._clock = clock
         self._unpacking = False
 
@@ -69,6 +71,8 @@ class Inbound:
         kind = record.kind
         if kind in _ABOUT_AN_OBJECT:
             self._handle_object(source, record)
+        elif not kinds.STATE <= kind < kinds.OFFERS:
+            self._exchange(source, record)
         elif kind == kinds.PACKED:
             source.has_objects = True
             # An answer has nothing new for a host that has asked for nothing.

@@ -19,6 +19,7 @@ from odsbus.transports.pgm.engine import Engine
 _BYTES_PER_TURN = 128 * 1024
 _RARE_RECORD_BYTES = 1024  # What one that leaves the compiled loop counts for, in a turn.
 _MAX_FLUSHES = 65536
+_EXCHANGED = frozenset((kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.COMMIT, kinds.ROLE))
 
 
 class Intake:
@@ -30,6 +31,7 @@ class Intake:
         backlogs: Backlogs,
         settings: Settings,
         expel: Callable[[Connection, str], None],
+        exchange: Callable[[Connection, Cursor], None],
     ) -> None:
         self.waiting: dict[Connection, None] = {}
         self.flushing: dict[Connection, None] = {}
@@ -42,6 +44,7 @@ class Intake:
         self._backlogs = backlogs
         self._settings = settings
         self._expel = expel
+        self._exchange = exchange
         self._floor_at = 0.0
         self._budget = 0
         self._flush_numbers: list[int] = []
@@ -139,7 +142,9 @@ class Intake:
     def _handle(self, connection: Connection, record: Cursor) -> None:
         kind, owners = record.kind, self._owners
         self._budget -= _RARE_RECORD_BYTES
-        if kind == kinds.CREATE:
+        if kind in _EXCHANGED:
+            self._exchange(connection, record)
+        elif kind == kinds.CREATE:
             self._create(connection, record)
         elif kind == kinds.STATE:
             owners.restore(connection, _checked_key(record), record.claim(), record.attributes())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from odsbus._client.specs import Spec
+from odsbus._client.specs import Spec, is_resumable
 from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.settings import Settings
 
@@ -79,7 +79,7 @@ class SavedRegistrations:
         return [json.loads(text) for text in inherited if text not in held]
 
     def hold(self, connection: Connection, spec: Spec) -> None:
-        if not connection.named:
+        if not (connection.named and is_resumable(spec)):
             return
         name, text = connection.name, _text(spec)
         self._holders[name, text] += 1
@@ -95,7 +95,7 @@ class SavedRegistrations:
             self._disk.write("save", name, text)
 
     def release(self, connection: Connection, spec: Spec) -> None:
-        if connection.named:
+        if connection.named and is_resumable(spec):
             key = (connection.name, _text(spec))
             self._holders[key] -= 1
             if not self._holders[key]:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from odsbus.daemons.host.core import Host
+from odsbus.transports.certified.ledger import Task
 from odsbus.transports.udp import UdpCarrier
 
 _READ_BYTES = 120 * 1024  # Below the size from which malloc maps fresh pages for every read.
@@ -38,11 +39,18 @@ class _Client:
 class DataPlane:
     """Other threads reach the core through `call`. `report` runs after each step that has news."""
 
-    def __init__(self, host: Host, listener: socket.socket, report: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        listener: socket.socket,
+        report: Callable[[], None],
+        to_ledger: Callable[[list[Task]], None],
+    ) -> None:
         self.host = host
         self.carrier: UdpCarrier | None = None
         self._listener = listener
         self._report = report
+        self._to_ledger = to_ledger
         self._numbers = itertools.count(1)
         self._by_descriptor: dict[int, _Client] = {}
         self._by_number: dict[int, _Client] = {}
@@ -83,6 +91,9 @@ class DataPlane:
                     self.carrier.send(datagrams)
                 if host.clients.unwritten:
                     self._write_output()
+                if host.desk.tasks:
+                    tasks, host.desk.tasks = host.desk.tasks, []
+                    self._to_ledger(tasks)
                 if self._closing or self._accept_again_at < math.inf:
                     self._tidy(monotonic())
                 if host.disk.writes or host.advisories.log or host.ready > was_ready:

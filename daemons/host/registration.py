@@ -45,6 +45,7 @@ class Registration:
         connection.channels[number] = channel
         if spec["kind"] == "subscribe":
             self.subscriptions.add(channel)
+        if spec["kind"] != "watch":
             return channel
         watch = self.watches[channel] = Watch(channel, self.merging)
         # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
@@ -73,8 +74,9 @@ class Registration:
         del channel.connection.channels[channel.number]
         channel.close()
         watch = self.watches.pop(channel, None)
-        if watch is None:
+        if channel.spec["kind"] == "subscribe":
             self.subscriptions.remove(channel)
+        if watch is None:
             return
         watch.closed = True
         for waiting in (self.visiting, self._stalled, self._partial, self.merging):

@@ -34,6 +34,8 @@ class Roster:
         self.sources = sources
         self.own = sources[own.host] = Source(own.host, own.name, Standing.UP, now, own.run)
         self.fatal: str | None = None
+        # Told when a host comes up or goes down, and whether some of its stream was missed.
+        self.on_standing: Callable[[Source, bool], None] = lambda *_: None
         self._engine = engine
         self._asks = asks
         self._publishers = publishers
@@ -142,6 +144,7 @@ class Roster:
         self._resync(source, after_break, now)
 
     def _resync(self, source: Source, after_break: bool, now: float) -> None:
+        self.on_standing(source, after_break)
         self._asks.resync(source, list(self._registration.patterns), after_break, now)
 
     def _handle_break(self, source: Source, change: Change, now: float) -> None:
@@ -160,6 +163,7 @@ class Roster:
         }[change]
         source.standing = Standing.SILENT if change is Change.LAPSED else Standing.GONE
         source.pending.clear()
+        self.on_standing(source, True)
         for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):
             self._advisories.troubles.pop(trouble, None)
         self._publishers.doubt(source, status)

@@ -47,6 +47,8 @@ def admit(
             entry = table.get(record.key())
             if entry is not None and entry.writer is connection:  # Else it has been told it lost.
                 cython.cast(dict, entry.attributes).update(record.attributes())
+                if entry.marked and record.contexts_size:  # Only a live one can be confirmed.
+                    owners.mark(entry, False)
                 out.copy(record)
                 if entry.marked:
                     owners.mark(entry, False)
@@ -75,7 +77,7 @@ def deliver(
         if subscribed if kind == _MESSAGE else on_objects and 0 < kind <= _DELETE:
             subject = record.subject()
             channels: list[Any] | None = cache.get(subject)
-            for channel in subscriptions.match(subject) if channels is None else channels:
+            for channel in subscriptions.find(subject) if channels is None else channels:
                 channel.copy(record)
         if kind == _MESSAGE:
             has_messages = True
@@ -87,6 +89,26 @@ def deliver(
                 _change(entry, record)
     if has_messages:
         source.has_published = True
+
+
+def deliver_certified(
+    records: bytes, subscriptions: Subscriptions, servants: Subscriptions
+) -> None:
+    """To those who are not listeners, these are plain messages and calls."""
+    record: Cursor = Cursor(records)
+    while record.next():
+        takers = subscriptions if record.kind == _MESSAGE else servants
+        if takers.channels and record.kind in (_MESSAGE, kinds.ONEWAY):
+            subject = record.subject()
+            channels: list[Any] | None = cython.cast(dict, takers.cache).get(subject)
+            for channel in takers.find(subject) if channels is None else channels:
+                if "durable" not in channel.spec:
+                    channel.copy(record)
+
+
+def check_subject(subject: bytes) -> None:
+    if subject not in _publishable:
+        _check_publishable(subject)
 
 
 @cython.cfunc

@@ -20,6 +20,7 @@ import trio
 
 from odsbus._address import SYSTEM_SOCKET, user_folder
 from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.ledger_worker import LedgerWorker
 from odsbus.daemons.host.listener import claimed, listening
 from odsbus.daemons.host.memory import Write
 from odsbus.daemons.host.network import Attachment, Network
@@ -60,9 +61,10 @@ def serve(options: Options) -> None:
     with (
         claimed(options.socket),
         contextlib.closing(Store(folder, options.settings.remember_s)) as store,
+        contextlib.closing(LedgerWorker(folder, options.settings)) as ledger,
         listening(options.socket) as listener,
     ):
-        service = _Service(options, store, listener)
+        service = _Service(options, store, ledger, listener)
         trio.run(service.run)
     if service.host.roster.fatal:
         raise Fatal(service.host.roster.fatal)
@@ -87,18 +89,23 @@ async def _print(descriptor: int, line: str) -> None:
 
 
 class _Service:
-    def __init__(self, options: Options, store: Store, listener: socket.socket) -> None:
+    def __init__(
+        self, options: Options, store: Store, ledger: LedgerWorker, listener: socket.socket
+    ) -> None:
         self._options = options
         self._store = store
+        self._ledger = ledger
         remembered, network = store.remembered, options.network
         name = options.name or socket.gethostname()
         if not options.name and not _is_usual(options.socket):
             name += f"-{remembered.host & 0xFFFF:04x}"
         rng = random.SystemRandom()
         path = unattached_path(network.group if network else None)
-        self.host = Host(name, remembered, path, options.settings, rng, time.monotonic())
+        self.host = Host(
+            name, remembered, ledger.opened, path, options.settings, rng, time.monotonic()
+        )
         self.host.network = {"interface": None, "address": None, "group": None, "local_only": True}
-        self._plane = DataPlane(self.host, listener, self._report)
+        self._plane = DataPlane(self.host, listener, self._report, ledger.submit)
         self._attachment = Attachment(network, self._plane) if network else None
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
@@ -115,6 +122,7 @@ class _Service:
                 outputs.start_soon(self._write_lines)
                 async with trio.open_nursery() as inputs:
                     inputs.start_soon(self._stop_on, signals.__anext__)
+                    inputs.start_soon(self._work_on_ledger)
                     inputs.start_soon(self._follow_interface)
                     inputs.start_soon(self._announce)
                     if self._options.ends_with_stdin:
@@ -122,6 +130,7 @@ class _Service:
                     try:
                         await trio.to_thread.run_sync(self._plane.run, thread_name="data plane")
                     finally:
+                        self._ledger.stop()
                         inputs.cancel_scope.cancel()
                 outputs.cancel_scope.deadline = trio.current_time() + _LAST_OUTPUT_S
 
@@ -130,6 +139,12 @@ class _Service:
             await event()
         finally:  # Also if another task has failed: the plane's thread cannot be cancelled.
             self._plane.call(self._plane.stop)
+
+    async def _work_on_ledger(self) -> None:
+        def report(results: list[object]) -> None:
+            self._plane.call(partial(self.host.desk.handle_results, results))
+
+        await trio.to_thread.run_sync(self._ledger.run, report, thread_name="ledger")
 
     def _report(self) -> None:
         """Runs on the data plane's thread, and hands its news to trio's."""

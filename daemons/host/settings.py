@@ -27,6 +27,9 @@ class Settings(Limits):
     max_tombstones: int = 100_000
     max_saved_names: int = 10_000
     state_bytes_per_s: int = 12 * _MB
+    ledger_bytes: int = 1024 * _MB
+    catch_up_bytes_per_s: int = 8 * _MB
+    remember_ids_s: float = 86400.0
 
 
 _TYPES = {field.name: type(field.default) for field in dataclasses.fields(Settings)}

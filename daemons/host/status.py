@@ -1,5 +1,6 @@
 """The daemon's view of the bus, as `odsbus status` and `Bus.status()` give it."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -56,12 +57,13 @@ def _describe_host(host: "Host", source: Source, now: float) -> dict[str, Any]:
 
 def _describe_client(host: "Host", connection: Connection) -> dict[str, Any]:
     channels = connection.channels.values()
-    watches = sum(channel in host.registration.watches for channel in channels)
+    kinds = Counter(channel.spec["kind"] for channel in channels)
     return {
         "name": connection.name,
         "pid": connection.pid,
-        "subscriptions": len(channels) - watches,
-        "watches": watches,
+        "subscriptions": kinds["subscribe"],
+        "watches": kinds["watch"],
+        "servants": kinds["serve"],
         "objects": host.owners.count_for(connection),
         "backlog_bytes": connection.backlog_bytes,
         "slow": any(channel.slow for channel in channels),

@@ -5,7 +5,7 @@ from typing import Any
 
 from odsbus._codec import frames, kinds
 from odsbus._codec.kinds import Claim
-from odsbus._codec.records import Cursor
+from odsbus._codec.records import Cursor, context
 from odsbus._subjects import covers, key_pattern, literal_prefix, modify_prefix
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.jobs import SLICE_ITEMS
@@ -89,7 +89,10 @@ class Watch:
         wanted = self._wanted(attributes)
         if not wanted:
             return
-        if self._interval_s:
+        if record.contexts_size and (question := record.context(kinds.QUESTION_CONTEXT)):
+            self._release(key)  # A confirmed change is never merged, or kept waiting.
+            self._write_change(key, wanted, context(kinds.QUESTION_CONTEXT, question))
+        elif self._interval_s:
             self._merged.setdefault(key, {}).update(wanted)
             self._merging[self] = None
         elif len(wanted) == len(attributes):
@@ -107,9 +110,9 @@ class Watch:
         if self._merged and (attributes := self._merged.pop(key, None)):
             self._write_change(key, attributes)
 
-    def _write_change(self, key: bytes, attributes: dict[str, Any]) -> None:
+    def _write_change(self, key: bytes, attributes: dict[str, Any], contexts: bytes = b"") -> None:
         try:
-            self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes)
+            self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes, contexts)
         except ValueError:  # See add_object.
             add_object(self.channel, kinds.STATUS, key, Claim(status=kinds.DATA_LOST))
 

@@ -1,6 +1,7 @@
 """The frame of the `odsbus` command. Subcommands are entry points, imported on demand."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,7 @@ def seconds(text: str) -> float:
     with suppress(ValueError):
         if float(text) >= 0:
             return float(text)
+    text = text.removeprefix("\0")
     raise click.BadParameter(f"{text!r} is not a number of seconds, such as 5 or 0.5.")
 
 
@@ -36,6 +38,21 @@ def usage_errors(prefix: str = "") -> Iterator[None]:
         yield
     except (TypeError, ValueError) as error:
         raise click.UsageError(f"{prefix}{error}") from None
+
+
+class TakesNegativeNumbers(click.Command):
+    """Hides `-5` and `-3 hPa` from the parser of options, behind what no argument can hold."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [re.sub(r"^(?=-[\d.])", "\0", word) for word in args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for name, value in ctx.params.items():
+            if isinstance(value, str):
+                ctx.params[name] = value.removeprefix("\0")
+            elif isinstance(value, tuple):
+                ctx.params[name] = tuple(word.removeprefix("\0") for word in value)
+        return super().invoke(ctx)
 
 
 class _Commands(click.Group):

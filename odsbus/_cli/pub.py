@@ -1,12 +1,9 @@
 """`odsbus pub`."""
 
-import re
-from typing import Any
-
 import click
 
 import odsbus
-from odsbus._cli import socket_option, usage_errors
+from odsbus._cli import TakesNegativeNumbers, socket_option, usage_errors
 from odsbus._cli.text import from_json
 from odsbus._codec.encode import encode
 from odsbus._subjects import check_publishable
@@ -14,25 +11,13 @@ from odsbus._subjects import check_publishable
 _FLUSH_S = 10
 
 
-class _TakesNegativeNumbers(click.Command):
-    """Hides `-5` and `-3 hPa` from the parser of options, behind what no argument can hold."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [re.sub(r"^(?=-[\d.])", "\0", word) for word in args])
-
-    def invoke(self, ctx: click.Context) -> Any:
-        for name, value in ctx.params.items():
-            if isinstance(value, str):
-                ctx.params[name] = value.removeprefix("\0")
-        return super().invoke(ctx)
-
-
-@click.command(cls=_TakesNegativeNumbers)
+@click.command(cls=TakesNegativeNumbers)
 @click.argument("subject")
 @click.argument("value")
 @click.option("--json", "as_json", is_flag=True, help="VALUE is JSON, not text.")
+@click.option("--certified", is_flag=True, help="Keep it on disk until its listeners have it.")
 @socket_option
-def pub(subject: str, value: str, as_json: bool, socket: str | None) -> None:
+def pub(subject: str, value: str, as_json: bool, certified: bool, socket: str | None) -> None:
     """Publish one message, and wait until every host has it.
 
     \b
@@ -45,5 +30,5 @@ def pub(subject: str, value: str, as_json: bool, socket: str | None) -> None:
         parsed = from_json(value) if as_json else value
         encode(parsed)
     with odsbus.connect(socket=socket) as bus, usage_errors("bad VALUE: "):
-        bus.publish(subject, parsed)
+        bus.publish(subject, parsed, certified=certified, timeout=_FLUSH_S if certified else None)
         bus.flush(_FLUSH_S)

@@ -23,6 +23,7 @@ def list_saved(as_json: bool, socket: str | None) -> None:
         for spec in specs:
             words = [name, spec["kind"], spec.get("domain"), spec["pattern"]]
             words += spec.get("attributes") or []
+            words += ["as", spec["durable"]] if "durable" in spec else []
             print_line(to_json({"name": name} | spec) if as_json else " ".join(filter(None, words)))
 
 
@@ -44,6 +45,6 @@ def forget_host(name: str, socket: str | None) -> None:
         raise click.ClickException(f"no missing host is named {name!r}: see `odsbus status`")
 
 
-def _request(socket: str | None, op: str, **fields: object) -> Any:
+def _request(socket: str | None, op: str, **fields: Any) -> Any:
     with odsbus.connect(socket=socket) as bus:
         return bus._request(op, **fields)

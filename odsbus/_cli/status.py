@@ -7,7 +7,7 @@ import click
 
 import odsbus
 from odsbus._cli import socket_option
-from odsbus._cli.text import counted, print_line, to_json
+from odsbus._cli.text import counted, duration, print_line, to_json
 
 
 @click.command()
@@ -29,7 +29,7 @@ def status(as_json: bool, socket: str | None) -> None:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     counters = report["counters"]
     where = "local only" if report["local_only"] else f"{report['interface']} {report['address']}"
-    uptime = _duration(report["uptime_s"])
+    uptime = duration(report["uptime_s"])
     yield f"host     {report['host']}, odsbus {report['version']}, up {uptime}"
     yield f"network  {where}, group {report['group'] or 'none'}"
     yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
@@ -52,21 +52,15 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         state = "up" if host["state"] == "up" else host["state"].upper()
         pace = ", OUT OF THE PACE" if host["state"] == "up" and not host["in_pace"] else ""
         who = f"{host['name']:<20} {host['address'] or '':<15}"
-        yield f"  {who} {state} for {_duration(host['for_s'])}{pace}"
+        yield f"  {who} {state} for {duration(host['for_s'])}{pace}"
     yield f"\nclients: {len(report['clients'])}"
     for client in report["clients"]:
         held = {
             "subscription": client["subscriptions"],
             "watch": client["watches"],
+            "servant": client["servants"],
             "object": client["objects"],
         }
         counts = ", ".join(counted(count, noun) for noun, count in held.items() if count)
         slow = f", SLOW with {client['backlog_bytes']} bytes unread" if client["slow"] else ""
         yield f"  {client['name']:<20} pid {client['pid']:<11} {counts}{slow}".rstrip()
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in ("days", 86400), ("h", 3600), ("min", 60):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{seconds:.0f} s"

@@ -81,8 +81,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
 
 
+def duration(seconds: float) -> str:
+    for unit, size in ("days", 86400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
 def event_json(event: Any) -> str:
-    return to_json({"kind": event.kind} | {name: getattr(event, name) for name in event.__slots__})
+    names = event.__slots__ + (("id", "redelivered") if getattr(event, "id", None) else ())
+    return to_json({"kind": event.kind} | {name: getattr(event, name) for name in names})
 
 
 def event_line(event: Any) -> str:

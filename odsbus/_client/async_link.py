@@ -1,7 +1,7 @@
 """Drives the client core from tasks, under trio or asyncio."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -9,9 +9,10 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from odsbus._client.core import Pending
-from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire
-from odsbus._errors import Closed, Timeout
+from odsbus._client.operations import CLOSE_S, wind_up
+from odsbus._client.pending import Pending, Steps
+from odsbus._client.wire import BUSY_S, RETRY_S, WELCOME_S, Wire
+from odsbus._errors import Timeout
 
 _T = TypeVar("_T")
 # A checkpoint costs as much as a hundred messages, so a busy caller gets one this often.
@@ -25,6 +26,7 @@ class AsyncLink:
         self.outbox = wire.core.outbox
         self.tasks = tasks
         self.wire = wire
+        self.core.perform = self.perform
         self._changed: anyio.Event | None = None
         self._keeper_call = anyio.Event()
         self._lingering = False
@@ -59,6 +61,11 @@ class AsyncLink:
             await self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
         self.core.check_open()
 
+    async def change(self, write: Callable[..., None], *arguments: object) -> None:
+        await self.before_publishing()
+        write(*arguments)
+        self.after_publishing()
+
     def after_publishing(self) -> None:
         if self.outbox.ripe or monotonic() - self._published_at > BUSY_S:
             self.write()
@@ -84,9 +91,28 @@ class AsyncLink:
         return None
 
     async def finish(self, pending: Pending, timeout: float | None = None, what: str = "") -> Any:
-        if not await self.wait(lambda: pending.done or None, timeout):
+        if not await self.wait(pending.ready, timeout):
             raise Timeout(f"{what} within {timeout} s")
         return pending.result()
+
+    async def run(self, steps: Steps[_T], wait: Callable[..., Awaitable[Any]] | None = None) -> _T:
+        """Take an operation's steps, and return its result."""
+        try:
+            await self.take_turn()
+            ready, deadline = next(steps)
+            while True:
+                result = await (wait or self.wait)(ready, deadline - monotonic())
+                ready, deadline = steps.send(result)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        finally:
+            steps.close()
+            self.write()
+
+    def perform(self, action: Callable[..., None], *arguments: object) -> None:
+        """Do something to the core that never waits."""
+        action(*arguments)
+        self.write()
 
     def wake(self) -> None:
         if self._changed:
@@ -100,22 +126,27 @@ class AsyncLink:
             return
         self.outbox.closed = True
         try:
-            if self.core.has_published():
-                pending = self.core.flush(taken_only=True)
-                with anyio.move_on_after(CLOSE_S, shield=True), contextlib.suppress(Closed):
-                    while not pending.done:
-                        if wire.broken:
-                            self._hang_up()
-                        if wire.socket is None and not wire.dial():
-                            await anyio.sleep(RETRY_S)
-                        wire.write()
-                        await anyio.sleep(_WRITE_RETRY_S)
-                        wire.read()
+            with anyio.CancelScope(shield=True):
+                await self.run(wind_up(self.core, CLOSE_S), self._wait_unaided)
             wire.write()
             wire.report_leftovers()
         finally:
             self.core.close()
             self._hang_up()
+
+    async def _wait_unaided(self, ready: Callable[[], _T | None], timeout: float) -> _T | None:
+        wire = self.wire
+        with anyio.move_on_after(timeout):
+            while (result := ready()) is None:
+                if wire.broken:
+                    self._hang_up()
+                if wire.socket is None and not wire.dial():
+                    await anyio.sleep(RETRY_S)
+                wire.write()
+                await anyio.sleep(_WRITE_RETRY_S)
+                wire.read()
+            return result
+        return None
 
     def _linger(self) -> None:
         if not self._lingering:

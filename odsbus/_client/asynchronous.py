@@ -1,28 +1,35 @@
 """The async client: the threaded client's verbs, awaited, under trio or asyncio.
 
 A cancelled `publish`, `set`, `update` or `delete` has sent nothing, and a cancelled `get` has
-taken no event. A cancelled `create` may have created the object.
+taken no event. A cancelled `create`, call, confirmed change or certified message may have happened.
 """
 
-import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Literal
 
 import anyio
-import anyio.lowlevel
 
 from odsbus._address import SocketPath
+from odsbus._client import operations
+from odsbus._client.async_handles import (
+    AsyncCollector,
+    AsyncMember,
+    AsyncOwnedObject,
+    AsyncServer,
+    AsyncSubscription,
+    AsyncTransaction,
+    AsyncWatch,
+)
 from odsbus._client.async_link import AsyncLink
-from odsbus._client.handles import Naming, Owning, Registered, Watching, check_callback
-from odsbus._client.owned import Owned
-from odsbus._client.specs import MaxAge, Spec, subscription_spec, watch_spec
-from odsbus._client.wire import WELCOME_S, Wire, log
-from odsbus._errors import Closed, Refused, Timeout
-from odsbus._events import SubscriptionEvent, WatchEvent
+from odsbus._client.calls import TIMEOUT_S
+from odsbus._client.certified import Parcel, refuse_certified_options
+from odsbus._client.handles import Naming
+from odsbus._client.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
+from odsbus._client.wire import WELCOME_S, Wire
+from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._results import Listener, Replies
 from odsbus._subjects import check_domain, key_pattern, object_key
-
-_Event = TypeVar("_Event")
 
 
 @asynccontextmanager
@@ -67,32 +74,120 @@ class AsyncBus:
         return self._link.wire.path
 
     async def publish(
-        self, subject: str, value: Any, *, headers: dict[str, Any] | None = None
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
     ) -> None:
-        await self._link.before_publishing()
-        self._link.outbox.publish(subject, value, headers)
-        self._link.after_publishing()
+        if certified:
+            parcel = Parcel().publish(subject, value, headers, id, expires)
+            await self._link.run(self._link.core.commits.commit(parcel, timeout))
+        elif id is None and expires is None and timeout is None:
+            await self._link.before_publishing()
+            self._link.outbox.publish(subject, value, headers)
+            self._link.after_publishing()
+        else:
+            refuse_certified_options(id=id, expires=expires, timeout=timeout)
 
     async def flush(self, timeout: float | None = None) -> None:
-        self._link.core.check_open()
-        pending = self._link.core.flush()
-        try:
-            await self._link.finish(pending, timeout, "not every host acknowledged")
-        finally:
-            self._link.core.abandon(pending)
+        await self._link.run(operations.flush(self._link.core, timeout))
 
     async def subscribe(
-        self, pattern: str, *, callback: Callable[[SubscriptionEvent], object] | None = None
-    ) -> "AsyncSubscription":
+        self,
+        pattern: str,
+        *,
+        callback: Callable[[SubscriptionEvent], object] | None = None,
+        durable: str | None = None,
+    ) -> AsyncSubscription:
         """`callback` may be an async function. It runs in a task of its own."""
-        return await AsyncSubscription(self._link)._open(subscription_spec(pattern), callback)
+        spec = subscription_spec(pattern, durable)
+        return await AsyncSubscription(self._link)._open(spec, callback)
+
+    def transaction(self, *, timeout: float | None = None) -> AsyncTransaction:
+        return AsyncTransaction(self._link, timeout)
+
+    async def certify(
+        self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
+    ) -> None:
+        await self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
+
+    async def listeners(self, *, timeout: float | None = None) -> list[Listener]:
+        found: list[Listener] = await self._link.run(self._link.core.commits.listeners(timeout))
+        return found
+
+    async def drain(self, timeout: float | None = None) -> int:
+        dropped: int = await self._link.run(self._link.core.commits.drain(timeout))
+        return dropped
+
+    async def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        durable: str | None = None,
+    ) -> AsyncServer:
+        return await AsyncServer(self._link, servant)._open(servant_spec(patterns, reply, durable))
+
+    async def invoke(
+        self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        return await self._link.run(
+            self._link.core.calls.invoke(subject, method, arguments, timeout)
+        )
+
+    async def invoke_all(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> Replies:
+        steps = self._link.core.calls.invoke_all(subject, method, arguments, expect, timeout)
+        replies: Replies = await self._link.run(steps)
+        return replies
+
+    async def invoke_each(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> AsyncCollector:
+        steps = self._link.core.calls.invoke_each(subject, method, arguments, expect, timeout)
+        return AsyncCollector(self._link, await self._link.run(steps))
+
+    async def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        link = self._link
+        if certified:
+            parcel = Parcel().invoke(subject, method, arguments, id, expires)
+            await link.run(link.core.commits.commit(parcel, timeout))
+        else:
+            refuse_certified_options(id=id, expires=expires, timeout=timeout)
+            await link.change(link.core.calls.invoke_oneway, subject, method, arguments)
 
     def domain(self, name: str) -> "AsyncDomain":
         return AsyncDomain(self._link, name)
 
     async def resume(
         self, *, callback: Callable[[Any], object] | None = None
-    ) -> "list[AsyncSubscription | AsyncWatch]":
+    ) -> list[AsyncSubscription | AsyncWatch]:
         resumed: list[AsyncSubscription | AsyncWatch] = []
         for spec in await self._request("resume"):
             events = (AsyncWatch if spec["kind"] == "watch" else AsyncSubscription)(self._link)
@@ -126,10 +221,10 @@ class AsyncDomain(Naming):
 
     async def create(
         self, tag: str, attributes: Mapping[str, Any] | None = None
-    ) -> "AsyncOwnedObject":
+    ) -> AsyncOwnedObject:
         link, key = self._link, object_key(self.name, tag)
         await link.before_publishing()
-        owned, pending = link.core.create(key, {} if attributes is None else attributes)
+        owned, pending = link.core.ownership.create(key, {} if attributes is None else attributes)
         await link.finish(pending)
         return AsyncOwnedObject(link, owned)
 
@@ -141,119 +236,22 @@ class AsyncDomain(Naming):
         callback: Callable[[WatchEvent], object] | None = None,
         max_rate: float | None = None,
         max_age: MaxAge = "lease",
-    ) -> "AsyncWatch":
+    ) -> AsyncWatch:
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
         return await AsyncWatch(self._link)._open(spec, callback)
+
+    async def standby(
+        self,
+        group: str,
+        tags: str,
+        *,
+        weight: int = 0,
+        callback: Callable[[Active[AsyncOwnedObject] | Standby], object] | None = None,
+    ) -> AsyncMember:
+        spec = member_spec(self.name, tags, group, weight)
+        return await AsyncMember(self._link)._open(spec, callback)
 
     async def purge(self, tags: str) -> None:
         await self._link.before_publishing()
         self._link.core.purge(key_pattern(self.name, tags))
         self._link.write()
-
-
-class AsyncOwnedObject(Owning):
-    """See `OwnedObject`."""
-
-    def __init__(self, link: AsyncLink, owned: Owned) -> None:
-        self._link = link
-        self._owned = owned
-
-    async def set(self, name: str, value: Any) -> None:
-        await self._write(self._owned.set, name, value)
-
-    async def update(self, attributes: Mapping[str, Any]) -> None:
-        await self._write(self._owned.update, attributes)
-
-    async def mark_stale(self) -> None:
-        await self._write(self._owned.mark_stale)
-
-    async def delete(self) -> None:
-        await self._write(self._link.core.delete, self._owned)
-
-    async def _write(self, change: Callable[..., None], *arguments: object) -> None:
-        await self._link.before_publishing()
-        change(*arguments)
-        self._link.after_publishing()
-
-
-class _AsyncEvents(Registered, Generic[_Event]):
-    def __init__(self, link: AsyncLink) -> None:
-        self._link = link
-        self._has_callback = False
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, failure: object, *_: object) -> None:
-        self._close(unsave=failure is None)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> _Event:
-        try:
-            return await self.get()
-        except Closed:
-            raise StopAsyncIteration from None
-
-    async def get(self, timeout: float | None = None) -> _Event:
-        if self._has_callback:
-            raise RuntimeError("its events go to the callback")
-        return await self._get(timeout)
-
-    async def close(self) -> None:
-        self._close(unsave=True)
-
-    def _close(self, unsave: bool) -> None:
-        self._link.core.close_inbox(self._inbox, unsave)
-        self._link.write()
-        self._link.wake()
-
-    async def _open(self, spec: Spec, callback: Callable[[Any], object] | None) -> Self:
-        check_callback(callback)
-        self._link.core.check_open()
-        self._inbox, pending = self._link.core.open(spec)
-        try:
-            await self._link.finish(pending)
-        except BaseException:
-            self._close(unsave=False)
-            raise
-        if callback is not None:
-            self._has_callback = True
-            self._link.tasks.start_soon(self._call, callback)
-        return self
-
-    async def _get(self, timeout: float | None) -> _Event:
-        link = self._link
-        await link.take_turn()
-        event: _Event | None = self._pop()
-        if event is None:
-            event = await link.wait(self._pop, self._patience(timeout))
-            if event is None:
-                raise Timeout(f"no event on {self.pattern} within {timeout} s")
-        elif link.core.controls:
-            link.write()
-        return event
-
-    async def _call(self, callback: Callable[[Any], object]) -> None:
-        while True:
-            try:
-                event = await self._get(None)
-            except (Closed, Refused):
-                return
-            try:
-                result = callback(event)
-                if inspect.isawaitable(result):
-                    await result
-            except (Exception, anyio.get_cancelled_exc_class()):
-                # Under asyncio, awaiting a cancelled task raises the same as being cancelled.
-                await anyio.lowlevel.checkpoint_if_cancelled()
-                log.exception("the callback for %s raised", self.pattern)
-
-
-class AsyncSubscription(_AsyncEvents[SubscriptionEvent]):
-    """See `Subscription`."""
-
-
-class AsyncWatch(Watching, _AsyncEvents[WatchEvent]):
-    """See `Watch`."""

@@ -7,43 +7,28 @@ back. So after a restart every subscriber is in place before any publisher's buf
 """
 
 import itertools
-from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
+from odsbus._client.calls import Calls
+from odsbus._client.certified import Acks, Commits
 from odsbus._client.inbox import Inbox, WatchInbox
+from odsbus._client.listening import DurableInbox, ServantInbox
 from odsbus._client.outbox import Outbox
-from odsbus._client.owned import Owned
-from odsbus._client.specs import Spec, max_age_s
+from odsbus._client.ownership import Ownership
+from odsbus._client.pending import Pending
+from odsbus._client.specs import Spec, is_resumable, makes_offer, max_age_s
 from odsbus._codec import frames, kinds
-from odsbus._codec.frames import control, field
-from odsbus._codec.records import claim_context
-from odsbus._errors import Closed, DecodeError, NoDaemon, Refused
-from odsbus._subjects import create_subject
+from odsbus._codec.frames import control, field, list_field
+from odsbus._codec.records import Cursor
+from odsbus._errors import Closed, DecodeError, LedgerFull, NoDaemon, NoServant, Refused, Timeout
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _SEEDS_PER_FRAME = 500
-_MAX_SUPERSEDED = 100_000
+_AWAKE_SHARE = 0.8  # Of the lease. Soon after, the daemon lets others have this client's names.
+_ERRORS = {"full": LedgerFull, "no_servant": NoServant, "timeout": Timeout}
 _NEVER = float("inf")
-
-
-class Pending:
-    """The outcome of a call that waits for the daemon."""
-
-    __slots__ = ("done", "error", "value")
-
-    def __init__(self, done: bool = False) -> None:
-        self.done = done
-        self.value: Any = None
-        self.error: Exception | None = None
-
-    def finish(self, value: object = None, error: Exception | None = None) -> None:
-        self.done, self.value, self.error = True, value, error
-
-    def result(self) -> Any:
-        if self.error:
-            raise self.error
-        return self.value
 
 
 class ClientCore:
@@ -61,7 +46,14 @@ class ClientCore:
         buffer_bytes: int = BUFFER_BYTES,
     ) -> None:
         self.name = name
+        self.session = session
         self.outbox = Outbox(buffer_bytes)
+        self.ownership = Ownership(self.outbox, clock)
+        self.calls = Calls(self)
+        self.commits = Commits(self)
+        self.acks = Acks(self)
+        # How an event's `ack` and `confirm` reach this core. A driver puts its locking here.
+        self.perform: Callable[..., None] = lambda action, *arguments: action(*arguments)
         self.controls: list[bytes] = []
         self.warnings: deque[str] = deque(maxlen=100)  # For the driver to log.
         self.closed: str | None = None
@@ -77,19 +69,17 @@ class ClientCore:
         self._said_well = True
         self._clock_offset = self._pinged_at = 0.0  # The last ping's time is on the daemon's clock.
         self._framer: frames.Framer | None = None
-        self._ids = itertools.count(1)
-        self._inboxes: dict[Inbox, None] = {}
+        self.new_id = itertools.count(1).__next__
+        self.inboxes: dict[Inbox, None] = {}
         self._channels: dict[int, Inbox] = {}
         self._late: dict[Any, float] = {}  # Watches that fell behind, and when they reopened.
         self._unsaved: list[Spec] = []
         self._requests: dict[int, Pending] = {}
         self._flushes: dict[int, tuple[Pending, bytes]] = {}
-        self._owned: dict[bytes, Owned] = {}
-        # Epoch and time of each object lost to another owner. A restarted daemon is told of these
-        # too, or a watcher that missed the takeover would take them for deleted.
-        self._superseded: OrderedDict[bytes, tuple[int, float]] = OrderedDict()
-        self._creating: deque[tuple[Owned, Pending]] = deque()
-        self._has_owned = self._loss_untold = self._in_doubt = False
+        self._opening: dict[Inbox, Pending] = {}  # Listeners, whose opening outlasts a daemon.
+        self._closing: dict[Inbox, None] = {}  # Servants that are still running a call.
+        self._loss_untold = self._in_doubt = False
+        self._spoke_at = _NEVER
 
     @property
     def connected(self) -> bool:
@@ -99,6 +89,11 @@ class ClientCore:
         if self.outbox.closed:
             raise Closed(self.closed or "the connection to the bus is closing")
 
+    def has_room(self) -> bool | None:
+        """Whether a record would go to the daemon now, or else raise Closed."""
+        outbox = self.outbox
+        return True if outbox.closed or (outbox.connected and not outbox.full) else None
+
     # What the application does.
 
     def alive(self) -> None:
@@ -106,90 +101,87 @@ class ClientCore:
         if not self._said_well:
             self._ping()
 
-    def create(self, key: bytes, attributes: Mapping[str, Any]) -> tuple[Owned, Pending]:
-        owned = Owned(self.outbox, key, attributes)
-        if earlier := self._owned.get(key):
-            earlier.ended = "was created again by this client"
-        self._owned[key] = owned
-        self._superseded.pop(key, None)
-        self._has_owned = True
-        pending = Pending(done=not self.connected)
-        if self.connected:
-            self._creating.append((owned, pending))
-        return owned, pending
-
-    def delete(self, owned: Owned) -> None:
-        owned.delete()
-        self._disown(owned)
-
     def purge(self, pattern: bytes) -> None:
         self.outbox.add(kinds.PURGE, b"", pattern.decode())
 
     def flush(self, taken_only: bool = False) -> Pending:
-        pending, number = Pending(), next(self._ids)
+        pending, number = Pending(), self.new_id()
         self._flushes[number] = (pending, kinds.TAKEN_ONLY if taken_only else b"")
         self.outbox.add(kinds.FLUSH, self._flushes[number][1], number)
         self._fail_flushes_in_doubt()
         return pending
 
     def abandon(self, pending: Pending) -> None:
-        """Nobody waits for this flush any more."""
+        """Nobody waits for this flush or request any more."""
+        if pending.done:
+            return
+        self._requests = {n: one for n, one in self._requests.items() if one is not pending}
         self._flushes = {n: entry for n, entry in self._flushes.items() if entry[0] is not pending}
 
     def request(self, op: str, **fields: object) -> Pending:
         if not self.connected:
             raise NoDaemon("the daemon is away")
-        pending, number = Pending(), next(self._ids)
+        pending, number = Pending(), self.new_id()
         self._requests[number] = pending
         self.controls.append(control(op, id=number, **fields))
         return pending
 
     def open(self, spec: Spec) -> tuple[Any, Pending]:
-        """The inbox for a subscription or watch. Wait for the other result before using it."""
-        if spec["kind"] == "watch":
-            inbox: Inbox = WatchInbox(self, spec, max_age_s(spec, self.lease_s))
-        else:
-            inbox = Inbox(self, spec)
-        self._inboxes[inbox] = None
-        pending = Pending(done=not self.connected)
-        if self.connected:
-            self._requests[self._send_open(inbox)] = pending
-        else:
+        """The inbox for a registration. Wait for the other result before using it."""
+        inbox = self._new_inbox(spec)
+        self.inboxes[inbox] = None
+        pending = Pending(done=not self.connected and "durable" not in spec)
+        if not self.connected:
             inbox.handle_lost()
-            if self._framer and not isinstance(inbox, WatchInbox):
-                self._send_open(inbox)
+        if self.connected or (self._framer and not isinstance(inbox, WatchInbox)):
+            self._send_open(inbox)
+        if "durable" in spec:
+            self._opening[inbox] = pending
+        elif self.connected:
+            self._requests[inbox.channel] = pending
         return inbox, pending
 
-    def close_inbox(self, inbox: Inbox, unsave: bool = True) -> None:
-        if inbox not in self._inboxes:
-            return
+    def close_inbox(self, inbox: Inbox, unsave: bool = True) -> Pending:
+        """The result is done once the other hosts know, if they need to."""
+        if inbox not in self.inboxes:
+            return Pending(done=True)
         self._end_inbox(inbox, Closed("it is closed"))
-        if self._framer:
-            spec = inbox.spec if unsave else None
+        spec = inbox.spec if unsave and is_resumable(inbox.spec) else None
+        if not self._framer:
+            if spec and self._hello["named"] and spec not in self._unsaved:
+                self._unsaved.append(spec)
+        elif isinstance(inbox, ServantInbox) and inbox.running:
+            self._closing[inbox] = None  # Or its caller would stop waiting for the reply.
+        elif makes_offer(inbox.spec) and self.connected:
+            return self.request("close", channel=inbox.channel, spec=spec)
+        else:
             self.controls.append(control("close", channel=inbox.channel, spec=spec))
-        elif unsave and self._hello["named"] and inbox.spec not in self._unsaved:
-            self._unsaved.append(inbox.spec)
+        return Pending(done=True)
 
     def close(self, reason: str = "the connection to the bus is closed") -> None:
         self.closed = reason
         self.outbox.closed = True
-        for inbox in list(self._inboxes):
-            self._end_inbox(inbox, Closed(reason))
-        waiting = [*self._requests.values(), *(pending for _, pending in self._creating)]
-        for pending in waiting + [pending for pending, _ in self._flushes.values()]:
+        self.ownership.stop_waiting(Closed(reason))
+        self.calls.fail(Closed, reason)
+        waiting = [*self._requests.values(), *(pending for pending, _ in self._flushes.values())]
+        for pending in waiting + [one for _, one in self.commits.open.values() if not one.done]:
             pending.finish(error=Closed(reason))
+        for inbox in list(self.inboxes):
+            self._end_inbox(inbox, Closed(reason))
 
     def has_published(self) -> bool:
-        return bool(self.outbox.used or self._has_owned)
+        return bool(self.outbox.used or self.ownership.has_owned)
 
     def leftovers(self) -> str | None:
         """What closing now would lose, in words."""
         unsent = self.outbox.unsent() - (len(self._flushes) if self.connected else 0)
         if unsent > 0:
             return f"{unsent} messages or changes that the daemon had not taken"
+        if self.acks.settled < self.acks.given:
+            return "acknowledgements, whose messages may then come again"
         if self._in_doubt:
             return "messages in flight when the daemon was lost"
-        if self._has_owned and not self.connected:
+        if self.ownership.has_owned and not self.connected:
             return "whatever its objects were set to since the daemon was lost"
         return "messages or changes that the daemon did not confirm" if self._flushes else None
 
@@ -204,18 +196,30 @@ class ClientCore:
         if self._framer:
             self._send_open(inbox, late)
 
+    def check_awake(self) -> None:
+        """After this process was stopped, a listener's unread messages may be another's."""
+        if self.clock() - self._spoke_at > self.lease_s * _AWAKE_SHARE:
+            self._ping()
+
+    def handle_call_finished(self, inbox: Inbox) -> None:
+        if self._closing.pop(inbox, True) is None:
+            self.controls.append(control("close", channel=inbox.channel, spec=None))
+
     # What the driver reports.
 
     def handle_connected(self) -> None:
         self._framer = frames.Framer()
         self.controls.append(
             control(
-                "hello", **self._hello, returning=self.has_been_welcomed, restoring=self._has_owned
+                "hello",
+                **self._hello,
+                returning=self.has_been_welcomed,
+                restoring=self.ownership.has_owned,
             )
         )
         self.controls += [control("close", channel=0, spec=spec) for spec in self._unsaved]
         self._unsaved.clear()
-        for inbox in self._inboxes:
+        for inbox in self.inboxes:
             if not (isinstance(inbox, WatchInbox) and inbox.broken):
                 self._send_open(inbox)
 
@@ -228,6 +232,8 @@ class ClientCore:
                 channel, sent_at = frames.EVENTS_HEADER.unpack_from(body)
                 if inbox := self._channels.get(channel):
                     inbox.handle_chunk(sent_at + self._clock_offset, body)
+                elif channel == frames.REPLIES_CHANNEL:
+                    self.calls.handle_replies(Cursor(body, frames.EVENTS_HEADER.size))
             elif kind == frames.CONTROL:
                 self._handle_control(frames.read_control(body))
 
@@ -236,6 +242,7 @@ class ClientCore:
         now = self.clock()
         if now >= self._ping_at or self._said_well != self._is_well(now):
             self._ping()
+        self.calls.handle_tick(now)
         # The lease runs from when the last ping was sent: one that lay in the socket while this
         # process was stopped proves nothing. A newer one may still be behind a backlog, though.
         expired = now - self._clock_offset - self._pinged_at >= self.lease_s - self.tick_s
@@ -255,19 +262,23 @@ class ClientCore:
 
     def handle_lost(self) -> None:
         self._framer = None
-        self._ping_at = _NEVER
+        self._ping_at = self._spoke_at = _NEVER
         self.controls.clear()
+        # The ledger has what was committed just now, but plain subscribers may never get it.
+        commits = self.commits
+        self._loss_untold |= bool(commits.open) or self.clock() - commits.last_at < self.lease_s
+        self.acks.handle_lost()
+        self.calls.fail(NoDaemon, "the daemon was lost before the answer came: it may have run")
         if self.outbox.handle_lost():
             self._loss_untold = self._in_doubt = True
             self._fail_flushes_in_doubt()
         for number, pending in self._requests.items():
             lost = NoDaemon("the daemon was lost before it answered")
             pending.finish(error=None if number in self._channels else lost)
-        for _, pending in self._creating:
-            pending.finish()
+        self.ownership.stop_waiting()
         for inbox in self._channels.values():
             inbox.handle_lost()
-        for table in (self._requests, self._creating, self._channels):
+        for table in (self._requests, self._closing, self._channels):
             table.clear()
 
     def poll_output(self) -> bytes:
@@ -283,25 +294,33 @@ class ClientCore:
             self._clock_offset = min(self._clock_offset, self._heard_at - self._pinged_at)
             self.outbox.handle_progress(field(fields, "taken", int), field(fields, "safe", int))
         elif op == "reply":
-            self._handle_reply(field(fields, "id", int), fields.get("value"), fields.get("error"))
-        elif op == "owned" and self._creating:
-            owned, pending = self._creating.popleft()
-            if error := fields.get("error"):
-                owned.ended = f"was refused: {error}"
-                self._disown(owned)
-            owned.epoch = fields.get("epoch", 0)
-            pending.finish(error=Refused(error) if error else None)
+            self._handle_reply(fields)
+        elif op == "owned":
+            self.ownership.handle_owned(fields)
         elif op in ("lost", "reclaimed"):
-            self._handle_ownership(fields)
+            self.ownership.handle_contested(fields)
+        elif op in ("accepted", "gone"):
+            if poll := self.calls.open.get(field(fields, "id", int)):
+                handle = poll.handle_gone if op == "gone" else poll.handle_accepted
+                handle(list_field(fields, "names", str))
         elif op == "welcome":
             self._handle_welcome(fields)
         elif op == "goodbye":
             self.farewell = field(fields, "reason", str)
             raise DecodeError(self.farewell)
 
-    def _handle_reply(self, number: int, value: object, error: str | None) -> None:
-        refusal = Refused(error) if error else None
+    def _handle_reply(self, fields: dict[str, Any]) -> None:
+        number, value, error = field(fields, "id", int), fields.get("value"), fields.get("error")
+        refusal = _ERRORS.get(str(fields.get("code")), Refused)(error) if error else None
         pending = self._requests.pop(number, None)
+        if number == self.acks.request:
+            self.acks.handle_settled()
+        elif poll := self.calls.open.get(number):
+            poll.error = refusal
+        elif number in self.commits.open:
+            _, pending = self.commits.open[number]
+        elif inbox := self._channels.get(number):
+            pending = self._opening.pop(inbox, pending)
         if number in self._flushes:
             pending, _ = self._flushes.pop(number)
         if pending:
@@ -309,21 +328,7 @@ class ClientCore:
         if refusal and (inbox := self._channels.get(number)):
             self._end_inbox(inbox, refusal)
             if not pending:  # Nobody waits for it, and a callback would just fall silent.
-                self.warnings.append(f"the daemon did not reopen {inbox.spec['pattern']}: {error}")
-
-    def _handle_ownership(self, fields: dict[str, Any]) -> None:
-        owned = self._owned.get(field(fields, "key", bytes))
-        if owned is None or owned.epoch != field(fields, "epoch", int):
-            return  # It was created again since.
-        if fields["op"] == "reclaimed":
-            owned.epoch = field(fields, "new", int)
-        else:
-            owned.ended = field(fields, "reason", str)
-            self._disown(owned)
-            if fields.get("superseded"):
-                self._superseded[owned.key] = (owned.epoch, self.clock())
-                if len(self._superseded) > _MAX_SUPERSEDED:
-                    self._superseded.popitem(last=False)
+                self.warnings.append(f"the daemon has ended {inbox.spec['pattern']}: {error}")
 
     def _handle_welcome(self, fields: dict[str, Any]) -> None:
         self.lease_s = field(fields, "lease", float)
@@ -336,22 +341,22 @@ class ClientCore:
         if self._loss_untold:
             self.outbox.add(kinds.LOSS, b"", f"{self.name} lost its daemon with messages in flight")
             self._loss_untold = False
-        for owned in self._owned.values():
-            owned.restore()
-            if not owned.epoch:
-                self._creating.append((owned, Pending()))
-        for key, (epoch, lost_at) in self._superseded.items():
-            if self._heard_at - lost_at < field(fields, "remember", float):
-                claim = claim_context(kinds.Claim(epoch, status=kinds.SUPERSEDED))
-                self.outbox.add(kinds.STATE, create_subject(key), {}, claim)
-        if self._has_owned:
-            self.outbox.add(kinds.RESTORED, b"", None)
+        self.ownership.restore(field(fields, "remember", float))
+        self.commits.handle_welcome()
+        self.acks.send()
         self.outbox.requeue(buffered)
         for number, (_, subject) in self._flushes.items():
             self.outbox.add(kinds.FLUSH, subject, number)
 
+    def _new_inbox(self, spec: Spec) -> Inbox:
+        if spec["kind"] == "watch":
+            return WatchInbox(self, spec, max_age_s(spec, self.lease_s))
+        if spec["kind"] == "serve":
+            return ServantInbox(self, spec)
+        return DurableInbox(self, spec) if "durable" in spec else Inbox(self, spec)
+
     def _send_open(self, inbox: Inbox, late: bool = False) -> int:
-        replaces, channel = inbox.channel, next(self._ids)
+        replaces, channel = inbox.channel, self.new_id()
         self._channels.pop(replaces, None)
         self._channels[channel] = inbox
         inbox.channel = channel
@@ -367,13 +372,11 @@ class ClientCore:
         return channel
 
     def _end_inbox(self, inbox: Inbox, error: Exception) -> None:
-        del self._inboxes[inbox]
+        del self.inboxes[inbox]
         self._channels.pop(inbox.channel, None)
         inbox.end(error)
-
-    def _disown(self, owned: Owned) -> None:
-        if self._owned.get(owned.key) is owned:
-            del self._owned[owned.key]
+        if pending := self._opening.pop(inbox, None):
+            pending.finish(error=error)
 
     def _is_well(self, now: float) -> bool:
         return now - self._alive_at < self._watchdog_s
@@ -384,6 +387,12 @@ class ClientCore:
             self._said_well = self._is_well(now)
             self._ping_at = now + self.lease_s / 6
             self.controls.append(control("ping", well=self._said_well))
+            slept, self._spoke_at = now - self._spoke_at > self.lease_s * _AWAKE_SHARE, now
+            for inbox in [one for one in self.inboxes if "durable" in one.spec] if slept else ():
+                channel = inbox.channel
+                inbox.handle_lost()
+                inbox.channel = channel
+                self._send_open(inbox)
 
     def _fail_flushes_in_doubt(self) -> None:
         strict = [number for number, (_, subject) in self._flushes.items() if not subject]

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from odsbus._client.calls import Poll
+from odsbus._client.certified import Parcel
 from odsbus._client.inbox import Inbox, WatchInbox
+from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
 from odsbus._client.view import Objects
 from odsbus._events import ObjectState
@@ -37,6 +40,9 @@ class Registered:
             return max(timeout, _PRESENT_S)
         return timeout
 
+    def _channel_inbox(self) -> Inbox:
+        return self._inbox
+
     def _pop(self) -> Any:
         event = self._inbox.pop()
         if event is None and self._inbox.ended:
@@ -60,6 +66,77 @@ class Watching(Registered):
     def synced(self) -> bool:
         """False until the first `Synced`, and from each `Gap` to the next `Synced`."""
         return bool(self._inbox.view.synced)
+
+
+class Serving:
+    _inbox: Inbox
+
+    @property
+    def patterns(self) -> list[str]:
+        return str(self._inbox.spec["pattern"]).split()
+
+    def __repr__(self) -> str:
+        return f"<odsbus.{type(self).__name__} {' '.join(self.patterns)}>"
+
+
+class Belonging(Registered):
+    _inbox: Membership  # type: ignore[assignment]
+
+    @property
+    def group(self) -> str:
+        return str(self._inbox.spec["group"])
+
+    @property
+    def active(self) -> bool:
+        """Whether this member acts for its group right now, whatever events are still unread."""
+        return self._inbox.active
+
+    def _channel_inbox(self) -> Inbox:
+        return self._inbox.watch
+
+
+class Collecting:
+    _poll: Poll
+
+    @property
+    def missing(self) -> list[str]:
+        """The expected names that have not answered so far."""
+        return self._poll.missing
+
+
+class Gathering:
+    """What a transaction collects. Nothing is sent before its block ends, so nothing waits."""
+
+    _parcel: Parcel
+
+    def _publish(
+        self,
+        subject: str,
+        value: Any,
+        headers: dict[str, Any] | None,
+        certified: bool,
+        id: str | None,
+        expires: float | None,
+    ) -> None:
+        _check_certified(certified)
+        self._parcel.publish(subject, value, headers, id, expires)
+
+    def _invoke(
+        self,
+        subject: str,
+        method: str,
+        arguments: tuple[Any, ...],
+        certified: bool,
+        id: str | None,
+        expires: float | None,
+    ) -> None:
+        _check_certified(certified)
+        self._parcel.invoke(subject, method, arguments, id, expires)
+
+
+def _check_certified(certified: bool) -> None:
+    if not certified:
+        raise ValueError("everything in a transaction is certified")
 
 
 class Owning:

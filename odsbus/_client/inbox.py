@@ -13,7 +13,7 @@ from odsbus._codec import frames, kinds
 from odsbus._codec.copies import copied
 from odsbus._codec.decode import decode
 from odsbus._errors import DecodeError
-from odsbus._events import Changed, Gap, Message, Synced
+from odsbus._events import Active, Changed, Gap, Message, Sequel, Standby, Synced, attach
 
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
@@ -28,7 +28,7 @@ _CREDIT_RECORDS = cython.declare(cython.Py_ssize_t, frames.UNCREDITED_RECORDS - 
 _CREDIT_S = cython.declare(cython.double, 0.01)
 _CREDIT_BYTES = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _MAX_OUTAGES = 64  # Each can leave one window of unread records behind.
-_DAEMON_LOST = "the daemon was lost"
+DAEMON_LOST = "the daemon was lost"
 _TOO_SLOW = "this watch fell too far behind"
 
 # The commonest events are filled in through their slots: a frozen dataclass's own __init__ would
@@ -155,7 +155,7 @@ class Inbox:
 
     @cython.cfunc
     def _daemon_lost(self) -> object:
-        return Gap(_DAEMON_LOST)
+        return Gap(DAEMON_LOST)
 
     @cython.cfunc
     def _undecodable(self, reason: str) -> object:
@@ -165,6 +165,11 @@ class Inbox:
     def _read(self, record: Cursor) -> object:
         if record.kind > _DELETE:
             return Gap(str(record.value())) if record.kind == kinds.GAP else None
+        return self._message(record)
+
+    @cython.cfunc
+    @cython.final
+    def _message(self, record: Cursor) -> object:
         if record.publisher is not self._publisher:
             self._publisher = record.publisher
             self._publisher_text = record.publisher.decode(errors="replace")
@@ -174,7 +179,27 @@ class Inbox:
         _fill(message, _MESSAGE_SLOTS[1], record.value())
         _fill(message, _MESSAGE_SLOTS[2], self._publisher_text)
         _fill(message, _MESSAGE_SLOTS[3], {} if headers is None else decode(headers))
+        if record.contexts_size and (given := record.context(kinds.ID_CONTEXT)) is not None:
+            attach(message, Sequel(id=given.decode(errors="replace")))
         return message
+
+
+@cython.cclass
+class PlainInbox(Inbox):
+    """The base of the inboxes that are not compiled."""
+
+    def read(self, record: Cursor, sent_at: float) -> object:
+        raise NotImplementedError
+
+    def message(self, record: Cursor) -> Any:
+        return self._message(record)
+
+    def discard(self) -> None:
+        self._discard()
+
+    @cython.cfunc
+    def _read(self, record: Cursor) -> object:
+        return self.read(record, self._chunk_time)
 
 
 @cython.final
@@ -229,7 +254,7 @@ class WatchInbox(Inbox):
     @cython.cfunc
     def _daemon_lost(self) -> object:
         self.view.owe_staleness(kinds.DAEMON_LOST)
-        return self._reopen(_DAEMON_LOST)
+        return self._reopen(DAEMON_LOST)
 
     @cython.cfunc
     def _undecodable(self, reason: str) -> object:
@@ -263,6 +288,8 @@ class WatchInbox(Inbox):
             event = _CHANGED.__new__(_CHANGED)
             _fill(event, _CHANGED_SLOTS[0], tag)
             _fill(event, _CHANGED_SLOTS[1], attributes)
+            if record.contexts_size:
+                attach(event, Sequel(self._core.calls.confirmation(record)))
             return event
         if kind in (_CREATE, _STATE, _STATUS):
             claim = record.context(kinds.CLAIM_CONTEXT)
@@ -274,6 +301,9 @@ class WatchInbox(Inbox):
         if kind == kinds.SYNCED:
             self.view.synced, self.awaits_present = True, False
             return Synced(record.value())
+        if kind == kinds.ROLE:
+            reason = record.value()
+            return Active({}) if reason is None else Standby(str(reason))
         if kind != kinds.GAP:
             return None
         if record.subject() == kinds.REOPEN:

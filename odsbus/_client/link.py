@@ -19,9 +19,10 @@ from cython.cimports.cpython.time import monotonic
 from cython.cimports.odsbus._client.outbox import Outbox
 from cython.cimports.posix.unistd import close
 
-from odsbus._client.core import Pending
-from odsbus._client.wire import BUSY_S, CLOSE_S, RETRY_S, WELCOME_S, Wire, log
-from odsbus._errors import Closed, Timeout
+from odsbus._client.operations import CLOSE_S, wind_up
+from odsbus._client.pending import Pending
+from odsbus._client.wire import BUSY_S, RETRY_S, WELCOME_S, Wire, log
+from odsbus._errors import Timeout
 
 _T = TypeVar("_T")
 Seconds = float | None  # Under a name, so that Cython lets an int pass too.
@@ -61,6 +62,7 @@ class Link:
         self._outbox = wire.core.outbox
         self._controls = wire.core.controls
         self._wire = wire
+        self.core.perform = self.perform
         self._new_lock()
         self._keeper_call = threading.Event()
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -173,9 +175,34 @@ class Link:
                 self._followers -= 1
 
     def finish(self, pending: Pending, timeout: Seconds = None, what: str = "") -> Any:
-        if not self.wait(lambda: pending.done or None, timeout):
+        if not self.wait(pending.ready, timeout):
             raise Timeout(f"{what} within {timeout} s")
         return pending.result()
+
+    def run(self, steps: Any) -> Any:
+        """Take an operation's steps, and return its result."""
+        self._acquire()
+        try:
+            ready, deadline = next(steps)
+            while True:
+                ready, deadline = steps.send(self.wait(ready, deadline - monotonic()))
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            steps.close()
+            if self._controls or self._outbox.waiting:
+                self.write()
+            self._release()
+
+    def perform(self, action: Callable[..., None], *arguments: object) -> None:
+        """Do something to the core that never waits."""
+        self._acquire()
+        try:
+            action(*arguments)
+            if self._controls or self._outbox.waiting:
+                self.write()
+        finally:
+            self._release()
 
     def wake(self) -> None:
         """Make every waiting thread look again."""
@@ -184,7 +211,7 @@ class Link:
         if self._reader is not None:
             os.eventfd_write(self._wake_fd, 1)
 
-    def close(self, timeout: Seconds = CLOSE_S) -> None:
+    def close(self, timeout: Any = CLOSE_S) -> None:
         with self.lock:
             if self.core.closed:
                 return
@@ -194,9 +221,7 @@ class Link:
                 self._keeper_call.set()
                 return
             try:
-                if self.core.has_published():
-                    with contextlib.suppress(Timeout, Closed):
-                        self.finish(self.core.flush(taken_only=True), timeout)
+                self.run(wind_up(self.core, timeout))
                 self.write()
                 if not self.core.closed:
                     self._wire.report_leftovers()

@@ -13,6 +13,7 @@ cdef class Outbox:
 
     cpdef Py_ssize_t publish(self, object subject, object value, object headers) except -1
     cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*) except -1
+    cpdef int add_records(self, bytes records) except -1
     cdef Py_ssize_t _add_while_away(self, int kind, bytes subject, object value, bytes contexts) except -1
     cdef int _copy_from(self, bytes records) except -1
     cdef int _added(self, int kind) except -1

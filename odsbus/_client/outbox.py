@@ -14,9 +14,10 @@ from odsbus._subjects import check_publishable
 _FRAME_BYTES = cython.declare(cython.Py_ssize_t, 30 * 1024)
 _QUEUE_BYTES = cython.declare(cython.Py_ssize_t, 96 * 1024)
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_ONEWAY = cython.declare(cython.int, kinds.ONEWAY)
 _LOSS = cython.declare(cython.int, kinds.LOSS)
 # What is kept while the daemon is away. Objects are restored by value instead.
-_BUFFERED = (kinds.MESSAGE, kinds.LOSS, kinds.PURGE)
+_BUFFERED = (kinds.MESSAGE, kinds.ONEWAY, kinds.LOSS, kinds.PURGE)
 _MAX_HEADERS_BYTES = 64 * 1024
 _CACHED_SUBJECTS = 65536
 
@@ -46,7 +47,7 @@ class Outbox:
             if len(_checked) >= _CACHED_SUBJECTS:
                 _checked.clear()
             _checked[subject] = encoded
-        contexts = b"" if headers is None else _headers_context(headers)
+        contexts = b"" if headers is None else headers_context(headers)
         return self.add(_MESSAGE, encoded, value, contexts)
 
     def add(
@@ -58,6 +59,14 @@ class Outbox:
         size: cython.Py_ssize_t = self._batch.add(kind, subject, value, contexts, b"")
         self._added(kind)
         return size
+
+    def add_records(self, records: bytes) -> cython.int:
+        """Queue records that were encoded earlier. Only while connected."""
+        record: Cursor = Cursor(records)
+        while record.next():
+            self._batch.copy(record)
+            self._added(record.kind)
+        return 0
 
     def _add_while_away(
         self, kind: cython.int, subject: bytes, value: object, contexts: bytes
@@ -84,7 +93,7 @@ class Outbox:
     def _added(self, kind: cython.int) -> cython.int:
         self.used = True
         self.waiting = self.connected
-        self._batch_has_messages |= kind in (_MESSAGE, _LOSS)
+        self._batch_has_messages |= kind in (_MESSAGE, _ONEWAY, _LOSS)
         if self._batch.size >= _FRAME_BYTES:
             self._seal()
         return 0
@@ -155,7 +164,7 @@ class Outbox:
         return waiting
 
 
-def _headers_context(headers: object) -> bytes:
+def headers_context(headers: object) -> bytes:
     if type(headers) is not dict:
         raise TypeError(f"headers must be a dict, not {type(headers).__name__}")
     encoded = encode(headers)

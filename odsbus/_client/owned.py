@@ -38,7 +38,9 @@ class Owned:
     _marked: cython.bint
     _size_bound: cython.Py_ssize_t  # At least the size of all attributes together.
 
-    def __init__(self, outbox: Outbox, key: bytes, attributes: Mapping[str, Any]) -> None:
+    def __init__(
+        self, outbox: Outbox, key: bytes, attributes: Mapping[str, Any], marked: bool = False
+    ) -> None:
         """Queues the creation."""
         self.key = key
         self.tag = key.partition(b".")[2].decode()
@@ -47,7 +49,9 @@ class Owned:
         self._outbox = outbox
         self._prefix = modify_prefix(key)
         self._attributes = self._copied(attributes)
-        self._size_bound = outbox.add(kinds.CREATE, create_subject(key), self._attributes)
+        self._marked = marked
+        contexts = self._claim() if marked else b""
+        self._size_bound = outbox.add(kinds.CREATE, create_subject(key), self._attributes, contexts)
 
     def attributes(self) -> dict[str, Any]:
         return copied(self._attributes)
@@ -57,12 +61,12 @@ class Owned:
         subject = self._prefix + self._checked_name(name)
         if not is_scalar(value):
             value = decode(encode(value))
-        self._change(_SET, subject, value, {name: value})
+        self._change(_SET, subject, value, {name: value}, b"")
 
-    def update(self, attributes: Mapping[str, Any]) -> None:
+    def update(self, attributes: Mapping[str, Any], contexts: bytes = b"") -> None:
         self._check_owner()
         changes = self._copied(attributes)
-        self._change(_UPDATE, self._prefix + b"special", changes, changes)
+        self._change(_UPDATE, self._prefix + b"special", changes, changes, contexts)
 
     def mark_stale(self) -> None:
         self._check_owner()
@@ -91,7 +95,12 @@ class Owned:
 
     @cython.cfunc
     def _change(
-        self, kind: cython.int, subject: bytes, value: object, changes: dict[str, Any]
+        self,
+        kind: cython.int,
+        subject: bytes,
+        value: object,
+        changes: dict[str, Any],
+        contexts: bytes,
     ) -> cython.int:
         # The whole object must stay one value, or it could be neither restored nor shown to a
         # late watcher. Measuring it is costly, so that is done only when it may be near the limit.
@@ -100,7 +109,7 @@ class Owned:
                 self._size_bound = len(encode(self._attributes | changes))
             except ValueError as error:
                 raise ValueError(f"all attributes of {self.tag} are one value: {error}") from None
-        self._size_bound += self._outbox.add(kind, subject, value)
+        self._size_bound += self._outbox.add(kind, subject, value, contexts)
         self._attributes.update(changes)
         self._marked = False
         return 0

@@ -3,14 +3,56 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from odsbus._subjects import check_attribute, check_pattern, key_pattern
+from odsbus._subjects import check_attribute, check_name, check_pattern, key_pattern
 
 Spec = dict[str, Any]
 MaxAge = float | Literal["lease"] | None
 
+MAX_PATTERNS = 1000
+_MAX_NAMES = 1000
+_MAX_DURABLE_BYTES = 4096
+_STANDBY_RATE = 10.0  # A member needs its group's latest values, and not each change.
 
-def subscription_spec(pattern: str) -> Spec:
-    return {"kind": "subscribe", "pattern": check_pattern(pattern).decode()}
+
+def subscription_spec(pattern: str, durable: str | None = None) -> Spec:
+    return {"kind": "subscribe", "pattern": check_pattern(pattern).decode()} | _durable(durable)
+
+
+def servant_spec(
+    patterns: str | Iterable[str], reply: str = "always", durable: str | None = None
+) -> Spec:
+    listed = [patterns] if isinstance(patterns, str | bytes) else list(patterns)
+    checked = list(dict.fromkeys(check_pattern(one).decode() for one in listed))
+    if not 0 < len(checked) <= MAX_PATTERNS:
+        raise ValueError(f"a servant takes 1 to {MAX_PATTERNS} patterns, not {len(checked)}")
+    if durable is not None and len(" ".join(checked).encode()) > _MAX_DURABLE_BYTES:
+        raise ValueError(f"a durable servant's patterns may take {_MAX_DURABLE_BYTES} bytes in all")
+    if reply not in ("always", "never"):
+        raise ValueError(f'reply must be "always" or "never", not {reply!r}')
+    return {"kind": "serve", "pattern": " ".join(checked), "reply": reply} | _durable(durable)
+
+
+def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
+    if type(weight) is not int:
+        raise TypeError(f"weight must be an int, not {type(weight).__name__}")
+    if abs(weight) >> 63:
+        raise ValueError("weight must fit in 64 bits")
+    terms = {"group": check_name(group).decode(), "weight": weight}
+    return watch_spec(domain, tags, None, _STANDBY_RATE, None) | terms
+
+
+def _durable(name: str | None) -> Spec:
+    return {} if name is None else {"durable": check_name(name).decode()}
+
+
+def is_resumable(spec: Spec) -> bool:
+    """A servant and a member of a group need more than their spec to start again."""
+    return spec["kind"] != "serve" and "group" not in spec
+
+
+def makes_offer(spec: Spec) -> bool:
+    """Whether other hosts are told of it."""
+    return spec["kind"] == "serve" or "group" in spec or "durable" in spec
 
 
 def watch_spec(
@@ -39,7 +81,11 @@ def checked_spec(spec: Any) -> Spec:
     """A spec from the other side, made anew; raises TypeError or ValueError if it is bad."""
     try:
         if spec["kind"] == "subscribe":
-            return subscription_spec(spec["pattern"])
+            return subscription_spec(spec["pattern"], spec.get("durable"))
+        if spec["kind"] == "serve":
+            return servant_spec(str.split(spec["pattern"]), spec["reply"], spec.get("durable"))
+        if "group" in spec:
+            return member_spec(spec["domain"], spec["pattern"], spec["group"], spec["weight"])
         if spec["kind"] != "watch":
             raise ValueError(f"registrations of kind {spec['kind']!r} are not known here")
         names = ("domain", "pattern", "attributes", "max_rate", "max_age")
@@ -51,6 +97,26 @@ def checked_spec(spec: Any) -> Spec:
 def max_age_s(spec: Spec, lease_s: float) -> float:
     age = spec.get("max_age")
     return lease_s if age == "lease" else float(age or "inf")
+
+
+def checked_names(what: str, names: Iterable[str]) -> list[str]:
+    if isinstance(names, str | bytes):
+        raise TypeError(f"{what} must be a list of names, such as [{names!r}]")
+    checked = list(dict.fromkeys(check_name(name).decode() for name in names))
+    if len(checked) > _MAX_NAMES:
+        raise ValueError(f"{what} may hold at most {_MAX_NAMES} names")
+    return checked
+
+
+def checked_timeout(timeout: object) -> float:
+    """In seconds; infinite for None."""
+    if timeout is None:
+        return float("inf")
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+        raise TypeError(f"timeout must be a number or None, not {type(timeout).__name__}")
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be zero or more, not {timeout}")
+    return float(timeout)
 
 
 def positive(name: str, number: object) -> float | None:

@@ -1,21 +1,29 @@
 """The threaded client. Every method may be called from any thread, and from callbacks."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Literal, Self
 
 from odsbus._address import SocketPath
+from odsbus._client import operations
 from odsbus._client.callbacks import Callbacks, Dispatch
-from odsbus._client.handles import Naming, Owning, Registered, Watching, check_callback
+from odsbus._client.calls import TIMEOUT_S
+from odsbus._client.certified import Parcel, refuse_certified_options
+from odsbus._client.handles import Naming, check_callback
 from odsbus._client.link import Link
-from odsbus._client.owned import Owned
-from odsbus._client.specs import MaxAge, Spec, subscription_spec, watch_spec
+from odsbus._client.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
+from odsbus._client.threaded_handles import (
+    Collector,
+    Member,
+    OwnedObject,
+    Server,
+    Subscription,
+    Transaction,
+    Watch,
+)
 from odsbus._client.wire import WELCOME_S, Wire
-from odsbus._errors import Closed, Timeout
-from odsbus._events import SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._results import Listener, Replies
 from odsbus._subjects import check_domain, key_pattern, object_key
-
-_Event = TypeVar("_Event")
 
 
 def connect(
@@ -58,39 +66,149 @@ class Bus:
         """The path of the daemon's socket."""
         return self._link.path
 
-    def publish(self, subject: str, value: Any, *, headers: dict[str, Any] | None = None) -> None:
-        """Send a copy of `value` to every matching subscription. Blocks under back-pressure."""
-        self._link.publish(subject, value, headers)
+    def publish(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Send a copy of `value` to every matching subscription. Blocks under back-pressure.
+
+        If `certified`, it returns once the message is on disk for each matching listener.
+        """
+        if certified:
+            parcel = Parcel().publish(subject, value, headers, id, expires)
+            self._link.run(self._link.core.commits.commit(parcel, timeout))
+        elif id is None and expires is None and timeout is None:
+            self._link.publish(subject, value, headers)
+        else:
+            refuse_certified_options(id=id, expires=expires, timeout=timeout)
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait until every host in the pace has all that this client has sent.
+        """Wait until every host in the pace has all that this client has sent, and its
+        acknowledgements are stored.
 
         Raises Timeout, or NoDaemon if messages were in flight when the daemon was lost.
         """
-        link = self._link
-        with link.lock:
-            link.core.check_open()
-            pending = link.core.flush()
-            try:
-                link.finish(pending, timeout, "not every host acknowledged")
-            finally:
-                link.core.abandon(pending)
+        self._link.run(operations.flush(self._link.core, timeout))
 
     def subscribe(
-        self, pattern: str, *, callback: Callable[[SubscriptionEvent], object] | None = None
-    ) -> "Subscription":
-        """Whatever is published on a matching subject after this returns arrives, or a `Gap`."""
-        return Subscription(self, subscription_spec(pattern), callback)
+        self,
+        pattern: str,
+        *,
+        callback: Callable[[SubscriptionEvent], object] | None = None,
+        durable: str | None = None,
+    ) -> Subscription:
+        """Whatever is published on a matching subject after this returns arrives, or a `Gap`.
+
+        With `durable`, certified messages are kept for the listener of that name until its `ack()`.
+        """
+        spec = subscription_spec(pattern, durable)
+        return Subscription(self._link, self._callbacks, spec, callback)
+
+    def transaction(self, *, timeout: float | None = None) -> Transaction:
+        """For a `with` block, whose certified messages and calls are stored all or none."""
+        return Transaction(self._link, timeout)
+
+    def certify(
+        self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
+    ) -> None:
+        """Keep this host's certified messages that match for listeners yet to register."""
+        self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
+
+    def listeners(self, *, timeout: float | None = None) -> list[Listener]:
+        """Those that this host's ledger keeps certified messages for."""
+        found: list[Listener] = self._link.run(self._link.core.commits.listeners(timeout))
+        return found
+
+    def drain(self, timeout: float | None = None) -> int:
+        """Wait until the ledger holds none of what has been published under this name.
+
+        Returns how many of those messages left it without being acknowledged.
+        """
+        dropped: int = self._link.run(self._link.core.commits.drain(timeout))
+        return dropped
+
+    def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        durable: str | None = None,
+    ) -> Server:
+        """Run the servant's public methods for the calls on matching subjects, one at a time."""
+        return Server(self._link, self._callbacks, servant_spec(patterns, reply, durable), servant)
+
+    def invoke(
+        self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        """Run the method on every servant of the subject, and return the first reply.
+
+        Raises RemoteError, NoServant if the call did not run, or Timeout if it may have.
+        """
+        return self._link.run(self._link.core.calls.invoke(subject, method, arguments, timeout))
+
+    def invoke_all(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> Replies:
+        """Wait for the replies of the clients in `expect`, or else of all living servants."""
+        steps = self._link.core.calls.invoke_all(subject, method, arguments, expect, timeout)
+        replies: Replies = self._link.run(steps)
+        return replies
+
+    def invoke_each(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> Collector:
+        """Like `invoke_all`, but returns once the call is sent, to hand out replies singly."""
+        steps = self._link.core.calls.invoke_each(subject, method, arguments, expect, timeout)
+        return Collector(self._link, self._link.run(steps))
+
+    def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Send a call as `publish` sends a message: nobody replies, and nobody need serve it."""
+        link = self._link
+        if certified:
+            parcel = Parcel().invoke(subject, method, arguments, id, expires)
+            link.run(link.core.commits.commit(parcel, timeout))
+        else:
+            refuse_certified_options(id=id, expires=expires, timeout=timeout)
+            link.change(link.core.calls.invoke_oneway, subject, method, arguments)
 
     def domain(self, name: str) -> "Domain":
         return Domain(self, name)
 
     def resume(
         self, *, callback: Callable[[Any], object] | None = None
-    ) -> "list[Subscription | Watch]":
+    ) -> list[Subscription | Watch]:
         """Open again the subscriptions and watches that the daemon has saved under this name."""
         return [
-            (Watch if spec["kind"] == "watch" else Subscription)(self, spec, callback)
+            (Watch if spec["kind"] == "watch" else Subscription)(
+                self._link, self._callbacks, spec, callback
+            )
             for spec in self._request("resume")
         ]
 
@@ -113,11 +231,11 @@ class Bus:
         """
         self._link.close()
 
-    def _request(self, op: str, **fields: object) -> Any:
+    def _request(self, op: str, timeout: float | None = WELCOME_S, **fields: object) -> Any:
         link = self._link
         with link.lock:
             link.core.check_open()
-            return link.finish(link.core.request(op, **fields), WELCOME_S, "the daemon was silent")
+            return link.finish(link.core.request(op, **fields), timeout, "the daemon was silent")
 
 
 class Domain(Naming):
@@ -127,12 +245,14 @@ class Domain(Naming):
         self._name = check_domain(name).decode()
         self._bus = bus
 
-    def create(self, tag: str, attributes: Mapping[str, Any] | None = None) -> "OwnedObject":
+    def create(self, tag: str, attributes: Mapping[str, Any] | None = None) -> OwnedObject:
         """Create the object, or take it over and replace all its attributes."""
         link, key = self._bus._link, object_key(self.name, tag)
         with link.lock:
             link.before_publishing()
-            owned, pending = link.core.create(key, {} if attributes is None else attributes)
+            owned, pending = link.core.ownership.create(
+                key, {} if attributes is None else attributes
+            )
             link.finish(pending)
         return OwnedObject(link, owned)
 
@@ -144,16 +264,27 @@ class Domain(Naming):
         callback: Callable[[WatchEvent], object] | None = None,
         max_rate: float | None = None,
         max_age: MaxAge = "lease",
-    ) -> "Watch":
+    ) -> Watch:
         """Follow the objects whose tags match: first all that exist, then `Synced`, then changes.
 
         `attributes` limits it to those; [] shows only creation, deletion and staleness.
         `max_rate` merges changes into at most so many a second for each object.
         A watch that falls `max_age` seconds behind gets a `Gap` and the present.
         """
-        return Watch(
-            self._bus, watch_spec(self.name, tags, attributes, max_rate, max_age), callback
-        )
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
+        return Watch(self._bus._link, self._bus._callbacks, spec, callback)
+
+    def standby(
+        self,
+        group: str,
+        tags: str,
+        *,
+        weight: int = 0,
+        callback: Callable[[Active[OwnedObject] | Standby], object] | None = None,
+    ) -> Member:
+        """Join a group whose heaviest living member is active, and owns the objects that match."""
+        spec = member_spec(self.name, tags, group, weight)
+        return Member(self._bus._link, self._bus._callbacks, spec, callback)
 
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""
@@ -162,91 +293,3 @@ class Domain(Naming):
             link.before_publishing()
             link.core.purge(key_pattern(self.name, tags))
             link.write()
-
-
-class OwnedObject(Owning):
-    """An object that this client owns. Once it does not, writing raises NotOwner."""
-
-    def __init__(self, link: Link, owned: Owned) -> None:
-        self._link = link
-        self._owned = owned
-
-    def set(self, name: str, value: Any) -> None:
-        self._link.change(self._owned.set, name, value)
-
-    def update(self, attributes: Mapping[str, Any]) -> None:
-        """Set several attributes, which watchers see as one event."""
-        self._link.change(self._owned.update, attributes)
-
-    def mark_stale(self) -> None:
-        """Show the object as stale until its next `set` or `update`."""
-        self._link.change(self._owned.mark_stale)
-
-    def delete(self) -> None:
-        self._link.change(self._link.core.delete, self._owned)
-
-
-class _Events(Registered, Generic[_Event]):
-    def __init__(self, bus: Bus, spec: Spec, callback: Callable[[Any], object] | None) -> None:
-        check_callback(callback)
-        if inspect.iscoroutinefunction(callback):
-            raise TypeError("an async callback needs the async client, odsbus.open_bus()")
-        self._has_callback = callback is not None
-        link = self._link = bus._link
-        with link.lock:
-            link.core.check_open()
-            self._inbox, pending = link.core.open(spec)
-            try:
-                link.finish(pending)
-            except BaseException:
-                self._close(unsave=False)
-                raise
-            if callback is not None:
-                bus._callbacks.add(self._inbox, callback)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        self._close(unsave=failure is None)  # After a crash, resume() should find it.
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> _Event:
-        try:
-            return self.get()
-        except Closed:
-            if self._link.inherited:
-                raise
-            raise StopIteration from None
-
-    def get(self, timeout: float | None = None) -> _Event:
-        """The next event. Raises Timeout if none comes in time, and Closed after `close()`."""
-        if self._has_callback:
-            raise RuntimeError("its events go to the callback")
-        event: _Event | None = self._link.take(self._inbox)
-        if event is None:
-            with self._link.lock:
-                event = self._link.wait(self._pop, self._patience(timeout))
-            if event is None:
-                raise Timeout(f"no event on {self.pattern} within {timeout} s")
-        return event
-
-    def close(self) -> None:
-        """Stop. Events not yet handed out are dropped, and iteration ends."""
-        self._close(unsave=True)
-
-    def _close(self, unsave: bool) -> None:
-        with self._link.lock:
-            self._link.core.close_inbox(self._inbox, unsave)
-            self._link.write()
-            self._link.wake()
-
-
-class Subscription(_Events[SubscriptionEvent]):
-    """Yields `Message` and `Gap`. Get one from `Bus.subscribe()`."""
-
-
-class Watch(Watching, _Events[WatchEvent]):
-    """Yields the events of objects. Get one from `Domain.watch()`."""

@@ -17,7 +17,6 @@ from odsbus._subjects import check_name
 
 RETRY_S = 0.05
 WELCOME_S = 5.0
-CLOSE_S = 1.0
 # A publisher that is back within this time is busy, and its records are worth batching.
 BUSY_S = 20e-6
 

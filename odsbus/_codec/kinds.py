@@ -13,6 +13,11 @@ SET: Final = 2
 UPDATE: Final = 3
 CREATE: Final = 4
 DELETE: Final = 5
+ONEWAY: Final = 6
+CALL: Final = 7
+REPLY: Final = 8
+COMMIT: Final = 9
+CERTIFIED: Final = 10
 # The bus's own.
 STATE: Final = 16
 STATUS: Final = 17
@@ -27,13 +32,33 @@ PURGE: Final = 25
 FLUSH: Final = 26
 GAP: Final = 27
 SYNCED: Final = 28
+OFFERS: Final = 29
+WHO: Final = 30
+KEEP: Final = 31
+KEPT: Final = 32
+OWED: Final = 33
+FETCH: Final = 34
+ACKED: Final = 35
+SETTLED: Final = 36
+ROLE: Final = 37
 
-# Subjects that qualify a FLUSH and a GAP.
+# Subjects that qualify a FLUSH, a GAP and a ROLE.
 TAKEN_ONLY: Final = b"taken"
 REOPEN: Final = b"reopen"
+STALLED: Final = b"stalled"
+RENEW: Final = b"renew"
 
 HEADERS_CONTEXT: Final = 1
 CLAIM_CONTEXT: Final = 2
+METHOD_CONTEXT: Final = 4
+QUESTION_CONTEXT: Final = 5
+ANSWER_CONTEXT: Final = 6
+ID_CONTEXT: Final = 7
+EXPIRY_CONTEXT: Final = 8
+TICKET_CONTEXT: Final = 9
+FEEDS_CONTEXT: Final = 10
+RECEIPT_CONTEXT: Final = 11
+SENT_CONTEXT: Final = 12
 
 # An object's status.
 LIVE: Final = 0

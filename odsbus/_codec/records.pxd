@@ -38,6 +38,7 @@ cdef class Batch:
 
     cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*, bytes publisher=*) except -1
     cpdef int copy(self, Cursor record) except -1
+    cpdef int extend(self, Cursor record, bytes contexts) except -1
     cpdef bytes take(self)
     cdef int _append(
         self,

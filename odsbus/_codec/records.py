@@ -123,6 +123,13 @@ class Cursor:
         self._value.aim(self._records.source, start, start + self.data_size)
         return read_value(self._value, self._code, 0)
 
+    def wrapped(self) -> bytes:
+        """The records that `Batch.wrap` has put in this one."""
+        data: bytes = PyBytes_FromStringAndSize(
+            cython.cast(cython.p_char, self._data), self.data_size
+        )
+        return data
+
     def attributes(self) -> dict[str, Any]:
         """What the record sets, be it one attribute or several."""
         value = self.value()
@@ -210,6 +217,26 @@ class Batch:
             record._data,
             record.data_size,
         )
+
+    def extend(self, record: Cursor, contexts: bytes) -> cython.int:
+        """Copy a record with more contexts. They go first, so they hide any of the same number."""
+        own: cython.p_char = cython.cast(cython.p_char, record._contexts)
+        both: bytes = contexts + PyBytes_FromStringAndSize(own, record.contexts_size)
+        return self._append(
+            record.kind,
+            record._subject,
+            record._subject_size,
+            record.publisher,
+            record._type,
+            both,
+            len(both),
+            record._data,
+            record.data_size,
+        )
+
+    def wrap(self, kind: cython.int, records: bytes, contexts: bytes) -> None:
+        """Add a record whose data is other records, and not a value."""
+        self._append(kind, b"", 0, b"", b"", contexts, len(contexts), records, len(records))
 
     def take(self) -> bytes:
         self._publisher = self._type = b""

@@ -23,7 +23,7 @@ async def take(events, count):
 
 
 async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
-    for name in ("Bus", "Domain", "OwnedObject", "Subscription", "Watch"):
+    for name in [name[5:] for name in odsbus.__all__ if name.startswith("Async")]:
         threaded, awaited = getattr(odsbus, name), getattr(odsbus, f"Async{name}")
         verbs = [verb for verb in dir(threaded) if not verb.startswith("_")]
         assert verbs == [verb for verb in dir(awaited) if not verb.startswith("_")]
@@ -172,3 +172,62 @@ async def test_a_callback_that_awaits_a_cancelled_task_cancels_nothing_else(host
         while not (logged := "the callback for a raised" in caplog.text):
             await bus.flush(PATIENCE_S)
     assert logged
+
+
+async def test_calls_and_confirmed_changes(host):
+    class Ils:
+        async def status(self, prefix):
+            await anyio.sleep(0)
+            return f"{prefix} {odsbus.current_call().caller}"
+
+        def fail(self):
+            raise KeyError("mode")
+
+    async def show(event):
+        await event.confirm()
+
+    async with (
+        odsbus.open_bus("ils", socket=host.socket) as ils,
+        odsbus.open_bus("tower", socket=host.socket) as bus,
+    ):
+        async with await ils.serve("ILS.*", Ils()):
+            assert await bus.invoke("ILS.25C", "status", "ok") == "ok tower"
+            assert (await bus.invoke_all("ILS.25C", "fail")).errors["ils"].type == "KeyError"
+            async with await bus.invoke_each("ILS.25C", "status", "") as replies:
+                assert [reply.name async for reply in replies] == ["ils"]
+            await bus.invoke_oneway("ILS.25C", "status", "")
+        with pytest.raises(odsbus.NoServant):
+            await bus.invoke("ILS.25C", "status")
+        flight = await bus.domain("FRA").create("F")
+        watch = await ils.domain("FRA").watch(callback=show)
+        while not watch.synced:
+            await anyio.sleep(0.01)
+        await flight.set("owner", "ils", confirm=["ils"])
+        with pytest.raises(odsbus.NotConfirmed, match="taxi"):
+            await flight.update({"owner": "taxi"}, confirm=["taxi"], timeout=0.05)
+
+
+async def test_certified_delivery_and_standby(host):
+    async with odsbus.open_bus(socket=host.socket) as bus:
+        await bus.certify("WF.>", ["engine"])
+        await bus.publish("WF.a", 1, certified=True, id="one")
+        async with bus.transaction() as transaction:
+            await transaction.publish("WF.a", 2)
+            transaction.publish("WF.a", 3)
+        assert (await bus.listeners())[0].backlog == 3
+        async with await bus.subscribe("WF.>", durable="engine") as messages:
+            for number in (1, 2, 3):
+                message = await messages.get(5)
+                assert message.value == number
+                await message.ack()
+        assert await bus.drain(5) == 0
+
+        fra = bus.domain("FRA")
+        member = await fra.standby("fdps", "FDS.>")
+        assert await member.get(5) == odsbus.Active({})
+        await fra.create("FDS.1", {"n": 1})
+        async with odsbus.open_bus(socket=host.socket) as other:
+            heavier = await other.domain("FRA").standby("fdps", "FDS.>", weight=1)
+            await (await heavier.get(5)).objects["FDS.1"].set("n", 2)
+        assert (await member.get(5)).kind == "standby"
+        assert (await member.get(5)).objects["FDS.1"].attributes == {"n": 2}

@@ -3,13 +3,17 @@
 import itertools
 from random import Random
 
+import odsbus
 from odsbus._client.core import ClientCore
-from odsbus._client.specs import subscription_spec, watch_spec
+from odsbus._client.membership import Membership
+from odsbus._client.pending import Pending
+from odsbus._client.specs import member_spec, servant_spec, subscription_spec, watch_spec
 from odsbus._errors import DecodeError
 from odsbus._subjects import object_key
 from odsbus.daemons.host.core import Host
 from odsbus.daemons.host.memory import Remembered
 from odsbus.daemons.host.settings import Settings
+from tests.simulation.disk import Disk
 from tests.simulation.engines import is_data
 from tests.simulation.world import Node
 
@@ -32,6 +36,7 @@ class HostNode(Node):
         self.frozen = False
         self._first_number = first_number
         self._era, self._roster = 0, {}
+        self.disk = Disk(self)
         self._connection_numbers, self._starts = itertools.count(1), itertools.count(1)
         self.start()
 
@@ -39,14 +44,27 @@ class HostNode(Node):
         roster = {host: (name, 0.0) for host, name in self._roster.items()}
         remembered = Remembered(self.number, self._era, next(self._starts), roster)
         rng = Random(self.world.rng.random())
-        self.core = Host(
-            self.name, remembered, self.path, self.settings, rng, self.clock(), self._first_number
+
+        def report(results):
+            self._input(core, lambda *_: core.desk.handle_results(results))
+
+        ledger = self.disk.open(report)
+        self.core = core = Host(
+            self.name,
+            remembered,
+            ledger,
+            self.path,
+            self.settings,
+            rng,
+            self.clock(),
+            self._first_number,
         )
         self._clients, self._held, self._held_datagrams = {}, [], 0
         self.wake_by(0)
 
     def kill(self):
         self.core, self.frozen = None, False
+        self.disk.crash()
         for number, client in self._clients.items():
             self.world.after(_SOCKET_DELAY_S, client.receive, number, None)
         self._clients = {}
@@ -110,6 +128,8 @@ class HostNode(Node):
         if core.disk.writes:
             writes, core.disk.writes = core.disk.writes, []
             self.world.after(0.001, self._input, core, lambda *_: self._store(writes))
+        tasks, core.desk.tasks = core.desk.tasks, []
+        self.disk.submit(tasks)
         if core.stopped:
             self.kill()
         else:
@@ -126,6 +146,26 @@ class HostNode(Node):
         self.core.disk.handle_written(len(writes))
 
 
+class Outcome(Pending):
+    def __init__(self, steps, then):
+        super().__init__()
+        self._steps, self._then, self._wait = steps, then, None
+
+    def advance(self, now):
+        """Returns whether it is done."""
+        try:
+            self._wait = self._wait or next(self._steps)
+            while (result := self._wait[0]()) is not None or now >= self._wait[1]:
+                self._wait = self._steps.send(result)
+        except StopIteration as stop:
+            self.finish(stop.value)
+        except odsbus.Error as error:
+            self.finish(error=error)
+        if self.done and self._then:
+            self._then(self)
+        return self.done
+
+
 class Client:
     """A program. It reads every event at once, and gives it to that registration's handler."""
 
@@ -138,10 +178,11 @@ class Client:
         self.handlers = {}
         self._connection = None
         self._held = []
+        self._operations = []
         self._tick()
 
     def create(self, tag, attributes):
-        owned, _ = self.core.create(object_key(DOMAIN, tag), attributes)
+        owned, _ = self.core.ownership.create(object_key(DOMAIN, tag), attributes)
         self.write()
         return owned
 
@@ -152,8 +193,36 @@ class Client:
     def watch(self, handler, tags=">", attributes=None, max_rate=None, max_age="lease"):
         return self._open(watch_spec(DOMAIN, tags, attributes, max_rate, max_age), handler)
 
-    def subscribe(self, handler, pattern):
-        return self._open(subscription_spec(pattern), handler)
+    def subscribe(self, handler, pattern, durable=None):
+        return self._open(subscription_spec(pattern, durable), handler)
+
+    def run(self, steps, then=None):
+        """Start one of the client's operations. `then` gets its `Outcome` once it is done."""
+        outcome = Outcome(steps, then)
+        self._operations.append(outcome)
+        self.world.after(0, self._read)
+        return outcome
+
+    def finish(self, steps, within_s=10):
+        """Wait for an operation, and return its result or raise its error."""
+        outcome = self.run(steps)
+        self.world.run_until(lambda: outcome.done, within_s, step_s=0.001)
+        return outcome.result()
+
+    def serve(self, handler, patterns, **options):
+        """`handler` gets each `Call` and its arguments, and returns the reply."""
+
+        def run(invocation):
+            invocation.finish(handler(invocation.call, *invocation.arguments), None)
+
+        return self._open(servant_spec(patterns, **options), run)
+
+    def join(self, handler, group, tags, weight=0):
+        inbox, _ = self.core.open(member_spec(DOMAIN, tags, group, weight))
+        membership = Membership(self.core, inbox, lambda owned: owned)
+        self.handlers[membership] = handler
+        self.write()
+        return membership
 
     def close(self, inbox):
         del self.handlers[inbox]
@@ -185,7 +254,7 @@ class Client:
             self._read()
 
     def _open(self, spec, handler):
-        inbox, _ = self.core.open(spec)
+        inbox, self.opening = self.core.open(spec)
         self.handlers[inbox] = handler
         self.write()
         return inbox
@@ -207,9 +276,14 @@ class Client:
         self.core.handle_lost()
 
     def _read(self):
+        if self.frozen or not self.alive:
+            return
         for inbox, handler in list(self.handlers.items()):
             while handler and self.alive and (event := inbox.pop()):
                 handler(event)
+        for outcome in list(self._operations):
+            if self.alive and outcome.advance(self.host.clock()):
+                self._operations.remove(outcome)
         self.write()
 
     def _tick(self):

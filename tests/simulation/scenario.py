@@ -4,12 +4,10 @@ import itertools
 from functools import partial
 
 from odsbus._subjects import covers
-from odsbus.daemons.host.settings import Settings
 from tests.oracle import Display, Listener, Truth
-from tests.simulation.hosts import Client, HostNode
-from tests.simulation.world import World
+from tests.simulation.day import LEASE_S, Day
+from tests.simulation.hosts import Client
 
-LEASE_S = Settings().lease_s
 _SLACK_S = 0.05
 _WAKING_S = 0.45  # A program that was stopped takes this long to find that its daemon is, too.
 _TAGS = [f"{kind}.{number}" for kind in ("KEPT", "BRIEF") for number in range(4)]
@@ -25,25 +23,13 @@ class Program(Client):
         self.published = 0
 
 
-class Scenario:
+class Scenario(Day):
     def __init__(self, seed, faults=True, loss=None):
-        self.world = world = World(seed)
-        self.rng = rng = world.rng
-        self.faults = faults
+        super().__init__(seed, faults, loss)
         self.truth = Truth()
         self.kinds_seen = set()
         self._lives = itertools.count(1)
         self._names = itertools.count(1)
-        self._daemon_frozen_at = {}
-        self._healed = False
-        if faults:
-            world.loss = rng.choice([0, 0.02, 0.1]) if loss is None else loss
-            world.duplication = rng.choice([0, 0.05])
-            world.jitter_s = rng.choice([0, 0.002, 0.03])
-        settings = Settings(repair_window_bytes=rng.choice([2000, 1 << 27]) if faults else 1 << 27)
-        first_number = rng.choice([None, 2**32 - 5])
-        self.hosts = [HostNode(world, settings, first_number) for _ in range(rng.randint(2, 4))]
-        self.programs = []
         for host in self.hosts:
             self._start_program(host)
             self._start_program(host)
@@ -125,7 +111,7 @@ class Scenario:
         if draw < 0.56 and tag.startswith("BRIEF"):
             self.truth.deleted_tags.add(tag)
             self.truth.end(life, self.world.now)
-            program.core.delete(program.objects.pop(tag)[0])
+            program.core.ownership.delete(program.objects.pop(tag)[0])
         elif draw < 0.58 and self.faults:
             owned.mark_stale()
             program.objects[tag] = (owned, life, True)
@@ -150,63 +136,12 @@ class Scenario:
                 self.truth.end(life, self.world.now)
                 del program.objects[tag]
 
-    # What breaks.
-
-    def _break_something(self):
-        world, rng = self.world, self.rng
-        if self._healed:
-            return
-        host, program = rng.choice(self.hosts), rng.choice(self.programs)
-        duration_s = rng.choice([0.01, 0.5, 2, 3.5, 6])
-        fault = rng.choice(["program", "hang", "daemon", "stop", "freeze", "machine", "net", "net"])
-        if fault == "program":
-            self._kill_program(program)
-        elif fault == "hang" and not program.frozen:
-            program.frozen = True
-            world.after(duration_s, self._thaw, program)
-        elif fault == "net":
-            side = rng.sample(self.hosts, rng.randint(1, len(self.hosts) - 1))
-            world.split(side, one_way=rng.random() < 0.3)
-            world.after(duration_s, world.blocked.clear)
-        elif host.core is None or host.frozen:
-            pass
-        elif fault == "freeze":
-            host.frozen, self._daemon_frozen_at[host] = True, world.now
-            world.after(duration_s, self._thaw, host)
-        elif fault == "stop":
-            host.stop()
-            world.after(2.1 + duration_s, self._restart, host)
-        elif fault in ("daemon", "machine"):
-            host.kill()
-            world.after(duration_s, self._restart, host)
-            for victim in [one for one in self.programs if one.host is host and fault == "machine"]:
-                self._kill_program(victim)
-
     def _kill_program(self, program):
         program.kill()
         for _, life, _ in program.objects.values():
             self.truth.end(life, self.world.now)
         self.programs.remove(program)
         self._start_program(self.rng.choice(self.hosts))
-
-    def _thaw(self, thing):
-        if thing.frozen:
-            thing.thaw()
-
-    def _restart(self, host):
-        if host.core is None:
-            host.start()
-
-    def _heal(self):
-        self._healed = True
-        self.world.heal()
-        for thing in [*self.hosts, *self.programs]:
-            self._thaw(thing)
-        self.world.run_until(lambda: all(self._is_running(host) for host in self.hosts), 3)
-
-    def _is_running(self, host):
-        self._restart(host)
-        return host.core.intake.granting
 
     # What must hold.
 
@@ -224,12 +159,6 @@ class Scenario:
                 shown = {tag: (one.attributes, one.stale) for tag, one in inbox.view.shown.items()}
                 assert shown == display.objects, "watch.objects differs from its events"
                 self.kinds_seen |= display.kinds
-
-    def _check_settled(self, within_s):
-        deadline = self.world.now + within_s
-        while (differences := self._differences()) and self.world.now < deadline:
-            self.world.run_for(0.1)
-        assert not differences, "\n".join(differences)
 
     def _differences(self):
         owned, found = {}, []

@@ -4,13 +4,17 @@ import argparse
 import multiprocessing
 import sys
 import traceback
+from functools import partial
 
 from tests.simulation.scenario import Scenario
+from tests.simulation.workflow import Workflow
+
+DAYS = {"state": Scenario, "workflow": Workflow}
 
 
-def failure_of(seed):
+def failure_of(day, seed):
     try:
-        Scenario(seed).run()
+        DAYS[day](seed).run()
     except Exception as error:
         if isinstance(error, AssertionError) and error.args:
             return "".join(traceback.format_exception_only(error))
@@ -23,15 +27,19 @@ def main():
     parser.add_argument("--seeds", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None)
+    parser.add_argument("--day", choices=DAYS, action="append", help="Default: each.")
     options = parser.parse_args()
-    failed = 0
+    failures = 0
     with multiprocessing.Pool(options.jobs) as pool:
         seeds = range(options.first, options.first + options.seeds)
-        for failure in filter(None, pool.imap_unordered(failure_of, seeds, chunksize=10)):
-            failed += 1
-            print(failure, flush=True)
-    print(f"{options.seeds - failed} passed, {failed} failed")
-    sys.exit(failed > 0)
+        for day in options.day or DAYS:
+            failed = 0
+            for failure in filter(None, pool.imap_unordered(partial(failure_of, day), seeds, 10)):
+                failed += 1
+                print(failure, flush=True)
+            print(f"{day}: {options.seeds - failed} passed, {failed} failed", flush=True)
+            failures += failed
+    sys.exit(failures > 0)
 
 
 if __name__ == "__main__":

@@ -128,7 +128,7 @@ def test_an_object_deleted_by_its_new_owner_is_not_brought_back_by_the_old_one()
     tower = Tower()
     tower.hosts[0].kill()
     standby = connected(tower.hosts[1], "standby")
-    standby.core.delete(standby.create("FDS.1", {"CTD": 9}))
+    standby.core.ownership.delete(standby.create("FDS.1", {"CTD": 9}))
     standby.write()
     tower.expect(odsbus.Live("FDS.1", {"CTD": 9}), odsbus.Deleted("FDS.1"))
     tower.hosts[0].start()
@@ -143,7 +143,7 @@ def test_an_owner_that_is_slow_to_reconnect_causes_no_deletion_until_it_has_spok
     tower.hosts[0].kill()
     tower.world.run_for(0.01)
     tower.owner.frozen = True
-    tower.owner.core.delete(tower.flight)
+    tower.owner.core.ownership.delete(tower.flight)
     tower.hosts[0].start()
     tower.expect(odsbus.Stale("FDS.1", "host restarted"), odsbus.Stale("FDS.2", "host restarted"))
     tower.expect_nothing(for_s=20)
@@ -203,7 +203,7 @@ def test_a_host_that_lost_its_state_folder_can_delete_what_it_restored():
     owner_host.number = 5  # A smaller id, so its claim is the lower.
     owner_host.start()
     world.run_for(0.5)
-    owner.core.delete(flight)
+    owner.core.ownership.delete(flight)
     owner.write()
     world.run_until(lambda: events[-1] == odsbus.Deleted("FDS.1"), within_s=0.1)
 

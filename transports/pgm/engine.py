@@ -40,6 +40,7 @@ class Engine:
     ) -> None:
         self.identity = identity
         self.path = path
+        self.started_at = now
         self.counters = Counters()
         self.clock = 0  # The largest epoch seen. Heartbeats spread it.
         self._limits = limits
@@ -178,7 +179,7 @@ class Engine:
 
     def _meet(self, beat: Heartbeat, address: bytes, now: float) -> Peer | None:
         if beat.sender.host:
-            uptime_s = now - self._announcer.started_at
+            uptime_s = now - self.started_at
             peer = self.members.handle_stranger(beat, address, uptime_s, now)
             if peer:
                 self._update_allowance()

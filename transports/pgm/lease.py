@@ -27,6 +27,10 @@ class Lease:
             points.pop()
         points.append((end, self._started_at + uptime_s))
 
+    def age_s(self, uptime_s: float, now: float) -> float:
+        """How long ago the sender had been up for that long."""
+        return now - self._started_at - uptime_s
+
     def handle_progress(self, delivered_end: int) -> None:
         while self._checkpoints and self._checkpoints[0][0] <= delivered_end:
             self.current_at = max(self.current_at, self._checkpoints.popleft()[1])

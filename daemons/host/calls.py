@@ -1,0 +1,166 @@
+"""Multicast RMI: calls on their way out and in, and replies on their way back."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from odsbus._codec import contexts, frames, kinds
+from odsbus._codec.contexts import Question
+from odsbus._codec.records import Batch, Cursor
+from odsbus._errors import DecodeError
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.directory import SERVANT, Directory, Offer
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.routing import check_subject
+from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.subscriptions import Subscriptions
+
+_MAX_HELD_BYTES = 64 * 1024 * 1024
+_HELD_OVERHEAD_BYTES = 512
+_MAX_FOLLOWED = 10_000  # Past it the oldest call is no longer told that its servants are gone.
+
+
+@dataclass(slots=True)
+class _Followed:
+    connection: Connection
+    question: Question
+    awaited: list[Offer]
+    until: float
+
+
+class Calls:
+    def __init__(self, parts: Parts, directory: Directory) -> None:
+        self.servants = Subscriptions()
+        self.callers: dict[int, Connection] = {}  # By session.
+        self._parts = parts
+        self._directory = directory
+        self._followed: dict[tuple[int, int], _Followed] = {}
+        # Calls that wait for the directory, and until when.
+        self._held: deque[tuple[Connection, Question, bytes, float]] = deque()
+        self._held_bytes = 0
+        self._batch = Batch()
+        directory.on_withdrawn = self._handle_withdrawn
+
+    # From this host's clients.
+
+    def admit(self, connection: Connection, record: Cursor) -> None:
+        if record.kind == kinds.REPLY:
+            contexts.read_answer(record)
+            self._parts.stream.batch.copy(record)
+            return
+        check_subject(record.subject())
+        if record.kind == kinds.ONEWAY:
+            self._parts.stream.batch.copy(record)
+            return
+        question = contexts.read_question(record)
+        if question is None or question.session != connection.session:
+            raise DecodeError("a call does not say where its replies go")
+        if not self._send(connection, question, record, may_wait=True):
+            self._hold(connection, question, record)
+
+    def step(self) -> None:
+        now = self._parts.now
+        for _ in range(len(self._held)):
+            connection, question, records, until = held = self._held.popleft()
+            record = Cursor(records)
+            record.next()
+            if connection.closed or self._send(connection, question, record, now < until):
+                self._held_bytes -= len(records) + _HELD_OVERHEAD_BYTES
+                self._parts.stream.cut()
+            else:
+                self._held.append(held)
+                self._parts.wake(until)
+
+    def review(self) -> None:
+        now, followed = self._parts.now, self._followed
+        for key in [
+            key for key, one in followed.items() if one.until < now or one.connection.closed
+        ]:
+            del followed[key]
+
+    # From any host's stream.
+
+    def handle_call(self, source: Source, record: Cursor) -> None:
+        channels = self.servants.channels and self.servants.find(record.subject())
+        if channels and not (record.kind == kinds.CALL and self._is_too_late(source, record)):
+            for channel in channels:
+                channel.copy(record)
+
+    def handle_reply(self, record: Cursor) -> None:
+        session, number, _ = contexts.read_answer(record)
+        connection = self.callers.get(session)
+        if connection is None:
+            return
+        self._batch.copy(record)
+        header = frames.EVENTS_HEADER.pack(frames.REPLIES_CHANNEL, self._parts.now)
+        connection.send_events(frames.frame(frames.EVENTS, header + self._batch.take()))
+        if call := self._followed.get((session, number)):
+            name = record.publisher.decode(errors="replace")
+            if call.question.mode != contexts.FIRST:
+                call.awaited = [offer for offer in call.awaited if offer.name != name]
+            if call.question.mode == contexts.FIRST or not call.awaited:
+                del self._followed[session, number]
+
+    def _send(
+        self, connection: Connection, question: Question, record: Cursor, may_wait: bool
+    ) -> bool:
+        """Returns false if it is too early to tell who serves it."""
+        parts, offers = self._parts, self._directory.servants(record.subject())
+        replying = [offer for offer in offers if offer.active]
+        needs_all = not replying or question.mode == contexts.ALL
+        if needs_all and not self._directory.is_complete() and may_wait:
+            return False
+        if not offers:
+            text = f"nobody serves {record.subject_text()}"
+            connection.tell("reply", id=question.number, error=text, code="no_servant")
+            return True
+        uptime_s = parts.now - parts.engine.started_at
+        parts.stream.batch.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
+        if question.mode != contexts.FIRST:
+            names = list({offer.name: None for offer in replying})
+            connection.tell("accepted", id=question.number, names=names)
+        elif not replying:
+            text = f'the call was sent, but all servants of {record.subject_text()} reply "never"'
+            connection.tell("reply", id=question.number, error=text, code="timeout")
+        if replying and question.mode != contexts.NAMED:
+            if len(self._followed) >= _MAX_FOLLOWED:
+                del self._followed[next(iter(self._followed))]
+            call = _Followed(connection, question, replying, parts.now + question.timeout_s)
+            self._followed[question.session, question.number] = call
+        return True
+
+    def _hold(self, connection: Connection, question: Question, record: Cursor) -> None:
+        self._batch.copy(record)
+        records = self._batch.take()
+        if self._held_bytes + len(records) > _MAX_HELD_BYTES:
+            text = "too many calls wait for other hosts to say what they serve; it did not run"
+            connection.tell("reply", id=question.number, error=text)
+            return
+        self._held_bytes += len(records) + _HELD_OVERHEAD_BYTES
+        # Half its time is left for the servants that are known by then.
+        self._held.append((connection, question, records, self._parts.now + question.timeout_s / 2))
+        self._parts.wake()
+
+    def _is_too_late(self, source: Source, record: Cursor) -> bool:
+        """A call that a healed partition brings must not undo what its caller has done since."""
+        parts = self._parts
+        peer = parts.engine.members.peers.get(source.run)
+        sent_s = contexts.read_seconds(record, kinds.SENT_CONTEXT)
+        late_s = (
+            peer.lease.age_s(sent_s, parts.now) - parts.settings.lease_s if peer and sent_s else 0
+        )
+        question = contexts.read_question(record) if late_s > 0 else None
+        return question is not None and late_s > question.timeout_s
+
+    def _handle_withdrawn(self, offer: Offer) -> None:
+        for key, call in list(self._followed.items()) if offer.kind == SERVANT else ():
+            if offer not in call.awaited:
+                continue
+            call.awaited = [other for other in call.awaited if other is not offer]
+            if not call.awaited:
+                del self._followed[key]
+            if call.question.mode != contexts.FIRST:
+                if all(other.name != offer.name for other in call.awaited):
+                    call.connection.tell("gone", id=key[1], names=[offer.name])
+            elif not call.awaited:
+                text = f"the servant {offer.name} went away without a reply: the call may have run"
+                call.connection.tell("reply", id=key[1], error=text, code="timeout")

@@ -1,0 +1,199 @@
+"""Joins calls, certified delivery and hot standby to the host, and gives each its turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from odsbus._codec import kinds
+from odsbus._codec.frames import field
+from odsbus._codec.records import Cursor
+from odsbus.daemons.host import ledger_requests, routing
+from odsbus.daemons.host.calls import Calls
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.desk import Desk, Opened
+from odsbus.daemons.host.directory import MAX_OFFERS, SERVANT, Directory, Offer
+from odsbus.daemons.host.groups import Groups
+from odsbus.daemons.host.listeners import Listeners
+from odsbus.daemons.host.origin import Origin
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.receipts import Receipts
+from odsbus.daemons.host.registration import Registration
+from odsbus.daemons.host.registry import Registry
+from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.watches import Watch
+from odsbus.transports.certified.envelope import read_envelope
+from odsbus.transports.certified.facts import read_acks
+
+_POLL_S = 0.001
+
+
+@dataclass(slots=True)
+class _Leaving:
+    """An offer that is withdrawn once what its client sent before is on the bus."""
+
+    connection: Connection
+    offer: Offer | None
+    done: Callable[[], None] | None
+    received: int | None = None
+
+
+class Exchange:
+    def __init__(
+        self,
+        parts: Parts,
+        opened: Opened,
+        registration: Registration,
+        is_settled: Callable[[Watch], bool],
+        refuse: Callable[[Channel, str], None],
+    ) -> None:
+        self.parts = parts
+        self.desk = desk = Desk(opened, parts.advisories)
+        self.registry = registry = Registry(parts, desk, opened)
+        self.directory = directory = Directory(parts, registry)
+        self.calls = Calls(parts, directory)
+        self._origin = origin = Origin(parts, desk, directory, registry, opened)
+        self._requests = ledger_requests.LedgerRequests(parts, desk, directory, registry, origin)
+        self.listeners = Listeners(parts, directory, registry, refuse)
+        self._receipts = Receipts(parts, registry, self.listeners.ledgers)
+        self._groups = Groups(parts, directory, registry, is_settled)
+        self._registration = registration
+        self._servants: dict[Channel, Offer | None] = {}
+        self._leaving: list[_Leaving] = []
+        self._offered = 0
+
+    @property
+    def is_idle(self) -> bool:
+        return self._origin.is_idle and self._receipts.is_idle
+
+    # What clients do.
+
+    def refusal_of(self, spec: dict[str, Any]) -> str | None:
+        if self._offered + _size(spec) > MAX_OFFERS:
+            return f"a host may have {MAX_OFFERS} servants' patterns, listeners and members"
+        return None
+
+    def open(self, channel: Channel, done: Callable[[], None]) -> None:
+        spec = channel.spec
+        self._offered += _size(spec)
+        if spec["kind"] == "serve":
+            self.calls.servants.add(channel)
+            self._servants[channel] = self._offer_servant(channel)
+        if "durable" in spec:
+            self.listeners.open(channel, lambda _: done())
+        elif spec["kind"] == "serve":
+            self.registry.roll_call(lambda _: done())
+        else:
+            self._groups.open(self._registration.watches[channel])
+            done()
+
+    def close(self, channel: Channel, done: Callable[[], None] | None) -> None:
+        self._offered -= _size(channel.spec)
+        self.listeners.close(channel)
+        if channel in self._servants:
+            self.calls.servants.remove(channel)
+        offer = self._servants.pop(channel, None) or self._groups.close(channel)
+        self._leaving.append(_Leaving(channel.connection, offer, done))
+        self.parts.wake()
+
+    def admit(self, connection: Connection, record: Cursor) -> None:
+        if record.kind == kinds.COMMIT:
+            self._origin.admit(connection, record)
+        elif record.kind == kinds.ROLE:
+            channel = connection.channels.get(field({"channel": record.value()}, "channel", int))
+            self._groups.handle_role(channel, record.subject() == kinds.RENEW)
+        else:
+            self.calls.admit(connection, record)
+
+    def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> bool:
+        """Returns whether it was one of these."""
+        if fields["op"] == "ack":
+            self._receipts.handle_ack(connection, number, fields)
+        elif fields["op"] in ledger_requests.OPS:
+            self._requests.handle(connection, number, fields)
+        else:
+            return False
+        return True
+
+    # What any host's stream brings.
+
+    def deliver(self, source: Source, record: Cursor) -> None:
+        kind = record.kind
+        if kind in (kinds.CALL, kinds.ONEWAY):
+            self.calls.handle_call(source, record)
+        elif kind == kinds.REPLY:
+            self.calls.handle_reply(record)
+        elif kind == kinds.CERTIFIED:
+            envelope = read_envelope(record)
+            if envelope.live:
+                source.has_published = True
+                subscriptions = self._registration.subscriptions
+                routing.deliver_certified(envelope.records, subscriptions, self.calls.servants)
+            self.listeners.handle_envelope(source, envelope)
+        elif kind == kinds.ACKED:
+            self._origin.handle_acked(record.value())
+        elif kind == kinds.SETTLED:
+            acks = read_acks(record.value())
+            self._receipts.handle_settled(acks)
+            self.registry.handle_settled(acks)
+        elif kind == kinds.OWED:
+            self.listeners.handle_owed(source, record.value())
+        elif kind == kinds.FETCH:
+            self._origin.handle_fetch(record.value())
+        elif kind == kinds.OFFERS:
+            self.directory.handle_offers(source, record.value())
+        elif kind == kinds.WHO:
+            self.directory.handle_who(source, record.value())
+        elif kind == kinds.KEEP:
+            self.registry.handle_keep(source, record.value())
+        elif kind == kinds.KEPT:
+            self.registry.handle_kept(source, record.value())
+
+    def review(self) -> None:
+        self.calls.review()
+        for channel, offer in self._servants.items():
+            is_responsive = self.parts.is_responsive(channel.connection)
+            if offer and not is_responsive:
+                self.directory.withdraw(offer)
+                self._servants[channel] = None
+            elif is_responsive and not offer:
+                self._servants[channel] = self._offer_servant(channel)
+        for host in self.listeners.ledgers.keys() - self.parts.roster.sources.keys():
+            del self.listeners.ledgers[host]
+        self.parts.wake()
+
+    def step(self, ready: bool) -> None:
+        self.parts.due_at = float("inf")
+        self.directory.review(ready)
+        self.registry.end_roll_call()
+        if self._leaving:
+            self._leaving = [one for one in self._leaving if not self._leave(one)]
+        self.calls.step()
+        self.listeners.step()
+        self._groups.step()
+        self._origin.step()
+        self._receipts.step()
+        self.directory.send_news(ready)
+        self.registry.send_roll_call()
+
+    def _offer_servant(self, channel: Channel) -> Offer:
+        spec, name = channel.spec, channel.connection.name
+        replies = spec["reply"] == "always"
+        return self.directory.offer(SERVANT, name, patterns=spec["pattern"].split(), active=replies)
+
+    def _leave(self, leaving: _Leaving) -> bool:
+        connection, done = leaving.connection, leaving.done
+        if leaving.received is None:
+            leaving.received = connection.received
+        if connection.inbox and connection.taken < leaving.received:
+            self.parts.wake(self.parts.now + _POLL_S)
+            return False
+        if leaving.offer:
+            self.directory.withdraw(leaving.offer)
+        if done:
+            self.registry.roll_call(lambda _: done())
+        return True
+
+
+def _size(spec: dict[str, Any]) -> int:
+    return len(spec["pattern"].split()) + ("durable" in spec)

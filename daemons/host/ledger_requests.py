@@ -1,0 +1,127 @@
+"""What clients and operators ask of the ledger, other than to store messages."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from odsbus._codec.frames import field, list_field
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.desk import Desk
+from odsbus.daemons.host.directory import LISTENER, Directory
+from odsbus.daemons.host.inbound import read_pattern
+from odsbus.daemons.host.origin import Origin, answer
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registry import Registry
+from odsbus.transports.certified import storing, upkeep
+from odsbus.transports.certified.facts import read_name
+from odsbus.transports.certified.ledger import Failure
+
+OPS = frozenset(("certify", "drain", "ledger", "verify", "discard", "retire"))
+_MAX_OPEN = 10_000
+_MAX_DRAINS_EACH = 64  # Past it a client's oldest, which has most likely timed out, is refused.
+
+
+@dataclass(slots=True, eq=False)
+class _Drain:
+    connection: Connection
+    number: int
+    upto: int
+    asking: bool = False
+    ask_again: bool = False
+
+
+class LedgerRequests:
+    def __init__(
+        self, parts: Parts, desk: Desk, directory: Directory, registry: Registry, origin: Origin
+    ) -> None:
+        self._parts = parts
+        self._desk = desk
+        self._directory = directory
+        self._registry = registry
+        self._origin = origin
+        self._open = 0
+        self._drains: dict[_Drain, None] = {}
+        origin.on_released = self._check_drains
+
+    def handle(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        op, submit = fields["op"], self._origin.submit_in_turn
+        if self._open >= _MAX_OPEN:
+            answer(connection, number, Failure("too many requests wait for the ledger"))
+            return
+        done = partial(self._finish, connection, number)
+        if op == "certify":
+            pattern = read_pattern(fields.get("pattern")).decode()
+            names = [read_name({"": name}, "") for name in list_field(fields, "listeners", str)]
+            submit(partial(storing.certify, pattern=pattern, names=names), done)
+        elif op == "drain":
+            last = partial(upkeep.last_of, publisher=connection.name)
+            submit(last, partial(self._start_drain, connection, number))
+        elif op == "retire":
+            submit(upkeep.describe, partial(self._retire, read_name(fields, "name"), done))
+        elif op == "discard":
+            text = f"a damaged certified message on {self._parts.roster.own.name} was given up"
+            task = partial(upkeep.discard, sequence=field(fields, "sequence", int), text=text)
+            self._desk.submit(task, done)
+        elif op == "verify":
+            self._desk.submit(upkeep.verify, partial(self._handle_verified, done))
+        else:
+            submit(upkeep.describe, done)
+        self._open += 1
+
+    def _finish(self, connection: Connection, number: int, result: object) -> None:
+        self._open -= 1
+        answer(connection, number, result)
+
+    def _handle_verified(self, done: Any, result: dict[str, Any] | Failure) -> None:
+        advisories = self._parts.advisories
+        if not isinstance(result, Failure) and result["problems"]:
+            text = f"the ledger is damaged: {result['problems'][0]}"
+            advisories.begin("ledger.damaged", "ledger.damaged", text)
+        elif not isinstance(result, Failure):
+            advisories.end("ledger.damaged", "ledger.recovered", "the ledger is whole again")
+        done(result)
+
+    def _retire(self, name: str, done: Any, ledger: dict[str, Any] | Failure) -> None:
+        holders = self._directory.named(LISTENER, name)
+        if isinstance(ledger, Failure):
+            done(ledger)
+        elif all(listener["name"] != name for listener in ledger["listeners"]):
+            done(Failure(f"no listener is named {name!r}: see `odsbus ledger`"))
+        elif holders:
+            done(Failure(f"{name} is connected on {holders[0].source.name}: stop it first"))
+        else:
+            self._registry.enrol(name, [], False, lambda why: done(Failure(why) if why else None))
+
+    def _start_drain(self, connection: Connection, number: int, upto: int | Failure) -> None:
+        self._open -= 1
+        if isinstance(upto, Failure):
+            answer(connection, number, upto)
+            return
+        own = [drain for drain in self._drains if drain.connection is connection]
+        if len(own) >= _MAX_DRAINS_EACH:
+            self._handle_drained(own[0], Failure("too many calls of drain() wait at once"))
+        drain = _Drain(connection, number, upto)
+        self._drains[drain] = None
+        self._check(drain)
+
+    def _check_drains(self) -> None:
+        for drain in list(self._drains):
+            if drain.connection.closed:
+                del self._drains[drain]
+            else:
+                self._check(drain)
+
+    def _check(self, drain: _Drain) -> None:
+        drain.ask_again = drain.asking
+        if not drain.asking:
+            drain.asking = True
+            task = partial(upkeep.drained, publisher=drain.connection.name, upto=drain.upto)
+            self._desk.submit(task, partial(self._handle_drained, drain))
+
+    def _handle_drained(self, drain: _Drain, result: int | Failure | None) -> None:
+        drain.asking = False
+        if drain in self._drains and result is not None:
+            del self._drains[drain]
+            answer(drain.connection, drain.number, result)
+        elif drain in self._drains and drain.ask_again:
+            self._check(drain)

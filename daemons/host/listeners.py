@@ -1,0 +1,211 @@
+"""Certified delivery on the listener's host: holding a name, and feeding its channel in order.
+
+A listener takes new messages as they are multicast, as long as it has had all before them and has
+room. Otherwise it is behind, and fetches from the ledger until it has caught up.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from odsbus._codec import frames, kinds
+from odsbus._codec.contexts import receipt_context
+from odsbus._codec.records import Cursor
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.directory import LISTENER, Directory, Offer
+from odsbus.daemons.host.origin import holder_of
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registry import Done, Registry
+from odsbus.daemons.host.sources import Source
+from odsbus.transports.certified.envelope import Envelope, Feed
+from odsbus.transports.certified.facts import MAX_LISTENERS, read_number
+from odsbus.transports.certified.ranges import flattened
+
+# With one more envelope, this is still short of where a channel would hold publishers back.
+_AHEAD_RECORDS = 2 * frames.UNCREDITED_RECORDS
+_AHEAD_BYTES = 1024 * 1024
+
+
+@dataclass(slots=True)
+class _Position:
+    ledger: int
+    upto: int = 0  # All that it is owed up to here is in its channel.
+    behind: bool = False
+    fetch_at: float = 0.0
+    stalled: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class _Holding:
+    channel: Channel
+    name: str
+    opened: Done | None
+    offer: Offer | None = None
+    positions: dict[int, _Position] = field(default_factory=dict)  # By the ledger's host.
+    overflows: int = 0
+
+    @property
+    def has_room(self) -> bool:
+        records, size = int(self.channel.backlog_records), int(self.channel.backlog_bytes)
+        return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
+
+
+class Listeners:
+    def __init__(
+        self,
+        parts: Parts,
+        directory: Directory,
+        registry: Registry,
+        refuse: Callable[[Channel, str], None],
+    ) -> None:
+        self.ledgers: dict[int, int] = {}  # By host.
+        self._parts = parts
+        self._directory = directory
+        self._registry = registry
+        self._refuse = refuse
+        self._holdings: dict[Channel, _Holding] = {}
+        self._by_holder: dict[int, _Holding] = {}
+
+    def open(self, channel: Channel, opened: Done) -> None:
+        self._holdings[channel] = _Holding(channel, channel.spec["durable"], opened)
+        self._parts.wake()
+
+    def close(self, channel: Channel) -> None:
+        if holding := self._holdings.pop(channel, None):
+            self._let_go(holding)
+
+    def handle_credit(self, channel: Channel) -> None:
+        holding = self._holdings.get(channel)
+        if holding and any(position.behind for position in holding.positions.values()):
+            self._parts.wake()
+
+    def handle_owed(self, source: Source, news: object) -> None:
+        ledger = self.ledgers[source.host] = read_number(news, "ledger")
+        holders, last = (
+            frames.list_field(news, "holders", int),
+            frames.list_field(news, "last", int),
+        )
+        for holder, sequence in zip(holders, last, strict=False):
+            if holding := self._by_holder.get(holder):
+                position = self._position(holding, source, ledger)
+                if sequence > position.upto:
+                    position.behind = True
+                    self._parts.wake()
+
+    def handle_envelope(self, source: Source, envelope: Envelope) -> None:
+        self.ledgers[source.host] = envelope.ledger
+        for feed in envelope.feeds:
+            if holding := self._by_holder.get(feed.holder):
+                position = self._position(holding, source, envelope.ledger)
+                self._feed(holding, position, envelope, feed)
+                if feed.stalled and feed.stalled != position.stalled:
+                    text = f"{feed.stalled} in the ledger on {source.name}: later ones wait for it"
+                    holding.channel.add(kinds.GAP, kinds.STALLED, text)
+                if not envelope.live:
+                    position.stalled = feed.stalled
+                if position.behind:
+                    self._parts.wake()
+
+    def step(self) -> None:
+        for holding in list(self._holdings.values()):
+            if not self._parts.is_responsive(holding.channel.connection):
+                self._let_go(holding)
+            elif holding.offer is None:
+                self._apply(holding)
+            elif holding.offer.active and self._keeps_name(holding):
+                self._fetch(holding, holding.offer)
+
+    # Getting the name: offer, hear every host out, store the registration, and then hold it.
+
+    def _apply(self, holding: _Holding) -> None:
+        if self._directory.is_complete():
+            offer = self._directory.offer(LISTENER, holding.name, epoch=self._parts.next_epoch())
+            holding.offer = offer
+            self._registry.roll_call(partial(self._handle_heard, holding, offer))
+
+    def _handle_heard(self, holding: _Holding, offer: Offer, _: str | None) -> None:
+        if holding.offer is not offer or not self._keeps_name(holding):
+            return
+        spec = holding.channel.spec
+        if self._registry.has_room_for(holding.name):
+            stored = partial(self._handle_stored, holding, offer)
+            self._registry.enrol(
+                holding.name, spec["pattern"].split(), spec["kind"] == "serve", stored
+            )
+        else:
+            self._refuse(holding.channel, f"the bus has its {MAX_LISTENERS} listeners: retire some")
+
+    def _handle_stored(self, holding: _Holding, offer: Offer, problem: str | None) -> None:
+        if holding.offer is not offer:
+            return
+        if problem and not self._registry.is_stored(holding.name):
+            self._refuse(holding.channel, f"{holding.name} cannot be registered: {problem}")
+            return
+        offer.active, self._by_holder[offer.id] = True, holding
+        self._directory.announce(offer)
+        if opened := holding.opened:
+            holding.opened = None
+            self._registry.roll_call(opened)  # From here on, every host shows it as connected.
+
+    def _keeps_name(self, holding: _Holding) -> bool:
+        holder = holder_of(self._directory, holding.name)
+        if holder and holder is not holding.offer:
+            text = f"the listener name {holding.name!r} is held by a client on {holder.source.name}"
+            self._refuse(holding.channel, text)
+            return False
+        return True
+
+    def _let_go(self, holding: _Holding) -> None:
+        if offer := holding.offer:
+            self._directory.withdraw(offer)
+            self._by_holder.pop(offer.id, None)
+            holding.offer, holding.positions = None, {}
+
+    # Feeding.
+
+    def _position(self, holding: _Holding, source: Source, ledger: int) -> _Position:
+        self._notice_overflow(holding)
+        position = holding.positions.get(source.host)
+        if position is None or position.ledger != ledger:
+            position = holding.positions[source.host] = _Position(ledger)
+        return position
+
+    def _notice_overflow(self, holding: _Holding) -> bool:
+        """Its channel has dropped what waited. The client skips what it has had."""
+        if holding.overflows == holding.channel.overflows:
+            return False
+        holding.overflows = holding.channel.overflows
+        for position in holding.positions.values():
+            position.upto, position.behind = 0, True
+        return True
+
+    def _feed(self, holding: _Holding, position: _Position, envelope: Envelope, feed: Feed) -> None:
+        if not envelope.live and not feed.stalled:
+            position.fetch_at = 0.0
+        if feed.after > position.upto or (envelope.live and not holding.has_room):
+            position.behind = True
+            return
+        channel, record, again = holding.channel, Cursor(envelope.records), feed.redelivered_upto
+        for index, sequence in enumerate(envelope.sequences):
+            if record.next() and sequence > position.upto and (not feed.picks or feed.takes(index)):
+                channel.extend(
+                    record, receipt_context(envelope.ledger, sequence, sequence <= again)
+                )
+                if channel.overflows != holding.overflows and self._notice_overflow(holding):
+                    return
+        position.upto = max(position.upto, feed.upto)
+        if not envelope.live:
+            position.behind = feed.more
+
+    def _fetch(self, holding: _Holding, offer: Offer) -> None:
+        """One request at a time. If it goes unanswered, the ledger's next OWED brings another."""
+        parts = self._parts
+        self._notice_overflow(holding)
+        for position in holding.positions.values() if holding.has_room else ():
+            if position.behind and parts.now >= position.fetch_at:
+                position.behind, position.fetch_at = False, parts.now + parts.settings.lease_s / 3
+                acked = self._registry.acks.get((holding.name, position.ledger), [])
+                request = {"ledger": position.ledger, "listener": holding.name, "holder": offer.id}
+                parts.stream.add(
+                    kinds.FETCH, request | {"after": position.upto, "acked": flattened(acked)}
+                )

@@ -1,0 +1,197 @@
+"""Certified delivery on the publisher's host: from a client into the ledger, and out again."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from odsbus._codec import contexts, kinds
+from odsbus._codec.frames import field
+from odsbus._codec.records import Cursor
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.desk import Desk, Opened
+from odsbus.daemons.host.directory import LISTENER, Directory, Offer
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registry import Registry
+from odsbus.transports.certified import sending, storing, upkeep
+from odsbus.transports.certified.envelope import Envelope
+from odsbus.transports.certified.facts import Acks, read_acks, write_acks
+from odsbus.transports.certified.ledger import Failure, Task
+from odsbus.transports.certified.ranges import paired
+
+_MAX_QUEUED_BYTES = 64 * 1024 * 1024
+_COMMIT_OVERHEAD_BYTES = 1024
+_TIDY_S = 1.0
+_SOONEST_TIDY_S = 0.02
+_WIRE_RETRY_S = 0.005
+
+
+def holder_of(directory: Directory, name: str) -> Offer | None:
+    """The one that has the name keeps it, and of two the earlier."""
+    return min(
+        directory.named(LISTENER, name),
+        key=lambda offer: (not offer.active, offer.epoch, offer.source.host),
+        default=None,
+    )
+
+
+def answer(connection: Connection, number: int, result: object) -> None:
+    if isinstance(result, Failure):
+        connection.tell("reply", id=number, error=result.text, code=result.cause)
+    else:
+        connection.tell("reply", id=number, value=result)
+
+
+class Origin:
+    def __init__(
+        self, parts: Parts, desk: Desk, directory: Directory, registry: Registry, opened: Opened
+    ) -> None:
+        self.on_released: Callable[[], None] = lambda: None  # Messages may have left the ledger.
+        self._parts = parts
+        self._desk = desk
+        self._directory = directory
+        self._registry = registry
+        self._held: deque[tuple[Task, Callable[[Any], None]]] = deque()
+        self._queued_bytes = 0
+        self._holders: dict[str, int] = {}
+        self._fetches: dict[int, Task] = {}  # By holder.
+        self._fetch_at = self._tidy_at = 0.0
+        if opened.lost_commits:
+            text = f"the ledger on {parts.roster.own.name} lost its last commits to damage"
+            self._report_damage(f"{text}: certified messages may be missing or come again")
+            desk.submit(
+                partial(upkeep.report_lost_commits, text=f"{text}: messages may be missing")
+            )
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._held and self._desk.is_idle
+
+    def submit_in_turn(self, task: Task, done: Callable[[Any], None]) -> None:
+        """Once this host knows the listeners that registered while it was away."""
+        if self._held or not self._directory.is_complete():
+            self._held.append((task, done))
+        else:
+            self._desk.submit(task, done)
+
+    def admit(self, connection: Connection, record: Cursor) -> None:
+        number, oldest_open = contexts.read_ticket(record)
+        size = record.data_size + _COMMIT_OVERHEAD_BYTES
+        if self._queued_bytes + size > _MAX_QUEUED_BYTES:
+            answer(connection, number, Failure("64 MB already wait for the ledger's disk", "full"))
+            return
+        self._queued_bytes += size
+        request = storing.Commit(
+            connection.session, number, oldest_open, connection.name, record.wrapped()
+        )
+        done = partial(self._handle_committed, connection, number, size)
+        self.submit_in_turn(partial(storing.commit, request=request), done)
+
+    def handle_fetch(self, request: object) -> None:
+        if field(request, "ledger", int) != self._desk.ledger_id:
+            return
+        name, holder = field(request, "listener", str), field(request, "holder", int)
+        self.follow_holders()
+        if self._holders.get(name) == holder:
+            after, acked = field(request, "after", int), paired(field(request, "acked", list))
+            self._fetches[holder] = partial(
+                sending.fetch, name=name, holder=holder, after=after, acked=acked
+            )
+            self._parts.wake()
+
+    def handle_acked(self, news: object) -> None:
+        self._acknowledge(read_acks(news))
+
+    def follow_holders(self) -> None:
+        if self._directory.changed:
+            self._directory.changed = False
+            best = [holder_of(self._directory, name) for name in self._directory.names(LISTENER)]
+            holders = {offer.name: offer.id for offer in best if offer and offer.active}
+            if holders != self._holders:
+                self._holders = holders
+                self._desk.submit(partial(sending.set_holders, holders=holders), self._tell_owed)
+
+    def step(self) -> None:
+        parts = self._parts
+        self.follow_holders()
+        while self._held and self._directory.is_complete():
+            self._desk.submit(*self._held.popleft())
+        if self._registry.has_own_acks:
+            self._registry.has_own_acks = False
+            self._acknowledge(self._registry.acks)
+        if self._fetches and parts.now < self._fetch_at:
+            parts.wake(self._fetch_at)
+        elif self._fetches and parts.engine.sender.backed_up:
+            parts.wake(parts.now + _WIRE_RETRY_S)
+        elif self._fetches:
+            self._fetch_at = float("inf")
+            self._desk.submit(self._fetches.pop(next(iter(self._fetches))), self._handle_fetched)
+        if self._desk.in_use and parts.now >= self._tidy_at:
+            self._tidy_at = float("inf")
+            task = partial(upkeep.tidy, remember_ids_s=parts.settings.remember_ids_s)
+            self._desk.submit(task, self._handle_tidied)
+        if self._desk.in_use:
+            parts.wake(self._tidy_at)
+
+    def _handle_committed(
+        self, connection: Connection, number: int, size: int, result: list[Envelope] | Failure
+    ) -> None:
+        self._queued_bytes -= size
+        if isinstance(result, Failure):
+            answer(connection, number, result)
+            return
+        for envelope in result:
+            self._send(envelope)
+            self._desk.handle_stored()
+        connection.tell("reply", id=number)
+
+    def _handle_fetched(self, result: Envelope | Failure | None) -> None:
+        parts = self._parts
+        self._fetch_at = parts.now
+        if isinstance(result, Envelope):
+            self._fetch_at += len(result.records) / parts.settings.catch_up_bytes_per_s
+            self._send(result)
+            if stalled := result.feeds[0].stalled:
+                self._report_damage(f"{stalled}, and delivery waits: run `odsbus ledger verify`")
+        parts.wake(self._fetch_at)
+
+    def _handle_tidied(self, result: upkeep.Tidied | Failure) -> None:
+        parts, again_in_s = self._parts, _TIDY_S
+        if not isinstance(result, Failure):
+            again_in_s = max(_SOONEST_TIDY_S, min(_TIDY_S, result.again_in_s))
+            self._tell_owed(result.last_owed)
+            for (publisher, listener), count in result.expired.items():
+                text = (
+                    f"certified messages of {publisher} expired before {listener} had them: {count}"
+                )
+                fields = {"publisher": publisher, "listener": listener, "count": count}
+                parts.advisories.tell("ledger.expired", text, **fields)
+            self.on_released()
+        self._tidy_at = parts.now + again_in_s
+        parts.wake(self._tidy_at)
+
+    def _acknowledge(self, acks: Acks) -> None:
+        own = {key: ranges for key, ranges in acks.items() if key[1] == self._desk.ledger_id}
+
+        def settled(result: object) -> None:
+            if not isinstance(result, Failure):
+                self._parts.stream.add(kinds.SETTLED, {"acks": write_acks(own)})
+                self.on_released()
+
+        if own:
+            self._desk.submit(partial(storing.acknowledge, acks=own), settled)
+
+    def _tell_owed(self, last_owed: dict[int, int] | Failure) -> None:
+        """Repeated while anything is owed, so that no loss on the way can stall a listener."""
+        if last_owed and not isinstance(last_owed, Failure):
+            news = {"holders": list(last_owed), "last": list(last_owed.values())}
+            self._parts.stream.add(kinds.OWED, {"ledger": self._desk.ledger_id} | news)
+
+    def _send(self, envelope: Envelope) -> None:
+        stream = self._parts.stream
+        stream.cut()
+        stream.batch.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
+        stream.cut()
+
+    def _report_damage(self, text: str) -> None:
+        self._parts.advisories.begin("ledger.damaged", "ledger.damaged", text)

@@ -1,0 +1,57 @@
+"""What the modules for calls, certified delivery and hot standby all need of their host."""
+
+from dataclasses import dataclass
+from random import Random
+
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.channels import Backlogs
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.roster import Roster
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.sources import Source, Standing, spacing_s
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+# Of the lease. A role is given up a little early, so that it has been taken over by the end.
+_PATIENCE = 0.9
+
+
+@dataclass(slots=True)
+class Parts:
+    engine: Engine
+    stream: Stream
+    roster: Roster
+    backlogs: Backlogs
+    advisories: Advisories
+    settings: Settings
+    rng: Random
+    due_at: float = 0.0
+
+    @property
+    def now(self) -> float:
+        return self.backlogs.now
+
+    @property
+    def spacing_s(self) -> float:
+        return spacing_s(len(self.roster.sources))
+
+    def wake(self, at: float = 0.0) -> None:
+        """Have all these modules take a step by then."""
+        if at < self.due_at:
+            self.due_at = at
+
+    def next_epoch(self) -> int:
+        self.engine.clock += 1
+        return self.engine.clock
+
+    def see_epoch(self, epoch: int) -> None:
+        self.engine.clock = max(self.engine.clock, epoch)
+
+    def is_responsive(self, connection: Connection) -> bool:
+        return self.now - connection.heard_at < self.settings.lease_s * _PATIENCE
+
+    def is_heard(self, source: Source) -> bool:
+        peer = self.engine.members.peers.get(source.run)
+        if peer is None or source.standing is not Standing.UP:
+            return source is self.roster.own
+        return self.now - peer.lease.current_at < self.settings.lease_s * _PATIENCE

@@ -1,0 +1,212 @@
+"""What every host stores about listeners, and the roll call that makes sure of it.
+
+A roll call is answered by each live host once it has read this host's stream that far, and has
+stored the facts that came with it. By then, too, all that it had offered before is known here.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from odsbus._codec import frames, kinds
+from odsbus.daemons.host.desk import Desk, Opened
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.sources import Source, Standing
+from odsbus.transports.certified import storing
+from odsbus.transports.certified.facts import (
+    MAX_LISTENERS,
+    Acks,
+    Enrolment,
+    read_acks,
+    read_enrolment,
+    write_acks,
+)
+from odsbus.transports.certified.ledger import Failure
+from odsbus.transports.certified.ranges import merged, without
+
+_MAX_ACK_RANGES = 20_000
+
+Done = Callable[[str | None], None]  # Gets why this host could not store the facts, if so.
+
+
+@dataclass(slots=True)
+class _RollCall:
+    enrolments: list[Enrolment] = field(default_factory=list)
+    acks: Acks = field(default_factory=dict)
+    waiting: list[Done] = field(default_factory=list)
+    number: int = 0
+    absent: dict[Source, int] = field(default_factory=dict)  # With the run that was asked.
+    problem: str | None = None
+    repeat_at: float = 0.0
+    give_up_at: float = 0.0
+
+
+class Registry:
+    def __init__(self, parts: Parts, desk: Desk, opened: Opened) -> None:
+        self.enrolments = {one.name: one for one in opened.enrolments}
+        # Acknowledgements whose ledger was out of reach, until it says that it has them.
+        self.acks = opened.acks
+        self.has_own_acks = any(ledger == desk.ledger_id for _, ledger in self.acks)
+        self._parts = parts
+        self._desk = desk
+        self._next = _RollCall()
+        self._running: _RollCall | None = None
+        self._count = 0
+        self._stored = {one.name: one for one in opened.enrolments}
+        parts.see_epoch(max((one.epoch for one in opened.enrolments), default=0))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.enrolments or self.acks)
+
+    def has_room_for(self, name: str) -> bool:
+        if name in self.enrolments or len(self.enrolments) < MAX_LISTENERS:
+            return True
+        return not all(one.patterns for one in self.enrolments.values())
+
+    def is_stored(self, name: str) -> bool:
+        """Whether this host's disk has the name's registration, if only from an earlier time."""
+        now, stored = self.enrolments.get(name), self._stored.get(name)
+        return bool(now and stored and replace(stored, epoch=now.epoch, host=now.host) == now)
+
+    def facts(self) -> dict[str, Any]:
+        return _facts(list(self.enrolments.values()), self.acks)
+
+    def roll_call(self, done: Done, acks: Acks | None = None) -> None:
+        self._next.waiting.append(done)
+        for key, ranges in (acks or {}).items():
+            self._next.acks[key] = merged(self._next.acks.get(key, []) + ranges)
+        self._parts.wake()
+
+    def enrol(self, name: str, patterns: list[str], takes_calls: bool, done: Done) -> None:
+        """Without patterns, retire it."""
+        host, epoch = self._parts.roster.own.host, self._parts.next_epoch()
+        self._next.enrolments.append(Enrolment(name, patterns, takes_calls, epoch, host))
+        self.roll_call(done)
+
+    def merge(self, facts: object, is_hearsay: bool, done: Done | None = None) -> None:
+        enrolments = [read_enrolment(one) for one in frames.list_field(facts, "listeners", dict)]
+        acks, forgotten, news = read_acks(facts), list[str](), []
+        for one in enrolments:
+            self._parts.see_epoch(one.epoch)
+            known = self.enrolments.get(one.name)
+            if one.supersedes(known) and self._make_room(one, forgotten):
+                self.enrolments[one.name] = one
+                # An old retirement must not undo a `certify` that this host has had since.
+                drops = not one.patterns and (not is_hearsay or bool(known and known.patterns))
+                news.append((one, drops))
+        changed, fitted = self._merge_acks(acks, [one.name for one, drops in news if drops])
+        problem = None if fitted else "too many acknowledgements wait for hosts that are down"
+
+        def stored(result: object) -> None:
+            if news and not isinstance(result, Failure):
+                known = self._stored | {one.name: one for one, _ in news}
+                self._stored = {name: known[name] for name in known.keys() & self.enrolments}
+            if done:
+                done(result.text if isinstance(result, Failure) else problem)
+
+        if news or changed or (done and (enrolments or acks)):
+            task = partial(storing.learn, enrolments=news, forgotten=forgotten, acks=changed)
+            self._desk.submit(task, stored)
+        else:
+            stored(None)
+
+    def handle_settled(self, acks: Acks) -> None:
+        left = {key: without(self.acks[key], acks[key]) for key in acks if key in self.acks}
+        if left:
+            self._replace_acks(left)
+            self._desk.submit(partial(storing.learn, enrolments=[], forgotten=[], acks=left))
+
+    def handle_keep(self, source: Source, request: object) -> None:
+        number, run = frames.field(request, "id", int), source.run
+
+        def answer(problem: str | None) -> None:
+            if source is not self._parts.roster.own:
+                self._parts.stream.add(kinds.KEPT, {"run": run, "id": number})
+            elif self._running and self._running.number == number:
+                self._running.problem = problem
+                self._note_present(source)
+
+        self.merge(request, is_hearsay=False, done=answer)
+
+    def handle_kept(self, source: Source, answer: object) -> None:
+        run, number = frames.field(answer, "run", int), frames.field(answer, "id", int)
+        if run == self._parts.roster.own.run and self._running and self._running.number == number:
+            self._note_present(source)
+
+    def end_roll_call(self) -> None:
+        parts, call = self._parts, self._running
+        if call is None:
+            return
+        # This host's own disk is waited for, however long it takes.
+        call.absent = {
+            source: run
+            for source, run in call.absent.items()
+            if source is parts.roster.own
+            or (
+                source.standing is Standing.UP and source.run == run and parts.now < call.give_up_at
+            )
+        }
+        if not call.absent:
+            self._running = None
+            for done in call.waiting:
+                done(call.problem)
+
+    def send_roll_call(self) -> None:
+        """Call after the offers that it is to vouch for are in the stream."""
+        parts = self._parts
+        if self._running is None and self._next.waiting:
+            self._running, self._next = self._next, _RollCall()
+            self._running.number = self._count = self._count + 1
+            self._running.give_up_at = parts.now + parts.settings.lease_s
+            sources = parts.roster.sources.values()
+            self._running.absent = {one: one.run for one in sources if one.standing is Standing.UP}
+        if call := self._running:
+            if parts.now >= call.repeat_at:
+                call.repeat_at = parts.now + parts.settings.lease_s / 3
+                parts.stream.add(
+                    kinds.KEEP, {"id": call.number} | _facts(call.enrolments, call.acks)
+                )
+            parts.wake(call.repeat_at)
+
+    def _note_present(self, source: Source) -> None:
+        assert self._running
+        self._running.absent.pop(source, None)
+        self._parts.wake()
+
+    def _make_room(self, enrolment: Enrolment, forgotten: list[str]) -> bool:
+        if enrolment.name in self.enrolments or len(self.enrolments) < MAX_LISTENERS:
+            return True
+        retired = [one for one in self.enrolments.values() if not one.patterns]
+        oldest = min(retired, key=lambda one: one.epoch, default=None)
+        if oldest is None or not enrolment.patterns:
+            return False
+        forgotten.append(self.enrolments.pop(oldest.name).name)
+        return True
+
+    def _merge_acks(self, acks: Acks, retired: list[str]) -> tuple[Acks, bool]:
+        changed: Acks = {key: [] for key in self.acks if key[0] in retired}
+        room, fitted = _MAX_ACK_RANGES - sum(map(len, self.acks.values())), True
+        for key, ranges in acks.items():
+            enrolment, known = self.enrolments.get(key[0]), self.acks.get(key, [])
+            both = merged(known + ranges)
+            if len(both) - len(known) > room:
+                fitted = False
+            elif both != known and not (enrolment and not enrolment.patterns):
+                changed[key], room = both, room - len(both) + len(known)
+            if key[1] == self._desk.ledger_id:
+                self.has_own_acks = True
+                self._parts.wake()
+        self._replace_acks(changed)
+        return changed, fitted
+
+    def _replace_acks(self, acks: Acks) -> None:
+        for key, ranges in acks.items():
+            self.acks[key] = ranges
+            if not ranges:
+                del self.acks[key]
+
+
+def _facts(enrolments: list[Enrolment], acks: Acks) -> dict[str, Any]:
+    return {"listeners": [one.fields() for one in enrolments], "acks": write_acks(acks)}

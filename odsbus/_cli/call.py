@@ -1,0 +1,89 @@
+"""`odsbus call`."""
+
+from typing import Any
+
+import click
+
+import odsbus
+from odsbus._cli import TakesNegativeNumbers, seconds, socket_option, usage_errors
+from odsbus._cli.text import from_json, plain, print_line, to_json
+from odsbus._client.calls import TIMEOUT_S
+from odsbus._client.certified import Parcel
+from odsbus._client.specs import checked_names
+
+
+@click.command(cls=TakesNegativeNumbers)
+@click.argument("subject")
+@click.argument("method")
+@click.argument("words", metavar="[ARGUMENT]...", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, help="Arguments and output are JSON, not text.")
+@click.option("--all", "everyone", is_flag=True, help="Print every servant's reply, with its name.")
+@click.option("--expect", multiple=True, metavar="NAME", help="As --all, but for these clients.")
+@click.option("--oneway", is_flag=True, help="Want no reply.")
+@click.option("--certified", is_flag=True, help="As --oneway, and kept for durable servants.")
+@click.option(
+    "--timeout", type=seconds, metavar="S", help=f"How long to wait. Default: {TIMEOUT_S:g}."
+)
+@socket_option
+def call(
+    subject: str,
+    method: str,
+    words: tuple[str, ...],
+    as_json: bool,
+    everyone: bool,
+    expect: tuple[str, ...],
+    oneway: bool,
+    certified: bool,
+    timeout: float | None,
+    socket: str | None,
+) -> None:
+    """Call METHOD on the servants of SUBJECT, and print the first reply.
+
+    Exits 1 if the method raises, nobody serves it, or a reply is missing.
+
+    \b
+    odsbus call ILS.25C set_mode CAT3
+    odsbus call ILS.25C set_power 80 --json
+    odsbus call ILS.25C status --expect ils-a --expect ils-b
+    """
+    if (oneway or certified) and (everyone or expect):
+        raise click.UsageError("a one-way call has no replies: leave out --all and --expect")
+    with usage_errors("bad ARGUMENT: "):
+        arguments = [from_json(word) if as_json else word for word in words]
+    with usage_errors():
+        Parcel().invoke(subject, method, arguments, None, None)
+        checked_names("--expect", expect)
+    timeout = TIMEOUT_S if timeout is None else timeout
+    with odsbus.connect(socket=socket) as bus:
+        if oneway or certified:
+            options = {"certified": True, "timeout": timeout} if certified else {}
+            bus.invoke_oneway(subject, method, *arguments, **options)  # type: ignore[arg-type]
+            bus.flush(timeout)
+        elif everyone or expect:
+            replies = bus.invoke_each(
+                subject, method, *arguments, expect=expect or None, timeout=timeout
+            )
+            _print_replies(replies, as_json)
+        else:
+            try:
+                value = bus.invoke(subject, method, *arguments, timeout=timeout)
+            except odsbus.RemoteError as error:
+                raise click.ClickException(f"{plain(method)} raised {plain(str(error))}") from None
+            print_line(to_json(value) if as_json else plain(value))
+
+
+def _print_replies(replies: odsbus.Collector, as_json: bool) -> None:
+    failed = []
+    for reply in replies:
+        fields: dict[str, Any] = {"value": reply.value}
+        text = plain(reply.value)
+        if reply.error:
+            failed.append(reply.name)
+            fields = {"error": {"type": reply.error.type, "message": reply.error.message}}
+            text = f"raised {plain(str(reply.error))}"
+        print_line(
+            to_json({"name": reply.name} | fields) if as_json else f"{plain(reply.name)} {text}"
+        )
+    problems = {"no reply from": replies.missing, "it raised at": failed}
+    if said := [f"{what} {', '.join(map(plain, who))}" for what, who in problems.items() if who]:
+        raise click.ClickException("; ".join(said))

@@ -1,0 +1,275 @@
+"""What the async client hands out: objects, streams of events, servers and transactions."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+from odsbus._client import operations
+from odsbus._client.async_link import AsyncLink
+from odsbus._client.calls import TIMEOUT_S, Poll
+from odsbus._client.certified import Parcel
+from odsbus._client.handles import (
+    Belonging,
+    Collecting,
+    Gathering,
+    Owning,
+    Registered,
+    Serving,
+    Watching,
+    check_callback,
+)
+from odsbus._client.membership import Membership
+from odsbus._client.owned import Owned
+from odsbus._client.servants import Invocation, check_servant, public_method
+from odsbus._client.specs import Spec
+from odsbus._client.wire import log
+from odsbus._errors import Closed, Refused, Timeout
+from odsbus._events import DONE, Active, Done, Standby, SubscriptionEvent, WatchEvent
+from odsbus._results import Reply, running_call
+
+_Event = TypeVar("_Event")
+
+
+class AsyncOwnedObject(Owning):
+    """See `OwnedObject`."""
+
+    def __init__(self, link: AsyncLink, owned: Owned) -> None:
+        self._link = link
+        self._owned = owned
+
+    async def set(
+        self,
+        name: str,
+        value: Any,
+        *,
+        confirm: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> None:
+        if confirm is None:
+            await self._link.change(self._owned.set, name, value)
+        else:
+            await self.update({name: value}, confirm=confirm, timeout=timeout)
+
+    async def update(
+        self,
+        attributes: Mapping[str, Any],
+        *,
+        confirm: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> None:
+        link = self._link
+        if confirm is None:
+            await link.change(self._owned.update, attributes)
+        else:
+            await link.run(link.core.calls.update(self._owned, attributes, confirm, timeout))
+
+    async def mark_stale(self) -> None:
+        await self._link.change(self._owned.mark_stale)
+
+    async def delete(self) -> None:
+        await self._link.change(self._link.core.ownership.delete, self._owned)
+
+
+class _AsyncEvents(Registered, Generic[_Event]):
+    def __init__(self, link: AsyncLink) -> None:
+        self._link = link
+        self._has_callback = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        await self._close(unsave=failure is None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _Event:
+        try:
+            return await self.get()
+        except Closed:
+            raise StopAsyncIteration from None
+
+    async def get(self, timeout: float | None = None) -> _Event:
+        if self._has_callback:
+            raise RuntimeError("its events go to the callback")
+        return await self._get(timeout)
+
+    async def close(self) -> None:
+        await self._close(unsave=True)
+
+    async def _close(self, unsave: bool) -> None:
+        link = self._link
+        with anyio.CancelScope(shield=True):  # It takes a second at most.
+            await link.run(operations.close_channel(link.core, self._channel_inbox(), unsave))
+        link.wake()
+
+    def _reader(self, inbox: Any) -> Any:
+        return inbox
+
+    async def _open(self, spec: Spec, callback: Callable[[Any], object] | None) -> Self:
+        check_callback(callback)
+        link = self._link
+        self._inbox = self._reader(await link.run(operations.open_channel(link.core, spec)))
+        link.write()
+        if callback is not None:
+            self._has_callback = True
+            self._link.tasks.start_soon(self._call, callback)
+        return self
+
+    async def _get(self, timeout: float | None) -> _Event:
+        link = self._link
+        await link.take_turn()
+        event: _Event | None = self._pop()
+        if event is None:
+            event = await link.wait(self._pop, self._patience(timeout))
+            if event is None:
+                raise Timeout(f"no event on {self.pattern} within {timeout} s")
+        elif link.core.controls:
+            link.write()
+        return event
+
+    async def _call(self, callback: Callable[[Any], object]) -> None:
+        while True:
+            try:
+                event = await self._get(None)
+            except (Closed, Refused):
+                return
+            try:
+                result = callback(event)
+                if inspect.isawaitable(result):
+                    await result
+            except (Exception, anyio.get_cancelled_exc_class()):
+                # Under asyncio, awaiting a cancelled task raises the same as being cancelled.
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                log.exception("the callback for %s raised", self.pattern)
+
+
+class AsyncSubscription(_AsyncEvents[SubscriptionEvent]):
+    """See `Subscription`."""
+
+
+class AsyncWatch(Watching, _AsyncEvents[WatchEvent]):
+    """See `Watch`."""
+
+
+class AsyncMember(Belonging, _AsyncEvents[Active[AsyncOwnedObject] | Standby]):
+    """See `Member`."""
+
+    def _reader(self, inbox: Any) -> Any:
+        return Membership(self._link.core, inbox, partial(AsyncOwnedObject, self._link))
+
+
+class AsyncServer(Serving):
+    """See `Server`. The servant's methods may be async; they run in a task of its own."""
+
+    def __init__(self, link: AsyncLink, servant: object) -> None:
+        check_servant(servant, can_await=True)
+        self._link = link
+        self._servant = servant
+        self._calls: _AsyncEvents[Any] = _AsyncEvents(link)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._calls.close()
+
+    async def _open(self, spec: Spec) -> Self:
+        self._inbox = (await self._calls._open(spec, self._run))._inbox
+        return self
+
+    async def _run(self, invocation: Invocation) -> None:
+        call = invocation.call
+        value, failure, token = None, None, running_call.set(call)
+        try:
+            value = public_method(self._servant, call.method)(*invocation.arguments)
+            if inspect.isawaitable(value):
+                value = await value
+        except BaseException as error:
+            failure = error
+            if not isinstance(error, Exception):
+                raise
+            if not invocation.is_answered:
+                log.exception("%s on %s raised", call.method, call.subject)
+        finally:
+            running_call.reset(token)
+            self._link.perform(invocation.finish, value, failure)
+
+
+class AsyncCollector(Collecting):
+    """See `Collector`."""
+
+    def __init__(self, link: AsyncLink, poll: Poll) -> None:
+        self._link = link
+        self._poll = poll
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Reply:
+        reply = await self._link.run(self._link.core.calls.next_reply(self._poll))
+        if reply is None:
+            raise StopAsyncIteration
+        return reply
+
+    async def close(self) -> None:
+        self._link.core.calls.end(self._poll)
+        self._poll.unread.clear()
+        self._link.wake()
+
+
+class AsyncTransaction(Gathering):
+    """See `Transaction`. Its verbs never wait, so they work with and without `await`."""
+
+    def __init__(self, link: AsyncLink, timeout: float | None) -> None:
+        self._link = link
+        self._timeout = timeout
+        self._parcel = Parcel(is_open=False)
+
+    async def __aenter__(self) -> Self:
+        self._parcel = Parcel()
+        return self
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        self._parcel.is_open = False
+        if failure is None:
+            await self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))
+
+    def publish(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = True,
+        id: str | None = None,
+        expires: float | None = None,
+    ) -> Done:
+        self._publish(subject, value, headers, certified, id, expires)
+        return DONE
+
+    def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        certified: bool = True,
+        id: str | None = None,
+        expires: float | None = None,
+    ) -> Done:
+        self._invoke(subject, method, arguments, certified, id, expires)
+        return DONE

@@ -1,0 +1,228 @@
+"""The asking side of calls and confirmed changes: who has answered, and who still may."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from odsbus._client.owned import Owned
+from odsbus._client.pending import Steps
+from odsbus._client.specs import checked_names, checked_timeout
+from odsbus._codec import contexts, kinds
+from odsbus._codec.contexts import Question
+from odsbus._codec.records import Batch, Cursor
+from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, NotOwner, RemoteError, Timeout
+from odsbus._results import Replies, Reply
+from odsbus._subjects import check_publishable
+
+if TYPE_CHECKING:
+    from odsbus._client.core import ClientCore
+
+TIMEOUT_S = 5.0
+
+
+def method_context(method: object) -> bytes:
+    return contexts.text_context(kinds.METHOD_CONTEXT, "method", method, contexts.MAX_METHOD_BYTES)
+
+
+class Poll:
+    """The answers to one question, one for each name."""
+
+    def __init__(self, question: Question, deadline: float) -> None:
+        self.question = question
+        self.deadline = deadline
+        self.unread: deque[Reply] = deque()
+        self.error: Exception | None = None
+        self.accepted = self.over = False
+        self._expected = list(question.names)
+        self._awaited = set(question.names)
+        self._answered: set[str] = set()
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in self._expected if name not in self._answered]
+
+    def handle_accepted(self, servants: Sequence[str]) -> None:
+        self.accepted = True
+        if self.question.mode != contexts.NAMED:
+            self._expected, self._awaited = sorted(servants), set(servants) - self._answered
+
+    def handle_gone(self, names: Iterable[str]) -> None:
+        self._awaited.difference_update(names)
+
+    def handle_reply(self, reply: Reply) -> None:
+        if reply.name not in self._answered and self.question.wants(reply.name):
+            self._answered.add(reply.name)
+            self._awaited.discard(reply.name)
+            self.unread.append(reply)
+
+    def has_begun(self) -> bool | None:
+        return True if self.accepted or self.error else None
+
+    def has_ended(self) -> bool | None:
+        return True if self.over or self.error or (self.accepted and not self._awaited) else None
+
+    def has_news(self) -> bool | None:
+        return True if self.unread else self.has_ended()
+
+
+class Calls:
+    def __init__(self, core: "ClientCore") -> None:
+        self.open: dict[int, Poll] = {}
+        self._core = core
+
+    def invoke_oneway(self, subject: str, method: str, arguments: Sequence[Any]) -> None:
+        subject_bytes = check_publishable(subject)
+        self._core.outbox.add(kinds.ONEWAY, subject_bytes, arguments, method_context(method))
+
+    def invoke(
+        self, subject: str, method: str, arguments: Sequence[Any], timeout: float | None
+    ) -> Steps[Any]:
+        poll = self._new_poll(timeout, contexts.FIRST)
+        try:
+            yield from self._send(poll, subject, method, arguments)
+            yield poll.has_news, poll.deadline
+        finally:
+            self.end(poll)
+        if not poll.unread:
+            raise poll.error or Timeout(f"no reply to {method} on {subject} within {timeout} s")
+        if error := poll.unread[0].error:
+            raise error
+        return poll.unread[0].value
+
+    def invoke_each(
+        self,
+        subject: str,
+        method: str,
+        arguments: Sequence[Any],
+        expect: Iterable[str] | None,
+        timeout: float | None,
+    ) -> Steps[Poll]:
+        if expect is None:
+            poll = self._new_poll(timeout, contexts.ALL)
+        else:
+            poll = self._new_poll(timeout, contexts.NAMED, checked_names("expect", expect))
+        try:
+            yield from self._send(poll, subject, method, arguments)
+            if not (yield poll.has_begun, poll.deadline):
+                raise Timeout(f"the daemon did not take {method} on {subject} within {timeout} s")
+            if poll.error and not poll.accepted:
+                raise poll.error
+        except BaseException:
+            self.end(poll)
+            raise
+        return poll
+
+    def next_reply(self, poll: Poll) -> Steps[Reply | None]:
+        if not poll.unread:
+            yield poll.has_news, poll.deadline
+        if poll.unread:
+            return poll.unread.popleft()
+        self.end(poll)
+        if poll.error:
+            raise poll.error
+        return None
+
+    def invoke_all(self, *call: Any) -> Steps[Replies]:
+        poll = yield from self.invoke_each(*call)
+        replies = []
+        try:
+            while reply := (yield from self.next_reply(poll)):
+                replies.append(reply)
+        finally:
+            self.end(poll)
+        return Replies(
+            {reply.name: reply.value for reply in replies if not reply.error},
+            {reply.name: reply.error for reply in replies if reply.error},
+            poll.missing,
+        )
+
+    def update(
+        self,
+        owned: Owned,
+        attributes: Mapping[str, Any],
+        names: Iterable[str],
+        timeout: float | None,
+    ) -> Steps[None]:
+        """A confirmed change."""
+        core = self._core
+        poll = self._new_poll(timeout, contexts.NAMED, checked_names("confirm", names))
+        # It is made even without room: its caller has waited, so the queue grows but slowly.
+        yield (lambda: not core.outbox.full or None), poll.deadline
+        core.check_open()
+        owned.update(attributes, poll.question.context())
+        if core.connected:
+            self.open[poll.question.number], poll.accepted = poll, True
+            try:
+                yield poll.has_ended, poll.deadline
+            finally:
+                self.end(poll)
+        if poll.missing and owned.ended:
+            raise NotOwner(f"{owned.tag} {owned.ended}")
+        if poll.missing:
+            raise NotConfirmed(poll.missing) from poll.error
+
+    def end(self, poll: Poll) -> None:
+        poll.over = True
+        self.open.pop(poll.question.number, None)
+
+    # The answering side.
+
+    def answer(self, question: Question, value: object, failed: bool = False) -> None:
+        """Raises TypeError or ValueError for a bad value. It is dropped if the daemon is away."""
+        if not self._core.closed:
+            reply = contexts.answer_context(question, failed)
+            self._core.outbox.add(kinds.REPLY, b"", value, reply)
+
+    def confirmation(self, change: Cursor) -> Callable[[], None] | None:
+        question = contexts.read_question(change)
+        if question is None or self._core.name not in question.names:
+            return None
+        return partial(self._core.perform, self.answer, question, None)
+
+    # What the daemon says.
+
+    def handle_replies(self, record: Cursor) -> None:
+        while record.next():
+            _, number, failed = contexts.read_answer(record)
+            if poll := self.open.get(number):
+                poll.handle_reply(_read_reply(record, failed))
+
+    def handle_tick(self, now: float) -> None:
+        """Forget the calls whose replies the application has walked away from."""
+        for number in [number for number, poll in self.open.items() if poll.deadline < now]:
+            del self.open[number]
+
+    def fail(self, error: type[Exception], text: str) -> None:
+        for poll in self.open.values():
+            if not poll.has_ended():
+                poll.error = error(text)
+        self.open.clear()
+
+    def _new_poll(self, timeout: float | None, mode: int, names: Sequence[str] = ()) -> Poll:
+        core, timeout_s = self._core, checked_timeout(timeout)
+        question = Question(core.session, core.new_id(), timeout_s, mode, tuple(names))
+        return Poll(question, core.clock() + timeout_s)
+
+    def _send(self, poll: Poll, subject: str, method: str, arguments: Sequence[Any]) -> Steps[None]:
+        core, batch = self._core, Batch()
+        extras = method_context(method) + poll.question.context()
+        batch.add(kinds.CALL, check_publishable(subject), arguments, extras)
+        if not (core.has_room() or (yield core.has_room, poll.deadline)):
+            if core.connected:
+                raise Timeout(f"the bus is backed up, so {method} on {subject} was not sent")
+            raise NoDaemon(f"the daemon is away, so {method} on {subject} was not sent")
+        core.check_open()
+        self.open[poll.question.number] = poll
+        core.outbox.add_records(batch.take())
+
+
+def _read_reply(record: Cursor, failed: bool) -> Reply:
+    name = record.publisher.decode(errors="replace")
+    try:
+        value = record.value()
+        if not failed:
+            return Reply(name, value)
+        return Reply(name, error=RemoteError(str(value["type"]), str(value["message"])))
+    except (DecodeError, KeyError, TypeError) as error:
+        return Reply(name, error=RemoteError("ValueError", f"its reply is unreadable: {error}"))

@@ -1,0 +1,169 @@
+"""The inboxes of durable subscriptions and of servants."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from odsbus._client.inbox import DAEMON_LOST, PlainInbox
+from odsbus._client.servants import Invocation
+from odsbus._client.specs import Spec
+from odsbus._codec import contexts, kinds
+from odsbus._codec.records import Cursor
+from odsbus._errors import DecodeError
+from odsbus._events import Gap, Sequel, attach
+from odsbus._results import Call
+
+if TYPE_CHECKING:
+    from odsbus._client.core import ClientCore
+
+
+class Listening(PlainInbox):
+    """Each ledger sends what it owes in order, and after any break from the oldest on. So what
+    has been handed out is skipped, and a message's acknowledgement covers the numbers before it
+    back to the last one."""
+
+    def __init__(self, core: "ClientCore", spec: Spec) -> None:
+        super().__init__(core, spec)
+        self.core = core
+        self.listener: str = spec.get("durable", "")
+        self._handed: dict[int, int] = {}
+
+    def pop(self) -> Any:
+        if self.listener:
+            self.core.check_awake()
+        return super().pop()
+
+    def handle_lost(self) -> None:
+        if self.listener:  # Its name is free now, so what is unread may go to another holder.
+            self.discard()
+        super().handle_lost()
+
+    def read(self, record: Cursor, sent_at: float) -> object:
+        receipt = contexts.read_receipt(record) if record.contexts_size else None
+        if receipt is None:
+            return self.read_plain(record, sent_at)
+        ledger, sequence, redelivered = receipt
+        after = self._handed.get(ledger, 0)
+        if sequence <= after:
+            return None
+        ack = partial(self._acknowledge, ledger, after, sequence)
+        try:
+            if record.kind == kinds.GAP:  # It stands for messages that the ledger has lost.
+                event = Gap(str(record.value()))
+                ack()
+            else:
+                event = self.read_certified(record, ack, redelivered)
+        except DecodeError as error:
+            event = Gap(f"a certified message could not be decoded: {error}")
+            attach(event, Sequel(partial(self.core.perform, ack)))
+        self._handed[ledger] = sequence
+        return event
+
+    def read_plain(self, record: Cursor, sent_at: float) -> object:
+        raise NotImplementedError
+
+    def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
+        raise NotImplementedError
+
+    def _acknowledge(self, ledger: int, after: int, sequence: int) -> None:
+        if self.core.closed:
+            self.core.check_open()
+        self.core.acks.add(self.listener, ledger, after, sequence)
+
+
+class DurableInbox(Listening):
+    """A loss concerns only plain messages. Until the first of those comes, its `Gap` waits."""
+
+    def __init__(self, core: "ClientCore", spec: Spec) -> None:
+        super().__init__(core, spec)
+        self._has_plain = False
+        self._gap: Gap | None = None
+        self._behind_gap: Any = None
+
+    def has_input(self) -> bool:
+        return self._behind_gap is not None or super().has_input()
+
+    def pop(self) -> Any:
+        if self._behind_gap is not None and self.ended is None:
+            message, self._behind_gap = self._behind_gap, None
+            return message
+        while (event := super().pop()) is not None:
+            if type(event) is not Gap or event.reason != DAEMON_LOST or self._passes(event):
+                break
+        return event
+
+    def read_plain(self, record: Cursor, sent_at: float) -> object:
+        if record.kind == kinds.GAP:
+            gap = Gap(str(record.value()))
+            return gap if record.subject() == kinds.STALLED or self._passes(gap) else None
+        if record.kind > kinds.DELETE:
+            return None
+        message, self._has_plain = self.message(record), True
+        if self._gap:
+            self._behind_gap, message, self._gap = message, self._gap, None
+        return message
+
+    def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
+        if record.kind != kinds.MESSAGE:
+            self.core.warnings.append(_misdirected(self.listener, "call", record))
+            return None
+        message = self.message(record)
+        attach(message, Sequel(partial(self.core.perform, ack), message.id, redelivered))
+        return message
+
+    def _passes(self, gap: Gap) -> bool:
+        if not self._has_plain:
+            self._gap = gap
+        return self._has_plain
+
+
+class ServantInbox(Listening):
+    """Yields `Invocation`s. Each must be finished before the next is taken."""
+
+    running = False
+
+    def pop(self) -> Invocation | None:
+        while type(event := super().pop()) is Gap:
+            if event.reason != DAEMON_LOST:
+                self.core.warnings.append(f"the servant of {self.spec['pattern']}: {event.reason}")
+        self.running |= event is not None
+        return event  # type: ignore[no-any-return]
+
+    def read_plain(self, record: Cursor, sent_at: float) -> object:
+        if record.kind == kinds.GAP:
+            return Gap(str(record.value()))
+        question = contexts.read_question(record) if record.kind == kinds.CALL else None
+        if question and self.core.clock() - sent_at > question.timeout_s + self.core.lease_s:
+            return None  # Its caller gave up long ago, and may have done something else since.
+        replies = question and self.spec["reply"] == "always" and question.wants(self.core.name)
+        return self._invocation(record, question if replies else None, None, False)
+
+    def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
+        if record.kind != kinds.ONEWAY:
+            self.core.warnings.append(_misdirected(self.listener, "message", record))
+            return None
+        return self._invocation(record, None, ack, redelivered)
+
+    def _invocation(
+        self,
+        record: Cursor,
+        question: contexts.Question | None,
+        ack: Callable[[], None] | None,
+        redelivered: bool,
+    ) -> Invocation:
+        arguments = record.value()
+        if type(arguments) is not list:
+            raise DecodeError("a call's arguments are not a list")
+        call = Call(
+            record.subject_text(),
+            contexts.read_text(record, kinds.METHOD_CONTEXT) or "",
+            record.publisher.decode(errors="replace"),
+            contexts.read_text(record, kinds.ID_CONTEXT),
+            redelivered,
+        )
+        return Invocation(self, call, arguments, question, ack)
+
+
+def _misdirected(listener: str, what: str, record: Cursor) -> str:
+    subject = record.subject_text()
+    return f"{listener} cannot take the certified {what} on {subject}, which stays in the ledger"

@@ -1,0 +1,265 @@
+"""What the threaded client hands out: objects, streams of events, servers and transactions."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
+
+from odsbus._client import operations
+from odsbus._client.callbacks import Callbacks
+from odsbus._client.calls import TIMEOUT_S, Poll
+from odsbus._client.certified import Parcel
+from odsbus._client.handles import (
+    Belonging,
+    Collecting,
+    Gathering,
+    Owning,
+    Registered,
+    Serving,
+    Watching,
+    check_callback,
+)
+from odsbus._client.link import Link
+from odsbus._client.membership import Membership
+from odsbus._client.owned import Owned
+from odsbus._client.servants import Invocation, check_servant, public_method
+from odsbus._client.specs import Spec
+from odsbus._client.wire import log
+from odsbus._errors import Closed, Timeout
+from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._results import Reply, running_call
+
+_Event = TypeVar("_Event")
+
+
+class OwnedObject(Owning):
+    """An object that this client owns. Once it does not, writing raises NotOwner."""
+
+    def __init__(self, link: Link, owned: Owned) -> None:
+        self._link = link
+        self._owned = owned
+
+    def set(
+        self,
+        name: str,
+        value: Any,
+        *,
+        confirm: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> None:
+        if confirm is None:
+            self._link.change(self._owned.set, name, value)
+        else:
+            self.update({name: value}, confirm=confirm, timeout=timeout)
+
+    def update(
+        self,
+        attributes: Mapping[str, Any],
+        *,
+        confirm: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> None:
+        """Set several attributes, which watchers see as one event.
+
+        With `confirm`, wait until the clients of those names have shown it, or raise NotConfirmed.
+        The change is made either way.
+        """
+        link = self._link
+        if confirm is None:
+            link.change(self._owned.update, attributes)
+        else:
+            link.run(link.core.calls.update(self._owned, attributes, confirm, timeout))
+
+    def mark_stale(self) -> None:
+        """Show the object as stale until its next `set` or `update`."""
+        self._link.change(self._owned.mark_stale)
+
+    def delete(self) -> None:
+        self._link.change(self._link.core.ownership.delete, self._owned)
+
+
+class _Events(Registered, Generic[_Event]):
+    def __init__(
+        self, link: Link, callbacks: Callbacks, spec: Spec, callback: Callable[[Any], object] | None
+    ) -> None:
+        check_callback(callback)
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("an async callback needs the async client, odsbus.open_bus()")
+        self._has_callback = callback is not None
+        self._link = link
+        with link.lock:
+            self._inbox = self._reader(link.run(operations.open_channel(link.core, spec)))
+            link.write()
+            if callback is not None:
+                callbacks.add(self._inbox, callback)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._close(unsave=failure is None)  # After a crash, resume() should find it.
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> _Event:
+        try:
+            return self.get()
+        except Closed:
+            if self._link.inherited:
+                raise
+            raise StopIteration from None
+
+    def get(self, timeout: float | None = None) -> _Event:
+        """The next event. Raises Timeout if none comes in time, and Closed after `close()`."""
+        if self._has_callback:
+            raise RuntimeError("its events go to the callback")
+        event: _Event | None = self._link.take(self._inbox)
+        if event is None:
+            with self._link.lock:
+                event = self._link.wait(self._pop, self._patience(timeout))
+            if event is None:
+                raise Timeout(f"no event on {self.pattern} within {timeout} s")
+        return event
+
+    def close(self) -> None:
+        """Stop. Events not yet handed out are dropped, and iteration ends."""
+        self._close(unsave=True)
+
+    def _close(self, unsave: bool) -> None:
+        with self._link.lock:
+            try:
+                self._link.run(
+                    operations.close_channel(self._link.core, self._channel_inbox(), unsave)
+                )
+            finally:
+                self._link.wake()
+
+    def _reader(self, inbox: Any) -> Any:
+        return inbox
+
+
+class Subscription(_Events[SubscriptionEvent]):
+    """Yields `Message` and `Gap`. Get one from `Bus.subscribe()`."""
+
+
+class Watch(Watching, _Events[WatchEvent]):
+    """Yields the events of objects. Get one from `Domain.watch()`."""
+
+
+class Member(Belonging, _Events[Active[OwnedObject] | Standby]):
+    """Yields `Active` and `Standby`. Get one from `Domain.standby()`."""
+
+    def _reader(self, inbox: Any) -> Any:
+        return Membership(self._link.core, inbox, partial(OwnedObject, self._link))
+
+
+class Server(Serving):
+    """A servant's place on the bus. Get one from `Bus.serve()`."""
+
+    def __init__(self, link: Link, callbacks: Callbacks, spec: Spec, servant: object) -> None:
+        check_servant(servant, can_await=False)
+        self._link = link
+        self._servant = servant
+        with link.lock:
+            self._inbox = link.run(operations.open_channel(link.core, spec))
+            callbacks.add(self._inbox, self._run)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Take no more calls. One that is running is finished and answered."""
+        self._link.run(operations.close_channel(self._link.core, self._inbox, False))
+
+    def _run(self, invocation: Invocation) -> None:
+        call, link = invocation.call, self._link
+        value, failure, token = None, None, running_call.set(call)
+        try:
+            value = public_method(self._servant, call.method)(*invocation.arguments)
+        except BaseException as error:
+            failure = error
+            if not isinstance(error, Exception):
+                raise
+            if not invocation.is_answered:
+                log.exception("%s on %s raised", call.method, call.subject)
+        finally:
+            running_call.reset(token)
+            with link.lock:
+                link.perform(invocation.finish, value, failure)
+                if link.core.outbox.closed:
+                    link.wake()
+
+
+class Collector(Collecting):
+    """Yields each `Reply` as it comes. Get one from `Bus.invoke_each()`."""
+
+    def __init__(self, link: Link, poll: Poll) -> None:
+        self._link = link
+        self._poll = poll
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Reply:
+        reply: Reply | None = self._link.run(self._link.core.calls.next_reply(self._poll))
+        if reply is None:
+            raise StopIteration
+        return reply
+
+    def close(self) -> None:
+        """Want no more replies. The servants still run the call."""
+        with self._link.lock:
+            self._link.core.calls.end(self._poll)
+            self._poll.unread.clear()
+            self._link.wake()
+
+
+class Transaction(Gathering):
+    """Stores what it was given when its block ends, or nothing. See `Bus.transaction()`."""
+
+    def __init__(self, link: Link, timeout: float | None) -> None:
+        self._link = link
+        self._timeout = timeout
+        self._parcel = Parcel(is_open=False)
+
+    def __enter__(self) -> Self:
+        self._parcel = Parcel()
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._parcel.is_open = False
+        if failure is None:
+            self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))
+
+    def publish(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = True,
+        id: str | None = None,
+        expires: float | None = None,
+    ) -> None:
+        self._publish(subject, value, headers, certified, id, expires)
+
+    def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        certified: bool = True,
+        id: str | None = None,
+        expires: float | None = None,
+    ) -> None:
+        self._invoke(subject, method, arguments, certified, id, expires)

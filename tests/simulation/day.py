@@ -1,0 +1,83 @@
+"""A small bus on which things break at random, and then heal."""
+
+from odsbus.daemons.host.settings import Settings
+from tests.simulation.hosts import HostNode
+from tests.simulation.world import World
+
+LEASE_S = Settings().lease_s
+
+
+class Day:
+    """A subclass fills `programs`, and says in `_kill_program` what a program's death means."""
+
+    def __init__(self, seed, faults, loss):
+        self.world = world = World(seed)
+        self.rng = rng = world.rng
+        self.faults = faults
+        self.faults_struck = set()
+        self._daemon_frozen_at = {}
+        self._healed = False
+        if faults:
+            world.loss = rng.choice([0, 0.02, 0.1]) if loss is None else loss
+            world.duplication = rng.choice([0, 0.05])
+            world.jitter_s = rng.choice([0, 0.002, 0.03])
+        settings = Settings(repair_window_bytes=rng.choice([2000, 1 << 27]) if faults else 1 << 27)
+        first_number = rng.choice([None, 2**32 - 5])
+        self.hosts = [HostNode(world, settings, first_number) for _ in range(rng.randint(2, 4))]
+        self.programs = []
+
+    def _break_something(self):
+        world, rng = self.world, self.rng
+        if self._healed:
+            return
+        host, program = rng.choice(self.hosts), rng.choice(self.programs)
+        duration_s = rng.choice([0.01, 0.5, 2, 3.5, 6])
+        fault = rng.choice(["program", "hang", "daemon", "stop", "freeze", "machine", "net", "net"])
+        self.faults_struck.add(fault)
+        if fault == "program":
+            self._kill_program(program)
+        elif fault == "hang" and not program.frozen:
+            program.frozen = True
+            world.after(duration_s, self._thaw, program)
+        elif fault == "net":
+            side = rng.sample(self.hosts, rng.randint(1, len(self.hosts) - 1))
+            world.split(side, one_way=rng.random() < 0.3)
+            world.after(duration_s, world.blocked.clear)
+        elif host.core is None or host.frozen:
+            pass
+        elif fault == "freeze":
+            host.frozen, self._daemon_frozen_at[host] = True, world.now
+            world.after(duration_s, self._thaw, host)
+        elif fault == "stop":
+            host.stop()
+            world.after(2.1 + duration_s, self._restart, host)
+        elif fault in ("daemon", "machine"):
+            host.kill()
+            world.after(duration_s, self._restart, host)
+            for victim in [one for one in self.programs if one.host is host and fault == "machine"]:
+                self._kill_program(victim)
+
+    def _thaw(self, thing):
+        if thing.frozen:
+            thing.thaw()
+
+    def _restart(self, host):
+        if host.core is None:
+            host.start()
+
+    def _heal(self):
+        self._healed = True
+        self.world.heal()
+        for thing in [*self.hosts, *self.programs]:
+            self._thaw(thing)
+        self.world.run_until(lambda: all(self._is_running(host) for host in self.hosts), 3)
+
+    def _is_running(self, host):
+        self._restart(host)
+        return host.core.intake.granting
+
+    def _check_settled(self, within_s):
+        deadline = self.world.now + within_s
+        while (differences := self._differences()) and self.world.now < deadline:
+            self.world.run_for(0.1)
+        assert not differences, "\n".join(differences)

@@ -1,0 +1,160 @@
+"""The listeners that a ledger keeps messages for.
+
+They are held in memory, and written with the next commit that succeeds. So a registration that
+came while the disk was full still counts for every message that is stored after it.
+"""
+
+import json
+import sqlite3
+from dataclasses import dataclass, field
+
+from odsbus._trie import Trie
+from odsbus.transports.certified.facts import MAX_LISTENERS, Acks, Enrolment, read_enrolment
+from odsbus.transports.certified.ranges import flattened, paired
+
+_CACHED_SUBJECTS = 65536
+_MAX_EXPECTED_PATTERNS = 100
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    id: int
+    name: str
+    enrolment: Enrolment | None = None
+    expected: list[str] = field(default_factory=list)  # By `certify`, until it registers itself.
+    # Up to `sent` has gone to the holder of its name, and up to `sent_before` to earlier ones.
+    holder: int = 0
+    sent: int = 0
+    sent_before: int = 0
+
+    @property
+    def is_registered(self) -> bool:
+        return bool(self.enrolment and self.enrolment.patterns)
+
+    @property
+    def patterns(self) -> list[str]:
+        return self.enrolment.patterns if self.enrolment and self.is_registered else self.expected
+
+
+class Accounts:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.by_name: dict[str, Account] = {}
+        self.acks: Acks = {}  # For other hosts' ledgers, which were out of reach.
+        self.retiring: set[int] = set()
+        self._database = database
+        self._unsaved: set[Account] = set()
+        self._unsaved_acks: set[tuple[str, int]] = set()
+        self._trie: Trie | None = None
+        self._cache: dict[tuple[bytes, bool], list[Account]] = {}
+        for number, name, enrolment, expected, *feed in database.execute("SELECT * FROM listeners"):
+            known = read_enrolment(json.loads(enrolment)) if enrolment else None
+            self.by_name[name] = Account(number, name, known, json.loads(expected), *feed)
+        for name, ledger, ranges in database.execute("SELECT * FROM acks"):
+            self.acks[name, ledger] = paired(json.loads(ranges))
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved or self._unsaved_acks)
+
+    def matching(self, subject: bytes, is_call: bool) -> list[Account]:
+        found = self._cache.get((subject, is_call))
+        if found is None:
+            if len(self._cache) >= _CACHED_SUBJECTS:
+                self._cache.clear()
+            found = self._cache[subject, is_call] = [
+                account
+                for account in dict.fromkeys(self._index().match(subject))
+                if not account.is_registered or account.enrolment.takes_calls == is_call
+            ]
+        return found
+
+    def enrol(self, enrolment: Enrolment, drops_backlog: bool) -> None:
+        account = self._account(enrolment.name)
+        account.enrolment = enrolment
+        if enrolment.patterns or drops_backlog:
+            account.expected = []
+        if drops_backlog:
+            self.retiring.add(account.id)
+        self._changed(account)
+
+    def forget(self, name: str) -> None:
+        """Its retirement need no longer be remembered."""
+        if account := self.by_name.get(name):
+            account.enrolment = None
+            self._changed(account)
+
+    def expect(self, names: list[str], pattern: str) -> str | None:
+        """Returns why not, if so."""
+        wanted = {name for name, account in self.by_name.items() if account.patterns}
+        if len(wanted.union(names)) > max(MAX_LISTENERS, len(wanted)):
+            return f"a ledger keeps messages for {MAX_LISTENERS} listeners: retire some"
+        known = [self.by_name[name].expected for name in names if name in self.by_name]
+        if any(pattern not in one and len(one) >= _MAX_EXPECTED_PATTERNS for one in known):
+            return f"a listener may be expected on {_MAX_EXPECTED_PATTERNS} patterns"
+        for account in map(self._account, names):
+            if not account.is_registered and pattern not in account.expected:
+                account.expected.append(pattern)
+                self._changed(account)
+        return None
+
+    def replace_acks(self, acks: Acks) -> None:
+        self.acks.update(acks)
+        self._unsaved_acks.update(acks)
+
+    def note_sent(self, account: Account, holder: int, upto: int) -> int:
+        """Returns the number up to which an earlier holder may have had the messages."""
+        if account.holder != holder or upto > account.sent:
+            if account.holder != holder:
+                account.holder, account.sent_before = holder, account.sent
+            account.sent = max(account.sent, upto)
+            self._unsaved.add(account)
+        return account.sent_before
+
+    def save(self) -> None:
+        """Call `handle_saved` once the transaction is committed."""
+        execute = self._database.execute
+        for one in self._unsaved:
+            if not (one.enrolment or one.expected):
+                execute("DELETE FROM listeners WHERE id = ?", (one.id,))
+                continue
+            enrolment = json.dumps(one.enrolment.fields()) if one.enrolment else None
+            terms = (one.id, one.name, enrolment, json.dumps(one.expected))
+            execute(
+                "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (*terms, one.holder, one.sent, one.sent_before),
+            )
+        for key in self._unsaved_acks:
+            if ranges := self.acks[key]:
+                text = json.dumps(flattened(ranges))
+                execute("INSERT OR REPLACE INTO acks VALUES (?, ?, ?)", (*key, text))
+            else:
+                execute("DELETE FROM acks WHERE listener = ? AND ledger = ?", key)
+
+    def handle_saved(self) -> None:
+        for account in self._unsaved:
+            if not (account.enrolment or account.expected):
+                del self.by_name[account.name]
+        for key in self._unsaved_acks:
+            if not self.acks[key]:
+                del self.acks[key]
+        self._unsaved.clear()
+        self._unsaved_acks.clear()
+
+    def _account(self, name: str) -> Account:
+        if name not in self.by_name:
+            number = max((account.id for account in self.by_name.values()), default=0) + 1
+            self.by_name[name] = Account(number, name)
+        return self.by_name[name]
+
+    def _changed(self, account: Account) -> None:
+        self._unsaved.add(account)
+        self._trie = None
+        self._cache.clear()
+
+    def _index(self) -> Trie:
+        if self._trie is None:
+            self._trie = Trie()
+            for account in self.by_name.values():
+                for pattern in account.patterns:
+                    self._trie.add(pattern.encode(), account)
+        return self._trie

@@ -1,0 +1,138 @@
+"""The ledger's files: an SQLite database, and a count of its commits that is kept beside it.
+
+SQLite takes any damage in its write-ahead log for a torn tail, and drops the commits behind it
+without a word. The count is written after each commit is on disk, so it can lag but never lead:
+a database with fewer commits has lost some that were acknowledged.
+"""
+
+import os
+import secrets
+import sqlite3
+import struct
+from pathlib import Path
+from typing import Protocol
+
+FORMAT_VERSION = 1
+
+SCHEMA = """
+CREATE TABLE ledger (
+    id INTEGER NOT NULL, commits INTEGER NOT NULL, sequence INTEGER NOT NULL,
+    clock REAL NOT NULL, wall REAL NOT NULL);
+CREATE TABLE messages (
+    sequence INTEGER PRIMARY KEY, publisher TEXT NOT NULL, stored REAL NOT NULL, expires REAL,
+    checksum INTEGER NOT NULL, record BLOB NOT NULL);
+CREATE INDEX messages_by_publisher ON messages (publisher);
+CREATE INDEX messages_by_expiry ON messages (expires) WHERE expires IS NOT NULL;
+CREATE TABLE owed (
+    listener INTEGER NOT NULL, sequence INTEGER NOT NULL, PRIMARY KEY (listener, sequence)
+) WITHOUT ROWID;
+CREATE INDEX owed_by_sequence ON owed (sequence);
+CREATE TABLE listeners (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL, enrolment TEXT, expected TEXT NOT NULL,
+    holder INTEGER NOT NULL, sent INTEGER NOT NULL, sent_before INTEGER NOT NULL);
+CREATE TABLE acks (
+    listener TEXT NOT NULL, ledger INTEGER NOT NULL, ranges TEXT NOT NULL,
+    PRIMARY KEY (listener, ledger));
+CREATE TABLE ids (
+    publisher TEXT NOT NULL, id TEXT NOT NULL, stored REAL NOT NULL, UNIQUE (publisher, id));
+CREATE TABLE tickets (
+    session INTEGER NOT NULL, number INTEGER NOT NULL, stored REAL NOT NULL,
+    UNIQUE (session, number));
+"""
+
+_COUNT = struct.Struct("<BQQ")  # Format version, the ledger's id, its commits.
+# The log keeps this much when idle, so that acknowledgements can be written on a full disk.
+_IDLE_LOG_BYTES = 128 * 1024
+_VACUUM_PAGES = 4096
+
+
+class UnusableLedger(Exception):
+    pass
+
+
+class Medium(Protocol):
+    """What a ledger is kept on. The simulation has one of its own."""
+
+    database: sqlite3.Connection
+
+    def counted_commits(self, ledger: int) -> int: ...
+    def count_commit(self, ledger: int, commits: int) -> None: ...
+    def free_bytes(self) -> int: ...
+    def empty_log(self) -> None: ...
+    def shrink(self) -> bool: ...
+
+
+def create_tables(database: sqlite3.Connection, ledger: int) -> None:
+    database.executescript(
+        f"BEGIN; {SCHEMA} INSERT INTO ledger VALUES ({ledger}, 0, 0, 0, 0);"
+        f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+    )
+
+
+class LedgerFile:
+    """For one thread at a time. A commit returns once it is on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "ledger.db"
+        try:
+            self.database = sqlite3.connect(
+                self.path, 0, isolation_level=None, check_same_thread=False, cached_statements=512
+            )
+            try:
+                self._prepare()
+                self._count = os.open(folder / "ledger.count", os.O_RDWR | os.O_CREAT, 0o644)
+            except BaseException:
+                self.database.close()
+                raise
+        except (sqlite3.Error, OSError) as error:
+            raise UnusableLedger(str(error)) from None
+
+    def counted_commits(self, ledger: int) -> int:
+        data = os.pread(self._count, _COUNT.size, 0)
+        counted = _COUNT.unpack(data) if len(data) == _COUNT.size else (0, 0, 0)
+        return int(counted[2]) if counted[:2] == (FORMAT_VERSION, ledger) else 0
+
+    def count_commit(self, ledger: int, commits: int) -> None:
+        os.pwrite(self._count, _COUNT.pack(FORMAT_VERSION, ledger, commits), 0)
+
+    def free_bytes(self) -> int:
+        """What the disk has left once the log is copied into the database."""
+        disk = os.fstatvfs(self._count)
+        whole = self._pragma("page_count") * self._pragma("page_size")
+        return disk.f_bavail * disk.f_frsize - max(0, whole - self.path.stat().st_size)
+
+    def empty_log(self) -> None:
+        self._pragma("wal_checkpoint(RESTART)")
+
+    def shrink(self) -> bool:
+        """Give some free pages back to the disk. Returns whether any are left."""
+        self.database.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
+        self.empty_log()
+        # The log is cut to its idle size by the first write after it was emptied.
+        self._pragma(f"user_version = {FORMAT_VERSION}")
+        return self._pragma("freelist_count") > 0
+
+    def close(self) -> None:
+        self.database.close()
+        os.close(self._count)
+
+    def _prepare(self) -> None:
+        # With no other process to share with, no memory is mapped, which a full disk would fault.
+        self._pragma("locking_mode = EXCLUSIVE")
+        version = self._pragma("user_version")
+        if version > FORMAT_VERSION:
+            raise sqlite3.DatabaseError(f"a later release wrote it (format {version})")
+        if version == 0:
+            self._pragma("auto_vacuum = INCREMENTAL")
+        self._pragma("journal_mode = WAL")
+        self._pragma("synchronous = FULL")
+        self._pragma("cell_size_check = ON")
+        self._pragma("secure_delete = FAST")
+        self._pragma("temp_store = MEMORY")
+        self._pragma(f"journal_size_limit = {_IDLE_LOG_BYTES}")
+        if version == 0:
+            create_tables(self.database, secrets.randbits(63) or 1)
+
+    def _pragma(self, text: str) -> int:
+        rows = self.database.execute(f"PRAGMA {text}").fetchall()
+        return rows[0][0] if rows else 0

@@ -1,0 +1,223 @@
+"""The ledger: certified messages, kept until each of their listeners has acknowledged them.
+
+All its work is done by `run`, in groups that share one commit, on a thread apart from the daemon's
+core. Nothing that a task returns is acted on before that commit is on disk.
+"""
+
+import contextlib
+import sqlite3
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from odsbus._codec import kinds
+from odsbus._codec.records import Batch
+from odsbus.transports.certified.accounts import Accounts
+from odsbus.transports.certified.file import Medium, UnusableLedger
+from odsbus.transports.certified.ranges import Ranges
+
+_CHECKED = struct.Struct("<Qd")
+_ROWS_PER_STATEMENT = 100
+_DISK_MARGIN_BYTES = 256 * 1024
+_MAX_COUNTED_PUBLISHERS = 10_000
+# Numbers start from the date, so a ledger that is restored from a backup does not reuse any.
+_SEQUENCES_PER_S = 1 << 20
+
+Task = Callable[["Ledger"], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """In place of a task's result. It has changed nothing."""
+
+    text: str
+    cause: str = "refused"  # Or "full", "damaged" or "failed".
+
+
+class Refusal(Exception):
+    """For a task to raise before it has written anything."""
+
+    def __init__(self, text: str, cause: str = "refused") -> None:
+        self.failure = Failure(text, cause)
+
+
+def checksum(sequence: int, expires: float | None, record: bytes) -> int:
+    return zlib.crc32(record, zlib.crc32(_CHECKED.pack(sequence, expires or 0.0)))
+
+
+class Ledger:
+    """`monotonic` and `wall` are clocks. The wall clock only bridges the time between runs."""
+
+    def __init__(
+        self,
+        medium: Medium,
+        limit_bytes: int,
+        monotonic: Callable[[], float],
+        wall: Callable[[], float],
+    ) -> None:
+        self.medium = medium
+        self.database = medium.database
+        self.limit_bytes = limit_bytes
+        self.holders: dict[str, int] = {}
+        # By publisher, the messages that expired or were given up; and what this commit adds.
+        self._unacknowledged: Counter[str] = Counter()
+        self._dropped: Counter[str] = Counter()
+        self.written_since_tidy = self.may_shrink = self.was_tidied = False
+        self._monotonic, self._wall = monotonic, wall
+        try:
+            row = self.database.execute("SELECT * FROM ledger").fetchone()
+            self.id, self._commits, self.sequence, clock, stopped_at = row
+            self.accounts = Accounts(self.database)
+            self.lost_commits = max(0, medium.counted_commits(self.id) - self._commits)
+        except (sqlite3.Error, OSError, TypeError, ValueError) as error:
+            raise UnusableLedger(f"it is damaged ({error})") from None
+        self.is_blank = self._commits == 0
+        self.sequence = max(self.sequence, int(wall()) * _SEQUENCES_PER_S)
+        self._started_at = monotonic()
+        self._clock_at_start = clock + max(0.0, wall() - stopped_at) if stopped_at else 0.0
+        self._saving = False
+        self._retired: set[int] = set()
+
+    @property
+    def uptime_s(self) -> float:
+        return self._monotonic() - self._started_at
+
+    @property
+    def now(self) -> float:
+        return float(self._clock_at_start + self.uptime_s)
+
+    def run(self, tasks: Sequence[Task]) -> list[Any]:
+        """Each task's result, or a `Failure`."""
+        for last_try in (False, True):
+            try:
+                return self._run_together(tasks)
+            except (sqlite3.Error, OSError) as error:
+                with contextlib.suppress(sqlite3.Error):
+                    self.database.rollback()
+                    self.medium.empty_log()  # On a full disk, its room can then be used again.
+                if len(tasks) > 1:
+                    return [result for task in tasks for result in self.run([task])]
+                if last_try:
+                    return [_failure(error)]
+        raise AssertionError
+
+    # What tasks share.
+
+    def save_accounts(self) -> None:
+        """Have them written with this commit. Call it before anything is stored for them."""
+        self._saving = True
+        for listener in self.accounts.retiring - self._retired:
+            self._retire(listener)
+
+    def used_bytes(self) -> int:
+        pages = self.scalar("PRAGMA page_count") - self.scalar("PRAGMA freelist_count")
+        return int(pages * self.scalar("PRAGMA page_size"))
+
+    def check_room(self, more_bytes: int) -> None:
+        if self.used_bytes() + more_bytes > self.limit_bytes:
+            raise Refusal(
+                f"the ledger is full at {self.limit_bytes} bytes (ledger_bytes): "
+                "`odsbus ledger` shows which listeners are behind",
+                "full",
+            )
+        # It is written twice, by way of the log. The margin is for acknowledgements.
+        if self.medium.free_bytes() < 2 * more_bytes + _DISK_MARGIN_BYTES:
+            self.may_shrink = True
+            raise Refusal("the ledger's disk is full: free some space", "full")
+
+    def scalar(self, query: str, *arguments: object) -> Any:
+        rows = self.database.execute(query, arguments).fetchall()
+        return rows[0][0] if rows else None
+
+    def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Many rows to a statement: each statement has to win the interpreter's lock anew."""
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            some = rows[start : start + _ROWS_PER_STATEMENT]
+            places = ",".join(["(" + ",".join("?" * len(some[0])) + ")"] * len(some))
+            values = [value for row in some for value in row]
+            self.database.execute(f"INSERT INTO {table} VALUES {places}", values)
+
+    def put_notice(self, sequence: int, publisher: str, text: str) -> None:
+        """Store a gap for the listeners, in place of messages that they will never get."""
+        batch = Batch()
+        batch.add(kinds.GAP, b"", text, b"", b"ledger")
+        record = batch.take()
+        row = (sequence, publisher, self.now, None, checksum(sequence, None, record), record)
+        self.database.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def release(self, listener: int, ranges: Ranges) -> None:
+        """These are no longer owed to the listener. What nobody else is owed is dropped."""
+        for after, upto in ranges:
+            self.database.execute(
+                "DELETE FROM messages WHERE sequence IN (SELECT sequence FROM owed AS own "
+                "WHERE listener = ?1 AND sequence > ?2 AND sequence <= ?3 AND NOT EXISTS "
+                "(SELECT 1 FROM owed WHERE sequence = own.sequence AND listener != ?1))",
+                (listener, after, upto),
+            )
+            self.database.execute(
+                "DELETE FROM owed WHERE listener = ? AND sequence > ? AND sequence <= ?",
+                (listener, after, upto),
+            )
+
+    def count_unacknowledged(self, publisher: str, count: int) -> None:
+        self._dropped[publisher] += count
+
+    def take_unacknowledged(self, publisher: str) -> int:
+        count = self._unacknowledged[publisher] + self._dropped[publisher]
+        self._dropped[publisher] -= count
+        return count
+
+    def _run_together(self, tasks: Sequence[Task]) -> list[Any]:
+        database, results = self.database, []
+        changes, self._saving, self._dropped = database.total_changes, False, Counter()
+        self._retired.clear()
+        database.execute("BEGIN")
+        for task in tasks:
+            try:
+                results.append(task(self))
+            except Refusal as refusal:
+                results.append(refusal.failure)
+        if self._saving:
+            self.accounts.save()
+        wrote = database.total_changes != changes
+        if wrote:
+            row = (self._commits + 1, self.sequence, self.now, self._wall())
+            database.execute(
+                "UPDATE ledger SET commits = ?, sequence = ?, clock = ?, wall = ?", row
+            )
+        database.execute("COMMIT")
+        self.accounts.retiring -= self._retired
+        if self._saving:
+            self.accounts.handle_saved()
+        if self._dropped:
+            self._unacknowledged += self._dropped
+            while len(self._unacknowledged) > _MAX_COUNTED_PUBLISHERS:
+                del self._unacknowledged[next(iter(self._unacknowledged))]
+        if wrote:
+            self._commits += 1
+            self.written_since_tidy = self.may_shrink = True
+            with contextlib.suppress(OSError):
+                self.medium.count_commit(self.id, self._commits)
+        return results
+
+    def _retire(self, listener: int) -> None:
+        for publisher, count in self.database.execute(
+            "SELECT publisher, count(*) FROM owed JOIN messages USING (sequence) "
+            "WHERE listener = ? GROUP BY publisher",
+            (listener,),
+        ).fetchall():
+            self.count_unacknowledged(publisher, count)
+        self.release(listener, [(0, self.sequence)])
+        self._retired.add(listener)
+
+
+def _failure(error: Exception) -> Failure:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL:
+        return Failure("the ledger's disk is full: free some space", "full")
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT):
+        return Failure(f"the ledger is damaged ({error}): run `odsbus ledger verify`", "damaged")
+    return Failure(f"the ledger cannot be read or written: {error}", "failed")

@@ -1,0 +1,73 @@
+"""Ledger tasks that read for listeners. What cannot be read is never passed over."""
+
+from odsbus.transports.certified import envelope
+from odsbus.transports.certified.envelope import Envelope, Feed
+from odsbus.transports.certified.ledger import Ledger, checksum
+from odsbus.transports.certified.ranges import Ranges
+
+
+def set_holders(ledger: Ledger, holders: dict[str, int]) -> dict[int, int]:
+    ledger.holders = holders
+    return last_owed(ledger)
+
+
+def last_owed(ledger: Ledger) -> dict[int, int]:
+    """For each holder of a listener's name, the last message that it is owed."""
+    query = "SELECT max(sequence) FROM owed WHERE listener = ?"
+    accounts = ledger.accounts.by_name
+    return {
+        holder: last
+        for name, holder in ledger.holders.items()
+        if name in accounts and (last := ledger.scalar(query, accounts[name].id))
+    }
+
+
+def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> Envelope | None:
+    account = ledger.accounts.by_name.get(name)
+    if account is None or ledger.holders.get(name) != holder:
+        return None
+    ledger.release(account.id, acked)
+    sequences, records, size = [], [], 0
+    upto, more, stalled, count, now = after, False, "", 0, ledger.now
+    rows = ledger.database.execute(
+        "SELECT owed.sequence, expires, checksum, record FROM owed LEFT JOIN messages "
+        "USING (sequence) WHERE listener = ? AND owed.sequence > ? ORDER BY owed.sequence",
+        (account.id, after),
+    )
+    for sequence, expires, check, record in rows:
+        if not is_whole(sequence, expires, check, record):
+            stalled = f"certified message {sequence} is damaged"
+            break
+        upto, count = sequence, count + 1
+        if expires is None or expires > now:
+            sequences.append(sequence)
+            records.append(record)
+            size += len(record)
+        if more := count == envelope.MAX_MESSAGES or size >= envelope.MAX_BYTES:
+            break
+    rows.close()
+    # The table has no checksums, but its index is a second copy.
+    listed = ledger.scalar(
+        "SELECT count(*) FROM owed INDEXED BY owed_by_sequence "
+        "WHERE sequence > ? AND sequence <= ? AND listener = ?",
+        after,
+        upto if more or stalled else ledger.sequence,
+        account.id,
+    )
+    if listed != count:
+        sequences, records, upto, more = [], [], after, False
+        stalled = f"the list of what {name} is owed is damaged"
+    again = ledger.accounts.note_sent(account, holder, upto)
+    ledger.save_accounts()
+    feed = Feed(holder, after, upto, again, b"", more, stalled)
+    return Envelope(ledger.id, False, sequences, [feed], envelope.compacted(records))
+
+
+def is_whole(sequence: object, expires: object, check: object, record: object) -> bool:
+    return (
+        type(sequence) is int
+        and sequence > 0
+        and type(record) is bytes
+        and (expires is None or type(expires) is float)
+        and checksum(sequence, expires, record) == check
+    )
