@@ -4,10 +4,12 @@ import argparse
 import os
 import sys
 
-from bench import hosts, state, throughput
+from bench import hosts, state, throughput, workflow
 
 BENCHMARKS = {
     "throughput": throughput.run,
+    "calls": workflow.calls,
+    "certified": workflow.certified,
     "recovery": state.recovery,
     "joining": state.joining,
     "scale": state.scale,

@@ -25,7 +25,8 @@ PHASES = (
     Phase("line-up", "runway", (6, 6)),
     Phase("take-off", "runway", (6, 6)),
 )
-_LINE_UP, _TAKE_OFF = len(PHASES) - 2, len(PHASES) - 1
+_START_UP, _LINE_UP, _TAKE_OFF = 1, len(PHASES) - 2, len(PHASES) - 1
+CONFIRMED = "confirmed"
 
 # Airline, aircraft type, destination, departure route, runway.
 _SERVICES = (
@@ -53,6 +54,7 @@ class _Flight:
     steps_left: list[int]  # For each phase.
     urgent: bool
     phase: int = 0
+    handover: str | None = None  # How the one from start-up to taxi went.
 
     @property
     def steps_to_runway(self) -> int:
@@ -83,7 +85,7 @@ class Airport:
         for tag, flight in self._flights.items():
             phase = PHASES[flight.phase]
             progress = {"phase": phase.name, "owner": phase.owner, "CTD": _clock(departures[tag])}
-            objects[tag] = progress | flight.plan
+            objects[tag] = progress | {"handover": flight.handover} | flight.plan
         return objects
 
     def step(self) -> None:
@@ -99,6 +101,14 @@ class Airport:
             self._drift("wind_kt", 2, 4, 22)
         if self._now % (60 * STEPS_PER_MINUTE) == 0:
             self._drift("qnh_hpa", 1, 1000, 1030)
+
+    def handle_handover(self, tag: str, silent: list[str]) -> None:
+        """Unless both controllers have seen it, the flight stays with start-up, to try again."""
+        flight = self._flights[tag]
+        flight.handover = f"not confirmed by {' and '.join(silent)}" if silent else CONFIRMED
+        if silent:
+            flight.phase = _START_UP
+            flight.steps_left[_START_UP] = 3 * STEPS_PER_MINUTE
 
     def _add(self, service: tuple[str, ...], steps: list[int], urgent: bool = False) -> None:
         airline, aircraft, destination, route, runway = service

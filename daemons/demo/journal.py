@@ -4,6 +4,7 @@ from typing import Any
 
 import odsbus
 from odsbus._cli.text import event_line, plain
+from odsbus.daemons.demo.airport import CONFIRMED
 from odsbus.daemons.demo.positions import ROLES, Item, Position
 
 _PHASES = {
@@ -28,13 +29,22 @@ def entry(position: Position, event: Any) -> str | None:
         if event.tag == "CLOCK" or position.role.name != _reporter(item):
             return None
         news = _news(item, event)
+    return line_for(position, position.role.name, news)
+
+
+def line_for(position: Position, who: str, news: str) -> str:
+    """With the time as that position knows it."""
     clock = position.item("CLOCK")
     time = clock["time"] if clock and not clock.doubtful else "--:--"
-    return f"{time}  {position.role.name:<8} {news}"
+    return f"{time}  {who:<8} {news}"
 
 
 def weather(item: Item) -> str:
     return f"wind {item['wind_deg']}° {item['wind_kt']} kt, QNH {item['qnh_hpa']}"
+
+
+def has_failed_handover(flight: Item) -> bool:
+    return flight["owner"] == ROLES[0].name and flight["handover"] not in ("", CONFIRMED)
 
 
 def occupancy(runway: Item) -> str:
@@ -60,6 +70,10 @@ def _news(item: Item | None, event: Any) -> str:
         state = weather(item)
     elif kind == "RWY":
         state = f"{'in use by ' if item['occupied_by'] else ''}{occupancy(item)}"
+    elif has_failed_handover(item) and event.attributes.keys() != {"CTD"}:
+        state = f"HANDOVER FAILED, {item['handover']}: it stays with start-up"
+    elif isinstance(event, odsbus.Changed) and event.attributes.get("handover") == CONFIRMED:
+        state = "handover confirmed by start-up and taxi"
     elif event.attributes.keys() == {"CTD"}:
         state = f"new CTD {item['CTD']}"
     else:

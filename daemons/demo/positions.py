@@ -38,25 +38,42 @@ class Item:
 
 
 class Position:
-    def __init__(self, role: Role, host: str, bus: odsbus.Bus) -> None:
+    def __init__(self, role: Role, host: str, socket: str) -> None:
         self.role = role
         self.host = host
         self.missing: list[str] = []
-        self.watch = bus.domain(DOMAIN).watch()
+        self._socket = socket
+        self._unconfirmed: list[odsbus.WatchEvent] = []
+        self.start()
+
+    def start(self) -> None:
+        self._bus = odsbus.connect(self.role.name, socket=self._socket)
+        self.watch = self._bus.domain(DOMAIN).watch()
+        self.is_dead = False
+
+    def close(self) -> None:
+        self.is_dead = True
+        self._bus.close()
+
+    def confirm(self) -> None:
+        """Call once what `poll` handed out is on the screen."""
+        while self._unconfirmed:
+            self._unconfirmed.pop().confirm()
 
     def poll(self) -> Iterator[Any]:
         """The events that have come. The position is as of the last one handed out."""
-        while True:
+        while not self.is_dead:
             try:
                 event = self.watch.get(0)
             except odsbus.Timeout:
                 return
             if isinstance(event, odsbus.Synced):
                 self.missing = event.missing
+            self._unconfirmed.append(event)
             yield event
 
     def item(self, tag: str) -> Item | None:
-        state = self.watch.objects.get(tag)
+        state = None if self.is_dead else self.watch.objects.get(tag)
         return Item(tag, state.attributes, state.stale or not self.watch.synced) if state else None
 
     def items(self, prefix: str) -> list[Item]:

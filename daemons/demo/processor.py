@@ -12,6 +12,8 @@ from odsbus.daemons.demo.airport import DOMAIN, STEPS_PER_MINUTE, Airport
 
 STEP_S = 1 / STEPS_PER_MINUTE  # A minute passes in a second.
 _MAX_CATCH_UP_S = 1.0
+_HANDOVER = ["startup", "taxi"]
+_CONFIRM_S = 0.8
 
 
 class Processor:
@@ -19,8 +21,12 @@ class Processor:
         self._domain = domain
         self._owned: dict[str, odsbus.OwnedObject] = {}
 
-    def publish(self, objects: dict[str, dict[str, Any]]) -> None:
-        """Send what differs from last time. An object that a visitor took over is left to them."""
+    def publish(self, objects: dict[str, dict[str, Any]]) -> dict[str, list[str]]:
+        """Send what differs from last time. An object that a visitor took over is left to them.
+
+        Returns, for each flight that was handed to the taxi controller, who did not confirm it.
+        """
+        handovers: dict[str, list[str]] = {}
         for tag, attributes in objects.items():
             if tag not in self._owned:
                 self._owned[tag] = self._domain.create(tag, attributes)
@@ -28,10 +34,22 @@ class Processor:
             old = self._owned[tag].attributes
             if changes := {name: new for name, new in attributes.items() if new != old[name]}:
                 with suppress(odsbus.NotOwner):
-                    self._owned[tag].update(changes)
+                    if [old.get("owner"), changes.get("owner")] == _HANDOVER:
+                        handovers[tag] = _hand_over(self._owned[tag], changes)
+                    else:
+                        self._owned[tag].update(changes)
         for tag in self._owned.keys() - objects.keys():
             with suppress(odsbus.NotOwner):
                 self._owned.pop(tag).delete()
+        return handovers
+
+
+def _hand_over(flight: odsbus.OwnedObject, changes: dict[str, Any]) -> list[str]:
+    try:
+        flight.update(changes, confirm=_HANDOVER, timeout=_CONFIRM_S)
+    except odsbus.NotConfirmed as error:
+        return error.missing
+    return []
 
 
 @contextmanager
@@ -52,6 +70,7 @@ def running_processor(airport: Airport, socket: str) -> Iterator[Callable[[], No
 def _run(airport: Airport, processor: Processor, stopping: threading.Event) -> None:
     due = monotonic()
     while not stopping.wait(max(0, due - monotonic())):
-        processor.publish(airport.objects())
+        for tag, silent in processor.publish(airport.objects()).items():
+            airport.handle_handover(tag, silent)
         airport.step()
         due = max(due + STEP_S, monotonic() - _MAX_CATCH_UP_S)

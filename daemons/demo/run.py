@@ -5,7 +5,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from random import Random
 
 import odsbus
@@ -13,7 +13,7 @@ from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import print_line
 from odsbus.daemons.demo.airport import DOMAIN, Airport
 from odsbus.daemons.demo.hosts import running_hosts
-from odsbus.daemons.demo.journal import entry
+from odsbus.daemons.demo.journal import entry, line_for
 from odsbus.daemons.demo.positions import ROLES, Position
 from odsbus.daemons.demo.processor import running_processor
 
@@ -21,6 +21,7 @@ _PROCESSOR_HOST = "server"
 _POSITION_HOSTS = {"startup": "apron", "taxi": "apron", "runway": "tower"}
 _FRAME_S = 0.1
 _JOURNAL_LINES = 200
+_OUTAGE_FROM_S, _OUTAGE_UNTIL_S = 6, 14
 
 # Takes the journal's new lines, once a frame.
 _Show = Callable[[list[str]], None]
@@ -34,18 +35,37 @@ def run(seconds: float) -> None:
         positions = []
         for role in ROLES:
             host = hosts[_POSITION_HOSTS[role.name]]
-            bus = stack.enter_context(odsbus.connect(role.name, socket=host.socket))
-            positions.append(Position(role, host.name, bus))
+            positions.append(stack.enter_context(closing(Position(role, host.name, host.socket))))
         hint = f"odsbus watch {DOMAIN} --socket {shlex.quote(host.socket)}"
         show = stack.enter_context(_display(positions, hint))
         check = stack.enter_context(
             running_processor(Airport(Random()), hosts[_PROCESSOR_HOST].socket)
         )
-        ends_at = time.monotonic() + seconds
-        while (left_s := ends_at - time.monotonic()) > 0:
+        started_at = time.monotonic()
+        while (left_s := started_at + seconds - time.monotonic()) > 0:
             time.sleep(min(left_s, _FRAME_S))
             check()
-            show([line for one in positions for event in one.poll() if (line := entry(one, event))])
+            lines = _play_outage(positions, time.monotonic() - started_at)
+            lines += [
+                line for one in positions for event in one.poll() if (line := entry(one, event))
+            ]
+            show(lines)
+            for position in positions:
+                position.confirm()
+
+
+def _play_outage(positions: list[Position], elapsed_s: float) -> list[str]:
+    """Once a minute the taxi display is dead for a while, so that handovers to it fail."""
+    startup, taxi, _ = positions
+    is_due = _OUTAGE_FROM_S <= elapsed_s % 60 < _OUTAGE_UNTIL_S
+    if is_due and not taxi.is_dead:
+        taxi.close()
+        return [line_for(startup, "taxi", "DISPLAY DEAD: the demo has switched it off")]
+    if taxi.is_dead and not is_due:
+        with suppress(odsbus.NoDaemon):
+            taxi.start()
+            return [line_for(startup, "taxi", "display started again")]
+    return []
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from odsbus.daemons.demo.journal import occupancy, weather
+from odsbus.daemons.demo.journal import has_failed_handover, occupancy, weather
 from odsbus.daemons.demo.positions import Item, Position
 
 _ALARM = "bold red reverse"
@@ -75,7 +75,9 @@ def _field(position: Position) -> Text:
 
 def _panel(position: Position, width: int, height: int) -> Panel:
     active, upcoming = position.active(), position.upcoming()
-    if not position.watch.synced:
+    if position.is_dead:
+        alarm = "DISPLAY DEAD"
+    elif not position.watch.synced:
         alarm = "NOT IN SYNC"
     elif position.missing:
         alarm = f"MISSING: {', '.join(position.missing)}"
@@ -126,6 +128,8 @@ def _strip(flight: Item, width: int, active: bool) -> list[Text]:
     upper, lower = "▄▀" if active else "╷╵"
     if flight.doubtful:
         upper, lower, colour, way = "?", "?", "bold red", Text(" STALE ", _ALARM)
+    elif has_failed_handover(flight):
+        way = Text("NO HANDOVER", _ALARM)
     return [
         _line((upper, colour), " ", _spread(callsign, time, width - 2)),
         _line((lower, colour), " ", _spread(phase, way, width - 2)),

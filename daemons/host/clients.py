@@ -220,7 +220,7 @@ class Clients:
         reply = partial(connection.tell, "reply", id=number)
         done = partial(self._disk.then, reply) if connection.named else reply
         if makes_offer(spec):
-            self._exchange.open(channel, done)
+            self._exchange.open(channel, fields["seeded"], done)
         else:
             done()
 

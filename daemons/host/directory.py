@@ -31,6 +31,7 @@ class Offer:
     active: bool = False  # It replies, holds its name, or acts for its group.
     weight: int = 0
     epoch: int = 0
+    warm: bool = False  # A member that has had its group's objects.
 
     def terms(self) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(self)[1:]}
@@ -126,7 +127,7 @@ class Directory:
         for offer in offers:
             self._parts.see_epoch(offer.epoch)
             if known := held.get(offer.id):
-                known.active = offer.active
+                known.active, known.warm = offer.active, offer.warm
                 self._note_change()
             elif len(self._by_source.get(source, ())) < MAX_OFFERS:
                 self._insert(offer)
@@ -213,4 +214,5 @@ def _read_offer(source: Source, terms: dict[str, Any]) -> Offer:
         frames.field(terms, "active", bool),
         frames.field(terms, "weight", int),
         read_number(terms, "epoch", 62),
+        frames.field(terms, "warm", bool),
     )

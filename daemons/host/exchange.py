@@ -73,7 +73,7 @@ class Exchange:
             return f"a host may have {MAX_OFFERS} servants' patterns, listeners and members"
         return None
 
-    def open(self, channel: Channel, done: Callable[[], None]) -> None:
+    def open(self, channel: Channel, seeded: bool, done: Callable[[], None]) -> None:
         spec = channel.spec
         self._offered += _size(spec)
         if spec["kind"] == "serve":
@@ -84,7 +84,7 @@ class Exchange:
         elif spec["kind"] == "serve":
             self.registry.roll_call(lambda _: done())
         else:
-            self._groups.open(self._registration.watches[channel])
+            self._groups.open(self._registration.watches[channel], seeded)
             done()
 
     def close(self, channel: Channel, done: Callable[[], None] | None) -> None:

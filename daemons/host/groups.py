@@ -3,6 +3,9 @@
 The heaviest member is to be active; of equals, one that already is, and then the oldest. It waits
 until no other is, and one that is outranked stands down first. So while hosts hear each other, two
 are never active at once.
+
+A newcomer is cold until it has seen an active member, and comes after all who are warm. If the last
+owner's host has restarted, only they still have the objects.
 """
 
 from collections.abc import Callable
@@ -24,6 +27,7 @@ class _Member:
     watch: Watch
     offer: Offer | None = None
     heard: bool = False  # Every live host has seen its offer, and this one theirs.
+    warm: bool = False
     told_active: bool | None = None
     unanswered: int = 0  # How often it was told to stand by, and has not yet said that it does.
     wants_renewal: bool = False
@@ -44,8 +48,8 @@ class Groups:
         self._is_settled = is_settled
         self._members: dict[Channel, _Member] = {}
 
-    def open(self, watch: Watch) -> None:
-        self._members[watch.channel] = _Member(watch)
+    def open(self, watch: Watch, is_returning: bool) -> None:
+        self._members[watch.channel] = _Member(watch, warm=is_returning)
         self._parts.wake()
 
     def close(self, channel: Channel) -> Offer | None:
@@ -85,9 +89,10 @@ class Groups:
     def _join(self, member: _Member) -> None:
         if self._knows_enough(member):
             spec, epoch = member.watch.channel.spec, self._parts.next_epoch()
-            offer = self._directory.offer(MEMBER, spec["group"], weight=spec["weight"], epoch=epoch)
-            member.offer = offer
-            self._registry.roll_call(partial(self._handle_heard, member, offer))
+            member.warm |= any(one.active for one in self._directory.named(MEMBER, spec["group"]))
+            terms = {"weight": spec["weight"], "epoch": epoch, "warm": member.warm}
+            member.offer = self._directory.offer(MEMBER, spec["group"], **terms)
+            self._registry.roll_call(partial(self._handle_heard, member, member.offer))
 
     def _handle_heard(self, member: _Member, offer: Offer, _: str | None) -> None:
         member.heard |= member.offer is offer
@@ -96,7 +101,12 @@ class Groups:
         parts = self._parts
         offers = self._directory.named(MEMBER, offer.name)
         alive = [one for one in offers if parts.is_heard(one.source)]
-        best = max(alive, key=lambda one: (one.weight, one.active, -one.epoch, one.id))
+        if not offer.warm and any(one.active for one in alive):
+            member.warm, offer.warm, member.heard = True, True, False
+            self._directory.announce(offer)
+            self._registry.roll_call(partial(self._handle_heard, member, offer))
+            return
+        best = max(alive, key=lambda one: (one.warm, one.weight, one.active, -one.epoch, one.id))
         if best is not offer:
             self._stand_by(member, f"a member on {best.source.name} comes first")
             return
@@ -109,7 +119,7 @@ class Groups:
             member.watch.channel.add(kinds.ROLE, b"", None)
             member.told_active, member.wants_renewal = True, False
             member.renew_at = parts.now + (parts.settings.lease_s / 3 if offer.active else 0)
-            offer.active = True
+            offer.active = offer.warm = member.warm = True
             self._directory.announce(offer)
 
     def _stand_by(self, member: _Member, reason: str) -> None:

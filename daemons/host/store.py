@@ -17,6 +17,7 @@ CREATE TABLE roster (id INTEGER PRIMARY KEY, name TEXT NOT NULL, silent_since RE
 CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name, spec));
 """
 _STATEMENTS = {
+    "starts": "UPDATE host SET starts = ?",
     "era": "UPDATE host SET era = ?",
     "host_up": "INSERT OR REPLACE INTO roster VALUES (?, ?, NULL)",
     "host_silent": "UPDATE roster SET silent_since = strftime('%s', 'now') "
@@ -30,6 +31,10 @@ _STATEMENTS = {
 
 class StoreError(Exception):
     pass
+
+
+def _is_full(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
 
 
 class Store:
@@ -54,6 +59,8 @@ class Store:
                 "Choose another with --state-dir"
             ) from None
         except (sqlite3.Error, StoreError) as error:
+            if _is_full(error):
+                raise StoreError(f"the disk of {folder} is full: free some space") from None
             raise StoreError(
                 f"cannot read {path}: {error}. Move it away to start as a new host, "
                 "without saved registrations"
@@ -70,6 +77,8 @@ class Store:
 
     def _load(self, remember_s: float) -> Remembered:
         database = self._database
+        # With no other process to share with, no memory is mapped, which needs room on the disk.
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise StoreError(f"a later release wrote it (format {version})")
@@ -80,12 +89,16 @@ class Store:
                 f"BEGIN; {_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0, 0);"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
-        with database:
-            database.execute("UPDATE host SET starts = (starts + 1) % (1 << 32)")
         row = database.execute("SELECT id, era, starts FROM host").fetchone()
         if row is None:
             raise StoreError("it holds no host id")
         remembered = Remembered(*row)
+        remembered.starts = (remembered.starts + 1) % (1 << 32)
+        try:
+            self.apply([("starts", remembered.starts)])
+        except sqlite3.Error as error:
+            if not _is_full(error):  # A full disk must not keep the displays dark.
+                raise
         # No other clock spans a restart. A host that was up when we stopped is always expected.
         now = time.time()
         for host, name, since in database.execute("SELECT * FROM roster").fetchall():

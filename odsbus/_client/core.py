@@ -170,7 +170,9 @@ class ClientCore:
             self._end_inbox(inbox, Closed(reason))
 
     def has_published(self) -> bool:
-        return bool(self.outbox.used or self.ownership.has_owned)
+        if self.connected:
+            return bool(self.outbox.used)
+        return bool(self.outbox.unsent() or self.ownership.has_owned or self._loss_untold)
 
     def leftovers(self) -> str | None:
         """What closing now would lose, in words."""
@@ -183,7 +185,8 @@ class ClientCore:
             return "messages in flight when the daemon was lost"
         if self.ownership.has_owned and not self.connected:
             return "whatever its objects were set to since the daemon was lost"
-        return "messages or changes that the daemon did not confirm" if self._flushes else None
+        unconfirmed = self._flushes and self.connected
+        return "messages or changes that the daemon did not confirm" if unconfirmed else None
 
     # What inboxes ask for.
 

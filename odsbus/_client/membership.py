@@ -86,7 +86,7 @@ class Membership:
         return owned is None or 0 < owned.epoch <= claim.epoch
 
     def _take_over(self) -> None:
-        core, was_active = self._core, bool(self._active_on)
+        core, is_news = self._core, self._renewing or not self._active_on
         self._active_on, self._renewing = self.watch.channel, False
         lacking = [tag for tag in self.watch.view.shown if self._lacks(tag)]
         # Values that nobody has vouched for lately stay stale until the application writes.
@@ -95,7 +95,7 @@ class Membership:
             shown = self.watch.view.shown[tag]
             doubtful = shown.stale and self._live_until.get(tag, recently) <= recently
             core.ownership.create(self._prefix + tag.encode(), shown.attributes, doubtful)
-        if lacking or not was_active:
+        if lacking or is_news:
             for owned in (objects := self._owned()):
                 owned.ended = None
             self._tell(Active({owned.tag: self._handle_for(owned) for owned in objects}))

@@ -22,6 +22,10 @@ async def take(events, count):
     return [await events.get(PATIENCE_S) for _ in range(count)]
 
 
+def _arguments(signature):
+    return [(one.name, one.kind, one.default) for one in signature.parameters.values()]
+
+
 async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
     for name in [name[5:] for name in odsbus.__all__ if name.startswith("Async")]:
         threaded, awaited = getattr(odsbus, name), getattr(odsbus, f"Async{name}")

@@ -83,6 +83,22 @@ def test_a_flight_is_seen_in_every_phase_and_the_bus_can_be_watched(site, start,
     assert_nothing_is_left(folder)
 
 
+def test_handovers_are_confirmed_and_fail_while_the_taxi_display_is_dead(start):
+    demo = start()
+
+    def await_line(*words):
+        line = ""
+        while not all(word in line for word in words):
+            line = demo.line()
+        return line
+
+    await_line("handover confirmed")
+    await_line("DISPLAY DEAD")
+    _, position, callsign, *_ = await_line("HANDOVER FAILED, not confirmed by taxi").split()
+    assert position == "startup"
+    assert await_line(callsign, "handover confirmed").split()[1] == "taxi"
+
+
 def test_a_second_demo_has_its_own_bus_and_kill_9_leaves_no_daemon(start, folder):
     first = start()
     socket = first.line().split()[-1]

@@ -14,11 +14,9 @@ class Disk:
     """A group of tasks is written at once and synced a little later. Only then is it reported."""
 
     reports_before_sync = False  # What a broken ledger would do.
+    sync_s = (0.0005, 0.02)
 
     def __init__(self, node):
-        self.free = 1 << 40
-        self.sync_s = (0.0005, 0.02)
-        self.groups_lost = 0
         self._node, self._world = node, node.world
         self.database = self.ledger = self._synced = None
         self._queue, self._syncing = [], False
@@ -38,8 +36,6 @@ class Disk:
     def crash(self):
         if self._syncing and self._world.rng.random() < 0.3:
             self._sync()  # It happened to reach the platter, but nobody was told.
-        else:
-            self.groups_lost += self._syncing
         self.database.close()
         self.ledger = None
 
@@ -77,7 +73,7 @@ class Disk:
         pass
 
     def free_bytes(self):
-        return self.free
+        return 1 << 40
 
     def empty_log(self):
         pass

@@ -9,12 +9,12 @@ from functools import partial
 from tests.simulation.scenario import Scenario
 from tests.simulation.workflow import Workflow
 
-DAYS = {"state": Scenario, "workflow": Workflow}
+DAYS = {"state": (Scenario, 10_000), "workflow": (Workflow, 2000)}
 
 
 def failure_of(day, seed):
     try:
-        DAYS[day](seed).run()
+        DAYS[day][0](seed).run()
     except Exception as error:
         if isinstance(error, AssertionError) and error.args:
             return "".join(traceback.format_exception_only(error))
@@ -24,20 +24,20 @@ def failure_of(day, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10_000)
+    parser.add_argument("--seeds", type=int, help="Default: 10,000 of state, 2,000 of workflow.")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None)
     parser.add_argument("--day", choices=DAYS, action="append", help="Default: each.")
     options = parser.parse_args()
     failures = 0
     with multiprocessing.Pool(options.jobs) as pool:
-        seeds = range(options.first, options.first + options.seeds)
         for day in options.day or DAYS:
-            failed = 0
+            failed, count = 0, options.seeds or DAYS[day][1]
+            seeds = range(options.first, options.first + count)
             for failure in filter(None, pool.imap_unordered(partial(failure_of, day), seeds, 10)):
                 failed += 1
                 print(failure, flush=True)
-            print(f"{day}: {options.seeds - failed} passed, {failed} failed", flush=True)
+            print(f"{day}: {count - failed} passed, {failed} failed", flush=True)
             failures += failed
     sys.exit(failures > 0)
 

@@ -11,6 +11,7 @@ from tests.simulation.day import LEASE_S, Day
 from tests.simulation.hosts import Client
 
 _LISTENERS = {"engine": "WF.>", "audit": "WF.odd"}
+_RESTARTS = {"daemon", "machine", "stop"}
 _SILENCES = {"hang", "freeze", "net"}
 
 
@@ -73,7 +74,7 @@ class Listener(Client):
     def act(self):
         if self.inbox is None or self.inbox.ended:  # Its last holder's death was not yet known.
             self.handed.clear()
-            self.inbox = self.subscribe(self._take, _LISTENERS[self.name], self.name)
+            self.inbox = self.subscribe(self._apply, _LISTENERS[self.name], self.name)
         rng = self.day.rng
         rng.shuffle(self.unacknowledged)
         while self.unacknowledged and rng.random() < 0.9:
@@ -82,7 +83,7 @@ class Listener(Client):
             keys, self.unflushed = self.unflushed, []
             self.run(operations.flush(self.core, None), lambda _: self.day.flushed.update(keys))
 
-    def _take(self, message):
+    def _apply(self, message):
         day = self.day
         assert isinstance(message, odsbus.Message), message
         key = (self.name, message.publisher, message.value)
@@ -243,6 +244,10 @@ class Workflow(Day):
             return [f"active are {[(member.name, member.weight) for member in active]}"]
         owned = {tag: (one.attributes(), False) for tag, one in active[0].objects.items()}
         shown = {tag: (one.attributes, one.stale) for tag, one in self._display.view.shown.items()}
+        if self.faults_struck & _SILENCES:  # Another active member may have deleted some.
+            owned = {tag: one for tag, one in owned.items() if not active[0].objects[tag].ended}
+        if self.faults_struck & _RESTARTS:  # Those who had them may all have gone.
+            shown = {tag: one for tag, one in shown.items() if tag in owned or not one[1]}
         active[0].write_objects()
         if not self._display.view.synced or shown != owned:
             return [f"{active[0].name} owns {owned}, and the display shows {shown}"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from odsbus._trie import Trie
 from odsbus.transports.certified.facts import MAX_LISTENERS, Acks, Enrolment, read_enrolment
+from odsbus.transports.certified.file import read_sealed, sealed
 from odsbus.transports.certified.ranges import flattened, paired
 
 _CACHED_SUBJECTS = 65536
@@ -46,10 +47,10 @@ class Accounts:
         self._unsaved_acks: set[tuple[str, int]] = set()
         self._trie: Trie | None = None
         self._cache: dict[tuple[bytes, bool], list[Account]] = {}
-        for number, name, enrolment, expected, *feed in database.execute("SELECT * FROM listeners"):
+        for number, name, enrolment, expected, *feed in read_sealed(database, "listeners"):
             known = read_enrolment(json.loads(enrolment)) if enrolment else None
             self.by_name[name] = Account(number, name, known, json.loads(expected), *feed)
-        for name, ledger, ranges in database.execute("SELECT * FROM acks"):
+        for name, ledger, ranges in read_sealed(database, "acks"):
             self.acks[name, ledger] = paired(json.loads(ranges))
 
     @property
@@ -120,13 +121,13 @@ class Accounts:
             enrolment = json.dumps(one.enrolment.fields()) if one.enrolment else None
             terms = (one.id, one.name, enrolment, json.dumps(one.expected))
             execute(
-                "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (*terms, one.holder, one.sent, one.sent_before),
+                "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                sealed(*terms, one.holder, one.sent, one.sent_before),
             )
         for key in self._unsaved_acks:
             if ranges := self.acks[key]:
                 text = json.dumps(flattened(ranges))
-                execute("INSERT OR REPLACE INTO acks VALUES (?, ?, ?)", (*key, text))
+                execute("INSERT OR REPLACE INTO acks VALUES (?, ?, ?, ?)", sealed(*key, text))
             else:
                 execute("DELETE FROM acks WHERE listener = ? AND ledger = ?", key)
 

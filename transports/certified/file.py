@@ -5,19 +5,21 @@ without a word. The count is written after each commit is on disk, so it can lag
 a database with fewer commits has lost some that were acknowledged.
 """
 
+import json
 import os
 import secrets
 import sqlite3
 import struct
+import zlib
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 FORMAT_VERSION = 1
 
 SCHEMA = """
 CREATE TABLE ledger (
     id INTEGER NOT NULL, commits INTEGER NOT NULL, sequence INTEGER NOT NULL,
-    clock REAL NOT NULL, wall REAL NOT NULL);
+    clock REAL NOT NULL, wall REAL NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE messages (
     sequence INTEGER PRIMARY KEY, publisher TEXT NOT NULL, stored REAL NOT NULL, expires REAL,
     checksum INTEGER NOT NULL, record BLOB NOT NULL);
@@ -29,10 +31,11 @@ CREATE TABLE owed (
 CREATE INDEX owed_by_sequence ON owed (sequence);
 CREATE TABLE listeners (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL, enrolment TEXT, expected TEXT NOT NULL,
-    holder INTEGER NOT NULL, sent INTEGER NOT NULL, sent_before INTEGER NOT NULL);
+    holder INTEGER NOT NULL, sent INTEGER NOT NULL, sent_before INTEGER NOT NULL,
+    checksum INTEGER NOT NULL);
 CREATE TABLE acks (
     listener TEXT NOT NULL, ledger INTEGER NOT NULL, ranges TEXT NOT NULL,
-    PRIMARY KEY (listener, ledger));
+    checksum INTEGER NOT NULL, PRIMARY KEY (listener, ledger));
 CREATE TABLE ids (
     publisher TEXT NOT NULL, id TEXT NOT NULL, stored REAL NOT NULL, UNIQUE (publisher, id));
 CREATE TABLE tickets (
@@ -62,9 +65,21 @@ class Medium(Protocol):
     def shrink(self) -> bool: ...
 
 
+def sealed(*row: object) -> tuple[object, ...]:
+    """A row of the small tables, with its checksum last."""
+    return (*row, zlib.crc32(json.dumps(row).encode()))
+
+
+def read_sealed(database: sqlite3.Connection, table: str) -> list[tuple[Any, ...]]:
+    rows = database.execute(f"SELECT * FROM {table}").fetchall()
+    if any(sealed(*row[:-1]) != row for row in rows):
+        raise ValueError(f"a row of {table} fails its checksum")
+    return [row[:-1] for row in rows]
+
+
 def create_tables(database: sqlite3.Connection, ledger: int) -> None:
     database.executescript(
-        f"BEGIN; {SCHEMA} INSERT INTO ledger VALUES ({ledger}, 0, 0, 0, 0);"
+        f"BEGIN; {SCHEMA} INSERT INTO ledger VALUES {sealed(ledger, 0, 0, 0.0, 0.0)};"
         f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
     )
 
@@ -84,7 +99,7 @@ class LedgerFile:
             except BaseException:
                 self.database.close()
                 raise
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, ValueError) as error:
             raise UnusableLedger(str(error)) from None
 
     def counted_commits(self, ledger: int) -> int:

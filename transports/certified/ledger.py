@@ -16,7 +16,7 @@ from typing import Any
 from odsbus._codec import kinds
 from odsbus._codec.records import Batch
 from odsbus.transports.certified.accounts import Accounts
-from odsbus.transports.certified.file import Medium, UnusableLedger
+from odsbus.transports.certified.file import Medium, UnusableLedger, read_sealed, sealed
 from odsbus.transports.certified.ranges import Ranges
 
 _CHECKED = struct.Struct("<Qd")
@@ -25,6 +25,8 @@ _DISK_MARGIN_BYTES = 256 * 1024
 _MAX_COUNTED_PUBLISHERS = 10_000
 # Numbers start from the date, so a ledger that is restored from a backup does not reuse any.
 _SEQUENCES_PER_S = 1 << 20
+
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
 
 Task = Callable[["Ledger"], Any]
 
@@ -68,7 +70,7 @@ class Ledger:
         self.written_since_tidy = self.may_shrink = self.was_tidied = False
         self._monotonic, self._wall = monotonic, wall
         try:
-            row = self.database.execute("SELECT * FROM ledger").fetchone()
+            (row,) = read_sealed(self.database, "ledger")
             self.id, self._commits, self.sequence, clock, stopped_at = row
             self.accounts = Accounts(self.database)
             self.lost_commits = max(0, medium.counted_commits(self.id) - self._commits)
@@ -94,7 +96,7 @@ class Ledger:
         for last_try in (False, True):
             try:
                 return self._run_together(tasks)
-            except (sqlite3.Error, OSError) as error:
+            except (sqlite3.Error, OSError, TypeError, ValueError) as error:
                 with contextlib.suppress(sqlite3.Error):
                     self.database.rollback()
                     self.medium.empty_log()  # On a full disk, its room can then be used again.
@@ -184,9 +186,11 @@ class Ledger:
             self.accounts.save()
         wrote = database.total_changes != changes
         if wrote:
-            row = (self._commits + 1, self.sequence, self.now, self._wall())
+            row = sealed(self.id, self._commits + 1, self.sequence, self.now, float(self._wall()))
             database.execute(
-                "UPDATE ledger SET commits = ?, sequence = ?, clock = ?, wall = ?", row
+                "REPLACE INTO ledger (rowid, id, commits, sequence, clock, wall, checksum) "
+                "VALUES (1, ?, ?, ?, ?, ?, ?)",
+                row,
             )
         database.execute("COMMIT")
         self.accounts.retiring -= self._retired
@@ -218,6 +222,7 @@ def _failure(error: Exception) -> Failure:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_FULL:
         return Failure("the ledger's disk is full: free some space", "full")
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT):
+    # Damage can also leave a column with text that is not UTF-8, or a value of another type.
+    if code in _DAMAGE_CODES or isinstance(error, TypeError | ValueError):
         return Failure(f"the ledger is damaged ({error}): run `odsbus ledger verify`", "damaged")
     return Failure(f"the ledger cannot be read or written: {error}", "failed")

@@ -28,7 +28,7 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> 
         return None
     ledger.release(account.id, acked)
     sequences, records, size = [], [], 0
-    upto, more, stalled, count, now = after, False, "", 0, ledger.now
+    upto, more, stalled, owed, now = after, False, "", list[int](), ledger.now
     rows = ledger.database.execute(
         "SELECT owed.sequence, expires, checksum, record FROM owed LEFT JOIN messages "
         "USING (sequence) WHERE listener = ? AND owed.sequence > ? ORDER BY owed.sequence",
@@ -38,23 +38,24 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> 
         if not is_whole(sequence, expires, check, record):
             stalled = f"certified message {sequence} is damaged"
             break
-        upto, count = sequence, count + 1
+        upto = sequence
+        owed.append(sequence)
         if expires is None or expires > now:
             sequences.append(sequence)
             records.append(record)
             size += len(record)
-        if more := count == envelope.MAX_MESSAGES or size >= envelope.MAX_BYTES:
+        if more := len(owed) == envelope.MAX_MESSAGES or size >= envelope.MAX_BYTES:
             break
     rows.close()
     # The table has no checksums, but its index is a second copy.
     listed = ledger.scalar(
-        "SELECT count(*) FROM owed INDEXED BY owed_by_sequence "
+        "SELECT group_concat(sequence) FROM owed INDEXED BY owed_by_sequence "
         "WHERE sequence > ? AND sequence <= ? AND listener = ?",
         after,
         upto if more or stalled else ledger.sequence,
         account.id,
     )
-    if listed != count:
+    if sorted(map(int, listed.split(",") if listed else ())) != owed:
         sequences, records, upto, more = [], [], after, False
         stalled = f"the list of what {name} is owed is damaged"
     again = ledger.accounts.note_sent(account, holder, upto)

@@ -125,7 +125,7 @@ def verify(ledger: Ledger) -> dict[str, Any]:
         ]
         lines = database.execute(f"PRAGMA integrity_check({_MAX_PROBLEMS})").fetchall()
         problems += [f"its structure is damaged: {line}" for (line,) in lines if line != "ok"]
-    except sqlite3.Error as error:
+    except (sqlite3.Error, ValueError) as error:
         problems.append(f"it cannot be read after {count} messages: {error}")
     problems += [f"message {sequence} is damaged" for sequence in damaged]
     return {"messages": count, "problems": problems, "damaged": damaged}

@@ -1,0 +1,251 @@
+"""Calls, certified delivery and hot standby on virtual time."""
+
+import pytest
+
+import odsbus
+from odsbus._client import operations
+from odsbus._client.certified import Parcel
+from odsbus._codec import kinds
+from odsbus.daemons.host import groups
+from odsbus.daemons.host.exchange import Exchange
+from odsbus.daemons.host.settings import Settings
+from odsbus.transports.certified.accounts import Accounts
+from odsbus.transports.certified.ledger import Ledger
+from tests.simulation.day import LEASE_S
+from tests.simulation.disk import Disk
+from tests.simulation.hosts import Client, connected, ready_hosts
+from tests.simulation.workflow import Workflow
+from tests.simulation.world import World
+
+
+@pytest.mark.parametrize("first", range(0, 45, 15))
+def test_effects_happen_once_and_in_order_through_random_faults(first):
+    days = [Workflow(seed).run() for seed in range(first, first + 15)]
+    assert all(sum(map(len, day.effects.values())) > 10 for day in days)
+    assert sum(day.redeliveries for day in days) > 0
+    assert sum(day.takeovers for day in days) > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_day_without_faults_has_no_redelivery_and_no_failed_call(seed):
+    day = Workflow(seed, faults=False).run()
+    assert day.runs
+    assert (day.redeliveries, day.unserved) == (0, set())
+
+
+def answer_before_the_sync(monkeypatch):
+    monkeypatch.setattr(Disk, "reports_before_sync", True)
+    monkeypatch.setattr(Disk, "sync_s", (0.1, 0.3))
+
+
+def forget_what_was_sent(monkeypatch):
+    monkeypatch.setattr(Accounts, "note_sent", lambda *_: 0)
+
+
+def forget_ids(monkeypatch):
+    insert = Ledger.insert
+    monkeypatch.setattr(
+        Ledger,
+        "insert",
+        lambda self, table, rows: table in ("ids", "tickets") or insert(self, table, rows),
+    )
+    monkeypatch.setattr(Disk, "sync_s", (0.1, 0.3))
+
+
+def elect_unheard(monkeypatch):
+    monkeypatch.setattr(groups.Parts, "is_heard", lambda self, source: source is self.roster.own)
+
+
+@pytest.mark.parametrize(
+    "sabotage", [answer_before_the_sync, forget_what_was_sent, forget_ids, elect_unheard]
+)
+def test_the_simulation_fails_if_the_product_is_broken(sabotage, monkeypatch):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError) as failure:
+        for seed in range(100):
+            Workflow(seed).run()
+    assert "simulation seed" in failure.value.__notes__[0]
+
+
+def publish(client, *values):
+    parcel = Parcel()
+    for value in values:
+        parcel.publish("WF.step", value, None, None, None)
+    client.finish(client.core.commits.commit(parcel, None))
+
+
+def listening(host, got):
+    def take(message):
+        got.append(message.value)
+        message.ack()
+
+    client = connected(host, "engine")
+    client.inbox = client.subscribe(take, "WF.>", "engine")
+    host.world.run_until(lambda: client.opening.done, within_s=1)
+    return client
+
+
+def test_a_partition_that_outlasts_all_memory_of_a_host_loses_nothing():
+    world, got = World(0), []
+    near, far = ready_hosts(world, 2, Settings(remember_s=20, repair_window_s=5))
+    listening(far, got)
+    publisher = connected(near, "fdps")
+    world.split([far])
+    for number in range(60):
+        publish(publisher, number)
+        world.run_for(1)
+    assert len(near.core.roster.sources) == 1
+    world.heal()
+    world.run_until(lambda: got == list(range(60)), within_s=3)
+
+
+def test_of_two_holders_that_a_partition_allowed_the_later_is_refused():
+    world = World(0)
+    near, far = ready_hosts(world, 2)
+    first = listening(near, [])
+    world.split([far])
+    world.run_for(LEASE_S + 1)
+    second = listening(far, [])
+    world.heal()
+    world.run_until(lambda: second.inbox.ended, within_s=2)
+    assert isinstance(second.inbox.ended, odsbus.Refused)
+    assert first.inbox.ended is None
+
+
+def test_catching_up_is_paced_and_holds_up_no_live_traffic():
+    world, got, heard_at = World(0), [], []
+    near, far = ready_hosts(world, 2, Settings(catch_up_bytes_per_s=500_000))
+    publisher = connected(near, "fdps")
+    publisher.finish(publisher.core.commits.certify("WF.>", ["engine"], None))
+    publish(publisher, *[bytes(1000)] * 2000)
+    connected(far, "display").subscribe(lambda _: heard_at.append(world.now), "news")
+    world.run_for(1)
+    listening(far, got)
+    began_at = world.now
+    while len(got) < 2000:
+        publisher.publish("news", None)
+        sent_at = world.now
+        world.run_for(0.05)
+        assert 0 < heard_at[-1] - sent_at < 0.005
+    assert 3 < world.now - began_at < 5
+
+
+def test_a_full_ledger_refuses_whole_transactions_until_it_is_read():
+    world, got = World(0), []
+    (host,) = ready_hosts(world, 1, Settings(ledger_bytes=300_000))
+    publisher = connected(host, "fdps")
+    publisher.finish(publisher.core.commits.certify("WF.>", ["engine"], None))
+    publish(publisher, bytes(150_000))
+    with pytest.raises(odsbus.LedgerFull, match="ledger_bytes"):
+        publish(publisher, 1, bytes(150_000))
+    listener = listening(host, got)
+    world.run_until(lambda: got, within_s=1)
+    listener.finish(operations.flush(listener.core, None))
+    publish(publisher, 2, bytes(150_000))
+    world.run_until(lambda: len(got) == 3, within_s=1)
+    assert got[1] == 2
+    assert [line.split()[2] for line in host.advisories] == ["is", "takes"]
+
+
+def test_a_hundred_monitoring_displays_add_no_reply_traffic(monkeypatch):
+    world, shown, replies = World(0), [], []
+    deliver = Exchange.deliver
+
+    def count(self, source, record):
+        if record.kind == kinds.REPLY and self is hosts[0].core.exchange:
+            replies.append(record.publisher.decode())
+        deliver(self, source, record)
+
+    def show(event):
+        shown.append(event)
+        event.confirm()
+
+    monkeypatch.setattr(Exchange, "deliver", count)
+    hosts = ready_hosts(world, 5)
+    owner = connected(hosts[0], "fdps")
+    flight = owner.create("FDS.1", {"owner": "startup"})
+    for number, name in enumerate(["startup", "taxi", *(f"monitor{n}" for n in range(100))]):
+        display = connected(hosts[1 + number % 4], name)
+        display.watch(show)
+        display.serve(lambda _: shown.append("call"), "ILS", reply="never" if number else "always")
+    world.run_for(1)
+    shown.clear()
+    owner.finish(owner.core.calls.update(flight, {"owner": "taxi"}, ["startup", "taxi"], 1))
+    owner.finish(owner.core.calls.invoke_all("ILS", "m", [], None, None))
+    world.run_for(1)
+    assert len(shown) == 2 * 102
+    assert sorted(replies) == ["startup", "startup", "taxi"]
+
+
+def test_a_call_that_a_healed_partition_brings_long_after_its_timeout_does_not_run():
+    world, ran = World(0), []
+    near, far = ready_hosts(world, 2)
+    connected(far, "ils").serve(lambda _, what: ran.append(what), "ILS")
+    caller = connected(near, "tower")
+    world.run_for(0.1)
+    world.split([far])
+    caller.core.calls.invoke_oneway("ILS", "m", ["one-way"])
+    for what, timeout in ("impatient", 0.5), ("patient", 30):
+        caller.run(caller.core.calls.invoke("ILS", "m", [what], timeout))
+    world.run_for(10)
+    world.heal()
+    world.run_for(2)
+    assert ran == ["one-way", "patient"]
+
+
+class Group:
+    """A primary that owns FDS.1, a standby on another host, and a display on a third."""
+
+    def __init__(self):
+        self.world = world = World(0)
+        self.hosts = ready_hosts(world, 3)
+        self.roles = {"primary": [], "standby": []}
+        self.primary, self.standby = self.join(0, "primary", 2), self.join(1, "standby", 1)
+        self.events = []
+        self.watch = connected(self.hosts[2], "display").watch(self.events.append)
+        world.run_until(lambda: self.roles["primary"] and self.roles["standby"], within_s=1)
+        self.primary.create("FDS.1", {"n": 1})
+        world.run_for(1)
+
+    def join(self, host, name, weight):
+        client = Client(self.hosts[host], name)
+        client.membership = client.join(self.roles[name].append, "fdps", "FDS.*", weight)
+        return client
+
+
+@pytest.mark.parametrize("phase_s", [0, 0.1, 0.2, 0.3, 0.4])
+@pytest.mark.parametrize("fault", ["host", "process"])
+def test_the_standby_takes_over_within_the_lease_and_nothing_turns_stale(fault, phase_s):
+    group = Group()
+    group.world.run_for(phase_s)
+    (group.hosts[0] if fault == "host" else group.primary).frozen = True
+    group.world.run_until(lambda: group.events[-1] == odsbus.Live("FDS.1", {"n": 1}), LEASE_S)
+    assert "stale" not in {event.kind for event in group.events}
+
+
+def test_a_primary_whose_machine_restarts_gets_its_objects_back_from_the_standby():
+    group = Group()
+    group.primary.kill()
+    group.hosts[0].kill()
+    group.hosts[0].start()
+    again = group.join(0, "primary", 2)
+    group.world.run_until(lambda: again.membership.active, within_s=1)
+    assert group.roles["primary"][-1].objects["FDS.1"].attributes() == {"n": 1}
+
+
+def test_in_a_partition_both_are_active_and_afterwards_one_has_all_objects():
+    group = Group()
+    group.world.split([group.hosts[0]])
+    group.world.run_until(lambda: group.standby.membership.active, LEASE_S)
+    assert group.primary.membership.active
+    group.primary.create("FDS.2", {"n": 2})
+    group.standby.create("FDS.3", {"n": 3})
+    group.world.run_for(10)
+    group.world.heal()
+    group.world.run_for(LEASE_S)
+    assert not group.standby.membership.active
+    objects = group.roles["primary"][-1].objects
+    assert {tag: one.ended for tag, one in objects.items()} == dict.fromkeys(
+        ["FDS.1", "FDS.2", "FDS.3"]
+    )
+    assert not any(shown.stale for shown in group.watch.view.shown.values())
