@@ -18,6 +18,7 @@ def _latencies() -> dict[str, float]:
         assert servant.line() == "ready"
         trip_s = float(rig.program(near, "rmi", "measure", CALLS).line(120))
         servant.tell()
+        servant.wait()
         return {"call": trip_s} | servant.json()
 
 

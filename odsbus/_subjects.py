@@ -3,11 +3,13 @@
 Each check returns the UTF-8 bytes, or raises TypeError or ValueError with the cause.
 """
 
+import functools
 import re
 
 MAX_SUBJECT_BYTES = 255
 MAX_KEY_BYTES = MAX_SUBJECT_BYTES - len("ODS.modify..special")
 
+_CACHED_SUBJECTS = 65536
 _FORBIDDEN = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _OBJECT_SUBJECT = re.compile(r"ODS\.[^.]+\.(modify|create)\.")
 
@@ -52,6 +54,11 @@ def check_publishable(subject: str) -> bytes:
     if _OBJECT_SUBJECT.match(subject):
         raise ValueError(f"bad subject {subject!r}: it belongs to an object; use domain().create()")
     return encoded
+
+
+@functools.lru_cache(_CACHED_SUBJECTS, typed=True)
+def check_publishable_bytes(subject: bytes) -> None:
+    check_publishable(subject.decode())
 
 
 def check_pattern(pattern: str) -> bytes:

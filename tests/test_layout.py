@@ -82,7 +82,8 @@ def test_every_package_is_installed():
 
 
 def test_every_public_name_is_in_the_reference():
-    reference = (ROOT / "docs/python.md").read_text()
+    pages = ("python", "calls", "certified", "standby")
+    reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     for name in odsbus.__all__:
         assert name in reference
         value = getattr(odsbus, name)

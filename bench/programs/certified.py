@@ -1,4 +1,4 @@
-"""`certified.py publish|listen SECONDS SIZE`: certified messages flat out, SIZE to a transaction."""
+"""`certified.py publish|listen SECONDS SIZE`: flat out, with SIZE messages to a transaction."""
 
 import itertools
 import sys
@@ -27,6 +27,7 @@ def listen(*_: object) -> None:
         print("ready")
         for number in itertools.count():
             message = messages.get()
+            assert isinstance(message, odsbus.Message)
             assert message.value[1] == number, f"message {number} was lost"
             message.ack()
 

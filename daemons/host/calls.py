@@ -7,10 +7,10 @@ from odsbus._codec import contexts, frames, kinds
 from odsbus._codec.contexts import Question
 from odsbus._codec.records import Batch, Cursor
 from odsbus._errors import DecodeError
+from odsbus._subjects import check_publishable_bytes
 from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.directory import SERVANT, Directory, Offer
 from odsbus.daemons.host.parts import Parts
-from odsbus.daemons.host.routing import check_subject
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.subscriptions import Subscriptions
 
@@ -47,7 +47,7 @@ class Calls:
             contexts.read_answer(record)
             self._parts.stream.batch.copy(record)
             return
-        check_subject(record.subject())
+        check_publishable_bytes(record.subject())
         if record.kind == kinds.ONEWAY:
             self._parts.stream.batch.copy(record)
             return

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._codec import frames, kinds
-from odsbus._codec.contexts import receipt_context
-from odsbus._codec.records import Cursor
+from odsbus.daemons.host import routing
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.directory import LISTENER, Directory, Offer
 from odsbus.daemons.host.origin import holder_of
@@ -185,14 +184,9 @@ class Listeners:
         if feed.after > position.upto or (envelope.live and not holding.has_room):
             position.behind = True
             return
-        channel, record, again = holding.channel, Cursor(envelope.records), feed.redelivered_upto
-        for index, sequence in enumerate(envelope.sequences):
-            if record.next() and sequence > position.upto and (not feed.picks or feed.takes(index)):
-                channel.extend(
-                    record, receipt_context(envelope.ledger, sequence, sequence <= again)
-                )
-                if channel.overflows != holding.overflows and self._notice_overflow(holding):
-                    return
+        if not routing.feed(holding.channel, envelope, feed, position.upto):
+            self._notice_overflow(holding)
+            return
         position.upto = max(position.upto, feed.upto)
         if not envelope.live:
             position.behind = feed.more

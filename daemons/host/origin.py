@@ -17,10 +17,11 @@ from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.facts import Acks, read_acks, write_acks
 from odsbus.transports.certified.ledger import Failure, Task
-from odsbus.transports.certified.ranges import paired
+from odsbus.transports.certified.ranges import merged, paired
 
 _MAX_QUEUED_BYTES = 64 * 1024 * 1024
 _COMMIT_OVERHEAD_BYTES = 1024
+_ACK_DELAY_S = 0.01  # While messages are being stored, acknowledgements share their commits.
 _TIDY_S = 1.0
 _SOONEST_TIDY_S = 0.02
 _WIRE_RETRY_S = 0.005
@@ -55,6 +56,8 @@ class Origin:
         self._queued_bytes = 0
         self._holders: dict[str, int] = {}
         self._fetches: dict[int, Task] = {}  # By holder.
+        self._acks: Acks = {}
+        self._acks_at = self._stored_at = -float("inf")
         self._fetch_at = self._tidy_at = 0.0
         if opened.lost_commits:
             text = f"the ledger on {parts.roster.own.name} lost its last commits to damage"
@@ -65,7 +68,7 @@ class Origin:
 
     @property
     def is_idle(self) -> bool:
-        return not self._held and self._desk.is_idle
+        return not (self._held or self._acks) and self._desk.is_idle
 
     def submit_in_turn(self, task: Task, done: Callable[[Any], None]) -> None:
         """Once this host knows the listeners that registered while it was away."""
@@ -81,6 +84,9 @@ class Origin:
             answer(connection, number, Failure("64 MB already wait for the ledger's disk", "full"))
             return
         self._queued_bytes += size
+        self._stored_at = self._parts.now
+        if self._acks and self._parts.now >= self._acks_at - _ACK_DELAY_S / 2:
+            self._submit_acks()
         request = storing.Commit(
             connection.session, number, oldest_open, connection.name, record.wrapped()
         )
@@ -94,6 +100,7 @@ class Origin:
         self.follow_holders()
         if self._holders.get(name) == holder:
             after, acked = field(request, "after", int), paired(field(request, "acked", list))
+            self._submit_acks()
             self._fetches[holder] = partial(
                 sending.fetch, name=name, holder=holder, after=after, acked=acked
             )
@@ -119,6 +126,10 @@ class Origin:
         if self._registry.has_own_acks:
             self._registry.has_own_acks = False
             self._acknowledge(self._registry.acks)
+        if self._acks and parts.now < self._acks_at:
+            parts.wake(self._acks_at)
+        else:
+            self._submit_acks()
         if self._fetches and parts.now < self._fetch_at:
             parts.wake(self._fetch_at)
         elif self._fetches and parts.engine.sender.backed_up:
@@ -171,7 +182,18 @@ class Origin:
         parts.wake(self._tidy_at)
 
     def _acknowledge(self, acks: Acks) -> None:
-        own = {key: ranges for key, ranges in acks.items() if key[1] == self._desk.ledger_id}
+        now = self._parts.now
+        for key, ranges in acks.items():
+            if key[1] == self._desk.ledger_id:
+                if not self._acks:
+                    self._acks_at = (
+                        now + _ACK_DELAY_S if now < self._stored_at + _ACK_DELAY_S else now
+                    )
+                    self._parts.wake(self._acks_at)
+                self._acks[key] = merged(self._acks.get(key, []) + ranges)
+
+    def _submit_acks(self) -> None:
+        own, self._acks = self._acks, {}
 
         def settled(result: object) -> None:
             if not isinstance(result, Failure):

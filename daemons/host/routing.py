@@ -7,6 +7,7 @@ import cython
 from cython.cimports.odsbus._codec.records import Batch, Cursor
 
 from odsbus._codec import kinds
+from odsbus._codec.contexts import receipt_context
 from odsbus._errors import DecodeError
 from odsbus._subjects import check_publishable
 from odsbus.daemons.host.connection import Connection
@@ -106,9 +107,18 @@ def deliver_certified(
                     channel.copy(record)
 
 
-def check_subject(subject: bytes) -> None:
-    if subject not in _publishable:
-        _check_publishable(subject)
+def feed(channel: Any, envelope: Any, terms: Any, after: cython.longlong) -> bool:
+    """Give a listener its messages above `after`. Returns false if its channel overflowed."""
+    record: Cursor = Cursor(envelope.records)
+    overflows, ledger, takes_all = channel.overflows, envelope.ledger, not terms.picks
+    redelivered_upto: cython.longlong = terms.redelivered_upto
+    sequence: cython.longlong
+    for index, sequence in enumerate(envelope.sequences):
+        if record.next() and sequence > after and (takes_all or terms.takes(index)):
+            channel.extend(record, receipt_context(ledger, sequence, sequence <= redelivered_upto))
+            if channel.overflows != overflows:
+                return False
+    return True
 
 
 @cython.cfunc

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from odsbus._client.outbox import publishable
 from odsbus._client.owned import Owned
 from odsbus._client.pending import Steps
 from odsbus._client.specs import checked_names, checked_timeout
@@ -13,7 +14,6 @@ from odsbus._codec.contexts import Question
 from odsbus._codec.records import Batch, Cursor
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, NotOwner, RemoteError, Timeout
 from odsbus._results import Replies, Reply
-from odsbus._subjects import check_publishable
 
 if TYPE_CHECKING:
     from odsbus._client.core import ClientCore
@@ -72,8 +72,7 @@ class Calls:
         self._core = core
 
     def invoke_oneway(self, subject: str, method: str, arguments: Sequence[Any]) -> None:
-        subject_bytes = check_publishable(subject)
-        self._core.outbox.add(kinds.ONEWAY, subject_bytes, arguments, method_context(method))
+        self._core.outbox.add(kinds.ONEWAY, publishable(subject), arguments, method_context(method))
 
     def invoke(
         self, subject: str, method: str, arguments: Sequence[Any], timeout: float | None
@@ -207,7 +206,7 @@ class Calls:
     def _send(self, poll: Poll, subject: str, method: str, arguments: Sequence[Any]) -> Steps[None]:
         core, batch = self._core, Batch()
         extras = method_context(method) + poll.question.context()
-        batch.add(kinds.CALL, check_publishable(subject), arguments, extras)
+        batch.add(kinds.CALL, publishable(subject), arguments, extras)
         if not (core.has_room() or (yield core.has_room, poll.deadline)):
             if core.connected:
                 raise Timeout(f"the bus is backed up, so {method} on {subject} was not sent")

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from odsbus._client.calls import method_context
-from odsbus._client.outbox import headers_context
+from odsbus._client.outbox import headers_context, publishable
 from odsbus._client.pending import Pending, Steps
 from odsbus._client.specs import checked_names, checked_timeout, positive
 from odsbus._codec import contexts, frames, kinds
 from odsbus._codec.records import Batch
 from odsbus._errors import NoDaemon, Timeout
 from odsbus._results import Listener
-from odsbus._subjects import check_pattern, check_publishable
+from odsbus._subjects import check_pattern
 
 if TYPE_CHECKING:
     from odsbus._client.core import ClientCore
@@ -26,6 +26,7 @@ class Parcel:
 
     def __init__(self, is_open: bool = True) -> None:
         self.is_open = is_open
+        self._is_spoilt = False
         self._batch = Batch()
 
     def publish(
@@ -45,7 +46,7 @@ class Parcel:
         return self._add(kinds.ONEWAY, subject, arguments, method_context(method), id, expires)
 
     def take(self) -> bytes:
-        if self._is_too_large():
+        if self._is_spoilt:
             raise _too_large()
         return self._batch.take()
 
@@ -62,17 +63,15 @@ class Parcel:
             raise RuntimeError("a transaction takes messages only inside its with block")
         if id is not None:
             extras += contexts.text_context(kinds.ID_CONTEXT, "id", id, contexts.MAX_ID_BYTES)
-        if seconds := positive("expires", expires):
+        if expires is not None and (seconds := positive("expires", expires)):
             extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, seconds)
-        if not self._is_too_large():
-            self._batch.add(kind, check_publishable(subject), value, extras)
-        if self._is_too_large():
+        batch = self._batch
+        batch.add(kind, publishable(subject), value, extras)
+        if batch.size > MAX_TRANSACTION_BYTES or batch.count > MAX_TRANSACTION_MESSAGES:
+            self._is_spoilt = True
+            batch.take()
             raise _too_large()
         return self
-
-    def _is_too_large(self) -> bool:
-        batch = self._batch
-        return bool(batch.size > MAX_TRANSACTION_BYTES or batch.count > MAX_TRANSACTION_MESSAGES)
 
 
 def _too_large() -> ValueError:

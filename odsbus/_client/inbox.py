@@ -165,11 +165,11 @@ class Inbox:
     def _read(self, record: Cursor) -> object:
         if record.kind > _DELETE:
             return Gap(str(record.value())) if record.kind == kinds.GAP else None
-        return self._message(record)
+        return self._message(record, None, False)
 
     @cython.cfunc
     @cython.final
-    def _message(self, record: Cursor) -> object:
+    def _message(self, record: Cursor, ack: Any, redelivered: cython.bint) -> object:
         if record.publisher is not self._publisher:
             self._publisher = record.publisher
             self._publisher_text = record.publisher.decode(errors="replace")
@@ -180,7 +180,7 @@ class Inbox:
         _fill(message, _MESSAGE_SLOTS[2], self._publisher_text)
         _fill(message, _MESSAGE_SLOTS[3], {} if headers is None else decode(headers))
         if record.contexts_size and (given := record.context(kinds.ID_CONTEXT)) is not None:
-            attach(message, Sequel(id=given.decode(errors="replace")))
+            attach(message, Sequel(ack, given.decode(errors="replace"), redelivered))
         return message
 
 
@@ -191,8 +191,8 @@ class PlainInbox(Inbox):
     def read(self, record: Cursor, sent_at: float) -> object:
         raise NotImplementedError
 
-    def message(self, record: Cursor) -> Any:
-        return self._message(record)
+    def message(self, record: Cursor, ack: Any = None, redelivered: bool = False) -> Any:
+        return self._message(record, ack, redelivered)
 
     def discard(self) -> None:
         self._discard()

@@ -107,9 +107,7 @@ class DurableInbox(Listening):
         if record.kind != kinds.MESSAGE:
             self.core.warnings.append(_misdirected(self.listener, "call", record))
             return None
-        message = self.message(record)
-        attach(message, Sequel(partial(self.core.perform, ack), message.id, redelivered))
-        return message
+        return self.message(record, partial(self.core.perform, ack), redelivered)
 
     def _passes(self, gap: Gap) -> bool:
         if not self._has_plain:

@@ -1,6 +1,8 @@
 cimport cython
 from odsbus._codec.records cimport Batch
 
+cpdef bytes publishable(object subject)
+
 @cython.final
 cdef class Outbox:
     cdef readonly bint connected, used, waiting, ripe, full

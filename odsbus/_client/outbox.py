@@ -41,12 +41,7 @@ class Outbox:
         self._buffer_bytes = buffer_bytes
 
     def publish(self, subject: object, value: object, headers: object) -> cython.Py_ssize_t:
-        encoded: bytes | None = _checked.get(subject) if type(subject) is str else None
-        if encoded is None:
-            encoded = check_publishable(subject)  # type: ignore[arg-type]
-            if len(_checked) >= _CACHED_SUBJECTS:
-                _checked.clear()
-            _checked[subject] = encoded
+        encoded: bytes = publishable(subject)
         contexts = b"" if headers is None else headers_context(headers)
         return self.add(_MESSAGE, encoded, value, contexts)
 
@@ -162,6 +157,16 @@ class Outbox:
         self._frames.clear()
         self._queued_bytes = 0
         return waiting
+
+
+def publishable(subject: object) -> bytes:
+    encoded: bytes | None = _checked.get(subject) if type(subject) is str else None
+    if encoded is None:
+        encoded = check_publishable(subject)  # type: ignore[arg-type]
+        if len(_checked) >= _CACHED_SUBJECTS:
+            _checked.clear()
+        _checked[subject] = encoded
+    return encoded
 
 
 def headers_context(headers: object) -> bytes:

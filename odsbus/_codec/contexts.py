@@ -19,6 +19,7 @@ _QUESTION = struct.Struct("<QQdB")
 _ANSWER = struct.Struct("<QQ?")
 _TICKET = struct.Struct("<QQ")
 _RECEIPT = struct.Struct("<QQ?")
+_RECEIPT_START = bytes([kinds.RECEIPT_CONTEXT, _RECEIPT.size])
 _SECONDS = struct.Struct("<d")
 
 
@@ -94,7 +95,7 @@ def read_ticket(record: Cursor) -> tuple[int, int]:
 
 
 def receipt_context(ledger: int, sequence: int, redelivered: bool) -> bytes:
-    return context(kinds.RECEIPT_CONTEXT, _RECEIPT.pack(ledger, sequence, redelivered))
+    return _RECEIPT_START + (_RECEIPT.pack(ledger, sequence, redelivered))
 
 
 def read_receipt(record: Cursor) -> tuple[int, int, bool] | None:

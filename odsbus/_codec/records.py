@@ -28,7 +28,7 @@ _spare_writer = cython.declare(Writer, None)
 
 def context(number: int, data: bytes) -> bytes:
     """One entry of a record's contexts."""
-    out = Writer()
+    out: Writer = Writer()
     out.number(number, 1)
     out.varint(len(data))
     out.raw(data)

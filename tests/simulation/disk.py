@@ -78,5 +78,5 @@ class Disk:
     def empty_log(self):
         pass
 
-    def shrink(self):
+    def shrink(self, is_idle):
         return False

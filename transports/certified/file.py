@@ -46,6 +46,7 @@ CREATE TABLE tickets (
 _COUNT = struct.Struct("<BQQ")  # Format version, the ledger's id, its commits.
 # The log keeps this much when idle, so that acknowledgements can be written on a full disk.
 _IDLE_LOG_BYTES = 128 * 1024
+_BUSY_LOG_BYTES = 8 * 1024 * 1024
 _VACUUM_PAGES = 4096
 
 
@@ -62,7 +63,7 @@ class Medium(Protocol):
     def count_commit(self, ledger: int, commits: int) -> None: ...
     def free_bytes(self) -> int: ...
     def empty_log(self) -> None: ...
-    def shrink(self) -> bool: ...
+    def shrink(self, is_idle: bool) -> bool: ...
 
 
 def sealed(*row: object) -> tuple[object, ...]:
@@ -119,13 +120,16 @@ class LedgerFile:
     def empty_log(self) -> None:
         self._pragma("wal_checkpoint(RESTART)")
 
-    def shrink(self) -> bool:
-        """Give some free pages back to the disk. Returns whether any are left."""
+    def shrink(self, is_idle: bool) -> bool:
+        """Give some free pages back to the disk. Returns whether there is more to give."""
         self.database.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
         self.empty_log()
-        # The log is cut to its idle size by the first write after it was emptied.
+        # The first write to an emptied log cuts it. A busy log keeps its size, since syncing a
+        # file that grows takes twice as long.
+        self._pragma(f"journal_size_limit = {_IDLE_LOG_BYTES if is_idle else _BUSY_LOG_BYTES}")
         self._pragma(f"user_version = {FORMAT_VERSION}")
-        return self._pragma("freelist_count") > 0
+        self._pragma(f"journal_size_limit = {_BUSY_LOG_BYTES}")
+        return not is_idle or self._pragma("freelist_count") > 0
 
     def close(self) -> None:
         self.database.close()
@@ -144,7 +148,6 @@ class LedgerFile:
         self._pragma("cell_size_check = ON")
         self._pragma("secure_delete = FAST")
         self._pragma("temp_store = MEMORY")
-        self._pragma(f"journal_size_limit = {_IDLE_LOG_BYTES}")
         if version == 0:
             create_tables(self.database, secrets.randbits(63) or 1)
 

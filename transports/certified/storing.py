@@ -1,11 +1,13 @@
 """Ledger tasks that take things in: messages, registrations and acknowledgements."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+
+import cython
+from cython.cimports.odsbus._codec.records import Batch, Cursor
 
 from odsbus._codec import contexts, kinds
-from odsbus._codec.records import Batch, Cursor, context
-from odsbus._subjects import check_publishable
+from odsbus._codec.records import context
+from odsbus._subjects import check_publishable_bytes
 from odsbus.transports.certified import envelope
 from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import Envelope, Feed
@@ -27,15 +29,26 @@ class Commit:
     records: bytes
 
 
-class _Entry(NamedTuple):
+@cython.final
+@cython.cclass
+class _Entry:
     record: bytes
     given_id: str | None
-    expires_s: float | None
+    expires_s: float
     listeners: list[Account]
+
+    def __init__(
+        self, record: bytes, given_id: str | None, expires_s: float, listeners: list[Account]
+    ) -> None:
+        self.record = record
+        self.given_id = given_id
+        self.expires_s = expires_s
+        self.listeners = listeners
 
 
 def commit(ledger: Ledger, request: Commit) -> list[Envelope]:
     """Store what is new of it, and return that for sending."""
+    one: _Entry
     ticket, now = (request.session, request.number), ledger.now
     if ledger.scalar("SELECT 1 FROM tickets WHERE session = ? AND number = ?", *ticket):
         return []  # Sent again by a client that lost its daemon before the reply.
@@ -43,18 +56,19 @@ def commit(ledger: Ledger, request: Commit) -> list[Envelope]:
     if not entries:
         return []
     ids = [(request.publisher, one.given_id, now) for one in entries if one.given_id]
-    kept_bytes = sum(
-        len(one.record) + _ROW_BYTES * (1 + len(one.listeners)) for one in entries if one.listeners
-    )
-    ledger.check_room(kept_bytes + sum(2 * len(name + id) + _ROW_BYTES for name, id, _ in ids))
+    needed = sum([2 * len(name + id) + _ROW_BYTES for name, id, _ in ids])
+    for one in entries:
+        if one.listeners:
+            needed += len(one.record) + _ROW_BYTES * (1 + len(one.listeners))
+    ledger.check_room(needed)
     ledger.save_accounts()
     ledger.insert("ids", ids)
     forgotten = (request.session, request.oldest_open)
     ledger.database.execute("DELETE FROM tickets WHERE session = ? AND number < ?", forgotten)
     ledger.insert("tickets", [(*ticket, now)])
     envelopes, start, size = [], 0, 0
-    for end, entry in enumerate(entries, 1):
-        size += len(entry.record)
+    for end, one in enumerate(entries, 1):
+        size += len(one.record)
         if (
             size >= envelope.MAX_BYTES
             or end - start == envelope.MAX_MESSAGES
@@ -90,15 +104,16 @@ def acknowledge(ledger: Ledger, acks: Acks) -> None:
 
 
 def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
-    record, alone, entries = Cursor(request.records), Batch(), list[_Entry]()
-    publisher, checked = request.publisher.encode(), set()
+    record: Cursor = Cursor(request.records)
+    alone: Batch = Batch()
+    entries: list[_Entry] = []
+    publisher, matching = request.publisher.encode(), ledger.accounts.matching
     try:
         while record.next():
             record.publisher, subject = publisher, record.subject()
             if record.kind not in (kinds.MESSAGE, kinds.ONEWAY):
                 raise ValueError(f"a record of kind {record.kind} cannot be certified")
-            if subject not in checked:
-                checked.add(check_publishable(subject.decode()))
+            check_publishable_bytes(subject)
             given_id = expires_s = None
             if record.contexts_size:
                 given_id = contexts.read_text(record, kinds.ID_CONTEXT)
@@ -110,15 +125,16 @@ def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
             else:
                 made_up = f"{request.session:x}-{request.number}-{len(entries)}"
                 alone.extend(record, context(kinds.ID_CONTEXT, made_up.encode()))
-            listeners = ledger.accounts.matching(subject, record.kind == kinds.ONEWAY)
-            entries.append(_Entry(alone.take(), given_id, expires_s, listeners))
+            listeners = matching(subject, record.kind == kinds.ONEWAY)
+            entries.append(_Entry(alone.take(), given_id, expires_s or 0.0, listeners))
     except ValueError as error:
         raise Refusal(str(error)) from None
     return entries
 
 
 def _without_repeats(ledger: Ledger, publisher: str, entries: list[_Entry]) -> list[_Entry]:
-    given, seen = [one.given_id for one in entries if one.given_id], set[str]()
+    entry: _Entry
+    given, seen = [entry.given_id for entry in entries if entry.given_id], set[str]()
     for start in range(0, len(given), _IDS_PER_QUERY):
         some = given[start : start + _IDS_PER_QUERY]
         query = f"SELECT id FROM ids WHERE publisher = ? AND id IN ({','.join('?' * len(some))})"
@@ -133,6 +149,7 @@ def _without_repeats(ledger: Ledger, publisher: str, entries: list[_Entry]) -> l
 
 
 def _store(ledger: Ledger, publisher: str, entries: list[_Entry], now: float) -> Envelope:
+    entry: _Entry
     sequences = list(range(ledger.sequence + 1, ledger.sequence + 1 + len(entries)))
     ledger.sequence = sequences[-1]
     rows, picked = [], dict[Account, list[int]]()

@@ -63,7 +63,7 @@ def shrink_if_due(ledger: Ledger) -> None:
     try:
         spare = ledger.scalar("PRAGMA freelist_count") * ledger.scalar("PRAGMA page_size")
         if ledger.may_shrink and (not busy or spare > _SMALL_BYTES):
-            ledger.may_shrink = ledger.medium.shrink()
+            ledger.may_shrink = ledger.medium.shrink(is_idle=not busy)
     except sqlite3.Error:
         ledger.may_shrink = False  # The next write finds the same trouble, and reports it.
 
