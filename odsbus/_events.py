@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 _Owned = TypeVar("_Owned")
 
 
-class Sequel(NamedTuple):
-    """What only some events carry."""
-
-    answer: Callable[[], None] | None = None
-    id: str | None = None
-    redelivered: bool = False
+# What only some events carry: how to answer it, its id, and whether it is redelivered.
+Sequel = tuple[Callable[[], None] | None, str | None, bool]
 
 
 class Done:
@@ -22,7 +18,8 @@ class Done:
         yield from ()
 
 
-_NO_SEQUEL, DONE = Sequel(), Done()
+DONE = Done()
+_NO_SEQUEL = (None, None, False)
 
 
 class _Event:
@@ -32,7 +29,7 @@ class _Event:
         return getattr(self, "_sequel", _NO_SEQUEL)
 
     def _answer(self) -> Done:
-        if answer := self._extras().answer:
+        if answer := getattr(self, "_sequel", _NO_SEQUEL)[0]:
             answer()
         return DONE
 
@@ -53,8 +50,7 @@ class _OfSubscription(_Event):
         return self._answer()
 
 
-def attach(event: object, sequel: Sequel) -> None:
-    object.__setattr__(event, "_sequel", sequel)
+attach: Callable[[object, Sequel], None] = vars(_Event)["_sequel"].__set__
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,12 +128,12 @@ class Message(_OfSubscription):
     @property
     def id(self) -> str | None:
         """None unless the message is certified."""
-        return self._extras().id
+        return self._extras()[1]
 
     @property
     def redelivered(self) -> bool:
         """Whether this listener may have been handed it before."""
-        return self._extras().redelivered
+        return self._extras()[2]
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,7 +25,7 @@ _MAX_DRAINS_EACH = 64  # Past it a client's oldest, which has most likely timed 
 class _Drain:
     connection: Connection
     number: int
-    upto: int
+    waiting: upkeep.Waiting
     asking: bool = False
     ask_again: bool = False
 
@@ -54,8 +54,8 @@ class LedgerRequests:
             names = [read_name({"": name}, "") for name in list_field(fields, "listeners", str)]
             submit(partial(storing.certify, pattern=pattern, names=names), done)
         elif op == "drain":
-            last = partial(upkeep.last_of, publisher=connection.name)
-            submit(last, partial(self._start_drain, connection, number))
+            look = partial(upkeep.drained, publisher=connection.name, waiting=None)
+            submit(look, partial(self._start_drain, connection, number))
         elif op == "retire":
             submit(upkeep.describe, partial(self._retire, read_name(fields, "name"), done))
         elif op == "discard":
@@ -92,17 +92,15 @@ class LedgerRequests:
         else:
             self._registry.enrol(name, [], False, lambda why: done(Failure(why) if why else None))
 
-    def _start_drain(self, connection: Connection, number: int, upto: int | Failure) -> None:
+    def _start_drain(self, connection: Connection, number: int, result: object) -> None:
         self._open -= 1
-        if isinstance(upto, Failure):
-            answer(connection, number, upto)
+        if not isinstance(result, upkeep.Waiting):
+            answer(connection, number, result)
             return
         own = [drain for drain in self._drains if drain.connection is connection]
         if len(own) >= _MAX_DRAINS_EACH:
             self._handle_drained(own[0], Failure("too many calls of drain() wait at once"))
-        drain = _Drain(connection, number, upto)
-        self._drains[drain] = None
-        self._check(drain)
+        self._drains[_Drain(connection, number, result)] = None
 
     def _check_drains(self) -> None:
         for drain in list(self._drains):
@@ -115,13 +113,17 @@ class LedgerRequests:
         drain.ask_again = drain.asking
         if not drain.asking:
             drain.asking = True
-            task = partial(upkeep.drained, publisher=drain.connection.name, upto=drain.upto)
+            task = partial(upkeep.drained, publisher=drain.connection.name, waiting=drain.waiting)
             self._desk.submit(task, partial(self._handle_drained, drain))
 
-    def _handle_drained(self, drain: _Drain, result: int | Failure | None) -> None:
+    def _handle_drained(self, drain: _Drain, result: object) -> None:
         drain.asking = False
-        if drain in self._drains and result is not None:
+        if drain not in self._drains:
+            return
+        if isinstance(result, upkeep.Waiting):
+            drain.waiting = result
+            if drain.ask_again:
+                self._check(drain)
+        else:
             del self._drains[drain]
             answer(drain.connection, drain.number, result)
-        elif drain in self._drains and drain.ask_again:
-            self._check(drain)

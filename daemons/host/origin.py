@@ -21,7 +21,7 @@ from odsbus.transports.certified.ranges import merged, paired
 
 _MAX_QUEUED_BYTES = 64 * 1024 * 1024
 _COMMIT_OVERHEAD_BYTES = 1024
-_ACK_DELAY_S = 0.01  # While messages are being stored, acknowledgements share their commits.
+_ACK_DELAY_S = 0.02  # While messages are being stored, acknowledgements share their commits.
 _TIDY_S = 1.0
 _SOONEST_TIDY_S = 0.02
 _WIRE_RETRY_S = 0.005

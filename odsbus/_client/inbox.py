@@ -13,7 +13,7 @@ from odsbus._codec import frames, kinds
 from odsbus._codec.copies import copied
 from odsbus._codec.decode import decode
 from odsbus._errors import DecodeError
-from odsbus._events import Active, Changed, Gap, Message, Sequel, Standby, Synced, attach
+from odsbus._events import Active, Changed, Gap, Message, Standby, Synced, attach
 
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
@@ -180,7 +180,7 @@ class Inbox:
         _fill(message, _MESSAGE_SLOTS[2], self._publisher_text)
         _fill(message, _MESSAGE_SLOTS[3], {} if headers is None else decode(headers))
         if record.contexts_size and (given := record.context(kinds.ID_CONTEXT)) is not None:
-            attach(message, Sequel(ack, given.decode(errors="replace"), redelivered))
+            attach(message, (ack, given.decode(errors="replace"), redelivered))
         return message
 
 
@@ -289,7 +289,7 @@ class WatchInbox(Inbox):
             _fill(event, _CHANGED_SLOTS[0], tag)
             _fill(event, _CHANGED_SLOTS[1], attributes)
             if record.contexts_size:
-                attach(event, Sequel(self._core.calls.confirmation(record)))
+                attach(event, (self._core.calls.confirmation(record), None, False))
             return event
         if kind in (_CREATE, _STATE, _STATUS):
             claim = record.context(kinds.CLAIM_CONTEXT)

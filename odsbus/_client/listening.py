@@ -4,13 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import cython
+from cython.cimports.odsbus._codec.records import Cursor
+
 from odsbus._client.inbox import DAEMON_LOST, PlainInbox
 from odsbus._client.servants import Invocation
 from odsbus._client.specs import Spec
 from odsbus._codec import contexts, kinds
-from odsbus._codec.records import Cursor
 from odsbus._errors import DecodeError
-from odsbus._events import Gap, Sequel, attach
+from odsbus._events import Gap, attach
 from odsbus._results import Call
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class Listening(PlainInbox):
         if receipt is None:
             return self.read_plain(record, sent_at)
         ledger, sequence, redelivered = receipt
-        after = self._handed.get(ledger, 0)
+        after: cython.longlong = self._handed.get(ledger, 0)
         if sequence <= after:
             return None
         ack = partial(self._acknowledge, ledger, after, sequence)
@@ -55,7 +57,7 @@ class Listening(PlainInbox):
                 event = self.read_certified(record, ack, redelivered)
         except DecodeError as error:
             event = Gap(f"a certified message could not be decoded: {error}")
-            attach(event, Sequel(partial(self.core.perform, ack)))
+            attach(event, (partial(self.core.perform, ack), None, False))
         self._handed[ledger] = sequence
         return event
 

@@ -3,8 +3,11 @@
 import struct
 from typing import Any, Final, NamedTuple
 
+import cython
+from cython.cimports.odsbus._codec.records import Cursor
+
 from odsbus._codec import kinds
-from odsbus._codec.records import Cursor, context
+from odsbus._codec.records import context
 from odsbus._errors import DecodeError
 
 # Who is to answer a question.
@@ -60,7 +63,7 @@ def read_answer(record: Cursor) -> tuple[int, int, bool]:
     return _unpack(_ANSWER, record.context(kinds.ANSWER_CONTEXT))
 
 
-def text_context(number: int, what: str, text: object, max_bytes: int) -> bytes:
+def text_context(number: int, what: str, text: object, max_bytes: cython.Py_ssize_t) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")
     if not text.isprintable() or not 0 < len(data := text.encode()) <= max_bytes:

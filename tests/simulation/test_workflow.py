@@ -47,7 +47,7 @@ def forget_ids(monkeypatch):
     monkeypatch.setattr(
         Ledger,
         "insert",
-        lambda self, table, rows: table in ("ids", "tickets") or insert(self, table, rows),
+        lambda self, table, *rest: table in ("ids", "tickets") or insert(self, table, *rest),
     )
     monkeypatch.setattr(Disk, "sync_s", (0.1, 0.3))
 

@@ -23,7 +23,6 @@ CREATE TABLE ledger (
 CREATE TABLE messages (
     sequence INTEGER PRIMARY KEY, publisher TEXT NOT NULL, stored REAL NOT NULL, expires REAL,
     checksum INTEGER NOT NULL, record BLOB NOT NULL);
-CREATE INDEX messages_by_publisher ON messages (publisher);
 CREATE INDEX messages_by_expiry ON messages (expires) WHERE expires IS NOT NULL;
 CREATE TABLE owed (
     listener INTEGER NOT NULL, sequence INTEGER NOT NULL, PRIMARY KEY (listener, sequence)

@@ -5,6 +5,7 @@ core. Nothing that a task returns is acted on before that commit is on disk.
 """
 
 import contextlib
+import itertools
 import sqlite3
 import struct
 import zlib
@@ -134,13 +135,17 @@ class Ledger:
         rows = self.database.execute(query, arguments).fetchall()
         return rows[0][0] if rows else None
 
-    def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Many rows to a statement: each statement has to win the interpreter's lock anew."""
+    def insert(self, table: str, columns: str, shared: Sequence[object], rows: list[Any]) -> None:
+        """Many rows to a statement: each statement has to win the interpreter's lock anew.
+
+        `columns` is SQL, with `?` for each shared value and `column1` on for those of a row.
+        """
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             some = rows[start : start + _ROWS_PER_STATEMENT]
             places = ",".join(["(" + ",".join("?" * len(some[0])) + ")"] * len(some))
-            values = [value for row in some for value in row]
-            self.database.execute(f"INSERT INTO {table} VALUES {places}", values)
+            values = [*shared, *itertools.chain.from_iterable(some)]
+            query = f"INSERT INTO {table} SELECT {columns} FROM (VALUES {places})"
+            self.database.execute(query, values)
 
     def put_notice(self, sequence: int, publisher: str, text: str) -> None:
         """Store a gap for the listeners, in place of messages that they will never get."""

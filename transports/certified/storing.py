@@ -55,17 +55,18 @@ def commit(ledger: Ledger, request: Commit) -> list[Envelope]:
     entries = _without_repeats(ledger, request.publisher, _read(ledger, request))
     if not entries:
         return []
-    ids = [(request.publisher, one.given_id, now) for one in entries if one.given_id]
-    needed = sum([2 * len(name + id) + _ROW_BYTES for name, id, _ in ids])
+    ids = [(one.given_id,) for one in entries if one.given_id]
+    needed = sum([2 * (len(request.publisher) + len(id)) + _ROW_BYTES for (id,) in ids])
     for one in entries:
         if one.listeners:
             needed += len(one.record) + _ROW_BYTES * (1 + len(one.listeners))
     ledger.check_room(needed)
     ledger.save_accounts()
-    ledger.insert("ids", ids)
-    forgotten = (request.session, request.oldest_open)
-    ledger.database.execute("DELETE FROM tickets WHERE session = ? AND number < ?", forgotten)
-    ledger.insert("tickets", [(*ticket, now)])
+    ledger.insert("ids", "?, column1, ?", (request.publisher, now), ids)
+    if len(ids) < len(entries):  # Else its ids will show if it comes again.
+        forgotten = (request.session, request.oldest_open)
+        ledger.database.execute("DELETE FROM tickets WHERE session = ? AND number < ?", forgotten)
+        ledger.insert("tickets", "?, ?, column1", ticket, [(now,)])
     envelopes, start, size = [], 0, 0
     for end, one in enumerate(entries, 1):
         size += len(one.record)
@@ -155,12 +156,15 @@ def _store(ledger: Ledger, publisher: str, entries: list[_Entry], now: float) ->
     rows, picked = [], dict[Account, list[int]]()
     for index, (sequence, entry) in enumerate(zip(sequences, entries, strict=True)):
         if entry.listeners:
-            expires = now + entry.expires_s if entry.expires_s else None
+            expires = now + entry.expires_s if entry.expires_s else 0.0
             check = checksum(sequence, expires, entry.record)
-            rows.append((sequence, publisher, now, expires, check, entry.record))
+            # sqlite3 takes a long way round to bind None or bytes.
+            rows.append((sequence, expires, check, bytearray(entry.record)))
             for account in entry.listeners:
                 picked.setdefault(account, []).append(index)
-    ledger.insert("messages", rows)
+    ledger.insert(
+        "messages", "column1, ?, ?, nullif(column2, 0), column3, column4", (publisher, now), rows
+    )
     feeds = []
     for account, indexes in picked.items():
         if holder := ledger.holders.get(account.name):
@@ -169,6 +173,6 @@ def _store(ledger: Ledger, publisher: str, entries: list[_Entry], now: float) ->
             again = ledger.accounts.note_sent(account, holder, upto)
             picks = envelope.picks_of(indexes, len(entries))
             feeds.append(Feed(holder, last or 0, upto, again, picks))
-        ledger.insert("owed", [(account.id, sequences[index]) for index in indexes])
+        ledger.insert("owed", "?, column1", (account.id,), [(sequences[one],) for one in indexes])
     records = envelope.compacted([entry.record for entry in entries])
     return Envelope(ledger.id, True, sequences, feeds, records)

@@ -27,7 +27,7 @@ def report_lost_commits(ledger: Ledger, text: str) -> None:
         ledger.accounts.note_sent(account, 0, ledger.sequence)
     if listeners:
         ledger.put_notice(ledger.sequence, "", text)
-    ledger.insert("owed", [(account.id, ledger.sequence) for account in listeners])
+    ledger.insert("owed", "column1, ?", [ledger.sequence], [(one.id,) for one in listeners])
     ledger.database.execute("UPDATE ledger SET id = id")  # A commit, so that it is counted anew.
     ledger.save_accounts()
 
@@ -68,16 +68,19 @@ def shrink_if_due(ledger: Ledger) -> None:
         ledger.may_shrink = False  # The next write finds the same trouble, and reports it.
 
 
-def last_of(ledger: Ledger, publisher: str) -> int:
-    query = "SELECT max(sequence) FROM messages WHERE publisher = ?"
-    return ledger.scalar(query, publisher) or 0
+class Waiting(NamedTuple):
+    """The first of a publisher's messages that is still here, and the last that is waited for."""
+
+    first: int
+    last: int
 
 
-def drained(ledger: Ledger, publisher: str, upto: int) -> int | None:
-    """How many of its messages left unacknowledged, or None while any up to `upto` is here."""
-    query = "SELECT 1 FROM messages WHERE publisher = ? AND sequence <= ? LIMIT 1"
-    if ledger.scalar(query, publisher, upto):
-        return None
+def drained(ledger: Ledger, publisher: str, waiting: Waiting | None) -> int | Waiting:
+    """Once none of its messages is left, how many went unacknowledged. No row is passed twice."""
+    first, last = waiting or (0, ledger.sequence)
+    query = "SELECT sequence FROM messages WHERE sequence BETWEEN ? AND ? AND publisher = ? LIMIT 1"
+    if left := ledger.scalar(query, first, last, publisher):
+        return Waiting(left, last)
     return ledger.take_unacknowledged(publisher)
 
 
