@@ -105,8 +105,7 @@ class Peer:
         return result and plain(CORBA.TC_any, result)
 
 
-def main():
-    peer = Peer()
+def answer_requests(peer):
     for line in sys.stdin:
         method, arguments = pickle.loads(bytes.fromhex(line))
         try:
@@ -117,4 +116,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    answer_requests(Peer())

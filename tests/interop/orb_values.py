@@ -31,6 +31,10 @@ def plain(code, value):
     if code.equal(ODS._tc_Dict):
         items = plain(code.content_type(), value)
         return dict(zip(items[::2], items[1::2], strict=True))
+    if code.equal(ODS._tc_AttrSeq):
+        return {attr.name: plain(CORBA.TC_any, attr.value) for attr in value}
+    if code.equal(ODS._tc_List):
+        return plain(code.content_type(), value)
     if kind == CORBA.tk_struct:
         # omniORB puts an underscore before a member that is named as a Python keyword.
         return {

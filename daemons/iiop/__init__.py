@@ -1,0 +1,1 @@
+"""`odsbus iiop`: the gateway between the bus and CORBA programs."""

@@ -1,0 +1,79 @@
+"""The calls to one CORBA subscriber, and its lease."""
+
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import Any
+
+import omniORB
+from omniORB import CORBA
+
+from odsbus.daemons.iiop.errors import ascii_only
+from odsbus.daemons.iiop.orb import ODS, to_object
+
+_HEARTBEATS_PER_LEASE = 4
+
+
+class Lapsed(Exception):
+    """The subscriber's lease may have run out, and it then shows everything as stale."""
+
+
+class Callback:
+    """For one thread. A call is waited for until the subscriber is to be dropped: one that was
+    given up sooner could still run, after later ones, and put an old value back."""
+
+    def __init__(self, reference: str, lease_s: float, patience_s: float) -> None:
+        self._target = to_object(reference)._unchecked_narrow(ODS.Subscriber)
+        omniORB.setClientCallTimeout(self._target, round(patience_s * 1000))
+        self._lease_s = lease_s
+        self._renewed_at = inf
+        self.unanswered_since = inf
+
+    @property
+    def lapsed(self) -> bool:
+        return monotonic() - self._renewed_at >= self._lease_s
+
+    @property
+    def heartbeat_in_s(self) -> float:
+        return max(0.0, self._renewed_at + self._lease_s / _HEARTBEATS_PER_LEASE - monotonic())
+
+    def begin(self, gap: str | None) -> None:
+        """Start a new lease. The gap goes first, so that no heartbeat vouches for old values."""
+        self._renewed_at = inf
+        if gap:
+            self._invoke("gap", gap)
+        self._heartbeat()
+
+    def keep_lease(self) -> None:
+        if self.heartbeat_in_s == 0:
+            self._heartbeat()
+
+    def call(self, operation: str, *arguments: Any) -> None:
+        self.keep_lease()
+        self._invoke(operation, *arguments)
+
+    def call_about(self, operation: str, tag: str, *arguments: Any) -> None:
+        """Gets through even if the subscriber's code set cannot spell the tag."""
+        with suppress(CORBA.DATA_CONVERSION):
+            return self.call(operation, tag, *arguments)
+        return self.call(operation, ascii_only(tag), *arguments)
+
+    def _heartbeat(self) -> None:
+        sent_at = monotonic()  # The subscriber's own count starts no sooner.
+        self._invoke("heartbeat")
+        self._renewed_at = sent_at
+        self.unanswered_since = inf
+
+    def _invoke(self, operation: str, *arguments: Any) -> None:
+        self._check_lease()
+        started_at = monotonic()
+        try:
+            getattr(self._target, operation)(*arguments)
+        except CORBA.SystemException:
+            self.unanswered_since = min(self.unanswered_since, started_at)
+            raise
+        self._check_lease()
+
+    def _check_lease(self) -> None:
+        if self.lapsed:
+            raise Lapsed

@@ -1,0 +1,83 @@
+"""What one CORBA subscriber shows, and the calls that keep it in step with a watch."""
+
+from omniORB import CORBA
+
+import odsbus
+from odsbus.daemons.iiop.callback import Callback
+from odsbus.daemons.iiop.errors import ascii_only
+from odsbus.daemons.iiop.orb import describe
+from odsbus.daemons.iiop.store import SavedSubscriber, Store
+from odsbus.daemons.iiop.values import to_attrs
+
+_Values = odsbus.Created | odsbus.Changed | odsbus.Live
+# Any other exception is about the one call, such as text that the subscriber's code set lacks.
+_UNREACHABLE = (CORBA.TRANSIENT, CORBA.COMM_FAILURE, CORBA.TIMEOUT, CORBA.OBJECT_NOT_EXIST)
+
+
+class Display:
+    """The tags are saved, so that a restarted gateway can say which were deleted meanwhile."""
+
+    def __init__(self, saved: SavedSubscriber, callback: Callback, store: Store) -> None:
+        self._id = saved.id
+        self._callback = callback
+        self._store = store
+        self._may_seem_live = dict.fromkeys(saved.shown, True)
+        self._unconfirmed: set[str] = set()  # Shown, but not yet seen by the present watch.
+        self._withheld: set[str] = set()  # Shown as stale, as their values do not get through.
+
+    def begin(self, gap: str | None) -> None:
+        """Comes before the events of each new watch."""
+        self._callback.begin(gap)
+        for tag in [tag for tag, live in self._may_seem_live.items() if live]:
+            self._stale(tag, gap or "")
+        self._unconfirmed = set(self._may_seem_live)
+        self._withheld.clear()
+
+    def show(self, event: odsbus.WatchEvent, watch: odsbus.Watch) -> None:
+        match event:
+            case odsbus.Gap():
+                self._callback.call("gap", ascii_only(event.reason))
+            case odsbus.Synced():
+                for tag in [] if event.missing else sorted(self._unconfirmed):
+                    self._delete(tag, "absent")
+                self._callback.call("synced", [ascii_only(host) for host in event.missing])
+            case odsbus.Stale():
+                self._stale(event.tag, event.reason)
+            case odsbus.Deleted():
+                self._delete(event.tag, event.reason)
+            case _ if event.tag in self._withheld:
+                state = watch.objects[event.tag]
+                self._offer(odsbus.Created(event.tag, state.attributes, state.stale))
+            case _:
+                self._offer(event)
+
+    def _offer(self, event: _Values) -> None:
+        tag = event.tag
+        if tag not in self._may_seem_live:
+            self._store.set_shown(self._id, tag, True)
+        self._may_seem_live[tag] = True
+        self._unconfirmed.discard(tag)
+        rest = [event.stale] if isinstance(event, odsbus.Created) else []
+        try:
+            self._callback.call(event.kind, tag, to_attrs(event.attributes), *rest)
+        except _UNREACHABLE:
+            raise
+        except (ValueError, CORBA.SystemException) as error:
+            if tag not in self._withheld:
+                if isinstance(event, odsbus.Created):
+                    self._callback.call_about("created", tag, [], True)
+                self._stale(tag, f"its values cannot be passed to you: {describe(error)}")
+                self._withheld.add(tag)
+        else:
+            self._withheld.discard(tag)
+
+    def _stale(self, tag: str, reason: str) -> None:
+        self._callback.call_about("stale", tag, ascii_only(reason))
+        self._may_seem_live[tag] = False
+
+    def _delete(self, tag: str, reason: str) -> None:
+        self._callback.call_about("deleted", tag, reason)
+        self._store.set_shown(self._id, tag, False)
+        del self._may_seem_live[tag]
+        self._unconfirmed.discard(tag)
+        self._withheld.discard(tag)

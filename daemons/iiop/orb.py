@@ -1,0 +1,72 @@
+"""The process's one ORB, and the stubs of the IDL, which are compiled on import."""
+
+import os
+import sys
+import sysconfig
+from typing import Any
+
+import omniORB
+from omniORB import CORBA
+
+import odsbus
+from odsbus._cli.idl import idl_path
+from odsbus.daemons.iiop.errors import StartError
+from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
+
+_SETTINGS = {
+    "nativeCharCodeSet": "UTF-8",
+    "giopMaxMsgSize": 32 * 1024 * 1024,  # The largest value fits, with its TypeCodes.
+    "verifyObjectExistsAndType": 0,
+    # With the usual 5, hung callbacks would hold up the others in their process.
+    "maxGIOPConnectionPerServer": MAX_SUBSCRIBERS,
+    "clientCallTimeOutPeriod": 3000,  # In ms, for naming services and channels.
+    "traceLevel": 0,
+}
+
+
+def _compile_stubs() -> tuple[Any, Any]:
+    """Stubs fit only the omniORBpy that made them, so none are shipped."""
+    # The omniidl beside this Python has its back end; the system's may not.
+    folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    os.environ["PATH"] = os.pathsep.join(folders)
+    try:
+        omniORB.importIDL(idl_path())
+    except (ImportError, OSError) as error:
+        raise StartError(
+            f"omniidl cannot compile {idl_path()}: {str(error).strip()}. "
+            "Install it with: pip install 'odsbus[corba]'"
+        ) from None
+    return sys.modules["ODS"], sys.modules["ODS__POA"]
+
+
+ODS, ODS__POA = _compile_stubs()
+
+
+def start_orb(listen: str, port: int) -> Any:
+    """Returns the root adapter, which holds requests until its manager is activated."""
+    # An endPoint in the machine's omniORB.cfg would be opened beside ours.
+    os.environ.setdefault("OMNIORB_CONFIG", os.devnull)
+    settings = _SETTINGS | {"endPoint": f"giop:tcp:{listen}:{port}"}
+    words = [word for name, value in settings.items() for word in (f"-ORB{name}", str(value))]
+    try:
+        return CORBA.ORB_init(["odsbus", *words]).resolve_initial_references("RootPOA")
+    except CORBA.INITIALIZE as error:
+        raise StartError(
+            f"cannot listen on {listen}:{port} ({describe(error)}): if the port is in use or the "
+            "address is not this machine's, choose another --port or --listen"
+        ) from None
+
+
+def to_object(reference: odsbus.ObjectRef | str) -> Any:
+    """Connects to nothing, unless it is given a corbaname: URL."""
+    return omniORB.orb.string_to_object(str(reference))
+
+
+def to_reference(target: Any) -> odsbus.ObjectRef:
+    return odsbus.ObjectRef.parse(omniORB.orb.object_to_string(target))
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, CORBA.SystemException):
+        return str(omniORB.minorCodeToString(error) or type(error).__name__)
+    return type(error).__name__ if isinstance(error, CORBA.UserException) else str(error)

@@ -1,0 +1,137 @@
+"""The IDL's interfaces, in terms of the gateway's tables. Calls come on the ORB's threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from omniORB import CORBA
+
+import odsbus
+from odsbus.daemons.iiop.errors import StoreError, UnknownOwner, ascii_only
+from odsbus.daemons.iiop.options import lease_seconds
+from odsbus.daemons.iiop.orb import ODS, ODS__POA, to_reference
+from odsbus.daemons.iiop.owner import Owner
+from odsbus.daemons.iiop.owners import Owners
+from odsbus.daemons.iiop.store import Request
+from odsbus.daemons.iiop.subjects import Key, checked_key
+from odsbus.daemons.iiop.subscribers import Subscribers
+from odsbus.daemons.iiop.values import from_any
+
+if TYPE_CHECKING:
+    from odsbus.daemons.iiop.adapters import Adapters
+
+
+@contextmanager
+def idl_errors() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ODS.BadArgument(ascii_only(error)) from None
+    except odsbus.NotOwner as error:
+        raise ODS.NotOwner(ascii_only(error)) from None
+    except (odsbus.Refused, odsbus.BufferFull, StoreError) as error:
+        raise ODS.Refused(ascii_only(error)) from None
+    except UnknownOwner:
+        raise CORBA.OBJECT_NOT_EXIST(0, CORBA.COMPLETED_NO) from None
+    except odsbus.Error:
+        raise CORBA.TRANSIENT(0, CORBA.COMPLETED_MAYBE) from None
+
+
+@dataclass(eq=False)
+class RegistrationServant(ODS__POA.Registration):
+    subscribers: Subscribers
+    owners: Owners
+    adapters: "Adapters"
+
+    @idl_errors()
+    def subscribe(
+        self, callback: Any, domain: str, tags: str, attrs: list[str], lease_ms: int
+    ) -> None:
+        if callback is None:
+            raise ValueError("the callback is a nil reference")
+        attributes = None if attrs == ["*"] else sorted(set(attrs))
+        request = Request(domain, tags, attributes, lease_seconds(lease_ms))
+        self.subscribers.subscribe(str(to_reference(callback)), request)
+
+    @idl_errors()
+    def unsubscribe(self, callback: Any) -> None:
+        self.subscribers.unsubscribe(str(to_reference(callback)))
+
+    @idl_errors()
+    def register_owner(self, name: str, lease_ms: int) -> Any:
+        self.owners.register(name, lease_seconds(lease_ms))
+        return self.adapters.owner_reference(name)
+
+    @idl_errors()
+    def reference_for(self, subject: str) -> Any:
+        return self.adapters.subject_reference(subject)
+
+
+@dataclass(eq=False)
+class OwnerServant(ODS__POA.Owner):
+    owner: Owner
+    owners: Owners
+    adapters: "Adapters"
+
+    @idl_errors()
+    def publisher(self, domain: str, tag: str) -> Any:
+        return self.adapters.publisher_reference(self.owner.name, checked_key(domain, tag))
+
+    @idl_errors()
+    def alive(self) -> None:
+        self.owner.alive()
+
+    @idl_errors()
+    def close(self) -> None:
+        self.owners.close(self.owner)
+
+
+@dataclass(eq=False)
+class PublisherServant(ODS__POA.RealPublisher):
+    writer: Owner | Owners  # The whole table, for a reference that names no owner.
+    key: Key
+
+    def set_long(self, name: str, value: int) -> None:
+        self.set_any(name, CORBA.Any(CORBA.TC_long, value))
+
+    def set_float(self, name: str, value: float) -> None:
+        self.set_any(name, CORBA.Any(CORBA.TC_float, value))
+
+    def set_double(self, name: str, value: float) -> None:
+        self.set_any(name, CORBA.Any(CORBA.TC_double, value))
+
+    def set_boolean(self, name: str, value: bool) -> None:
+        self.set_any(name, CORBA.Any(CORBA.TC_boolean, value))
+
+    def set_string(self, name: str, value: str) -> None:
+        self.set_any(name, CORBA.Any(CORBA.TC_string, value))
+
+    def set_object(self, name: str, value: Any) -> None:
+        self.set_any(name, CORBA.Any(CORBA.TC_Object, value))
+
+    @idl_errors()
+    def set_any(self, name: str, value: Any) -> None:
+        self.writer.change(self.key, {name: value}, together=False)
+
+    @idl_errors()
+    def set_attributes(self, attrs: list[Any]) -> None:
+        self.writer.change(self.key, {attr.name: attr.value for attr in attrs}, together=True)
+
+    @idl_errors()
+    def obj_created(self, attrs: list[Any]) -> None:
+        self.writer.create(self.key, {attr.name: attr.value for attr in attrs})
+
+    @idl_errors()
+    def obj_deleted(self) -> None:
+        self.writer.delete(self.key)
+
+
+@dataclass(eq=False)
+class SubjectServant(ODS__POA.Subject):
+    bus: odsbus.Bus
+    subject: str
+
+    @idl_errors()
+    def publish(self, value: Any) -> None:
+        self.bus.publish(self.subject, from_any(value))

@@ -1,0 +1,199 @@
+"""The state folder: subscribers, owners and their objects, in one SQLite file."""
+
+import fcntl
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from odsbus.daemons.iiop.errors import StartError, StoreError
+from odsbus.daemons.iiop.subjects import Key
+
+FORMAT_VERSION = 1
+
+# An id is never used again, so a late write for a row that is gone changes nothing.
+_SCHEMA = """
+CREATE TABLE subscribers (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, reference TEXT NOT NULL UNIQUE, request TEXT NOT NULL);
+CREATE TABLE shown (
+    subscriber INTEGER NOT NULL REFERENCES subscribers ON DELETE CASCADE, tag TEXT NOT NULL,
+    PRIMARY KEY (subscriber, tag));
+CREATE TABLE owners (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, lease_s REAL NOT NULL);
+CREATE TABLE objects (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    owner INTEGER NOT NULL REFERENCES owners ON DELETE CASCADE,
+    domain TEXT NOT NULL, tag TEXT NOT NULL, UNIQUE (domain, tag));
+CREATE INDEX objects_by_owner ON objects (owner);
+CREATE TABLE attributes (
+    object INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    name TEXT NOT NULL, value BLOB NOT NULL, UNIQUE (object, name));
+"""
+_SET_ATTRIBUTE = """
+INSERT INTO attributes SELECT id, ?, ? FROM objects WHERE id = ?
+ON CONFLICT (object, name) DO UPDATE SET value = excluded.value
+"""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a subscriber has asked for."""
+
+    domain: str
+    tags: str
+    attributes: list[str] | None
+    lease_s: float
+
+
+@dataclass(frozen=True)
+class SavedSubscriber:
+    id: int
+    reference: str
+    request: Request
+    shown: list[str]
+
+
+@dataclass(frozen=True)
+class SavedOwner:
+    id: int
+    name: str
+    lease_s: float
+    objects: dict[Key, int]
+
+
+class Store:
+    """For any thread. A write is on the disk when it returns, or raises StoreError."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "iiop.db"
+        self._lock = threading.Lock()
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            # Not the folder itself, which a daemon may share and lock.
+            claim = os.open(folder / "iiop.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._database = sqlite3.connect(self._path, check_same_thread=False)
+            self._prepare()
+            self.subscribers = self._load_subscribers()
+            self.owners = self._load_owners()
+        except BlockingIOError:
+            raise StartError(
+                f"another gateway uses the state folder {folder}: stop it, or give this one its "
+                "own --port and --state-dir"
+            ) from None
+        except OSError as error:
+            raise StartError(
+                f"cannot use the state folder {folder}: {error.strerror}. "
+                "Choose another with --state-dir"
+            ) from None
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            raise StartError(
+                f"cannot read {self._path}: {error}. Move it away to start without the saved "
+                "subscribers and owners"
+            ) from None
+
+    def add_subscriber(self, reference: str, request: Request) -> SavedSubscriber:
+        with self._transaction() as database:
+            (number,) = database.execute(
+                "INSERT OR REPLACE INTO subscribers VALUES (NULL, ?, ?) RETURNING id",
+                (reference, json.dumps(asdict(request))),
+            ).fetchone()
+        return SavedSubscriber(number, reference, request, [])
+
+    def remove_subscriber(self, subscriber: int) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM subscribers WHERE id = ?", (subscriber,))
+
+    def set_shown(self, subscriber: int, tag: str, shown: bool) -> None:
+        """Does not wait for the disk: a power cut outlasts the lease, so the tag ends up stale."""
+        add = "INSERT OR IGNORE INTO shown SELECT id, ? FROM subscribers WHERE id = ?"
+        remove = "DELETE FROM shown WHERE tag = ? AND subscriber = ?"
+        with self._transaction(synchronous="NORMAL") as database:
+            database.execute(add if shown else remove, (tag, subscriber))
+
+    def add_owner(self, name: str, lease_s: float) -> SavedOwner:
+        """Replaces one of that name, and forgets its objects."""
+        with self._transaction() as database:
+            (number,) = database.execute(
+                "INSERT OR REPLACE INTO owners VALUES (NULL, ?, ?) RETURNING id", (name, lease_s)
+            ).fetchone()
+        return SavedOwner(number, name, lease_s, {})
+
+    def remove_owner(self, owner: int) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM owners WHERE id = ?", (owner,))
+
+    def add_object(self, owner: int, key: Key, attributes: Mapping[str, bytes]) -> int:
+        """Replaces one with that key, whoever owned it."""
+        with self._transaction() as database:
+            (number,) = database.execute(
+                "INSERT OR REPLACE INTO objects VALUES (NULL, ?, ?, ?) RETURNING id", (owner, *key)
+            ).fetchone()
+            database.executemany(_SET_ATTRIBUTE, [(*item, number) for item in attributes.items()])
+        return int(number)
+
+    def update_object(self, number: int, attributes: Mapping[str, bytes]) -> None:
+        with self._transaction() as database:
+            database.executemany(_SET_ATTRIBUTE, [(*item, number) for item in attributes.items()])
+
+    def remove_object(self, number: int) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM objects WHERE id = ?", (number,))
+
+    def attributes(self, number: int) -> dict[str, bytes]:
+        query = "SELECT name, value FROM attributes WHERE object = ? ORDER BY rowid"
+        with self._transaction() as database:
+            return dict(database.execute(query, (number,)))
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    @contextmanager
+    def _transaction(self, synchronous: str = "FULL") -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._database:
+                self._database.execute(f"PRAGMA synchronous = {synchronous}")
+                yield self._database
+        except sqlite3.Error as error:
+            raise StoreError(f"the gateway cannot write {self._path}: {error}") from None
+
+    def _prepare(self) -> None:
+        (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise ValueError(f"a later release wrote it (format {version})")
+        self._database.execute("PRAGMA journal_mode = WAL")
+        self._database.execute("PRAGMA foreign_keys = ON")
+        if version == 0:
+            self._database.executescript(
+                f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+
+    def _load_subscribers(self) -> list[SavedSubscriber]:
+        run = self._database.execute
+        return [
+            SavedSubscriber(
+                number,
+                reference,
+                Request(**json.loads(request)),
+                [tag for (tag,) in run("SELECT tag FROM shown WHERE subscriber = ?", (number,))],
+            )
+            for number, reference, request in run("SELECT * FROM subscribers").fetchall()
+        ]
+
+    def _load_owners(self) -> list[SavedOwner]:
+        run = self._database.execute
+        query = "SELECT domain, tag, id FROM objects WHERE owner = ? ORDER BY id"
+        return [
+            SavedOwner(
+                number,
+                name,
+                lease_s,
+                {Key(domain, tag): row for domain, tag, row in run(query, (number,))},
+            )
+            for number, name, lease_s in run("SELECT * FROM owners").fetchall()
+        ]

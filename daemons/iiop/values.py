@@ -1,0 +1,162 @@
+"""Between CORBA anys and the bus's values. What has no form on the other side is a ValueError."""
+
+import keyword
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+import omniORB
+from omniORB import CORBA
+
+import odsbus
+from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
+
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_MAX_DEPTH = 200  # One of a value's 32 levels takes up to five here.
+_ALREADY_PLAIN = frozenset(
+    getattr(CORBA, f"tk_{name}")
+    for names in (
+        "null void boolean octet short ushort long ulong longlong ulonglong",
+        "float double char wchar string wstring",
+    )
+    for name in names.split()
+)
+
+
+def from_any(value: Any) -> Any:
+    """By the same rules as the bus's own codec reads an any."""
+    try:
+        return _plain(CORBA.TC_any, value, 0)
+    except (TypeError, AttributeError, LookupError, OverflowError, CORBA.Exception) as error:
+        raise ValueError(f"a value does not fit its type: {describe(error)}") from None
+
+
+def to_any(value: Any) -> Any:
+    """Uses only types that ODS.idl names, so that a subscriber needs no DynAny."""
+    match value:
+        case None:
+            return CORBA.Any(CORBA.TC_null, None)
+        case bool():
+            return CORBA.Any(CORBA.TC_boolean, value)
+        case int() if value >= 2**63:  # Only from a publisher that writes its own CDR.
+            return CORBA.Any(CORBA.TC_ulonglong, value)
+        case int():
+            return CORBA.Any(
+                CORBA.TC_long if -(2**31) <= value < 2**31 else CORBA.TC_longlong, value
+            )
+        case float():
+            return CORBA.Any(CORBA.TC_double, value)
+        case str() if "\0" in value:
+            return CORBA.Any(ODS._tc_Text, value.encode())
+        case str():
+            return CORBA.Any(CORBA.TC_string, value)
+        case bytes():
+            return CORBA.Any(ODS._tc_Bytes, value)
+        case datetime():
+            return CORBA.Any(ODS._tc_Time, _to_time(value))
+        case odsbus.ObjectRef():
+            return CORBA.Any(CORBA.TC_Object, _to_object(value))
+        case list():
+            return CORBA.Any(ODS._tc_List, [to_any(item) for item in value])
+        case dict() if any("\0" in key for key in value):
+            return CORBA.Any(ODS._tc_Dict, [to_any(one) for pair in value.items() for one in pair])
+        case dict():
+            return CORBA.Any(ODS._tc_AttrSeq, to_attrs(value))
+    raise ValueError(f"a value of type {type(value).__name__} has no CORBA form")
+
+
+def to_attrs(attributes: Mapping[str, Any]) -> list[Any]:
+    return [ODS.Attr(name, to_any(value)) for name, value in attributes.items()]
+
+
+def pack(value: Any) -> bytes:
+    """An any as a CDR encapsulation, which keeps its type."""
+    return bytes(omniORB.cdrMarshal(CORBA.TC_any, value))
+
+
+def unpack(data: bytes) -> Any:
+    try:
+        return omniORB.cdrUnmarshal(CORBA.TC_any, data)
+    except CORBA.SystemException as error:
+        raise ValueError(f"a saved value is damaged: {describe(error)}") from None
+
+
+def _plain(code: Any, value: Any, depth: int) -> Any:
+    kind = code.kind()
+    if kind in _ALREADY_PLAIN:
+        return value
+    if depth > _MAX_DEPTH:
+        raise ValueError("a value is nested too deeply")
+    if kind == CORBA.tk_any:
+        return _plain(value.typecode(), value.value(), depth + 1)
+    if kind == CORBA.tk_alias:
+        return _unalias(code.id(), _plain(code.content_type(), value, depth + 1))
+    if kind in (CORBA.tk_sequence, CORBA.tk_array):
+        element = code.content_type()
+        if isinstance(value, bytes):
+            return value
+        return [_plain(element, item, depth + 1) for item in value]
+    if kind in (CORBA.tk_struct, CORBA.tk_except):
+        return _from_struct(code, value, depth + 1)
+    if kind == CORBA.tk_union:
+        return _from_union(code, value, depth + 1)
+    if kind == CORBA.tk_enum:
+        return str(value)
+    if kind == CORBA.tk_objref:
+        return to_reference(value)
+    raise ValueError(f"the bus has no form for a {str(kind).removeprefix('tk_')}")
+
+
+def _from_struct(code: Any, value: Any, depth: int) -> Any:
+    fields = {}
+    for index in range(int(code.member_count())):  # omniORBpy gives a float.
+        name = code.member_name(index)
+        if not name:
+            raise ValueError("the TypeCode of a struct does not name its members")
+        # omniORBpy puts an underscore before a name that Python reserves.
+        key = name[1:] if name[0] == "_" and keyword.iskeyword(name[1:]) else name
+        fields[key] = _plain(code.member_type(index), getattr(value, name), depth)
+    return _from_time(**fields) if code.id() == ODS._tc_Time.id() else fields
+
+
+def _from_union(code: Any, value: Any, depth: int) -> Any:
+    chosen = default = int(code.default_index())
+    for index in range(int(code.member_count())):
+        if index != default and code.member_label(index).value() == value._d:
+            chosen = index
+    return {
+        "discriminator": _plain(code.discriminator_type(), value._d, depth),
+        "value": None if chosen < 0 else _plain(code.member_type(chosen), value._v, depth),
+    }
+
+
+def _unalias(type_id: str, value: Any) -> Any:
+    if type_id == ODS._tc_Text.id():
+        return value.decode()
+    if type_id == ODS._tc_AttrSeq.id():
+        return {attr["name"]: attr["value"] for attr in value}
+    if type_id == ODS._tc_Dict.id():
+        if len(value) % 2:
+            raise ValueError("an ODS::Dict lacks the value of its last key")
+        return dict(zip(value[::2], value[1::2], strict=True))
+    return value
+
+
+def _from_time(microseconds: int, utc_offset: int) -> datetime:
+    offset = timedelta(seconds=utc_offset)
+    # Adding the offset first keeps the ends of the calendar in range.
+    return (_EPOCH + (microseconds * _MICROSECOND + offset)).replace(tzinfo=timezone(offset))
+
+
+def _to_time(moment: datetime) -> Any:
+    offset = moment.utcoffset() or timedelta()
+    since = moment.replace(tzinfo=None) - _EPOCH - offset
+    return ODS.Time(since // _MICROSECOND, int(offset.total_seconds()))
+
+
+def _to_object(reference: odsbus.ObjectRef) -> Any:
+    try:
+        return to_object(reference)
+    except CORBA.SystemException as error:
+        raise ValueError(f"an object reference is damaged: {describe(error)}") from None
