@@ -11,7 +11,7 @@ from odsbus.daemons.iiop.values import to_attrs
 
 _Values = odsbus.Created | odsbus.Changed | odsbus.Live
 # Any other exception is about the one call, such as text that the subscriber's code set lacks.
-_UNREACHABLE = (CORBA.TRANSIENT, CORBA.COMM_FAILURE, CORBA.TIMEOUT, CORBA.OBJECT_NOT_EXIST)
+_UNREACHABLE = (CORBA.TRANSIENT, CORBA.TIMEOUT, CORBA.OBJECT_NOT_EXIST)
 
 
 class Display:
@@ -24,6 +24,7 @@ class Display:
         self._may_seem_live = dict.fromkeys(saved.shown, True)
         self._unconfirmed: set[str] = set()  # Shown, but not yet seen by the present watch.
         self._withheld: set[str] = set()  # Shown as stale, as their values do not get through.
+        self._cut_off: set[str] = set()  # The connection broke when they were last sent.
 
     def begin(self, gap: str | None) -> None:
         """Comes before the events of each new watch."""
@@ -63,6 +64,10 @@ class Display:
         except _UNREACHABLE:
             raise
         except (ValueError, CORBA.SystemException) as error:
+            # An ORB hangs up on a message that it finds too long. Once may be chance.
+            if isinstance(error, CORBA.COMM_FAILURE) and tag not in self._cut_off:
+                self._cut_off.add(tag)
+                raise
             if tag not in self._withheld:
                 if isinstance(event, odsbus.Created):
                     self._callback.call_about("created", tag, [], True)
@@ -70,6 +75,7 @@ class Display:
                 self._withheld.add(tag)
         else:
             self._withheld.discard(tag)
+            self._cut_off.discard(tag)
 
     def _stale(self, tag: str, reason: str) -> None:
         self._callback.call_about("stale", tag, ascii_only(reason))
@@ -79,5 +85,5 @@ class Display:
         self._callback.call_about("deleted", tag, reason)
         self._store.set_shown(self._id, tag, False)
         del self._may_seem_live[tag]
-        self._unconfirmed.discard(tag)
-        self._withheld.discard(tag)
+        for tags in self._unconfirmed, self._withheld, self._cut_off:
+            tags.discard(tag)

@@ -14,11 +14,12 @@ from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_DEPTH = 200  # One of a value's 32 levels takes up to five here.
+# Not wchar: omniORBpy 4.3.3 reads only its first byte, and so gives a wrong character.
 _ALREADY_PLAIN = frozenset(
     getattr(CORBA, f"tk_{name}")
     for names in (
         "null void boolean octet short ushort long ulong longlong ulonglong",
-        "float double char wchar string wstring",
+        "float double char string wstring",
     )
     for name in names.split()
 )
@@ -105,7 +106,7 @@ def _plain(code: Any, value: Any, depth: int) -> Any:
         return str(value)
     if kind == CORBA.tk_objref:
         return to_reference(value)
-    raise ValueError(f"the bus has no form for a {str(kind).removeprefix('tk_')}")
+    raise ValueError(f"the gateway cannot take a {str(kind).removeprefix('tk_')}")
 
 
 def _from_struct(code: Any, value: Any, depth: int) -> Any:

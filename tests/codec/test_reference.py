@@ -79,3 +79,44 @@ def test_other_text_is_refused(text):
 def test_a_reference_that_would_not_come_back_cannot_be_made(type_id, profiles, error):
     with pytest.raises(error):
         ObjectRef(type_id, profiles)
+
+
+def test_a_reference_has_a_profile_for_each_subject():
+    subjects = ("ODS.FRA.modify.FDS.LH224.>", "ODS.FRA.create.FDS.LH224", "WX.Zürich")
+    reference = ObjectRef.for_subjects(*subjects)
+    assert reference.type_id == "IDL:ODS/RealPublisher:1.0"
+    assert [tag for tag, _ in reference.profiles] == [0x4F445300] * 3
+    assert ObjectRef.parse(str(reference)).subjects == subjects
+    assert ObjectRef.for_subjects("WX").type_id == "IDL:ODS/Subject:1.0"
+    assert ObjectRef.for_subjects("ILS.25C", type_id="IDL:Ils:1.0").type_id == "IDL:Ils:1.0"
+
+
+def test_subjects_are_read_in_either_order_and_past_other_profiles(real_iors):
+    big_endian, later_version = b"\0\1..\0\0\0\3WX\0", b"\1\2"
+    profiles = ((7, b"other"), (0x4F445300, later_version), (0x4F445300, big_endian))
+    assert ObjectRef("", profiles).subjects == ("WX",)
+    assert {ObjectRef.parse(ior).subjects for ior, _ in real_iors} == {()}
+    with pytest.raises(ValueError):
+        ObjectRef("", ((0x4F445300, big_endian[:-1]),)).subjects  # noqa: B018
+
+
+@pytest.mark.parametrize("gateway", ["tower-1:7501", "corbaloc::1.2@tower-1:7501/ODS"])
+def test_a_gateway_adds_an_iiop_profile(gateway):
+    reference = ObjectRef.for_subjects("WX", "ATIS", gateway=gateway)
+    assert describe_profile(*reference.profiles[0]) == "IIOP 1.2 tower-1:7501 key 7 bytes"
+    assert reference.subjects == ("WX", "ATIS")
+
+
+@pytest.mark.parametrize(
+    ("subjects", "gateway", "cause"),
+    [
+        ([], None, "at least one subject"),
+        ([["WX"]], None, "must be a str"),
+        (["WX", "A B"], None, "whitespace"),
+        (["WX"], "tower", "HOST:PORT"),
+        (["WX"], "tower:65536", "HOST:PORT"),
+    ],
+)
+def test_a_reference_is_not_made_from_bad_parts(subjects, gateway, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        ObjectRef.for_subjects(*subjects, gateway=gateway)

@@ -178,12 +178,12 @@ def test_a_value_that_cannot_be_passed_on_turns_its_object_stale(new_program, ga
     damaged = ObjectRef("IDL:Tower:1.0", ((0, b"\1"),))
     for unfit in "東京", damaged, bytes(3_000_000):  # omniORB takes 2 MB by default.
         flight.set("to", unfit)
-        kind, _, reason = program.next()
-        assert (kind, "cannot be passed" in reason) == ("stale", True)
+        while "cannot be passed" not in program.until("stale")[-1][2]:
+            assert isinstance(unfit, bytes)
         flight.set("to", "Genève")
-        assert program.next() == ("created", TAG, {"to": "Genève"}, False)
+        assert program.until("created")[-1] == ("created", TAG, {"to": "Genève"}, False)
     fra.create("東").delete()
-    events = program.until("deleted")
+    events = [event for event in program.until("deleted") if event != SYNCED]
     assert events[0] == ("created", "\\u6771", {}, True)
     assert events[-1] == ("deleted", "\\u6771", "deleted")
 

@@ -3,13 +3,14 @@
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from odsbus import ObjectRef
+from odsbus import Live, ObjectRef
 from tests import needs
 from tests.codec.strategies import nested, values
 from tests.interop.test_omniorb_values import EVERY_FORM, TYPES
-from tests.processes import PATIENCE_S
+from tests.processes import PATIENCE_S, read_until, wait_until
 
 TAG = "FDS.LH224"
+WITHOUT_WCHAR = [name for name in TYPES if name not in ("wchar", "Sample.Uneven")]
 
 
 def test_every_value_crosses_both_ways(program, gateway, fra, watch):
@@ -37,12 +38,14 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
     watch.get(PATIENCE_S)
 
     @settings(max_examples=300)
-    @given(st.sampled_from(list(TYPES)).flatmap(lambda name: st.tuples(st.just(name), TYPES[name])))
+    @given(
+        st.sampled_from(WITHOUT_WCHAR).flatmap(lambda name: st.tuples(st.just(name), TYPES[name]))
+    )
     def arrives(case):
         type_name, value = case
         if refusal := program.ask("set_as", flight, type_name, value):
             assert refusal == ("BadArgument", "an int must fit in 64 bits, signed")
-            assert (value["b"] if type_name == "Sample.Uneven" else value) >= 2**63
+            assert value >= 2**63
         else:
             assert repr(watch.get(PATIENCE_S).attributes) == repr({"value": value})
 
@@ -60,25 +63,15 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
         name, reason = program.ask("set_as", flight, type_name, value)
         assert (name, cause in reason) == ("BadArgument", True), reason
 
-    uneven = {
-        "a": 1,
-        "b": 2,
-        "c": "é",
-        "d": 3,
-        "e": "東",
-        "f": 0.5,
-        "g": True,
-        "h": "😀",
-        "i": None,
-    }
-    assert program.ask("set_as", flight, "Sample.Uneven", uneven) is None
+    # omniORBpy misreads a wchar. Whether it notices depends on the padding that follows.
+    assert program.ask("set_as", flight, "wchar", "東")[0] in ("BadArgument", "COMM_FAILURE")
+
+    tree = {"name": "Zürich", "children": [{"name": "東京", "children": []}]}
+    assert program.ask("set_as", flight, "Sample.Tree", tree) is None
     gateway.kill()
     gateway.start()
-    while program.attempt(owner, "alive"):
-        pass
-    while (event := watch.get(PATIENCE_S)).kind != "live":
-        pass
-    assert event.attributes == {"value": uneven}
+    wait_until(lambda: program.attempt(owner, "alive") is None)
+    assert read_until(watch, Live)[-1] == Live(TAG, {"value": tree})
 
 
 def test_the_references_of_other_orbs_cross_with_every_profile(program, gateway, fra):

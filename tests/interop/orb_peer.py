@@ -95,6 +95,18 @@ class Peer:
             self._poa.activate_object_with_id(key, servant(key, self._calls))
         return plain(CORBA.TC_Object, self._poa.id_to_reference(key))
 
+    def operations(self, interface):
+        """By the stubs: whether each operation takes the types that PARAMETERS gives it."""
+
+        def resolved(descriptor):
+            code = omniORB.tcInternal.createTypeCode(descriptor)
+            return code.content_type() if code.kind() == CORBA.tk_alias else code
+
+        return {
+            name: [resolved(one)._d for one in taken] == [code._d for code in PARAMETERS[name]]
+            for name, (taken, _, _) in getattr(ODS__POA, interface)._omni_op_d.items()
+        }
+
     def next_call(self):
         return self._calls.get(timeout=5)
 

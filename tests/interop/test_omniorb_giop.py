@@ -123,6 +123,11 @@ def to_desk(operation, body, big_endian):
     return giop.Request(2**32 - 2, True, b"desk", operation, contexts, body, big_endian)
 
 
+def test_the_codec_knows_exactly_the_operations_of_the_idl(orb):
+    declared = orb.ask("operations", "RealPublisher") | orb.ask("operations", "Subject")
+    assert declared == dict.fromkeys([*giop._SETTERS, *giop._KINDS], True)
+
+
 @pytest.mark.parametrize("kind", records_by_kind)
 @settings(max_examples=30)
 @given(data=st.data())
