@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import omniORB
-from omniORB import CORBA
+from omniORB import CORBA, tcInternal
 
 import odsbus
 from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
@@ -14,9 +14,10 @@ from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_DEPTH = 200  # One of a value's 32 levels takes up to five here.
+_INDIRECT = (-1, 0xFFFFFFFF)  # In stubs, and as it is received.
 # Not wchar: omniORBpy 4.3.3 reads only its first byte, and so gives a wrong character.
 _ALREADY_PLAIN = frozenset(
-    getattr(CORBA, f"tk_{name}")
+    getattr(tcInternal, f"tv_{name}")
     for names in (
         "null void boolean octet short ushort long ulong longlong ulonglong",
         "float double char string wstring",
@@ -28,7 +29,7 @@ _ALREADY_PLAIN = frozenset(
 def from_any(value: Any) -> Any:
     """By the same rules as the bus's own codec reads an any."""
     try:
-        return _plain(CORBA.TC_any, value, 0)
+        return _plain(tcInternal.tv_any, value, 0)
     except (TypeError, AttributeError, LookupError, OverflowError, CORBA.Exception) as error:
         raise ValueError(f"a value does not fit its type: {describe(error)}") from None
 
@@ -83,53 +84,54 @@ def unpack(data: bytes) -> Any:
         raise ValueError(f"a saved value is damaged: {describe(error)}") from None
 
 
-def _plain(code: Any, value: Any, depth: int) -> Any:
-    kind = code.kind()
+def _plain(descriptor: Any, value: Any, depth: int) -> Any:
+    """By omniORBpy's descriptors of types: its TypeCode objects fail on a recursive type."""
+    kind, *parts = (descriptor,) if isinstance(descriptor, int) else descriptor
     if kind in _ALREADY_PLAIN:
         return value
     if depth > _MAX_DEPTH:
         raise ValueError("a value is nested too deeply")
-    if kind == CORBA.tk_any:
-        return _plain(value.typecode(), value.value(), depth + 1)
-    if kind == CORBA.tk_alias:
-        return _unalias(code.id(), _plain(code.content_type(), value, depth + 1))
-    if kind in (CORBA.tk_sequence, CORBA.tk_array):
-        element = code.content_type()
-        if isinstance(value, bytes):
-            return value
-        return [_plain(element, item, depth + 1) for item in value]
-    if kind in (CORBA.tk_struct, CORBA.tk_except):
-        return _from_struct(code, value, depth + 1)
-    if kind == CORBA.tk_union:
-        return _from_union(code, value, depth + 1)
-    if kind == CORBA.tk_enum:
-        return str(value)
-    if kind == CORBA.tk_objref:
-        return to_reference(value)
-    raise ValueError(f"the gateway cannot take a {str(kind).removeprefix('tk_')}")
+    depth += 1
+    if kind in _INDIRECT:
+        ((target,),) = parts
+        return _plain(omniORB.findType(target) if isinstance(target, str) else target, value, depth)
+    match kind:
+        case tcInternal.tv_any:
+            return _plain(value.typecode()._d, value.value(), depth)
+        case tcInternal.tv_alias:
+            type_id, _, content = parts
+            return _unalias(type_id, _plain(content, value, depth))
+        case tcInternal.tv_sequence | tcInternal.tv_array:
+            if isinstance(value, bytes):
+                return value
+            return [_plain(parts[0], item, depth) for item in value]
+        case tcInternal.tv_struct | tcInternal.tv_except:
+            _, type_id, _, *members = parts
+            fields = _from_struct(members, value, depth)
+            return _from_time(**fields) if type_id == ODS._tc_Time.id() else fields
+        case tcInternal.tv_union:
+            _, _, _, discriminator, _, _, default, cases = parts
+            member = cases.get(value._d, default)  # Its label, name and type.
+            return {
+                "discriminator": _plain(discriminator, value._d, depth),
+                "value": member and _plain(member[2], value._v, depth),
+            }
+        case tcInternal.tv_enum:
+            return str(value)
+        case tcInternal.tv_objref:
+            return to_reference(value)
+    raise ValueError(f"the gateway cannot take a {str(CORBA.TCKind._item(kind))[3:]}")
 
 
-def _from_struct(code: Any, value: Any, depth: int) -> Any:
+def _from_struct(members: list[Any], value: Any, depth: int) -> dict[str, Any]:
     fields = {}
-    for index in range(int(code.member_count())):  # omniORBpy gives a float.
-        name = code.member_name(index)
+    for name, descriptor in zip(members[::2], members[1::2], strict=True):
         if not name:
             raise ValueError("the TypeCode of a struct does not name its members")
         # omniORBpy puts an underscore before a name that Python reserves.
         key = name[1:] if name[0] == "_" and keyword.iskeyword(name[1:]) else name
-        fields[key] = _plain(code.member_type(index), getattr(value, name), depth)
-    return _from_time(**fields) if code.id() == ODS._tc_Time.id() else fields
-
-
-def _from_union(code: Any, value: Any, depth: int) -> Any:
-    chosen = default = int(code.default_index())
-    for index in range(int(code.member_count())):
-        if index != default and code.member_label(index).value() == value._d:
-            chosen = index
-    return {
-        "discriminator": _plain(code.discriminator_type(), value._d, depth),
-        "value": None if chosen < 0 else _plain(code.member_type(chosen), value._v, depth),
-    }
+        fields[key] = _plain(descriptor, getattr(value, name), depth)
+    return fields
 
 
 def _unalias(type_id: str, value: Any) -> Any:

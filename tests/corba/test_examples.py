@@ -101,7 +101,9 @@ def test_cpp_and_python_exchange_every_type_across_hosts_and_a_gateway_crash(
     attributes = watch.objects[TAG].attributes
     registration = attributes.pop("gateway")
     assert repr(attributes) == repr(FROM_CPP)
-    assert registration.type_id == "IDL:ODS/Registration:1.0"
+    assert tower.node.address.encode() in registration.profiles[0][1]
+    publisher.tell("12:30")  # Once that arrives, the last call of the creation has returned.
+    assert watch.get(PATIENCE_S) == Changed(TAG, {"CTD": "12:30"})
 
     gateway.kill()
     read_until(watch, Stale)
@@ -116,7 +118,7 @@ def test_cpp_and_python_exchange_every_type_across_hosts_and_a_gateway_crash(
         "synced",
     ]
     assert read_until(watch, Live)[-1].attributes == FROM_CPP | {"gateway": registration}
-    assert read_until(watch, Changed)[-1] == Changed(TAG, {"CTD": "12:44, später"})
+    follow_until(watch, lambda: watch.objects[TAG].attributes["CTD"] == "12:44, später")
 
     publisher.kill()
     assert isinstance(watch.get(PATIENCE_S), Stale)

@@ -28,14 +28,16 @@ def logged(gateway, text, count=1):
     wait_until(lambda: gateway.process.stderr.count(text) >= count)
 
 
-def test_the_registration_is_bound_whenever_the_naming_service_is_up(names, new_gateway, program):
+def test_the_registration_is_bound_whenever_the_naming_service_is_up(
+    names, new_gateway, new_program
+):
     url = f"{names.url}#tower/EDDF.airport/ODS"
     gateway = new_gateway("--naming", url).start()
     logged(gateway, "cannot bind")
     for count in 1, 2:
         names.start()
         logged(gateway, f"bound {url}", count)
-        assert program.call(url, "reference_for", "WX.東京").subjects == ("WX.東京",)
+        assert new_program().call(url, "reference_for", "WX.東京").subjects == ("WX.東京",)
         names.kill()
 
 

@@ -61,7 +61,7 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
         ("nested", "any", nested(40, lambda inner: [inner, None])),
     ]:
         name, reason = program.ask("set_as", flight, type_name, value)
-        assert (name, cause in reason) == ("BadArgument", True), reason
+        assert (name, cause in reason) == ("BadArgument", True), (type_name, reason)
 
     # omniORBpy misreads a wchar. Whether it notices depends on the padding that follows.
     assert program.ask("set_as", flight, "wchar", "東")[0] in ("BadArgument", "COMM_FAILURE")
