@@ -42,8 +42,21 @@ def _compile_stubs() -> tuple[Any, Any]:
 ODS, ODS__POA = _compile_stubs()
 
 
+def _survive_unknown_value_boxes() -> None:
+    """omniORBpy asks whether None is a subclass when an any holds a value box that it has no stub
+    for, and the TypeError then crashes the process. With an answer, it raises MARSHAL."""
+
+    class Tolerant(type):
+        def __subclasscheck__(cls, other: object) -> bool:
+            return isinstance(other, type) and super().__subclasscheck__(other)
+
+    omniORB.UnknownValueBase = Tolerant("UnknownValueBase", (omniORB.UnknownValueBase,), {})
+    sys.modules["_omnipy"].registerPyObjects(omniORB)
+
+
 def start_orb(listen: str, port: int) -> Any:
     """Returns the root adapter, which holds requests until its manager is activated."""
+    _survive_unknown_value_boxes()
     # An endPoint in the machine's omniORB.cfg would be opened beside ours.
     os.environ.setdefault("OMNIORB_CONFIG", os.devnull)
     settings = _SETTINGS | {"endPoint": f"giop:tcp:{listen}:{port}"}

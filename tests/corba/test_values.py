@@ -52,7 +52,6 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
     arrives()
     for cause, type_name, value in [
         ("fixed", "Sample.Price", "1.25"),
-        ("value_box", "Sample.Boxed", 1),
         ("TypeCode", "TypeCode", None),
         ("lacks the value", "ODS.Dict", ["key"]),
         ("must be str", "ODS.Dict", [1, 2]),
@@ -63,6 +62,7 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
         name, reason = program.ask("set_as", flight, type_name, value)
         assert (name, cause in reason) == ("BadArgument", True), (type_name, reason)
 
+    assert program.ask("set_as", flight, "Sample.Boxed", 1)[0] == "MARSHAL"
     # omniORBpy misreads a wchar. Whether it notices depends on the padding that follows.
     assert program.ask("set_as", flight, "wchar", "東")[0] in ("BadArgument", "COMM_FAILURE")
 

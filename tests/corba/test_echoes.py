@@ -1,0 +1,16 @@
+from odsbus.daemons.iiop.echoes import MAX_AWAITED, Echoes
+
+
+def test_each_push_accounts_for_one_equal_event():
+    echoes = Echoes()
+    for value in 1, 1, float("nan"):
+        echoes.expect(value)
+    taken = [echoes.take(value) for value in (True, 1.0, 1, 1, 1, float("nan"))]
+    assert taken == [False, False, True, True, False, True]
+
+
+def test_past_the_bound_the_oldest_is_forgotten():
+    echoes = Echoes()
+    for value in range(MAX_AWAITED + 1):
+        echoes.expect(value)
+    assert (echoes.take(0), echoes.take(MAX_AWAITED)) == (False, True)
