@@ -109,6 +109,11 @@ class Peer:
     def destroy(self, name):
         self._root.deactivate_object(self._root.servant_to_id(self._servants[name]))
 
+    def exists(self, url):
+        with contextlib.suppress(CORBA.SystemException):
+            return not self._orb.string_to_object(url)._non_existent()
+        return False
+
     def join_channel(self, url):
         """As a supplier, and as the consumer named "channel"."""
         channel = self._orb.string_to_object(url)._narrow(CosEventChannelAdmin.EventChannel)

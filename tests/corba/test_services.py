@@ -107,6 +107,7 @@ def test_the_bridge_reconnects(events, new_gateway, program, host, remember):
     bus.flush()
     gateway.process.signal(signal.SIGSTOP)  # Or it could push before the consumer has joined.
     events.start(remember)
+    wait_until(lambda: program.ask("exists", events.url))  # It listens before it has remembered.
     program.ask("join_channel", events.url)
     gateway.process.signal(signal.SIGCONT)
     assert program.next("channel") == "kept meanwhile"
