@@ -40,6 +40,7 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
+from odsbus._idl_value import IdlValue
 from odsbus._once import first_time
 from odsbus._reference import ObjectRef
 from odsbus._results import Call, Listener, Replies, Reply, current_call
@@ -80,6 +81,7 @@ __all__ = [
     "Domain",
     "Error",
     "Gap",
+    "IdlValue",
     "LedgerFull",
     "Listener",
     "Live",

@@ -32,6 +32,8 @@ class NoServant(Error):
 class RemoteError(Error):
     """The servant's method raised. `type` is the name of its exception's class."""
 
+    _declared: tuple[str, object] | None = None  # An IDL exception's repository id and members.
+
     def __init__(self, type: str, message: str) -> None:
         super().__init__(type, message)
         self.type = type

@@ -66,6 +66,7 @@ def test_the_rules_forbid(path, name):
 def test_the_protocol_cores_do_no_io():
     drivers = {"command", "listener", "network", "plane", "service", "store", "ledger_worker"}
     drivers |= {"wire", "link", "async_link", "callbacks", "threaded", "asynchronous"}
+    drivers |= {"async_handles"}
     io = {"socket", "select", "time", "threading", "os", "trio", "anyio", "sqlite3"}
     cores = [path for path in SOURCES if path.parent.name in ("pgm", "host", "_client", "_codec")]
     for path in cores:
@@ -82,7 +83,7 @@ def test_every_package_is_installed():
 
 
 def test_every_public_name_is_in_the_reference():
-    pages = ("python", "calls", "certified", "standby")
+    pages = ("python", "calls", "certified", "standby", "corba")
     reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     for name in odsbus.__all__:
         assert name in reference

@@ -55,6 +55,7 @@ class Channel:
     mute = cython.declare(cython.bint, visibility="readonly")
     slow = cython.declare(cython.bint, visibility="readonly")
     overflows = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    credited_records = cython.declare(cython.Py_ssize_t, visibility="readonly")
     # What the application has not read: waiting here, on its way, or in the client.
     backlog_records = cython.declare(cython.Py_ssize_t, visibility="readonly")
     backlog_bytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
@@ -136,6 +137,7 @@ class Channel:
         records = max(0, min(records, self.backlog_records))
         size = max(0, min(size, self._sent_bytes))
         self._sent_bytes -= size
+        self.credited_records += records
         self._sample_records += records
         self._sample_bytes += size
         while self._waiting and self._sent_bytes < _WINDOW_BYTES:

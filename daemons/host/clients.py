@@ -150,8 +150,11 @@ class Clients:
                 self._registration.handle_credit(channel)
                 self._exchange.listeners.handle_credit(channel)
         elif op == "ping":
-            connection.well, connection.heard_at = field(fields, "well", bool), now
+            was_well, connection.well = connection.well, field(fields, "well", bool)
+            connection.heard_at = now
             self._update_status(connection, now)
+            if was_well != connection.well:
+                self._exchange.review()
         elif op == "hello":
             self._handle_hello(connection, fields, now)
         elif op == "open":

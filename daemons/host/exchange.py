@@ -152,11 +152,11 @@ class Exchange:
     def review(self) -> None:
         self.calls.review()
         for channel, offer in self._servants.items():
-            is_responsive = self.parts.is_responsive(channel.connection)
-            if offer and not is_responsive:
+            is_fit = self.parts.is_fit(channel.connection)
+            if offer and not is_fit:
                 self.directory.withdraw(offer)
                 self._servants[channel] = None
-            elif is_responsive and not offer:
+            elif is_fit and not offer:
                 self._servants[channel] = self._offer_servant(channel)
         for host in self.listeners.ledgers.keys() - self.parts.roster.sources.keys():
             del self.listeners.ledgers[host]

@@ -72,8 +72,7 @@ class Groups:
 
     def step(self) -> None:
         for member in list(self._members.values()):
-            connection = member.watch.channel.connection
-            if not (connection.well and self._parts.is_responsive(connection)):
+            if not self._parts.is_fit(member.watch.channel.connection):
                 self._suspend(member)
             elif member.offer is None:
                 self._join(member)

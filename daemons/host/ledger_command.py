@@ -92,7 +92,8 @@ def _verify_folder(folder: Path) -> dict[str, Any]:
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     used_mb, limit_mb = report["used_bytes"] / 2**20, report["limit_bytes"] / 2**20
-    yield f"{counted(report['messages'], 'message')}, {used_mb:.1f} of {limit_mb:.0f} MB"
+    held = f"{counted(report['messages'], 'message')} and {counted(report['ids'], 'id')}"
+    yield f"{held}, {used_mb:.1f} of {limit_mb:.0f} MB"
     if report["listeners"]:
         yield f"\n{'listener':<20} {'state':<10} {'backlog':>9} {'oldest':>8}  patterns"
     for one in report["listeners"]:

@@ -16,7 +16,7 @@ from odsbus.transports.certified import storing, upkeep
 from odsbus.transports.certified.facts import read_name
 from odsbus.transports.certified.ledger import Failure
 
-OPS = frozenset(("certify", "drain", "ledger", "verify", "discard", "retire"))
+OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
 _MAX_OPEN = 10_000
 _MAX_DRAINS_EACH = 64  # Past it a client's oldest, which has most likely timed out, is refused.
 
@@ -56,6 +56,9 @@ class LedgerRequests:
         elif op == "drain":
             look = partial(upkeep.drained, publisher=connection.name, waiting=None)
             submit(look, partial(self._start_drain, connection, number))
+        elif op == "counted":
+            count, name = field(fields, "count", int), connection.name
+            self._desk.submit(lambda ledger: ledger.count_unacknowledged(name, -count), done)
         elif op == "retire":
             submit(upkeep.describe, partial(self._retire, read_name(fields, "name"), done))
         elif op == "discard":

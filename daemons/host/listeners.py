@@ -42,9 +42,13 @@ class _Holding:
     offer: Offer | None = None
     positions: dict[int, _Position] = field(default_factory=dict)  # By the ledger's host.
     overflows: int = 0
+    fed_until: int = 0  # Where in its channel the last certified message is.
 
     @property
     def has_room(self) -> bool:
+        """Plain messages alone never use it up, or they could keep certified ones out for ever."""
+        if self.channel.credited_records >= self.fed_until:
+            return True
         records, size = int(self.channel.backlog_records), int(self.channel.backlog_bytes)
         return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
 
@@ -107,7 +111,9 @@ class Listeners:
 
     def step(self) -> None:
         for holding in list(self._holdings.values()):
-            if not self._parts.is_responsive(holding.channel.connection):
+            # A client cannot feed its watchdog while it waits in `subscribe`.
+            may_hold = self._parts.is_responsive if holding.opened else self._parts.is_fit
+            if not may_hold(holding.channel.connection):
                 self._let_go(holding)
             elif holding.offer is None:
                 self._apply(holding)
@@ -173,7 +179,7 @@ class Listeners:
         """Its channel has dropped what waited. The client skips what it has had."""
         if holding.overflows == holding.channel.overflows:
             return False
-        holding.overflows = holding.channel.overflows
+        holding.overflows, holding.fed_until = holding.channel.overflows, 0
         for position in holding.positions.values():
             position.upto, position.behind = 0, True
         return True
@@ -187,6 +193,10 @@ class Listeners:
         if not routing.feed(holding.channel, envelope, feed, position.upto):
             self._notice_overflow(holding)
             return
+        channel = holding.channel
+        holding.fed_until = (
+            channel.credited_records + channel.backlog_records + len(envelope.sequences)
+        )
         position.upto = max(position.upto, feed.upto)
         if not envelope.live:
             position.behind = feed.more

@@ -50,6 +50,9 @@ class Parts:
     def is_responsive(self, connection: Connection) -> bool:
         return self.now - connection.heard_at < self.settings.lease_s * _PATIENCE
 
+    def is_fit(self, connection: Connection) -> bool:
+        return connection.well and self.is_responsive(connection)
+
     def is_heard(self, source: Source) -> bool:
         peer = self.engine.members.peers.get(source.run)
         if peer is None or source.standing is not Standing.UP:

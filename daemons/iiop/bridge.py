@@ -13,7 +13,7 @@ from odsbus.daemons.iiop.channel import Channel
 from odsbus.daemons.iiop.echoes import Echoes
 from odsbus.daemons.iiop.errors import log
 from odsbus.daemons.iiop.orb import describe
-from odsbus.daemons.iiop.values import from_any, to_any
+from odsbus.daemons.iiop.values import from_any, plain, to_any
 
 # What any bridge has published, none pushes. So there is no loop, even among several gateways.
 HEADER = "cosevent"
@@ -86,13 +86,16 @@ class Bridge:
         return None
 
     def _push(self, message: odsbus.Message, channel: Channel, echoes: Echoes | None) -> None:
-        if echoes:
-            echoes.expect(message.value)
+        expected = []
         try:
-            channel.push(to_any(message.value))
-        except _UNFIT as error:
+            event = to_any(message.value)
             if echoes:
-                echoes.take(message.value)
+                expected.append(plain(event))  # The channel may write the same value otherwise.
+                echoes.expect(*expected)
+            channel.push(event)
+        except _UNFIT as error:
+            if echoes and expected:
+                echoes.take(*expected)
             self._skip(f"a message on {message.subject}", error)
         except CORBA.Exception as error:
             if getattr(error, "completed", CORBA.COMPLETED_NO) == CORBA.COMPLETED_NO:
@@ -105,9 +108,8 @@ class Bridge:
         """Raises nothing, as a channel would take that for a broken consumer."""
         assert self._subject
         try:
-            value = from_any(event)
-            if not (echoes and echoes.take(value)):
-                self._bus.publish(self._subject, value, headers={HEADER: True})
+            if not (echoes and echoes.take(plain(event))):
+                self._bus.publish(self._subject, from_any(event), headers={HEADER: True})
         except (ValueError, TypeError, odsbus.Error) as error:
             self._skip("an event of the channel", error)
 

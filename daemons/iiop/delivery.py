@@ -100,7 +100,7 @@ class Delivery:
         while True:
             self._check_wanted()
             with suppress(odsbus.NoDaemon):
-                return odsbus.connect(socket=self._socket)
+                return odsbus.connect(socket=self._socket, idl_types=True)
             self._callback.keep_lease()  # The subscriber already shows nothing as live.
             self.ending.wait(_RETRY_S)
 

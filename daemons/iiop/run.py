@@ -63,7 +63,7 @@ class Gateway:
         self._bridge = None
         if options.channel is not None:
             # Its own connection, so that a stuck channel's backlog is nobody else's.
-            own = odsbus.connect(socket=bus.socket)
+            own = odsbus.connect(socket=bus.socket, idl_types=True)
             self._bridge = Bridge(own, options.channel, options.to_channel, options.from_channel)
 
     async def run(self) -> None:

@@ -96,7 +96,7 @@ class PublisherServant(ODS__POA.RealPublisher):
         self.set_any(name, CORBA.Any(CORBA.TC_long, value))
 
     def set_float(self, name: str, value: float) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_float, value))
+        self.set_any(name, CORBA.Any(CORBA.TC_double, value))
 
     def set_double(self, name: str, value: float) -> None:
         self.set_any(name, CORBA.Any(CORBA.TC_double, value))

@@ -27,6 +27,11 @@ _ALREADY_PLAIN = frozenset(
 
 
 def from_any(value: Any) -> Any:
+    """Plain if `to_any` would give it the same type again, and else an IdlValue."""
+    return _keeping_types(value, plain(value))
+
+
+def plain(value: Any) -> Any:
     """By the same rules as the bus's own codec reads an any."""
     try:
         return _plain(tcInternal.tv_any, value, 0)
@@ -59,6 +64,8 @@ def to_any(value: Any) -> Any:
             return CORBA.Any(ODS._tc_Time, _to_time(value))
         case odsbus.ObjectRef():
             return CORBA.Any(CORBA.TC_Object, _to_object(value))
+        case odsbus.IdlValue():
+            return value.to_any()
         case list():
             return CORBA.Any(ODS._tc_List, [to_any(item) for item in value])
         case dict() if any("\0" in key for key in value):
@@ -82,6 +89,22 @@ def unpack(data: bytes) -> Any:
         return omniORB.cdrUnmarshal(CORBA.TC_any, data)
     except CORBA.SystemException as error:
         raise ValueError(f"a saved value is damaged: {describe(error)}") from None
+
+
+def _keeping_types(value: Any, flat: Any) -> Any:
+    descriptor, inner = value.typecode()._d, value.value()
+    is_alias = isinstance(descriptor, tuple) and descriptor[0] == tcInternal.tv_alias
+    type_id = descriptor[1] if is_alias else None
+    if type_id == ODS._tc_List.id():
+        return [from_any(item) for item in inner]
+    if type_id == ODS._tc_AttrSeq.id():
+        return {attr.name: from_any(attr.value) for attr in inner}
+    if type_id == ODS._tc_Dict.id():
+        return dict(zip(map(plain, inner[::2]), map(from_any, inner[1::2]), strict=True))
+    is_single = not isinstance(flat, list | dict) and descriptor != tcInternal.tv_ulonglong
+    if is_single and to_any(flat).typecode()._d == descriptor:
+        return flat
+    return odsbus.IdlValue.from_any(value)
 
 
 def _plain(descriptor: Any, value: Any, depth: int) -> Any:

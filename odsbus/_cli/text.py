@@ -10,7 +10,7 @@ from typing import Any
 
 import odsbus
 
-_TAGS = ("$bytes", "$time", "$ref", "$float", "$dict")
+_TAGS = ("$bytes", "$time", "$ref", "$float", "$idl", "$dict")
 # What JSON leaves unescaped, and a terminal or a reader of lines would act on.
 _CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
@@ -46,6 +46,8 @@ def _tagged(value: Any) -> Any:
         return {"$float": str(value)}
     if isinstance(value, bytes):
         return {"$bytes": base64.b64encode(value).decode()}
+    if isinstance(value, odsbus.IdlValue):
+        return {"$idl": base64.b64encode(value.cdr).decode()}
     if isinstance(value, datetime):
         return {"$time": value.isoformat()}
     return {"$ref": str(value)} if isinstance(value, odsbus.ObjectRef) else value
@@ -59,6 +61,8 @@ def _untagged(value: Any) -> Any:
     match value if len(value) == 1 else None:
         case {"$bytes": str() as text}:
             return base64.b64decode(text, validate=True)
+        case {"$idl": str() as text}:
+            return odsbus.IdlValue(base64.b64decode(text, validate=True))
         case {"$time": str() as text}:
             return datetime.fromisoformat(text)
         case {"$ref": str() as text}:

@@ -24,7 +24,7 @@ from odsbus._client.handles import (
 )
 from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
-from odsbus._client.servants import Invocation, check_servant, public_method
+from odsbus._client.servants import Invocation, check_servant, methods_of
 from odsbus._client.specs import Spec
 from odsbus._client.wire import log
 from odsbus._errors import Closed, Refused, Timeout
@@ -167,10 +167,11 @@ class AsyncMember(Belonging, _AsyncEvents[Active[AsyncOwnedObject] | Standby]):
 class AsyncServer(Serving):
     """See `Server`. The servant's methods may be async; they run in a task of its own."""
 
-    def __init__(self, link: AsyncLink, servant: object) -> None:
+    def __init__(self, link: AsyncLink, servant: object, interface: type | None) -> None:
         check_servant(servant, can_await=True)
         self._link = link
-        self._servant = servant
+        self._method = methods_of(servant, interface)
+        self._is_typed = interface is not None
         self._calls: _AsyncEvents[Any] = _AsyncEvents(link)
 
     async def __aenter__(self) -> Self:
@@ -184,13 +185,14 @@ class AsyncServer(Serving):
 
     async def _open(self, spec: Spec) -> Self:
         self._inbox = (await self._calls._open(spec, self._run))._inbox
+        self._inbox.keeps_types |= self._is_typed
         return self
 
     async def _run(self, invocation: Invocation) -> None:
         call = invocation.call
         value, failure, token = None, None, running_call.set(call)
         try:
-            value = public_method(self._servant, call.method)(*invocation.arguments)
+            value = self._method(call.method)(*invocation.arguments)
             if inspect.isawaitable(value):
                 value = await value
         except BaseException as error:

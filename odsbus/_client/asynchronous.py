@@ -28,6 +28,7 @@ from odsbus._client.handles import Naming
 from odsbus._client.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
 from odsbus._client.wire import WELCOME_S, Wire
 from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._reference import ObjectRef
 from odsbus._results import Listener, Replies
 from odsbus._subjects import check_domain, key_pattern, object_key
 
@@ -39,9 +40,10 @@ async def open_bus(
     socket: SocketPath = None,
     timeout: float | None = 0,
     watchdog: float | None = None,
+    idl_types: bool = False,
 ) -> AsyncIterator["AsyncBus"]:
     """Connect for the length of an `async with` block. The arguments are those of `connect()`."""
-    wire = Wire(name, socket, watchdog)
+    wire = Wire(name, socket, watchdog, idl_types)
     failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
         link = AsyncLink(wire, tasks)
@@ -131,8 +133,19 @@ class AsyncBus:
         *,
         reply: Literal["always", "never"] = "always",
         durable: str | None = None,
+        interface: type | None = None,
     ) -> AsyncServer:
-        return await AsyncServer(self._link, servant)._open(servant_spec(patterns, reply, durable))
+        spec = servant_spec(patterns, reply, durable)
+        return await AsyncServer(self._link, servant, interface)._open(spec)
+
+    def proxy(
+        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        from odsbus._corba.proxy import new_proxy
+
+        return new_proxy(
+            self._link.core, self._link.run, subject, interface, timeout, is_async=True
+        )
 
     async def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S

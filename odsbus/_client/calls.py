@@ -33,7 +33,7 @@ class Poll:
         self.deadline = deadline
         self.unread: deque[Reply] = deque()
         self.error: Exception | None = None
-        self.accepted = self.over = False
+        self.accepted = self.over = self.keeps_types = False
         self._expected = list(question.names)
         self._awaited = set(question.names)
         self._answered: set[str] = set()
@@ -75,9 +75,15 @@ class Calls:
         self._core.outbox.add(kinds.ONEWAY, publishable(subject), arguments, method_context(method))
 
     def invoke(
-        self, subject: str, method: str, arguments: Sequence[Any], timeout: float | None
+        self,
+        subject: str,
+        method: str,
+        arguments: Sequence[Any],
+        timeout: float | None,
+        keeps_types: bool = False,
     ) -> Steps[Any]:
         poll = self._new_poll(timeout, contexts.FIRST)
+        poll.keeps_types = keeps_types
         try:
             yield from self._send(poll, subject, method, arguments)
             yield poll.has_news, poll.deadline
@@ -185,6 +191,7 @@ class Calls:
         while record.next():
             _, number, failed = contexts.read_answer(record)
             if poll := self.open.get(number):
+                record.flatten(not (poll.keeps_types or self._core.keeps_types))
                 poll.handle_reply(_read_reply(record, failed))
 
     def handle_tick(self, now: float) -> None:
@@ -222,6 +229,9 @@ def _read_reply(record: Cursor, failed: bool) -> Reply:
         value = record.value()
         if not failed:
             return Reply(name, value)
-        return Reply(name, error=RemoteError(str(value["type"]), str(value["message"])))
+        raised = RemoteError(str(value["type"]), str(value["message"]))
+        if "id" in value:
+            raised._declared = (str(value["id"]), value["members"])
+        return Reply(name, error=raised)
     except (DecodeError, KeyError, TypeError) as error:
         return Reply(name, error=RemoteError("ValueError", f"its reply is unreadable: {error}"))

@@ -132,6 +132,9 @@ class Commits:
 
     def drain(self, timeout: float | None) -> Steps[int]:
         dropped: int = yield from self._ask("drain", timeout, "not every listener acknowledged")
+        if dropped:  # Only now is the count used up: a drain that timed out takes none.
+            counted = frames.control("counted", id=self._core.new_id(), count=dropped)
+            self._core.controls.append(counted)
         return dropped
 
     def _ask(

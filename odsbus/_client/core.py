@@ -9,7 +9,7 @@ back. So after a restart every subscriber is in place before any publisher's buf
 import itertools
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from odsbus._client.calls import Calls
 from odsbus._client.certified import Acks, Commits
@@ -31,6 +31,12 @@ _ERRORS = {"full": LedgerFull, "no_servant": NoServant, "timeout": Timeout}
 _NEVER = float("inf")
 
 
+class _Closing(NamedTuple):
+    channel: int
+    spec: Spec | None
+    pending: Pending
+
+
 class ClientCore:
     """After any call, write `poll_output()`. Call `handle_tick` at least ten times a lease."""
 
@@ -44,9 +50,11 @@ class ClientCore:
         named: bool = False,
         watchdog_s: float | None = None,
         buffer_bytes: int = BUFFER_BYTES,
+        keeps_types: bool = False,
     ) -> None:
         self.name = name
         self.session = session
+        self.keeps_types = keeps_types
         self.outbox = Outbox(buffer_bytes)
         self.ownership = Ownership(self.outbox, clock)
         self.calls = Calls(self)
@@ -66,7 +74,7 @@ class ClientCore:
         self._watchdog_s = watchdog_s or _NEVER
         self._alive_at = self._heard_at = clock()
         self._ping_at = _NEVER
-        self._said_well = True
+        self.said_well = True
         self._clock_offset = self._pinged_at = 0.0  # The last ping's time is on the daemon's clock.
         self._framer: frames.Framer | None = None
         self.new_id = itertools.count(1).__next__
@@ -77,7 +85,8 @@ class ClientCore:
         self._requests: dict[int, Pending] = {}
         self._flushes: dict[int, tuple[Pending, bytes]] = {}
         self._opening: dict[Inbox, Pending] = {}  # Listeners, whose opening outlasts a daemon.
-        self._closing: dict[Inbox, None] = {}  # Servants that are still running a call.
+        # Offers to withdraw, by the servant whose call or the flush whose reply they wait for.
+        self._closing: dict[Inbox | int, _Closing] = {}
         self._loss_untold = self._in_doubt = False
         self._spoke_at = _NEVER
 
@@ -98,7 +107,7 @@ class ClientCore:
 
     def alive(self) -> None:
         self._alive_at = self.clock()
-        if not self._said_well:
+        if not self.said_well:
             self._ping()
 
     def purge(self, pattern: bytes) -> None:
@@ -147,15 +156,18 @@ class ClientCore:
             return Pending(done=True)
         self._end_inbox(inbox, Closed("it is closed"))
         spec = inbox.spec if unsave and is_resumable(inbox.spec) else None
+        closing = _Closing(inbox.channel, spec, Pending())
         if not self._framer:
             if spec and self._hello["named"] and spec not in self._unsaved:
                 self._unsaved.append(spec)
-        elif isinstance(inbox, ServantInbox) and inbox.running:
-            self._closing[inbox] = None  # Or its caller would stop waiting for the reply.
-        elif makes_offer(inbox.spec) and self.connected:
-            return self.request("close", channel=inbox.channel, spec=spec)
-        else:
+        elif not (self.connected and makes_offer(inbox.spec)):
             self.controls.append(control("close", channel=inbox.channel, spec=spec))
+        elif isinstance(inbox, ServantInbox) and inbox.running:
+            self._closing[inbox] = closing
+            return closing.pending
+        else:
+            self._close_in_turn(closing)
+            return closing.pending
         return Pending(done=True)
 
     def close(self, reason: str = "the connection to the bus is closed") -> None:
@@ -176,7 +188,7 @@ class ClientCore:
 
     def leftovers(self) -> str | None:
         """What closing now would lose, in words."""
-        unsent = self.outbox.unsent() - (len(self._flushes) if self.connected else 0)
+        unsent = self.outbox.unsent() - (len(self._flushes) + len(self._closing)) * self.connected
         if unsent > 0:
             return f"{unsent} messages or changes that the daemon had not taken"
         if self.acks.settled < self.acks.given:
@@ -204,9 +216,16 @@ class ClientCore:
         if self.clock() - self._spoke_at > self.lease_s * _AWAKE_SHARE:
             self._ping()
 
+    def renew(self, inbox: Inbox) -> None:
+        """Drop what a listener has not read, and have the daemon feed it from the start."""
+        channel = inbox.channel
+        inbox.handle_lost()
+        inbox.channel = channel
+        self.reopen(inbox, late=False)
+
     def handle_call_finished(self, inbox: Inbox) -> None:
-        if self._closing.pop(inbox, True) is None:
-            self.controls.append(control("close", channel=inbox.channel, spec=None))
+        if closing := self._closing.pop(inbox, None):
+            self._close_in_turn(closing)
 
     # What the driver reports.
 
@@ -243,7 +262,7 @@ class ClientCore:
     def handle_tick(self) -> bool:
         """Returns false if the daemon's lease has run out. Read what has come before asking."""
         now = self.clock()
-        if now >= self._ping_at or self._said_well != self._is_well(now):
+        if now >= self._ping_at or self.said_well != self._is_well(now):
             self._ping()
         self.calls.handle_tick(now)
         # The lease runs from when the last ping was sent: one that lay in the socket while this
@@ -264,7 +283,7 @@ class ClientCore:
         return min(0.1, self.lease_s / 30, self._watchdog_s / 4)
 
     def handle_lost(self) -> None:
-        self._framer = None
+        was_welcomed, self._framer = self.connected, None
         self._ping_at = self._spoke_at = _NEVER
         self.controls.clear()
         # The ledger has what was committed just now, but plain subscribers may never get it.
@@ -279,8 +298,12 @@ class ClientCore:
             lost = NoDaemon("the daemon was lost before it answered")
             pending.finish(error=None if number in self._channels else lost)
         self.ownership.stop_waiting()
+        for closing in self._closing.values():
+            closing.pending.finish()
         for inbox in self._channels.values():
-            inbox.handle_lost()
+            if was_welcomed:
+                inbox.handle_lost()
+            inbox.channel = 0  # Else it has its gap already: a dying daemon can still be reached.
         for table in (self._requests, self._closing, self._channels):
             table.clear()
 
@@ -318,6 +341,11 @@ class ClientCore:
         pending = self._requests.pop(number, None)
         if number == self.acks.request:
             self.acks.handle_settled()
+        elif closing := self._closing.pop(number, None):
+            self._requests[number] = closing.pending
+            self.controls.append(
+                control("close", id=number, channel=closing.channel, spec=closing.spec)
+            )
         elif poll := self.calls.open.get(number):
             poll.error = refusal
         elif number in self.commits.open:
@@ -387,15 +415,27 @@ class ClientCore:
     def _ping(self) -> None:
         if self.connected:
             now = self.clock()
-            self._said_well = self._is_well(now)
+            was_well, self.said_well = self.said_well, self._is_well(now)
             self._ping_at = now + self.lease_s / 6
-            self.controls.append(control("ping", well=self._said_well))
+            self.controls.append(control("ping", well=self.said_well))
             slept, self._spoke_at = now - self._spoke_at > self.lease_s * _AWAKE_SHARE, now
-            for inbox in [one for one in self.inboxes if "durable" in one.spec] if slept else ():
-                channel = inbox.channel
-                inbox.handle_lost()
-                inbox.channel = channel
-                self._send_open(inbox)
+            if slept or was_well != self.said_well:
+                self._handle_lapse(is_over=self.said_well)
+
+    def _handle_lapse(self, is_over: bool) -> None:
+        for inbox in [one for one in self.inboxes if "durable" in one.spec]:
+            if is_over:
+                self.renew(inbox)
+            else:
+                self.warnings.append(
+                    f"{inbox.spec['durable']} gets nothing until alive() is called"
+                )
+
+    def _close_in_turn(self, closing: _Closing) -> None:
+        """A control frame would overtake its last replies and changes."""
+        number = self.new_id()
+        self._closing[number] = closing
+        self.outbox.add(kinds.FLUSH, kinds.TAKEN_ONLY, number)
 
     def _fail_flushes_in_doubt(self) -> None:
         strict = [number for number, (_, subject) in self._flushes.items() if not subject]

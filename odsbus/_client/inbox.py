@@ -55,6 +55,7 @@ class Inbox:
     on_ready = cython.declare(object, visibility="public")
     # From a gap for slowness to the next Synced.
     awaits_present = cython.declare(cython.bint, visibility="readonly")
+    keeps_types = cython.declare(cython.bint, visibility="public")
     _core: Any
     _clock: Callable[[], float]
     _credited_at: cython.double
@@ -72,6 +73,7 @@ class Inbox:
         self.spec = spec
         self.channel = 0
         self.ended = self.on_ready = None
+        self.keeps_types = core.keeps_types or "group" in spec  # A member publishes them again.
         self._core = core
         self._clock = core.clock
         self._chunks = deque()
@@ -126,6 +128,7 @@ class Inbox:
     def _start(self, chunk: tuple[Any, ...]) -> cython.int:
         channel, self._chunk_time, body = chunk
         self._cursor = Cursor(body, frames.EVENTS_HEADER.size)
+        self._cursor.flatten(not self.keeps_types)
         if channel != self._chunk_channel:
             self._chunk_channel, self._read_records, self._read_bytes = channel, 0, 0
         self._read_bytes += len(body)
@@ -178,7 +181,11 @@ class Inbox:
         _fill(message, _MESSAGE_SLOTS[0], record.subject_text())
         _fill(message, _MESSAGE_SLOTS[1], record.value())
         _fill(message, _MESSAGE_SLOTS[2], self._publisher_text)
-        _fill(message, _MESSAGE_SLOTS[3], {} if headers is None else decode(headers))
+        _fill(
+            message,
+            _MESSAGE_SLOTS[3],
+            {} if headers is None else decode(headers, False, not self.keeps_types),
+        )
         if record.contexts_size and (given := record.context(kinds.ID_CONTEXT)) is not None:
             attach(message, (ack, given.decode(errors="replace"), redelivered))
         return message

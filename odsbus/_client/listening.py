@@ -29,11 +29,28 @@ class Listening(PlainInbox):
         self.core = core
         self.listener: str = spec.get("durable", "")
         self._handed: dict[int, int] = {}
+        self._unacknowledged: set[tuple[int, int]] = set()
+        self._interrupted = False
+        self._undo: tuple[int, int] | None = None
+
+    def has_input(self) -> bool:
+        return (self.core.said_well or not self.listener) and super().has_input()
 
     def pop(self) -> Any:
-        if self.listener:
-            self.core.check_awake()
-        return super().pop()
+        if not self.listener:
+            return super().pop()
+        if not self.core.said_well:  # Its name is free, so what is unread may go to another.
+            return None
+        if self._interrupted and self.ended is None:
+            if self._undo:
+                self._handed[self._undo[0]] = self._undo[1]
+            self.core.renew(self)
+        # It stays set if Ctrl-C strikes with a record read, but not handed out.
+        self._interrupted, self._undo = True, None
+        self.core.check_awake()
+        event = super().pop()
+        self._interrupted = False
+        return event
 
     def handle_lost(self) -> None:
         if self.listener:  # Its name is free now, so what is unread may go to another holder.
@@ -47,7 +64,11 @@ class Listening(PlainInbox):
         ledger, sequence, redelivered = receipt
         after: cython.longlong = self._handed.get(ledger, 0)
         if sequence <= after:
+            if (ledger, sequence) not in self._unacknowledged:  # Its ledger may have forgotten.
+                self._acknowledge(ledger, sequence - 1, sequence)
             return None
+        self._undo = (ledger, after)
+        self._unacknowledged.add((ledger, sequence))
         ack = partial(self._acknowledge, ledger, after, sequence)
         try:
             if record.kind == kinds.GAP:  # It stands for messages that the ledger has lost.
@@ -70,6 +91,7 @@ class Listening(PlainInbox):
     def _acknowledge(self, ledger: int, after: int, sequence: int) -> None:
         if self.core.closed:
             self.core.check_open()
+        self._unacknowledged.discard((ledger, sequence))
         self.core.acks.add(self.listener, ledger, after, sequence)
 
 
@@ -122,7 +144,12 @@ class ServantInbox(Listening):
 
     running = False
 
+    def has_input(self) -> bool:
+        return not self.core.outbox.closed and super().has_input()
+
     def pop(self) -> Invocation | None:
+        if self.core.outbox.closed:  # A method that used the bus would only fail.
+            return None
         while type(event := super().pop()) is Gap:
             if event.reason != DAEMON_LOST:
                 self.core.warnings.append(f"the servant of {self.spec['pattern']}: {event.reason}")

@@ -35,9 +35,10 @@ class Membership:
         self._prefix = self.spec["domain"].encode() + b"."
         self._events: deque[Active[Any] | Standby] = deque(maxlen=_UNREAD_EVENTS)
         self._active_on = 0  # The channel on which the daemon made it active.
-        self._told = self._renewing = False
+        self._told = self._renewing = self._was_rivalled = False
         self._live_until: dict[str, float] = {}  # Of objects that were lost while they were live.
         watch.on_ready = self._follow
+        core.ownership.memberships.append(self)
         self._follow()
 
     @property
@@ -47,6 +48,9 @@ class Membership:
     @property
     def ended(self) -> Any:
         return self.watch.ended
+
+    def governs(self, key: bytes) -> bool:
+        return covers(self._pattern, key)
 
     def has_input(self) -> bool:
         return bool(self._events)
@@ -73,9 +77,12 @@ class Membership:
             self._live_until[event.tag] = self._core.clock()
         else:
             self._live_until.pop(event.tag, None)
-        if self._active_on and not self._renewing and self._lacks(event.tag):
-            self._renewing = True  # Another member was active beyond a partition.
-            self._core.outbox.add(kinds.ROLE, kinds.RENEW, self.watch.channel)
+        if self._active_on and self._lacks(event.tag):  # Another was active beyond a partition.
+            claim = kinds.unpack_claim(self.watch.view.shown[event.tag].claim)
+            self._was_rivalled |= claim.session != self._core.session
+            if not self._renewing:
+                self._renewing = True
+                self._core.outbox.add(kinds.ROLE, kinds.RENEW, self.watch.channel)
 
     def _lacks(self, tag: str) -> bool:
         shown = self.watch.view.shown[tag]
@@ -86,8 +93,8 @@ class Membership:
         return owned is None or 0 < owned.epoch <= claim.epoch
 
     def _take_over(self) -> None:
-        core, is_news = self._core, self._renewing or not self._active_on
-        self._active_on, self._renewing = self.watch.channel, False
+        core, is_news = self._core, self._was_rivalled or not self._active_on
+        self._active_on, self._renewing, self._was_rivalled = self.watch.channel, False, False
         lacking = [tag for tag in self.watch.view.shown if self._lacks(tag)]
         # Values that nobody has vouched for lately stay stale until the application writes.
         recently = core.clock() - 2 * core.lease_s
@@ -110,7 +117,7 @@ class Membership:
 
     def _owned(self) -> list[Owned]:
         owned = self._core.ownership.owned
-        return [one for key, one in owned.items() if covers(self._pattern, key)]
+        return [one for key, one in owned.items() if self.governs(key)]
 
     def _tell(self, event: Active[Any] | Standby) -> None:
         self._told = True

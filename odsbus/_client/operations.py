@@ -9,6 +9,7 @@ from odsbus._client.listening import Listening, ServantInbox
 from odsbus._client.pending import Steps
 from odsbus._client.specs import Spec, checked_timeout, makes_offer
 from odsbus._errors import Timeout
+from odsbus._results import running_call
 
 CLOSE_S = 1.0
 _NEVER = float("inf")
@@ -32,7 +33,8 @@ def close_channel(core: ClientCore, inbox: Inbox, unsave: bool) -> Steps[None]:
     if isinstance(inbox, Listening) and inbox.listener and core.connected:
         yield _acks_settled(core), deadline
     pending = core.close_inbox(inbox, unsave)
-    if not pending.done:
+    is_in_own_call = getattr(inbox, "running", False) and running_call.get(None)
+    if not (pending.done or is_in_own_call):
         yield pending.ready, deadline
 
 

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from odsbus._client.outbox import Outbox
 from odsbus._client.owned import Owned
@@ -10,8 +10,11 @@ from odsbus._client.pending import Pending
 from odsbus._codec import kinds
 from odsbus._codec.frames import field
 from odsbus._codec.records import claim_context
-from odsbus._errors import Refused
+from odsbus._errors import NotOwner, Refused
 from odsbus._subjects import create_subject
+
+if TYPE_CHECKING:
+    from odsbus._client.membership import Membership
 
 _MAX_SUPERSEDED = 100_000
 
@@ -20,6 +23,7 @@ class Ownership:
     def __init__(self, outbox: Outbox, clock: Callable[[], float]) -> None:
         self.owned: dict[bytes, Owned] = {}
         self.has_owned = False
+        self.memberships: list[Membership] = []
         self._outbox = outbox
         self._clock = clock
         # Epoch and time of each object lost to another owner. A restarted daemon is told of these
@@ -30,6 +34,8 @@ class Ownership:
     def create(
         self, key: bytes, attributes: Mapping[str, Any], marked: bool = False
     ) -> tuple[Owned, Pending]:
+        if self.memberships:
+            self._check_active(key)
         owned = Owned(self._outbox, key, attributes, marked)
         if earlier := self.owned.get(key):
             earlier.ended = "was created again by this client"
@@ -84,6 +90,15 @@ class Ownership:
                 self._outbox.add(kinds.STATE, create_subject(key), {}, claim)
         if self.has_owned:
             self._outbox.add(kinds.RESTORED, b"", None)
+
+    def _check_active(self, key: bytes) -> None:
+        self.memberships = [one for one in self.memberships if one.ended is None]
+        governing = [one for one in self.memberships if one.governs(key)]
+        if governing and not any(one.active for one in governing):
+            tag, group = key.decode().partition(".")[2], governing[0].spec["group"]
+            raise NotOwner(
+                f"{tag} belongs to the group {group}, in which this client is not active"
+            )
 
     def _disown(self, owned: Owned) -> None:
         if self.owned.get(owned.key) is owned:

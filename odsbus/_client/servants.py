@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partialmethod
+from functools import partial, partialmethod
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,25 @@ if TYPE_CHECKING:
 _MAX_MESSAGE_CHARACTERS = 10_000
 
 
-def public_method(servant: object, name: str) -> Callable[..., Any]:
+class Declared(Exception):
+    """A user exception that an IDL operation declares, which goes to the caller with its type."""
+
+    def __init__(self, error: Exception, type_id: str, members: object) -> None:
+        super().__init__(error)
+        self.fields = _describe(error) | {"id": type_id, "members": members}
+
+
+def methods_of(servant: object, interface: type | None) -> Callable[[str], Callable[..., Any]]:
+    """How to find the method that a call names."""
+    if interface is None:
+        return partial(_public_method, servant)
+    from odsbus._corba.operations import operations_of, typed_method
+
+    operations_of(interface)
+    return partial(typed_method, servant, interface)
+
+
+def _public_method(servant: object, name: str) -> Callable[..., Any]:
     """Looks without touching: no property runs, and what the servant merely holds is not found."""
     if not name.startswith("_"):
         holders = [servant] if type(servant) is SimpleNamespace else type(servant).__mro__
@@ -58,7 +76,7 @@ class Invocation:
         return self._question is not None
 
     def finish(self, value: object, error: BaseException | None) -> None:
-        """A certified call counts as done even if it raised: again, it would raise again."""
+        """A certified call that raised is not acknowledged, so it stays in the ledger."""
         inbox, core = self._inbox, self._inbox.core
         if self._question and error is None:
             try:
@@ -67,13 +85,15 @@ class Invocation:
                 error = type(bad)(f"the result of {self.call.method} cannot be sent: {bad}")
         if self._question and error is not None:
             core.calls.answer(self._question, _describe(error), failed=True)
-        if self._ack and not core.closed and (error is None or isinstance(error, Exception)):
+        if self._ack and error is None and not core.closed:
             self._ack()
         inbox.running = False
         core.handle_call_finished(inbox)
 
 
-def _describe(error: BaseException) -> dict[str, str]:
+def _describe(error: BaseException) -> dict[str, object]:
+    if isinstance(error, Declared):
+        return error.fields
     try:
         message = str(error)[:_MAX_MESSAGE_CHARACTERS]
     except Exception:

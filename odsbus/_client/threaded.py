@@ -22,6 +22,7 @@ from odsbus._client.threaded_handles import (
 )
 from odsbus._client.wire import WELCOME_S, Wire
 from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._reference import ObjectRef
 from odsbus._results import Listener, Replies
 from odsbus._subjects import check_domain, key_pattern, object_key
 
@@ -33,15 +34,17 @@ def connect(
     timeout: float | None = 0,
     dispatch: Dispatch | None = None,
     watchdog: float | None = None,
+    idl_types: bool = False,
 ) -> "Bus":
     """Connect to this host's daemon. From then on the client reconnects by itself.
 
     Raises NoDaemon if there is none within `timeout` seconds; None waits for ever.
     With `dispatch`, callbacks run inside `fn` wherever `dispatch(fn)` runs it.
     With `watchdog`, this client's objects are stale unless `alive()` is called that often.
+    With `idl_types`, a value that has an IDL type arrives as an `IdlValue`, and not as plain.
     """
     check_callback(dispatch, "dispatch")
-    return Bus(Link(Wire(name, socket, watchdog), timeout), dispatch)
+    return Bus(Link(Wire(name, socket, watchdog, idl_types), timeout), dispatch)
 
 
 class Bus:
@@ -141,9 +144,22 @@ class Bus:
         *,
         reply: Literal["always", "never"] = "always",
         durable: str | None = None,
+        interface: type | None = None,
     ) -> Server:
         """Run the servant's public methods for the calls on matching subjects, one at a time."""
-        return Server(self._link, self._callbacks, servant_spec(patterns, reply, durable), servant)
+        return Server(
+            self._link, self._callbacks, servant_spec(patterns, reply, durable), servant, interface
+        )
+
+    def proxy(
+        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        """An object with the operations and attributes of an IDL interface, as calls."""
+        from odsbus._corba.proxy import new_proxy
+
+        return new_proxy(
+            self._link.core, self._link.run, subject, interface, timeout, is_async=False
+        )
 
     def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S

@@ -22,7 +22,7 @@ from odsbus._client.handles import (
 from odsbus._client.link import Link
 from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
-from odsbus._client.servants import Invocation, check_servant, public_method
+from odsbus._client.servants import Invocation, check_servant, methods_of
 from odsbus._client.specs import Spec
 from odsbus._client.wire import log
 from odsbus._errors import Closed, Timeout
@@ -157,12 +157,15 @@ class Member(Belonging, _Events[Active[OwnedObject] | Standby]):
 class Server(Serving):
     """A servant's place on the bus. Get one from `Bus.serve()`."""
 
-    def __init__(self, link: Link, callbacks: Callbacks, spec: Spec, servant: object) -> None:
+    def __init__(
+        self, link: Link, callbacks: Callbacks, spec: Spec, servant: object, interface: type | None
+    ) -> None:
         check_servant(servant, can_await=False)
         self._link = link
-        self._servant = servant
+        self._method = methods_of(servant, interface)
         with link.lock:
             self._inbox = link.run(operations.open_channel(link.core, spec))
+            self._inbox.keeps_types |= interface is not None
             callbacks.add(self._inbox, self._run)
 
     def __enter__(self) -> Self:
@@ -179,7 +182,7 @@ class Server(Serving):
         call, link = invocation.call, self._link
         value, failure, token = None, None, running_call.set(call)
         try:
-            value = public_method(self._servant, call.method)(*invocation.arguments)
+            value = self._method(call.method)(*invocation.arguments)
         except BaseException as error:
             failure = error
             if not isinstance(error, Exception):

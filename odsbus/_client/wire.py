@@ -28,7 +28,9 @@ _wires: "weakref.WeakSet[Wire]" = weakref.WeakSet()
 
 
 class Wire:
-    def __init__(self, name: str | None, path: SocketPath, watchdog: float | None) -> None:
+    def __init__(
+        self, name: str | None, path: SocketPath, watchdog: float | None, idl_types: bool
+    ) -> None:
         session = int.from_bytes(os.urandom(8)) >> 1 or 1
         self.core = ClientCore(
             _unique_name(session) if name is None else check_name(name).decode(),
@@ -37,6 +39,7 @@ class Wire:
             pid=os.getpid(),
             named=name is not None,
             watchdog_s=positive("watchdog", watchdog),
+            keeps_types=bool(idl_types),
         )
         self.socket: socket.socket | None = None
         self.unsent = memoryview(b"")

@@ -29,6 +29,7 @@ cdef class Reader:
     cdef Py_ssize_t origin
     cdef public bint big_endian
     cdef Py_ssize_t containers
+    cdef bint flattens
 
     cdef int aim(self, bytes source, Py_ssize_t start, Py_ssize_t end) except -1
     cdef const unsigned char* advance(self, Py_ssize_t count) except NULL

@@ -112,6 +112,7 @@ class Reader:
     def __init__(
         self, source: bytes = b"", big_endian: cython.bint = False, start: cython.Py_ssize_t = 0
     ) -> None:
+        self.flattens = False
         self.aim(source, start, len(source))
         self.big_endian = big_endian
 

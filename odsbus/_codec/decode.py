@@ -9,8 +9,9 @@ from cython.cimports.odsbus._codec.buffer import Reader
 from cython.cimports.odsbus._codec.tckind import Tk
 from cython.cimports.odsbus._codec.typecode import TypeCode, read_discrete, read_typecode
 
-from odsbus._codec.typecode import ATTR_SEQ_ID, DICT_ID, TEXT_ID, TIME_ID
+from odsbus._codec.typecode import ATTR_SEQ_ID, DICT_ID, TEXT_ID, TIME_ID, TYPED_ID
 from odsbus._errors import DecodeError
+from odsbus._idl_value import IdlValue
 from odsbus._reference import ObjectRef
 
 # One level of a Python value takes up to four here: any, alias, sequence and struct.
@@ -19,9 +20,42 @@ _FREE_CONTAINERS = cython.declare(cython.Py_ssize_t, 65536)
 _EPOCH = datetime(1970, 1, 1)
 
 
-def decode(data: bytes, big_endian: bool = False) -> Any:
-    """The value of an `any` that stands alone."""
-    return read_any(Reader(data, big_endian))
+def decode(data: bytes, big_endian: bool = False, flatten: bool = False) -> Any:
+    """The value of an `any` that stands alone. With `flatten`, an IdlValue in it is made plain."""
+    reader: Reader = Reader(data, big_endian)
+    reader.flattens = flatten
+    return read_any(reader)
+
+
+def decode_encapsulated(data: bytes) -> Any:
+    return read_any(_open_encapsulation(data))
+
+
+@cython.cfunc
+def _open_encapsulation(data: bytes) -> Reader:
+    reader: Reader = Reader(data)
+    reader.big_endian = reader.number(1) == 0
+    reader.flattens = True
+    return reader
+
+
+@cython.cfunc
+def _read_typed(reader: Reader, code: TypeCode, depth: cython.int) -> object:
+    """One that has no plain form stays as it is: it must not make its whole object unreadable."""
+    earned: cython.Py_ssize_t = (reader.position - reader.origin) // 4
+    data = read_value(reader, code.content, depth)
+    if type(data) is not bytes:
+        raise DecodeError(f"a value does not fit {TYPED_ID}")
+    if reader.flattens and data:
+        inner: Reader = _open_encapsulation(data)
+        inner.containers = reader.containers - earned  # One allowance for the whole value.
+        try:
+            return read_any(inner, depth)
+        except DecodeError:
+            pass
+        finally:
+            reader.containers = inner.containers + earned
+    return IdlValue(data)
 
 
 def read_any(reader: Reader, depth: cython.int = 0) -> Any:
@@ -88,6 +122,8 @@ def _read_elements(reader: Reader, code: TypeCode, depth: cython.int) -> object:
 @cython.cfunc
 def _read_rare(reader: Reader, code: TypeCode, depth: cython.int) -> object:
     kind: cython.uint = code.kind
+    if kind == Tk.ALIAS and code.id == TYPED_ID:
+        return _read_typed(reader, code, depth)
     if kind == Tk.ALIAS:
         return _unalias(code.id, read_value(reader, code.content, depth))
     if kind == Tk.FLOAT:

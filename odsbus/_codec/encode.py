@@ -1,6 +1,7 @@
 """Python values to CDR. `_describe` finds a value's type, and `_write` writes it as that type."""
 
 import re
+import sys
 import zlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,7 +13,8 @@ from cython.cimports.libc.string import memchr, memcmp, memcpy
 from cython.cimports.odsbus._codec.buffer import Writer
 from cython.cimports.odsbus._codec.tckind import Tk
 
-from odsbus._codec.typecode import DICT_ID, TEXT_ID, TIME_ID
+from odsbus._codec.typecode import DICT_ID, TEXT_ID, TIME_ID, TYPED_ID
+from odsbus._idl_value import IdlValue
 from odsbus._reference import ObjectRef
 
 MAX_VALUE_BYTES = 16 * 1024 * 1024
@@ -67,6 +69,9 @@ _SEQUENCES = cython.declare(
     [_Form(Tk.SEQUENCE, _parameters(form, 0), bytes([kind])) for kind, form in enumerate(_PLAIN)],
 )
 _TEXT = cython.declare(_Form, _Form(Tk.ALIAS, _parameters(TEXT_ID, "Text", _SEQUENCES[Tk.OCTET])))
+_TYPED = cython.declare(
+    _Form, _Form(Tk.ALIAS, _parameters(TYPED_ID, "Typed", _SEQUENCES[Tk.OCTET]))
+)
 _DICT = cython.declare(_Form, _Form(Tk.ALIAS, _parameters(DICT_ID, "Dict", _SEQUENCES[Tk.ANY])))
 _OBJECT = cython.declare(
     _Form, _Form(Tk.OBJREF, _parameters("IDL:omg.org/CORBA/Object:1.0", "Object"))
@@ -106,9 +111,25 @@ def encode(value: object, big_endian: bool = False) -> bytes:
     return out.take()
 
 
+def encode_encapsulated(value: object) -> bytes:
+    out = Writer()
+    out.number(1, 1)  # Little-endian.
+    write_any(out, value, -1)
+    return out.take()
+
+
 def is_scalar(value: object) -> cython.bint:
     """Whether a valid value cannot be changed in place."""
-    return type(value) is not dict and type(value) is not list and type(value) is not tuple
+    if type(value) is dict or type(value) is list or type(value) is tuple:
+        return False
+    return type(value) is str or type(value) is int or type(value) is float or not _is_any(value)
+
+
+@cython.cfunc
+def _is_any(value: object) -> cython.bint:
+    if value is None or type(value) is bool:
+        return False
+    return type(value) is getattr(sys.modules.get("omniORB.CORBA"), "Any", None)
 
 
 @cython.cfunc
@@ -167,6 +188,8 @@ def _describe(value: Any) -> _Form:
         form = _TIME
     elif type(value) is ObjectRef:
         form = _OBJECT
+    elif type(value) is IdlValue or _is_any(value):
+        form = _TYPED
     else:
         raise TypeError(
             f"cannot send a value of type {type(value).__name__}: convert it to None, bool, int, "
@@ -236,6 +259,8 @@ def _write(out: Writer, form: _Form, value: Any, depth: cython.int) -> cython.in
         _write_time(out, value)
     elif form is _OBJECT:
         value._write(out)
+    elif form is _TYPED:
+        out.octets((value if type(value) is IdlValue else IdlValue.from_any(value)).cdr)
     elif type(value) is bytes:
         _check_size(len(value), _MAX_STRING_BYTES)
         out.octets(value)

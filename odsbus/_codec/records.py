@@ -51,6 +51,10 @@ class Cursor:
         self.publisher = b""
         self.kind = self._subject_size = self.contexts_size = self.data_size = 0
 
+    def flatten(self, flattens: cython.bint) -> None:
+        """Whether an IdlValue is read as its plain value."""
+        self._value.flattens = flattens
+
     def next(self) -> cython.bint:
         """Step to the next record; false at the end."""
         records: Reader = self._records

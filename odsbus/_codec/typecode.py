@@ -11,6 +11,7 @@ from odsbus._errors import DecodeError
 TIME_ID = "IDL:ODS/Time:1.0"
 TEXT_ID = "IDL:ODS/Text:1.0"
 DICT_ID = "IDL:ODS/Dict:1.0"
+TYPED_ID = "IDL:ODS/Typed:1.0"
 ATTR_SEQ_ID = "IDL:ODS/AttrSeq:1.0"
 
 _MAX_DEPTH = 64

@@ -23,7 +23,8 @@ async def take(events, count):
 
 
 def _arguments(signature):
-    return [(one.name, one.kind, one.default) for one in signature.parameters.values()]
+    texts = map(str, signature.parameters.values())
+    return [text.replace("_client.async_handles.Async", "") for text in texts]
 
 
 async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
@@ -33,7 +34,7 @@ async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
         assert verbs == [verb for verb in dir(awaited) if not verb.startswith("_")]
         for verb in filter(lambda verb: callable(getattr(threaded, verb)), verbs):
             one, other = (inspect.signature(getattr(cls, verb)) for cls in (threaded, awaited))
-            assert one.parameters == other.parameters
+            assert _arguments(one) == _arguments(other)
 
 
 async def test_messages_and_objects(host):

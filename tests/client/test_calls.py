@@ -194,12 +194,12 @@ def test_a_servant_may_call_publish_and_close_itself(pair):
 
         def quit(self):
             server.close()
-            return "bye"
+            return bytes(5_000_000)
 
     server = bus.serve("RELAY", Relay())
     assert caller.invoke("RELAY", "ask") == ["ils", "RELAY"]
     assert news.get(0).value == "asked"
-    assert caller.invoke("RELAY", "quit") == "bye"
+    assert len(caller.invoke("RELAY", "quit", **LONG)) == 5_000_000
 
 
 def test_closing_the_bus_lets_the_running_call_reply(pair):

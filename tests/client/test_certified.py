@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import odsbus
+from odsbus._client.listening import DurableInbox
 from tests.processes import PATIENCE_S, read_until, wait_until
 
 LISTENER = """
@@ -290,7 +291,6 @@ def test_certified_calls_wait_for_a_durable_servant_and_are_acknowledged_by_retu
     class Engine:
         def step(self, number):
             ran.put((number, odsbus.current_call()))
-            assert number != 2
 
     pair[1].connect().serve("WF.engine", Engine(), durable="engine").close()
     for number in (1, 2):
@@ -307,6 +307,77 @@ def test_certified_calls_wait_for_a_durable_servant_and_are_acknowledged_by_retu
     caller.invoke_oneway("WF.engine", "step", 4, certified=True)
     assert caller.invoke_all("WF.engine", "step", 5).missing == []
     assert sorted(ran.get_nowait()[0] for _ in range(ran.qsize())) == [4, 4, 5, 5]
+
+
+def test_a_certified_call_that_raises_or_meets_the_closing_bus_stays_in_the_ledger(host):
+    caller, done = host.connect(), []
+
+    class Engine:
+        def __init__(self, fails_at):
+            self.bus, self._fails_at = host.connect(), fails_at
+            self.bus.serve("WF.engine", self, durable="engine")
+
+        def step(self, number):
+            self.bus.publish("NEXT", 1 / (number - self._fails_at))
+            done.append(number)
+
+    first = Engine(fails_at=0)
+    with caller.transaction() as transaction:
+        for number in range(5000):
+            transaction.invoke_oneway("WF.engine", "step", number)
+    wait_until(lambda: done)
+    first.bus.close()
+    Engine(fails_at=-1)
+    assert caller.drain(PATIENCE_S) == 0
+    assert set(done) == set(range(5000))
+
+
+def test_ctrl_c_while_a_message_is_read_does_not_skip_it(host, monkeypatch):
+    bus, messages = listen(host)
+    send(bus, 1, 2, 3)
+    take(messages, 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            DurableInbox, "read_certified", lambda *_: signal.default_int_handler(2, None)
+        )
+        messages.get(PATIENCE_S)
+    assert values(take(messages, 2)) == [2, 3]
+
+
+def test_plain_messages_cannot_keep_certified_ones_out(host):
+    publisher, (_, messages) = host.connect(), listen(host)
+    for number in range(3500):
+        publisher.publish("WF.plain", number)
+    send(publisher, "certified")
+    for _ in range(20_000):
+        publisher.publish("WF.plain", None)
+        if messages.get(PATIENCE_S).id:
+            return
+    raise AssertionError("it never came")
+
+
+def test_a_client_that_neglects_its_watchdog_loses_its_name_and_is_no_servant(host):
+    hung, other = host.connect(watchdog=0.5), host.connect()
+    hung.serve("ILS", {})
+    messages = hung.subscribe("WF.>", durable="engine")
+    send(other, 1)
+    wait_until(lambda: not other.listeners()[0].connected)
+    assert values(take(listen(host)[1], 1)) == [1]
+    with pytest.raises(odsbus.NoServant):
+        other.invoke("ILS", "clear")
+    hung.alive()
+    with pytest.raises(odsbus.Refused):
+        messages.get(PATIENCE_S)
+
+
+def test_a_drain_that_timed_out_does_not_swallow_the_count_of_what_expired(host):
+    bus = host.connect()
+    bus.certify("WF.>", ["engine"])
+    send(bus, 1, expires=0.5)
+    with pytest.raises(odsbus.Timeout):
+        bus.drain(0.01)
+    wait_until(lambda: backlogs(bus) == {"engine": 0})
+    assert [bus.drain(PATIENCE_S) for _ in range(2)] == [1, 0]
 
 
 def test_resume_opens_a_durable_subscription_again(host):

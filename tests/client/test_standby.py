@@ -75,7 +75,12 @@ def test_a_heavier_member_takes_over_with_the_last_write_and_an_equal_one_does_n
             flight.set("n", written + 1)
             written += 1
     assert isinstance(first.get(PATIENCE_S), odsbus.Standby)
-    assert heavy.get(PATIENCE_S).objects["FDS.1"].attributes == {"n": written}
+    taken = heavy.get(PATIENCE_S).objects["FDS.1"]
+    assert taken.attributes == {"n": written}
+    with pytest.raises(odsbus.NotOwner, match="not active"):
+        fra.create("FDS.1")
+    for written in range(30_000):
+        taken.set("n", written)
     heavy.close()
     assert not heavy.active
     assert first.get(PATIENCE_S).objects["FDS.1"].attributes == {"n": written}

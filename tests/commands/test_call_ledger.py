@@ -56,7 +56,7 @@ def test_ledger_shows_backlogs_and_retires_a_listener_on_every_host(site):
     bus.certify("WF.*", ["audit"])
     send(bus, 1, 2)
     lines = run(near, "ledger").lines
-    assert lines[0].startswith("2 messages, ")
+    assert lines[0].startswith("2 messages and 0 ids, ")
     assert [line.split()[:3] for line in lines[3:]] == [
         ["audit", "expected", "2"],
         ["engine", "connected", "2"],

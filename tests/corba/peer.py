@@ -30,10 +30,16 @@ def attrs_of(attributes):
     return [ODS.Attr(name, as_any(value)) for name, value in attributes.items()]
 
 
+def typecode(type_name):
+    module, _, name = type_name.rpartition(".")
+    return getattr({"": CORBA, "ODS": ODS, "Sample": Sample}[module], f"_tc_{name}")
+
+
 class Display(ODS__POA.Subscriber):
     def __init__(self):
         self.events = queue.Queue()
         self.heartbeats = []
+        self.typecodes = {}
         self.unblocked = threading.Event()
         self.unblocked.set()
         self.delay_s = 0
@@ -45,6 +51,7 @@ class Display(ODS__POA.Subscriber):
 
     def _record(self, name, *arguments):
         if name in ("created", "changed", "live"):
+            self.typecodes |= {attr.name: attr.value.typecode() for attr in arguments[1]}
             arguments = (arguments[0], plain(ODS._tc_AttrSeq, arguments[1]), *arguments[2:])
         self.events.put((name, *arguments))
         self.unblocked.wait()
@@ -56,6 +63,7 @@ class Consumer(CosEventComm__POA.PushConsumer):
         self.events = queue.Queue()
 
     def push(self, event):
+        self.typecodes = {"value": event.typecode()}
         self.events.put(plain(CORBA.TC_any, event))
 
     def disconnect_push_consumer(self):
@@ -79,10 +87,13 @@ class Peer:
         return plain(CORBA.TC_Object, result) if isinstance(result, CORBA.Object) else result
 
     def set_as(self, target, type_name, value):
-        module, _, name = type_name.rpartition(".")
-        code = getattr({"": CORBA, "ODS": ODS, "Sample": Sample}[module], f"_tc_{name}")
-        value = CORBA.TC_long if name == "TypeCode" else typed(code, value)
+        code = typecode(type_name)
+        value = CORBA.TC_long if type_name == "TypeCode" else typed(code, value)
         return self.call(target, "set_any", "value", CORBA.Any(code, value))
+
+    def got_as(self, name, type_name):
+        """Whether the last value that it was given had that type."""
+        return self._servants[name].typecodes["value"].equal(typecode(type_name))
 
     def keep_alive(self, owner):
         def beat(target):
@@ -124,6 +135,9 @@ class Peer:
 
     def push(self, value):
         self._supplier.push(as_any(value))
+
+    def push_as(self, type_name, value):
+        self._supplier.push(CORBA.Any(typecode(type_name), typed(typecode(type_name), value)))
 
     def push_price(self, text):
         self._supplier.push(CORBA.Any(Sample._tc_Price, CORBA.fixed(text)))

@@ -62,6 +62,13 @@ def test_each_event_crosses_once_in_each_direction(names, events, new_gateway, p
         program.ask("push", wind)
         assert (program.next("channel"), taken(messages, 1)) == (wind, [("WX.legacy", wind)])
 
+    point, typed = {"x": 1.5, "colour": "amber"}, host.connect(idl_types=True).subscribe("WX.>")
+    program.ask("push_as", "Sample.Point", point)
+    assert (program.next("channel"), taken(messages, 1)) == (point, [("WX.legacy", point)])
+    bus.publish("WX.point", typed.get(PATIENCE_S).value)
+    assert (program.next("channel"), taken(messages, 1)) == (point, [("WX.point", point)])
+    assert program.ask("got_as", "channel", "Sample.Point")
+
     for number in range(200):
         bus.publish("WX.count", number)
     assert [program.next("channel") for _ in range(200)] == list(range(200))

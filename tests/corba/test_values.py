@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 from odsbus import Live, ObjectRef
 from tests import needs
 from tests.codec.strategies import nested, values
+from tests.corba.rig import Gateway
 from tests.interop.test_omniorb_values import EVERY_FORM, TYPES
 from tests.processes import PATIENCE_S, read_until, wait_until
 
 TAG = "FDS.LH224"
 WITHOUT_WCHAR = [name for name in TYPES if name not in ("wchar", "Sample.Uneven")]
+INTACT = [name for name in WITHOUT_WCHAR if name != "any"]  # An any of an any is that any.
 
 
 def test_every_value_crosses_both_ways(program, gateway, fra, watch):
@@ -43,11 +45,8 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
     )
     def arrives(case):
         type_name, value = case
-        if refusal := program.ask("set_as", flight, type_name, value):
-            assert refusal == ("BadArgument", "an int must fit in 64 bits, signed")
-            assert value >= 2**63
-        else:
-            assert repr(watch.get(PATIENCE_S).attributes) == repr({"value": value})
+        assert program.ask("set_as", flight, type_name, value) is None
+        assert repr(watch.get(PATIENCE_S).attributes) == repr({"value": value})
 
     arrives()
     for cause, type_name, value in [
@@ -57,7 +56,7 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
         ("must be str", "ODS.Dict", [1, 2]),
         ("utf-8", "ODS.Text", b"\xff"),
         ("does not fit", "ODS.Time", {"microseconds": 2**62, "utc_offset": 0}),
-        ("nested", "any", nested(40, lambda inner: [inner, None])),
+        ("nested", "any", nested(80, lambda inner: [inner, None])),
     ]:
         name, reason = program.ask("set_as", flight, type_name, value)
         assert (name, cause in reason) == ("BadArgument", True), (type_name, reason)
@@ -72,6 +71,35 @@ def test_other_idl_types_arrive_as_plain_values_and_are_restored(program, gatewa
     gateway.start()
     wait_until(lambda: program.attempt(owner, "alive") is None)
     assert read_until(watch, Live)[-1] == Live(TAG, {"value": tree})
+
+
+def test_a_corba_subscriber_on_another_host_gets_each_type_intact(
+    site, host, program, gateway, new_port
+):
+    far = site.daemon("beta", discovery_s=0).start()
+    far_gateway = Gateway(far, new_port()).start()
+    wait_until(lambda: far.sees(host))
+    owner, flight = program.own(gateway, TAG, {})
+    program.subscribe(far_gateway)
+    program.until("synced")
+
+    @settings(max_examples=150)
+    @given(st.sampled_from(INTACT).flatmap(lambda name: st.tuples(st.just(name), TYPES[name])))
+    def arrives(case):
+        type_name, value = case
+        assert program.ask("set_as", flight, type_name, value) is None
+        assert repr(program.next()) == repr(("changed", TAG, {"value": value}))
+        assert program.ask("got_as", "display", type_name)
+
+    arrives()
+    point = {"x": 1.5, "colour": "amber"}
+    assert program.ask("set_as", flight, "Sample.Point", point) is None
+    program.next()
+    host.kill()
+    host.start()  # The type must also last through restoring, and an answer to a late watcher.
+    program.call(owner, "alive")
+    assert program.until("live")[-1] == ("live", TAG, {"value": point})
+    assert program.ask("got_as", "display", "Sample.Point")
 
 
 def test_the_references_of_other_orbs_cross_with_every_profile(program, gateway, fra):

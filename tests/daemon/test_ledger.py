@@ -108,6 +108,20 @@ def test_damage_in_the_middle_of_the_log_is_not_taken_for_a_torn_tail(host):
     assert bus.drain(PATIENCE_S) == 0
 
 
+def test_a_ledger_from_an_old_backup_is_reported_and_drains_again(host):
+    bus = stored(host, 3)
+    host.stop()
+    backup = (host.folder / "ledger.db").read_bytes()
+    _, messages = listen(host.start())
+    take(messages, 3)
+    assert bus.drain(PATIENCE_S) == 0
+    host.stop()
+    (host.folder / "ledger.db").write_bytes(backup)
+    host.start()
+    assert "lost its last commits" in messages.get(PATIENCE_S).reason
+    assert bus.drain(PATIENCE_S) == 0
+
+
 def test_a_damaged_message_is_reported_and_waited_at_until_an_operator_gives_it_up(host):
     bus = stored(host, 6)
     host.stop()

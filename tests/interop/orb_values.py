@@ -20,7 +20,7 @@ def plain(code, value):
         return plain(value.typecode(), value.value())
     if kind == CORBA.tk_objref:
         return ObjectRef.parse(omniORB.orb.object_to_string(value))
-    if kind == CORBA.tk_sequence and code.content_type().kind() != CORBA.tk_octet:
+    if kind in (CORBA.tk_sequence, CORBA.tk_array) and not isinstance(value, bytes):
         return [plain(code.content_type(), item) for item in value]
     if code.equal(ODS._tc_Time):
         offset = timedelta(seconds=value.utc_offset)
@@ -35,7 +35,13 @@ def plain(code, value):
         return {attr.name: plain(CORBA.TC_any, attr.value) for attr in value}
     if code.equal(ODS._tc_List):
         return plain(code.content_type(), value)
-    if kind == CORBA.tk_struct:
+    if kind == CORBA.tk_alias:
+        return plain(code.content_type(), value)
+    if kind == CORBA.tk_enum:
+        return str(value)
+    if kind == CORBA.tk_union:
+        return {"discriminator": plain(code.discriminator_type(), value._d), "value": value._v}
+    if kind in (CORBA.tk_struct, CORBA.tk_except):
         # omniORB puts an underscore before a member that is named as a Python keyword.
         return {
             name.removeprefix("_"): plain(member, getattr(value, name))

@@ -130,6 +130,21 @@ def test_catching_up_is_paced_and_holds_up_no_live_traffic():
     assert 3 < world.now - began_at < 5
 
 
+def test_an_expiry_that_a_catching_up_listener_meets_first_is_still_reported():
+    world, got = World(0), []
+    (host,) = ready_hosts(world, 1)
+    publisher = connected(host, "fdps")
+    publisher.finish(publisher.core.commits.certify("WF.>", ["engine"], None))
+    parcel = (
+        Parcel().publish("WF.step", 1, None, None, 0.01).publish("WF.step", 2, None, None, None)
+    )
+    publisher.finish(publisher.core.commits.commit(parcel, None))
+    listening(host, got)
+    assert publisher.finish(publisher.core.commits.drain(None)) == 1
+    world.run_until(lambda: any("expired" in line for line in host.advisories), within_s=2)
+    assert got == [2]
+
+
 def test_a_full_ledger_refuses_whole_transactions_until_it_is_read():
     world, got = World(0), []
     (host,) = ready_hosts(world, 1, Settings(ledger_bytes=300_000))

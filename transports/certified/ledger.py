@@ -68,6 +68,9 @@ class Ledger:
         # By publisher, the messages that expired or were given up; and what this commit adds.
         self._unacknowledged: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
+        # The same for expiries that are yet to be reported, by publisher and listener.
+        self.expired: Counter[tuple[str, str]] = Counter()
+        self._expiring: Counter[tuple[str, str]] = Counter()
         self.written_since_tidy = self.may_shrink = self.was_tidied = False
         self._monotonic, self._wall = monotonic, wall
         try:
@@ -123,7 +126,8 @@ class Ledger:
         if self.used_bytes() + more_bytes > self.limit_bytes:
             raise Refusal(
                 f"the ledger is full at {self.limit_bytes} bytes (ledger_bytes): "
-                "`odsbus ledger` shows which listeners are behind",
+                "`odsbus ledger` shows the listeners' backlogs, and the ids that it remembers "
+                "(remember_ids_s)",
                 "full",
             )
         # It is written twice, by way of the log. The margin is for acknowledgements.
@@ -172,15 +176,25 @@ class Ledger:
     def count_unacknowledged(self, publisher: str, count: int) -> None:
         self._dropped[publisher] += count
 
-    def take_unacknowledged(self, publisher: str) -> int:
-        count = self._unacknowledged[publisher] + self._dropped[publisher]
-        self._dropped[publisher] -= count
-        return count
+    def unacknowledged(self, publisher: str) -> int:
+        return max(0, self._unacknowledged[publisher] + self._dropped[publisher])
+
+    def expire(self, sequences: list[int]) -> None:
+        names = {account.id: name for name, account in self.accounts.by_name.items()}
+        execute = self.database.execute
+        for sequence in sequences:
+            publisher = self.scalar("SELECT publisher FROM messages WHERE sequence = ?", sequence)
+            for (listener,) in execute("SELECT listener FROM owed WHERE sequence = ?", (sequence,)):
+                self._expiring[publisher, names.get(listener, "a listener")] += 1
+            execute("DELETE FROM owed WHERE sequence = ?", (sequence,))
+            execute("DELETE FROM messages WHERE sequence = ?", (sequence,))
+            self.count_unacknowledged(publisher, 1)
 
     def _run_together(self, tasks: Sequence[Task]) -> list[Any]:
         database, results = self.database, []
         changes, self._saving, self._dropped = database.total_changes, False, Counter()
         self._retired.clear()
+        self._expiring.clear()
         database.execute("BEGIN")
         for task in tasks:
             try:
@@ -202,6 +216,7 @@ class Ledger:
         if self._saving:
             self.accounts.handle_saved()
         if self._dropped:
+            self.expired += self._expiring
             self._unacknowledged += self._dropped
             while len(self._unacknowledged) > _MAX_COUNTED_PUBLISHERS:
                 del self._unacknowledged[next(iter(self._unacknowledged))]

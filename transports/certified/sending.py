@@ -58,6 +58,8 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> 
     if sorted(map(int, listed.split(",") if listed else ())) != owed:
         sequences, records, upto, more = [], [], after, False
         stalled = f"the list of what {name} is owed is damaged"
+    else:
+        ledger.expire(sorted(set(owed).difference(sequences)))  # Before an ack passes over them.
     again = ledger.accounts.note_sent(account, holder, upto)
     ledger.save_accounts()
     feed = Feed(holder, after, upto, again, b"", more, stalled)

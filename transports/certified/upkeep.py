@@ -34,7 +34,11 @@ def report_lost_commits(ledger: Ledger, text: str) -> None:
 
 def tidy(ledger: Ledger, remember_ids_s: float) -> Tidied:
     database, now = ledger.database, ledger.now
-    expired, busy = _expire(ledger, now)
+    expired, ledger.expired = ledger.expired, Counter()
+    query = f"SELECT sequence FROM messages WHERE expires <= ? LIMIT {_ROWS_PER_TIDY}"
+    due = [sequence for (sequence,) in database.execute(query, (now,))]
+    ledger.expire(due)
+    busy = bool(due)
     ledger.was_tidied = True
     for table in ("ids", "tickets") if ledger.uptime_s > _RETURN_S else ("ids",):
         oldest = ledger.scalar(f"SELECT stored FROM {table} ORDER BY rowid LIMIT 1")
@@ -81,7 +85,7 @@ def drained(ledger: Ledger, publisher: str, waiting: Waiting | None) -> int | Wa
     query = "SELECT sequence FROM messages WHERE sequence BETWEEN ? AND ? AND publisher = ? LIMIT 1"
     if left := ledger.scalar(query, first, last, publisher):
         return Waiting(left, last)
-    return ledger.take_unacknowledged(publisher)
+    return ledger.unacknowledged(publisher)
 
 
 def describe(ledger: Ledger) -> dict[str, Any]:
@@ -104,6 +108,7 @@ def describe(ledger: Ledger) -> dict[str, Any]:
             )
     return {
         "messages": ledger.scalar("SELECT count(*) FROM messages"),
+        "ids": ledger.scalar("SELECT count(*) FROM ids"),
         "used_bytes": ledger.used_bytes(),
         "limit_bytes": ledger.limit_bytes,
         "listeners": listeners,
@@ -145,19 +150,3 @@ def discard(ledger: Ledger, sequence: int, text: str) -> None:
     publisher = ledger.scalar("SELECT publisher FROM messages WHERE sequence = ?", sequence)
     ledger.count_unacknowledged(str(publisher), 1)
     ledger.put_notice(sequence, "", text)
-
-
-def _expire(ledger: Ledger, now: float) -> tuple[dict[tuple[str, str], int], bool]:
-    rows = ledger.database.execute(
-        "SELECT sequence, publisher FROM messages WHERE expires <= ? LIMIT ?", (now, _ROWS_PER_TIDY)
-    ).fetchall()
-    names = {account.id: name for name, account in ledger.accounts.by_name.items()}
-    expired: Counter[tuple[str, str]] = Counter()
-    for sequence, publisher in rows:
-        execute = ledger.database.execute
-        for (listener,) in execute("SELECT listener FROM owed WHERE sequence = ?", (sequence,)):
-            expired[publisher, names.get(listener, "a listener")] += 1
-        execute("DELETE FROM owed WHERE sequence = ?", (sequence,))
-        execute("DELETE FROM messages WHERE sequence = ?", (sequence,))
-        ledger.count_unacknowledged(publisher, 1)
-    return dict(expired), len(rows) == _ROWS_PER_TIDY

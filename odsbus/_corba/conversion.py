@@ -1,0 +1,78 @@
+"""Between the values of a stub's types and the bus's, by omniORBpy's descriptors of types."""
+
+import keyword
+from typing import Any
+
+from odsbus._codec.encode import encode_encapsulated
+from odsbus._corba.marshalling import CORBA, marshal, omniORB, orb, tcInternal, unmarshal
+from odsbus._idl_value import IdlValue
+from odsbus._reference import ObjectRef
+
+_INDIRECT = (-1, 0xFFFFFFFF)
+
+
+def to_bus(descriptor: Any, value: Any) -> IdlValue:
+    """Raises TypeError if the value is not of that type."""
+    if descriptor == tcInternal.tv_any:
+        return IdlValue.from_any(value)
+    return IdlValue.from_any(CORBA.Any(tcInternal.createTypeCode(descriptor), value))
+
+
+def from_bus(descriptor: Any, value: Any) -> Any:
+    """Also takes a plain value of the right shape, as a program without stubs sends it."""
+    typecode = tcInternal.createTypeCode(descriptor)
+    if isinstance(value, IdlValue):
+        typed = value.to_any()
+        if descriptor == tcInternal.tv_any:
+            return typed
+        if tcInternal.equivalentDescriptors(typed.typecode()._d, descriptor):
+            return typed.value()
+    try:
+        built = _build(descriptor, value)
+    except KeyError as error:
+        raise TypeError(f"a value does not fit its IDL type: it lacks {error}") from None
+    marshal(CORBA.Any(typecode, built))  # Which checks each number and text.
+    return built
+
+
+def plain_name(name: str) -> str:
+    """omniidl puts an underscore before a name that Python reserves."""
+    return name[1:] if name[0] == "_" and keyword.iskeyword(name[1:]) else name
+
+
+def _build(descriptor: Any, value: Any) -> Any:
+    kind, *parts = (descriptor,) if isinstance(descriptor, int) else descriptor
+    if kind == tcInternal.tv_any:
+        return (
+            value.to_any() if isinstance(value, IdlValue) else unmarshal(encode_encapsulated(value))
+        )
+    if isinstance(value, IdlValue):
+        value = value.value
+    if kind in _INDIRECT:
+        ((target,),) = parts
+        return _build(omniORB.findType(target) if isinstance(target, str) else target, value)
+    match kind:
+        case tcInternal.tv_alias:
+            return _build(parts[2], value)
+        case tcInternal.tv_sequence | tcInternal.tv_array if isinstance(value, list):
+            return [_build(parts[0], item) for item in value]
+        case tcInternal.tv_struct | tcInternal.tv_except:
+            cls, _, name, *members = parts
+            if not isinstance(value, dict):
+                raise TypeError(f"a {name} is a dict of its members, not {type(value).__name__}")
+            pairs = zip(members[::2], members[1::2], strict=True)
+            return cls(*(_build(member, value[plain_name(key)]) for key, member in pairs))
+        case tcInternal.tv_union:
+            cls, _, _, discriminator, _, _, default, cases = parts
+            label = _build(discriminator, value["discriminator"])
+            member = cases.get(label, default)  # Its label, name and type.
+            return cls(label, member and _build(member[2], value["value"]))
+        case tcInternal.tv_enum:
+            _, name, items = parts
+            named = {plain_name(str(item)): item for item in items}
+            if not isinstance(value, str) or value not in named:
+                raise TypeError(f"a {name} is one of {', '.join(named)}, not {value!r:.60}")
+            return named[value]
+        case tcInternal.tv_objref if isinstance(value, ObjectRef):
+            return orb().string_to_object(str(value))
+    return value

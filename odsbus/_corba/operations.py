@@ -1,0 +1,139 @@
+"""An interface's operations: their arguments, results and exceptions, to and from the bus."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from odsbus._client.servants import Declared
+from odsbus._corba.conversion import from_bus, plain_name, to_bus
+from odsbus._corba.marshalling import omniORB, orb
+from odsbus._errors import RemoteError
+
+_GET, _SET = "_get_", "_set_"
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """`name` is that on the bus and in the IDL, and `python_name` that in the stubs."""
+
+    name: str
+    python_name: str
+    inputs: Sequence[Any]
+    outputs: Sequence[Any] | None  # None if it is oneway.
+    exceptions: dict[str, Any]
+
+    def convert_arguments(
+        self, convert: Callable[[Any, Any], Any], values: Sequence[Any]
+    ) -> list[Any]:
+        if len(values) != len(self.inputs):
+            raise TypeError(f"{self.name} takes {len(self.inputs)} arguments, not {len(values)}")
+        return self._convert("argument", convert, self.inputs, values)
+
+    def convert_result(self, convert: Callable[[Any, Any], Any], result: Any) -> Any:
+        """As in the stubs: None, one value, or the return value and then the out parameters."""
+        outputs = self.outputs or ()
+        if len(outputs) < 2:
+            return self._convert("result", convert, outputs, [result])[0] if outputs else None
+        if not isinstance(result, tuple | list) or len(result) != len(outputs):
+            raise TypeError(f"{self.name} must return a tuple of {len(outputs)} values")
+        return tuple(self._convert("result", convert, outputs, result))
+
+    def exception_for(self, error: RemoteError) -> Exception:
+        """The user exception that the error stands for, if this operation declares it."""
+        type_id, members = error._declared or (None, None)
+        if type_id not in self.exceptions:
+            return error
+        exception: Exception = from_bus(self.exceptions[type_id], members)
+        return exception
+
+    def _convert(
+        self,
+        what: str,
+        convert: Callable[[Any, Any], Any],
+        types: Sequence[Any],
+        values: Sequence[Any],
+    ) -> list[Any]:
+        converted: list[Any] = []
+        for descriptor, value in zip(types, values, strict=False):
+            try:
+                converted.append(convert(descriptor, value))
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"{what} {len(converted) + 1} of {self.name}: {error}") from None
+        return converted
+
+
+@functools.lru_cache(1024)
+def operations_of(interface: type) -> dict[str, Operation]:
+    """By name, with those that it inherits, and `_get_x` and `_set_x` for an attribute x."""
+    is_stub = isinstance(interface, type) and hasattr(interface, "_NP_RepositoryId")
+    if not (is_stub and hasattr(interface, "_nil")):
+        raise TypeError(
+            f"an interface is a class from omniidl's stubs, such as Tower.Ils, not {interface!r}"
+        )
+    orb()
+    found = {}
+    for attribute in dir(interface):
+        if attribute.startswith("_d_") and callable(
+            getattr(_objref(interface), attribute[3:], None)
+        ):
+            inputs, outputs, exceptions, *_ = getattr(interface, attribute)
+            name = plain_name(attribute[3:])
+            found[name] = Operation(name, attribute[3:], inputs, outputs, exceptions or {})
+    return found
+
+
+def attribute_of(operation: Operation) -> str | None:
+    """The attribute that it reads or writes, if any."""
+    return operation.name[len(_GET) :] if operation.name.startswith((_GET, _SET)) else None
+
+
+def typed_method(servant: object, interface: type, name: str) -> Callable[..., Any]:
+    """The servant's method, as one that takes and returns the bus's values."""
+    operation = operations_of(interface).get(name)
+    if operation is None:
+        raise AttributeError(f"{interface.__name__} has no operation {name[:60]!r}")
+    method = _implementation(servant, operation)
+
+    async def finish(running: Any) -> Any:
+        with _declared_exceptions(operation):
+            result = await running
+        return operation.convert_result(to_bus, result)
+
+    def call(*values: Any) -> Any:
+        arguments = operation.convert_arguments(from_bus, values)
+        with _declared_exceptions(operation):
+            result = method(*arguments)
+        if inspect.isawaitable(result):
+            return finish(result)
+        return operation.convert_result(to_bus, result)
+
+    return call
+
+
+def _objref(interface: Any) -> Any:
+    """The class of its references, which has a method for each operation and for nothing else."""
+    return omniORB.objrefMapping[interface._NP_RepositoryId]
+
+
+def _implementation(servant: object, operation: Operation) -> Any:
+    attribute = attribute_of(operation)
+    if attribute is None or hasattr(servant, operation.python_name):
+        return getattr(servant, operation.python_name)
+    return functools.partial(
+        getattr if operation.name.startswith(_GET) else setattr, servant, attribute
+    )
+
+
+@contextmanager
+def _declared_exceptions(operation: Operation) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        type_id = getattr(error, "_NP_RepositoryId", None)
+        if type_id not in operation.exceptions:
+            raise
+        raise Declared(error, type_id, to_bus(operation.exceptions[type_id], error)) from error

@@ -1,0 +1,41 @@
+"""Values that keep their IDL type on the bus."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True, slots=True)
+class IdlValue:
+    """A CORBA `any`, as a CDR encapsulation whose text is UTF-8.
+
+    Subscribers get its plain `value`, unless they have connected with `idl_types=True`.
+    """
+
+    cdr: bytes
+
+    def __post_init__(self) -> None:
+        if type(self.cdr) is not bytes:
+            raise TypeError("an IdlValue takes bytes; IdlValue.from_any() takes a CORBA.Any")
+
+    @classmethod
+    def from_any(cls, value: Any) -> Self:
+        """Raises TypeError if its value does not fit its type, ValueError if it is of no use."""
+        from odsbus._corba.marshalling import marshal
+
+        made = cls(marshal(value))
+        _ = made.value
+        return made
+
+    def to_any(self) -> Any:
+        """As omniORBpy's `CORBA.Any`."""
+        from odsbus._corba.marshalling import unmarshal
+
+        _ = self.value  # Some types that have no plain form would crash omniORBpy.
+        return unmarshal(self.cdr)
+
+    @property
+    def value(self) -> Any:
+        """Its plain form. Raises ValueError if it has none."""
+        from odsbus._codec.decode import decode_encapsulated
+
+        return decode_encapsulated(self.cdr)
