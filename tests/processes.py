@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import odsbus
+from tests import needs
 
 PATIENCE_S = 20
 
@@ -40,6 +41,14 @@ def follow_until(watch, condition, within_s=PATIENCE_S):
     while not condition():
         seen.append(watch.get(max(0, deadline - time.monotonic())))
     return seen
+
+
+def preloadable(source, folder):
+    """A C file, compiled for LD_PRELOAD."""
+    needs.programs("gcc")
+    library = folder / f"{source.stem}.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
 
 
 class Process:

@@ -19,7 +19,7 @@ from odsbus.transports.certified.ledger import Failure
 from tests import needs
 from tests.client.test_certified import backlogs, listen, send, take, values
 from tests.commands.helpers import run
-from tests.processes import PATIENCE_S, wait_until
+from tests.processes import PATIENCE_S, preloadable, wait_until
 
 
 def text(number):
@@ -44,10 +44,10 @@ def size_of_ledger(host):
 
 
 def test_nothing_is_acknowledged_or_delivered_before_fsync(site, tmp_path):
-    needs.programs("gcc")
-    library, gate = tmp_path / "gate.so", tmp_path / "gate"
-    source = Path(__file__).with_name("gate_fsync.c")
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+    library, gate = (
+        preloadable(Path(__file__).with_name("gate_fsync.c"), tmp_path),
+        tmp_path / "gate",
+    )
     host = site.daemon("alpha")
     host._prefix += ["env", f"LD_PRELOAD={library}", f"GATE={gate}"]
     bus, messages = listen(host.start())

@@ -1,6 +1,5 @@
 """Real daemons in namespaces, while the network and the clocks misbehave."""
 
-import glob
 import os
 import signal
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 import odsbus
 from odsbus import Live, Stale, Synced
 from tests import needs
-from tests.processes import PATIENCE_S, Daemon, follow_until, read_until, wait_until
+from tests.processes import PATIENCE_S, Daemon, follow_until, preloadable, read_until, wait_until
 
 
 def advisory(advisories, subject):
@@ -162,22 +161,12 @@ for line in sys.stdin:
 
 def test_clocks_that_step_or_differ_by_an_hour_change_nothing(site, lan_daemon, tmp_path):
     needs.programs("unshare")
-    libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    if not libraries:
-        needs.unavailable("needs libfaketime")
+    library = preloadable(Path(__file__).with_name("shift_clock.c"), tmp_path)
     offset = tmp_path / "offset"
     offset.write_text("-3600")
     shifted, other = lan_daemon("shifted", lease_s=1.5), lan_daemon("other", lease_s=1.5)
-    shifted._prefix += [
-        "unshare",
-        "--time",
-        "--monotonic",
-        "3600",
-        "env",
-        f"LD_PRELOAD={libraries[0]}",
-    ]
-    shifted._prefix += [f"FAKETIME_TIMESTAMP_FILE={offset}", "FAKETIME_NO_CACHE=1"]
-    shifted._prefix += ["FAKETIME_DONT_FAKE_MONOTONIC=1"]
+    shifted._prefix += ["unshare", "--time", "--monotonic", "3600"]
+    shifted._prefix += ["env", f"LD_PRELOAD={library}", f"SHIFT={offset}"]
     site.start(shifted, other)
     owners = [shifted.python(OWNER), other.python(OWNER)]
     # One of these clients is also an hour from its own daemon's monotonic clock.
