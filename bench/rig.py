@@ -15,13 +15,15 @@ _PROGRAMS = Path(__file__).parent / "programs"
 
 
 @contextmanager
-def hosts(count: int, offload: bool = True) -> Iterator[list[Any]]:
+def hosts(count: int, offload: bool = True, keyed: bool = False) -> Iterator[list[Any]]:
     """Daemons, not yet started, each with its `.node`."""
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Lan()) as lan,
         closing(Site(folder)) as site,
     ):
+        if keyed:
+            site.use_key()
         yield [Daemon.on_node(site, f"host{n}", lan.node(offload=offload)) for n in range(count)]
 
 

@@ -2,13 +2,14 @@
 
 from bench import rig
 
-SYSTEMS = ("odsbus", "pyzmq")
+SYSTEMS = ("odsbus", "odsbus with a key", "pyzmq")
 SECONDS = 10
 
 
 def measure(system: str, offload: bool) -> tuple[float, float]:
     """Messages a second, and the bytes of Ethernet frames for each, both ways."""
-    with rig.hosts(2, offload) as (near, far):
+    system, _, keyed = system.partition(" ")
+    with rig.hosts(2, offload, bool(keyed)) as (near, far):
         if system == "odsbus":
             rig.start([near, far])
         subscriber = rig.program(far, "stream", system, "subscribe", SECONDS, near.node.address)
@@ -25,9 +26,9 @@ def run(repeats: int) -> None:
         print(f" segmentation offload {'on' if offload else 'off'}")
         for system in SYSTEMS:
             rig.report(system, [one[system][0] for one in rounds], "msg/s", 0)
-        rig.report(
-            "odsbus / pyzmq", [one["odsbus"][0] / one["pyzmq"][0] for one in rounds], "times"
-        )
+        for system, base in ("odsbus", "pyzmq"), ("odsbus with a key", "odsbus"):
+            ratios = [one[system][0] / one[base][0] for one in rounds]
+            rig.report(f"{system} / {base}", ratios, "times")
         # With offload, the interface counts the headers of a whole burst once.
         for system in () if offload else SYSTEMS:
             rig.report(f"{system} on the wire", [one[system][1] for one in rounds], "B/msg", 1)

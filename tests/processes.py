@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import odsbus
+from odsbus.transports import keys
 from tests import needs
 
 PATIENCE_S = 20
@@ -142,7 +143,8 @@ class Daemon:
 
     @classmethod
     def on_node(cls, site, name, node, limits=None):
-        daemon = cls(site, name, ["--interface", "eth0", "--insecure"], node.prefix, limits)
+        safety = site.key_options or ["--insecure"]
+        daemon = cls(site, name, ["--interface", "eth0", *safety], node.prefix, limits)
         daemon.node = node
         return daemon
 
@@ -201,6 +203,15 @@ class Site:
         self._reservation = socket.create_server(("127.0.0.1", 0))
         self.port = self._reservation.getsockname()[1]
         self.group = f"239.255.79.69:{self.port}"
+        self.key_options = []
+        if os.environ.get("ODSBUS_TEST_KEYS"):
+            self.use_key()
+
+    def use_key(self):
+        """For the daemons that are made from now on."""
+        if not self.key_options:
+            self.key_options = ["--key-file", Path(self.folder) / "bus.key"]
+            keys.generate(self.key_options[1])
 
     def spawn(self, command, env=None, **options):
         self._processes.append(Process(command, env, **options))
@@ -208,7 +219,7 @@ class Site:
 
     def daemon(self, name, **limits):
         """Not yet started."""
-        return Daemon(self, name, ["--group", self.group], limits=limits)
+        return Daemon(self, name, ["--group", self.group, *self.key_options], limits=limits)
 
     def start(self, *daemons):
         for daemon in daemons:

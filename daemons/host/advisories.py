@@ -5,7 +5,14 @@ from collections import deque
 from odsbus._codec import kinds
 from odsbus.daemons.host.subscriptions import Subscriptions
 
-_GOOD_NEWS = ("host.up", "host.recovered", "interface.up", "multicast.restored", "ledger.recovered")
+_GOOD_NEWS = (
+    "host.up",
+    "host.recovered",
+    "interface.up",
+    "multicast.restored",
+    "ledger.recovered",
+    "key.reloaded",
+)
 _MAX_LOG_LINES = 1000
 
 

@@ -30,6 +30,12 @@ from odsbus._subjects import check_name
     show_default=True,
     help="The bus's multicast group, or 'none' for a daemon that is on its own.",
 )
+@click.option(
+    "--key-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The bus's key, from `odsbus keygen`. SIGHUP reads it again.",
+)
 @click.option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
 @click.option("--name", help="What other hosts call this one. Default: the machine's name.")
 @click.option(
@@ -44,6 +50,7 @@ def daemon(
     state_dir: Path | None,
     interface: str | None,
     group: str,
+    key_file: Path | None,
     insecure: bool,
     name: str | None,
     config: Path | None,
@@ -53,7 +60,7 @@ def daemon(
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus.daemons.host import listener, service, settings, store
     from odsbus.daemons.host.network import Network
-    from odsbus.transports import interfaces, udp
+    from odsbus.transports import interfaces, keys, udp
 
     network = None
     try:
@@ -65,13 +72,25 @@ def daemon(
             raise ValueError("--interface needs a group, and --group is 'none'")
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    if network and not network.interface.loopback and not insecure:
+    if key_file and (insecure or not network):
+        raise click.UsageError(
+            f"--key-file contradicts {'--insecure' if insecure else '--group none'}"
+        )
+    if network and not (network.interface.loopback or key_file or insecure):
         raise click.UsageError(
             f"anyone on the network of {network.interface.name} could read and forge this bus's "
-            "traffic: add --insecure to accept that"
+            "traffic: give a --key-file from `odsbus keygen`, or add --insecure to accept that"
         )
     try:
         limits = settings.load(config) if config else settings.Settings()
-        service.serve(service.Options(socket_path(socket), state_dir, name, network, limits, child))
-    except (settings.SettingsError, store.StoreError, listener.ListenError, service.Fatal) as error:
+        service.serve(
+            service.Options(socket_path(socket), state_dir, name, network, limits, child, key_file)
+        )
+    except (
+        settings.SettingsError,
+        store.StoreError,
+        listener.ListenError,
+        service.Fatal,
+        keys.KeyFileError,
+    ) as error:
         raise click.ClickException(str(error)) from None

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from time import monotonic
 
+from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.plane import DataPlane
 from odsbus.transports.interfaces import Interface
+from odsbus.transports.keys import BusKey
 from odsbus.transports.udp import Group, UdpCarrier
 
 _INTERFACE = "interface"
@@ -15,17 +17,20 @@ class Network:
     interface: Interface
     group: Group
 
-    def describe(self) -> str:
+    def describe(self, fingerprints: list[str]) -> str:
+        key = f", key {fingerprints[0]}" if fingerprints else ""
         if self.interface.loopback:
-            return f"local only, group {self.group}"
+            return f"local only, group {self.group}{key}"
         waiting = " (waiting for it to come up)" if self.interface.problem else ""
-        return f"interface {self.interface.name}{waiting}, group {self.group}, no key (insecure)"
+        key = key or ", no key (insecure)"
+        return f"interface {self.interface.name}{waiting}, group {self.group}{key}"
 
 
 class Attachment:
     """Its methods run on the data plane's thread."""
 
-    def __init__(self, network: Network, plane: DataPlane) -> None:
+    def __init__(self, network: Network, plane: DataPlane, keyring: Keyring) -> None:
+        self._keyring = keyring
         self._group = network.group
         self._plane = plane
         self._attached: Interface | None = None
@@ -38,11 +43,17 @@ class Attachment:
             "address": interface.address,
             "group": str(self._group),
             "local_only": interface.loopback,
+            "keys": self._plane.sealer.fingerprints,
         }
+        self._keyring.review(monotonic())
         if interface != self._attached:
             self._attach(interface)
         elif carrier:
             self._check(carrier, interface.name)
+
+    def use_keys(self, keys: list[BusKey]) -> None:
+        self._keyring.replace(keys)
+        self._plane.host.network["keys"] = self._plane.sealer.fingerprints
 
     def _attach(self, interface: Interface) -> None:
         host, name = self._plane.host, interface.name

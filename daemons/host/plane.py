@@ -15,6 +15,7 @@ from time import monotonic
 
 from odsbus.daemons.host.core import Host
 from odsbus.transports.certified.ledger import Task
+from odsbus.transports.sealing import Sealer
 from odsbus.transports.udp import UdpCarrier
 
 _READ_BYTES = 120 * 1024  # Below the size from which malloc maps fresh pages for every read.
@@ -42,12 +43,14 @@ class DataPlane:
     def __init__(
         self,
         host: Host,
+        sealer: Sealer,
         listener: socket.socket,
         report: Callable[[], None],
         to_ledger: Callable[[list[Task]], None],
     ) -> None:
         self.host = host
         self.carrier: UdpCarrier | None = None
+        self.sealer = sealer
         self._listener = listener
         self._report = report
         self._to_ledger = to_ledger
@@ -73,7 +76,7 @@ class DataPlane:
         self.carrier = carrier
         if carrier:
             self._poller.register(carrier.fileno(), select.EPOLLIN)
-            self.host.engine.path = carrier.path
+            self.host.engine.path = self.sealer.inner_path(carrier.path)
 
     def stop(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -88,7 +91,7 @@ class DataPlane:
                 self._read(max(0.0, min(host.deadline - monotonic(), 1.0)))
                 datagrams = host.step(monotonic())
                 if datagrams and self.carrier:
-                    self.carrier.send(datagrams)
+                    self.carrier.send(self.sealer.seal(datagrams))
                 if host.clients.unwritten:
                     self._write_output()
                 if host.desk.tasks:
@@ -115,7 +118,7 @@ class DataPlane:
                 self._serve(client, events, now)
             elif self.carrier and descriptor == self.carrier.fileno():
                 handle = host.engine.handle_datagram
-                for datagram in self.carrier.receive():
+                for datagram in self.sealer.open(self.carrier.receive(), self.carrier.path.port):
                     handle(datagram, now)
             elif descriptor == self._wake:
                 os.eventfd_read(self._wake)

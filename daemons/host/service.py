@@ -20,6 +20,7 @@ import trio
 
 from odsbus._address import SYSTEM_SOCKET, user_folder
 from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.ledger_worker import LedgerWorker
 from odsbus.daemons.host.listener import claimed, listening
 from odsbus.daemons.host.memory import Write
@@ -27,7 +28,8 @@ from odsbus.daemons.host.network import Attachment, Network
 from odsbus.daemons.host.plane import DataPlane
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.store import Store
-from odsbus.transports import interfaces
+from odsbus.transports import interfaces, keys
+from odsbus.transports.sealing import Sealer
 from odsbus.transports.udp import unattached_path
 
 _INTERFACE_CHECK_S = 0.5
@@ -47,6 +49,7 @@ class Options:
     network: Network | None
     settings: Settings
     ends_with_stdin: bool
+    key_file: Path | None
 
 
 def serve(options: Options) -> None:
@@ -57,6 +60,7 @@ def serve(options: Options) -> None:
     # A full collection takes tens of milliseconds with many objects, and little here is cyclic.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
+    bus_keys = keys.load(options.key_file) if options.key_file else []
     folder = options.state_dir or _default_state_dir(options.socket)
     with (
         claimed(options.socket),
@@ -64,7 +68,7 @@ def serve(options: Options) -> None:
         contextlib.closing(LedgerWorker(folder, options.settings)) as ledger,
         listening(options.socket) as listener,
     ):
-        service = _Service(options, store, ledger, listener)
+        service = _Service(options, bus_keys, store, ledger, listener)
         trio.run(service.run)
     if service.host.roster.fatal:
         raise Fatal(service.host.roster.fatal)
@@ -90,7 +94,12 @@ async def _print(descriptor: int, line: str) -> None:
 
 class _Service:
     def __init__(
-        self, options: Options, store: Store, ledger: LedgerWorker, listener: socket.socket
+        self,
+        options: Options,
+        bus_keys: list[keys.BusKey],
+        store: Store,
+        ledger: LedgerWorker,
+        listener: socket.socket,
     ) -> None:
         self._options = options
         self._store = store
@@ -104,9 +113,19 @@ class _Service:
         self.host = Host(
             name, remembered, ledger.opened, path, options.settings, rng, time.monotonic()
         )
-        self.host.network = {"interface": None, "address": None, "group": None, "local_only": True}
-        self._plane = DataPlane(self.host, listener, self._report, ledger.submit)
-        self._attachment = Attachment(network, self._plane) if network else None
+        self.host.network = {
+            "interface": None,
+            "address": None,
+            "group": None,
+            "local_only": True,
+            "keys": [],
+        }
+        engine, settings = self.host.engine, options.settings
+        sealer = Sealer(bus_keys, engine.counters, settings.max_hosts, rng)
+        engine.path = sealer.inner_path(path)
+        self._keyring = Keyring(sealer, self.host.advisories, settings.lease_s)
+        self._plane = DataPlane(self.host, sealer, listener, self._report, ledger.submit)
+        self._attachment = Attachment(network, self._plane, self._keyring) if network else None
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
         self._lines, self._queued_lines = trio.open_memory_channel[str](_QUEUED_LOG_LINES)
@@ -122,6 +141,7 @@ class _Service:
                 outputs.start_soon(self._write_lines)
                 async with trio.open_nursery() as inputs:
                     inputs.start_soon(self._stop_on, signals.__anext__)
+                    inputs.start_soon(self._reload_keys_on_hangup)
                     inputs.start_soon(self._work_on_ledger)
                     inputs.start_soon(self._follow_interface)
                     inputs.start_soon(self._announce)
@@ -139,6 +159,17 @@ class _Service:
             await event()
         finally:  # Also if another task has failed: the plane's thread cannot be cancelled.
             self._plane.call(self._plane.stop)
+
+    async def _reload_keys_on_hangup(self) -> None:
+        if not (self._options.key_file and self._attachment):
+            return
+        with trio.open_signal_receiver(signal.SIGHUP) as hangups:
+            async for _ in hangups:
+                try:
+                    loaded = await trio.to_thread.run_sync(keys.load, self._options.key_file)
+                    self._plane.call(partial(self._attachment.use_keys, loaded))
+                except keys.KeyFileError as error:
+                    self._plane.call(partial(self._keyring.handle_unreadable, str(error)))
 
     async def _work_on_ledger(self) -> None:
         def report(results: list[object]) -> None:
@@ -166,7 +197,8 @@ class _Service:
     async def _announce(self) -> None:
         await self._ready.wait()
         network = self._options.network
-        where = network.describe() if network else "local only, no network"
+        keyed = self._plane.sealer.fingerprints
+        where = network.describe(keyed) if network else "local only, no network"
         await _print(1, f"ready {self._options.socket} host {self.host.roster.own.name}, {where}")
 
     async def _write_lines(self) -> None:

@@ -31,7 +31,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     where = "local only" if report["local_only"] else f"{report['interface']} {report['address']}"
     uptime = duration(report["uptime_s"])
     yield f"host     {report['host']}, odsbus {report['version']}, up {uptime}"
-    yield f"network  {where}, group {report['group'] or 'none'}"
+    keys = " and ".join(report["keys"]) or "none"
+    yield f"network  {where}, group {report['group'] or 'none'}, key {keys}"
     yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
     yield f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received"
     yield (

@@ -41,10 +41,12 @@ def faulty(packet):
     return bool(complaints) or packet["pgm.hdr.cksum.status"] != GOOD
 
 
-@pytest.fixture
-def traffic(lan, site, lan_daemon):
+@pytest.fixture(params=["clear", "sealed"])
+def traffic(request, lan, site, lan_daemon):
     """A capture of two daemons' whole lives, and the sender's address."""
     needs.programs("tshark", "dumpcap")
+    if request.param == "sealed":
+        site.use_key()
     sender, receiver = lan_daemon("sender"), lan_daemon("receiver")
     capture = Path(site.folder) / "bus.pcap"
     dumpcap = sender.spawn(["dumpcap", "-q", "-P", "-i", "eth0", "-f", "udp", "-w", capture])
@@ -68,6 +70,8 @@ def traffic(lan, site, lan_daemon):
     sender.node.run(sys.executable, "-c", SEND_END_MARK, receiver.node.address)
     wait_until(lambda: END_MARK in capture.read_bytes())
     dumpcap.kill()
+    readable = [text in capture.read_bytes() for text in (b"radar", Random(97).randbytes(97))]
+    assert readable == [not site.key_options] * 2
     return capture, sender.node.address
 
 

@@ -20,6 +20,7 @@ KILLS_EACH = 4
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ODSBUS_CHAOS_SEEDS", "1"))))
 def test_each_message_has_its_effect_once_and_in_order(site, lan_daemon, tmp_path, seed):
+    site.use_key()
     near, far = site.start(lan_daemon("near"), lan_daemon("far"))
     for host in (near, far):
         host.node.lose(10)

@@ -17,6 +17,7 @@ _HEADER = cython.declare(cython.Py_ssize_t, 16)
 _DATA_HEADER = cython.declare(cython.Py_ssize_t, 24)
 _FRAGMENT_HEADER = cython.declare(cython.Py_ssize_t, 44)
 _MAX_OPTIONS = 16
+_SEAL = cython.declare(cython.int, 0x6F)
 
 
 @cython.final
@@ -171,6 +172,67 @@ def write_repair(original: bytes, trail: cython.ulonglong) -> bytes:
     _put(data + 20, 4, trail)
     _set_checksum(data, len(packet))
     return packet
+
+
+def split(packet: bytes) -> tuple[bytes, bytes]:
+    """Of one of our own packets: all up to its payload, without the checksum; and the payload."""
+    end: cython.Py_ssize_t = len(packet) - _get(cython.cast(cython.p_const_uchar, packet) + 14, 2)
+    return packet[:6] + b"\0\0" + packet[8:end], packet[end:]
+
+
+def join(head: bytes, payload: bytes) -> bytes:
+    packet: bytes = PyBytes_FromStringAndSize(cython.NULL, len(head) + len(payload))
+    data: cython.p_uchar = packet
+    memcpy(data, cython.cast(cython.p_const_char, head), len(head))
+    memcpy(data + len(head), cython.cast(cython.p_const_char, payload), len(payload))
+    _set_checksum(data, len(packet))
+    return packet
+
+
+def add_seal(head: bytes, seal: bytes, payload: bytes) -> bytes:
+    """The packet with SEAL as its first option."""
+    start: cython.Py_ssize_t = _options_start(head, len(head))
+    others: bytes = head[start + 4 :]
+    total: cython.Py_ssize_t = 8 + len(seal) + len(others)
+    kind: cython.int = _SEAL if others else _SEAL | 0x80
+    opening = bytes([0, 4, total >> 8, total & 0xFF, kind, 4 + len(seal), 0, 0])
+    return join(
+        head[:5] + bytes([head[5] | 0x01]) + head[6:start] + opening + seal + others, payload
+    )
+
+
+def remove_seal(datagram: bytes) -> tuple[bytes, bytes | None, bytes]:
+    """What `add_seal` was given. The seal is None if there is none."""
+    size: cython.Py_ssize_t = len(datagram)
+    data: cython.p_const_uchar = datagram
+    if size < _HEADER or _sum(data, size) != 0xFFFF:
+        raise DecodeError("a datagram is shorter than a PGM header, or its checksum is wrong")
+    end: cython.Py_ssize_t = size - cython.cast(cython.Py_ssize_t, _get(data + 14, 2))
+    start: cython.Py_ssize_t = _options_start(datagram, end)
+    if start + 8 > end or data[start + 4] & 0x7F != _SEAL:
+        return b"", None, b""
+    stop: cython.Py_ssize_t = start + 4 + data[start + 5]
+    # The tag does not cover these bytes, so each may have one value only.
+    if not (
+        start + 8 <= stop <= end
+        and data[5] & 0x01
+        and _get(data + start, 4) == cython.cast(cython.ulonglong, 0x40000 | end - start)
+        and _get(data + start + 6, 2) == 0
+        and (data[start + 4] >= 0x80) == (stop == end)
+    ):
+        raise DecodeError("a seal's lengths do not add up")
+    total: cython.Py_ssize_t = 4 + end - stop
+    flags: cython.int = data[5] if stop < end else data[5] & 0xFE
+    options = bytes([0, 4, total >> 8, total & 0xFF]) + datagram[stop:end] if stop < end else b""
+    head = datagram[:5] + bytes([flags, 0, 0]) + datagram[8:start] + options
+    return head, datagram[start + 8 : stop], datagram[end:]
+
+
+@cython.cfunc
+def _options_start(packet: bytes, end: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    fields: Packet = Packet.__new__(Packet)
+    fields.type = packet[4]
+    return _read_fields(fields, packet, end)
 
 
 def read_packet(datagram: bytes) -> Packet:

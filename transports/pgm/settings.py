@@ -47,3 +47,6 @@ class Counters:
     dropped_unjoined: int = 0
     dropped_duplicate: int = 0
     dropped_too_many_hosts: int = 0
+    dropped_wrong_key: int = 0
+    dropped_forged: int = 0
+    dropped_replayed: int = 0

@@ -1,0 +1,47 @@
+"""The daemon's keys: taking new ones, and naming the hosts that have others."""
+
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.transports.keys import BusKey
+from odsbus.transports.sealing import Outsider, Sealer
+
+_MAX_NAMED = 16
+
+
+class Keyring:
+    def __init__(self, sealer: Sealer, advisories: Advisories, lease_s: float) -> None:
+        self.outsiders: dict[Outsider, float] = {}  # When each was last heard.
+        self._sealer = sealer
+        self._advisories = advisories
+        self._lease_s = lease_s
+
+    def replace(self, keys: list[BusKey]) -> None:
+        self._sealer.use_keys(keys)
+        first, *others = self._sealer.fingerprints
+        text = f"sealing with the key {first}" + "".join(f", and taking {one}" for one in others)
+        self._advisories.troubles.pop("key file", None)
+        self._advisories.tell("key.reloaded", text)
+
+    def handle_unreadable(self, problem: str) -> None:
+        self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
+
+    def review(self, now: float) -> None:
+        for outsider in self._sealer.outsiders:
+            if outsider in self.outsiders or len(self.outsiders) < _MAX_NAMED:
+                self.outsiders[outsider] = now
+        self._sealer.outsiders.clear()
+        for outsider, heard_at in list(self.outsiders.items()):
+            if now - heard_at > self._lease_s:
+                del self.outsiders[outsider]
+                self._advisories.troubles.pop(repr(outsider), None)
+            else:
+                text = self._describe(outsider)
+                self._advisories.begin(repr(outsider), "key.wrong", text, host=outsider.name)
+
+    def _describe(self, outsider: Outsider) -> str:
+        address = ".".join(map(str, outsider.address))
+        theirs = f"the key {outsider.fingerprint}" if outsider.fingerprint else "no key"
+        ours = " and ".join(self._sealer.fingerprints) or "none"
+        return (
+            f"wrong key: {outsider.name} at {address} has {theirs}, and this host has {ours}. "
+            "Give both the same --key-file, or each bus its own --group"
+        )

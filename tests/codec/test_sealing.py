@@ -1,0 +1,133 @@
+"""Sealed packets: what opens, what does not, and what a failure leaves behind."""
+
+from random import Random
+
+import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from hypothesis import given
+from hypothesis import strategies as st
+
+from odsbus.transports import sealing
+from odsbus.transports.keys import BusKey
+from odsbus.transports.pgm import control, layout, packets
+from odsbus.transports.pgm.settings import Counters
+from odsbus.transports.sealing import Outsider, Sealer
+from tests.simulation.world import path
+
+KEY, OTHER = BusKey(bytes(32)), BusKey(b"\1" * 32)
+PATH, PORT = path(1), 7500
+SECRET = b"WX.EDDF.wind is a secret"
+HEARTBEAT = control.Heartbeat(control.Identity(5, 6, "tower"), 1, 2, 3, acks=[(1, 2, 3, 4)])
+(DATA,) = packets.write_data(5, PORT, 7, 0, SECRET, 1472)
+EVERY_KIND = [
+    DATA,
+    packets.write_repair(DATA, 3),
+    *packets.write_data(5, PORT, 7, 0, SECRET * 4, 100),
+    *control.write_heartbeat(HEARTBEAT, PATH),
+    control.write_nak(packets.NAK, control.Nak(5, PATH.address, [1, 2], 9, 0.1), PATH),
+    control.write_nak(packets.NCF, control.Nak(5, PATH.address, [1]), PATH),
+]
+
+
+def sealer(*keys, seed=0):
+    counters = Counters()
+    made = Sealer(list(keys), counters, 2, Random(seed))
+    made.counters = counters
+    return made
+
+
+def with_good_checksum(data):
+    return packets.join(bytes(data), b"")
+
+
+def test_every_kind_of_packet_opens_as_it_was_and_hides_its_payload():
+    sealed = sealer(KEY).seal(EVERY_KIND)
+    assert sealer(OTHER, KEY).open(sealed, PORT) == EVERY_KIND
+    assert not any(b"secret" in packet for packet in sealed)
+    assert [packets.read_packet(one).type for one in sealed] == [one[4] for one in EVERY_KIND]
+
+
+def test_a_full_packet_still_fits_its_path_when_sealed():
+    sender = sealer(KEY)
+    size = sender.inner_path(PATH).packet_bytes
+    for length in (size - 24, size, 10 * size):
+        sealed = sender.seal(packets.write_data(5, PORT, 0, 0, bytes(length), size))
+        assert max(map(len, sealed)) <= PATH.packet_bytes
+
+
+def test_the_format_is_the_documented_one():
+    (sealed,) = sealer(KEY).seal([DATA])
+    packet = layout.Packet.parse(sealed)
+    seal = packet.options.list[0].body
+    assert seal.key == HKDF(SHA256(), 4, None, b"odsbus 1 id").derive(bytes(32))
+    key = HKDF(SHA256(), 32, seal.key + seal.session, b"odsbus 1 session").derive(bytes(32))
+    nonce, head = seal.key + seal.counter.to_bytes(8), DATA[:6] + bytes(2) + DATA[8:24]
+    assert AESGCM(key).decrypt(nonce, packet.payload + seal.tag, head) == SECRET
+
+
+@pytest.mark.parametrize("index", range(len(EVERY_KIND)))
+def test_no_bit_can_be_changed_and_a_forgery_leaves_nothing_behind(index):
+    (sealed,), receiver = sealer(KEY).seal([EVERY_KIND[index]]), sealer(KEY)
+    for bit in range(8 * len(sealed)):
+        altered = bytearray(sealed)
+        altered[bit // 8] ^= 1 << bit % 8
+        mended = [] if bit // 8 in (6, 7) else [with_good_checksum(altered)]
+        assert receiver.open([bytes(altered), *mended], PORT) == [], f"bit {bit}"
+    assert (
+        receiver.open([with_good_checksum(sealed[:size]) for size in range(8, len(sealed))], PORT)
+        == []
+    )
+    assert receiver._sessions == {}
+    assert receiver.counters.dropped_forged > 0
+    assert receiver.open([sealed], PORT) == [EVERY_KIND[index]]
+
+
+@given(st.binary(max_size=120), st.integers(0, 60))
+def test_junk_opens_to_nothing(junk, kept):
+    (sealed,) = sealer(KEY).seal([EVERY_KIND[-3]])
+    datagrams = [junk, with_good_checksum(sealed[: 8 + kept] + junk)]
+    assert sealer(KEY).open(datagrams, PORT) == []
+    assert set(sealer().open(datagrams, PORT)) <= set(datagrams)
+
+
+def test_each_packet_opens_once_in_any_order_within_the_window():
+    sealed, receiver = sealer(KEY).seal([DATA] * 6000), sealer(KEY)
+    late, shuffled = sealed[0], Random(0).sample(sealed[2000:] * 2, 8000)
+    assert len(receiver.open(shuffled, PORT)) == 4000
+    assert receiver.open([late], PORT) == []
+    assert receiver.counters.dropped_replayed == 4001
+
+
+def test_no_key_and_nonce_is_used_twice_through_repairs_reloads_and_restarts(monkeypatch):
+    monkeypatch.setattr(sealing, "_PACKETS_PER_SESSION", 20)
+    sealed = []
+    for start in range(5):
+        sender = sealer(KEY, seed=start)
+        for reload in range(10):
+            sealed += sender.seal(EVERY_KIND)
+            if reload == 5:
+                sender.use_keys([KEY])
+    seals = [packets.remove_seal(one)[1] for one in sealed]
+    assert len({seal[:20] for seal in seals}) == len(sealed)
+    assert len({seal[:12] for seal in seals}) == 5 * 4
+    receiver = sealer(KEY)
+    assert len(receiver.open(sealed, PORT)) == len(sealed)
+    assert len(receiver._sessions) == 8
+
+
+def test_a_key_that_is_dropped_opens_nothing_more():
+    first, second = sealer(KEY).seal([DATA, DATA])
+    receiver = sealer(OTHER, KEY)
+    assert receiver.open([first], PORT) == [DATA]
+    receiver.use_keys([OTHER])
+    assert receiver.open([second], PORT) == []
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [([OTHER], [KEY]), ([], [KEY]), ([KEY], [])])
+def test_a_host_with_another_key_is_named(theirs, ours):
+    receiver, heartbeat = sealer(*ours), EVERY_KIND[-3]
+    assert receiver.open(sealer(*theirs).seal([heartbeat]), PORT) == []
+    fingerprint = theirs[0].id.hex() if theirs else None
+    assert list(receiver.outsiders) == [Outsider("tower", PATH.address, fingerprint)]

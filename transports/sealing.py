@@ -1,0 +1,172 @@
+"""Seals the engine's packets on their way to the carrier, and opens those that come from it.
+
+Each is sealed as it is sent, a repair anew, under a key of this sender's session and a counter that
+only grows. So no nonce is used twice, a repair has the key of the moment, and a receiver can tell a
+packet that it has had from one that it has not.
+"""
+
+import contextlib
+import struct
+from collections import OrderedDict
+from dataclasses import dataclass
+from random import Random
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from odsbus._errors import DecodeError
+from odsbus.transports.keys import BusKey
+from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm.control import Path
+from odsbus.transports.pgm.settings import Counters
+
+_SESSION_BYTES = 12  # The key's id, then 8 random bytes.
+_TAG_BYTES = 16
+_COUNTER = struct.Struct("!Q")
+_SEAL_BYTES = _SESSION_BYTES + _COUNTER.size + _TAG_BYTES
+_OVERHEAD_BYTES = 4 + 4 + _SEAL_BYTES  # OPT_LENGTH may be needed too.
+_PACKETS_PER_SESSION = 1 << 26  # Well within what AES-GCM can take under one key.
+_REORDERING = 4096
+_ALL_SEEN = (1 << _REORDERING) - 1
+_MAX_OUTSIDERS = 16
+
+
+@dataclass(slots=True)
+class _Session:
+    cipher: AESGCM
+    newest: int
+    seen: int = 0  # A bit for each counter from the newest down.
+
+
+@dataclass(frozen=True, slots=True)
+class Outsider:
+    """What a heartbeat that could not be opened says of its host. Anyone could have written it."""
+
+    name: str
+    address: bytes
+    fingerprint: str | None  # None if it has no key.
+
+
+class Sealer:
+    """Owns no socket or clock. Without keys it seals nothing, and drops what is sealed."""
+
+    def __init__(self, keys: list[BusKey], counters: Counters, max_hosts: int, rng: Random) -> None:
+        self.outsiders: dict[Outsider, None] = {}  # Heard since this was last cleared.
+        self._counters = counters
+        self._max_sessions = 4 * max_hosts
+        self._rng = rng
+        self._sessions: OrderedDict[bytes, _Session] = OrderedDict()
+        self.use_keys(keys)
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return [key.hex() for key in self._keys]
+
+    def use_keys(self, keys: list[BusKey]) -> None:
+        self._keys = {key.id: key for key in keys}
+        for name in [name for name in self._sessions if name[:4] not in self._keys]:
+            del self._sessions[name]
+        self._left = 0
+
+    def inner_path(self, path: Path) -> Path:
+        """The carrier's path, with room left for the seal."""
+        return path._replace(packet_bytes=path.packet_bytes - _OVERHEAD_BYTES * bool(self._keys))
+
+    def seal(self, datagrams: list[bytes]) -> list[bytes]:
+        if not self._keys:
+            return datagrams
+        if self._left <= 0:
+            self._begin_session()
+        self._left -= len(datagrams)
+        sealed, name, encrypt = [], self._name, self._cipher.encrypt
+        for datagram in datagrams:
+            self._counter += 1
+            head, payload = packets.split(datagram)
+            counter = _COUNTER.pack(self._counter)
+            data = encrypt(name[:4] + counter, payload, head)
+            sealed.append(
+                packets.add_seal(head, name + counter + data[-_TAG_BYTES:], data[:-_TAG_BYTES])
+            )
+        return sealed
+
+    def open(self, datagrams: list[bytes], port: int) -> list[bytes]:
+        """Those that the engine may see."""
+        if not self._keys:
+            return [one for one in datagrams if one[4:5] != b"\0" or self._is_bare(one, port)]
+        opened = []
+        for datagram in datagrams:
+            try:
+                if plain := self._open(datagram, port):
+                    opened.append(plain)
+            except DecodeError:
+                self._counters.dropped_malformed += 1
+        return opened
+
+    def _begin_session(self) -> None:
+        """Its name and first counter are random: 126 bits would have to meet an earlier one's."""
+        number, key = next(iter(self._keys.items()))
+        self._name = number + self._rng.randbytes(_SESSION_BYTES - len(number))
+        self._cipher = _cipher_for(key, self._name)
+        self._counter, self._left = self._rng.getrandbits(62), _PACKETS_PER_SESSION
+
+    def _is_bare(self, heartbeat: bytes, port: int) -> bool:
+        """No data is taken from a host whose heartbeats are dropped."""
+        with contextlib.suppress(DecodeError):
+            _, seal, _ = packets.remove_seal(heartbeat)
+            if seal is not None:
+                self._note_outsider(heartbeat, seal, port)
+                return False
+        return True
+
+    def _open(self, datagram: bytes, port: int) -> bytes | None:
+        head, seal, payload = packets.remove_seal(datagram)
+        name = seal[:_SESSION_BYTES] if seal and len(seal) == _SEAL_BYTES else b""
+        session = self._sessions.get(name)
+        if seal is None or (session is None and name[:4] not in self._keys):
+            self._note_outsider(datagram, seal, port)
+            return None
+        counter = seal[_SESSION_BYTES:-_TAG_BYTES]
+        cipher = session.cipher if session else _cipher_for(self._keys[name[:4]], name)
+        try:
+            plain = cipher.decrypt(name[:4] + counter, payload + seal[-_TAG_BYTES:], head)
+        except InvalidTag:
+            self._counters.dropped_forged += 1
+            return None
+        (number,) = _COUNTER.unpack(counter)
+        if session is None:
+            session = self._sessions[name] = _Session(cipher, number)
+            if len(self._sessions) > self._max_sessions:
+                self._sessions.popitem(last=False)
+        if not _is_new(session, number):
+            self._counters.dropped_replayed += 1
+            return None
+        self._sessions.move_to_end(name)
+        return packets.join(head, plain)
+
+    def _note_outsider(self, datagram: bytes, seal: bytes | None, port: int) -> None:
+        packet = packets.read_packet(datagram)
+        if packet.port != port:
+            self._counters.dropped_foreign += 1
+            return
+        self._counters.dropped_wrong_key += 1
+        if packet.type == packets.SPM and len(self.outsiders) < _MAX_OUTSIDERS:
+            sender = control.read_heartbeat(packet).sender
+            if sender.host:
+                fingerprint = None if seal is None else seal[:4].hex()
+                self.outsiders[Outsider(sender.name, packet.address, fingerprint)] = None
+
+
+def _cipher_for(key: BusKey, session: bytes) -> AESGCM:
+    return AESGCM(key.derive(b"session", session, 32))
+
+
+def _is_new(session: _Session, number: int) -> bool:
+    age = session.newest - number
+    if age < 0:
+        session.seen = (session.seen << min(-age, _REORDERING) | 1) & _ALL_SEEN
+        session.newest = number
+    elif age >= _REORDERING or session.seen >> age & 1:
+        return False
+    else:
+        session.seen |= 1 << age
+    return True
