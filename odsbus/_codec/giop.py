@@ -7,8 +7,10 @@ from typing import Any
 
 from odsbus._codec import kinds
 from odsbus._codec.buffer import Reader, Writer
+from odsbus._codec.contexts import read_answer, read_question, read_text
 from odsbus._codec.decode import read_any, read_value
 from odsbus._codec.encode import write_any
+from odsbus._codec.frames import field
 from odsbus._codec.records import Batch, Cursor, context
 from odsbus._codec.typecode import TypeCode
 from odsbus._errors import DecodeError
@@ -20,6 +22,7 @@ _REQUEST, _REPLY = 0, 1
 _CODE_SETS_CONTEXT = 1
 _UTF8_AND_UTF16 = bytes.fromhex("00000000 05010001 00010109")
 _ODS_CONTEXT = 0x4F445300  # The publisher's name; a record's own contexts follow it.
+_REMOTE_ERROR_ID = "IDL:ODS/RemoteError:1.0"
 _CARRIED_CONTEXTS = (kinds.HEADERS_CONTEXT, kinds.CLAIM_CONTEXT)
 
 # The TCKind of the value that each of RealPublisher's setters takes.
@@ -149,6 +152,31 @@ def expand(record: Cursor, request_id: int = 0, big_endian: bool = False) -> Req
             contexts[_ODS_CONTEXT + number] = data
     key = record.subject()
     return Request(request_id, False, key, operation, contexts, body.take(), big_endian)
+
+
+@_within_limits()
+def expand_call(record: Cursor, big_endian: bool = False) -> Request | Reply:
+    """What a call or a reply stands for: an operation whose arguments and result are anys."""
+    body, contexts = Writer(big_endian), {_ODS_CONTEXT: record.publisher}
+    value = record.value()
+    if record.kind == kinds.REPLY:
+        _, number, failed = read_answer(record)
+        if failed:
+            for text in (_REMOTE_ERROR_ID, field(value, "type", str), field(value, "message", str)):
+                body.string(text.replace("\0", ""))
+        else:
+            write_any(body, value)
+        return Reply(number & 0xFFFFFFFF, int(failed), contexts, body.take(), big_endian)
+    method, question = read_text(record, kinds.METHOD_CONTEXT), read_question(record)
+    if method is None or type(value) is not list:
+        raise DecodeError("a call lacks its method or its arguments")
+    for argument in value:
+        write_any(body, argument)
+    number = question.number & 0xFFFFFFFF if question else 0
+    contexts = {_CODE_SETS_CONTEXT: _UTF8_AND_UTF16} | contexts
+    return Request(
+        number, bool(question), record.subject(), method, contexts, body.take(), big_endian
+    )
 
 
 def _write_setter(body: Writer, name: str, value: Any) -> str:

@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus import ObjectRef
+from odsbus._client.calls import method_context
 from odsbus._codec import giop, kinds
 from odsbus._codec.buffer import Reader
+from odsbus._codec.contexts import FIRST, Question, answer_context
 from odsbus._codec.decode import decode
 from odsbus._codec.encode import encode
-from odsbus._codec.records import Batch
+from odsbus._codec.records import Batch, Cursor
 from tests.codec.strategies import Record, cursor_on, records_by_kind, records_in, values
 from tests.processes import PATIENCE_S
 
@@ -162,6 +164,24 @@ def test_we_read_a_reply_with_a_result(connection, big_endian, value):
     reply = reply_to(to_desk("echo", encode(value, big_endian), big_endian), connection)
     assert reply.status == NO_EXCEPTION
     assert repr(decode(reply.body, reply.big_endian)) == repr(value)
+
+
+def test_calls_and_replies_expand_to_what_omniorb_takes_and_gives(connection, big_endian):
+    question, value = Question(1, 7, 5.0, FIRST), {"mode": "Zürich", "n": [1, 2]}
+    batch = Batch()
+    batch.add(kinds.CALL, b"desk", [value], method_context("echo") + question.context())
+    batch.add(kinds.REPLY, b"", value, answer_context(question, False))
+    failure = {"type": "KeyError", "message": "x"}
+    batch.add(kinds.REPLY, b"", failure, answer_context(question, True))
+    record = Cursor(batch.take())
+    call, ours, raised = (giop.expand_call(record, big_endian) for _ in iter(record.next, False))
+    connection.sendall(giop.write_message(call))
+    for reply in (receive(connection), ours):
+        assert (reply.request_id, reply.status) == (7, NO_EXCEPTION)
+        assert decode(reply.body, reply.big_endian) == value
+    body = Reader(raised.body, big_endian)
+    assert raised.status == USER_EXCEPTION
+    assert [body.string() for _ in range(3)] == ["IDL:ODS/RemoteError:1.0", "KeyError", "x"]
 
 
 def test_we_read_a_reply_with_a_user_exception(connection, big_endian):
