@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+_WCHAR_KIND = b"\x1a"  # Where no byte has this value, no TypeCode is a wchar's.
+
 
 @dataclass(frozen=True, slots=True)
 class IdlValue:
@@ -30,8 +32,11 @@ class IdlValue:
         """As omniORBpy's `CORBA.Any`."""
         from odsbus._corba.marshalling import unmarshal
 
-        _ = self.value  # Some types that have no plain form would crash omniORBpy.
-        return unmarshal(self.cdr)
+        plain = self.value  # Some types that have no plain form would crash omniORBpy.
+        typed = unmarshal(self.cdr)
+        if _WCHAR_KIND in self.cdr and repr(self.from_any(typed).value) != repr(plain):
+            raise ValueError("omniORBpy misreads a wchar in this value: use a wstring")
+        return typed
 
     @property
     def value(self) -> Any:

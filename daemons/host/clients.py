@@ -52,6 +52,7 @@ class Clients:
         self._advisories = advisories
         self._settings = settings
         self._status = status
+        self._doubted_until = 0.0
 
     def handle_opened(self, number: int, now: float) -> None:
         connection = self.connections[number] = Connection(number, self.unwritten, now)
@@ -87,6 +88,12 @@ class Clients:
                 del self._exchange.calls.callers[connection.session]
             self._saved.handle_closed(connection)
             self._intake.handle_closed(connection, discard)
+
+    def handle_stall(self, now: float) -> None:
+        """This daemon was stopped. What waits in its sockets is old, and may be from the dead."""
+        self._doubted_until = now + self._settings.lease_s / 15
+        for connection in [*self.connections.values(), *self._intake.waiting]:
+            self._owners.set_status(connection, kinds.OWNER_SILENT)
 
     def expel(self, connection: Connection, reason: str) -> None:
         who = connection.name or "a client"
@@ -131,6 +138,7 @@ class Clients:
         )
         status = kinds.HELD_BACK if connection.held_back else kinds.LIVE
         status = status if connection.well else kinds.WATCHDOG
+        status = kinds.OWNER_SILENT if now < self._doubted_until else status
         if now - connection.heard_at >= self._settings.lease_s:
             status = kinds.OWNER_SILENT
             self._intake.restoring.pop(connection, None)

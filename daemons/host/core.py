@@ -29,6 +29,7 @@ from odsbus.transports.pgm.events import Delivered
 from odsbus.transports.pgm.settings import NEVER
 
 _LINGER_S = 2.0
+_STALL_SHARE = 0.8  # Of the lease. By then a client may have given this daemon up.
 
 
 class Host:
@@ -133,7 +134,9 @@ class Host:
 
     def set_time(self, now: float) -> None:
         """Call before giving input."""
-        self.backlogs.now = now
+        stalled_s, self.backlogs.now = now - self.backlogs.now, now
+        if stalled_s > self.settings.lease_s * _STALL_SHARE:
+            self.clients.handle_stall(now)
 
     def stop(self, now: float) -> None:
         """Send what clients have handed over, see to the last repairs, and then be `stopped`."""
@@ -141,7 +144,7 @@ class Host:
         self.intake.granting = False
 
     def step(self, now: float) -> list[bytes]:
-        self.backlogs.now = now
+        self.set_time(now)
         engine, registration = self.engine, self.registration
         wire_is_free = not engine.sender.backed_up
         for event in engine.poll_events(now):

@@ -12,6 +12,7 @@ import odsbus
 from odsbus.daemons.iiop import servants
 from odsbus.daemons.iiop.errors import UnknownOwner
 from odsbus.daemons.iiop.orb import ODS, ODS__POA, to_object, to_reference
+from odsbus.daemons.iiop.owner import Owner
 from odsbus.daemons.iiop.owners import Owners
 from odsbus.daemons.iiop.subjects import Key, checked_key, object_of
 from odsbus.daemons.iiop.subscribers import Subscribers
@@ -46,8 +47,10 @@ class Adapters:
         for manager in self._managers:
             manager.discard_requests(False)
 
-    def owner_reference(self, name: str) -> Any:
-        return self._by_owner.create_reference_with_id(name.encode(), CORBA.id(ODS.Owner))
+    def owner_reference(self, owner: Owner) -> Any:
+        """Of this registration alone, so that one that was replaced cannot vouch for the next."""
+        identity = f"{owner.name}\n{owner.id}".encode()
+        return self._by_owner.create_reference_with_id(identity, CORBA.id(ODS.Owner))
 
     def publisher_reference(self, name: str, key: Key) -> Any:
         identity = "\n".join([name, *key]).encode()
@@ -61,8 +64,11 @@ class Adapters:
         object_of(subject)  # Refuses now what could never be called.
         return to_object(odsbus.ObjectRef.for_subjects(subject, gateway=self._address))
 
-    def _owner_servant(self, name: str) -> Any:
-        return servants.OwnerServant(self._owners.named(name), self._owners, self)
+    def _owner_servant(self, identity: str) -> Any:
+        name, number = identity.split("\n")
+        if (owner := self._owners.named(name)).id != int(number):
+            raise UnknownOwner(name)
+        return servants.OwnerServant(owner, self._owners, self)
 
     def _publisher_servant(self, identity: str) -> Any:
         name, domain, tag = identity.split("\n")

@@ -31,6 +31,7 @@ class Bridge:
         # While the channel is away, messages wait in this subscription's bounded backlog.
         self._messages = bus.subscribe(pattern) if pattern else None
         self._unsent: odsbus.Message | None = None
+        self._cut_off: odsbus.Message | None = None  # The connection broke when it was sent.
         self._stopping = threading.Event()
         self._skipped = 0
         self._complained_at = -_COMPLAINT_S
@@ -98,7 +99,11 @@ class Bridge:
                 echoes.take(*expected)
             self._skip(f"a message on {message.subject}", error)
         except CORBA.Exception as error:
-            if getattr(error, "completed", CORBA.COMPLETED_NO) == CORBA.COMPLETED_NO:
+            # An ORB hangs up on a message that it finds too long. Once may be chance.
+            if isinstance(error, CORBA.COMM_FAILURE) and message is self._cut_off:
+                self._skip(f"a message on {message.subject}", error)
+            elif getattr(error, "completed", CORBA.COMPLETED_NO) == CORBA.COMPLETED_NO:
+                self._cut_off = message
                 self._unsent = message
             else:  # Sending it again could double it.
                 log.warning("a message on %s may not have reached the channel", message.subject)

@@ -8,10 +8,12 @@ from typing import Any
 import omniORB
 from omniORB import CORBA
 
-from odsbus.daemons.iiop.errors import ascii_only
-from odsbus.daemons.iiop.orb import ODS, to_object
+from odsbus.daemons.iiop.errors import ascii_only, log
+from odsbus.daemons.iiop.orb import ODS, describe, to_object
 
 _HEARTBEATS_PER_LEASE = 4
+# Any other exception is about the one call, such as text that the subscriber's code set lacks.
+UNREACHABLE = (CORBA.TRANSIENT, CORBA.TIMEOUT, CORBA.OBJECT_NOT_EXIST)
 
 
 class Lapsed(Exception):
@@ -54,9 +56,14 @@ class Callback:
 
     def call_about(self, operation: str, tag: str, *arguments: Any) -> None:
         """Gets through even if the subscriber's code set cannot spell the tag."""
-        with suppress(CORBA.DATA_CONVERSION):
-            return self.call(operation, tag, *arguments)
-        return self.call(operation, ascii_only(tag), *arguments)
+        try:
+            with suppress(CORBA.DATA_CONVERSION):
+                return self.call(operation, tag, *arguments)
+            self.call(operation, ascii_only(tag), *arguments)
+        except (*UNREACHABLE, CORBA.COMM_FAILURE):
+            raise
+        except CORBA.SystemException as error:  # It has been told. Again, it would throw again.
+            log.warning("a subscriber's %s threw for %s: %s", operation, tag, describe(error))
 
     def _heartbeat(self) -> None:
         sent_at = monotonic()  # The subscriber's own count starts no sooner.

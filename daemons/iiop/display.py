@@ -3,15 +3,13 @@
 from omniORB import CORBA
 
 import odsbus
-from odsbus.daemons.iiop.callback import Callback
+from odsbus.daemons.iiop.callback import UNREACHABLE, Callback
 from odsbus.daemons.iiop.errors import ascii_only
 from odsbus.daemons.iiop.orb import describe
 from odsbus.daemons.iiop.store import SavedSubscriber, Store
 from odsbus.daemons.iiop.values import to_attrs
 
 _Values = odsbus.Created | odsbus.Changed | odsbus.Live
-# Any other exception is about the one call, such as text that the subscriber's code set lacks.
-_UNREACHABLE = (CORBA.TRANSIENT, CORBA.TIMEOUT, CORBA.OBJECT_NOT_EXIST)
 
 
 class Display:
@@ -61,7 +59,7 @@ class Display:
         rest = [event.stale] if isinstance(event, odsbus.Created) else []
         try:
             self._callback.call(event.kind, tag, to_attrs(event.attributes), *rest)
-        except _UNREACHABLE:
+        except UNREACHABLE:
             raise
         except (ValueError, CORBA.SystemException) as error:
             # An ORB hangs up on a message that it finds too long. Once may be chance.

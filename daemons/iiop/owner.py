@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -15,6 +15,7 @@ from odsbus.daemons.iiop.store import SavedOwner, Store
 from odsbus.daemons.iiop.subjects import Key
 
 Anys = Mapping[str, Any]
+_Write = tuple[Key, Mapping[str, Any] | None]  # A change, or with None a creation.
 _SURVEY_S = 10.0
 
 
@@ -45,6 +46,12 @@ class Holdings:
 
     def of(self, owner: "Owner") -> dict[Key, Held]:
         return {key: held for key, held in self.objects.copy().items() if held.owner is owner}
+
+    def forget_lost(self) -> None:
+        """Or a restart would bring back what another owner has since taken over."""
+        for key, held in self.objects.copy().items():
+            if held.on_bus and not held.on_bus.owned:
+                self.forget(key, held)
 
     def forget(self, key: Key, held: Held) -> None:
         with self.lock:
@@ -77,7 +84,7 @@ class Owner:
     def create(self, key: Key, anys: Anys) -> None:
         attributes, packed = _both_forms(anys)
         holdings = self._holdings
-        with self._call() as bus, holdings.lock:
+        with self._call(first=(key, None)) as bus, holdings.lock:
             if key not in holdings.objects and len(holdings.objects) >= MAX_OBJECTS:
                 raise odsbus.Refused(f"the gateway holds {MAX_OBJECTS} objects: delete some")
             created = bus.domain(key.domain).create(key.tag, attributes)
@@ -87,7 +94,7 @@ class Owner:
 
     def change(self, key: Key, anys: Anys, *, together: bool, renews: bool = True) -> None:
         attributes, packed = _both_forms(anys)
-        with self._call(renews), self._writing(key) as (held, on_bus):
+        with self._call(renews, (key, attributes)), self._writing(key) as (held, on_bus):
             if together:
                 on_bus.update(attributes)
             else:
@@ -96,7 +103,8 @@ class Owner:
                 self._holdings.store.update_object(held.row, packed)
 
     def delete(self, key: Key, *, renews: bool = True) -> None:
-        with self._call(renews), self._writing(key) as (held, on_bus):
+        with self._call(renews) as bus, self._writing(key) as (held, on_bus):
+            check_connected(bus)
             on_bus.delete()
             self._holdings.forget(key, held)
 
@@ -113,14 +121,14 @@ class Owner:
                 del self._holdings.objects[key]
 
     @contextmanager
-    def _call(self, renews: bool = True) -> Iterator[odsbus.Bus]:
+    def _call(self, renews: bool = True, first: _Write | None = None) -> Iterator[odsbus.Bus]:
         """Renews the lease last, so that an object turns live with its new value."""
         with self._lock:
             if self._closed:
                 raise UnknownOwner(self.name)
             if renews:
                 self.heard_at = monotonic()
-                self._bus = self._bus or self._restore()
+                self._bus = self._bus or self._restore(first)
             elif self._bus is None:
                 raise odsbus.NoDaemon(f"{self.name} has not been heard since the gateway started")
             yield self._bus
@@ -141,7 +149,8 @@ class Owner:
             self._holdings.forget(key, held)
             raise
 
-    def _restore(self) -> odsbus.Bus:
+    def _restore(self, first: _Write | None) -> odsbus.Bus:
+        """The object that the call is about must not show the value that it replaces."""
         holdings = self._holdings
         mine = holdings.of(self)
         live = {
@@ -157,21 +166,33 @@ class Owner:
                     if key in live:  # Another owner has it now, and create() would take it back.
                         holdings.forget(key, held)
                     elif holdings.objects.get(key) is held:
-                        self._restore_object(bus, key, held)
+                        changes = first[1] if first and first[0] == key else {}
+                        if changes is not None:
+                            self._restore_object(bus, key, held, changes)
                 bus.alive()
         except BaseException:
             bus.close()
             raise
         return bus
 
-    def _restore_object(self, bus: odsbus.Bus, key: Key, held: Held) -> None:
+    def _restore_object(self, bus: odsbus.Bus, key: Key, held: Held, changes: Anys) -> None:
         saved = self._holdings.store.attributes(held.row)
         try:
             attributes = {name: values.from_any(values.unpack(saved[name])) for name in saved}
-            held.on_bus = bus.domain(key.domain).create(key.tag, attributes)
+            create = bus.domain(key.domain).create
+            with suppress(ValueError):  # The call itself will be refused.
+                held.on_bus = create(key.tag, attributes | dict(changes))
+                return
+            held.on_bus = create(key.tag, attributes)
         except ValueError as error:
             log.warning("%s of %s stays stale until it is created: %s", key.tag, self.name, error)
             self._holdings.forget(key, held)
+
+
+def check_connected(bus: odsbus.Bus) -> None:
+    """For what is not saved: it would wait in memory, and be lost if the gateway died too."""
+    if not bus.connected:
+        raise odsbus.NoDaemon("the daemon is away")
 
 
 def connect_owner(name: str, lease_s: float, socket: str) -> odsbus.Bus:

@@ -1,10 +1,11 @@
 """The table of CORBA publishers, and the writes of references that name no owner."""
 
 import threading
+from contextlib import suppress
 from time import monotonic
 
 import odsbus
-from odsbus.daemons.iiop.errors import UnknownOwner, log
+from odsbus.daemons.iiop.errors import StoreError, UnknownOwner, log
 from odsbus.daemons.iiop.options import MAX_OWNERS
 from odsbus.daemons.iiop.owner import Anys, Holdings, Owner, connect_owner
 from odsbus.daemons.iiop.store import Store
@@ -20,10 +21,10 @@ class Owners:
         self._lock = threading.RLock()
         self._by_name = {saved.name: Owner(saved, self._holdings, None) for saved in store.owners}
 
-    def register(self, name: str, lease_s: float) -> None:
+    def register(self, name: str, lease_s: float) -> Owner:
         if name.startswith("_"):
             raise ValueError(f"bad name {name!r}: those that start with _ belong to the gateway")
-        self._add(name, lease_s)
+        return self._add(name, lease_s)
 
     def named(self, name: str) -> Owner:
         if owner := self._by_name.get(name):
@@ -59,13 +60,22 @@ class Owners:
         owner.delete(key, renews=owner.implicit)
         self._close_if_idle(owner, key)
 
-    def drop_silent(self) -> None:
+    def tend(self) -> None:
+        self._holdings.forget_lost()
         for owner in list(self._by_name.values()):
             if monotonic() - owner.heard_at > max(self._drop_after_s, owner.lease_s):
+                # Its stale object would keep the next setter from creating it.
+                for key in self._holdings.of(owner) if owner.implicit else ():
+                    try:
+                        owner.delete(key, renews=False)
+                    except (odsbus.Error, UnknownOwner):  # Not restored since a restart.
+                        self._holdings.bus.domain(key.domain).purge(key.tag)
                 self.close(owner)
                 log.warning("dropped the owner %s, which is silent", owner.name)
 
     def stop(self) -> None:
+        with suppress(StoreError):
+            self._holdings.forget_lost()
         for owner in list(self._by_name.values()):
             owner.disconnect()
 
@@ -88,9 +98,7 @@ class Owners:
     def _holder(self, key: Key) -> Owner:
         if held := self._holdings.objects.get(key):
             return held.owner
-        raise odsbus.NotOwner(
-            f"{key.tag} was not created through this gateway: obj_created takes it over"
-        )
+        raise odsbus.NotOwner(f"{key.tag} is not held by this gateway: obj_created takes it over")
 
     def _close_if_idle(self, owner: Owner, key: Key) -> None:
         held = self._holdings.objects.get(key)

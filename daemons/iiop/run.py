@@ -104,8 +104,8 @@ class Gateway:
     def _tend(self) -> None:
         self._subscribers.shed_backlogs()
         try:
-            self._owners.drop_silent()
-        except StoreError as error:
+            self._owners.tend()
+        except (StoreError, odsbus.Error) as error:
             log.warning("%s", error)
 
 

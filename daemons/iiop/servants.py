@@ -11,7 +11,7 @@ import odsbus
 from odsbus.daemons.iiop.errors import StoreError, UnknownOwner, ascii_only
 from odsbus.daemons.iiop.options import lease_seconds
 from odsbus.daemons.iiop.orb import ODS, ODS__POA, to_reference
-from odsbus.daemons.iiop.owner import Owner
+from odsbus.daemons.iiop.owner import Owner, check_connected
 from odsbus.daemons.iiop.owners import Owners
 from odsbus.daemons.iiop.store import Request
 from odsbus.daemons.iiop.subjects import Key, checked_key
@@ -60,8 +60,7 @@ class RegistrationServant(ODS__POA.Registration):
 
     @idl_errors()
     def register_owner(self, name: str, lease_ms: int) -> Any:
-        self.owners.register(name, lease_seconds(lease_ms))
-        return self.adapters.owner_reference(name)
+        return self.adapters.owner_reference(self.owners.register(name, lease_seconds(lease_ms)))
 
     @idl_errors()
     def reference_for(self, subject: str) -> Any:
@@ -134,4 +133,5 @@ class SubjectServant(ODS__POA.Subject):
 
     @idl_errors()
     def publish(self, value: Any) -> None:
+        check_connected(self.bus)
         self.bus.publish(self.subject, from_any(value))

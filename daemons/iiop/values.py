@@ -143,7 +143,9 @@ def _plain(descriptor: Any, value: Any, depth: int) -> Any:
             return str(value)
         case tcInternal.tv_objref:
             return to_reference(value)
-    raise ValueError(f"the gateway cannot take a {str(CORBA.TCKind._item(kind))[3:]}")
+    raise ValueError(
+        f"the gateway cannot take a {str(CORBA.TCKind._item(kind)).rpartition('tk_')[2]}"
+    )
 
 
 def _from_struct(members: list[Any], value: Any, depth: int) -> dict[str, Any]:

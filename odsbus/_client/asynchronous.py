@@ -75,6 +75,10 @@ class AsyncBus:
     def socket(self) -> str:
         return self._link.wire.path
 
+    @property
+    def connected(self) -> bool:
+        return self._link.core.connected
+
     async def publish(
         self,
         subject: str,

@@ -147,6 +147,11 @@ class Owning:
         return str(self._owned.tag)
 
     @property
+    def owned(self) -> bool:
+        """False once this client has learnt that writing would raise NotOwner."""
+        return self._owned.ended is None
+
+    @property
     def attributes(self) -> dict[str, Any]:
         """A copy of the attributes, as last set."""
         return self._owned.attributes()

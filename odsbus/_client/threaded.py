@@ -69,6 +69,11 @@ class Bus:
         """The path of the daemon's socket."""
         return self._link.path
 
+    @property
+    def connected(self) -> bool:
+        """False while the daemon is away."""
+        return bool(self._link.core.connected)
+
     def publish(
         self,
         subject: str,

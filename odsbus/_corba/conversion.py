@@ -1,6 +1,7 @@
 """Between the values of a stub's types and the bus's, by omniORBpy's descriptors of types."""
 
 import keyword
+from contextlib import suppress
 from typing import Any
 
 from odsbus._codec.encode import encode_encapsulated
@@ -15,18 +16,19 @@ def to_bus(descriptor: Any, value: Any) -> IdlValue:
     """Raises TypeError if the value is not of that type."""
     if descriptor == tcInternal.tv_any:
         return IdlValue.from_any(value)
+    if isinstance(value, ObjectRef):
+        value = _build(descriptor, value)
     return IdlValue.from_any(CORBA.Any(tcInternal.createTypeCode(descriptor), value))
 
 
 def from_bus(descriptor: Any, value: Any) -> Any:
     """Also takes a plain value of the right shape, as a program without stubs sends it."""
     typecode = tcInternal.createTypeCode(descriptor)
-    if isinstance(value, IdlValue):
-        typed = value.to_any()
-        if descriptor == tcInternal.tv_any:
-            return typed
-        if tcInternal.equivalentDescriptors(typed.typecode()._d, descriptor):
-            return typed.value()
+    if isinstance(value, IdlValue) and descriptor != tcInternal.tv_any:
+        with suppress(ValueError):  # What omniORBpy misreads can be built from the plain form.
+            typed = value.to_any()
+            if tcInternal.equivalentDescriptors(typed.typecode()._d, descriptor):
+                return typed.value()
     try:
         built = _build(descriptor, value)
     except KeyError as error:
@@ -55,7 +57,10 @@ def _build(descriptor: Any, value: Any) -> Any:
         case tcInternal.tv_alias:
             return _build(parts[2], value)
         case tcInternal.tv_sequence | tcInternal.tv_array if isinstance(value, list):
-            return [_build(parts[0], item) for item in value]
+            items = [_build(parts[0], item) for item in value]
+            return "".join(items) if parts[0] == tcInternal.tv_char else items
+        case tcInternal.tv_boolean if not isinstance(value, bool):
+            raise TypeError(f"a boolean is true or false, not {value!r:.60}")
         case tcInternal.tv_struct | tcInternal.tv_except:
             cls, _, name, *members = parts
             if not isinstance(value, dict):

@@ -8,6 +8,7 @@ from odsbus._client.core import ClientCore
 from odsbus._client.pending import Steps
 from odsbus._client.specs import checked_timeout
 from odsbus._corba.conversion import from_bus, to_bus
+from odsbus._corba.marshalling import CORBA, orb
 from odsbus._corba.operations import Operation, attribute_of, operations_of
 from odsbus._errors import RemoteError
 from odsbus._reference import ObjectRef
@@ -59,6 +60,8 @@ def new_proxy(
     timeout: float | None,
     is_async: bool,
 ) -> Any:
+    if isinstance(target, CORBA.Object):
+        target = ObjectRef.parse(orb().object_to_string(target))
     if isinstance(target, ObjectRef):
         if not target.subjects:
             raise ValueError("this reference names no subject, so only an ORB can call it")

@@ -43,6 +43,7 @@ class Display(ODS__POA.Subscriber):
         self.unblocked = threading.Event()
         self.unblocked.set()
         self.delay_s = 0
+        self.throws_in = None
         for name in EVENTS:
             setattr(self, name, functools.partial(self._record, name))
 
@@ -54,6 +55,8 @@ class Display(ODS__POA.Subscriber):
             self.typecodes |= {attr.name: attr.value.typecode() for attr in arguments[1]}
             arguments = (arguments[0], plain(ODS._tc_AttrSeq, arguments[1]), *arguments[2:])
         self.events.put((name, *arguments))
+        if name == self.throws_in:
+            raise CORBA.BAD_PARAM()
         self.unblocked.wait()
         time.sleep(self.delay_s)  # The work of a slow display.
 
@@ -116,6 +119,9 @@ class Peer:
 
     def delay(self, name, delay_s):
         self._display(name).delay_s = delay_s
+
+    def throw_in(self, name, operation):
+        self._display(name).throws_in = operation
 
     def destroy(self, name):
         self._root.deactivate_object(self._root.servant_to_id(self._servants[name]))

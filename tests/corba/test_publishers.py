@@ -2,6 +2,7 @@
 
 import signal
 import sqlite3
+from contextlib import closing
 
 from odsbus import Changed, Created, Deleted, Live, ObjectRef, Stale
 from tests.corba.rig import SHORT_LEASE_MS
@@ -112,6 +113,31 @@ def test_a_restarted_gateway_does_not_take_an_object_back(program, gateway, fra,
     assert watch.objects[TAG].attributes == {"by": "standby", "still": True}
 
 
+def test_a_restart_undoes_no_takeover_and_shows_no_old_value(program, gateway, fra, watch):
+    owner, flight = program.own(gateway, TAG, {"n": 1})
+    taken = program.call(owner, "publisher", "FRA", "FDS.TAKEN")
+    program.call(taken, "obj_created", {})
+    fra.create("FDS.TAKEN").delete()
+    with closing(sqlite3.connect(gateway.folder / "iiop.db")) as database:
+        wait_until(lambda: database.execute("SELECT count(*) FROM objects").fetchone() == (1,))
+    gateway.kill()
+    gateway.start()
+    read_until(watch, Deleted)
+    wait_until(lambda: program.attempt(flight, "set_long", "n", 99) is None)
+    assert read_until(watch, Live)[-1] == Live(TAG, {"n": 99})
+    assert program.attempt(taken, "set_long", "n", 1)[0] == "NotOwner"
+
+
+def test_a_subjects_reference_works_again_after_its_object_was_dropped(program, new_gateway, watch):
+    gateway = new_gateway("--drop-after", "0.5").start()
+    ctd = program.call(gateway.address, "reference_for", CTD)
+    program.call(ctd, "set_string", "CTD", "12:30")
+    read_until(watch, Deleted)
+    wait_until(lambda: "dropped the owner" in gateway.process.stderr)
+    program.call(ctd, "set_string", "CTD", "12:44")
+    assert watch.get(PATIENCE_S) == Created(TAG, {"CTD": "12:44"})
+
+
 def test_the_latest_creation_wins(program, gateway, fra, watch):
     _, first = program.own(gateway, TAG, {"by": "first"}, name="first")
     _, second = program.own(gateway, TAG, {"by": "second"}, name="second")
@@ -126,8 +152,9 @@ def test_the_latest_creation_wins(program, gateway, fra, watch):
 
 
 def test_a_restarted_publisher_does_not_vouch_for_its_old_objects(program, gateway, watch):
-    _, flight = program.own(gateway, TAG, {"CTD": "12:30"})
+    replaced, flight = program.own(gateway, TAG, {"CTD": "12:30"})
     owner = program.call(gateway.address, "register_owner", "fdps", 60_000)
+    assert program.attempt(replaced, "alive")[0] == "OBJECT_NOT_EXIST"
     read_until(watch, Stale)
     program.call(owner, "alive")
     assert program.attempt(flight, "set_long", "a", 1)[0] == "NotOwner"
@@ -148,6 +175,9 @@ def test_objects_come_back_after_the_daemon_does(program, gateway, host, watch):
     host.kill()
     program.call(flight, "set_string", "CTD", "12:44")
     assert program.attempt(gateway.address, "register_owner", "new", 3000)[0] == "TRANSIENT"
+    wind = ObjectRef.for_subjects("WX.wind", gateway=gateway.address)
+    assert wait_until(lambda: program.attempt(wind, "publish", 1))[0] == "TRANSIENT"
+    assert program.attempt(flight, "obj_deleted")[0] == "TRANSIENT"
     host.start()
     assert read_until(watch, Live)[-1] == Live(TAG, {"CTD": "12:44"})
 

@@ -93,6 +93,15 @@ def test_two_gateways_on_one_channel_do_not_loop(events, new_gateway, program, h
     assert [program.next("channel") for _ in range(3)] == ["fog", "calm", "calm"]
 
 
+def test_a_message_that_is_too_long_for_the_channel_is_skipped(events, new_gateway, program, host):
+    new_gateway("--channel", events.url, "--to-channel", "WX.>").start()
+    program.ask("join_channel", events.url)
+    bus = host.connect()
+    bus.publish("WX.radar", bytes(3_000_000))
+    bus.publish("WX.wind", "calm")
+    assert program.next("channel") == "calm"
+
+
 def test_an_event_with_no_plain_form_is_skipped(events, new_gateway, program, host):
     gateway = new_gateway("--channel", events.url, "--from-channel", "WX.legacy").start()
     messages = host.connect().subscribe("WX.legacy")

@@ -163,6 +163,16 @@ def test_a_slow_subscriber_gets_a_gap_and_the_present(program, gateway, fra):
     assert len(events) < 500
 
 
+def test_a_callback_that_throws_is_logged_and_goes_on(program, gateway, fra):
+    program.subscribe(gateway)
+    program.until("synced")
+    program.ask("throw_in", "display", "deleted")
+    fra.create(TAG).delete()
+    fra.create("FDS.NEXT")
+    assert kinds(program.next() for _ in range(3)) == ["created", "deleted", "created"]
+    wait_until(lambda: "deleted threw" in gateway.process.stderr)
+
+
 def test_a_destroyed_callback_is_dropped_at_once(program, gateway):
     program.subscribe(gateway, lease_ms=SHORT_LEASE_MS)
     program.until("synced")

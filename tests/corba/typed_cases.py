@@ -58,7 +58,7 @@ def connected(servant=None):
 
 
 def structs_enums_unions_sequences_and_out_parameters():
-    _, ils = connected()
+    bus, ils = connected()
     via = [Sample.Point(2.0, Sample.amber), Sample.Point(3.0, Sample.green)]
     leg, reading, length = ils.plan(START, via, Sample.Reading(level=7))
     assert isinstance(leg, Sample.Leg)
@@ -75,6 +75,11 @@ def structs_enums_unions_sequences_and_out_parameters():
     desk = ils.pick(orb.string_to_object(str(reference)))
     assert odsbus.ObjectRef.parse(orb.object_to_string(desk)).subjects == ("DESK",)
     assert ils.pick(None) is None
+    assert "DESK" in repr(bus.proxy(ils.pick(reference), Sample.Desk))
+    ils.badge = Sample.Mark("€", 5, "ab")
+    assert (ils.badge.sign, ils.badge.code) == ("€", "ab")
+    with pytest.raises(ValueError, match=r"wchar|cannot be read"):
+        odsbus.IdlValue.from_any(CORBA.Any(Sample._tc_Mark, ils.badge)).to_any()
 
 
 def attributes_and_oneway_calls():
@@ -129,6 +134,7 @@ def programs_without_stubs_on_either_side():
     for words, call in [
         ("Refused", ["pass", 1]),
         ("one of red, amber, green", ["_set_colour", "blue"]),
+        ("true or false", ["_set_lit", "false"]),
         ("lacks 'colour'", ["plan", {"x": 1}, [], reading]),
         ("has no operation 'secret'", ["secret"]),
         ("has no operation '_set_maker'", ["_set_maker", "x"]),
