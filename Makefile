@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 BIN := $(VENV)/bin
 COMPILED := $(shell grep -rlx --include='*.py' 'import cython' odsbus transports daemons) \
             $(shell find odsbus -name '*.pxd')
@@ -10,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/odsbus demo $(ARGS)
 
 test: $(VENV)/dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 # mypy cannot follow package_dir, so it reads the tree that build_py lays out.
 lint: $(VENV)/dev

@@ -20,6 +20,8 @@ settings.load_profile("seeded")
 
 # It would hide a missing flush in the programs that the tests start.
 os.environ.pop("PYTHONUNBUFFERED", None)
+# Each of those programs would compile all of odsbus anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture

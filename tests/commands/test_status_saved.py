@@ -1,6 +1,7 @@
 import json
 import os
 
+from odsbus.transports import keys
 from tests.commands.helpers import run, terminal
 from tests.processes import wait_until
 
@@ -14,7 +15,8 @@ def test_status_shows_hosts_and_clients(site):
     assert (status, stderr) == (0, "")
     rows = {line.split()[0]: " ".join(line.split()[1:]) for line in lines if line}
     assert rows["host"].startswith("alpha, odsbus ")
-    assert rows["network"] == f"local only, group {site.group}"
+    key = keys.load(site.key_options[1])[0].id.hex() if site.key_options else "none"
+    assert rows["network"] == f"local only, group {site.group}, key {key}"
     assert rows["beta"].startswith("127.0.0.1 up for ")
     assert rows["fdps"] == f"pid {os.getpid()} {len(held)} watches, 1 object"
 
