@@ -19,6 +19,7 @@ from cython.cimports.cpython.time import monotonic
 from cython.cimports.odsbus._client.outbox import Outbox
 from cython.cimports.posix.unistd import close
 
+from odsbus._client.certified import Parcel, refuse_certified_options
 from odsbus._client.operations import CLOSE_S, wind_up
 from odsbus._client.pending import Pending
 from odsbus._client.wire import BUSY_S, RETRY_S, WELCOME_S, Wire, log
@@ -82,7 +83,24 @@ class Link:
     def path(self) -> str:
         return str(self._wire.path)
 
-    def publish(self, subject: object, value: object, headers: object) -> None:
+    def publish(
+        self,
+        subject: Any,
+        value: Any,
+        *,
+        headers: Any = None,
+        certified: Any = False,
+        id: Any = None,
+        expires: Any = None,
+        timeout: Any = None,
+    ) -> None:
+        """See `Bus.publish`."""
+        if certified:
+            parcel = Parcel().publish(subject, value, headers, id, expires)
+            self.run(self.core.commits.commit(parcel, timeout))
+            return
+        if id is not None or expires is not None or timeout is not None:
+            refuse_certified_options(id=id, expires=expires, timeout=timeout)
         self._acquire()
         try:
             if self._outbox.full or self._outbox.closed:

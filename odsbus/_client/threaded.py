@@ -53,6 +53,8 @@ class Bus:
     def __init__(self, link: Link, dispatch: Dispatch | None) -> None:
         self._link = link
         self._callbacks = Callbacks(link, dispatch)
+        # The compiled method itself: a Python frame would add much to the cost of a message.
+        self.publish = link.publish  # type: ignore[method-assign]
 
     def __enter__(self) -> Self:
         return self
@@ -89,13 +91,15 @@ class Bus:
 
         If `certified`, it returns once the message is on disk for each matching listener.
         """
-        if certified:
-            parcel = Parcel().publish(subject, value, headers, id, expires)
-            self._link.run(self._link.core.commits.commit(parcel, timeout))
-        elif id is None and expires is None and timeout is None:
-            self._link.publish(subject, value, headers)
-        else:
-            refuse_certified_options(id=id, expires=expires, timeout=timeout)
+        self._link.publish(
+            subject,
+            value,
+            headers=headers,
+            certified=certified,
+            id=id,
+            expires=expires,
+            timeout=timeout,
+        )
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every host in the pace has all that this client has sent, and its
