@@ -23,6 +23,11 @@ def imported(path):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
+def module_name(path):
+    name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    return name if name.startswith("odsbus") else f"odsbus.{name}"
+
+
 def is_allowed(parts, name):
     def within(*packages):
         return any(f"{name}.".startswith(f"{package}.") for package in packages)
@@ -64,14 +69,19 @@ def test_the_rules_forbid(path, name):
 
 
 def test_the_protocol_cores_do_no_io():
-    drivers = {"command", "listener", "network", "plane", "service", "store", "ledger_worker"}
-    drivers |= {"wire", "link", "async_link", "callbacks", "threaded", "asynchronous"}
-    drivers |= {"async_handles"}
     io = {"socket", "select", "time", "threading", "os", "trio", "anyio", "sqlite3"}
-    cores = [path for path in SOURCES if path.parent.name in ("pgm", "host", "_client", "_codec")]
-    for path in cores:
-        if path.stem not in drivers:
-            assert not io & {name.partition(".")[0] for name in imported(path)}, path
+    by_name = {module_name(path): path for path in SOURCES}
+    waiting = ["odsbus.daemons.host.core", "odsbus._client.core"]
+    reached = set(waiting)
+    while waiting:
+        path = by_name[waiting.pop()]
+        names = set(imported(path))
+        if path.parent.name != "certified":  # The ledger's tasks run on a thread of their own.
+            assert not io & {name.partition(".")[0] for name in names}, path
+        modules = {name if name in by_name else name.rpartition(".")[0] for name in names}
+        waiting += modules & by_name.keys() - reached
+        reached |= modules
+    assert {"odsbus.transports.pgm.window", "odsbus._codec.records"} <= reached
 
 
 def test_every_package_is_installed():

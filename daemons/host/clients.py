@@ -9,6 +9,7 @@ from odsbus._codec import frames, kinds
 from odsbus._codec.frames import field, list_field
 from odsbus._errors import DecodeError
 from odsbus._subjects import MAX_KEY_BYTES, check_name
+from odsbus.daemons.host.access import Credentials
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.connection import Connection
@@ -54,8 +55,9 @@ class Clients:
         self._status = status
         self._doubted_until = 0.0
 
-    def handle_opened(self, number: int, now: float) -> None:
+    def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> None:
         connection = self.connections[number] = Connection(number, self.unwritten, now)
+        connection.credentials = who
         if len(self.connections) > self._settings.max_clients:
             limit = self._settings.max_clients
             self.expel(connection, f"the daemon has its {limit} clients (max_clients)")
@@ -156,7 +158,7 @@ class Clients:
             if channel := connection.channels.get(field(fields, "channel", int)):
                 channel.handle_credit(field(fields, "records", int), field(fields, "size", int))
                 self._registration.handle_credit(channel)
-                self._exchange.listeners.handle_credit(channel)
+                self._exchange.handle_credit(channel)
         elif op == "ping":
             was_well, connection.well = connection.well, field(fields, "well", bool)
             connection.heard_at = now
@@ -230,10 +232,7 @@ class Clients:
             self._close_channel(connection, replaces)
         reply = partial(connection.tell, "reply", id=number)
         done = partial(self._disk.then, reply) if connection.named else reply
-        if makes_offer(spec):
-            self._exchange.open(channel, fields["seeded"], done)
-        else:
-            done()
+        self._exchange.open(channel, fields["seeded"], done)
 
     def _handle_seed(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         channel = connection.channels.get(field(fields, "channel", int))

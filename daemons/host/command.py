@@ -59,26 +59,22 @@ def daemon(
     """Run this host's daemon, until SIGTERM or Ctrl-C."""
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus.daemons.host import listener, service, settings, store
-    from odsbus.daemons.host.network import Network
-    from odsbus.transports import interfaces, keys, udp
+    from odsbus.daemons.host.network import choose_network
+    from odsbus.transports import keys
 
-    network = None
     try:
         if name is not None:
             check_name(name)
-        if group != "none":
-            network = Network(interfaces.find(interface), udp.parse_group(group))
-        elif interface:
-            raise ValueError("--interface needs a group, and --group is 'none'")
+        network = choose_network(interface, group)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     if key_file and (insecure or not network):
         raise click.UsageError(
             f"--key-file contradicts {'--insecure' if insecure else '--group none'}"
         )
-    if network and not (network.interface.loopback or key_file or insecure):
+    if network and network.exposure and not (key_file or insecure):
         raise click.UsageError(
-            f"anyone on the network of {network.interface.name} could read and forge this bus's "
+            f"anyone on {network.exposure} could read and forge this bus's "
             "traffic: give a --key-file from `odsbus keygen`, or add --insecure to accept that"
         )
     try:

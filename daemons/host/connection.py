@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any
 
 from odsbus._codec import frames
+from odsbus.daemons.host.access import Credentials
 
 # How much DATA a client may send beyond what has been put on the bus.
 WINDOW_BYTES = 256 * 1024
@@ -13,6 +14,7 @@ class Connection:
     def __init__(self, number: int, unwritten: dict["Connection", None], now: float) -> None:
         self.number = number
         self.name = ""  # Empty until its hello.
+        self.credentials: Credentials | None = None
         self.publisher = b""
         self.session = self.pid = 0
         self.named = self.returning = self.restoring = self.welcomed = False

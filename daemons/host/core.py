@@ -22,6 +22,7 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Ask, Asks, Source
 from odsbus.daemons.host.status import describe
 from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.survey import Survey
 from odsbus.daemons.host.watches import Watch
 from odsbus.transports.pgm.control import Identity, Path
 from odsbus.transports.pgm.engine import Engine, new_run
@@ -91,6 +92,7 @@ class Host:
             registration,
             self._is_settled,
             lambda *why: self.clients.refuse(*why),
+            Survey(self._parts, self),
         )
         self.desk = exchange.desk
         roster.on_standing = exchange.directory.handle_standing

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from odsbus._client.specs import makes_offer
 from odsbus._codec import kinds
 from odsbus._codec.frames import field
 from odsbus._codec.records import Cursor
@@ -21,6 +22,7 @@ from odsbus.daemons.host.receipts import Receipts
 from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.registry import Registry
 from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.survey import Survey
 from odsbus.daemons.host.watches import Watch
 from odsbus.transports.certified.envelope import read_envelope
 from odsbus.transports.certified.facts import read_acks
@@ -46,6 +48,7 @@ class Exchange:
         registration: Registration,
         is_settled: Callable[[Watch], bool],
         refuse: Callable[[Channel, str], None],
+        survey: Survey,
     ) -> None:
         self.parts = parts
         self.desk = desk = Desk(opened, parts.advisories)
@@ -58,6 +61,7 @@ class Exchange:
         self._receipts = Receipts(parts, registry, self.listeners.ledgers)
         self._groups = Groups(parts, directory, registry, is_settled)
         self._registration = registration
+        self._survey = survey
         self._servants: dict[Channel, Offer | None] = {}
         self._leaving: list[_Leaving] = []
         self._offered = 0
@@ -75,6 +79,9 @@ class Exchange:
 
     def open(self, channel: Channel, seeded: bool, done: Callable[[], None]) -> None:
         spec = channel.spec
+        if not makes_offer(spec):
+            done()
+            return
         self._offered += _size(spec)
         if spec["kind"] == "serve":
             self.calls.servants.add(channel)
@@ -96,13 +103,16 @@ class Exchange:
         self._leaving.append(_Leaving(channel.connection, offer, done))
         self.parts.wake()
 
+    def handle_credit(self, channel: Channel) -> None:
+        self.listeners.handle_credit(channel)
+
     def admit(self, connection: Connection, record: Cursor) -> None:
         if record.kind == kinds.COMMIT:
             self._origin.admit(connection, record)
         elif record.kind == kinds.ROLE:
             channel = connection.channels.get(field({"channel": record.value()}, "channel", int))
             self._groups.handle_role(channel, record.subject() == kinds.RENEW)
-        else:
+        elif record.kind != kinds.PARCEL:
             self.calls.admit(connection, record)
 
     def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> bool:
@@ -112,7 +122,7 @@ class Exchange:
         elif fields["op"] in ledger_requests.OPS:
             self._requests.handle(connection, number, fields)
         else:
-            return False
+            return self._survey.handle_request(connection, number, fields)
         return True
 
     # What any host's stream brings.
@@ -148,6 +158,8 @@ class Exchange:
             self.registry.handle_keep(source, record.value())
         elif kind == kinds.KEPT:
             self.registry.handle_kept(source, record.value())
+        elif kind in (kinds.SURVEY, kinds.REPORT):
+            self._survey.deliver(source, record)
 
     def review(self) -> None:
         self.calls.review()
@@ -173,6 +185,7 @@ class Exchange:
         self._groups.step()
         self._origin.step()
         self._receipts.step()
+        self._survey.step()
         self.directory.send_news(ready)
         self.registry.send_roll_call()
 

@@ -19,7 +19,9 @@ from odsbus.transports.pgm.engine import Engine
 _BYTES_PER_TURN = 128 * 1024
 _RARE_RECORD_BYTES = 1024  # What one that leaves the compiled loop counts for, in a turn.
 _MAX_FLUSHES = 65536
-_EXCHANGED = frozenset((kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.COMMIT, kinds.ROLE))
+_EXCHANGED = frozenset(
+    (kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.COMMIT, kinds.ROLE, kinds.PARCEL)
+)
 
 
 class Intake:

@@ -5,9 +5,13 @@ import fcntl
 import os
 import socket
 import stat
+import struct
 from collections.abc import Iterator
 
 from odsbus._address import short_path, user_folder
+from odsbus.daemons.host.access import Credentials
+
+_UCRED = struct.Struct("iII")
 
 
 class ListenError(Exception):
@@ -50,6 +54,11 @@ def listening(path: str) -> Iterator[socket.socket]:
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
+
+
+def credentials_of(connection: socket.socket) -> Credentials:
+    data = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+    return Credentials(*_UCRED.unpack(data))
 
 
 def _remove_dead_socket(path: str) -> None:

@@ -1,21 +1,33 @@
 """Keeps the daemon on its interface, as that goes down, comes up or is renumbered."""
 
+import contextlib
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
+
+import trio
 
 from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.plane import DataPlane
+from odsbus.transports import interfaces
 from odsbus.transports.interfaces import Interface
 from odsbus.transports.keys import BusKey
-from odsbus.transports.udp import Group, UdpCarrier
+from odsbus.transports.pgm.control import Path
+from odsbus.transports.udp import Group, UdpCarrier, parse_group, unattached_path
 
 _INTERFACE = "interface"
+_INTERFACE_CHECK_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
 class Network:
     interface: Interface
     group: Group
+
+    @property
+    def exposure(self) -> str | None:
+        """Where others could get at the traffic, unless it stays on this machine."""
+        return None if self.interface.loopback else f"the network of {self.interface.name}"
 
     def describe(self, fingerprints: list[str]) -> str:
         key = f", key {fingerprints[0]}" if fingerprints else ""
@@ -26,17 +38,49 @@ class Network:
         return f"interface {self.interface.name}{waiting}, group {self.group}{key}"
 
 
+def choose_network(interface: str | None, group: str) -> Network | None:
+    """Raises ValueError for what names none."""
+    if group != "none":
+        return Network(interfaces.find(interface), parse_group(group))
+    if interface:
+        raise ValueError("--interface needs a group, and --group is 'none'")
+    return None
+
+
+def first_path(network: Network | None) -> Path:
+    return unattached_path(network.group if network else None)
+
+
 class Attachment:
-    """Its methods run on the data plane's thread."""
+    """`maintain` runs under trio, and the other methods on the data plane's thread."""
 
     def __init__(self, network: Network, plane: DataPlane, keyring: Keyring) -> None:
         self._keyring = keyring
         self._group = network.group
+        self._first = network.interface
         self._plane = plane
         self._attached: Interface | None = None
         self._rejoin_at = 0.0
 
-    def follow(self, interface: Interface) -> None:
+    def start(self) -> None:
+        """Call before the data plane runs."""
+        self._follow(self._first)
+
+    async def maintain(self) -> None:
+        interface = self._first
+        with interfaces.change_notices() as notices:
+            while True:
+                with trio.move_on_after(_INTERFACE_CHECK_S):
+                    await (
+                        trio.lowlevel.wait_readable(notices) if notices else trio.sleep_forever()
+                    )
+                with contextlib.suppress(OSError):
+                    while notices and notices.recv(4096):
+                        pass
+                interface = interfaces.refresh(interface)
+                self._plane.call(partial(self._follow, interface))
+
+    def _follow(self, interface: Interface) -> None:
         host, carrier = self._plane.host, self._plane.carrier
         host.network = {
             "interface": interface.name,

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.listener import credentials_of
 from odsbus.transports.certified.ledger import Task
 from odsbus.transports.sealing import Sealer
 from odsbus.transports.udp import UdpCarrier
@@ -143,7 +144,7 @@ class DataPlane:
         client = _Client(next(self._numbers), connection)
         self._by_descriptor[connection.fileno()] = self._by_number[client.number] = client
         self._poller.register(connection, select.EPOLLIN)
-        self.host.clients.handle_opened(client.number, now)
+        self.host.clients.handle_opened(client.number, now, credentials_of(connection))
 
     def _serve(self, client: _Client, events: int, now: float) -> None:
         if events & select.EPOLLOUT:

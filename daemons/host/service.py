@@ -24,15 +24,13 @@ from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.ledger_worker import LedgerWorker
 from odsbus.daemons.host.listener import claimed, listening
 from odsbus.daemons.host.memory import Write
-from odsbus.daemons.host.network import Attachment, Network
+from odsbus.daemons.host.network import Attachment, Network, first_path
 from odsbus.daemons.host.plane import DataPlane
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.store import Store
-from odsbus.transports import interfaces, keys
+from odsbus.transports import keys
 from odsbus.transports.sealing import Sealer
-from odsbus.transports.udp import unattached_path
 
-_INTERFACE_CHECK_S = 0.5
 _QUEUED_LOG_LINES = 1000
 _LAST_OUTPUT_S = 1.0
 
@@ -109,7 +107,7 @@ class _Service:
         if not options.name and not _is_usual(options.socket):
             name += f"-{remembered.host & 0xFFFF:04x}"
         rng = random.SystemRandom()
-        path = unattached_path(network.group if network else None)
+        path = first_path(network)
         self.host = Host(
             name, remembered, ledger.opened, path, options.settings, rng, time.monotonic()
         )
@@ -133,8 +131,8 @@ class _Service:
 
     async def run(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
-        if self._attachment and self._options.network:
-            self._attachment.follow(self._options.network.interface)
+        if self._attachment:
+            self._attachment.start()
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with trio.open_nursery() as outputs, self._writes, self._lines:
                 outputs.start_soon(self._write_to_disk)
@@ -143,7 +141,8 @@ class _Service:
                     inputs.start_soon(self._stop_on, signals.__anext__)
                     inputs.start_soon(self._reload_keys_on_hangup)
                     inputs.start_soon(self._work_on_ledger)
-                    inputs.start_soon(self._follow_interface)
+                    if self._attachment:
+                        inputs.start_soon(self._attachment.maintain)
                     inputs.start_soon(self._announce)
                     if self._options.ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
@@ -223,19 +222,3 @@ class _Service:
         else:
             self.host.advisories.troubles.pop("disk", None)
         self.host.disk.handle_written(count)
-
-    async def _follow_interface(self) -> None:
-        if not (self._attachment and self._options.network):
-            return
-        interface = self._options.network.interface
-        with interfaces.change_notices() as notices:
-            while True:
-                with trio.move_on_after(_INTERFACE_CHECK_S):
-                    await (
-                        trio.lowlevel.wait_readable(notices) if notices else trio.sleep_forever()
-                    )
-                with contextlib.suppress(OSError):
-                    while notices and notices.recv(4096):
-                        pass
-                interface = interfaces.refresh(interface)
-                self._plane.call(partial(self._attachment.follow, interface))

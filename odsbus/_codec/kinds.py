@@ -41,6 +41,9 @@ FETCH: Final = 34
 ACKED: Final = 35
 SETTLED: Final = 36
 ROLE: Final = 37
+SURVEY: Final = 38
+REPORT: Final = 39
+PARCEL: Final = 40
 
 # Subjects that qualify a FLUSH, a GAP and a ROLE.
 TAKEN_ONLY: Final = b"taken"

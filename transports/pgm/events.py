@@ -12,6 +12,7 @@ class Delivered:
 
     sender: Identity
     payload: bytes
+    end: int  # The number after that of its last packet.
 
 
 class Change(Enum):

@@ -93,7 +93,7 @@ class Window:
         self._fragments.append(packet.payload)
         self._fragment_bytes += len(packet.payload)
         if self._fragment_bytes >= packet.total:
-            self._events.append(Delivered(self._sender, b"".join(self._fragments)))
+            self._events.append(Delivered(self._sender, b"".join(self._fragments), self.next))
             self._fragments, self._fragment_bytes = [], 0
         elif not packet.payload:
             self._report_loss()
