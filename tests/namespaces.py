@@ -21,6 +21,7 @@ class Node:
         self.namespace = namespace
         self.address = address
         self.switch, self.port = switch, port
+        self.address6 = None
         self.prefix = ["ip", "netns", "exec", namespace]
 
     def run(self, *command, stdin=None):
@@ -37,9 +38,13 @@ class Node:
 
     def lose(self, percent):
         """Lose this share of what comes from other hosts."""
-        self.drop(
-            incoming=f"ip saddr != {self.address} numgen random mod 1000 < {round(10 * percent)}"
-        )
+        others = f"ip6 saddr != {self.address6}" if self.address6 else f"ip saddr != {self.address}"
+        self.drop(incoming=f"{others} numgen random mod 1000 < {round(10 * percent)}")
+
+    def use_ipv6_only(self):
+        self.address6 = f"fd79::{self.address.rpartition('.')[2]}"
+        self.run("ip", "-4", "addr", "flush", "eth0")
+        self.run("ip", "addr", "add", f"{self.address6}/64", "dev", "eth0", "nodad")
 
     def unplug(self):
         _run("ip", "-n", self.switch, "link", "set", self.port, "down")
@@ -55,6 +60,8 @@ class Node:
         return link["stats64"][direction]["packets"], link["stats64"][direction]["bytes"]
 
     def ip_counter(self, name):
+        if self.address6:
+            return int(self.run("grep", "-w", f"Ip6{name}", "/proc/net/snmp6").split()[1])
         names, values = self.run("grep", "^Ip:", "/proc/net/snmp").splitlines()
         return int(dict(zip(names.split(), values.split(), strict=True))[name])
 

@@ -1,25 +1,28 @@
-"""Carries the engine's datagrams over UDP multicast on one interface."""
+"""Carries the engine's datagrams over UDP on one interface: multicast, or IPv4 broadcast."""
 
 import contextlib
 import ctypes
 import errno
 import ipaddress
+import os
 import socket
 import struct
 import sys
 from typing import NamedTuple, Protocol
 
+from odsbus.transports.carrier import window_for
 from odsbus.transports.interfaces import Interface
 from odsbus.transports.pgm.control import Path
 
 # Linux's, which the socket module lacks.
 _UDP_SEGMENT, _UDP_GRO = 103, 104
 _IP_MTU_DISCOVER, _IP_PMTUDISC_DONT = 10, 0
-_IP_MULTICAST_ALL = 49
+_IP_MULTICAST_ALL, _IPV6_MTU = 49, 24
 _SO_ATTACH_FILTER = 26
 
-_IP_AND_UDP_BYTES = 28
-_LARGEST_PACKET_BYTES = 9000 - _IP_AND_UDP_BYTES
+_BROADCAST = "255.255.255.255"
+_IP_AND_UDP_BYTES = {4: 28, 6: 48}
+_LARGEST_MTU, _SAFE_MTU = 9000, 1280
 _LARGEST_SEND_BYTES = 65000
 _MOST_SEGMENTS = 64
 _READS_AT_ONCE = 64
@@ -31,8 +34,20 @@ class Group(NamedTuple):
     address: str
     port: int
 
+    @property
+    def version(self) -> int:
+        """Of IP."""
+        return 6 if ":" in self.address else 4
+
+    @property
+    def mode(self) -> str:
+        return "broadcast" if self.address == _BROADCAST else "multicast"
+
     def __str__(self) -> str:
-        return f"{self.address}:{self.port}"
+        if self.mode == "broadcast":
+            return f"broadcast:{self.port}"
+        host = f"[{self.address}]" if self.version == 6 else self.address
+        return f"{host}:{self.port}"
 
 
 class _Sizes(Protocol):
@@ -43,45 +58,64 @@ class _Sizes(Protocol):
 
 
 def parse_group(text: str) -> Group:
-    address, _, port = text.rpartition(":")
+    host, _, port = text.rpartition(":")
     with contextlib.suppress(ValueError):
-        if ipaddress.IPv4Address(address).is_multicast and 0 < int(port) < 65536:
-            return Group(address, int(port))
+        if 0 < int(port) < 65536:
+            if host == "broadcast":
+                return Group(_BROADCAST, int(port))
+            bracketed = host.startswith("[") and host.endswith("]") and "%" not in host
+            ip = ipaddress.IPv6Address(host[1:-1]) if bracketed else ipaddress.IPv4Address(host)
+            if ip.is_multicast:
+                return Group(str(ip), int(port))
     raise ValueError(
-        f"bad group {text!r}: give a multicast address and port, as 239.255.79.68:7500"
+        f"bad group {text!r}: give a multicast address and port, as 239.255.79.68:7500 or "
+        "[ff15::4f44]:7500, or broadcast:7500, or nats://HOST:4222/NAME"
     )
 
 
 def unattached_path(group: Group | None) -> Path:
     """For an engine whose interface is not up yet. Its packets fit any network that it may join."""
     if group is None:
-        return Path(bytes(4), bytes(4), 0, _LARGEST_PACKET_BYTES, 64)
-    return Path(bytes(4), socket.inet_aton(group.address), group.port, 1280 - _IP_AND_UDP_BYTES, 64)
+        return Path(bytes(4), bytes(4), 0, _LARGEST_MTU - _IP_AND_UDP_BYTES[4], 64)
+    packed = _packed(group.address)
+    packet_bytes = _SAFE_MTU - _IP_AND_UDP_BYTES[group.version]
+    return Path(bytes(len(packed)), packed, group.port, packet_bytes, 64)
+
+
+def _packed(address: str) -> bytes:
+    return ipaddress.ip_address(address).packed
 
 
 class UdpCarrier:
-    """Neither sending nor receiving blocks. A datagram that cannot be sent counts as lost."""
+    """A `Carrier`. The interface must have been found for the group's version of IP."""
 
     def __init__(self, interface: Interface, group: Group, sizes: _Sizes) -> None:
         assert interface.address
         self.send_error: str | None = None
         self.buffer_warning: str | None = None
-        self._destination = (group.address, group.port)
+        self.mtu = interface.mtu
+        self._destination: tuple[str, int] = (group.address, group.port)
         self._segmenting = True
-        address = socket.inet_aton(interface.address)
-        self._membership = socket.inet_aton(group.address) + address
-        self._membership += struct.pack("i", interface.index)
+        # A level, the options that leave and join the group, and their argument.
+        self._membership: tuple[int, int, int, bytes] | None = None
+        address, packed = _packed(interface.address), _packed(group.address)
         with contextlib.ExitStack() as undo:
+            family = socket.AF_INET6 if group.version == 6 else socket.AF_INET
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
-            self._out = undo.enter_context(socket.socket(socket.AF_INET, kind))
-            self._in = undo.enter_context(socket.socket(socket.AF_INET, kind))
+            self._out = undo.enter_context(socket.socket(family, kind))
+            self._in = undo.enter_context(socket.socket(family, kind))
+            if group.version == 6:
+                self._use_ipv6_multicast(interface, packed)
+            elif group.mode == "broadcast":
+                self._use_broadcast(interface)
+            else:
+                self._use_ipv4_multicast(interface, packed, address)
             self._open_sending(interface, sizes.socket_buffer_bytes)
-            buffer_bytes = self._open_receiving(address, sizes.socket_buffer_bytes)
+            self.buffer_bytes = self._open_receiving(address, sizes.socket_buffer_bytes)
             undo.pop_all()
-        packet_bytes = min(interface.mtu - _IP_AND_UDP_BYTES, _LARGEST_PACKET_BYTES)
-        # A window counts as packets of 1,500 bytes, and must fit the buffer with its overhead.
-        fitting = min(sizes.window_packets * 1472, buffer_bytes) // max(packet_bytes, 1472)
-        self.path = Path(address, self._membership[:4], group.port, packet_bytes, max(4, fitting))
+        packet_bytes = min(self.mtu, _LARGEST_MTU) - _IP_AND_UDP_BYTES[group.version]
+        window = window_for(packet_bytes, sizes.window_packets, self.buffer_bytes)
+        self.path = Path(address, packed, group.port, packet_bytes, window)
 
     def fileno(self) -> int:
         return self._in.fileno()
@@ -91,9 +125,11 @@ class UdpCarrier:
         self._out.close()
 
     def rejoin(self) -> None:
-        for option in (socket.IP_DROP_MEMBERSHIP, socket.IP_ADD_MEMBERSHIP):
-            with contextlib.suppress(OSError):
-                self._in.setsockopt(socket.IPPROTO_IP, option, self._membership)
+        if self._membership:
+            level, leave, join, request = self._membership
+            for option in (leave, join):
+                with contextlib.suppress(OSError):
+                    self._in.setsockopt(level, option, request)
 
     def receive(self) -> list[bytes]:
         datagrams: list[bytes] = []
@@ -135,14 +171,33 @@ class UdpCarrier:
                     self.send_error = repr(error.strerror)
             start = end
 
+    def _use_ipv4_multicast(self, interface: Interface, group: bytes, address: bytes) -> None:
+        level, where = socket.IPPROTO_IP, address + struct.pack("i", interface.index)
+        self._out.setsockopt(level, socket.IP_MULTICAST_IF, bytes(4) + where)
+        self._out.setsockopt(level, socket.IP_MULTICAST_TTL, 0 if interface.loopback else _HOPS)
+        self._in.setsockopt(level, _IP_MULTICAST_ALL, 0)
+        self._membership = level, socket.IP_DROP_MEMBERSHIP, socket.IP_ADD_MEMBERSHIP, group + where
+
+    def _use_ipv6_multicast(self, interface: Interface, group: bytes) -> None:
+        level, request = socket.IPPROTO_IPV6, group + struct.pack("i", interface.index)
+        _confine(interface, self._in, self._out)
+        self._out.setsockopt(level, socket.IPV6_MULTICAST_HOPS, 0 if interface.loopback else _HOPS)
+        self._membership = level, socket.IPV6_LEAVE_GROUP, socket.IPV6_JOIN_GROUP, request
+        # A router may have announced a smaller MTU than the link's. Connecting sends nothing.
+        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            _confine(interface, probe)
+            probe.connect(self._destination)
+            self.mtu = min(self.mtu, probe.getsockopt(level, _IPV6_MTU))
+
+    def _use_broadcast(self, interface: Interface) -> None:
+        _confine(interface, self._in, self._out)
+        self._out.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+
     def _open_sending(self, interface: Interface, buffer_bytes: int) -> None:
         out = self._out
-        out.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, bytes(4) + self._membership[4:])
-        out.setsockopt(
-            socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 0 if interface.loopback else _HOPS
-        )
         # Packets fit the MTU. Only if that shrinks must older ones be cut up to be repaired.
-        out.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _IP_PMTUDISC_DONT)
+        if out.family == socket.AF_INET:
+            out.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _IP_PMTUDISC_DONT)
         out.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, max(buffer_bytes, 1024 * 1024))
         out.bind((interface.address, 0))
 
@@ -150,7 +205,6 @@ class UdpCarrier:
         """Returns the size of buffer that the kernel gave."""
         receiver = self._in
         receiver.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        receiver.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)
         with contextlib.suppress(OSError):
             receiver.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)
         receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, wanted_bytes)
@@ -163,21 +217,29 @@ class UdpCarrier:
         self._drop_own_packets(own_address)
         # Bound to the group, it gets no unicast from any interface.
         receiver.bind(self._destination)
-        receiver.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, self._membership)
+        if self._membership:
+            level, _, join, request = self._membership
+            receiver.setsockopt(level, join, request)
         return given_bytes
 
     def _drop_own_packets(self, own_address: bytes) -> None:
         """They loop back for other daemons on this machine. A filter saves waking for them."""
-        network_header = -0x100000 & 0xFFFFFFFF
-        program = [
-            (0x28, 0, 0, 0),  # Load the UDP source port.
-            (0x15, 0, 3, self._out.getsockname()[1]),  # Not ours: accept.
-            (0x20, 0, 0, network_header + 12),  # Load the source address.
-            (0x15, 0, 1, int.from_bytes(own_address)),  # Not ours: accept.
-            (0x06, 0, 0, 0),  # Drop.
-            (0x06, 0, 0, 0xFFFFFFFF),  # Accept.
-        ]
+        source = (-0x100000 & 0xFFFFFFFF) + (12 if len(own_address) == 4 else 8)  # In IP's header.
+        loads = [((0x28, 0, 0, 0), self._out.getsockname()[1])]  # The UDP source port.
+        for start in range(0, len(own_address), 4):
+            word = int.from_bytes(own_address[start : start + 4])
+            loads.append(((0x20, 0, 0, source + start), word))
+        program = []
+        for done, (load, ours) in enumerate(loads, 1):
+            program += [load, (0x15, 0, 2 * (len(loads) - done) + 1, ours)]  # Not ours: accept.
+        program += [(0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF)]  # Drop; accept.
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
         with contextlib.suppress(OSError):
             pointer = struct.pack("HP", len(program), ctypes.addressof(code))
             self._in.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, pointer)
+
+
+def _confine(interface: Interface, *sockets: socket.socket) -> None:
+    """Neither a broadcast address nor an IPv6 membership keeps other interfaces' packets out."""
+    for one in sockets:
+        one.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(interface.name))

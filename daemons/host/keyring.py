@@ -2,6 +2,7 @@
 
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.keys import BusKey
+from odsbus.transports.pgm.control import address_text
 from odsbus.transports.sealing import Outsider, Sealer
 
 _MAX_NAMED = 16
@@ -38,7 +39,7 @@ class Keyring:
                 self._advisories.begin(repr(outsider), "key.wrong", text, host=outsider.name)
 
     def _describe(self, outsider: Outsider) -> str:
-        address = ".".join(map(str, outsider.address))
+        address = address_text(outsider.address)
         theirs = f"the key {outsider.fingerprint}" if outsider.fingerprint else "no key"
         ours = " and ".join(self._sealer.fingerprints) or "none"
         return (

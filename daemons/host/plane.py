@@ -15,9 +15,9 @@ from time import monotonic
 
 from odsbus.daemons.host.core import Host
 from odsbus.daemons.host.listener import credentials_of
+from odsbus.transports.carrier import Carrier
 from odsbus.transports.certified.ledger import Task
 from odsbus.transports.sealing import Sealer
-from odsbus.transports.udp import UdpCarrier
 
 _READ_BYTES = 120 * 1024  # Below the size from which malloc maps fresh pages for every read.
 _PIECES_PER_WRITE = 256
@@ -50,7 +50,7 @@ class DataPlane:
         to_ledger: Callable[[list[Task]], None],
     ) -> None:
         self.host = host
-        self.carrier: UdpCarrier | None = None
+        self.carrier: Carrier | None = None
         self.sealer = sealer
         self._listener = listener
         self._report = report
@@ -70,7 +70,7 @@ class DataPlane:
         self._calls.append(action)
         os.eventfd_write(self._wake, 1)
 
-    def use_carrier(self, carrier: UdpCarrier | None) -> None:
+    def use_carrier(self, carrier: Carrier | None) -> None:
         if self.carrier:
             self._poller.unregister(self.carrier.fileno())
             self.carrier.close()

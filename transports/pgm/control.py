@@ -1,5 +1,6 @@
 """Heartbeats, NAKs and NCFs: what their fields and options mean."""
 
+import ipaddress
 import struct
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -168,6 +169,11 @@ def read_nak(packet: Packet) -> Nak:
     except struct.error as error:
         raise DecodeError(f"an option of a NAK is malformed: {error}") from None
     return Nak(packet.run, packet.address, numbers[:MAX_NAK_NUMBERS], asker, round_trip_us / 1e6)
+
+
+def address_text(address: bytes) -> str:
+    """The address in a packet, of IPv4 or IPv6, as people write it."""
+    return str(ipaddress.ip_address(address))
 
 
 def _address(address: bytes) -> bytes:

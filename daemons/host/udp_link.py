@@ -1,0 +1,124 @@
+"""Keeps the daemon on its interface, as that goes down, comes up or is renumbered."""
+
+import contextlib
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+import trio
+
+from odsbus.daemons.host.plane import DataPlane
+from odsbus.transports import interfaces
+from odsbus.transports.interfaces import Interface
+from odsbus.transports.pgm.control import Path
+from odsbus.transports.udp import Group, UdpCarrier, unattached_path
+
+_INTERFACE = "interface"
+_INTERFACE_CHECK_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class UdpNetwork:
+    interface: Interface
+    group: Group
+
+    @property
+    def exposure(self) -> str | None:
+        """Where others could get at the traffic, unless it stays on this machine."""
+        return None if self.interface.loopback else f"the network of {self.interface.name}"
+
+    @property
+    def first_path(self) -> Path:
+        return unattached_path(self.group)
+
+    def describe(self, fingerprints: list[str]) -> str:
+        key = f", key {fingerprints[0]}" if fingerprints else ""
+        if self.interface.loopback:
+            return f"local only, group {self.group}{key}"
+        waiting = " (waiting for it to come up)" if self.interface.problem else ""
+        key = key or ", no key (insecure)"
+        return f"interface {self.interface.name}{waiting}, group {self.group}{key}"
+
+    def link(self, plane: DataPlane) -> "UdpLink":
+        return UdpLink(self, plane)
+
+
+class UdpLink:
+    """`maintain` runs under trio, and the other methods on the data plane's thread."""
+
+    def __init__(self, network: UdpNetwork, plane: DataPlane) -> None:
+        self._group = network.group
+        self._first = network.interface
+        self._plane = plane
+        self._attached: Interface | None = None
+        self._carrier: UdpCarrier | None = None
+        self._rejoin_at = 0.0
+
+    def start(self) -> None:
+        self._follow(self._first)
+
+    async def maintain(self) -> None:
+        interface = self._first
+        with interfaces.change_notices() as notices:
+            while True:
+                with trio.move_on_after(_INTERFACE_CHECK_S):
+                    await (
+                        trio.lowlevel.wait_readable(notices) if notices else trio.sleep_forever()
+                    )
+                with contextlib.suppress(OSError):
+                    while notices and notices.recv(4096):
+                        pass
+                interface = interfaces.refresh(interface)
+                self._plane.call(partial(self._follow, interface))
+
+    def _follow(self, interface: Interface) -> None:
+        if interface != self._attached:
+            self._attach(interface)
+        elif self._carrier:
+            self._check(self._carrier, interface.name)
+        carrier = self._carrier
+        self._plane.host.network |= {
+            "carrier": self._group.mode,
+            "interface": interface.name,
+            "address": interface.address,
+            "group": str(self._group),
+            "local_only": interface.loopback,
+            "mtu": carrier.mtu if carrier else interface.mtu,
+            "packet_bytes": carrier.path.packet_bytes if carrier else None,
+            "receive_buffer_bytes": carrier.buffer_bytes if carrier else None,
+        }
+
+    def _attach(self, interface: Interface) -> None:
+        host, name = self._plane.host, interface.name
+        before, self._attached, self._carrier = self._attached, None, None
+        self._plane.use_carrier(None)
+        problem = interface.problem
+        if not problem:
+            try:
+                carrier = UdpCarrier(interface, self._group, host.settings)
+            except OSError as error:
+                problem = f"cannot join {self._group}: {error.strerror}"
+            else:
+                self._plane.use_carrier(carrier)
+                self._attached, self._carrier = interface, carrier
+                text = f"interface {name} is up, as {interface.address}"
+                if before:
+                    host.advisories.tell("interface.up", text, interface=name)
+                host.advisories.end(_INTERFACE, "interface.up", text, interface=name)
+                if carrier.buffer_warning:
+                    host.advisories.begin("buffers", "interface.buffers", carrier.buffer_warning)
+                return
+        text = f"interface {name} cannot be used: {problem}. Local delivery goes on"
+        host.advisories.begin(_INTERFACE, "interface.down", text, interface=name)
+
+    def _check(self, carrier: UdpCarrier, name: str) -> None:
+        host, mode = self._plane.host, self._group.mode
+        if carrier.send_error:
+            text = f"{mode} is blocked on this host: sending on {name} gives {carrier.send_error}"
+            host.advisories.begin("sending", "multicast.blocked", text)
+        else:
+            host.advisories.end("sending", "multicast.restored", f"sending on {name} works again")
+        # A switch that has forgotten our membership learns it again from a new join.
+        if host.roster.others_missing() and monotonic() >= self._rejoin_at:
+            self._rejoin_at = monotonic() + host.settings.lease_s
+            carrier.rejoin()
