@@ -1,0 +1,186 @@
+"""The one configuration file. Each server reads its own tables, and leaves the others alone."""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from odsbus._errors import Error
+
+FORMAT_VERSION = 1
+_TABLES = ("daemon", "limits", "allow", "log", "router", "metrics")
+_MAX_FILE_BYTES = 1024 * 1024
+_T = TypeVar("_T")
+
+config_option = click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    envvar="ODSBUS_CONFIG",
+    metavar="FILE",
+    help="The configuration file, in TOML. Default: $ODSBUS_CONFIG.",
+)
+check_option = click.option(
+    "--check", is_flag=True, help="Check the configuration, and exit without starting."
+)
+
+
+class ConfigError(Error):
+    """Its text names the file and the key."""
+
+
+def load(path: Path | None, homes: Mapping[str, Collection[str]] | None = None) -> "Table":
+    """The whole file, or an empty one for None.
+
+    `homes` gives the keys of the caller's tables, to tell where a stray one belongs.
+    """
+    document = Table(_read(path) if path else {}, path or Path(), "", homes or {})
+    version = document._values.get("version", FORMAT_VERSION)
+    if type(version) is not int or version != FORMAT_VERSION:
+        raise document.error(
+            "version", f"this release reads version {FORMAT_VERSION} (a number), not {version!r}"
+        )
+    return document.only("version", *_TABLES)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise ConfigError(f"{path}: it is over 1 MB, so it cannot be a configuration file")
+        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
+        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: it cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ConfigError(f"{path}: line {line} is not UTF-8: save the file as UTF-8") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: its values are nested too deeply") from None
+
+
+def suggestion(word: str, known: Collection[str], what: str = "keys") -> str:
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), known, n=1)
+    return f"did you mean {close[0]}?" if close else f"the {what} are {', '.join(known)}"
+
+
+class Table:
+    """Typed access to one table. What is absent gives the default; what is wrong, ConfigError."""
+
+    def __init__(
+        self, values: dict[str, Any], file: Path, name: str, homes: Mapping[str, Collection[str]]
+    ) -> None:
+        self._values = values
+        self._file = file
+        self._prefix = f"{name}." if name else ""
+        self._homes = homes
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def error(self, key: str, problem: str) -> ConfigError:
+        """For the caller to raise. An empty key means the table as a whole."""
+        return ConfigError(f"{self._file}: {(self._prefix + key).rstrip('.')}: {problem}")
+
+    def only(self, *known: str) -> "Table":
+        for key in [key for key in self._values if key not in known]:
+            if home := next((name for name, keys in self._homes.items() if key in keys), None):
+                raise self.error(key, f"it belongs under [{home}]")
+            if key == "version":
+                raise self.error(key, "it belongs above the first table")
+            raise self.error(key, f"unknown key: {suggestion(key, known)}")
+        return self
+
+    def require(self, *keys: str) -> "Table":
+        for key in [key for key in keys if key not in self._values]:
+            raise self.error(key, "it is missing")
+        return self
+
+    def table(self, key: str) -> "Table":
+        how = f"a table: write [{self._prefix}{key}] on a line of its own"
+        values = self._get(key, {}, dict, how)
+        return Table(values, self._file, self._prefix + key, self._homes)
+
+    def tables(self, key: str) -> list["Table"]:
+        """Those written `[[key]]`. Errors count them from 1."""
+        how = f"a list of tables: write [[{self._prefix}{key}]] above each"
+        return [
+            Table(values, self._file, f"{self._prefix}{key}[{place}]", self._homes)
+            for place, values in enumerate(self._list(key, dict, how), 1)
+        ]
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return bool(self._get(key, default, bool, "true or false, without quotes"))
+
+    def text(self, key: str, default: _T) -> str | _T:
+        value: str | _T = self._get(key, default, str, "text, in quotes")
+        if key in self and (not value or "\0" in str(value)):
+            raise self.error(key, "it is empty, or holds a NUL: give a value, or leave the key out")
+        return value
+
+    def choice(self, key: str, choices: Collection[str], default: str) -> str:
+        value = self.text(key, default)
+        if value not in choices:
+            raise self.error(key, f"{value!r} is unknown: {suggestion(value, choices, 'choices')}")
+        return value
+
+    def path(self, key: str) -> Path | None:
+        """A relative one starts at the file's folder, wherever the server was started."""
+        value = self.text(key, None)
+        if value and value.startswith("~"):
+            raise self.error(key, "~ is not expanded here: write the whole path")
+        return self._file.absolute().parent / value if value else None
+
+    def parsed(self, key: str, parse: Callable[[str], _T]) -> _T | None:
+        """`parse` raises ValueError with the cause."""
+        value = self.text(key, None)
+        return None if value is None else self._parse(key, value, parse)
+
+    def each(self, key: str, parse: Callable[[str], _T]) -> list[_T]:
+        """A list of texts, each given to `parse`; use `str` to take them as they are."""
+        texts = self._list(key, str, 'a list of texts, such as ["a", "b"]')
+        return [self._parse(key, text, parse) for text in texts]
+
+    def number(self, key: str, default: float, at_least: float | None = None) -> float:
+        """Above zero, unless `at_least` is given."""
+        value = self._values.get(key, default)
+        if type(value) not in (int, float) or not abs(value) < 1 << 63:
+            raise self.error(key, f"it must be a number, without quotes or unit, not {value!r:.60}")
+        if value <= 0 if at_least is None else value < at_least:
+            least = "above zero" if at_least is None else f"at least {at_least}"
+            raise self.error(key, f"it must be {least}, not {value}")
+        return float(value)
+
+    def integer(self, key: str, default: int, at_least: float | None = None) -> int:
+        value = self.number(key, default, at_least)
+        if value != math.floor(value):
+            raise self.error(key, f"it must be a whole number, not {value}")
+        return int(value)
+
+    def _get(self, key: str, default: object, kind: type, how: str) -> Any:
+        value = self._values.get(key, default)
+        if key in self and type(value) is not kind:
+            shown = "" if type(value) is dict or kind is dict else f", not {value!r:.60}"
+            raise self.error(key, f"it must be {how}{shown}")
+        return value
+
+    def _list(self, key: str, kind: type, how: str) -> list[Any]:
+        items: list[Any] = self._get(key, [], list, how)
+        for item in [item for item in items if type(item) is not kind]:
+            raise self.error(key, f"it must be {how}, but holds {item!r:.60}")
+        return items
+
+    def _parse(self, key: str, text: str, parse: Callable[[str], _T]) -> _T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise self.error(key, str(error)) from None

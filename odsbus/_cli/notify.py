@@ -1,0 +1,43 @@
+"""Tells systemd how a server stands, by the protocol of sd_notify(3). Without it, does nothing."""
+
+import contextlib
+import os
+import socket
+import time
+
+
+def ready(status: str = "") -> None:
+    """Once it serves, and again after each reload, whether that worked or not."""
+    _send("READY=1", *([f"STATUS={' '.join(status.split())}"] if status else []))
+
+
+def reloading() -> None:
+    _send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+
+def stopping() -> None:
+    _send("STOPPING=1")
+
+
+def alive() -> None:
+    """Call from the loop that does the work, at least every `watchdog_s()`."""
+    _send("WATCHDOG=1")
+
+
+def watchdog_s() -> float | None:
+    """How often to call `alive`: a third of the unit's WatchdogSec, or None without one."""
+    microseconds, own = os.environ.get("WATCHDOG_USEC", ""), str(os.getpid())
+    if microseconds.isdecimal() and os.environ.get("WATCHDOG_PID", own) == own:
+        return int(microseconds) / 3e6 or None
+    return None
+
+
+def _send(*lines: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        address = f"\0{address[1:]}" if address.startswith("@") else address
+        with (
+            contextlib.suppress(OSError),
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
+        ):
+            manager.settimeout(1)  # Its queue is full at times, when many units start at once.
+            manager.sendto("\n".join(lines).encode(errors="replace"), address)
