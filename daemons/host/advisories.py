@@ -12,6 +12,8 @@ _GOOD_NEWS = (
     "multicast.restored",
     "ledger.recovered",
     "key.reloaded",
+    "config.reloaded",
+    "site.up",
 )
 _MAX_LOG_LINES = 1000
 

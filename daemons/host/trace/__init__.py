@@ -1,0 +1,1 @@
+"""Decodes the bus's packets, from the network or from a capture."""
