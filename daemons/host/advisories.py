@@ -20,13 +20,14 @@ _MAX_LOG_LINES = 1000
 
 class Advisories:
     def __init__(self, host_name: str) -> None:
-        self.log: deque[tuple[str, str]] = deque(maxlen=_MAX_LOG_LINES)
+        # Level, text, topic and fields.
+        self.log: deque[tuple[str, str, str, dict[str, object]]] = deque(maxlen=_MAX_LOG_LINES)
         self.troubles: dict[str, str] = {}  # What is wrong right now, for `status`.
         self._publisher = host_name.encode()
         self._queued: list[tuple[bytes, dict[str, object]]] = []
 
     def tell(self, topic: str, text: str, **fields: object) -> None:
-        self.log.append(("INFO" if topic in _GOOD_NEWS else "WARNING", text))
+        self.log.append(("INFO" if topic in _GOOD_NEWS else "WARNING", text, topic, fields))
         self._queued.append((f"_ODS.{topic}".encode(), {"text": text, **fields}))
 
     def begin(self, trouble: str, topic: str, text: str, **fields: object) -> None:

@@ -1,92 +1,86 @@
 """`odsbus daemon`."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from odsbus._address import socket_path
-from odsbus._cli import socket_option
-from odsbus._subjects import check_name
+from odsbus._cli import logs
+from odsbus._cli.config import check_option, config_option
+
+
+def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    variable = "ODSBUS_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, **terms)
 
 
 @click.command()
-@socket_option
-@click.option(
+@config_option
+@check_option
+@_option(
+    "--interface",
+    metavar="NAME|ADDRESS",
+    help="The network to join. Without it nothing leaves this machine.",
+)
+@_option(
+    "--group",
+    metavar="GROUP",
+    help="ADDRESS:PORT for multicast, broadcast:PORT, nats://HOST:PORT,.../NAME, or none. "
+    "Default: 239.255.79.68:7500.",
+)
+@_option(
+    "--key-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The bus's key, from `odsbus keygen`.",
+)
+@_option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
+@_option("--name", help="What other hosts call this one. Default: the machine's name.")
+@_option(
+    "--socket",
+    metavar="PATH",
+    help="Default: /run/odsbus/bus.sock if it is there, else one in your runtime folder.",
+)
+@_option("--socket-mode", metavar="OCTAL", help="Default: 0600, or 0660 with a --socket-group.")
+@_option("--socket-group", metavar="GROUP", help="The group whose members may connect.")
+@_option(
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
     help="Where the host's id, its roster, saved registrations and the ledger are kept. "
     "Default: one for each socket, under ~/.local/state/odsbus.",
 )
-@click.option(
-    "--interface",
-    metavar="NAME|ADDRESS",
-    help="The network to join. Without it nothing leaves this machine.",
-)
-@click.option(
-    "--group",
-    metavar="ADDRESS:PORT",
-    default="239.255.79.68:7500",
-    show_default=True,
-    help="The bus's multicast group, or 'none' for a daemon that is on its own.",
-)
-@click.option(
-    "--key-file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="The bus's key, from `odsbus keygen`. SIGHUP reads it again.",
-)
-@click.option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
-@click.option("--name", help="What other hosts call this one. Default: the machine's name.")
-@click.option(
-    "--config",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="A TOML file of limits.",
-)
+@logs.format_option
 @click.option("--child", is_flag=True, hidden=True, help="Stop when standard input closes.")
-def daemon(
-    socket: str | None,
-    state_dir: Path | None,
-    interface: str | None,
-    group: str,
-    key_file: Path | None,
-    insecure: bool,
-    name: str | None,
-    config: Path | None,
-    child: bool,
-) -> None:
-    """Run this host's daemon, until SIGTERM or Ctrl-C."""
+@click.pass_context
+def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) -> None:
+    """Run this host's daemon, until SIGTERM or Ctrl-C. SIGHUP reloads its rules and keys."""
     # Imported here, so that `odsbus --help` stays quick.
-    from odsbus.daemons.host import listener, service, settings, store
-    from odsbus.daemons.host.network import choose_network
+    from odsbus.daemons.host import listener, service, store
+    from odsbus.daemons.host.configuration import Configuration
     from odsbus.transports import keys
 
+    sources = {ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT}
+    if child:  # A private daemon must not join the real bus, or speak to systemd for its parent.
+        sources.remove(ParameterSource.ENVIRONMENT)
+        os.environ.pop("NOTIFY_SOCKET", None)
+    given = {
+        key: value
+        for key, value in options.items()
+        if context.get_parameter_source(key) in sources and value not in (None, "")
+    }
+    configuration = Configuration(given.pop("config", None), given)
+    network, key_file = configuration.find_network(), configuration.options.key_file
     try:
-        if name is not None:
-            check_name(name)
-        network = choose_network(interface, group)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
-    if key_file and (insecure or not network):
-        raise click.UsageError(
-            f"--key-file contradicts {'--insecure' if insecure else '--group none'}"
-        )
-    if network and network.exposure and not (key_file or insecure):
-        raise click.UsageError(
-            f"anyone on {network.exposure} could read and forge this bus's "
-            "traffic: give a --key-file from `odsbus keygen`, or add --insecure to accept that"
-        )
-    try:
-        limits = settings.load(config) if config else settings.Settings()
-        service.serve(
-            service.Options(socket_path(socket), state_dir, name, network, limits, child, key_file)
-        )
-    except (
-        settings.SettingsError,
-        store.StoreError,
-        listener.ListenError,
-        service.Fatal,
-        keys.KeyFileError,
-    ) as error:
+        bus_keys = keys.load(key_file) if key_file else []
+        if check:
+            fingerprints = [key.id.hex() for key in bus_keys]
+            click.echo(f"ok: {service.describe(network, fingerprints)}")
+            return
+        with logs.to_stderr(configuration.log):
+            service.serve(configuration, network, bus_keys, ends_with_stdin=child)
+    except (store.StoreError, listener.ListenError, service.Fatal, keys.KeyFileError) as error:
         raise click.ClickException(str(error)) from None

@@ -26,6 +26,8 @@ class Connection:
         self.inbox: deque[tuple[bytes, float]] = deque()  # Records, and when they came.
         self.held_back = False  # They wait so long that its objects' values are out of date.
         self.received = self.taken = self.taken_told = self.safe = 0
+        self.published = 0  # Records.
+        self.subjects: set[bytes] = set()  # Of its recent messages, all checked and permitted.
         self.checkpoint: tuple[int, int] | None = None  # `taken`, and our stream's end with it.
         self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
 

@@ -83,6 +83,7 @@ class Intake:
             del self.waiting[connection]
             count = self._take_frame(connection, now)
             self.messages += count
+            connection.published += count
             self._floor_at = now + count / self._settings.floor_messages_per_s
             if connection.inbox:
                 self.waiting[connection] = None

@@ -41,7 +41,7 @@ def claimed(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def listening(path: str) -> Iterator[socket.socket]:
+def listening(path: str, mode: int | None, group: int | None) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as listener:
         try:
             with short_path(path) as address:
@@ -49,6 +49,7 @@ def listening(path: str) -> Iterator[socket.socket]:
         except OSError as error:
             raise ListenError(f"cannot listen at {path}: {error.strerror or error}") from None
         try:
+            _share(path, mode, group)  # Nobody can connect yet, whatever the umask.
             listener.listen(1024)
             yield listener
         finally:
@@ -59,6 +60,18 @@ def listening(path: str) -> Iterator[socket.socket]:
 def credentials_of(connection: socket.socket) -> Credentials:
     data = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
     return Credentials(*_UCRED.unpack(data))
+
+
+def _share(path: str, mode: int | None, group: int | None) -> None:
+    if group is not None:
+        try:
+            os.chown(path, -1, group, follow_symlinks=False)
+        except OSError as error:
+            raise ListenError(
+                f"cannot give {path} to group {group}: {error.strerror}. "
+                "Make the daemon's user a member of the socket's group"
+            ) from None
+    os.chmod(path, (0o600 if group is None else 0o660) if mode is None else mode)
 
 
 def _remove_dead_socket(path: str) -> None:

@@ -20,6 +20,7 @@ _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
 _CACHED_SUBJECTS = 65536
+_CLIENT_SUBJECTS = cython.declare(cython.Py_ssize_t, 4096)
 
 _publishable = cython.declare(set, set())
 
@@ -34,6 +35,7 @@ def admit(
     """Put a client's records in this host's stream. Returns how many there were."""
     table: dict[bytes, Any] = owners.table
     publisher: bytes = connection.publisher
+    subjects: set[bytes] = connection.subjects
     record: Cursor = Cursor(records)
     count: cython.Py_ssize_t = 0
     while record.next():
@@ -41,8 +43,11 @@ def admit(
         record.publisher = publisher
         if record.kind == _MESSAGE:
             subject = record.subject()
-            if subject not in _publishable:
+            if subject not in subjects:
                 _check_publishable(subject)
+                if len(subjects) >= _CLIENT_SUBJECTS:
+                    subjects.clear()
+                subjects.add(subject)
             out.copy(record)
         elif _MESSAGE < record.kind <= _UPDATE:
             entry = table.get(record.key())
@@ -138,6 +143,8 @@ def _change(entry: Any, record: Cursor) -> cython.int:
 
 @cython.cfunc
 def _check_publishable(subject: bytes) -> cython.int:
+    if subject in _publishable:
+        return 0
     try:
         check_publishable(subject.decode())
     except ValueError as error:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import hashlib
+import logging
 import math
 import os
 import random
@@ -11,14 +12,15 @@ import signal
 import socket
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
 import trio
 
-from odsbus._address import SYSTEM_SOCKET, user_folder
+from odsbus._address import SYSTEM_SOCKET, socket_path, user_folder
+from odsbus._cli import notify
+from odsbus.daemons.host.configuration import Configuration
 from odsbus.daemons.host.core import Host
 from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.ledger_worker import LedgerWorker
@@ -26,31 +28,31 @@ from odsbus.daemons.host.listener import claimed, listening
 from odsbus.daemons.host.memory import Write
 from odsbus.daemons.host.network import Attachment, Network, first_path
 from odsbus.daemons.host.plane import DataPlane
-from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.reloading import Reloader, round_trip
 from odsbus.daemons.host.store import Store
 from odsbus.transports import keys
 from odsbus.transports.sealing import Sealer
 
-_QUEUED_LOG_LINES = 1000
 _LAST_OUTPUT_S = 1.0
+_LEVELS = logging.getLevelNamesMapping()
+
+_log = logging.getLogger("odsbus.daemon")
 
 
 class Fatal(Exception):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    socket: str
-    state_dir: Path | None
-    name: str | None
-    network: Network | None
-    settings: Settings
-    ends_with_stdin: bool
-    key_file: Path | None
+def describe(network: Network | None, fingerprints: list[str]) -> str:
+    return network.describe(fingerprints) if network else "local only, no network"
 
 
-def serve(options: Options) -> None:
+def serve(
+    configuration: Configuration,
+    network: Network | None,
+    bus_keys: list[keys.BusKey],
+    ends_with_stdin: bool,
+) -> None:
     """Run until SIGTERM or SIGINT."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
@@ -58,59 +60,61 @@ def serve(options: Options) -> None:
     # A full collection takes tens of milliseconds with many objects, and little here is cyclic.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
-    bus_keys = keys.load(options.key_file) if options.key_file else []
-    folder = options.state_dir or _default_state_dir(options.socket)
+    options, settings = configuration.options, configuration.settings
+    path = socket_path(options.socket)
+    folder = options.state_dir or _default_state_dir(path)
     with (
-        claimed(options.socket),
-        contextlib.closing(Store(folder, options.settings.remember_s)) as store,
-        contextlib.closing(LedgerWorker(folder, options.settings)) as ledger,
-        listening(options.socket) as listener,
+        claimed(path),
+        contextlib.closing(Store(folder, settings.remember_s)) as store,
+        contextlib.closing(LedgerWorker(folder, settings)) as ledger,
+        listening(path, options.socket_mode, options.socket_group) as listener,
     ):
-        service = _Service(options, bus_keys, store, ledger, listener)
-        trio.run(service.run)
+        service = _Service(configuration, network, bus_keys, store, ledger, path, listener)
+        trio.run(service.run, ends_with_stdin)
     if service.host.roster.fatal:
         raise Fatal(service.host.roster.fatal)
 
 
-def _is_usual(socket_path: str) -> bool:
-    return socket_path in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock")
+def _is_usual(path: str) -> bool:
+    return path in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock")
 
 
-def _default_state_dir(socket_path: str) -> Path:
+def _default_state_dir(path: str) -> Path:
     """One for each socket, so that several daemons can share a machine."""
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "odsbus"
-    digest = hashlib.sha256(os.fsencode(socket_path)).hexdigest()[:12]
-    return home / ("default" if socket_path == f"{user_folder()}/bus.sock" else digest)
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    return home / ("default" if path == f"{user_folder()}/bus.sock" else digest)
 
 
-async def _print(descriptor: int, line: str) -> None:
+async def _print(line: str) -> None:
     """Holds no lock, so an output that is stuck or closed can neither stop the bus nor its exit."""
     with contextlib.suppress(OSError):
         data = line.encode(errors="surrogateescape")
-        await trio.to_thread.run_sync(os.write, descriptor, data + b"\n", abandon_on_cancel=True)
+        await trio.to_thread.run_sync(os.write, 1, data + b"\n", abandon_on_cancel=True)
 
 
 class _Service:
     def __init__(
         self,
-        options: Options,
+        configuration: Configuration,
+        network: Network | None,
         bus_keys: list[keys.BusKey],
         store: Store,
         ledger: LedgerWorker,
+        socket_file: str,
         listener: socket.socket,
     ) -> None:
-        self._options = options
+        self._network = network
+        self._socket_file = socket_file
         self._store = store
         self._ledger = ledger
-        remembered, network = store.remembered, options.network
-        name = options.name or socket.gethostname()
-        if not options.name and not _is_usual(options.socket):
+        remembered, settings = store.remembered, configuration.settings
+        name = configuration.options.name or socket.gethostname()
+        if not configuration.options.name and not _is_usual(socket_file):
             name += f"-{remembered.host & 0xFFFF:04x}"
         rng = random.SystemRandom()
         path = first_path(network)
-        self.host = Host(
-            name, remembered, ledger.opened, path, options.settings, rng, time.monotonic()
-        )
+        self.host = Host(name, remembered, ledger.opened, path, settings, rng, time.monotonic())
         self.host.network = {
             "interface": None,
             "address": None,
@@ -118,33 +122,38 @@ class _Service:
             "local_only": True,
             "keys": [],
         }
-        engine, settings = self.host.engine, options.settings
+        engine = self.host.engine
         sealer = Sealer(bus_keys, engine.counters, settings.max_hosts, rng)
         engine.path = sealer.inner_path(path)
         self._keyring = Keyring(sealer, self.host.advisories, settings.lease_s)
         self._plane = DataPlane(self.host, sealer, listener, self._report, ledger.submit)
         self._attachment = Attachment(network, self._plane, self._keyring) if network else None
+        self._reloader = Reloader(configuration, self._plane, self._attachment, self._keyring)
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
-        self._lines, self._queued_lines = trio.open_memory_channel[str](_QUEUED_LOG_LINES)
         self._ready = trio.Event()
 
-    async def run(self) -> None:
+    async def run(self, ends_with_stdin: bool) -> None:
         self._token = trio.lowlevel.current_trio_token()
         if self._attachment:
             self._attachment.start()
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with trio.open_nursery() as outputs, self._writes, self._lines:
+        # With nothing to reload, SIGHUP means that the terminal has closed.
+        numbers = [signal.SIGTERM, signal.SIGINT] + [signal.SIGHUP] * (not self._reloader.has_files)
+        with (
+            trio.open_signal_receiver(signal.SIGHUP) as hangups,
+            trio.open_signal_receiver(*numbers) as signals,
+        ):
+            async with trio.open_nursery() as outputs, self._writes:
                 outputs.start_soon(self._write_to_disk)
-                outputs.start_soon(self._write_lines)
                 async with trio.open_nursery() as inputs:
                     inputs.start_soon(self._stop_on, signals.__anext__)
-                    inputs.start_soon(self._reload_keys_on_hangup)
+                    inputs.start_soon(self._reload_on, hangups)
                     inputs.start_soon(self._work_on_ledger)
                     if self._attachment:
                         inputs.start_soon(self._attachment.maintain)
                     inputs.start_soon(self._announce)
-                    if self._options.ends_with_stdin:
+                    inputs.start_soon(self._feed_watchdog)
+                    if ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
                     try:
                         await trio.to_thread.run_sync(self._plane.run, thread_name="data plane")
@@ -156,19 +165,21 @@ class _Service:
     async def _stop_on(self, event: Callable[[], Awaitable[object]]) -> None:
         try:
             await event()
+            notify.stopping()
         finally:  # Also if another task has failed: the plane's thread cannot be cancelled.
             self._plane.call(self._plane.stop)
 
-    async def _reload_keys_on_hangup(self) -> None:
-        if not (self._options.key_file and self._attachment):
-            return
-        with trio.open_signal_receiver(signal.SIGHUP) as hangups:
-            async for _ in hangups:
-                try:
-                    loaded = await trio.to_thread.run_sync(keys.load, self._options.key_file)
-                    self._plane.call(partial(self._attachment.use_keys, loaded))
-                except keys.KeyFileError as error:
-                    self._plane.call(partial(self._keyring.handle_unreadable, str(error)))
+    async def _reload_on(self, hangups: AsyncIterator[int]) -> None:
+        await self._ready.wait()
+        async for _ in hangups:
+            await self._reloader.reload()
+
+    async def _feed_watchdog(self) -> None:
+        """Only while the data plane answers: a daemon whose loop is stuck is to be restarted."""
+        while period_s := notify.watchdog_s():
+            await round_trip(self._plane)
+            await trio.to_thread.run_sync(notify.alive)
+            await trio.sleep(period_s)
 
     async def _work_on_ledger(self) -> None:
         def report(results: list[object]) -> None:
@@ -179,30 +190,25 @@ class _Service:
     def _report(self) -> None:
         """Runs on the data plane's thread, and hands its news to trio's."""
         host = self.host
-        lines = list(host.advisories.log)
-        host.advisories.log.clear()
+        while host.advisories.log:
+            level, text, topic, fields = host.advisories.log.popleft()
+            _log.log(_LEVELS[level], "%s", text, extra={"topic": topic, "fields": fields})
         writes, host.disk.writes = host.disk.writes, []
-        self._token.run_sync_soon(self._queue, writes, lines, host.ready)
+        self._token.run_sync_soon(self._queue, writes, host.ready)
 
-    def _queue(self, writes: list[Write], lines: list[tuple[str, str]], ready: bool) -> None:
+    def _queue(self, writes: list[Write], ready: bool) -> None:
         if ready:
             self._ready.set()
-        with contextlib.suppress(trio.WouldBlock, trio.ClosedResourceError):
-            if writes:
+        if writes:
+            with contextlib.suppress(trio.ClosedResourceError):
                 self._writes.send_nowait(writes)
-            for level, text in lines:  # If nobody reads the log, lines are dropped.
-                self._lines.send_nowait(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {level} {text}")
 
     async def _announce(self) -> None:
         await self._ready.wait()
-        network = self._options.network
-        keyed = self._plane.sealer.fingerprints
-        where = network.describe(keyed) if network else "local only, no network"
-        await _print(1, f"ready {self._options.socket} host {self.host.roster.own.name}, {where}")
-
-    async def _write_lines(self) -> None:
-        async for line in self._queued_lines:
-            await _print(2, line)
+        where = describe(self._network, self._plane.sealer.fingerprints)
+        status = f"host {self.host.roster.own.name}, {where}"
+        await trio.to_thread.run_sync(notify.ready, status)
+        await _print(f"ready {self._socket_file} {status}")
 
     async def _write_to_disk(self) -> None:
         async for writes in self._queued_writes:

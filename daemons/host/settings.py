@@ -1,16 +1,14 @@
-"""The daemon's settings, and the file that changes them."""
+"""The daemon's limits, and the table `[limits]` that changes them."""
 
 import dataclasses
-import difflib
-import math
-import tomllib
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from odsbus.transports.pgm.settings import Limits
 
-FORMAT_VERSION = 1
-_MAX_FILE_BYTES = 1024 * 1024
+if TYPE_CHECKING:
+    from odsbus._cli.config import Table
+
 _MB = 1024 * 1024
 
 
@@ -33,6 +31,7 @@ class Settings(Limits):
 
 
 _TYPES = {field.name: type(field.default) for field in dataclasses.fields(Settings)}
+KEYS = tuple(_TYPES)
 _AT_LEAST = {
     "discovery_s": 0,
     "lease_s": 0.1,
@@ -43,55 +42,9 @@ _AT_LEAST = {
 }
 
 
-class SettingsError(Exception):
-    pass
-
-
-def load(path: Path) -> Settings:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-        if len(data) > _MAX_FILE_BYTES:
-            raise SettingsError("it is over 1 MB, so it cannot be a configuration file")
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-        return _parse(tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig")))
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise SettingsError(f"{path}: line {line} is not UTF-8: save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, SettingsError) as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def _parse(document: dict[str, object]) -> Settings:
-    for key in document:
-        if key in _TYPES:
-            raise SettingsError(f"{key} belongs under [limits]")
-        _check_known(key, ["version", "limits"])
-    if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise SettingsError(
-            f"this release reads version {FORMAT_VERSION} (a number), not {version!r}"
-        )
-    limits = document.get("limits", {})
-    if not isinstance(limits, dict):
-        raise SettingsError("limits must be a table: write [limits] on a line of its own")
-    return Settings(**{key: _number(key, value) for key, value in limits.items()})  # type: ignore[arg-type]
-
-
-def _check_known(key: str, known: list[str]) -> None:
-    if key not in known:
-        close = difflib.get_close_matches(key.lower(), known, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
-        raise SettingsError(f"unknown key {key!r}: {hint}")
-
-
-def _number(key: str, value: object) -> float:
-    _check_known(key, list(_TYPES))
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise SettingsError(f"limits.{key} must be a number, without quotes or unit, not {value!r}")
-    if _TYPES[key] is int and value != int(value):
-        raise SettingsError(f"limits.{key} must be a whole number, not {value}")
-    if key in _AT_LEAST and value < _AT_LEAST[key]:
-        raise SettingsError(f"limits.{key} must be at least {_AT_LEAST[key]}, not {value}")
-    if key not in _AT_LEAST and value <= 0:
-        raise SettingsError(f"limits.{key} must be above zero, not {value}")
-    return int(value) if _TYPES[key] is int else float(value)
+def read_limits(table: "Table") -> Settings:
+    values: dict[str, Any] = {
+        key: (table.integer if _TYPES[key] is int else table.number)(key, 0, _AT_LEAST.get(key))
+        for key in table.only(*KEYS)
+    }
+    return Settings(**values)

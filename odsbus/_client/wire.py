@@ -63,6 +63,8 @@ class Wire:
                 attempt.close()
             absent = isinstance(error, FileNotFoundError | ConnectionRefusedError)
             self._problem = "" if absent else str(error.strerror or error)
+            if isinstance(error, PermissionError) and error.errno:
+                self._problem += ". Join the socket's group, or change the daemon's socket_mode"
             return False
         attempt.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
         self.socket, self.broken = attempt, False

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.daemons.host import settings
 from tests.processes import PATIENCE_S, Daemon, wait_until
 
 
@@ -122,6 +121,8 @@ def test_the_default_socket_and_state_are_in_the_users_folders(site, tmp_path):
         (["--group", "127.0.0.1:7500"], "give a multicast address and port"),
         (["--group", "239.255.79.68"], "give a multicast address and port"),
         (["--name", "a\nb"], "bad name"),
+        (["--name", "a@b"], "@ marks the hosts of other sites"),
+        (["--socket-mode", "rw"], "--socket-mode: 'rw' is not a mode"),
     ],
 )
 def test_wrong_usage_names_the_cure(site, options, words):
@@ -161,34 +162,3 @@ def test_the_bus_goes_on_though_nobody_reads_the_log(site):
     finally:
         os.close(reader)
         os.close(writer)
-
-
-def load(tmp_path, data):
-    (tmp_path / "odsbus.toml").write_bytes(data)
-    return settings.load(tmp_path / "odsbus.toml")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
-    text = "# Tour de contrôle\r\nversion = 1\r\n[limits]\r\nlease_s = 5\r\nmax_hosts = 1e1\r\n"
-    assert load(tmp_path, text.encode(encoding)) == settings.Settings(lease_s=5.0, max_hosts=10)
-
-
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (b"[limits]\nleas_s = 5", "did you mean lease_s"),
-        (b"[Limits]", "did you mean limits"),
-        (b"lease_s = 5", "belongs under"),
-        (b"[limits]\nlease_s = '5 s'", "lease_s must be a number"),
-        (b"[limits]\nlease_s = 2,5", "line 2"),
-        (b"[limits]\nlease_s = 0", "at least 0.1"),
-        (b"[limits]\nmax_objects = -1", "above zero"),
-        (b"[limits]\nmax_hosts = 2.5", "whole number"),
-        (b"version = 2", "reads version 1"),
-        (b"\n# contr\xf4le", "line 2 is not UTF-8"),
-    ],
-)
-def test_a_bad_configuration_names_the_cause(tmp_path, data, words):
-    with pytest.raises(settings.SettingsError, match=words):
-        load(tmp_path, data)

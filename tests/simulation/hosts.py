@@ -123,7 +123,7 @@ class HostNode(Node):
         for number, frames, closed in core.poll_output():
             for data in [b"".join(frames)] + [None] * closed:
                 self.world.after(_SOCKET_DELAY_S, self._clients[number].receive, number, data)
-        self.advisories += [text for _, text in core.advisories.log]
+        self.advisories += [text for _, text, *_ in core.advisories.log]
         core.advisories.log.clear()
         if core.disk.writes:
             writes, core.disk.writes = core.disk.writes, []

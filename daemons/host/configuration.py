@@ -1,0 +1,156 @@
+"""What the daemon is told to be: its file, with the environment and the flags above it."""
+
+import dataclasses
+import grp
+import pwd
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from odsbus._cli import config, logs
+from odsbus._subjects import check_name
+from odsbus.daemons.host import settings
+from odsbus.daemons.host.network import Network, choose_network
+from odsbus.daemons.host.settings import Settings
+
+DEFAULT_GROUP = "239.255.79.68:7500"
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The table `[daemon]`. Each has a flag of the same name."""
+
+    name: str | None = None
+    interface: str | None = None
+    group: str = DEFAULT_GROUP
+    key_file: Path | None = None
+    insecure: bool = False
+    socket: str | Path | None = None
+    socket_mode: int | None = None
+    socket_group: int | None = None
+    state_dir: Path | None = None
+
+
+_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
+_HOMES = {"daemon": _OPTIONS, "limits": settings.KEYS, "log": ("format", "level")}
+
+
+class Configuration:
+    """Raises UsageError for a fault in `given`, and ConfigError for one in the file."""
+
+    def __init__(self, file: Path | None, given: Mapping[str, Any]) -> None:
+        self.file = file
+        self._given = given
+        document = config.load(file, _HOMES)
+        self._table = document.table("daemon").only(*_OPTIONS)
+        self.options = self._read_options()
+        self.settings: Settings = settings.read_limits(document.table("limits"))
+        self.log = logs.read_style(document, given.get("log_format"))
+        self._check_key()
+
+    def read_again(self) -> "Configuration":
+        return Configuration(self.file, self._given)
+
+    def awaiting_restart(self, new: "Configuration") -> list[str]:
+        """The keys that differ in `new`, and that a running daemon cannot take."""
+        tables: dict[str, tuple[Any, Any]] = {
+            "daemon": (self.options, new.options),
+            "limits": (self.settings, new.settings),
+            "log": (self.log, new.log),
+        }
+        return [
+            f"{name}.{key}"
+            for name, (ours, theirs) in tables.items()
+            for key in _HOMES[name]
+            if getattr(ours, key) != getattr(theirs, key)
+            and not (key == "key_file" and ours.key_file and theirs.key_file)
+        ]
+
+    def find_network(self) -> Network | None:
+        options = self.options
+        try:
+            network = choose_network(options.interface, options.group)
+        except ValueError as error:
+            key = "interface" if options.interface and "interface" in str(error) else "group"
+            raise self._fault(key, str(error)) from None
+        if network and network.exposure and not (options.key_file or options.insecure):
+            raise self._fault(
+                "interface" if options.interface else "group",
+                f"anyone on {network.exposure} could read and forge this bus's traffic: "
+                "give a --key-file from `odsbus keygen`, or add --insecure to accept that",
+            )
+        return network
+
+    def _read_options(self) -> Options:
+        table = self._table
+        values: dict[str, Any] = {key: table.parsed(key, parse) for key, parse in _PARSERS.items()}
+        values |= {key: table.path(key) for key in ("key_file", "socket", "state_dir")}
+        # A key from above outranks `insecure` in the file. Nothing outranks a key.
+        values["insecure"] = table.flag("insecure") and "key_file" not in self._given
+        for key in self._given.keys() & values.keys():
+            try:
+                value = self._given[key]
+                values[key] = _PARSERS[key](value) if key in _PARSERS else value
+            except ValueError as error:
+                raise self._fault(key, f"--{key.replace('_', '-')}: {error}") from None
+        return Options(**{key: value for key, value in values.items() if value is not None})
+
+    def _check_key(self) -> None:
+        options = self.options
+        if options.key_file and (options.insecure or options.group == "none"):
+            other = "--insecure" if options.insecure else "--group none"
+            raise self._fault("key_file", f"--key-file contradicts {other}")
+
+    def _fault(self, key: str, problem: str) -> Exception:
+        if key in self._table and key not in self._given:
+            return self._table.error(key, problem)
+        return click.UsageError(problem)
+
+
+def user_id(text: str) -> int:
+    try:
+        return _number(text, lambda name: pwd.getpwnam(name).pw_uid)
+    except KeyError:
+        raise _unknown("user", text, (one.pw_name for one in pwd.getpwall())) from None
+
+
+def group_id(text: str) -> int:
+    try:
+        return _number(text, lambda name: grp.getgrnam(name).gr_gid)
+    except KeyError:
+        raise _unknown("group", text, (one.gr_name for one in grp.getgrall())) from None
+
+
+def _number(text: str, look_up: Callable[[str], int]) -> int:
+    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 else look_up(text)
+
+
+def _unknown(what: str, name: str, known: Iterable[str]) -> ValueError:
+    hint = config.suggestion(name, list(known))
+    hint = hint if hint.endswith("?") else "create it, or give its number"
+    return ValueError(f"this machine has no {what} {name[:60]!r}: {hint}")
+
+
+def _host_name(text: str) -> str:
+    if b"@" in check_name(text):
+        raise ValueError(f"bad name {text!r}: @ marks the hosts of other sites")
+    return text
+
+
+def _mode(text: str) -> int:
+    if not re.fullmatch(r"0?[0-7]{3}", text):
+        raise ValueError(f"{text[:60]!r} is not a mode: write it in octal, such as 0660")
+    return int(text, 8)
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "name": _host_name,
+    "interface": str,
+    "group": str,
+    "socket_mode": _mode,
+    "socket_group": group_id,
+}
