@@ -25,9 +25,12 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture
-def site():
+def site(request):
     with tempfile.TemporaryDirectory(prefix="odsbus-test-") as folder:
         started = Site(folder)
+        # Between hosts a bus has a key. ODSBUS_TEST_KEYS=1 gives every test one, and empty, none.
+        if request.path.parent.name == "network" and "ODSBUS_TEST_KEYS" not in os.environ:
+            started.use_key()
         yield started
         started.close()
 

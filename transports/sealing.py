@@ -1,13 +1,14 @@
 """Seals the engine's packets on their way to the carrier, and opens those that come from it.
 
 Each is sealed as it is sent, a repair anew, under a key of this sender's session and a counter that
-only grows. So no nonce is used twice, a repair has the key of the moment, and a receiver can tell a
-packet that it has had from one that it has not.
+grows for as long as the daemon runs. So no nonce is used twice, a repair has the key of the moment,
+and a receiver can tell a packet of a peer that it has had from one that it has not, whatever its
+session. Of a run that has not joined, nothing is kept.
 """
 
 import contextlib
 import struct
-from collections import OrderedDict
+from collections.abc import Container
 from dataclasses import dataclass
 from random import Random
 
@@ -32,10 +33,13 @@ _MAX_OUTSIDERS = 16
 
 
 @dataclass(slots=True)
-class _Session:
+class _Run:
+    """A peer's latest session, and which of its packets have come."""
+
+    session: bytes
     cipher: AESGCM
     newest: int
-    seen: int = 0  # A bit for each counter from the newest down.
+    seen: int = 1  # A bit for each counter from the newest down.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +55,15 @@ class Sealer:
     """Owns no socket or clock. Without keys it seals nothing, and drops what is sealed."""
 
     def __init__(self, keys: list[BusKey], counters: Counters, max_hosts: int, rng: Random) -> None:
-        self.outsiders: dict[Outsider, None] = {}  # Heard since this was last cleared.
+        # For each, whether it has been heard since its reader last looked. The reader prunes it.
+        self.outsiders: dict[Outsider, bool] = {}
         self._counters = counters
-        self._max_sessions = 4 * max_hosts
+        self._max_hosts = max_hosts
         self._rng = rng
-        self._sessions: OrderedDict[bytes, _Session] = OrderedDict()
+        self._counter = rng.getrandbits(62)
+        self._runs: dict[int, _Run] = {}
+        self._sessions: dict[bytes, _Run] = {}
+        self._unjoined: dict[int, _Run] = {}  # Of the last call of `open` alone.
         self.use_keys(keys)
 
     @property
@@ -90,10 +98,11 @@ class Sealer:
         return sealed
 
     def open(self, datagrams: list[bytes], port: int) -> list[bytes]:
-        """Those that the engine may see."""
+        """Those that the engine may see. Once it has, call `follow`."""
         if not self._keys:
             return [one for one in datagrams if one[4:5] != b"\0" or self._is_bare(one, port)]
         opened = []
+        self._unjoined.clear()
         for datagram in datagrams:
             try:
                 if plain := self._open(datagram, port):
@@ -102,12 +111,23 @@ class Sealer:
                 self._counters.dropped_malformed += 1
         return opened
 
+    def follow(self, peers: Container[int]) -> None:
+        """Start to drop replays of the runs that the packets just opened have made peers."""
+        while self._unjoined:
+            number, run = self._unjoined.popitem()
+            if number not in peers:
+                continue
+            if len(self._runs) >= self._max_hosts:
+                for ended in [one for one in self._runs if one not in peers]:
+                    self._sessions.pop(self._runs.pop(ended).session, None)
+            self._runs[number] = self._sessions[run.session] = run
+
     def _begin_session(self) -> None:
-        """Its name and first counter are random: 126 bits would have to meet an earlier one's."""
+        """With the run's first counter, 126 random bits would have to meet an earlier run's."""
         number, key = next(iter(self._keys.items()))
         self._name = number + self._rng.randbytes(_SESSION_BYTES - len(number))
         self._cipher = _cipher_for(key, self._name)
-        self._counter, self._left = self._rng.getrandbits(62), _PACKETS_PER_SESSION
+        self._left = _PACKETS_PER_SESSION
 
     def _is_bare(self, heartbeat: bytes, port: int) -> bool:
         """No data is taken from a host whose heartbeats are dropped."""
@@ -121,27 +141,34 @@ class Sealer:
     def _open(self, datagram: bytes, port: int) -> bytes | None:
         head, seal, payload = packets.remove_seal(datagram)
         name = seal[:_SESSION_BYTES] if seal and len(seal) == _SEAL_BYTES else b""
-        session = self._sessions.get(name)
-        if seal is None or (session is None and name[:4] not in self._keys):
+        run = self._sessions.get(name)
+        if seal is None or (run is None and name[:4] not in self._keys):
             self._note_outsider(datagram, seal, port)
             return None
         counter = seal[_SESSION_BYTES:-_TAG_BYTES]
-        cipher = session.cipher if session else _cipher_for(self._keys[name[:4]], name)
+        cipher = run.cipher if run else _cipher_for(self._keys[name[:4]], name)
         try:
             plain = cipher.decrypt(name[:4] + counter, payload + seal[-_TAG_BYTES:], head)
         except InvalidTag:
             self._counters.dropped_forged += 1
             return None
         (number,) = _COUNTER.unpack(counter)
-        if session is None:
-            session = self._sessions[name] = _Session(cipher, number)
-            if len(self._sessions) > self._max_sessions:
-                self._sessions.popitem(last=False)
-        if not _is_new(session, number):
-            self._counters.dropped_replayed += 1
-            return None
-        self._sessions.move_to_end(name)
-        return packets.join(head, plain)
+        packet = packets.join(head, plain)
+        if run is None:
+            sender = _sender_of(packet)
+            run = self._runs.get(sender) or self._unjoined.get(sender)
+            if run is None:
+                self._unjoined[sender] = _Run(name, cipher, number)
+                return packet
+            if number > run.newest:
+                if sender in self._runs:
+                    self._sessions.pop(run.session, None)
+                    self._sessions[name] = run
+                run.session, run.cipher = name, cipher
+        if _is_new(run, number):
+            return packet
+        self._counters.dropped_replayed += 1
+        return None
 
     def _note_outsider(self, datagram: bytes, seal: bytes | None, port: int) -> None:
         packet = packets.read_packet(datagram)
@@ -149,24 +176,29 @@ class Sealer:
             self._counters.dropped_foreign += 1
             return
         self._counters.dropped_wrong_key += 1
-        if packet.type == packets.SPM and len(self.outsiders) < _MAX_OUTSIDERS:
+        if packet.type == packets.SPM:
             sender = control.read_heartbeat(packet).sender
-            if sender.host:
-                fingerprint = None if seal is None else seal[:4].hex()
-                self.outsiders[Outsider(sender.name, packet.address, fingerprint)] = None
+            outsider = Outsider(sender.name, packet.address, seal[:4].hex() if seal else None)
+            if sender.host and (outsider in self.outsiders or len(self.outsiders) < _MAX_OUTSIDERS):
+                self.outsiders[outsider] = True
+
+
+def _sender_of(datagram: bytes) -> int:
+    packet = packets.read_packet(datagram)
+    return control.read_nak(packet).asker if packet.type == packets.NAK else packet.run
 
 
 def _cipher_for(key: BusKey, session: bytes) -> AESGCM:
     return AESGCM(key.derive(b"session", session, 32))
 
 
-def _is_new(session: _Session, number: int) -> bool:
-    age = session.newest - number
+def _is_new(run: _Run, number: int) -> bool:
+    age = run.newest - number
     if age < 0:
-        session.seen = (session.seen << min(-age, _REORDERING) | 1) & _ALL_SEEN
-        session.newest = number
-    elif age >= _REORDERING or session.seen >> age & 1:
+        run.seen = (run.seen << min(-age, _REORDERING) | 1) & _ALL_SEEN
+        run.newest = number
+    elif age >= _REORDERING or run.seen >> age & 1:
         return False
     else:
-        session.seen |= 1 << age
+        run.seen |= 1 << age
     return True

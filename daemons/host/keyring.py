@@ -5,12 +5,10 @@ from odsbus.transports.keys import BusKey
 from odsbus.transports.pgm.control import address_text
 from odsbus.transports.sealing import Outsider, Sealer
 
-_MAX_NAMED = 16
-
 
 class Keyring:
     def __init__(self, sealer: Sealer, advisories: Advisories, lease_s: float) -> None:
-        self.outsiders: dict[Outsider, float] = {}  # When each was last heard.
+        self.outsiders: dict[Outsider, float] = {}  # When each of the sealer's was last heard.
         self._sealer = sealer
         self._advisories = advisories
         self._lease_s = lease_s
@@ -26,13 +24,11 @@ class Keyring:
         self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
 
     def review(self, now: float) -> None:
-        for outsider in self._sealer.outsiders:
-            if outsider in self.outsiders or len(self.outsiders) < _MAX_NAMED:
-                self.outsiders[outsider] = now
-        self._sealer.outsiders.clear()
-        for outsider, heard_at in list(self.outsiders.items()):
-            if now - heard_at > self._lease_s:
-                del self.outsiders[outsider]
+        for outsider, heard in list(self._sealer.outsiders.items()):
+            if heard:
+                self.outsiders[outsider], self._sealer.outsiders[outsider] = now, False
+            if now - self.outsiders[outsider] > self._lease_s:
+                del self.outsiders[outsider], self._sealer.outsiders[outsider]
                 self._advisories.troubles.pop(repr(outsider), None)
             else:
                 text = self._describe(outsider)

@@ -121,6 +121,7 @@ class DataPlane:
                 handle = host.engine.handle_datagram
                 for datagram in self.sealer.open(self.carrier.receive(), self.carrier.path.port):
                     handle(datagram, now)
+                self.sealer.follow(host.engine.members.peers)
             elif descriptor == self._wake:
                 os.eventfd_read(self._wake)
                 while self._calls:

@@ -26,7 +26,7 @@ EVERY_KIND = [
     packets.write_repair(DATA, 3),
     *packets.write_data(5, PORT, 7, 0, SECRET * 4, 100),
     *control.write_heartbeat(HEARTBEAT, PATH),
-    control.write_nak(packets.NAK, control.Nak(5, PATH.address, [1, 2], 9, 0.1), PATH),
+    control.write_nak(packets.NAK, control.Nak(9, PATH.address, [1, 2], 5, 0.1), PATH),
     control.write_nak(packets.NCF, control.Nak(5, PATH.address, [1]), PATH),
 ]
 
@@ -36,6 +36,17 @@ def sealer(*keys, seed=0):
     made = Sealer(list(keys), counters, 2, Random(seed))
     made.counters = counters
     return made
+
+
+def join(receiver, sealed, run=5):
+    """As if the engine had made that packet's run a peer."""
+    assert len(receiver.open(sealed, PORT)) == len(sealed)
+    receiver.follow({run})
+    return receiver
+
+
+def kept(receiver):
+    return len(receiver._runs), len(receiver._sessions), len(receiver._unjoined)
 
 
 def with_good_checksum(data):
@@ -79,23 +90,25 @@ def test_no_bit_can_be_changed_and_a_forgery_leaves_nothing_behind(index):
         receiver.open([with_good_checksum(sealed[:size]) for size in range(8, len(sealed))], PORT)
         == []
     )
-    assert receiver._sessions == {}
+    receiver.follow({5})
+    assert kept(receiver) == (0, 0, 0)
     assert receiver.counters.dropped_forged > 0
     assert receiver.open([sealed], PORT) == [EVERY_KIND[index]]
 
 
 @given(st.binary(max_size=120), st.integers(0, 60))
-def test_junk_opens_to_nothing(junk, kept):
+def test_junk_opens_to_nothing(junk, length):
     (sealed,) = sealer(KEY).seal([EVERY_KIND[-3]])
-    datagrams = [junk, with_good_checksum(sealed[: 8 + kept] + junk)]
+    datagrams = [junk, with_good_checksum(sealed[: 8 + length] + junk)]
     assert sealer(KEY).open(datagrams, PORT) == []
     assert set(sealer().open(datagrams, PORT)) <= set(datagrams)
 
 
 def test_each_packet_opens_once_in_any_order_within_the_window():
-    sealed, receiver = sealer(KEY).seal([DATA] * 6000), sealer(KEY)
+    first, *sealed = sealer(KEY).seal([DATA] * 6001)
+    receiver = join(sealer(KEY), [first])
     late, shuffled = sealed[0], Random(0).sample(sealed[2000:] * 2, 8000)
-    assert len(receiver.open(shuffled, PORT)) == 4000
+    assert sum(len(receiver.open([one], PORT)) for one in shuffled) == 4000
     assert receiver.open([late], PORT) == []
     assert receiver.counters.dropped_replayed == 4001
 
@@ -112,15 +125,49 @@ def test_no_key_and_nonce_is_used_twice_through_repairs_reloads_and_restarts(mon
     seals = [packets.remove_seal(one)[1] for one in sealed]
     assert len({seal[:20] for seal in seals}) == len(sealed)
     assert len({seal[:12] for seal in seals}) == 5 * 4
-    receiver = sealer(KEY)
-    assert len(receiver.open(sealed, PORT)) == len(sealed)
-    assert len(receiver._sessions) == 8
+    assert len({seal[12:20] for seal in seals}) == len(sealed)
+
+
+def test_every_kind_of_packet_opens_once_through_changes_of_key():
+    sender, sealed = sealer(KEY), []
+    receiver = join(sealer(KEY), sender.seal([DATA]))
+    for key in (KEY, OTHER, KEY, KEY):
+        for end in (sender, receiver):
+            end.use_keys([key])
+        sealed += sender.seal(EVERY_KIND)
+        assert receiver.open(sealed, PORT) == EVERY_KIND
+        assert [one for packet in sealed for one in receiver.open([packet], PORT)] == []
+        assert kept(receiver) == (1, 1, 0)
+
+
+def test_a_session_that_ended_before_the_join_opens_nothing():
+    """Once sequence numbers have wrapped, the engine would take its data for new."""
+    sender = sealer(KEY)
+    recorded = sender.seal(EVERY_KIND)
+    sender.use_keys([KEY])
+    receiver = join(sealer(KEY), sender.seal([DATA] * 4096)[-1:])
+    assert receiver.open(recorded, PORT) == []
+
+
+def test_runs_that_do_not_join_leave_nothing_behind_and_those_that_end_make_room():
+    def packet_of(run):
+        return sealer(KEY, seed=run).seal(packets.write_data(run, PORT, 0, 0, b"", 1472))
+
+    receiver = join(sealer(KEY), packet_of(5))
+    for run in range(10, 100):
+        assert len(receiver.open(packet_of(run), PORT)) == 1
+        receiver.follow({5})
+    assert kept(receiver) == (1, 1, 0)
+    for run in range(10, 100):
+        receiver.open(packet_of(run), PORT)
+        receiver.follow({5, run})
+    assert kept(receiver) == (2, 2, 0)
+    assert receiver.open(packet_of(5) + packet_of(99), PORT) == []
 
 
 def test_a_key_that_is_dropped_opens_nothing_more():
     first, second = sealer(KEY).seal([DATA, DATA])
-    receiver = sealer(OTHER, KEY)
-    assert receiver.open([first], PORT) == [DATA]
+    receiver = join(sealer(OTHER, KEY), [first])
     receiver.use_keys([OTHER])
     assert receiver.open([second], PORT) == []
 

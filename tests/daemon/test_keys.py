@@ -146,12 +146,24 @@ def test_a_recording_delivers_nothing_to_its_own_audience_or_to_a_fresh_daemon(s
         play_to(far, "dropped_replayed")
         assert messages.get(PATIENCE_S).value == "the end"
         far.kill()
-        fresh = site.daemon("fresh").start()
+        fresh = site.daemon("fresh", lease_s=1.5).start()
         bus = fresh.connect()
         messages, watch = bus.subscribe("a"), bus.domain("FRA").watch()
         read_until(watch, odsbus.Synced)
         play_to(fresh, "dropped_unjoined")
+        # While it is played over and over, a new watch must come to an end, and miss nobody.
+        later, events = bus.domain("FRA").watch(), []
+
+        def play_and_read():
+            for datagram in recording:
+                member.sendto(datagram, group)
+            with contextlib.suppress(odsbus.Timeout):
+                events.append(later.get(0.2))
+            return events
+
+        assert wait_until(play_and_read) == [odsbus.Synced([])]
     assert messages.get(PATIENCE_S).value == "the end"
     with pytest.raises(odsbus.Timeout):
         watch.get(0)
-    assert fresh.status()["hosts"] == []
+    status = fresh.status()
+    assert (status["hosts"], status["missing"], status["troubles"]) == ([], [], [])

@@ -8,6 +8,7 @@ from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine, new_run
 from odsbus.transports.pgm.events import Change, Delivered
 from odsbus.transports.pgm.settings import Limits
+from odsbus.transports.sealing import Sealer
 from tests.simulation.world import Node
 
 LOST = "lost"
@@ -22,11 +23,13 @@ def is_data(datagram):
 
 
 class EngineNode(Node):
-    def __init__(self, world, limits=None, first_number=None, host=None, **path_options):
+    def __init__(self, world, limits=None, first_number=None, host=None, keys=(), **path_options):
         super().__init__(world, **path_options)
         self.host = host or len(world.nodes)
         self.name = f"host{self.host}"
         self.limits = limits or Limits()
+        self.keys = list(keys)
+        self.starts = 0
         self.inbox = defaultdict(list)  # By sender's name: payloads, and LOST for a loss.
         self.changes = []
         self.control_packets_received = 0
@@ -35,10 +38,13 @@ class EngineNode(Node):
 
     def start(self, first_number=None):
         rng = Random(self.world.rng.random())
-        identity = Identity(new_run(rng), self.host, self.name)
+        self.starts += 1
+        identity = Identity(new_run(rng), self.host, self.name, self.starts)
         self.engine = Engine(
             identity, self.path, self.limits, rng, self.clock(), first_number=first_number
         )
+        self.sealer = Sealer(self.keys, self.counters, self.limits.max_hosts, rng)
+        self.engine.path = self.sealer.inner_path(self.path)
         self.wake_by(0)
 
     @property
@@ -55,7 +61,9 @@ class EngineNode(Node):
     def receive(self, datagram):
         if self.engine:
             self.control_packets_received += not is_data(datagram)
-            self.engine.handle_datagram(datagram, self.clock())
+            for opened in self.sealer.open([datagram], self.path.port) if self.keys else [datagram]:
+                self.engine.handle_datagram(opened, self.clock())
+            self.sealer.follow(self.engine.members.peers)
             self.wake_by(0)
 
     def step(self):
@@ -73,7 +81,7 @@ class EngineNode(Node):
             for payload in self.backlog[:32]:
                 engine.send(payload)
             del self.backlog[:32]
-        for datagram in engine.poll_datagrams(now):
+        for datagram in self.sealer.seal(engine.poll_datagrams(now)):
             self.world.multicast(self, datagram)
         more = self.backlog and not engine.sender.backed_up
         self.wake_by(0 if more else engine.poll_deadline())

@@ -9,6 +9,7 @@ from odsbus.transports.pgm.control import MAX_NAK_NUMBERS, Heartbeat, Identity, 
 from odsbus.transports.pgm.events import Change, Event
 from odsbus.transports.pgm.gaps import back_off_s
 from odsbus.transports.pgm.membership import Membership, Peer
+from odsbus.transports.pgm.pace import Pace
 from odsbus.transports.pgm.packets import Packet, read_packet, signed_distance
 from odsbus.transports.pgm.sender import Sender
 from odsbus.transports.pgm.settings import NEVER, Counters, Limits
@@ -59,6 +60,9 @@ class Engine:
             identity, self.sender, self.members, limits, rng, self.counters, now, first_spm
         )
         self._peers = self.members.peers
+        # Those that have not joined share one cap on repairs, since their NAKs could be replays.
+        self._strangers_pace = Pace(first, first, limits, now)
+        self._strangers_pace.counts = False
         self._holding = False
         self._allow: float = NEVER
         self._review_at = now
@@ -166,7 +170,8 @@ class Engine:
         self.clock = max(self.clock, beat.clock)
         window.handle_edges(beat.trail, beat.lead)
         end = window.next + signed_distance(beat.lead, window.next) + 1
-        peer.lease.handle_heartbeat(end, beat.uptime_s, now)
+        proven = peer.lease.lapsed and self._check_delay(peer, beat, now)
+        peer.lease.handle_heartbeat(end, beat.uptime_s, proven, now)
         for run, have, allow, lost in beat.acks:
             if run == own:
                 self._handle_ack(peer, have, allow, lost, now)
@@ -177,14 +182,24 @@ class Engine:
             peer.unheard = (min(peer.unheard[0], now), now)
         self._touched[packet.run] = peer
 
+    def _check_delay(self, peer: Peer, beat: Heartbeat, now: float) -> bool:
+        """Whether a heartbeat that looks old is proven fresh. It may also have been held back."""
+        if peer.lease.age_s(beat.uptime_s, now) <= self._limits.heartbeat_s:
+            return False
+        if self.members.is_answered(beat, now):
+            return True
+        self.members.challenge(peer.identity.run)
+        self._announcer.join_soon(self.members.join_at(peer.identity))
+        return False
+
     def _meet(self, beat: Heartbeat, address: bytes, now: float) -> Peer | None:
         if beat.sender.host:
             uptime_s = now - self.started_at
             peer = self.members.handle_stranger(beat, address, uptime_s, now)
             if peer:
                 self._update_allowance()
-            elif stranger := self.members.strangers.get(beat.sender.run):
-                self._announcer.join_soon(stranger.join_at)
+            else:
+                self._announcer.join_soon(self.members.join_at(beat.sender))
             return peer
         if self._accept_plain and len(self._peers) < self._limits.max_hosts and not beat.final:
             return self.members.admit(beat, address, beat.lead + 1, now)
@@ -214,9 +229,12 @@ class Engine:
                 self._announcer.beat_soon(now + _SPM_REQUEST_WAIT_S)
         elif ours and packet.type == packets.NAK:
             nak = control.read_nak(packet)
-            asker = self._peers.get(nak.asker)
-            if asker or self._accept_plain or nak.asker in self.members.strangers:
-                pace = asker.pace if asker else None
+            pace = None
+            if asker := self._peers.get(nak.asker):
+                pace = asker.pace
+            elif any(one.identity.run == nak.asker for one in self.members.strangers.values()):
+                pace = self._strangers_pace
+            if pace or self._accept_plain:
                 self._outgoing += self.sender.handle_nak(nak, pace, self.path, now)
             else:
                 self.counters.dropped_unjoined += 1

@@ -27,6 +27,7 @@ class Change(Enum):
     RECOVERED = auto()
     DEAF = auto()  # We hear it, but it does not hear us.
     HEARING = auto()
+    VANISHED = auto()  # It was deaf, never joined, and is no longer heard.
     REFUSED = auto()  # The bus is full.
     OLDER_TWIN = auto()  # A daemon that started before this one has the same host id.
 

@@ -16,11 +16,11 @@ class Lease:
         self._measured_at = now
         self._checkpoints: deque[tuple[int, float]] = deque()
 
-    def handle_heartbeat(self, end: int, uptime_s: float, now: float) -> None:
+    def handle_heartbeat(self, end: int, uptime_s: float, proven: bool, now: float) -> None:
         # The quickest heartbeat so far maps its clock onto ours, so one that lay in a buffer is
-        # seen to be old. After a lapse the map starts anew: its clock may have stood still.
+        # seen to be old. One that is proven fresh starts the map anew: its clock may have paused.
         slowest = self._started_at + _CLOCK_DRIFT * (now - self._measured_at)
-        self._started_at = now - uptime_s if self.lapsed else min(slowest, now - uptime_s)
+        self._started_at = now - uptime_s if proven else min(slowest, now - uptime_s)
         self._measured_at = now
         points = self._checkpoints
         if points and (points[-1][0] >= end or len(points) == _MAX_CHECKPOINTS):

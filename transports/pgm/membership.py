@@ -1,4 +1,4 @@
-"""Who is on the bus. A run that we hear is a stranger until it echoes our nonce, then a peer.
+"""Who is on the bus. A run that we hear is a stranger until it echoes our cookie, then a peer.
 
 A peer's lease lapses and revives any number of times. It ends by leaving, by being replaced with a
 new run of its host, or by being forgotten.
@@ -6,8 +6,10 @@ new run of its host, or by being forgotten.
 
 from dataclasses import dataclass
 from random import Random
+from typing import TypeVar
 
 from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity
+from odsbus.transports.pgm.cookies import Cookies
 from odsbus.transports.pgm.events import Change, Changed, Event
 from odsbus.transports.pgm.gaps import Gaps
 from odsbus.transports.pgm.lease import Lease
@@ -15,23 +17,11 @@ from odsbus.transports.pgm.ledger import Ledger
 from odsbus.transports.pgm.pace import Pace
 from odsbus.transports.pgm.packets import signed_distance
 from odsbus.transports.pgm.settings import NEVER, Counters, Limits
+from odsbus.transports.pgm.strangers import Stranger
 from odsbus.transports.pgm.window import Window
 
-_FIRST_JOIN_RETRY_S = 0.02
 _GUESSED_ROUND_TRIP_S = 0.002
-
-
-@dataclass(slots=True)
-class Stranger:
-    identity: Identity
-    nonce: int
-    met_at: float
-    unanswered_since: float
-    heard_at: float
-    join_at: float
-    joined_at: float = NEVER
-    joins: int = 0
-    deaf: bool = False
+_Value = TypeVar("_Value")
 
 
 @dataclass(slots=True, eq=False)
@@ -53,7 +43,7 @@ class Peer:
     unheard: tuple[float, float] = (NEVER, -NEVER)  # From when to when it said it does not hear us.
 
 
-def _remember(table: dict[int, int], key: int, value: int, limits: Limits) -> None:
+def _remember(table: dict[int, _Value], key: int, value: _Value, limits: Limits) -> None:
     table[key] = value
     if len(table) > 2 * limits.max_hosts:
         del table[next(iter(table))]
@@ -70,57 +60,67 @@ class Membership:
         counters: Counters,
     ) -> None:
         self.peers: dict[int, Peer] = {}
-        self.strangers: dict[int, Stranger] = {}
+        self.strangers: dict[int, Stranger] = {}  # By host, so old runs cannot fill it.
         self._own = own
         self._ledger = ledger
         self._limits = limits
-        self._rng = rng
+        self._cookies = Cookies(limits.lease_s, rng)
         self._events = events
         self._counters = counters
         # Where each ended run stood, in case a late packet of an older run ended it by mistake.
         self._ended: dict[int, int] = {}
-        self._starts: dict[int, int] = {}  # By host.
+        self._admitted: dict[int, tuple[int, float]] = {}  # By host: its count of starts, and when.
+        self._challenges: dict[int, None] = {}  # The runs that the next SPM with JOINs asks, once.
 
     def handle_stranger(
         self, beat: Heartbeat, address: bytes, uptime_s: float, now: float
     ) -> Peer | None:
-        """Note a heartbeat from a run that is no peer; returns the peer that it has become."""
-        run = beat.sender.run
-        stranger = self.strangers.get(run)
-        if stranger is None:
-            if len(self.strangers) >= 2 * self._limits.max_hosts:
-                self._counters.dropped_too_many_hosts += 1
-            elif not (beat.final and run in self._ended):
-                nonce = self._rng.getrandbits(64)
-                self.strangers[run] = Stranger(beat.sender, nonce, now, now, now, now)
-            return None
-        stranger.heard_at = now
-        answer = next((entry for entry in beat.welcomes if entry[0] == stranger.nonce), None)
+        """Take a heartbeat from a run that is no peer; returns the peer that it has become."""
+        sender = beat.sender
+        starts, admitted_at = self._admitted.get(sender.host, (sender.starts, -NEVER))
+        # An answer that was held back must not end the run that has been admitted since.
+        answer = self._cookies.find(beat, admitted_at, now)
         if answer is None:
+            if not (beat.final and sender.run in self._ended):
+                noteworthy = sender.host != self._own.host and sender.starts >= starts
+                if not (noteworthy and self._note(beat, address, False, now)):
+                    self.challenge(sender.run)
             return None
-        stranger.unanswered_since = now  # It hears us, even if it cannot become a peer.
-        if beat.sender.host == self._own.host:
+        if sender.host == self._own.host:
             if beat.uptime_s > uptime_s:
-                self.tell(beat.sender, Change.OLDER_TWIN)
+                self.tell(sender, Change.OLDER_TWIN)
             return None
-        if not self._make_room(beat.sender, now):
+        if not self._make_room(sender, now):
+            self._note(beat, address, True, now)
             self._counters.dropped_too_many_hosts += 1
-            self.tell(beat.sender, Change.REFUSED)
+            self.tell(sender, Change.REFUSED)
             return None
-        del self.strangers[run]
-        if stranger.deaf:
-            self.tell(beat.sender, Change.HEARING)
-        _, first, flags = answer
-        first += max(0, signed_distance(self._ended.pop(run, first), first))
-        timed = stranger.joins == 1
-        round_trip_s = now - stranger.joined_at if timed else _GUESSED_ROUND_TRIP_S
+        stranger = self.strangers.pop(sender.host, None)
+        if stranger and stranger.deaf:
+            self.tell(sender, Change.HEARING)
+        round_trip_s, first, flags = answer
+        first += max(0, signed_distance(self._ended.pop(sender.run, first), first))
         peer = self.admit(beat, address, first, now, round_trip_s)
-        starts = beat.sender.starts
-        missed_a_run = starts - self._starts.pop(beat.sender.host, starts) > 1
-        _remember(self._starts, beat.sender.host, starts, self._limits)
-        if flags & 1 or missed_a_run:
-            self.tell(beat.sender, Change.LOST)
+        self._admitted.pop(sender.host, None)
+        _remember(self._admitted, sender.host, (sender.starts, now), self._limits)
+        if flags & 1 or sender.starts - starts > 1:
+            self.tell(sender, Change.LOST)
         return peer
+
+    def challenge(self, run: int) -> None:
+        if len(self._challenges) < 2 * self._limits.max_hosts:
+            self._challenges[run] = None
+
+    def is_answered(self, beat: Heartbeat, now: float) -> bool:
+        """Whether it proves that it was sent within the last lease."""
+        return self._cookies.find(beat, -NEVER, now) is not None
+
+    def join_at(self, sender: Identity) -> float:
+        """When the next JOIN for that run is due."""
+        if sender.run in self._challenges:
+            return -NEVER
+        stranger = self.strangers.get(sender.host)
+        return stranger.join_at if stranger else NEVER
 
     def admit(
         self,
@@ -153,22 +153,19 @@ class Membership:
 
     def poll_joins(self, now: float) -> list[tuple[int, int]]:
         """The JOINs that are due."""
-        joins = []
-        for run, stranger in self.strangers.items():
+        runs, self._challenges = list(self._challenges), {}
+        for stranger in self.strangers.values():
             if stranger.join_at <= now:
-                wait_s = _FIRST_JOIN_RETRY_S * 1.5 ** min(stranger.joins, 20)
-                stranger.join_at = now + min(wait_s, self._limits.heartbeat_s)
-                stranger.joined_at = now
-                stranger.joins += 1
-                joins.append((run, stranger.nonce))
-        return joins
+                stranger.handle_join_sent(now)
+                runs.append(stranger.identity.run)
+        return [(run, self._cookies.make(run, now)) for run in runs]
 
     def unjoined(self) -> list[Stranger]:
         """The strangers that may be live hosts, and not echoes of a run that has ended."""
         return [
             stranger
-            for run, stranger in self.strangers.items()
-            if run not in self._ended and stranger.identity.host != self._own.host
+            for stranger in self.strangers.values()
+            if not stranger.doubted and stranger.identity.run not in self._ended
         ]
 
     def next_join_at(self) -> float:
@@ -177,12 +174,13 @@ class Membership:
     def review(self, now: float) -> float:
         """Apply every time-out. Returns when the next lease runs out."""
         lease_s = self._limits.lease_s
-        for run, stranger in list(self.strangers.items()):
+        for host, stranger in list(self.strangers.items()):
+            was_deaf = stranger.deaf
+            stranger.review(now)
+            if stranger.deaf != was_deaf:
+                self.tell(stranger.identity, Change.VANISHED if was_deaf else Change.DEAF)
             if now - stranger.heard_at > lease_s:
-                del self.strangers[run]
-            elif stranger.heard_at - stranger.unanswered_since > lease_s and not stranger.deaf:
-                stranger.deaf = True
-                self.tell(stranger.identity, Change.DEAF)
+                del self.strangers[host]
         next_lapse_at = NEVER
         for peer in list(self.peers.values()):
             if now - peer.heard_at > max(self._limits.remember_s, 2 * lease_s):
@@ -205,6 +203,22 @@ class Membership:
 
     def tell(self, peer: Identity, change: Change) -> None:
         self._events.append(Changed(peer, change))
+
+    def _note(self, beat: Heartbeat, address: bytes, answered: bool, now: float) -> bool:
+        """Returns whether its run has a note. Only a later run of its host takes a note's place."""
+        sender = beat.sender
+        stranger = self.strangers.get(sender.host)
+        if stranger is None and len(self.strangers) >= 2 * self._limits.max_hosts:
+            self._counters.dropped_too_many_hosts += 1
+            return False
+        if stranger is None or sender.starts > stranger.identity.starts:
+            if stranger and stranger.deaf:
+                self.tell(stranger.identity, Change.VANISHED)
+            stranger = self.strangers[sender.host] = Stranger(beat, address, self._limits, now)
+        if stranger.identity.run != sender.run:
+            return False
+        stranger.handle_heartbeat(beat.uptime_s, answered, now)
+        return True
 
     def _review_hearing(self, peer: Peer) -> None:
         # Saying so once is normal as a partition heals.

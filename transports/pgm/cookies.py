@@ -1,0 +1,38 @@
+"""The nonces of JOINs. Each holds the time that it was made, so nothing is kept to check it."""
+
+import hashlib
+from random import Random
+
+from odsbus.transports.pgm.control import Heartbeat
+
+_TICK_S = 1e-5
+_MASK = (1 << 64) - 1
+
+
+class Cookies:
+    """A nonce is the time plus a keyed hash of the run that it is for.
+
+    One from another life of this daemon, or for another run, is as good as a random number: it
+    passes with a chance of 2**-45 at the default lease.
+    """
+
+    def __init__(self, valid_s: float, rng: Random) -> None:
+        self._secret = rng.randbytes(32)
+        self._valid_s = valid_s
+
+    def make(self, run: int, now: float) -> int:
+        return (self._offset(run) + int(now / _TICK_S)) & _MASK
+
+    def find(self, beat: Heartbeat, since: float, now: float) -> tuple[float, int, int] | None:
+        """The WELCOME in it for a recent nonce made after `since`: its age, start and flags."""
+        if beat.welcomes:
+            present = self.make(beat.sender.run, now)
+            for nonce, first, flags in reversed(beat.welcomes):
+                age_s = ((present - nonce) & _MASK) * _TICK_S
+                if age_s < min(self._valid_s, now - since - _TICK_S):
+                    return age_s, first, flags
+        return None
+
+    def _offset(self, run: int) -> int:
+        digest = hashlib.blake2b(run.to_bytes(8), key=self._secret, digest_size=8).digest()
+        return int.from_bytes(digest)
