@@ -102,6 +102,13 @@ def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
     return written
 
 
+def padded(heartbeat: bytes, path: Path) -> bytes:
+    """With a payload of zeros, which makes it as large as a packet may be."""
+    head, _ = packets.split(heartbeat)
+    size = max(0, path.packet_bytes - len(head))
+    return packets.join(head[:14] + size.to_bytes(2) + head[16:], bytes(size))
+
+
 def read_heartbeat(packet: Packet) -> Heartbeat:
     beat = Heartbeat(Identity(packet.run, 0, ""), packet.number, packet.trail, packet.lead)
     try:

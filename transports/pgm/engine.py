@@ -63,7 +63,7 @@ class Engine:
         # Those that have not joined share one cap on repairs, since their NAKs could be replays.
         self._strangers_pace = Pace(first, first, limits, now)
         self._strangers_pace.counts = False
-        self._holding = False
+        self._holding = self._probing = False
         self._allow: float = NEVER
         self._review_at = now
         self._touched: dict[int, Peer] = {}
@@ -90,6 +90,11 @@ class Engine:
                 if peer.granted - peer.window.next <= self.path.window_packets * 3 // 4:
                     self._announcer.acknowledge(peer)
         self._holding = holding
+
+    def probe(self, now: float) -> None:
+        """Repeat the next heartbeat at full size. Unlike data, it holds nothing up if lost."""
+        self._probing = True
+        self._announcer.beat_soon(now)
 
     def leave(self, now: float) -> None:
         """Tell the peers that this run is over. Go on polling until `left`."""
@@ -142,7 +147,11 @@ class Engine:
             if self.sender.backed_up:  # The ACK that would open the window may have been lost.
                 self._announcer.poll_soon(now)
         if now >= self._announcer.due_at:
-            out += self._announcer.poll_heartbeat(self.path, self.clock, self._holding, now)
+            beats = self._announcer.poll_heartbeat(self.path, self.clock, self._holding, now)
+            out += beats
+            if self._probing and beats:
+                self._probing = False
+                out.append(control.padded(beats[-1], self.path))
         return out
 
     def poll_deadline(self) -> float:
@@ -162,6 +171,8 @@ class Engine:
             if run == own:
                 self._announcer.welcome(nonce, beat.uptime_s, now)
         peer = self._peers.get(packet.run) or self._meet(beat, packet.address, now)
+        if peer and packet.payload:
+            peer.probed_at = now
         if peer is None or signed_distance(beat.number, peer.last_heartbeat) <= 0:
             return
         window = peer.window

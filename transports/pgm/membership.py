@@ -38,6 +38,7 @@ class Peer:
     ack_at: float  # It gets an ACK as soon as we have this much.
     asked_end: int = 0  # Its leading edge when it last polled us.
     polled_end: int = 0  # Our leading edge at our last heartbeat: it should have acknowledged that.
+    probed_at: float = -NEVER  # When a heartbeat of the full packet size last came.
     final: bool = False
     deaf: bool = False
     unheard: tuple[float, float] = (NEVER, -NEVER)  # From when to when it said it does not hear us.
