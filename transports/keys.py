@@ -55,20 +55,25 @@ def generate(path: Path) -> BusKey:
     return key
 
 
-def load(path: Path) -> list[BusKey]:
+def read_private(path: Path, what: str) -> str:
+    """The text of a small file that holds a secret."""
     try:
         # Without waiting, or a named pipe would stall a reload.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             mode = os.fstat(file.fileno()).st_mode
             data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
     except OSError as error:
-        raise KeyFileError(f"cannot read the key file {path}: {error.strerror}") from None
+        raise KeyFileError(f"cannot read the {what} {path}: {error.strerror}") from None
     if data is None or len(data) > _MAX_FILE_BYTES:
-        raise KeyFileError(f"{path} is not a key file: make one with `odsbus keygen`")
+        raise KeyFileError(f"{path} is not a {what}: that is a plain file of up to 64 kB")
     if mode & 0o066:
-        raise KeyFileError(f"others can read or write the key file {path}: `chmod 600` it")
+        raise KeyFileError(f"others can read or write the {what} {path}: `chmod 600` it")
     wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-    lines = data.decode("utf-16" if wide else "utf-8", errors="replace").splitlines()
+    return data.decode("utf-16" if wide else "utf-8", errors="replace")
+
+
+def load(path: Path) -> list[BusKey]:
+    lines = read_private(path, "key file").splitlines()
     texts = {number: line.strip("\ufeff \t") for number, line in enumerate(lines, 1)}
     keys = [
         _parse(text, f"{path}, line {number}")

@@ -5,14 +5,16 @@ from time import monotonic
 import trio
 
 from odsbus.daemons.host.keyring import Keyring
+from odsbus.daemons.host.nats_link import NatsNetwork
 from odsbus.daemons.host.plane import DataPlane
 from odsbus.daemons.host.udp_link import UdpNetwork
 from odsbus.transports import interfaces
 from odsbus.transports.keys import BusKey
+from odsbus.transports.nats_cluster import names_a_cluster, parse_cluster
 from odsbus.transports.pgm.control import Path
 from odsbus.transports.udp import parse_group, unattached_path
 
-Network = UdpNetwork
+Network = UdpNetwork | NatsNetwork
 
 _KEY_REVIEW_S = 0.5
 
@@ -23,6 +25,10 @@ def choose_network(interface: str | None, group: str) -> Network | None:
         if interface:
             raise ValueError("--interface needs a group, and --group is 'none'")
         return None
+    if names_a_cluster(group):
+        if interface:
+            raise ValueError("--interface has no use with NATS: the route to each server decides")
+        return NatsNetwork(parse_cluster(group))
     parsed = parse_group(group)
     found = interfaces.find(interface, parsed.version)
     if parsed.version == 6 and found.loopback:
