@@ -58,7 +58,7 @@ class Host:
         self.ready = self.stopped = False
         self.network: dict[str, Any] = {}  # Set by whoever does the I/O, for `status`.
         self.disk = Disk()
-        self.advisories = Advisories(name)
+        self.advisories = Advisories(name, self._now)
         identity = Identity(new_run(rng), remembered.host, name, remembered.starts)
         self.engine = engine = Engine(identity, path, settings, rng, now, first_number=first_number)
         self._era = remembered.era

@@ -1,70 +1,127 @@
 """The daemon's view of the bus, as `odsbus status` and `Bus.status()` give it."""
 
 from collections import Counter
+from collections.abc import Generator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from odsbus._version import __version__
 from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.sources import Source, Standing
+from odsbus.transports.pgm.control import address_text
 
 if TYPE_CHECKING:
     from odsbus.daemons.host.core import Host
 
+_CHANNELS_AT_ONCE = 1000
+
 
 def describe(host: "Host") -> dict[str, Any]:
-    own, now = host.roster.own, host.backlogs.now
+    clients: list[dict[str, Any]] = []
+    for _ in describe_clients(host, clients):
+        pass
+    return describe_daemon(host) | {"clients": clients}
+
+
+def describe_daemon(host: "Host") -> dict[str, Any]:
+    """All but its clients."""
+    own, now, engine = host.roster.own, host.backlogs.now, host.engine
     others = [
         source for source in host.roster.sources.values() if source is not own and source.name
     ]
     others.sort(key=lambda source: source.name)
     absent = {source.name for source in others if source.standing is not Standing.UP}
-    for stranger in host.engine.members.unjoined():
+    strangers = engine.members.unjoined()
+    for stranger in strangers:
         if now - stranger.met_at >= host.settings.lease_s:
             absent.add(stranger.identity.name)
     return {
         "host": own.name,
         "host_id": f"{own.host:016x}",
         "version": __version__,
-        "uptime_s": round(now - host.started_at, 1),
+        "uptime_s": round(now - host.started_at, 3),
+        "lease_s": float(host.settings.lease_s),
+        "socket_buffer_bytes": host.settings.socket_buffer_bytes,
         **host.network,
         "hosts": [_describe_host(host, source, now) for source in others],
+        "joining": sum(not one.deaf for one in strangers),
+        "unjoined": sorted(one.identity.name for one in strangers if one.deaf),
         "missing": sorted(absent),
         "troubles": list(host.advisories.troubles.values()),
-        "clients": [
-            _describe_client(host, one) for one in host.clients.connections.values() if one.name
+        "conditions": [
+            {"topic": told.topic, "host": told.fields.get("host"), "text": told.text}
+            for told in host.advisories.lasting()
         ],
+        "advisories": dict(host.advisories.counts),
         "objects": len(host.owners.table),
         "watched_objects": len(host.publishers.table),
-        "repair_window_bytes": host.engine.sender.ledger.size_bytes,
-        "counters": asdict(host.engine.counters)
+        "repair_window_bytes": engine.sender.ledger.size_bytes,
+        "queued_packets": engine.sender.queued_end - engine.sender.ledger.end,
+        "ledger_in_use": host.desk.in_use,
+        "counters": asdict(engine.counters)
         | {"records_published": host.intake.messages, "state_answers": host.answerer.rounds},
     }
 
 
 def _describe_host(host: "Host", source: Source, now: float) -> dict[str, Any]:
     peer = host.engine.members.peers.get(source.run)
+    heard = peer is not None and now - peer.heard_at <= host.settings.lease_s
     return {
         "name": source.name,
         "host_id": f"{source.host:016x}",
+        "site": source.name.partition("@")[2] or None,
         "state": source.standing.value,
         "for_s": round(now - source.since, 1),
-        "address": ".".join(map(str, peer.address)) if peer else None,
+        "address": address_text(peer.address) if peer else None,
+        "heard": heard,
+        "hears_us": not peer.deaf if peer and heard else None,
         "in_pace": bool(peer and peer.pace.counts),
         "packets_missed": peer.window.gaps.found if peer else 0,
+        "packets_awaited": peer.window.end - peer.window.next if peer else 0,
+        "packets_unacknowledged": host.engine.sender.ledger.end - peer.pace.have if peer else 0,
     }
 
 
-def _describe_client(host: "Host", connection: Connection) -> dict[str, Any]:
-    channels = connection.channels.values()
-    kinds = Counter(channel.spec["kind"] for channel in channels)
+def describe_clients(host: "Host", described: list[dict[str, Any]]) -> Generator[float, None, None]:
+    """Fills the list, and yields after each slice of the work."""
+    work = 0
+    for connection in [one for one in host.clients.connections.values() if one.name]:
+        kinds: Counter[str] = Counter()
+        read = unread = gaps = 0
+        slow = False
+        for channels in slices(list(connection.channels.values()), _CHANNELS_AT_ONCE):
+            for channel in channels:
+                kinds[channel.spec["kind"]] += 1
+                read += channel.credited_records
+                unread += channel.backlog_records
+                gaps += channel.overflows
+                slow |= channel.slow
+            work += len(channels)
+            if work >= _CHANNELS_AT_ONCE:
+                work = 0
+                yield 0.0
+        described.append(
+            _describe_client(host, connection, kinds)
+            | {"delivered": read + unread, "gaps": gaps, "slow": slow}
+        )
+        work += 10
+        if work >= _CHANNELS_AT_ONCE:
+            work = 0
+            yield 0.0
+
+
+def _describe_client(host: "Host", connection: Connection, kinds: Counter[str]) -> dict[str, Any]:
     return {
         "name": connection.name,
+        "named": connection.named,
         "pid": connection.pid,
+        "connection": connection.number,
         "subscriptions": kinds["subscribe"],
         "watches": kinds["watch"],
         "servants": kinds["serve"],
         "objects": host.owners.count_for(connection),
+        "published": connection.published,
         "backlog_bytes": connection.backlog_bytes,
-        "slow": any(channel.slow for channel in channels),
+        "silent": host.backlogs.now - connection.heard_at >= host.settings.lease_s,
     }

@@ -1,27 +1,160 @@
-"""Questions that an operator's command puts to every host."""
+"""Questions that an operator's command puts to every host.
 
+A SURVEY and each piece of a REPORT is a small packet of its own. Where large packets do not get
+through, one of them would stop its host's whole stream, and asking would cause an outage.
+"""
+
+import struct
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from odsbus._codec.records import Cursor
+from odsbus._codec import frames, kinds
+from odsbus._codec.encode import encode
+from odsbus._codec.records import Batch, Cursor
+from odsbus._errors import DecodeError
 from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.parts import Parts
-from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.reports import Question, Reports, read_question
+from odsbus.daemons.host.sources import Source, Standing
+from odsbus.daemons.host.stream import BATCH_PREFIX
 
 if TYPE_CHECKING:
     from odsbus.daemons.host.core import Host
+
+PIECE = struct.Struct("<QQHH")  # The asker's run, the survey's id, this piece's index, their count.
+_PIECE_BYTES = 400  # With all headers and a seal, within the smallest MTU.
+_MAX_PIECES = 160
+_MAX_OPEN = 16  # Surveys of this host's clients. Past it they are refused.
+_MAX_ANSWERS = 64  # Reports being made. Past it a survey is not answered.
+_MAX_QUEUED_PACKETS = 4096  # Nor is it by a host that has this much waiting for the wire.
+_SPACING_S = 0.05  # Between this host's surveys, however many its clients ask for.
+
+
+@dataclass(slots=True, eq=False)
+class _Open:
+    connection: Connection
+    request: int
+    question: Question
+    until: float = 0.0
+    awaited: dict[Source, list[bytes]] = field(default_factory=dict)
+    reports: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Survey:
     def __init__(self, parts: Parts, host: "Host") -> None:
         self._parts = parts
-        self._host = host
+        self._reports = Reports(parts, host)
+        self._unsent: deque[_Open] = deque()
+        self._open: dict[int, _Open] = {}
+        self._count = 0
+        self._send_at = 0.0
+        self._answers: dict[Iterator[float], float] = {}  # With when each wants to go on.
 
     def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> bool:
         """Returns whether it was one of these."""
-        return False
+        if fields["op"] != "survey":
+            return False
+        try:
+            if len(self._unsent) + len(self._open) >= _MAX_OPEN:
+                raise DecodeError(f"{_MAX_OPEN} surveys are under way on this host: try again")
+            question = read_question(fields)
+            if question is None:
+                raise DecodeError("the daemon does not know that survey: upgrade it")
+        except DecodeError as error:
+            connection.tell("reply", id=number, error=str(error))
+        else:
+            self._unsent.append(_Open(connection, number, question))
+            self._parts.wake()
+        return True
 
     def deliver(self, source: Source, record: Cursor) -> None:
-        """A SURVEY or a REPORT."""
+        """A SURVEY or a REPORT. It only takes notes, since the stream may be calling."""
+        if source.standing is not Standing.UP or "@" in source.name:
+            return
+        if record.kind == kinds.REPORT:
+            if self._open:
+                self._take_piece(source, record.value())
+        elif len(self._answers) < _MAX_ANSWERS:
+            fields = record.value()
+            number = frames.field(fields, "id", int)
+            if number >= 0 and (question := read_question(fields)):
+                self._answers[self._answer(source.run, number, question)] = 0.0
+                self._parts.wake()
 
     def step(self) -> None:
         """Runs whenever `parts.wake` has asked for it."""
+        parts, now = self._parts, self._parts.now
+        if self._unsent and now >= self._send_at:
+            self._send_at = now + _SPACING_S
+            self._send(self._unsent.popleft())
+        if self._unsent:
+            parts.wake(self._send_at)
+        if answer := next((one for one, at in self._answers.items() if at <= now), None):
+            del self._answers[answer]
+            if (at := next(answer, None)) is not None:
+                self._answers[answer] = at
+        if self._answers:
+            parts.wake(min(self._answers.values()))
+        for number, survey in list(self._open.items()):
+            if now < survey.until and any(one.standing is Standing.UP for one in survey.awaited):
+                parts.wake(survey.until)
+            else:
+                self._finish(self._open.pop(number))
+
+    def _send(self, survey: _Open) -> None:
+        parts = self._parts
+        if survey.connection.closed:
+            return
+        self._count += 1
+        self._open[self._count] = survey
+        survey.until = parts.now + survey.question.listen_s + parts.settings.lease_s
+        for source in parts.roster.sources.values():
+            if source.standing is Standing.UP and "@" not in source.name:
+                survey.awaited[source] = []
+        parts.stream.send()
+        parts.stream.add(kinds.SURVEY, {"id": self._count, **survey.question._asdict()})
+        parts.stream.send()
+
+    def _answer(self, run: int, number: int, question: Question) -> Iterator[float]:
+        parts, sender = self._parts, self._parts.engine.sender
+        report = yield from self._reports.make(question)
+        data = zlib.compress(encode(report), 1)
+        if len(data) > _PIECE_BYTES * _MAX_PIECES:
+            data = b""  # The asker names this host as one whose report cannot be read.
+        if run == parts.roster.own.run:
+            self._take_report(number, parts.roster.own, data)
+        elif sender.queued_end - sender.ledger.end < _MAX_QUEUED_PACKETS:
+            starts, batch = range(0, len(data) or 1, _PIECE_BYTES), Batch(BATCH_PREFIX)
+            for index, start in enumerate(starts):
+                head = PIECE.pack(run, number, index, len(starts))
+                batch.add(kinds.REPORT, b"", head + data[start : start + _PIECE_BYTES])
+                parts.stream.send_whole(batch.take(), 1)
+
+    def _take_piece(self, source: Source, piece: object) -> None:
+        if type(piece) is not bytes or len(piece) < PIECE.size:
+            raise DecodeError("a piece of a report is cut short")
+        run, number, index, count = PIECE.unpack_from(piece)
+        survey = self._open.get(number) if run == self._parts.roster.own.run else None
+        pieces = survey.awaited.get(source) if survey else None
+        if pieces is not None and len(pieces) == index < _MAX_PIECES:
+            pieces.append(piece[PIECE.size : PIECE.size + _PIECE_BYTES])
+            if len(pieces) == count:
+                self._take_report(number, source, b"".join(pieces))
+
+    def _take_report(self, number: int, source: Source, data: bytes) -> None:
+        survey = self._open.get(number)
+        if survey and survey.awaited.pop(source, None) is not None:
+            own = source is self._parts.roster.own
+            survey.reports.append({"host": source.name, "own": own, "data": data})
+            self._parts.wake()
+
+    def _finish(self, survey: _Open) -> None:
+        silent = sorted(source.name for source in survey.awaited if source.name)
+        try:
+            value = {"reports": survey.reports, "unanswered": silent}
+            survey.connection.tell("reply", id=survey.request, value=value)
+        except ValueError:
+            survey.connection.tell("reply", id=survey.request, error="the answer is over 16 MB")

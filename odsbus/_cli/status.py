@@ -7,7 +7,8 @@ import click
 
 import odsbus
 from odsbus._cli import socket_option
-from odsbus._cli.text import counted, duration, print_line, to_json
+from odsbus._cli.survey import ledger_of
+from odsbus._cli.text import counted, duration, listed, plain, print_line, size, to_json
 
 
 @click.command()
@@ -17,24 +18,31 @@ def status(as_json: bool, socket: str | None) -> None:
     """Show this host's view of the bus. Exits 1 with no daemon, or if a host is missing."""
     with odsbus.connect(socket=socket) as bus:
         report = bus.status()
+        report["ledger"] = ledger_of(bus, report)
     report["clients"] = [client for client in report["clients"] if client["name"] != bus.name]
     print_line(to_json(report) if as_json else "\n".join(_lines(report)))
     if report["missing"]:
         raise click.ClickException(
-            f"missing: {', '.join(report['missing'])}. If a host is gone for good, "
-            "`odsbus saved forget-host NAME` stops expecting it"
+            f"missing: {listed(report['missing'])}. `odsbus doctor` looks for the cause. If a host "
+            "is gone for good, `odsbus saved forget-host NAME` stops expecting it"
         )
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     counters = report["counters"]
     where = "local only" if report["local_only"] else f"{report['interface']} {report['address']}"
+    if report.get("carrier") == "nats":
+        where = f"NATS server {report['server'] or 'NOT REACHED'}"
+    mtu = f", MTU {report['mtu']}" if report.get("mtu") and not report["local_only"] else ""
     uptime = duration(report["uptime_s"])
-    yield f"host     {report['host']}, odsbus {report['version']}, up {uptime}"
+    yield f"host     {plain(report['host'])}, odsbus {report['version']}, up {uptime}"
     keys = " and ".join(report["keys"]) or "none"
-    yield f"network  {where}, group {report['group'] or 'none'}, key {keys}"
+    yield f"network  {where}{mtu}, group {report['group'] or 'none'}, key {keys}"
     yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
-    yield f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received"
+    yield (
+        f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received, "
+        f"{report['queued_packets']} waiting to be sent"
+    )
     yield (
         f"repairs  {counters['repairs_sent']} sent, {counters['repairs_received']} received, "
         f"{counted(counters['unrepaired_losses'], 'loss')} beyond repair"
@@ -46,22 +54,48 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     ]
     if dropped:
         yield f"dropped  {', '.join(dropped)}"
+    if report["ledger_in_use"]:
+        yield f"ledger   {_ledger(report['ledger'])}"
     for trouble in report["troubles"]:
-        yield f"TROUBLE  {trouble}"
+        yield f"TROUBLE  {plain(trouble)}"
     yield f"\nother hosts: {len(report['hosts'])}"
-    for host in report["hosts"]:
-        state = "up" if host["state"] == "up" else host["state"].upper()
-        pace = ", OUT OF THE PACE" if host["state"] == "up" and not host["in_pace"] else ""
-        who = f"{host['name']:<20} {host['address'] or '':<15}"
-        yield f"  {who} {state} for {duration(host['for_s'])}{pace}"
+    yield from map(_host, report["hosts"])
     yield f"\nclients: {len(report['clients'])}"
-    for client in report["clients"]:
-        held = {
-            "subscription": client["subscriptions"],
-            "watch": client["watches"],
-            "servant": client["servants"],
-            "object": client["objects"],
-        }
-        counts = ", ".join(counted(count, noun) for noun, count in held.items() if count)
-        slow = f", SLOW with {client['backlog_bytes']} bytes unread" if client["slow"] else ""
-        yield f"  {client['name']:<20} pid {client['pid']:<11} {counts}{slow}".rstrip()
+    yield from map(_client, report["clients"])
+
+
+def _ledger(ledger: dict[str, Any] | None) -> str:
+    if ledger is None:
+        return "DOES NOT ANSWER"
+    owed = sum(listener["backlog"] for listener in ledger["listeners"])
+    behind = listed(listener["name"] for listener in ledger["listeners"] if listener["backlog"])
+    used = f"{size(ledger['used_bytes'])} of {size(ledger['limit_bytes'])}"
+    return f"{used}, {counted(owed, 'message')} owed{behind and ' to '}{behind}"
+
+
+def _host(host: dict[str, Any]) -> str:
+    is_up = host["state"] == "up"
+    notes = [f"{'up' if is_up else host['state'].upper()} for {duration(host['for_s'])}"]
+    if host["hears_us"] is False:
+        notes.append("DOES NOT HEAR THIS HOST")
+    elif is_up and not (host["in_pace"] or host["site"]):
+        notes.append("OUT OF THE PACE")
+    if host["packets_missed"]:
+        notes.append(f"{counted(host['packets_missed'], 'packet')} missed")
+    where = "other site" if host["site"] else host["address"] or ""
+    return f"  {plain(host['name']):<20} {where:<15} {', '.join(notes)}"
+
+
+def _client(client: dict[str, Any]) -> str:
+    held = {
+        "subscription": client["subscriptions"],
+        "watch": client["watches"],
+        "servant": client["servants"],
+        "object": client["objects"],
+        "gap": client["gaps"],
+    }
+    notes = [counted(count, noun) for noun, count in held.items() if count]
+    if client["silent"] or client["slow"]:
+        state = "SILENT" if client["silent"] else "SLOW"
+        notes.append(f"{state} with {client['backlog_bytes']} bytes unread")
+    return f"  {plain(client['name']):<20} pid {client['pid']:<11} {', '.join(notes)}".rstrip()

@@ -4,28 +4,21 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from time import monotonic
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console, Group, JustifyMethod
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 import odsbus
+from odsbus._cli.columns import GAP, Column, clipped, fitting
 from odsbus._cli.text import counted, plain
 from odsbus._events import WatchEvent
 
 FRAMES_PER_S = 5
 _MAX_CELL = 40
 _MAX_DECIMALS = 5
-_GAP = 2
-
-
-class _Column(NamedTuple):
-    heading: str
-    cells: list[str]
-    numeric: bool = False
 
 
 def show_once(watch: odsbus.Watch, events: Iterable[WatchEvent]) -> list[str]:
@@ -56,7 +49,7 @@ def _render(watch: odsbus.Watch, missing: list[str], most_rows: int, width: int)
     rows = [objects[tag] for tag in tags]
     # The commonest attributes first, as the last may not fit.
     names = [name for name, _ in Counter(n for row in rows for n in row.attributes).most_common()]
-    columns = _fitting(_columns(tags, rows, names, width), width)
+    columns = fitting(_columns(tags, rows, names, width), width)
     table = Table(box=None, pad_edge=False, header_style="bold underline")
     for column in columns:
         justify: JustifyMethod = "right" if column.numeric else "left"
@@ -91,25 +84,14 @@ def _heading(watch: odsbus.Watch, missing: list[str], count: int, stale: int) ->
 
 def _columns(
     tags: list[str], rows: list[odsbus.ObjectState], names: list[str], width: int
-) -> Iterator[_Column]:
-    yield _Column("tag", [_clipped(plain(tag), width - _GAP - len("STALE")) for tag in tags])
-    yield _Column("state", ["STALE" if row.stale else "live" for row in rows])
+) -> Iterator[Column]:
+    yield Column("tag", [clipped(plain(tag), width - GAP - len("STALE")) for tag in tags])
+    yield Column("state", ["STALE" if row.stale else "live" for row in rows])
     for name in names:
         values = [row.attributes.get(name) for row in rows]
         decimals = max((_decimals(value) for value in values if _is_roundable(value)), default=0)
         numeric = all(type(value) in (int, float) for value in values if value is not None)
-        yield _Column(plain(name), [_cell(value, decimals) for value in values], numeric)
-
-
-def _fitting(columns: Iterable[_Column], width: int) -> list[_Column]:
-    """Whole columns: a number that is cut short would be a wrong one."""
-    fitting: list[_Column] = []
-    for column in columns:
-        width -= max(map(cell_len, [column.heading, *column.cells])) + _GAP
-        if width < -_GAP and len(fitting) >= 2:
-            break
-        fitting.append(column)
-    return fitting
+        yield Column(plain(name), [_cell(value, decimals) for value in values], numeric)
 
 
 def _is_roundable(value: Any) -> TypeGuard[float]:
@@ -123,11 +105,4 @@ def _decimals(value: float) -> int:
 def _cell(value: Any, decimals: int) -> str:
     if value is None:
         return ""
-    return f"{value:.{decimals}f}" if _is_roundable(value) else _clipped(plain(value), _MAX_CELL)
-
-
-def _clipped(text: str, width: int) -> str:
-    start = text[: width + 1]
-    if start == text and cell_len(text) <= width:
-        return text
-    return set_cell_size(start, max(1, width - 1)) + "…"
+    return f"{value:.{decimals}f}" if _is_roundable(value) else clipped(plain(value), _MAX_CELL)

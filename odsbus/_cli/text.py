@@ -5,6 +5,7 @@ import json
 import math
 import re
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -86,10 +87,25 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in ("days", 86400), ("h", 3600), ("min", 60):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
+    for unit, length_s in ("days", 86400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * length_s:
+            return f"{seconds // length_s:.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def size(count: int) -> str:
+    for unit, bytes_in_it in ("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10):
+        if count >= bytes_in_it:
+            return f"{count / bytes_in_it:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{count} B"
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names from other programs, as a part of a sentence."""
+    shown = [plain(name) for name in names]
+    if len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def event_json(event: Any) -> str:

@@ -13,6 +13,7 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
     shown, modules = imported_by("--help")
     listed = {line.split()[0] for line in shown.partition("Commands:\n")[2].splitlines()}
     assert listed >= {"daemon", "demo", "feed", "pub", "saved", "status", "sub", "watch"}
+    assert listed >= {"doctor", "metrics", "top", "trace", "why"}
     assert "odsbus.daemons.demo.command" in modules
     assert not modules & {"rich", "trio", "anyio", "construct", "odsbus.daemons.demo.run"}
 
@@ -41,6 +42,15 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
         (["watch", "FRA", "A..B"], "A..B"),
         (["watch", "FRA", "--attribute", "special"], "special"),
         (["saved", "remove"], "NAME"),
+        (["top", "--interval", "0"], "--interval must be"),
+        (["why", "WX.>"], "without wildcards"),
+        (["why", "A", "--domain", "F.RA"], "F.RA"),
+        (["why", "A", "--seconds", "61"], "at most 60"),
+        (["trace", "--subject", "A..B"], "A..B"),
+        (["trace", "bus.pcap", "--timeout", "1"], "not for a FILE"),
+        (["trace", "--interface", "nowhere", "--group", "239.1.1.1:1"], "choose from"),
+        (["trace", "--interface", "lo", "--group", "10.0.0.1:1"], "bad group"),
+        (["metrics", "--listen", "everywhere"], "bad address"),
         (["demo", "--seconds", "-1"], "number of seconds"),
         (["demo", "--seconds", "soon"], "--seconds"),
     ],
@@ -52,11 +62,20 @@ def test_wrong_usage_exits_2_without_needing_a_daemon(words, cause):
     assert cause in result.stderr
 
 
-@pytest.mark.parametrize("words", ["pub A 1", "sub A", "watch FRA", "status", "saved list"])
+@pytest.mark.parametrize(
+    "words", ["pub A 1", "sub A", "watch FRA", "status", "saved list", "top", "why A", "trace"]
+)
 def test_no_daemon_exits_1_and_says_how_to_start_one(words):
     result = CliRunner().invoke(_odsbus, words.split())
     assert (result.exit_code, result.stdout) == (1, "")
     assert f"odsbus daemon --socket {os.environ['ODSBUS_SOCKET']}" in result.stderr
+
+
+def test_the_doctor_names_a_missing_daemon_as_the_fault():
+    result = CliRunner().invoke(_odsbus, ["doctor"])
+    fault, cure = result.stdout.splitlines()
+    assert (result.exit_code, fault.split()[:2]) == (1, ["FAULT", "daemon"])
+    assert f"odsbus daemon --socket {os.environ['ODSBUS_SOCKET']}" in cure
 
 
 def test_the_socket_option_beats_the_environment(host, site):

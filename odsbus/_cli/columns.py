@@ -1,0 +1,46 @@
+"""Columns of text that fit a terminal."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+
+GAP = 2
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    numeric: bool = False
+
+    @property
+    def width(self) -> int:
+        return max(map(cell_len, [self.heading, *self.cells]))
+
+
+def fitting(columns: Iterable[Column], width: int) -> list[Column]:
+    """Whole columns: a number that is cut short would be a wrong one."""
+    kept: list[Column] = []
+    for column in columns:
+        width -= column.width + GAP
+        if width < -GAP and len(kept) >= 2:
+            break
+        kept.append(column)
+    return kept
+
+
+def lines_of(columns: list[Column]) -> list[str]:
+    """The headings, then the rows."""
+    padded = []
+    for column in columns:
+        width, cells = column.width, [column.heading, *column.cells]
+        pairs = [(cell, " " * (width - cell_len(cell))) for cell in cells]
+        padded.append([pad + cell if column.numeric else cell + pad for cell, pad in pairs])
+    return [(" " * GAP).join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
+def clipped(text: str, width: int) -> str:
+    start = text[: width + 1]
+    if start == text and cell_len(text) <= width:
+        return text
+    return set_cell_size(start, max(1, width - 1)) + "…"

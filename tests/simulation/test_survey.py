@@ -1,0 +1,96 @@
+"""Surveys on the simulated network: their bounds, and what they do not disturb."""
+
+import zlib
+
+import pytest
+
+import odsbus
+from odsbus._cli.survey import read_report
+from odsbus._codec.encode import encode
+from tests.simulation.engines import is_data
+from tests.simulation.hosts import connected, ready_hosts
+from tests.simulation.world import World
+
+
+def start(client, **fields):
+    pending = client.core.request("survey", **fields)
+    client.write()
+    return pending
+
+
+def survey(client, **fields):
+    pending = start(client, **fields)
+    client.world.run_until(lambda: pending.done, within_s=10, step_s=0.01)
+    return pending.result()
+
+
+def test_every_report_comes_through_loss_in_packets_that_fit_any_mtu(monkeypatch):
+    world = World(seed=1)
+    hosts = ready_hosts(world, 6)
+    names = [f"{world.rng.getrandbits(128):x}" for _ in range(120)]
+    asker, *_ = [connected(hosts[0], "top"), *(connected(hosts[1], name) for name in names)]
+    sizes, multicast = [], world.multicast
+
+    def measured(node, datagram):
+        sizes.extend([len(datagram)] * is_data(datagram))
+        multicast(node, datagram)
+
+    monkeypatch.setattr(world, "multicast", measured)
+    world.loss = 0.1
+    answer = survey(asker, topic="load")
+    reports = {one["host"]: read_report("load", one["data"]) for one in answer["reports"]}
+    assert (sorted(reports), answer["unanswered"]) == ([host.name for host in hosts], [])
+    busy = reports[hosts[1].name]
+    assert (busy["client_count"], len(busy["clients"])) == (120, 100)
+    assert len(sizes) > 15 and max(sizes) + 48 + 44 <= 576  # With IPv6, UDP and a seal.
+    assert sum(host.core.engine.counters.repairs_sent for host in hosts) > 0
+
+
+def test_a_host_that_hangs_is_named_and_no_tap_stays_behind():
+    world = World(seed=2)
+    first, second, hung = ready_hosts(world, 3)
+    asker = connected(first, "why")
+    hung.frozen = True
+    answer = survey(asker, topic="subject", subject="ODS.FRA.create.A", listen_s=1.0)
+    assert [one["host"] for one in answer["reports"]] == [first.name, second.name]
+    assert answer["unanswered"] == [hung.name]
+    for host in first, second:
+        subscriptions = host.core.registration.subscriptions
+        assert (subscriptions.channels, subscriptions.on_objects) == ({}, 0)
+        assert host.core.exchange.calls.servants.channels == {}
+
+
+def test_a_flood_of_surveys_is_refused_past_its_bound_and_spaced_out():
+    world = World(seed=3)
+    asker = connected(ready_hosts(world, 2)[0], "top")
+    began = world.now
+    flood = [start(asker, topic="load") for _ in range(17)]
+    world.run_until(lambda: all(one.done for one in flood), within_s=10, step_s=0.01)
+    assert all(len(one.result()["reports"]) == 2 for one in flood[:16])
+    assert world.now - began >= 15 * 0.05
+    with pytest.raises(odsbus.Refused, match="16 surveys are under way"):
+        flood[16].result()
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"topic": "weather"}, "does not know that survey"),
+        ({"topic": "subject"}, "'subject' is missing"),
+        ({"topic": "subject", "subject": "A.*", "listen_s": 0.0}, "wildcards"),
+        ({"topic": "subject", "subject": "A", "listen_s": float("nan")}, "0 to 60 s"),
+    ],
+)
+def test_a_bad_survey_is_refused(fields, cause):
+    asker = connected(ready_hosts(World(seed=4), 1)[0], "why")
+    with pytest.raises(odsbus.Refused, match=cause):
+        survey(asker, **fields)
+
+
+def test_the_report_of_another_release_is_read_as_far_as_it_fits():
+    strange = {"version": "9.0", "mtu": "large", "keys": ["a", 1], "new": 1, "counters": []}
+    report = read_report("network", zlib.compress(encode(strange)))
+    assert (report["version"], report["mtu"], report["keys"]) == ("9.0", 0, ["a", ""])
+    assert report["counters"]["packets_sent"] == 0 and "new" not in report
+    for data in b"", b"noise", zlib.compress(b"noise"), zlib.compress(encode([1])):
+        assert read_report("network", data) is None
