@@ -18,7 +18,7 @@ class NotOwner(Error):
 
 
 class Refused(Error):
-    """The daemon turned the request down, for instance because a limit is reached."""
+    """The daemon turned the request down: no rule allows it, or a limit is reached."""
 
 
 class LedgerFull(Refused):

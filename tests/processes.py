@@ -1,5 +1,6 @@
 """Real daemons and commands for tests, and ways to wait for a condition."""
 
+import contextlib
 import json
 import os
 import queue
@@ -121,7 +122,8 @@ class Process:
 
     def close(self):
         self.kill()
-        self.popen.stdin.close()
+        with contextlib.suppress(BrokenPipeError):  # What it was told last may be unwritten.
+            self.popen.stdin.close()
 
 
 class Daemon:
@@ -135,11 +137,17 @@ class Daemon:
         self._site = site
         self._prefix = list(prefix)
         self._options = ["--name", name, "--state-dir", self.folder, *options]
+        self._limits = ["[limits]", *(f"{key} = {value}" for key, value in (limits or {}).items())]
+        self.config = self.folder / "odsbus.toml"
         if limits:
-            lines = [f"{key} = {value}" for key, value in limits.items()]
-            (self.folder / "odsbus.toml").write_text("\n".join(["[limits]", *lines]))
-            self._options += ["--config", self.folder / "odsbus.toml"]
+            self.configure("")
         self.process = self.ready_line = None
+
+    def configure(self, tables):
+        """Write its file: its limits, and these tables."""
+        self.config.write_text("\n".join([*self._limits, tables]))
+        self.config.chmod(0o644)
+        return self
 
     @classmethod
     def on_node(cls, site, name, node, limits=None):
@@ -149,7 +157,8 @@ class Daemon:
         return daemon
 
     def launch(self):
-        self.process = self.command("daemon", *self._options)
+        config = ["--config", self.config] if self.config.exists() else []
+        self.process = self.command("daemon", *self._options, *config)
         return self
 
     def await_ready(self):

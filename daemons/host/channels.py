@@ -59,6 +59,7 @@ class Channel:
     # What the application has not read: waiting here, on its way, or in the client.
     backlog_records = cython.declare(cython.Py_ssize_t, visibility="readonly")
     backlog_bytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    _user: Any
     _backlogs: Any
     _max_age_s: cython.double
     _batch: Batch
@@ -81,6 +82,7 @@ class Channel:
         self.number = number
         self.connection = connection
         self.spec = spec
+        self._user = connection.user
         self._max_age_s = max_age_s
         self._backlogs = backlogs
         self._batch = Batch()
@@ -122,6 +124,10 @@ class Channel:
             return
         now = self._backlogs.now
         body = frames.EVENTS_HEADER.pack(self.number, now) + self._batch.take()
+        # Clients' review keeps a user to its limit. This is for a burst between two reviews.
+        if self._user.backlog_bytes + len(body) > 2 * self._backlogs.settings.user_backlog_bytes:
+            self._overflow("its user's backlogs grew too large")
+            return
         if self._waiting or self._sent_bytes >= _WINDOW_BYTES:
             if self._over_limit(len(body)):
                 self._overflow("its backlog grew too large")
@@ -205,7 +211,8 @@ class Channel:
             records = sum([count for _, count, _ in dropped])
             self._account(1 - records, len(gap) - sum([len(body) for _, _, body in dropped]))
             self.handle_credit(0, 0)
-        self._backlogs.report_slow(self, f"{why}, so it gets a gap")
+        if not self.spec["pattern"].startswith("_"):  # The report would overflow it again.
+            self._backlogs.report_slow(self, f"{why}, so it gets a gap")
         return 0
 
     @cython.cfunc
@@ -213,6 +220,7 @@ class Channel:
         self.backlog_records += records
         self.backlog_bytes += size
         self.connection.backlog_bytes += size
+        self._user.backlog_bytes += size
         backlogs = self._backlogs
         # It is judged until it has all but caught up, or a slow one could hover at the line.
         if self.backlog_records < _BEHIND_RECORDS // 4 and self.backlog_bytes < _BEHIND_BYTES // 4:

@@ -1,6 +1,6 @@
 """The daemon's side of the local protocol: connections, their leases and their requests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,21 @@ from odsbus._client.specs import Spec, checked_spec, makes_offer
 from odsbus._codec import frames, kinds
 from odsbus._codec.frames import field, list_field
 from odsbus._errors import DecodeError
-from odsbus._subjects import MAX_KEY_BYTES, check_name
-from odsbus.daemons.host.access import Credentials
+from odsbus._session import session_of
+from odsbus._subjects import MAX_KEY_BYTES, check_name, covers, key_pattern
+from odsbus.daemons.host.access import (
+    Credentials,
+    Need,
+    Rule,
+    needs_to_ask,
+    needs_to_open,
+    object_need,
+)
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.exchange import Exchange
+from odsbus.daemons.host.gate import Gate, Gates
 from odsbus.daemons.host.intake import Intake
 from odsbus.daemons.host.memory import Disk, SavedRegistrations
 from odsbus.daemons.host.owners import Owners
@@ -22,6 +31,7 @@ from odsbus.daemons.host.roster import Roster
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Standing
 from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.users import User
 
 
 class Clients:
@@ -42,6 +52,10 @@ class Clients:
         self.connections: dict[int, Connection] = {}
         self.unwritten: dict[Connection, None] = {}
         self.open_for_data = False
+        self.gates = Gates(advisories, lambda: exchange.parts.now)
+        # Whoever does the I/O says how many bytes wait to be written to a connection.
+        self.count_unsent: Callable[[int], int] = lambda number: 0
+        self._users: dict[int, User] = {}
         self._intake = intake
         self._registration = registration
         self._exchange = exchange
@@ -58,16 +72,24 @@ class Clients:
     def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> None:
         connection = self.connections[number] = Connection(number, self.unwritten, now)
         connection.credentials = who
-        if len(self.connections) > self._settings.max_clients:
-            limit = self._settings.max_clients
+        uid = who.uid if who else -1
+        user = connection.user = self._users.setdefault(uid, User(uid))
+        user.connections[connection] = None
+        if len(self.connections) > (limit := self._settings.max_clients):
             self.expel(connection, f"the daemon has its {limit} clients (max_clients)")
+        elif len(user.connections) > (limit := self._settings.max_user_clients):
+            self.expel(connection, f"uid {uid} has its {limit} clients (max_user_clients)")
 
     def handle_bytes(self, number: int, data: bytes, now: float) -> None:
         connection = self.connections.get(number)
         if connection is None:
             return
+        connection.unframed_bytes += len(data)
         try:
             for kind, body in connection.framer.feed(data):
+                connection.unframed_bytes -= frames.HEADER.size + len(body)
+                if connection.closed:
+                    return
                 if kind == frames.DATA:
                     self._intake.receive(connection, body, now)
                 elif kind == frames.CONTROL:
@@ -111,6 +133,42 @@ class Clients:
         self._close_channel(channel.connection, channel.number)
         self._saved.remove(channel.connection, channel.spec)
 
+    def use_rules(self, rules: Sequence[Rule]) -> None:
+        """They apply at once, also to what is open, owned or waiting."""
+        self.gates.use(rules)
+        for connection in [*self.connections.values(), *self._intake.waiting]:
+            if connection.name:
+                connection.gate = self.gates.gate_for(connection)
+                connection.subjects.clear()
+                if connection.gate:
+                    self._enforce(connection, connection.gate)
+
+    def _enforce(self, connection: Connection, gate: Gate) -> None:
+        if not connection.closed and (refusal := gate.refusal_to_stay()):
+            self._deny(connection, refusal)
+        connection.tell("rules", publish=gate.publishable.patterns)
+        governed: dict[bytes, str] = {}  # A member that is turned out leaves no object live.
+        for channel in list(connection.channels.values()):
+            if refusal := gate.refusal(needs_to_open(spec := channel.spec)):
+                self._bar(channel, refusal)
+                if "group" in spec:
+                    governed[key_pattern(spec["domain"], spec["pattern"])] = refusal
+
+        def refusal_of(key: bytes) -> str | None:
+            found = (why for pattern, why in governed.items() if covers(pattern, key))
+            return next(found, None) or gate.refusal([object_need("publish", key)])
+
+        self._owners.bar(connection, refusal_of)
+
+    def _bar(self, channel: Channel, refusal: str) -> None:
+        """It stays saved, so that a mistaken rule loses nothing."""
+        channel.connection.tell("reply", id=channel.number, error=refusal)
+        self._close_channel(channel.connection, channel.number)
+
+    def _deny(self, connection: Connection, refusal: str) -> None:
+        connection.tell("goodbye", reason=refusal, denied=True)
+        self.handle_closed(connection.number)
+
     def welcome_all(self, now: float) -> None:
         self.open_for_data = True
         for connection in self.connections.values():
@@ -131,7 +189,30 @@ class Clients:
                 self._intake.update_safe(connection, acknowledged)
                 if now - connection.pinged_at >= self._settings.heartbeat_s * 0.9:
                     connection.ping(now)
+            while connection.barred:
+                self._bar(*connection.barred.popitem())
+        for user in list(self._users.values()):
+            self._review_user(user)
         return next_at
+
+    def _review_user(self, user: User) -> None:
+        if not (user.connections or user.objects or self.gates.has_lately_reported(user)):
+            del self._users[user.uid]
+        held = {one: self._held_bytes(one) for one in user.connections}
+        excess = sum(held.values()) - (limit := self._settings.user_backlog_bytes)
+        while excess > 0:
+            largest = max(held, key=held.__getitem__)
+            excess -= held.pop(largest)
+            if not largest.closed:
+                why = f"the clients of uid {user.uid} may leave {limit} bytes waiting"
+                self.expel(largest, f"{why} (user_backlog_bytes), and it left the most")
+
+    def _held_bytes(self, connection: Connection) -> int:
+        waiting = connection.received - connection.taken if connection.inbox else 0
+        if connection.closed:
+            return waiting
+        unread = max(connection.backlog_bytes, self.count_unsent(connection.number))
+        return waiting + connection.unframed_bytes + unread
 
     def _update_status(self, connection: Connection, now: float) -> None:
         waited_s = now - connection.inbox[0][1] if connection.inbox else 0.0
@@ -148,7 +229,12 @@ class Clients:
 
     def _welcome(self, connection: Connection, now: float) -> None:
         settings = self._settings
-        connection.welcome(now, lease=float(settings.lease_s), remember=float(settings.remember_s))
+        connection.welcome(
+            now,
+            lease=float(settings.lease_s),
+            remember=float(settings.remember_s),
+            publish=connection.gate.publishable.patterns if connection.gate else None,
+        )
 
     def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         op = fields["op"]
@@ -178,10 +264,22 @@ class Clients:
             self._close_channel(connection, field(fields, "channel", int), done)
             if fields.get("spec"):
                 self._saved.remove(connection, _read_spec(fields))
+        elif op == "refused" and connection.gate:  # Its library has refused a call in our name.
+            connection.gate.refusal([Need("publish", field(fields, "subject", str)[:300])])
         elif "id" in fields:
             number = field(fields, "id", int)
-            if not self._exchange.handle_request(connection, number, fields):
+            if connection.gate and (refusal := self._refusal_of(connection, fields)):
+                connection.tell("reply", id=number, error=refusal)
+            elif not self._exchange.handle_request(connection, number, fields):
                 self._handle_query(connection, number, fields)
+
+    def _refusal_of(self, connection: Connection, request: dict[str, Any]) -> str | None:
+        assert connection.gate
+        if request["op"] != "resume":
+            return connection.gate.refusal(needs_to_ask(request))
+        specs = self._saved.resumable(connection)  # All or none: no display starts with a hole.
+        refusal = connection.gate.refusal(need for spec in specs for need in needs_to_open(spec))
+        return refusal and f"{refusal}, which is saved: register anew, without resume()"
 
     def _handle_hello(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         if (version := field(fields, "version", int)) != frames.VERSION:
@@ -193,14 +291,20 @@ class Clients:
         session = field(fields, "session", int)
         if session <= 0:
             raise DecodeError("its session is not positive")
-        # What an earlier connection left unsent would now arrive after newer values.
-        for other in [*self.connections.values(), *self._intake.waiting]:
-            if other.session == session:
-                self.handle_closed(other.number, discard=True)
-                self._intake.handle_closed(other, discard=True)
         connection.name, connection.session = fields["name"], session
         connection.pid = field(fields, "pid", int)
         connection.named = field(fields, "named", bool)
+        secret = fields.get("secret")
+        connection.is_proven = type(secret) is bytes and session_of(secret) == session
+        connection.gate = self.gates.gate_for(connection)
+        if connection.gate and (refusal := connection.gate.refusal_to_stay()):
+            self._deny(connection, refusal)
+            return
+        # What an earlier connection left unsent would now arrive after newer values.
+        for other in [*self.connections.values(), *self._intake.waiting]:
+            if other.session == session and other is not connection:
+                self.handle_closed(other.number, discard=True)
+                self._intake.handle_closed(other, discard=True)
         connection.returning = field(fields, "returning", bool)
         if field(fields, "restoring", bool):
             self._intake.restoring[connection] = None
@@ -216,6 +320,11 @@ class Clients:
         old = connection.channels.get(replaces)
         try:
             spec = _read_spec(fields)
+            if connection.gate and (refusal := connection.gate.refusal(needs_to_open(spec))):
+                raise DecodeError(refusal)
+            old = old if old and old.spec == spec else None  # Or it could dodge the limits.
+            if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
+                raise DecodeError(refusal)
             if not old and len(connection.channels) >= (limit := self._settings.max_registrations):
                 raise DecodeError(f"a client may have {limit} registrations (max_registrations)")
             if not old and makes_offer(spec) and (refusal := self._exchange.refusal_of(spec)):
@@ -225,6 +334,7 @@ class Clients:
             return
         self._stream.send()  # What was published before is not for it.
         channel = self._registration.open(connection, number, spec, field(fields, "seeded", bool))
+        connection.user.count(spec, 1)
         self._saved.hold(connection, spec)
         if old:
             if field(fields, "late", bool) and not old.mute:
@@ -255,6 +365,8 @@ class Clients:
         self, connection: Connection, number: int, done: Callable[[], None] | None = None
     ) -> None:
         if channel := connection.channels.get(number):
+            connection.user.count(channel.spec, -1)
+            connection.barred.pop(channel, None)
             self._saved.release(connection, channel.spec)
             self._registration.close(channel)
         if channel and makes_offer(channel.spec):

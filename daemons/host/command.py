@@ -59,6 +59,7 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
 def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) -> None:
     """Run this host's daemon, until SIGTERM or Ctrl-C. SIGHUP reloads its rules and keys."""
     # Imported here, so that `odsbus --help` stays quick.
+    from odsbus._cli.text import counted
     from odsbus.daemons.host import listener, service, store
     from odsbus.daemons.host.configuration import Configuration
     from odsbus.transports import keys
@@ -78,7 +79,8 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
         bus_keys = keys.load(key_file) if key_file else []
         if check:
             fingerprints = [key.id.hex() for key in bus_keys]
-            click.echo(f"ok: {service.describe(network, fingerprints)}")
+            rules = counted(len(configuration.rules), "rule")
+            click.echo(f"ok: {rules}, {service.describe(network, fingerprints)}")
             return
         with logs.to_stderr(configuration.log):
             service.serve(configuration, network, bus_keys, ends_with_stdin=child)

@@ -1,10 +1,10 @@
 """What the daemon is told to be: its file, with the environment and the flags above it."""
 
+import contextlib
 import dataclasses
-import grp
-import pwd
 import re
-from collections.abc import Callable, Iterable, Mapping
+import stat
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import click
 
 from odsbus._cli import config, logs
 from odsbus._subjects import check_name
-from odsbus.daemons.host import settings
+from odsbus.daemons.host import rules, settings
 from odsbus.daemons.host.network import Network, choose_network
 from odsbus.daemons.host.settings import Settings
 
@@ -36,7 +36,12 @@ class Options:
 
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
-_HOMES = {"daemon": _OPTIONS, "limits": settings.KEYS, "log": ("format", "level")}
+_HOMES = {
+    "daemon": _OPTIONS,
+    "limits": settings.KEYS,
+    "log": ("format", "level"),
+    "[allow]": rules.KEYS,
+}
 
 
 class Configuration:
@@ -50,10 +55,16 @@ class Configuration:
         self.options = self._read_options()
         self.settings: Settings = settings.read_limits(document.table("limits"))
         self.log = logs.read_style(document, given.get("log_format"))
+        self.rules = [rules.read_rule(table) for table in document.tables("allow")]
         self._check_key()
+        if self.rules:
+            self._check_rules_hold()
 
     def read_again(self) -> "Configuration":
-        return Configuration(self.file, self._given)
+        new = Configuration(self.file, self._given)
+        if new.rules and not self._is_sealed:
+            raise config.ConfigError(f"{self.file}: allow: rules need a key: restart with it")
+        return new
 
     def awaiting_restart(self, new: "Configuration") -> list[str]:
         """The keys that differ in `new`, and that a running daemon cannot take."""
@@ -105,34 +116,26 @@ class Configuration:
             other = "--insecure" if options.insecure else "--group none"
             raise self._fault("key_file", f"--key-file contradicts {other}")
 
+    @property
+    def _is_sealed(self) -> bool:
+        return bool(self.options.key_file) or self.options.group == "none"
+
+    def _check_rules_hold(self) -> None:
+        if not self._is_sealed:
+            raise config.ConfigError(
+                f"{self.file}: allow: rules need a key, even on loopback, or any user could speak "
+                "to the group directly: set daemon.key_file to one from `odsbus keygen`"
+            )
+        with contextlib.suppress(OSError):
+            if self.file and (mode := self.file.stat().st_mode) & 0o002 and stat.S_ISREG(mode):
+                raise config.ConfigError(
+                    f"{self.file}: anyone can change the rules in it: `chmod o-w` it"
+                )
+
     def _fault(self, key: str, problem: str) -> Exception:
         if key in self._table and key not in self._given:
             return self._table.error(key, problem)
         return click.UsageError(problem)
-
-
-def user_id(text: str) -> int:
-    try:
-        return _number(text, lambda name: pwd.getpwnam(name).pw_uid)
-    except KeyError:
-        raise _unknown("user", text, (one.pw_name for one in pwd.getpwall())) from None
-
-
-def group_id(text: str) -> int:
-    try:
-        return _number(text, lambda name: grp.getgrnam(name).gr_gid)
-    except KeyError:
-        raise _unknown("group", text, (one.gr_name for one in grp.getgrall())) from None
-
-
-def _number(text: str, look_up: Callable[[str], int]) -> int:
-    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 else look_up(text)
-
-
-def _unknown(what: str, name: str, known: Iterable[str]) -> ValueError:
-    hint = config.suggestion(name, list(known))
-    hint = hint if hint.endswith("?") else "create it, or give its number"
-    return ValueError(f"this machine has no {what} {name[:60]!r}: {hint}")
 
 
 def _host_name(text: str) -> str:
@@ -152,5 +155,5 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "interface": str,
     "group": str,
     "socket_mode": _mode,
-    "socket_group": group_id,
+    "socket_group": rules.group_id,
 }

@@ -1,10 +1,14 @@
 """The daemon's record of one client connection."""
 
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from odsbus._codec import frames
 from odsbus.daemons.host.access import Credentials
+from odsbus.daemons.host.users import User
+
+if TYPE_CHECKING:
+    from odsbus.daemons.host.gate import Gate
 
 # How much DATA a client may send beyond what has been put on the bus.
 WINDOW_BYTES = 256 * 1024
@@ -15,10 +19,15 @@ class Connection:
         self.number = number
         self.name = ""  # Empty until its hello.
         self.credentials: Credentials | None = None
+        self.user = User()
+        self.gate: Gate | None = None
+        self.is_proven = False  # It knows the secret of its session.
+        self.restored_in_part = False
         self.publisher = b""
         self.session = self.pid = 0
         self.named = self.returning = self.restoring = self.welcomed = False
         self.framer = frames.Framer()
+        self.unframed_bytes = 0
         self.heard_at = self.pinged_at = now
         self.well = True
         self.closed = False
@@ -32,6 +41,7 @@ class Connection:
         self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
 
         self.channels: dict[int, Any] = {}
+        self.barred: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
         self.backlog_bytes = 0
         self.output: list[bytes] = []
         self._early: list[bytes] = []
@@ -57,6 +67,10 @@ class Connection:
 
     def tell(self, op: str, **fields: object) -> None:
         self.send(frames.control(op, **fields))
+
+    def tell_denied(self, key: bytes, epoch: int, reason: str) -> None:
+        """That it may no longer write this object, which is stale and not deleted."""
+        self.tell("lost", key=key, epoch=epoch, reason=reason, superseded=True, denied=True)
 
     def ping(self, now: float) -> None:
         self.pinged_at, self.taken_told = now, self.taken

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from odsbus._codec import kinds
-from odsbus._codec.frames import field
 from odsbus._codec.records import Cursor, claim_context
 from odsbus._errors import DecodeError
-from odsbus._subjects import object_key
+from odsbus._subjects import create_subject, modify_prefix, object_key
 from odsbus.daemons.host import routing
 from odsbus.daemons.host.channels import Backlogs
 from odsbus.daemons.host.connection import WINDOW_BYTES, Connection
@@ -66,6 +65,7 @@ class Intake:
         if not connection.inbox:
             self.waiting.pop(connection, None)
             self.restoring.pop(connection, None)
+            connection.user.connections.pop(connection, None)
             self._owners.set_status(connection, kinds.OWNER_GONE)
 
     def poll_deadline(self) -> float:
@@ -145,18 +145,22 @@ class Intake:
     def _handle(self, connection: Connection, record: Cursor) -> None:
         kind, owners = record.kind, self._owners
         self._budget -= _RARE_RECORD_BYTES
+        if connection.gate and not connection.gate.passes(record):
+            return
         if kind in _EXCHANGED:
             self._exchange(connection, record)
         elif kind == kinds.CREATE:
             self._create(connection, record)
         elif kind == kinds.STATE:
-            owners.restore(connection, _checked_key(record), record.claim(), record.attributes())
+            key, claim = _checked_key(record), record.claim()
+            owners.restore(connection, key, claim, record.attributes(), record.data_size)
         elif kind in (kinds.DELETE, kinds.STATUS):
             entry = owners.table.get(record.key())
             if entry and entry.writer is connection and kind == kinds.STATUS:
                 owners.mark(entry, True)
             elif entry and entry.writer is connection:
-                self._forward(record, None, owners.bury(entry, kinds.DELETED))
+                subject = modify_prefix(entry.key) + b"delete"
+                self._forward(record, subject, None, owners.bury(entry, kinds.DELETED))
         elif kind == kinds.RESTORED:
             owners.finish_restoring(connection)
             self.restoring.pop(connection, None)
@@ -165,7 +169,9 @@ class Intake:
         elif kind == kinds.PURGE:
             self._stream.add(kind, read_pattern(record.value()).decode())
         elif kind == kinds.FLUSH:
-            number = field({"id": record.value()}, "id", int)
+            number = record.value()
+            if type(number) is not int:
+                raise DecodeError("a flush has no number")
             if record.subject() == kinds.TAKEN_ONLY:
                 connection.tell("reply", id=number)
             elif len(connection.flushes) < _MAX_FLUSHES:
@@ -178,12 +184,12 @@ class Intake:
     def _create(self, connection: Connection, record: Cursor) -> None:
         attributes = record.attributes()
         marked = record.contexts_size > 0 and record.claim().status != kinds.LIVE
-        if claim := self._owners.create(connection, _checked_key(record), attributes, marked):
-            self._forward(record, attributes, claim)
+        key = _checked_key(record)
+        if claim := self._owners.create(connection, key, attributes, marked, record.data_size):
+            self._forward(record, create_subject(key), attributes, claim)
 
-    def _forward(self, record: Cursor, value: object, claim: kinds.Claim) -> None:
-        contexts = claim_context(claim)
-        self._stream.batch.add(record.kind, record.subject(), value, contexts, record.publisher)
+    def _forward(self, record: Cursor, subject: bytes, value: object, claim: kinds.Claim) -> None:
+        self._stream.batch.add(record.kind, subject, value, claim_context(claim), record.publisher)
 
 
 def _checked_key(record: Cursor) -> bytes:

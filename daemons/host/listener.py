@@ -1,17 +1,22 @@
 """The daemon's socket file. A lock beside it tells a running daemon from a dead one's leavings."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import socket
 import stat
 import struct
 from collections.abc import Iterator
+from functools import partial
 
 from odsbus._address import short_path, user_folder
 from odsbus.daemons.host.access import Credentials
 
 _UCRED = struct.Struct("iII")
+_SO_PEERGROUPS = 59
+
+_libc = ctypes.CDLL(None)
 
 
 class ListenError(Exception):
@@ -59,7 +64,17 @@ def listening(path: str, mode: int | None, group: int | None) -> Iterator[socket
 
 def credentials_of(connection: socket.socket) -> Credentials:
     data = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
-    return Credentials(*_UCRED.unpack(data))
+    pid, uid, gid = _UCRED.unpack(data)
+    return Credentials(pid, uid, gid, _groups_of(connection))
+
+
+def _groups_of(connection: socket.socket) -> frozenset[int]:
+    """Through libc, since Python's getsockopt has room for only 256."""
+    size = ctypes.c_uint32(0)
+    ask = partial(_libc.getsockopt, connection.fileno(), socket.SOL_SOCKET, _SO_PEERGROUPS)
+    ask(None, ctypes.byref(size))  # It fails, and gives the size.
+    groups = (ctypes.c_uint32 * (size.value // 4))()
+    return frozenset(groups if ask(groups, ctypes.byref(size)) == 0 else ())
 
 
 def _share(path: str, mode: int | None, group: int | None) -> None:

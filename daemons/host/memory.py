@@ -60,6 +60,8 @@ class SavedRegistrations:
         self._disk = disk
         self._settings = settings
         self._holders: Counter[tuple[str, str]] = Counter()
+        self._held_names: Counter[str] = Counter()
+        self._size = sum(_size(text) for specs in saved.values() for text in specs)
         self._inherited: dict[Connection, list[str]] = {}
 
     def listing(self) -> dict[str, list[Spec]]:
@@ -72,26 +74,33 @@ class SavedRegistrations:
     def handle_closed(self, connection: Connection) -> None:
         self._inherited.pop(connection, None)
 
-    def resume(self, connection: Connection) -> list[Spec]:
-        connection.returning = True
+    def resumable(self, connection: Connection) -> list[Spec]:
         held = {_text(channel.spec) for channel in connection.channels.values()}
-        inherited = self._inherited.pop(connection, ())
-        return [json.loads(text) for text in inherited if text not in held]
+        return [
+            json.loads(text) for text in self._inherited.get(connection, ()) if text not in held
+        ]
+
+    def resume(self, connection: Connection) -> list[Spec]:
+        specs, connection.returning = self.resumable(connection), True
+        self._inherited.pop(connection, None)
+        return specs
 
     def hold(self, connection: Connection, spec: Spec) -> None:
         if not (connection.named and is_resumable(spec)):
             return
         name, text = connection.name, _text(spec)
         self._holders[name, text] += 1
+        self._held_names[name] += 1
         if not connection.returning:
             connection.returning = True
             for old in list(self._saved.get(name, ())):
                 self._remove_unheld(name, old)
         if name not in self._saved and len(self._saved) >= self._settings.max_saved_names:
-            self._forget_oldest()
-        specs = self._saved.setdefault(name, {})
-        if text not in specs and len(specs) < self._settings.max_registrations:
-            specs[text] = None
+            self.forget(self._oldest_unheld() or next(iter(self._saved)))
+        specs = self._saved.get(name, {})
+        if text not in specs and len(specs) < self._settings.max_registrations and self._fit(text):
+            self._saved.setdefault(name, specs)[text] = None
+            self._size += _size(text)
             self._disk.write("save", name, text)
 
     def release(self, connection: Connection, spec: Spec) -> None:
@@ -100,6 +109,9 @@ class SavedRegistrations:
             self._holders[key] -= 1
             if not self._holders[key]:
                 del self._holders[key]
+            self._held_names[connection.name] -= 1
+            if not self._held_names[connection.name]:
+                del self._held_names[connection.name]
 
     def remove(self, connection: Connection, spec: Spec) -> None:
         if connection.named:
@@ -107,21 +119,31 @@ class SavedRegistrations:
 
     def forget(self, name: str) -> bool:
         self._disk.write("forget", name)
+        self._size -= sum(map(_size, self._saved.get(name, ())))
         return self._saved.pop(name, None) is not None
 
     def _remove_unheld(self, name: str, text: str) -> None:
         specs = self._saved.get(name, {})
         if text in specs and (name, text) not in self._holders:
             del specs[text]
+            self._size -= _size(text)
             self._disk.write("unsave", name, text)
             if not specs:
                 del self._saved[name]
 
-    def _forget_oldest(self) -> None:
-        held = {name for name, _ in self._holders}
-        self.forget(
-            next((name for name in self._saved if name not in held), next(iter(self._saved)))
-        )
+    def _fit(self, text: str) -> bool:
+        while self._size + _size(text) > self._settings.saved_bytes:
+            if (oldest := self._oldest_unheld()) is None:
+                return False
+            self.forget(oldest)
+        return True
+
+    def _oldest_unheld(self) -> str | None:
+        return next((name for name in self._saved if name not in self._held_names), None)
+
+
+def _size(text: str) -> int:
+    return len(text) + 128
 
 
 def _text(spec: Spec) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 from odsbus._codec import kinds
 from odsbus._codec.kinds import LIVE, Claim
-from odsbus._subjects import covers
+from odsbus._codec.records import Batch, Cursor
+from odsbus._subjects import MAX_SUBJECT_BYTES, covers
 from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.settings import Settings
@@ -14,6 +15,10 @@ from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.tombstones import Tombstones
 from odsbus.transports.pgm.engine import Engine
 
+# What Python spends on keeping them. A value up to that size needs no counting.
+ATTRIBUTE_BYTES = 128
+_OBJECT_BYTES = 512
+_NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
 _MAX_RESTORED_SESSIONS = 4096
 _TAKEN_OVER = "was taken over by a later create()"
 
@@ -28,7 +33,7 @@ class Owner:
 
 
 class Owned:
-    __slots__ = ("attributes", "epoch", "key", "marked", "owner", "writer")
+    __slots__ = ("attributes", "epoch", "grown", "key", "marked", "owner", "size", "writer")
 
     def __init__(self, key: bytes, epoch: int, owner: Owner, attributes: dict[str, Any]) -> None:
         self.key = key
@@ -37,6 +42,8 @@ class Owned:
         self.attributes = attributes
         self.writer: Connection | None = owner.connection  # None once another claim has won.
         self.marked = False
+        self.size = 0  # What its user is charged.
+        self.grown = 0  # It may be larger by this much since it was measured.
 
     @property
     def status(self) -> int:
@@ -50,6 +57,11 @@ def outranks(known: Claim, incoming: Claim) -> bool:
     if known[:2] <= incoming[:2] or incoming.status >= kinds.DELETED:
         return False
     return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
+
+
+def _charge(attributes: dict[str, Any], encoded_size: int) -> int:
+    names = sum(map(len, attributes)) + ATTRIBUTE_BYTES * len(attributes)
+    return _OBJECT_BYTES + names + encoded_size
 
 
 def _tell_lost(loser: Connection, key: bytes, epoch: int, reason: str) -> None:
@@ -80,6 +92,9 @@ class Owners:
         self._owners: dict[Connection, Owner] = {}
         self._abandoned: OrderedDict[bytes, float] = OrderedDict()  # Nobody can revive these.
         self._departed: dict[int, list[Owner]] = {}  # By session, while they have objects.
+        self._nobody = Connection(0, {}, 0.0)
+        self._nobody.closed = True
+        self._scales = Batch()
 
     def claim(self, entry: Owned) -> Claim:
         own = self._engine.identity
@@ -92,26 +107,32 @@ class Owners:
     # What clients do.
 
     def create(
-        self, connection: Connection, key: bytes, attributes: dict[str, Any], marked: bool
+        self,
+        connection: Connection,
+        key: bytes,
+        attributes: dict[str, Any],
+        marked: bool,
+        size: int,
     ) -> Claim | None:
         """The claim to publish the creation with, or None if the client was refused."""
-        if key not in self.table and len(self.table) >= self._settings.max_objects:
-            connection.tell("owned", error=self._full())
+        size = _charge(attributes, size)
+        if refusal := self._lack_of_room(connection, key, size):
+            connection.tell("owned", error=refusal)
             return None
-        entry = self._insert(connection, key, self._next_epoch(), attributes, marked)
+        entry = self._insert(connection, key, self._next_epoch(), attributes, marked, size)
         connection.tell("owned", epoch=entry.epoch)
         return self.claim(entry)
 
     def restore(
-        self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any]
+        self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
     ) -> None:
         self._engine.clock = max(self._engine.clock, old.epoch)
         epoch, marked = old.epoch, old.status != LIVE
         entry, grave = self.table.get(key), self.tombstones.get(key)
-        refusal = None
+        refusal, size = None, _charge(attributes, size)
         if old.status == kinds.SUPERSEDED:
-            if not entry and not grave and len(self.table) < self._settings.max_objects:
-                entry = self._insert(connection, key, epoch, {}, False)
+            if not (entry or grave or self._lack_of_room(connection, key, _OBJECT_BYTES)):
+                entry = self._insert(connection, key, epoch, {}, False, _OBJECT_BYTES)
                 entry.writer = None
                 self._abandoned[key] = self._clock()
                 self.announce(entry)
@@ -125,10 +146,12 @@ class Owners:
                 refusal = "was deleted while its owner was away"
             else:
                 epoch = self._next_epoch()
-        elif not entry and len(self.table) >= self._settings.max_objects:
-            refusal = f"could not be restored: {self._full()}"
         if refusal:
             _tell_lost(connection, key, old.epoch, refusal)
+            return
+        if refusal := self._lack_of_room(connection, key, size):
+            connection.restored_in_part = True
+            connection.tell_denied(key, old.epoch, f"it could not be restored: {refusal}")
             return
         if epoch != old.epoch:
             connection.tell("reclaimed", key=key, epoch=old.epoch, new=epoch)
@@ -136,10 +159,12 @@ class Owners:
             # Changes may have been lost with its last connection. Unless watching hosts see it
             # turn stale first, they take the state under the same claim for one that they have.
             self._stream.add_object(kinds.STATUS, key, self.claim(entry).having(kinds.OWNER_GONE))
-        self.announce(self._insert(connection, key, epoch, attributes, marked))
+        self.announce(self._insert(connection, key, epoch, attributes, marked, size))
 
     def finish_restoring(self, connection: Connection) -> None:
         """What the session owned on an earlier connection and has not restored, it has deleted."""
+        if connection.restored_in_part:  # What it was refused would seem deleted too.
+            return
         for owner in list(self._departed.get(connection.session, ())):
             for entry in [self.table[key] for key in owner.keys]:
                 if entry.writer:
@@ -148,6 +173,40 @@ class Owners:
         if len(self.restored) > _MAX_RESTORED_SESSIONS:
             del self.restored[next(iter(self.restored))]
         self._stream.add(kinds.RESTORED, connection.session)
+
+    def make_room(self, entry: Owned, changes: dict[str, Any], size: int) -> bool:
+        """Before a change that may make it larger. Without room, it is taken from its owner.
+
+        Measuring is costly, and most changes only replace a value. So it waits until the user
+        could be past its limit, and then until this object could have doubled.
+        """
+        settings, user = self._settings, entry.owner.connection.user
+        size += _NAME_BYTES * len(changes)
+        entry.grown += size
+        user.unmeasured_bytes += size
+        room = settings.user_object_bytes - user.object_bytes
+        if user.unmeasured_bytes <= room or entry.grown <= min(entry.size, room):
+            return True
+        attributes = entry.attributes | changes
+        try:
+            self._scales.add(kinds.STATE, b"", attributes)
+            measured = Cursor(self._scales.take())
+            measured.next()
+            size = _charge(attributes, measured.data_size)
+        except ValueError:
+            size = entry.size + entry.grown
+        if refusal := user.refusal_to_own(0, size - entry.size, settings):
+            self._take_away(entry, refusal)
+            return False
+        user.object_bytes += size - entry.size
+        user.unmeasured_bytes -= entry.grown
+        entry.size, entry.grown = size, 0
+        return True
+
+    def bar(self, connection: Connection, refusal_of: Callable[[bytes], str | None]) -> None:
+        """Take away the objects that it may no longer write. No change is taken in meanwhile."""
+        if owner := self._owners.get(connection):
+            self.jobs.add(self._bar_all(owner, refusal_of))
 
     def mark(self, entry: Owned, marked: bool) -> None:
         entry.marked = marked
@@ -226,6 +285,25 @@ class Owners:
                     self._abandoned.setdefault(entry.key, self._clock())
             yield
 
+    def _bar_all(self, owner: Owner, refusal_of: Callable[[bytes], str | None]) -> Iterator[None]:
+        for keys in slices(list(owner.keys)):
+            for entry in [self.table[key] for key in keys if key in owner.keys]:
+                is_written = entry.writer and owner.status != kinds.OWNER_GONE
+                if is_written and (refusal := refusal_of(entry.key)):
+                    self._take_away(entry, refusal)
+            yield
+
+    def _take_away(self, entry: Owned, refusal: str) -> None:
+        """To all others, its owner has gone."""
+        connection = entry.owner.connection
+        connection.tell_denied(entry.key, entry.epoch, refusal)
+        del entry.owner.keys[entry.key]
+        entry.owner = Owner(connection)
+        entry.owner.status, entry.owner.keys[entry.key] = kinds.OWNER_GONE, None
+        entry.writer = self._nobody
+        self._abandoned.setdefault(entry.key, self._clock())
+        self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
+
     def _purge_all(self, pattern: bytes) -> Iterator[None]:
         for entries in slices(list(self.table.values())):
             for entry in entries:
@@ -252,6 +330,7 @@ class Owners:
         epoch: int,
         attributes: dict[str, Any],
         marked: bool,
+        size: int,
     ) -> Owned:
         if earlier := self.table.get(key):
             if earlier.owner.connection.session != connection.session:
@@ -263,16 +342,22 @@ class Owners:
             owner = self._owners[connection] = Owner(connection)
             owner.status = LIVE if connection.well else kinds.WATCHDOG
         entry = self.table[key] = Owned(key, epoch, owner, attributes)
-        entry.marked = marked
+        entry.marked, entry.size = marked, size
         owner.keys[key] = None
+        connection.user.objects += 1
+        connection.user.object_bytes += size
         return entry
 
     def _remove(self, entry: Owned) -> None:
         owner = entry.owner
         del self.table[entry.key], owner.keys[entry.key]
         self._abandoned.pop(entry.key, None)
-        if owner.status == kinds.OWNER_GONE and not owner.keys:
-            departed = self._departed[owner.connection.session]
+        user = owner.connection.user
+        user.objects -= 1
+        user.object_bytes -= entry.size
+        user.unmeasured_bytes -= entry.grown
+        departed = self._departed.get(owner.connection.session, [])
+        if not owner.keys and owner in departed:
             departed.remove(owner)
             if not departed:
                 del self._departed[owner.connection.session]
@@ -288,5 +373,10 @@ class Owners:
         self._engine.clock += 1
         return self._engine.clock
 
-    def _full(self) -> str:
-        return f"this host has {self._settings.max_objects} objects, its limit (max_objects)"
+    def _lack_of_room(self, connection: Connection, key: bytes, size: int) -> str | None:
+        earlier, user = self.table.get(key), connection.user
+        if earlier is None and len(self.table) >= (limit := self._settings.max_objects):
+            return f"this host has {limit} objects, its limit (max_objects)"
+        if earlier and earlier.owner.connection.user is user:
+            return user.refusal_to_own(0, size - earlier.size, self._settings)
+        return user.refusal_to_own(1, size, self._settings)

@@ -7,6 +7,7 @@ import trio
 
 from odsbus._cli import notify
 from odsbus._cli.config import ConfigError
+from odsbus._cli.text import counted
 from odsbus.daemons.host.configuration import Configuration
 from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.network import Attachment
@@ -68,8 +69,14 @@ class Reloader:
     # On the data plane's thread.
 
     def _use(self, new: Configuration) -> None:
-        advisories, waiting = self._plane.host.advisories, self._first.awaiting_restart(new)
-        text = f"{new.file} was read again"
+        clients, advisories = self._plane.host.clients, self._plane.host.advisories
+        if clients.gates.rules and not new.rules:  # A file that is half written looks just so.
+            problem = "allow: no rule is left, and only a restart lets everyone do everything"
+            self._handle_unreadable(f"{new.file}: {problem}")
+            return
+        clients.use_rules(new.rules)
+        waiting = self._first.awaiting_restart(new)
+        text = f"{new.file} was read again, with {counted(len(new.rules), 'rule')}"
         text += f". Only a restart changes {', '.join(waiting)}" if waiting else ""
         advisories.troubles.pop(_TROUBLE, None)
         advisories.tell("config.reloaded", text, restart=waiting)

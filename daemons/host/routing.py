@@ -4,14 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import cython
+from cython.cimports.libc.string import memcmp
 from cython.cimports.odsbus._codec.records import Batch, Cursor
 
 from odsbus._codec import kinds
 from odsbus._codec.contexts import receipt_context
 from odsbus._errors import DecodeError
 from odsbus._subjects import check_publishable
+from odsbus.daemons.host.access import Need
 from odsbus.daemons.host.connection import Connection
-from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.gate import check_no_receipt
+from odsbus.daemons.host.owners import ATTRIBUTE_BYTES, Owners
 from odsbus.daemons.host.publishers import RealPublishers
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.subscriptions import Subscriptions
@@ -19,6 +22,7 @@ from odsbus.daemons.host.subscriptions import Subscriptions
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
+_ATTRIBUTE_BYTES = cython.declare(cython.Py_ssize_t, ATTRIBUTE_BYTES)
 _CACHED_SUBJECTS = 65536
 _CLIENT_SUBJECTS = cython.declare(cython.Py_ssize_t, 4096)
 
@@ -36,15 +40,21 @@ def admit(
     table: dict[bytes, Any] = owners.table
     publisher: bytes = connection.publisher
     subjects: set[bytes] = connection.subjects
+    gate: Any = connection.gate
     record: Cursor = Cursor(records)
     count: cython.Py_ssize_t = 0
     while record.next():
         count += 1
         record.publisher = publisher
+        if gate is not None and record.contexts_size:
+            check_no_receipt(record)
         if record.kind == _MESSAGE:
             subject = record.subject()
             if subject not in subjects:
                 _check_publishable(subject)
+                if gate is not None and not gate.publishable.covers(subject):
+                    gate.drop(subject)
+                    continue
                 if len(subjects) >= _CLIENT_SUBJECTS:
                     subjects.clear()
                 subjects.add(subject)
@@ -52,7 +62,14 @@ def admit(
         elif _MESSAGE < record.kind <= _UPDATE:
             entry = table.get(record.key())
             if entry is not None and entry.writer is connection:  # Else it has been told it lost.
-                cython.cast(dict, entry.attributes).update(record.attributes())
+                if gate is not None:
+                    _check_is_change(record.subject())
+                attributes: dict[str, Any] = entry.attributes
+                changes: dict[str, Any] = record.attributes()
+                grows = record.data_size > _ATTRIBUTE_BYTES or _adds_names(attributes, changes)
+                if grows and not owners.make_room(entry, changes, record.data_size):
+                    continue
+                attributes.update(changes)
                 if entry.marked and record.contexts_size:  # Only a live one can be confirmed.
                     owners.mark(entry, False)
                 out.copy(record)
@@ -117,13 +134,48 @@ def feed(channel: Any, envelope: Any, terms: Any, after: cython.longlong) -> boo
     record: Cursor = Cursor(envelope.records)
     overflows, ledger, takes_all = channel.overflows, envelope.ledger, not terms.picks
     redelivered_upto: cython.longlong = terms.redelivered_upto
+    gate: Any = channel.connection.gate
     sequence: cython.longlong
     for index, sequence in enumerate(envelope.sequences):
         if record.next() and sequence > after and (takes_all or terms.takes(index)):
+            if gate is not None and _is_barred(channel, record):
+                return False
             channel.extend(record, receipt_context(ledger, sequence, sequence <= redelivered_upto))
             if channel.overflows != overflows:
                 return False
     return True
+
+
+@cython.cfunc
+def _is_barred(channel: Any, record: Cursor) -> cython.bint:
+    """A name can be owed more than its holder asked for. What is barred stays in the ledger."""
+    connection, action = channel.connection, "subscribe" if record.kind == _MESSAGE else "serve"
+    if record.kind == kinds.GAP or connection.gate.grant.subjects[action].covers(record.subject()):
+        return False
+    refusal = connection.gate.refusal([Need(action, record.subject_text())])
+    connection.barred[channel] = f"{refusal}, on which {channel.spec['durable']} is owed a message"
+    channel.close()
+    return True
+
+
+@cython.cfunc
+def _adds_names(attributes: dict[str, Any], changes: dict[str, Any]) -> cython.bint:
+    for name in changes:  # noqa: SIM110 - a generator would not be compiled to a plain loop.
+        if name not in attributes:
+            return True
+    return False
+
+
+@cython.cfunc
+def _check_is_change(subject: bytes) -> cython.int:
+    """Its key was made without the first token and the verb, but subscribers go by those too."""
+    start: cython.p_char = subject
+    verb: cython.Py_ssize_t = 4
+    while start[verb] != ord("."):  # It has one here, or it would have had no key.
+        verb += 1
+    if memcmp(start, b"ODS.", 4) or memcmp(start + verb, b".modify.", 8):
+        raise DecodeError("a change has a subject that is not its object's")
+    return 0
 
 
 @cython.cfunc

@@ -115,6 +115,7 @@ class _Service:
         rng = random.SystemRandom()
         path = first_path(network)
         self.host = Host(name, remembered, ledger.opened, path, settings, rng, time.monotonic())
+        self.host.clients.use_rules(configuration.rules)
         self.host.network = {
             "interface": None,
             "address": None,

@@ -22,6 +22,12 @@ class Settings(Limits):
     max_clients: int = 1000
     max_registrations: int = 200_000
     max_objects: int = 1_000_000
+    max_user_clients: int = 750
+    max_user_registrations: int = 400_000
+    max_user_objects: int = 750_000
+    user_object_bytes: int = 2048 * _MB
+    user_backlog_bytes: int = 1024 * _MB
+    saved_bytes: int = 128 * _MB
     max_tombstones: int = 100_000
     max_saved_names: int = 10_000
     state_bytes_per_s: int = 12 * _MB

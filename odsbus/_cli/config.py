@@ -93,7 +93,8 @@ class Table:
 
     def only(self, *known: str) -> "Table":
         for key in [key for key in self._values if key not in known]:
-            if home := next((name for name, keys in self._homes.items() if key in keys), None):
+            home = next((name for name, keys in self._homes.items() if key in keys), None)
+            if home and not {f"{key}s", key.removesuffix("s")} & set(known):  # Not a mere plural.
                 raise self.error(key, f"it belongs under [{home}]")
             if key == "version":
                 raise self.error(key, "it belongs above the first table")

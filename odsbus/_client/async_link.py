@@ -43,7 +43,8 @@ class AsyncLink:
         self.tasks.start_soon(self._keep)
 
         def settled() -> bool | None:
-            return core.connected or (not wire.socket and monotonic() >= deadline) or None
+            is_final = core.outbox.denied or monotonic() >= deadline
+            return core.connected or bool(is_final and not wire.socket) or None
 
         await self.wait(settled, max(deadline - monotonic(), WELCOME_S))
         if not core.connected:

@@ -212,7 +212,6 @@ class AsyncBus:
         return resumed
 
     def alive(self) -> None:
-        self._link.core.check_open()
         self._link.core.alive()
         self._link.write()
 

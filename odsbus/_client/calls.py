@@ -12,8 +12,9 @@ from odsbus._client.specs import checked_names, checked_timeout
 from odsbus._codec import contexts, kinds
 from odsbus._codec.contexts import Question
 from odsbus._codec.records import Batch, Cursor
-from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, NotOwner, RemoteError, Timeout
+from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
 from odsbus._results import Replies, Reply
+from odsbus._subjects import create_subject
 
 if TYPE_CHECKING:
     from odsbus._client.core import ClientCore
@@ -31,6 +32,7 @@ class Poll:
     def __init__(self, question: Question, deadline: float) -> None:
         self.question = question
         self.deadline = deadline
+        self.subject = b""
         self.unread: deque[Reply] = deque()
         self.error: Exception | None = None
         self.accepted = self.over = self.keeps_types = False
@@ -72,7 +74,8 @@ class Calls:
         self._core = core
 
     def invoke_oneway(self, subject: str, method: str, arguments: Sequence[Any]) -> None:
-        self._core.outbox.add(kinds.ONEWAY, publishable(subject), arguments, method_context(method))
+        outbox = self._core.outbox
+        outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, method_context(method))
 
     def invoke(
         self,
@@ -155,6 +158,7 @@ class Calls:
         # It is made even without room: its caller has waited, so the queue grows but slowly.
         yield (lambda: not core.outbox.full or None), poll.deadline
         core.check_open()
+        poll.subject = create_subject(owned.key)
         owned.update(attributes, poll.question.context())
         if core.connected:
             self.open[poll.question.number], poll.accepted = poll, True
@@ -163,7 +167,7 @@ class Calls:
             finally:
                 self.end(poll)
         if poll.missing and owned.ended:
-            raise NotOwner(f"{owned.tag} {owned.ended}")
+            raise owned.error()
         if poll.missing:
             raise NotConfirmed(poll.missing) from poll.error
 
@@ -173,24 +177,29 @@ class Calls:
 
     # The answering side.
 
-    def answer(self, question: Question, value: object, failed: bool = False) -> None:
+    def answer(
+        self, question: Question, subject: bytes, value: object, failed: bool = False
+    ) -> None:
         """Raises TypeError or ValueError for a bad value. It is dropped if the daemon is away."""
         if not self._core.closed:
             reply = contexts.answer_context(question, failed)
-            self._core.outbox.add(kinds.REPLY, b"", value, reply)
+            self._core.outbox.add(kinds.REPLY, subject, value, reply)
 
     def confirmation(self, change: Cursor) -> Callable[[], None] | None:
         question = contexts.read_question(change)
         if question is None or self._core.name not in question.names:
             return None
-        return partial(self._core.perform, self.answer, question, None)
+        return partial(
+            self._core.perform, self.answer, question, create_subject(change.key()), None
+        )
 
     # What the daemon says.
 
     def handle_replies(self, record: Cursor) -> None:
         while record.next():
             _, number, failed = contexts.read_answer(record)
-            if poll := self.open.get(number):
+            # A daemon with rules lets a client answer only on the subjects that it may take.
+            if (poll := self.open.get(number)) and record.subject() in (poll.subject, b""):
                 record.flatten(not (poll.keeps_types or self._core.keeps_types))
                 poll.handle_reply(_read_reply(record, failed))
 
@@ -213,7 +222,9 @@ class Calls:
     def _send(self, poll: Poll, subject: str, method: str, arguments: Sequence[Any]) -> Steps[None]:
         core, batch = self._core, Batch()
         extras = method_context(method) + poll.question.context()
-        batch.add(kinds.CALL, publishable(subject), arguments, extras)
+        poll.subject = publishable(subject)
+        batch.add(kinds.CALL, poll.subject, arguments, extras)
+        core.check_open()
         if not (core.has_room() or (yield core.has_room, poll.deadline)):
             if core.connected:
                 raise Timeout(f"the bus is backed up, so {method} on {subject} was not sent")

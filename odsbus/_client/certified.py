@@ -99,6 +99,7 @@ class Commits:
         deadline = core.clock() + checked_timeout(timeout)
         if not records:
             return
+        core.check_open()
         if not (core.has_room() or (yield core.has_room, deadline)):
             why = "the bus is backed up" if core.connected else "the daemon is away"
             raise Timeout(f"{why}, so nothing was stored within {timeout} s")
@@ -143,7 +144,9 @@ class Commits:
         """For requests that do no harm when repeated: they outlast a restart of the daemon."""
         core = self._core
         deadline = core.clock() + checked_timeout(timeout)
-        while (yield (lambda: core.closed or core.connected or None), deadline):
+        while (
+            yield (lambda: core.closed or core.outbox.denied or core.connected or None), deadline
+        ):
             core.check_open()
             pending = core.request(op, **fields)
             try:

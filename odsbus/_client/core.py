@@ -23,9 +23,11 @@ from odsbus._codec import frames, kinds
 from odsbus._codec.frames import control, field, list_field
 from odsbus._codec.records import Cursor
 from odsbus._errors import Closed, DecodeError, LedgerFull, NoDaemon, NoServant, Refused, Timeout
+from odsbus._subjects import create_subject
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _SEEDS_PER_FRAME = 500
+_REFUSALS_PER_PING = 50
 _AWAKE_SHARE = 0.8  # Of the lease. Soon after, the daemon lets others have this client's names.
 _ERRORS = {"full": LedgerFull, "no_servant": NoServant, "timeout": Timeout}
 _NEVER = float("inf")
@@ -46,6 +48,7 @@ class ClientCore:
         clock: Callable[[], float],
         *,
         session: int,
+        secret: bytes = b"",
         pid: int = 0,
         named: bool = False,
         watchdog_s: float | None = None,
@@ -55,7 +58,7 @@ class ClientCore:
         self.name = name
         self.session = session
         self.keeps_types = keeps_types
-        self.outbox = Outbox(buffer_bytes)
+        self.outbox = Outbox(buffer_bytes, self._refuse)
         self.ownership = Ownership(self.outbox, clock)
         self.calls = Calls(self)
         self.commits = Commits(self)
@@ -70,7 +73,7 @@ class ClientCore:
         self.has_been_welcomed = False
         self.clock = clock
         self._hello = {"version": frames.VERSION, "name": name, "session": session}
-        self._hello |= {"pid": pid, "named": named}
+        self._hello |= {"pid": pid, "named": named, "secret": secret}
         self._watchdog_s = watchdog_s or _NEVER
         self._alive_at = self._heard_at = clock()
         self._ping_at = _NEVER
@@ -89,14 +92,17 @@ class ClientCore:
         self._closing: dict[Inbox | int, _Closing] = {}
         self._loss_untold = self._in_doubt = False
         self._spoke_at = _NEVER
+        self._dropped: Refused | None = None  # For the next flush to raise.
+        self._refusals_told = 0  # Since the last ping.
 
     @property
     def connected(self) -> bool:
         return bool(self.outbox.connected)
 
     def check_open(self) -> None:
-        if self.outbox.closed:
-            raise Closed(self.closed or "the connection to the bus is closing")
+        self._check_not_closed()
+        if self.outbox.denied:
+            raise Refused(self.outbox.denied)
 
     def has_room(self) -> bool | None:
         """Whether a record would go to the daemon now, or else raise Closed."""
@@ -106,11 +112,13 @@ class ClientCore:
     # What the application does.
 
     def alive(self) -> None:
+        self._check_not_closed()
         self._alive_at = self.clock()
         if not self.said_well:
             self._ping()
 
     def purge(self, pattern: bytes) -> None:
+        self.outbox.check_permitted(create_subject(pattern))
         self.outbox.add(kinds.PURGE, b"", pattern.decode())
 
     def flush(self, taken_only: bool = False) -> Pending:
@@ -118,6 +126,8 @@ class ClientCore:
         self._flushes[number] = (pending, kinds.TAKEN_ONLY if taken_only else b"")
         self.outbox.add(kinds.FLUSH, self._flushes[number][1], number)
         self._fail_flushes_in_doubt()
+        if self._dropped and self._fail_flushes(self._dropped):
+            self._dropped = None
         return pending
 
     def abandon(self, pending: Pending) -> None:
@@ -153,6 +163,7 @@ class ClientCore:
     def close_inbox(self, inbox: Inbox, unsave: bool = True) -> Pending:
         """The result is done once the other hosts know, if they need to."""
         if inbox not in self.inboxes:
+            inbox.end(inbox.ended or Closed("it is closed"))
             return Pending(done=True)
         self._end_inbox(inbox, Closed("it is closed"))
         spec = inbox.spec if unsave and is_resumable(inbox.spec) else None
@@ -331,8 +342,17 @@ class ClientCore:
                 handle(list_field(fields, "names", str))
         elif op == "welcome":
             self._handle_welcome(fields)
+        elif op == "rules":
+            self.outbox.restrict(list_field(fields, "publish", str))
+        elif op == "dropped":
+            self._handle_dropped(field(fields, "error", str))
         elif op == "goodbye":
             self.farewell = field(fields, "reason", str)
+            if fields.get("denied"):
+                if self.has_been_welcomed and not self.outbox.denied:
+                    self.warnings.append(f"{self.farewell}; trying on")
+                self.outbox.denied = self.farewell
+                self._fail_flushes(Refused(self.farewell))
             raise DecodeError(self.farewell)
 
     def _handle_reply(self, fields: dict[str, Any]) -> None:
@@ -340,6 +360,8 @@ class ClientCore:
         refusal = _ERRORS.get(str(fields.get("code")), Refused)(error) if error else None
         pending = self._requests.pop(number, None)
         if number == self.acks.request:
+            if refusal:
+                self._handle_dropped(f"{error}: what it acknowledged will come again")
             self.acks.handle_settled()
         elif closing := self._closing.pop(number, None):
             self._requests[number] = closing.pending
@@ -357,7 +379,8 @@ class ClientCore:
         if pending:
             pending.finish(value, refusal)
         if refusal and (inbox := self._channels.get(number)):
-            self._end_inbox(inbox, refusal)
+            is_plain = inbox.spec["kind"] in ("subscribe", "watch") and "durable" not in inbox.spec
+            self._end_inbox(inbox, refusal, after_gap=is_plain and not pending)
             if not pending:  # Nobody waits for it, and a callback would just fall silent.
                 self.warnings.append(f"the daemon has ended {inbox.spec['pattern']}: {error}")
 
@@ -366,7 +389,9 @@ class ClientCore:
         # Usually next to nothing, but a container can have a monotonic clock of its own.
         self._pinged_at = field(fields, "clock", float)
         self._clock_offset = self._heard_at - self._pinged_at
-        self.has_been_welcomed = True
+        self.has_been_welcomed, self.outbox.denied = True, None
+        is_free = fields.get("publish") is None
+        self.outbox.restrict(None if is_free else list_field(fields, "publish", str))
         buffered = self.outbox.handle_welcome(field(fields, "window", int))
         self._ping()
         if self._loss_untold:
@@ -402,12 +427,29 @@ class ClientCore:
             )
         return channel
 
-    def _end_inbox(self, inbox: Inbox, error: Exception) -> None:
-        del self.inboxes[inbox]
+    def _end_inbox(self, inbox: Inbox, error: Exception, after_gap: bool = False) -> None:
+        self.inboxes.pop(inbox, None)
         self._channels.pop(inbox.channel, None)
-        inbox.end(error)
+        (inbox.part if after_gap else inbox.end)(error)
         if pending := self._opening.pop(inbox, None):
             pending.finish(error=error)
+
+    def _check_not_closed(self) -> None:
+        if self.outbox.closed:
+            raise Closed(self.closed or "the connection to the bus is closing")
+
+    def _refuse(self, subject: bytes) -> Refused:
+        if self.connected and self._refusals_told < _REFUSALS_PER_PING:
+            self._refusals_told += 1
+            self.controls.append(control("refused", subject=subject.decode()))
+        return Refused(f"no rule lets {self.name} publish on {subject.decode()}")
+
+    def _handle_dropped(self, problem: str) -> None:
+        """The call that sent it has returned, so a flush has to say it."""
+        self.warnings.append(
+            f"the daemon dropped what was sent before its rules changed: {problem}"
+        )
+        self._dropped = None if self._fail_flushes(Refused(problem)) else Refused(problem)
 
     def _is_well(self, now: float) -> bool:
         return now - self._alive_at < self._watchdog_s
@@ -416,7 +458,7 @@ class ClientCore:
         if self.connected:
             now = self.clock()
             was_well, self.said_well = self.said_well, self._is_well(now)
-            self._ping_at = now + self.lease_s / 6
+            self._ping_at, self._refusals_told = now + self.lease_s / 6, 0
             self.controls.append(control("ping", well=self.said_well))
             slept, self._spoke_at = now - self._spoke_at > self.lease_s * _AWAKE_SHARE, now
             if slept or was_well != self.said_well:
@@ -438,11 +480,13 @@ class ClientCore:
         self.outbox.add(kinds.FLUSH, kinds.TAKEN_ONLY, number)
 
     def _fail_flushes_in_doubt(self) -> None:
+        if self._in_doubt:
+            text = "the daemon was lost with messages in flight: they may not have arrived"
+            self._in_doubt = not self._fail_flushes(NoDaemon(text))
+
+    def _fail_flushes(self, error: Exception) -> bool:
+        """Returns whether any was waiting."""
         strict = [number for number, (_, subject) in self._flushes.items() if not subject]
-        if self._in_doubt and strict:
-            self._in_doubt = False
-            error = NoDaemon(
-                "the daemon was lost with messages in flight: they may not have arrived"
-            )
-            for number in strict:
-                self._flushes.pop(number)[0].finish(error=error)
+        for number in strict:
+            self._flushes.pop(number)[0].finish(error=error)
+        return bool(strict)

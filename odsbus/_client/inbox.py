@@ -61,6 +61,7 @@ class Inbox:
     _credited_at: cython.double
     _chunks: Any  # Channel, time and frame; None where the daemon was lost.
     _outages: cython.int
+    _parting: Any  # The error that it ends with, once its last events are read.
     _cursor: Cursor | None
     _chunk_channel: object
     _chunk_time: cython.double
@@ -80,7 +81,7 @@ class Inbox:
         self._publisher, self._publisher_text = b"", ""
 
     def has_input(self) -> bool:
-        return self._cursor is not None or len(self._chunks) > 0
+        return self._cursor is not None or len(self._chunks) > 0 or self._parting is not None
 
     def handle_chunk(self, sent_at: float, body: bytes) -> None:
         self._chunks.append((self.channel, sent_at, body))
@@ -97,8 +98,14 @@ class Inbox:
         if self.on_ready is not None:
             self.on_ready()
 
+    def part(self, error: Exception) -> None:
+        """End after a gap. A callback hears of no error, and must not just fall silent."""
+        self._discard()
+        self._parting = error
+        self.handle_lost()
+
     def end(self, error: Exception) -> None:
-        self.ended = error
+        self.ended, self._parting = error, None
         self._discard()
 
     def pop(self) -> Any:
@@ -117,11 +124,13 @@ class Inbox:
                 return self._undecodable(f"a message could not be decoded: {error}")
             self._cursor = None
             if not self._chunks:
+                if self._parting is not None:
+                    self.end(self._parting)
                 return None
             chunk = self._chunks.popleft()
             if chunk is None:
                 self._outages -= 1
-                return self._daemon_lost()
+                return self._daemon_lost() if self._parting is None else self._last_gap()
             self._start(chunk)
 
     @cython.cfunc
@@ -159,6 +168,10 @@ class Inbox:
     @cython.cfunc
     def _daemon_lost(self) -> object:
         return Gap(DAEMON_LOST)
+
+    @cython.cfunc
+    def _last_gap(self) -> object:
+        return Gap(str(self._parting))
 
     @cython.cfunc
     def _undecodable(self, reason: str) -> object:
@@ -262,6 +275,12 @@ class WatchInbox(Inbox):
     def _daemon_lost(self) -> object:
         self.view.owe_staleness(kinds.DAEMON_LOST)
         return self._reopen(DAEMON_LOST)
+
+    @cython.cfunc
+    def _last_gap(self) -> object:
+        self.view.owe_stale("watch refused")
+        self.view.synced = self.awaits_present = False
+        return Gap(str(self._parting))
 
     @cython.cfunc
     def _undecodable(self, reason: str) -> object:

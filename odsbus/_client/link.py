@@ -257,7 +257,7 @@ class Link:
                         lambda: self.core.connected or not self._wire.socket or None, patience_s
                     )
             if not self.core.connected:
-                if monotonic() >= deadline:
+                if monotonic() >= deadline or self._outbox.denied:
                     raise self._wire.no_daemon()
                 sleep(RETRY_S)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from odsbus._client.inbox import WatchInbox
 from odsbus._client.owned import Owned
 from odsbus._codec import kinds
+from odsbus._errors import Refused
 from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
 from odsbus._subjects import covers, key_pattern
 
@@ -56,7 +57,8 @@ class Membership:
         return bool(self._events)
 
     def pop(self) -> Any:
-        return self._events.popleft() if self._events and self.ended is None else None
+        is_open = self.ended is None or isinstance(self.ended, Refused)  # It is owed its Standby.
+        return self._events.popleft() if self._events and is_open else None
 
     def _follow(self) -> None:
         while (event := self.watch.pop()) is not None:

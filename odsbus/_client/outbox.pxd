@@ -7,12 +7,16 @@ cpdef bytes publishable(object subject)
 cdef class Outbox:
     cdef readonly bint connected, used, waiting, ripe, full
     cdef public bint closed
+    cdef public object denied
+    cdef object _permitted, _refuse
+    cdef dict _subjects
     cdef Batch _batch
     cdef bint _batch_has_messages
     cdef object _frames
     cdef Py_ssize_t _queued_bytes, _buffer_bytes
     cdef long long _window, _sent, _taken, _safe, _last_message_end
 
+    cpdef bytes permitted(self, object subject)
     cpdef Py_ssize_t publish(self, object subject, object value, object headers) except -1
     cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*) except -1
     cpdef int add_records(self, bytes records) except -1

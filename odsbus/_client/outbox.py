@@ -1,6 +1,7 @@
 """What a client has published and its daemon has not yet been sent."""
 
 from collections import deque
+from collections.abc import Callable
 
 import cython
 from cython.cimports.odsbus._codec.records import Batch, Cursor
@@ -8,7 +9,8 @@ from cython.cimports.odsbus._codec.records import Batch, Cursor
 from odsbus._codec import frames, kinds
 from odsbus._codec.encode import encode
 from odsbus._codec.records import context
-from odsbus._errors import BufferFull
+from odsbus._errors import BufferFull, Refused
+from odsbus._permitted import Permitted
 from odsbus._subjects import check_publishable
 
 _FRAME_BYTES = cython.declare(cython.Py_ssize_t, 30 * 1024)
@@ -27,7 +29,8 @@ _checked = cython.declare(dict, {})
 class Outbox:
     """Offsets count the bytes of DATA on the present connection."""
 
-    def __init__(self, buffer_bytes: int) -> None:
+    def __init__(self, buffer_bytes: int, refuse: Callable[[bytes], Exception]) -> None:
+        self.denied: str | None = None  # Why the daemon will not have this client at all.
         self.connected = self.closed = self.used = False
         self.waiting = False  # Records wait to be written on the present connection.
         self.ripe = False  # A whole frame waits, so there is nothing to gain by batching more.
@@ -39,9 +42,31 @@ class Outbox:
         # Each frame's records, their count, and whether any is a plain message.
         self._frames: deque[tuple[bytes, int, bool]] = deque()
         self._buffer_bytes = buffer_bytes
+        self._permitted: Permitted | None = None
+        self._refuse = refuse
+        self._subjects = _checked
+
+    def restrict(self, patterns: list[str] | None) -> None:
+        """The daemon checks too, but could no longer raise at the call."""
+        self._permitted = None if patterns is None else Permitted(patterns)
+        self._subjects = _checked if patterns is None else {}
+
+    def check_permitted(self, subject: bytes) -> None:
+        if self._permitted is not None and not self._permitted.covers(subject):
+            raise self._refuse(subject)
+
+    def permitted(self, subject: object) -> bytes:
+        encoded: bytes | None = self._subjects.get(subject) if type(subject) is str else None
+        if encoded is None:
+            encoded = publishable(subject)
+            self.check_permitted(encoded)
+            if len(self._subjects) >= _CACHED_SUBJECTS:
+                self._subjects.clear()
+            self._subjects[subject] = encoded
+        return encoded
 
     def publish(self, subject: object, value: object, headers: object) -> cython.Py_ssize_t:
-        encoded: bytes = publishable(subject)
+        encoded: bytes = self.permitted(subject)
         contexts = b"" if headers is None else headers_context(headers)
         return self.add(_MESSAGE, encoded, value, contexts)
 
@@ -66,6 +91,8 @@ class Outbox:
     def _add_while_away(
         self, kind: cython.int, subject: bytes, value: object, contexts: bytes
     ) -> cython.Py_ssize_t:
+        if self.denied is not None and (kind <= _ONEWAY or kind == kinds.PURGE):
+            raise Refused(self.denied)
         trial: Batch = Batch()
         size: cython.Py_ssize_t = trial.add(kind, subject, value, contexts, b"")
         if kind in _BUFFERED:

@@ -12,7 +12,7 @@ from odsbus._codec.copies import copied
 from odsbus._codec.decode import decode
 from odsbus._codec.encode import MAX_VALUE_BYTES, encode
 from odsbus._codec.records import claim_context
-from odsbus._errors import NotOwner
+from odsbus._errors import NotOwner, Refused
 from odsbus._subjects import MAX_SUBJECT_BYTES, check_attribute, create_subject, modify_prefix
 
 DELETED = "was deleted"
@@ -32,6 +32,7 @@ class Owned:
     tag = cython.declare(str, visibility="readonly")
     epoch = cython.declare(object, visibility="public")  # 0 until a daemon has given it one.
     ended = cython.declare(object, visibility="public")  # Why it can no longer be written.
+    denied = cython.declare(cython.bint, visibility="public")  # By a rule or a limit.
     _outbox: Outbox
     _prefix: bytes
     _attributes: dict[str, Any]
@@ -83,6 +84,11 @@ class Owned:
         kind = kinds.STATE if self.epoch else kinds.CREATE
         self._outbox.add(kind, create_subject(self.key), self._attributes, self._claim())
 
+    def error(self) -> Exception:
+        if self.denied:
+            return Refused(f"{self.tag} can no longer be written: {self.ended}")
+        return NotOwner(f"{self.tag} {self.ended}")
+
     def _claim(self) -> bytes:
         status = kinds.MARKED if self._marked else kinds.LIVE
         return claim_context(kinds.Claim(self.epoch, status=status))
@@ -90,7 +96,7 @@ class Owned:
     @cython.cfunc
     def _check_owner(self) -> cython.int:
         if self.ended is not None:
-            raise NotOwner(f"{self.tag} {self.ended}")
+            raise self.error()
         return 0
 
     @cython.cfunc

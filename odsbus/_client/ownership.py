@@ -36,6 +36,8 @@ class Ownership:
     ) -> tuple[Owned, Pending]:
         if self.memberships:
             self._check_active(key)
+        if not self._outbox.connected:  # Else the daemon's answer is awaited.
+            self._outbox.check_permitted(create_subject(key))
         owned = Owned(self._outbox, key, attributes, marked)
         if earlier := self.owned.get(key):
             earlier.ended = "was created again by this client"
@@ -59,7 +61,7 @@ class Ownership:
         if self._creating:
             owned, pending = self._creating.popleft()
             if error := fields.get("error"):
-                owned.ended = f"was refused: {error}"
+                owned.ended, owned.denied = error, True
                 self._disown(owned)
             owned.epoch = fields.get("epoch", 0)
             pending.finish(error=Refused(error) if error else None)
@@ -71,7 +73,7 @@ class Ownership:
         if fields["op"] == "reclaimed":
             owned.epoch = field(fields, "new", int)
         else:
-            owned.ended = field(fields, "reason", str)
+            owned.ended, owned.denied = field(fields, "reason", str), bool(fields.get("denied"))
             self._disown(owned)
             if fields.get("superseded"):
                 self._superseded[owned.key] = (owned.epoch, self._clock())

@@ -77,14 +77,14 @@ class Invocation:
 
     def finish(self, value: object, error: BaseException | None) -> None:
         """A certified call that raised is not acknowledged, so it stays in the ledger."""
-        inbox, core = self._inbox, self._inbox.core
+        inbox, core, subject = self._inbox, self._inbox.core, self.call.subject.encode()
         if self._question and error is None:
             try:
-                core.calls.answer(self._question, value)
+                core.calls.answer(self._question, subject, value)
             except (TypeError, ValueError) as bad:
                 error = type(bad)(f"the result of {self.call.method} cannot be sent: {bad}")
         if self._question and error is not None:
-            core.calls.answer(self._question, _describe(error), failed=True)
+            core.calls.answer(self._question, subject, _describe(error), failed=True)
         if self._ack and error is None and not core.closed:
             self._ack()
         inbox.running = False

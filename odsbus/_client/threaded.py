@@ -39,6 +39,7 @@ def connect(
     """Connect to this host's daemon. From then on the client reconnects by itself.
 
     Raises NoDaemon if there is none within `timeout` seconds; None waits for ever.
+    Raises Refused if its rules do not admit this user, or this name.
     With `dispatch`, callbacks run inside `fn` wherever `dispatch(fn)` runs it.
     With `watchdog`, this client's objects are stale unless `alive()` is called that often.
     With `idl_types`, a value that has an IDL type arrives as an `IdlValue`, and not as plain.
@@ -240,7 +241,6 @@ class Bus:
     def alive(self) -> None:
         """Tell the watchdog that the application is well."""
         with self._link.lock:
-            self._link.core.check_open()
             self._link.core.alive()
             self._link.write()
 

@@ -45,7 +45,9 @@ class View:
             shown.stale = True
 
     def owe_staleness(self, status: int) -> None:
-        why = kinds.reason(status)
+        self.owe_stale(kinds.reason(status))
+
+    def owe_stale(self, why: str) -> None:
         self.owed.clear()  # The watch is opened anew, and gets any change that it lacks.
         self.owed.extend(Stale(tag, why) for tag, shown in self.shown.items() if not shown.stale)
 

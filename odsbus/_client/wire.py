@@ -12,7 +12,8 @@ from collections.abc import Callable
 from odsbus._address import SocketPath, short_path, socket_path, start_command
 from odsbus._client.core import ClientCore
 from odsbus._client.specs import positive
-from odsbus._errors import DecodeError, NoDaemon
+from odsbus._errors import DecodeError, NoDaemon, Refused
+from odsbus._session import SECRET_BYTES, default_name, session_of
 from odsbus._subjects import check_name
 
 RETRY_S = 0.05
@@ -31,11 +32,13 @@ class Wire:
     def __init__(
         self, name: str | None, path: SocketPath, watchdog: float | None, idl_types: bool
     ) -> None:
-        session = int.from_bytes(os.urandom(8)) >> 1 or 1
+        secret = os.urandom(SECRET_BYTES)
+        session = session_of(secret)
         self.core = ClientCore(
             _unique_name(session) if name is None else check_name(name).decode(),
             time.monotonic,
             session=session,
+            secret=secret,
             pid=os.getpid(),
             named=name is not None,
             watchdog_s=positive("watchdog", watchdog),
@@ -72,7 +75,9 @@ class Wire:
         self.write()
         return True
 
-    def no_daemon(self) -> NoDaemon:
+    def no_daemon(self) -> NoDaemon | Refused:
+        if self.core.outbox.denied:
+            return Refused(self.core.outbox.denied)
         if self.core.farewell:
             return NoDaemon(f"the daemon at {self.path} refused this client: {self.core.farewell}")
         if self.socket:
@@ -171,7 +176,7 @@ class Wire:
 def _unique_name(session: int) -> str:
     program = os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0]
     usable = program.isascii() and program.isprintable() and program[:1].isalnum()
-    return f"{program[:40] if usable else 'python'}-{os.getpid()}-{session & 0xFFFFFF:06x}"
+    return default_name(program[:40] if usable else "python", os.getpid(), session)
 
 
 def _disinherit_all() -> None:

@@ -14,6 +14,8 @@ from odsbus.daemons.host.configuration import Configuration
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports import keys
 
+RULE = b"[[allow]]\nusers = ['*']\n"
+
 
 def load(tmp_path, data, **given):
     (tmp_path / "odsbus.toml").write_bytes(data)
@@ -55,6 +57,18 @@ def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
         (b"[daemon]\nsocket_mode = '0680'", "write it in octal"),
         (b"[daemon]\nsocket_group = 'rooot'", "no group 'rooot': did you mean root?"),
         (b"[log]\nformat = 'JSON'", "log.format: 'JSON' is unknown: did you mean json?"),
+        (b"[allow]\nusers = ['0']", "write [[allow]] above each"),
+        (b"[daemon]\npublish = ['a']", "it belongs under [[allow]]"),
+        (b"[[allow]]\npublish = ['a']", "allow[1]: it applies to nobody"),
+        (b"[[allow]]\ngroup = ['root']", "allow[1].group: unknown key: did you mean groups?"),
+        (b"[[allow]]\nusers = 'root'", "allow[1].users: it must be a list of texts"),
+        (b"[[allow]]\nusers = ['Root']", "no user 'Root': did you mean root?"),
+        (RULE + RULE + b"serve = ['a.>.b']", "allow[2].serve: bad pattern"),
+        (RULE + b"publish = ['ODS.FRA.modify.>']", "name objects as ODS.<domain>.create.<tag>"),
+        (RULE + b"publish = ['_ODS.>']", "it belongs to the bus"),
+        (RULE + b"names = ['>']", "the wildcard in a name is *"),
+        (RULE + b"admin = 'false'", "allow[1].admin: it must be true or false"),
+        (RULE, "rules need a key"),
         (b"a = " + b"[" * 100_000, "nested too deeply"),
         (b"#" * 2_000_000, "over 1 MB"),
     ],
@@ -63,6 +77,13 @@ def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
 def test_a_bad_configuration_names_the_file_the_key_and_the_cause(tmp_path, data, words):
     with pytest.raises(ConfigError, match=f"odsbus.toml: .*{re.escape(words)}"):
         load(tmp_path, data).find_network()
+
+
+def test_rules_that_anyone_could_change_are_refused(tmp_path):
+    assert load(tmp_path, RULE, group="none").rules[0].everyone
+    (tmp_path / "odsbus.toml").chmod(0o646)
+    with pytest.raises(ConfigError, match="anyone can change the rules"):
+        load(tmp_path, RULE, group="none")
 
 
 def test_the_tables_of_other_servers_are_left_alone(tmp_path):
@@ -103,7 +124,7 @@ def test_check_reads_the_key_too_and_starts_nothing(site, tmp_path):
     assert f"cannot read the key file {tmp_path}/bus.key" in lacking.stderr
     fingerprint = keys.generate(tmp_path / "bus.key").id.hex()
     good = site.spawn(command)
-    assert good.rest() == [f"ok: local only, group 239.255.79.68:7500, key {fingerprint}"]
+    assert good.rest() == [f"ok: 0 rules, local only, group 239.255.79.68:7500, key {fingerprint}"]
     assert good.wait() == 0
     assert sorted(os.listdir(tmp_path)) == ["bus.key", "odsbus.toml"]
     file.unlink()
