@@ -15,7 +15,6 @@ from odsbus._client.certified import Parcel
 from odsbus._client.handles import (
     Belonging,
     Collecting,
-    Gathering,
     Owning,
     Registered,
     Serving,
@@ -234,7 +233,7 @@ class AsyncCollector(Collecting):
         self._link.wake()
 
 
-class AsyncTransaction(Gathering):
+class AsyncTransaction:
     """See `Transaction`. Its verbs never wait, so they work with and without `await`."""
 
     def __init__(self, link: AsyncLink, timeout: float | None) -> None:
@@ -257,11 +256,10 @@ class AsyncTransaction(Gathering):
         value: Any,
         *,
         headers: dict[str, Any] | None = None,
-        certified: bool = True,
         id: str | None = None,
         expires: float | None = None,
     ) -> Done:
-        self._publish(subject, value, headers, certified, id, expires)
+        self._parcel.publish(subject, value, headers, id, expires)
         return DONE
 
     def invoke_oneway(
@@ -269,9 +267,8 @@ class AsyncTransaction(Gathering):
         subject: str,
         method: str,
         *arguments: Any,
-        certified: bool = True,
         id: str | None = None,
         expires: float | None = None,
     ) -> Done:
-        self._invoke(subject, method, arguments, certified, id, expires)
+        self._parcel.invoke(subject, method, arguments, id, expires)
         return DONE

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from odsbus._client.calls import Poll
-from odsbus._client.certified import Parcel
 from odsbus._client.inbox import Inbox, WatchInbox
 from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
@@ -102,41 +101,6 @@ class Collecting:
     def missing(self) -> list[str]:
         """The expected names that have not answered so far."""
         return self._poll.missing
-
-
-class Gathering:
-    """What a transaction collects. Nothing is sent before its block ends, so nothing waits."""
-
-    _parcel: Parcel
-
-    def _publish(
-        self,
-        subject: str,
-        value: Any,
-        headers: dict[str, Any] | None,
-        certified: bool,
-        id: str | None,
-        expires: float | None,
-    ) -> None:
-        _check_certified(certified)
-        self._parcel.publish(subject, value, headers, id, expires)
-
-    def _invoke(
-        self,
-        subject: str,
-        method: str,
-        arguments: tuple[Any, ...],
-        certified: bool,
-        id: str | None,
-        expires: float | None,
-    ) -> None:
-        _check_certified(certified)
-        self._parcel.invoke(subject, method, arguments, id, expires)
-
-
-def _check_certified(certified: bool) -> None:
-    if not certified:
-        raise ValueError("everything in a transaction is certified")
 
 
 class Owning:

@@ -1,7 +1,8 @@
 """The threaded client. Every method may be called from any thread, and from callbacks."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Protocol, Self
 
 from odsbus._address import SocketPath
 from odsbus._client import operations
@@ -48,14 +49,26 @@ def connect(
     return Bus(Link(Wire(name, socket, watchdog, idl_types), timeout), dispatch)
 
 
+class _Publish(Protocol):
+    def __call__(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+    ) -> None: ...
+
+
 class Bus:
     """A connection to the bus. Get one from `connect()`."""
 
     def __init__(self, link: Link, dispatch: Dispatch | None) -> None:
         self._link = link
         self._callbacks = Callbacks(link, dispatch)
-        # The compiled method itself: a Python frame would add much to the cost of a message.
-        self.publish = link.publish  # type: ignore[method-assign]
 
     def __enter__(self) -> Self:
         return self
@@ -77,30 +90,14 @@ class Bus:
         """False while the daemon is away."""
         return bool(self._link.core.connected)
 
-    def publish(
-        self,
-        subject: str,
-        value: Any,
-        *,
-        headers: dict[str, Any] | None = None,
-        certified: bool = False,
-        id: str | None = None,
-        expires: float | None = None,
-        timeout: float | None = None,
-    ) -> None:
-        """Send a copy of `value` to every matching subscription. Blocks under back-pressure.
+    @cached_property
+    def publish(self) -> _Publish:
+        """`publish(subject, value)` sends a copy of the value to every matching subscription.
 
-        If `certified`, it returns once the message is on disk for each matching listener.
+        It blocks under back-pressure. If `certified`, it returns once the message is on disk for
+        each matching listener.
         """
-        self._link.publish(
-            subject,
-            value,
-            headers=headers,
-            certified=certified,
-            id=id,
-            expires=expires,
-            timeout=timeout,
-        )
+        return self._link.publish  # The compiled method: a Python frame would cost much.
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until every host in the pace has all that this client has sent, and its

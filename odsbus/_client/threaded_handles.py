@@ -12,7 +12,6 @@ from odsbus._client.certified import Parcel
 from odsbus._client.handles import (
     Belonging,
     Collecting,
-    Gathering,
     Owning,
     Registered,
     Serving,
@@ -227,7 +226,7 @@ class Collector(Collecting):
             self._link.wake()
 
 
-class Transaction(Gathering):
+class Transaction:
     """Stores what it was given when its block ends, or nothing. See `Bus.transaction()`."""
 
     def __init__(self, link: Link, timeout: float | None) -> None:
@@ -250,19 +249,17 @@ class Transaction(Gathering):
         value: Any,
         *,
         headers: dict[str, Any] | None = None,
-        certified: bool = True,
         id: str | None = None,
         expires: float | None = None,
     ) -> None:
-        self._publish(subject, value, headers, certified, id, expires)
+        self._parcel.publish(subject, value, headers, id, expires)
 
     def invoke_oneway(
         self,
         subject: str,
         method: str,
         *arguments: Any,
-        certified: bool = True,
         id: str | None = None,
         expires: float | None = None,
     ) -> None:
-        self._invoke(subject, method, arguments, certified, id, expires)
+        self._parcel.invoke(subject, method, arguments, id, expires)

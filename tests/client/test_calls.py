@@ -206,7 +206,7 @@ def test_closing_the_bus_lets_the_running_call_reply(pair):
     servant, caller = serving(pair[1], "ils"), pair[0].connect()
     replies = caller.invoke_each("ILS.25C", "wait_unless", "", **LONG)
     servant.calls.get(**LONG)
-    closing = threading.Thread(target=servant.bus.close)
+    closing = threading.Thread(target=servant.bus._link.close, args=[PATIENCE_S])
     closing.start()
     wait_until(lambda: servant.bus._link.core.outbox.closed)
     servant.go.set()
