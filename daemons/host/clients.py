@@ -33,6 +33,8 @@ from odsbus.daemons.host.sources import Standing
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.users import User
 
+_MAX_SOURCES = 4096  # Past it, the hosts that only a watch remembers are not told apart.
+
 
 class Clients:
     def __init__(
@@ -358,6 +360,9 @@ class Clients:
             key = f"{domain}.{tag}".encode()
             if len(key) > MAX_KEY_BYTES:
                 raise DecodeError("a tag is too long")
+            claim = claim._replace(epoch=self._owners.credible(claim.epoch))
+            if claim.host not in (sources := self._roster.sources) and len(sources) > _MAX_SOURCES:
+                claim = claim._replace(host=0)  # It stays stale unless its owner answers.
             known.append((key, claim, self._roster.source_for(claim.host, now)))
         self._registration.seed(watch, known, field(fields, "last", bool))
 

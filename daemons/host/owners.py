@@ -20,6 +20,7 @@ ATTRIBUTE_BYTES = 128
 _OBJECT_BYTES = 512
 _NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
 _MAX_RESTORED_SESSIONS = 4096
+_MAX_UNSEEN_EPOCH = 1 << 60
 _TAKEN_OVER = "was taken over by a later create()"
 
 
@@ -104,6 +105,10 @@ class Owners:
         owner = self._owners.get(connection)
         return len(owner.keys) if owner else 0
 
+    def credible(self, epoch: int) -> int:
+        """A client's word must not push the bus's clock to where it would run out."""
+        return epoch if epoch <= max(_MAX_UNSEEN_EPOCH, self._engine.clock) else self._engine.clock
+
     # What clients do.
 
     def create(
@@ -126,8 +131,8 @@ class Owners:
     def restore(
         self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
     ) -> None:
-        self._engine.clock = max(self._engine.clock, old.epoch)
-        epoch, marked = old.epoch, old.status != LIVE
+        epoch, marked = self.credible(old.epoch), old.status != LIVE
+        self._engine.clock = max(self._engine.clock, epoch)
         entry, grave = self.table.get(key), self.tombstones.get(key)
         refusal, size = None, _charge(attributes, size)
         if old.status == kinds.SUPERSEDED:

@@ -13,11 +13,12 @@ import pytest
 
 import odsbus
 from odsbus._client.calls import method_context
+from odsbus._client.specs import watch_spec
 from odsbus._codec import contexts, frames, kinds
-from odsbus._codec.records import Batch
+from odsbus._codec.records import Batch, claim_context
 from odsbus._session import session_of
 from tests.daemon.rules import allow, hang_up, reload
-from tests.processes import PATIENCE_S, Site, read_until, wait_until
+from tests.processes import PATIENCE_S, Site, follow_until, read_until, wait_until
 
 FLIGHTS = "ODS.FRA.create.FDS.>"
 USUAL = {
@@ -107,6 +108,13 @@ def test_every_way_to_publish_is_refused_at_the_call_and_sends_nothing(guarded, 
     assert values(heard, 2) == ["plain", "certified"]
     bus.invoke("ILS.25C", "reset")
     assert calls == ["ILS.25C"]
+
+
+def test_a_refused_command_exits_with_the_reason_and_the_daemon_logs_it(guarded):
+    command = guarded.command("pub", "RWY.typed", "closed")
+    assert command.wait() == 1
+    assert re.fullmatch(r"Error: no rule lets \S+ publish on RWY.typed\n", command.stderr)
+    wait_until(lambda: "publish on RWY.typed" in guarded.process.stderr)
 
 
 def test_objects_are_named_by_the_subject_of_their_creation(guarded, free):
@@ -375,7 +383,8 @@ class Raw:
             else:
                 data = self.socket.recv(65536)
                 assert data, f"the daemon hung up before {op}"
-                self._said = [frames.read_control(body) for _, body in self._framer.feed(data)]
+                bodies = [body for kind, body in self._framer.feed(data) if kind == frames.CONTROL]
+                self._said = [frames.read_control(body) for body in bodies]
         return self._said.pop(0)
 
 
@@ -406,6 +415,29 @@ def test_a_permitted_record_cannot_pose_as_another(guarded, record, words):
         raw.send(kinds.CREATE, b"ODS.FRA.create.FDS.raw", {})
         raw.send(*record)
         assert words in raw.until("goodbye")["reason"]
+
+
+@pytest.mark.parametrize("way", ["watch", "restore"])
+def test_a_claim_of_the_last_epoch_does_not_stop_the_bus(guarded, free, way):
+    tag, claim = f"FDS.epoch.{way}", kinds.Claim(2**62 - 1, host=1)
+    flight = free.domain("FRA").create(tag, {"n": 0})
+    with Raw(guarded) as raw:
+        raw.until("welcome")
+        if way == "watch":
+            spec = watch_spec("FRA", tag, None, None, None)
+            raw.socket.sendall(
+                frames.control("open", channel=1, spec=spec, seeded=True, late=False, replaces=0)
+                + frames.control("seed", channel=1, tags=[tag], claims=claim.pack(), last=True)
+            )
+            raw.until("reply")
+        else:
+            raw.send(kinds.STATE, b"ODS.FRA.create.FDS.other", {}, claim_context(claim))
+            assert raw.until("reclaimed")["new"] < 2**60
+        watch = guarded.connect().domain("FRA").watch(tag)
+        flight.set("n", 1)
+        follow_until(watch, lambda: watch.objects.get(tag) == odsbus.ObjectState({"n": 1}, False))
+        guarded.connect().domain("FRA").create(tag, {"n": 2})
+        follow_until(watch, lambda: watch.objects[tag] == odsbus.ObjectState({"n": 2}, False))
 
 
 def test_a_client_cannot_take_anothers_session_or_an_unlisted_name(guarded):
