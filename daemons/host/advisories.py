@@ -30,6 +30,11 @@ class Told(NamedTuple):
     times: int
 
 
+def _sendable(text: str) -> str:
+    """It may quote a path that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class Advisories:
     def __init__(self, host_name: str, clock: Callable[[], float]) -> None:
         # Level, text, topic and fields.
@@ -43,6 +48,7 @@ class Advisories:
         self._queued: list[tuple[bytes, dict[str, object]]] = []
 
     def tell(self, topic: str, text: str, **fields: object) -> None:
+        text = _sendable(text)
         self.log.append(("INFO" if topic in _GOOD_NEWS else "WARNING", text, topic, fields))
         self._queued.append((f"_ODS.{topic}".encode(), {"text": text, **fields}))
         self.counts[topic] += 1
@@ -53,6 +59,7 @@ class Advisories:
             del self.recent[next(iter(self.recent))]
 
     def begin(self, trouble: str, topic: str, text: str, **fields: object) -> None:
+        text = _sendable(text)
         if self.troubles.get(trouble) != text:
             self.troubles[trouble] = text
             self.tell(topic, text, **fields)

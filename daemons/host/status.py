@@ -39,6 +39,7 @@ def describe_daemon(host: "Host") -> dict[str, Any]:
     return {
         "host": own.name,
         "host_id": f"{own.host:016x}",
+        "run": f"{own.run:016x}",
         "version": __version__,
         "uptime_s": round(now - host.started_at, 3),
         "lease_s": float(host.settings.lease_s),
@@ -70,6 +71,7 @@ def _describe_host(host: "Host", source: Source, now: float) -> dict[str, Any]:
     return {
         "name": source.name,
         "host_id": f"{source.host:016x}",
+        "run": f"{source.run:016x}",
         "site": source.name.partition("@")[2] or None,
         "state": source.standing.value,
         "for_s": round(now - source.since, 1),

@@ -66,7 +66,7 @@ def make(host: "Host", subject: bytes, listen_s: float) -> Generator[float, None
     publishers = _publishers(host, subject, tap)
     return {
         "seen": [
-            {"client": name.decode(errors="replace").replace("\0", "?"), "count": count}
+            {"client": name.decode(errors="replace"), "count": count}
             for name, count in tap.counts.items()
         ],
         "publishers": publishers[:_MAX_LISTED],

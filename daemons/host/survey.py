@@ -24,7 +24,7 @@ from odsbus.daemons.host.stream import BATCH_PREFIX
 if TYPE_CHECKING:
     from odsbus.daemons.host.core import Host
 
-PIECE = struct.Struct("<QQHH")  # The asker's run, the survey's id, this piece's index, their count.
+_HEAD = struct.Struct("<QQHH")  # The asker's run, the survey's id, this piece's index, their count.
 _PIECE_BYTES = 400  # With all headers and a seal, within the smallest MTU.
 _MAX_PIECES = 160
 _MAX_OPEN = 16  # Surveys of this host's clients. Past it they are refused.
@@ -41,6 +41,15 @@ class _Open:
     until: float = 0.0
     awaited: dict[Source, list[bytes]] = field(default_factory=dict)
     reports: list[dict[str, Any]] = field(default_factory=list)
+
+
+def _packed(report: dict[str, Any]) -> bytes:
+    """Empty if it cannot be sent. The asker then names this host as one that did not answer."""
+    try:
+        data = zlib.compress(encode(report), 1)
+    except ValueError:
+        return b""
+    return data if len(data) <= _PIECE_BYTES * _MAX_PIECES else b""
 
 
 class Survey:
@@ -120,27 +129,25 @@ class Survey:
 
     def _answer(self, run: int, number: int, question: Question) -> Iterator[float]:
         parts, sender = self._parts, self._parts.engine.sender
-        report = yield from self._reports.make(question)
-        data = zlib.compress(encode(report), 1)
-        if len(data) > _PIECE_BYTES * _MAX_PIECES:
-            data = b""  # The asker names this host as one whose report cannot be read.
+        yield 0.0  # So that the SURVEY itself is not counted as waiting for the wire.
+        data = _packed((yield from self._reports.make(question)))
         if run == parts.roster.own.run:
             self._take_report(number, parts.roster.own, data)
         elif sender.queued_end - sender.ledger.end < _MAX_QUEUED_PACKETS:
             starts, batch = range(0, len(data) or 1, _PIECE_BYTES), Batch(BATCH_PREFIX)
             for index, start in enumerate(starts):
-                head = PIECE.pack(run, number, index, len(starts))
+                head = _HEAD.pack(run, number, index, len(starts))
                 batch.add(kinds.REPORT, b"", head + data[start : start + _PIECE_BYTES])
                 parts.stream.send_whole(batch.take(), 1)
 
     def _take_piece(self, source: Source, piece: object) -> None:
-        if type(piece) is not bytes or len(piece) < PIECE.size:
+        if type(piece) is not bytes or len(piece) < _HEAD.size:
             raise DecodeError("a piece of a report is cut short")
-        run, number, index, count = PIECE.unpack_from(piece)
+        run, number, index, count = _HEAD.unpack_from(piece)
         survey = self._open.get(number) if run == self._parts.roster.own.run else None
         pieces = survey.awaited.get(source) if survey else None
         if pieces is not None and len(pieces) == index < _MAX_PIECES:
-            pieces.append(piece[PIECE.size : PIECE.size + _PIECE_BYTES])
+            pieces.append(piece[_HEAD.size : _HEAD.size + _PIECE_BYTES])
             if len(pieces) == count:
                 self._take_report(number, source, b"".join(pieces))
 

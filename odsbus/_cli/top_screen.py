@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from odsbus._cli.columns import Column, clipped, fitting, lines_of
-from odsbus._cli.text import counted, plain, size
+from odsbus._cli.text import counted, listed, plain, size
 
 _MAX_NAME = 24
 _MAX_TROUBLES = 4
@@ -89,10 +89,13 @@ def show_live(loads: Iterable[_Fields]) -> None:
 def _lines(load: _Fields, width: int, height: int | None) -> list[Text]:
     if "error" in load:
         return [Text(f"NO FIGURES: {plain(load['error'])}", _ALARM)]
+    where: dict[str, list[str]] = {}
+    for host in load["hosts"]:
+        for trouble in host["troubles"]:
+            where.setdefault(trouble, []).append(host["name"])
     troubles = [
-        Text(f"TROUBLE on {_name(host['name'])}: {plain(trouble)}", _ALARM)
-        for host in load["hosts"]
-        for trouble in host["troubles"]
+        Text(f"TROUBLE on {listed(names, 3)}: {plain(trouble)}", _ALARM)
+        for trouble, names in where.items()
     ]
     if height and len(troubles) > _MAX_TROUBLES:
         more = len(troubles) - _MAX_TROUBLES + 1

@@ -96,7 +96,7 @@ def _verdict(found: _Fields) -> str:
     if not (found["publishers"] or live):
         if found["subject"].startswith("ODS.") and not found["not_asked"]:
             return f"nobody owns such an object{hint}"
-        return f"nobody published it {window}, and no connected client is known to{hint}"
+        return f"nobody publishes it: none {window}, and none before from a connected client{hint}"
     if not getting:
         if found["away"]:
             return f"nobody gets it now: {listed(found['away'])} away{hint}"

@@ -133,7 +133,7 @@ def test_why_finds_the_broken_link_of_each_chain(site):
     assert unheard["verdict"] == "nobody gets it"
     assert rare["verdict"] == "nothing was published in 1 s"
     assert [(one["client"], one["count"]) for one in rare["publishers"]] == [("met", 0)]
-    assert silent["verdict"].startswith("nobody published it")
+    assert silent["verdict"].startswith("nobody publishes it")
     assert tracked["verdict"].startswith("it flows")
     assert tracked["owners"] == [{"host": "alpha", "client": "met", "state": "live"}]
     assert [one["pattern"] for one in tracked["takers"]] == [watch.pattern]

@@ -98,7 +98,7 @@ def test_a_live_trace_opens_sealed_packets_and_keeps_values_text(site):
     site.use_key()
     host = site.daemon("alpha", discovery_s=0).start()
     opened = host.command("trace", *site.key_options, "--subject", "WX.>", "--count", "1")
-    closed = host.command("trace", "--type", "data", "--count", "1")
+    closed = host.command("trace", "--type", "data", "--host", "alpha", "--count", "1")
     short = host.command("trace", "--type", "nak", "--count", "1", "--timeout", "0.1")
     wait_until(lambda: opened.stderr == closed.stderr == "ready\n")
     bus = host.connect("met")

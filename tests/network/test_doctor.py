@@ -46,7 +46,7 @@ def test_a_healthy_bus_passes_and_a_switch_with_a_small_mtu_is_found_without_har
     assert status == (RMEM_MAX < GOOD_BUFFER_BYTES)
     checks = ["daemon", "interface", "keys", "multicast", "mtu", "versions"]
     assert levels == dict.fromkeys(checks, "ok")
-    assert "in both directions between this host and beta and gamma" in "\n".join(lines)
+    assert "both ways between alpha, beta and gamma" in "\n".join(lines)
 
     delta = lan_daemon("delta")
     lan._ip(delta.node.switch, f"link set {delta.node.port} mtu 1400")
@@ -67,7 +67,7 @@ def test_multicast_that_does_not_get_in_is_named_from_both_ends(site, lan_daemon
     wait_until(lambda: not any(host["heard"] for host in deaf.status()["hosts"]))
     wait_until(lambda: not all(host["hears_us"] for host in beta.status()["hosts"]))
     outside, inside = examine(alpha, deaf)
-    fault = only([one for one in outside if one["check"] != "troubles"], "multicast")
+    fault = only(outside, "multicast")
     assert "blocked one way: it does not get from alpha and beta to deaf" in fault["text"]
     assert "239.255.79.68:7500 in to deaf" in fault["cure"]
     text = only(inside, "multicast")["text"]
@@ -155,7 +155,7 @@ def test_a_mismatched_mtu_is_named_before_and_after_it_stops_a_stream(site, lan,
     jumbo.connect().publish("radar", bytes(20_000))
     wait_until(lambda: alpha.status()["missing"] == ["jumbo"])
     for faults in examine(alpha, jumbo):
-        fault = only([one for one in faults if one["check"] != "troubles"], "mtu")
+        fault = only(faults, "mtu")
         assert "small packets get from jumbo to alpha" in fault["text"]
 
     jumbo.node.run("ip", "link", "set", "eth0", "mtu", "1500")

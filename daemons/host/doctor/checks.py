@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 _GOOD_BUFFER_BYTES = Settings().socket_buffer_bytes
 _NOTABLE_LOSS, _LOSS_SAMPLE_PACKETS = 0.01, 200
 # The topics of advisories that another check explains.
-_EXPLAINED = ("interface.", "multicast.", "key.wrong", "nats.")
+_EXPLAINED = ("interface.", "multicast.", "key.wrong", "nats.down")
 _CURES = {
     "host.slow": "see that host's loss and backlog in `odsbus top`; check its load and its link",
     "host.refused": "raise max_hosts on every host, or split the bus with routers",
@@ -186,20 +186,29 @@ def settings(evidence: Evidence) -> Iterator[Finding]:
 
 
 def troubles(evidence: Evidence) -> Iterator[Finding]:
+    """A host that cannot be reached falls out of the pace too, which is then only a symptom."""
+    reached = {report["host"] for report in evidence.reports}
+    lasting = grouped(
+        ((one["topic"], one["text"]), report["host"])
+        for report in evidence.reports
+        for one in report["conditions"]
+        if not one["topic"].startswith(_EXPLAINED)
+        and (one["topic"] != "host.slow" or one["host"] in reached)
+    )
+    for (topic, text), hosts in lasting.items():
+        cure = _CURES.get(topic, "read the daemon's log there")
+        level = NOTE if topic.startswith("site.") else FAULT
+        yield Finding("troubles", level, f"on {listed(hosts)}: {text}", cure)
+
+
+def loss(evidence: Evidence) -> Iterator[Finding]:
+    shares = []
     for report in evidence.reports:
-        host, counters = report["host"], report["counters"]
-        for one in report["conditions"]:
-            if not one["topic"].startswith(_EXPLAINED):
-                cure = _CURES.get(one["topic"], f"read the daemon's log on {host}")
-                level = NOTE if one["topic"].startswith("site.") else FAULT
-                yield Finding("troubles", level, f"on {host}: {one['text']}", cure)
-        due = max(report["packets_missed"], counters["packets_received"])
-        if (
-            due >= _LOSS_SAMPLE_PACKETS
-            and (share := report["packets_missed"] / due) >= _NOTABLE_LOSS
-        ):
-            text = f"{host} has needed repairs for {share:.0%} of packets since it started"
-            cure = (
-                "`odsbus top` shows whether it still does; if so, see `ip -s link` and its switch"
-            )
-            yield Finding("loss", NOTE, text, cure)
+        missed = report["packets_missed"]
+        due = max(missed, report["counters"]["packets_received"])
+        if due >= _LOSS_SAMPLE_PACKETS and missed >= due * _NOTABLE_LOSS:
+            shares.append((missed / due, report["host"]))
+    if shares:
+        worst = listed(f"{share:.0%} on {host}" for share, host in sorted(shares, reverse=True))
+        cure = "`odsbus top` shows whether that goes on; if so, see `ip -s link` and the switch"
+        yield Finding("loss", NOTE, f"packets that have needed repair so far: {worst}", cure)

@@ -33,18 +33,19 @@ def diagnose(socket: str | None, search: bool) -> list[Finding]:
         *checks.versions(evidence),
         *checks.settings(evidence),
         *checks.troubles(evidence),
+        *checks.loss(evidence),
     ]
 
 
 def _gather(bus: odsbus.Bus, search: bool) -> Evidence:
     _await_joins(bus)
     for _ in range(_MAX_SURVEYS):
-        answers = survey.ask(bus, "network")
+        answers, status = survey.ask(bus, "network"), bus.status()
         names = {report["host"] for report in answers.reports}
-        if not any(names.intersection(report["unprobed"]) for report in answers.reports):
+        probed = not any(names.intersection(report["unprobed"]) for report in answers.reports)
+        if probed and _hearing(status) == _hearing(answers.status):
             break
-    evidence = Evidence(bus.status(), answers.reports, answers.unanswered, [])
-    status = evidence.status
+    evidence = Evidence(status, answers.reports, answers.unanswered, [])
     if not evidence.uses_udp:
         return evidence
     # Listening joins the group, which a machine that is meant to be local only must not show.
@@ -52,6 +53,11 @@ def _gather(bus: odsbus.Bus, search: bool) -> Evidence:
     if everywhere or not all(host["heard"] or host["state"] == "gone" for host in evidence.near):
         return dataclasses.replace(evidence, overheard=overhear(status, everywhere))
     return evidence
+
+
+def _hearing(status: dict[str, Any]) -> list[tuple[str, str, bool, bool]]:
+    """If this changes during a survey, its reports are from before a fault that is now known."""
+    return [(one["name"], one["state"], one["heard"], one["hears_us"]) for one in status["hosts"]]
 
 
 def _await_joins(bus: odsbus.Bus) -> None:

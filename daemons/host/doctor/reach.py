@@ -23,12 +23,11 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
         return
     findings = [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]
     yield from findings
-    others = [report["host"] for report in evidence.reports if not report["own"]]
     if findings:
         return
-    if others:
-        text = f"{_mode(evidence)} passes in both directions between this host and {listed(others)}"
-        yield Finding("multicast", OK, text + (", and among those" if len(others) > 1 else ""))
+    if len(evidence.reports) > 1:
+        hosts = listed(report["host"] for report in evidence.reports)
+        yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
     elif evidence.heard or checks.outsiders(evidence):
         yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
     elif status["local_only"] or status["hosts"]:

@@ -61,11 +61,14 @@ def trace(
     if file is not None and (interface or timeout is not None):
         raise click.UsageError("--interface and --timeout are for listening, and not for a FILE")
     try:
-        decoder = Decoder(keys.load(key_file) if key_file else [])
+        bus_keys = keys.load(key_file) if key_file else []
     except keys.KeyFileError as error:
         raise click.ClickException(str(error)) from None
-    shown = 0
-    with _live(interface, group, timeout, socket) if file is None else _read(file, group) as source:
+    shown, names = 0, dict[int, str]()
+    if file is None and not (interface and group):
+        interface, group, names = _like_the_daemon(interface, group, socket)
+    decoder = Decoder(bus_keys, names)
+    with _live(interface, group, timeout) if file is None else _read(file, group) as source:
         packets = (packet for timed in source for packet in decoder.decode(*timed))
         for packet in itertools.islice(_chosen(packets, pattern, hosts, types), count):
             print_line(to_json(packet) if as_json else "\n".join(lines_of(packet)))
@@ -91,35 +94,38 @@ def _read(file: str, group: str | None) -> Iterator[Iterable["Timed"]]:
 
 @contextlib.contextmanager
 def _live(
-    interface: str | None, group: str | None, timeout: float | None, socket: str | None
+    interface: str | None, group: str | None, timeout: float | None
 ) -> Iterator[Iterable["Timed"]]:
     from odsbus.daemons.host.trace.sources import listening
     from odsbus.transports.udp import parse_group
 
-    if not (interface and group):
-        interface, group = _like_the_daemon(interface, group, socket)
     with contextlib.ExitStack() as stack:
         with usage_errors():
-            source = stack.enter_context(listening(interface, parse_group(group), timeout))
+            source = stack.enter_context(
+                listening(interface, parse_group(group or _GROUP), timeout)
+            )
         click.echo("ready", err=True)
         yield source
 
 
 def _like_the_daemon(
     interface: str | None, group: str | None, socket: str | None
-) -> tuple[str | None, str]:
+) -> tuple[str | None, str | None, dict[int, str]]:
+    """Its interface and group, unless others are given, and the names of the runs it knows."""
     try:
         with odsbus.connect(socket=socket) as bus:
             status = bus.status()
     except odsbus.NoDaemon as error:
         if interface or group:
-            return interface, group or _GROUP
+            return interface, group, {}
         raise odsbus.NoDaemon(f"{error}. Or give --interface and --group, or a FILE") from None
     if not (status["interface"] or interface or group):
         where = "NATS" if status.get("carrier") == "nats" else "no network"
         raise click.ClickException(f"the daemon uses {where}, so there are no UDP packets to trace")
-    its_group = status["group"] if status["interface"] else _GROUP
-    return interface or status["interface"], group or its_group
+    names = {int(host["run"], 16): host["name"] for host in status["hosts"]}
+    names[int(status["run"], 16)] = status["host"]
+    its_group = status["group"] if status["interface"] else None
+    return interface or status["interface"], group or its_group, names
 
 
 def _chosen(

@@ -33,10 +33,11 @@ _Fields = dict[str, Any]
 
 
 class Decoder:
-    def __init__(self, keys: list[BusKey]) -> None:
+    def __init__(self, keys: list[BusKey], names: dict[int, str]) -> None:
+        """`names` are those of the runs that are known before any heartbeat."""
         self._sealer = Sealer(keys, Counters(), _MAX_RUNS // 4, Random())
         self._fragments = Fragments()
-        self._names: dict[int, str] = {}
+        self._names = dict(names)
         self._next: dict[int, int] = {}
 
     def decode(self, time: float | None, datagram: Datagram) -> Iterator[_Fields]:
