@@ -78,7 +78,8 @@ def test_metrics_and_health_follow_the_daemon(site):
     manual = (Path(__file__).parents[2] / "docs/diagnosis.md").read_text()
     assert [name for name, *_ in values if f"`{name}`" not in manual] == []
 
-    beta.kill()
+    beta.connect().domain("FRA").create("WX")
+    beta.stop()
     wait_until(lambda: alpha.status()["missing"])
     status, text = get(port, "/health")
     assert (status, json.loads(text)["problems"][0]) == (503, "missing: beta")

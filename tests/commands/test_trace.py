@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import signal
 import struct
 import subprocess
@@ -223,6 +224,8 @@ WHOLE = pcap(framed(data_packets(12) * 2))
     [
         (b"", 0, "it is empty"),
         (b"12:00:00 IP 10.0.0.1 > 239.255.79.68: UDP\n", 0, "not a pcap or pcapng file"),
+        (lzma.compress(WHOLE), 0, "packed with xz"),
+        (WHOLE.decode("latin-1").encode("utf-16"), 0, "saved as text"),
         (WHOLE[:-3], 1, "cut short after frame 1"),
         (gzip.compress(WHOLE)[:-4], 2, "cut short after frame 2"),
         (WHOLE + b"\xff" * 16, 2, "damaged after frame 2"),

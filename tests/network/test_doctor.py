@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import odsbus
 from odsbus.transports import keys
 from tests.commands.helpers import finish, run
 from tests.processes import PATIENCE_S, Daemon, wait_until
@@ -39,7 +40,7 @@ def keyed(site):
 def test_a_healthy_bus_passes_and_a_switch_with_a_small_mtu_is_found_without_harm(
     site, lan, lan_daemon
 ):
-    alpha, *_ = site.start(*(lan_daemon(name) for name in ("alpha", "beta", "gamma")))
+    alpha, *_ = site.start(*(lan_daemon(name, lease_s=10) for name in ("alpha", "beta", "gamma")))
     status, lines, _ = run(alpha, "doctor")
     levels = {line.split()[1]: line.split()[0] for line in lines if line[0] != " "}
     assert levels.pop("buffers") == ("ok" if RMEM_MAX >= GOOD_BUFFER_BYTES else "FAULT")
@@ -48,7 +49,7 @@ def test_a_healthy_bus_passes_and_a_switch_with_a_small_mtu_is_found_without_har
     assert levels == dict.fromkeys(checks, "ok")
     assert "both ways between alpha, beta and gamma" in "\n".join(lines)
 
-    delta = lan_daemon("delta")
+    delta = lan_daemon("delta", lease_s=10)
     lan._ip(delta.node.switch, f"link set {delta.node.port} mtu 1400")
     delta.start()
     wait_until(lambda: alpha.sees(delta) and delta.sees(alpha))
@@ -176,3 +177,28 @@ def test_small_buffers_and_unequal_leases_are_named_with_their_hosts(site, lan_d
     assert "small receive buffer on small: 64 kB, not 4 MB" in small["text"]
     assert f"socket_buffer_bytes = {GOOD_BUFFER_BYTES}" in small["cure"]
     assert leases["text"] == "the leases differ: 3 s on clamped; 4 s on small"
+
+
+def test_other_releases_and_an_unfinished_change_of_keys_are_named(site):
+    second = Path(site.folder) / "next.key"
+    keys.generate(second)
+    alpha, old = site.daemon("alpha"), site.daemon("old")
+    second.write_bytes(site.key_options[1].read_bytes() + second.read_bytes())
+    site.key_options = ["--key-file", second]
+    later = site.daemon("later")
+    changes = {
+        old: "from odsbus.daemons.host.survey import Survey; Survey.deliver = lambda *_: None",
+        later: "from odsbus.daemons.host import status; status.__version__ = '9.0'",
+    }
+    for daemon, change in changes.items():
+        source = f"{change}; import odsbus._cli; odsbus._cli.main()"
+        daemon.process = daemon.python(source, "daemon", *daemon._options)
+    alpha.start()
+    wait_until(lambda: alpha.sees(old, later))
+    status, lines, _ = run(alpha, "doctor")
+    text = "\n".join(" ".join(line.split()) for line in lines)
+    assert status == 1
+    assert "FAULT versions no report came from old: an older release" in text
+    assert f"note versions the releases differ: {odsbus.__version__} on alpha; 9.0 on later" in text
+    assert "note keys the hosts hold different keys" in text
+    assert "FAULT m" not in text

@@ -13,6 +13,7 @@ _MAX_BLOCK_BYTES = 16 * 1024 * 1024
 _MAX_INTERFACES = 4096
 # By magic number: ticks in a second, and the size of a frame's header.
 _PCAP = {0xA1B2C3D4: (10**6, 16), 0xA1B23C4D: (10**9, 16), 0xA1B2CD34: (10**6, 24)}
+_PACKED = {b"PK": "zip", b"BZh": "bzip2", b"\xfd7z": "xz", b"(\xb5/": "zstd", b'\x04"M': "lz4"}
 _SECTION = b"\n\r\r\n"
 _BYTE_ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
 _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 1, 2, 3, 6
@@ -61,6 +62,10 @@ def _frames(file: BufferedIOBase) -> Iterator[Frame]:
     for order in "<>" if len(magic) == 4 else "":
         if form := _PCAP.get(struct.unpack(f"{order}I", magic)[0]):
             return _pcap(file, order, *form)
+    if packer := next((name for start, name in _PACKED.items() if magic.startswith(start)), None):
+        raise CaptureError(f"it is packed with {packer}: unpack it first")
+    if magic.startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"\r\n\r\r", b"\n\r\n")):
+        raise CaptureError("it was saved as text, as PowerShell's > does: copy it as a file")
     raise CaptureError(
         f"it is {'not a pcap or pcapng file' if magic else 'empty'}: "
         "make one with `tcpdump -w FILE` or `dumpcap -w FILE`"
