@@ -5,7 +5,14 @@ BIN := $(VENV)/bin
 COMPILED := $(shell grep -rlx --include='*.py' 'import cython' odsbus transports daemons) \
             $(shell find odsbus -name '*.pxd')
 
-.PHONY: demo test lint soak bench clean
+TARGET ?= $(basename $(notdir $(wildcard tests/fuzz/targets/[a-z]*.py)))
+SECONDS ?= 600
+MEMORY_MB ?= 1024
+FUZZ_LIB := build/fuzz/lib
+FUZZ_CFLAGS := -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address
+ATHERIS = $(shell $(BIN)/python -c 'import atheris; print(atheris.path())')
+
+.PHONY: demo test lint soak fuzz bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/odsbus demo $(ARGS)
@@ -25,6 +32,19 @@ lint: $(VENV)/dev
 soak: $(VENV)/dev
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
 
+# A second copy of the package is built, with coverage and AddressSanitizer; -P lets it go before
+# the one in this folder. Python's own allocator would hide the ends of objects from the sanitizer.
+fuzz: $(VENV)/fuzz
+	@command -v clang >/dev/null || { echo 'make fuzz needs clang: apt install clang' >&2; exit 1; }
+	rm -f $$(find $(FUZZ_LIB) -name '*.py' 2>/dev/null)
+	CC=clang LDSHARED='clang -shared' ODSBUS_CFLAGS='$(FUZZ_CFLAGS)' $(BIN)/python setup.py -q \
+	    build_py --build-lib $(FUZZ_LIB) build_ext --build-lib $(FUZZ_LIB) --build-temp build/fuzz/objects
+	for target in $(TARGET); do \
+	    LD_PRELOAD=$(ATHERIS)/asan_with_fuzzer.so PYTHONMALLOC=malloc PYTHONPATH=$(FUZZ_LIB):. \
+	    ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0 \
+	    $(BIN)/python -P -m tests.fuzz $$target $(SECONDS) $(MEMORY_MB) $(ARGS) || exit 1; \
+	done
+
 bench: $(VENV)/dev
 	$(BIN)/python -m bench $(ARGS)
 
@@ -42,3 +62,7 @@ $(VENV)/installed: setup.cfg setup.py $(COMPILED) | $(BIN)/python
 $(VENV)/dev: setup.cfg setup.py $(COMPILED) | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@ $(VENV)/installed
+
+$(VENV)/fuzz: | $(VENV)/dev
+	$(BIN)/pip install -q 'atheris >= 3'
+	touch $@

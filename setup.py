@@ -6,6 +6,8 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+FLAGS = os.environ.get("ODSBUS_CFLAGS", "-O3 -g0").split()  # `make fuzz` has others.
+
 
 def compiled_modules() -> list[Extension]:
     """A module is compiled if it imports cython."""
@@ -15,7 +17,7 @@ def compiled_modules() -> list[Extension]:
             if "\nimport cython\n" in path.read_text(encoding="utf-8"):
                 name = ".".join(path.with_suffix("").parts)
                 name = name if folder == "odsbus" else f"odsbus.{name}"
-                extensions.append(Extension(name, [str(path)], extra_compile_args=["-O3", "-g0"]))
+                extensions.append(Extension(name, [str(path)], extra_compile_args=FLAGS))
     return extensions
 
 
