@@ -1,6 +1,7 @@
 """Changes to values and records that keep their encoding whole, and so reach what reads them."""
 
 import math
+import zlib
 from datetime import UTC, datetime
 
 from odsbus import IdlValue, ObjectRef
@@ -91,7 +92,7 @@ def changed_records(data, rng):
         for record in records:
             record.add_to(batch)
         return _widened(batch.take())
-    except ValueError:
+    except (ValueError, TypeError, zlib.error):
         return changed_bytes(data, rng)
 
 
@@ -145,6 +146,8 @@ class _Record:
             self.kind = rng.choice(_KINDS)
         elif part in ("subject", "publisher"):
             setattr(self, part, changed_bytes(getattr(self, part), rng))
+        elif part == "value" and self.kind == kinds.PACKED:
+            self.value = zlib.compress(changed_records(zlib.decompress(self.value), rng))
         elif part == "value":
             self.value = (changed_records if self.wraps else changed_value)(self.value, rng)
         elif rng.random() < 0.1:
