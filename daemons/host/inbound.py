@@ -98,6 +98,7 @@ class Inbound:
         kind, key, claim = record.kind, record.key(), record.claim()
         if len(key) > MAX_KEY_BYTES:
             raise DecodeError("a tag is too long")
+        record.tag()  # A watch that cannot read a tag opens anew, and would be sent it again.
         if claim.epoch > self._engine.clock:
             self._engine.clock = claim.epoch
         if kind == kinds.RIVAL:

@@ -101,7 +101,9 @@ def _read_ranges(fields: dict[str, Any]) -> Acks:
     acks: Acks = {}
     for entry in list_field(fields, "ranges", list)[: _MAX_RANGES + 1]:
         match entry:
-            case [str(name), int(ledger), int(after), int(upto)] if min(ledger, after) >= 0:
+            case [str(name), int(ledger), int(after), int(upto)]:
+                if (ledger | after | upto) >> 63:
+                    raise DecodeError("a number in an acknowledgement is out of range")
                 key = (read_name({"": name}, ""), ledger)
                 acks.setdefault(key, []).append((after, upto))
             case _:

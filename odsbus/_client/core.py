@@ -28,6 +28,7 @@ from odsbus._subjects import create_subject
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _SEEDS_PER_FRAME = 500
 _REFUSALS_PER_PING = 50
+_MIN_LEASE_S = 0.1  # The least that a daemon can be set to.
 _AWAKE_SHARE = 0.8  # Of the lease. Soon after, the daemon lets others have this client's names.
 _ERRORS = {"full": LedgerFull, "no_servant": NoServant, "timeout": Timeout}
 _NEVER = float("inf")
@@ -359,7 +360,7 @@ class ClientCore:
         number, value, error = field(fields, "id", int), fields.get("value"), fields.get("error")
         refusal = _ERRORS.get(str(fields.get("code")), Refused)(error) if error else None
         pending = self._requests.pop(number, None)
-        if number == self.acks.request:
+        if number and number == self.acks.request:
             if refusal:
                 self._handle_dropped(f"{error}: what it acknowledged will come again")
             self.acks.handle_settled()
@@ -385,7 +386,10 @@ class ClientCore:
                 self.warnings.append(f"the daemon has ended {inbox.spec['pattern']}: {error}")
 
     def _handle_welcome(self, fields: dict[str, Any]) -> None:
-        self.lease_s = field(fields, "lease", float)
+        if not (lease_s := field(fields, "lease", float)) >= _MIN_LEASE_S:
+            self.farewell = f"its lease of {lease_s} s is too short to keep"
+            raise DecodeError(self.farewell)
+        self.lease_s = lease_s
         # Usually next to nothing, but a container can have a monotonic clock of its own.
         self._pinged_at = field(fields, "clock", float)
         self._clock_offset = self._heard_at - self._pinged_at

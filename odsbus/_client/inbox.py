@@ -111,8 +111,10 @@ class Inbox:
     def pop(self) -> Any:
         """The next event, or None if there is none yet."""
         while True:
+            is_whole: cython.bint = False
             try:
                 if self._cursor is not None and self._cursor.next():
+                    is_whole = True
                     self._read_records += 1
                     if self._read_records & (_CREDIT_STEP - 1) == 0:
                         self._credit_if_due()
@@ -121,6 +123,8 @@ class Inbox:
                         return event
                     continue
             except DecodeError as error:
+                if not is_whole:  # There is no telling where the next record starts.
+                    self._cursor = None
                 return self._undecodable(f"a message could not be decoded: {error}")
             self._cursor = None
             if not self._chunks:

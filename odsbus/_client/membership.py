@@ -103,7 +103,10 @@ class Membership:
         for tag in lacking:
             shown = self.watch.view.shown[tag]
             doubtful = shown.stale and self._live_until.get(tag, recently) <= recently
-            core.ownership.create(self._prefix + tag.encode(), shown.attributes, doubtful)
+            try:
+                core.ownership.create(self._prefix + tag.encode(), shown.attributes, doubtful)
+            except ValueError as error:  # Another client library wrote it.
+                core.warnings.append(f"{tag} cannot be taken over: {error}")
         if lacking or is_news:
             for owned in (objects := self._owned()):
                 owned.ended = None

@@ -10,7 +10,7 @@ from odsbus._client.pending import Pending
 from odsbus._codec import kinds
 from odsbus._codec.frames import field
 from odsbus._codec.records import claim_context
-from odsbus._errors import NotOwner, Refused
+from odsbus._errors import DecodeError, NotOwner, Refused
 from odsbus._subjects import create_subject
 
 if TYPE_CHECKING:
@@ -59,11 +59,12 @@ class Ownership:
 
     def handle_owned(self, fields: dict[str, Any]) -> None:
         if self._creating:
+            epoch = _read_epoch(fields, "epoch") if "epoch" in fields else 0
             owned, pending = self._creating.popleft()
             if error := fields.get("error"):
                 owned.ended, owned.denied = error, True
                 self._disown(owned)
-            owned.epoch = fields.get("epoch", 0)
+            owned.epoch = epoch
             pending.finish(error=Refused(error) if error else None)
 
     def handle_contested(self, fields: dict[str, Any]) -> None:
@@ -71,7 +72,7 @@ class Ownership:
         if owned is None or owned.epoch != field(fields, "epoch", int):
             return  # It was created again since.
         if fields["op"] == "reclaimed":
-            owned.epoch = field(fields, "new", int)
+            owned.epoch = _read_epoch(fields, "new")
         else:
             owned.ended, owned.denied = field(fields, "reason", str), bool(fields.get("denied"))
             self._disown(owned)
@@ -105,3 +106,10 @@ class Ownership:
     def _disown(self, owned: Owned) -> None:
         if self.owned.get(owned.key) is owned:
             del self.owned[owned.key]
+
+
+def _read_epoch(fields: dict[str, Any], name: str) -> int:
+    epoch: int = field(fields, name, int)
+    if epoch < 0:
+        raise DecodeError("an epoch is out of range")
+    return epoch

@@ -90,15 +90,22 @@ class View:
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    # By their encoding, 1 differs from True and 1.0, and NaN does not differ from NaN.
-    if encode(old) == encode(new):
+    if _form(old) == _form(new):
         return {}
     changes = {name: None for name in old if name not in new and old[name] is not None}
     return changes | {
         name: value
         for name, value in new.items()
-        if name not in old or encode(old[name]) != encode(value)
+        if name not in old or _form(old[name]) != _form(value)
     }
+
+
+def _form(value: object) -> bytes | str:
+    """By this, 1 differs from True and 1.0, and NaN does not differ from NaN."""
+    try:
+        return encode(value)
+    except ValueError:  # Such as an `unsigned long long` over 63 bits.
+        return repr(value)
 
 
 class Objects(Mapping[str, ObjectState]):

@@ -103,7 +103,12 @@ def receipt_context(ledger: int, sequence: int, redelivered: bool) -> bytes:
 
 def read_receipt(record: Cursor) -> tuple[int, int, bool] | None:
     data = record.context(kinds.RECEIPT_CONTEXT)
-    return None if data is None else _unpack(_RECEIPT, data)
+    if data is None:
+        return None
+    receipt = _unpack(_RECEIPT, data)
+    if (receipt[0] | receipt[1]) >> 63:
+        raise DecodeError("a receipt's number is out of range")
+    return receipt
 
 
 def _unpack(layout: struct.Struct, data: bytes | None) -> tuple[Any, ...]:

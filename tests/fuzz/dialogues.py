@@ -10,6 +10,7 @@ import odsbus
 from odsbus._client import operations
 from odsbus._client.certified import Parcel
 from odsbus._errors import DecodeError
+from odsbus._session import session_of
 from odsbus.daemons.host.settings import Settings
 from tests.fuzz.script import Sleeps
 from tests.simulation.hosts import DOMAIN, Client, HostNode
@@ -54,6 +55,9 @@ def _caller(me):
     yield
     for op in ("status", "saved", "resume"):
         me.ask(op)
+    me.ask("survey", topic="load")
+    me.ask("survey", topic="subject", subject="WX.wind", listen_s=0.0)
+    yield
     me.ask("forget", name="servant")
     me.ask("forget_host", name="host2")
 
@@ -113,15 +117,20 @@ _PAIRS = [(_owner, _display), (_caller, _servant), (_clerk, _listener), (_active
 SCENES = range(2 * len(_PAIRS))
 
 
+def _identity(name):
+    """The same in a recording and a replay, and good for a daemon with rules."""
+    return {"named": True, "secret": name.encode(), "session": session_of(name.encode())}
+
+
 class Program(Client):
     """The one that is real in `scene`. That of `scene ^ 1` is its partner."""
 
     def __init__(self, host, scene):
         body = _PAIRS[scene % len(SCENES) // 2][scene % 2]
-        host.world.rng.seed(body.__name__)  # Its session is the same in a recording and a replay.
+        name = body.__name__.strip("_")
         self.leads = scene % 2 == 0
         self._steps, self._outcomes, self._events = body(self), [], 0
-        super().__init__(host, body.__name__.strip("_"), named=True)
+        super().__init__(host, name, **_identity(name))
 
     @property
     def is_content(self):
@@ -165,7 +174,7 @@ class Daemon(Sleeps, HostNode):
 
     def check_serves(self):
         """Whatever it has been sent, it is still of use to a new client."""
-        client, events = Client(self, "bystander"), []
+        client, events = Client(self, "bystander", **_identity("bystander")), []
         client.subscribe(events.append, "still.here")
         client.watch(events.append)
         client.publish("still.here", 1)

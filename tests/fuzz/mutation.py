@@ -13,9 +13,9 @@ from tests.codec import cdr
 from tests.codec.strategies import nested
 
 # The encoder refuses an int over 63 bits, which others can send. This one is swapped for it.
-_STAND_IN = 0x5A5A5A5A5A5A5A5A
+STAND_IN = 0x5A5A5A5A5A5A5A5A
 _EDGES = {
-    int: [0, 1, 2, 3, -1, 255, 2**31, 2**32, 2**62, 2**63 - 1, -(2**63), _STAND_IN],
+    int: [0, 1, 2, 3, -1, 255, 2**31, 2**32, 2**62, 2**63 - 1, -(2**63), STAND_IN],
     float: [0.0, -1.0, 5e-324, 1e-9, 1e308, math.inf, -math.inf, math.nan],
     str: ["", " ", ".", ">", "*", "a.>", "a b", "a\0b", "\n", "é" * 128, "x" * 255, "x" * 300],
     bytes: [b"", b"\0", b"\xff", b"\xff" * 40, bytes(300)],
@@ -69,7 +69,7 @@ def changed_value(value, rng):
 
 def changed_any(data, rng):
     try:
-        return _widened(encode(changed_value(decode(data), rng)))
+        return widened(encode(changed_value(decode(data), rng)))
     except ValueError:
         return changed_bytes(data, rng)
 
@@ -91,7 +91,7 @@ def changed_records(data, rng):
         batch = Batch()
         for record in records:
             record.add_to(batch)
-        return _widened(batch.take())
+        return widened(batch.take())
     except (ValueError, TypeError, zlib.error):
         return changed_bytes(data, rng)
 
@@ -124,9 +124,9 @@ def _typecode(rng, depth):
     return rng.choice(makers)()
 
 
-def _widened(data):
+def widened(data):
     """Turn the stand-in, and the type `long long` nearest before it, into the largest unsigned."""
-    before, found, after = data.partition(_STAND_IN.to_bytes(8))
+    before, found, after = data.partition(STAND_IN.to_bytes(8))
     if not found:
         return data
     return cdr.ULONGLONG.join(before.rsplit(cdr.u32(23), 1)) + b"\xff" * 8 + after

@@ -171,8 +171,8 @@ class Client:
 
     def __init__(self, host, name, **options):
         self.host, self.world, self.name = host, host.world, name
-        session = self.world.rng.getrandbits(62) + 1
-        self.core = ClientCore(name, host.clock, session=session, **options)
+        options.setdefault("session", self.world.rng.getrandbits(62) + 1)
+        self.core = ClientCore(name, host.clock, **options)
         self.alive, self.frozen = True, False
         self.thawed_at = -1.0
         self.handlers = {}

@@ -2,6 +2,7 @@
 
 from odsbus._codec import frames
 from odsbus._codec.records import Cursor
+from odsbus.daemons.host.access import Rule
 from tests.fuzz.dialogues import ACT, SCENES, Daemon, Program, converse
 from tests.fuzz.mutation import changed_any, changed_bytes, changed_records
 from tests.fuzz.script import Recording, changed_script, play, scene_of
@@ -9,21 +10,35 @@ from tests.simulation.world import Node, World
 
 # A frame's verb is its type, and it is given the right length.
 _CONTROL, _DATA, _EVENTS = (bytes([kind]) for kind in (frames.CONTROL, frames.DATA, frames.EVENTS))
-_RAW, _HANG_UP = b"r", b"h"
+_RAW, _HANG_UP, _RESTRICT = b"r", b"h", b"g"
+_PATTERNS = ("ODS.>", "WX.*", "WF.>", "ILS", "still.here")
+_RULE = Rule(
+    everyone=True,
+    publish=_PATTERNS,
+    subscribe=_PATTERNS,
+    serve=_PATTERNS,
+    names=("*",),
+    inspect=True,
+    admin=True,
+)
 
 
 def seeds():
-    return [_record(scene) for scene in range(2 * len(SCENES))]
+    free = [_record(scene, False) for scene in range(2 * len(SCENES))]
+    return free + [_record(scene, True) for scene in (1, 3, 5, len(SCENES))]
 
 
 def _is_to_client(scene):
     return scene // len(SCENES) % 2 == 1
 
 
-def _record(scene):
+def _record(scene, restricted):
     world = World(0)
     daemon, recording, framer = Daemon(world), Recording(scene, world), frames.Framer()
     real = Program(daemon, scene)
+    if restricted:
+        recording.add(_RESTRICT)
+        daemon.core.clients.use_rules([_RULE])
     tapped, method = (real, "receive") if _is_to_client(scene) else (daemon, "write")
     give, real_number = getattr(tapped, method), 1
 
@@ -39,7 +54,7 @@ def _record(scene):
 
 def mutate(data, rng):
     changes = {_CONTROL: changed_any, _DATA: changed_records, _EVENTS: _changed_events}
-    return changed_script(data, rng, changes | {_RAW: None, _HANG_UP: None, ACT: None})
+    return changed_script(data, rng, changes | dict.fromkeys([_RAW, _HANG_UP, _RESTRICT, ACT]))
 
 
 def _changed_events(body, rng):
@@ -62,6 +77,9 @@ def run(data):
             played.say(body[3:])
         elif verb == _HANG_UP:
             played.hang_up()
+        elif verb == _RESTRICT and played is not daemon:
+            daemon.core.clients.use_rules([_RULE])
+            daemon.wake_by(0)
         elif verb == ACT:
             program.act()
     world.run_for(0.01)

@@ -20,8 +20,8 @@ _ALTERED = b"x"  # The same, with a bit changed after sealing.
 _OUTSIDER = b"o"  # The same, sealed with another key.
 _RAW, _SEND = b"r", b"s"
 _KEY, _OTHER_KEY = BusKey(bytes(32)), BusKey(bytes(range(32)))
-_PACKET_BYTES = 256
-_PAYLOADS = [b"short", bytes(range(200)) * 2, b"last"]
+_PACKET_BYTES = 548  # What the smallest MTU leaves.
+_PAYLOADS = [b"short", bytes(range(200)) * 3, b"last"]
 
 
 def seeds():
