@@ -4,12 +4,15 @@ import contextlib
 import signal
 import stat
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import odsbus
 from odsbus.transports import keys
+from odsbus.transports.pgm import control, packets
 from tests.commands.helpers import finish
 from tests.daemon.test_bad_input import on_the_group
 from tests.processes import PATIENCE_S, Daemon, read_until, wait_until
@@ -167,3 +170,51 @@ def test_a_recording_delivers_nothing_to_its_own_audience_or_to_a_fresh_daemon(s
         watch.get(0)
     status = fresh.status()
     assert (status["hosts"], status["missing"], status["troubles"]) == ([], [], [])
+
+
+@pytest.mark.parametrize("sealed", [True, False])
+def test_a_capture_holds_no_subject_or_value_in_the_clear_if_there_is_a_key(site, sealed):
+    site.key_options = []
+    if sealed:
+        site.use_key()
+    near, far = site.hosts("near", "far")
+    with on_the_group(site) as (member, _), ThreadPoolExecutor(1) as pool:
+        finished = threading.Event()
+
+        def capture():
+            """Up to the last heartbeat of the first daemon to stop."""
+            datagrams = []
+            while not finished.is_set():
+                datagrams.append(member.recv(65535))
+                packet = packets.read_packet(datagrams[-1])
+                if packet.type == packets.SPM and control.read_heartbeat(packet).final:
+                    break
+            return b"".join(datagrams)
+
+        captured = pool.submit(capture)
+        try:
+            say_one_of_everything(near.connect("SECRET_client"), far.connect())
+            near.stop()
+            data = captured.result(PATIENCE_S)
+        finally:
+            finished.set()
+    words = "client subject value header domain tag attribute change servant argument reply"
+    secrets = [f"SECRET_{word}" for word in (*words.split(), "listener", "certified")]
+    assert [one for one in secrets if one.encode() in data] == ([] if sealed else secrets)
+    assert b"near" in data
+
+
+def say_one_of_everything(here, there):
+    messages, watch = there.subscribe("SECRET_subject"), there.domain("SECRET_domain").watch()
+    read_until(watch, odsbus.Synced)
+    here.publish("SECRET_subject", "SECRET_value", headers={"h": "SECRET_header"})
+    assert messages.get(PATIENCE_S).value == "SECRET_value"
+    flight = here.domain("SECRET_domain").create("SECRET_tag", {"SECRET_attribute": 1})
+    flight.set("SECRET_attribute", "SECRET_change")
+    read_until(watch, odsbus.Changed)
+    there.serve("SECRET_servant", {"SECRET_argument": "SECRET_reply"})
+    reply = here.invoke("SECRET_servant", "get", "SECRET_argument", timeout=PATIENCE_S)
+    assert reply == "SECRET_reply"
+    listener = there.subscribe("WF.>", durable="SECRET_listener")
+    here.publish("WF.a", "SECRET_certified", certified=True)
+    listener.get(PATIENCE_S).ack()
