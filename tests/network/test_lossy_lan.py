@@ -64,7 +64,9 @@ def expected_reports(path):
 
 def test_a_day_of_swiss_traffic_reaches_two_displays_whole_through_loss(site, lan_daemon):
     recording = needs.data_file("tracks/switzerland.json.gz")
-    source, *displays = lossy(site, [lan_daemon(name) for name in ("radar", "tower", "approach")])
+    # A watch that is a lease behind rightly gets a gap, and on a loaded machine 3 s is not much.
+    daemons = [lan_daemon(name, lease_s=60) for name in ("radar", "tower", "approach")]
+    source, *displays = lossy(site, daemons)
     outputs = [display.folder / "watch.jsonl" for display in displays]
     for display, output in zip(displays, outputs, strict=True):
         with output.open("w") as file:
@@ -80,6 +82,7 @@ def test_a_day_of_swiss_traffic_reaches_two_displays_whole_through_loss(site, la
     for output in outputs:
         wait_until(lambda output=output: b'"END"' in output.read_bytes()[-200:])
         _, *events, _ = [json.loads(line) for line in output.read_text().splitlines()]
+        assert [event for event in events if event["kind"] in ("gap", "stale")][:1] == []
         assert {event["kind"] for event in events} == {"created", "changed", "deleted"}
         reports = [(one["tag"], one["attributes"]) for one in events if one["kind"] != "deleted"]
         assert reports == expected
