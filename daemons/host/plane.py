@@ -65,6 +65,7 @@ class DataPlane:
         self._poller.register(self._wake, select.EPOLLIN)
         self._poller.register(listener, select.EPOLLIN)
         self._accept_again_at = math.inf
+        host.clients.count_unsent = lambda number: self._by_number[number].unsent_bytes
 
     def call(self, action: Callable[[], None]) -> None:
         self._calls.append(action)

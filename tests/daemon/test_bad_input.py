@@ -36,6 +36,7 @@ def test_stray_datagrams_are_counted_and_dropped_while_delivery_goes_on(site):
     bus, messages = near.connect(), far.connect().subscribe("a")
     with on_the_group(site) as (member, group):
         real = member.recv(65535)
+        stranger = "dropped_wrong_key" if site.key_options else "dropped_unjoined"
         strays = {
             "dropped_malformed": [
                 b"",
@@ -45,7 +46,7 @@ def test_stray_datagrams_are_counted_and_dropped_while_delivery_goes_on(site):
                 bytes(9000),
             ],
             "dropped_foreign": packets.write_data(1, site.port ^ 1, 0, 0, b"another bus", 1472),
-            "dropped_unjoined": packets.write_data(1, site.port, 0, 0, b"a stranger", 1472),
+            stranger: packets.write_data(1, site.port, 0, 0, b"a stranger", 1472),
         }
         before = far.status()["counters"]
         for number, stray in enumerate(one for group in strays.values() for one in group):
@@ -60,12 +61,14 @@ def test_stray_datagrams_are_counted_and_dropped_while_delivery_goes_on(site):
 
 def test_late_packets_of_a_hosts_earlier_run_are_ignored(site):
     near, far = site.hosts("a", "b")
-    messages, recorded = far.connect().subscribe("a"), [b""]
+    messages = far.connect().subscribe("a")
     with on_the_group(site) as (member, group):
         with near.connect("fdps") as bus:
             bus.publish("a", "old news")
-        while b"old news" not in recorded[-2:][0]:
-            recorded.append(member.recv(65535))
+            bus.flush(PATIENCE_S)
+        member.sendto(b"the end", group)
+        recorded = list(iter(lambda: member.recv(65535), b"the end"))
+        assert any(datagram[4] == packets.ODATA for datagram in recorded)
         near.kill()
         bus = near.start().connect("fdps")
         bus.publish("a", "first of the new run")
