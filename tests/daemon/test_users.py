@@ -1,6 +1,5 @@
 """Real users of the machine: the socket's mode, who a rule applies to, and each one's share."""
 
-import os
 import socket
 
 import pytest
@@ -117,6 +116,25 @@ def test_frames_that_are_never_finished_count_against_their_user(site):
         wait_until(lambda: "user_backlog_bytes" in host.process.stderr)
 
 
+def test_replies_that_are_never_read_count_against_their_user(site):
+    host = alone(site, user_backlog_bytes=200_000)
+    with socket.socket(socket.AF_UNIX) as raw:
+        raw.connect(host.socket)
+        raw.sendall(hello() + frames.control("status", id=1) * 3000)
+        wait_until(lambda: "user_backlog_bytes" in host.process.stderr)
+
+
+def test_long_registrations_count_for_what_they_hold(site):
+    bus = alone(site, max_user_registrations=20).connect()
+    with pytest.raises(odsbus.Refused, match="max_user_registrations"):
+        bus.domain("FRA").watch(attributes=[f"a{number}" for number in range(200)])
+    servers = [bus.serve([f"s{n}.{m}" for m in range(1000)], object()) for n in range(15)]
+    with pytest.raises(odsbus.Refused, match="a user may have 15000 servants' patterns"):
+        bus.serve("more", object())
+    servers[0].close()
+    assert bus.serve("more", object()).patterns == ["more"]
+
+
 def test_one_message_to_many_subscriptions_does_not_fill_the_memory(site):
     host = alone(site, user_backlog_bytes=10_000_000)
     bus = host.connect()
@@ -146,4 +164,4 @@ def test_rules_need_a_key_even_on_loopback(site):
     assert "rules need a key, even on loopback" in host.process.stderr
     host.configure("discovery_s = 0").start()
     hang_up(host.configure('[daemon]\nkey_file = "new.key"\n' + allow()), "restart with it")
-    host.connect().publish("a", os.getpid())
+    assert host.connect().subscribe("a").pattern == "a"  # As before: the rule was not taken.
