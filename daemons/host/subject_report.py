@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from odsbus._codec import kinds
 from odsbus._codec.records import Cursor
 from odsbus._subjects import covers, create_subject, modify_prefix
+from odsbus.daemons.host.access import PATTERN_ACTIONS
 from odsbus.daemons.host.advisories import Told
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.directory import LISTENER
@@ -73,6 +74,7 @@ def make(host: "Host", subject: bytes, listen_s: float) -> Generator[float, None
         "takers": [_describe_taker(host, one, attribute) for one in takers[:_MAX_LISTED]],
         "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, takers)),
         "owners": _owners(host, key),
+        "far_owner": _far_owner(host, key),
         "stale": _staleness(host, key),
         "away": _listeners_away(host, subject)[:_MAX_LISTED],
         "events": _events(host, subjects, key, takers),
@@ -113,6 +115,13 @@ def _owners(host: "Host", key: bytes | None) -> list[dict[str, Any]]:
     return [{"client": entry.owner.connection.name, "state": state}]
 
 
+def _far_owner(host: "Host", key: bytes | None) -> str | None:
+    """The host at another site whose object is live here. It is not asked itself."""
+    entry = host.publishers.table.get(key) if key else None
+    is_far = entry is not None and "@" in entry.source.name and not entry.claim.status
+    return entry.source.name if entry and is_far else None
+
+
 def _staleness(host: "Host", key: bytes | None) -> str | None:
     """Why this host's watches show the object as stale."""
     entry = host.publishers.table.get(key) if key else None
@@ -140,7 +149,7 @@ def _events(
 
     def concerns(told: Told) -> bool:
         fields = told.fields
-        if told.topic == "access.refused":
+        if told.topic == "access.refused" and fields.get("action") in PATTERN_ACTIONS:
             refused = str(fields.get("subject")).encode()
             of_object = _OBJECT.fullmatch(refused)
             if key and of_object:

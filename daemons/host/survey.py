@@ -108,10 +108,14 @@ class Survey:
         if self._answers:
             parts.wake(min(self._answers.values()))
         for number, survey in list(self._open.items()):
-            if now < survey.until and any(one.standing is Standing.UP for one in survey.awaited):
+            if now < survey.until and any(map(self._can_answer, survey.awaited)):
                 parts.wake(survey.until)
             else:
                 self._finish(self._open.pop(number))
+
+    def _can_answer(self, source: Source) -> bool:
+        peer = self._parts.engine.members.peers.get(source.run)
+        return source.standing is Standing.UP and not (peer and peer.deaf)
 
     def _send(self, survey: _Open) -> None:
         parts = self._parts

@@ -62,6 +62,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
         ],
         "left_out": 0,
         "owners": [{"client": "", "state": ""}],
+        "far_owner": "",
         "stale": "",
         "away": [""],
         "events": [{"topic": "", "text": "", "times": 0, "ago_s": 0.0}],

@@ -64,13 +64,15 @@ def _gather(answers: survey.Survey) -> _Fields:
         publishers.append({"host": None, "client": name, "pid": None, "count": count})
     arrived = {one["host"]: sum(each["count"] for each in one["seen"]) for one in reports}
     far = [host["name"] for host in status["hosts"] if host["site"]]
+    far_owners = sorted({report["far_owner"] for report in reports} - {""})
     return {
-        "owners": of_all("owners"),
+        "owners": of_all("owners")
+        + [{"host": name, "client": "a client", "state": "live"} for name in far_owners],
         "publishers": publishers,
         "takers": [one | {"arrived": arrived[one["host"]]} for one in of_all("takers")],
         "away": sorted({name for report in reports for name in report["away"]}),
         "stale": [{"host": one["host"], "reason": one["stale"]} for one in reports if one["stale"]],
-        "events": sorted(of_all("events"), key=lambda event: event["ago_s"]),
+        "events": sorted(of_all("events")[::-1], key=lambda event: event["ago_s"]),
         "left_out": sum(report["left_out"] for report in reports),
         "unanswered": sorted({*answers.unanswered, *status["missing"]} - set(far)),
         "not_asked": far,
@@ -88,6 +90,8 @@ def _verdict(found: _Fields) -> str:
     hint = ". An access rule has refused it: see below" if refused else ""
     if found["unanswered"]:
         hint += f". Nothing is known of {listed(found['unanswered'])}: run `odsbus doctor`"
+    if found["not_asked"] and not (sent and getting):
+        hint += ". Other sites were not asked: run this there too"
     if found["owners"] and not live:
         return f"its object is stale: {plain(found['owners'][0]['state'])}{hint}"
     if found["stale"]:

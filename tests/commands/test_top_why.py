@@ -6,7 +6,11 @@ import signal
 import threading
 from contextlib import contextmanager
 
+import pytest
+
+import odsbus
 from tests.commands.helpers import LEAVE_SCREEN, finish, run, terminal
+from tests.daemon.rules import allow
 from tests.processes import wait_until
 
 MARKUP = "[bold]x[/nope]"
@@ -153,3 +157,30 @@ def test_why_names_a_reader_that_was_given_a_gap(site):
     assert dropped["takers"][0]["gaps"] > 0
     assert f"slow reads {slow.pattern} too slowly" in dropped["events"][0]["text"]
     assert other["events"] == []
+
+
+def test_why_shows_what_the_rules_of_another_host_refused(site):
+    site.use_key()
+    rules = allow(publish=["WX.>"], names=["*"])
+    guarded, free = site.start(site.daemon("guarded").configure(rules), site.daemon("free"))
+    bus = guarded.connect("fdps")
+    for attempt in (
+        lambda: bus.publish("RWY.state", 1),
+        lambda: bus.subscribe("RWY.>"),
+        lambda: bus.domain("FRA").create("FDS.LH224"),
+        lambda: bus.domain("FRA").watch("FDS.>"),
+    ):
+        with pytest.raises(odsbus.Refused):
+            attempt()
+    wait_until(lambda: guarded.status()["advisories"].get("access.refused") == 4)
+    barred = guarded.command("why", "RWY.state")
+    plain, change, other = explained(free, "RWY.state", "ODS.FRA.modify.FDS.LH224.CTD", "WX.wind")
+    assert "An access rule has refused it" in plain["verdict"]
+    assert [one["text"].rpartition(") ")[2] for one in plain["events"] + change["events"]] == [
+        "subscribe to RWY.>",
+        "publish on RWY.state",
+        "subscribe to ODS.FRA.create.FDS.>",
+        "publish on ODS.FRA.create.FDS.LH224",
+    ]
+    assert (plain["events"][0]["host"], other["events"]) == ("guarded", [])
+    assert barred.wait() == 1 and "no rule lets" in barred.stderr
