@@ -64,10 +64,11 @@ def _gather(answers: survey.Survey) -> _Fields:
         publishers.append({"host": None, "client": name, "pid": None, "count": count})
     arrived = {one["host"]: sum(each["count"] for each in one["seen"]) for one in reports}
     far = [host["name"] for host in status["hosts"] if host["site"]]
-    far_owners = sorted({report["far_owner"] for report in reports} - {""})
+    owners = of_all("owners")
+    for name in sorted({report["far_owner"] for report in reports} - {""}):
+        owners.append({"host": name, "client": "a client", "state": "live"})
     return {
-        "owners": of_all("owners")
-        + [{"host": name, "client": "a client", "state": "live"} for name in far_owners],
+        "owners": owners,
         "publishers": publishers,
         "takers": [one | {"arrived": arrived[one["host"]]} for one in of_all("takers")],
         "away": sorted({name for report in reports for name in report["away"]}),
