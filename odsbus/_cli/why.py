@@ -73,7 +73,7 @@ def _gather(answers: survey.Survey) -> _Fields:
         "takers": [one | {"arrived": arrived[one["host"]]} for one in of_all("takers")],
         "away": sorted({name for report in reports for name in report["away"]}),
         "stale": [{"host": one["host"], "reason": one["stale"]} for one in reports if one["stale"]],
-        "events": sorted(of_all("events")[::-1], key=lambda event: event["ago_s"]),
+        "events": sorted(of_all("events"), key=lambda event: -event["ago_s"]),
         "left_out": sum(report["left_out"] for report in reports),
         "unanswered": sorted({*answers.unanswered, *status["missing"]} - set(far)),
         "not_asked": far,

@@ -177,10 +177,10 @@ def test_why_shows_what_the_rules_of_another_host_refused(site):
     plain, change, other = explained(free, "RWY.state", "ODS.FRA.modify.FDS.LH224.CTD", "WX.wind")
     assert "An access rule has refused it" in plain["verdict"]
     assert [one["text"].rpartition(") ")[2] for one in plain["events"] + change["events"]] == [
-        "subscribe to RWY.>",
         "publish on RWY.state",
-        "subscribe to ODS.FRA.create.FDS.>",
+        "subscribe to RWY.>",
         "publish on ODS.FRA.create.FDS.LH224",
+        "subscribe to ODS.FRA.create.FDS.>",
     ]
     assert (plain["events"][0]["host"], other["events"]) == ("guarded", [])
     assert barred.wait() == 1 and "no rule lets" in barred.stderr
