@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MAX_LISTED = 100  # Of each kind. The report counts the rest.
 _MAX_EVENTS = 20
+_ENOUGH_RECORDS, _LOOK_S = 10_000, 0.02  # Counting would slow a subject that is this busy.
 _OBJECT = re.compile(rb"ODS\.([^.]+)\.(?:create\.(.+)|modify\.(.+)\.([^.]+))")
 
 
@@ -53,7 +54,10 @@ def make(host: "Host", subject: bytes, listen_s: float) -> Generator[float, None
     tables = (host.registration.subscriptions, host.exchange.calls.servants)
     for table in tables:
         table.add(cast(Channel, tap))
-    yield host.backlogs.now + listen_s
+    until = host.backlogs.now + listen_s
+    while host.backlogs.now < until and tap.counts.total() < _ENOUGH_RECORDS:
+        yield min(until, host.backlogs.now + _LOOK_S)
+    stopped_early = host.backlogs.now < until
     for table in tables:
         table.remove(cast(Channel, tap))
 
@@ -70,6 +74,7 @@ def make(host: "Host", subject: bytes, listen_s: float) -> Generator[float, None
             {"client": name.decode(errors="replace"), "count": count}
             for name, count in tap.counts.items()
         ],
+        "stopped_early": stopped_early,
         "publishers": publishers[:_MAX_LISTED],
         "takers": [_describe_taker(host, one, attribute) for one in takers[:_MAX_LISTED]],
         "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, takers)),

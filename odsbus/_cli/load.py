@@ -1,6 +1,7 @@
 """The load of the bus: the rates between two surveys. None stands for what is not known."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from odsbus._cli.survey import Survey
@@ -31,7 +32,7 @@ def load_between(before: Survey, now: Survey, own_name: str) -> _Fields:
     hosts.sort(key=lambda host: (host["state"] == "up", not host["troubles"], host["name"]))
     clients.sort(key=_urgency)
     listeners.sort(key=lambda listener: -listener["backlog"])
-    return {"hosts": hosts, "clients": clients, "listeners": listeners}
+    return {"time": datetime.now(UTC), "hosts": hosts, "clients": clients, "listeners": listeners}
 
 
 def _unheard(survey: Survey) -> Iterator[_Fields]:

@@ -60,6 +60,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
         "takers": [
             {"client": "", "kind": "", "pattern": "", "durable": "", "filtered": False} | _READER
         ],
+        "stopped_early": False,
         "left_out": 0,
         "owners": [{"client": "", "state": ""}],
         "far_owner": "",

@@ -130,5 +130,5 @@ def event_line(event: Any) -> str:
 
 def print_line(line: str) -> None:
     """UTF-8 whatever the locale, and flushed."""
-    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()

@@ -100,7 +100,7 @@ def _lines(load: _Fields, width: int, height: int | None) -> list[Text]:
     if height and len(troubles) > _MAX_TROUBLES:
         more = len(troubles) - _MAX_TROUBLES + 1
         troubles[_MAX_TROUBLES - 1 :] = [Text(f"{more} more: run `odsbus doctor`", _ALARM)]
-    lines = [_heading(load["hosts"]), *troubles]
+    lines = [_heading(load), *troubles]
     tables = {"host": _HOSTS, "listener": _LISTENERS, "client": _CLIENTS}
     counts = {noun: len(load[f"{noun}s"]) for noun in tables if load[f"{noun}s"]}
     room = _shared(counts, height - len(lines) - 2 * len(counts) - 1) if height else counts
@@ -120,14 +120,15 @@ def _lines(load: _Fields, width: int, height: int | None) -> list[Text]:
     return lines
 
 
-def _heading(hosts: list[_Fields]) -> Text:
+def _heading(load: _Fields) -> Text:
+    hosts = load["hosts"]
     amiss = sum(host["state"] != "up" for host in hosts)
     clients = sum(host["clients"] or 0 for host in hosts)
     published = sum(host["published_per_s"] or 0 for host in hosts)
     return Text.assemble(
         (f"{counted(amiss, 'host').upper()} MISSING, " if amiss else "", _ALARM),
         f"{counted(len(hosts) - amiss, 'host')} up, {counted(clients, 'client')}, ",
-        f"{_rate(published)} published a second",
+        f"{_rate(published)} published a second, at {load['time']:%H:%M:%S}Z",
     )
 
 

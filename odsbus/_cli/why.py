@@ -74,6 +74,7 @@ def _gather(answers: survey.Survey) -> _Fields:
         "away": sorted({name for report in reports for name in report["away"]}),
         "stale": [{"host": one["host"], "reason": one["stale"]} for one in reports if one["stale"]],
         "events": sorted(of_all("events"), key=lambda event: -event["ago_s"]),
+        "stopped_early": any(report["stopped_early"] for report in reports),
         "left_out": sum(report["left_out"] for report in reports),
         "unanswered": sorted({*answers.unanswered, *status["missing"]} - set(far)),
         "not_asked": far,
@@ -114,7 +115,8 @@ def _verdict(found: _Fields) -> str:
     if starved := sorted({one["host"] for one in getting if not one["arrived"]}):
         return f"it was published, but nothing arrived on {listed(starved)} {window}{hint}"
     clients = {(one["host"], one["client"]) for one in getting}
-    return f"it flows: {sent} published {window}, for {counted(len(clients), 'client')}{hint}"
+    count = f"at least {sent}" if found["stopped_early"] else sent
+    return f"it flows: {count} published {window}, for {counted(len(clients), 'client')}{hint}"
 
 
 def _lines(found: _Fields) -> Iterator[str]:
@@ -148,7 +150,9 @@ def _who(one: _Fields) -> str:
 
 
 def _sent(publisher: _Fields, found: _Fields) -> str:
-    return f"{publisher['count'] or 'earlier, but none'} in {found['seconds']:g} s"
+    least = "at least " * found["stopped_early"]
+    count = f"{least}{publisher['count']}" if publisher["count"] else "earlier, but none"
+    return f"{count} in {found['seconds']:g} s"
 
 
 def _taker(one: _Fields) -> str:

@@ -5,8 +5,12 @@ import zlib
 import pytest
 
 import odsbus
-from odsbus._cli.survey import read_report
+from odsbus._cli import top_screen, why
+from odsbus._cli.load import load_between
+from odsbus._cli.survey import Survey, read_report
 from odsbus._codec.encode import encode
+from odsbus.daemons.host.status import describe
+from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON
 from tests.simulation.engines import is_data
 from tests.simulation.hosts import connected, ready_hosts
 from tests.simulation.world import World
@@ -22,6 +26,57 @@ def survey(client, **fields):
     pending = start(client, **fields)
     client.world.run_until(lambda: pending.done, within_s=10, step_s=0.01)
     return pending.result()
+
+
+def surveyed(client, topic, **fields):
+    """As the commands have it."""
+    status, answer = describe(client.host.core), survey(client, topic=topic, **fields)
+    reports = [read_report(topic, one["data"]) | one for one in answer["reports"]]
+    return Survey(status, reports, answer["unanswered"])
+
+
+def test_top_gives_the_true_rate_and_puts_loss_on_the_host_that_has_it():
+    world = World(seed=5)
+    sender, sound, lossy = hosts = ready_hosts(world, 3)
+    radar, asker = connected(sender, "radar"), connected(sound, "top")
+    world.every(0.005, lambda: radar.publish("PLOT", 1))
+    world.drops = lambda _, receiver, data: receiver is lossy and world.rng.random() < 0.1
+    before = surveyed(asker, "load")
+    world.run_for(5)
+    load = load_between(before, surveyed(asker, "load"), "top")
+    assert [row["name"] for row in load["hosts"]] == [host.name for host in hosts]
+    first, second, third = load["hosts"]
+    assert first["published_per_s"] == pytest.approx(200, rel=0.01)
+    assert first["repairs_per_s"] == pytest.approx(22, rel=0.3)
+    assert (first["loss_percent"], second["loss_percent"]) == (0, 0)
+    assert third["loss_percent"] == pytest.approx(10, rel=0.3)
+    assert [(one["name"], round(one["published_per_s"], -1)) for one in load["clients"]] == [
+        ("radar", 200)
+    ]
+
+    before = surveyed(asker, "load")
+    sender.kill()
+    sender.start()
+    world.run_for(1)
+    restarted = load_between(before, surveyed(asker, "load"), "top")["hosts"][0]
+    assert (restarted["state"], restarted["published_per_s"]) == ("up", None)
+
+
+def test_what_another_host_says_stays_text():
+    world = World(seed=6)
+    here, there = ready_hosts(world, 2)
+    asker = connected(here, "top")
+    connected(there, "reader").subscribe(None, "A.\u202e")
+    there.core.advisories.begin("any", "data.lost", HOSTILE)
+    load = surveyed(asker, "load")
+    found = why._gather(surveyed(asker, "subject", subject="A.\u202e", listen_s=0.0))
+    found |= {"subject": "A.\u202e", "seconds": 0.0}
+    found["verdict"] = why._verdict(found)
+    for text in (
+        top_screen.as_text(load_between(load, load, ""), None),
+        "\n".join(why._lines(found)),
+    ):
+        assert HOSTILE_AS_JSON in text and text.replace("\n", "").isprintable()
 
 
 def test_every_report_comes_through_loss_in_packets_that_fit_any_mtu(monkeypatch):
@@ -58,6 +113,17 @@ def test_a_host_that_hangs_is_named_and_no_tap_stays_behind():
         subscriptions = host.core.registration.subscriptions
         assert (subscriptions.channels, subscriptions.on_objects) == ({}, 0)
         assert host.core.exchange.calls.servants.channels == {}
+
+
+def test_counting_a_busy_subject_stops_early_and_says_so():
+    world = World(seed=7)
+    (host,) = ready_hosts(world, 1)
+    radar, asker = connected(host, "radar"), connected(host, "why")
+    world.every(0.01, lambda: [radar.publish("PLOT", 1) for _ in range(500)])
+    began = world.now
+    (report,) = surveyed(asker, "subject", subject="PLOT", listen_s=5.0).reports
+    assert report["stopped_early"] and 10_000 <= report["seen"][0]["count"] <= 12_000
+    assert world.now - began < 1
 
 
 def test_a_flood_of_surveys_is_refused_past_its_bound_and_spaced_out():

@@ -33,7 +33,7 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     elif status["local_only"] or status["hosts"]:
         yield Finding("multicast", NOTE, "this is the only host at its site")
     else:
-        yield _alone(evidence, "no other host is heard, nor ever was")
+        yield _alone(evidence, "no other host is heard, or known")
 
 
 def _mode(evidence: Evidence) -> str:

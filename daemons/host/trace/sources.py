@@ -11,7 +11,10 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.trace.capture import CaptureError, read_frames
 from odsbus.daemons.host.trace.frames import LINKS, Datagram, datagram_in
 from odsbus.transports import interfaces
+from odsbus.transports.pgm import packets
 from odsbus.transports.udp import Group, UdpCarrier
+
+_OPTION_FLAGS = 0x03
 
 Timed = tuple[float | None, Datagram]
 
@@ -19,7 +22,9 @@ Timed = tuple[float | None, Datagram]
 def is_pgm(datagram: Datagram) -> bool:
     """Our PGM header repeats the UDP port, which tells a bus's packets from others on any port."""
     data, port = datagram.data, datagram.port.to_bytes(2)
-    return len(data) > 4 and port == (data[:2] if data[4] in (0x08, 0x0C) else data[2:4])
+    if len(data) < 6 or data[4] > packets.SPMR or data[5] > _OPTION_FLAGS:
+        return False
+    return port == (data[:2] if data[4] in (packets.NAK, packets.SPMR) else data[2:4])
 
 
 def from_capture(file: BufferedReader, group: Group | None) -> Iterator[Timed]:
