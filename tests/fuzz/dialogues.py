@@ -9,6 +9,7 @@ import contextlib
 import odsbus
 from odsbus._client import operations
 from odsbus._client.certified import Parcel
+from odsbus._client.specs import servant_spec
 from odsbus._errors import DecodeError
 from odsbus._session import session_of
 from odsbus.daemons.host.settings import Settings
@@ -113,7 +114,50 @@ def _successor(me):
     me.join(me.take, "fdps", "*", weight=1)
 
 
-_PAIRS = [(_owner, _display), (_caller, _servant), (_clerk, _listener), (_active, _successor)]
+def _returner(me):
+    me.watch(me.take, "LH2")
+    me.create("LH1", {"remark": "enough for an answer to be packed " * 62})
+    me.create("LH2", {}).mark_stale()
+    yield
+    me.publish("WX.wind", 1)
+    me._hang_up()
+
+
+def _latecomer(me):
+    me.subscribe(me.take, "WX.*")
+    yield
+    me.watch(me.take)
+    yield
+    me.create("LH2", {"CTD": 1})
+
+
+def _dispatcher(me):
+    me.start(me.core.commits.certify("WF.>", ["worker"], 1))
+    parcel = Parcel().invoke("WF.push", "start", [1], "a", None)
+    me.start(me.core.commits.commit(parcel.invoke("WF.push", "stop", [], None, 60), 1))
+    yield
+    yield
+    yield
+    me.run(me.core.calls.invoke("WF.push", "fail", [], 1))
+
+
+def _worker(me):
+    def work(invocation):
+        me.take(invocation)
+        invocation.finish(None, KeyError("A4") if invocation.call.method == "fail" else None)
+
+    yield
+    me._open(servant_spec(["WF.>"], durable="worker"), work)
+
+
+_PAIRS = [
+    (_owner, _display),
+    (_caller, _servant),
+    (_clerk, _listener),
+    (_active, _successor),
+    (_returner, _latecomer),
+    (_dispatcher, _worker),
+]
 SCENES = range(2 * len(_PAIRS))
 
 

@@ -34,17 +34,19 @@ def _is_to_client(scene):
 
 def _record(scene, restricted):
     world = World(0)
-    daemon, recording, framer = Daemon(world), Recording(scene, world), frames.Framer()
+    daemon, recording = Daemon(world), Recording(scene, world)
     real = Program(daemon, scene)
     if restricted:
         recording.add(_RESTRICT)
         daemon.core.clients.use_rules([_RULE])
     tapped, method = (real, "receive") if _is_to_client(scene) else (daemon, "write")
-    give, real_number = getattr(tapped, method), 1
+    give = getattr(tapped, method)
 
     def note(number, data):
-        if tapped is real or number != real_number:
-            for kind, body in framer.feed(data):
+        if tapped is daemon and daemon._clients[number] is not real and data is None:
+            recording.add(_HANG_UP)
+        elif data and (tapped is real or daemon._clients[number] is not real):
+            for kind, body in frames.Framer().feed(data):  # The simulation writes whole frames.
                 recording.add(bytes([kind]), body)
         give(number, data)
 
@@ -83,7 +85,7 @@ def run(data):
         elif verb == ACT:
             program.act()
     world.run_for(0.01)
-    is_sound = program.is_content and not played.was_dropped
+    is_sound = program.is_content and program.core.connected and not played.was_expelled
     if played is daemon:
         assert program.core.tick_s >= 0.001, "the client would never sleep"
         program.core.close()
@@ -95,13 +97,12 @@ def run(data):
 class _Played:
     """The end whose bytes are the input. All that the real end says to it must be readable."""
 
-    was_dropped = False
+    was_expelled = False
 
     def hear(self, data):
-        self.was_dropped |= data is None
         for kind, body in self.framer.feed(data or b""):
             if kind == frames.CONTROL:
-                frames.read_control(body)
+                self.was_expelled |= frames.read_control(body)["op"] == "goodbye"
             else:
                 cursor = Cursor(body, frames.EVENTS_HEADER.size * (kind == frames.EVENTS))
                 while cursor.next():
