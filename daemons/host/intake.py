@@ -170,8 +170,8 @@ class Intake:
             self._stream.add(kind, read_pattern(record.value()).decode())
         elif kind == kinds.FLUSH:
             number = record.value()
-            if type(number) is not int:
-                raise DecodeError("a flush has no number")
+            if type(number) is not int or number >> 63:
+                raise DecodeError("a flush has no number, or one that is out of range")
             if record.subject() == kinds.TAKEN_ONLY:
                 connection.tell("reply", id=number)
             elif len(connection.flushes) < _MAX_FLUSHES:

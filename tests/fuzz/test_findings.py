@@ -64,8 +64,9 @@ def inject(host, records):
         frames.control("status", id=STAND_IN),
         frames.control("ack", id=1, ranges=[["audit", STAND_IN, 0, 1]]),
         frames.control("ack", id=1, ranges=[["audit", 1, 0, STAND_IN]]),
+        frames.frame(frames.DATA, batch_of([Record(kinds.FLUSH, b"", STAND_IN)])),
     ],
-    ids=["id", "ledger", "range"],
+    ids=["id", "ledger", "range", "flush"],
 )
 def test_a_number_over_63_bits_from_a_client_does_not_stop_the_daemon(hosts, request_):
     client = connected(hosts[0], "foreign")
