@@ -20,10 +20,11 @@ class Server:
     def __init__(self, site, node, port=4222, config=""):
         needs.programs("nats-server")
         needs.module("nats")
-        self.node, self.address = node, f"{node.address}:{port}"
+        host = f"[{node.address6}]" if node.address6 else node.address
+        self.node, self.address = node, f"{host}:{port}"
         self._site = site
-        self._config = Path(site.folder) / f"nats-{self.address}.conf"
-        self._config.write_text(f"listen: {self.address}\n{config}\n")
+        self._config = Path(site.folder) / f"nats-{node.namespace}-{port}.conf"
+        self._config.write_text(f"listen: '{self.address}'\n{config}\n")
 
     def start(self):
         self.process = self._site.spawn([*self.node.prefix, "nats-server", "-c", self._config])

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from time import monotonic
 
 import pytest
 
@@ -59,15 +60,16 @@ def test_nothing_is_lost_or_turns_stale_when_one_server_of_three_is_killed(site,
     heads = [[inbox.get(PATIENCE_S).value for _ in range(100)] for inbox in inboxes]
 
     # It takes some of the stream with it.
-    servers[0].process.signal(signal.SIGSTOP)
+    victim = next(one for one in servers if one.address == source.status()["server"])
+    victim.process.signal(signal.SIGSTOP)
     flight.set("n", 2)
     bus.publish("WF.pushback", 17, certified=True)
     sent = source.status()["counters"]["packets_sent"]
     wait_until(lambda: source.status()["counters"]["packets_sent"] > sent + 20)
-    servers[0].process.kill()
+    victim.process.kill()
 
     moved = advisory(advisories, "_ODS.nats.moved")
-    assert f"in place of {servers[0].address}: " in moved["text"]
+    assert f"in place of {victim.address}: " in moved["text"]
     assert watch.get(PATIENCE_S) == odsbus.Changed("F", {"n": 2})
     assert ledger.get(PATIENCE_S).value == 17
     assert bus.invoke("ILS", "get", "mode", timeout=PATIENCE_S) == "CAT3"
@@ -81,7 +83,7 @@ def test_nothing_is_lost_or_turns_stale_when_one_server_of_three_is_killed(site,
     status = source.status()
     assert status["counters"]["repairs_sent"] >= 20
     assert (status["carrier"], status["address"]) == ("nats", source.node.address)
-    assert status["server"] in (servers[1].address, servers[2].address)
+    assert status["server"] in [one.address for one in servers if one is not victim]
     assert status["hosts"][0]["address"] == others[0].node.address
     assert [host.node.dropped() for host in hosts] == [0, 0, 0]
     source.stop()
@@ -114,14 +116,15 @@ def test_a_frozen_server_and_one_cut_off_from_its_cluster_are_left(site, lan):
 
 def test_with_no_server_displays_turn_stale_and_local_delivery_goes_on(site, lan):
     node = without_udp(lan)
-    server = Server(site, lan.node())
+    node.use_ipv6_only()
+    server = Server(site, node)
     near, far = (nats_daemon(site, name, node, [server], lease_s=1.5) for name in "ab")
     near.start()
     assert f"group nats://{server.address}/tower, " in near.ready_line
     assert f"{server.address}: connection refused" in troubles(near)
     server.start()
-    wait_until(lambda: near.status()["server"])
     far.start()
+    wait_until(lambda: near.sees(far) and far.sees(near))
     flight, watch = flight_and_watch(near, far)
     bus = near.connect()
     advisories, here = bus.subscribe("_ODS.nats.*"), bus.subscribe("a")
@@ -134,6 +137,7 @@ def test_with_no_server_displays_turn_stale_and_local_delivery_goes_on(site, lan
     server.start()
     assert advisory(advisories, "_ODS.nats.up")["server"] == server.address
     assert read_until(watch, Live)[-1] == Live("F", {"n": 2})
+    assert far.status()["hosts"][0]["address"] == node.address6
     wait_until(lambda: troubles(near) == troubles(far) == "")
 
 
@@ -143,8 +147,9 @@ def test_the_first_synced_waits_for_a_server_that_is_found_late(site, lan):
     frozen.process.signal(signal.SIGSTOP)
     owner = nats_daemon(site, "owner", node, [good]).start()
     owner.connect().domain("FRA").create("F", {"n": 1})
-    # Discovery is shorter than the wait for the frozen server.
+    launched_at = monotonic()
     late = nats_daemon(site, "late", node, [frozen, good], discovery_s=1.5).start()
+    assert monotonic() - launched_at >= 2 + 1.5  # Discovery follows the wait for the frozen one.
     watch = late.connect().domain("FRA").watch()
     assert read_until(watch, Synced) == [odsbus.Created("F", {"n": 1}), Synced([])]
     good.process.signal(signal.SIGSTOP)
