@@ -17,6 +17,7 @@ from odsbus._client.specs import watch_spec
 from odsbus._codec import contexts, frames, kinds
 from odsbus._codec.records import Batch, claim_context
 from odsbus._session import session_of
+from odsbus.daemons.host.access import Grant, Rule, needs_to_open
 from tests.daemon.rules import allow, hang_up, reload
 from tests.processes import PATIENCE_S, Site, follow_until, read_until, wait_until
 
@@ -218,6 +219,13 @@ def test_administration_and_inspection_need_their_own_rules(guarded):
     change_rules(guarded, bus, admin=True)
     assert bus._request("forget", name="nobody") is False
     assert "nobody" not in bus._request("saved")
+
+
+def test_only_relay_allows_a_circuit():
+    (need,) = needs_to_open({"kind": "circuit", "pattern": "apron"})
+    everything = {key: tuple(patterns) for key, patterns in ALL.items()}
+    assert not Grant([Rule(**everything, admin=True)]).meets(need)
+    assert Grant([Rule(relay=True)]).meets(need)
 
 
 def test_a_listener_never_gets_a_backlog_that_it_may_not_read(guarded, free, both):
