@@ -47,7 +47,7 @@ from odsbus._results import Call, Listener, Replies, Reply, current_call
 from odsbus._version import __version__
 
 if TYPE_CHECKING:
-    from odsbus import testing
+    from odsbus import relay, testing
     from odsbus._client.async_handles import (
         AsyncCollector,
         AsyncMember,
@@ -113,6 +113,7 @@ __all__ = [
     "current_call",
     "first_time",
     "open_bus",
+    "relay",
     "testing",
 ]
 
@@ -122,8 +123,8 @@ if not TYPE_CHECKING:
         """Import the async client and the test helpers on first use: they are slow to load."""
         from importlib import import_module
 
-        if name == "testing":
-            return import_module("odsbus.testing")
+        if name in ("relay", "testing"):
+            return import_module(f"odsbus.{name}")
         if name in __all__:
             return getattr(import_module("odsbus._client.asynchronous"), name)
         raise AttributeError(f"module 'odsbus' has no attribute {name!r}")

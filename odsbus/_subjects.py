@@ -5,8 +5,10 @@ Each check returns the UTF-8 bytes, or raises TypeError or ValueError with the c
 
 import functools
 import re
+from collections.abc import Iterable
 
 MAX_SUBJECT_BYTES = 255
+MAX_NAME_BYTES = 128
 MAX_KEY_BYTES = MAX_SUBJECT_BYTES - len("ODS.modify..special")
 
 _CACHED_SUBJECTS = 65536
@@ -86,9 +88,17 @@ def check_name(name: str) -> bytes:
     """The name of a client or a host, which may hold spaces."""
     if not isinstance(name, str):
         raise TypeError(f"a name must be a str, not {type(name).__name__}")
-    if not name.isprintable() or not 0 < len(name.encode()) <= 128:
+    if not name.isprintable() or not 0 < len(name.encode()) <= MAX_NAME_BYTES:
         raise ValueError(f"bad name {name[:60]!r}: it must be 1 to 128 bytes of printable text")
     return name.encode()
+
+
+def check_site(site: str) -> bytes:
+    if not isinstance(site, str):
+        raise TypeError(f"a site's name must be a str, not {type(site).__name__}")
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", site):
+        raise ValueError(f"bad site {site[:60]!r}: it must be 1 to 32 of A-Z, a-z, 0-9, _ and -")
+    return site.encode()
 
 
 def object_key(domain: str, tag: str) -> bytes:
@@ -128,3 +138,24 @@ def covers(pattern: bytes, other: bytes) -> bool:
         if token != theirs and (token != b"*" or theirs == b">"):
             return False
     return len(wide) == len(narrow)
+
+
+def common(pattern: bytes, other: bytes) -> bytes | None:
+    """The pattern that matches just what both match, if anything does."""
+    ours, theirs = pattern.split(b"."), other.split(b".")
+    if (pattern.startswith(b"_") or other.startswith(b"_")) and ours[0] != theirs[0]:
+        return None
+    both: list[bytes] = []
+    for at, (one, two) in enumerate(zip(ours, theirs, strict=False)):
+        if b">" in (one, two):
+            return b".".join(both + (theirs if one == b">" else ours)[at:])
+        if one != two and b"*" not in (one, two):
+            return None
+        both.append(two if one == b"*" else one)
+    return b".".join(both) if len(ours) == len(theirs) else None
+
+
+def narrowed(patterns: Iterable[bytes], allowed: list[bytes]) -> list[bytes]:
+    """Patterns for what one of `patterns` and one of `allowed` both match."""
+    found = (common(one, other) for one in patterns for other in allowed)
+    return list(dict.fromkeys(one for one in found if one and len(one) <= MAX_SUBJECT_BYTES))

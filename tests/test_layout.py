@@ -93,7 +93,7 @@ def test_every_package_is_installed():
 
 
 def test_every_public_name_is_in_the_reference():
-    pages = ("python", "calls", "certified", "standby", "corba")
+    pages = ("python", "calls", "certified", "standby", "corba", "routing")
     reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     for name in odsbus.__all__:
         assert name in reference

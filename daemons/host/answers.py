@@ -3,23 +3,44 @@
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from odsbus._codec import kinds
+from odsbus._codec.kinds import Claim
 from odsbus._codec.records import Batch
 from odsbus._subjects import literal_prefix
 from odsbus._trie import Trie
 from odsbus.daemons.host.jobs import slices
-from odsbus.daemons.host.owners import Owners
 from odsbus.daemons.host.stream import BATCH_PREFIX, add_object
+from odsbus.daemons.host.tombstones import Tombstones
 
 MAX_PACKED_BYTES = 256 * 1024
 _MIN_PACKED_BYTES = 2048
 _SLICE_BYTES = 32 * 1024
-_MAX_QUEUED = 4096  # Beyond that an ask is dropped, and its host repeats it.
+MAX_QUEUED = 4096  # Beyond that an ask is dropped, and its host repeats it.
 _REMEMBERED = 8192
 # Hosts that start together ask at nearly the same time; a large state waits a moment for them.
 _GATHER_FROM_OBJECTS = 1000
 _GATHER_S = 0.3
+
+
+def _answer_start() -> bytes:
+    batch = Batch(BATCH_PREFIX)
+    batch.wrap(kinds.PART, b"", b"")
+    return batch.take()
+
+
+ANSWER_START = _answer_start()  # By this a relay tells initial state from news.
+
+
+class Holdings(Protocol):
+    """One host's objects. Each entry has `attributes`."""
+
+    table: dict[bytes, Any]
+    tombstones: Tombstones
+    restored: dict[int, None]
+
+    def claim(self, entry: Any) -> Claim: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +48,8 @@ class Question:
     run: int
     number: int
     patterns: list[bytes]
-    claims: bool
+    claims: bool  # Of all objects, deleted ones too.
+    graves: bool = False  # The claims of deleted objects that match.
 
 
 class Answerer:
@@ -37,7 +59,7 @@ class Answerer:
     """
 
     def __init__(
-        self, owners: Owners, emit: Callable[[bytes, int], None], bytes_per_s: float | None
+        self, owners: Holdings, emit: Callable[[bytes, int], None], bytes_per_s: float | None
     ) -> None:
         self.due_at = float("inf")
         self.rounds = 0
@@ -52,7 +74,7 @@ class Answerer:
 
     def ask(self, question: Question, spacing_s: float, now: float) -> None:
         identity = (question.run, question.number)
-        if identity in self._seen or len(self._queued) >= _MAX_QUEUED:
+        if identity in self._seen or len(self._queued) >= MAX_QUEUED:
             return
         self._seen[identity] = None
         if len(self._seen) > _REMEMBERED:
@@ -63,6 +85,12 @@ class Answerer:
             gather = self._bytes_per_s and wide and len(self._owners.table) >= _GATHER_FROM_OBJECTS
             start_at = max(now + _GATHER_S if gather else now, self._began_at + spacing_s)
             self.due_at = min(self.due_at, start_at)
+
+    def ask_again(self, question: Question, spacing_s: float, now: float) -> None:
+        """For an asker that may have had to discard the last answer."""
+        if question not in self._queued:
+            self._seen.pop((question.run, question.number), None)
+            self.ask(question, spacing_s, now)
 
     def run_slice(self, now: float) -> None:
         if self._round is None:
@@ -82,13 +110,14 @@ class Answerer:
                 self._batch.add(kinds.PACKED, b"", packed)
                 payload = self._batch.take()
         if payload:
-            self._emit(payload, count)
+            self._emit(ANSWER_START + payload[len(BATCH_PREFIX) :], count)
 
     def _answer(self, questions: list[Question]) -> Iterator[None]:
         owners, batch = self._owners, self._batch
         asks = [number for one in questions for number in (one.run, one.number)]
         patterns = list(dict.fromkeys(pattern for one in questions for pattern in one.patterns))
         claims = any(one.claims for one in questions)
+        graves = any(one.graves for one in questions)
         wanted = Trie()
         for pattern in patterns:
             wanted.add(pattern, True)
@@ -97,19 +126,21 @@ class Answerer:
         elif all(literal_prefix(pattern) == pattern for pattern in patterns):
             keys = patterns
         else:
-            keys = list(owners.table)
+            keys = [*owners.table, *(owners.tombstones.keys() if graves else ())]
         batch.add(kinds.BEGIN, b"", {"asks": asks})
         for index, some in enumerate(slices(keys)):
             if index:
                 yield
             for key in some:
                 entry = owners.table.get(key)
-                if entry and entry.writer and wanted.match(key):
-                    add_object(batch, kinds.STATE, key, owners.claim(entry), entry.attributes)
-                elif entry and (claims or wanted.match(key)):
-                    add_object(batch, kinds.STATUS, key, owners.claim(entry))
-                elif claims and (grave := owners.tombstones.get(key)):
-                    add_object(batch, kinds.STATUS, key, grave)
+                is_wanted = bool(wanted.match(key))
+                if not (is_wanted or claims):
+                    continue
+                claim = owners.claim(entry) if entry else owners.tombstones.get(key)
+                if entry and claim and is_wanted and claim.status != kinds.SUPERSEDED:
+                    add_object(batch, kinds.STATE, key, claim, entry.attributes)
+                elif claim and (entry or claims or graves):
+                    add_object(batch, kinds.STATUS, key, claim)
                 if batch.size >= _SLICE_BYTES:
                     yield
         batch.add(kinds.END, b"", {"asks": asks, "restored": list(owners.restored)})

@@ -142,12 +142,7 @@ class Calls:
 
     def _is_too_late(self, source: Source, record: Cursor) -> bool:
         """A call that a healed partition brings must not undo what its caller has done since."""
-        parts = self._parts
-        peer = parts.engine.members.peers.get(source.run)
-        sent_s = contexts.read_seconds(record, kinds.SENT_CONTEXT)
-        late_s = (
-            peer.lease.age_s(sent_s, parts.now) - parts.settings.lease_s if peer and sent_s else 0
-        )
+        late_s = self._parts.age_s(source, record) - self._parts.settings.lease_s
         question = contexts.read_question(record) if late_s > 0 else None
         return question is not None and late_s > question.timeout_s
 

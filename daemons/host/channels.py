@@ -63,6 +63,7 @@ class Channel:
     _backlogs: Any
     _max_age_s: cython.double
     _batch: Batch
+    _wrapped: cython.Py_ssize_t  # Records in the batch's records, beyond one each.
     _waiting: Any
     _sent_bytes: cython.Py_ssize_t
     _sample_at: cython.double
@@ -110,6 +111,12 @@ class Channel:
             self._batch.add(kind, subject, value, contexts, publisher)
             self._added()
 
+    def wrap(self, kind: int, records: bytes, contexts: bytes, count: int) -> None:
+        if not self.mute:
+            self._batch.wrap(kind, records, contexts)
+            self._wrapped += count - 1
+            self._added()
+
     @cython.cfunc
     def _added(self) -> cython.int:
         if self._batch.size >= _CHUNK_BYTES:
@@ -119,8 +126,9 @@ class Channel:
         return 0
 
     def flush(self) -> None:
-        count = self._batch.count
-        if count == 0:
+        count = self._batch.count + self._wrapped
+        self._wrapped = 0
+        if self._batch.count == 0:
             return
         now = self._backlogs.now
         body = frames.EVENTS_HEADER.pack(self.number, now) + self._batch.take()
@@ -200,6 +208,7 @@ class Channel:
         self.overflows += 1
         is_watch = self.spec["kind"] == "watch"
         self._batch.take()
+        self._wrapped = 0
         self._batch.add(kinds.GAP, kinds.REOPEN if is_watch else b"", f"reading too slowly: {why}")
         now = self._backlogs.now
         gap = frames.EVENTS_HEADER.pack(self.number, now) + self._batch.take()

@@ -96,6 +96,8 @@ class Clients:
                     self._intake.receive(connection, body, now)
                 elif kind == frames.CONTROL:
                     self._handle_control(connection, frames.read_control(body), now)
+                elif kind == frames.EVENTS:
+                    self._exchange.circuits.handle_parcel(connection, body)
         except DecodeError as error:
             self.expel(connection, str(error))
             return

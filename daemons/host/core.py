@@ -1,5 +1,6 @@
 """The host daemon, free of I/O: it joins the parts, and gives each its turn."""
 
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -93,10 +94,13 @@ class Host:
             self._is_settled,
             lambda *why: self.clients.refuse(*why),
             Survey(self._parts, self),
+            lambda *what: self._inbound.deliver(*what),
         )
         self.desk = exchange.desk
-        roster.on_standing = exchange.directory.handle_standing
-        self._inbound = Inbound(
+        roster.on_standing = exchange.handle_standing
+        roster.on_change = exchange.circuits.handle_change
+        stream.on_sent = partial(exchange.circuits.export, roster.own)
+        self._inbound: Inbound = Inbound(
             engine,
             roster,
             owners,
@@ -151,7 +155,9 @@ class Host:
         wire_is_free = not engine.sender.backed_up
         for event in engine.poll_events(now):
             if isinstance(event, Delivered):
-                self._inbound.deliver(self.roster.source_for(event.sender.host, now), event.payload)
+                source = self.roster.source_for(event.sender.host, now)
+                self.exchange.circuits.export(source, event.payload, event.end)
+                self._inbound.deliver(source, event.payload)
             else:
                 self.roster.handle_change(event.peer, event.change, now)
                 self._unsettled = True
@@ -292,14 +298,18 @@ class Host:
             self._own_answerer.ask(question, 0.0, self._now())
 
     def _send_asks(self, now: float) -> None:
+        wishes = self.exchange.routes.wishes
+        wishes.step()  # A relay answers by the wants that came before the ask.
         for ask in self._asks.poll_due(now):
             patterns = [pattern.decode() for pattern in ask.patterns]
             fields = {"id": ask.number, "patterns": patterns, "claims": ask.claims, "of": ask.of}
-            self._stream.add(kinds.ASK, fields)
+            self._stream.add(kinds.ASK, fields | {"wants": wishes.number, "for": 0})
 
     def _report_slow(self, channel: Channel, why: str) -> None:
         client, pattern = channel.connection.name, channel.spec["pattern"]
         text = f"{client} reads {pattern} too slowly: {why}"
+        if channel.spec["kind"] == "circuit":
+            text = f"the link to site {pattern} is too slow for what is wanted there: {why}"
         self.advisories.tell("consumer.slow", text, client=client, pattern=pattern)
 
     def _report_conflict(self, key: bytes, loser: str, winning_host: int) -> None:

@@ -1,7 +1,8 @@
-"""Joins calls, certified delivery and hot standby to the host, and gives each its turn."""
+"""Joins calls, certified delivery, hot standby and other sites to the host."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from odsbus._client.specs import makes_offer
@@ -21,6 +22,8 @@ from odsbus.daemons.host.parts import Parts
 from odsbus.daemons.host.receipts import Receipts
 from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.registry import Registry
+from odsbus.daemons.host.sites.circuits import Circuits
+from odsbus.daemons.host.sites.routes import Routes
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.survey import Survey
 from odsbus.daemons.host.watches import Watch
@@ -49,6 +52,7 @@ class Exchange:
         is_settled: Callable[[Watch], bool],
         refuse: Callable[[Channel, str], None],
         survey: Survey,
+        deliver_far: Callable[[Source, bytes], None],
     ) -> None:
         self.parts = parts
         self.desk = desk = Desk(opened, parts.advisories)
@@ -60,6 +64,9 @@ class Exchange:
         self.listeners = Listeners(parts, directory, registry, refuse)
         self._receipts = Receipts(parts, registry, self.listeners.ledgers)
         self._groups = Groups(parts, directory, registry, is_settled)
+        self.routes = routes = Routes(parts, registration, deliver_far)
+        ledgers = self.listeners.ledgers
+        self.circuits = Circuits(parts, directory, registry, ledgers, routes.by_site, refuse)
         self._registration = registration
         self._survey = survey
         self._servants: dict[Channel, Offer | None] = {}
@@ -79,6 +86,7 @@ class Exchange:
 
     def open(self, channel: Channel, seeded: bool, done: Callable[[], None]) -> None:
         spec = channel.spec
+        done = partial(self.routes.wishes.then, channel, done)
         if not makes_offer(spec):
             done()
             return
@@ -90,6 +98,9 @@ class Exchange:
             self.listeners.open(channel, lambda _: done())
         elif spec["kind"] == "serve":
             self.registry.roll_call(lambda _: done())
+        elif spec["kind"] == "circuit":
+            self.circuits.open(channel)
+            done()
         else:
             self._groups.open(self._registration.watches[channel], seeded)
             done()
@@ -97,6 +108,7 @@ class Exchange:
     def close(self, channel: Channel, done: Callable[[], None] | None) -> None:
         self._offered -= _size(channel.spec)
         self.listeners.close(channel)
+        self.circuits.close(channel)
         if channel in self._servants:
             self.calls.servants.remove(channel)
         offer = self._servants.pop(channel, None) or self._groups.close(channel)
@@ -112,7 +124,7 @@ class Exchange:
         elif record.kind == kinds.ROLE:
             channel = connection.channels.get(field({"channel": record.value()}, "channel", int))
             self._groups.handle_role(channel, record.subject() == kinds.RENEW)
-        elif record.kind != kinds.PARCEL:
+        else:
             self.calls.admit(connection, record)
 
     def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> bool:
@@ -127,17 +139,23 @@ class Exchange:
 
     # What any host's stream brings.
 
+    def handle_standing(self, source: Source, after_break: bool) -> None:
+        self.directory.handle_standing(source, after_break)
+        self.routes.handle_break(source)
+
     def deliver(self, source: Source, record: Cursor) -> None:
         kind = record.kind
         if kind in (kinds.CALL, kinds.ONEWAY):
             self.calls.handle_call(source, record)
         elif kind == kinds.REPLY:
             self.calls.handle_reply(record)
+        elif kinds.RELAYED <= kind <= kinds.WANTED:
+            self.routes.deliver(source, record)
         elif kind == kinds.CERTIFIED:
             envelope = read_envelope(record)
             if envelope.live:
                 source.has_published = True
-                subscriptions = self._registration.subscriptions
+                subscriptions = self._registration.subscriptions_for(source)
                 routing.deliver_certified(envelope.records, subscriptions, self.calls.servants)
             self.listeners.handle_envelope(source, envelope)
         elif kind == kinds.ACKED:
@@ -186,6 +204,8 @@ class Exchange:
         self._origin.step()
         self._receipts.step()
         self._survey.step()
+        self.circuits.step()
+        self.routes.wishes.step()
         self.directory.send_news(ready)
         self.registry.send_roll_call()
 

@@ -18,7 +18,7 @@ from odsbus.daemons.host.sources import Source, Standing, spacing_s
 from odsbus.daemons.host.stream import BATCH_PREFIX
 from odsbus.transports.pgm.engine import Engine
 
-_ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
+ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
 _MAX_RESTORED_SESSIONS = 8192
 
 
@@ -27,6 +27,25 @@ def read_pattern(value: object) -> bytes:
         return check_pattern(value)  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:
         raise DecodeError(str(error)) from None
+
+
+def read_question(source: Source, fields: object) -> Question:
+    """A relay asks in the name of its route, and for deleted objects too."""
+    patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
+    number, claims = field(fields, "id", int), field(fields, "claims", bool)
+    route = field(fields, "for", int)
+    return Question(route or source.run, number, patterns, claims, graves=bool(route))
+
+
+def unpacked(packed: object) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
+    except (zlib.error, TypeError) as error:
+        raise DecodeError(f"packed records are damaged: {error}") from None
+    if not inflater.eof:
+        raise DecodeError("packed records are cut short, or too large")
+    return records
 
 
 class Inbound:
@@ -64,24 +83,26 @@ class Inbound:
             self._roster.handle_undecodable(source, self._clock())
 
     def _route(self, source: Source, records: bytes, start: int) -> None:
-        subscriptions = self._registration.subscriptions
+        subscriptions = self._registration.subscriptions_for(source)
         routing.deliver(source, records, start, subscriptions, self._publishers, self._handle)
 
     def _handle(self, source: Source, record: Cursor) -> None:
         kind = record.kind
-        if kind in _ABOUT_AN_OBJECT:
+        if kind in ABOUT_AN_OBJECT:
             self._handle_object(source, record)
         elif not kinds.STATE <= kind < kinds.OFFERS:
             self._exchange(source, record)
         elif kind == kinds.PACKED:
             source.has_objects = True
             # An answer has nothing new for a host that has asked for nothing.
-            if source.pending and not self._unpacking:
+            # But from another site, it may be the first news of a rival for what this one owns.
+            is_news = source.pending or (source.route and self._owners.table)
+            if is_news and not self._unpacking:
                 self._unpack(source, record.value())
         elif kind == kinds.ASK:
             self._handle_ask(source, record.value())
         elif kind == kinds.LOSS:
-            self._registration.subscriptions.report_gap(str(record.value()))
+            self._registration.subscriptions_for(source).report_gap(str(record.value()))
         elif source.standing is not Standing.UP:
             return
         elif kind in (kinds.BEGIN, kinds.END):
@@ -121,13 +142,7 @@ class Inbound:
             self._publishers.handle_state(source, key, claim, record)
 
     def _unpack(self, source: Source, packed: object) -> None:
-        inflater = zlib.decompressobj()
-        try:
-            records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
-        except (zlib.error, TypeError) as error:
-            raise DecodeError(f"packed records are damaged: {error}") from None
-        if not inflater.eof:
-            raise DecodeError("packed records are cut short, or too large")
+        records = unpacked(packed)
         self._unpacking = True  # Packed records hold no packed records.
         try:
             self._route(source, records, 0)
@@ -135,12 +150,11 @@ class Inbound:
             self._unpacking = False
 
     def _handle_ask(self, source: Source, fields: object) -> None:
-        if source is self._roster.own or field(fields, "of", int) not in (0, self._roster.own.run):
+        if field(fields, "of", int) not in (0, self._roster.own.run):
             return
-        patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
-        number, claims = field(fields, "id", int), field(fields, "claims", bool)
-        question = Question(source.run, number, patterns, claims)
-        self._answerer.ask(question, spacing_s(len(self._roster.sources)), self._clock())
+        question = read_question(source, fields)
+        if question.graves or source is not self._roster.own:
+            self._answerer.ask(question, spacing_s(len(self._roster.sources)), self._clock())
 
     def _handle_marker(self, source: Source, kind: int, fields: object) -> None:
         pairs, own = list_field(fields, "asks", int), self._roster.own.run

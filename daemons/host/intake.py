@@ -18,9 +18,7 @@ from odsbus.transports.pgm.engine import Engine
 _BYTES_PER_TURN = 128 * 1024
 _RARE_RECORD_BYTES = 1024  # What one that leaves the compiled loop counts for, in a turn.
 _MAX_FLUSHES = 65536
-_EXCHANGED = frozenset(
-    (kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.COMMIT, kinds.ROLE, kinds.PARCEL)
-)
+_EXCHANGED = frozenset((kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.COMMIT, kinds.ROLE))
 
 
 class Intake:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from random import Random
 
+from odsbus._codec import contexts, kinds
+from odsbus._codec.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.channels import Backlogs
 from odsbus.daemons.host.connection import Connection
@@ -52,6 +54,15 @@ class Parts:
 
     def is_fit(self, connection: Connection) -> bool:
         return connection.well and self.is_responsive(connection)
+
+    def age_s(self, source: Source, call: Cursor) -> float:
+        """How long the call has been on its way. A relay gives the time by its own clock."""
+        sender = source.route.relay if source.route else source
+        peer = self.engine.members.peers.get(sender.run)
+        sent_s = contexts.read_seconds(call, kinds.SENT_CONTEXT)
+        if sent_s and sender is self.roster.own:
+            return self.now - self.engine.started_at - sent_s
+        return peer.lease.age_s(sent_s, self.now) if peer and sent_s else 0.0
 
     def is_heard(self, source: Source) -> bool:
         peer = self.engine.members.peers.get(source.run)

@@ -67,6 +67,8 @@ class RealPublishers:
         entry = self.table.get(key)
         if entry and entry.following is source.token and entry.claim == claim:
             return  # An answer to another host.
+        if source.route and not self._will_follow(source, key, entry):
+            return
         if self._is_outranked(source, key, entry, claim):
             return
         if entry is None or entry.attributes is None:
@@ -169,7 +171,7 @@ class RealPublishers:
     def expire(self) -> None:
         now = self._clock()
         self._tombstones.expire(now)
-        self._rivals.repeat()
+        self._rivals.repeat(self.table)
         if self._next_expired(now) and not self.chores.queue:
             self.chores.add(self._expire_all(now))
 
@@ -192,6 +194,12 @@ class RealPublishers:
             self._drop(self.table[key], kinds.EXPIRED)
             if len(self._unreachable) % SLICE_ITEMS == 0:
                 yield
+
+    def _will_follow(self, source: Source, key: bytes, entry: RealPublisher | None) -> bool:
+        """A far object's changes are sure to cross only once an answer to its watch has begun."""
+        if entry and entry.following is source.token:
+            return True
+        return any(watch.ask <= source.begun for watch in self.watches.match(key))
 
     def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
         if entry.source is not source:
@@ -252,6 +260,8 @@ class RealPublishers:
             for entry in entries:
                 if not self._belongs(entry, source) or entry.following is token:
                     continue
+                if source.route and not source.route.imports.has_key(entry.key):
+                    continue  # It came by a wider route. This one cannot tell of it.
                 if ask and entry.seeded_at <= ask.number and asked.match(entry.key):
                     entry.absent = token
                 claim = entry.claim

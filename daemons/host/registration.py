@@ -34,10 +34,20 @@ class Registration:
         self._partial_ask = 0
         self.merging: dict[Watch, None] = {}
         self.report_slow = backlogs.report_slow
+        self.on_opened: Callable[[Channel], None] = lambda _: None
+        self.on_closed: Callable[[Channel], None] = lambda _: None
         self._publishers = publishers
         self._asks = asks
         self._backlogs = backlogs
         self._settings = settings
+
+    @property
+    def is_sweeping(self) -> bool:
+        """Whether objects that no watch wants may still be in the table."""
+        return bool(self._publishers.chores.queue)
+
+    def subscriptions_for(self, source: Source) -> Subscriptions:
+        return source.route.subscriptions if source.route else self.subscriptions
 
     def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> Channel:
         age_s = max_age_s(spec, self._settings.lease_s)
@@ -45,8 +55,12 @@ class Registration:
         connection.channels[number] = channel
         if spec["kind"] == "subscribe":
             self.subscriptions.add(channel)
-        if spec["kind"] != "watch":
-            return channel
+        elif spec["kind"] == "watch":
+            self._open_watch(channel, seeded)
+        self.on_opened(channel)
+        return channel
+
+    def _open_watch(self, channel: Channel, seeded: bool) -> None:
         watch = self.watches[channel] = Watch(channel, self.merging)
         # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
         others = self._publishers.watches.match(watch.pattern)
@@ -56,7 +70,6 @@ class Registration:
         self.patterns[watch.pattern] += 1
         if not seeded:
             self._start(watch)
-        return channel
 
     def seed(self, watch: Watch, known: list[tuple[bytes, Claim, Source]], last: bool) -> None:
         asks, unknown = self._asks, False
@@ -73,6 +86,7 @@ class Registration:
     def close(self, channel: Channel) -> None:
         del channel.connection.channels[channel.number]
         channel.close()
+        self.on_closed(channel)
         watch = self.watches.pop(channel, None)
         if channel.spec["kind"] == "subscribe":
             self.subscriptions.remove(channel)

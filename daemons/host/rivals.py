@@ -3,14 +3,20 @@
 The winner's host tells a loser itself. But if that host is out of reach, or has restarted and
 forgotten, only a watching host still knows. It then speaks up, until the owner reacts: by claiming
 again if the winner is stale, or by giving up if the winner deleted the object.
+
+A loser on another site than the winner may never hear it, so it is told of a live winner too.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from odsbus._codec import kinds
 from odsbus._codec.kinds import Claim
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.stream import Stream
+
+_RAREST_REPEAT = 64  # The routers' patterns may not let the news cross at all.
 
 
 @dataclass(slots=True)
@@ -18,6 +24,7 @@ class _Rival:
     source: Source
     token: object
     warned_of: Claim | None = None
+    reviews: int = 0
 
 
 class Rivals:
@@ -45,10 +52,16 @@ class Rivals:
         for rival in self._rivals.get(key, {}).values():
             rival.warned_of = None
 
-    def repeat(self) -> None:
+    def repeat(self, winners: Mapping[bytes, Any]) -> None:
         for key, rivals in list(self._rivals.items()):
             for host, rival in list(rivals.items()):
                 if rival.token is not rival.source.token:  # Its next answer will show it anew.
                     self.forget(key, host)
                 elif rival.warned_of:
                     self._stream.add_object(kinds.RIVAL, key, rival.warned_of)
+                elif (winner := winners.get(key)) and winner.source.route is not rival.source.route:
+                    rival.reviews += 1
+                    is_due = rival.reviews.bit_count() == 1 or not rival.reviews % _RAREST_REPEAT
+                    is_current = winner.following is winner.source.token
+                    if is_due and is_current and winner.claim.status == kinds.LIVE:
+                        self._stream.add_object(kinds.RIVAL, key, winner.claim)

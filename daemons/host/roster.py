@@ -36,6 +36,8 @@ class Roster:
         self.fatal: str | None = None
         # Told when a host comes up or goes down, and whether some of its stream was missed.
         self.on_standing: Callable[[Source, bool], None] = lambda *_: None
+        # Told of the same, by its cause. None means that the host is forgotten.
+        self.on_change: Callable[[Source, Change | None], None] = lambda *_: None
         self._engine = engine
         self._asks = asks
         self._publishers = publishers
@@ -53,7 +55,7 @@ class Roster:
         return self.sources[host]
 
     def others_missing(self) -> bool:
-        return any(one.standing is not Standing.UP and one.name for one in self.sources.values())
+        return any(one.standing is not Standing.UP and one.is_near for one in self.sources.values())
 
     def missing_at(self, now: float) -> Callable[[int], list[str] | None]:
         """By ask: the hosts that a Synced must name, or None if it is too early to send one."""
@@ -92,6 +94,27 @@ class Roster:
         else:
             self._advise(peer, change)
 
+    def meet_far(self, source: Source, peer: Identity, is_up: bool, now: float) -> None:
+        """A route says how a host of its site stands. What that sent before may be missing."""
+        if source.standing is Standing.UP and not (is_up and source.run == peer.run):
+            self._handle_break(source, Change.ENDED if is_up else Change.LAPSED, now)
+        if source.run != peer.run:
+            self._begin_run(source, peer)
+        if not source.name:
+            source.since = now
+        source.name = peer.name
+        if not is_up:
+            source.standing = Standing.SILENT
+        elif source.standing is not Standing.UP:
+            self._come_up(source, True, now)
+
+    def cut_off(self, source: Source, now: float) -> None:
+        """The route to a far host has failed. That is told once, for its whole site."""
+        source.standing, source.since = Standing.SILENT, now
+        source.missed_changes |= source.has_objects and bool(self._registration.watches)
+        self._disk.write("host_silent", source.host)
+        self._go_down(source, kinds.SITE_LOST)
+
     def handle_undecodable(self, source: Source, now: float) -> None:
         # Asking again at once could bring the same bytes, without end.
         self._asks.paused_until = now + self._settings.heartbeat_s
@@ -100,7 +123,8 @@ class Roster:
     def _handle_loss(self, source: Source, now: float) -> None:
         reason = f"data from {source.name} was lost"
         self._advisories.tell("data.lost", reason, host=source.name)
-        self._registration.subscriptions.report_gap(reason)
+        self._registration.subscriptions_for(source).report_gap(reason)
+        self.on_change(source, Change.LOST)
         if source.standing is Standing.UP:
             self._registration.report_gap_to_watches(reason)
             self._publishers.doubt(source, kinds.DATA_LOST)
@@ -121,17 +145,24 @@ class Roster:
     def forget(self, source: Source) -> None:
         """It is no longer expected, or named as missing."""
         if source.name:
+            self.on_change(source, None)
             self._disk.write("forget_host", source.host)
         source.name = ""
         if not source.objects and source.run not in self._engine.members.peers:
             del self.sources[source.host]
 
     def _handle_joined(self, source: Source, peer: Identity, now: float) -> None:
+        if source.route and source.standing is Standing.UP:
+            self.cut_off(source, now)
+        was_far, source.route = source.is_far, None
+        self._begin_run(source, peer)
+        self._come_up(source, was_far, now)
+
+    def _begin_run(self, source: Source, peer: Identity) -> None:
         source.run, source.name = peer.run, peer.name
         source.restored = set()
         source.trusted_from = 0
         source.has_published = False
-        self._come_up(source, False, now)
 
     def _come_up(self, source: Source, after_break: bool, now: float) -> None:
         source.standing, source.since = Standing.UP, now
@@ -140,7 +171,9 @@ class Roster:
             source.missed_changes = False
         self._disk.write("host_up", source.host, source.name)
         self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
-        self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
+        if source.is_near:
+            self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
+        self.on_change(source, Change.JOINED)
         self._resync(source, after_break, now)
 
     def _resync(self, source: Source, after_break: bool, now: float) -> None:
@@ -162,20 +195,24 @@ class Roster:
             Change.ENDED: (kinds.HOST_RESTARTED, "has restarted"),
         }[change]
         source.standing = Standing.SILENT if change is Change.LAPSED else Standing.GONE
-        source.pending.clear()
-        self.on_standing(source, True)
-        for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):
-            self._advisories.troubles.pop(trouble, None)
-        self._publishers.doubt(source, status)
+        self.on_change(source, change)
+        self._go_down(source, status)
         if was_up:
             source.since = now
             self._disk.write("host_silent", source.host)
             self._tell_down(source, words, suspicious=change is Change.LAPSED)
         if change is not Change.LEFT and self._may_have_lost_messages(source, was_up):
             reason = f"{source.name or 'a host'} {words}: its last messages may be missing"
-            self._registration.subscriptions.report_gap(reason)
+            self._registration.subscriptions_for(source).report_gap(reason)
         if change is Change.LEFT and not source.has_objects:
             self.forget(source)
+
+    def _go_down(self, source: Source, status: int) -> None:
+        source.pending.clear()
+        self.on_standing(source, True)
+        for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):
+            self._advisories.troubles.pop(trouble, None)
+        self._publishers.doubt(source, status)
 
     def _may_have_lost_messages(self, source: Source, was_up: bool) -> bool:
         """A host that only ever listened costs nobody a gap, unless its run ended out of reach."""
@@ -186,10 +223,12 @@ class Roster:
 
     def _tell_down(self, source: Source, words: str, suspicious: bool = True) -> None:
         self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)
-        if suspicious and sum(one.standing is Standing.UP for one in self.sources.values()) == 1:
+        near = sum(one.standing is Standing.UP and one.is_near for one in self.sources.values())
+        if suspicious and source.is_near and near == 1:
             text = (
                 "no other host is heard: they are down, or multicast is blocked on the way here. "
-                "Check the firewall, and IGMP snooping on the switches. Rejoining the group"
+                "Check the firewall, and IGMP snooping on the switches; on NATS, that the cluster "
+                "is whole. Rejoining the group"
             )
             self._advisories.begin(_ALONE, "multicast.blocked", text)
 
@@ -207,6 +246,8 @@ class Roster:
             advisories.begin(hearing, "multicast.one_way", text, host=name)
         elif change is Change.HEARING:
             advisories.end(hearing, "multicast.restored", f"{name} hears this host", host=name)
+        elif change is Change.VANISHED:
+            advisories.troubles.pop(hearing, None)
         elif change is Change.REFUSED:
             text = f"a host cannot join: the bus has its {self._settings.max_hosts} (max_hosts)"
             advisories.begin("full", "host.refused", text, host=name)

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.settings import Settings
+
+if TYPE_CHECKING:
+    from odsbus.daemons.host.sites.route import Route
 
 _PATTERNS_PER_ASK = 1000
 
@@ -56,6 +59,16 @@ class Source:
     has_published: bool = False
     has_objects: bool = False
     missed_changes: bool = False
+    route: "Route | None" = None  # By which a host of another site is heard.
+    relayed_ends: dict[int, int] = field(default_factory=dict)  # How far each run has been heard.
+
+    @property
+    def is_far(self) -> bool:
+        return "@" in self.name
+
+    @property
+    def is_near(self) -> bool:
+        return bool(self.name) and not self.is_far
 
     @property
     def trusted(self) -> bool:

@@ -26,6 +26,9 @@ def add_object(
 class Stream:
     def __init__(self, engine: Engine, deliver_here: Callable[[bytes], None]) -> None:
         self.batch = Batch(BATCH_PREFIX)
+        # Gets each payload, and the number after its last packet.
+        self.on_sent: Callable[[bytes, int], None] = lambda *_: None
+        self._wrapped = 0
         self._engine = engine
         self._deliver_here = deliver_here
         self._sealed: list[tuple[bytes, int]] = []
@@ -38,23 +41,36 @@ class Stream:
         add_object(self.batch, kind, key, claim, attributes)
         self._added()
 
+    def wrap(self, kind: int, records: bytes, contexts: bytes, count: int) -> None:
+        """Add a record that holds `count` others."""
+        if self.batch.size + len(records) > 2 * BATCH_BYTES:
+            self.cut()
+        self.batch.wrap(kind, records, contexts)
+        self._wrapped += count - 1
+        self._added()
+
     def cut(self) -> None:
         """End the batch. It is not sent yet, since that may call back into whoever is adding."""
         if count := self.batch.count:
-            self._sealed.append((self.batch.take(), count))
+            self._sealed.append((self.batch.take(), count + self._wrapped))
+            self._wrapped = 0
 
     def send(self) -> None:
         self.cut()
         while self._sealed:
             payload, count = self._sealed.pop(0)
-            self._engine.send(payload, count)
+            self._put(payload, count)
             self._deliver_here(payload)
             self.cut()
 
     def send_whole(self, payload: bytes, count: int) -> None:
         """Send a batch that is for other hosts only, after all that has been added."""
         self.send()
+        self._put(payload, count)
+
+    def _put(self, payload: bytes, count: int) -> None:
         self._engine.send(payload, count)
+        self.on_sent(payload, self._engine.sender.queued_end)
 
     def _added(self) -> None:
         if self.batch.size >= BATCH_BYTES:

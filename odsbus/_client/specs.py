@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from odsbus._subjects import check_attribute, check_name, check_pattern, key_pattern
+from odsbus._subjects import check_attribute, check_name, check_pattern, check_site, key_pattern
 
 Spec = dict[str, Any]
 MaxAge = float | Literal["lease"] | None
 
 MAX_PATTERNS = 1000
+MAX_CROSSING_PATTERNS = 256
+MAX_HOPS = 16
 _MAX_NAMES = 1000
+_CIRCUIT_MAX_AGE_S = 60.0
 _MAX_DURABLE_BYTES = 4096
 _STANDBY_RATE = 10.0  # A member needs its group's latest values, and not each change.
 
@@ -42,17 +45,48 @@ def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
 
 
 def _durable(name: str | None) -> Spec:
-    return {} if name is None else {"durable": check_name(name).decode()}
+    if name is not None and b"@" in check_name(name):
+        raise ValueError(f"bad listener name {name!r}: @ marks the listeners of other sites")
+    return {} if name is None else {"durable": name}
+
+
+def circuit_spec(
+    site: str, far_site: str, hops: int, imports: Iterable[str], exports: Iterable[str]
+) -> Spec:
+    if check_site(site) == check_site(far_site):
+        raise ValueError(f"a circuit joins two sites, and both of these are called {site}")
+    if type(hops) is not int or not 0 < hops <= MAX_HOPS:
+        raise ValueError(f"a circuit has 1 to {MAX_HOPS} hops, not {hops!r}")
+    return {
+        "kind": "circuit",
+        "pattern": far_site,
+        "site": site,
+        "hops": hops,
+        "imports": " ".join(crossing_patterns(imports)),
+        "exports": " ".join(crossing_patterns(exports)),
+        "max_age": _CIRCUIT_MAX_AGE_S,
+    }
+
+
+def crossing_patterns(patterns: Iterable[str]) -> list[str]:
+    if isinstance(patterns, str | bytes):
+        raise TypeError(f"patterns must be a list, such as [{patterns!r}]")
+    checked = list(dict.fromkeys(check_pattern(one).decode() for one in patterns))
+    if private := next((one for one in checked if one.startswith("_")), None):
+        raise ValueError(f"bad pattern {private!r}: subjects that start with _ stay on their host")
+    if len(checked) > MAX_CROSSING_PATTERNS:
+        raise ValueError(f"at most {MAX_CROSSING_PATTERNS} patterns may cross, not {len(checked)}")
+    return checked
 
 
 def is_resumable(spec: Spec) -> bool:
     """A servant and a member of a group need more than their spec to start again."""
-    return spec["kind"] != "serve" and "group" not in spec
+    return spec["kind"] not in ("serve", "circuit") and "group" not in spec
 
 
 def makes_offer(spec: Spec) -> bool:
     """Whether other hosts are told of it."""
-    return spec["kind"] == "serve" or "group" in spec or "durable" in spec
+    return spec["kind"] in ("serve", "circuit") or "group" in spec or "durable" in spec
 
 
 def watch_spec(
@@ -84,6 +118,9 @@ def checked_spec(spec: Any) -> Spec:
             return subscription_spec(spec["pattern"], spec.get("durable"))
         if spec["kind"] == "serve":
             return servant_spec(str.split(spec["pattern"]), spec["reply"], spec.get("durable"))
+        if spec["kind"] == "circuit":
+            imports, exports = str.split(spec["imports"]), str.split(spec["exports"])
+            return circuit_spec(spec["site"], spec["pattern"], spec["hops"], imports, exports)
         if "group" in spec:
             return member_spec(spec["domain"], spec["pattern"], spec["group"], spec["weight"])
         if spec["kind"] != "watch":

@@ -43,7 +43,13 @@ SETTLED: Final = 36
 ROLE: Final = 37
 SURVEY: Final = 38
 REPORT: Final = 39
-PARCEL: Final = 40
+PART: Final = 40
+RELAYED: Final = 41
+ROUTE: Final = 42
+FAR: Final = 43
+WANTS: Final = 44
+WANTED: Final = 45
+CIRCUIT: Final = 46
 
 # Subjects that qualify a FLUSH, a GAP and a ROLE.
 TAKEN_ONLY: Final = b"taken"
@@ -53,6 +59,7 @@ RENEW: Final = b"renew"
 
 HEADERS_CONTEXT: Final = 1
 CLAIM_CONTEXT: Final = 2
+ORIGIN_CONTEXT: Final = 3
 METHOD_CONTEXT: Final = 4
 QUESTION_CONTEXT: Final = 5
 ANSWER_CONTEXT: Final = 6
@@ -77,6 +84,7 @@ DATA_LOST: Final = 9
 DAEMON_LOST: Final = 10
 HELD_BACK: Final = 11
 TOO_SLOW: Final = 12
+SITE_LOST: Final = 13
 DELETED: Final = 128
 EXPIRED: Final = 129
 PURGED: Final = 130  # Gone, but not by its owner's word.
@@ -94,6 +102,7 @@ _REASONS: Final = {
     DAEMON_LOST: "daemon lost",
     HELD_BACK: "owner held back",
     TOO_SLOW: "watch too slow",
+    SITE_LOST: "site out of reach",
     EXPIRED: "expired",
 }
 

@@ -23,8 +23,12 @@ class Day:
             world.jitter_s = rng.choice([0, 0.002, 0.03])
         settings = Settings(repair_window_bytes=rng.choice([2000, 1 << 27]) if faults else 1 << 27)
         first_number = rng.choice([None, 2**32 - 5])
-        self.hosts = [HostNode(world, settings, first_number) for _ in range(rng.randint(2, 4))]
+        self.hosts = self._make_hosts(settings, first_number)
         self.programs = []
+
+    def _make_hosts(self, settings, first_number):
+        count = self.rng.randint(2, 4)
+        return [HostNode(self.world, settings, first_number) for _ in range(count)]
 
     def _break_something(self):
         world, rng = self.world, self.rng

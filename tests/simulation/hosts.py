@@ -25,8 +25,8 @@ _SOCKET_BUFFER_DATAGRAMS = 40
 class HostNode(Node):
     """A machine. Its daemon can be killed, stopped, frozen and started; its disk stays."""
 
-    def __init__(self, world, settings=None, first_number=None):
-        super().__init__(world)
+    def __init__(self, world, settings=None, first_number=None, site=None):
+        super().__init__(world, site)
         self.number = len(world.nodes)
         self.name = f"host{self.number}"
         self.settings = settings or Settings()

@@ -37,11 +37,12 @@ class Scenario(Day):
     def run(self, busy_s=12):
         world, rng = self.world, self.rng
         with world.naming_the_seed():
+            end = world.now + busy_s
             world.every(0.1, self._check)
             world.run_for(0.4)
             for _ in range(rng.randint(1, 8) if self.faults else 0):
                 world.after(rng.uniform(0, busy_s), self._break_something)
-            while world.now < busy_s:
+            while world.now < end:
                 self._act(rng.choice(self.programs))
                 world.run_for(rng.choice([0, 0.001, 0.05, 0.2]))
             self._heal()
@@ -151,14 +152,17 @@ class Scenario(Day):
             if program.frozen or now - program.thawed_at < _WAKING_S:
                 continue
             self._notice_losses(program)
-            # A frozen daemon cannot pass on what it was about to learn: two failures, two leases.
-            stacked = now - self._daemon_frozen_at.get(program.host, -99) < LEASE_S
-            allowed_s = LEASE_S * (2 if stacked else 1) + _SLACK_S
+            allowed_s = self._allowed_s(program) + _SLACK_S
             for inbox, (display, _, _) in program.displays.items():
                 display.check_nothing_wrong_is_live(now - allowed_s)
                 shown = {tag: (one.attributes, one.stale) for tag, one in inbox.view.shown.items()}
                 assert shown == display.objects, "watch.objects differs from its events"
                 self.kinds_seen |= display.kinds
+
+    def _allowed_s(self, program):
+        """A frozen daemon cannot pass on what it was about to learn: two failures, two leases."""
+        stacked = self.world.now - self._daemon_frozen_at.get(program.host, -99) < LEASE_S
+        return LEASE_S * (2 if stacked else 1)
 
     def _differences(self):
         owned, found = {}, []
@@ -169,7 +173,7 @@ class Scenario(Day):
                 owned[tag] = (handle.attributes(), marked)
         for program in self.programs:
             for display, pattern, names in program.displays.values():
-                tags = filter(partial(_matches, pattern), _TAGS)
+                tags = filter(partial(matches, pattern), _TAGS)
                 found += display.differences(
                     {tag: _only(names, *owned[tag]) for tag in owned}, tags
                 )
@@ -179,7 +183,7 @@ class Scenario(Day):
         return found
 
 
-def _matches(pattern, tag):
+def matches(pattern, tag):
     return covers(pattern.encode(), tag.encode())
 
 

@@ -7,9 +7,15 @@ import traceback
 from functools import partial
 
 from tests.simulation.scenario import Scenario
+from tests.simulation.sites import SitesScenario, SitesWorkflow
 from tests.simulation.workflow import Workflow
 
-DAYS = {"state": (Scenario, 10_000), "workflow": (Workflow, 2000)}
+DAYS = {
+    "state": (Scenario, 10_000),
+    "workflow": (Workflow, 2000),
+    "sites-state": (SitesScenario, 2000),
+    "sites-workflow": (SitesWorkflow, 1000),
+}
 
 
 def failure_of(day, seed):
@@ -24,7 +30,7 @@ def failure_of(day, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, help="Default: 10,000 of state, 2,000 of workflow.")
+    parser.add_argument("--seeds", type=int, help="Default: 1,000 to 10,000, by the day.")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=None)
     parser.add_argument("--day", choices=DAYS, action="append", help="Default: each.")

@@ -18,9 +18,9 @@ from tests.simulation.workflow import Workflow
 from tests.simulation.world import World
 
 
-@pytest.mark.parametrize("first", range(0, 45, 15))
+@pytest.mark.parametrize("first", range(3))
 def test_effects_happen_once_and_in_order_through_random_faults(first):
-    days = [Workflow(seed).run() for seed in range(first, first + 15)]
+    days = [Workflow(seed).run() for seed in range(first, 45, 3)]
     assert all(sum(map(len, day.effects.values())) > 10 for day in days)
     assert sum(day.redeliveries for day in days) > 0
     assert sum(day.takeovers for day in days) > 0

@@ -68,7 +68,8 @@ class Listener(Client):
         self.act()
 
     def again(self):
-        host = self.day.rng.choice(self.day.hosts) if self.day.listeners_move else self.host
+        day = self.day
+        host = day.rng.choice(day.home_of(self.name)) if day.listeners_move else self.host
         return Listener(self.day, host, self.name)
 
     def act(self):
@@ -120,7 +121,7 @@ class Member(Client):
         self.membership = self.join(self._take_role, "fdps", "FDS.*", self.weight)
 
     def again(self):
-        return Member(self.day, self.day.rng.choice(self.day.hosts), self.day.new_name())
+        return Member(self.day, self.day.rng.choice(self.day.home_of("group")), self.day.new_name())
 
     def act(self):
         day = self.day
@@ -174,6 +175,9 @@ class Workflow(Day):
     def new_name(self):
         return f"program{next(self._names)}"
 
+    def home_of(self, name):
+        return self.hosts
+
     def run(self, busy_s=10):
         world, rng = self.world, self.rng
         with world.naming_the_seed():
@@ -199,8 +203,8 @@ class Workflow(Day):
     def _start_programs(self):
         choose, world = self.rng.choice, self.world
         world.run_until(lambda: all(self._knows_all(host) for host in self.hosts), 5)
-        listeners = [Listener(self, choose(self.hosts), name) for name in _LISTENERS]
-        members = [Member(self, choose(self.hosts), self.new_name()) for _ in range(3)]
+        listeners = [Listener(self, choose(self.home_of(name)), name) for name in _LISTENERS]
+        members = [Member(self, choose(self.home_of("group")), self.new_name()) for _ in range(3)]
         world.run_until(lambda: all(one.opening.done for one in listeners), 10)
         self.programs = [*listeners, *members, Nameless(self, choose(self.hosts), self.new_name())]
         self.programs += [Publisher(self, choose(self.hosts), name) for name in ("fdps", "aman")]

@@ -46,6 +46,8 @@ class World:
         for receiver in self.nodes:
             if receiver is sender or (self.blocked and (sender, receiver) in self.blocked):
                 continue
+            if receiver.site != sender.site:
+                continue
             if (self.loss and random() < self.loss) or self.drops(sender, receiver, datagram):
                 continue
             for _ in range(2 if self.duplication and random() < self.duplication else 1):
@@ -103,8 +105,8 @@ class World:
 class Node:
     """Something on the network with a clock of its own and one timer, as a real loop has."""
 
-    def __init__(self, world, **path_options):
-        self.world = world
+    def __init__(self, world, site=None, **path_options):
+        self.world, self.site = world, site
         self.path = path(len(world.nodes) + 1, **path_options)
         self.clock_offset_s = world.rng.uniform(100, 7200)
         self._wake_at = float("inf")

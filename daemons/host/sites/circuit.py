@@ -1,0 +1,247 @@
+"""One circuit, at the daemon that a router has opened it on.
+
+the site with the lesser name                   the other
+             terms  ------------------------->  is it better than the route that we have?
+  announces the route  <----------------------  greeting
+          greeting  ------------------------->  announces the route
+"""
+
+from collections.abc import Callable
+
+from odsbus._codec import frames, kinds
+from odsbus._codec.frames import field, list_field
+from odsbus._codec.records import Cursor
+from odsbus._errors import DecodeError
+from odsbus.daemons.host.inbound import read_question
+from odsbus.daemons.host.sites import crossing, formats
+from odsbus.daemons.host.sites.crossing import Crossing
+from odsbus.daemons.host.sites.demand import Demand
+from odsbus.daemons.host.sites.exporter import Exporter
+from odsbus.daemons.host.sites.formats import FarHost
+from odsbus.daemons.host.sites.importer import Importer
+from odsbus.daemons.host.sites.parcels import Parcels
+from odsbus.daemons.host.sources import Source, Standing
+from odsbus.transports.certified.facts import read_number
+
+VERSION = 1
+_PATIENCE = 0.9  # Of the lease, so that the news has reached every display by its end.
+_HANDSHAKE_LEASES = 2
+_MAX_LATE_S = 60.0  # A new circuit starts without a backlog, and measures the far clock anew.
+_WIRE_RETRY_S = 0.001
+
+
+class Circuit:
+    def __init__(self, across: Crossing, judge_terms: Callable[["Circuit", object], None]) -> None:
+        self.across = across
+        self.epoch = 0
+        self.fault: str | None = None  # Why it is to be closed.
+        self.is_exporting = self.is_announced = False
+        self._judge_terms = judge_terms
+        self._parcels = Parcels(across.parts, across.channel)
+        self._importer = Importer(across, self._parcels.age_s)
+        self._exporter = Exporter(across, self._handle_request)
+        self._demand = Demand(across, self._importer.drop_unwanted)
+        self._opened_at = self._current_at = across.parts.now
+        self._beat_at = self._announce_at = 0.0
+        self._is_late = False
+
+    def propose(self, **terms: object) -> None:
+        self.across.id = self.across.parts.rng.getrandbits(62) + 1
+        epoch = self.across.parts.next_epoch()
+        self.across.tell(
+            crossing.TERMS, version=VERSION, route=self.across.id, epoch=epoch, **terms
+        )
+
+    def greet(self) -> None:
+        self.is_exporting = True
+        hosts = [one for one in self.across.parts.roster.sources.values() if one.is_near]
+        for source in hosts:
+            self._exporter.inquiry.handle_change(source, source.standing is Standing.UP)
+        states = [formats.UP if one.standing is Standing.UP else formats.SILENT for one in hosts]
+        listed = [_far(one, state).fields() for one, state in zip(hosts, states, strict=True)]
+        self.across.tell(crossing.GREETING, version=VERSION, epoch=self.epoch, hosts=listed)
+
+    # From this site.
+
+    def export(self, source: Source, payload: bytes, end: int) -> None:
+        if self.is_exporting and not self.fault and source.is_near:
+            try:
+                self._exporter.take(source, payload, end)
+            except ValueError:
+                self.handle_change(source, formats.LOST)
+
+    def handle_change(self, source: Source, state: str) -> None:
+        if not self.is_exporting:
+            return
+        self._exporter.inquiry.handle_change(source, source.standing is Standing.UP)
+        self._exporter.ends.pop(source.host, None)
+        self.across.tell(crossing.HOST, **_far(source, state).fields())
+        if source.standing is not Standing.UP:
+            self._demand.handle_down(source)
+        self._announce_soon()
+
+    def _handle_request(self, source: Source, record: Cursor) -> None:
+        """A host that is finding its feet must learn of the route before this one answers it."""
+        fields = record.value()
+        if record.kind == kinds.WANTS:
+            self._demand.handle_wants(source, fields)
+        elif record.kind == kinds.WHO:
+            self._announce_soon()
+        elif not (question := read_question(source, fields)).graves:
+            if question.claims:
+                self._announce_soon()
+            needs, of = self._demand.needs(source, field(fields, "wants", int)), fields["of"]
+            for host, mirror in self._importer.mirrors.items() if needs is not None else ():
+                if of in (0, self.across.hosts[host].run):
+                    mirror.ask(question, needs or 0)
+
+    # From the far site.
+
+    def handle_parcel(self, body: bytes) -> None:
+        try:
+            self._parcels.receive(body)
+        except DecodeError as error:
+            self.fault = self.fault or f"the far relay is at fault: {error}"
+        self.across.parts.wake()
+
+    def _unpack(self, body: bytes) -> None:
+        record, count = Cursor(body, frames.EVENTS_HEADER.size), 0
+        while record.next() and not self.fault:
+            if record.kind == kinds.RELAYED and self.is_announced:
+                origin = formats.read_origin(record)
+                self._importer.take(origin, record.wrapped())
+                count += origin.records
+                continue
+            count += 1
+            if record.kind == kinds.GAP:
+                self.fault = "the link is too slow for what is wanted"
+            elif record.kind == kinds.CIRCUIT:
+                self._handle_word(record.subject(), record.value(), Parcels.sent_at(body))
+        self._parcels.count(count)
+
+    def _handle_word(self, word: bytes, fields: object, sent_at: float) -> None:
+        across = self.across
+        if word in (crossing.TERMS, crossing.GREETING):
+            if (version := field(fields, "version", int)) != VERSION:
+                raise DecodeError(f"it speaks version {version}, and this daemon {VERSION}")
+            across.parts.see_epoch(epoch := read_number(fields, "epoch", 62))
+            if word == crossing.TERMS and not across.id:
+                across.id = read_number(fields, "route") or 1
+                self._judge_terms(self, fields)
+            elif word == crossing.GREETING and across.id and not self.is_announced:
+                self._handle_greeting(epoch, formats.read_far_hosts(fields))
+        elif not self.is_announced:
+            raise DecodeError("it did not begin with a greeting")
+        elif word == crossing.BEAT:
+            self._handle_beat(fields, sent_at)
+        elif word == crossing.HOST:
+            far = formats.read_far_host(fields)
+            self._meet(far)
+            across.parts.stream.add(kinds.FAR, {"route": across.id} | far.fields())
+            self._announce_soon()
+        elif word == crossing.WANTS:
+            self._exporter.handle_wants(fields)
+        elif word == crossing.WANTED:
+            self._demand.handle_wanted()
+        elif word == crossing.ANSWERED:
+            self._importer.handle_answered(fields)
+
+    def _handle_greeting(self, epoch: int, hosts: list[FarHost]) -> None:
+        for far in hosts:
+            self._meet(far)
+        if not self.fault:
+            if not self.is_exporting:
+                self.epoch = epoch
+                self.greet()
+            self.is_announced, self._current_at = True, self.across.parts.now
+            self.announce()
+
+    def _meet(self, far: FarHost) -> None:
+        twin = self.across.parts.roster.sources.get(far.host)
+        if twin and twin.is_near and twin.standing is Standing.UP and far.state == formats.UP:
+            self.fault = (
+                f"{far.name} there has the id of {twin.name} here: both routers are on one bus, or "
+                "a state folder was copied"
+            )
+        self._importer.handle_host(far)
+
+    def _handle_beat(self, fields: object, sent_at: float) -> None:
+        """Only a beat renews the lease: it follows all that the far relay knew of its hosts."""
+        parts, pairs = self.across.parts, list_field(fields, "ends", int)
+        parts.see_epoch(read_number(fields, "clock", 62))
+        self._current_at = max(self._current_at, parts.now - self._parcels.age_s(sent_at))
+        for host, end in zip(pairs[::2], pairs[1::2], strict=False):
+            if mirror := self._importer.mirrors.get(host):
+                mirror.end = end & 0xFFFFFFFF
+                mirror.tombstones.expire(parts.now)
+
+    # Its turn.
+
+    def step(self) -> None:
+        across, parts = self.across, self.across.parts
+        try:
+            while not self.fault and (body := self._parcels.pop()):
+                self._unpack(body)
+            self._parcels.end_turn()
+            if self.is_announced and not self.fault:
+                self._tend()
+        except ValueError as error:
+            self.fault = f"the far relay is at fault: {error}"
+        if across.channel.overflows:
+            self.fault = "the link is too slow for what is wanted"
+        waited_s = parts.now - self._opened_at
+        if not self.is_announced and waited_s > _HANDSHAKE_LEASES * parts.settings.lease_s:
+            self.fault = "the far relay does not answer"
+
+    def _tend(self) -> None:
+        across, parts = self.across, self.across.parts
+        lease_s, age_s = parts.settings.lease_s, parts.now - self._current_at
+        is_late = age_s >= lease_s * (0.5 if self._is_late else _PATIENCE)
+        if is_late != self._is_late or parts.now >= self._announce_at:
+            self._is_late = is_late
+            self.announce()
+        if age_s > lease_s + _MAX_LATE_S:
+            self.fault = "the link is too slow for what is wanted"
+        if not is_late:
+            parts.wake(self._current_at + lease_s * _PATIENCE)
+        self._demand.step()
+        self._exporter.inquiry.step()
+        if parts.engine.sender.backed_up:
+            parts.wake(parts.now + _WIRE_RETRY_S)
+        else:
+            for mirror in self._importer.mirrors.values():
+                mirror.work()
+        if parts.now >= self._beat_at:
+            self._beat_at = parts.now + parts.settings.heartbeat_s
+            ends = [number for pair in self._exporter.ends.items() for number in pair]
+            self._exporter.ends.clear()
+            across.tell(crossing.BEAT, clock=parts.engine.clock, ends=ends)
+        parts.wake(self._beat_at)
+
+    def _announce_soon(self) -> None:
+        self._announce_at = 0.0
+        self.across.parts.wake()
+
+    def announce(self, ended: str = "") -> None:
+        across, parts = self.across, self.across.parts
+        self._announce_at = parts.now + parts.settings.lease_s / 3
+        near = [one.standing is Standing.UP for one in parts.roster.sources.values() if one.is_near]
+        are_up = near + [one.state == formats.UP for one in across.hosts.values()]
+        news = {
+            "route": across.id,
+            "epoch": self.epoch,
+            "site": across.site,
+            "here": across.channel.spec["site"],
+            "hops": across.hops,
+            "imports": across.imports.text,
+            "hosts": [one.fields() for one in across.hosts.values()],
+            "reach": sum(are_up),
+            "whole": all(are_up),
+            "late": self._is_late,
+            "ended": ended,
+        }
+        parts.stream.add(kinds.ROUTE, news)
+
+
+def _far(source: Source, state: str) -> FarHost:
+    return FarHost(source.host, source.run, source.name, state)

@@ -1,0 +1,163 @@
+"""The circuits of this host's routers. Of all that could join two sites, one is in use.
+
+Routers keep opening circuits, and daemons refuse those that are no better than the route that they
+have. One is better if more hosts are up at its two ends, or as many and it has fewer hops. So a
+router that is cut off from its own site loses the route to one that is not.
+"""
+
+from collections.abc import Callable
+
+from odsbus._codec import frames
+from odsbus._codec.frames import field
+from odsbus._errors import DecodeError
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.connection import Connection
+from odsbus.daemons.host.directory import Directory
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registry import Registry
+from odsbus.daemons.host.sites import formats
+from odsbus.daemons.host.sites.circuit import Circuit
+from odsbus.daemons.host.sites.crossing import Crossing
+from odsbus.daemons.host.sites.route import Route
+from odsbus.daemons.host.sites.routes import MAX_SITES
+from odsbus.daemons.host.sites.scope import Scope
+from odsbus.daemons.host.sources import Source, Standing
+from odsbus.transports.pgm.events import Change
+
+_HEAD_START_S = 0.6  # Of a path over one with a hop more, or each would be used in turn.
+_MAX_HEAD_START_S = 1.5
+_STATES = {
+    Change.JOINED: formats.UP,
+    Change.REVIVED: formats.UP,
+    Change.LOST: formats.LOST,
+    Change.LAPSED: formats.SILENT,
+    Change.LEFT: formats.LEFT,
+    Change.ENDED: formats.RESTARTED,
+    None: formats.FORGOTTEN,
+}
+
+
+class Circuits:
+    def __init__(
+        self,
+        parts: Parts,
+        directory: Directory,
+        registry: Registry,
+        ledgers: dict[int, int],
+        routes: dict[str, Route],
+        refuse: Callable[[Channel, str], None],
+    ) -> None:
+        self.open_ones: dict[Channel, Circuit] = {}
+        self._parts = parts
+        self._directory = directory
+        self._registry = registry
+        self._ledgers = ledgers
+        self._routes = routes
+        self._refuse = refuse
+        self._challenged_at: dict[str, float] = {}
+        self._sought: dict[str, tuple[float, float]] = {}  # When first and last, without a route.
+
+    def open(self, channel: Channel) -> None:
+        spec = channel.spec
+        imports, exports = Scope(spec["imports"]), Scope(spec["exports"])
+        shared = (self._parts, self._directory, self._registry, self._ledgers)
+        across = Crossing(*shared, channel, spec["pattern"], spec["hops"], imports, exports)
+        circuit = self.open_ones[channel] = Circuit(across, self._judge_terms)
+        circuit.fault = self._refusal(spec["site"])
+        if spec["site"] < across.site and not circuit.fault:
+            self._propose(circuit)
+        self._parts.wake()
+
+    def close(self, channel: Channel) -> None:
+        circuit = self.open_ones.pop(channel, None)
+        if circuit and circuit.is_announced:
+            circuit.announce(ended=circuit.fault or "its router, or the link, is lost")
+
+    def handle_parcel(self, connection: Connection, body: bytes) -> None:
+        if len(body) < frames.EVENTS_HEADER.size:
+            raise DecodeError("a parcel is cut short")
+        channel = connection.channels.get(frames.EVENTS_HEADER.unpack_from(body)[0])
+        if channel in self.open_ones:
+            self.open_ones[channel].handle_parcel(body)
+
+    def export(self, source: Source, payload: bytes, end: int) -> None:
+        for circuit in self.open_ones.values():
+            circuit.export(source, payload, end & 0xFFFFFFFF)
+
+    def handle_change(self, source: Source, change: Change | None) -> None:
+        for circuit in self.open_ones.values() if source.is_near else ():
+            circuit.handle_change(source, _STATES[change])
+
+    def step(self) -> None:
+        for channel, circuit in list(self.open_ones.items()):
+            route, across = self._routes.get(circuit.across.site), circuit.across
+            if circuit.is_exporting and route and route.rank > (circuit.epoch, across.id):
+                circuit.fault = f"{frames.STANDBY}the router on {route.relay.name} has taken over"
+            elif not self._parts.is_responsive(channel.connection):
+                circuit.fault = "its router is silent"
+            circuit.step()
+            if circuit.fault:
+                self._refuse(channel, circuit.fault)
+
+    def _refusal(self, site: str) -> str | None:
+        if other := next((one for one in self._routes.values() if one.here != site), None):
+            return f"the router on {other.relay.name} calls this site {other.here}, and not {site}"
+        if len(self.open_ones) > 2 * MAX_SITES:
+            return f"a host may have {2 * MAX_SITES} circuits"
+        if not self._directory.is_complete():  # Then every other router has announced its routes.
+            return f"{frames.STANDBY}the daemon is still meeting the hosts of its site"
+        return None
+
+    def _propose(self, circuit: Circuit) -> None:
+        parts, across = self._parts, circuit.across
+        route = self._routes.get(across.site)
+        if route:
+            self._sought.pop(across.site, None)
+            again_at = self._challenged_at.get(across.site, 0.0) + parts.settings.lease_s / 6
+            if (route.is_whole and route.hops <= across.hops) or parts.now < again_at:
+                circuit.fault = _in_use(route)
+                return
+            self._challenged_at = {
+                site: at for site, at in self._challenged_at.items() if site in self._routes
+            }
+            self._challenged_at[across.site] = parts.now
+        elif self._sought_for_s(across.site) < min(
+            (across.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S
+        ):
+            circuit.fault = f"{frames.STANDBY}a shorter path may yet be found"
+            return
+        rival = [route.reach, route.hops] if route else [0, 0]
+        circuit.propose(hosts=self._steady_hosts(), rival_reach=rival[0], rival_hops=rival[1])
+
+    def _sought_for_s(self, site: str) -> float:
+        now, lease_s = self._parts.now, self._parts.settings.lease_s
+        self._sought = {
+            key: at for key, at in self._sought.items() if now - at[1] < max(lease_s, 2)
+        }
+        first, _ = self._sought[site] = (self._sought.get(site, (now, now))[0], now)
+        return now - first
+
+    def _judge_terms(self, circuit: Circuit, terms: object) -> None:
+        across, route = circuit.across, self._routes.get(circuit.across.site)
+        offered = (field(terms, "hosts", int) + self._steady_hosts(), -across.hops)
+        if route and offered <= (route.reach, -route.hops):
+            circuit.fault = _in_use(route)
+        elif offered <= (field(terms, "rival_reach", int), -field(terms, "rival_hops", int)):
+            circuit.fault = f"{frames.STANDBY}the route in use reaches as many hosts"
+        else:
+            circuit.epoch = self._parts.next_epoch()
+            circuit.greet()
+
+    def _steady_hosts(self) -> int:
+        """Not those that are just coming or going, which the route in use may count otherwise."""
+        parts = self._parts
+        long_ago = parts.now - parts.settings.lease_s
+        return sum(
+            one is parts.roster.own or (one.since <= long_ago and parts.is_heard(one))
+            for one in parts.roster.sources.values()
+            if one.is_near and one.standing is Standing.UP
+        )
+
+
+def _in_use(route: Route) -> str:
+    return f"{frames.STANDBY}the router on {route.relay.name} has the route"

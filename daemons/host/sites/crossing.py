@@ -1,0 +1,101 @@
+"""What the parts of one circuit share."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from odsbus._codec import kinds
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.directory import Directory
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registry import Registry
+from odsbus.daemons.host.sites.formats import FarHost
+from odsbus.daemons.host.sites.scope import Scope
+from odsbus.daemons.host.sites.wants import Interest
+
+_REMEMBERED = 20_000
+_MEMOS = 65536
+
+# The subjects of CIRCUIT records.
+TERMS, GREETING, BEAT, HOST, WANTS, WANTED, ANSWERED, CREDIT = (
+    b"terms",
+    b"greeting",
+    b"beat",
+    b"host",
+    b"wants",
+    b"wanted",
+    b"answered",
+    b"credit",
+)
+
+
+class Recent(OrderedDict[int, None]):
+    """The numbers that were noted last."""
+
+    def note(self, number: int) -> None:
+        self[number] = None
+        self.move_to_end(number)
+        if len(self) > _REMEMBERED:
+            self.popitem(last=False)
+
+
+class Memo(dict[bytes, bool]):
+    """The verdict on each recent subject."""
+
+    def __init__(self, judge: Callable[[bytes], bool]) -> None:
+        self._judge = judge
+
+    def __missing__(self, subject: bytes) -> bool:
+        if len(self) >= _MEMOS:
+            self.clear()
+        verdict = self[subject] = self._judge(subject)
+        return verdict
+
+
+def changed_key(subject: bytes) -> bytes:
+    """The object that a SET or an UPDATE is of, or else a key that nothing matches."""
+    match subject.split(b".", 3):
+        case [b"ODS", domain, b"modify", rest] if b"." in rest:
+            return domain + b"." + rest.rpartition(b".")[0]
+    return b"_"
+
+
+@dataclass(slots=True)
+class Crossing:
+    parts: Parts
+    directory: Directory
+    registry: Registry
+    ledgers: dict[int, int]  # By host.
+    channel: Channel
+    site: str
+    hops: int
+    imports: Scope
+    exports: Scope
+    id: int = 0
+    hosts: dict[int, FarHost] = field(default_factory=dict)
+    wanted_here: Interest = field(default_factory=Interest)
+    wanted_there: Interest = field(default_factory=Interest)
+    # The sessions whose questions have crossed, so that their answers may cross back.
+    askers_here: Recent = field(default_factory=Recent)
+    askers_there: Recent = field(default_factory=Recent)
+    holders_there: Recent = field(default_factory=Recent)
+
+    def tell(self, subject: bytes, **fields: object) -> None:
+        """Tell the relay at the other end."""
+        self.channel.add(kinds.CIRCUIT, subject, fields)
+
+    def is_run_there(self, run: object) -> bool:
+        return any(far.run == run for far in self.hosts.values())
+
+    def is_served_there(self, subject: bytes) -> bool:
+        routes = [offer.source.route for offer in self.directory.servants(subject)]
+        return any(one and one.id == self.id for one in routes) and self.exports.has_subject(
+            subject
+        )
+
+    def is_ledger_here(self, ledger: int) -> bool:
+        sources = self.parts.roster.sources
+        return any(
+            its == ledger and host in sources and sources[host].is_near
+            for host, its in self.ledgers.items()
+        )

@@ -1,0 +1,77 @@
+"""The parts of relayed records that relays and all other hosts share."""
+
+import struct
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from odsbus._codec import kinds
+from odsbus._codec.frames import field, list_field
+from odsbus._codec.records import Cursor, context
+from odsbus._errors import DecodeError
+from odsbus.transports.certified.facts import read_name, read_number
+
+_ORIGIN = struct.Struct("<QQII?")
+MAX_FAR_HOSTS = 1000
+
+# What has become of a far host.
+UP, LOST, SILENT, LEFT, RESTARTED, FORGOTTEN = (
+    "up",
+    "lost",
+    "silent",
+    "left",
+    "restarted",
+    "forgotten",
+)
+
+
+class Origin(NamedTuple):
+    """Where a relayed batch comes from, and its place in that host's stream."""
+
+    route: int
+    host: int
+    end: int  # The PGM sequence number after its last packet.
+    records: int
+    is_answer: bool  # Initial state, as of that place. Any other batch has a place of its own.
+
+    def context(self) -> bytes:
+        return context(kinds.ORIGIN_CONTEXT, _ORIGIN.pack(*self))
+
+
+def read_origin(record: Cursor) -> Origin:
+    data = record.context(kinds.ORIGIN_CONTEXT)
+    if data is None or len(data) < _ORIGIN.size:
+        raise DecodeError("a relayed batch lacks its origin")
+    return Origin(*_ORIGIN.unpack_from(data))
+
+
+@dataclass(frozen=True, slots=True)
+class FarHost:
+    host: int
+    run: int
+    name: str
+    state: str
+
+    def fields(self) -> dict[str, Any]:
+        return {"host": self.host, "run": self.run, "name": self.name, "state": self.state}
+
+
+def read_far_host(fields: object) -> FarHost:
+    host, run = read_number(fields, "host"), read_number(fields, "run")
+    return FarHost(host, run, read_name(fields, "name"), field(fields, "state", str))
+
+
+def read_far_hosts(fields: object) -> list[FarHost]:
+    listed = list_field(fields, "hosts", dict)
+    if len(listed) > MAX_FAR_HOSTS:
+        raise DecodeError(f"a site has more than {MAX_FAR_HOSTS} hosts")
+    return [read_far_host(one) for one in listed]
+
+
+def note(hosts: dict[int, FarHost], news: FarHost) -> None:
+    """Keep a site's roster up with the news."""
+    if news.state == FORGOTTEN:
+        hosts.pop(news.host, None)
+    elif news.state != LOST:
+        if news.host not in hosts and len(hosts) >= MAX_FAR_HOSTS:
+            raise DecodeError(f"a site has more than {MAX_FAR_HOSTS} hosts")
+        hosts[news.host] = news

@@ -1,0 +1,86 @@
+"""Offers and listeners' registrations, as they leave a site and as they enter one.
+
+Where it is stored for, a far listener is called `name@site`. So each site has its own names, and no
+site can take or acknowledge what is kept for another's listener. Standby groups stay in their site.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from odsbus._codec.frames import field, list_field
+from odsbus._subjects import MAX_NAME_BYTES, narrowed
+from odsbus.daemons.host.directory import LISTENER, SERVANT
+from odsbus.daemons.host.sites.crossing import Crossing
+from odsbus.daemons.host.sites.scope import Scope
+from odsbus.transports.certified.facts import (
+    Acks,
+    Enrolment,
+    read_acks,
+    read_enrolment,
+    read_name,
+    read_number,
+    read_patterns,
+)
+
+_NOTHING = "_"  # Matches nothing that can be published. No pattern at all would retire it.
+
+Rename = Callable[[str], str | None]
+
+
+def own_name(name: str) -> str | None:
+    return None if "@" in name else name
+
+
+def far_name(site: str, name: str) -> str | None:
+    renamed = f"{name}@{site}"
+    return renamed if own_name(name) and len(renamed.encode()) <= MAX_NAME_BYTES else None
+
+
+def renamed_acks(fields: object, rename: Rename) -> Acks:
+    return {
+        (new, ledger): ranges
+        for (name, ledger), ranges in read_acks(fields).items()
+        if (new := rename(name))
+    }
+
+
+def passing_offers(news: object, scope: Scope, rename: Rename) -> list[dict[str, Any]]:
+    """`scope` is what may reach the servants."""
+    offers = []
+    for terms in list_field(news, "offers", dict):
+        kind = field(terms, "kind", str)
+        read_number(terms, "id")
+        if kind == SERVANT and (patterns := _within(read_patterns(terms), scope)):
+            offers.append(terms | {"patterns": patterns})
+        elif kind == LISTENER and (name := rename(read_name(terms, "name"))):
+            offers.append(terms | {"name": name})
+    return offers
+
+
+def passing_enrolments(facts: object, scope: Scope, rename: Rename) -> list[Enrolment]:
+    passing = []
+    for one in map(read_enrolment, list_field(facts, "listeners", dict)):
+        if name := rename(one.name):
+            patterns = one.patterns and (_within(one.patterns, scope) or [_NOTHING])
+            passing.append(replace(one, name=name, patterns=patterns))
+    return passing
+
+
+def to_be_stored(across: Crossing, enrolment: Enrolment) -> Enrolment | None:
+    known = across.registry.enrolments.get(enrolment.name)
+    if known is None:
+        return enrolment if enrolment.patterns not in ([], [_NOTHING]) else None
+    if known.epoch != enrolment.epoch or not (known.patterns and enrolment.patterns):
+        return enrolment
+    # The same registration, through other import and export patterns. A detour may be narrower
+    # than the usual way, and then the rest must still be kept.
+    kept = known.patterns if across.hops > 1 else []
+    patterns = list(dict.fromkeys(kept + enrolment.patterns))
+    if set(patterns) == set(known.patterns):
+        return known
+    return replace(enrolment, patterns=patterns, host=(known.host + 1) % (1 << 63))
+
+
+def _within(patterns: list[str], scope: Scope) -> list[str]:
+    return [one.decode() for one in narrowed([one.encode() for one in patterns], scope.subjects)]

@@ -1,0 +1,33 @@
+"""A route: the circuit to another site that this host listens to, by way of some relay."""
+
+from dataclasses import dataclass, field
+
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.sites.formats import FarHost
+from odsbus.daemons.host.sites.scope import Scope
+from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.subscriptions import Subscriptions
+
+
+@dataclass(slots=True, eq=False)
+class Route:
+    id: int
+    epoch: int
+    site: str
+    here: str  # What its relay calls this site.
+    hops: int
+    relay: Source
+    imports: Scope
+    hosts: dict[int, FarHost]
+    followed_at: float
+    reach: int = 0  # The hosts that are up, at both ends.
+    is_whole: bool = False  # No host that either end knows is down.
+    is_late: bool = False
+    confirmed: int = 0  # This host's wants up to that number are in effect.
+    # Only a subscription whose want is in effect gets anything, or it could get just some of it.
+    subscriptions: Subscriptions = field(default_factory=Subscriptions)
+    waiting: dict[Channel, int] = field(default_factory=dict)  # For that number.
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.epoch, self.id

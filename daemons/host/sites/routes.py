@@ -1,0 +1,195 @@
+"""Every host's side of routing: it follows one route to each site, whose hosts join its roster.
+
+A far host's stream comes inside its relay's. So it is down when the route is, and any break in the
+relay's stream ends the route.
+"""
+
+from collections.abc import Callable
+
+from odsbus._codec import kinds
+from odsbus._codec.frames import field, list_field
+from odsbus._codec.records import Cursor
+from odsbus.daemons.host.inbound import read_pattern
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registration import Registration
+from odsbus.daemons.host.sites import formats
+from odsbus.daemons.host.sites.formats import FarHost
+from odsbus.daemons.host.sites.route import Route
+from odsbus.daemons.host.sites.scope import Scope
+from odsbus.daemons.host.sites.wishes import Wishes
+from odsbus.daemons.host.sources import Source, Standing
+from odsbus.transports.certified.facts import read_name, read_number
+from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.events import Change
+from odsbus.transports.pgm.packets import signed_distance
+
+MAX_SITES = 64
+_REMEMBERED_RUNS = 4
+_CHANGES = {
+    formats.LOST: Change.LOST,
+    formats.SILENT: Change.LAPSED,
+    formats.LEFT: Change.LEFT,
+    formats.RESTARTED: Change.ENDED,
+}
+
+
+class Routes:
+    def __init__(
+        self, parts: Parts, registration: Registration, deliver: Callable[[Source, bytes], None]
+    ) -> None:
+        self.by_site: dict[str, Route] = {}
+        self.wishes = Wishes(parts, registration, self.by_site)
+        self._by_id: dict[int, Route] = {}
+        self._shunned: dict[int, float] = {}  # Routes that are not followed again until then.
+        self._parts = parts
+        self._deliver = deliver
+
+    def deliver(self, relay: Source, record: Cursor) -> None:
+        if relay.standing is not Standing.UP or relay.route:
+            return
+        if record.kind == kinds.RELAYED:
+            self._handle_relayed(relay, record)
+        elif record.kind == kinds.ROUTE:
+            self._handle_route(relay, record.value())
+        elif record.kind in (kinds.FAR, kinds.WANTED):
+            news = record.value()
+            route = self._by_id.get(field(news, "route", int))
+            if route is None or route.relay is not relay:
+                return
+            if record.kind == kinds.FAR:
+                self._handle_far_host(route, formats.read_far_host(news))
+            else:
+                self._handle_wanted(route, list_field(news, "numbers", int))
+
+    def handle_break(self, relay: Source) -> None:
+        now, pause_s = self._parts.now, self._parts.settings.lease_s / 3
+        for route in [one for one in self.by_site.values() if one.relay is relay]:
+            # Following a route takes a burst of packets, which may be what keeps being lost.
+            if now - route.followed_at < pause_s:
+                self._shunned = {one: until for one, until in self._shunned.items() if until > now}
+                self._shunned[route.id] = now + pause_s
+            self._end(route, f"this host lost track of its router on {relay.name}")
+
+    def _handle_relayed(self, relay: Source, record: Cursor) -> None:
+        origin = formats.read_origin(record)
+        route = self._by_id.get(origin.route)
+        far = route.hosts.get(origin.host) if route and route.relay is relay else None
+        source = self._source_of(route, far) if route and far else None
+        if far is None or source is None:
+            return
+        # Whatever an earlier route has brought must not come again, nor any older state.
+        ends = source.relayed_ends
+        ahead = signed_distance(origin.end, ends.get(far.run, origin.end - 1))
+        if ahead > 0 or (ahead == 0 and origin.is_answer):
+            ends[far.run] = origin.end
+            if len(ends) > _REMEMBERED_RUNS:
+                del ends[next(iter(ends))]
+            self._deliver(source, record.wrapped())
+        else:
+            self._parts.engine.counters.dropped_duplicate += 1
+
+    def _handle_route(self, relay: Source, news: object) -> None:
+        number, site = read_number(news, "route"), read_name(news, "site")
+        epoch, ended = read_number(news, "epoch", 62), field(news, "ended", str)
+        self._parts.see_epoch(epoch)
+        route = self.by_site.get(site)
+        if route and route.id == number and route.relay is relay:
+            if ended:
+                self._end(route, ended)
+            else:
+                self._update(route, news)
+        elif not ended and (route.rank < (epoch, number) if route else self._may_follow(number)):
+            imports = [read_pattern(one).decode() for one in field(news, "imports", str).split()]
+            hosts = {one.host: one for one in formats.read_far_hosts(news)}
+            here, hops = read_name(news, "here"), field(news, "hops", int)
+            if route:
+                self._end(route, f"the router on {relay.name} takes over")
+            scope = Scope(" ".join(imports))
+            route = Route(number, epoch, site, here, hops, relay, scope, hosts, self._parts.now)
+            self._follow(route, news)
+
+    def _may_follow(self, number: int) -> bool:
+        has_room = len(self.by_site) < MAX_SITES and number not in self._by_id
+        return has_room and self._parts.now >= self._shunned.get(number, 0.0)
+
+    def _follow(self, route: Route, news: object) -> None:
+        self.by_site[route.site] = self._by_id[route.id] = route
+        self.wishes.handle_followed(route)
+        roster = self._parts.roster
+        for source in list(roster.sources.values()):
+            is_its = source.name.endswith(f"@{route.site}") and source.standing is not Standing.UP
+            if is_its and source.host not in route.hosts:
+                source.standing = Standing.GONE
+                roster.forget(source)
+        route.is_late = True
+        self._update(route, news)
+
+    def _update(self, route: Route, news: object) -> None:
+        route.reach, route.is_whole = field(news, "reach", int), field(news, "whole", bool)
+        was_late, route.is_late = route.is_late, field(news, "late", bool)
+        if route.is_late and not was_late:
+            self._cut_off(route, "nothing recent has come over the link")
+        elif was_late and not route.is_late:
+            for far in route.hosts.values():
+                self._show(route, far)
+            text = f"site {route.site} is within reach, by the router on {route.relay.name}"
+            self._parts.advisories.troubles.pop(f"site {route.site}", None)
+            self._parts.advisories.tell("site.up", text, site=route.site)
+
+    def _end(self, route: Route, why: str) -> None:
+        del self.by_site[route.site]
+        self._by_id.pop(route.id, None)
+        self._cut_off(route, why)
+        for source in self._parts.roster.sources.values():
+            if source.route is route:
+                source.route = None
+
+    def _cut_off(self, route: Route, why: str) -> None:
+        parts, text = self._parts, f"site {route.site} is out of reach: {why}"
+        for source in list(parts.roster.sources.values()):
+            if source.route is route and source.standing is Standing.UP:
+                parts.roster.cut_off(source, parts.now)
+        route.subscriptions.report_gap(text)
+        parts.advisories.begin(f"site {route.site}", "site.down", text, site=route.site)
+        parts.wake()
+
+    def _handle_far_host(self, route: Route, far: FarHost) -> None:
+        formats.note(route.hosts, far)
+        source, roster = self._source_of(route, far), self._parts.roster
+        if source is None:
+            return
+        if far.state == formats.UP and not route.is_late:
+            self._show(route, far)
+        elif far.state == formats.FORGOTTEN and source.standing is not Standing.UP:
+            if source.standing is Standing.SILENT:
+                route.subscriptions.report_gap(
+                    f"{source.name} is given up: messages may be missing"
+                )
+            roster.forget(source)
+        elif change := _CHANGES.get(far.state):
+            roster.handle_change(self._identity(route, far), change, self._parts.now)
+
+    def _show(self, route: Route, far: FarHost) -> None:
+        if source := self._source_of(route, far):
+            identity, is_up = self._identity(route, far), far.state == formats.UP
+            self._parts.roster.meet_far(source, identity, is_up, self._parts.now)
+
+    def _handle_wanted(self, route: Route, pairs: list[int]) -> None:
+        for run, number in zip(pairs[::2], pairs[1::2], strict=False):
+            if run == self._parts.roster.own.run and number:
+                self.wishes.handle_confirmed(route, number)
+            elif run == self._parts.roster.own.run:
+                self._end(route, f"its router on {route.relay.name} does not hear this host")
+                return
+
+    def _source_of(self, route: Route, far: FarHost) -> Source | None:
+        """None if that host is heard by some other way, or that run of it is over."""
+        source = self._parts.roster.source_for(far.host, self._parts.now)
+        if source.route is not route:
+            if source.standing is Standing.UP or far.run in list(source.relayed_ends)[:-1]:
+                return None
+            source.route = route
+        return source
+
+    def _identity(self, route: Route, far: FarHost) -> Identity:
+        return Identity(far.run, far.host, f"{far.name}@{route.site}", 0)

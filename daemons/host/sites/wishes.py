@@ -1,0 +1,102 @@
+"""What this host wants of other sites. Relays are told, and say when it is in effect."""
+
+from collections.abc import Callable
+
+from odsbus._codec import kinds
+from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.parts import Parts
+from odsbus.daemons.host.registration import Registration
+from odsbus.daemons.host.sites.route import Route
+from odsbus.daemons.host.sites.wants import MESSAGES, OBJECTS, Tally, written
+
+
+class Wishes:
+    def __init__(self, parts: Parts, registration: Registration, routes: dict[str, Route]) -> None:
+        self.number = 0
+        self._parts = parts
+        self._registration = registration
+        self._routes = routes
+        self._tally = Tally(linger_s=0)
+        self._wants: dict[Channel, bytes] = {}
+        self._opening: dict[Channel, tuple[Callable[[], None], float]] = {}
+        self._is_awaited = False
+        self._repeat_at = 0.0
+        registration.on_opened, registration.on_closed = self._add, self._remove
+
+    def then(self, channel: Channel, done: Callable[[], None]) -> None:
+        """Call `done` once other sites send what it subscribes to, or else after a lease."""
+        if self._must_wait(channel):
+            self._opening[channel] = (done, self._parts.now + self._parts.settings.lease_s)
+        else:
+            done()
+
+    def handle_followed(self, route: Route) -> None:
+        for channel in self._registration.subscriptions.channels:
+            self._enqueue(route, channel)
+        self._repeat_at = 0.0
+        self._parts.wake()
+
+    def handle_confirmed(self, route: Route, number: int) -> None:
+        route.confirmed = max(route.confirmed, number)
+        for channel in [one for one, needs in route.waiting.items() if needs <= number]:
+            del route.waiting[channel]
+            route.subscriptions.add(channel)
+            if channel not in self._opening:
+                reason = f"{route.site} has come within reach: what it sent before is missing"
+                channel.add(kinds.GAP, b"", reason)
+        self._parts.wake()
+
+    def step(self) -> None:
+        parts = self._parts
+        for channel, (done, until) in list(self._opening.items()):
+            if parts.now >= until or not self._must_wait(channel):
+                del self._opening[channel]
+                done()
+        if not self._routes:
+            return
+        # A closed watch's objects may yet be handed to a new one, so they must be kept current.
+        added, removed = self._tally.poll(parts.now, not self._registration.is_sweeping)
+        is_unheard = any(route.confirmed < self.number for route in self._routes.values())
+        if not self._repeat_at or (is_unheard and parts.now >= self._repeat_at):
+            self._tell(True, list(self._tally.told), [])
+        elif added or removed or self._is_awaited:
+            self._tell(False, added, removed, keep_timer=is_unheard)
+
+    def _tell(
+        self, is_all: bool, added: list[bytes], removed: list[bytes], keep_timer: bool = False
+    ) -> None:
+        parts = self._parts
+        self.number, self._is_awaited = self.number + 1, False
+        if not keep_timer:
+            self._repeat_at = parts.now + parts.settings.lease_s / 3
+        news = {"add": written(added), "remove": written(removed)}
+        parts.stream.add(kinds.WANTS, {"number": self.number, "all": is_all} | news)
+
+    def _add(self, channel: Channel) -> None:
+        if watch := self._registration.watches.get(channel):
+            want = OBJECTS + watch.pattern
+        elif channel.spec["kind"] == "subscribe" and not channel.spec["pattern"].startswith("_"):
+            want = MESSAGES + channel.spec["pattern"].encode()
+        else:
+            return
+        self._wants[channel] = want
+        self._tally.add(want)
+        for route in self._routes.values():
+            self._enqueue(route, channel)
+            self._parts.wake()
+
+    def _remove(self, channel: Channel) -> None:
+        if want := self._wants.pop(channel, None):
+            self._tally.remove(want)
+            for route in self._routes.values():
+                route.waiting.pop(channel, None)
+                if channel in route.subscriptions.channels:
+                    route.subscriptions.remove(channel)
+
+    def _enqueue(self, route: Route, channel: Channel) -> None:
+        want = self._wants.get(channel, b"")
+        if want.startswith(MESSAGES) and route.imports.meets_subjects(want[1:]):
+            route.waiting[channel], self._is_awaited = self.number + 1, True
+
+    def _must_wait(self, channel: Channel) -> bool:
+        return any(channel in one.waiting and not one.is_late for one in self._routes.values())

@@ -1,0 +1,1 @@
+"""The router, which joins the buses of sites that share no multicast."""

@@ -1,0 +1,95 @@
+"""A link: one connection to a peer, as frames. It never loses or reorders any while it lasts."""
+
+import json
+import struct
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from odsbus import relay
+from odsbus.daemons.router.paths import Path, Rules
+
+VERSION = 1
+HELLO, BEAT, PATHS, OPEN, PARCEL, END = range(1, 7)
+
+_HEADER = struct.Struct("<IBQ")  # The body's size, the kind, and a circuit's label.
+# Small, since each is a sign of life, and must come in time on a thin link.
+PIECE_BYTES = 8 * 1024
+MAX_QUEUED_BYTES = 128 * 1024 * 1024
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    site: str
+    public_key: str
+    connect: Address | None
+    rules: Rules
+
+
+class Link:
+    def __init__(self, peer: Peer, now: float) -> None:
+        self.peer = peer
+        self.router = 0  # Its peer's id, from the hello on.
+        self.paths: list[Path] = []  # By way of it, under this router's rules.
+        self.advertised: list[Path] | None = None
+        self.heard_at = self.beat_at = now
+        self.fault: str | None = None  # Set once it is of no more use.
+        self.queued_bytes = 0
+        self._queue: deque[bytes | memoryview] = deque()
+        self._received = bytearray()
+
+    def send(self, kind: int, label: int = 0, body: bytes = b"") -> None:
+        if self.queued_bytes + len(body) > MAX_QUEUED_BYTES:
+            self.fault = self.fault or "128 MB wait for it"
+        if not self.fault:
+            self._queue += [_HEADER.pack(len(body), kind, label), body]
+            self.queued_bytes += _HEADER.size + len(body)
+
+    def tell(self, kind: int, label: int = 0, **fields: object) -> None:
+        self.send(kind, label, json.dumps(fields).encode())
+
+    def take_piece(self) -> bytes:
+        """The next bytes to send, if any."""
+        parts, room = [], PIECE_BYTES
+        while self._queue and room:
+            part = self._queue.popleft()
+            if len(part) > room:
+                self._queue.appendleft(memoryview(part)[room:])
+            parts.append(part[:room])
+            room -= len(parts[-1])
+        self.queued_bytes -= PIECE_BYTES - room
+        return b"".join(parts)
+
+    def frames(self, piece: bytes) -> Iterator[tuple[int, int, bytes]]:
+        """The kind, label and body of each frame that the piece completes."""
+        received = self._received
+        received += piece
+        while len(received) >= _HEADER.size:
+            size, kind, label = _HEADER.unpack_from(received)
+            if size > relay.MAX_PARCEL_BYTES:
+                raise ValueError(f"a frame of {size} bytes is too large")
+            if len(received) < _HEADER.size + size:
+                return
+            body = bytes(received[_HEADER.size : _HEADER.size + size])
+            del received[: _HEADER.size + size]
+            yield kind, label, body
+
+
+def read_fields(body: bytes, **types: type) -> dict[str, Any]:
+    try:
+        fields = json.loads(body)
+    except RecursionError:
+        fields = None
+    for name, wanted in types.items():
+        if type(fields) is not dict or type(fields.get(name)) is not wanted:
+            raise ValueError(f"the field {name!r} is missing or of the wrong type")
+    return dict(fields)

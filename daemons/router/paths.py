@@ -1,0 +1,52 @@
+"""Paths to other routers, and what may cross on each."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from odsbus import relay
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """As seen from one end. Both lists are as `relay.common` gives them."""
+
+    imports: tuple[str, ...] = (">",)
+    exports: tuple[str, ...] = (">",)
+
+    def __and__(self, other: "Rules") -> "Rules":
+        imports = relay.common(self.imports, other.imports)
+        return Rules(tuple(imports), tuple(relay.common(self.exports, other.exports)))
+
+    def __bool__(self) -> bool:
+        return bool(self.imports or self.exports)
+
+    def swapped(self) -> "Rules":
+        """As seen from the other end."""
+        return Rules(self.exports, self.imports)
+
+    def allows(self, other: "Rules") -> bool:
+        return self & other == other
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    site: str
+    routers: tuple[int, ...]  # From the next one to the last, which is in that site.
+    rules: Rules
+
+    def fields(self) -> dict[str, Any]:
+        return {"site": self.site, "routers": self.routers} | asdict(self.rules)
+
+
+def read_path(fields: Any) -> Path:
+    """Raises ValueError for one that a peer should not have sent."""
+    match fields:
+        case {"site": str(site), "routers": list(routers), "imports": [*ins], "exports": [*outs]}:
+            if not all(type(one) is int for one in routers) or not routers:
+                raise ValueError("a path names no routers")
+            if not all(type(one) is str for one in ins + outs):
+                raise ValueError("a pattern is not text")
+            relay.check_site(site)
+            rules = Rules(tuple(relay.common(ins)), tuple(relay.common(outs)))
+            return Path(site, tuple(routers), rules)
+    raise ValueError("a path lacks a field")

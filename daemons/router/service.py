@@ -1,0 +1,126 @@
+"""The router's loop: it joins the core to the daemon, the sockets and the signals."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from random import SystemRandom
+
+import zmq
+
+from odsbus import Error, relay
+from odsbus._cli import notify
+from odsbus.daemons.router.core import TICK_S, Router
+from odsbus.daemons.router.link import Peer
+from odsbus.daemons.router.settings import Settings
+from odsbus.daemons.router.sockets import Dialer, Listener, Socket
+
+_BLOCKED_S = 0.002  # A ROUTER socket cannot say when one of its peers has room again.
+
+log = logging.getLogger("odsbus.router")
+
+
+class Service:
+    def __init__(self, settings: Settings, reread: Callable[[], Settings], socket: str | None):
+        self._settings = settings
+        self._reread = reread
+        self._relay = relay.Relay(socket or settings.socket)
+        self._router = Router(settings.site, self._relay, SystemRandom(), settings.link_timeout_s)
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._listener: Listener | None = None
+        self._dialers: dict[Peer, Dialer] = {}
+        self._signals: set[int] = set()
+        self._daemon_news = ""
+
+    def run(self) -> None:
+        settings = self._settings
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda caught, _: self._signals.add(caught))
+        try:
+            if settings.listen:
+                self._listener = Listener(
+                    self._context, self._router, settings.key, settings.listen
+                )
+            self._use_peers(settings.peers)
+            where = f", listening on {settings.listen}" if settings.listen else ""
+            print(f"ready: the router of site {settings.site}{where}", flush=True)
+            notify.ready(f"site {settings.site}{where}")
+            self._loop()
+        finally:
+            notify.stopping()
+            self._use_peers({}, "it is stopping")
+            self._relay.close()
+            self._context.destroy()
+
+    def _loop(self) -> None:
+        watchdog_s, alive_at = notify.watchdog_s(), 0.0
+        while self._signals <= {signal.SIGHUP}:
+            if self._signals:
+                self._signals.discard(signal.SIGHUP)
+                self._reload()
+            now = time.monotonic()
+            if watchdog_s and now >= alive_at:
+                alive_at = now + watchdog_s
+                notify.alive()
+            self._wait(self._turn(now))
+
+    def _ends(self) -> list[Listener | Dialer]:
+        return [*self._dialers.values(), *([self._listener] if self._listener else [])]
+
+    def _turn(self, now: float) -> float:
+        """Returns how long it may wait."""
+        for end in self._ends():
+            end.read(now)
+        self._router.step(now)
+        for event in self._relay.poll():
+            self._router.handle_event(event)
+        self._report_daemon()
+        return _BLOCKED_S if sum(end.write() for end in self._ends()) else TICK_S
+
+    def _wait(self, seconds: float) -> None:
+        wanted: list[tuple[Socket | int, int]] = [
+            (one, zmq.POLLIN) for end in self._ends() for one in end.sockets
+        ]
+        if (daemon := self._relay.fileno()) >= 0:
+            wanted.append((daemon, zmq.POLLIN | (zmq.POLLOUT if self._relay.has_unsent else 0)))
+        if wanted:
+            zmq.zmq_poll(wanted, round(seconds * 1000))
+        else:
+            time.sleep(seconds)
+
+    def _report_daemon(self) -> None:
+        news = "the daemon is connected" if self._relay.connected else self._relay.problem
+        if news and news != self._daemon_news:
+            self._daemon_news = news
+            level = logging.INFO if self._relay.connected else logging.WARNING
+            log.log(level, "%s", news, extra={"topic": "daemon"})
+
+    def _reload(self) -> None:
+        notify.reloading()
+        try:
+            old, new = self._settings, self._reread()
+            if (old.site, old.key, old.listen) != (new.site, new.key, new.listen):
+                raise Error("site, the key and listen change only with a restart")
+        except Error as error:
+            log.warning("the configuration stays as it was: %s", error)
+        else:
+            self._router.link_timeout_s = new.link_timeout_s
+            self._use_peers(new.peers)
+            log.info("the configuration is reloaded", extra={"topic": "config.reloaded"})
+        notify.ready()
+
+    def _use_peers(
+        self, peers: dict[str, Peer], why: str = "its list of peers has changed"
+    ) -> None:
+        """Links to peers that are as before stay up."""
+        for link in self._router.links:
+            if link.peer != peers.get(link.peer.public_key):
+                link.fault = link.fault or why
+        for peer in [one for one in self._dialers if one != peers.get(one.public_key)]:
+            self._dialers.pop(peer).close(why)
+        for peer in peers.values():
+            if peer.connect and peer not in self._dialers:
+                self._dialers[peer] = Dialer(self._context, self._router, self._settings.key, peer)
+        if self._listener:
+            self._listener.peers = peers
+            self._listener.write()

@@ -1,0 +1,98 @@
+"""The table `[router]` of the configuration file."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from odsbus import relay
+from odsbus._cli import config, logs
+from odsbus.daemons.router import keys
+from odsbus.daemons.router.link import Address, Peer
+from odsbus.daemons.router.paths import Rules
+
+DEFAULT_PORT = 7502
+MAX_PEERS = 128
+_KEYS = ("site", "key_file", "listen", "link_timeout_s", "peers")
+_PEER_KEYS = ("site", "public_key", "connect", "import", "export")
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9][A-Za-z0-9._-]*))(?::([0-9]{1,5}))?")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    site: str
+    key: keys.KeyPair
+    listen: Address | None
+    link_timeout_s: float
+    peers: dict[str, Peer]  # By public key.
+    socket: Path | None
+    log: logs.Style
+
+
+def load(path: Path, log_format: str | None) -> Settings:
+    document = config.load(path, {"router": _KEYS, "[router.peers]": _PEER_KEYS})
+    if "router" not in document:
+        raise document.error("router", "it is missing: a router needs the table [router]")
+    table = document.table("router").only(*_KEYS).require("site", "key_file", "peers")
+    listen, key_file = table.parsed("listen", _listening_address), table.path("key_file")
+    assert key_file
+    key, peers = keys.load(key_file), dict[str, Peer]()
+    for entry in table.tables("peers"):
+        peer = _read_peer(entry.only(*_PEER_KEYS).require("site", "public_key"))
+        if peer.public_key == key.public:
+            raise entry.error("public_key", "it is this router's own: give the peer's")
+        if peer.public_key in peers:
+            raise entry.error("public_key", "another peer has it: each router needs its own key")
+        if not (peer.connect or listen):
+            raise entry.error("connect", "it is missing, and so is router.listen: give either")
+        peers[peer.public_key] = peer
+    if not 0 < len(peers) <= MAX_PEERS:
+        raise table.error("peers", f"a router has 1 to {MAX_PEERS} peers, not {len(peers)}")
+    return Settings(
+        site=table.parsed("site", _site) or "",
+        key=key,
+        listen=listen,
+        link_timeout_s=table.number("link_timeout_s", 3.0, at_least=1),
+        peers=peers,
+        socket=document.table("daemon").path("socket"),
+        log=logs.read_style(document, log_format),
+    )
+
+
+def _read_peer(entry: config.Table) -> Peer:
+    rules = Rules(_patterns(entry, "import"), _patterns(entry, "export"))
+    if not rules:
+        raise entry.error("", 'nothing may cross: give import or export, such as [">"] for all')
+    site, key = entry.parsed("site", _site), entry.parsed("public_key", keys.public_key)
+    assert site and key
+    return Peer(site, key, entry.parsed("connect", _address), rules)
+
+
+def _patterns(entry: config.Table, key: str) -> tuple[str, ...]:
+    try:
+        return tuple(relay.common(entry.each(key, str)))
+    except ValueError as error:
+        raise entry.error(key, str(error)) from None
+
+
+def _site(text: str) -> str:
+    return relay.check_site(text).decode()
+
+
+def _address(text: str) -> Address:
+    found = _ADDRESS.fullmatch(text)
+    port = int(found[3] or DEFAULT_PORT) if found else 0
+    if not found or not 0 < port < 65536 or (found[2] or "").isdigit():
+        raise ValueError(
+            f"{text[:80]!r} is not HOST or HOST:PORT; an IPv6 address goes in brackets"
+        )
+    return Address(found[1] or found[2], port)
+
+
+def _listening_address(text: str) -> Address:
+    address = _address(text)
+    try:
+        ipaddress.ip_address(address.host)
+    except ValueError:
+        raise ValueError(f"{text[:80]!r} must be an address of this host, or 0.0.0.0") from None
+    return address

@@ -1,0 +1,166 @@
+"""Circuits through this router: each joins two ends, which are links or this host's daemon.
+
+A circuit follows a path that is fixed when it opens, and ends when any link on it does. Routers
+never look into a parcel or send one twice, so nothing can loop or be repeated.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple, Protocol
+
+from odsbus import relay
+from odsbus.daemons.router import link as wire
+from odsbus.daemons.router.link import Link, read_fields
+from odsbus.daemons.router.paths import Path, read_path
+
+_MAX_CIRCUITS = 1024  # On one link.
+_MAX_REASON = 500
+
+
+class Daemon(Protocol):
+    """As `relay.Relay` is."""
+
+    @property
+    def connected(self) -> bool: ...
+    def open(
+        self, site: str, far_site: str, hops: int, imports: Iterable[str], exports: Iterable[str]
+    ) -> int: ...
+    def send(self, circuit: int, data: bytes) -> None: ...
+    def end(self, circuit: int) -> None: ...
+
+
+class End(NamedTuple):
+    link: Link | None  # None for the daemon.
+    label: int
+
+
+@dataclass(slots=True)
+class _Own:
+    """A circuit that ends at this host's daemon."""
+
+    site: str
+    unsent: Path | None = None  # No other router hears of it unless the daemon has a use for it.
+
+
+class Switch:
+    def __init__(
+        self,
+        site: str,
+        router: int,
+        daemon: Daemon,
+        links: dict[Link, None],
+        rng: Random,
+        on_ended: Callable[[str, str, bool], None],
+    ) -> None:
+        self.own: dict[int, _Own] = {}
+        self._site = site
+        self._router = router
+        self._daemon = daemon
+        self._links = links
+        self._rng = rng
+        self._on_ended = on_ended  # With the far site, the reason, and whether it stands by.
+        self._joined: dict[End, End] = {}
+        self._counts: Counter[Link | None] = Counter()
+
+    def propose(self, link: Link, path: Path) -> int:
+        """Offer the daemon a circuit on that path."""
+        number = self._open_here(path.site, len(path.routers), path)
+        self.own[number].unsent = path
+        self._join(End(None, number), End(link, self._new_label()))
+        return number
+
+    def handle_event(self, event: relay.Parcel | relay.Ended) -> None:
+        here = End(None, event.circuit)
+        if isinstance(event, relay.Ended):
+            self._end(here, event.reason, event.standby, self._site)
+        elif (there := self._joined.get(here)) and there.link:
+            own = self.own[event.circuit]
+            if own.unsent:
+                path, own.unsent = own.unsent, None
+                there.link.tell(wire.OPEN, there.label, origin=self._site, hops=1, **path.fields())
+            there.link.send(wire.PARCEL, there.label, event.data)
+
+    def handle_frame(self, link: Link, kind: int, label: int, body: bytes) -> None:
+        """Raises ValueError if the peer is at fault."""
+        came = End(link, label)
+        if kind == wire.OPEN:
+            if came in self._joined:
+                raise ValueError("it opened a circuit twice")
+            if refusal := self._handle_open(came, link, body):
+                link.tell(wire.END, label, reason=refusal, standby=False, site=self._site)
+        elif kind == wire.END:
+            fields = read_fields(body, reason=str, standby=bool, site=str)
+            self._end(came, fields["reason"][:_MAX_REASON], fields["standby"], fields["site"][:32])
+        elif kind == wire.PARCEL and (onward := self._joined.get(came)):
+            if onward.link:
+                onward.link.send(wire.PARCEL, onward.label, body)
+            else:
+                self._daemon.send(onward.label, body)
+
+    def handle_link_lost(self, link: Link, why: str) -> None:
+        for end in [one for one in self._joined if one.link is link]:
+            self._end(end, f"the link to {link.peer.site} is down: {why}", False, self._site)
+        del self._counts[link]
+
+    def _handle_open(self, came: End, link: Link, body: bytes) -> str | None:
+        """Returns why not. Its rules are as the origin sees them."""
+        fields = read_fields(body, origin=str, hops=int)
+        path, origin, hops = read_path(fields), fields["origin"], fields["hops"]
+        relay.check_site(origin)
+        if not 0 < hops <= relay.MAX_HOPS + 1 - len(path.routers):
+            raise ValueError("a circuit has too many hops")
+        if hops == 1 and origin != link.peer.site:
+            raise ValueError(f"it opened a circuit in the name of {origin}")
+        if path.routers[0] != self._router or not link.peer.rules.swapped().allows(path.rules):
+            return "its path, or the rules on it, have changed"
+        if self._counts[link] >= _MAX_CIRCUITS:
+            return f"a link may carry {_MAX_CIRCUITS} circuits"
+        if len(path.routers) == 1:
+            if path.site != self._site or origin == self._site:
+                raise ValueError(f"it opened a circuit from {origin} to {path.site} here")
+            far = Path(origin, (), path.rules.swapped())
+            self._join(came, End(None, self._open_here(origin, hops, far)))
+            return None
+        rest = Path(path.site, path.routers[1:], path.rules)
+        for onward in self._links:
+            is_free = self._counts[onward] < _MAX_CIRCUITS and onward is not link
+            if (
+                onward.router == rest.routers[0]
+                and is_free
+                and onward.peer.rules.allows(rest.rules)
+            ):
+                self._join(came, there := End(onward, self._new_label()))
+                onward.tell(wire.OPEN, there.label, origin=origin, hops=hops + 1, **rest.fields())
+                return None
+        return "the next link on its path is down"
+
+    def _open_here(self, site: str, hops: int, path: Path) -> int:
+        number = self._daemon.open(self._site, site, hops, path.rules.imports, path.rules.exports)
+        self.own[number] = _Own(site)
+        return number
+
+    def _new_label(self) -> int:
+        return self._rng.getrandbits(64)
+
+    def _join(self, one: End, other: End) -> None:
+        self._joined[one], self._joined[other] = other, one
+        self._counts.update([one.link, other.link])
+
+    def _end(self, came: End, reason: str, standby: bool, site: str) -> None:
+        """`site` is where the reason arose."""
+        onward = self._joined.pop(came, None)
+        if onward is None:
+            return
+        del self._joined[onward]
+        self._counts.subtract([came.link, onward.link])
+        own = next((self.own.pop(end.label) for end in (came, onward) if not end.link), None)
+        if onward.link is None:
+            self._daemon.end(onward.label)
+        elif not (own and own.unsent):
+            onward.link.tell(wire.END, onward.label, reason=reason, standby=standby, site=site)
+        if own:
+            self._on_ended(
+                own.site, reason if site == self._site else f"at {site}, {reason}", standby
+            )

@@ -1,0 +1,49 @@
+"""Files of keys, which only their owner may read. No error quotes what one holds."""
+
+import os
+import stat
+from pathlib import Path
+
+from odsbus._errors import Error
+
+_MAX_FILE_BYTES = 64 * 1024
+
+
+class KeyFileError(Error):
+    pass
+
+
+def write_secret(path: Path, line: str) -> None:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise KeyFileError(f"{path} exists, and a key is never overwritten") from None
+    except OSError as error:
+        raise KeyFileError(f"cannot create {path}: {error.strerror}") from None
+    try:
+        with open(descriptor, "w") as file:
+            file.write(f"{line}\n")
+            file.flush()
+            os.fsync(descriptor)
+    except OSError as error:
+        path.unlink()
+        raise KeyFileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_secrets(path: Path, maker: str) -> dict[int, str]:
+    """Its lines by number, without blanks and comments. `maker` is the command that makes one."""
+    try:
+        # Without waiting, or a named pipe would stall a reload.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            mode = os.fstat(file.fileno()).st_mode
+            data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
+    except OSError as error:
+        raise KeyFileError(f"cannot read the key file {path}: {error.strerror}") from None
+    if data is None or len(data) > _MAX_FILE_BYTES:
+        raise KeyFileError(f"{path} is not a key file: make one with `{maker}`")
+    if mode & 0o066:
+        raise KeyFileError(f"others can read or write the key file {path}: `chmod 600` it")
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
+    lines = data.decode("utf-16" if wide else "utf-8", errors="replace").splitlines()
+    texts = {number: line.strip("\ufeff \t") for number, line in enumerate(lines, 1)}
+    return {number: text for number, text in texts.items() if text and not text.startswith("#")}

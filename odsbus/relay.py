@@ -1,0 +1,128 @@
+"""What a program needs to carry circuits between the daemons of two sites. See docs/routing.md."""
+
+import contextlib
+import os
+import socket as sockets
+import time
+from collections.abc import Iterable
+
+from odsbus._address import SocketPath, short_path, socket_path
+from odsbus._client.relay_core import Ended, Parcel, RelayCore
+from odsbus._client.specs import MAX_HOPS, crossing_patterns
+from odsbus._codec.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
+from odsbus._errors import DecodeError
+from odsbus._session import SECRET_BYTES
+from odsbus._subjects import check_site, covers, narrowed
+
+__all__ = ["MAX_HOPS", "MAX_PARCEL_BYTES", "Ended", "Parcel", "Relay", "check_site", "common"]
+
+_READ_BYTES = 120 * 1024
+_READS_AT_ONCE = 8
+_REDIAL_S = 0.1
+
+
+def common(patterns: Iterable[str], others: Iterable[str] = (">",)) -> list[str]:
+    """The fewest patterns, sorted, for the subjects that both lists match.
+
+    Raises ValueError for a pattern that cannot cross, and for too many.
+    """
+    ours, theirs = (
+        [one.encode() for one in crossing_patterns(some)] for some in (patterns, others)
+    )
+    both = crossing_patterns(one.decode() for one in narrowed(ours, theirs))
+    encoded = [one.encode() for one in both]
+    return sorted(
+        one.decode()
+        for one in encoded
+        if not any(wider is not one and covers(wider, one) for wider in encoded)
+    )
+
+
+class Relay:
+    """A connection to this host's daemon, which mends itself. Nothing here blocks.
+
+    Call `poll` when `fileno()` is readable, or writable while `has_unsent`; after any other call;
+    and ten times a second.
+    """
+
+    def __init__(self, socket: SocketPath = None) -> None:
+        self.problem = ""  # Why it is not connected.
+        self._core = RelayCore(time.monotonic, os.urandom(SECRET_BYTES), os.getpid())
+        self._path = socket
+        self._socket: sockets.socket | None = None
+        self._unsent = memoryview(b"")
+        self._dial_at = 0.0
+
+    @property
+    def connected(self) -> bool:
+        return self._core.connected
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent or self._core.output)
+
+    def fileno(self) -> int:
+        """-1 while there is no daemon. It may change with any `poll`."""
+        return self._socket.fileno() if self._socket else -1
+
+    def open(
+        self, site: str, far_site: str, hops: int, imports: Iterable[str], exports: Iterable[str]
+    ) -> int:
+        """Returns the circuit's number. Its other end must have imports and exports swapped."""
+        return self._core.open(site, far_site, hops, imports, exports)
+
+    def send(self, circuit: int, data: bytes) -> None:
+        self._core.send(circuit, data)
+
+    def end(self, circuit: int) -> None:
+        self._core.end(circuit)
+
+    def poll(self) -> list[Parcel | Ended]:
+        core = self._core
+        if self._socket is None and time.monotonic() >= self._dial_at:
+            self._dial()
+        if self._socket:
+            try:
+                self._read(self._socket)
+                if not core.handle_tick():
+                    raise TimeoutError("it does not answer")
+                self._write(self._socket)
+            except (OSError, DecodeError) as error:
+                self.problem = f"lost the daemon: {error}"
+                self.close()
+        events, core.events = core.events, []
+        return events
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket, self._unsent = None, memoryview(b"")
+            self._core.handle_lost()
+
+    def _dial(self) -> None:
+        self._dial_at, path = time.monotonic() + _REDIAL_S, self._path
+        attempt = sockets.socket(sockets.AF_UNIX, sockets.SOCK_STREAM | sockets.SOCK_NONBLOCK)
+        try:
+            with short_path(path := socket_path(path)) as address:
+                attempt.connect(address)
+        except OSError as error:
+            attempt.close()
+            self.problem = f"cannot reach the daemon at {path}: {error.strerror or error}"
+            return
+        attempt.setsockopt(sockets.SOL_SOCKET, sockets.SO_SNDBUF, 512 * 1024)
+        self._socket = attempt
+        self._core.handle_connected()
+
+    def _read(self, socket: sockets.socket) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_READS_AT_ONCE):
+                if not (data := socket.recv(_READ_BYTES)):
+                    raise ConnectionError("it closed the connection")
+                self._core.handle_bytes(data)
+
+    def _write(self, socket: sockets.socket) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while self.has_unsent:
+                if not self._unsent:
+                    self._unsent, self._core.output = memoryview(b"".join(self._core.output)), []
+                self._unsent = self._unsent[socket.send(self._unsent, sockets.MSG_NOSIGNAL) :]
