@@ -51,6 +51,10 @@ def scene_of(script):
     return sum(script[:1])
 
 
+def bodies_in(script):
+    return [turn.body for turn in _read(script)]
+
+
 def play(script, world):
     """Yield each turn's verb and body when its time has come."""
     for verb, wait_us, body in _read(script):

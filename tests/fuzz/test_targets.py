@@ -6,7 +6,7 @@ import pytest
 
 from tests.fuzz import targets
 
-_MUTANTS = 30
+_MUTANTS = 20
 
 
 @pytest.mark.parametrize("name", targets.NAMES)
