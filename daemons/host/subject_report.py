@@ -52,13 +52,14 @@ def make(host: "Host", subject: bytes, listen_s: float) -> Generator[float, None
         patterns += [modify_prefix(key) + b"*"] if found[2] else []
     tap = _Tap(patterns)
     tables = (host.registration.subscriptions, host.exchange.calls.servants)
-    for table in tables:
+    tapped = [*tables, *(route.subscriptions for route in host.exchange.routes.by_site.values())]
+    for table in tapped:
         table.add(cast(Channel, tap))
     until = host.backlogs.now + listen_s
     while host.backlogs.now < until and tap.counts.total() < _ENOUGH_RECORDS:
         yield min(until, host.backlogs.now + _LOOK_S)
     stopped_early = host.backlogs.now < until
-    for table in tables:
+    for table in tapped:
         table.remove(cast(Channel, tap))
 
     subjects = [subject]
@@ -123,7 +124,7 @@ def _owners(host: "Host", key: bytes | None) -> list[dict[str, Any]]:
 def _far_owner(host: "Host", key: bytes | None) -> str | None:
     """The host at another site whose object is live here. It is not asked itself."""
     entry = host.publishers.table.get(key) if key else None
-    is_far = entry is not None and "@" in entry.source.name and not entry.claim.status
+    is_far = entry is not None and entry.source.is_far and not entry.claim.status
     return entry.source.name if entry and is_far else None
 
 

@@ -81,7 +81,7 @@ class Survey:
 
     def deliver(self, source: Source, record: Cursor) -> None:
         """A SURVEY or a REPORT. It only takes notes, since the stream may be calling."""
-        if source.standing is not Standing.UP or "@" in source.name:
+        if source.standing is not Standing.UP or source.is_far:
             return
         if record.kind == kinds.REPORT:
             if self._open:
@@ -125,7 +125,7 @@ class Survey:
         self._open[self._count] = survey
         survey.until = parts.now + survey.question.listen_s + parts.settings.lease_s
         for source in parts.roster.sources.values():
-            if source.standing is Standing.UP and "@" not in source.name:
+            if source.standing is Standing.UP and source.is_near:
                 survey.awaited[source] = []
         parts.stream.send()
         parts.stream.add(kinds.SURVEY, {"id": self._count, **survey.question._asdict()})

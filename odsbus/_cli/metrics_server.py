@@ -21,7 +21,8 @@ from odsbus._cli.text import listed, print_line, to_json
 _MAX_CONNECTIONS = 32  # Past it the oldest is closed, so idle ones cannot keep a scraper out.
 _PATIENCE_S = 10
 # The troubles with which this host cannot keep its promises. Others are only reported.
-_UNHEALTHY = ("interface.down", "multicast.", "nats.", "ledger.", "disk.", "site.")
+# Blocked multicast shows as a missing host or as one way, and matters only if there are others.
+_UNHEALTHY = ("interface.down", "multicast.one_way", "nats.", "ledger.", "disk.", "site.")
 
 _log = logging.getLogger("odsbus.metrics")
 

@@ -9,10 +9,16 @@ from odsbus._cli import top_screen, why
 from odsbus._cli.load import load_between
 from odsbus._cli.survey import Survey, read_report
 from odsbus._codec.encode import encode
+from odsbus.daemons.host.doctor import checks, reach
+from odsbus.daemons.host.doctor.findings import Evidence
 from odsbus.daemons.host.status import describe
+from odsbus.daemons.host.trace.decoding import Decoder
+from odsbus.daemons.host.trace.frames import Datagram
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON
 from tests.simulation.engines import is_data
 from tests.simulation.hosts import connected, ready_hosts
+from tests.simulation.routers import are_joined
+from tests.simulation.sites import build
 from tests.simulation.world import World
 
 
@@ -124,6 +130,51 @@ def test_counting_a_busy_subject_stops_early_and_says_so():
     (report,) = surveyed(asker, "subject", subject="PLOT", listen_s=5.0).reports
     assert report["stopped_early"] and 10_000 <= report["seen"][0]["count"] <= 12_000
     assert world.now - began < 1
+
+
+def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed():
+    world, decoder, traced = World(seed=8), Decoder([], {}), []
+
+    def trace(sender, receiver, data):
+        if receiver is hosts["A1"]:
+            traced.extend(decoder.decode(None, Datagram("", "", 7500, data, len(data), False)))
+
+    hosts, _, [cable] = build(world, "single")
+    world.drops = trace
+    world.run_until(lambda: are_joined(hosts.values()), 5)
+    asker, far = connected(hosts["A1"], "why"), connected(hosts["B1"], "met")
+    asker.subscribe(lambda _: None, "WX.>")
+    asker.watch(lambda _: None)
+    far.create("RWY.18", {})
+    world.every(0.1, lambda: far.publish("WX.wind", 1))
+    world.run_for(1)
+    far_name, near = f"{hosts['B1'].name}@B", [hosts["A0"].name, hosts["A1"].name]
+    found = why._gather(surveyed(asker, "subject", subject="WX.wind", listen_s=1.0))
+    assert found["publishers"] == [{"host": None, "client": "met", "pid": None, "count": 10}]
+    assert (far_name in found["not_asked"], found["unanswered"]) == (True, [])
+    found = why._gather(surveyed(asker, "subject", subject="ODS.FRA.create.RWY.18", listen_s=0.0))
+    assert [(one["host"], one["state"]) for one in found["owners"]] == [(far_name, "live")]
+    records = [record for packet in traced for record in packet.get("records", ())]
+    assert ("WX.wind", "relayed") in {(one["subject"], one.get("within")) for one in records}
+    assert not [one for one in records if one["kind"].startswith("kind ")]
+    assert not [packet for packet in traced if "problem" in packet]
+
+    cable.is_cut = True
+    world.run_for(5)
+    load = surveyed(asker, "load")
+    rows = {row["name"]: row for row in load_between(load, load, "")["hosts"]}
+    assert (rows[far_name]["site"], rows[far_name]["state"]) == ("B", "silent")
+    answers = surveyed(asker, "network")
+    assert (sorted(one["host"] for one in answers.reports), answers.unanswered) == (near, [])
+    network = {"interface": "eth0", "group": "239.255.79.68:7500", "carrier": "multicast"}
+    evidence = Evidence(answers.status | network, answers.reports, [], [])
+    findings = [*checks.daemon(evidence), *reach.multicast(evidence), *checks.troubles(evidence)]
+    assert [(one.check, one.level) for one in findings] == [
+        ("daemon", "ok"),
+        ("sites", "note"),
+        ("multicast", "ok"),
+        ("troubles", "note"),
+    ]
 
 
 def test_a_flood_of_surveys_is_refused_past_its_bound_and_spaced_out():

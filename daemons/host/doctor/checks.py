@@ -17,6 +17,7 @@ _EXPLAINED = ("interface.", "multicast.", "key.wrong", "nats.down")
 _CURES = {
     "host.slow": "see that host's loss and backlog in `odsbus top`; check its load and its link",
     "host.refused": "raise max_hosts on every host, or split the bus with routers",
+    "site.down": "read the logs of the routers at both ends, and check the link between them",
     "key.failed": "mend the key file there, and send the daemon SIGHUP",
     "disk.failed": "free space for the state folder there, or make it writable",
     "ledger.full": "`odsbus ledger` there shows who is behind: start that listener, or retire it",

@@ -20,9 +20,9 @@ _KINDS = {
     for name in """
     MESSAGE SET UPDATE CREATE DELETE ONEWAY CALL REPLY CERTIFIED STATE STATUS RIVAL ASK BEGIN END
     RESTORED LOSS PACKED PURGE OFFERS WHO KEEP KEPT OWED FETCH ACKED SETTLED SURVEY REPORT
+    PART RELAYED ROUTE FAR WANTS WANTED
     """.split()  # noqa: SIM905
 }
-_WRAPPING = (kinds.CERTIFIED,)
 _MAX_DEPTH = 3
 
 
@@ -55,9 +55,13 @@ class Fragments:
 
 def records_of(batch: bytes) -> Iterator[dict[str, Any]]:
     """Records that hold others are followed by those, which name them in `within`."""
-    if not batch.startswith(BATCH_PREFIX):
+    return _records(_unprefixed(batch), [])
+
+
+def _unprefixed(batch: bytes) -> bytes:
+    if batch and not batch.startswith(BATCH_PREFIX):
         raise DecodeError(f"its batch is of version {batch[0]}, which this release cannot read")
-    return _records(batch[len(BATCH_PREFIX) :], [])
+    return batch[len(BATCH_PREFIX) :]
 
 
 def _records(records: bytes, within: list[str]) -> Iterator[dict[str, Any]]:
@@ -73,13 +77,15 @@ def _records(records: bytes, within: list[str]) -> Iterator[dict[str, Any]]:
             "publisher": record.publisher.decode(errors="replace"),
         }
         shown |= {"within": within[-1]} if within else {}
-        if record.kind in _WRAPPING:
+        if record.kind in (kinds.CERTIFIED, kinds.RELAYED):
             yield shown
-            yield from _records(record.wrapped(), [*within, kind])
+            wrapped = record.wrapped()
+            inner = _unprefixed(wrapped) if record.kind == kinds.RELAYED else wrapped
+            yield from _records(inner, [*within, kind])
         elif record.kind == kinds.PACKED:
             yield shown
             yield from _records(_inflated(record.value()), [*within, kind])
-        elif record.kind == kinds.REPORT or record.kind not in _KINDS:
+        elif record.kind in (kinds.REPORT, kinds.PART) or record.kind not in _KINDS:
             yield shown | {"bytes": record.data_size}
         else:
             yield shown | _contexts(record) | {"value": record.value()}
