@@ -46,6 +46,10 @@ def describe_daemon(host: "Host") -> dict[str, Any]:
         "socket_buffer_bytes": host.settings.socket_buffer_bytes,
         **host.network,
         "hosts": [_describe_host(host, source, now) for source in others],
+        "routes": [
+            {"site": site, "relay": one.relay.name, "hops": one.hops, "late": one.is_late}
+            for site, one in sorted(host.exchange.routes.by_site.items())
+        ],
         "joining": sum(not one.deaf for one in strangers),
         "unjoined": sorted(one.identity.name for one in strangers if one.deaf),
         "missing": sorted(absent),

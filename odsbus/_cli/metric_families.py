@@ -47,7 +47,8 @@ def exposition(status: _Fields, healthy: bool) -> bytes:
         GaugeMetricFamily("odsbus_healthy", "Whether /health gives 200.", healthy),
     ]
     if is_up:
-        families += [*_daemon(status), *_hosts(status), *_clients(status), *_ledger(status)]
+        families += [*_daemon(status), *_hosts(status), *_sites(status)]
+        families += [*_clients(status), *_ledger(status)]
     registry = CollectorRegistry()
     registry.register(_Once(families))
     return generate_latest(registry)
@@ -94,6 +95,14 @@ def _hosts(status: _Fields) -> Iterator[Metric]:
     yield _family("peer_in_pace", "Whether it holds this host's pace.", "peer", in_pace.items())
     missed = [(host["name"], host["packets_missed"]) for host in near]
     yield _family("peer_packets_missed_total", "Its packets that needed repair.", "peer", missed)
+
+
+def _sites(status: _Fields) -> Iterator[Metric]:
+    hops = {route["site"]: route["hops"] for route in status["routes"]}
+    known = sorted({host["site"] for host in status["hosts"] if host["site"]} | hops.keys())
+    up = [(site, site in hops) for site in known]
+    yield _family("site_up", "Whether this host has a route to that site.", "site", up)
+    yield _family("site_hops", "The links on that route.", "site", hops.items())
 
 
 def _clients(status: _Fields) -> Iterator[Metric]:

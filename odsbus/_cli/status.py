@@ -56,6 +56,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"dropped  {', '.join(dropped)}"
     if report["ledger_in_use"]:
         yield f"ledger   {_ledger(report['ledger'])}"
+    for route in report["routes"]:
+        way = f"by the router on {plain(route['relay'])}, {counted(route['hops'], 'hop')}"
+        yield f"site     {plain(route['site'])} {way}{', LATE' if route['late'] else ''}"
     for trouble in report["troubles"]:
         yield f"TROUBLE  {plain(trouble)}"
     yield f"\nother hosts: {len(report['hosts'])}"

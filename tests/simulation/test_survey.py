@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 import odsbus
-from odsbus._cli import top_screen, why
+from odsbus._cli import status, top_screen, why
 from odsbus._cli.load import load_between
 from odsbus._cli.survey import Survey, read_report
 from odsbus._codec.encode import encode
@@ -14,6 +14,7 @@ from odsbus.daemons.host.doctor.findings import Evidence
 from odsbus.daemons.host.status import describe
 from odsbus.daemons.host.trace.decoding import Decoder
 from odsbus.daemons.host.trace.frames import Datagram
+from tests import needs
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON
 from tests.simulation.engines import is_data
 from tests.simulation.hosts import connected, ready_hosts
@@ -36,9 +37,17 @@ def survey(client, **fields):
 
 def surveyed(client, topic, **fields):
     """As the commands have it."""
-    status, answer = describe(client.host.core), survey(client, topic=topic, **fields)
+    own, answer = describe(client.host.core), survey(client, topic=topic, **fields)
     reports = [read_report(topic, one["data"]) | one for one in answer["reports"]]
-    return Survey(status, reports, answer["unanswered"])
+    return Survey(own, reports, answer["unanswered"])
+
+
+def as_shown(host):
+    """The lines of its status, and of its metrics."""
+    needs.module("prometheus_client")
+    exposition = needs.module("odsbus._cli.metric_families").exposition
+    report = describe(host.core) | {"local_only": True, "group": None, "keys": [], "ledger": None}
+    return list(status._lines(report)), exposition(report, True).decode().splitlines()
 
 
 def test_top_gives_the_true_rate_and_puts_loss_on_the_host_that_has_it():
@@ -158,9 +167,15 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     assert ("WX.wind", "relayed") in {(one["subject"], one.get("within")) for one in records}
     assert not [one for one in records if one["kind"].startswith("kind ")]
     assert not [packet for packet in traced if "problem" in packet]
+    shown, metrics = as_shown(hosts["A1"])
+    assert f"site     B by the router on {hosts['A0'].name}, 1 hop" in shown
+    assert 'odsbus_site_up{site="B"} 1.0' in metrics
 
     cable.is_cut = True
     world.run_for(5)
+    shown, metrics = as_shown(hosts["A1"])
+    assert any(line.split()[:4] == [far_name, "other", "site", "SILENT"] for line in shown)
+    assert 'odsbus_site_up{site="B"} 0.0' in metrics
     load = surveyed(asker, "load")
     rows = {row["name"]: row for row in load_between(load, load, "")["hosts"]}
     assert (rows[far_name]["site"], rows[far_name]["state"]) == ("B", "silent")
