@@ -100,8 +100,9 @@ def _hosts(status: _Fields) -> Iterator[Metric]:
 def _sites(status: _Fields) -> Iterator[Metric]:
     hops = {route["site"]: route["hops"] for route in status["routes"]}
     known = sorted({host["site"] for host in status["hosts"] if host["site"]} | hops.keys())
-    up = [(site, site in hops) for site in known]
-    yield _family("site_up", "Whether this host has a route to that site.", "site", up)
+    working = {route["site"] for route in status["routes"] if not route["late"]}
+    up = [(site, site in working) for site in known]
+    yield _family("site_up", "Whether this host has a working route there.", "site", up)
     yield _family("site_hops", "The links on that route.", "site", hops.items())
 
 

@@ -58,7 +58,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"ledger   {_ledger(report['ledger'])}"
     for route in report["routes"]:
         way = f"by the router on {plain(route['relay'])}, {counted(route['hops'], 'hop')}"
-        yield f"site     {plain(route['site'])} {way}{', LATE' if route['late'] else ''}"
+        late = ", NOTHING RECENT COMES" if route["late"] else ""
+        yield f"site     {plain(route['site'])} {way}{late}"
     for trouble in report["troubles"]:
         yield f"TROUBLE  {plain(trouble)}"
     yield f"\nother hosts: {len(report['hosts'])}"

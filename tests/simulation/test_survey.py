@@ -172,7 +172,9 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     assert 'odsbus_site_up{site="B"} 1.0' in metrics
 
     cable.is_cut = True
-    world.run_for(5)
+    world.run_until(lambda: describe(hosts["A1"].core)["missing"], 5, step_s=0.01)
+    assert 'odsbus_site_up{site="B"} 0.0' in as_shown(hosts["A1"])[1]
+    world.run_for(3)
     shown, metrics = as_shown(hosts["A1"])
     assert any(line.split()[:4] == [far_name, "other", "site", "SILENT"] for line in shown)
     assert 'odsbus_site_up{site="B"} 0.0' in metrics
