@@ -43,7 +43,7 @@ class Service:
                 )
             self._use_peers(settings.peers)
             where = f", listening on {settings.listen}" if settings.listen else ""
-            print(f"ready: the router of site {settings.site}{where}", flush=True)
+            print(f"ready site {settings.site}{where}", flush=True)
             notify.ready(f"site {settings.site}{where}")
             self._loop()
         finally:

@@ -132,7 +132,11 @@ class Listener:
 
     def write(self) -> bool:
         for route in [route for route, pipe in self._pipes.items() if pipe.link.fault]:
-            self._pipes.pop(route).say_goodbye()
+            pipe = self._pipes.pop(route)
+            pipe.say_goodbye()
+            if not pipe.link.router:  # One that had been up is reported by the router.
+                text, extra = "no link from %s: %s", {"topic": "link.failed"}
+                log.warning(text, pipe.link.peer.site, pipe.link.fault, extra=extra)
         return sum(pipe.send() for pipe in self._pipes.values()) > 0
 
     def _accept(self, route: bytes, peer: Peer, now: float) -> None:
@@ -200,7 +204,8 @@ class Dialer:
     def _hang_up(self, now: float, failure: str) -> None:
         """A link that had been up is reported by the router."""
         self.close(failure)
-        self._dial_at = now + (4 * _REDIAL_S if "key" in failure else _REDIAL_S)
+        is_refused = "key" in failure or "hung up" in failure
+        self._dial_at = now + _REDIAL_S * (4 if is_refused else 1)
         if failure and failure != self._told:
             site, address = self._peer.site, self._peer.connect
             extra = {"topic": "link.failed", "fields": {"site": site}}

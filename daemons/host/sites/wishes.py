@@ -18,6 +18,7 @@ class Wishes:
         self._routes = routes
         self._tally = Tally(linger_s=0)
         self._wants: dict[Channel, bytes] = {}
+        self._unopened: set[Channel] = set()  # Their clients expect nothing yet.
         self._opening: dict[Channel, tuple[Callable[[], None], float]] = {}
         self._is_awaited = False
         self._repeat_at = 0.0
@@ -28,6 +29,7 @@ class Wishes:
         if self._must_wait(channel):
             self._opening[channel] = (done, self._parts.now + self._parts.settings.lease_s)
         else:
+            self._unopened.discard(channel)
             done()
 
     def handle_followed(self, route: Route) -> None:
@@ -41,7 +43,7 @@ class Wishes:
         for channel in [one for one, needs in route.waiting.items() if needs <= number]:
             del route.waiting[channel]
             route.subscriptions.add(channel)
-            if channel not in self._opening:
+            if channel not in self._unopened:
                 reason = f"{route.site} has come within reach: what it sent before is missing"
                 channel.add(kinds.GAP, b"", reason)
         self._parts.wake()
@@ -51,6 +53,7 @@ class Wishes:
         for channel, (done, until) in list(self._opening.items()):
             if parts.now >= until or not self._must_wait(channel):
                 del self._opening[channel]
+                self._unopened.discard(channel)
                 done()
         if not self._routes:
             return
@@ -80,6 +83,7 @@ class Wishes:
         else:
             return
         self._wants[channel] = want
+        self._unopened.add(channel)
         self._tally.add(want)
         for route in self._routes.values():
             self._enqueue(route, channel)
@@ -88,6 +92,7 @@ class Wishes:
     def _remove(self, channel: Channel) -> None:
         if want := self._wants.pop(channel, None):
             self._tally.remove(want)
+            self._unopened.discard(channel)
             for route in self._routes.values():
                 route.waiting.pop(channel, None)
                 if channel in route.subscriptions.channels:
