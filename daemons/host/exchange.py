@@ -7,7 +7,7 @@ from typing import Any
 
 from odsbus._client.specs import makes_offer
 from odsbus._codec import kinds
-from odsbus._codec.frames import field
+from odsbus._codec.frames import typed
 from odsbus._codec.records import Cursor
 from odsbus.daemons.host import ledger_requests, routing
 from odsbus.daemons.host.calls import Calls
@@ -122,7 +122,7 @@ class Exchange:
         if record.kind == kinds.COMMIT:
             self._origin.admit(connection, record)
         elif record.kind == kinds.ROLE:
-            channel = connection.channels.get(field({"channel": record.value()}, "channel", int))
+            channel = connection.channels.get(typed(record.value(), int))
             self._groups.handle_role(channel, record.subject() == kinds.RENEW)
         else:
             self.calls.admit(connection, record)

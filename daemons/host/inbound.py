@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable
 
 from odsbus._codec import kinds
-from odsbus._codec.frames import field, list_field
+from odsbus._codec.frames import field, list_field, typed
 from odsbus._codec.records import Cursor
 from odsbus._errors import DecodeError
 from odsbus._subjects import MAX_KEY_BYTES, check_pattern
@@ -108,7 +108,7 @@ class Inbound:
         elif kind in (kinds.BEGIN, kinds.END):
             self._handle_marker(source, kind, record.value())
         elif kind == kinds.RESTORED and len(source.restored) < _MAX_RESTORED_SESSIONS:
-            session = field({"session": record.value()}, "session", int)
+            session = typed(record.value(), int)
             self._publishers.handle_restored(source, session)
         elif kind == kinds.PURGE and source.trusted:
             pattern = read_pattern(record.value())

@@ -150,6 +150,8 @@ class Roster:
         source.name = ""
         if not source.objects and source.run not in self._engine.members.peers:
             del self.sources[source.host]
+        if not self.others_missing():
+            self._advisories.troubles.pop(_ALONE, None)
 
     def _handle_joined(self, source: Source, peer: Identity, now: float) -> None:
         if source.route and source.standing is Standing.UP:

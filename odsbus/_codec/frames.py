@@ -52,6 +52,11 @@ def field(fields: object, name: str, *types: type) -> Any:
     return value
 
 
+def typed(value: object, wanted: type) -> Any:
+    """A whole value that a peer sent, checked as a field is."""
+    return field({"value": value}, "value", wanted)
+
+
 def list_field(fields: object, name: str, item_type: type) -> list[Any]:
     items: list[Any] = field(fields, name, list)
     if any(type(item) is not item_type for item in items):

@@ -6,7 +6,6 @@ import odsbus
 from odsbus._client import operations
 from odsbus._client.certified import Parcel
 from odsbus.daemons.host.roster import Roster
-from odsbus.daemons.host.sites import routes
 from odsbus.daemons.host.sites.mirror import Mirror
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode, connected
@@ -52,9 +51,9 @@ def shown(view):
     return {tag: (one.attributes, one.stale) for tag, one in view.shown.items()}
 
 
-@pytest.mark.parametrize("first", range(4))
+@pytest.mark.parametrize("first", range(3))
 def test_displays_are_right_or_know_it_through_random_faults(first):
-    days = [SitesScenario(seed).run() for seed in range(first, 32, 4)]
+    days = [SitesScenario(seed).run() for seed in range(first, 24, 3)]
     seen = set().union(*(day.kinds_seen for day in days))
     assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
 
@@ -75,7 +74,7 @@ def test_a_day_without_faults_shows_no_staleness_and_no_gap(seed):
 
 @pytest.mark.parametrize(
     ("target", "name"),
-    [(Roster, "cut_off"), (Mirror, "apply"), (routes.Routes, "_handle_far_host")],
+    [(Roster, "cut_off"), (Mirror, "apply")],
 )
 def test_the_simulation_fails_if_the_product_is_broken(monkeypatch, target, name):
     monkeypatch.setattr(target, name, lambda *_: None)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from odsbus._codec import contexts, kinds
-from odsbus._codec.frames import field, list_field
+from odsbus._codec.frames import field, list_field, typed
 from odsbus._codec.records import Batch, Cursor
 from odsbus._errors import DecodeError
 from odsbus._subjects import covers
@@ -110,7 +110,7 @@ class Importer:
                 self._mirror(mirror, record)
                 out.copy(record)
             elif kind == kinds.RESTORED and mirror:
-                mirror.note_restored(field({"session": record.value()}, "session", int))
+                mirror.note_restored(typed(record.value(), int))
                 out.copy(record)
             elif kind in _AS_THEY_ARE:
                 out.copy(record)
