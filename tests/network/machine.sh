@@ -13,6 +13,7 @@ mount --bind "$ROOT/etc" /etc && mount -t tmpfs -o mode=755 run /run && cd "$ROO
 hostname "$NAME"
 PATH=$ROOT/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 unset "${!ODSBUS_@}" XDG_RUNTIME_DIR
+exec 9>&2 # The journal.
 
 nft -f - <<'END'
 table inet filter { chain input { type filter hook input priority 0; policy drop; iif lo accept; }; }
@@ -48,7 +49,11 @@ start() {
     for line in $(setting StateDirectory); do
         install -d -m700 -o "$(setting User)" "$ROOT/var/lib/$line"
     done
-    read -r line < <(umask "$(setting UMask)"; echo $BASHPID >"/run/$unit.pid"; as_unit $(setting ExecStart))
+    read -r line < <(
+        umask "$(setting UMask)"
+        echo $BASHPID >"/run/$unit.pid"
+        as_unit $(setting ExecStart) 2>&9
+    )
     [[ $line = ready* ]]
 }
 
