@@ -34,6 +34,7 @@ def main():
         f"-timeout={_HANG_S}",
         f"-artifact_prefix={_FOLDER}/{options.target}-",
         "-len_control=0",  # It would cut the structured mutants short.
+        "-entropic_scale_per_exec_time=1",  # A conversation with long waits is slow to play.
         "-detect_leaks=0",
         "-print_final_stats=1",
         "-print_funcs=0",
