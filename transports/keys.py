@@ -2,25 +2,24 @@
 
 import base64
 import binascii
-import os
+import re
 import secrets
-import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from odsbus._cli.secret_file import KeyFileError as KeyFileError
+from odsbus._cli.secret_file import read_secrets, write_secret
+
 MAX_KEYS = 8
 
 _PREFIX = "odsbus-key-"
 _FORMAT_VERSION = "1"
 _KEY_BYTES = 32
-_MAX_FILE_BYTES = 64 * 1024
-
-
-class KeyFileError(Exception):
-    pass
+# Where `cat` has joined two files, of which the first had no line end.
+_JOINT = re.compile(f"(?<==)\ufeff?(?={_PREFIX})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,47 +37,15 @@ class BusKey:
 
 def generate(path: Path) -> BusKey:
     key = BusKey(secrets.token_bytes(_KEY_BYTES))
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        raise KeyFileError(f"{path} exists, and a key is never overwritten") from None
-    except OSError as error:
-        raise KeyFileError(f"cannot create {path}: {error.strerror}") from None
-    try:
-        with open(descriptor, "w") as file:
-            file.write(f"{_PREFIX}{_FORMAT_VERSION} {base64.b64encode(key.secret).decode()}\n")
-            file.flush()
-            os.fsync(descriptor)
-    except OSError as error:
-        path.unlink()
-        raise KeyFileError(f"cannot write {path}: {error.strerror}") from None
+    write_secret(path, f"{_PREFIX}{_FORMAT_VERSION} {base64.b64encode(key.secret).decode()}")
     return key
 
 
-def read_private(path: Path, what: str) -> str:
-    """The text of a small file that holds a secret."""
-    try:
-        # Without waiting, or a named pipe would stall a reload.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            mode = os.fstat(file.fileno()).st_mode
-            data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
-    except OSError as error:
-        raise KeyFileError(f"cannot read the {what} {path}: {error.strerror}") from None
-    if data is None or len(data) > _MAX_FILE_BYTES:
-        raise KeyFileError(f"{path} is not a {what}: that is a plain file of up to 64 kB")
-    if mode & 0o066:
-        raise KeyFileError(f"others can read or write the {what} {path}: `chmod 600` it")
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-    return data.decode("utf-16" if wide else "utf-8", errors="replace")
-
-
 def load(path: Path) -> list[BusKey]:
-    lines = read_private(path, "key file").splitlines()
-    texts = {number: line.strip("\ufeff \t") for number, line in enumerate(lines, 1)}
     keys = [
         _parse(text, f"{path}, line {number}")
-        for number, text in texts.items()
-        if text and not text.startswith("#")
+        for number, line in read_secrets(path, "odsbus keygen").items()
+        for text in _JOINT.split(line)
     ]
     if not 0 < len(set(keys)) <= MAX_KEYS:
         raise KeyFileError(f"{path} must hold 1 to {MAX_KEYS} keys: make one with `odsbus keygen`")

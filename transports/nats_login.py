@@ -9,7 +9,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from odsbus.transports import keys
+from odsbus._cli.secret_file import KeyFileError, read_private
 from odsbus.transports.nats_cluster import Cluster
 
 _JWT = re.compile(r"BEGIN NATS USER JWT-+\s+([\w-]+\.[\w-]+\.[\w-]+)\s", re.ASCII)
@@ -31,8 +31,8 @@ def read_login(cluster: Cluster) -> dict[str, Any]:
 
 def _read_secret(options: dict[str, str], key: str) -> str:
     try:
-        return keys.read_private(Path(options[key]), f"NATS {key}")
-    except keys.KeyFileError as error:
+        return read_private(Path(options[key]), f"NATS {key}")
+    except KeyFileError as error:
         raise ValueError(str(error)) from None
 
 

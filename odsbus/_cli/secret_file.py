@@ -30,20 +30,24 @@ def write_secret(path: Path, line: str) -> None:
         raise KeyFileError(f"cannot write {path}: {error.strerror}") from None
 
 
-def read_secrets(path: Path, maker: str) -> dict[int, str]:
-    """Its lines by number, without blanks and comments. `maker` is the command that makes one."""
+def read_private(path: Path, what: str, cure: str = "that is a plain file of up to 64 kB") -> str:
     try:
         # Without waiting, or a named pipe would stall a reload.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             mode = os.fstat(file.fileno()).st_mode
             data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
     except OSError as error:
-        raise KeyFileError(f"cannot read the key file {path}: {error.strerror}") from None
+        raise KeyFileError(f"cannot read the {what} {path}: {error.strerror}") from None
     if data is None or len(data) > _MAX_FILE_BYTES:
-        raise KeyFileError(f"{path} is not a key file: make one with `{maker}`")
+        raise KeyFileError(f"{path} is not a {what}: {cure}")
     if mode & 0o066:
-        raise KeyFileError(f"others can read or write the key file {path}: `chmod 600` it")
+        raise KeyFileError(f"others can read or write the {what} {path}: `chmod 600` it")
     wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-    lines = data.decode("utf-16" if wide else "utf-8", errors="replace").splitlines()
+    return data.decode("utf-16" if wide else "utf-8", errors="replace")
+
+
+def read_secrets(path: Path, maker: str) -> dict[int, str]:
+    """Its lines by number, without blanks and comments. `maker` is the command that makes one."""
+    lines = read_private(path, "key file", f"make one with `{maker}`").splitlines()
     texts = {number: line.strip("\ufeff \t") for number, line in enumerate(lines, 1)}
     return {number: text for number, text in texts.items() if text and not text.startswith("#")}

@@ -218,3 +218,9 @@ def say_one_of_everything(here, there):
     listener = there.subscribe("WF.>", durable="SECRET_listener")
     here.publish("WF.a", "SECRET_certified", certified=True)
     listener.get(PATIENCE_S).ack()
+
+
+def test_keys_can_be_joined_by_cat_though_their_files_lack_a_line_end(tmp_path):
+    made = [keys.generate(tmp_path / name) for name in "ab"]
+    (tmp_path / "a").write_text("".join((tmp_path / name).read_text().strip() for name in "ab"))
+    assert keys.load(tmp_path / "a") == made
