@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import unquote
 
 MAX_SERVERS = 16
@@ -34,7 +35,8 @@ def names_a_cluster(group: str) -> bool:
     return "://" in group or "@" in group or group.lower().startswith(("nats", "tls"))
 
 
-def parse_cluster(group: str) -> Cluster:
+def parse_cluster(group: str, folder: Path = Path()) -> Cluster:
+    """Relative names of files start at `folder`."""
     place, _, query = group.strip().partition("?")
     scheme, _, rest = place.partition("://")
     if "@" in place:
@@ -54,6 +56,7 @@ def parse_cluster(group: str) -> Cluster:
     if len(servers) > MAX_SERVERS:
         raise ValueError(f"the NATS group has {len(servers)} servers: name up to {MAX_SERVERS}")
     options = _parse_options(query)
+    options |= {key: str(folder / name) for key, name in options.items() if key.endswith("_file")}
     tls = scheme.lower() == "tls" or "ca_file" in options or "cert_file" in options
     return Cluster(tuple(dict.fromkeys(servers)), name, tls, options)
 

@@ -82,9 +82,10 @@ class Configuration:
         ]
 
     def find_network(self) -> Network | None:
-        options = self.options
+        options, file = self.options, self.file
+        folder = file.absolute().parent if file and "group" not in self._given else Path()
         try:
-            network = choose_network(options.interface, options.group)
+            network = choose_network(options.interface, options.group, folder)
         except ValueError as error:
             key = "interface" if options.interface and "interface" in str(error) else "group"
             raise self._fault(key, str(error)) from None

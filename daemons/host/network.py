@@ -1,5 +1,6 @@
 """The network that the options name, and the daemon's attachment to it."""
 
+import pathlib
 from time import monotonic
 
 import trio
@@ -19,8 +20,10 @@ Network = UdpNetwork | NatsNetwork
 _KEY_REVIEW_S = 0.5
 
 
-def choose_network(interface: str | None, group: str) -> Network | None:
-    """Raises ValueError for what names none."""
+def choose_network(
+    interface: str | None, group: str, folder: pathlib.Path = pathlib.Path()
+) -> Network | None:
+    """Raises ValueError for what names none. Relative names of files start at `folder`."""
     if group == "none":
         if interface:
             raise ValueError("--interface needs a group, and --group is 'none'")
@@ -28,7 +31,7 @@ def choose_network(interface: str | None, group: str) -> Network | None:
     if names_a_cluster(group):
         if interface:
             raise ValueError("--interface has no use with NATS: the route to each server decides")
-        return NatsNetwork(parse_cluster(group))
+        return NatsNetwork(parse_cluster(group, folder))
     parsed = parse_group(group)
     found = interfaces.find(interface, parsed.version)
     if parsed.version == 6 and found.loopback:

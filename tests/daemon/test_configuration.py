@@ -4,6 +4,7 @@ import os
 import re
 import sys
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -13,6 +14,7 @@ from odsbus.daemons.host.command import daemon
 from odsbus.daemons.host.configuration import Configuration
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports import keys
+from tests import needs
 
 RULE = b"[[allow]]\nusers = ['*']\n"
 
@@ -42,6 +44,7 @@ def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
         (b"[limits]\nlease_s = 0", "at least 0.1"),
         (b"[limits]\nmax_objects = -1", "above zero"),
         (b"[limits]\nmax_hosts = 2.5", "whole number"),
+        (b"[limits]\nsocket_buffer_bytes = 4e9", "socket_buffer_bytes: it must be at most"),
         (b"version = 2", "reads version 1"),
         (b"\n# contr\xf4le", "line 2 is not UTF-8"),
         (b"[[daemon]]", "write [daemon] on a line of its own"),
@@ -151,3 +154,18 @@ def test_a_private_daemon_ignores_the_environment(monkeypatch):
     with odsbus.testing.local_bus() as bus:
         assert bus.status()["group"] is None
         assert os.stat(bus.socket).st_mode & 0o777 == 0o600
+
+
+def test_the_files_of_a_nats_group_start_at_the_folder_of_whatever_named_it(tmp_path, monkeypatch):
+    needs.module("nats")
+    group = "nats://127.0.0.1/a?token_file=token"
+    (tmp_path / "token").touch(0o600)
+    (tmp_path / "token").write_text("hunter2")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    data = f"[daemon]\ninsecure = true\ngroup = '{group}'".encode()
+    assert load(tmp_path, data).find_network().cluster.options == {
+        "token_file": f"{tmp_path}/token"
+    }
+    with pytest.raises(click.UsageError, match="cannot read the NATS token_file token"):
+        load(tmp_path, data, group=group).find_network()
