@@ -21,6 +21,7 @@ class Keyring:
         self._advisories.tell("key.reloaded", text)
 
     def handle_unreadable(self, problem: str) -> None:
+        self._advisories.troubles.pop("key file", None)  # Each attempt gets its answer.
         self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
 
     def review(self, now: float) -> None:

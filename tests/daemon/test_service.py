@@ -193,3 +193,12 @@ def test_the_sample_configuration_is_valid_with_its_rules_in_force(tmp_path):
     configuration = Configuration(tmp_path / "odsbus.toml", {})
     assert configuration.options.interface == "eth0"
     assert [rule.relay for rule in configuration.rules] == [False, True, False]
+
+
+def test_each_reload_of_a_bad_key_file_is_answered(site):
+    site.use_key()
+    host = site.daemon("a").start()
+    site.key_options[1].write_text("nonsense")
+    for _ in range(2):
+        hang_up(host, "The old keys stay in use")
+    assert sum("is not a key" in trouble for trouble in host.status()["troubles"]) == 1
