@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable
 
-from odsbus._address import SocketPath, short_path, socket_path, start_command
+from odsbus._address import SYSTEM_SOCKET, SocketPath, short_path, socket_path, start_command
 from odsbus._client.core import ClientCore
 from odsbus._client.specs import positive
 from odsbus._errors import DecodeError, NoDaemon, Refused
@@ -84,6 +84,15 @@ class Wire:
             return NoDaemon(f"the daemon at {self.path} does not answer: is it stopped or hung?")
         if self._problem:
             return NoDaemon(f"cannot reach the daemon at {self.path}: {self._problem}")
+        # One started by hand would be on no network, and its displays empty without knowing it.
+        chosen = self._given_path or os.environ.get("ODSBUS_SOCKET")
+        if os.path.isdir(os.path.dirname(SYSTEM_SOCKET)) and (
+            self.path == SYSTEM_SOCKET or not chosen
+        ):
+            return NoDaemon(
+                f"no odsbus daemon is listening at {SYSTEM_SOCKET}: "
+                "start this machine's with `systemctl start odsbus`"
+            )
         return NoDaemon(
             f"no odsbus daemon is listening at {self.path}: start one with "
             f"`{start_command(self.path)}`, or set ODSBUS_SOCKET to the socket of yours"

@@ -99,7 +99,7 @@ def test_a_damaged_or_newer_state_file_is_reported_and_left_alone(host):
 
 
 def test_the_default_socket_and_state_are_in_the_users_folders(site, tmp_path):
-    if os.path.exists("/run/odsbus/bus.sock"):
+    if os.path.exists("/run/odsbus"):
         pytest.skip("this machine runs a system daemon")
     env = {"XDG_RUNTIME_DIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path), "ODSBUS_SOCKET": ""}
     command = [sys.executable, "-m", "odsbus"]

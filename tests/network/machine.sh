@@ -61,6 +61,7 @@ stop() {
     local pid=$(<"/run/$unit.pid")
     kill "$pid"
     while [ -e "/proc/$pid" ]; do sleep 0.02; done
+    [ "$(setting RuntimeDirectoryPreserve)" = yes ] || (cd /run; rm -rf $(setting RuntimeDirectory))
 }
 
 reload() {
@@ -68,7 +69,7 @@ reload() {
     while read -r line; do
         if [[ $line = kill* ]]; then
             MAINPID=$(<"/run/$unit.pid") eval "$line"
-        elif [ ! -e /run/checked ]; then # Once, to save time.
+        elif [[ $NAME = server && ! -e /run/checked ]]; then # Once, to save time.
             (as_unit $line)
             touch /run/checked
         fi

@@ -99,7 +99,7 @@ def install(operator):
 
 
 def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routine(operator):
-    server, tower, _ = machines = list(operator.machines.values())
+    server, tower, apron = machines = list(operator.machines.values())
     install(operator)
     operator.do("systemd-sysusers")
     (old,) = operator.do("keygen")
@@ -134,13 +134,15 @@ def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routin
     operator.do("restart")
     wait_until(lambda: all(len(machine.sees()) == 2 for machine in machines))
 
-    with odsbus.connect(socket=machines[2].socket) as bus:
+    with odsbus.connect(socket=apron.socket) as bus:
         bus.domain("FRA").create("STAND.A1", {})  # A host that never had one is not missed.
         with odsbus.connect(socket=server.socket) as display:
             display.domain("FRA").watch(">").get(20)
     operator.do("disable")
     wait_until(lambda: server.status()["missing"] == tower.status()["missing"] == ["apron"])
+    apron.type("! odsbus status")
     operator.do("forget-host")
+    assert "`systemctl start odsbus`" in apron.finish()
     assert server.status()["missing"] == tower.status()["missing"] == []
     assert operator.blocks == []
 
