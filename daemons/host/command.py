@@ -12,6 +12,12 @@ from odsbus._cli import logs
 from odsbus._cli.config import check_option, config_option
 
 
+class _NotToBeRestarted(click.ClickException):
+    """Each start of a copy turns the original's objects stale, so the unit gives up on this."""
+
+    exit_code = os.EX_CONFIG
+
+
 def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     variable = "ODSBUS_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, **terms)
@@ -84,5 +90,7 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
             return
         with logs.to_stderr(configuration.log):
             service.serve(configuration, network, bus_keys, ends_with_stdin=child)
-    except (store.StoreError, listener.ListenError, service.Fatal, keys.KeyFileError) as error:
+    except (store.StoreError, listener.ListenError, keys.KeyFileError) as error:
         raise click.ClickException(str(error)) from None
+    except service.Fatal as error:
+        raise _NotToBeRestarted(str(error)) from None

@@ -81,7 +81,9 @@ def test_a_daemon_with_a_copied_state_folder_stops_and_says_why(site):
     original.stop()
     shutil.copy(original.folder / "host.db", copy.folder)
     original.start()
-    assert copy.launch().process.wait() == 1
+    unit = (Path(__file__).parents[2] / "daemons/systemd/odsbus.service").read_text()
+    assert f"\nRestartPreventExitStatus={copy.launch().process.wait()}\n" in unit
+    assert copy.process.wait() == 78
     assert "the daemon on original has the same host id" in copy.process.stderr
     assert original.status()["hosts"] == []
 
