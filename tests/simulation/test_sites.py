@@ -31,7 +31,7 @@ class Sites:
     def subscribe(self, host, pattern, durable=None):
         client, events = self.client(host), []
         client.inbox = client.subscribe(events.append, pattern, durable)
-        self.world.run_until(lambda: client.opening.done, 2, step_s=0.0005)
+        self.world.run_until(lambda: client.opening.done, 5, step_s=0.0005)
         return client, events
 
     def watch(self, host, tags=">", within_s=2):
@@ -273,6 +273,17 @@ def test_each_site_has_its_own_listener_of_a_name():
         client.finish(operations.flush(client.core, None))
         sites.world.run_for(2)
         assert sites.hosts["A1"].disk.ledger.scalar("SELECT count(*) FROM messages") == left
+
+
+def test_a_far_listener_that_was_named_beforehand_gets_what_came_before_it():
+    sites = Sites()
+    sites.cables[0].is_cut = True
+    publisher = sites.client("A1")
+    publisher.finish(publisher.core.commits.certify("WF.>", ["engine@B"], 10))
+    sites.certify(publisher, "WF.step", 1)
+    _, events = sites.subscribe("B1", "WF.>", durable="engine")
+    sites.cables[0].mend()
+    sites.world.run_until(lambda: 1 in values(events), 5)
 
 
 def test_two_routers_that_disagree_on_their_site_s_name_are_told(caplog):
