@@ -155,7 +155,27 @@ def common(pattern: bytes, other: bytes) -> bytes | None:
     return b".".join(both) if len(ours) == len(theirs) else None
 
 
-def narrowed(patterns: Iterable[bytes], allowed: list[bytes]) -> list[bytes]:
+class Patterns:
+    """Finds those of a list that could meet a pattern, by what precedes their wildcards."""
+
+    def __init__(self, patterns: Iterable[bytes]) -> None:
+        self._by_prefix: dict[bytes, list[bytes]] = {}
+        for pattern in patterns:
+            self._by_prefix.setdefault(literal_prefix(pattern), []).append(pattern)
+
+    def near(self, pattern: bytes) -> list[bytes]:
+        own = literal_prefix(pattern)
+        prefixes = [b"", *(own[: dot.end()] for dot in re.finditer(rb"\.", own)), own]
+        if own != pattern:
+            prefixes += [one for one in self._by_prefix if one.startswith(own)]
+        return [one for each in dict.fromkeys(prefixes) for one in self._by_prefix.get(each, ())]
+
+    def meets(self, pattern: bytes) -> bool:
+        return any(common(pattern, one) for one in self.near(pattern))
+
+
+def narrowed(patterns: Iterable[bytes], allowed: Iterable[bytes]) -> list[bytes]:
     """Patterns for what one of `patterns` and one of `allowed` both match."""
-    found = (common(one, other) for one in patterns for other in allowed)
+    others = Patterns(allowed)
+    found = (common(one, other) for one in patterns for other in others.near(one))
     return list(dict.fromkeys(one for one in found if one and len(one) <= MAX_SUBJECT_BYTES))

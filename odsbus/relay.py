@@ -12,7 +12,7 @@ from odsbus._client.specs import MAX_HOPS, crossing_patterns
 from odsbus._codec.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
 from odsbus._errors import DecodeError
 from odsbus._session import SECRET_BYTES
-from odsbus._subjects import check_site, covers, narrowed
+from odsbus._subjects import Patterns, check_site, covers, narrowed
 
 __all__ = ["MAX_HOPS", "MAX_PARCEL_BYTES", "Ended", "Parcel", "Relay", "check_site", "common"]
 
@@ -26,15 +26,13 @@ def common(patterns: Iterable[str], others: Iterable[str] = (">",)) -> list[str]
 
     Raises ValueError for a pattern that cannot cross, and for too many.
     """
-    ours, theirs = (
-        [one.encode() for one in crossing_patterns(some)] for some in (patterns, others)
-    )
-    both = crossing_patterns(one.decode() for one in narrowed(ours, theirs))
-    encoded = [one.encode() for one in both]
-    return sorted(
+    ours, theirs = crossing_patterns(patterns), crossing_patterns(others)
+    both = narrowed((one.encode() for one in ours), (one.encode() for one in theirs))
+    index = Patterns(both)
+    return crossing_patterns(
         one.decode()
-        for one in encoded
-        if not any(wider is not one and covers(wider, one) for wider in encoded)
+        for one in sorted(both)
+        if not any(wider != one and covers(wider, one) for wider in index.near(one))
     )
 
 

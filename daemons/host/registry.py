@@ -26,6 +26,7 @@ from odsbus.transports.certified.ledger import Failure
 from odsbus.transports.certified.ranges import merged, without
 
 _MAX_ACK_RANGES = 20_000
+_MAX_FAR_LISTENERS = MAX_LISTENERS // 2  # Other sites must not use up this one's names.
 
 Done = Callable[[str | None], None]  # Gets why this host could not store the facts, if so.
 
@@ -176,6 +177,18 @@ class Registry:
         self._parts.wake()
 
     def _make_room(self, enrolment: Enrolment, forgotten: list[str]) -> bool:
+        known = self.enrolments.get(enrolment.name)
+        if "@" not in enrolment.name or not enrolment.patterns or (known and known.patterns):
+            return self._make_any_room(enrolment, forgotten)
+        far = sum("@" in one.name and bool(one.patterns) for one in self.enrolments.values())
+        if far < _MAX_FAR_LISTENERS and self._make_any_room(enrolment, forgotten):
+            self._parts.advisories.troubles.pop("far listeners", None)
+            return True
+        text = "nothing is kept for new listeners of other sites, which are too many: retire some"
+        self._parts.advisories.begin("far listeners", "site.listeners", text)
+        return False
+
+    def _make_any_room(self, enrolment: Enrolment, forgotten: list[str]) -> bool:
         if enrolment.name in self.enrolments or len(self.enrolments) < MAX_LISTENERS:
             return True
         retired = [one for one in self.enrolments.values() if not one.patterns]

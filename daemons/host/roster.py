@@ -216,12 +216,15 @@ class Roster:
             self._advisories.troubles.pop(trouble, None)
         self._publishers.doubt(source, status)
 
+    def has_sent_messages(self, source: Source) -> bool:
+        """Or something that has not come, and may be one."""
+        peer = self._engine.members.peers.get(source.run)
+        return source.has_published or (peer is not None and peer.window.next < peer.window.end)
+
     def _may_have_lost_messages(self, source: Source, was_up: bool) -> bool:
         """A host that only ever listened costs nobody a gap, unless its run ended out of reach."""
-        peer = self._engine.members.peers.get(source.run)
-        has_holes = peer is not None and peer.window.next < peer.window.end
         on_objects = source.has_objects and self._registration.subscriptions.on_objects > 0
-        return not was_up or source.has_published or has_holes or on_objects
+        return not was_up or self.has_sent_messages(source) or on_objects
 
     def _tell_down(self, source: Source, words: str, suspicious: bool = True) -> None:
         self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)

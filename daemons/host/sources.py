@@ -60,7 +60,8 @@ class Source:
     has_objects: bool = False
     missed_changes: bool = False
     route: "Route | None" = None  # By which a host of another site is heard.
-    relayed_ends: dict[int, int] = field(default_factory=dict)  # How far each run has been heard.
+    # How far each of its runs has been heard that way, and when.
+    relayed_ends: dict[int, tuple[int, float]] = field(default_factory=dict)
 
     @property
     def is_far(self) -> bool:

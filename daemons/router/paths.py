@@ -1,9 +1,15 @@
 """Paths to other routers, and what may cross on each."""
 
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 from odsbus import relay
+
+
+@lru_cache(1024)
+def _common(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(relay.common(ours, theirs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,8 +20,7 @@ class Rules:
     exports: tuple[str, ...] = (">",)
 
     def __and__(self, other: "Rules") -> "Rules":
-        imports = relay.common(self.imports, other.imports)
-        return Rules(tuple(imports), tuple(relay.common(self.exports, other.exports)))
+        return Rules(_common(self.imports, other.imports), _common(self.exports, other.exports))
 
     def __bool__(self) -> bool:
         return bool(self.imports or self.exports)
@@ -47,6 +52,6 @@ def read_path(fields: Any) -> Path:
             if not all(type(one) is str for one in ins + outs):
                 raise ValueError("a pattern is not text")
             relay.check_site(site)
-            rules = Rules(tuple(relay.common(ins)), tuple(relay.common(outs)))
+            rules = Rules(tuple(ins), tuple(outs)) & Rules()
             return Path(site, tuple(routers), rules)
     raise ValueError("a path lacks a field")

@@ -11,6 +11,7 @@ MaxAge = float | Literal["lease"] | None
 MAX_PATTERNS = 1000
 MAX_CROSSING_PATTERNS = 256
 MAX_HOPS = 16
+_MAX_LISTENER_BYTES = 95  # Other sites add @ and up to 32 more.
 _MAX_NAMES = 1000
 _CIRCUIT_MAX_AGE_S = 60.0
 _MAX_DURABLE_BYTES = 4096
@@ -47,6 +48,8 @@ def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
 def _durable(name: str | None) -> Spec:
     if name is not None and b"@" in check_name(name):
         raise ValueError(f"bad listener name {name!r}: @ marks the listeners of other sites")
+    if name is not None and len(name.encode()) > _MAX_LISTENER_BYTES:
+        raise ValueError(f"bad listener name {name!r}: it is over {_MAX_LISTENER_BYTES} bytes")
     return {} if name is None else {"durable": name}
 
 

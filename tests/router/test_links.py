@@ -170,3 +170,14 @@ def test_nothing_on_a_link_is_in_the_clear(router_of):
     assert len(traffic) > 110_000
     assert b"CURVE" in traffic
     assert [word for word in (b"SECRET", b"tower", b"approach", b"fdps") if word in traffic] == []
+
+
+def test_the_longest_lists_of_patterns_work(router_of):
+    tower, approach = router_of("tower", **ROOMY), router_of("approach", **ROOMY)
+    patterns = [f"ODS.FRA.create.S{number}.>" for number in range(256)]
+    terms = {"import": patterns, "export": patterns}
+    join(approach, tower, terms, terms)
+    start(tower, approach)
+    near, far = joined(tower, approach)
+    near.domain("FRA").create("S255.1", {})
+    assert read_until(far.domain("FRA").watch(), odsbus.Created)[-1].tag == "S255.1"

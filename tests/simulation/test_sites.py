@@ -4,51 +4,15 @@ import pytest
 
 import odsbus
 from odsbus._client import operations
-from odsbus._client.certified import Parcel
 from odsbus.daemons.host.roster import Roster
 from odsbus.daemons.host.sites.mirror import Mirror
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode, connected
-from tests.simulation.routers import Cable, RouterProgram, are_joined, routes_of
-from tests.simulation.sites import SitesScenario, SitesWorkflow, build
-from tests.simulation.world import World
+from tests.simulation.joined import Sites, shown, values
+from tests.simulation.routers import Cable, RouterProgram, routes_of
+from tests.simulation.sites import SitesScenario, SitesWorkflow
 
 ALL = [">"]
-
-
-class Sites:
-    def __init__(self, layout="single", **cable_options):
-        self.world = World(0)
-        self.hosts, self.routers, self.cables = build(self.world, layout, **cable_options)
-        self.world.run_until(lambda: are_joined(self.hosts.values()), 5)
-        self.world.run_for(1)
-        for cable in self.cables:
-            cable.captures = True
-
-    def client(self, host, name="program"):
-        return connected(self.hosts[host], name)
-
-    def subscribe(self, host, pattern, durable=None):
-        client, events = self.client(host), []
-        client.inbox = client.subscribe(events.append, pattern, durable)
-        self.world.run_until(lambda: client.opening.done, 5, step_s=0.0005)
-        return client, events
-
-    def watch(self, host, tags=">", within_s=2):
-        view = self.client(host).watch(lambda _: None, tags).view
-        self.world.run_until(lambda: view.synced, within_s)
-        return view
-
-    def certify(self, client, subject, value):
-        client.finish(client.core.commits.commit(Parcel().publish(subject, value, *[None] * 3), 5))
-
-
-def values(events):
-    return [event.value if event.kind != "gap" else "gap" for event in events]
-
-
-def shown(view):
-    return {tag: (one.attributes, one.stale) for tag, one in view.shown.items()}
 
 
 @pytest.mark.parametrize("first", range(3))

@@ -5,6 +5,8 @@ from odsbus.transports.certified.envelope import Envelope, Feed
 from odsbus.transports.certified.ledger import Ledger, checksum
 from odsbus.transports.certified.ranges import Ranges
 
+_MAX_FAR_BYTES = 64 * 1024  # On a thin link to another site, news waits behind it.
+
 
 def set_holders(ledger: Ledger, holders: dict[str, int]) -> dict[int, int]:
     ledger.holders = holders
@@ -27,6 +29,7 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> 
     if account is None or ledger.holders.get(name) != holder:
         return None
     ledger.release(account.id, acked)
+    max_bytes = _MAX_FAR_BYTES if "@" in name else envelope.MAX_BYTES
     sequences, records, size = [], [], 0
     upto, more, stalled, owed, now = after, False, "", list[int](), ledger.now
     rows = ledger.database.execute(
@@ -44,7 +47,7 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> 
             sequences.append(sequence)
             records.append(record)
             size += len(record)
-        if more := len(owed) == envelope.MAX_MESSAGES or size >= envelope.MAX_BYTES:
+        if more := len(owed) == envelope.MAX_MESSAGES or size >= max_bytes:
             break
     rows.close()
     # The table has no checksums, but its index is a second copy.

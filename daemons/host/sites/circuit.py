@@ -26,6 +26,7 @@ from odsbus.transports.certified.facts import read_number
 VERSION = 1
 _PATIENCE = 0.9  # Of the lease, so that the news has reached every display by its end.
 _HANDSHAKE_LEASES = 2
+_SHORTEST_BEAT_S = 0.01
 _MAX_LATE_S = 60.0  # A new circuit starts without a backlog, and measures the far clock anew.
 _WIRE_RETRY_S = 0.001
 
@@ -43,6 +44,7 @@ class Circuit:
         self._demand = Demand(across, self._importer.drop_unwanted)
         self._opened_at = self._current_at = across.parts.now
         self._beat_at = self._announce_at = 0.0
+        self._beat_s = across.parts.settings.heartbeat_s
         self._is_late = False
 
     def propose(self, **terms: object) -> None:
@@ -58,8 +60,14 @@ class Circuit:
         for source in hosts:
             self._exporter.inquiry.handle_change(source, source.standing is Standing.UP)
         states = [formats.UP if one.standing is Standing.UP else formats.SILENT for one in hosts]
-        listed = [_far(one, state).fields() for one, state in zip(hosts, states, strict=True)]
-        self.across.tell(crossing.GREETING, version=VERSION, epoch=self.epoch, hosts=listed)
+        listed = [self._far(one, state).fields() for one, state in zip(hosts, states, strict=True)]
+        self.across.tell(
+            crossing.GREETING,
+            version=VERSION,
+            epoch=self.epoch,
+            hosts=listed,
+            heartbeat_s=float(self._beat_s),
+        )
 
     # From this site.
 
@@ -75,7 +83,7 @@ class Circuit:
             return
         self._exporter.inquiry.handle_change(source, source.standing is Standing.UP)
         self._exporter.ends.pop(source.host, None)
-        self.across.tell(crossing.HOST, **_far(source, state).fields())
+        self.across.tell(crossing.HOST, **self._far(source, state).fields())
         if source.standing is not Standing.UP:
             self._demand.handle_down(source)
         self._announce_soon()
@@ -124,11 +132,15 @@ class Circuit:
         if word in (crossing.TERMS, crossing.GREETING):
             if (version := field(fields, "version", int)) != VERSION:
                 raise DecodeError(f"it speaks version {version}, and this daemon {VERSION}")
-            across.parts.see_epoch(epoch := read_number(fields, "epoch", 62))
+            across.parts.see_epoch(epoch := across.plausible(read_number(fields, "epoch")))
             if word == crossing.TERMS and not across.id:
                 across.id = read_number(fields, "route") or 1
                 self._judge_terms(self, fields)
             elif word == crossing.GREETING and across.id and not self.is_announced:
+                # Each end judges by its own lease, so the shorter one sets the beat.
+                self._beat_s = min(
+                    self._beat_s, max(_SHORTEST_BEAT_S, field(fields, "heartbeat_s", float))
+                )
                 self._handle_greeting(epoch, formats.read_far_hosts(fields))
         elif not self.is_announced:
             raise DecodeError("it did not begin with a greeting")
@@ -168,7 +180,7 @@ class Circuit:
     def _handle_beat(self, fields: object, sent_at: float) -> None:
         """Only a beat renews the lease: it follows all that the far relay knew of its hosts."""
         parts, pairs = self.across.parts, list_field(fields, "ends", int)
-        parts.see_epoch(read_number(fields, "clock", 62))
+        parts.see_epoch(self.across.plausible(read_number(fields, "clock")))
         self._current_at = max(self._current_at, parts.now - self._parcels.age_s(sent_at))
         for host, end in zip(pairs[::2], pairs[1::2], strict=False):
             if mirror := self._importer.mirrors.get(host):
@@ -212,7 +224,7 @@ class Circuit:
             for mirror in self._importer.mirrors.values():
                 mirror.work()
         if parts.now >= self._beat_at:
-            self._beat_at = parts.now + parts.settings.heartbeat_s
+            self._beat_at = parts.now + self._beat_s
             ends = [number for pair in self._exporter.ends.items() for number in pair]
             self._exporter.ends.clear()
             across.tell(crossing.BEAT, clock=parts.engine.clock, ends=ends)
@@ -236,12 +248,13 @@ class Circuit:
             "imports": across.imports.text,
             "hosts": [one.fields() for one in across.hosts.values()],
             "reach": sum(are_up),
-            "whole": all(are_up),
             "late": self._is_late,
             "ended": ended,
         }
         parts.stream.add(kinds.ROUTE, news)
 
-
-def _far(source: Source, state: str) -> FarHost:
-    return FarHost(source.host, source.run, source.name, state)
+    def _far(self, source: Source, state: str) -> FarHost:
+        has_published = self.across.parts.roster.has_sent_messages(source)
+        return FarHost(
+            source.host, source.run, source.name, state, has_published, source.has_objects
+        )

@@ -2,7 +2,8 @@
 
 Routers keep opening circuits, and daemons refuse those that are no better than the route that they
 have. One is better if more hosts are up at its two ends, or as many and it has fewer hops. So a
-router that is cut off from its own site loses the route to one that is not.
+router that is cut off from its own site loses the route to one that is not. Any is better
+than one that has worked, and has now been late for a lease.
 """
 
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from odsbus.transports.pgm.events import Change
 
 _HEAD_START_S = 0.6  # Of a path over one with a hop more, or each would be used in turn.
 _MAX_HEAD_START_S = 1.5
+_PROVEN_S = 30.0
 _STATES = {
     Change.JOINED: formats.UP,
     Change.REVIVED: formats.UP,
@@ -114,7 +116,7 @@ class Circuits:
         if route:
             self._sought.pop(across.site, None)
             again_at = self._challenged_at.get(across.site, 0.0) + parts.settings.lease_s / 6
-            if (route.is_whole and route.hops <= across.hops) or parts.now < again_at:
+            if parts.now < again_at:
                 circuit.fault = _in_use(route)
                 return
             self._challenged_at = {
@@ -126,8 +128,18 @@ class Circuits:
         ):
             circuit.fault = f"{frames.STANDBY}a shorter path may yet be found"
             return
-        rival = [route.reach, route.hops] if route else [0, 0]
-        circuit.propose(hosts=self._steady_hosts(), rival_reach=rival[0], rival_hops=rival[1])
+        circuit.propose(
+            hosts=self._steady_hosts(),
+            rival_reach=route.reach if route else 0,
+            rival_hops=route.hops if route else 0,
+            rival_failing=self._is_failing(route),
+        )
+
+    def _is_failing(self, route: Route | None) -> bool:
+        """Not one that was late from its start: any other would be too, with the same to carry."""
+        if not (route and route.is_late and route.late_since - route.followed_at >= _PROVEN_S):
+            return False
+        return self._parts.now - route.late_since >= self._parts.settings.lease_s
 
     def _sought_for_s(self, site: str) -> float:
         now, lease_s = self._parts.now, self._parts.settings.lease_s
@@ -140,9 +152,12 @@ class Circuits:
     def _judge_terms(self, circuit: Circuit, terms: object) -> None:
         across, route = circuit.across, self._routes.get(circuit.across.site)
         offered = (field(terms, "hosts", int) + self._steady_hosts(), -across.hops)
+        rival = (field(terms, "rival_reach", int), -field(terms, "rival_hops", int))
+        if field(terms, "rival_failing", bool) or self._is_failing(route):
+            route, rival = None, (0, 0)
         if route and offered <= (route.reach, -route.hops):
             circuit.fault = _in_use(route)
-        elif offered <= (field(terms, "rival_reach", int), -field(terms, "rival_hops", int)):
+        elif offered <= rival:
             circuit.fault = f"{frames.STANDBY}the route in use reaches as many hosts"
         else:
             circuit.epoch = self._parts.next_epoch()

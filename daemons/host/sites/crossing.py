@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from odsbus._codec import kinds
+from odsbus._errors import DecodeError
 from odsbus.daemons.host.channels import Channel
 from odsbus.daemons.host.directory import Directory
 from odsbus.daemons.host.parts import Parts
@@ -15,6 +16,7 @@ from odsbus.daemons.host.sites.wants import Interest
 
 _REMEMBERED = 20_000
 _MEMOS = 65536
+_MAX_LEAD = 1 << 52  # What a million restarts add to a clock.
 
 # The subjects of CIRCUIT records.
 TERMS, GREETING, BEAT, HOST, WANTS, WANTED, ANSWERED, CREDIT = (
@@ -83,6 +85,12 @@ class Crossing:
     def tell(self, subject: bytes, **fields: object) -> None:
         """Tell the relay at the other end."""
         self.channel.add(kinds.CIRCUIT, subject, fields)
+
+    def plausible(self, epoch: int) -> int:
+        """Every host here would take it up and save it, and epochs could run out for good."""
+        if epoch > self.parts.engine.clock + _MAX_LEAD:
+            raise DecodeError("its epoch clock is implausibly far ahead")
+        return epoch
 
     def is_run_there(self, run: object) -> bool:
         return any(far.run == run for far in self.hosts.values())

@@ -17,7 +17,7 @@ from odsbus.daemons.host.sites.inquiry import Inquiry
 from odsbus.daemons.host.sites.wants import read_wants
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.stream import BATCH_PREFIX, add_object
-from odsbus.transports.certified.envelope import read_envelope
+from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.facts import Acks, write_acks
 
 _MIN_PACKED_BYTES = 1024
@@ -33,6 +33,7 @@ class Exporter:
         self._out = Batch(BATCH_PREFIX)
         self._messages = Memo(self._is_subscribed)
         self._changes = Memo(self._is_followed)
+        self._fetched: dict[object, int] = {}  # Answers without credit, and their places.
         self._handle_request = handle_request
         self._handlers: dict[int, Handler] = dict.fromkeys(ABOUT_AN_OBJECT, self._object) | {
             kinds.ONEWAY: self._call,
@@ -208,8 +209,20 @@ class Exporter:
         return {key: one for key, one in acks.items() if not self._across.is_ledger_here(key[1])}
 
     def _certified(self, _: Source, record: Cursor) -> None:
-        if envelope := envelopes.for_far_site(self._across, read_envelope(record)):
+        envelope = envelopes.for_far_site(self._across, read_envelope(record))
+        if envelope and (envelope.live or not self._is_on_its_way(envelope)):
             self._out.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
+
+    def _is_on_its_way(self, answer: Envelope) -> bool:
+        """A listener asks again while a slow link still carries the answer."""
+        channel = self._across.channel
+        credited = channel.credited_records
+        self._fetched = {key: place for key, place in self._fetched.items() if place >= credited}
+        key = (answer.ledger, *((feed.holder, feed.after) for feed in answer.feeds))
+        if key in self._fetched:
+            return True
+        self._fetched[key] = credited + channel.backlog_records
+        return False
 
     def _owed(self, _: Source, record: Cursor) -> None:
         news = record.value()

@@ -1,7 +1,7 @@
 """The parts of relayed records that relays and all other hosts share."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from odsbus._codec import kinds
@@ -50,14 +50,20 @@ class FarHost:
     run: int
     name: str
     state: str
+    # As its own site knows it, whether or not any of that has crossed.
+    has_published: bool
+    has_objects: bool
 
     def fields(self) -> dict[str, Any]:
-        return {"host": self.host, "run": self.run, "name": self.name, "state": self.state}
+        return asdict(self)
 
 
 def read_far_host(fields: object) -> FarHost:
     host, run = read_number(fields, "host"), read_number(fields, "run")
-    return FarHost(host, run, read_name(fields, "name"), field(fields, "state", str))
+    state = field(fields, "state", str)
+    state = state if state in (UP, LOST, LEFT, RESTARTED, FORGOTTEN) else SILENT
+    has = field(fields, "has_published", bool), field(fields, "has_objects", bool)
+    return FarHost(host, run, read_name(fields, "name"), state, *has)
 
 
 def read_far_hosts(fields: object) -> list[FarHost]:

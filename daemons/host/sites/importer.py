@@ -128,6 +128,7 @@ class Importer:
 
     def _mirror(self, mirror: Mirror | None, record: Cursor) -> None:
         key, claim = record.key(), record.claim()
+        self._across.plausible(claim.epoch)
         if not (record.subject().startswith(b"ODS.") and self._across.imports.has_key(key)):
             raise _barred(record)
         if mirror and record.kind != kinds.RIVAL and self._across.wanted_here.watches(key):
@@ -159,9 +160,12 @@ class Importer:
         news = record.value()
         passing = offers.passing_offers(news, self._across.exports, self._rename)
         for terms in passing:
+            self._across.plausible(read_number(terms, "epoch"))
             if terms["kind"] == LISTENER:
                 self._across.holders_there.note(terms["id"])
         is_all, withdrawn = field(news, "all", bool), list_field(news, "withdrawn", int)
+        for number in withdrawn:
+            self._across.holders_there.pop(number, None)
         facts = self._facts(news) if is_all else {}
         self._add(kinds.OFFERS, {"all": is_all, "offers": passing, "withdrawn": withdrawn} | facts)
 
@@ -173,6 +177,7 @@ class Importer:
         """The far site stores its listeners' acknowledgements. Here only the ledger needs them."""
         self._acknowledge(facts)
         passing = offers.passing_enrolments(facts, self._across.exports, self._rename)
+        self._across.plausible(max((one.epoch for one in passing), default=0))
         stored = [offers.to_be_stored(self._across, one) for one in passing]
         return {"listeners": [one.fields() for one in stored if one], "acks": []}
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from odsbus._client.specs import MAX_PATTERNS
 from odsbus._codec.frames import field, list_field
 from odsbus._subjects import MAX_NAME_BYTES, narrowed
 from odsbus.daemons.host.directory import LISTENER, SERVANT
@@ -71,14 +72,21 @@ def to_be_stored(across: Crossing, enrolment: Enrolment) -> Enrolment | None:
     known = across.registry.enrolments.get(enrolment.name)
     if known is None:
         return enrolment if enrolment.patterns not in ([], [_NOTHING]) else None
-    if known.epoch != enrolment.epoch or not (known.patterns and enrolment.patterns):
+    if known.epoch > enrolment.epoch or not (known.patterns and enrolment.patterns):
         return enrolment
-    # The same registration, through other import and export patterns. A detour may be narrower
-    # than the usual way, and then the rest must still be kept.
-    kept = known.patterns if across.hops > 1 else []
-    patterns = list(dict.fromkeys(kept + enrolment.patterns))
+    # A detour may be narrower than the usual way, and then the rest must still be kept.
+    kept = [
+        one
+        for one in known.patterns
+        if across.hops > 1 and one not in _within([one], across.exports)
+    ]
+    patterns = [one for one in dict.fromkeys(kept + enrolment.patterns) if one != _NOTHING]
+    patterns = patterns[:MAX_PATTERNS] or [_NOTHING]
+    if known.epoch < enrolment.epoch:
+        return replace(enrolment, patterns=patterns)
     if set(patterns) == set(known.patterns):
         return known
+    # The same registration, through other import and export patterns.
     return replace(enrolment, patterns=patterns, host=(known.host + 1) % (1 << 63))
 
 

@@ -21,8 +21,8 @@ class Route:
     hosts: dict[int, FarHost]
     followed_at: float
     reach: int = 0  # The hosts that are up, at both ends.
-    is_whole: bool = False  # No host that either end knows is down.
     is_late: bool = False
+    late_since: float = 0.0
     confirmed: int = 0  # This host's wants up to that number are in effect.
     # Only a subscription whose want is in effect gets anything, or it could get just some of it.
     subscriptions: Subscriptions = field(default_factory=Subscriptions)

@@ -25,6 +25,7 @@ from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64
 _REMEMBERED_RUNS = 4
+_COMPARABLE_S = 3600.0  # In this time no host's sequence numbers get halfway round.
 _CHANGES = {
     formats.LOST: Change.LOST,
     formats.SILENT: Change.LAPSED,
@@ -78,10 +79,11 @@ class Routes:
         if far is None or source is None:
             return
         # Whatever an earlier route has brought must not come again, nor any older state.
-        ends = source.relayed_ends
-        ahead = signed_distance(origin.end, ends.get(far.run, origin.end - 1))
+        ends, now = source.relayed_ends, self._parts.now
+        last, heard_at = ends.get(far.run, (0, -float("inf")))
+        ahead = signed_distance(origin.end, last) if now - heard_at < _COMPARABLE_S else 1
         if ahead > 0 or (ahead == 0 and origin.is_answer):
-            ends[far.run] = origin.end
+            ends[far.run] = (origin.end, now)
             if len(ends) > _REMEMBERED_RUNS:
                 del ends[next(iter(ends))]
             self._deliver(source, record.wrapped())
@@ -115,19 +117,22 @@ class Routes:
     def _follow(self, route: Route, news: object) -> None:
         self.by_site[route.site] = self._by_id[route.id] = route
         self.wishes.handle_followed(route)
+        # Other hosts that it does not list stay missing: its router may be cut off from them.
         roster = self._parts.roster
+        names = {self._identity(route, far).name for far in route.hosts.values()}
         for source in list(roster.sources.values()):
-            is_its = source.name.endswith(f"@{route.site}") and source.standing is not Standing.UP
-            if is_its and source.host not in route.hosts:
+            is_replaced = source.name in names and source.host not in route.hosts
+            if is_replaced and source.standing is not Standing.UP:
                 source.standing = Standing.GONE
                 roster.forget(source)
         route.is_late = True
         self._update(route, news)
 
     def _update(self, route: Route, news: object) -> None:
-        route.reach, route.is_whole = field(news, "reach", int), field(news, "whole", bool)
+        route.reach = field(news, "reach", int)
         was_late, route.is_late = route.is_late, field(news, "late", bool)
         if route.is_late and not was_late:
+            route.late_since = self._parts.now
             self._cut_off(route, "nothing recent has come over the link")
         elif was_late and not route.is_late:
             for far in route.hosts.values():
@@ -158,9 +163,14 @@ class Routes:
         source, roster = self._source_of(route, far), self._parts.roster
         if source is None:
             return
+        if source.run == far.run:
+            source.has_published |= far.has_published
+            source.has_objects |= far.has_objects
         if far.state == formats.UP and not route.is_late:
             self._show(route, far)
-        elif far.state == formats.FORGOTTEN and source.standing is not Standing.UP:
+        elif far.state == formats.FORGOTTEN:
+            if source.standing is Standing.UP:
+                roster.cut_off(source, self._parts.now)
             if source.standing is Standing.SILENT:
                 route.subscriptions.report_gap(
                     f"{source.name} is given up: messages may be missing"

@@ -1,6 +1,6 @@
 """What may cross a circuit in one direction."""
 
-from odsbus._subjects import common, narrowed
+from odsbus._subjects import Patterns, narrowed
 from odsbus._trie import Trie
 
 _CREATIONS = b"ODS.*.create.>"
@@ -14,7 +14,9 @@ class Scope:
         self.subjects = patterns.encode().split()
         creations = [one.split(b".", 3) for one in narrowed(self.subjects, [_CREATIONS])]
         self.keys = [domain + b"." + tags for _, domain, _, tags in creations]
-        self._events = [b"ODS." + domain + b".>" for _, domain, _, _ in creations]
+        events = [b"ODS." + domain + b".>" for _, domain, _, _ in creations]
+        self._subject_patterns = Patterns(self.subjects + events)
+        self._key_patterns = Patterns(self.keys)
         self._subjects, self._keys = Trie(), Trie()
         for trie, listed in ((self._subjects, self.subjects), (self._keys, self.keys)):
             for pattern in listed:
@@ -28,7 +30,7 @@ class Scope:
 
     def meets_subjects(self, pattern: bytes) -> bool:
         """Whether a subscription could get anything, be it the raw events of an object."""
-        return any(common(pattern, one) for one in self.subjects + self._events)
+        return self._subject_patterns.meets(pattern)
 
     def meets_keys(self, pattern: bytes) -> bool:
-        return any(common(pattern, one) for one in self.keys)
+        return self._key_patterns.meets(pattern)
