@@ -110,20 +110,21 @@ def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routin
     operator.do("enable")
     wait_until(lambda: all(len(machine.sees()) == 2 for machine in machines))
 
-    (said,) = operator.do("doctor")
+    operator.type("doctor")
+    with odsbus.connect(socket=server.socket) as bus:  # Meanwhile, to save time.
+        reloads = bus.subscribe("_ODS.config.reloaded")
+        operator.do("usermod")
+        assert "3 rules" in reloads.get(20).value["text"]
+    assert "no rule" in server.run("! runuser -u met -- odsbus pub RWY.25L closed")
+    said = tower.finish()
     assert f"key {old}" in said and "both ways between apron, server and tower" in said
     assert re.findall(r"(?m)^(?:FAULT|note) +(\w+)", said) == ["buffers"] * SMALL_BUFFERS
     assert all(re.search(rf"(?m)^{name} +up ", said) for name in NAMES), said
 
-    with odsbus.connect(socket=server.socket) as bus:
-        reloads = bus.subscribe("_ODS.config.reloaded")
-        operator.do("usermod")
-        assert "3 rules" in reloads.get(20).value["text"]
     operator.type("odsbus sub")
     assert tower.shell.line() == "ready"
     operator.do("odsbus pub")
     assert re.search("WX.EDDF.wind .*250 at 12", tower.finish())
-    assert "no rule" in server.run("! runuser -u met -- odsbus pub RWY.25L closed")
 
     (new,) = operator.do("keygen")
     for expected in ([old, new], [new, old], [new]):
