@@ -32,6 +32,14 @@ class Standing(NamedTuple):
     problems: tuple[tuple[str, str], ...] = ()
 
 
+async def _end_other_tasks() -> None:
+    """nats-py leaves a subscription's task behind if it closes with data still unsent."""
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=_LAST_WORDS_S / 4)
+
+
 class NatsCarrier:
     """A `Carrier`. `on_change` is called on its thread: connected, or no server left to try."""
 
@@ -114,6 +122,7 @@ class NatsCarrier:
             finally:
                 self._connection, problem = None, connection.explain(raised)
                 await connection.close()
+                await _end_other_tasks()
             if not self._moving:
                 problems[server] = problem
             self._moving = False
