@@ -1,5 +1,7 @@
 """Random days on several sites, on which routers and their links break too."""
 
+from contextlib import contextmanager
+
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode
 from tests.simulation.routers import Cable, RouterProgram, are_joined
@@ -36,11 +38,16 @@ class OnSites:
             self.world, self.layout, settings, first_number, delay_s=self.delay_s
         )
         self.routers, self._struck_at = list(routers.values()), []
+        with self._calm():
+            self.world.run_until(lambda: are_joined(hosts.values()), 5)
+        return list(hosts.values())
+
+    @contextmanager
+    def _calm(self):
         faults = self.world.loss, self.world.jitter_s
         self.world.loss = self.world.jitter_s = 0
-        self.world.run_until(lambda: are_joined(hosts.values()), 5)
+        yield
         self.world.loss, self.world.jitter_s = faults
-        return list(hosts.values())
 
     def _break_something(self):
         world, rng = self.world, self.rng
@@ -100,6 +107,12 @@ class SitesWorkflow(OnSites, Workflow):
     def home_of(self, name):
         site = {"engine": self.hosts[0].site}.get(name, self.hosts[-1].site)
         return [host for host in self.hosts if host.site == site]
+
+    def _start_programs(self):
+        """A site that is out of reach when a listener first registers owes it nothing yet."""
+        with self._calm():
+            self.world.run_for(0.5)
+            super()._start_programs()
 
     def _knows_all(self, host):
         return True  # They have all met by now.
