@@ -67,7 +67,8 @@ class RealPublishers:
         entry = self.table.get(key)
         if entry and entry.following is source.token and entry.claim == claim:
             return  # An answer to another host.
-        if source.route and not self._will_follow(source, key, entry):
+        is_followed = entry and entry.following is source.token
+        if not (is_followed or self._is_vouched_for(source, key, source.begun)):
             return
         if self._is_outranked(source, key, entry, claim):
             return
@@ -195,11 +196,12 @@ class RealPublishers:
             if len(self._unreachable) % SLICE_ITEMS == 0:
                 yield
 
-    def _will_follow(self, source: Source, key: bytes, entry: RealPublisher | None) -> bool:
-        """A far object's changes are sure to cross only once an answer to its watch has begun."""
-        if entry and entry.following is source.token:
+    def _is_vouched_for(self, source: Source, key: bytes, ask: int) -> bool:
+        """Only the answer to a watch that is still open shows that a far object's news crosses."""
+        if source.route is None:
             return True
-        return any(watch.ask <= source.begun for watch in self.watches.match(key))
+        is_watched = any(watch.ask <= ask for watch in self.watches.match(key))
+        return is_watched and source.route.imports.has_key(key)  # It may have had a wider route.
 
     def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
         if entry.source is not source:
@@ -260,10 +262,9 @@ class RealPublishers:
             for entry in entries:
                 if not self._belongs(entry, source) or entry.following is token:
                     continue
-                if source.route and not source.route.imports.has_key(entry.key):
-                    continue  # It came by a wider route. This one cannot tell of it.
                 if ask and entry.seeded_at <= ask.number and asked.match(entry.key):
-                    entry.absent = token
+                    is_absent = self._is_vouched_for(source, entry.key, ask.number)
+                    entry.absent = token if is_absent else entry.absent
                 claim = entry.claim
                 if entry.absent is not token:
                     continue
