@@ -78,11 +78,13 @@ class Reports:
             yield parts.now + 0.005
         yield from status.describe_clients(self._host, clients)
         clients.sort(key=_urgency, reverse=True)
+        ledger = self._ledger if parts.now < self._ledger_due_at + _LEDGER_FRESH_S else None
         return self._daemon() | {
             "clients": clients[:_MAX_CLIENTS],
             "client_count": len(clients),
             "backlog_bytes": sum(one["backlog_bytes"] for one in clients),
-            "ledger": self._ledger,
+            "ledger": ledger,
+            "ledger_unknown": self._host.desk.in_use and ledger is None,
         }
 
     def _handle_counted(self, ledger: dict[str, Any] | Failure) -> None:

@@ -69,7 +69,7 @@ def _host(then: _Fields | None, report: _Fields) -> _Fields:
         **rates,
         "lost": counters["unrepaired_losses"],
         "clients": report["client_count"] - report["own"],
-        "owed": report["ledger"]["owed"],
+        "owed": None if report["ledger_unknown"] else report["ledger"]["owed"],
         "troubles": [condition["text"] for condition in report["conditions"]],
     }
 

@@ -121,6 +121,8 @@ def _clients(status: _Fields) -> Iterator[Metric]:
 
 
 def _ledger(status: _Fields) -> Iterator[Metric]:
+    if status["ledger_in_use"]:
+        yield GaugeMetricFamily("odsbus_ledger_up", "Whether it answers.", bool(status["ledger"]))
     if not (ledger := status["ledger"]):
         return
     yield GaugeMetricFamily("odsbus_ledger_bytes", "The ledger's size.", ledger["used_bytes"])

@@ -141,9 +141,10 @@ def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routin
             display.domain("FRA").watch(">").get(20)
     operator.do("disable")
     wait_until(lambda: server.status()["missing"] == tower.status()["missing"] == ["apron"])
-    apron.type("! odsbus status")
+    apron.type("! odsbus doctor")
     operator.do("forget-host")
-    assert "`systemctl start odsbus`" in apron.finish()
+    said = apron.finish()
+    assert "`systemctl start odsbus`" in said and "`odsbus daemon" not in said
     assert server.status()["missing"] == tower.status()["missing"] == []
     assert operator.blocks == []
 

@@ -228,3 +228,29 @@ def test_the_report_of_another_release_is_read_as_far_as_it_fits():
     assert report["counters"]["packets_sent"] == 0 and "new" not in report
     for data in b"", b"noise", zlib.compress(b"noise"), zlib.compress(encode([1])):
         assert read_report("network", data) is None
+
+
+def test_a_ledger_whose_disk_hangs_is_shown_as_unknown_and_not_with_its_old_figures():
+    world = World(seed=1)
+    (host,) = ready_hosts(world, 1)
+    client = connected(host, "top")
+    stored = client.core.request("certify", pattern="WF.>", listeners=["engine"])
+    client.write()
+    world.run_until(lambda: stored.done, within_s=10)
+
+    def owed():
+        load = load_between(surveyed(client, "load"), surveyed(client, "load"), "top")
+        assert "None" not in top_screen.as_text(load, None)
+        return load["hosts"][0]["owed"]
+
+    assert owed() == 0
+    host.disk.sync_s = (1000, 1000)
+    world.run_for(20)
+    assert owed() is None
+    assert "odsbus_ledger_up 0.0" in as_shown(host)[1]
+
+
+def test_doctor_notes_an_old_key_that_every_host_still_takes():
+    status = {"keys": ["new", "old"], "conditions": [], "local_only": False, "host": "a"}
+    (finding,) = checks.keys(Evidence(status, [status], [], []))
+    assert (finding.level, "old still opens" in finding.text) == ("note", True)

@@ -130,6 +130,10 @@ def keys(evidence: Evidence) -> Iterator[Finding]:
     if len(held) > 1:
         cure = "finish the change of keys: give every host the same key file, and send SIGHUP"
         yield Finding("keys", NOTE, f"the hosts hold different keys: {spread(held)}", cure)
+    elif len(own) > 1:
+        text = f"the bus is sealed with {own[0]}, but {' and '.join(own[1:])} still opens it"
+        cure = "finish the change of keys: leave only the new one in each key file, and send SIGHUP"
+        yield Finding("keys", NOTE, text, cure)
     elif not (own or evidence.status["local_only"]):
         cure = "make a key with `odsbus keygen`, and give every host --key-file"
         yield Finding("keys", NOTE, "no key: anyone on the network can read and forge", cure)

@@ -22,6 +22,8 @@ def diagnose(socket: str | None, search: bool) -> list[Finding]:
     except (odsbus.NoDaemon, odsbus.Timeout) as error:
         start = start_command(socket_path(socket))
         cure = f"read its log, then restart its service or run `{start}`"
+        if "systemctl" in str(error):
+            cure = "`journalctl -u odsbus` says why it stopped"
         if "Permission denied" in str(error):
             cure = "run the doctor as a user who may use the bus"
         return [Finding("daemon", FAULT, str(error), cure)]
