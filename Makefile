@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-JOBS ?= 2
+# Many tests mostly wait, so two cores serve three at a time.
+JOBS ?= 3
 BIN := $(VENV)/bin
 COMPILED := $(shell grep -rlx --include='*.py' 'import cython' odsbus transports daemons) \
             $(shell find odsbus -name '*.pxd')
