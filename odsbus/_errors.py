@@ -25,6 +25,10 @@ class LedgerFull(Refused):
     """The ledger, or its disk, has no room. Nothing of the message or transaction was kept."""
 
 
+class NoListener(Refused):
+    """No listener is registered for a certified message. Neither it nor its id was kept."""
+
+
 class NoServant(Error):
     """Nobody serves the subject. The call did not run."""
 

@@ -46,6 +46,9 @@ cdef extern from "<sys/epoll.h>" nogil:
         epoll_data_t data
     int epoll_wait(int descriptor, epoll_event* events, int count, int wait_ms)
 
+cdef extern from "<time.h>" nogil:
+    enum: CLOCK_BOOTTIME
+
 cdef extern from "<sys/timerfd.h>" nogil:
     enum: TFD_CLOEXEC
     int timerfd_create(int clock, int flags)

@@ -46,6 +46,12 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
 @_option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
 @_option("--name", help="What other hosts call this one. Default: the machine's name.")
 @_option(
+    "--expect-hosts",
+    metavar="NAME,...",
+    help="Hosts that count as missing until they are heard, even if they never were.",
+)
+@_option("--alone", is_flag=True, help="This host is complete without hearing another one.")
+@_option(
     "--socket",
     metavar="PATH",
     help="Default: /run/odsbus/bus.sock if it is there, else one in your runtime folder.",

@@ -33,6 +33,8 @@ class Options:
     socket_mode: int | None = None
     socket_group: int | None = None
     state_dir: Path | None = None
+    expect_hosts: tuple[str, ...] | None = None
+    alone: bool = False
 
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
@@ -57,6 +59,7 @@ class Configuration:
         self.log = logs.read_style(document, given.get("log_format"))
         self.rules = [rules.read_rule(table) for table in document.tables("allow")]
         self._check_key()
+        self._check_expected_hosts()
         if self.rules:
             self._check_rules_hold()
 
@@ -103,10 +106,14 @@ class Configuration:
         values |= {key: table.path(key) for key in ("key_file", "socket", "state_dir")}
         # A key from above outranks `insecure` in the file. Nothing outranks a key.
         values["insecure"] = table.flag("insecure") and "key_file" not in self._given
+        values["alone"] = table.flag("alone")
+        listed = table.each("expect_hosts", _expected_host)
+        values["expect_hosts"] = tuple(listed) if "expect_hosts" in table else None
+        parsers = _PARSERS | {"expect_hosts": _expected_hosts}
         for key in self._given.keys() & values.keys():
             try:
                 value = self._given[key]
-                values[key] = _PARSERS[key](value) if key in _PARSERS else value
+                values[key] = parsers[key](value) if key in parsers else value
             except ValueError as error:
                 raise self._fault(key, f"--{key.replace('_', '-')}: {error}") from None
         return Options(**{key: value for key, value in values.items() if value is not None})
@@ -116,6 +123,13 @@ class Configuration:
         if options.key_file and (options.insecure or options.group == "none"):
             other = "--insecure" if options.insecure else "--group none"
             raise self._fault("key_file", f"--key-file contradicts {other}")
+
+    def _check_expected_hosts(self) -> None:
+        names, limit = set(self.options.expect_hosts or ()), self.settings.max_hosts
+        if len(names) > limit:
+            raise self._fault("expect_hosts", f"a bus has at most {limit} hosts (max_hosts)")
+        if self.options.alone and names:
+            raise self._fault("alone", "--alone contradicts --expect-hosts")
 
     @property
     def _is_sealed(self) -> bool:
@@ -143,6 +157,16 @@ def _host_name(text: str) -> str:
     if b"@" in check_name(text):
         raise ValueError(f"bad name {text!r}: @ marks the hosts of other sites")
     return text
+
+
+def _expected_host(text: str) -> str:
+    if "," in text or text != text.strip():
+        raise ValueError(f'bad name {text[:60]!r}: list each host by itself, as in ["a", "b"]')
+    return _host_name(text)
+
+
+def _expected_hosts(text: str) -> tuple[str, ...]:
+    return tuple(_host_name(name.strip()) for name in text.split(",") if name.strip())
 
 
 def _mode(text: str) -> int:

@@ -1,6 +1,6 @@
 """What a change in another host's standing means for objects, subscribers and operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from odsbus._codec import kinds
 from odsbus.daemons.host.advisories import Advisories
@@ -45,9 +45,25 @@ class Roster:
         self._advisories = advisories
         self._disk = disk
         self._settings = settings
+        self._expected_names: set[str] = set()
+        self._needs_peer = False
         self._expected_until = now + settings.lease_s
         for host, (name, silent_s) in remembered.roster.items():
             sources[host] = Source(host, name, Standing.EXPECTED, now - silent_s, has_objects=True)
+
+    def expect(self, names: Iterable[str], needs_peer: bool) -> None:
+        """The configured hosts. With `needs_peer`, the bus has some other host, named or not."""
+        self._expected_names, self._needs_peer = set(names), needs_peer
+
+    @property
+    def hears_all_hosts(self) -> bool:
+        """False while some host that may be running is not heard, or none has been heard yet."""
+        others = [one for one in self.sources.values() if one.name and one is not self.own]
+        if self._needs_peer and not others:
+            return False
+        unheard = self._expected_names - {one.name for one in self.sources.values()}
+        is_out = any(one.standing in (Standing.EXPECTED, Standing.SILENT) for one in others)
+        return not (unheard or is_out or self._engine.members.unjoined())
 
     def source_for(self, host: int, now: float) -> Source:
         if host not in self.sources:
@@ -174,6 +190,7 @@ class Roster:
         self._disk.write("host_up", source.host, source.name)
         self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
         if source.is_near:
+            self._needs_peer = False
             self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
         self.on_change(source, Change.JOINED)
         self._resync(source, after_break, now)

@@ -116,6 +116,9 @@ class _Service:
         path = first_path(network)
         self.host = Host(name, remembered, ledger.opened, path, settings, rng, time.monotonic())
         self.host.clients.use_rules(configuration.rules)
+        expected = configuration.options.expect_hosts
+        is_alone = configuration.options.alone or not (network and network.exposure)
+        self.host.roster.expect(expected or (), needs_peer=not is_alone and expected is None)
         self.host.network = {
             "interface": None,
             "address": None,

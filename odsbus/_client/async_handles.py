@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -24,12 +24,12 @@ from odsbus._client.handles import (
 from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
 from odsbus._client.servants import Invocation, check_servant, methods_of
-from odsbus._client.specs import Spec
+from odsbus._client.specs import Spec, servant_spec
 from odsbus._client.verbs import check_not_ended, patience
 from odsbus._client.view import Remembered
 from odsbus._client.wire import log
 from odsbus._errors import Closed, Refused, Timeout
-from odsbus._events import DONE, Active, Done, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import DONE, Active, Done, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._results import Reply, running_call
 
 _Event = TypeVar("_Event")
@@ -172,6 +172,18 @@ class AsyncWatch(Watching, _AsyncEvents[WatchEvent]):
 class AsyncMember(Belonging, _AsyncEvents[Active[AsyncOwnedObject] | Standby]):
     """See `Member`."""
 
+    async def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> "AsyncServer":
+        spec = servant_spec(patterns, reply, while_active=self.group)
+        return await AsyncServer(self._link, servant, interface, on_gap)._open(spec)
+
     def _reader(self, inbox: Any) -> Any:
         return Membership(self._link.core, inbox, partial(AsyncOwnedObject, self._link))
 
@@ -179,8 +191,16 @@ class AsyncMember(Belonging, _AsyncEvents[Active[AsyncOwnedObject] | Standby]):
 class AsyncServer(Serving):
     """See `Server`. The servant's methods may be async; they run in a task of its own."""
 
-    def __init__(self, link: AsyncLink, servant: object, interface: type | None) -> None:
+    def __init__(
+        self,
+        link: AsyncLink,
+        servant: object,
+        interface: type | None,
+        on_gap: Callable[[Gap], object] | None,
+    ) -> None:
         check_servant(servant, can_await=True)
+        check_callback(on_gap, "on_gap")
+        self._on_gap = on_gap or self._log_gap
         self._link = link
         self._method = methods_of(servant, interface)
         self._is_typed = interface is not None
@@ -200,7 +220,11 @@ class AsyncServer(Serving):
         self._inbox.keeps_types |= self._is_typed
         return self
 
-    async def _run(self, invocation: Invocation) -> None:
+    async def _run(self, invocation: Invocation | Gap) -> None:
+        if isinstance(invocation, Gap):
+            if inspect.isawaitable(result := self._on_gap(invocation)):
+                await result
+            return
         call = invocation.call
         value, failure, token = None, None, running_call.set(call)
         try:
@@ -271,8 +295,9 @@ class AsyncTransaction:
         headers: dict[str, Any] | None = None,
         id: str | None = None,
         expires: float | None = None,
+        require_listener: bool = True,
     ) -> Done:
-        self._parcel.publish(subject, value, headers, id, expires)
+        self._parcel.publish(subject, value, headers, id, expires, require_listener)
         return DONE
 
     def invoke_oneway(
@@ -282,6 +307,7 @@ class AsyncTransaction:
         *arguments: Any,
         id: str | None = None,
         expires: float | None = None,
+        require_listener: bool = True,
     ) -> Done:
-        self._parcel.invoke(subject, method, arguments, id, expires)
+        self._parcel.invoke(subject, method, arguments, id, expires, require_listener)
         return DONE

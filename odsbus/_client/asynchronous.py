@@ -27,7 +27,7 @@ from odsbus._client.certified import Parcel, refuse_certified_options
 from odsbus._client.handles import Naming
 from odsbus._client.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
 from odsbus._client.wire import WELCOME_S, Wire
-from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._reference import ObjectRef
 from odsbus._results import Listener, Replies
 from odsbus._subjects import check_domain, key_pattern, object_key
@@ -89,9 +89,10 @@ class AsyncBus:
         id: str | None = None,
         expires: float | None = None,
         timeout: float | None = None,
+        require_listener: bool = True,
     ) -> None:
         if certified:
-            parcel = Parcel().publish(subject, value, headers, id, expires)
+            parcel = Parcel().publish(subject, value, headers, id, expires, require_listener)
             await self._link.run(self._link.core.commits.commit(parcel, timeout))
         elif id is None and expires is None and timeout is None:
             await self._link.before_publishing()
@@ -138,9 +139,10 @@ class AsyncBus:
         reply: Literal["always", "never"] = "always",
         durable: str | None = None,
         interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
     ) -> AsyncServer:
         spec = servant_spec(patterns, reply, durable)
-        return await AsyncServer(self._link, servant, interface)._open(spec)
+        return await AsyncServer(self._link, servant, interface, on_gap)._open(spec)
 
     def proxy(
         self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
@@ -190,14 +192,15 @@ class AsyncBus:
         id: str | None = None,
         expires: float | None = None,
         timeout: float | None = None,
+        require_listener: bool = True,
     ) -> None:
         link = self._link
         if certified:
-            parcel = Parcel().invoke(subject, method, arguments, id, expires)
+            parcel = Parcel().invoke(subject, method, arguments, id, expires, require_listener)
             await link.run(link.core.commits.commit(parcel, timeout))
         else:
-            refuse_certified_options(id=id, expires=expires, timeout=timeout)
-            await link.change(link.core.calls.invoke_oneway, subject, method, arguments)
+            refuse_certified_options(id=id, timeout=timeout)
+            await link.change(link.core.calls.invoke_oneway, subject, method, arguments, expires)
 
     def domain(self, name: str) -> "AsyncDomain":
         return AsyncDomain(self._link, name)

@@ -72,7 +72,9 @@ class Calls:
         self.open: dict[int, Poll] = {}
         self._core = core
 
-    def invoke_oneway(self, subject: str, method: str, arguments: Sequence[Any]) -> None:
+    def invoke_oneway(
+        self, subject: str, method: str, arguments: Sequence[Any], expires: float | None = None
+    ) -> None:
         outbox = self._core.outbox
         outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, method_context(method))
 

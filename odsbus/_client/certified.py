@@ -8,7 +8,7 @@ from odsbus._client.outbox import headers_context
 from odsbus._client.pending import Pending, Steps
 from odsbus._client.specs import checked_names, checked_timeout, positive
 from odsbus._codec import contexts, frames, kinds
-from odsbus._codec.records import Batch
+from odsbus._codec.records import Batch, context
 from odsbus._errors import NoDaemon, Timeout
 from odsbus._results import Listener
 from odsbus._subjects import check_pattern, check_publishable
@@ -30,10 +30,16 @@ class Parcel:
         self._batch = Batch()
 
     def publish(
-        self, subject: str, value: Any, headers: object, id: str | None, expires: float | None
+        self,
+        subject: str,
+        value: Any,
+        headers: object,
+        id: str | None,
+        expires: float | None,
+        require_listener: bool = True,
     ) -> "Parcel":
         extras = b"" if headers is None else headers_context(headers)
-        return self._add(kinds.MESSAGE, subject, value, extras, id, expires)
+        return self._add(kinds.MESSAGE, subject, value, extras, id, expires, require_listener)
 
     def invoke(
         self,
@@ -42,8 +48,10 @@ class Parcel:
         arguments: Sequence[Any],
         id: str | None,
         expires: float | None,
+        require_listener: bool = True,
     ) -> "Parcel":
-        return self._add(kinds.ONEWAY, subject, arguments, method_context(method), id, expires)
+        extras = method_context(method)
+        return self._add(kinds.ONEWAY, subject, arguments, extras, id, expires, require_listener)
 
     def take(self) -> bytes:
         if self._is_spoilt:
@@ -58,6 +66,7 @@ class Parcel:
         extras: bytes,
         id: str | None,
         expires: float | None,
+        require_listener: bool,
     ) -> "Parcel":
         if not self.is_open:
             raise RuntimeError("a transaction takes messages only inside its with block")
@@ -65,6 +74,8 @@ class Parcel:
             extras += contexts.text_context(kinds.ID_CONTEXT, "id", id, contexts.MAX_ID_BYTES)
         if expires is not None and (seconds := positive("expires", expires)):
             extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, seconds)
+        if not require_listener:
+            extras += context(kinds.DROPPABLE_CONTEXT, b"")
         batch = self._batch
         batch.add(kind, check_publishable(subject), value, extras)
         if batch.size > MAX_TRANSACTION_BYTES or batch.count > MAX_TRANSACTION_MESSAGES:

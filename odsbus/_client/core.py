@@ -15,17 +15,27 @@ from typing import Any, NamedTuple
 from odsbus._client.calls import Calls
 from odsbus._client.certified import Acks, Commits
 from odsbus._client.inbox import Inbox, WatchInbox
-from odsbus._client.listening import DurableInbox, ServantInbox
+from odsbus._client.listening import DurableInbox
 from odsbus._client.outbox import Outbox
 from odsbus._client.ownership import Ownership
 from odsbus._client.pending import Pending
+from odsbus._client.servant_inbox import ServantInbox
 from odsbus._client.specs import Spec, is_resumable, makes_offer, max_age_s
 from odsbus._client.traffic import Traffic
 from odsbus._client.view import Remembered
 from odsbus._codec import frames, kinds
 from odsbus._codec.frames import control, field, list_field
 from odsbus._codec.records import Cursor
-from odsbus._errors import Closed, DecodeError, LedgerFull, NoDaemon, NoServant, Refused, Timeout
+from odsbus._errors import (
+    Closed,
+    DecodeError,
+    LedgerFull,
+    NoDaemon,
+    NoListener,
+    NoServant,
+    Refused,
+    Timeout,
+)
 from odsbus._subjects import create_subject
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
@@ -33,7 +43,12 @@ _SEEDS_PER_FRAME = 500
 _REFUSALS_PER_PING = 50
 _MIN_LEASE_S = 0.1  # The least that a daemon can be set to.
 _AWAKE_SHARE = 0.8  # Of the lease. Soon after, the daemon lets others have this client's names.
-_ERRORS = {"full": LedgerFull, "no_servant": NoServant, "timeout": Timeout}
+_ERRORS = {
+    "full": LedgerFull,
+    "no_listener": NoListener,
+    "no_servant": NoServant,
+    "timeout": Timeout,
+}
 _NEVER = float("inf")
 
 
@@ -78,6 +93,7 @@ class ClientCore(Traffic):
         self._hello |= {"pid": pid, "named": named, "secret": secret}
         self._watchdog_s = watchdog_s or _NEVER
         self._alive_at = clock()
+        self._has_crashed = False
         self._ping_at = _NEVER
         self.said_well = True
         self._pinged_at = 0.0  # On the daemon's clock.
@@ -116,6 +132,11 @@ class ClientCore(Traffic):
         self._alive_at = self.clock()
         if not self.said_well:
             self._ping()
+
+    def give_up(self) -> None:
+        """The application has crashed. From now on it counts as one whose watchdog has expired."""
+        self._has_crashed = True
+        self._ping()
 
     def purge(self, pattern: bytes) -> None:
         self.outbox.check_permitted(create_subject(pattern))
@@ -448,7 +469,7 @@ class ClientCore(Traffic):
         self._dropped = None if self._fail_flushes(Refused(problem)) else Refused(problem)
 
     def _is_well(self, now: float) -> bool:
-        return now - self._alive_at < self._watchdog_s
+        return now - self._alive_at < self._watchdog_s and not self._has_crashed
 
     def _ping(self) -> None:
         if self.connected:

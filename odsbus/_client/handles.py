@@ -8,7 +8,8 @@ from odsbus._client.inbox import Inbox, WatchInbox
 from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
 from odsbus._client.view import Objects
-from odsbus._events import ObjectState
+from odsbus._client.wire import log
+from odsbus._events import Gap, ObjectState
 
 
 class Naming:
@@ -61,6 +62,11 @@ class Serving:
 
     def __repr__(self) -> str:
         return f"<odsbus.{type(self).__name__} {' '.join(self.patterns)}>"
+
+    def _log_gap(self, gap: Gap) -> object:
+        patterns = self._inbox.spec["pattern"]
+        log.warning("the servant of %s may have missed calls: %s", patterns, gap.reason)
+        return None
 
 
 class Belonging(Registered):

@@ -88,10 +88,11 @@ class Link:
         id: Any = None,
         expires: Any = None,
         timeout: Any = None,
+        require_listener: Any = True,
     ) -> None:
         """See `Bus.publish`."""
         if certified:
-            parcel = Parcel().publish(subject, value, headers, id, expires)
+            parcel = Parcel().publish(subject, value, headers, id, expires, require_listener)
             self.run(self.core.commits.commit(parcel, timeout))
             return
         if id is not None or expires is not None or timeout is not None:

@@ -1,4 +1,4 @@
-"""The inboxes of durable subscriptions and of servants."""
+"""The inboxes that take certified messages."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,12 +8,10 @@ import cython
 from cython.cimports.odsbus._codec.records import Cursor
 
 from odsbus._client.inbox import DAEMON_LOST, PlainInbox
-from odsbus._client.servants import Invocation
 from odsbus._client.specs import Spec
 from odsbus._codec import contexts, kinds
 from odsbus._errors import DecodeError
 from odsbus._events import Gap, attach
-from odsbus._results import Call
 
 if TYPE_CHECKING:
     from odsbus._client.core import ClientCore
@@ -129,7 +127,7 @@ class DurableInbox(Listening):
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         if record.kind != kinds.MESSAGE:
-            self.core.warnings.append(_misdirected(self.listener, "call", record))
+            self.core.warnings.append(misdirected(self.listener, "call", record))
             return None
         return self.message(record, partial(self.core.perform, ack), redelivered)
 
@@ -139,58 +137,6 @@ class DurableInbox(Listening):
         return self._has_plain
 
 
-class ServantInbox(Listening):
-    """Yields `Invocation`s. Each must be finished before the next is taken."""
-
-    running = False
-
-    def has_input(self) -> bool:
-        return not self.core.outbox.closed and super().has_input()
-
-    def pop(self) -> Invocation | None:
-        if self.core.outbox.closed:  # A method that used the bus would only fail.
-            return None
-        while type(event := super().pop()) is Gap:
-            if event.reason != DAEMON_LOST:
-                self.core.warnings.append(f"the servant of {self.spec['pattern']}: {event.reason}")
-        self.running |= event is not None
-        return event  # type: ignore[no-any-return]
-
-    def read_plain(self, record: Cursor, sent_at: float) -> object:
-        if record.kind == kinds.GAP:
-            return Gap(str(record.value()))
-        question = contexts.read_question(record) if record.kind == kinds.CALL else None
-        if question and self.core.clock() - sent_at > question.timeout_s + self.core.lease_s:
-            return None  # Its caller gave up long ago, and may have done something else since.
-        replies = question and self.spec["reply"] == "always" and question.wants(self.core.name)
-        return self._invocation(record, question if replies else None, None, False)
-
-    def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
-        if record.kind != kinds.ONEWAY:
-            self.core.warnings.append(_misdirected(self.listener, "message", record))
-            return None
-        return self._invocation(record, None, ack, redelivered)
-
-    def _invocation(
-        self,
-        record: Cursor,
-        question: contexts.Question | None,
-        ack: Callable[[], None] | None,
-        redelivered: bool,
-    ) -> Invocation:
-        arguments = record.value()
-        if type(arguments) is not list:
-            raise DecodeError("a call's arguments are not a list")
-        call = Call(
-            record.subject_text(),
-            contexts.read_text(record, kinds.METHOD_CONTEXT) or "",
-            record.publisher.decode(errors="replace"),
-            contexts.read_text(record, kinds.ID_CONTEXT),
-            redelivered,
-        )
-        return Invocation(self, call, arguments, question, ack)
-
-
-def _misdirected(listener: str, what: str, record: Cursor) -> str:
+def misdirected(listener: str, what: str, record: Cursor) -> str:
     subject = record.subject_text()
     return f"{listener} cannot take the certified {what} on {subject}, which stays in the ledger"

@@ -6,9 +6,10 @@ from typing import Any
 
 from odsbus._client.core import ClientCore
 from odsbus._client.inbox import Inbox
-from odsbus._client.listening import Listening, ServantInbox
+from odsbus._client.listening import Listening
 from odsbus._client.owned import Owned
 from odsbus._client.pending import Pending, Steps
+from odsbus._client.servant_inbox import ServantInbox
 from odsbus._client.specs import Spec, checked_timeout, makes_offer
 from odsbus._client.view import Remembered
 from odsbus._errors import Timeout

@@ -10,7 +10,7 @@ from odsbus._codec.contexts import Question
 from odsbus._results import Call
 
 if TYPE_CHECKING:
-    from odsbus._client.listening import ServantInbox
+    from odsbus._client.servant_inbox import ServantInbox
 
 _MAX_MESSAGE_CHARACTERS = 10_000
 

@@ -23,7 +23,10 @@ def subscription_spec(pattern: str, durable: str | None = None) -> Spec:
 
 
 def servant_spec(
-    patterns: str | Iterable[str], reply: str = "always", durable: str | None = None
+    patterns: str | Iterable[str],
+    reply: str = "always",
+    durable: str | None = None,
+    while_active: str | None = None,
 ) -> Spec:
     listed = [patterns] if isinstance(patterns, str | bytes) else list(patterns)
     checked = list(dict.fromkeys(check_pattern(one).decode() for one in listed))
@@ -33,7 +36,10 @@ def servant_spec(
         raise ValueError(f"a durable servant's patterns may take {_MAX_DURABLE_BYTES} bytes in all")
     if reply not in ("always", "never"):
         raise ValueError(f'reply must be "always" or "never", not {reply!r}')
-    return {"kind": "serve", "pattern": " ".join(checked), "reply": reply} | _durable(durable)
+    spec = {"kind": "serve", "pattern": " ".join(checked), "reply": reply} | _durable(durable)
+    if while_active is not None:  # The name of a standby group that this client is a member of.
+        spec["while_active"] = check_name(while_active).decode()
+    return spec
 
 
 def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
@@ -133,7 +139,8 @@ def checked_spec(spec: Any) -> Spec:
         if spec["kind"] == "subscribe":
             return subscription_spec(spec["pattern"], spec.get("durable"))
         if spec["kind"] == "serve":
-            return servant_spec(str.split(spec["pattern"]), spec["reply"], spec.get("durable"))
+            options = spec["reply"], spec.get("durable"), spec.get("while_active")
+            return servant_spec(str.split(spec["pattern"]), *options)
         if spec["kind"] == "circuit":
             imports, exports = str.split(spec["imports"]), str.split(spec["exports"])
             return circuit_spec(spec["site"], spec["pattern"], spec["hops"], imports, exports)

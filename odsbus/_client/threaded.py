@@ -22,7 +22,7 @@ from odsbus._client.threaded_handles import (
     Watch,
 )
 from odsbus._client.wire import WELCOME_S, Wire
-from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._reference import ObjectRef
 from odsbus._results import Listener, Replies
 from odsbus._subjects import check_domain, key_pattern, object_key
@@ -60,6 +60,7 @@ class _Publish(Protocol):
         id: str | None = None,
         expires: float | None = None,
         timeout: float | None = None,
+        require_listener: bool = True,
     ) -> None: ...
 
 
@@ -95,7 +96,8 @@ class Bus:
         """`publish(subject, value)` sends a copy of the value to every matching subscription.
 
         It blocks under back-pressure. If `certified`, it returns once the message is on disk for
-        each matching listener.
+        each matching listener, and raises NoListener if there is none. With
+        `require_listener=False` such a message is dropped instead.
         """
         return self._link.publish  # The compiled method: a Python frame would cost much.
 
@@ -152,11 +154,14 @@ class Bus:
         reply: Literal["always", "never"] = "always",
         durable: str | None = None,
         interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
     ) -> Server:
-        """Run the servant's public methods for the calls on matching subjects, one at a time."""
-        return Server(
-            self._link, self._callbacks, servant_spec(patterns, reply, durable), servant, interface
-        )
+        """Run the servant's public methods for the calls on matching subjects, one at a time.
+
+        `on_gap` runs between two calls, and gets a `Gap` if one-way calls may have been missed.
+        """
+        spec = servant_spec(patterns, reply, durable)
+        return Server(self._link, self._callbacks, spec, servant, interface, on_gap)
 
     def proxy(
         self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
@@ -211,15 +216,19 @@ class Bus:
         id: str | None = None,
         expires: float | None = None,
         timeout: float | None = None,
+        require_listener: bool = True,
     ) -> None:
-        """Send a call as `publish` sends a message: nobody replies, and nobody need serve it."""
+        """Send a call as `publish` sends a message: nobody replies, and nobody need serve it.
+
+        A plain call that has not started within `expires` seconds, by default 5, never starts.
+        """
         link = self._link
         if certified:
-            parcel = Parcel().invoke(subject, method, arguments, id, expires)
+            parcel = Parcel().invoke(subject, method, arguments, id, expires, require_listener)
             link.run(link.core.commits.commit(parcel, timeout))
         else:
-            refuse_certified_options(id=id, expires=expires, timeout=timeout)
-            link.change(link.core.calls.invoke_oneway, subject, method, arguments)
+            refuse_certified_options(id=id, timeout=timeout)
+            link.change(link.core.calls.invoke_oneway, subject, method, arguments, expires)
 
     def domain(self, name: str) -> "Domain":
         return Domain(self, name)

@@ -1,9 +1,9 @@
 """What the threaded client hands out: objects, streams of events, servers and transactions."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from odsbus._client import operations
 from odsbus._client.callbacks import Callbacks
@@ -21,11 +21,11 @@ from odsbus._client.handles import (
 from odsbus._client.link import Link
 from odsbus._client.membership import Membership
 from odsbus._client.servants import Invocation, check_servant, methods_of
-from odsbus._client.specs import Spec
+from odsbus._client.specs import Spec, servant_spec
 from odsbus._client.verbs import Getting, Setting
 from odsbus._client.view import Remembered
 from odsbus._client.wire import log
-from odsbus._events import Active, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._results import Reply, running_call
 
 _Event = TypeVar("_Event")
@@ -54,6 +54,7 @@ class _Events(Registered, Getting, Generic[_Event]):
         check_callback(callback)
         if inspect.iscoroutinefunction(callback):
             raise TypeError("an async callback needs the async client, odsbus.open_bus()")
+        self._callbacks = callbacks
         with link.lock:
             inbox = self._reader(
                 link, link.run(operations.open_channel(link.core, spec, remembered))
@@ -107,6 +108,19 @@ class Watch(Watching, _Events[WatchEvent]):
 class Member(Belonging, _Events[Active[OwnedObject] | Standby]):
     """Yields `Active` and `Standby`. Get one from `Domain.standby()`."""
 
+    def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> "Server":
+        """As `Bus.serve()`, but the servant takes calls only while this member is active."""
+        spec = servant_spec(patterns, reply, while_active=self.group)
+        return Server(self._link, self._callbacks, spec, servant, interface, on_gap)
+
     def _reader(self, link: Link, inbox: Any) -> Any:
         return Membership(link.core, inbox, partial(OwnedObject, link))
 
@@ -115,9 +129,19 @@ class Server(Serving):
     """A servant's place on the bus. Get one from `Bus.serve()`."""
 
     def __init__(
-        self, link: Link, callbacks: Callbacks, spec: Spec, servant: object, interface: type | None
+        self,
+        link: Link,
+        callbacks: Callbacks,
+        spec: Spec,
+        servant: object,
+        interface: type | None,
+        on_gap: Callable[[Gap], object] | None,
     ) -> None:
         check_servant(servant, can_await=False)
+        check_callback(on_gap, "on_gap")
+        if inspect.iscoroutinefunction(on_gap):
+            raise TypeError("an async on_gap needs the async client, odsbus.open_bus()")
+        self._on_gap = on_gap or self._log_gap
         self._link = link
         self._method = methods_of(servant, interface)
         with link.lock:
@@ -135,7 +159,10 @@ class Server(Serving):
         """Take no more calls. One that is running is finished and answered."""
         self._link.run(operations.close_channel(self._link.core, self._inbox, False))
 
-    def _run(self, invocation: Invocation) -> None:
+    def _run(self, invocation: Invocation | Gap) -> None:
+        if isinstance(invocation, Gap):
+            self._on_gap(invocation)
+            return
         call, link = invocation.call, self._link
         value, failure, token = None, None, running_call.set(call)
         try:
@@ -209,8 +236,9 @@ class Transaction:
         headers: dict[str, Any] | None = None,
         id: str | None = None,
         expires: float | None = None,
+        require_listener: bool = True,
     ) -> None:
-        self._parcel.publish(subject, value, headers, id, expires)
+        self._parcel.publish(subject, value, headers, id, expires, require_listener)
 
     def invoke_oneway(
         self,
@@ -219,5 +247,6 @@ class Transaction:
         *arguments: Any,
         id: str | None = None,
         expires: float | None = None,
+        require_listener: bool = True,
     ) -> None:
-        self._parcel.invoke(subject, method, arguments, id, expires)
+        self._parcel.invoke(subject, method, arguments, id, expires, require_listener)

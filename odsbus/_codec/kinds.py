@@ -70,6 +70,7 @@ TICKET_CONTEXT: Final = 9
 FEEDS_CONTEXT: Final = 10
 RECEIPT_CONTEXT: Final = 11
 SENT_CONTEXT: Final = 12
+DROPPABLE_CONTEXT: Final = 13
 
 # An object's status.
 LIVE: Final = 0

@@ -1,0 +1,1 @@
+cpdef double boottime() noexcept

@@ -1,0 +1,1 @@
+from odsbus._clock import *  # noqa: F403
