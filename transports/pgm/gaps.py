@@ -1,7 +1,14 @@
-"""The holes in one sender's stream, and when to ask for each."""
+"""The holes in one sender's stream, and when to ask for each.
+
+Some repairs can never arrive, as when the packets exceed this host's MTU. Every host receives
+them all the same. So when the oldest holes stay open through many NAKs, only those are asked for,
+as often as before. Nothing behind them could be delivered anyway. As soon as one of them is
+filled, all the others are asked for again.
+"""
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 from random import Random
 
 from odsbus.transports.pgm.settings import NEVER
@@ -9,6 +16,10 @@ from odsbus.transports.pgm.settings import NEVER
 MAX_HOLES = 512
 _MIN_TIMEOUT_S = 0.0005
 _MAX_TIMEOUT_S = 0.2
+_PROBED_HOLES = 2
+# The back-off starts after this many NAKs and this long, which random loss hardly ever reaches.
+_FUTILE_NAKS = 8
+_FUTILE_S = 1.0
 
 
 class RoundTrip:
@@ -59,15 +70,23 @@ class Gaps:
         self.round_trip = RoundTrip(round_trip_s)
         self.due_at = NEVER
         self.found = 0
-        self.holes: dict[int, _Hole] = {}
+        self.holes: dict[int, _Hole] = {}  # The oldest first.
+        # The NAKs for the oldest holes since one of them was filled, and when the first was sent.
+        self._futile_naks = 0
+        self._futile_since = NEVER
+        self._polled_at = -NEVER
+        self._is_backed_off = False
 
     def add(self, numbers: list[int], due_at: float) -> None:
         for number in numbers:
             self.holes[number] = _Hole(due_at)
         self.found += len(numbers)
-        self.due_at = min(self.due_at, due_at)
+        if not self._is_backed_off or len(self.holes) - len(numbers) < _PROBED_HOLES:
+            self.due_at = min(self.due_at, due_at)
 
     def filled(self, number: int, by_repair: bool, now: float) -> None:
+        if self._futile_naks and number in islice(self.holes, _PROBED_HOLES):
+            self._end_back_off(now)
         hole = self.holes.pop(number, None)
         # After a second NAK nobody can tell which of the two was answered.
         if hole and by_repair and hole.asks == 1 and hole.asked_at <= now:
@@ -87,12 +106,27 @@ class Gaps:
 
     def poll_due(self, now: float) -> list[int]:
         """The packets to ask for now."""
-        due = [number for number, hole in self.holes.items() if hole.due_at <= now]
+        if now - self._polled_at > _FUTILE_S:  # The sender was silent, or there were no holes.
+            self._end_back_off(now)
+        self._polled_at = now
+        oldest = list(islice(self.holes, _PROBED_HOLES))
+        if oldest and self.holes[oldest[0]].due_at <= now:
+            self._futile_naks += 1
+            self._futile_since = min(self._futile_since, now)
+        if self._futile_naks > _FUTILE_NAKS and now - self._futile_since > _FUTILE_S:
+            self._is_backed_off = True
+        wanted = oldest if self._is_backed_off else self.holes
+        due = [number for number in wanted if self.holes[number].due_at <= now]
         if any(self.holes[number].asks for number in due):
             self.round_trip.timed_out()
         again_at = now + self.round_trip.timeout_s
         for number in due:
             hole = self.holes[number]
             hole.due_at, hole.asked_at, hole.asks = again_at, now, hole.asks + 1
-        self.due_at = min([hole.due_at for hole in self.holes.values()], default=NEVER)
+        self.due_at = min([self.holes[number].due_at for number in wanted], default=NEVER)
         return due
+
+    def _end_back_off(self, now: float) -> None:
+        self._futile_naks, self._futile_since = 0, NEVER
+        if self._is_backed_off:
+            self._is_backed_off, self.due_at = False, now

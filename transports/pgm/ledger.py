@@ -53,6 +53,9 @@ class Ledger:
         self._repaired_at[number] = now
         return write_repair(self._packets[number], self.trail)
 
+    def size_of(self, number: int) -> int:
+        return len(self._packets[number])
+
     def repeat_last(self) -> bytes:
         return write_repair(self._packets[self.end - 1], self.trail)
 

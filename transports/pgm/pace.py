@@ -2,6 +2,7 @@
 
 from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.events import Change
+from odsbus.transports.pgm.futility import Futility
 from odsbus.transports.pgm.settings import NEVER, Limits
 
 _LOSS_SAMPLE_PACKETS = 50
@@ -16,6 +17,7 @@ class Pace:
         self.allow = have + limits.window_packets
         self.counts = True
         self.trouble: Change | None = None
+        self.futility = Futility(limits)
         self._limits = limits
         self._progress_at = now
         self._overrun_since = NEVER

@@ -110,11 +110,16 @@ class Sender:
         round_trip_s = nak.round_trip_s if nak.asker else _PLAIN_ROUND_TRIP_S
         repairs: list[bytes] = []
         confirmed = []
-        for wire_number in nak.numbers:
-            number = ledger.end + packets.signed_distance(wire_number, ledger.end)
-            if not ledger.trail <= number < ledger.end:
-                counters.repairs_too_late += 1
-            elif len(repairs) + 1 > allowed:
+        asked = [ledger.end + packets.signed_distance(one, ledger.end) for one in nak.numbers]
+        wanted = held = [number for number in asked if ledger.trail <= number < ledger.end]
+        counters.repairs_too_late += len(asked) - len(held)
+        if asker and held:
+            wanted = asker.futility.worth_repairing(held, asker.have, ledger, now)
+            counters.repairs_capped += len(held) - len(wanted)
+            if allowed > 0 and asker.futility.probe in wanted:
+                allowed = max(allowed, 1)  # A probe that the cap withheld would seem to be lost.
+        for number in wanted:
+            if len(repairs) + 1 > allowed:
                 counters.repairs_capped += 1
             elif repair := ledger.repair(number, round_trip_s, now):
                 repairs.append(repair)
