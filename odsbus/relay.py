@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket as sockets
-import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from odsbus._client.relay_core import Ended, Parcel, RelayCore
 from odsbus._client.specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
 from odsbus._client.threaded import Bus
 from odsbus._client.threaded_handles import Watch
+from odsbus._clock import boottime
 from odsbus._codec.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
 from odsbus._errors import DecodeError
 from odsbus._session import SECRET_BYTES
@@ -87,7 +87,7 @@ class Relay:
 
     def __init__(self, socket: SocketPath = None) -> None:
         self.problem = ""  # Why it is not connected.
-        self._core = RelayCore(time.monotonic, os.urandom(SECRET_BYTES), os.getpid())
+        self._core = RelayCore(boottime, os.urandom(SECRET_BYTES), os.getpid())
         self._path = socket
         self._socket: sockets.socket | None = None
         self._unsent = memoryview(b"")
@@ -119,7 +119,7 @@ class Relay:
 
     def poll(self) -> list[Parcel | Ended]:
         core = self._core
-        if self._socket is None and time.monotonic() >= self._dial_at:
+        if self._socket is None and boottime() >= self._dial_at:
             self._dial()
         if self._socket:
             try:
@@ -140,7 +140,7 @@ class Relay:
             self._core.handle_lost()
 
     def _dial(self) -> None:
-        self._dial_at, path = time.monotonic() + _REDIAL_S, self._path
+        self._dial_at, path = boottime() + _REDIAL_S, self._path
         attempt = sockets.socket(sockets.AF_UNIX, sockets.SOCK_STREAM | sockets.SOCK_NONBLOCK)
         try:
             with short_path(path := socket_path(path)) as address:

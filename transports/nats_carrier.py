@@ -10,9 +10,9 @@ import itertools
 import logging
 import threading
 from collections.abc import Callable
-from time import monotonic
 from typing import NamedTuple
 
+from odsbus._clock import boottime
 from odsbus._errors import DecodeError
 from odsbus.transports.bundles import DatagramQueue, read_bundle
 from odsbus.transports.nats_cluster import Cluster
@@ -30,6 +30,7 @@ class Standing(NamedTuple):
     own_address: str | None = None
     # Why each server that was tried since the last good connection was given up.
     problems: tuple[tuple[str, str], ...] = ()
+    is_searching: bool = False  # There is no server now, but some have yet to be tried.
 
 
 async def _end_other_tasks() -> None:
@@ -41,7 +42,7 @@ async def _end_other_tasks() -> None:
 
 
 class NatsCarrier:
-    """A `Carrier`. `on_change` is called on its thread: connected, or no server left to try."""
+    """A `Carrier`. `on_change` is called on its thread when a server connects or fails."""
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class NatsCarrier:
         on_change: Callable[[Standing], None],
     ) -> None:
         self.path = path
-        self.heard_at = monotonic()  # Of the last bundle, or the last connection.
+        self.heard_at = boottime()  # Of the last bundle, or the last connection.
         self._cluster = cluster
         self._name = name
         self._limits = limits
@@ -108,12 +109,12 @@ class NatsCarrier:
         problems: dict[str, str] = {}
         tried_at = dict.fromkeys(servers, -self._limits.heartbeat_s)
         for server in itertools.cycle(servers):
-            await asyncio.sleep(tried_at[server] + self._limits.heartbeat_s - monotonic())
-            tried_at[server] = monotonic()
+            await asyncio.sleep(tried_at[server] + self._limits.heartbeat_s - boottime())
+            tried_at[server] = boottime()
             connection, raised = Connection(self._cluster, server, self._handle_bundle), None
             try:
                 await connection.open(self._name, self.path.packet_bytes, self._buffer_bytes)
-                self._connection, self.heard_at, self._moving = connection, monotonic(), False
+                self._connection, self.heard_at, self._moving = connection, boottime(), False
                 self._on_change(Standing(server, connection.own_address, tuple(problems.items())))
                 problems.clear()
                 await self._use(connection)
@@ -125,9 +126,11 @@ class NatsCarrier:
                 await _end_other_tasks()
             if not self._moving:
                 problems[server] = problem
-            self._moving = False
             if len(problems) == len(servers):
                 self._on_change(Standing(problems=tuple((one, problems[one]) for one in servers)))
+            elif not self._moving:
+                self._on_change(Standing(is_searching=True))
+            self._moving = False
 
     async def _use(self, connection: Connection) -> None:
         jobs = (self._write(connection), self._watch(connection), connection.ended.wait())
@@ -178,5 +181,5 @@ class NatsCarrier:
             self._counters.dropped_malformed += 1
             return
         if datagrams:
-            self.heard_at = monotonic()
+            self.heard_at = boottime()
             self._incoming.put(datagrams)

@@ -9,6 +9,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from odsbus._address import short_path, user_folder
 from odsbus.daemons.host.access import Credentials
@@ -23,43 +24,130 @@ class ListenError(Exception):
     pass
 
 
-@contextlib.contextmanager
-def claimed(path: str) -> Iterator[None]:
-    """Hold the sole right to serve at `path`."""
-    folder = os.path.dirname(path)
-    try:
-        os.makedirs(folder, mode=0o700 if folder == user_folder() else 0o755, exist_ok=True)
-        lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise ListenError(
-            f"cannot use {path}: {error.strerror}. Choose another with --socket"
-        ) from None
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _taken(path) from None
-        _remove_dead_socket(path)
-        yield
-    finally:
-        os.close(lock)  # The file stays: removing it would let two daemons lock two files.
+class SocketFile:
+    """Holds the sole right to serve at `path`, from its creation until `close`."""
 
-
-@contextlib.contextmanager
-def listening(path: str, mode: int | None, group: int | None) -> Iterator[socket.socket]:
-    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as listener:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._lock_path = f"{path}.lock"
+        self._lock: int | None = None
+        self._listener: socket.socket | None = None
+        # The socket file and its folders as last seen, the outermost folder first.
+        self._file: os.stat_result | None = None
+        self._folders: dict[Path, os.stat_result] = {}
+        folder = os.path.dirname(path)
         try:
-            with short_path(path) as address:
-                listener.bind(address)
+            os.makedirs(folder, mode=0o700 if folder == user_folder() else 0o755, exist_ok=True)
+            self._claim()
         except OSError as error:
-            raise ListenError(f"cannot listen at {path}: {error.strerror or error}") from None
+            raise ListenError(
+                f"cannot use {path}: {error.strerror}. Choose another with --socket"
+            ) from None
+
+    @contextlib.contextmanager
+    def listening(self, mode: int | None, group: int | None) -> Iterator[socket.socket]:
         try:
-            _share(path, mode, group)  # Nobody can connect yet, whatever the umask.
-            listener.listen(1024)
-            yield listener
+            yield self._listen(mode, group)
         finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
+            if _names(self.path, self._file):  # Otherwise it may be another daemon's by now.
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self.path)
+            if self._listener:
+                self._listener.close()
+
+    def restore(self) -> socket.socket | None:
+        """Make again whatever is gone of the socket file, the lock file and their folders.
+
+        Returns the new listener, if one was needed; the caller then closes the previous one.
+        Raises ListenError while `path` cannot be made to lead to this daemon.
+        """
+        assert self._file
+        if _names(self.path, self._file):
+            # A daemon that is starting may hold a new lock file, until it finds our socket.
+            with contextlib.suppress(OSError, ListenError):
+                self._take_lock()
+                self._note_permissions()
+            return None
+        try:
+            self._restore_folders()
+            self._claim()
+        except OSError as error:
+            raise ListenError(f"cannot use {self.path}: {error.strerror}") from None
+        return self._listen(stat.S_IMODE(self._file.st_mode), self._file.st_gid)
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)  # The file stays: removing it lets two daemons lock two files.
+            self._lock = None
+
+    def _claim(self) -> None:
+        self._take_lock()
+        try:
+            _remove_dead_socket(self.path)
+        except (OSError, ListenError):
+            self.close()  # The daemon that serves the path may need the lock back.
+            raise
+
+    def _take_lock(self) -> None:
+        if self._lock is not None and _names(self._lock_path, os.fstat(self._lock)):
+            return
+        self.close()
+        self._lock = os.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            self.close()
+            raise _taken(self.path) if isinstance(error, BlockingIOError) else error from None
+
+    def _listen(self, mode: int | None, group: int | None) -> socket.socket:
+        with contextlib.ExitStack() as undo:
+            try:
+                listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+                undo.enter_context(listener)
+                with short_path(self.path) as address:
+                    listener.bind(address)
+                undo.callback(Path(self.path).unlink, missing_ok=True)
+                _share(self.path, mode, group)  # Nobody can connect yet, whatever the umask.
+                listener.listen(1024)
+                self._folders = _folders_of(self.path)
+                self._file = os.lstat(self.path)
+            except OSError as error:
+                problem = error.strerror or error
+                raise ListenError(f"cannot listen at {self.path}: {problem}") from None
+            undo.pop_all()
+        self._listener = listener
+        return listener
+
+    def _note_permissions(self) -> None:
+        """An operator may have changed them since the start."""
+        folders, file = _folders_of(self.path), os.lstat(self.path)
+        if self._file and os.path.samestat(file, self._file):
+            self._folders, self._file = folders, file
+
+    def _restore_folders(self) -> None:
+        """With the permissions that they had, which may be all that keeps other users out."""
+        for folder, before in self._folders.items():
+            if not folder.exists():
+                folder.mkdir(mode=0o700)
+                try:
+                    _share(str(folder), stat.S_IMODE(before.st_mode), before.st_gid)
+                except ListenError:
+                    folder.rmdir()
+                    raise
+            elif folder.stat().st_uid not in (before.st_uid, os.geteuid(), 0):
+                raise ListenError(f"{folder} now belongs to another user")
+
+
+def _folders_of(path: str) -> dict[Path, os.stat_result]:
+    return {folder: folder.stat() for folder in reversed(Path(path).parents)}
+
+
+def _names(path: str, file: os.stat_result | None) -> bool:
+    """Whether `path` still leads to that file. An inode's number is not reused while it is open."""
+    try:
+        return file is not None and os.path.samestat(os.lstat(path), file)
+    except OSError:
+        return False
 
 
 def credentials_of(connection: socket.socket) -> Credentials:
@@ -78,7 +166,7 @@ def _groups_of(connection: socket.socket) -> frozenset[int]:
 
 
 def _share(path: str, mode: int | None, group: int | None) -> None:
-    if group is not None:
+    if group is not None and group != os.lstat(path).st_gid:
         try:
             os.chown(path, -1, group, follow_symlinks=False)
         except OSError as error:
@@ -95,9 +183,10 @@ def _remove_dead_socket(path: str) -> None:
     if not stat.S_ISSOCK(os.lstat(path).st_mode):
         raise ListenError(f"{path} exists and is not a socket: choose another with --socket")
     with socket.socket(socket.AF_UNIX) as probe, short_path(path) as address:
-        probe.settimeout(1)
+        probe.setblocking(False)
         with contextlib.suppress(ConnectionRefusedError):
-            probe.connect(address)
+            with contextlib.suppress(BlockingIOError):  # It listens, but its queue is full.
+                probe.connect(address)
             raise _taken(path)
     os.unlink(path)
 

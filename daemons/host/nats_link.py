@@ -5,11 +5,11 @@ import importlib.util
 import ipaddress
 import queue
 from dataclasses import dataclass
-from time import monotonic
 from typing import TYPE_CHECKING
 
 import trio
 
+from odsbus._clock import boottime
 from odsbus.daemons.host.plane import DataPlane
 from odsbus.transports.carrier import window_for
 from odsbus.transports.nats_cluster import Cluster
@@ -87,9 +87,11 @@ class NatsLink:
             "receive_buffer_bytes": None,
             "carrier_drops": 0,
         }
-        self._follow(self._news.get())
+        while (standing := self._news.get()).is_searching:
+            pass
+        self._follow(standing)
         # Discovery starts now, or `Synced` could be sent before any host could have been heard.
-        host.started_at = monotonic()
+        host.started_at = boottime()
 
     async def maintain(self) -> None:
         while True:
@@ -107,6 +109,10 @@ class NatsLink:
 
     def _follow(self, standing: "Standing") -> None:
         host, server = self._plane.host, standing.server
+        # Trying every server can take longer than a lease, and a standby must not take over then.
+        host.roster.link_is_up = server is not None
+        if standing.is_searching:
+            return
         self._connections += bool(server)
         host.network |= {
             "server": server,
@@ -131,6 +137,6 @@ class NatsLink:
         host, carrier = self._plane.host, self._carrier
         host.network["carrier_drops"] = carrier.dropped
         # A server that is cut off from its cluster answers as if all were well.
-        alone = monotonic() - carrier.heard_at > host.settings.lease_s
+        alone = boottime() - carrier.heard_at > host.settings.lease_s
         if alone and host.roster.others_missing() and len(self._cluster.servers) > 1:
             carrier.move_on()

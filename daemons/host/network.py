@@ -1,10 +1,10 @@
 """The network that the options name, and the daemon's attachment to it."""
 
 import pathlib
-from time import monotonic
 
 import trio
 
+from odsbus._clock import boottime
 from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.nats_link import NatsNetwork
 from odsbus.daemons.host.plane import DataPlane
@@ -64,7 +64,7 @@ class Attachment:
             tasks.start_soon(self._link.maintain)
             while True:
                 await trio.sleep(_KEY_REVIEW_S)
-                self._plane.call(lambda: self._keyring.review(monotonic()))
+                self._plane.call(lambda: self._keyring.review(boottime()))
 
     def use_keys(self, keys: list[BusKey]) -> None:
         self._keyring.replace(keys)

@@ -13,9 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 import cython
-from cython.cimports.cpython.time import monotonic
 from cython.cimports.libc.math import INFINITY
+from cython.cimports.odsbus._clock import boottime
 from cython.cimports.odsbus._libc import (
+    CLOCK_BOOTTIME,
     EPOLLOUT,
     TFD_CLOEXEC,
     epoll_event,
@@ -26,7 +27,7 @@ from cython.cimports.odsbus._libc import (
 from cython.cimports.odsbus._sockets import read_some, write_some
 from cython.cimports.odsbus.daemons.host.core import Host
 from cython.cimports.odsbus.transports.sealing import Sealer
-from cython.cimports.posix.time import CLOCK_MONOTONIC, itimerspec
+from cython.cimports.posix.time import itimerspec
 
 from odsbus.daemons.host.listener import credentials_of
 from odsbus.transports.carrier import Carrier
@@ -86,6 +87,7 @@ class DataPlane:
     _ready = cython.declare(epoll_event[128])
     _most_unsent_bytes: cython.longlong
     _accept_again_at: cython.double
+    _is_stopping: cython.bint
 
     def __init__(
         self,
@@ -106,7 +108,7 @@ class DataPlane:
         self._log, self._peers = host.advisories.log, host.engine.members.peers
         self._carrier_fd = -1
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)
+        self._timer_fd = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC)
         self._poller = select.epoll()
         self._poller_fd = self._poller.fileno()
         self._poller.register(self._wake_fd, select.EPOLLIN)
@@ -131,11 +133,22 @@ class DataPlane:
             self._poller.register(self._carrier_fd, select.EPOLLIN)
             self.host.engine.path = self.sealer.inner_path(carrier.path)
 
+    def use_listener(self, listener: socket.socket) -> None:
+        """Accept clients on a new socket, and close the old one. Connected clients stay."""
+        if not self._is_stopping:
+            while self._accept(boottime()):  # Those that connected before the file was removed.
+                pass
+            self._poller.unregister(self._listener)
+            self._poller.register(listener, select.EPOLLIN)
+        self._listener.close()
+        self._listener = listener
+
     def stop(self) -> None:
+        self._is_stopping = True
         with contextlib.suppress(FileNotFoundError):
             self._poller.unregister(self._listener)
         self._accept_again_at = INFINITY
-        self.host.stop(monotonic())
+        self.host.stop(boottime())
 
     def run(self) -> None:
         host: Host = self.host
@@ -143,14 +156,14 @@ class DataPlane:
         try:
             while not host.stopped or self._closing:
                 self._read()
-                now: float = monotonic()
+                now: float = boottime()
                 self._put_out(host.forward(now))
                 self._put_out(host.attend(now))
                 if host.desk.tasks:
                     tasks, host.desk.tasks = host.desk.tasks, []
                     self._to_ledger(tasks)
                 if self._closing or self._accept_again_at < INFINITY:
-                    self._tidy(monotonic())
+                    self._tidy(boottime())
                 if host.disk.writes or self._log or host.ready > was_ready:
                     was_ready = host.ready
                     self._report()
@@ -179,7 +192,7 @@ class DataPlane:
         epoll's own time-out counts in milliseconds, too coarse for a repair. And it would have to
         be cancelled as each message arrives, while this timer is touched only when it must change.
         """
-        wait_s: float = min(deadline - monotonic(), 1.0)
+        wait_s: float = min(deadline - boottime(), 1.0)
         if wait_s > 0 and deadline != self._timer_at:
             timer = cython.declare(itimerspec)
             nanoseconds = cython.cast(cython.long, wait_s * 999_999_998) + 1  # 0 would stop it.
@@ -196,7 +209,7 @@ class DataPlane:
     @cython.cfunc
     def _read(self) -> None:
         count: cython.int = self._wait(self.host.deadline)
-        now: float = monotonic()
+        now: float = boottime()
         self.host.set_time(now)
         index: cython.int
         for index in range(count):
@@ -216,23 +229,25 @@ class DataPlane:
             elif descriptor == self._listener.fileno():
                 self._accept(now)
 
-    def _accept(self, now: float) -> None:
+    def _accept(self, now: float) -> bool:
+        """Returns whether a client was accepted."""
         try:
             connection, _ = self._listener.accept()
         except (BlockingIOError, ConnectionAbortedError):
-            return
+            return False
         except OSError as error:  # Out of descriptors. The listener would wake us without end.
             text = f"cannot accept a client: {error.strerror}. Raise the limit on open files"
             self.host.advisories.tell("client.refused", text, client="a client")
             self._poller.modify(self._listener, 0)
             self._accept_again_at = now + _ACCEPT_PAUSE_S
-            return
+            return False
         connection.setblocking(False)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
         client: _Client = _Client(next(self._numbers), connection)
         self._by_descriptor[client.descriptor] = self._by_number[client.number] = client
         self._poller.register(connection, select.EPOLLIN)
         self.host.clients.handle_opened(client.number, now, credentials_of(connection))
+        return True
 
     @cython.cfunc
     def _serve(self, client: _Client, events: cython.uint, now: float) -> None:
@@ -260,7 +275,7 @@ class DataPlane:
             if client.unsent_bytes > self._most_unsent_bytes:
                 self._close(client)
             elif closed and client not in self._closing:
-                client.closing_since = monotonic()
+                client.closing_since = boottime()
                 self._closing[client] = None
 
     @cython.cfunc

@@ -11,7 +11,6 @@ import resource
 import signal
 import socket
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -20,11 +19,12 @@ import trio
 
 from odsbus._address import SYSTEM_SOCKET, socket_path, user_folder
 from odsbus._cli import notify
+from odsbus._clock import boottime
 from odsbus.daemons.host.configuration import Configuration
 from odsbus.daemons.host.core import Host
 from odsbus.daemons.host.keyring import Keyring
 from odsbus.daemons.host.ledger_worker import LedgerWorker
-from odsbus.daemons.host.listener import claimed, listening
+from odsbus.daemons.host.listener import ListenError, SocketFile
 from odsbus.daemons.host.memory import Write
 from odsbus.daemons.host.network import Attachment, Network, first_path
 from odsbus.daemons.host.plane import DataPlane
@@ -34,6 +34,7 @@ from odsbus.transports import keys
 from odsbus.transports.sealing import Sealer
 
 _LAST_OUTPUT_S = 1.0
+_SOCKET_CHECK_S = 0.5
 _LEVELS = logging.getLevelNamesMapping()
 
 _log = logging.getLogger("odsbus.daemon")
@@ -64,12 +65,12 @@ def serve(
     path = socket_path(options.socket)
     folder = options.state_dir or _default_state_dir(path)
     with (
-        claimed(path),
+        contextlib.closing(SocketFile(path)) as socket_file,
         contextlib.closing(Store(folder, settings.remember_s)) as store,
         contextlib.closing(LedgerWorker(folder, settings)) as ledger,
-        listening(path, options.socket_mode, options.socket_group) as listener,
+        socket_file.listening(options.socket_mode, options.socket_group) as listener,
     ):
-        service = _Service(configuration, network, bus_keys, store, ledger, path, listener)
+        service = _Service(configuration, network, bus_keys, store, ledger, socket_file, listener)
         trio.run(service.run, ends_with_stdin)
     if service.host.roster.fatal:
         raise Fatal(service.host.roster.fatal)
@@ -101,7 +102,7 @@ class _Service:
         bus_keys: list[keys.BusKey],
         store: Store,
         ledger: LedgerWorker,
-        socket_file: str,
+        socket_file: SocketFile,
         listener: socket.socket,
     ) -> None:
         self._network = network
@@ -110,11 +111,11 @@ class _Service:
         self._ledger = ledger
         remembered, settings = store.remembered, configuration.settings
         name = configuration.options.name or socket.gethostname()
-        if not configuration.options.name and not _is_usual(socket_file):
+        if not configuration.options.name and not _is_usual(socket_file.path):
             name += f"-{remembered.host & 0xFFFF:04x}"
         rng = random.SystemRandom()
         path = first_path(network)
-        self.host = Host(name, remembered, ledger.opened, path, settings, rng, time.monotonic())
+        self.host = Host(name, remembered, ledger.opened, path, settings, rng, boottime())
         self.host.clients.use_rules(configuration.rules)
         expected = configuration.options.expect_hosts
         is_alone = configuration.options.alone or not (network and network.exposure)
@@ -156,6 +157,7 @@ class _Service:
                     if self._attachment:
                         inputs.start_soon(self._attachment.maintain)
                     inputs.start_soon(self._announce)
+                    inputs.start_soon(self._keep_socket_file)
                     inputs.start_soon(self._feed_watchdog)
                     if ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
@@ -185,6 +187,29 @@ class _Service:
             await trio.to_thread.run_sync(notify.alive)
             await trio.sleep(period_s)
 
+    async def _keep_socket_file(self) -> None:
+        """A cleaner of temporary files, or an operator, may remove it while the daemon runs."""
+        path, advisories = self._socket_file.path, self.host.advisories
+        while True:
+            await trio.sleep(_SOCKET_CHECK_S)
+            try:
+                listener = self._socket_file.restore()
+            except ListenError as error:
+                text = f"new clients cannot reach this daemon, which keeps trying: {error}"
+                self._plane.call(
+                    partial(advisories.begin, "socket", "socket.lost", text, path=path)
+                )
+            else:
+                if listener:
+                    self._plane.call(partial(self._handle_rebound, listener))
+
+    def _handle_rebound(self, listener: socket.socket) -> None:
+        self._plane.use_listener(listener)
+        path = self._socket_file.path
+        text = f"the socket file {path} was removed or replaced, and has been bound again"
+        self.host.advisories.troubles.pop("socket", None)
+        self.host.advisories.tell("socket.rebound", text, path=path)
+
     async def _work_on_ledger(self) -> None:
         def report(results: list[object]) -> None:
             self._plane.call(partial(self.host.desk.handle_results, results))
@@ -212,7 +237,7 @@ class _Service:
         where = describe(self._network, self._plane.sealer.fingerprints)
         status = f"host {self.host.roster.own.name}, {where}"
         await trio.to_thread.run_sync(notify.ready, status)
-        await _print(f"ready {self._socket_file} {status}")
+        await _print(f"ready {self._socket_file.path} {status}")
 
     async def _write_to_disk(self) -> None:
         async for writes in self._queued_writes:

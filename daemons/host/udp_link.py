@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
 
 import trio
 
+from odsbus._clock import boottime
 from odsbus.daemons.host.plane import DataPlane
 from odsbus.transports import interfaces
 from odsbus.transports.interfaces import Interface
@@ -82,6 +82,7 @@ class UdpLink:
         elif self._carrier:
             self._check(self._carrier, interface.name)
         carrier = self._carrier
+        self._plane.host.roster.link_is_up = carrier is not None and not carrier.send_error
         self._plane.host.network |= {
             "carrier": self._group.mode,
             "interface": interface.name,
@@ -124,6 +125,6 @@ class UdpLink:
         else:
             host.advisories.end("sending", "multicast.restored", f"sending on {name} works again")
         # A switch that has forgotten our membership learns it again from a new join.
-        if host.roster.others_missing() and monotonic() >= self._rejoin_at:
-            self._rejoin_at = monotonic() + host.settings.lease_s
+        if host.roster.others_missing() and boottime() >= self._rejoin_at:
+            self._rejoin_at = boottime() + host.settings.lease_s
             carrier.rejoin()

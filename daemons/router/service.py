@@ -58,7 +58,7 @@ class Service:
             if self._signals:
                 self._signals.discard(signal.SIGHUP)
                 self._reload()
-            now = time.monotonic()
+            now = time.clock_gettime(time.CLOCK_BOOTTIME)  # A link also times out in a suspend.
             if watchdog_s and now >= alive_at:
                 alive_at = now + watchdog_s
                 notify.alive()
