@@ -13,6 +13,8 @@ from odsbus._errors import NoDaemon
 
 __all__ = ["local_bus"]
 
+_STOP_S = 5.0
+
 
 @contextlib.contextmanager
 def local_bus(name: str | None = None) -> Iterator[Bus]:
@@ -35,7 +37,7 @@ def local_bus(name: str | None = None) -> Iterator[Bus]:
             start_new_session=True,  # Or Ctrl-C would end it before the block has ended.
         )
         cleanup.enter_context(daemon)
-        cleanup.callback(daemon.terminate)
+        cleanup.callback(_stop, daemon)
         assert daemon.stdout
         if not daemon.stdout.readline().startswith(b"ready"):
             daemon.wait()
@@ -46,6 +48,14 @@ def local_bus(name: str | None = None) -> Iterator[Bus]:
         finally:
             if os.getpid() != owner:  # A child of fork leaves the daemon to its parent.
                 cleanup.pop_all()
+
+
+def _stop(daemon: "subprocess.Popen[bytes]") -> None:
+    daemon.terminate()
+    try:
+        daemon.wait(_STOP_S)
+    except subprocess.TimeoutExpired:  # A test may have left it stopped.
+        daemon.kill()
 
 
 def __dir__() -> list[str]:

@@ -25,6 +25,7 @@ from odsbus._client.membership import Membership
 from odsbus._client.owned import Owned
 from odsbus._client.servants import Invocation, check_servant, methods_of
 from odsbus._client.specs import Spec, servant_spec
+from odsbus._client.transactions import Block
 from odsbus._client.verbs import check_not_ended, patience
 from odsbus._client.view import Remembered
 from odsbus._client.wire import log
@@ -66,6 +67,7 @@ class AsyncOwnedObject(Owning):
         if confirm is None:
             await link.change(self._owned.update, attributes)
         else:
+            link.check_outside_transaction()
             await link.run(link.core.calls.update(self._owned, attributes, confirm, timeout))
 
     async def mark_stale(self) -> None:
@@ -279,10 +281,13 @@ class AsyncTransaction:
         self._parcel = Parcel(is_open=False)
 
     async def __aenter__(self) -> Self:
-        self._parcel = Parcel()
+        if self._parcel.is_open:
+            raise RuntimeError("this transaction is already open")
+        self._parcel, self._block = Parcel(), Block(self._link.transactions)
         return self
 
     async def __aexit__(self, failure: object, *_: object) -> None:
+        self._block.end()
         self._parcel.is_open = False
         if failure is None:
             await self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))

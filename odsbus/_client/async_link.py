@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from time import monotonic
 from typing import Any, TypeVar
 
 import anyio
@@ -10,14 +9,17 @@ import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from odsbus._client.operations import CLOSE_S, wind_up
-from odsbus._client.pending import Pending, Steps
+from odsbus._client.pending import Steps
+from odsbus._client.transactions import Block, refuse_inside
 from odsbus._client.wire import BUSY_S, RETRY_S, WELCOME_S, Wire
-from odsbus._errors import Timeout
+from odsbus._clock import boottime
+from odsbus._errors import Closed
 
 _T = TypeVar("_T")
 # A checkpoint costs as much as a hundred messages, so a busy caller gets one this often.
 _TURN_S = 0.001
 _WRITE_RETRY_S = 0.001
+_NEVER = float("inf")
 
 
 class AsyncLink:
@@ -27,36 +29,47 @@ class AsyncLink:
         self.tasks = tasks
         self.wire = wire
         self.core.perform = self.perform
+        self.transactions: list[Block] = []
+        # The reader and the keeper run until close(), even once the caller is cancelled. Otherwise
+        # its shielded clean-up would wait for ever for an answer that no task reads.
+        self._reading = anyio.CancelScope(shield=True)
+        self._keeping = anyio.CancelScope(shield=True)
         self._changed: anyio.Event | None = None
         self._keeper_call = anyio.Event()
         self._lingering = False
-        self._published_at = self._turn_ends_at = 0.0
+        self._published_at = self._turn_ends_at = self._woke_at = 0.0
 
     async def start(self, timeout: float | None) -> None:
-        deadline = monotonic() + (float("inf") if timeout is None else timeout)
+        deadline = boottime() + (float("inf") if timeout is None else timeout)
         core, wire = self.core, self.wire
         while not wire.dial():
-            if monotonic() >= deadline:
+            if boottime() >= deadline:
                 raise wire.no_daemon()
             await anyio.sleep(RETRY_S)
-        self.tasks.start_soon(self._read)
-        self.tasks.start_soon(self._keep)
+        self.tasks.start_soon(_run_in, self._reading, self._read)
+        self.tasks.start_soon(_run_in, self._keeping, self._keep)
 
         def settled() -> bool | None:
-            is_final = core.outbox.denied or monotonic() >= deadline
+            is_final = core.outbox.denied or boottime() >= deadline
             return core.connected or bool(is_final and not wire.socket) or None
 
-        await self.wait(settled, max(deadline - monotonic(), WELCOME_S))
+        await self.wait(settled, max(deadline - boottime(), WELCOME_S))
         if not core.connected:
             raise wire.no_daemon()
 
     async def take_turn(self) -> None:
-        if monotonic() >= self._turn_ends_at:
+        if boottime() >= self._turn_ends_at:
             await anyio.lowlevel.checkpoint()
-            self._turn_ends_at = monotonic() + _TURN_S
+            self._turn_ends_at = boottime() + _TURN_S
+
+    def check_outside_transaction(self) -> None:
+        if self.transactions:
+            refuse_inside(self.transactions)
 
     async def before_publishing(self) -> None:
         """Wait out any back-pressure. A call that is cancelled here has sent nothing."""
+        if self.transactions:
+            refuse_inside(self.transactions)
         await self.take_turn()
         if self.outbox.full:
             await self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
@@ -68,11 +81,11 @@ class AsyncLink:
         self.after_publishing()
 
     def after_publishing(self) -> None:
-        if self.outbox.ripe or monotonic() - self._published_at > BUSY_S:
+        if self.outbox.ripe or boottime() - self._published_at > BUSY_S:
             self.write()
         else:
             self._linger()
-        self._published_at = monotonic()
+        self._published_at = boottime()
 
     def write(self) -> None:
         self.wire.write()
@@ -81,20 +94,26 @@ class AsyncLink:
 
     async def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
         """The first result of `ready` that is not None, or None if the time runs out."""
+        # The event loop's own clock stops while the machine is suspended.
+        deadline = _NEVER if timeout is None else boottime() + timeout
         with anyio.move_on_after(timeout):
             while True:
-                result = ready()
+                result, was_full = ready(), self.outbox.full
                 self.write()
                 if result is not None:
                     return result
+                if was_full and not self.outbox.full:
+                    self.wake()
+                    continue
+                if self.core.closed and deadline == _NEVER:
+                    raise Closed(self.core.closed)
                 self._changed = self._changed or anyio.Event()
                 await self._changed.wait()
-        return None
-
-    async def finish(self, pending: Pending, timeout: float | None = None, what: str = "") -> Any:
-        if not await self.wait(pending.ready, timeout):
-            raise Timeout(f"{what} within {timeout} s")
-        return pending.result()
+                if boottime() >= deadline:
+                    break
+        result = ready()
+        self.write()
+        return result
 
     async def run(self, steps: Steps[_T], wait: Callable[..., Awaitable[Any]] | None = None) -> _T:
         """Take an operation's steps, and return its result."""
@@ -102,7 +121,7 @@ class AsyncLink:
             await self.take_turn()
             ready, deadline = next(steps)
             while True:
-                result = await (wait or self.wait)(ready, deadline - monotonic())
+                result = await (wait or self.wait)(ready, deadline - boottime())
                 ready, deadline = steps.send(result)
         except StopIteration as stop:
             return stop.value  # type: ignore[no-any-return]
@@ -124,6 +143,7 @@ class AsyncLink:
         """Also runs while the caller is being cancelled, so it does its own I/O."""
         wire = self.wire
         if self.core.closed:
+            self._stop_tasks()
             return
         self.outbox.closed = True
         try:
@@ -132,8 +152,13 @@ class AsyncLink:
             wire.write()
             wire.report_leftovers()
         finally:
+            self._stop_tasks()
             self.core.close()
             self._hang_up()
+
+    def _stop_tasks(self) -> None:
+        self._reading.cancel()
+        self._keeping.cancel()
 
     async def _wait_unaided(self, ready: Callable[[], _T | None], timeout: float) -> _T | None:
         wire = self.wire
@@ -184,6 +209,7 @@ class AsyncLink:
             with anyio.move_on_after(_WRITE_RETRY_S if wire.unsent else self.core.tick_s):
                 await self._keeper_call.wait()
             self._keeper_call, self._lingering = anyio.Event(), False
+            wire.check_main_thread()
             # After the event loop was blocked, the reader may not yet have seen what is there.
             overdue = not self.core.handle_tick()
             if overdue and not wire.read():
@@ -192,6 +218,14 @@ class AsyncLink:
             wire.write()
             if wire.broken:
                 self._hang_up()
-            if self.core.poll_overdue() or overdue or was_full:
+            # Time alone can give an inbox an event, so the waiting tasks look at every tick.
+            is_tick = boottime() - self._woke_at >= self.core.tick_s / 2
+            if self.core.poll_overdue() or overdue or was_full or is_tick:
+                self._woke_at = boottime()
                 self.wake()
             wire.log_warnings()
+
+
+async def _run_in(scope: anyio.CancelScope, task: Callable[[], Awaitable[None]]) -> None:
+    with scope:
+        await task()

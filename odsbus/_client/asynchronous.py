@@ -25,6 +25,7 @@ from odsbus._client.async_link import AsyncLink
 from odsbus._client.calls import TIMEOUT_S
 from odsbus._client.certified import Parcel, refuse_certified_options
 from odsbus._client.handles import Naming
+from odsbus._client.requests import request
 from odsbus._client.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
 from odsbus._client.wire import WELCOME_S, Wire
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
@@ -92,6 +93,7 @@ class AsyncBus:
         require_listener: bool = True,
     ) -> None:
         if certified:
+            self._link.check_outside_transaction()
             parcel = Parcel().publish(subject, value, headers, id, expires, require_listener)
             await self._link.run(self._link.core.commits.commit(parcel, timeout))
         elif id is None and expires is None and timeout is None:
@@ -196,6 +198,7 @@ class AsyncBus:
     ) -> None:
         link = self._link
         if certified:
+            link.check_outside_transaction()
             parcel = Parcel().invoke(subject, method, arguments, id, expires, require_listener)
             await link.run(link.core.commits.commit(parcel, timeout))
         else:
@@ -226,9 +229,7 @@ class AsyncBus:
         await self._link.close()
 
     async def _request(self, op: str) -> Any:
-        self._link.core.check_open()
-        pending = self._link.core.request(op)
-        return await self._link.finish(pending, WELCOME_S, "the daemon was silent")
+        return await self._link.run(request(self._link.core, op, WELCOME_S, {}))
 
 
 class AsyncDomain(Naming):
@@ -246,13 +247,15 @@ class AsyncDomain(Naming):
         owned, pending = link.core.ownership.create(
             key, {} if attributes is None else attributes, bool(stale)
         )
-        await link.finish(pending)
+        await link.wait(pending.ready)
+        pending.result()
         return AsyncOwnedObject(link, owned)
 
     async def create_all(
         self, objects: Mapping[str, Mapping[str, Any]]
     ) -> dict[str, AsyncOwnedObject]:
         link = self._link
+        link.check_outside_transaction()
         made = await link.run(operations.create_all(link.core, self.name, objects))
         return {owned.tag: AsyncOwnedObject(link, owned) for owned in made}
 

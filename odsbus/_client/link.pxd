@@ -1,13 +1,16 @@
 cimport cython
 from odsbus._client.lock cimport Lock
 from odsbus._client.outbox cimport Outbox
+from odsbus._client.owned cimport Owned
 from odsbus._client.wire cimport Wire
 
 @cython.final
 cdef class Link:
     cdef readonly object core
-    cdef readonly Lock lock
+    cdef readonly list transactions
+    cdef public object on_tick
     cdef readonly bint inherited
+    cdef Lock _lock
     cdef Outbox _outbox
     cdef Wire _wire
     cdef list _controls
@@ -15,13 +18,17 @@ cdef class Link:
     cdef unsigned long _reader
     cdef int _followers, _wake_fd
     cdef bint _lingering, _close_wanted
-    cdef double _published_at, _written_at
+    cdef double _published_at, _written_at, _woke_at, _tended_at, _tick_s
 
-    cdef begin_change(self)
-    cdef after_publishing(self)
+    cdef set_attribute(self, Owned owned, object name, object value)
     cpdef take(self, object pop)
-    cpdef write(self)
     cpdef wait(self, object ready, object timeout=*)
+    cpdef call_keeper(self)
+    cdef _begin_change(self)
+    cdef _after_publishing(self)
+    cdef _write(self)
+    cdef _wait(self, object ready, double deadline)
+    cdef _wake(self)
     cdef _catch_up(self)
     cdef _follow(self, double timeout_s)
     cdef _read(self, double timeout_s)

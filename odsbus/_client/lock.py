@@ -5,6 +5,7 @@ the GIL guards its fields. It is handed to waiting threads in turn. Were it only
 publisher would take it again every time, and starve the keeper.
 """
 
+import sys
 import threading
 
 import cython
@@ -16,6 +17,8 @@ from cython.cimports.cpython.pythread import (
     PyThread_release_lock,
 )
 from cython.cimports.odsbus._libc import PyThread_acquire_lock_timed
+
+_is_finalizing = cython.declare(object, sys.is_finalizing)
 
 
 class _Turn:
@@ -57,6 +60,14 @@ class Lock:
             PyThread_release_lock(turn.signal)
         return True
 
+    def release_all(self) -> cython.Py_ssize_t:
+        """Give up every level, as any wait must. Returns their number, for `regain`."""
+        depth: cython.Py_ssize_t = self._depth
+        if self._owner == cython.cast(cython.ulong, PyThread_get_thread_ident()) and depth:
+            self._depth = 1
+        self.release()
+        return depth
+
     def regain(self, depth: cython.Py_ssize_t) -> cython.bint:
         """Its caller goes on as the holder even after Ctrl-C, so that is raised only then."""
         try:
@@ -79,6 +90,10 @@ class Lock:
 
     def _await_turn(self, thread: cython.ulong) -> cython.bint:
         """Returns whether this thread has been handed the lock."""
+        if _is_finalizing():  # The holder is a daemon thread, which will never run again.
+            self._depth = 0
+            self._waiting.clear()
+            return False
         turn: _Turn = _Turn(thread)
         if not self._depth or self._owner == thread:  # A garbage collection can run any code.
             return False
@@ -98,9 +113,7 @@ class Lock:
         )
 
     def _release_save(self) -> int:
-        depth, self._depth = self._depth, 1
-        self.release()
-        return depth
+        return self.release_all()
 
     def _acquire_restore(self, depth: cython.Py_ssize_t) -> None:
         self.regain(depth)

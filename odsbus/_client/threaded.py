@@ -11,6 +11,9 @@ from odsbus._client.calls import TIMEOUT_S
 from odsbus._client.certified import Parcel, refuse_certified_options
 from odsbus._client.handles import Naming, check_callback
 from odsbus._client.link import Link
+from odsbus._client.owned import Owned
+from odsbus._client.pending import Pending
+from odsbus._client.requests import request
 from odsbus._client.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
 from odsbus._client.threaded_handles import (
     Collector,
@@ -41,6 +44,7 @@ def connect(
 
     Raises NoDaemon if there is none within `timeout` seconds; None waits for ever.
     Raises Refused if its rules do not admit this user, or this name.
+    Raises RuntimeError if no thread can be started, or gevent or eventlet has patched threads.
     With `dispatch`, callbacks run inside `fn` wherever `dispatch(fn)` runs it.
     With `watchdog`, this client's objects are stale unless `alive()` is called that often.
     With `idl_types`, a value that has an IDL type arrives as an `IdlValue`, and not as plain.
@@ -124,7 +128,10 @@ class Bus:
         return Subscription(self._link, self._callbacks, spec, callback)
 
     def transaction(self, *, timeout: float | None = None) -> Transaction:
-        """For a `with` block, whose certified messages and calls are stored all or none."""
+        """For a `with` block, whose certified messages and calls are stored all or none.
+
+        Inside the block, this bus refuses to publish or to change objects in any other way.
+        """
         return Transaction(self._link, timeout)
 
     def certify(
@@ -224,6 +231,7 @@ class Bus:
         """
         link = self._link
         if certified:
+            link.check_outside_transaction()
             parcel = Parcel().invoke(subject, method, arguments, id, expires, require_listener)
             link.run(link.core.commits.commit(parcel, timeout))
         else:
@@ -246,9 +254,7 @@ class Bus:
 
     def alive(self) -> None:
         """Tell the watchdog that the application is well."""
-        with self._link.lock:
-            self._link.core.alive()
-            self._link.write()
+        self._link.perform(self._link.core.alive)
 
     def status(self) -> dict[str, Any]:
         """The daemon's view of the bus, as `odsbus status --json` prints it."""
@@ -263,10 +269,7 @@ class Bus:
         self._link.close()
 
     def _request(self, op: str, timeout: float | None = WELCOME_S, **fields: object) -> Any:
-        link = self._link
-        with link.lock:
-            link.core.check_open()
-            return link.finish(link.core.request(op, **fields), timeout, "the daemon was silent")
+        return self._link.run(request(self._link.core, op, timeout, fields))
 
 
 class Domain(Naming):
@@ -284,17 +287,23 @@ class Domain(Naming):
         If `stale`, it starts as `mark_stale()` leaves it.
         """
         link, key = self._bus._link, object_key(self.name, tag)
-        with link.lock:
-            link.before_publishing()
-            owned, pending = link.core.ownership.create(
+
+        def begin() -> tuple[Owned, Pending]:
+            link.core.check_open()
+            made: tuple[Owned, Pending] = link.core.ownership.create(
                 key, {} if attributes is None else attributes, bool(stale)
             )
-            link.finish(pending)
+            return made
+
+        owned, pending = link.change(begin)
+        link.wait(pending.ready)
+        pending.result()
         return OwnedObject(link, owned)
 
     def create_all(self, objects: Mapping[str, Mapping[str, Any]]) -> dict[str, OwnedObject]:
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
         link = self._bus._link
+        link.check_outside_transaction()
         made = link.run(operations.create_all(link.core, self.name, objects))
         return {owned.tag: OwnedObject(link, owned) for owned in made}
 
@@ -331,7 +340,4 @@ class Domain(Naming):
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""
         link = self._bus._link
-        with link.lock:
-            link.before_publishing()
-            link.core.purge(key_pattern(self.name, tags))
-            link.write()
+        link.change(link.core.purge, key_pattern(self.name, tags))

@@ -20,8 +20,11 @@ from odsbus._client.handles import (
 )
 from odsbus._client.link import Link
 from odsbus._client.membership import Membership
+from odsbus._client.pending import Steps
+from odsbus._client.process import check_real_threads
 from odsbus._client.servants import Invocation, check_servant, methods_of
 from odsbus._client.specs import Spec, servant_spec
+from odsbus._client.transactions import Block
 from odsbus._client.verbs import Getting, Setting
 from odsbus._client.view import Remembered
 from odsbus._client.wire import log
@@ -55,14 +58,16 @@ class _Events(Registered, Getting, Generic[_Event]):
         if inspect.iscoroutinefunction(callback):
             raise TypeError("an async callback needs the async client, odsbus.open_bus()")
         self._callbacks = callbacks
-        with link.lock:
-            inbox = self._reader(
-                link, link.run(operations.open_channel(link.core, spec, remembered))
-            )
-            Getting.__init__(self, link, inbox, callback is not None)
-            link.write()
+        if callback is not None:
+            check_real_threads()
+
+        def steps() -> Steps[None]:
+            opened = yield from operations.open_channel(link.core, spec, remembered)
+            Getting.__init__(self, link, self._reader(link, opened), callback is not None)
             if callback is not None:
                 callbacks.add(self._inbox, callback)
+
+        link.run(steps())
 
     def __enter__(self) -> Self:
         return self
@@ -85,13 +90,11 @@ class _Events(Registered, Getting, Generic[_Event]):
         self._close(unsave=True)
 
     def _close(self, unsave: bool) -> None:
-        with self._link.lock:
-            try:
-                self._link.run(
-                    operations.close_channel(self._link.core, self._channel_inbox(), unsave)
-                )
-            finally:
-                self._link.wake()
+        link = self._link
+        try:
+            link.run(operations.close_channel(link.core, self._channel_inbox(), unsave))
+        finally:
+            link.wake()
 
     def _reader(self, link: Link, inbox: Any) -> Any:
         return inbox
@@ -144,10 +147,14 @@ class Server(Serving):
         self._on_gap = on_gap or self._log_gap
         self._link = link
         self._method = methods_of(servant, interface)
-        with link.lock:
-            self._inbox = link.run(operations.open_channel(link.core, spec))
+        check_real_threads()
+
+        def steps() -> Steps[None]:
+            self._inbox = yield from operations.open_channel(link.core, spec)
             self._inbox.keeps_types |= interface is not None
             callbacks.add(self._inbox, self._run)
+
+        link.run(steps())
 
     def __enter__(self) -> Self:
         return self
@@ -175,10 +182,9 @@ class Server(Serving):
                 log.exception("%s on %s raised", call.method, call.subject)
         finally:
             running_call.reset(token)
-            with link.lock:
-                link.perform(invocation.finish, value, failure)
-                if link.core.outbox.closed:
-                    link.wake()
+            link.perform(invocation.finish, value, failure)
+            if link.core.outbox.closed:
+                link.wake()
 
 
 class Collector(Collecting):
@@ -205,10 +211,12 @@ class Collector(Collecting):
 
     def close(self) -> None:
         """Want no more replies. The servants still run the call."""
-        with self._link.lock:
-            self._link.core.calls.end(self._poll)
-            self._poll.unread.clear()
-            self._link.wake()
+        self._link.perform(self._end)
+        self._link.wake()
+
+    def _end(self) -> None:
+        self._link.core.calls.end(self._poll)
+        self._poll.unread.clear()
 
 
 class Transaction:
@@ -220,10 +228,13 @@ class Transaction:
         self._parcel = Parcel(is_open=False)
 
     def __enter__(self) -> Self:
-        self._parcel = Parcel()
+        if self._parcel.is_open:
+            raise RuntimeError("this transaction is already open")
+        self._parcel, self._block = Parcel(), Block(self._link.transactions)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        self._block.end()
         self._parcel.is_open = False
         if failure is None:
             self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))

@@ -50,11 +50,7 @@ class Getting:
         link = self._link
         event = link.take(self._pop_event)
         if event is None:
-            link.lock.acquire()
-            try:
-                event = link.wait(self._pop, patience(self._inbox, timeout))
-            finally:
-                link.lock.release()
+            event = link.wait(self._pop, patience(self._inbox, timeout))
             if event is None:
                 raise Timeout(f"no event on {self._inbox.spec['pattern']} within {timeout} s")
         return event
@@ -100,14 +96,7 @@ class Setting:
         if confirm is not None:
             self.update({name: value}, confirm=confirm, timeout=timeout)
             return
-        link = self._link
-        link.lock.acquire()
-        try:
-            link.begin_change()
-            self._owned.set(name, value)
-            link.after_publishing()
-        finally:
-            link.lock.release()
+        self._link.set_attribute(self._owned, name, value)
 
     @cython.annotation_typing(False)
     def update(
@@ -126,4 +115,5 @@ class Setting:
         if confirm is None:
             link.change(self._owned.update, attributes)
         else:
+            link.check_outside_transaction()
             link.run(link.core.calls.update(self._owned, attributes, confirm, timeout))

@@ -9,7 +9,7 @@ cdef class Wire:
     cdef readonly bint busy
     cdef public bint broken
     cdef Py_ssize_t _sent
-    cdef object _given_path
+    cdef object _given_path, _give_up_at
     cdef str _problem
 
     cpdef write(self)

@@ -5,7 +5,6 @@ import logging
 import os
 import socket
 import sys
-import time
 import weakref
 
 import cython
@@ -13,7 +12,9 @@ from cython.cimports.odsbus._sockets import READ_BYTES, read_some, write_some
 
 from odsbus._address import SYSTEM_SOCKET, SocketPath, short_path, socket_path, start_command
 from odsbus._client.core import ClientCore
+from odsbus._client.process import main_thread
 from odsbus._client.specs import positive
+from odsbus._clock import boottime
 from odsbus._errors import DecodeError, NoDaemon, Refused
 from odsbus._session import SECRET_BYTES, default_name, session_of
 from odsbus._subjects import check_name
@@ -23,6 +24,9 @@ WELCOME_S = 5.0
 # A publisher that is back within this time is busy, and its records are worth batching.
 BUSY_S = 20e-6
 
+# A program that crashes usually exits within this time, and then there is nothing more to report.
+_EXIT_S = 0.2
+_NEVER = float("inf")
 _READS_AT_ONCE = cython.declare(cython.int, 16)
 
 log = logging.getLogger("odsbus")
@@ -35,7 +39,7 @@ class Wire:
         session = session_of(secret)
         self.core = ClientCore(
             _unique_name(session) if name is None else check_name(name).decode(),
-            time.monotonic,
+            boottime,
             session=session,
             secret=secret,
             pid=os.getpid(),
@@ -50,6 +54,7 @@ class Wire:
         self.path = socket_path(path)
         self._given_path = path
         self._problem = ""
+        self._give_up_at: float | None = None
         _wires.add(self)
 
     def dial(self) -> bool:
@@ -162,6 +167,20 @@ class Wire:
             self.core.warnings.append(f"lost the daemon at {self.path}; reconnecting")
         self.core.handle_lost()
         return old
+
+    def check_main_thread(self) -> None:
+        """A non-daemon thread keeps a crashed program's process alive, but not its objects."""
+        if self._give_up_at is None:
+            if main_thread.failure() is not None:
+                self._give_up_at = boottime() + _EXIT_S
+        elif boottime() >= self._give_up_at and not self.core.outbox.closed:
+            self._give_up_at = _NEVER
+            self.core.give_up()
+            self.core.warnings.append(
+                f"the main thread has ended with {type(main_thread.failure()).__name__}, so "
+                f"{self.core.name} counts as hung: its objects are stale, and it is no longer a "
+                "servant, a listener or an active member"
+            )
 
     def report_leftovers(self) -> None:
         if leftovers := self.core.leftovers():

@@ -132,16 +132,16 @@ import odsbus, signal, threading, time
 
 bus = odsbus.connect()
 messages, link = bus.subscribe("a"), bus._link
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 
 def hold():
-    with link.lock:
-        link.wake()  # The reader now wants the lock back.
-        time.sleep(0.1)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        time.sleep(0.1)
+    link.wake()  # The reader now wants the lock back.
+    time.sleep(0.1)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.1)
 
 try:
-    threading.Timer(0.1, hold).start()
+    threading.Timer(0.1, link.perform, [hold]).start()
     messages.get()
 except KeyboardInterrupt:
     bus.publish("a", "still usable")
@@ -151,3 +151,25 @@ except KeyboardInterrupt:
 
 def test_ctrl_c_in_a_reader_that_waits_for_the_lock_leaves_the_bus_usable(host):
     assert host.python(CTRL_C_WHILE_ANOTHER_HOLDS_IT).line() == "still usable"
+
+
+HELD_AT_EXIT = """
+import odsbus._client.lock, threading
+
+class Tidy:
+    def __init__(self):
+        self.lock = odsbus._client.lock.Lock()
+
+    def __del__(self):
+        with self.lock:
+            print("tidied")
+
+tidy = Tidy()
+holder = threading.Thread(target=tidy.lock.acquire, daemon=True)
+holder.start()
+holder.join()
+"""
+
+
+def test_a_finalizer_at_exit_does_not_wait_for_a_thread_that_will_never_run(site):
+    assert site.spawn([sys.executable, "-c", HELD_AT_EXIT]).rest() == ["tidied"]

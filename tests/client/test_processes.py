@@ -150,9 +150,10 @@ def test_closing_from_a_signal_handler_in_mid_transfer_loses_nothing(host):
         "    signal.raise_signal(signal.SIGUSR1)\n"
         "    return data\n"
         "quiet = bus.subscribe('quiet')\n"
-        "with bus._link.lock:\n"
+        "def publish():\n"
         "    core.poll_output = interrupted\n"
         "    bus.publish('a', 'accepted')\n"
+        "bus._link.perform(publish)\n"
         "print(list(quiet))"
     )
     assert (program.rest(), program.stderr) == (["[]"], "")
