@@ -190,23 +190,29 @@ class _Service:
     async def _keep_socket_file(self) -> None:
         """A cleaner of temporary files, or an operator, may remove it while the daemon runs."""
         path, advisories = self._socket_file.path, self.host.advisories
+        is_lost = False
         while True:
             await trio.sleep(_SOCKET_CHECK_S)
             try:
                 listener = self._socket_file.restore()
             except ListenError as error:
+                is_lost = True
                 text = f"new clients cannot reach this daemon, which keeps trying: {error}"
                 self._plane.call(
                     partial(advisories.begin, "socket", "socket.lost", text, path=path)
                 )
             else:
-                if listener:
+                if listener or is_lost:
                     self._plane.call(partial(self._handle_rebound, listener))
+                is_lost = False
 
-    def _handle_rebound(self, listener: socket.socket) -> None:
-        self._plane.use_listener(listener)
+    def _handle_rebound(self, listener: socket.socket | None) -> None:
+        """Without a new listener, the old file has come back, as when its folder was renamed."""
         path = self._socket_file.path
-        text = f"the socket file {path} was removed or replaced, and has been bound again"
+        text = f"the socket file {path} leads to this daemon again"
+        if listener:
+            self._plane.use_listener(listener)
+            text = f"the socket file {path} was removed or replaced, and has been bound again"
         self.host.advisories.troubles.pop("socket", None)
         self.host.advisories.tell("socket.rebound", text, path=path)
 

@@ -108,6 +108,18 @@ def test_a_file_that_is_no_socket_is_left_alone_and_reported_until_it_is_gone(si
     assert host.status()["troubles"] == []
 
 
+def test_the_trouble_ends_when_the_original_file_is_put_back(site):
+    host = daemon_at(site, "a").start()
+    advisories = host.connect().subscribe("_ODS.socket.*")
+    os.link(host.socket, f"{host.socket}.saved")
+    Path(f"{host.socket}.new").touch()
+    os.rename(f"{host.socket}.new", host.socket)
+    assert advisories.get(5).subject == "_ODS.socket.lost"
+    os.rename(f"{host.socket}.saved", host.socket)
+    assert next_subject(advisories) == "socket.rebound"
+    assert host.status()["troubles"] == []
+
+
 def test_a_folder_that_another_user_has_put_in_its_place_is_not_used(site):
     needs.root()
     host = daemon_at(site, "a").start()
