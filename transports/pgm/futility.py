@@ -10,7 +10,7 @@ from odsbus.transports.pgm.ledger import Ledger
 from odsbus.transports.pgm.settings import NEVER, Limits
 
 _ARRIVED_AFTER_S = 0.5  # More than two of a receiver's longest time-outs.
-_LEAST_PATIENCE_S = 2.0  # A receiver that backs off by itself has done so by then.
+_LEAST_PATIENCE_S = 2.0  # Time for enough NAKs that random loss is not the cause.
 _HARMLESS_PER_S = 20.0  # A receiver that asks for fewer packets is never limited.
 _HARMLESS_BURST = 10.0
 

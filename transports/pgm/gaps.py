@@ -18,7 +18,7 @@ _MIN_TIMEOUT_S = 0.0005
 _MAX_TIMEOUT_S = 0.2
 _PROBED_HOLES = 2
 # The back-off starts after this many NAKs and this long, which random loss hardly ever reaches.
-_FUTILE_NAKS = 8
+_FUTILE_NAKS = 14
 _FUTILE_S = 1.0
 
 
