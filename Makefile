@@ -13,7 +13,7 @@ FUZZ_LIB := build/fuzz/lib
 FUZZ_CFLAGS := -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address
 ATHERIS = $(shell $(BIN)/python -c 'import atheris; print(atheris.path())')
 
-.PHONY: bytecode demo test lint soak fuzz bench clean
+.PHONY: bytecode demo test lint soak check-processes fuzz bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/odsbus demo --web $(ARGS)
@@ -38,6 +38,10 @@ lint: $(VENV)/dev
 
 soak: $(VENV)/dev
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
+
+# Needs root, to make network namespaces.
+check-processes: bytecode
+	$(BIN)/python -m tests.checker --minutes 60 $(ARGS)
 
 # A second copy of the package is built, with coverage and AddressSanitizer; -P lets it go before
 # the one in this folder. Python's own allocator would hide the ends of objects from the sanitizer.

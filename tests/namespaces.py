@@ -41,6 +41,22 @@ class Node:
         others = f"ip6 saddr != {self.address6}" if self.address6 else f"ip saddr != {self.address}"
         self.drop(f"{others} numgen random mod 1000 < {round(10 * percent)}", protocols=protocols)
 
+    def filter(self, unheard, loss_percent):
+        """Drop all that comes from these nodes, and this share of what comes from the others."""
+        rules = [f"ip saddr {node.address} drop;" for node in unheard]
+        rules.append(f"ip saddr != {self.address} numgen random mod 100 < {loss_percent} drop;")
+        chain = f"type filter hook prerouting priority -450; {' '.join(rules)}"
+        table = f"table inet faults {{ chain on_prerouting {{ {chain} }}; }}"
+        self.run("nft", "-f", "-", stdin=f"flush ruleset\n{table}\n")
+
+    def limit_rate(self, kbit):
+        """Send at most so many kbit/s. None lifts the limit."""
+        if kbit is None:
+            self.run("tc", "qdisc", "delete", "dev", "eth0", "root")
+        else:
+            bucket = ("rate", f"{kbit}kbit", "burst", "16k", "latency", "200ms")
+            self.run("tc", "qdisc", "replace", "dev", "eth0", "root", "tbf", *bucket)
+
     def use_ipv6_only(self):
         self.address6 = f"fd79::{self.address.rpartition('.')[2]}"
         self.run("ip", "-4", "addr", "flush", "eth0")
