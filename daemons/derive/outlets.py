@@ -1,6 +1,8 @@
 """Puts on the bus what has been committed: certified messages, and objects."""
 
 import contextlib
+import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +14,9 @@ from odsbus.daemons.derive.working_set import WorkingSet
 _PATIENCE_S = 5.0
 _TRANSACTION_MESSAGES, _TRANSACTION_CHARACTERS = 10_000, 1024 * 1024
 _OBJECTS_AT_ONCE = 10_000
+_WARNING_INTERVAL_S = 60.0
+
+_log = logging.getLogger("odsbus.derive")
 
 
 class Outlets:
@@ -30,6 +35,7 @@ class Outlets:
         self._working_set = working_set
         self._alive = alive
         self._is_in_doubt = True
+        self._warn_at = 0.0
         self._sent: dict[str, tuple[odsbus.OwnedObject, dict[str, Any], bool]] = {}
 
     def send(self, outputs: Sequence[Output]) -> None:
@@ -51,11 +57,26 @@ class Outlets:
             self.sent_upto = outputs[-1].id
 
     def _publish(self, outputs: list[Output]) -> None:
+        """Waiting for a listener would stop all objects too, and none may be intended."""
+        try:
+            self._commit(outputs, require_listener=True)
+        except odsbus.NoListener as error:
+            self._commit(outputs, require_listener=False)
+            if time.monotonic() >= self._warn_at:
+                self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
+                cause = str(error).partition(", so ")[0]
+                _log.warning(
+                    "%s: such messages reach only plain subscribers, and are not kept", cause
+                )
+
+    def _commit(self, outputs: list[Output], require_listener: bool) -> None:
         self._alive()
         with self._bus.transaction(timeout=_PATIENCE_S) as transaction:
             for number, subject, value in outputs:
                 identity = f"{self._store_id}-{number}"
-                transaction.publish(str(subject), from_json(value), id=identity)
+                transaction.publish(
+                    str(subject), from_json(value), id=identity, require_listener=require_listener
+                )
 
     def _delete(self, tag: str) -> None:
         """One that an earlier engine has left behind must first be taken over."""

@@ -82,7 +82,7 @@ def _verify_folder(folder: Path) -> dict[str, Any]:
 
     if not (folder / "ledger.db").is_file():
         raise click.ClickException(f"{folder} holds no ledger.db: is it a daemon's state folder?")
-    with contextlib.closing(LedgerWorker(folder, Settings())) as worker:
+    with contextlib.closing(LedgerWorker(folder, Settings(), upgrade=False)) as worker:
         if worker.ledger:
             return upkeep.verify(worker.ledger)
         if "locked" in str(worker.opened.problem):
@@ -93,7 +93,11 @@ def _verify_folder(folder: Path) -> dict[str, Any]:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     used_mb, limit_mb = report["used_bytes"] / 2**20, report["limit_bytes"] / 2**20
     held = f"{counted(report['messages'], 'message')} and {counted(report['ids'], 'id')}"
-    yield f"{held}, {used_mb:.1f} of {limit_mb:.0f} MB"
+    for_ids = f", and {report['id_bytes'] / 2**20:.1f} MB for ids" if report["ids"] else ""
+    yield f"{held}, {used_mb:.1f} of {limit_mb:.0f} MB{for_ids}"
+    if report["retained"]:
+        retained = f"{counted(report['retained'], 'message')} retained for unknown listeners"
+        yield f"{retained}, {report['retained_bytes'] / 2**20:.1f} MB"
     if report["listeners"]:
         yield f"\n{'listener':<20} {'state':<10} {'backlog':>9} {'oldest':>8}  patterns"
     for one in report["listeners"]:

@@ -15,12 +15,12 @@ from odsbus.transports.certified.ledger import Ledger, Task
 
 
 class LedgerWorker:
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, upgrade: bool = True) -> None:
         self._queue: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
         self._file: LedgerFile | None = None
         self.ledger: Ledger | None = None
         try:
-            self._file = LedgerFile(folder)
+            self._file = LedgerFile(folder, upgrade)
             self.ledger = Ledger(self._file, settings.ledger_bytes, time.monotonic, time.time)
             self.opened = Opened.of(self.ledger)
         except UnusableLedger as error:

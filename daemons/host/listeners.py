@@ -15,7 +15,7 @@ from odsbus.daemons.host.directory import LISTENER, Directory, Offer
 from odsbus.daemons.host.origin import holder_of
 from odsbus.daemons.host.parts import Parts
 from odsbus.daemons.host.registry import Done, Registry
-from odsbus.daemons.host.sources import Source
+from odsbus.daemons.host.sources import Source, Standing
 from odsbus.transports.certified.envelope import Envelope, Feed
 from odsbus.transports.certified.facts import MAX_LISTENERS, read_number
 from odsbus.transports.certified.ranges import flattened
@@ -28,6 +28,7 @@ _AHEAD_BYTES = 1024 * 1024
 @dataclass(slots=True)
 class _Position:
     ledger: int
+    run: int  # Of the ledger's daemon.
     upto: int = 0  # All that it is owed up to here is in its channel.
     behind: bool = False
     fetch_at: float = 0.0
@@ -41,6 +42,7 @@ class _Holding:
     opened: Done | None
     offer: Offer | None = None
     positions: dict[int, _Position] = field(default_factory=dict)  # By the ledger's host.
+    is_announced: bool = False  # Every host in reach shows it as connected.
     overflows: int = 0
     fed_until: int = 0  # Where in its channel the last certified message is.
 
@@ -119,6 +121,7 @@ class Listeners:
                 self._apply(holding)
             elif holding.offer.active and self._keeps_name(holding):
                 self._fetch(holding, holding.offer)
+                self._finish_opening(holding)
 
     # Getting the name: offer, hear every host out, store the registration, and then hold it.
 
@@ -148,9 +151,28 @@ class Listeners:
             return
         offer.active, self._by_holder[offer.id] = True, holding
         self._directory.announce(offer)
-        if opened := holding.opened:
+        if holding.opened:
+            self._registry.roll_call(partial(self._handle_announced, holding, offer))
+
+    def _handle_announced(self, holding: _Holding, offer: Offer, _: str | None) -> None:
+        if holding.offer is offer:
+            holding.is_announced = True
+            self._finish_opening(holding)
+
+    def _finish_opening(self, holding: _Holding) -> None:
+        """A host that was just cut off has not heard of the listener, and retains messages for it
+        only once it notices the cut. That can be a heartbeat later than here, so wait for two."""
+        parts, opened = self._parts, holding.opened
+        if opened is None or not holding.is_announced:
+            return
+        sources = parts.roster.sources.values()
+        cut_at = [one.since for one in sources if one.standing is Standing.SILENT]
+        safe_at = max(cut_at, default=-float("inf")) + 2 * parts.settings.heartbeat_s
+        if parts.now < safe_at:
+            parts.wake(safe_at)
+        else:
             holding.opened = None
-            self._registry.roll_call(opened)  # From here on, every host shows it as connected.
+            opened(None)
 
     def _keeps_name(self, holding: _Holding) -> bool:
         holder = holder_of(self._directory, holding.name)
@@ -164,15 +186,17 @@ class Listeners:
         if offer := holding.offer:
             self._directory.withdraw(offer)
             self._by_holder.pop(offer.id, None)
-            holding.offer, holding.positions = None, {}
+            holding.offer, holding.positions, holding.is_announced = None, {}, False
 
     # Feeding.
 
     def _position(self, holding: _Holding, source: Source, ledger: int) -> _Position:
         self._notice_overflow(holding)
         position = holding.positions.get(source.host)
-        if position is None or position.ledger != ledger:
-            position = holding.positions[source.host] = _Position(ledger)
+        # A restarted daemon may have a ledger from a backup, which owes earlier messages again.
+        # So all that it owes is fetched anew, and the client acknowledges what it has had.
+        if position is None or (position.ledger, position.run) != (ledger, source.run):
+            position = holding.positions[source.host] = _Position(ledger, source.run)
         return position
 
     def _notice_overflow(self, holding: _Holding) -> bool:

@@ -13,6 +13,7 @@ from odsbus.daemons.host.desk import Desk, Opened
 from odsbus.daemons.host.directory import LISTENER, Directory, Offer
 from odsbus.daemons.host.parts import Parts
 from odsbus.daemons.host.registry import Registry
+from odsbus.daemons.host.sources import Standing
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.facts import Acks, read_acks, write_acks
@@ -25,6 +26,11 @@ _ACK_DELAY_S = 0.02  # While messages are being stored, acknowledgements share t
 _TIDY_S = 1.0
 _SOONEST_TIDY_S = 0.02
 _WIRE_RETRY_S = 0.005
+_REPLY_CODES = {"ids_full": "full"}
+_RECOVERIES = {
+    "ledger.ids": "remembered ids are well within their budget again",
+    "ledger.retention": "retained messages are well within their limits again",
+}
 
 
 def holder_of(directory: Directory, name: str) -> Offer | None:
@@ -38,7 +44,8 @@ def holder_of(directory: Directory, name: str) -> Offer | None:
 
 def answer(connection: Connection, number: int, result: object) -> None:
     if isinstance(result, Failure):
-        connection.tell("reply", id=number, error=result.text, code=result.cause)
+        code = _REPLY_CODES.get(result.cause, result.cause)
+        connection.tell("reply", id=number, error=result.text, code=code)
     else:
         connection.tell("reply", id=number, value=result)
 
@@ -52,7 +59,9 @@ class Origin:
         self._desk = desk
         self._directory = directory
         self._registry = registry
-        self._held: deque[tuple[Task, Callable[[Any], None]]] = deque()
+        self._held: deque[Callable[[], None]] = deque()
+        self._limits = parts.settings.ledger_limits
+        self._is_retaining = False
         self._queued_bytes = 0
         self._holders: dict[str, int] = {}
         self._fetches: dict[int, Task] = {}  # By holder.
@@ -63,7 +72,7 @@ class Origin:
             text = f"the ledger on {parts.roster.own.name} lost its last commits to damage"
             self._report_damage(f"{text}: certified messages may be missing or come again")
             desk.submit(
-                partial(upkeep.report_lost_commits, text=f"{text}: messages may be missing")
+                partial(storing.report_lost_commits, text=f"{text}: messages may be missing")
             )
 
     @property
@@ -72,10 +81,7 @@ class Origin:
 
     def submit_in_turn(self, task: Task, done: Callable[[Any], None]) -> None:
         """Once this host knows the listeners that registered while it was away."""
-        if self._held or not self._directory.is_complete():
-            self._held.append((task, done))
-        else:
-            self._desk.submit(task, done)
+        self._in_turn(partial(self._desk.submit, task, done))
 
     def admit(self, connection: Connection, record: Cursor) -> None:
         number, oldest_open = contexts.read_ticket(record)
@@ -91,7 +97,7 @@ class Origin:
             connection.session, number, oldest_open, connection.name, record.wrapped()
         )
         done = partial(self._handle_committed, connection, number, size)
-        self.submit_in_turn(partial(storing.commit, request=request), done)
+        self._in_turn(partial(self._submit_commit, request, done))
 
     def handle_fetch(self, request: object) -> None:
         if field(request, "ledger", int) != self._desk.ledger_id:
@@ -99,7 +105,8 @@ class Origin:
         name, holder = field(request, "listener", str), field(request, "holder", int)
         self.follow_holders()
         if self._holders.get(name) == holder:
-            after, acked = field(request, "after", int), paired(field(request, "acked", list))
+            after = field(request, "after", int)
+            acked = {(name, self._desk.ledger_id): paired(field(request, "acked", list))}
             self._submit_acks()
             self._fetches[holder] = partial(
                 sending.fetch, name=name, holder=holder, after=after, acked=acked
@@ -122,7 +129,7 @@ class Origin:
         parts = self._parts
         self.follow_holders()
         while self._held and self._directory.is_complete():
-            self._desk.submit(*self._held.popleft())
+            self._held.popleft()()
         if self._registry.has_own_acks:
             self._registry.has_own_acks = False
             self._acknowledge(self._registry.acks)
@@ -139,10 +146,41 @@ class Origin:
             self._desk.submit(self._fetches.pop(next(iter(self._fetches))), self._handle_fetched)
         if self._desk.in_use and parts.now >= self._tidy_at:
             self._tidy_at = float("inf")
-            task = partial(upkeep.tidy, remember_ids_s=parts.settings.remember_ids_s)
+            # Asking the directory makes it query every host, which most ledgers never need.
+            knows_all = self._is_retaining and self._knows_all_listeners()
+            task = partial(upkeep.tidy, limits=self._limits, knows_all_listeners=knows_all)
             self._desk.submit(task, self._handle_tidied)
         if self._desk.in_use:
             parts.wake(self._tidy_at)
+
+    def _in_turn(self, submit: Callable[[], None]) -> None:
+        if self._held or not self._directory.is_complete():
+            self._held.append(submit)
+        else:
+            submit()
+
+    def _knows_all_listeners(self) -> bool:
+        """Whether every host is heard, and has sent its listeners since it was last out of reach.
+
+        Those listeners are then with the ledger, ahead of any task that is submitted now.
+        """
+        parts = self._parts
+        if not (self._directory.is_complete() and parts.roster.hears_all_hosts):
+            return False
+        # The directory is also complete when it has given up on a host, and a daemon that has just
+        # woken has yet to notice which leases ran out. So each host is checked as well.
+        return all(
+            source in self._directory._known
+            and parts.is_heard(source.route.relay if source.route else source)
+            for source in parts.roster.sources.values()
+            if source.standing is Standing.UP and source is not parts.roster.own
+        )
+
+    def _submit_commit(self, request: storing.Commit, done: Callable[[Any], None]) -> None:
+        retains = not self._knows_all_listeners()
+        self._is_retaining |= retains
+        task = partial(storing.commit, request=request, limits=self._limits, retains=retains)
+        self._desk.submit(task, done)
 
     def _handle_committed(
         self, connection: Connection, number: int, size: int, result: list[Envelope] | Failure
@@ -171,15 +209,34 @@ class Origin:
         if not isinstance(result, Failure):
             again_in_s = max(_SOONEST_TIDY_S, min(_TIDY_S, result.again_in_s))
             self._tell_owed(result.last_owed)
+            self._is_retaining = result.is_retaining
             for (publisher, listener), count in result.expired.items():
-                text = (
-                    f"certified messages of {publisher} expired before {listener} had them: {count}"
-                )
-                fields = {"publisher": publisher, "listener": listener, "count": count}
-                parts.advisories.tell("ledger.expired", text, **fields)
+                self._report_undelivered(publisher, listener, count)
+            for topic, warning in result.warnings.items():
+                if warning:
+                    parts.advisories.begin(topic, topic, warning)
+                else:
+                    parts.advisories.end(topic, "ledger.recovered", _RECOVERIES[topic])
             self.on_released()
         self._tidy_at = parts.now + again_in_s
         parts.wake(self._tidy_at)
+
+    def _report_undelivered(self, publisher: str, listener: str | None, count: int) -> None:
+        tell = partial(self._parts.advisories.tell, publisher=publisher, count=count)
+        if listener is None:
+            text = f"certified messages of {publisher} were dropped, as no listener appeared"
+            tell("ledger.no_listener", f"{text}: {count}")
+        else:
+            text = f"certified messages of {publisher} expired before {listener} had them"
+            tell("ledger.expired", f"{text}: {count}", listener=listener)
+
+    def _follow_id(self, ledger_id: int) -> None:
+        if ledger_id != self._desk.ledger_id:
+            self._desk.ledger_id = ledger_id
+            self._report_damage(
+                "a listener has had later messages than the ledger knows of, as after restoring a "
+                "backup with the clock set back: certified messages may be missing or come again"
+            )
 
     def _acknowledge(self, acks: Acks) -> None:
         now = self._parts.now
@@ -195,8 +252,9 @@ class Origin:
     def _submit_acks(self) -> None:
         own, self._acks = self._acks, {}
 
-        def settled(result: object) -> None:
+        def settled(result: int | Failure) -> None:
             if not isinstance(result, Failure):
+                self._follow_id(result)
                 self._parts.stream.add(kinds.SETTLED, {"acks": write_acks(own)})
                 self.on_released()
 
@@ -210,6 +268,7 @@ class Origin:
             self._parts.stream.add(kinds.OWED, {"ledger": self._desk.ledger_id} | news)
 
     def _send(self, envelope: Envelope) -> None:
+        self._follow_id(envelope.ledger)
         stream = self._parts.stream
         stream.cut()
         stream.batch.wrap(kinds.CERTIFIED, envelope.records, envelope.context())

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from odsbus.transports.certified.limits import LedgerLimits
 from odsbus.transports.pgm.settings import Limits
 
 if TYPE_CHECKING:
@@ -34,6 +35,15 @@ class Settings(Limits):
     ledger_bytes: int = 1024 * _MB
     catch_up_bytes_per_s: int = 8 * _MB
     remember_ids_s: float = 86400.0
+    id_bytes: int = 3072 * _MB
+    retention_s: float = 86400.0
+    retention_bytes: int = 256 * _MB
+
+    @property
+    def ledger_limits(self) -> LedgerLimits:
+        return LedgerLimits(
+            self.remember_ids_s, self.id_bytes, self.retention_s, self.retention_bytes
+        )
 
 
 _TYPES = {field.name: type(field.default) for field in dataclasses.fields(Settings)}

@@ -1,6 +1,7 @@
 """Takes stored messages to the bus, as certified ones: each once, in order, through any crash."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from odsbus.link._store import Store
 _AT_ONCE, _BYTES_AT_ONCE = 500, 4 << 20
 _PATIENCE_S = 10
 _RETRY_S = 1.0
+_WARNING_INTERVAL_S = 60.0
 _ROW_BYTES = 200  # Counted for each, so that the bound on bytes is one on their number too.
 
 _log = logging.getLogger("odsbus.link")
@@ -35,7 +37,7 @@ class Courier:
         )
         self.bytes: int = store.run(sql, _ROW_BYTES, name)[0][0]
         self._is_busy = False
-        self._retry_at = 0.0
+        self._retry_at = self._warn_at = 0.0
         self._trouble = ""
 
     def add(self, subject: str, value: Any, headers: Fields, id: str, priority: int = 0) -> None:
@@ -68,15 +70,23 @@ class Courier:
         messages, refusals = [Codecs().unpack(data) for _, data in rows], []
         with odsbus.connect(self._name, socket=self._socket) as bus:
 
-            def send(batch: list[Fields]) -> None:
+            def send(batch: list[Fields], require_listener: bool = True) -> None:
                 try:
                     with bus.transaction(timeout=_PATIENCE_S) as transaction:
                         for one in batch:
                             transaction.publish(
-                                one["subject"], one["value"], headers=one["headers"], id=one["id"]
+                                one["subject"],
+                                one["value"],
+                                headers=one["headers"],
+                                id=one["id"],
+                                require_listener=require_listener,
                             )
                 except odsbus.LedgerFull:
                     raise
+                except odsbus.NoListener as error:
+                    # Waiting for a listener would hold up all of this client's other messages.
+                    self._warn_of_no_listener(error)
+                    send(batch, require_listener=False)
                 except (odsbus.Refused, TypeError, ValueError) as error:
                     if len(batch) == 1:
                         refusals.append(
@@ -87,6 +97,16 @@ class Courier:
 
             send(messages)
         return refusals
+
+    def _warn_of_no_listener(self, error: odsbus.NoListener) -> None:
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
+            cause = str(error).partition(", so ")[0]
+            _log.warning(
+                "%s: such messages of %s reach only plain subscribers, and are not kept",
+                cause,
+                self._name,
+            )
 
     def _settle(
         self, rows: list[tuple[int, bytes]], refusals: list[str], error: Exception | None

@@ -44,6 +44,18 @@ def write(transaction: Transaction, rng: random.Random) -> None:
         log.write(json.dumps(transaction) + "\n")
 
 
+def publish_bags(bus: odsbus.Bus, transaction: Transaction) -> None:
+    """The engine registers as a listener at its first start. Until then nothing can be kept."""
+    for attempt in itertools.count():
+        try:
+            bus.publish("BAGS.loaded", transaction, certified=True)
+            return
+        except odsbus.NoListener:
+            if attempt == 0:
+                print("waiting for the first start of `odsbus derive`", flush=True)
+            time.sleep(1)
+
+
 def main() -> None:
     rng, started = random.Random(), int(time.time())
     LOGS.mkdir(exist_ok=True)
@@ -59,7 +71,7 @@ def main() -> None:
             if not life:
                 lives.remove(life)
             if transaction["type"] == "bags":
-                bus.publish("BAGS.loaded", transaction, certified=True)
+                publish_bags(bus, transaction)
             else:
                 history[transaction["flight"], transaction["seq"]] = transaction
                 if not life or rng.random() > LOST:  # Nothing would show that the last is missing.

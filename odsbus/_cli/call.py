@@ -6,6 +6,11 @@ import click
 
 import odsbus
 from odsbus._cli import TakesNegativeNumbers, seconds, socket_option, usage_errors
+from odsbus._cli.certified import (
+    allow_no_listener_option,
+    check_allow_no_listener,
+    explaining_no_listener,
+)
 from odsbus._cli.text import from_json, plain, print_line, to_json
 from odsbus._client.calls import TIMEOUT_S
 from odsbus._client.certified import Parcel
@@ -21,6 +26,7 @@ from odsbus._client.specs import checked_names
 @click.option("--expect", multiple=True, metavar="NAME", help="As --all, but for these clients.")
 @click.option("--oneway", is_flag=True, help="Want no reply.")
 @click.option("--certified", is_flag=True, help="As --oneway, and kept for durable servants.")
+@allow_no_listener_option
 @click.option(
     "--timeout", type=seconds, metavar="S", help=f"How long to wait. Default: {TIMEOUT_S:g}."
 )
@@ -34,6 +40,7 @@ def call(
     expect: tuple[str, ...],
     oneway: bool,
     certified: bool,
+    allow_no_listener: bool,
     timeout: float | None,
     socket: str | None,
 ) -> None:
@@ -48,6 +55,7 @@ def call(
     """
     if (oneway or certified) and (everyone or expect):
         raise click.UsageError("a one-way call has no replies: leave out --all and --expect")
+    check_allow_no_listener(allow_no_listener, certified)
     with usage_errors("bad ARGUMENT: "):
         arguments = [from_json(word) if as_json else word for word in words]
     with usage_errors():
@@ -55,9 +63,19 @@ def call(
         checked_names("--expect", expect)
     timeout = TIMEOUT_S if timeout is None else timeout
     with odsbus.connect(socket=socket) as bus:
-        if oneway or certified:
-            options = {"certified": True, "timeout": timeout} if certified else {}
-            bus.invoke_oneway(subject, method, *arguments, **options)  # type: ignore[arg-type]
+        if certified:
+            with explaining_no_listener(subject):
+                bus.invoke_oneway(
+                    subject,
+                    method,
+                    *arguments,
+                    certified=True,
+                    timeout=timeout,
+                    require_listener=not allow_no_listener,
+                )
+            bus.flush(timeout)
+        elif oneway:
+            bus.invoke_oneway(subject, method, *arguments)
             bus.flush(timeout)
         elif everyone or expect:
             replies = bus.invoke_each(

@@ -63,7 +63,7 @@ class Listening(PlainInbox):
         after: cython.longlong = self._handed.get(ledger, 0)
         if sequence <= after:
             if (ledger, sequence) not in self._unacknowledged:  # Its ledger may have forgotten.
-                self._acknowledge(ledger, sequence - 1, sequence)
+                self._acknowledge_again(ledger, sequence)
             return None
         self._undo = (ledger, after)
         self._unacknowledged.add((ledger, sequence))
@@ -85,6 +85,13 @@ class Listening(PlainInbox):
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         raise NotImplementedError
+
+    def _acknowledge_again(self, ledger: int, sequence: int) -> None:
+        """The range runs as far as everything is acknowledged. A restored ledger that has used a
+        number twice sees from its end that this listener is ahead of it, and sends the message
+        again under a new identity."""
+        later = [at - 1 for its, at in self._unacknowledged if its == ledger and at > sequence]
+        self._acknowledge(ledger, sequence - 1, min(later, default=self._handed[ledger]))
 
     def _acknowledge(self, ledger: int, after: int, sequence: int) -> None:
         if self.core.closed:

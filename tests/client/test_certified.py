@@ -86,7 +86,7 @@ def test_only_what_was_not_acknowledged_comes_again_and_it_is_marked(pair):
     with pytest.raises(odsbus.Closed):
         first.ack()
     send(publisher, 5)
-    send(publisher, 0, subject="OTHER")
+    send(publisher, 0, subject="OTHER", require_listener=False)
     assert publisher.listeners() == [odsbus.Listener("engine", ["WF.>"], False, 3)]
     with pytest.raises(odsbus.Timeout, match="not every listener"):
         publisher.drain(0.1)
@@ -97,7 +97,7 @@ def test_only_what_was_not_acknowledged_comes_again_and_it_is_marked(pair):
 
 def test_certify_keeps_messages_for_a_listener_that_has_not_yet_appeared(pair):
     publisher = pair[0].connect()
-    send(publisher, 0)
+    send(publisher, 0, require_listener=False)
     publisher.certify("WF.>", listeners=["engine", "audit"])
     send(publisher, 1, 2)
     pair[0].kill()
@@ -106,6 +106,41 @@ def test_certify_keeps_messages_for_a_listener_that_has_not_yet_appeared(pair):
     assert values(take(listen(pair[1], pattern="WF.step")[1], 3)) == [1, 2, 3]
     send(publisher, 4, subject="WF.other")
     wait_until(lambda: backlogs(publisher) == {"engine": 0, "audit": 4})
+
+
+def test_a_message_without_a_listener_is_refused_whole_and_its_id_is_not_remembered(pair):
+    publisher, plain = pair[0].connect("fdps"), pair[1].connect().subscribe(">")
+    listen(pair[1], "weather", "WX.>")
+    with pytest.raises(odsbus.Refused, match=r"no listener is registered for WF\.step") as refusal:
+        send(publisher, "refused", id="a")
+    assert refusal.type is odsbus.NoListener
+    with pytest.raises(odsbus.NoListener), publisher.transaction() as transaction:
+        transaction.publish("WX.wind", "refused", id="b")
+        transaction.invoke_oneway("WX.wind", "refused")
+    send(publisher, "droppable", id="c", require_listener=False)
+    assert values(take(plain, 1)) == ["droppable"]
+    assert backlogs(publisher) == {"weather": 0}
+    _, messages = listen(pair[1])
+    for id in "abc":
+        send(publisher, id, id=id)
+    assert values(take(messages, 3)) == ["a", "b", "c"]
+    send(publisher, "a repeat is no error", subject="NOBODY", id="a")
+    assert publisher.drain(PATIENCE_S) == 0
+
+
+def test_a_listener_on_a_host_that_was_down_gets_what_was_published_meanwhile(site):
+    near, far = site.hosts("alpha", "beta", lease_s=1)
+    publisher = near.connect("fdps")
+    wait_until(lambda: near.status()["hosts"])
+    far.kill()
+    wait_until(lambda: near.status()["advisories"].get("host.down"))
+    send(publisher, 1, 2)
+    near.kill()
+    _, messages = listen(far.start())
+    near.start()
+    send(publisher, 3)
+    assert values(take(messages, 3)) == [1, 2, 3]
+    assert publisher.drain(PATIENCE_S) == 0
 
 
 def test_a_registration_reaches_a_host_that_starts_when_the_listeners_host_is_gone(site):
@@ -196,7 +231,9 @@ def test_a_transaction_is_all_or_none(pair):
             transaction.publish("WF.step", bytes(10_000_000))
     with publisher.transaction() as transaction:
         for number in range(5000):
-            transaction.publish("WF.step" if number % 2 else "OTHER", number)
+            transaction.publish(
+                "WF.step" if number % 2 else "OTHER", number, require_listener=False
+            )
     assert values(take(messages, 2500)) == list(range(1, 5000, 2))
 
 
@@ -295,7 +332,8 @@ def test_certified_calls_wait_for_a_durable_servant_and_are_acknowledged_by_retu
     pair[1].connect().serve("WF.engine", Engine(), durable="engine").close()
     for number in (1, 2):
         caller.invoke_oneway("WF.engine", "step", number, certified=True, id=str(number))
-    send(caller, "a message is not for a servant", subject="WF.engine")
+    with pytest.raises(odsbus.NoListener):
+        send(caller, "a message is not for a servant", subject="WF.engine")
     with caller.transaction() as transaction:
         transaction.invoke_oneway("WF.engine", "step", 3, id="3")
     pair[1].connect().serve("WF.engine", Engine(), durable="engine")

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
+import odsbus
 from tests.client.test_calls import serving
 from tests.client.test_certified import backlogs, listen, send
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON, finish, run, subscriber
-from tests.processes import PATIENCE_S
+from tests.processes import PATIENCE_S, wait_until
 
 
 def test_call_prints_the_first_reply_or_every_reply(host):
@@ -50,6 +51,20 @@ def test_pub_and_sub_can_be_certified_and_durable(host):
     assert backlogs(host.connect()) == {"engine": 0}
 
 
+@pytest.mark.parametrize("command", [("pub", "WF.step", "a"), ("call", "WF.step", "append", "a")])
+def test_a_certified_command_fails_without_a_listener_unless_that_is_allowed(host, command):
+    bus, got = host.connect(), []
+    bus.subscribe("WF.>", callback=lambda message: got.append(message.value))
+    bus.serve("WF.>", got)
+    refused = run(host, *command[:-1], "refused", "--certified")
+    assert refused.status == 1
+    assert "no listener is registered for WF.step" in refused.stderr
+    assert "--allow-no-listener" in refused.stderr
+    assert "add --certified" in run(host, *command, "--allow-no-listener").stderr
+    assert run(host, *command, "--certified", "--allow-no-listener").status == 0
+    assert wait_until(lambda: got) == ["a"]
+
+
 def test_ledger_shows_backlogs_and_retires_a_listener_on_every_host(site):
     near, far = site.hosts("alpha", "beta")
     bus, (_, messages) = near.connect(), listen(far)
@@ -66,7 +81,8 @@ def test_ledger_shows_backlogs_and_retires_a_listener_on_every_host(site):
     assert run(far, "ledger", "retire", "engine").status == 0
     assert run(far, "ledger", "--socket", near.socket, "retire", "audit").status == 0
     assert "no listener is named 'audit'" in run(near, "ledger", "retire", "audit").stderr
-    send(bus, 3)
+    with pytest.raises(odsbus.NoListener):
+        send(bus, 3)
     report = json.loads(run(near, "ledger", "--json").lines[0])
     assert (report["messages"], report["listeners"]) == (0, [])
     assert bus.drain(PATIENCE_S) == 4

@@ -131,7 +131,7 @@ def test_real_captures_of_a_sealed_bus_agree_with_tshark_in_every_format(site, l
     receiver.node.drop(incoming="udp length > 1000 numgen inc mod 1000 == 3")
     bus.publish("radar", large)
     assert messages.get(PATIENCE_S).value == large
-    bus.publish("WF.step", "pushback", certified=True)
+    bus.publish("WF.step", "pushback", certified=True, require_listener=False)
     for number in range(100):
         bus.domain("FRA").create(f"FDS.LH{number}", {"CTD": "12:30"})
     read_until(display.domain("FRA").watch("FDS.>"), odsbus.Synced)

@@ -54,7 +54,7 @@ def test_every_way_to_publish_is_refused_at_the_call_and_sends_nothing(guarded, 
             "subject": f"RWY.{number}",
         }
     bus.publish("WX.EDDF.wind", "plain")
-    bus.publish("WX.EDDF.wind", "certified", certified=True)
+    bus.publish("WX.EDDF.wind", "certified", certified=True, require_listener=False)
     assert values(heard, 2) == ["plain", "certified"]
     bus.invoke("ILS.25C", "reset")
     assert calls == ["ILS.25C"]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ import pytest
 import odsbus
 from odsbus.daemons.host.ledger_worker import LedgerWorker
 from odsbus.daemons.host.settings import Settings
-from odsbus.transports.certified import sending, storing, upkeep
+from odsbus.transports.certified import ids, sending, storing, upkeep
 from odsbus.transports.certified.ledger import Failure
 from tests import needs
 from tests.client.test_certified import backlogs, listen, send, take, values
@@ -122,6 +123,47 @@ def test_a_ledger_from_an_old_backup_is_reported_and_drains_again(host):
     assert bus.drain(PATIENCE_S) == 0
 
 
+def test_a_restored_state_folder_drains_while_its_listener_lives_on(site, tmp_path):
+    near, far = site.hosts("alpha", "beta", lease_s=1)
+    bus = stored(near, 3)
+    near.stop()
+    shutil.copytree(near.folder, tmp_path / "backup")
+    near.start()
+    _, messages = listen(far)
+    send(bus, text(3))
+    assert values(take(messages, 4)) == [*map(text, range(4))]
+    assert bus.drain(PATIENCE_S) == 0
+    near.stop()
+    shutil.rmtree(near.folder)
+    shutil.copytree(tmp_path / "backup", near.folder)
+    near.start()
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(messages.get, 2 * PATIENCE_S)
+        assert bus.drain(PATIENCE_S) == 0
+        send(bus, text(4))
+        assert reading.result().value == text(4)
+
+
+def test_no_id_of_format_1_is_forgotten_by_a_crash_at_any_commit_of_the_upgrade(tmp_path):
+    folder, names = tmp_path / "0", [f"id-{number}" for number in range(11_000)]
+    shutil.copytree(Path(__file__).parents[1] / "release/format1/ledger/alpha", folder)
+    with contextlib.closing(sqlite3.connect(folder / "ledger.db")) as database, database:
+        database.executemany("INSERT INTO ids VALUES ('x', ?, 1.0)", [(one,) for one in names])
+    settings, left = Settings(remember_ids_s=1e12), []
+    while not left or left[-1]:
+        with contextlib.closing(LedgerWorker(folder, settings)) as worker:
+            ledger = worker.ledger
+            keys = ids.keys_of(ledger, "x", [*names, "new"])
+            assert ids.known(ledger, "x", keys, 1e12) == set(names)
+            left.append(ledger.scalar("SELECT count(*) FROM old_ids"))
+            ledger.run([lambda ledger: ids.tidy(ledger, 1e12)])
+            ledger.database.execute("BEGIN")
+            ids.tidy(ledger, 1e12)
+            # The files of an open database, in mid-transaction, are what a crash leaves.
+            folder = shutil.copytree(folder, tmp_path / str(len(left)))
+    assert len(left) == 4
+
+
 def test_a_damaged_message_is_reported_and_waited_at_until_an_operator_gives_it_up(host):
     bus = stored(host, 6)
     host.stop()
@@ -160,8 +202,8 @@ def test_no_damaged_byte_makes_a_ledger_skip_or_alter_a_message_unnoticed(host, 
                 return None
             tasks = [
                 lambda ledger: sending.set_holders(ledger, {"engine": 1}),
-                lambda ledger: sending.fetch(ledger, "engine", 1, 0, []),
-                lambda ledger: upkeep.tidy(ledger, 1e9),
+                lambda ledger: sending.fetch(ledger, "engine", 1, 0, {}),
+                lambda ledger: upkeep.tidy(ledger, Settings().ledger_limits, True),
                 lambda ledger: storing.certify(ledger, "X", ["other"]),
                 upkeep.describe,
                 upkeep.verify,
@@ -189,7 +231,7 @@ def test_a_ledger_that_cannot_be_opened_is_left_alone_and_the_bus_goes_on(site, 
         path.write_bytes(b"not a database" * 100)
     else:
         with contextlib.closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 3")
     before, bus = path.read_bytes(), host.start().connect()
     words = "not a database" if content == "garbage" else "a later release wrote it"
     with pytest.raises(odsbus.Refused, match=words):

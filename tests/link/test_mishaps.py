@@ -30,6 +30,14 @@ def test_a_path_that_fails_on_a_document_and_an_object_too_large_are_told(host, 
     assert session.report()["delivery"]["missed"] == 1
 
 
+def test_a_message_without_a_listener_reaches_plain_subscribers_with_a_warning(host, gateway):
+    heard, session = host.connect().subscribe("UP.>"), gateway.connect()
+    for number in range(2):
+        session.publish("UP.x", number)
+        assert values(heard, 1) == [number]
+    wait_until(lambda: "no listener is registered for UP.x: such" in gateway.process.stderr)
+
+
 def test_a_cancellation_is_never_dropped_and_a_flag_is_as_of_its_reading(host, gateway):
     bus, session = host.connect("aim"), gateway.connect()
     session.configure([{"match": ">", "validity": "drop-expired", "expiry": [time.time(), None]}])

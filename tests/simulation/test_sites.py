@@ -110,7 +110,9 @@ def test_patterns_bar_each_kind_of_traffic():
     for token, value in (("OK", "passed"), ("NO", "barred")):
         near.publish(f"{token}.plain", value)
         near.create(f"{token}.1", {"value": value}).set("again", value)
-        sites.certify(near, f"{token}.certified", value)
+    sites.certify(near, "OK.certified", "passed")
+    with pytest.raises(odsbus.NoListener):
+        sites.certify(near, "NO.certified", "barred")
     assert near.finish(near.core.calls.invoke("OK.call", "m", ["passed"], 1)) == "passed"
     with pytest.raises(odsbus.NoServant):
         near.finish(near.core.calls.invoke("NO.call", "m", ["barred"], 1))

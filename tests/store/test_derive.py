@@ -99,7 +99,7 @@ def test_shuffled_doubled_and_missing_input_and_crashes_give_the_sequential_resu
         flight, first, last = (request.value[key] for key in ("flight", "first", "last"))
         log(rules, "a", *(history[flight, number] for number in range(first, last + 1)))
 
-    heard, watch = bus.subscribe("GATES.>"), bus.domain("ATL").watch(max_age=None)
+    heard, watch = bus.subscribe("GATES.>", durable="heard"), bus.domain("ATL").watch(max_age=None)
     bus.subscribe("LEGACY.resend", callback=resend)
     lost = [key for key in history if (key[0], key[1] + 1) in history and rng.random() < 0.02]
     stream = [one for life in lives for one in life for _ in range(rng.choice([1, 1, 1, 2]))]
@@ -140,14 +140,22 @@ def test_shuffled_doubled_and_missing_input_and_crashes_give_the_sequential_resu
 
     wait_until(is_right)
     stop(engine)
-    bus.publish("GATES.end", "end")
+    bus.publish("GATES.end", "end", certified=True)
     assert canonical(iter(lambda: heard.get(20).value, "end")) == canonical(messages)
     assert (len(lost) > 50, rows(store, "SELECT * FROM rejected")) == (True, [])
 
 
+def test_an_output_without_a_listener_reaches_plain_subscribers_with_a_warning(host, rules):
+    heard, life = host.connect().subscribe("GATES.>"), life_of("DL1", 0.0, random.Random(0))[:2]
+    log(rules, "a", *life, life[1] | {"seq": 3, "gate": "Z9"})
+    engine = started(host, "derive", rules)
+    assert heard.get(20).value == {"flight": "DL1", "gate": "Z9"}
+    wait_until(lambda: "no listener is registered for GATES.changed: such" in engine.stderr)
+
+
 def test_an_output_that_was_sent_and_not_yet_noted_is_not_doubled(host, rules, file_store):
     bus, life = host.connect(), life_of("DL1", 0.0, random.Random(0))[:2]
-    heard = bus.subscribe("GATES.>")
+    heard = bus.subscribe("GATES.>", durable="heard")
     log(rules, "a", *life, life[1] | {"seq": 3, "gate": "Z9"})
     die = "from odsbus.daemons.derive.outlets import Outlets; import os"
     die += "; Outlets.show_objects = lambda _: os._exit(9)"
@@ -155,7 +163,7 @@ def test_an_output_that_was_sent_and_not_yet_noted_is_not_doubled(host, rules, f
     assert host.python(script, "derive", rules, "--store", file_store).wait() == 9
     assert column(file_store, "SELECT subject FROM outbox") == ["GATES.changed"]
     stop(started(host, "derive", rules, "--store", file_store))
-    bus.publish("GATES.end", "end")
+    bus.publish("GATES.end", "end", certified=True)
     assert list(iter(lambda: heard.get(20).value, "end")) == [{"flight": "DL1", "gate": "Z9"}]
     assert column(file_store, "SELECT subject FROM outbox") == []
 

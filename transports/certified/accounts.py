@@ -8,6 +8,7 @@ import json
 import sqlite3
 from dataclasses import dataclass, field
 
+from odsbus._subjects import covers
 from odsbus._trie import Trie
 from odsbus.transports.certified.facts import MAX_LISTENERS, Acks, Enrolment, read_enrolment
 from odsbus.transports.certified.file import read_sealed, sealed
@@ -36,12 +37,17 @@ class Account:
     def patterns(self) -> list[str]:
         return self.enrolment.patterns if self.enrolment and self.is_registered else self.expected
 
+    def covers(self, patterns: list[str]) -> bool:
+        own = [one.encode() for one in self.patterns]
+        return all(any(covers(wide, one.encode()) for wide in own) for one in patterns)
+
 
 class Accounts:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.by_name: dict[str, Account] = {}
         self.acks: Acks = {}  # For other hosts' ledgers, which were out of reach.
         self.retiring: set[int] = set()
+        self.widened: dict[Account, None] = {}  # Retained messages may now match these.
         self._database = database
         self._unsaved: set[Account] = set()
         self._unsaved_acks: set[tuple[str, int]] = set()
@@ -71,6 +77,10 @@ class Accounts:
 
     def enrol(self, enrolment: Enrolment, drops_backlog: bool) -> None:
         account = self._account(enrolment.name)
+        known = account.enrolment
+        is_other_kind = known and known.patterns and known.takes_calls != enrolment.takes_calls
+        if enrolment.patterns and (is_other_kind or not account.covers(enrolment.patterns)):
+            self.widened[account] = None
         account.enrolment = enrolment
         if enrolment.patterns or drops_backlog:
             account.expected = []
@@ -94,6 +104,8 @@ class Accounts:
             return f"a listener may be expected on {_MAX_EXPECTED_PATTERNS} patterns"
         for account in map(self._account, names):
             if not account.is_registered and pattern not in account.expected:
+                if not account.covers([pattern]):
+                    self.widened[account] = None
                 account.expected.append(pattern)
                 self._changed(account)
         return None

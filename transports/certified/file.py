@@ -14,9 +14,10 @@ import zlib
 from pathlib import Path
 from typing import Any, Protocol
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-SCHEMA = """
+# A new ledger is created in format 1 and upgraded, so that it is the same as an upgraded one.
+_FORMAT_1 = """
 CREATE TABLE ledger (
     id INTEGER NOT NULL, commits INTEGER NOT NULL, sequence INTEGER NOT NULL,
     clock REAL NOT NULL, wall REAL NOT NULL, checksum INTEGER NOT NULL);
@@ -42,7 +43,30 @@ CREATE TABLE tickets (
     UNIQUE (session, number));
 """
 
-_COUNT = struct.Struct("<BQQ")  # Format version, the ledger's id, its commits.
+# `space` holds the bytes that ids and retained messages take, since each has a budget of its own.
+_FORMAT_2 = """
+ALTER TABLE ids RENAME TO old_ids;
+CREATE TABLE ids (
+    bucket INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (bucket, key)) WITHOUT ROWID;
+CREATE TABLE id_buckets (
+    number INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at REAL NOT NULL,
+    size INTEGER NOT NULL);
+CREATE TABLE hash_key (key TEXT NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE retained (
+    sequence INTEGER PRIMARY KEY, publisher TEXT NOT NULL, stored REAL NOT NULL, expires REAL,
+    checksum INTEGER NOT NULL, record BLOB NOT NULL, listeners TEXT NOT NULL,
+    unmatched INTEGER NOT NULL);
+CREATE INDEX retained_by_expiry ON retained (expires) WHERE expires IS NOT NULL;
+CREATE INDEX retained_unmatched ON retained (publisher) WHERE unmatched;
+CREATE TABLE retention (gap_at INTEGER);
+INSERT INTO retention VALUES (NULL);
+CREATE TABLE space (ids INTEGER NOT NULL, retained INTEGER NOT NULL);
+INSERT INTO space VALUES (0, 0);
+"""
+
+_CHECKED = struct.Struct("<Qd")
+_COUNT_VERSION = 1
+_COUNT = struct.Struct("<BQQ")  # Its version, the ledger's id, its commits.
 # The log keeps this much when idle, so that acknowledgements can be written on a full disk.
 _IDLE_LOG_BYTES = 128 * 1024
 _BUSY_LOG_BYTES = 8 * 1024 * 1024
@@ -65,6 +89,24 @@ class Medium(Protocol):
     def shrink(self, is_idle: bool) -> bool: ...
 
 
+def checksum(sequence: int, expires: float | None, record: bytes) -> int:
+    return zlib.crc32(record, zlib.crc32(_CHECKED.pack(sequence, expires or 0.0)))
+
+
+def is_whole(sequence: object, expires: object, check: object, record: object) -> bool:
+    return (
+        type(sequence) is int
+        and sequence > 0
+        and type(record) is bytes
+        and (expires is None or type(expires) is float)
+        and checksum(sequence, expires, record) == check
+    )
+
+
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())
+
+
 def sealed(*row: object) -> tuple[object, ...]:
     """A row of the small tables, with its checksum last."""
     return (*row, zlib.crc32(json.dumps(row).encode()))
@@ -78,23 +120,31 @@ def read_sealed(database: sqlite3.Connection, table: str) -> list[tuple[Any, ...
 
 
 def create_tables(database: sqlite3.Connection, ledger: int) -> None:
+    first_row = f"INSERT INTO ledger VALUES {sealed(ledger, 0, 0, 0.0, 0.0)};"
     database.executescript(
-        f"BEGIN; {SCHEMA} INSERT INTO ledger VALUES {sealed(ledger, 0, 0, 0.0, 0.0)};"
-        f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+        f"BEGIN; {_FORMAT_1} {first_row} {_upgrade()} DROP TABLE old_ids; COMMIT;"
     )
 
 
-class LedgerFile:
-    """For one thread at a time. A commit returns once it is on disk."""
+def _upgrade() -> str:
+    key = f"INSERT INTO hash_key VALUES {sealed(secrets.token_hex(16))};"
+    return f"{_FORMAT_2} {key} PRAGMA user_version = {FORMAT_VERSION};"
 
-    def __init__(self, folder: Path) -> None:
+
+class LedgerFile:
+    """For one thread at a time. A commit returns once it is on disk.
+
+    Without `upgrade`, a file of an earlier format stays as it is, and can only be verified.
+    """
+
+    def __init__(self, folder: Path, upgrade: bool = True) -> None:
         self.path = folder / "ledger.db"
         try:
             self.database = sqlite3.connect(
                 self.path, 0, isolation_level=None, check_same_thread=False, cached_statements=512
             )
             try:
-                self._prepare()
+                self._prepare(upgrade)
                 self._count = os.open(folder / "ledger.count", os.O_RDWR | os.O_CREAT, 0o644)
             except BaseException:
                 self.database.close()
@@ -105,10 +155,10 @@ class LedgerFile:
     def counted_commits(self, ledger: int) -> int:
         data = os.pread(self._count, _COUNT.size, 0)
         counted = _COUNT.unpack(data) if len(data) == _COUNT.size else (0, 0, 0)
-        return int(counted[2]) if counted[:2] == (FORMAT_VERSION, ledger) else 0
+        return int(counted[2]) if counted[:2] == (_COUNT_VERSION, ledger) else 0
 
     def count_commit(self, ledger: int, commits: int) -> None:
-        os.pwrite(self._count, _COUNT.pack(FORMAT_VERSION, ledger, commits), 0)
+        os.pwrite(self._count, _COUNT.pack(_COUNT_VERSION, ledger, commits), 0)
 
     def free_bytes(self) -> int:
         """What the disk has left once the log is copied into the database."""
@@ -134,7 +184,7 @@ class LedgerFile:
         self.database.close()
         os.close(self._count)
 
-    def _prepare(self) -> None:
+    def _prepare(self, upgrade: bool) -> None:
         # With no other process to share with, no memory is mapped, which a full disk would fault.
         self._pragma("locking_mode = EXCLUSIVE")
         version = self._pragma("user_version")
@@ -149,6 +199,8 @@ class LedgerFile:
         self._pragma("temp_store = MEMORY")
         if version == 0:
             create_tables(self.database, secrets.randbits(63) or 1)
+        elif version == 1 and upgrade:
+            self.database.executescript(f"BEGIN; {_upgrade()} COMMIT;")
 
     def _pragma(self, text: str) -> int:
         rows = self.database.execute(f"PRAGMA {text}").fetchall()

@@ -5,26 +5,34 @@ core. Nothing that a task returns is acted on before that commit is on disk.
 """
 
 import contextlib
+import hashlib
 import itertools
 import sqlite3
-import struct
-import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 from odsbus._codec import kinds
 from odsbus._codec.records import Batch
-from odsbus.transports.certified.accounts import Accounts
-from odsbus.transports.certified.file import Medium, UnusableLedger, read_sealed, sealed
+from odsbus.transports.certified import retention
+from odsbus.transports.certified.accounts import Account, Accounts
+from odsbus.transports.certified.file import (
+    Medium,
+    UnusableLedger,
+    checksum,
+    has_table,
+    read_sealed,
+    sealed,
+)
 from odsbus.transports.certified.ranges import Ranges
 
-_CHECKED = struct.Struct("<Qd")
 _ROWS_PER_STATEMENT = 100
 _DISK_MARGIN_BYTES = 256 * 1024
 _MAX_COUNTED_PUBLISHERS = 10_000
-# Numbers start from the date, so a ledger that is restored from a backup does not reuse any.
+# Numbers start from the date, so a ledger that is restored from a backup does not reuse any. If the
+# clock was set back it may, which `storing.acknowledge` detects.
 _SEQUENCES_PER_S = 1 << 20
 
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
@@ -37,7 +45,7 @@ class Failure:
     """In place of a task's result. It has changed nothing."""
 
     text: str
-    cause: str = "refused"  # Or "full", "damaged" or "failed".
+    cause: str = "refused"  # Or "no_listener", "full", "ids_full", "damaged" or "failed".
 
 
 class Refusal(Exception):
@@ -47,8 +55,11 @@ class Refusal(Exception):
         self.failure = Failure(text, cause)
 
 
-def checksum(sequence: int, expires: float | None, record: bytes) -> int:
-    return zlib.crc32(record, zlib.crc32(_CHECKED.pack(sequence, expires or 0.0)))
+class Space(NamedTuple):
+    """The bytes that do not count against `limit_bytes`."""
+
+    ids: int
+    retained: int
 
 
 class Ledger:
@@ -68,24 +79,41 @@ class Ledger:
         # By publisher, the messages that expired or were given up; and what this commit adds.
         self._unacknowledged: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        # The same for expiries that are yet to be reported, by publisher and listener.
-        self.expired: Counter[tuple[str, str]] = Counter()
-        self._expiring: Counter[tuple[str, str]] = Counter()
+        # The same for what is yet to be reported, by publisher and listener. The listener is None
+        # for retained messages that no listener ever matched.
+        self.expired: Counter[tuple[str, str | None]] = Counter()
+        self._expiring: Counter[tuple[str, str | None]] = Counter()
         self.written_since_tidy = self.may_shrink = self.was_tidied = False
         self._monotonic, self._wall = monotonic, wall
         try:
             (row,) = read_sealed(self.database, "ledger")
             self.id, self._commits, self.sequence, clock, stopped_at = row
             self.accounts = Accounts(self.database)
+            self._page_bytes: int = self.scalar("PRAGMA page_size")
+            self._has_pointer_maps = bool(self.scalar("PRAGMA auto_vacuum"))
+            self.has_old_ids = has_table(self.database, "old_ids") and bool(
+                self.scalar("SELECT 1 FROM old_ids LIMIT 1")
+            )
             self.lost_commits = max(0, medium.counted_commits(self.id) - self._commits)
         except (sqlite3.Error, OSError, TypeError, ValueError) as error:
             raise UnusableLedger(f"it is damaged ({error})") from None
         self.is_blank = self._commits == 0
-        self.sequence = max(self.sequence, int(wall()) * _SEQUENCES_PER_S)
+        self.id_at_open = self._committed_id = self.id
+        by_date = int(wall() * _SEQUENCES_PER_S)
+        # With a clock that is behind, two runs from one backup must still not use the same numbers.
+        self.sequence = by_date if by_date > self.sequence else self.sequence + self._arbitrary(32)
+        self.last_renumbered = 0
         self._started_at = monotonic()
         self._clock_at_start = clock + max(0.0, wall() - stopped_at) if stopped_at else 0.0
         self._saving = False
         self._retired: set[int] = set()
+        self._widened: dict[Account, None] = {}  # Dealt with in this commit, unless it fails.
+
+    @cached_property
+    def key(self) -> bytes:
+        """The secret with which ids are hashed."""
+        ((key,),) = read_sealed(self.database, "hash_key")
+        return bytes.fromhex(key)
 
     @property
     def uptime_s(self) -> float:
@@ -101,6 +129,9 @@ class Ledger:
             try:
                 return self._run_together(tasks)
             except (sqlite3.Error, OSError, TypeError, ValueError) as error:
+                self.id = self._committed_id
+                self.accounts.widened |= self._widened
+                self._widened = {}
                 with contextlib.suppress(sqlite3.Error):
                     self.database.rollback()
                     self.medium.empty_log()  # On a full disk, its room can then be used again.
@@ -117,17 +148,43 @@ class Ledger:
         self._saving = True
         for listener in self.accounts.retiring - self._retired:
             self._retire(listener)
+        while self.accounts.widened:
+            account, _ = self.accounts.widened.popitem()
+            self._widened[account] = None
+            if account.patterns:
+                retention.owe(self, account)
+
+    def renumber(self) -> int:
+        """A new sequence number for a message that was stored earlier."""
+        self.sequence += 1
+        self.last_renumbered = int(self.sequence)
+        return self.last_renumbered
+
+    def change_id(self) -> None:
+        """To listeners it is then a new ledger, of which they have had and acknowledged nothing."""
+        self.id = self._arbitrary(63) or 1
+
+    def space(self) -> Space:
+        ((ids, retained),) = self.database.execute("SELECT ids, retained FROM space").fetchall()
+        return Space(ids, retained)
+
+    @contextlib.contextmanager
+    def charging(self, budget: Literal["ids", "retained"]) -> Iterator[None]:
+        """Count the pages that the block takes or frees against that budget."""
+        before = self._table_bytes()
+        yield
+        if growth := self._table_bytes() - before:
+            self.database.execute(f"UPDATE space SET {budget} = {budget} + ?", (growth,))
 
     def used_bytes(self) -> int:
-        pages = self.scalar("PRAGMA page_count") - self.scalar("PRAGMA freelist_count")
-        return int(pages * self.scalar("PRAGMA page_size"))
+        return self._table_bytes() - sum(self.space())
 
-    def check_room(self, more_bytes: int) -> None:
-        if self.used_bytes() + more_bytes > self.limit_bytes:
+    def check_room(self, owed_bytes: int, other_bytes: int) -> None:
+        more_bytes = owed_bytes + other_bytes
+        if self.used_bytes() + owed_bytes > self.limit_bytes:
             raise Refusal(
                 f"the ledger is full at {self.limit_bytes} bytes (ledger_bytes): "
-                "`odsbus ledger` shows the listeners' backlogs, and the ids that it remembers "
-                "(remember_ids_s)",
+                "`odsbus ledger` shows the listeners' backlogs",
                 "full",
             )
         # It is written twice, by way of the log. The margin is for acknowledgements.
@@ -176,6 +233,10 @@ class Ledger:
     def count_unacknowledged(self, publisher: str, count: int) -> None:
         self._dropped[publisher] += count
 
+    def count_unmatched(self, publisher: str) -> None:
+        self._expiring[publisher, None] += 1
+        self.count_unacknowledged(publisher, 1)
+
     def unacknowledged(self, publisher: str) -> int:
         return max(0, self._unacknowledged[publisher] + self._dropped[publisher])
 
@@ -189,6 +250,17 @@ class Ledger:
             execute("DELETE FROM owed WHERE sequence = ?", (sequence,))
             execute("DELETE FROM messages WHERE sequence = ?", (sequence,))
             self.count_unacknowledged(publisher, 1)
+
+    def _table_bytes(self) -> int:
+        pages = self.scalar("PRAGMA page_count")
+        if self._has_pointer_maps:  # SQLite's own pages, which come and go with the file's size.
+            pages -= (pages - 2) // (self._page_bytes // 5 + 1) + 1
+        return int(pages - self.scalar("PRAGMA freelist_count")) * self._page_bytes
+
+    def _arbitrary(self, bits: int) -> int:
+        """Made from the clocks, so that a simulation can be repeated."""
+        seed = repr((self.id, self._wall(), self._monotonic())).encode()
+        return int.from_bytes(hashlib.blake2b(seed, digest_size=8).digest()) >> (64 - bits)
 
     def _run_together(self, tasks: Sequence[Task]) -> list[Any]:
         database, results = self.database, []
@@ -212,6 +284,7 @@ class Ledger:
                 row,
             )
         database.execute("COMMIT")
+        self._committed_id, self._widened = self.id, {}
         self.accounts.retiring -= self._retired
         if self._saving:
             self.accounts.handle_saved()

@@ -1,9 +1,10 @@
 """Ledger tasks that read for listeners. What cannot be read is never passed over."""
 
-from odsbus.transports.certified import envelope
+from odsbus.transports.certified import envelope, storing
 from odsbus.transports.certified.envelope import Envelope, Feed
-from odsbus.transports.certified.ledger import Ledger, checksum
-from odsbus.transports.certified.ranges import Ranges
+from odsbus.transports.certified.facts import Acks
+from odsbus.transports.certified.file import is_whole
+from odsbus.transports.certified.ledger import Ledger
 
 _MAX_FAR_BYTES = 64 * 1024  # On a thin link to another site, news waits behind it.
 
@@ -24,11 +25,12 @@ def last_owed(ledger: Ledger) -> dict[int, int]:
     }
 
 
-def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> Envelope | None:
+def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Acks) -> Envelope | None:
     account = ledger.accounts.by_name.get(name)
     if account is None or ledger.holders.get(name) != holder:
         return None
-    ledger.release(account.id, acked)
+    ledger.save_accounts()
+    storing.acknowledge(ledger, acked)
     max_bytes = _MAX_FAR_BYTES if "@" in name else envelope.MAX_BYTES
     sequences, records, size = [], [], 0
     upto, more, stalled, owed, now = after, False, "", list[int](), ledger.now
@@ -67,13 +69,3 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Ranges) -> 
     ledger.save_accounts()
     feed = Feed(holder, after, upto, again, b"", more, stalled)
     return Envelope(ledger.id, False, sequences, [feed], envelope.compacted(records))
-
-
-def is_whole(sequence: object, expires: object, check: object, record: object) -> bool:
-    return (
-        type(sequence) is int
-        and sequence > 0
-        and type(record) is bytes
-        and (expires is None or type(expires) is float)
-        and checksum(sequence, expires, record) == check
-    )

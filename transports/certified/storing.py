@@ -8,13 +8,15 @@ from cython.cimports.odsbus._codec.records import Batch, Cursor
 from odsbus._codec import contexts, kinds
 from odsbus._codec.records import context
 from odsbus._subjects import check_publishable_bytes
-from odsbus.transports.certified import envelope
+from odsbus.transports.certified import envelope, ids, retention
 from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import Envelope, Feed
 from odsbus.transports.certified.facts import Acks, Enrolment
-from odsbus.transports.certified.ledger import Ledger, Refusal, checksum
+from odsbus.transports.certified.file import checksum
+from odsbus.transports.certified.ledger import Ledger, Refusal
+from odsbus.transports.certified.limits import LedgerLimits
 
-_IDS_PER_QUERY = 500
+_MAX_NAMED_SUBJECTS = 5
 _ROW_BYTES = 64  # What a row and its index entry take, beside its text.
 
 
@@ -36,34 +38,50 @@ class _Entry:
     given_id: str | None
     expires_s: float
     listeners: list[Account]
+    is_unmatched: cython.bint  # It has no listener, and its publisher requires one.
 
     def __init__(
-        self, record: bytes, given_id: str | None, expires_s: float, listeners: list[Account]
+        self,
+        record: bytes,
+        given_id: str | None,
+        expires_s: float,
+        listeners: list[Account],
+        is_unmatched: cython.bint,
     ) -> None:
         self.record = record
         self.given_id = given_id
         self.expires_s = expires_s
         self.listeners = listeners
+        self.is_unmatched = is_unmatched
 
 
-def commit(ledger: Ledger, request: Commit) -> list[Envelope]:
-    """Store what is new of it, and return that for sending."""
+def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool) -> list[Envelope]:
+    """Store what is new of it, and return that for sending.
+
+    `retains` says that this host may not know all listeners.
+    """
     one: _Entry
-    ticket, now = (request.session, request.number), ledger.now
+    ticket, now, publisher = (request.session, request.number), ledger.now, request.publisher
     if ledger.scalar("SELECT 1 FROM tickets WHERE session = ? AND number = ?", *ticket):
         return []  # Sent again by a client that lost its daemon before the reply.
-    entries = _without_repeats(ledger, request.publisher, _read(ledger, request))
+    given = _read(ledger, request)
+    keys = ids.keys_of(ledger, publisher, [one.given_id for one in given if one.given_id])
+    seen = ids.known(ledger, publisher, keys, limits.remember_ids_s)
+    entries, new_keys = [], []
+    for one in given:
+        if one.given_id not in seen:
+            entries.append(one)
+            if one.given_id and (one.listeners or retains):
+                seen.add(one.given_id)
+                new_keys.append(keys[one.given_id])
     if not entries:
         return []
-    ids = [(one.given_id,) for one in entries if one.given_id]
-    needed = sum([2 * (len(request.publisher) + len(id)) + _ROW_BYTES for (id,) in ids])
-    for one in entries:
-        if one.listeners:
-            needed += len(one.record) + _ROW_BYTES * (1 + len(one.listeners))
-    ledger.check_room(needed)
+    if not retains:
+        _check_listeners(entries)
+    _check_room(ledger, entries, len(new_keys), limits, retains)
     ledger.save_accounts()
-    ledger.insert("ids", "?, column1, ?", (request.publisher, now), ids)
-    if len(ids) < len(entries):  # Else its ids will show if it comes again.
+    ids.remember(ledger, new_keys, now, limits.remember_ids_s)
+    if len(new_keys) < len(entries):  # Else its ids will show if it comes again.
         forgotten = (request.session, request.oldest_open)
         ledger.database.execute("DELETE FROM tickets WHERE session = ? AND number < ?", forgotten)
         ledger.insert("tickets", "?, ?, column1", ticket, [(now,)])
@@ -75,8 +93,10 @@ def commit(ledger: Ledger, request: Commit) -> list[Envelope]:
             or end - start == envelope.MAX_MESSAGES
             or end == len(entries)
         ):
-            envelopes.append(_store(ledger, request.publisher, entries[start:end], now))
+            envelopes.append(_store(ledger, publisher, entries[start:end], now, retains))
             start, size = end, 0
+    if retains:
+        retention.keep_within(ledger, limits.retention_bytes)
     return envelopes
 
 
@@ -98,10 +118,38 @@ def certify(ledger: Ledger, pattern: str, names: list[str]) -> None:
     ledger.save_accounts()
 
 
-def acknowledge(ledger: Ledger, acks: Acks) -> None:
-    for (name, _), ranges in acks.items():
-        if account := ledger.accounts.by_name.get(name):
+def acknowledge(ledger: Ledger, acks: Acks) -> int:
+    """Returns the ledger's id, which this may change.
+
+    If a listener acknowledges a number that the ledger has not reached, the ledger was restored
+    from a backup with the clock set back. The listener would take new messages for ones that it has
+    had, and acknowledge them unread. Under a new id it gets everything that it is owed.
+    """
+    for (name, ledger_id), ranges in acks.items():
+        account = ledger.accounts.by_name.get(name)
+        if account is None or ledger_id != ledger.id or not ranges:
+            continue
+        if ranges[-1][1] > ledger.sequence and ledger.id == ledger.id_at_open:
+            ledger.change_id()
+            report_lost_commits(
+                ledger, "a ledger was restored from a backup: messages may be missing or come again"
+            )
+        else:
             ledger.release(account.id, ranges)
+    return int(ledger.id)
+
+
+def report_lost_commits(ledger: Ledger, text: str) -> None:
+    """Give each listener a gap. Any message that is left may have been delivered already."""
+    ledger.save_accounts()
+    ledger.sequence += 1
+    listeners = [account for account in ledger.accounts.by_name.values() if account.patterns]
+    for account in listeners:
+        ledger.accounts.note_sent(account, 0, ledger.sequence)
+    if listeners:
+        ledger.put_notice(ledger.sequence, "", text)
+    ledger.insert("owed", "column1, ?", [ledger.sequence], [(one.id,) for one in listeners])
+    ledger.database.execute("UPDATE ledger SET id = id")  # A commit, so that it is counted anew.
 
 
 def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
@@ -127,41 +175,72 @@ def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
                 made_up = f"{request.session:x}-{request.number}-{len(entries)}"
                 alone.extend(record, context(kinds.ID_CONTEXT, made_up.encode()))
             listeners = matching(subject, record.kind == kinds.ONEWAY)
-            entries.append(_Entry(alone.take(), given_id, expires_s or 0.0, listeners))
+            is_unmatched = not listeners and record.context(kinds.DROPPABLE_CONTEXT) is None
+            entries.append(
+                _Entry(alone.take(), given_id, expires_s or 0.0, listeners, is_unmatched)
+            )
     except ValueError as error:
         raise Refusal(str(error)) from None
     return entries
 
 
-def _without_repeats(ledger: Ledger, publisher: str, entries: list[_Entry]) -> list[_Entry]:
+def _check_listeners(entries: list[_Entry]) -> None:
     entry: _Entry
-    given, seen = [entry.given_id for entry in entries if entry.given_id], set[str]()
-    for start in range(0, len(given), _IDS_PER_QUERY):
-        some = given[start : start + _IDS_PER_QUERY]
-        query = f"SELECT id FROM ids WHERE publisher = ? AND id IN ({','.join('?' * len(some))})"
-        seen.update(id for (id,) in ledger.database.execute(query, [publisher, *some]))
-    fresh = []
+    subjects = dict[str, bool]()
     for entry in entries:
-        if entry.given_id not in seen:
-            fresh.append(entry)
-            if entry.given_id:
-                seen.add(entry.given_id)
-    return fresh
+        if entry.is_unmatched and len(subjects) < _MAX_NAMED_SUBJECTS:
+            record = Cursor(entry.record)
+            record.next()
+            subjects[record.subject_text()] = True
+    if subjects:
+        raise Refusal(
+            f"no listener is registered for {', '.join(subjects)}, so nothing was stored: start "
+            "the listener first, name it with certify(), or pass require_listener=False",
+            "no_listener",
+        )
 
 
-def _store(ledger: Ledger, publisher: str, entries: list[_Entry], now: float) -> Envelope:
+def _check_room(
+    ledger: Ledger, entries: list[_Entry], new_ids: int, limits: LedgerLimits, retains: bool
+) -> None:
     entry: _Entry
-    sequences = list(range(ledger.sequence + 1, ledger.sequence + 1 + len(entries)))
-    ledger.sequence = sequences[-1]
-    rows, picked = [], dict[Account, list[int]]()
-    for index, (sequence, entry) in enumerate(zip(sequences, entries, strict=True)):
+    if new_ids and ledger.space().ids >= limits.id_bytes:
+        raise Refusal(
+            f"remembered ids fill their budget of {limits.id_bytes} bytes (id_bytes): "
+            "until some are forgotten (remember_ids_s), only messages without an id are taken",
+            "ids_full",
+        )
+    owed_bytes, other_bytes = 0, new_ids * _ROW_BYTES
+    for entry in entries:
         if entry.listeners:
+            owed_bytes += len(entry.record) + _ROW_BYTES * (1 + len(entry.listeners))
+        if retains:
+            other_bytes += len(entry.record) + _ROW_BYTES
+    ledger.check_room(owed_bytes, other_bytes)
+
+
+def _store(
+    ledger: Ledger, publisher: str, entries: list[_Entry], now: float, retains: bool
+) -> Envelope:
+    entry: _Entry
+    step = retention.SEQUENCE_STEP if retains else 1
+    sequences = list(range(ledger.sequence + step, ledger.sequence + step * len(entries) + 1, step))
+    ledger.sequence = sequences[-1]
+    rows, copies, picked = [], [], dict[Account, list[int]]()
+    for index, (sequence, entry) in enumerate(zip(sequences, entries, strict=True)):
+        if entry.listeners or retains:
             expires = now + entry.expires_s if entry.expires_s else 0.0
             check = checksum(sequence, expires, entry.record)
             # sqlite3 takes a long way round to bind None or bytes.
-            rows.append((sequence, expires, check, bytearray(entry.record)))
+            row = (sequence, expires, check, bytearray(entry.record))
+            if entry.listeners:
+                rows.append(row)
+            if retains:
+                copies.append((*row, retention.names_of(entry.listeners), entry.is_unmatched))
             for account in entry.listeners:
                 picked.setdefault(account, []).append(index)
+    if retains:
+        retention.retain(ledger, publisher, now, copies)
     ledger.insert(
         "messages", "column1, ?, ?, nullif(column2, 0), column3, column4", (publisher, now), rows
     )

@@ -4,59 +4,62 @@ import sqlite3
 from collections import Counter
 from typing import Any, NamedTuple
 
+from odsbus.transports.certified import ids, retention
+from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger, Refusal
-from odsbus.transports.certified.sending import is_whole, last_owed
+from odsbus.transports.certified.limits import LedgerLimits
+from odsbus.transports.certified.sending import last_owed
 
 _ROWS_PER_TIDY = 5000
 _SMALL_BYTES = 4 * 1024 * 1024
 _RETURN_S = 60.0  # After a start, time for clients to send again what they had in flight.
+_TICKETS_S = 86400.0
 _MAX_PROBLEMS = 100
 
 
 class Tidied(NamedTuple):
-    expired: dict[tuple[str, str], int]  # By publisher and listener.
+    expired: dict[tuple[str, str | None], int]  # As `Ledger.expired`.
     last_owed: dict[int, int]
     again_in_s: float
+    is_retaining: bool
+    warnings: dict[str, str | None]  # By the topic of the advisory.
 
 
-def report_lost_commits(ledger: Ledger, text: str) -> None:
-    """Give each listener a gap. Any message that is left may have been delivered already."""
-    ledger.sequence += 1
-    listeners = [account for account in ledger.accounts.by_name.values() if account.patterns]
-    for account in listeners:
-        ledger.accounts.note_sent(account, 0, ledger.sequence)
-    if listeners:
-        ledger.put_notice(ledger.sequence, "", text)
-    ledger.insert("owed", "column1, ?", [ledger.sequence], [(one.id,) for one in listeners])
-    ledger.database.execute("UPDATE ledger SET id = id")  # A commit, so that it is counted anew.
-    ledger.save_accounts()
-
-
-def tidy(ledger: Ledger, remember_ids_s: float) -> Tidied:
+def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> Tidied:
     database, now = ledger.database, ledger.now
-    expired, ledger.expired = ledger.expired, Counter()
+    if ledger.accounts.has_unsaved:  # First, since retained messages may be owed to them.
+        ledger.save_accounts()
     query = f"SELECT sequence FROM messages WHERE expires <= ? LIMIT {_ROWS_PER_TIDY}"
     due = [sequence for (sequence,) in database.execute(query, (now,))]
     ledger.expire(due)
-    busy = bool(due)
     ledger.was_tidied = True
-    for table in ("ids", "tickets") if ledger.uptime_s > _RETURN_S else ("ids",):
-        oldest = ledger.scalar(f"SELECT stored FROM {table} ORDER BY rowid LIMIT 1")
-        keep_s = max(remember_ids_s, 86400) if table == "tickets" else remember_ids_s
-        if oldest is not None and oldest < now - keep_s:
-            busy |= (
-                database.execute(
-                    f"DELETE FROM {table} WHERE stored < ? AND rowid IN "
-                    f"(SELECT rowid FROM {table} ORDER BY rowid LIMIT {_ROWS_PER_TIDY})",
-                    (now - keep_s,),
-                ).rowcount
-                == _ROWS_PER_TIDY
-            )
-    if ledger.accounts.has_unsaved:
-        ledger.save_accounts()
+    busy = bool(due)
+    busy |= retention.tidy(ledger, limits, knows_all_listeners)
+    busy |= ids.tidy(ledger, limits.remember_ids_s)
+    if ledger.uptime_s > _RETURN_S:
+        busy |= _forget_tickets(ledger, now - max(limits.remember_ids_s, _TICKETS_S))
     soonest = ledger.scalar("SELECT min(expires) FROM messages WHERE expires IS NOT NULL")
     again_in_s = 0.0 if busy else float("inf") if soonest is None else soonest - now
-    return Tidied(expired, last_owed(ledger), again_in_s)
+    warnings = {
+        "ledger.ids": ids.warning(ledger, limits),
+        "ledger.retention": retention.warning(ledger, limits),
+    }
+    owed, is_retaining = last_owed(ledger), retention.is_in_use(ledger)
+    expired, ledger.expired = ledger.expired, Counter()
+    return Tidied(expired, owed, again_in_s, is_retaining, warnings)
+
+
+def _forget_tickets(ledger: Ledger, before: float) -> bool:
+    """Returns whether there may be more to forget."""
+    oldest = ledger.scalar("SELECT stored FROM tickets ORDER BY rowid LIMIT 1")
+    if oldest is None or oldest >= before:
+        return False
+    deleted = ledger.database.execute(
+        "DELETE FROM tickets WHERE stored < ? AND rowid IN "
+        f"(SELECT rowid FROM tickets ORDER BY rowid LIMIT {_ROWS_PER_TIDY})",
+        (before,),
+    )
+    return deleted.rowcount == _ROWS_PER_TIDY
 
 
 def shrink_if_due(ledger: Ledger) -> None:
@@ -80,10 +83,18 @@ class Waiting(NamedTuple):
 
 
 def drained(ledger: Ledger, publisher: str, waiting: Waiting | None) -> int | Waiting:
-    """Once none of its messages is left, how many went unacknowledged. No row is passed twice."""
+    """Once none of its messages is left, how many went unacknowledged. No row is passed twice.
+
+    A retained message is waited for only while it requires a listener and none has matched.
+    """
     first, last = waiting or (0, ledger.sequence)
-    query = "SELECT sequence FROM messages WHERE sequence BETWEEN ? AND ? AND publisher = ? LIMIT 1"
-    if left := ledger.scalar(query, first, last, publisher):
+    last = max(last, ledger.last_renumbered)
+    chosen = "sequence BETWEEN ? AND ? AND publisher = ?"
+    query = (
+        f"SELECT min(sequence) FROM (SELECT min(sequence) AS sequence FROM messages WHERE {chosen} "
+        f"UNION ALL SELECT min(sequence) FROM retained WHERE unmatched AND {chosen})"
+    )
+    if left := ledger.scalar(query, *(first, last, publisher) * 2):
         return Waiting(left, last)
     return ledger.unacknowledged(publisher)
 
@@ -108,7 +119,10 @@ def describe(ledger: Ledger) -> dict[str, Any]:
             )
     return {
         "messages": ledger.scalar("SELECT count(*) FROM messages"),
-        "ids": ledger.scalar("SELECT count(*) FROM ids"),
+        "ids": ids.count(ledger),
+        "id_bytes": ledger.space().ids,
+        "retained": ledger.scalar("SELECT count(*) FROM retained"),
+        "retained_bytes": ledger.space().retained,
         "used_bytes": ledger.used_bytes(),
         "limit_bytes": ledger.limit_bytes,
         "listeners": listeners,

@@ -1,0 +1,32 @@
+"""What `odsbus pub` and `odsbus call` share for certified delivery."""
+
+import contextlib
+from collections.abc import Iterator
+
+import click
+
+import odsbus
+from odsbus._cli.text import plain
+
+allow_no_listener_option = click.option(
+    "--allow-no-listener",
+    is_flag=True,
+    help="With --certified: do not fail if no listener is registered, but keep nothing.",
+)
+
+
+def check_allow_no_listener(allow_no_listener: bool, certified: bool) -> None:
+    if allow_no_listener and not certified:
+        raise click.UsageError("--allow-no-listener is for certified delivery: add --certified")
+
+
+@contextlib.contextmanager
+def explaining_no_listener(subject: str) -> Iterator[None]:
+    """The library's own error names a Python argument, where a command needs its flag."""
+    try:
+        yield
+    except odsbus.NoListener:
+        raise click.ClickException(
+            f"no listener is registered for {plain(subject)}, so nothing was sent: start the "
+            "listener first, or add --allow-no-listener to send it without keeping it"
+        ) from None

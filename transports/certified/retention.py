@@ -1,0 +1,179 @@
+"""Retention: copies of messages, kept for listeners that this host may not know of yet.
+
+While another host is out of reach, a listener may be registered there without this host knowing.
+So each new message is also copied to the table `retained`, with the names of the listeners that it
+was owed to. When the ledger learns of a listener, the copies that match become owed to it like any
+other message. The copies are deleted once the host knows all listeners again.
+
+Retention has its own limits of age and size, so that it never makes the ledger refuse a message.
+Past them the oldest copies are deleted, and a listener that is learned of later gets a gap.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from odsbus._codec import contexts, kinds
+from odsbus._codec.records import Cursor
+from odsbus.transports.certified import ids
+from odsbus.transports.certified.accounts import Account
+from odsbus.transports.certified.file import checksum, is_whole
+from odsbus.transports.certified.limits import WARNING_SHARE, LedgerLimits
+
+if TYPE_CHECKING:
+    from odsbus.transports.certified.ledger import Ledger
+
+# Retained messages are numbered in steps of two. That leaves a free number before each, for a gap.
+SEQUENCE_STEP = 2
+_ROWS_PER_TIDY = 5000
+_START_S = 60.0
+_GAP = (
+    "certified messages may be missing: a host did not know of this listener for longer than it "
+    "could retain them (retention_s, retention_bytes)"
+)
+
+
+def names_of(listeners: Sequence[Account]) -> str:
+    return json.dumps([one.name for one in listeners])
+
+
+def retain(ledger: "Ledger", publisher: str, now: float, rows: list[Any]) -> None:
+    """A row has the sequence number, expiry, checksum, record, `names_of` its listeners, and
+    whether it requires a listener and has none."""
+    columns = "column1, ?, ?, nullif(column2, 0), column3, column4, column5, column6"
+    with ledger.charging("retained"):
+        ledger.insert("retained", columns, (publisher, now), rows)
+
+
+def owe(ledger: "Ledger", account: Account) -> None:
+    """Make the retained messages that a listener matches owed to it, unless they once were."""
+    execute = ledger.database.execute
+    due = _newly_matching(ledger, account)
+    gap_at = ledger.scalar("SELECT gap_at FROM retention")
+    first = gap_at or (due[0] if due else None)
+    if first is None:
+        return
+    # A listener that widens its patterns may have had later messages already. It would take these
+    # for repeats, and its acknowledgements would cover them, so it gets them under new numbers.
+    is_passed = first <= account.sent
+    if gap_at:
+        gap_at = ledger.renumber() if is_passed else gap_at
+        ledger.put_notice(gap_at, "", _GAP)
+        execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, gap_at))
+    for sequence in due:
+        publisher, stored, expires, check, record = execute(
+            "SELECT publisher, stored, expires, checksum, record FROM retained WHERE sequence = ?",
+            (sequence,),
+        ).fetchone()
+        number = ledger.renumber() if is_passed else sequence
+        if is_passed and is_whole(sequence, expires, check, record):
+            check = checksum(number, expires, record)
+        row = (number, publisher, stored, expires, check, record)
+        execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
+        execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, number))
+    with ledger.charging("retained"):
+        ledger.database.executemany(
+            "UPDATE retained SET listeners = json_insert(listeners, '$[#]', ?), unmatched = 0 "
+            "WHERE sequence = ?",
+            ((account.name, sequence) for sequence in due),
+        )
+
+
+def keep_within(ledger: "Ledger", limit_bytes: int) -> None:
+    while (excess := ledger.space().retained - limit_bytes) > 0:
+        oldest = []
+        rows = ledger.database.execute("SELECT sequence, length(record) FROM retained ORDER BY 1")
+        while excess > 0 and (row := rows.fetchone()):
+            oldest.append(row[0])
+            excess -= row[1]
+        rows.close()
+        if not oldest:
+            return
+        _give_up(ledger, oldest)
+
+
+def tidy(ledger: "Ledger", limits: LedgerLimits, knows_all_listeners: bool) -> bool:
+    """Delete some copies that are no longer needed or too old. Returns whether it did."""
+    execute, now = ledger.database.execute, ledger.now
+    query = f"SELECT sequence FROM retained WHERE expires <= ? LIMIT {_ROWS_PER_TIDY}"
+    expired = [sequence for (sequence,) in execute(query, (now,))]
+    _delete(ledger, expired)
+    # A daemon that was stopped for long gets time to hear of listeners before it deletes anything.
+    may_age = ledger.uptime_s > min(_START_S, limits.retention_s)
+    oldest = []
+    rows = execute(f"SELECT sequence, stored FROM retained ORDER BY 1 LIMIT {_ROWS_PER_TIDY}")
+    for sequence, stored in rows:
+        if not (knows_all_listeners or (may_age and stored < now - limits.retention_s)):
+            break
+        oldest.append(sequence)
+    rows.close()
+    if knows_all_listeners:
+        _delete(ledger, oldest)
+        execute("UPDATE retention SET gap_at = NULL WHERE gap_at IS NOT NULL")
+    elif oldest:
+        _give_up(ledger, oldest)
+    return _ROWS_PER_TIDY in (len(expired), len(oldest))
+
+
+def is_in_use(ledger: "Ledger") -> bool:
+    return bool(ledger.scalar("SELECT gap_at OR EXISTS (SELECT 1 FROM retained) FROM retention"))
+
+
+def warning(ledger: "Ledger", limits: LedgerLimits) -> str | None:
+    """What to tell the operator if a limit is reached, or nearly so."""
+    what = "messages retained for listeners that this host may not know of"
+    cure = "bring back the missing hosts, or forget them (see `odsbus status`)"
+    if ledger.scalar("SELECT gap_at FROM retention"):
+        return f"{what} are past retention_s or retention_bytes, so the oldest are deleted: {cure}"
+    stored = ledger.scalar("SELECT stored FROM retained ORDER BY sequence LIMIT 1")
+    is_old = stored is not None and ledger.now - stored >= WARNING_SHARE * limits.retention_s
+    if is_old or ledger.space().retained >= WARNING_SHARE * limits.retention_bytes:
+        return f"{what} are at {WARNING_SHARE:.0%} of retention_s or retention_bytes: {cure}"
+    return None
+
+
+def _newly_matching(ledger: "Ledger", account: Account) -> list[int]:
+    due = []
+    for sequence, expires, check, record, names in ledger.database.execute(
+        "SELECT sequence, expires, checksum, record, listeners FROM retained ORDER BY sequence"
+    ):
+        # A damaged message may have matched. Owing it has the damage reported.
+        if is_whole(sequence, expires, check, record):
+            cursor = _cursor_on(record)
+            is_call = cursor.kind == kinds.ONEWAY
+            if account not in ledger.accounts.matching(cursor.subject(), is_call):
+                continue
+        if account.name not in json.loads(names):
+            due.append(sequence)
+    return due
+
+
+def _give_up(ledger: "Ledger", oldest: list[int]) -> None:
+    ledger.database.execute("UPDATE retention SET gap_at = ?", (oldest[-1] - 1,))
+    _delete(ledger, oldest)
+
+
+def _delete(ledger: "Ledger", sequences: list[int]) -> None:
+    """A message that no listener ever matched was not kept after all, so its id is forgotten."""
+    if not sequences:
+        return
+    listed, execute = (json.dumps(sequences),), ledger.database.execute
+    chosen = "sequence IN (SELECT value FROM json_each(?))"
+    for sequence, expires, check, record, publisher, stored, is_required in execute(
+        "SELECT sequence, expires, checksum, record, publisher, stored, unmatched FROM retained "
+        f"WHERE {chosen} AND listeners = '[]'",
+        listed,
+    ):
+        if is_required:
+            ledger.count_unmatched(publisher)
+        if is_whole(sequence, expires, check, record):
+            id = contexts.read_text(_cursor_on(record), kinds.ID_CONTEXT)
+            ids.forget(ledger, publisher, id or "", stored)
+    with ledger.charging("retained"):
+        execute(f"DELETE FROM retained WHERE {chosen}", listed)
+
+
+def _cursor_on(record: bytes) -> Cursor:
+    cursor = Cursor(record)
+    cursor.next()
+    return cursor
