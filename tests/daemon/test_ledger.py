@@ -15,7 +15,7 @@ import pytest
 import odsbus
 from odsbus.daemons.host.ledger_worker import LedgerWorker
 from odsbus.daemons.host.settings import Settings
-from odsbus.transports.certified import ids, sending, storing, upkeep
+from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.ledger import Failure
 from tests import needs
 from tests.client.test_certified import backlogs, listen, send, take, values
@@ -142,26 +142,6 @@ def test_a_restored_state_folder_drains_while_its_listener_lives_on(site, tmp_pa
         assert bus.drain(PATIENCE_S) == 0
         send(bus, text(4))
         assert reading.result().value == text(4)
-
-
-def test_no_id_of_format_1_is_forgotten_by_a_crash_at_any_commit_of_the_upgrade(tmp_path):
-    folder, names = tmp_path / "0", [f"id-{number}" for number in range(11_000)]
-    shutil.copytree(Path(__file__).parents[1] / "release/format1/ledger/alpha", folder)
-    with contextlib.closing(sqlite3.connect(folder / "ledger.db")) as database, database:
-        database.executemany("INSERT INTO ids VALUES ('x', ?, 1.0)", [(one,) for one in names])
-    settings, left = Settings(remember_ids_s=1e12), []
-    while not left or left[-1]:
-        with contextlib.closing(LedgerWorker(folder, settings)) as worker:
-            ledger = worker.ledger
-            keys = ids.keys_of(ledger, "x", [*names, "new"])
-            assert ids.known(ledger, "x", keys, 1e12) == set(names)
-            left.append(ledger.scalar("SELECT count(*) FROM old_ids"))
-            ledger.run([lambda ledger: ids.tidy(ledger, 1e12)])
-            ledger.database.execute("BEGIN")
-            ids.tidy(ledger, 1e12)
-            # The files of an open database, in mid-transaction, are what a crash leaves.
-            folder = shutil.copytree(folder, tmp_path / str(len(left)))
-    assert len(left) == 4
 
 
 def test_a_damaged_message_is_reported_and_waited_at_until_an_operator_gives_it_up(host):

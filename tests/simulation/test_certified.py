@@ -108,15 +108,21 @@ def test_a_message_published_as_soon_as_subscribe_returns_across_a_new_cut_is_ke
 
 
 def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known(monkeypatch):
-    world, _, far, publisher = split_pair()
-    late, deliver = listen(far), Exchange.deliver
-    with monkeypatch.context() as patch:
-        lost = (kinds.OFFERS, kinds.KEEP)
-        patch.setattr(Exchange, "deliver", lambda *all: all[2].kind in lost or deliver(*all))
-        world.heal()
-        world.run_for(3 * LEASE_S)
-        send(publisher, 1)
-        world.run_for(3)
+    lost, deliver = {kinds.OFFERS, kinds.KEEP}, Exchange.deliver
+
+    def lose_some(exchange, source, record):
+        if source is exchange.parts.roster.own or record.kind not in lost:
+            deliver(exchange, source, record)
+
+    monkeypatch.setattr(Exchange, "deliver", lose_some)
+    world, near, far, publisher = split_pair()
+    late = listen(far)
+    world.heal()
+    world.run_for(3 * LEASE_S)
+    send(publisher, 1)
+    world.run_for(3)
+    assert not near.core.exchange.registry.enrolments
+    lost.clear()
     world.run_until(lambda: late.got == [1], within_s=5)
 
 
