@@ -49,12 +49,12 @@ class Node:
         table = f"table inet faults {{ chain on_prerouting {{ {chain} }}; }}"
         self.run("nft", "-f", "-", stdin=f"flush ruleset\n{table}\n")
 
-    def limit_rate(self, kbit):
-        """Send at most so many kbit/s. None lifts the limit."""
+    def limit_rate(self, kbit, queue_ms):
+        """Send at most so many kbit/s, and drop what overflows the queue. None lifts the limit."""
         if kbit is None:
             self.run("tc", "qdisc", "delete", "dev", "eth0", "root")
         else:
-            bucket = ("rate", f"{kbit}kbit", "burst", "16k", "latency", "200ms")
+            bucket = ("rate", f"{kbit}kbit", "burst", "16k", "latency", f"{queue_ms}ms")
             self.run("tc", "qdisc", "replace", "dev", "eth0", "root", "tbf", *bucket)
 
     def use_ipv6_only(self):

@@ -168,8 +168,9 @@ async def _async_display(program):
             number, what = next(screen.spare_numbers), program.rng.choice(sorted(openers))
             await open_watch(number)
             await anyio.sleep(program.rng.uniform(0.1, 1.5))
-            with program.call("close watch", watch=number):
-                await screen.watches.pop(number).close()
+            if number in screen.watches:
+                with program.call("close watch", watch=number):
+                    await screen.watches.pop(number).close()
             with program.call(what) as outcome:
                 spare = await openers[what]()
             if not outcome["error"]:

@@ -9,9 +9,7 @@ from tests.checker.plan import NETWORK_FAULTS
 from tests.namespaces import plug_in
 
 HEAVY_LOSS_PERCENT = 30
-# The message needs two leases to cross the link.
-SLOW_LINK_KBIT = 4000
-LARGE_MESSAGE_BYTES = 3_000_000
+LARGE_MESSAGE_S = 5  # The time that it needs to cross a slow link.
 
 
 class Faults:
@@ -87,7 +85,7 @@ class Faults:
         owners = [slot for slot in self._cluster.programs() if slot.role == "owner"]
         owner = next((slot for slot in owners if slot.host in fault.hosts), owners[0])
         self._add_network_fault(dataclasses.replace(fault, hosts=(owner.host,)), undo)
-        owner.tell(LARGE_MESSAGE_BYTES)
+        owner.tell(LARGE_MESSAGE_S * self._plan.slow_link_kbit * 1000 // 8)
 
     def _add_network_fault(self, fault, undo):
         if not self._network_faults:
@@ -111,7 +109,8 @@ class Faults:
             if self._changes(host, "filter", (unheard, loss_percent)):
                 node.filter([nodes[other] for other in unheard], loss_percent)
             if self._changes(host, "slow", "slow link" in kinds):
-                node.limit_rate(SLOW_LINK_KBIT if "slow link" in kinds else None)
+                kbit = self._plan.slow_link_kbit if "slow link" in kinds else None
+                node.limit_rate(kbit, self._plan.slow_link_queue_ms)
             if self._changes(host, "unplugged", "unplug" in kinds):
                 if "unplug" in kinds:
                     node.unplug()

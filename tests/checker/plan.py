@@ -31,6 +31,8 @@ class Plan:
     programs: dict[str, tuple[str, str]]  # By name: the role and the first host.
     loss_percent: int  # On every host, for as long as there are faults.
     faults: list[Fault]
+    slow_link_kbit: int
+    slow_link_queue_ms: int
 
 
 def make_plan(seed, seconds):
@@ -44,7 +46,10 @@ def make_plan(seed, seconds):
     for index, role in enumerate(("polling", "callback", "async", "caller", "listener")):
         programs[role] = (role, spread[index % len(hosts)])
     loss_percent = rng.choice([0, 0, 1, 3])
-    return Plan(seed, hosts, programs, loss_percent, _schedule(rng, seconds, hosts, programs))
+    faults = _schedule(rng, seconds, hosts, programs)
+    # On the slowest link with a short queue, a host falls silent. On the others it is only late.
+    slow_link = rng.choice([(4000, 200), (4000, 2000), (10_000, 1000), (10_000, 50)])
+    return Plan(seed, hosts, programs, loss_percent, faults, *slow_link)
 
 
 def _schedule(rng, seconds, hosts, programs):

@@ -152,7 +152,11 @@ def member(program, bus):
                 tag: [version and loggable(version) for version in versions]
                 for tag, versions in event.conflicts.items()
             }
-            program.log("active", term=event.term, objects=writer.values(), conflicts=undecided)
+            # The event may have been queued just before this member deleted one of its objects.
+            owned = [tag for tag, one in event.objects.items() if one.owned]
+            program.log(
+                "active", term=event.term, objects=writer.values(), owned=owned, conflicts=undecided
+            )
         elif isinstance(event, odsbus.Standby):
             is_active, writer.objects, undecided = False, {}, {}
             program.log("standby", reason=event.reason)

@@ -11,7 +11,7 @@ from tests.checker.plan import LEASE_S
 from tests.checker.record import Record
 
 START_S = 60
-CONVERGENCE_S = 30
+CONVERGENCE_S = 45
 
 
 def run_round(plan, lan, folder):

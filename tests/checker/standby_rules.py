@@ -32,7 +32,7 @@ def undone_writes(record, history):
         if write is None and outcome is None:
             # The object may have come back and then been deleted a second time.
             later = (one for one in member.all("active") if one["t"] > call["end"])
-            if back := next((one for one in later if tag in one["objects"]), None):
+            if back := next((one for one in later if tag in one["owned"]), None):
                 text = f"it deleted {tag}, and was given it again at {back['t']:.2f} with no report"
                 yield Violation("undone", member.name, call["t"], text)
         elif outcome != write:
@@ -40,7 +40,7 @@ def undone_writes(record, history):
             if survivors := sorted(one.name for one in holders if one.survives):
                 text = (
                     f"{write or 'the deletion'} of {tag} gave way to {outcome or 'a deletion'} "
-                    f"with no report, although {' and '.join(survivors)} had it"
+                    f"with no report, although {' and '.join(survivors)} had it or could get it"
                 )
                 yield Violation("undone", member.name, call["t"], text)
 

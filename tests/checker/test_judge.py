@@ -71,7 +71,8 @@ class Logs:
 
     def active(self, t, name, write=None, versions=(), term=1):
         conflicts = {"X": [one and {"write": one} for one in versions]} if versions else {}
-        self.log(t, name, "active", term=term, objects=objects(write), conflicts=conflicts)
+        given = objects(write)
+        self.log(t, name, "active", term=term, objects=given, owned=[*given], conflicts=conflicts)
 
     def role(self, start, end, name, active=True):
         for tick in range(round(start * 10), round(end * 10) + 1):
