@@ -138,10 +138,17 @@ class Message(_OfSubscription):
 
 @dataclass(frozen=True, slots=True)
 class Active(Generic[_Owned]):
-    """This member now acts for its group, and owns these objects, by tag."""
+    """This member now acts for its group, and owns these objects, by tag.
+
+    `term` is larger after each takeover. `conflicts` has the objects that were written on both
+    sides of a partition: by tag, each version's attributes, or None for a deletion. Such an object
+    has the first version's attributes, and is stale until you write or delete it.
+    """
 
     kind: ClassVar[Literal["active"]] = "active"
     objects: dict[str, _Owned]
+    term: int = field(default=0, compare=False)
+    conflicts: dict[str, list[dict[str, Any] | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ class Truth:
     def __init__(self):
         self.written_at = defaultdict(dict)  # By life, then by n.
         self.over_at = defaultdict(lambda: NEVER)  # When nobody stood behind a life any more.
-        self.deleted_tags = set()
+        self.deleted_tags, self.deleted_lives = set(), set()
 
     def wrong_since(self, attributes):
         life = attributes["life"]
@@ -25,8 +25,10 @@ class Truth:
 class Display:
     """Folds a watch's events as an application would, and checks each as it comes."""
 
-    def __init__(self, name, truth):
+    def __init__(self, name, truth, clock=lambda: 0):
         self.name = name
+        self.deleted_at = {}  # By life.
+        self._clock = clock
         self.objects = {}  # By tag: attributes, and whether it is stale.
         self.synced, self.missing = False, None
         self.kinds = set()
@@ -41,7 +43,7 @@ class Display:
         assert (event.tag in self.objects) != (event.kind == "created"), f"{self.name}: {event}"
         if event.kind == "deleted":
             assert event.tag in self._truth.deleted_tags, f"{self.name}: false deletion {event}"
-            del self.objects[event.tag]
+            self.deleted_at[self.objects.pop(event.tag)[0]["life"]] = self._clock()
             return
         attributes, stale = self.objects.get(event.tag, ({}, False))
         if event.kind == "stale":
@@ -56,8 +58,13 @@ class Display:
         assert n >= self._highest.get(life, 0), f"{self.name}: went backwards with {event}"
         self._highest[life] = n
 
-    def check_nothing_wrong_is_live(self, wrong_before):
-        for tag, (attributes, stale) in self.objects.items():
+    @property
+    def lives(self):
+        """Those that it has shown."""
+        return self._highest.keys()
+
+    def check_nothing_wrong_is_live(self, wrong_before, objects=None):
+        for tag, (attributes, stale) in (self.objects if objects is None else objects).items():
             since = self._truth.wrong_since(attributes)
             assert stale or since >= wrong_before, (
                 f"{self.name} shows {tag} {attributes} as live, wrong since {since:.3f}"

@@ -50,6 +50,7 @@ class Question:
     patterns: list[bytes]
     claims: bool  # Of all objects, deleted ones too.
     graves: bool = False  # The claims of deleted objects that match.
+    is_relayed: bool = False  # A relay asks, in the name of its route.
 
 
 class Answerer:
@@ -63,7 +64,7 @@ class Answerer:
         owners: Holdings,
         emit: Callable[[bytes, int], None],
         bytes_per_s: float | None,
-        add_kept: Callable[[Batch, Trie], Iterable[None]] = lambda *_: (),
+        add_kept: Callable[[Batch, Trie, bool], Iterable[None]] = lambda *_: (),
     ) -> None:
         self.due_at = float("inf")
         self.rounds = 0
@@ -148,5 +149,5 @@ class Answerer:
                     add_object(batch, kinds.STATUS, key, claim)
                 if batch.size >= _SLICE_BYTES:
                     yield
-        yield from self._add_kept(batch, wanted)
+        yield from self._add_kept(batch, wanted, graves)
         batch.add(kinds.END, b"", {"asks": asks, "restored": list(owners.restored)})

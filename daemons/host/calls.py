@@ -28,8 +28,8 @@ class _Followed:
 
 
 class Calls:
-    def __init__(self, parts: Parts, directory: Directory) -> None:
-        self.servants = Subscriptions()
+    def __init__(self, parts: Parts, directory: Directory, servants: Subscriptions) -> None:
+        self.servants = servants
         self.callers: dict[int, Connection] = {}  # By session.
         self._parts = parts
         self._directory = directory
@@ -49,7 +49,8 @@ class Calls:
             return
         check_publishable_bytes(record.subject())
         if record.kind == kinds.ONEWAY:
-            self._parts.stream.batch.copy(record)
+            connection.has_sent_messages = True
+            self._put(connection, record)
             return
         question = contexts.read_question(record)
         if question is None or question.session != connection.session:
@@ -80,25 +81,45 @@ class Calls:
     # From any host's stream.
 
     def handle_call(self, source: Source, record: Cursor) -> None:
+        source.has_published |= record.kind == kinds.ONEWAY
         channels = self.servants.channels and self.servants.find(record.subject())
-        if channels and not (record.kind == kinds.CALL and self._is_too_late(source, record)):
-            for channel in channels:
-                channel.copy(record)
+        if not channels:
+            return
+        left_s = _time_allowed_s(record) - self._parts.age_s(source, record)
+        deadline = contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._parts.now + left_s)
+        for channel in channels:
+            if left_s > 0:
+                channel.extend(record, deadline)
+            elif record.kind == kinds.ONEWAY:
+                channel.add(kinds.GAP, b"", "a one-way call expired on its way here")
 
     def handle_reply(self, record: Cursor) -> None:
-        session, number, _ = contexts.read_answer(record)
+        session, number, has_failed = contexts.read_answer(record)
         connection = self.callers.get(session)
         if connection is None:
             return
+        if call := self._followed.get((session, number)):
+            name, is_first = (
+                record.publisher.decode(errors="replace"),
+                call.question.mode == contexts.FIRST,
+            )
+            answered = [offer for offer in call.awaited if offer.name == name]
+            for offer in answered[:1] if is_first else answered:
+                call.awaited.remove(offer)
+            if not call.awaited or (is_first and not has_failed):
+                del self._followed[session, number]
+            elif is_first:
+                connection.tell("undecided", id=number)  # Another servant may yet have a result.
         self._batch.copy(record)
         header = frames.EVENTS_HEADER.pack(frames.REPLIES_CHANNEL, self._parts.now)
         connection.send_events(frames.frame(frames.EVENTS, header + self._batch.take()))
-        if call := self._followed.get((session, number)):
-            name = record.publisher.decode(errors="replace")
-            if call.question.mode != contexts.FIRST:
-                call.awaited = [offer for offer in call.awaited if offer.name != name]
-            if call.question.mode == contexts.FIRST or not call.awaited:
-                del self._followed[session, number]
+
+    def _put(self, connection: Connection, record: Cursor) -> None:
+        """With the time at which it was made, since it may have waited in its caller's process."""
+        parts, called_at = self._parts, contexts.read_seconds(record, kinds.CALLED_AT_CONTEXT)
+        at = parts.now if called_at is None else min(parts.now, called_at + connection.clock_offset)
+        uptime_s = at - parts.engine.started_at
+        parts.stream.batch.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
 
     def _send(
         self, connection: Connection, question: Question, record: Cursor, may_wait: bool
@@ -113,8 +134,7 @@ class Calls:
             text = f"nobody serves {record.subject_text()}"
             connection.tell("reply", id=question.number, error=text, code="no_servant")
             return True
-        uptime_s = parts.now - parts.engine.started_at
-        parts.stream.batch.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
+        self._put(connection, record)
         if question.mode != contexts.FIRST:
             names = list({offer.name: None for offer in replying})
             connection.tell("accepted", id=question.number, names=names)
@@ -140,12 +160,6 @@ class Calls:
         self._held.append((connection, question, records, self._parts.now + question.timeout_s / 2))
         self._parts.wake()
 
-    def _is_too_late(self, source: Source, record: Cursor) -> bool:
-        """A call that a healed partition brings must not undo what its caller has done since."""
-        late_s = self._parts.age_s(source, record) - self._parts.settings.lease_s
-        question = contexts.read_question(record) if late_s > 0 else None
-        return question is not None and late_s > question.timeout_s
-
     def _handle_withdrawn(self, offer: Offer) -> None:
         for key, call in list(self._followed.items()) if offer.kind == SERVANT else ():
             if offer not in call.awaited:
@@ -159,3 +173,9 @@ class Calls:
             elif not call.awaited:
                 text = f"the servant {offer.name} went away without a reply: the call may have run"
                 call.connection.tell("reply", id=key[1], error=text, code="timeout")
+
+
+def _time_allowed_s(call: Cursor) -> float:
+    if question := contexts.read_question(call):
+        return question.timeout_s
+    return contexts.read_seconds(call, kinds.EXPIRY_CONTEXT) or contexts.ONEWAY_EXPIRY_S

@@ -75,6 +75,16 @@ class Channel:
         self._batch = Batch()
         self._waiting: Any = None  # A deque, once needed: an empty one takes 600 bytes.
 
+    @property
+    def unread_records(self) -> int:
+        """Also those that have not been made into a frame yet."""
+        return int(self.backlog_records + self._batch.count)
+
+    @property
+    def held_since(self) -> float | None:
+        """The time of the oldest frame that waits here for the client's credit."""
+        return self._waiting[0][0] if self._waiting else None
+
     def copy(self, record: Cursor) -> None:
         if not self.mute:
             self._batch.copy(record)

@@ -1,5 +1,6 @@
 """The daemon's side of the local protocol: connections, their leases and their requests."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -32,11 +33,10 @@ from odsbus.daemons.host.owners import Owners
 from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.roster import Roster
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sources import Standing
+from odsbus.daemons.host.sources import MAX_SOURCES
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.users import User
 
-_MAX_SOURCES = 4096  # Past it, the hosts that only a watch remembers are not told apart.
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
 _DATA = cython.declare(cython.int, frames.DATA)
 
@@ -56,6 +56,7 @@ class Clients:
         advisories: Advisories,
         settings: Settings,
         status: Callable[[], dict[str, Any]],
+        report_for: Callable[[Connection], dict[str, Any]],
     ) -> None:
         self.connections: dict[int, Connection] = {}
         self.unwritten: dict[Connection, None] = {}
@@ -77,6 +78,7 @@ class Clients:
         self._settings = settings
         self._lease_s = settings.lease_s
         self._status = status
+        self._report_for = report_for
         self._doubted_until = 0.0
 
     def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> None:
@@ -139,6 +141,7 @@ class Clients:
 
     def dismiss(self, connection: Connection, reason: str) -> None:
         connection.tell("goodbye", reason=reason)
+        connection.final_end = None  # It lives on, and will itself report what it has lost.
         self.handle_closed(connection.number)
 
     def refuse(self, channel: Channel, reason: str) -> None:
@@ -200,13 +203,25 @@ class Clients:
                 if lapse_at > now:
                     next_at = min(next_at, lapse_at)
                 self._intake.update_safe(connection, acknowledged)
-                if now - connection.pinged_at >= self._settings.heartbeat_s * 0.9:
+                is_due = now - connection.pinged_at >= self._settings.heartbeat_s * 0.9
+                if is_due and not connection.watches:  # Else it is pinged with each report.
                     connection.ping(now)
             while connection.barred:
                 self._bar(*connection.barred.popitem())
         for user in list(self._users.values()):
             self._review_user(user)
         return next_at
+
+    def send_reports(self, now: float) -> None:
+        """Tell each client that has a watch how old the objects can be."""
+        for connection in self.connections.values():
+            if connection.watches:
+                self._send_report(connection, now)
+
+    def _send_report(self, connection: Connection, now: float) -> None:
+        connection.report = self._report_for(connection)
+        if connection.welcomed:
+            connection.ping(now)
 
     def _review_user(self, user: User) -> None:
         if not (user.connections or user.objects or self.gates.has_lately_reported(user)):
@@ -261,9 +276,16 @@ class Clients:
         elif op == "ping":
             was_well, connection.well = connection.well, field(fields, "well", bool)
             connection.heard_at = now
+            at = field(fields, "at", float) if "at" in fields else now
+            end = field(fields, "end", int) if "end" in fields else connection.received
+            connection.handle_ping(end, at if -math.inf < at < now else now)
+            if "clock" in fields:
+                connection.clock_offset = at - field(fields, "clock", float)
             self._update_status(connection, now)
             if was_well != connection.well:
                 self._exchange.review()
+        elif op == "bye":
+            connection.final_end = field(fields, "end", int)
         elif op == "hello":
             self._handle_hello(connection, fields, now)
         elif op == "open":
@@ -318,9 +340,11 @@ class Clients:
         # What an earlier connection left unsent would now arrive after newer values.
         for other in [*self.connections.values(), *self._intake.waiting]:
             if other.session == session and other is not connection:
+                other.final_end = None
                 self.handle_closed(other.number, discard=True)
                 self._intake.handle_closed(other, discard=True)
         connection.returning = field(fields, "returning", bool)
+        connection.final_end = -1 if fields.get("says_bye") else None
         if field(fields, "restoring", bool):
             self._intake.restoring[connection] = None
         self._exchange.calls.callers[session] = connection
@@ -349,8 +373,12 @@ class Clients:
             return
         self._stream.send()  # What was published before is not for it.
         channel = self._registration.open(connection, number, spec, field(fields, "seeded", bool))
+        if fields.get("paced") and (watch := self._registration.watches.get(channel)):
+            watch.pace(self._exchange.parts.now)
         connection.user.count(spec, 1)
         self._saved.hold(connection, spec)
+        if spec["kind"] == "watch" and connection.watches == 1:
+            self._send_report(connection, self._exchange.parts.now)
         if old:
             if field(fields, "late", bool) and not old.mute:
                 self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
@@ -375,7 +403,7 @@ class Clients:
             if len(key) > MAX_KEY_BYTES:
                 raise DecodeError("a tag is too long")
             claim = claim._replace(epoch=self._owners.credible(claim.epoch))
-            if claim.host not in (sources := self._roster.sources) and len(sources) > _MAX_SOURCES:
+            if claim.host not in (sources := self._roster.sources) and len(sources) > MAX_SOURCES:
                 claim = claim._replace(host=0)  # It stays stale unless its owner answers.
             known.append((key, claim, self._roster.source_for(claim.host, now)))
         self._registration.seed(watch, known, field(fields, "last", bool))
@@ -413,12 +441,7 @@ class Clients:
         elif op == "forget":
             value = self._saved.forget(field(fields, "name", str))
         elif op == "forget_host":
-            name = field(fields, "name", str)
-            sources = self._roster.sources.values()
-            down = [one for one in sources if one.name == name and one.standing is not Standing.UP]
-            for source in down:
-                self._roster.forget(source)
-            value = bool(down)
+            value = self._roster.forget_by_name(field(fields, "name", str))
         else:
             connection.tell("reply", id=number, error=f"the daemon does not know {op[:60]!r}")
             return

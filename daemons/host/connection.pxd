@@ -10,7 +10,7 @@ cdef class Connection:
     cdef readonly SubjectMarks subjects
     cdef public object gate
     cdef public bytes publisher
-    cdef public bint welcomed, closed
+    cdef public bint welcomed, closed, has_sent_messages
     cdef public double heard_at
     cdef public long long unframed_bytes, received, taken, taken_told, published, backlog_bytes
     cdef public list output

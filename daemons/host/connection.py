@@ -1,11 +1,13 @@
 """The daemon's record of one client connection."""
 
 from collections import deque
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import cython
 
-from odsbus._codec import frames
+from odsbus._codec import frames, kinds
+from odsbus._subjects import covers
 from odsbus.daemons.host.access import Credentials
 from odsbus.daemons.host.subject_marks import SubjectMarks
 from odsbus.daemons.host.users import User
@@ -15,6 +17,16 @@ if TYPE_CHECKING:
 
 # How much DATA a client may send beyond what has been put on the bus.
 WINDOW_BYTES = 256 * 1024
+_MAX_UNREACHED_PINGS = 64
+
+
+@dataclass(slots=True)
+class Role:
+    """A client's place in a standby group."""
+
+    group: str
+    pattern: bytes  # Of the group's objects.
+    active_until: float = 0.0  # Zero while it stands by.
 
 
 class Connection:
@@ -34,7 +46,14 @@ class Connection:
         self.heard_at: cython.double = now
         self.pinged_at = now
         self.well = True
-        self.closed = False
+        self.status: int = kinds.LIVE  # Of the objects that it owns, or will create.
+        self._as_of = now
+        self._pings: deque[tuple[int, float]] = deque()  # Offsets in its DATA, and their times.
+        self.closed = self.has_sent_messages = False
+        self.clock_offset = 0.0  # Add it to a time on the client's clock.
+        # Where its DATA ends: -1 until its goodbye, and None if it will say none.
+        self.final_end: int | None = None
+        self.roles: dict[int, Role] = {}  # By channel.
 
         self.inbox: deque[tuple[bytes, float]] = deque()  # Records, and when they came.
         self.held_back = False  # They wait so long that its objects' values are out of date.
@@ -46,6 +65,8 @@ class Connection:
         self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
 
         self.channels: dict[int, Any] = {}
+        self.watches = 0  # How many of its channels are watches.
+        self.report: dict[str, Any] = {}  # While it has watches: how old the objects can be.
         self.barred: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
         self.backlog_bytes = 0
         self.output: list[bytes] = []
@@ -65,13 +86,26 @@ class Connection:
             self._early.append(frame)
 
     def welcome(self, now: float, **terms: object) -> None:
-        self.welcomed, self.heard_at = True, now
-        self.tell("welcome", version=frames.VERSION, clock=now, window=WINDOW_BYTES, **terms)
+        self.welcomed, self.heard_at, self._as_of = True, now, now
+        self.tell(
+            "welcome",
+            version=frames.VERSION,
+            clock=now,
+            window=WINDOW_BYTES,
+            **terms,
+            **self.report,
+        )
         while self._early:
             self.send(self._early.pop(0))
 
     def tell(self, op: str, **fields: object) -> None:
         self.send(frames.control(op, **fields))
+
+    def roles_for(self, key: bytes) -> list[Role]:
+        return [role for role in self.roles.values() if covers(role.pattern, key)]
+
+    def is_active_in(self, group: str) -> bool:
+        return any(role.group == group and role.active_until for role in self.roles.values())
 
     def tell_denied(self, key: bytes, epoch: int, reason: str) -> None:
         """That it may no longer write this object, which is stale and not deleted."""
@@ -79,4 +113,17 @@ class Connection:
 
     def ping(self, now: float) -> None:
         self.pinged_at, self.taken_told = now, self.taken
-        self.tell("ping", clock=now, taken=self.taken, safe=self.safe)
+        self.tell("ping", clock=now, taken=self.taken, safe=self.safe, **self.report)
+
+    def handle_ping(self, end: int, at: float) -> None:
+        """All that the client did before the time `at` lies before the offset `end`."""
+        self.as_of()
+        if len(self._pings) == _MAX_UNREACHED_PINGS:
+            self._pings.pop()
+        self._pings.append((end, at))
+
+    def as_of(self) -> float:
+        """All that the client did before this time has been put in the host's stream."""
+        while self._pings and self._pings[0][0] <= self.taken:
+            self._as_of = self._pings.popleft()[1]
+        return self._as_of

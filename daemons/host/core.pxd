@@ -15,14 +15,15 @@ cdef class Host:
     cdef readonly Backlogs backlogs
     cdef readonly Intake intake
     cdef readonly Clients clients
-    cdef readonly object advisories, answerer, desk, disk, registration, roster
+    cdef readonly object advisories, answerer, desk, disk, registration, roster, unmerged
     cdef readonly bint ready, stopped
     cdef public double deadline
     cdef Stream _stream
     cdef Inbound _inbound
     cdef object _asks, _own, _own_answerer, _parts, _owners_jobs, _publishers_jobs, _chores
+    cdef object _expected
     cdef dict _circuits, _sources
-    cdef double _review_at, _linger_until, _stall_s
+    cdef double _review_at, _note_at, _linger_until, _stall_s
     cdef bint _unsettled, _wire_was_free
 
     cpdef set_time(self, double now)

@@ -1,5 +1,6 @@
 """The host daemon, free of I/O: it joins the parts, and gives each its turn."""
 
+from functools import cache, partial
 from random import Random
 from typing import Any
 
@@ -14,6 +15,7 @@ from odsbus.daemons.host.clients import Clients
 from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.desk import Opened
 from odsbus.daemons.host.exchange import Exchange
+from odsbus.daemons.host.freshness import FreshnessReports
 from odsbus.daemons.host.inbound import Inbound
 from odsbus.daemons.host.intake import Intake
 from odsbus.daemons.host.keeping import Keeping
@@ -28,6 +30,7 @@ from odsbus.daemons.host.sources import Ask, Asks, Source
 from odsbus.daemons.host.status import describe
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.survey import Survey
+from odsbus.daemons.host.unmerged import UnmergedVersions
 from odsbus.daemons.host.watches import Watch
 from odsbus.transports.pgm.control import Identity, Path
 from odsbus.transports.pgm.engine import Engine, new_run
@@ -86,8 +89,13 @@ class Host:
         self.backlogs = Backlogs(settings, self._report_slow)
         self.backlogs.now = now
         self._stream = stream = Stream(engine, self._export_own, self._deliver_here)
-        self.owners = owners = Owners(engine, stream, settings, self._now, self._report_conflict)
-        self.publishers = publishers = RealPublishers(stream, settings, self._now)
+        self.unmerged = unmerged = UnmergedVersions(
+            stream, self.advisories, settings, rng, self._now
+        )
+        self.owners = owners = Owners(
+            engine, stream, unmerged, settings, self._now, self._report_conflict
+        )
+        self.publishers = publishers = RealPublishers(stream, unmerged, settings, self._now)
         sources: dict[int, Source] = {}
         self._asks = asks = Asks(sources, settings, self._ask_here)
         self.registration = registration = Registration(publishers, asks, self.backlogs, settings)
@@ -95,6 +103,7 @@ class Host:
             sources=sources,
             remembered=remembered,
             engine=engine,
+            stream=stream,
             asks=asks,
             publishers=publishers,
             registration=registration,
@@ -105,7 +114,7 @@ class Host:
         )
         keeping = Keeping(publishers, roster, asks, stream, settings, self._now)
         self.answerer = Answerer(
-            owners, stream.send_whole, settings.state_bytes_per_s, keeping.add_to_answer
+            owners, self._send_answer, settings.state_bytes_per_s, keeping.add_to_answer
         )
         self._own_answerer = Answerer(owners, lambda payload, _: self._deliver_here(payload), None)
         self._parts = Parts(engine, stream, roster, self.backlogs, self.advisories, settings, rng)
@@ -113,10 +122,12 @@ class Host:
             self._parts,
             ledger,
             registration,
+            unmerged,
             self._is_settled,
             lambda *why: self.clients.refuse(*why),
             Survey(self._parts, self),
             lambda source, payload: self._inbound.deliver(source, payload),
+            lambda: self._freshness.of_this_site(),
         )
         self.desk = exchange.desk
         roster.on_standing = exchange.handle_standing
@@ -129,6 +140,7 @@ class Host:
             registration,
             self.answerer,
             keeping,
+            unmerged,
             exchange.deliver,
             self._now,
         )
@@ -136,10 +148,14 @@ class Host:
             engine,
             stream,
             owners,
+            unmerged,
             self.backlogs,
             settings,
             lambda *why: self.clients.expel(*why),
             exchange.admit,
+        )
+        self._freshness: FreshnessReports = FreshnessReports(
+            self._parts, owners, publishers, self.intake.waiting
         )
         self.clients: Clients = Clients(
             intake=self.intake,
@@ -154,13 +170,15 @@ class Host:
             advisories=self.advisories,
             settings=settings,
             status=lambda: describe(self),
+            report_for=self._report_for,
         )
         # What every step looks at, at hand: a chain of attributes is slow after an idle moment.
         self._own, self._sources, self._circuits = roster.own, sources, exchange.circuits.open_ones
         self._owners_jobs = owners.jobs.queue
         self._publishers_jobs, self._chores = publishers.jobs.queue, publishers.chores.queue
+        self._expected = roster.expected
         self._stall_s = settings.lease_s * _STALL_SHARE
-        self._review_at = now
+        self._review_at = self._note_at = now
         self._unsettled = False
         self._linger_until = INFINITY
         self._last_packet: int | None = None
@@ -171,6 +189,8 @@ class Host:
         stalled_s, self.backlogs.now = now - self.backlogs.now, now
         if stalled_s > self._stall_s:
             self.clients.handle_stall(now)
+        if stalled_s > self._stall_s / 2:  # Other hosts may have been heard, had it been running.
+            self.exchange.groups.quorum.listening_since = now
 
     def stop(self, now: float) -> None:
         """Send what clients have handed over, see to the last repairs, and then be `stopped`."""
@@ -189,6 +209,8 @@ class Host:
             self._handle_event(event, now)
         if now >= self._review_at:
             self._review(now)
+        elif engine.has_caught_up:
+            self._send_reports(now)
         # News of staleness goes first, however much the publishers have to say.
         if self.intake.waiting and self._wire_was_free and not self._owners_jobs:
             self.intake.run(now, now >= _due_at(self.answerer))
@@ -201,6 +223,10 @@ class Host:
         engine, asks, wire_is_free = self.engine, self._asks, self._wire_was_free
         if now >= _due_at(self._parts):
             self.exchange.step(self.ready)
+        if now >= _due_at(self._expected):
+            self._expected.send(now)
+        if now >= _due_at(self.unmerged) and wire_is_free:
+            self.unmerged.send(now, may_expire=not self._expected.awaits_an_owner)
         if asks.wanted:
             asks.flush(now)
         if now >= _due_at(asks):
@@ -218,6 +244,11 @@ class Host:
             self.advisories.publish(self.registration.subscriptions)
             self.backlogs.flush()
         engine.hold(len(self.backlogs.holding) > 0)
+        if now >= self._note_at and engine.is_heartbeat_due(now):
+            self._note_at = now + self.settings.heartbeat_s / 20
+            self._stream.send()
+            self.backlogs.flush()
+            engine.note_freshness(self._freshness.of_own_objects())
         datagrams = engine.poll_datagrams(now)
         if not (wire_is_free or engine.sender.backed_up):
             work_at = now  # Whatever waited for the wire can go.
@@ -225,6 +256,8 @@ class Host:
             work_at,
             self._review_at,
             _due_at(asks),
+            _due_at(self._expected),
+            INFINITY if engine.sender.backed_up else _due_at(self.unmerged),
             _due_at(self._parts),
             self.backlogs.judge_at,
             self.intake.poll_deadline(),
@@ -281,31 +314,47 @@ class Host:
         return now if self._publishers_jobs else work_at
 
     def _settle(self, now: float) -> None:
-        missing = self.roster.missing_at(now)
-        self.publishers.judge_absent(lambda ask: missing(ask) is not None)
+        are_answered = cache(partial(self.roster.are_answered, now=now))
+        self.publishers.judge_absent(are_answered)
         if not self._publishers_jobs:
             self._unsettled = self._inbound.answered = False
-            self.registration.settle(missing)
+            self.registration.settle(self.roster.missing(now), are_answered)
 
     def _review(self, now: float) -> None:
         settings = self.settings
         ready_at = self.started_at + settings.discovery_s
         if not self.ready and now >= ready_at:
             self.ready = True
+            self._send_reports(now)
             self.clients.welcome_all(now)
         self._stream.send()
         lapse_at = self.clients.review(self.engine.acknowledged(), now)
         self.roster.review(now)
         self._asks.repeat(now)
         self.exchange.review()
-        self.owners.expire()
-        self.publishers.expire()
+        # A host that is away could bring back an object whose deletion has been forgotten.
+        keeps_deletions = self._expected.awaits_an_owner
+        self.owners.expire(keeps_deletions)
+        self.publishers.expire(keeps_deletions)
+        self.exchange.groups.step()  # The reports say for how long members may stay active.
+        self._send_reports(now)
         self._unsettled = True
         if self.engine.clock >> ERA_BITS > self._era:
             self._era = self.engine.clock >> ERA_BITS
             self.disk.write("era", self._era)
         next_at = now + settings.heartbeat_s / 2
         self._review_at = min(next_at, lapse_at, INFINITY if self.ready else ready_at)
+
+    def _send_reports(self, now: float) -> None:
+        """A report vouches for what has been written to the client before it."""
+        self._stream.send()
+        self.backlogs.flush()
+        self.engine.has_caught_up = False
+        self._unsettled |= self._freshness.refresh()
+        self.clients.send_reports(now)
+
+    def _report_for(self, connection: Connection) -> dict[str, Any]:
+        return self._freshness.report_for(connection)
 
     def _wind_down(self, now: float) -> float:
         engine = self.engine
@@ -332,11 +381,15 @@ class Host:
 
     def _is_settled(self, watch: Watch) -> bool:
         """Whether it has been sent all that can be had of its objects."""
-        answered = self.roster.missing_at(self._now())(watch.ask) is not None
-        return watch.missing is not None and answered and not self.publishers.jobs.queue
+        answered = self.roster.are_answered(watch.ask, self._now())
+        return watch.told is not None and answered and not self.publishers.jobs.queue
 
     def _now(self) -> float:
         return self.backlogs.now
+
+    def _send_answer(self, payload: bytes, count: int) -> None:
+        self._expected.send(self._now())
+        self._stream.send_whole(payload, count)
 
     def _deliver_here(self, payload: bytes) -> None:
         self._inbound.deliver(self._own, payload)
@@ -348,7 +401,7 @@ class Host:
     def _ask_here(self, ask: Ask) -> None:
         own = self.roster.own
         if ask.number in own.pending:
-            question = Question(own.run, ask.number, ask.patterns, False)
+            question = Question(own.run, ask.number, ask.patterns, False, self._has_doubts(ask))
             self._own_answerer.ask(question, 0.0, self._now())
 
     def _send_asks(self, now: float) -> None:
@@ -357,7 +410,12 @@ class Host:
         for ask in self._asks.poll_due(now):
             patterns = [pattern.decode() for pattern in ask.patterns]
             fields = {"id": ask.number, "patterns": patterns, "claims": ask.claims, "of": ask.of}
-            self._stream.add(kinds.ASK, fields | {"wants": wishes.number, "for": 0})
+            more = {"wants": wishes.number, "for": 0, "deleted": self._has_doubts(ask)}
+            self._stream.add(kinds.ASK, fields | more)
+
+    def _has_doubts(self, ask: Ask) -> bool:
+        """Whether watches here may show objects that have been deleted."""
+        return ask.claims or bool(self.publishers.unreachable)
 
     def _report_slow(self, channel: Channel, why: str) -> None:
         client, pattern = channel.connection.name, channel.spec["pattern"]

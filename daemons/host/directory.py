@@ -61,6 +61,16 @@ class Directory:
     def servants(self, subject: bytes) -> list[Offer]:
         return self._servants.match(subject)
 
+    def has_offers_of(self, source: Source) -> bool:
+        return source in self._known
+
+    def has_servant_on(self, route: int) -> bool:
+        return any(
+            source.route and source.route.id == route and offer.kind == SERVANT
+            for source, offers in self._by_source.items()
+            for offer in offers.values()
+        )
+
     def is_complete(self) -> bool:
         """Whether every host has said what it offers, or has had a lease to do so."""
         if not self._needed:

@@ -5,6 +5,7 @@ from typing import Any
 import cython
 
 from odsbus._codec.attributes import Attributed
+from odsbus._codec.history import written
 from odsbus._codec.kinds import LIVE, Claim
 
 
@@ -14,7 +15,16 @@ class Written(Attributed):
     def __init__(self, attributes: dict[str, Any], writer: object) -> None:
         Attributed.__init__(self, attributes)
         self.writer: Any = writer  # Its owner's connection, or None once another claim has won.
-        self.marked: cython.bint = False
+        self.marked: cython.int = LIVE  # Or the status that its owner has given it.
+        self.history = b""
+
+    @property
+    def history(self) -> bytes:
+        return written(self._history, self._writes) if self._writes else self._history
+
+    @history.setter
+    def history(self, history: bytes) -> None:
+        self._history, self._writes = history, 0
 
 
 class Followed(Attributed):
@@ -28,8 +38,11 @@ class Followed(Attributed):
 
     @property
     def claim(self) -> Claim:
-        return self._claim
+        claim: Claim = self._claim
+        if self._writes and claim.history:
+            return claim._replace(history=written(claim.history, self._writes))
+        return claim
 
     @claim.setter
     def claim(self, claim: Claim) -> None:
-        self._claim, self._is_live = claim, claim.status == LIVE
+        self._claim, self._is_live, self._writes = claim, claim.status == LIVE, 0

@@ -26,9 +26,11 @@ from odsbus.daemons.host.sites.circuits import Circuits
 from odsbus.daemons.host.sites.routes import Routes
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.survey import Survey
+from odsbus.daemons.host.unmerged import UnmergedVersions
 from odsbus.daemons.host.watches import Watch
 from odsbus.transports.certified.envelope import read_envelope
 from odsbus.transports.certified.facts import read_acks
+from odsbus.transports.pgm.freshness import Freshness
 
 _POLL_S = 0.001
 
@@ -49,24 +51,28 @@ class Exchange:
         parts: Parts,
         opened: Opened,
         registration: Registration,
+        unmerged: UnmergedVersions,
         is_settled: Callable[[Watch], bool],
         refuse: Callable[[Channel, str], None],
         survey: Survey,
         deliver_far: Callable[[Source, bytes], None],
+        freshness_here: Callable[[], Freshness],
     ) -> None:
         self.parts = parts
         self.desk = desk = Desk(opened, parts.advisories)
         self.registry = registry = Registry(parts, desk, opened)
         self.directory = directory = Directory(parts, registry)
-        self.calls = Calls(parts, directory)
+        self.calls = Calls(parts, directory, registration.servants)
         self._origin = origin = Origin(parts, desk, directory, registry, opened)
         self._requests = ledger_requests.LedgerRequests(parts, desk, directory, registry, origin)
         self.listeners = Listeners(parts, directory, registry, refuse)
         self._receipts = Receipts(parts, registry, self.listeners.ledgers)
-        self._groups = Groups(parts, directory, registry, is_settled)
+        self.groups = Groups(parts, directory, registry, unmerged, is_settled)
         self.routes = routes = Routes(parts, registration, deliver_far)
         ledgers = self.listeners.ledgers
-        self.circuits = Circuits(parts, directory, registry, ledgers, routes.by_site, refuse)
+        self.circuits = Circuits(
+            parts, directory, registry, ledgers, routes.by_site, refuse, freshness_here
+        )
         self._registration = registration
         self._survey = survey
         self._servants: dict[Channel, Offer | None] = {}
@@ -92,8 +98,8 @@ class Exchange:
             return
         self._offered += _size(spec)
         if spec["kind"] == "serve":
-            self.calls.servants.add(channel)
-            self._servants[channel] = self._offer_servant(channel)
+            self._servants[channel] = None
+            self._review_servant(channel, is_fit=True)
         if "durable" in spec:
             self.listeners.open(channel, lambda _: done())
         elif spec["kind"] == "serve":
@@ -102,16 +108,16 @@ class Exchange:
             self.circuits.open(channel)
             done()
         else:
-            self._groups.open(self._registration.watches[channel], seeded)
+            self.groups.open(self._registration.watches[channel], seeded)
             done()
 
     def close(self, channel: Channel, done: Callable[[], None] | None) -> None:
         self._offered -= _size(channel.spec)
         self.listeners.close(channel)
         self.circuits.close(channel)
-        if channel in self._servants:
+        if channel in self.calls.servants.channels:
             self.calls.servants.remove(channel)
-        offer = self._servants.pop(channel, None) or self._groups.close(channel)
+        offer = self._servants.pop(channel, None) or self.groups.close(channel)
         self._leaving.append(_Leaving(channel.connection, offer, done))
         self.parts.wake()
 
@@ -123,7 +129,7 @@ class Exchange:
             self._origin.admit(connection, record)
         elif record.kind == kinds.ROLE:
             channel = connection.channels.get(typed(record.value(), int))
-            self._groups.handle_role(channel, record.subject() == kinds.RENEW)
+            self.groups.handle_role(channel, record.subject() == kinds.RENEW)
         else:
             self.calls.admit(connection, record)
 
@@ -149,7 +155,7 @@ class Exchange:
             self.calls.handle_call(source, record)
         elif kind == kinds.REPLY:
             self.calls.handle_reply(record)
-        elif kinds.RELAYED <= kind <= kinds.WANTED:
+        elif kinds.RELAYED <= kind <= kinds.WANTED or kind == kinds.FAR_AGES:
             self.routes.deliver(source, record)
         elif kind == kinds.CERTIFIED:
             envelope = read_envelope(record)
@@ -181,13 +187,7 @@ class Exchange:
 
     def review(self) -> None:
         self.calls.review()
-        for channel, offer in self._servants.items():
-            is_fit = self.parts.is_fit(channel.connection)
-            if offer and not is_fit:
-                self.directory.withdraw(offer)
-                self._servants[channel] = None
-            elif is_fit and not offer:
-                self._servants[channel] = self._offer_servant(channel)
+        self._review_servants()
         for host in self.listeners.ledgers.keys() - self.parts.roster.sources.keys():
             del self.listeners.ledgers[host]
         self.parts.wake()
@@ -200,7 +200,10 @@ class Exchange:
             self._leaving = [one for one in self._leaving if not self._leave(one)]
         self.calls.step()
         self.listeners.step()
-        self._groups.step()
+        self.groups.step()
+        if self.groups.has_new_roles:
+            self.groups.has_new_roles = False
+            self._review_servants()
         self._origin.step()
         self._receipts.step()
         self._survey.step()
@@ -208,6 +211,22 @@ class Exchange:
         self.routes.wishes.step()
         self.directory.send_news(ready)
         self.registry.send_roll_call()
+
+    def _review_servants(self) -> None:
+        for channel in self._servants:
+            self._review_servant(channel, self.parts.is_fit(channel.connection))
+
+    def _review_servant(self, channel: Channel, is_fit: bool) -> None:
+        group, servants = channel.spec.get("while_active"), self.calls.servants
+        takes_calls = group is None or channel.connection.is_active_in(group)
+        if takes_calls != (channel in servants.channels):
+            (servants.add if takes_calls else servants.remove)(channel)
+        offer = self._servants[channel]
+        if offer and not (is_fit and takes_calls):
+            self.directory.withdraw(offer)
+            self._servants[channel] = None
+        elif is_fit and takes_calls and not offer:
+            self._servants[channel] = self._offer_servant(channel)
 
     def _offer_servant(self, channel: Channel) -> Offer:
         spec, name = channel.spec, channel.connection.name

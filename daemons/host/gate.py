@@ -124,7 +124,9 @@ class Gate:
 
     def _needs(self, record: Cursor) -> Iterable[Need]:
         kind = record.kind
-        if kind == kinds.CREATE:
+        if kind in (kinds.CREATE, kinds.UNMERGED) or (
+            kind == kinds.DELETE and record.contexts_size
+        ):
             yield object_need("publish", record.key())
         elif kind == kinds.PURGE:
             yield object_need("publish", check_pattern(str(record.value())))

@@ -8,6 +8,7 @@ from cython.cimports.odsbus.daemons.host.routing import deliver as route_records
 
 from odsbus._codec import kinds
 from odsbus._codec.frames import field, list_field, typed
+from odsbus._codec.kinds import Claim
 from odsbus._codec.records import Cursor
 from odsbus._errors import DecodeError
 from odsbus._subjects import MAX_KEY_BYTES, check_pattern
@@ -19,6 +20,7 @@ from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.roster import Roster
 from odsbus.daemons.host.sources import Source, Standing, spacing_s
 from odsbus.daemons.host.stream import BATCH_PREFIX
+from odsbus.daemons.host.unmerged import UnmergedVersions
 from odsbus.transports.pgm.engine import Engine
 
 ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
@@ -39,7 +41,8 @@ def read_question(source: Source, fields: object) -> Question:
     patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
     number, claims = field(fields, "id", int), field(fields, "claims", bool)
     route = field(fields, "for", int)
-    return Question(route or source.run, number, patterns, claims, graves=bool(route))
+    graves = bool(route or typed(fields, dict).get("deleted"))
+    return Question(route or source.run, number, patterns, claims, graves, bool(route))
 
 
 def unpacked(packed: object) -> bytes:
@@ -63,6 +66,7 @@ class Inbound:
         registration: Registration,
         answerer: Answerer,
         keeping: Keeping,
+        unmerged: UnmergedVersions,
         exchange: Callable[[Source, Cursor], None],
         clock: Callable[[], float],
     ) -> None:
@@ -77,6 +81,7 @@ class Inbound:
         self._watched = publishers.table
         self._answerer = answerer
         self._keeping = keeping
+        self._unmerged = unmerged
         self._exchange = exchange
         self._clock = clock
         self._unpacking = False
@@ -104,10 +109,15 @@ class Inbound:
         elif kind == kinds.REMEMBERED:
             if source.trusted and source.is_near:
                 self._keeping.handle_record(record)
+        elif kind == kinds.UNMERGED:
+            if source.is_near:
+                self._handle_unmerged(record)
+        elif kind == kinds.HOSTS:
+            self._roster.expected.handle_list(source, record.value(), self._clock())
         elif not kinds.STATE <= kind < kinds.OFFERS:
             self._exchange(source, record)
         elif kind == kinds.PACKED:
-            source.has_objects = True
+            source.has_objects |= source.facts.any_domain  # Else it has said whether it has any.
             # An answer has nothing new for a host that has asked for nothing.
             # But from another site, it may be the first news of a rival for what this one owns.
             is_news = source.pending or (source.route and self._owners.table)
@@ -116,7 +126,7 @@ class Inbound:
         elif kind == kinds.ASK:
             self._handle_ask(source, record.value())
         elif kind == kinds.LOSS:
-            self._registration.subscriptions_for(source).report_gap(str(record.value()))
+            self._registration.report_loss(source.route, str(record.value()))
         elif source.standing is not Standing.UP:
             return
         elif kind in (kinds.BEGIN, kinds.END):
@@ -129,18 +139,40 @@ class Inbound:
             self._owners.purge(pattern)
             self._publishers.purge(pattern)
 
-    def _handle_object(self, source: Source, record: Cursor) -> None:
-        kind, key, claim = record.kind, record.key(), record.claim()
+    def _read_object(self, record: Cursor) -> tuple[bytes, Claim]:
+        key, claim = record.key(), record.claim()
         if len(key) > MAX_KEY_BYTES:
             raise DecodeError("a tag is too long")
         record.tag()  # A watch that cannot read a tag opens anew, and would be sent it again.
         if claim.epoch > self._engine.clock:
             self._engine.clock = claim.epoch
+        return key, claim
+
+    def _handle_unmerged(self, record: Cursor) -> None:
+        key, claim = self._read_object(record)
+        if not claim.history or self._owners.answer_unmerged(key, claim):
+            return
+        watches = [one for one in self._publishers.watches.match(key) if one.role]
+        self._unmerged.handle_record(key, claim, record, is_wanted=bool(watches))
+        for watch in watches:
+            if watch.role.active_until:
+                watch.show_unmerged(key, record)
+
+    def _handle_object(self, source: Source, record: Cursor) -> None:
+        kind = record.kind
+        key, claim = self._read_object(record)
+        if claim.history and source.route:  # A standby group stays within its site.
+            claim = claim._replace(history=b"")
+        if self._unmerged.by_key:
+            self._unmerged.handle_claim(key, claim)
         if kind == kinds.RIVAL:
             if source.trusted:
                 self._owners.contest(key, claim, is_hearsay=True)
             return
-        source.has_objects = True
+        if claim.host == source.host:  # Else it passes on a deletion for a host that is gone.
+            source.has_objects, domain = True, key.partition(b".")[0].decode(errors="replace")
+            if domain not in source.facts.domains:
+                self._roster.expected.note_domains(source, [domain])
         is_deletion = claim.status >= kinds.DELETED
         if not (source.trusted or is_deletion):
             # Old news, which could show a lost object as live. The answer to come replaces it.
@@ -167,7 +199,9 @@ class Inbound:
         if field(fields, "of", int) not in (0, self._roster.own.run):
             return
         question = read_question(source, fields)
-        if question.graves or source is not self._roster.own:
+        if question.is_relayed or source is not self._roster.own:
+            if question.claims:  # It has missed some of this host's stream.
+                self._roster.expected.send_list_soon()
             self._answerer.ask(question, spacing_s(len(self._roster.sources)), self._clock())
 
     def _handle_marker(self, source: Source, kind: int, fields: object) -> None:

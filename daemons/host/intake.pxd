@@ -12,7 +12,7 @@ cdef class Intake:
     cdef Engine _engine
     cdef Stream _stream
     cdef Backlogs _backlogs
-    cdef object _owners, _expel, _exchange
+    cdef object _owners, _unmerged, _expel, _exchange
     cdef double _floor_at, _floor_messages_per_s
     cdef Py_ssize_t _budget
     cdef list _flush_numbers

@@ -13,9 +13,10 @@ from odsbus._subjects import create_subject, modify_prefix, object_key
 from odsbus.daemons.host.channels import Backlogs
 from odsbus.daemons.host.connection import WINDOW_BYTES, Connection
 from odsbus.daemons.host.inbound import read_pattern
-from odsbus.daemons.host.owners import Owners
+from odsbus.daemons.host.owners import Owners, mark_of
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import BATCH_BYTES, Stream
+from odsbus.daemons.host.unmerged import UnmergedVersions
 from odsbus.transports.pgm.engine import Engine
 
 _BYTES_PER_TURN = cython.declare(cython.Py_ssize_t, 128 * 1024)
@@ -32,6 +33,7 @@ class Intake:
         engine: Engine,
         stream: Stream,
         owners: Owners,
+        unmerged: UnmergedVersions,
         backlogs: Backlogs,
         settings: Settings,
         expel: Callable[[Connection, str], None],
@@ -45,6 +47,7 @@ class Intake:
         self._engine = engine
         self._stream = stream
         self._owners = owners
+        self._unmerged = unmerged
         self._backlogs = backlogs
         self._floor_messages_per_s = settings.floor_messages_per_s
         self._expel = expel
@@ -70,6 +73,13 @@ class Intake:
             self.restoring.pop(connection, None)
             connection.user.connections.pop(connection, None)
             self._owners.set_status(connection, kinds.OWNER_GONE)
+            if connection.has_sent_messages and connection.final_end not in (
+                None,
+                connection.taken,
+            ):
+                connection.final_end = None
+                text = f"{connection.name} ended without closing: its last messages may be missing"
+                self._stream.add(kinds.LOSS, text)
 
     def poll_deadline(self) -> float:
         if not self.waiting or self._engine.sender.backed_up:
@@ -157,11 +167,20 @@ class Intake:
             owners.restore(connection, key, claim, record.attributes(), record.data_size)
         elif kind in (kinds.DELETE, kinds.STATUS):
             entry = owners.table.get(record.key())
-            if entry and entry.writer is connection and kind == kinds.STATUS:
-                owners.mark(entry, True)
-            elif entry and entry.writer is connection:
+            entry = entry if entry and entry.writer is connection else None
+            if kind == kinds.DELETE and record.contexts_size:
+                owners.restore_deletion(connection, _checked_key(record), record.claim())
+            elif entry and kind == kinds.STATUS:
+                owners.mark(
+                    entry, mark_of(record.claim()) if record.contexts_size else kinds.MARKED
+                )
+            elif entry:
                 subject = modify_prefix(entry.key) + b"delete"
                 self._forward(record, subject, None, owners.bury(entry, kinds.DELETED))
+        elif kind == kinds.UNMERGED:
+            claim = record.claim()._replace(status=kinds.CONFLICT)
+            claim = claim._replace(epoch=owners.credible(claim.epoch))
+            self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
         elif kind == kinds.RESTORED:
             owners.finish_restoring(connection)
             self.restoring.pop(connection, None)
@@ -184,9 +203,9 @@ class Intake:
 
     def _create(self, connection: Connection, record: Cursor) -> None:
         attributes = record.attributes()
-        marked = record.contexts_size > 0 and record.claim().status != kinds.LIVE
+        wanted = record.claim() if record.contexts_size else kinds.Claim()
         key = _checked_key(record)
-        if claim := self._owners.create(connection, key, attributes, marked, record.data_size):
+        if claim := self._owners.create(connection, key, attributes, wanted, record.data_size):
             self._forward(record, create_subject(key), attributes, claim)
 
     def _forward(self, record: Cursor, subject: bytes, value: object, claim: kinds.Claim) -> None:

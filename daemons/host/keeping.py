@@ -19,7 +19,7 @@ from odsbus.daemons.host.publishers import RealPublisher, RealPublishers
 from odsbus.daemons.host.roster import Roster
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Asks, Source, Standing
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.stream import Stream, add_object
 
 _SLICE_BYTES = 32 * 1024
 
@@ -42,14 +42,27 @@ class Keeping:
         self._clock = clock
         publishers.on_lost = self._announce
 
-    def add_to_answer(self, batch: Batch, wanted: Trie) -> Iterator[None]:
+    def add_to_answer(self, batch: Batch, wanted: Trie, with_deletions: bool) -> Iterator[None]:
         publishers = self._publishers
+        if with_deletions:
+            yield from self._add_deletions(batch, wanted)
         for keys in slices(list(publishers.unreachable)):
             for key in keys:
                 if key in publishers.unreachable and wanted.match(key):
                     self._add(batch.add, publishers.table[key])
                 if batch.size >= _SLICE_BYTES:
                     yield
+            yield
+
+    def _add_deletions(self, batch: Batch, wanted: Trie) -> Iterator[None]:
+        """Those that the daemon which made them can no longer tell of. Every host does this."""
+        tombstones = self._publishers.tombstones
+        for keys in slices(tombstones.keys()):
+            for key in keys:
+                if (claim := tombstones.get(key)) and wanted.match(key):
+                    source = self._roster.sources.get(claim.host)
+                    if not (source and source.standing is Standing.UP and source.run == claim.run):
+                        add_object(batch, kinds.STATUS, key, claim)
             yield
 
     def handle_handed_over(self, key: bytes, claim: Claim, attributes: dict[str, Any]) -> None:
@@ -102,6 +115,8 @@ class Keeping:
         if not (entry.is_lost and any(watch.keeps and not watch.closed for watch in entry.watches)):
             return
         since = self._publishers.unreachable.get(entry.key, self._clock())
+        if entry.source.name and entry.source.standing is not Standing.UP:
+            since = self._clock()  # Nothing expires while its host is missing.
         left_s = since + self._settings.remember_s - self._clock()
         if entry.attributes is not None and left_s > self._settings.lease_s:
             extras = claim_context(entry.claim)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from odsbus._clock import boottime
 from odsbus.daemons.host.desk import Opened
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.certified import upkeep
@@ -21,7 +22,7 @@ class LedgerWorker:
         self.ledger: Ledger | None = None
         try:
             self._file = LedgerFile(folder, upgrade)
-            self.ledger = Ledger(self._file, settings.ledger_bytes, time.monotonic, time.time)
+            self.ledger = Ledger(self._file, settings.ledger_bytes, boottime, time.time)
             self.opened = Opened.of(self.ledger)
         except UnusableLedger as error:
             cure = "Mend that, or move it away and lose what it holds, and restart the daemon"

@@ -23,6 +23,7 @@ class Remembered:
     starts: int = 0
     roster: dict[int, tuple[str, float]] = field(default_factory=dict)  # Name, seconds silent.
     registrations: dict[str, dict[str, None]] = field(default_factory=dict)  # Specs, as JSON.
+    facts: dict[int, str] = field(default_factory=dict)  # About hosts, as JSON.
 
 
 class Disk:

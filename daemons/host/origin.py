@@ -170,7 +170,7 @@ class Origin:
         # The directory is also complete when it has given up on a host, and a daemon that has just
         # woken has yet to notice which leases ran out. So each host is checked as well.
         return all(
-            source in self._directory._known
+            self._directory.has_offers_of(source)
             and parts.is_heard(source.route.relay if source.route else source)
             for source in parts.roster.sources.values()
             if source.standing is Standing.UP and source is not parts.roster.own

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from odsbus._codec import kinds
+from odsbus._codec import history, kinds
 from odsbus._codec.kinds import LIVE, Claim
 from odsbus._codec.records import Batch, Cursor
 from odsbus._subjects import MAX_SUBJECT_BYTES, covers
@@ -14,6 +14,7 @@ from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.tombstones import Tombstones
+from odsbus.daemons.host.unmerged import UnmergedVersions, diverges, lacks_writes
 from odsbus.transports.pgm.engine import Engine
 
 # What Python spends on keeping them. A value up to that size needs no counting.
@@ -49,13 +50,15 @@ class Owned(Written):
     def status(self) -> int:
         if self.writer is None:
             return kinds.SUPERSEDED
-        return self.owner.status or (kinds.MARKED if self.marked else LIVE)
+        return self.owner.status or self.marked
 
 
 def outranks(known: Claim, incoming: Claim) -> bool:
     """Whether the holder of `incoming` should be told of `known`."""
-    if known[:2] <= incoming[:2] or incoming.status >= kinds.DELETED:
+    if known[:2] <= incoming[:2]:
         return False
+    if incoming.status >= kinds.DELETED:
+        return diverges(known, incoming)
     return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
 
 
@@ -64,8 +67,15 @@ def _charge(attributes: dict[str, Any], encoded_size: int) -> int:
     return _OBJECT_BYTES + names + encoded_size
 
 
-def _tell_lost(loser: Connection, key: bytes, epoch: int, reason: str) -> None:
-    loser.tell("lost", key=key, epoch=epoch, reason=reason, superseded=reason == _TAKEN_OVER)
+def _tell_lost(loser: Connection, key: bytes, epoch: int, reason: str, **more: object) -> None:
+    is_superseded = reason == _TAKEN_OVER
+    loser.tell("lost", key=key, epoch=epoch, reason=reason, superseded=is_superseded, **more)
+
+
+def mark_of(claim: Claim) -> int:
+    """The status that a client gives its object. It may choose among these only."""
+    is_its_own = claim.status in (LIVE, kinds.NO_ACTIVE_MEMBER, kinds.CONFLICT)
+    return claim.status if is_its_own else kinds.MARKED
 
 
 class Owners:
@@ -76,6 +86,7 @@ class Owners:
         self,
         engine: Engine,
         stream: Stream,
+        unmerged: UnmergedVersions,
         settings: Settings,
         clock: Callable[[], float],
         report_conflict: Callable[[bytes, str, int], None],
@@ -87,10 +98,13 @@ class Owners:
         self.jobs = Jobs()
         self._engine = engine
         self._stream = stream
+        self._unmerged = unmerged
         self._settings = settings
         self._clock = clock
         self._report_conflict = report_conflict
         self._owners: dict[Connection, Owner] = {}
+        # Owners whose objects are live, or whose staleness is not yet all in the stream.
+        self.shown_live: dict[Owner, None] = {}
         self._abandoned: OrderedDict[bytes, float] = OrderedDict()  # Nobody can revive these.
         self._departed: dict[int, list[Owner]] = {}  # By session, while they have objects.
         self._nobody = Connection(0, {}, 0.0)
@@ -99,7 +113,8 @@ class Owners:
 
     def claim(self, entry: Owned) -> Claim:
         own = self._engine.identity
-        return Claim(entry.epoch, own.host, own.run, entry.owner.connection.session, entry.status)
+        session = entry.owner.connection.session
+        return Claim(entry.epoch, own.host, own.run, session, entry.status, entry.history)
 
     def count_for(self, connection: Connection) -> int:
         owner = self._owners.get(connection)
@@ -116,7 +131,7 @@ class Owners:
         connection: Connection,
         key: bytes,
         attributes: dict[str, Any],
-        marked: bool,
+        wanted: Claim,
         size: int,
     ) -> Claim | None:
         """The claim to publish the creation with, or None if the client was refused."""
@@ -124,7 +139,9 @@ class Owners:
         if refusal := self._lack_of_room(connection, key, size):
             connection.tell("owned", error=refusal)
             return None
-        entry = self._insert(connection, key, self._next_epoch(), attributes, marked, size)
+        entry = self._insert(
+            connection, key, wanted._replace(epoch=self._next_epoch()), attributes, size
+        )
         connection.tell("owned", epoch=entry.epoch)
         return self.claim(entry)
 
@@ -137,7 +154,7 @@ class Owners:
         refusal, size = None, _charge(attributes, size)
         if old.status == kinds.SUPERSEDED:
             if not (entry or grave or self._lack_of_room(connection, key, _OBJECT_BYTES)):
-                entry = self._insert(connection, key, epoch, {}, False, _OBJECT_BYTES)
+                entry = self._insert(connection, key, Claim(epoch), {}, _OBJECT_BYTES)
                 entry.writer = None
                 self._abandoned[key] = self._clock()
                 self.announce(entry)
@@ -152,6 +169,7 @@ class Owners:
             else:
                 epoch = self._next_epoch()
         if refusal:
+            self._keep_if_lacking(key, old, attributes)
             _tell_lost(connection, key, old.epoch, refusal)
             return
         if refusal := self._lack_of_room(connection, key, size):
@@ -164,7 +182,50 @@ class Owners:
             # Changes may have been lost with its last connection. Unless watching hosts see it
             # turn stale first, they take the state under the same claim for one that they have.
             self._stream.add_object(kinds.STATUS, key, self.claim(entry).having(kinds.OWNER_GONE))
-        self.announce(self._insert(connection, key, epoch, attributes, marked, size))
+        self.announce(self._insert(connection, key, old._replace(epoch=epoch), attributes, size))
+
+    def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
+        """A member has deleted an object that it does not own here. With epoch 0, just now."""
+        own, entry = self._engine.identity, self.table.get(key)
+        known = self.claim(entry) if entry else self.tombstones.get(key)
+        epoch = self.credible(old.epoch) or self._next_epoch()
+        self._engine.clock = max(self._engine.clock, epoch)
+        claim = Claim(epoch, own.host, own.run, connection.session, kinds.DELETED, old.history)
+        if known and known.epoch > epoch:
+            if diverges(known, claim):
+                self._unmerged.keep(key, claim, None, known)
+        elif known != claim:
+            if entry:
+                self._displace(entry, claim)
+            self.tombstones.add(key, claim, self._clock())
+            is_event = entry or not old.epoch
+            self._stream.add_object(kinds.DELETE if is_event else kinds.STATUS, key, claim)
+
+    def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:
+        """If the winner's history is no longer known here, the active member is the judge."""
+        entry = self.table.get(key)
+        winner = self.claim(entry) if entry else self.tombstones.get(key)
+        if winner and loser.history and (lacks_writes(winner, loser) or not winner.history):
+            self._unmerged.keep(key, loser, attributes, winner)
+
+    def answer_unmerged(self, key: bytes, theirs: Claim) -> bool:
+        """Another host holds a version that it thinks lost. Returns whether it is dealt with."""
+        entry = self.table.get(key)
+        ours = self.claim(entry) if entry else self.tombstones.get(key)
+        if ours is None or ours.status == kinds.SUPERSEDED or ours[:2] < theirs[:2]:
+            return False
+        if entry and ours.status == LIVE and lacks_writes(ours, theirs):
+            if entry.owner.connection.roles_for(key):
+                return False
+            # Its owner has left the group, so nobody can merge. It is now an ordinary object.
+            self._unmerged.report_dropped(key, "its owner is no longer a member of its group")
+            entry.history = b""
+            self._claim_again(entry)
+        elif not lacks_writes(ours, theirs) and ours.status <= kinds.DELETED:
+            self._stream.add_object(kinds.RIVAL, key, ours)
+        else:
+            return False
+        return True
 
     def finish_restoring(self, connection: Connection) -> None:
         """What the session owned on an earlier connection and has not restored, it has deleted."""
@@ -213,24 +274,27 @@ class Owners:
         if owner := self._owners.get(connection):
             self.jobs.add(self._bar_all(owner, refusal_of))
 
-    def mark(self, entry: Owned, marked: bool) -> None:
-        entry.marked = marked
+    def mark(self, entry: Owned, status: int) -> None:
+        entry.marked = status
         self.announce(entry)
 
     def delete(self, entry: Owned, status: int) -> None:
         self._stream.add_object(kinds.DELETE, entry.key, self.bury(entry, status))
 
     def bury(self, entry: Owned, status: int) -> Claim:
-        claim = self.claim(entry).having(status)
+        after = history.written(entry.history, 1) if status == kinds.DELETED else b""
+        claim = self.claim(entry)._replace(status=status, history=after)
         self._remove(entry)
         self.tombstones.add(entry.key, claim, self._clock())
         return claim
 
     def set_status(self, connection: Connection, status: int) -> None:
-        owner = self._owners.get(connection)
+        owner, connection.status = self._owners.get(connection), status
         if owner is None or owner.status == status:
             return
         owner.status = status
+        if status == LIVE:
+            self.shown_live[owner] = None
         if status == kinds.OWNER_GONE:
             del self._owners[connection]
             if owner.keys:
@@ -247,26 +311,41 @@ class Owners:
         if theirs[:2] <= ours[:2]:
             if not is_hearsay and outranks(ours, theirs):
                 self._stream.add_object(kinds.RIVAL, key, ours)
+        elif theirs.status == kinds.SUPERSEDED and ours.history and ours.status != LIVE:
+            pass  # The claim that has beaten theirs will come, and its history with it.
         elif entry is None:
+            if diverges(theirs, ours):
+                self._unmerged.keep(key, ours, None, theirs)
             self.tombstones.discard(key)
         elif theirs.status == kinds.DELETED:
-            self._dispossess(entry, "was taken over, and deleted", theirs.host)
+            self._dispossess(entry, "was taken over, and deleted", theirs)
             self.delete(entry, kinds.DELETED)
-        elif theirs.status != LIVE and ours.status == LIVE:
-            entry.epoch = self._next_epoch()
-            entry.owner.connection.tell("reclaimed", key=key, epoch=ours.epoch, new=entry.epoch)
-            self.announce(entry)
+        elif ours.status == LIVE and self._may_claim_again(entry, theirs):
+            self._claim_again(entry)
         elif entry.writer and theirs.status < kinds.DELETED:
-            self._dispossess(entry, _TAKEN_OVER, theirs.host)
+            self._dispossess(entry, _TAKEN_OVER, theirs)
             self._abandoned[key] = self._abandoned.get(key, self._clock())
             self.announce(entry)
+
+    def _may_claim_again(self, entry: Owned, theirs: Claim) -> bool:
+        """A live owner beats one that is stale, and an active member one that wrote nothing."""
+        if theirs.status != LIVE:
+            return True
+        is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
+        return is_active and history.is_idle_takeover(theirs.history, entry.history)
+
+    def _claim_again(self, entry: Owned) -> None:
+        old, entry.epoch = entry.epoch, self._next_epoch()
+        entry.owner.connection.tell("reclaimed", key=entry.key, epoch=old, new=entry.epoch)
+        self.announce(entry)
 
     def purge(self, pattern: bytes) -> None:
         self.jobs.add(self._purge_all(pattern))
 
-    def expire(self) -> None:
+    def expire(self, keeps_deletions: bool) -> None:
         now = self._clock()
-        self.tombstones.expire(now)
+        if not keeps_deletions:
+            self.tombstones.expire(now)
         if self._next_expired(now) and not self.jobs.queue:
             self.jobs.add(self._expire_all(now))
 
@@ -289,6 +368,8 @@ class Owners:
                 if status == kinds.OWNER_GONE:
                     self._abandoned.setdefault(entry.key, self._clock())
             yield
+        if owner.status == status != LIVE:
+            self.shown_live.pop(owner, None)
 
     def _bar_all(self, owner: Owner, refusal_of: Callable[[bytes], str | None]) -> Iterator[None]:
         for keys in slices(list(owner.keys)):
@@ -314,7 +395,7 @@ class Owners:
             for entry in entries:
                 stale = entry.status != LIVE and self.table.get(entry.key) is entry
                 if stale and covers(pattern, entry.key):
-                    self._dispossess(entry, "was purged while it was stale", 0)
+                    self._dispossess(entry, "was purged while it was stale", Claim())
                     self.delete(entry, kinds.PURGED)
             yield
 
@@ -332,27 +413,35 @@ class Owners:
         self,
         connection: Connection,
         key: bytes,
-        epoch: int,
+        claim: Claim,
         attributes: dict[str, Any],
-        marked: bool,
         size: int,
     ) -> Owned:
+        claim = claim._replace(host=self._engine.identity.host, session=connection.session)
         if earlier := self.table.get(key):
-            if earlier.owner.connection.session != connection.session:
-                self._dispossess(earlier, _TAKEN_OVER, self._engine.identity.host)
-            self._remove(earlier)
+            self._displace(earlier, claim)
+        elif (grave := self.tombstones.get(key)) and diverges(claim, grave):
+            self._unmerged.keep(key, grave, None, claim)
         self.tombstones.discard(key)
         owner = self._owners.get(connection)
         if owner is None:
             owner = self._owners[connection] = Owner(connection)
-            owner.status = LIVE if connection.well else kinds.WATCHDOG
-        entry = self.table[key] = Owned(key, epoch, owner, attributes)
-        entry.marked, entry.size = marked, size
+            owner.status = connection.status
+            if owner.status == LIVE:
+                self.shown_live[owner] = None
+        entry = self.table[key] = Owned(key, claim.epoch, owner, attributes)
+        entry.marked, entry.history, entry.size = mark_of(claim), claim.history, size
         owner.keys[key] = None
         self._count_in_domain(key, 1)
         connection.user.objects += 1
         connection.user.object_bytes += size
         return entry
+
+    def _displace(self, entry: Owned, winner: Claim) -> None:
+        """By another client of this host, or by its own."""
+        if entry.owner.connection.session != winner.session:
+            self._dispossess(entry, _TAKEN_OVER, winner)
+        self._remove(entry)
 
     def _remove(self, entry: Owned) -> None:
         owner = entry.owner
@@ -376,12 +465,17 @@ class Owners:
         else:
             del self.domains[domain]
 
-    def _dispossess(self, entry: Owned, reason: str, winning_host: int) -> None:
-        loser, entry.writer = entry.writer, None
-        if loser and not loser.closed:
-            _tell_lost(loser, entry.key, entry.epoch, reason)
-            if winning_host:
-                self._report_conflict(entry.key, loser.name, winning_host)
+    def _dispossess(self, entry: Owned, reason: str, winner: Claim) -> None:
+        ours, loser = self.claim(entry), entry.writer
+        entry.writer, entry.history = None, b""
+        is_connected = loser is not None and not loser.closed
+        # Two members that both run may each have created the tag. What a dead one left is just old.
+        if (lacks_writes if is_connected else diverges)(winner, ours):
+            self._unmerged.keep(entry.key, ours, entry.attributes, winner)
+        if is_connected:
+            _tell_lost(loser, entry.key, entry.epoch, reason, history=ours.history)
+            if winner.host:
+                self._report_conflict(entry.key, loser.name, winner.host)
 
     def _next_epoch(self) -> int:
         self._engine.clock += 1

@@ -1,5 +1,6 @@
 """What the modules for calls, certified delivery and hot standby all need of their host."""
 
+import math
 from dataclasses import dataclass
 from random import Random
 
@@ -57,15 +58,23 @@ class Parts:
 
     def age_s(self, source: Source, call: Cursor) -> float:
         """How long the call has been on its way. A relay gives the time by its own clock."""
-        sender = source.route.relay if source.route else source
-        peer = self.engine.members.peers.get(sender.run)
         sent_s = contexts.read_seconds(call, kinds.SENT_CONTEXT)
-        if sent_s and sender is self.roster.own:
-            return self.now - self.engine.started_at - sent_s
-        return peer.lease.age_s(sent_s, self.now) if peer and sent_s else 0.0
+        sender = source.route.relay if source.route else source
+        return self.now - self.time_of(sender, sent_s) if sent_s else 0.0
 
-    def is_heard(self, source: Source) -> bool:
+    def time_of(self, source: Source, uptime_s: float) -> float:
+        """When a daemon of this site had been up for that long, on this host's clock."""
+        if source is self.roster.own:
+            time = self.engine.started_at + uptime_s
+        elif peer := self.engine.members.peers.get(source.run):
+            time = self.now - peer.lease.age_s(uptime_s, self.now)
+        else:
+            return self.now
+        return float(time) if -math.inf < time < self.now else self.now
+
+    def is_heard(self, source: Source, share: float = _PATIENCE) -> bool:
+        """Whether its stream has been current within that share of the lease."""
         peer = self.engine.members.peers.get(source.run)
         if peer is None or source.standing is not Standing.UP:
             return source is self.roster.own
-        return self.now - peer.lease.current_at < self.settings.lease_s * _PATIENCE
+        return self.now - peer.lease.current_at < self.settings.lease_s * share

@@ -1,10 +1,11 @@
 """RealPublishers: this host's copy of each watched object, which passes its events to watches."""
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from odsbus._codec import kinds
+from odsbus._codec import history, kinds
 from odsbus._codec.kinds import LIVE, Claim
 from odsbus._codec.records import Cursor
 from odsbus._subjects import covers
@@ -17,9 +18,13 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sources import Ask, Source, Standing
 from odsbus.daemons.host.stream import Stream
 from odsbus.daemons.host.tombstones import Tombstones
+from odsbus.daemons.host.unmerged import UnmergedVersions, diverges
 
 if TYPE_CHECKING:
     from odsbus.daemons.host.watches import Watch
+
+
+_MAX_PASSED_ON = 1000
 
 
 class RealPublisher(Followed):
@@ -43,7 +48,13 @@ class RealPublisher(Followed):
 
 
 class RealPublishers:
-    def __init__(self, stream: Stream, settings: Settings, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        unmerged: UnmergedVersions,
+        settings: Settings,
+        clock: Callable[[], float],
+    ) -> None:
         self.table: dict[bytes, RealPublisher] = {}
         self.watches = Trie()
         self.jobs = Jobs()  # Until these are done, some watch may show what it should not.
@@ -51,9 +62,10 @@ class RealPublishers:
         self.unreachable: OrderedDict[bytes, float] = OrderedDict()  # With the time since when.
         self.on_lost: Callable[[RealPublisher], None] = lambda _: None
         self._stream = stream
+        self._unmerged = unmerged
         self._settings = settings
         self._clock = clock
-        self._tombstones = Tombstones(settings)
+        self.tombstones = Tombstones(settings)
         self._rivals = Rivals(stream)
         self._answers: list[tuple[Source, object, Ask]] = []
         self._sweep_queued = False
@@ -67,14 +79,14 @@ class RealPublishers:
         is_followed = entry and entry.following is source.token
         if not (is_followed or self._is_vouched_for(source, key, source.begun)):
             return
-        if self._is_outranked(source, key, entry, claim):
+        if self._is_outranked(source, key, entry, claim) or self._would_undo(key, entry, claim):
             return
         if entry is None or entry.attributes is None or entry.is_second_hand:
             watches = self.watches.match(key)
             if not watches:
                 return
             attributes = record.attributes()
-            self._tombstones.discard(key)
+            self.tombstones.discard(key)
             entry = entry or self._insert(key, claim, source)
             entry.watches, entry.is_second_hand = watches, False
         else:
@@ -96,6 +108,7 @@ class RealPublishers:
         is_same = entry.claim[:2] == claim[:2]
         in_doubt = entry.following is not entry.source.token
         if claim.status == kinds.SUPERSEDED and (is_same or in_doubt):
+            claim = claim._replace(history=entry.claim.history)  # That of the values kept here.
             self._follow(entry, source, claim)  # No state will come, and it is not deleted.
         elif not is_same:
             return
@@ -104,17 +117,19 @@ class RealPublishers:
     def handle_delete(self, key: bytes, claim: Claim) -> None:
         self._rivals.forget(key, claim.host)
         entry = self.table.get(key)
-        known = entry.claim if entry else self._tombstones.get(key)
+        known = entry.claim if entry else self.tombstones.get(key)
         # A host that has lost its state folder restores its objects under a new id.
         same_owner = known and (known.epoch, known.session) == (claim.epoch, claim.session)
         if known and known[:2] > claim[:2] and not same_owner:
+            return
+        if entry and self._would_undo(key, entry, claim):
             return
         if entry:
             if entry.source.host != claim.host and not same_owner:
                 self._note_displaced(entry)
             self._bury(entry, claim)
         elif claim.status == kinds.DELETED and self.watches.match(key):
-            self._tombstones.add(key, claim, self._clock())
+            self.tombstones.add(key, claim, self._clock())
 
     # What follows from a source's standing.
 
@@ -123,6 +138,10 @@ class RealPublishers:
         source.token = object()
         if source.objects:
             self.jobs.add(self._doubt_all(source, status))
+        if status in (kinds.HOST_SILENT, kinds.HOST_RESTARTED):
+            # Its last deletions may have reached this host, and not the others.
+            for key, claim in self.tombstones.latest_of(source.run, _MAX_PASSED_ON):
+                self._stream.add_object(kinds.STATUS, key, claim)
 
     def handle_answered(self, source: Source, ask: Ask) -> None:
         if source.objects and ask.patterns:
@@ -146,11 +165,11 @@ class RealPublishers:
 
     def seed(self, key: bytes, claim: Claim, source: Source, next_ask: int) -> bool:
         """A watch remembers this object. Returns whether only an answer can tell its fate."""
-        grave = self._tombstones.get(key)
+        grave = self.tombstones.get(key)
         if key in self.table or (grave and grave[:2] >= claim[:2]):
             return False
-        self._tombstones.discard(key)
-        entry = self._insert(key, claim.having(kinds.DAEMON_LOST), source)
+        self.tombstones.discard(key)
+        entry = self._insert(key, claim._replace(status=kinds.DAEMON_LOST, history=b""), source)
         entry.seeded_at = next_ask
         self.unreachable[key] = self._clock()
         return True
@@ -166,9 +185,14 @@ class RealPublishers:
     def purge(self, pattern: bytes) -> None:
         self.jobs.add(self._purge_all(pattern))
 
-    def expire(self) -> None:
+    def expire_objects_of(self, source: Source) -> None:
+        if not self.jobs.queue:  # It is called again for as long as any are left.
+            self.jobs.add(self._drop_all(source))
+
+    def expire(self, keeps_deletions: bool) -> None:
         now = self._clock()
-        self._tombstones.expire(now)
+        if not keeps_deletions:
+            self.tombstones.expire(now)
         self._rivals.repeat(self.table)
         if self._next_expired(now) and not self.chores.queue:
             self.chores.add(self._expire_all(now))
@@ -186,10 +210,26 @@ class RealPublishers:
         return key if now - since > self._settings.remember_s else None
 
     def _expire_all(self, now: float) -> Iterator[None]:
-        while key := self._next_expired(now):
-            self._drop(self.table[key], kinds.EXPIRED)
-            if len(self.unreachable) % SLICE_ITEMS == 0:
+        """An object's time starts to run once its host is back without it, or is forgotten."""
+        for count in itertools.count(1):
+            if (key := self._next_expired(now)) is None:
+                return
+            source = self.table[key].source
+            since = source.since if source.standing is Standing.UP else now
+            if source.name and now - since <= self._settings.remember_s:
+                self.unreachable[key] = since
+                self.unreachable.move_to_end(key)
+            else:
+                self._drop(self.table[key], kinds.EXPIRED)
+            if count % SLICE_ITEMS == 0:
                 yield
+
+    def _drop_all(self, source: Source) -> Iterator[None]:
+        for entries in slices(list(source.objects.values())):
+            for entry in entries:
+                if self._belongs(entry, source) and source.standing is not Standing.UP:
+                    self._drop(entry, kinds.EXPIRED)
+            yield
 
     def _is_vouched_for(self, source: Source, key: bytes, ask: int) -> bool:
         """Only the answer to a watch that is still open shows that a far object's news crosses."""
@@ -215,7 +255,7 @@ class RealPublishers:
         self, source: Source, key: bytes, entry: RealPublisher | None, claim: Claim
     ) -> bool:
         self._rivals.forget(key, source.host)
-        known = entry.claim if entry else self._tombstones.get(key)
+        known = entry.claim if entry else self.tombstones.get(key)
         if known is None or known[:2] < claim[:2]:
             return False
         if known[:2] == claim[:2]:
@@ -226,6 +266,17 @@ class RealPublishers:
                 self._rivals.warn(key, known)
         elif entry is None and outranks(known, claim):
             self._stream.add_object(kinds.RIVAL, key, known)
+        return True
+
+    def _would_undo(self, key: bytes, entry: RealPublisher | None, claim: Claim) -> bool:
+        """Whether a member's claim lacks a write or a deletion that this host has seen. The watches
+        then keep what they have, until the active member has merged the two."""
+        known = claim.history and (entry.claim if entry else self.tombstones.get(key))
+        if not (known and known[:2] < claim[:2] and diverges(claim, known)):
+            return False
+        self._unmerged.keep(key, known, entry.attributes if entry else None, claim)
+        if entry and not history.includes(known.history, claim.history):
+            self._turn_stale(entry, kinds.CONFLICT)
         return True
 
     def _turn_stale(self, entry: RealPublisher, status: int, tell: bool = False) -> None:
@@ -299,7 +350,7 @@ class RealPublishers:
         self._drop(entry, claim.status)
         # Only the owner's word is final: an object that expired can be restored by it.
         if claim.status == kinds.DELETED:
-            self._tombstones.add(entry.key, claim, self._clock())
+            self.tombstones.add(entry.key, claim, self._clock())
 
     def _drop(self, entry: RealPublisher, status: int) -> None:
         self._remove(entry)

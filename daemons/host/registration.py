@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from odsbus._client.specs import Spec, max_age_s
 from odsbus._codec import kinds
@@ -12,9 +13,12 @@ from odsbus.daemons.host.connection import Connection
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.publishers import RealPublishers
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sources import Asks, Source
+from odsbus.daemons.host.sources import Asks, Missing, Source
 from odsbus.daemons.host.subscriptions import Subscriptions
 from odsbus.daemons.host.watches import Watch
+
+if TYPE_CHECKING:
+    from odsbus.daemons.host.sites.route import Route
 
 
 class Registration:
@@ -22,16 +26,16 @@ class Registration:
         self, publishers: RealPublishers, asks: Asks, backlogs: Backlogs, settings: Settings
     ) -> None:
         self.subscriptions = Subscriptions()
+        self.servants = Subscriptions()  # Those that take calls now.
         self.watches: dict[Channel, Watch] = {}
         self.patterns: Counter[bytes] = Counter()
         # A watch goes from visiting, by way of stalled while its client has no room, to unsettled,
-        # where it is owed a Synced, and on to partial if that names missing hosts.
+        # where it is owed a Synced, and on to settled.
         self.visiting: OrderedDict[Watch, None] = OrderedDict()
         self._stalled: dict[Watch, None] = {}
         self._unsettled: dict[int, dict[Watch, None]] = {}  # By the ask that they wait for.
-        self._partial: dict[Watch, None] = {}
-        self._named_missing: set[str] = set()
-        self._partial_ask = 0
+        self._settled: dict[Watch, None] = {}
+        self._missing = Missing([], set())  # As the settled watches know it.
         self.merging: dict[Watch, None] = {}
         self.report_slow = backlogs.report_slow
         self.on_opened: Callable[[Channel], None] = lambda _: None
@@ -49,6 +53,11 @@ class Registration:
     def subscriptions_for(self, source: Source) -> Subscriptions:
         return source.route.subscriptions if source.route else self.subscriptions
 
+    def report_loss(self, route: "Route | None", reason: str) -> None:
+        """Messages and one-way calls may have been lost, of this site or on that route."""
+        (route.subscriptions if route else self.subscriptions).report_gap(reason)
+        self.servants.report_gap(reason)
+
     def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> Channel:
         age_s = max_age_s(spec, self._settings.lease_s)
         channel = Channel(number, connection, spec, age_s, self._backlogs)
@@ -61,13 +70,14 @@ class Registration:
         return channel
 
     def _open_watch(self, channel: Channel, seeded: bool) -> None:
-        watch = self.watches[channel] = Watch(channel, self.merging)
+        watch = self.watches[channel] = Watch(channel, self.merging, self._publishers.table)
         # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
         others = self._publishers.watches.match(watch.pattern)
         wider = next((other for other in others if covers(other.pattern, watch.pattern)), None)
         watch.ask = wider.ask if wider else self._asks.want(watch.pattern, self._backlogs.now)
         self._publishers.watches.add(watch.pattern, watch)
         self.patterns[watch.pattern] += 1
+        channel.connection.watches += 1
         if not seeded:
             self._start(watch)
 
@@ -93,7 +103,10 @@ class Registration:
         if watch is None:
             return
         watch.closed = True
-        for waiting in (self.visiting, self._stalled, self._partial, self.merging):
+        channel.connection.watches -= 1
+        if not channel.connection.watches:
+            channel.connection.report = {}
+        for waiting in (self.visiting, self._stalled, self._settled, self.merging):
             waiting.pop(watch, None)
         self._unsettled.get(watch.ask, {}).pop(watch, None)
         self._publishers.watches.remove(watch.pattern, watch)
@@ -106,12 +119,14 @@ class Registration:
         for channel, watch in self.watches.items():
             if not watch.in_gap:
                 channel.add(kinds.GAP, b"", reason)
-            watch.missing, watch.in_gap = None, True
+            watch.told, watch.in_gap = None, True
             if watch.unvisited is not None and not watch.unvisited:
                 self._owe_synced(watch)
 
     def handle_credit(self, channel: Channel) -> None:
         watch = self.watches.get(channel)
+        if watch and watch.is_paced:
+            watch.adapt_pace(self._backlogs.now, self._settings.lease_s)
         if watch and watch in self._stalled:
             del self._stalled[watch]
             self.visiting[watch] = None
@@ -137,28 +152,26 @@ class Registration:
             return 0.0
         return min([watch.release_at for watch in self.merging], default=float("inf"))
 
-    def settle(self, missing_for: Callable[[int], list[str] | None]) -> None:
-        """Send Synced to each watch that has all it can get, and again when a host has answered."""
-        missing = missing_for(self._partial_ask) if self._partial else None
-        if missing is not None and not self._named_missing <= set(missing):
-            watches, self._partial, self._named_missing = self._partial, {}, set()
-            self._tell(watches, missing)
-        for ask in list(self._unsettled):
-            if (missing := missing_for(ask)) is not None:
-                self._tell(self._unsettled.pop(ask), missing)
+    def settle(self, missing: Missing, are_answered: Callable[[int], bool]) -> None:
+        """Send Synced to each watch that has all it can get, and again when `missing` changes."""
+        if missing != self._missing:
+            self._missing = missing
+            self._tell(self._settled)
+        for ask in [ask for ask in self._unsettled if are_answered(ask)]:
+            watches = self._unsettled.pop(ask)
+            self._tell(watches)
+            self._settled |= watches
 
-    def _tell(self, watches: dict[Watch, None], missing: list[str]) -> None:
+    def _tell(self, watches: dict[Watch, None]) -> None:
         for watch in watches:
-            if watch.missing is None or not set(watch.missing) <= set(missing):
-                watch.missing, watch.in_gap = missing, False
-                watch.channel.add(kinds.SYNCED, b"", missing)
-            if watch.missing:
-                self._partial[watch] = None
-                self._named_missing.update(watch.missing)
-                self._partial_ask = max(self._partial_ask, watch.ask)
+            news = (self._missing.names, not self._missing.affects(watch.channel.spec["domain"]))
+            if watch.told != news:
+                watch.told, watch.in_gap = news, False
+                is_complete = news[0] and news[1]  # Without missing hosts that goes without saying.
+                watch.channel.add(kinds.SYNCED, kinds.COMPLETE if is_complete else b"", news[0])
 
     def _owe_synced(self, watch: Watch) -> None:
-        self._partial.pop(watch, None)
+        self._settled.pop(watch, None)
         self._unsettled.setdefault(watch.ask, {})[watch] = None
 
     def _start(self, watch: Watch) -> None:

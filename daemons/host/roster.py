@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable
 
 from odsbus._codec import kinds
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.expected_hosts import Cause, ExpectedHosts
 from odsbus.daemons.host.memory import Disk, Remembered
 from odsbus.daemons.host.publishers import RealPublishers
 from odsbus.daemons.host.registration import Registration
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sources import Asks, Source, Standing
+from odsbus.daemons.host.sources import Asks, Missing, Source, Standing
+from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import Change
 
-_ALONE = "alone"
+_ALONE, _NO_PEER = "alone", "no peer"
+ANY_OTHER_HOST = "(any other host)"  # Is missing while no host is known.
 
 
 class Roster:
@@ -22,6 +25,7 @@ class Roster:
         sources: dict[int, Source],
         remembered: Remembered,
         engine: Engine,
+        stream: Stream,
         asks: Asks,
         publishers: RealPublishers,
         registration: Registration,
@@ -34,6 +38,7 @@ class Roster:
         self.sources = sources
         self.own = sources[own.host] = Source(own.host, own.name, Standing.UP, now, own.run)
         self.fatal: str | None = None
+        self.link_is_up = True  # Set by whoever does the I/O.
         # Told when a host comes up or goes down, and whether some of its stream was missed.
         self.on_standing: Callable[[Source, bool], None] = lambda *_: None
         # Told of the same, by its cause. None means that the host is forgotten.
@@ -45,25 +50,27 @@ class Roster:
         self._advisories = advisories
         self._disk = disk
         self._settings = settings
-        self._expected_names: set[str] = set()
         self._needs_peer = False
-        self._expected_until = now + settings.lease_s
-        for host, (name, silent_s) in remembered.roster.items():
-            sources[host] = Source(host, name, Standing.EXPECTED, now - silent_s, has_objects=True)
+        self.expected = ExpectedHosts(
+            sources, self.own, remembered, stream, disk, settings, self._handle_forgotten, now
+        )
 
     def expect(self, names: Iterable[str], needs_peer: bool) -> None:
         """The configured hosts. With `needs_peer`, the bus has some other host, named or not."""
-        self._expected_names, self._needs_peer = set(names), needs_peer
+        self._needs_peer = needs_peer
+        self.expected.configure(names, self.own.since)
+
+    @property
+    def lacks_any_peer(self) -> bool:
+        """It is on a network, has heard no host since it started, and knows of none."""
+        return self._needs_peer and sum(one.is_near for one in self.sources.values()) == 1
 
     @property
     def hears_all_hosts(self) -> bool:
         """False while some host that may be running is not heard, or none has been heard yet."""
-        others = [one for one in self.sources.values() if one.name and one is not self.own]
-        if self._needs_peer and not others:
-            return False
-        unheard = self._expected_names - {one.name for one in self.sources.values()}
-        is_out = any(one.standing in (Standing.EXPECTED, Standing.SILENT) for one in others)
-        return not (unheard or is_out or self._engine.members.unjoined())
+        named = [one for one in self.sources.values() if one.name]
+        is_out = any(one.standing is not Standing.UP and not one.has_left for one in named)
+        return not (is_out or self.lacks_any_peer or self._engine.members.unjoined())
 
     def source_for(self, host: int, now: float) -> Source:
         if host not in self.sources:
@@ -73,26 +80,32 @@ class Roster:
     def others_missing(self) -> bool:
         return any(one.standing is not Standing.UP and one.is_near for one in self.sources.values())
 
-    def missing_at(self, now: float) -> Callable[[int], list[str] | None]:
-        """By ask: the hosts that a Synced must name, or None if it is too early to send one."""
-        known: dict[int, list[str] | None] = {}
+    def are_answered(self, ask: int, now: float) -> bool:
+        """Whether a watch that waits for that ask has all that it can get for now."""
+        strangers = self._engine.members.unjoined()
+        is_joining = any(now - one.met_at < self._settings.lease_s for one in strangers)
+        return not is_joining and self._asks.are_answered(ask, now)
 
-        def missing(ask: int) -> list[str] | None:
-            if ask not in known:
-                known[ask] = self._missing(ask, now)
-            return known[ask]
-
-        return missing
-
-    def _missing(self, ask: int, now: float) -> list[str] | None:
-        names = self._asks.missing(ask, now)
-        if names is None:
-            return None
+    def missing(self, now: float) -> Missing:
+        absent = [one for one in self.sources.values() if one.name and self._is_missing(one, now)]
+        names = {one.name for one in absent}
+        for source in absent:
+            source.was_named = source.standing is not Standing.UP
+        is_unknown = self.lacks_any_peer
+        if is_unknown:
+            names.add(ANY_OTHER_HOST)
         for stranger in self._engine.members.unjoined():
-            if now - stranger.met_at < self._settings.lease_s:
-                return None
-            names.append(stranger.identity.name)
-        return sorted(set(names))
+            if now - stranger.met_at >= self._settings.lease_s:
+                names.add(stranger.identity.name)
+                is_unknown |= all(one.host != stranger.identity.host for one in absent)
+        if is_unknown or any(one.facts.any_domain for one in absent):
+            return Missing(sorted(names), None)
+        return Missing(sorted(names), {domain for one in absent for domain in one.facts.domains})
+
+    def _is_missing(self, source: Source, now: float) -> bool:
+        if source.standing is Standing.UP:
+            return source.is_late or self._asks.is_overdue(source, now)
+        return source.standing is not Standing.EXPECTED
 
     def handle_change(self, peer: Identity, change: Change, now: float) -> None:
         name = peer.name
@@ -139,7 +152,7 @@ class Roster:
     def _handle_loss(self, source: Source, now: float) -> None:
         reason = f"data from {source.name} was lost"
         self._advisories.tell("data.lost", reason, host=source.name)
-        self._registration.subscriptions_for(source).report_gap(reason)
+        self._registration.report_loss(source.route, reason)
         self.on_change(source, Change.LOST)
         if source.standing is Standing.UP:
             self._registration.report_gap_to_watches(reason)
@@ -149,25 +162,71 @@ class Roster:
             source.missed_changes = True
 
     def review(self, now: float) -> None:
+        expected, settings = self.expected, self._settings
         for source in list(self.sources.values()):
-            if source.standing is Standing.EXPECTED and now >= self._expected_until:
+            if source.standing is Standing.EXPECTED and now >= source.expected_until:
                 source.standing = Standing.SILENT
-                self._disk.write("host_silent", source.host)
-                self._tell_down(source, "has not been heard since this daemon started")
-            forgotten = now - source.since > self._settings.remember_s or not source.name
-            if source.standing in (Standing.SILENT, Standing.GONE) and forgotten:
-                self.forget(source)
+                if source.name:
+                    self._disk.write("host_silent", source.host)
+                    self._tell_down(source, "has not been heard since this daemon started")
+            if source.standing in (Standing.UP, Standing.EXPECTED):
+                continue
+            if not source.name:
+                self._release(source)
+            elif self._is_replaced(source, now):
+                expected.forget(source, Cause.REPLACED)
+            elif now - source.since > settings.remember_s and expected.may_forget(source):
+                expected.forget(source, Cause.IDLE)
+        if not self.lacks_any_peer:
+            self._advisories.troubles.pop(_NO_PEER, None)
+        elif now - self.own.since >= settings.lease_s:
+            text = (
+                "no other host has been heard, so no watch here is synced. `odsbus doctor` looks "
+                "for the cause. If this host is meant to be alone, start its daemon with --alone"
+            )
+            self._advisories.begin(_NO_PEER, "host.alone", text)
 
-    def forget(self, source: Source) -> None:
-        """It is no longer expected, or named as missing."""
-        if source.name:
-            self.on_change(source, None)
-            self._disk.write("forget_host", source.host)
+    def forget_by_name(self, name: str) -> bool:
+        """For an operator, on every host. Returns whether a host of that name was missing."""
+        sources = self.sources.values()
+        absent = [one for one in sources if one.name == name and one.standing is not Standing.UP]
+        absent = absent if name else []
+        for source in absent:
+            self.expected.forget(source, Cause.OPERATOR)
+        return bool(absent)
+
+    def _is_replaced(self, source: Source, now: float) -> bool:
+        """A host of its name has started for the first time since: it lost its state folder."""
+        last = self._engine.members.peers.get(source.run)
+        heard_at = last.heard_at if last else source.since - self._settings.lease_s
+        starts = [(self._engine.identity, self._engine.started_at)] + [
+            (peer.identity, peer.started_at)
+            for peer in self._engine.members.peers.values()
+            if not peer.lease.lapsed
+        ]
+        return any(
+            one.name == source.name
+            and one.host != source.host
+            and one.starts == 1
+            and at > heard_at
+            for one, at in starts
+        )
+
+    def _handle_forgotten(self, source: Source) -> None:
+        self.on_change(source, None)
         source.name = ""
-        if not source.objects and source.run not in self._engine.members.peers:
-            del self.sources[source.host]
+        if source.standing is Standing.EXPECTED:
+            source.standing = Standing.GONE
         if not self.others_missing():
             self._advisories.troubles.pop(_ALONE, None)
+
+    def _release(self, source: Source) -> None:
+        """It is forgotten, or known only from the objects that a watch remembers."""
+        forgotten = self.expected.forgotten.get(source.host)
+        if source.objects and forgotten and forgotten.cause is Cause.OPERATOR:
+            self._publishers.expire_objects_of(source)
+        elif not source.objects and source.run not in self._engine.members.peers:
+            del self.sources[source.host]
 
     def _handle_joined(self, source: Source, peer: Identity, now: float) -> None:
         if source.route and source.standing is Standing.UP:
@@ -183,17 +242,21 @@ class Roster:
         source.has_published = False
 
     def _come_up(self, source: Source, after_break: bool, now: float) -> None:
-        source.standing, source.since = Standing.UP, now
+        was_missing, source.has_left = source.was_named, False
+        source.standing, source.since, source.was_named = Standing.UP, now, False
         if source.missed_changes:
             self._registration.report_gap_to_watches(f"{source.name} was out of reach")
             source.missed_changes = False
-        self._disk.write("host_up", source.host, source.name)
+        peer = self._engine.members.peers.get(source.run)
+        self.expected.handle_up(source, tells_its_domains=not peer or peer.echoes is not None)
         self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
         if source.is_near:
             self._needs_peer = False
             self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
         self.on_change(source, Change.JOINED)
         self._resync(source, after_break, now)
+        if was_missing:
+            source.missing_upto = source.resynced_by
 
     def _resync(self, source: Source, after_break: bool, now: float) -> None:
         self.on_standing(source, after_break)
@@ -222,9 +285,13 @@ class Roster:
             self._tell_down(source, words, suspicious=change is Change.LAPSED)
         if change is not Change.LEFT and self._may_have_lost_messages(source, was_up):
             reason = f"{source.name or 'a host'} {words}: its last messages may be missing"
-            self._registration.subscriptions_for(source).report_gap(reason)
-        if change is Change.LEFT and not source.has_objects:
-            self.forget(source)
+            self._registration.report_loss(source.route, reason)
+        if change is Change.LEFT and source.name:
+            source.has_left = True
+            source.facts.groups = set()  # No member is active without its daemon.
+            self.expected.save(source)
+            if self.expected.may_forget(source):
+                self.expected.forget(source, Cause.IDLE)
 
     def _go_down(self, source: Source, status: int) -> None:
         source.pending.clear()

@@ -29,6 +29,7 @@ _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
+_MARKED = cython.declare(cython.int, kinds.MARKED)
 _ATTRIBUTE_BYTES = cython.declare(cython.Py_ssize_t, ATTRIBUTE_BYTES)
 _CLIENT_SUBJECTS = cython.declare(cython.Py_ssize_t, 4096)
 
@@ -56,6 +57,7 @@ def admit(
                 check_publishable_bytes(record.subject())  # It raises, with the subject's name.
             if gate is None or _is_permitted(connection, record.subject()):
                 out.copy(record)
+                connection.has_sent_messages = True
                 connection.subjects.add(record._subject, record._subject_size)
         elif _MESSAGE < record.kind <= _UPDATE:
             entry: Written | None = table.get(record.key())
@@ -65,11 +67,12 @@ def admit(
                 _check_is_change(record.subject())
             if not _apply(record, entry, owners):
                 continue
-            if entry.marked and record.contexts_size:  # Only a live one can be confirmed.
-                owners.mark(entry, False)
+            if entry.marked == _MARKED and record.contexts_size:  # Only a live one is confirmed.
+                owners.mark(entry, kinds.LIVE)
             out.copy(record)
-            if entry.marked:
-                owners.mark(entry, False)
+            entry._writes += 1
+            if entry.marked == _MARKED:
+                owners.mark(entry, kinds.LIVE)
         else:
             handle_other(connection, record)
     return count
@@ -188,6 +191,7 @@ def _change(entry: Followed, record: Cursor) -> cython.int:
     if entry._decoded is None:
         record.attributes()  # It must be readable all the same.
         return 0
+    entry._writes += 1
     watch: Watch
     # A stale object's watches get all of it when it is live again.
     watches: list[Watch] = entry.watches if entry._is_live else []

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from odsbus.daemons.host.host_facts import HostFacts
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.settings import Settings
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from odsbus.daemons.host.sites.route import Route
 
 _PATTERNS_PER_ASK = 1000
+MAX_SOURCES = 4096
 
 
 def spacing_s(hosts: int) -> float:
@@ -23,7 +25,7 @@ def spacing_s(hosts: int) -> float:
 
 
 class Standing(Enum):
-    EXPECTED = "expected"  # In the saved roster, and not yet heard.
+    EXPECTED = "expected"  # Known from the disk or from another host, and not yet heard.
     UP = "up"
     SILENT = "silent"
     GONE = "gone"
@@ -58,7 +60,18 @@ class Source:
     objects: dict[bytes, Any] = field(default_factory=dict)
     has_published: bool = False
     has_objects: bool = False
+    facts: HostFacts = field(default_factory=HostFacts)
+    generation: int = 0  # Rises when it is forgotten, and when it comes back after that.
+    expected_until: float = 0.0
+    # It counts as missing until it has answered the asks up to this number.
+    missing_upto: int = 0
+    echoed_at: float = -float("inf")  # Up to when it is known to have heard this host.
+    has_left: bool = False  # Its daemon was stopped, and has not been heard since.
+    was_named: bool = False  # As missing, since it went down.
+    resynced_by: int = 0  # The last ask for all that it has.
     missed_changes: bool = False
+    as_of: float = 0.0  # All that its owners did before then has come here.
+    is_late: bool = False  # It is heard, but `as_of` is more than a lease ago.
     route: "Route | None" = None  # By which a host of another site is heard.
     # How far each of its runs has been heard that way, and when.
     relayed_ends: dict[int, tuple[int, float]] = field(default_factory=dict)
@@ -74,6 +87,18 @@ class Source:
     @property
     def trusted(self) -> bool:
         return self.standing is Standing.UP and self.begun >= self.trusted_from
+
+
+class Missing(NamedTuple):
+    """The hosts that a `Synced` names, and the domains in which they have owned objects."""
+
+    names: list[str]
+    domains: set[str] | None  # None means that one of them may have objects in any domain.
+
+    def affects(self, domain: str) -> bool:
+        if self.domains is None:
+            return True
+        return bool(self.domains) if domain in ("*", ">") else domain in self.domains
 
 
 class Asks:
@@ -114,7 +139,7 @@ class Asks:
             source.trusted_from = self.next_number
         for index, some in enumerate(list(slices(patterns, _PATTERNS_PER_ASK)) or [[]]):
             if some or after_break:
-                self._last_resync = self.next_number
+                self._last_resync = source.resynced_by = self.next_number
                 self._ask([source], list(some), after_break and not index, source.run, now)
 
     def repeat(self, now: float) -> None:
@@ -131,21 +156,29 @@ class Asks:
         self._sent_at, self.due_at = now, float("inf")
         return due
 
-    def missing(self, number: int, now: float) -> list[str] | None:
-        """The hosts that have not answered the asks up to `number`; None while one still may."""
-        names, number = [], max(number, self._last_resync)
+    def are_answered(self, number: int, now: float) -> bool:
+        """Whether each host has answered the asks up to `number`, or has had its time for that."""
+        number = max(number, self._last_resync)
         for source in self._sources.values():
-            if source.standing is Standing.UP:
-                owed = next(iter(source.pending.values()), None)
-                if owed is None or owed.number > number:
-                    continue
-                if source.host in owed.begun or now - owed.asked_at < self._settings.lease_s:
-                    return None
-            elif source.standing is Standing.EXPECTED:
-                return None
-            if source.name:
-                names.append(source.name)
-        return names
+            if source.standing is Standing.EXPECTED:
+                return False
+            owed = next(iter(source.pending.values()), None)
+            if not (source.standing is Standing.UP and owed and owed.number <= number):
+                continue
+            if source.host in owed.begun or now - owed.asked_at < self._settings.lease_s:
+                return False
+        return True
+
+    def is_overdue(self, source: Source, now: float) -> bool:
+        """Whether watches that are already synced lack something of a host that is up."""
+        owed = next(iter(source.pending.values()), None)
+        if owed is None:
+            return False
+        # A long answer for a new watch is no fault, and the other watches do not need it.
+        is_wanted = source.host not in owed.begun or owed.number <= source.resynced_by
+        if is_wanted and now - owed.asked_at >= self._settings.lease_s:
+            source.missing_upto = max(source.missing_upto, owed.number)
+        return owed.number <= source.missing_upto
 
     def _ask(
         self, sources: Iterable[Source], patterns: list[bytes], claims: bool, of: int, now: float

@@ -32,10 +32,8 @@ def describe_daemon(host: "Host") -> dict[str, Any]:
     ]
     others.sort(key=lambda source: source.name)
     absent = {source.name for source in others if source.standing is not Standing.UP}
+    absent.update(host.roster.missing(now).names)
     strangers = engine.members.unjoined()
-    for stranger in strangers:
-        if now - stranger.met_at >= host.settings.lease_s:
-            absent.add(stranger.identity.name)
     return {
         "host": own.name,
         "host_id": f"{own.host:016x}",

@@ -16,7 +16,11 @@ CREATE TABLE host (id INTEGER NOT NULL, era INTEGER NOT NULL, starts INTEGER NOT
 CREATE TABLE roster (id INTEGER PRIMARY KEY, name TEXT NOT NULL, silent_since REAL);
 CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name, spec));
 """
+# Added without a new format, so that a host can go back to the first release.
+_FACTS = "CREATE TABLE IF NOT EXISTS host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)"
 _STATEMENTS = {
+    "host_facts": "INSERT OR REPLACE INTO host_facts VALUES (?, ?)",
+    "forget_facts": "DELETE FROM host_facts WHERE id = ?",
     "starts": "UPDATE host SET starts = ?",
     "era": "UPDATE host SET era = ?",
     "host_up": "INSERT OR REPLACE INTO roster VALUES (?, ?, NULL)",
@@ -68,6 +72,7 @@ class Store:
 
     def apply(self, writes: list[Write]) -> None:
         with self._database:
+            self._database.execute(_FACTS)  # At the start the disk may have been full.
             for name, *arguments in writes:
                 self._database.execute(_STATEMENTS[name], arguments)
 
@@ -106,4 +111,6 @@ class Store:
             remembered.roster[host] = (name, min(silent_s, remember_s))
         for name, spec in database.execute("SELECT name, spec FROM registrations ORDER BY rowid"):
             remembered.registrations.setdefault(name, {})[spec] = None
+        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'host_facts'").fetchone():
+            remembered.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
         return remembered

@@ -1,5 +1,6 @@
 """The claims of deleted objects, kept so that an older claim cannot bring one back."""
 
+import itertools
 from collections import OrderedDict
 
 from odsbus._codec.kinds import Claim
@@ -20,6 +21,11 @@ class Tombstones:
     def get(self, key: bytes) -> Claim | None:
         grave = self._graves.get(key)
         return grave[0] if grave else None
+
+    def latest_of(self, run: int, limit: int) -> list[tuple[bytes, Claim]]:
+        """The deletions by that run of a daemon, among the last `limit` of all."""
+        latest = itertools.islice(reversed(self._graves.items()), limit)
+        return [(key, claim) for key, (claim, _) in latest if claim.run == run]
 
     def add(self, key: bytes, claim: Claim, now: float) -> None:
         self._graves[key] = (claim, now)

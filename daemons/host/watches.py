@@ -11,6 +11,7 @@ from odsbus._codec.kinds import Claim
 from odsbus._codec.records import Cursor, context
 from odsbus._subjects import covers, literal_prefix, modify_prefix
 from odsbus.daemons.host.channels import Channel
+from odsbus.daemons.host.connection import Role
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.publishers import RealPublisher
 from odsbus.daemons.host.stream import add_object
@@ -19,10 +20,13 @@ _GONE = Claim(status=kinds.PURGED)
 # The initial state is written only as it is read, so that it is fresh and holds nobody back.
 _AHEAD_RECORDS = frames.UNCREDITED_RECORDS
 _AHEAD_BYTES = 512 * 1024
+_PACED_RECORDS = 8
 
 
 class Watch:
-    def __init__(self, channel: Channel, merging: dict["Watch", None]) -> None:
+    def __init__(
+        self, channel: Channel, merging: dict["Watch", None], table: dict[bytes, RealPublisher]
+    ) -> None:
         spec = channel.spec
         self.channel = channel
         self.pattern = watched_keys(spec)
@@ -32,11 +36,16 @@ class Watch:
         self.seeds: dict[bytes, None] = {}  # What its client already shows.
         self.unvisited: deque[bytes] | None = None  # None until its first visit.
         self.ask = 0  # It is synced once the asks up to this one are answered.
-        self.missing: list[str] | None = None  # As last told; None while a Synced is owed.
+        # Its last Synced: the missing hosts, and whether it is complete. None while one is owed.
+        self.told: tuple[list[str], bool] | None = None
         self.release_at = 0.0
+        self.is_paced = False
+        self._ahead_records, self._credited_at = _AHEAD_RECORDS, 0.0
         self._names = None if spec["attributes"] is None else frozenset(spec["attributes"])
         self._interval_s = 1 / spec["max_rate"] if spec["max_rate"] else 0.0
         self._merging = merging
+        self._table = table
+        self.role = Role(spec["group"], self.pattern) if "group" in spec else None
         self._merged: dict[bytes, dict[str, Any]] = {}
         # Most watches want a change as it came.
         self.plain: cython.bint = self._names is None and not self._interval_s
@@ -51,8 +60,20 @@ class Watch:
 
     @property
     def has_room(self) -> bool:
-        records, size = int(self.channel.backlog_records), int(self.channel.backlog_bytes)
-        return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
+        records, size = self.channel.unread_records, int(self.channel.backlog_bytes)
+        return records < self._ahead_records and size < _AHEAD_BYTES
+
+    def pace(self, now: float) -> None:
+        """Its reader has been too slow. Write only as much initial state as it reads in a moment,
+        or changes would wait behind that state, and be too late again."""
+        self.is_paced, self._ahead_records, self._credited_at = True, _PACED_RECORDS, now
+
+    def adapt_pace(self, now: float, lease_s: float) -> None:
+        took_s, self._credited_at = now - self._credited_at, now
+        if took_s < lease_s / 30:
+            self._ahead_records = min(2 * self._ahead_records, _AHEAD_RECORDS)
+        elif took_s > lease_s / 6:
+            self._ahead_records = max(self._ahead_records // 2, 1)
 
     def visit(self, table: dict[bytes, RealPublisher]) -> int:
         """Write a slice of the initial state. Returns how much work that was, in objects."""
@@ -89,6 +110,10 @@ class Watch:
         self._release(key)
         add_object(self.channel, kinds.STATUS, key, claim)
 
+    def show_unmerged(self, key: bytes, record: Cursor) -> None:
+        self._release(key)
+        self.channel.copy(record)
+
     def show_set(self, record: Cursor, value: object) -> None:
         if self._interval_s or record.contexts_size:
             self.show_change(record.key(), record, {record.attribute(): value})
@@ -121,6 +146,9 @@ class Watch:
             self._write_change(key, attributes)
 
     def _write_change(self, key: bytes, attributes: dict[str, Any], contexts: bytes = b"") -> None:
+        # A member cannot count the writes itself, since it gets them merged.
+        if self.role and (entry := self._table.get(key)) and (history := entry.claim.history):
+            contexts += context(kinds.HISTORY_CONTEXT, history)
         try:
             self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes, contexts)
         except ValueError:  # See add_object.

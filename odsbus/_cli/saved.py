@@ -40,7 +40,7 @@ def remove(name: str, socket: str | None) -> None:
 @click.argument("name")
 @socket_option
 def forget_host(name: str, socket: str | None) -> None:
-    """Stop expecting the silent host NAME, here."""
+    """Have every host stop expecting the missing host NAME, and drop its stale objects."""
     if not _request(socket, "forget_host", name=name):
         raise click.ClickException(f"no missing host is named {name!r}: see `odsbus status`")
 

@@ -151,9 +151,7 @@ class AsyncBus:
     ) -> Any:
         from odsbus._corba.proxy import new_proxy
 
-        return new_proxy(
-            self._link.core, self._link.run, subject, interface, timeout, is_async=True
-        )
+        return new_proxy(self._link, subject, interface, timeout, is_async=True)
 
     async def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from odsbus._client.owned import Owned
 from odsbus._client.pending import Steps
-from odsbus._client.specs import checked_names, checked_timeout
+from odsbus._client.specs import checked_names, checked_timeout, positive
 from odsbus._codec import contexts, kinds
 from odsbus._codec.contexts import Question
 from odsbus._codec.records import Batch, Cursor
@@ -28,9 +28,13 @@ def method_context(method: object) -> bytes:
 class Poll:
     """The answers to one question, one for each name."""
 
-    def __init__(self, question: Question, deadline: float) -> None:
+    def __init__(self, question: Question, now: float) -> None:
         self.question = question
-        self.deadline = deadline
+        self.asked_at = now
+        self.deadline = now + question.timeout_s
+        # For `invoke`: an error that counts only if no other servant has a result.
+        self.first_error: RemoteError | None = None
+        self.is_undecided = False  # The next reply is such an error.
         self.subject = b""
         self.unread: deque[Reply] = deque()
         self.error: Exception | None = None
@@ -52,7 +56,9 @@ class Poll:
         self._awaited.difference_update(names)
 
     def handle_reply(self, reply: Reply) -> None:
-        if reply.name not in self._answered and self.question.wants(reply.name):
+        if self.is_undecided:
+            self.first_error, self.is_undecided = self.first_error or reply.error, False
+        elif reply.name not in self._answered and self.question.wants(reply.name):
             self._answered.add(reply.name)
             self._awaited.discard(reply.name)
             self.unread.append(reply)
@@ -75,8 +81,11 @@ class Calls:
     def invoke_oneway(
         self, subject: str, method: str, arguments: Sequence[Any], expires: float | None = None
     ) -> None:
-        outbox = self._core.outbox
-        outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, method_context(method))
+        outbox, extras = self._core.outbox, method_context(method)
+        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, self._core.clock())
+        if expiry_s := positive("expires", expires):
+            extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, expiry_s)
+        outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, extras)
 
     def invoke(
         self,
@@ -94,9 +103,10 @@ class Calls:
         finally:
             self.end(poll)
         if not poll.unread:
-            raise poll.error or Timeout(f"no reply to {method} on {subject} within {timeout} s")
+            no_reply = f"no reply to {method} on {subject} within {timeout} s"
+            raise poll.first_error or poll.error or Timeout(no_reply)
         if error := poll.unread[0].error:
-            raise error
+            raise poll.first_error or error
         return poll.unread[0].value
 
     def invoke_each(
@@ -218,11 +228,12 @@ class Calls:
     def _new_poll(self, timeout: float | None, mode: int, names: Sequence[str] = ()) -> Poll:
         core, timeout_s = self._core, checked_timeout(timeout)
         question = Question(core.session, core.new_id(), timeout_s, mode, tuple(names))
-        return Poll(question, core.clock() + timeout_s)
+        return Poll(question, core.clock())
 
     def _send(self, poll: Poll, subject: str, method: str, arguments: Sequence[Any]) -> Steps[None]:
         core, batch = self._core, Batch()
         extras = method_context(method) + poll.question.context()
+        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, poll.asked_at)
         poll.subject = check_publishable(subject)
         batch.add(kinds.CALL, poll.subject, arguments, extras)
         core.check_open()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from odsbus._client.calls import Calls
 from odsbus._client.certified import Acks, Commits
+from odsbus._client.freshness import Report, read_report
 from odsbus._client.inbox import Inbox, WatchInbox
 from odsbus._client.listening import DurableInbox
 from odsbus._client.outbox import Outbox
@@ -50,6 +51,7 @@ _ERRORS = {
     "timeout": Timeout,
 }
 _NEVER = float("inf")
+_KEPT_REPORTS = 32  # More than come in a lease.
 
 
 class _Closing(NamedTuple):
@@ -78,7 +80,7 @@ class ClientCore(Traffic):
         self.name = name
         self.session = session
         self.keeps_types = keeps_types
-        self.ownership = Ownership(self.outbox, clock)
+        self.ownership = Ownership(self.outbox, clock, session)
         self.calls = Calls(self)
         self.commits = Commits(self)
         self.acks = Acks(self)
@@ -90,13 +92,17 @@ class ClientCore(Traffic):
         self.lease_s = 3.0
         self.has_been_welcomed = False
         self._hello = {"version": frames.VERSION, "name": name, "session": session}
-        self._hello |= {"pid": pid, "named": named, "secret": secret}
+        self._hello |= {"pid": pid, "named": named, "secret": secret, "says_bye": True}
         self._watchdog_s = watchdog_s or _NEVER
         self._alive_at = clock()
         self._has_crashed = False
         self._ping_at = _NEVER
         self.said_well = True
-        self._pinged_at = 0.0  # On the daemon's clock.
+        self.report = Report(-_NEVER, -_NEVER, {}, self.lease_s, 0.0)  # The daemon's latest.
+        self._reports: deque[Report] = deque(maxlen=_KEPT_REPORTS)
+        self._held: list[WatchInbox] = []  # Watches for which the daemon holds events back.
+        self._overdue: dict[int, int] = {}
+        self._has_recovered = False  # A report has come after the one before it had run out.
         self.new_id = itertools.count(1).__next__
         self.inboxes: dict[Inbox, None] = {}
         self._late: dict[Any, float] = {}  # Watches that fell behind, and when they reopened.
@@ -215,6 +221,18 @@ class ClientCore(Traffic):
         for inbox in list(self.inboxes):
             self._end_inbox(inbox, Closed(reason))
 
+    def say_goodbye(self) -> None:
+        """Unless the daemon gets this, and all before it, subscribers are told of a gap."""
+        if self.connected:
+            self.controls.append(control("bye", end=self.outbox.end))
+
+    def has_passed(self, time: float) -> bool:
+        """A time on the daemon's clock."""
+        return bool(self.clock() - self._clock_offset >= time)
+
+    def is_well(self) -> bool:
+        return self._is_well(self.clock())
+
     def has_published(self) -> bool:
         if self.connected:
             return bool(self.outbox.used)
@@ -285,18 +303,26 @@ class ClientCore(Traffic):
         if now >= self._ping_at or self.said_well != self._is_well(now):
             self._ping()
         self.calls.handle_tick(now)
-        # The lease runs from when the last ping was sent: one that lay in the socket while this
+        for membership in self.ownership.memberships:
+            membership.handle_tick()
+        # The lease runs from the time in the last report: one that lay in the socket while this
         # process was stopped proves nothing. A newer one may still be behind a backlog, though.
-        expired = now - self._clock_offset - self._pinged_at >= self.lease_s - self.tick_s
+        expired = now >= self.report.due_at
         return not (self.connected and expired and now - self._heard_at >= self.lease_s / 10)
 
     def poll_overdue(self) -> bool:
-        """Turn stale the late watches whose present does not come. Returns whether any did."""
-        before, overdue = self.clock() - self.lease_s / 10, False
-        for inbox in [inbox for inbox, at in self._late.items() if at < before]:
+        """Give the watches the events that the clock calls for. Returns whether any has some."""
+        now, has_events = self.clock(), any(one.has_input() for one in self.ownership.memberships)
+        for inbox in [inbox for inbox, at in self._late.items() if at < now - self.lease_s / 10]:
             del self._late[inbox]
-            overdue |= inbox.give_up_waiting()
-        return overdue
+            has_events |= inbox.give_up_waiting()
+        if now < self.report.due_at:
+            overdue = self.report.overdue(now, self._overdue)
+            if overdue.keys() != self._overdue.keys() or self._has_recovered:
+                self._overdue, self._has_recovered = overdue, False
+                for inbox in list(self.inboxes):
+                    has_events |= isinstance(inbox, WatchInbox) and inbox.handle_clock()
+        return has_events
 
     @property
     def tick_s(self) -> float:
@@ -333,8 +359,9 @@ class ClientCore(Traffic):
     def _handle_control(self, fields: dict[str, Any]) -> None:
         op = fields["op"]
         if op == "ping":
-            self._pinged_at = field(fields, "clock", float)
-            self._clock_offset = min(self._clock_offset, self._heard_at - self._pinged_at)
+            offset = self._heard_at - field(fields, "clock", float)
+            self._clock_offset = min(self._clock_offset, offset)
+            self._handle_report(fields)
             self.outbox.handle_progress(field(fields, "taken", int), field(fields, "safe", int))
         elif op == "reply":
             self._handle_reply(fields)
@@ -346,6 +373,9 @@ class ClientCore(Traffic):
             if poll := self.calls.open.get(field(fields, "id", int)):
                 handle = poll.handle_gone if op == "gone" else poll.handle_accepted
                 handle(list_field(fields, "names", str))
+        elif op == "undecided":
+            if poll := self.calls.open.get(field(fields, "id", int)):
+                poll.is_undecided = True
         elif op == "welcome":
             self._handle_welcome(fields)
         elif op == "rules":
@@ -360,6 +390,22 @@ class ClientCore(Traffic):
                 self.outbox.denied = self.farewell
                 self._fail_flushes(Refused(self.farewell))
             raise DecodeError(self.farewell)
+
+    def _handle_report(self, fields: dict[str, Any]) -> None:
+        self._has_recovered |= self._heard_at >= self.report.first_due_at
+        self.report = read_report(fields, self._clock_offset, self.lease_s, self.tick_s)
+        self._reports.append(self.report)
+        while self._held:
+            self._held.pop().held_report = None
+        for held in list_field(fields, "held", dict) if "held" in fields else ():
+            if isinstance(inbox := self._channels.get(field(held, "channel", int)), WatchInbox):
+                since = field(held, "since", float) + self._clock_offset
+                earlier = (one for one in reversed(self._reports) if one.sent_at < since)
+                inbox.held_report = next(earlier, self._reports[0])
+                self._held.append(inbox)
+        for role in list_field(fields, "active", dict) if "active" in fields else ():
+            for membership in self.ownership.memberships:
+                membership.extend(field(role, "channel", int), field(role, "until", float))
 
     def _handle_reply(self, fields: dict[str, Any]) -> None:
         number, value, error = field(fields, "id", int), fields.get("value"), fields.get("error")
@@ -396,8 +442,8 @@ class ClientCore(Traffic):
             raise DecodeError(self.farewell)
         self.lease_s = lease_s
         # Usually next to nothing, but a container can have a monotonic clock of its own.
-        self._pinged_at = field(fields, "clock", float)
-        self._clock_offset = self._heard_at - self._pinged_at
+        self._clock_offset = self._heard_at - field(fields, "clock", float)
+        self._handle_report(fields)
         self.has_been_welcomed, self.outbox.denied = True, None
         is_free = fields.get("publish") is None
         self.outbox.restrict(None if is_free else list_field(fields, "publish", str))
@@ -426,7 +472,7 @@ class ClientCore(Traffic):
         self._channels[channel] = inbox
         inbox.channel = channel
         seeds = inbox.view.seeds() if isinstance(inbox, WatchInbox) else []
-        options = {"seeded": bool(seeds), "late": late, "replaces": replaces}
+        options = {"seeded": bool(seeds), "late": late, "paced": late, "replaces": replaces}
         self.controls.append(control("open", channel=channel, spec=inbox.spec, **options))
         for start in range(0, len(seeds), _SEEDS_PER_FRAME):
             tags, claims = zip(*seeds[start : start + _SEEDS_PER_FRAME], strict=True)
@@ -475,8 +521,11 @@ class ClientCore(Traffic):
         if self.connected:
             now = self.clock()
             was_well, self.said_well = self.said_well, self._is_well(now)
-            self._ping_at, self._refusals_told = now + self.lease_s / 6, 0
-            self.controls.append(control("ping", well=self.said_well))
+            # An owner's values count as being as old as its last ping, so it sends more of them.
+            self._ping_at = now + self.lease_s / (15 if self.ownership.owned else 6)
+            self._refusals_told = 0
+            progress = {"clock": float(now), "at": now - self._clock_offset, "end": self.outbox.end}
+            self.controls.append(control("ping", well=self.said_well, **progress))
             slept, self._spoke_at = now - self._spoke_at > self.lease_s * _AWAKE_SHARE, now
             if slept or was_well != self.said_well:
                 self._handle_lapse(is_over=self.said_well)

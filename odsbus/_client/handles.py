@@ -44,13 +44,25 @@ class Watching(Registered):
 
     @property
     def objects(self) -> Mapping[str, ObjectState]:
-        """Each tag's `.attributes` and `.stale`, as of the last event handed out."""
-        return Objects(self._inbox.view)
+        """Each tag's `.attributes` as of the last event handed out, and whether it is `.stale`.
+
+        A value that may be a lease old is stale, even if no event has said so yet.
+        """
+        return Objects(self._inbox.view, self._inbox.staleness_test)
 
     @property
     def synced(self) -> bool:
-        """False until the first `Synced`, and from each `Gap` to the next `Synced`."""
-        return bool(self._inbox.view.synced)
+        """Whether `objects` has every object that matches, right now.
+
+        It is false until the first `Synced`, from each `Gap` to the next one, and while a host that
+        has owned objects in this domain is missing.
+        """
+        return self._inbox.is_synced()
+
+    @property
+    def missing(self) -> list[str]:
+        """The hosts that the last `Synced` named."""
+        return list(self._inbox.view.missing)
 
 
 class Serving:

@@ -6,15 +6,18 @@ from typing import Any
 
 import cython
 from cython.cimports.cpython.object import Py_TYPE
+from cython.cimports.libc.math import INFINITY
+from cython.cimports.odsbus._client.freshness import Report
 from cython.cimports.odsbus._codec.attributes import Attributed
 from cython.cimports.odsbus._codec.copies import copied_value
 from cython.cimports.odsbus._codec.records import Cursor, cursor_on
 
+from odsbus._client.versions import read_for_member
 from odsbus._client.view import Shown, View
 from odsbus._codec import frames, kinds
 from odsbus._codec.decode import decode
 from odsbus._errors import DecodeError
-from odsbus._events import Active, Changed, Gap, Message, Standby, Synced, attach
+from odsbus._events import Changed, Gap, Message, attach
 
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
@@ -239,39 +242,74 @@ class PlainInbox(Inbox):
 @cython.final
 @cython.cclass
 class WatchInbox(Inbox):
-    """A watch's. After a break it opens anew with what it shows, and so gets the difference."""
+    """A watch's. After a break it opens anew with what it shows, and so gets the difference.
+
+    What it shows is as fresh as the last report that came before its oldest unread change. Frames
+    that only add objects do not count: however long they wait, they outdate nothing.
+    """
 
     view = cython.declare(object, visibility="readonly")
     # Closed at the daemon, and not to be opened again until the application has reached the break.
     broken = cython.declare(cython.bint, visibility="readonly")
+    # While the daemon holds events back for lack of credit: the last report before those.
+    held_report = cython.declare(Report, visibility="public")
     _shown: dict[str, Shown]
     _owed: Any
+    _overdue: dict[int, int]
     _max_age_s: cython.double
+    _keeps_lease: cython.bint  # Its `max_age` is the default.
     _interrupted: cython.bint
+    _was_doubted: cython.bint  # It has been read as out of date, and no event has said so.
     _has_whole_keys: cython.bint
+    _is_member: cython.bint
     _handed_over_on: object  # A channel.
+    # For each unread frame: the report before it, and its time. All additions come first.
+    _additions: Any
+    _changes: Any
+    _added_tags: set[str]
+    _is_in_frame: cython.bint
 
     def __init__(self, core: Any, spec: dict[str, Any], max_age_s: float) -> None:
         Inbox.__init__(self, core, spec)
         self.view = View()
         self._shown = self.view.shown
         self._owed = self.view.owed
+        self._overdue = self.view.overdue
         self._max_age_s = max_age_s
+        self._keeps_lease = spec["max_age"] == "lease"
+        self._is_member = "group" in spec
         self._has_whole_keys = "keeps" in spec
+        self._additions, self._changes, self._added_tags = deque(), deque(), set()
 
     def has_input(self) -> bool:
         return len(self._owed) > 0 or Inbox.has_input(self)
 
+    def handle_chunk(self, sent_at: float, body: bytes) -> None:
+        is_addition: cython.bint = not self._changes and self._only_adds(body)
+        (self._additions if is_addition else self._changes).append((self._latest(), sent_at))
+        Inbox.handle_chunk(self, sent_at, body)
+
     def handle_lost(self) -> None:
         self.broken = True
+        if not self._chunks or self._chunks[-1] is not None:
+            self._changes.append((self._latest(), INFINITY))
+        self.held_report = None
         Inbox.handle_lost(self)
+
+    def handle_clock(self) -> bool:
+        """Owe the events that the reports now call for. Returns whether there are any."""
+        self._review(self._clock())
+        self._owe_synced_if_doubted()
+        if self._owed and self.on_ready is not None:
+            self.on_ready()
+        return len(self._owed) > 0
 
     def pop(self) -> Any:
         if self._interrupted and self.ended is None:
             self._interrupted = False
             return self._reopen("reading an event was interrupted")
         self._interrupted = True  # It stays set if Ctrl-C strikes with an event half applied.
-        event = self.view.pop_owed() if self._owed else self._pop()
+        event = self._next_event()
         self._interrupted = False
         return event
 
@@ -288,6 +326,138 @@ class WatchInbox(Inbox):
             self.on_ready()
         return True
 
+    # Any thread may call these, without a lock. Ask before reading what they vouch for.
+
+    def staleness_test(self) -> Callable[[Shown], bool]:
+        report: Report = self._in_effect()
+        now: cython.double = self._clock()
+        has_expired: cython.bint = now >= report.expires_at
+        self._was_doubted |= has_expired
+        confirmed_after = self.view.broken_at
+        return lambda shown: (
+            has_expired
+            or shown.stale
+            or shown.confirmed <= confirmed_after
+            or not report.vouches_for_owner(shown.claim, now)
+        )
+
+    def report_in_effect(self) -> Report:
+        """The one that vouches for all that has been handed out."""
+        return self._in_effect()
+
+    def is_synced(self) -> bool:
+        report: Report = self._additions[0][0] if self._additions else self._in_effect()
+        if not (self.view.synced and self.view.is_complete):
+            return False
+        is_fresh = report.vouches_for_domain(self.spec["domain"], self._clock())
+        self._was_doubted |= not is_fresh
+        return is_fresh
+
+    @cython.cfunc
+    def _latest(self) -> Report:
+        latest: Report = self._core.report if self.held_report is None else self.held_report
+        return latest
+
+    @cython.cfunc
+    def _in_effect(self) -> Report:
+        report: Report = self._changes[0][0] if self._changes else self._latest()
+        return report
+
+    @cython.cfunc
+    def _only_adds(self, body: bytes) -> cython.bint:
+        record: Cursor = cursor_on(body, _HEADER_BYTES)
+        try:
+            while record.next():
+                if record.kind in (_CREATE, _STATE):
+                    tag = self._tag(record)
+                    if tag in self._added_tags or self.view.is_confirmed_live(tag):
+                        return False
+                    self._added_tags.add(tag)
+                elif record.kind != kinds.SYNCED:
+                    return False
+        except DecodeError:
+            return False
+        return True
+
+    @cython.cfunc
+    def _next_event(self) -> object:
+        if self._changes or self._overdue:
+            now: cython.double = self._clock()
+            if self._is_too_slow(now):
+                return self._reopen(_TOO_SLOW)
+            self._review(now)
+        while self._owed:
+            if (event := self.view.pop_owed()) is not None:
+                return event
+        event = self._pop()
+        if self._cursor is not None and self._cursor.is_on_last():
+            self._cursor = None
+        if self._cursor is None and self._is_in_frame:
+            self._finish_frame()
+        if event is None and self._owed:
+            return self._next_event()
+        return event
+
+    @cython.cfunc
+    def _is_too_slow(self, now: cython.double) -> cython.bint:
+        if not self._changes:
+            return False
+        report: Report
+        sent_at: cython.double
+        report, sent_at = self._changes[0]
+        if sent_at == INFINITY:  # The daemon was lost here. What is before that is of no more use.
+            return False
+        return now - sent_at > self._max_age_s or (self._keeps_lease and now >= report.due_at)
+
+    @cython.cfunc
+    def _review(self, now: cython.double) -> cython.int:
+        # A watch that is allowed to lag hears only of the delays on the way to this process.
+        report: Report = self._in_effect() if self._keeps_lease else self._core.report
+        if (self._overdue or now >= report.first_due_at) and now < report.due_at:
+            self.view.follow_overdue(report.overdue(now, self._overdue))
+        return 0
+
+    @cython.cfunc
+    def _start(self, chunk: tuple[Any, ...]) -> cython.int:
+        if self._is_in_frame:
+            self._finish_frame()
+        self._is_in_frame = True
+        return Inbox._start(self, chunk)
+
+    @cython.cfunc
+    def _finish_frame(self) -> cython.int:
+        self._is_in_frame = False
+        (self._additions or self._changes).popleft()
+        if self._added_tags and not self._additions:
+            self._added_tags.clear()
+        if self.awaits_present and self._chunk_channel == self.channel:  # The daemon paces it.
+            self._core.credit(self.channel, self._read_records, self._read_bytes)
+            self._read_records = self._read_bytes = 0
+        if self._overdue or self._changes:
+            self._review(self._clock())
+        if self._was_doubted:
+            self._owe_synced_if_doubted()
+        return 0
+
+    @cython.cfunc
+    def _owe_synced_if_doubted(self) -> cython.int:
+        """A display that drew it as out of date needs an event to draw it again."""
+        if self._was_doubted and not (self._additions or self._changes or self._owed):
+            report: Report = self._latest()
+            if report.vouches_for_domain(self.spec["domain"], self._clock()):
+                self._was_doubted = False
+                self.view.owe_synced()
+        return 0
+
+    @cython.cfunc
+    def _discard(self) -> cython.int:
+        self.view.break_off()  # First, since the unread frames are what shows it to be old.
+        self._additions.clear()
+        self._changes.clear()
+        self._added_tags.clear()
+        self._is_in_frame, self.held_report = False, None
+        return Inbox._discard(self)
+
     @cython.cfunc
     def _daemon_lost(self) -> object:
         self.view.owe_staleness(kinds.DAEMON_LOST)
@@ -296,7 +466,8 @@ class WatchInbox(Inbox):
     @cython.cfunc
     def _last_gap(self) -> object:
         self.view.owe_stale("watch refused")
-        self.view.synced = self.awaits_present = False
+        self._discard()
+        self.awaits_present = False
         return Gap(str(self._parting))
 
     @cython.cfunc
@@ -311,7 +482,7 @@ class WatchInbox(Inbox):
             self.view.owe_staleness(kinds.TOO_SLOW)
         self.awaits_present = reason == _TOO_SLOW
         self._discard()
-        self.broken = self.view.synced = False
+        self.broken = False
         self._core.reopen(self, reason == _TOO_SLOW)
         return Gap(reason)
 
@@ -321,48 +492,57 @@ class WatchInbox(Inbox):
 
     @cython.cfunc
     def _read(self, record: Cursor) -> object:
-        now: cython.double = self._clock()
-        if now - self._chunk_time > self._max_age_s:
-            return self._reopen(_TOO_SLOW)
         kind: cython.int = record.kind
         if kind in (_SET, _UPDATE):
-            tag = self._tag(record)
-            shown: Attributed | None = self._shown.get(tag)
-            if shown is None:
-                return None
-            if kind == _SET:
-                value = record.value()
-                attributes = {record.attribute(): value}
-                if not shown.replace(record):
-                    shown.put(record, copied_value(value))
-            else:
-                attributes = record.attributes()
-                shown._settled().update(copied_value(attributes))
-            event = _CHANGED.__new__(_CHANGED)
-            _fill(event, _CHANGED_SLOTS[0], tag)
-            _fill(event, _CHANGED_SLOTS[1], attributes)
-            if record.contexts_size:
-                attach(event, (self._core.calls.confirmation(record), None, False))
-            return event
+            return self._read_change(record)
         if kind in (_CREATE, _STATE, _STATUS):
             claim = record.context(kinds.CLAIM_CONTEXT)
             if claim is None or len(claim) < kinds.CLAIM_BYTES:
                 raise DecodeError("a record lacks its claim")
             if kind == _STATUS:
                 return self.view.apply_status(self._tag(record), claim)
-            return self.view.apply_state(self._tag(record), claim, record.attributes())
+            self._review(self._clock())
+            tag = self._tag(record)
+            event = self.view.apply_state(tag, claim, record.attributes())
+            if self._is_member and self._shown[tag].claim is claim:
+                self._shown[tag].history = record.history()
+            return event
         if kind == kinds.SYNCED:
-            self.view.synced, self.awaits_present = True, False
+            self.awaits_present = self._was_doubted = False
             if self.spec.get("keeps") and self._handed_over_on != self.channel:
                 self._handed_over_on = self.channel
                 self._core.hand_over(self)
-            return Synced(record.value())
-        if kind == kinds.ROLE:
-            reason = record.value()
-            return Active({}) if reason is None else Standby(str(reason))
+            return self.view.apply_synced(record.value(), record.subject() == kinds.COMPLETE)
+        if kind in (kinds.ROLE, kinds.UNMERGED):
+            return read_for_member(record) if self._is_member else None
         if kind != kinds.GAP:
             return None
         if record.subject() == kinds.REOPEN:
             return self._reopen(str(record.value()))
         self.view.synced = False
         return Gap(str(record.value()))
+
+    @cython.cfunc
+    def _read_change(self, record: Cursor) -> object:
+        tag = self._tag(record)
+        shown: Attributed | None = self._shown.get(tag)
+        if shown is None:
+            return None
+        if record.kind == _SET:
+            value = record.value()
+            attributes = {record.attribute(): value}
+            if not shown.replace(record):
+                shown.put(record, copied_value(value))
+        else:
+            attributes = record.attributes()
+            shown._settled().update(copied_value(attributes))
+        if self._overdue:
+            self.view.note_change(tag, attributes)
+        event = _CHANGED.__new__(_CHANGED)
+        _fill(event, _CHANGED_SLOTS[0], tag)
+        _fill(event, _CHANGED_SLOTS[1], attributes)
+        if record.contexts_size:
+            if self._is_member:
+                self._shown[tag].history = record.history()
+            attach(event, (self._core.calls.confirmation(record), None, False))
+        return event

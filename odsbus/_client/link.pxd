@@ -18,7 +18,7 @@ cdef class Link:
     cdef unsigned long _reader
     cdef int _followers, _wake_fd
     cdef bint _lingering, _close_wanted
-    cdef double _published_at, _written_at, _woke_at, _tended_at, _tick_s
+    cdef double _published_at, _written_at, _ticked_at, _tended_at, _tick_s
 
     cdef set_attribute(self, Owned owned, object name, object value)
     cpdef take(self, object pop)

@@ -67,7 +67,7 @@ class Link:
         self.transactions: list[Block] = []
         self.on_tick: Callable[[], None] | None = None  # The keeper calls it without the lock.
         self.inherited = self._lingering = self._close_wanted = False
-        self._published_at = self._written_at = self._woke_at = 0.0
+        self._published_at = self._written_at = self._ticked_at = 0.0
         self._tended_at = INFINITY  # There is nothing to tend until it has connected.
         self._tick_s = self.core.tick_s
         self._reader = 0  # The thread that waits on the socket.
@@ -405,7 +405,7 @@ class Link:
             return 0.0
         now: float = boottime()
         self._tended_at, self._tick_s = now, core.tick_s
-        is_tick: cython.bint = now - self._woke_at >= self._tick_s / 2
+        is_tick: cython.bint = now - self._ticked_at >= self._tick_s / 2
         if wire.socket is None and wire.dial():
             self._wake()
         if is_tick or not self._reader:  # The reader may be held up in a signal handler.
@@ -417,9 +417,9 @@ class Link:
             wire.broken = True
         was_full = self._outbox.full
         wire.write()
-        # Time alone can give an inbox an event, so the waiting threads look at every tick.
-        if core.poll_overdue() or wire.broken or was_full or overdue or is_tick:
-            self._woke_at = now
+        if is_tick:
+            self._ticked_at = now
+        if core.poll_overdue() or wire.broken or was_full or overdue:
             self._settle()
         busy = boottime() - self._published_at < _LINGER_S / 4
         self._lingering = bool(busy or wire.unsent or self._outbox.waiting)

@@ -100,6 +100,7 @@ def wind_up(core: ClientCore, timeout: float) -> Steps[None]:
     withdrawals = [core.close_inbox(inbox, unsave=False) for inbox in offers]
     if withdrawals:
         yield (lambda: all(one.done for one in withdrawals) or None), start + timeout
+    core.say_goodbye()
 
 
 def _acks_settled(core: ClientCore) -> Callable[[], bool | None]:

@@ -148,6 +148,11 @@ class Outbox:
         self.full = self.connected and self._queued_bytes >= _QUEUE_BYTES
         return 0
 
+    @property
+    def end(self) -> int:
+        """The offset after the last record that has been queued."""
+        return int(self._sent + self._queued_bytes + self._batch.size)
+
     def unsent(self) -> int:
         """How many records wait."""
         return self._batch.count + sum([count for _, count, _ in self._frames])

@@ -11,6 +11,7 @@ from odsbus._codec import kinds
 from odsbus._codec.attributes import Attributed
 from odsbus._codec.decode import decode
 from odsbus._codec.encode import MAX_VALUE_BYTES, encode
+from odsbus._codec.history import written
 from odsbus._codec.records import claim_context
 from odsbus._errors import NotOwner, Refused
 from odsbus._subjects import MAX_SUBJECT_BYTES, check_attribute, create_subject, modify_prefix
@@ -23,26 +24,44 @@ _ATTRIBUTE_BYTES = cython.declare(cython.Py_ssize_t, 512)  # Its name and framin
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 
+_MARKED = cython.declare(cython.int, kinds.MARKED)
 _checked = cython.declare(dict, {})
 
 
 class Owned(Attributed):
     def __init__(
-        self, outbox: Outbox, key: bytes, attributes: Mapping[str, Any], marked: bool = False
+        self,
+        outbox: Outbox,
+        key: bytes,
+        attributes: Mapping[str, Any],
+        status: int = kinds.LIVE,
+        history: bytes = b"",
     ) -> None:
         """Queues the creation."""
         self.key = key
         self.tag = key.partition(b".")[2].decode()
-        self.epoch = 0  # Until a daemon has given it one.
         self.ended: str | None = None  # Why it can no longer be written.
         self.denied = False  # By a rule or a limit.
+        self.unanswered = 0  # Creations that the daemon has yet to give an epoch.
+        self.before_write: Any = None  # For an object of a standby group. It may raise.
         self._outbox = outbox
         self._prefix = modify_prefix(key)
-        Attributed.__init__(self, self._copied(attributes))
-        self._marked = marked
-        contexts = self._claim() if marked else b""
+        self.create(attributes, status, history)
+
+    @property
+    def history(self) -> bytes:
+        return written(self._history, self._writes)
+
+    def create(self, attributes: Mapping[str, Any], status: int, history: bytes) -> None:
+        """Queue a creation, which replaces all attributes and gets a new epoch."""
+        copy = self._copied(attributes)
+        claim = kinds.Claim(status=status, history=history)
+        contexts = claim_context(claim) if status or history else b""
         # At least the size of all attributes together.
-        self._size_bound = outbox.add(kinds.CREATE, create_subject(key), self._settled(), contexts)
+        self._size_bound = self._outbox.add(kinds.CREATE, create_subject(self.key), copy, contexts)
+        Attributed.__init__(self, copy)
+        self.epoch = 0  # Until a daemon has given it one.
+        self.status, self._history, self._writes = status, history, 0
 
     def set(self, name: Any, value: object) -> None:
         self._check_owner()
@@ -54,7 +73,7 @@ class Owned(Attributed):
         self._size_bound += size
         if not self.replace(change):
             self.put(change, value if is_scalar(value) else change.value())
-        self._marked = False
+        self._count_write()
 
     def update(self, attributes: Mapping[str, Any], contexts: bytes = b"") -> None:
         self._check_owner()
@@ -63,22 +82,31 @@ class Owned(Attributed):
             self._check_size(changes)
         self._size_bound += self._outbox.add(_UPDATE, self._prefix + b"special", changes, contexts)
         self._settled().update(changes)
-        self._marked = False
+        self._count_write()
 
     def mark_stale(self) -> None:
         self._check_owner()
-        self._marked = True
+        if self.status != kinds.CONFLICT:
+            self.mark(kinds.MARKED)
+
+    def mark(self, status: int) -> None:
+        self.status = status
         self._outbox.add(kinds.STATUS, create_subject(self.key), None, self._claim())
 
     def delete(self) -> None:
         if self.ended != DELETED:
             self._check_owner()
             self._outbox.add(kinds.DELETE, self._prefix + b"delete", None)
+            self._writes += 1
             self.ended = DELETED
 
     def restore(self) -> None:
         kind = kinds.STATE if self.epoch else kinds.CREATE
         self._outbox.add(kind, create_subject(self.key), self._settled(), self._claim())
+
+    def hand_in(self) -> None:
+        """It is lost, and the daemon has dropped its last writes. Send it to be merged."""
+        self._outbox.add(kinds.UNMERGED, create_subject(self.key), self._settled(), self._claim())
 
     def error(self) -> Exception:
         if self.denied:
@@ -86,12 +114,18 @@ class Owned(Attributed):
         return NotOwner(f"{self.tag} {self.ended}")
 
     def _claim(self) -> bytes:
-        status = kinds.MARKED if self._marked else kinds.LIVE
-        return claim_context(kinds.Claim(self.epoch, status=status))
+        return claim_context(kinds.Claim(self.epoch, status=self.status, history=self.history))
 
     def _check_owner(self) -> None:
+        if self.before_write is not None and self.ended is None:
+            self.before_write(self)
         if self.ended is not None:
             raise self.error()
+
+    def _count_write(self) -> None:
+        self._writes += 1
+        if self.status == _MARKED:
+            self.status = 0
 
     def _check_size(self, changes: dict[str, Any]) -> None:
         """The whole object must stay one value, or it could be neither restored nor shown to a

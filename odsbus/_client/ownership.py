@@ -2,28 +2,39 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from odsbus._client.outbox import Outbox
 from odsbus._client.owned import Owned
 from odsbus._client.pending import Pending
-from odsbus._codec import kinds
+from odsbus._codec import history, kinds
 from odsbus._codec.frames import field
 from odsbus._codec.records import claim_context
 from odsbus._errors import DecodeError, NotOwner, Refused
-from odsbus._subjects import create_subject
+from odsbus._subjects import create_subject, modify_prefix
 
 if TYPE_CHECKING:
     from odsbus._client.membership import Membership
 
 _MAX_SUPERSEDED = 100_000
+_MAX_DELETIONS = 100_000
+
+
+class Deletion(NamedTuple):
+    epoch: int
+    history: bytes
+    at: float
 
 
 class Ownership:
-    def __init__(self, outbox: Outbox, clock: Callable[[], float]) -> None:
+    def __init__(self, outbox: Outbox, clock: Callable[[], float], session: int) -> None:
         self.owned: dict[bytes, Owned] = {}
         self.has_owned = False
         self.memberships: list[Membership] = []
+        # Of standby groups' objects. A daemon that restarts would forget them.
+        self.deletions: OrderedDict[bytes, Deletion] = OrderedDict()
+        self._rng = Random(session)
         self._outbox = outbox
         self._clock = clock
         # Epoch and time of each object lost to another owner. A restarted daemon is told of these
@@ -34,28 +45,58 @@ class Ownership:
     def create(
         self, key: bytes, attributes: Mapping[str, Any], marked: bool = False
     ) -> tuple[Owned, Pending]:
-        if self.memberships:
-            self._check_active(key)
         if not self._outbox.connected:  # Else the daemon's answer is awaited.
             self._outbox.check_permitted(create_subject(key))
-        owned = Owned(self._outbox, key, attributes, marked)
+        status = kinds.MARKED if marked else kinds.LIVE
+        if membership := self._membership_for(key):
+            return membership.create(key, attributes, status)
+        return self.add(key, attributes, status, b"")
+
+    def add(
+        self, key: bytes, attributes: Mapping[str, Any], status: int, its_history: bytes
+    ) -> tuple[Owned, Pending]:
+        owned = Owned(self._outbox, key, attributes, status, its_history)
         if earlier := self.owned.get(key):
             earlier.ended = "was created again by this client"
         self.owned[key] = owned
         self._superseded.pop(key, None)
+        self.deletions.pop(key, None)
         self.has_owned = True
+        return owned, self.await_epoch(owned)
+
+    def await_epoch(self, owned: Owned) -> Pending:
+        """Call after each creation that it has queued."""
         pending = Pending(done=not self._outbox.connected)
         if self._outbox.connected:
+            owned.unanswered += 1
             self._creating.append((owned, pending))
-        return owned, pending
+        return pending
+
+    def new_branch(self, parents: list[bytes], writes: int) -> bytes:
+        return history.branched(parents, self._rng.getrandbits(64), writes)
+
+    def is_active_in(self, group: str) -> bool:
+        return any(one.spec["group"] == group and one.active for one in self.memberships)
 
     def delete(self, owned: Owned) -> None:
+        was_owned = owned.ended is None
         owned.delete()
         self._disown(owned)
+        if was_owned and owned.history:
+            self._remember_deletion(owned.key, owned.epoch, owned.history)
+
+    def delete_version(self, key: bytes, its_history: bytes) -> None:
+        """For an active member: delete the object whoever has it, under a new epoch."""
+        if owned := self.owned.pop(key, None):
+            owned.ended = "was deleted by another member"
+        self._remember_deletion(key, 0, its_history)
+        self._send_deletion(key, 0, its_history)
 
     def stop_waiting(self, error: Exception | None = None) -> None:
         while self._creating:
-            self._creating.popleft()[1].finish(error=error)
+            owned, pending = self._creating.popleft()
+            owned.unanswered = 0
+            pending.finish(error=error)
 
     def handle_owned(self, fields: dict[str, Any]) -> None:
         if self._creating:
@@ -64,18 +105,27 @@ class Ownership:
             if error := fields.get("error"):
                 owned.ended, owned.denied = error, True
                 self._disown(owned)
-            owned.epoch = epoch
+            owned.unanswered -= 1
+            owned.epoch = 0 if owned.unanswered else epoch
+            self._note_epoch_of_deleted(owned.key, 0, owned.epoch)
             pending.finish(error=Refused(error) if error else None)
 
     def handle_contested(self, fields: dict[str, Any]) -> None:
-        owned = self.owned.get(field(fields, "key", bytes))
-        if owned is None or owned.epoch != field(fields, "epoch", int):
+        key, epoch = field(fields, "key", bytes), field(fields, "epoch", int)
+        owned, deletion = self.owned.get(key), self.deletions.get(key)
+        if deletion and fields["op"] == "reclaimed":
+            self._note_epoch_of_deleted(key, epoch, _read_epoch(fields, "new"))
+        elif deletion and deletion.epoch == epoch and fields.get("history"):
+            self._send_deletion(key, epoch, deletion.history)  # The first one came too late.
+        if owned is None or owned.epoch != epoch:
             return  # It was created again since.
         if fields["op"] == "reclaimed":
             owned.epoch = _read_epoch(fields, "new")
         else:
             owned.ended, owned.denied = field(fields, "reason", str), bool(fields.get("denied"))
             self._disown(owned)
+            if fields.get("history") and fields["history"] != owned.history:
+                owned.hand_in()
             if fields.get("superseded"):
                 self._superseded[owned.key] = (owned.epoch, self._clock())
                 if len(self._superseded) > _MAX_SUPERSEDED:
@@ -85,8 +135,11 @@ class Ownership:
         for owned in self.owned.values():
             owned.restore()
             if not owned.epoch:
-                self._creating.append((owned, Pending()))
+                self.await_epoch(owned)
         now = self._clock()
+        for key, deletion in self.deletions.items():
+            if now - deletion.at < remember_s:  # The lowest epoch never beats a later creation.
+                self._send_deletion(key, deletion.epoch or 1, deletion.history)
         for key, (epoch, lost_at) in self._superseded.items():
             if now - lost_at < remember_s:
                 claim = claim_context(kinds.Claim(epoch, status=kinds.SUPERSEDED))
@@ -94,14 +147,31 @@ class Ownership:
         if self.has_owned:
             self._outbox.add(kinds.RESTORED, b"", None)
 
-    def _check_active(self, key: bytes) -> None:
+    def _membership_for(self, key: bytes) -> "Membership | None":
+        """The active one whose group the object belongs to. Raises NotOwner if it stands by."""
         self.memberships = [one for one in self.memberships if one.ended is None]
         governing = [one for one in self.memberships if one.governs(key)]
-        if governing and not any(one.active for one in governing):
+        active = next((one for one in governing if one.check_active()), None)
+        if governing and active is None:
             tag, group = key.decode().partition(".")[2], governing[0].spec["group"]
             raise NotOwner(
                 f"{tag} belongs to the group {group}, in which this client is not active"
             )
+        return active
+
+    def _remember_deletion(self, key: bytes, epoch: int, its_history: bytes) -> None:
+        self.deletions.pop(key, None)
+        self.deletions[key] = Deletion(epoch, its_history, self._clock())
+        if len(self.deletions) > _MAX_DELETIONS:
+            self.deletions.popitem(last=False)
+
+    def _note_epoch_of_deleted(self, key: bytes, old: int, new: int) -> None:
+        if (deletion := self.deletions.get(key)) and deletion.epoch == old:
+            self.deletions[key] = deletion._replace(epoch=new)
+
+    def _send_deletion(self, key: bytes, epoch: int, its_history: bytes) -> None:
+        claim = claim_context(kinds.Claim(epoch, status=kinds.DELETED, history=its_history))
+        self._outbox.add(kinds.DELETE, modify_prefix(key) + b"delete", None, claim)
 
     def _disown(self, owned: Owned) -> None:
         if self.owned.get(owned.key) is owned:

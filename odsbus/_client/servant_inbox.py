@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from odsbus._client.inbox import DAEMON_LOST
 from odsbus._client.listening import Listening, misdirected
 from odsbus._client.servants import Invocation
 from odsbus._codec import contexts, kinds
@@ -14,28 +13,37 @@ from odsbus._results import Call
 
 
 class ServantInbox(Listening):
-    """Yields `Invocation`s. Each must be finished before the next is taken."""
+    """Yields `Invocation`s, and a `Gap` where one-way calls may have been missed.
+
+    Each invocation must be finished before the next is taken.
+    """
 
     running = False
+    _has_told_gap = False  # Of several in a row, only the first is handed out.
 
     def has_input(self) -> bool:
         return not self.core.outbox.closed and super().has_input()
 
-    def pop(self) -> Invocation | None:
+    def pop(self) -> Invocation | Gap | None:
         if self.core.outbox.closed:  # A method that used the bus would only fail.
             return None
-        while type(event := super().pop()) is Gap:
-            if event.reason != DAEMON_LOST:
-                self.core.warnings.append(f"the servant of {self.spec['pattern']}: {event.reason}")
-        self.running |= event is not None
-        return event  # type: ignore[no-any-return]
+        event: Invocation | Gap | None = super().pop()
+        while type(event) is Gap and self._has_told_gap:
+            event = super().pop()
+        self._has_told_gap = type(event) is Gap and super().has_input()
+        self.running |= type(event) is Invocation
+        return event
 
     def read_plain(self, record: Cursor, sent_at: float) -> object:
         if record.kind == kinds.GAP:
             return Gap(str(record.value()))
         question = contexts.read_question(record) if record.kind == kinds.CALL else None
-        if question and self.core.clock() - sent_at > question.timeout_s + self.core.lease_s:
-            return None  # Its caller gave up long ago, and may have done something else since.
+        deadline = contexts.read_seconds(record, kinds.DEADLINE_CONTEXT)
+        if deadline is not None and self.core.has_passed(deadline):
+            return None if question else Gap("a one-way call expired while this servant was busy")
+        group = self.spec.get("while_active")
+        if group and not self.core.ownership.is_active_in(group):
+            return None if question else Gap("a one-way call came as this member stood down")
         replies = question and self.spec["reply"] == "always" and question.wants(self.core.name)
         return self._invocation(record, question if replies else None, None, False)
 

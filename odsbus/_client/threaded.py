@@ -176,9 +176,7 @@ class Bus:
         """An object with the operations and attributes of an IDL interface, as calls."""
         from odsbus._corba.proxy import new_proxy
 
-        return new_proxy(
-            self._link.core, self._link.run, subject, interface, timeout, is_async=False
-        )
+        return new_proxy(self._link, subject, interface, timeout, is_async=False)
 
     def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S

@@ -15,6 +15,7 @@ FIRST: Final = 0  # Everyone, and the first answer will do.
 ALL: Final = 1
 NAMED: Final = 2
 
+ONEWAY_EXPIRY_S: Final = 5.0  # For a plain one-way call that gives none.
 MAX_METHOD_BYTES: Final = 255
 MAX_ID_BYTES: Final = 255
 
@@ -23,6 +24,7 @@ _ANSWER = struct.Struct("<QQ?")
 _TICKET = struct.Struct("<QQ")
 _RECEIPT = struct.Struct("<QQ?")
 _RECEIPT_START = bytes([kinds.RECEIPT_CONTEXT, _RECEIPT.size])
+_TERM = struct.Struct("<Qd")
 _SECONDS = struct.Struct("<d")
 
 
@@ -83,6 +85,16 @@ def seconds_context(number: int, seconds: float) -> bytes:
 def read_seconds(record: Cursor, number: int) -> float | None:
     data = record.context(number)
     return None if data is None else float(_unpack(_SECONDS, data)[0])
+
+
+def term_context(term: int, until: float) -> bytes:
+    return context(kinds.TERM_CONTEXT, _TERM.pack(term, until))
+
+
+def read_term(record: Cursor) -> tuple[int, float]:
+    """An active member's term, and until when it may act without further word from its daemon."""
+    data = record.context(kinds.TERM_CONTEXT)
+    return (0, float("inf")) if data is None else _unpack(_TERM, data)
 
 
 def ticket_context(number: int, oldest_open: int) -> bytes:

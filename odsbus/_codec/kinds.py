@@ -51,12 +51,17 @@ WANTS: Final = 44
 WANTED: Final = 45
 CIRCUIT: Final = 46
 REMEMBERED: Final = 47
+FAR_AGES: Final = 48
+HOSTS: Final = 49
+UNMERGED: Final = 50
 
-# Subjects that qualify a FLUSH, a GAP and a ROLE.
+# Subjects that qualify a FLUSH, a GAP, a ROLE and a SYNCED.
 TAKEN_ONLY: Final = b"taken"
 REOPEN: Final = b"reopen"
 STALLED: Final = b"stalled"
 RENEW: Final = b"renew"
+HANDOVER: Final = b"handover"
+COMPLETE: Final = b"complete"
 
 HEADERS_CONTEXT: Final = 1
 CLAIM_CONTEXT: Final = 2
@@ -71,6 +76,10 @@ FEEDS_CONTEXT: Final = 10
 RECEIPT_CONTEXT: Final = 11
 SENT_CONTEXT: Final = 12
 DROPPABLE_CONTEXT: Final = 13
+HISTORY_CONTEXT: Final = 14
+TERM_CONTEXT: Final = 15
+CALLED_AT_CONTEXT: Final = 16
+DEADLINE_CONTEXT: Final = 17
 
 # An object's status.
 LIVE: Final = 0
@@ -87,6 +96,9 @@ DAEMON_LOST: Final = 10
 HELD_BACK: Final = 11
 TOO_SLOW: Final = 12
 SITE_LOST: Final = 13
+HOST_LATE: Final = 14
+NO_ACTIVE_MEMBER: Final = 15
+CONFLICT: Final = 16
 DELETED: Final = 128
 EXPIRED: Final = 129
 PURGED: Final = 130  # Gone, but not by its owner's word.
@@ -105,6 +117,9 @@ _REASONS: Final = {
     HELD_BACK: "owner held back",
     TOO_SLOW: "watch too slow",
     SITE_LOST: "site out of reach",
+    HOST_LATE: "host late",
+    NO_ACTIVE_MEMBER: "no active member",
+    CONFLICT: "written on both sides of a partition",
     EXPIRED: "expired",
 }
 
@@ -126,18 +141,20 @@ class Claim(NamedTuple):
     run: int = 0
     session: int = 0
     status: int = LIVE
+    history: bytes = b""  # Of a standby group's object. It travels in a context of its own.
 
     def pack(self) -> bytes:
-        return _CLAIM.pack(*self)
+        return _CLAIM.pack(*self[:5])
 
     def having(self, status: int) -> "Claim":
-        return Claim(self.epoch, self.host, self.run, self.session, status)
+        return Claim(self.epoch, self.host, self.run, self.session, status, self.history)
 
 
-def unpack_claim(data: bytes | None) -> Claim:
+def unpack_claim(data: bytes | None, history: bytes = b"") -> Claim:
     if data is None or len(data) < _CLAIM.size:
         raise DecodeError("a record lacks its claim")
-    claim = Claim(*_CLAIM.unpack_from(data))
+    epoch, host, run, session, status = _CLAIM.unpack_from(data)
+    claim = Claim(epoch, host, run, session, status, history)
     if claim.epoch >> 62:
         raise DecodeError("an epoch is out of range")
     return claim

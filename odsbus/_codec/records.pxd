@@ -20,6 +20,7 @@ cdef class Cursor:
     cdef _open(self, bytes records, Py_ssize_t start)
     cpdef flatten(self, bint flattens)
     cpdef bint next(self) except -1
+    cdef bint is_on_last(self) noexcept
     cpdef bytes subject(self)
     cpdef str subject_text(self)
     cpdef bytes key(self)

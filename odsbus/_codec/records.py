@@ -19,7 +19,7 @@ from cython.cimports.odsbus._codec.decode import read_value
 from cython.cimports.odsbus._codec.encode import write_value
 from cython.cimports.odsbus._codec.typecode import TypeCode, read_typecode
 
-from odsbus._codec import kinds
+from odsbus._codec import history, kinds
 from odsbus._errors import DecodeError
 
 _HAS_PUBLISHER = cython.declare(cython.int, 1)
@@ -45,7 +45,8 @@ def context(number: int, data: bytes) -> bytes:
 
 
 def claim_context(claim: kinds.Claim) -> bytes:
-    return context(kinds.CLAIM_CONTEXT, claim.pack())
+    packed = context(kinds.CLAIM_CONTEXT, claim.pack())
+    return packed + context(kinds.HISTORY_CONTEXT, claim.history) if claim.history else packed
 
 
 def cursor_on(records: bytes, start: cython.Py_ssize_t) -> "Cursor":
@@ -98,6 +99,9 @@ class Cursor:
         self._data = advance(records, size)
         self.data_size = size
         return True
+
+    def is_on_last(self) -> cython.bint:
+        return self._records.position == self._records.end
 
     def subject(self) -> bytes:
         start: cython.p_char = cython.cast(cython.p_char, self._subject)
@@ -190,7 +194,10 @@ class Cursor:
         return None
 
     def claim(self) -> kinds.Claim:
-        return kinds.unpack_claim(self.context(kinds.CLAIM_CONTEXT))
+        return kinds.unpack_claim(self.context(kinds.CLAIM_CONTEXT), self.history())
+
+    def history(self) -> bytes:
+        return history.checked(self.context(kinds.HISTORY_CONTEXT))
 
 
 class Batch:

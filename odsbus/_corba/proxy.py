@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from odsbus._client.core import ClientCore
 from odsbus._client.pending import Steps
 from odsbus._client.specs import checked_timeout
 from odsbus._corba.conversion import from_bus, to_bus
@@ -14,16 +13,15 @@ from odsbus._errors import RemoteError
 from odsbus._reference import ObjectRef
 from odsbus._subjects import check_publishable
 
-Run = Callable[[Steps[Any]], Any]
-
 
 class _Proxy:
     """Its own names start with two underscores, so that they meet none of an interface's."""
 
-    __slots__ = ("__core", "__run", "__subject", "__timeout")
+    __slots__ = ("__core", "__link", "__subject", "__timeout")
 
-    def __init__(self, core: ClientCore, run: Run, subject: str, timeout: float | None) -> None:
-        self.__core, self.__run, self.__subject, self.__timeout = core, run, subject, timeout
+    def __init__(self, link: Any, subject: str, timeout: float | None) -> None:
+        self.__link, self.__core = link, link.core
+        self.__subject, self.__timeout = subject, timeout
 
     def __repr__(self) -> str:
         return f"<odsbus proxy for {type(self).__name__} on {self.__subject}>"
@@ -31,6 +29,7 @@ class _Proxy:
     def __call(self, operation: Operation, values: Sequence[Any]) -> Steps[Any]:
         core, arguments = self.__core, operation.convert_arguments(to_bus, values)
         if operation.outputs is None:
+            self.__link.check_outside_transaction()
             yield (lambda: core.outbox.closed or not core.outbox.full or None), float("inf")
             core.check_open()
             core.calls.invoke_oneway(self.__subject, operation.name, arguments)
@@ -46,15 +45,14 @@ class _Proxy:
     @staticmethod
     def _method_for(operation: Operation) -> Callable[..., Any]:
         def method(self: _Proxy, *arguments: Any) -> Any:
-            return self.__run(self.__call(operation, arguments))
+            return self.__link.run(self.__call(operation, arguments))
 
         method.__name__ = method.__qualname__ = operation.python_name
         return method
 
 
 def new_proxy(
-    core: ClientCore,
-    run: Run,
+    link: Any,
     target: str | ObjectRef,
     interface: type,
     timeout: float | None,
@@ -68,7 +66,7 @@ def new_proxy(
         target = target.subjects[0]
     check_publishable(target)
     checked_timeout(timeout)
-    return _class_for(interface, is_async)(core, run, target, timeout)
+    return _class_for(interface, is_async)(link, target, timeout)
 
 
 @functools.lru_cache(1024)

@@ -305,7 +305,7 @@ def test_a_program_that_polls_less_often_than_max_age_still_gets_the_present(hos
     flight.set("n", 1)
     proof.get(PATIENCE_S)
     behind_since = time.monotonic()
-    wait_until(lambda: time.monotonic() - behind_since > 0.5)
+    wait_until(lambda: time.monotonic() - behind_since > 0.6)
     assert watch.get(0).kind == "gap"
     assert patience(watch._inbox, 0) > 0
     follow_until(watch, all_live(watch))

@@ -91,7 +91,7 @@ def test_a_signal_handler_may_wait_for_a_thread_that_uses_the_bus(site):
         "    sys.exit()\n"
         "quiet = bus.subscribe('quiet')\n"
         "signal.signal(signal.SIGALRM, stop)\n"
-        "signal.setitimer(signal.ITIMER_REAL, 0.1)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.05)\n"
         "quiet.get()\n"
     )
     assert program.rest() == ["flushed"]

@@ -165,7 +165,7 @@ def test_clocks_that_step_or_differ_by_an_hour_change_nothing(site, lan_daemon, 
     offset = tmp_path / "offset"
     offset.write_text("-3600")
     shifted, other = lan_daemon("shifted", lease_s=1.5), lan_daemon("other", lease_s=1.5)
-    shifted._prefix += ["unshare", "--time", "--monotonic", "3600"]
+    shifted._prefix += ["unshare", "--time", "--monotonic", "3600", "--boottime", "3600"]
     shifted._prefix += ["env", f"LD_PRELOAD={library}", f"SHIFT={offset}"]
     site.start(shifted, other)
     owners = [shifted.python(OWNER), other.python(OWNER)]

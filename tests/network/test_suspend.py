@@ -75,7 +75,7 @@ def test_leases_that_ran_out_during_a_suspend_are_over_at_the_wake_up(site, lan_
     display.tell()
     machine.wake()
     assert not sleeper.sees(other)
-    display.line()
+    assert display.line() == "true"
 
     sleeper.node.drop()
     display.tell()

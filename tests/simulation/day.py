@@ -1,5 +1,7 @@
 """A small bus on which things break at random, and then heal."""
 
+from dataclasses import replace
+
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.hosts import HostNode
 from tests.simulation.world import World
@@ -10,18 +12,33 @@ LEASE_S = Settings().lease_s
 class Day:
     """A subclass fills `programs`, and says in `_kill_program` what a program's death means."""
 
+    kinds_of_fault = (
+        "program",
+        "hang",
+        "daemon",
+        "stop",
+        "freeze",
+        "machine",
+        "net",
+        "net",
+        "slow",
+    )
+
     def __init__(self, seed, faults, loss):
         self.world = world = World(seed)
         self.rng = rng = world.rng
         self.faults = faults
         self.faults_struck = set()
-        self._daemon_frozen_at = {}
+        self.lost_state_at = {}  # By host: when its daemon last ended.
         self._healed = False
         if faults:
             world.loss = rng.choice([0, 0.02, 0.1]) if loss is None else loss
             world.duplication = rng.choice([0, 0.05])
             world.jitter_s = rng.choice([0, 0.002, 0.03])
         settings = Settings(repair_window_bytes=rng.choice([2000, 1 << 27]) if faults else 1 << 27)
+        if faults and rng.random() < 0.3:
+            # With a window this small, a message that is quick to simulate fills a slow link.
+            settings = replace(settings, window_packets=16, floor_packets_per_s=10)
         first_number = rng.choice([None, 2**32 - 5])
         self.hosts = self._make_hosts(settings, first_number)
         self.programs = []
@@ -36,8 +53,10 @@ class Day:
             return
         host, program = rng.choice(self.hosts), rng.choice(self.programs)
         duration_s = rng.choice([0.01, 0.5, 2, 3.5, 6])
-        fault = rng.choice(["program", "hang", "daemon", "stop", "freeze", "machine", "net", "net"])
+        fault = rng.choice(self.kinds_of_fault)
         self.faults_struck.add(fault)
+        if rng.random() < 0.25:  # The worst time for another is just before this one is noticed.
+            world.after(rng.uniform(0.7, 1) * LEASE_S, self._break_something)
         if fault == "program":
             self._kill_program(program)
         elif fault == "hang" and not program.frozen:
@@ -47,16 +66,23 @@ class Day:
             side = rng.sample(self.hosts, rng.randint(1, len(self.hosts) - 1))
             world.split(side, one_way=rng.random() < 0.3)
             world.after(duration_s, world.blocked.clear)
+        elif fault == "slow":
+            program.host.link_bytes_per_s = 50_000
+            world.after(2 * duration_s, setattr, program.host, "link_bytes_per_s", None)
+            if not program.frozen:
+                program.publish("bulk", bytes(rng.choice([30_000, 300_000])))
         elif host.core is None or host.frozen:
             pass
         elif fault == "freeze":
-            host.frozen, self._daemon_frozen_at[host] = True, world.now
+            host.frozen = True
             world.after(duration_s, self._thaw, host)
         elif fault == "stop":
             host.stop()
+            self.lost_state_at[host] = world.now + 2.1
             world.after(2.1 + duration_s, self._restart, host)
         elif fault in ("daemon", "machine"):
             host.kill()
+            self.lost_state_at[host] = world.now
             world.after(duration_s, self._restart, host)
             for victim in [one for one in self.programs if one.host is host and fault == "machine"]:
                 self._kill_program(victim)

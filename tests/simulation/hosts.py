@@ -14,6 +14,7 @@ from odsbus._client.specs import (
     subscription_spec,
     watch_spec,
 )
+from odsbus._client.view import Objects
 from odsbus._errors import DecodeError
 from odsbus._subjects import object_key
 from odsbus.daemons.host.core import Host
@@ -32,16 +33,16 @@ class HostNode(Node):
     """A machine. Its daemon can be killed, stopped, frozen and started; its disk stays."""
 
     def __init__(self, world, settings=None, first_number=None, site=None):
-        super().__init__(world, site)
+        self.settings = settings or Settings()
+        super().__init__(world, site, window_packets=self.settings.window_packets)
         self.number = len(world.nodes)
         self.name = f"host{self.number}"
-        self.settings = settings or Settings()
         self.control_packets_received = 0
         self.advisories = []
         self.core = None
         self.frozen = False
         self._first_number = first_number
-        self._era, self._roster = 0, {}
+        self._era, self._roster, self._facts = 0, {}, {}
         self.disk = Disk(self)
         self._connection_numbers, self._starts = itertools.count(1), itertools.count(1)
         self.start()
@@ -49,6 +50,7 @@ class HostNode(Node):
     def start(self):
         roster = {host: (name, 0.0) for host, name in self._roster.items()}
         remembered = Remembered(self.number, self._era, next(self._starts), roster)
+        remembered.facts = dict(self._facts)
         rng = Random(self.world.rng.random())
 
         def report(results):
@@ -149,6 +151,10 @@ class HostNode(Node):
                 self._roster[arguments[0]] = arguments[1]
             elif name == "forget_host":
                 self._roster.pop(arguments[0], None)
+            elif name == "host_facts":
+                self._facts[arguments[0]] = arguments[1]
+            elif name == "forget_facts":
+                self._facts.pop(arguments[0], None)
         self.core.disk.handle_written(len(writes))
 
 
@@ -182,6 +188,7 @@ class Client:
         self.alive, self.frozen = True, False
         self.thawed_at = -1.0
         self.handlers = {}
+        self.gaps = []  # Of its servants.
         self._connection = None
         self._held = []
         self._operations = []
@@ -222,8 +229,11 @@ class Client:
     def serve(self, handler, patterns, **options):
         """`handler` gets each `Call` and its arguments, and returns the reply."""
 
-        def run(invocation):
-            invocation.finish(handler(invocation.call, *invocation.arguments), None)
+        def run(event):
+            if isinstance(event, odsbus.Gap):
+                self.gaps.append(event)
+            else:
+                event.finish(handler(event.call, *event.arguments), None)
 
         return self._open(servant_spec(patterns, **options), run)
 
@@ -310,6 +320,11 @@ class Client:
             self._hang_up()
         self.core.poll_overdue()
         self._read()
+
+
+def objects_of(inbox):
+    """What `watch.objects` gives at this moment."""
+    return dict(Objects(inbox.view, inbox.staleness_test).items())
 
 
 def ready_hosts(world, count, settings=None):

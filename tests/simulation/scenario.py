@@ -6,10 +6,10 @@ from functools import partial
 from odsbus._subjects import covers
 from tests.oracle import Display, Listener, Truth
 from tests.simulation.day import LEASE_S, Day
-from tests.simulation.hosts import Client
+from tests.simulation.hosts import DOMAIN, Client, objects_of
 
 _SLACK_S = 0.05
-_WAKING_S = 0.45  # A program that was stopped takes this long to find that its daemon is, too.
+_WAKING_S = 0.45  # A program that was stopped takes this long to get the event for a dead daemon.
 _TAGS = [f"{kind}.{number}" for kind in ("KEPT", "BRIEF") for number in range(4)]
 _PATTERNS = [">", ">", "KEPT.*", "*.1", "BRIEF.2"]
 
@@ -29,6 +29,7 @@ class Scenario(Day):
         self._has_recorders = recorders
         self.truth = Truth()
         self.kinds_seen = set()
+        self._host_of, self._on_the_bus_since = {}, {}  # By life.
         self._lives = itertools.count(1)
         self._names = itertools.count(1)
         for host in self.hosts:
@@ -75,7 +76,9 @@ class Scenario(Day):
                 program.keep(lambda _: None)
 
     def _open_display(self, program, pattern):
-        display = Display(f"{program.name} on {program.host.name} ({pattern})", self.truth)
+        display = Display(
+            f"{program.name} on {program.host.name} ({pattern})", self.truth, lambda: self.world.now
+        )
         names = self.rng.choice([None, None, ["life", "n"]])
         inbox = program.watch(display, pattern, names, self.rng.choice([None, None, 25]))
         program.displays[inbox] = (display, pattern, names)
@@ -109,11 +112,13 @@ class Scenario(Day):
             self.truth.end(program.objects[tag][1], self.world.now)
         life = next(self._lives)
         program.objects[tag] = (program.create(tag, {"life": life, "n": 0}), life, False)
+        self._host_of[life] = program.host
 
     def _write(self, program, tag, draw):
         owned, life, _ = program.objects[tag]
         if draw < 0.56 and tag.startswith("BRIEF"):
             self.truth.deleted_tags.add(tag)
+            self.truth.deleted_lives.add(life)
             self.truth.end(life, self.world.now)
             program.core.ownership.delete(program.objects.pop(tag)[0])
         elif draw < 0.58 and self.faults:
@@ -151,21 +156,49 @@ class Scenario(Day):
 
     def _check(self):
         now = self.world.now
+        wrong_before = now - LEASE_S - self._transit_s() - _SLACK_S
+        self._note_objects_on_the_bus()
         for program in self.programs:
-            if program.frozen or now - program.thawed_at < _WAKING_S:
-                continue
-            self._notice_losses(program)
-            allowed_s = self._allowed_s(program) + _SLACK_S
-            for inbox, (display, _, _) in program.displays.items():
-                display.check_nothing_wrong_is_live(now - allowed_s)
-                shown = {tag: (one.attributes, one.stale) for tag, one in inbox.view.shown.items()}
-                assert shown == display.objects, "watch.objects differs from its events"
+            is_awake = not program.frozen and now - program.thawed_at >= _WAKING_S
+            if is_awake:
+                self._notice_losses(program)
+            for inbox, (display, pattern, _) in program.displays.items():
+                # Even a program that was stopped could read these as its first action.
+                read = {tag: (one.attributes, one.stale) for tag, one in objects_of(inbox).items()}
+                display.check_nothing_wrong_is_live(wrong_before, read)
+                if inbox.is_synced():
+                    self._check_lacks_nothing(display, pattern, read, wrong_before)
+                if is_awake:
+                    display.check_nothing_wrong_is_live(wrong_before)
+                    shown = inbox.view.shown.items()
+                    folded = {tag: (one.attributes, one.stale) for tag, one in shown}
+                    assert folded == display.objects, "watch.objects differs from its events"
                 self.kinds_seen |= display.kinds
 
-    def _allowed_s(self, program):
-        """A frozen daemon cannot pass on what it was about to learn: two failures, two leases."""
-        stacked = self.world.now - self._daemon_frozen_at.get(program.host, -99) < LEASE_S
-        return LEASE_S * (2 if stacked else 1)
+    def _check_lacks_nothing(self, display, pattern, read, created_before):
+        """A host's first object can be created unseen. The host is then only named as missing."""
+        for owner in self.programs:
+            for tag, (_, life, _) in owner.objects.items():
+                since = self._on_the_bus_since.get(life, created_before)
+                if since < created_before and matches(pattern, tag) and tag not in read:
+                    is_named = owner.host.name in [name.split("@")[0] for name in display.missing]
+                    is_first = is_named and owner.host not in map(self._host_of.get, display.lives)
+                    is_excused = is_first or tag in self.truth.deleted_tags
+                    assert is_excused, f"{display.name} is synced, and lacks {tag}"
+
+    def _note_objects_on_the_bus(self):
+        """Since when each has been in its daemon without a break."""
+        now, before, self._on_the_bus_since = self.world.now, self._on_the_bus_since, {}
+        for owner in self.programs:
+            core = owner.host.core
+            for tag, (_, life, _) in owner.objects.items() if core else ():
+                entry = core.owners.table.get(f"{DOMAIN}.{tag}".encode())
+                if entry and entry.writer and entry.attributes["life"] == life:
+                    self._on_the_bus_since[life] = before.get(life, now)
+
+    def _transit_s(self):
+        """The quickest way through the network, which no host can measure."""
+        return 0.0
 
     def _differences(self):
         owned, found = {}, []
@@ -180,10 +213,28 @@ class Scenario(Day):
                 found += display.differences(
                     {tag: _only(names, *owned[tag]) for tag in owned}, tags
                 )
+            found += self._outlived_deletions(program)
             for other in self.programs if program.listener else ():
                 if not program.listener.is_complete(other.name, other.published):
                     found.append(f"{program.name} lacks the last message of {other.name}")
         return found
+
+    def _outlived_deletions(self, program):
+        """What one display has seen deleted, no other may go on showing as stale."""
+        witnessed = {
+            life
+            for witness in self.programs
+            for display, _, _ in witness.displays.values()
+            for life, at in display.deleted_at.items()
+            if at > self.lost_state_at.get(witness.host, -1)
+            and witness.host.site == program.host.site
+        }
+        return [
+            f"{display.name} still shows {tag}, which another has seen deleted"
+            for display, _, _ in program.displays.values()
+            for tag, (attributes, _) in display.objects.items()
+            if attributes["life"] in witnessed & self.truth.deleted_lives
+        ]
 
 
 def matches(pattern, tag):

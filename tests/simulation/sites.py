@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 
-from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode
 from tests.simulation.routers import Cable, RouterProgram, are_joined
 from tests.simulation.scenario import Scenario, matches
@@ -37,7 +36,7 @@ class OnSites:
         hosts, routers, self.cables = build(
             self.world, self.layout, settings, first_number, delay_s=self.delay_s
         )
-        self.routers, self._struck_at = list(routers.values()), []
+        self.routers = list(routers.values())
         with self._calm():
             self.world.run_until(lambda: are_joined(hosts.values()), 5)
         return list(hosts.values())
@@ -51,7 +50,6 @@ class OnSites:
 
     def _break_something(self):
         world, rng = self.world, self.rng
-        self._struck_at.append(world.now)
         if self._healed or rng.random() < 0.5:
             super()._break_something()
             return
@@ -94,11 +92,8 @@ class SitesScenario(OnSites, Scenario):
                     self._change(owner, tag)
         return found
 
-    def _allowed_s(self, program):
-        """Each failure that follows another within a lease can hold up the news of it."""
-        recent = sum(self.world.now - at < 4 * LEASE_S for at in self._struck_at)
-        on_the_way_s = 2 * self.delay_s + (0.5 if self.world.loss or self.world.jitter_s else 0)
-        return min(max(recent, 1), 4) * LEASE_S + on_the_way_s
+    def _transit_s(self):
+        return 2 * self.delay_s
 
 
 class SitesWorkflow(OnSites, Workflow):
@@ -107,6 +102,9 @@ class SitesWorkflow(OnSites, Workflow):
     def home_of(self, name):
         site = {"engine": self.hosts[0].site}.get(name, self.hosts[-1].site)
         return [host for host in self.hosts if host.site == site]
+
+    def transit_s(self):
+        return 2 * self.delay_s + super().transit_s()
 
     def _start_programs(self):
         """A site that is out of reach when a listener first registers owes it nothing yet."""

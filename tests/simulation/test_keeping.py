@@ -22,7 +22,8 @@ class Recorded(Tower):
 
     def lose_owner(self):
         self.hosts[0].kill()
-        self.expect(odsbus.Stale("FDS.1", "host silent"), within_s=LEASE_S + 0.01)
+        stale = odsbus.Stale("FDS.1", "host silent")
+        self.expect(stale, odsbus.Synced(["host1"]), within_s=LEASE_S + 0.01)
         self.world.run_for(0.1)
 
     def newcomer(self, host=None, tags=">"):
@@ -37,7 +38,7 @@ def test_a_new_watch_gets_the_last_known_objects_as_stale_before_it_is_synced():
     tower.lose_owner()
     assert tower.newcomer() == [KEPT, odsbus.Synced(["host1"])]
     assert tower.newcomer(tags="WX.>") == [odsbus.Synced(["host1"])]
-    assert tower.newcomer(HostNode(tower.world)) == [KEPT, odsbus.Synced([])]
+    assert tower.newcomer(HostNode(tower.world)) == [KEPT, odsbus.Synced(["host1"])]
 
 
 def test_without_a_recorder_nobody_answers_for_a_lost_host():
@@ -110,6 +111,8 @@ def test_a_display_that_knows_a_later_value_does_not_go_back():
 def test_what_has_expired_is_not_passed_round_for_ever():
     tower = Recorded(Settings(remember_s=20))
     tower.lose_owner()
+    tower.owner.kill()
+    tower.hosts[0].start()
     tower.world.run_for(10)
     connected(tower.hosts[1], "second recorder").keep(lambda _: None)
     events = tower.newcomer()

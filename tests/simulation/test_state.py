@@ -48,7 +48,8 @@ def test_an_object_whose_change_is_stuck_in_repair_turns_stale():
     tower = Tower()
     tower.world.drops = lambda _, __, datagram: is_data(datagram)
     tower.set(2)
-    tower.expect(odsbus.Stale("FDS.1", "host silent"), within_s=LEASE_S + 0.01)
+    stale = odsbus.Stale("FDS.1", "host silent")
+    tower.expect(stale, odsbus.Synced(["host1"]), within_s=LEASE_S + 0.01)
     tower.world.heal()
     gap = odsbus.Gap("host1 was out of reach")
     tower.expect(gap, odsbus.Live("FDS.1", {"CTD": 2}), odsbus.Synced([]))
@@ -65,12 +66,9 @@ def test_an_application_that_neglects_its_watchdog_is_stale_until_it_calls_again
     tower.expect(odsbus.Live("FDS.1", {"CTD": 1}), within_s=0.01)
 
 
-@pytest.mark.parametrize(
-    "fault", [lambda tower: tower.owner.kill(), lambda tower: tower.hosts[0].kill()]
-)
-def test_stale_objects_expire(fault):
+def test_the_objects_of_a_dead_owner_expire():
     tower = Tower(settings=Settings(remember_s=30))
-    fault(tower)
+    tower.owner.kill()
     tower.world.run_for(LEASE_S + 0.1)
     assert [event.kind for event in tower.events] == ["stale"]
     tower.events.clear()
@@ -212,7 +210,8 @@ def test_a_purge_reaches_the_objects_of_a_dead_host_and_spares_the_live():
     tower = Tower()
     tower.display.create("FDS.2", {})
     tower.hosts[0].kill()
-    tower.expect(odsbus.Created("FDS.2", {}), odsbus.Stale("FDS.1", "host silent"), within_s=4)
+    stale = odsbus.Stale("FDS.1", "host silent")
+    tower.expect(odsbus.Created("FDS.2", {}), stale, odsbus.Synced(["host1"]), within_s=4)
     tower.display.core.purge(b"FRA.>")
     tower.display.write()
     tower.expect(odsbus.Deleted("FDS.1"))

@@ -13,7 +13,7 @@ from odsbus.transports.certified.accounts import Accounts
 from odsbus.transports.certified.ledger import Ledger
 from tests.simulation.day import LEASE_S
 from tests.simulation.disk import Disk
-from tests.simulation.hosts import Client, connected, ready_hosts
+from tests.simulation.hosts import connected, ready_hosts
 from tests.simulation.workflow import Workflow
 from tests.simulation.world import World
 
@@ -53,7 +53,9 @@ def forget_ids(monkeypatch):
 
 
 def elect_unheard(monkeypatch):
-    monkeypatch.setattr(groups.Parts, "is_heard", lambda self, source: source is self.roster.own)
+    monkeypatch.setattr(
+        groups.Parts, "is_heard", lambda self, source, _=0: source is self.roster.own
+    )
 
 
 @pytest.mark.parametrize(
@@ -190,77 +192,3 @@ def test_a_hundred_monitoring_displays_add_no_reply_traffic(monkeypatch):
     world.run_for(1)
     assert len(shown) == 2 * 102
     assert sorted(replies) == ["startup", "startup", "taxi"]
-
-
-def test_a_call_that_a_healed_partition_brings_long_after_its_timeout_does_not_run():
-    world, ran = World(0), []
-    near, far = ready_hosts(world, 2)
-    connected(far, "ils").serve(lambda _, what: ran.append(what), "ILS")
-    caller = connected(near, "tower")
-    world.run_for(0.1)
-    world.split([far])
-    caller.core.calls.invoke_oneway("ILS", "m", ["one-way"])
-    for what, timeout in ("impatient", 0.5), ("patient", 30):
-        caller.run(caller.core.calls.invoke("ILS", "m", [what], timeout))
-    world.run_for(10)
-    world.heal()
-    world.run_for(2)
-    assert ran == ["one-way", "patient"]
-
-
-class Group:
-    """A primary that owns FDS.1, a standby on another host, and a display on a third."""
-
-    def __init__(self):
-        self.world = world = World(0)
-        self.hosts = ready_hosts(world, 3)
-        self.roles = {"primary": [], "standby": []}
-        self.primary, self.standby = self.join(0, "primary", 2), self.join(1, "standby", 1)
-        self.events = []
-        self.watch = connected(self.hosts[2], "display").watch(self.events.append)
-        world.run_until(lambda: self.roles["primary"] and self.roles["standby"], within_s=1)
-        self.primary.create("FDS.1", {"n": 1})
-        world.run_for(1)
-
-    def join(self, host, name, weight):
-        client = Client(self.hosts[host], name)
-        client.membership = client.join(self.roles[name].append, "fdps", "FDS.*", weight)
-        return client
-
-
-@pytest.mark.parametrize("phase_s", [0, 0.1, 0.2, 0.3, 0.4])
-@pytest.mark.parametrize("fault", ["host", "process"])
-def test_the_standby_takes_over_within_the_lease_and_nothing_turns_stale(fault, phase_s):
-    group = Group()
-    group.world.run_for(phase_s)
-    (group.hosts[0] if fault == "host" else group.primary).frozen = True
-    group.world.run_until(lambda: group.events[-1] == odsbus.Live("FDS.1", {"n": 1}), LEASE_S)
-    assert "stale" not in {event.kind for event in group.events}
-
-
-def test_a_primary_whose_machine_restarts_gets_its_objects_back_from_the_standby():
-    group = Group()
-    group.primary.kill()
-    group.hosts[0].kill()
-    group.hosts[0].start()
-    again = group.join(0, "primary", 2)
-    group.world.run_until(lambda: again.membership.active, within_s=1)
-    assert group.roles["primary"][-1].objects["FDS.1"].copy_attributes() == {"n": 1}
-
-
-def test_in_a_partition_both_are_active_and_afterwards_one_has_all_objects():
-    group = Group()
-    group.world.split([group.hosts[0]])
-    group.world.run_until(lambda: group.standby.membership.active, LEASE_S)
-    assert group.primary.membership.active
-    group.primary.create("FDS.2", {"n": 2})
-    group.standby.create("FDS.3", {"n": 3})
-    group.world.run_for(10)
-    group.world.heal()
-    group.world.run_for(LEASE_S)
-    assert not group.standby.membership.active
-    objects = group.roles["primary"][-1].objects
-    assert {tag: one.ended for tag, one in objects.items()} == dict.fromkeys(
-        ["FDS.1", "FDS.2", "FDS.3"]
-    )
-    assert not any(shown.stale for shown in group.watch.view.shown.values())

@@ -12,7 +12,7 @@ from tests.simulation.hosts import Client
 
 _LISTENERS = {"engine": "WF.>", "audit": "WF.odd"}
 _RESTARTS = {"daemon", "machine", "stop"}
-_SILENCES = {"hang", "freeze", "net"}
+_SILENCES = {"hang", "freeze", "net", "slow"}
 
 
 def _subject(number):
@@ -112,11 +112,15 @@ class Listener(Client):
 
 
 class Member(Client):
-    """It serves a subject and calls it, and keeps the group's objects while it is active."""
+    """It serves a subject and calls it, and keeps the group's objects while it is active.
+
+    Each write adds its number to the object's `log`, which so shows the writes that led to it.
+    """
 
     def __init__(self, day, host, name):
         super().__init__(host, name)
         self.day, self.objects, self.weight = day, {}, day.rng.randrange(3)
+        self.term = None
         self.serve(self._run_call, ["ILS", "*"])
         self.membership = self.join(self._take_role, "fdps", "FDS.*", self.weight)
 
@@ -125,31 +129,50 @@ class Member(Client):
 
     def act(self):
         day = self.day
-        number = next(day.call_numbers)
-        call = self.core.calls.invoke("ILS", "m", [number], day.rng.choice([0.5, 5]))
+        number, timeout_s = next(day.call_numbers), day.rng.choice([0.5, 5])
+        day.deadlines[number] = self.world.now + timeout_s
+        call = self.core.calls.invoke("ILS", "m", [number], timeout_s)
         self.run(call, partial(self._handle_reply, number))
         if self.membership.active and day.rng.random() < 0.3:
             tag = f"FDS.{day.rng.randrange(6)}"
             if tag not in self.objects:
-                self.objects[tag] = self.create(tag, {"n": 0})
+                self.objects[tag] = self.create(tag, {"log": [day.writes.add(tag)]})
             elif not self.objects[tag].ended:
-                self.core.ownership.delete(self.objects.pop(tag))
-        self.write_objects()
+                self._delete(tag)
+        self.write_objects(share=0.4)
 
-    def write_objects(self):
-        for owned in self.objects.values():
-            if not owned.ended:
-                owned.set("n", owned.copy_attributes()["n"] + 1)
+    def write_objects(self, share=1):
+        for owned in self.objects.values() if self.membership.active else ():
+            if not owned.ended and self.day.rng.random() < share:
+                owned.set("log", [*owned.copy_attributes()["log"], self.day.writes.add(owned.tag)])
         self.write()
 
+    def _delete(self, tag):
+        self.day.writes.add_deletion(tag, self.objects[tag].copy_attributes()["log"])
+        self.core.ownership.delete(self.objects.pop(tag))
+
     def _take_role(self, event):
-        self.objects = event.objects if isinstance(event, odsbus.Active) else {}
-        self.day.takeovers += bool(self.objects)
+        day, is_active = self.day, isinstance(event, odsbus.Active)
+        self.objects = dict(event.objects) if is_active else {}
+        day.takeovers += bool(self.objects)
+        if is_active:
+            day.check_term(self, event.term)
+            for tag, versions in event.conflicts.items():
+                day.writes.report(tag, versions)
+                if (
+                    self.membership.active
+                    and not self.objects[tag].ended
+                    and day.rng.random() < 0.2
+                ):
+                    self._delete(tag)
 
     def _run_call(self, _, number):
-        self.day.runs[number].append(self.name)
-        assert self.day.runs[number].count(self.name) == 1, f"call {number} ran twice"
-        assert number not in self.day.unserved, f"call {number} ran after NoServant"
+        day = self.day
+        day.runs[number].append(self.name)
+        assert day.runs[number].count(self.name) == 1, f"call {number} ran twice"
+        assert number not in day.unserved, f"call {number} ran after NoServant"
+        late_s = self.world.now - day.deadlines.get(number, self.world.now)
+        assert late_s <= day.transit_s(), f"call {number} started {late_s:.3f} s after its deadline"
         return -number
 
     def _handle_reply(self, number, outcome):
@@ -160,6 +183,50 @@ class Member(Client):
             assert outcome.result() == -number
 
 
+class Writes:
+    """What the members of the group wrote and deleted, and what they were told was in conflict."""
+
+    def __init__(self, world):
+        self.conflicts = 0
+        self._world = world
+        self._made = {}  # By number: tag and time.
+        self._deletions = []  # Tag, the object's log, and time.
+        self._accounted_for = set()  # Knowingly deleted, or reported.
+        self._deletion_reported_at = {}  # By tag.
+
+    def add(self, tag):
+        self._made[len(self._made)] = (tag, self._world.now)
+        return len(self._made) - 1
+
+    def add_deletion(self, tag, log):
+        self._deletions.append((tag, log, self._world.now))
+        self._accounted_for.update(log)
+
+    def report(self, tag, versions):
+        self.conflicts += 1
+        for version in versions:
+            if version is None:
+                self._deletion_reported_at[tag] = self._world.now
+            else:
+                self._accounted_for.update(version["log"])
+
+    def undone(self, logs, since):
+        """Of what was done after `since`, given each tag's log at the end."""
+        kept = self._accounted_for.union(*logs.values())
+        found = [
+            f"write {number} to {tag} at {at:.3f} is lost"
+            for number, (tag, at) in self._made.items()
+            if at > since and number not in kept
+        ]
+        return found + [
+            f"{tag} was deleted at {at:.3f}, and is back"
+            for tag, log, at in self._deletions
+            if at > since
+            and logs.get(tag, [None])[0] == log[0]
+            and self._deletion_reported_at.get(tag, 0) < at
+        ]
+
+
 class Workflow(Day):
     def __init__(self, seed, faults=True, loss=None):
         super().__init__(seed, faults, loss)
@@ -168,8 +235,11 @@ class Workflow(Day):
         self.effects, self.ids, self.flushed = defaultdict(list), {}, set()
         self.runs, self.unserved, self.call_numbers = defaultdict(list), set(), itertools.count(1)
         self.redeliveries = self.takeovers = 0
+        self.deadlines, self.writes = {}, Writes(self.world)
+        if self.rng.random() < 0.4:  # Then nothing is ever lost for good, so every write counts.
+            self.kinds_of_fault = ("hang", "freeze", "net", "net", "net", "slow")
+        self._highest_term, self._unfenced_at, self._member_killed_at = 0, -99, -99
         self._names = itertools.count(1)
-        self._is_lossy = self.world.loss > 0.05
         self._display = None
 
     def new_name(self):
@@ -214,15 +284,37 @@ class Workflow(Day):
 
     def _kill_program(self, program):
         program.kill()
+        if isinstance(program, Member):
+            self._member_killed_at = self.world.now
         self.programs[self.programs.index(program)] = program.again()
 
     def _of(self, kind):
         return [program for program in self.programs if isinstance(program, kind)]
 
+    def transit_s(self):
+        """The quickest way through the network, which no host can measure."""
+        return 0.04
+
+    def check_term(self, member, term):
+        if term != member.term and self._has_witnesses() and member.membership.active:
+            assert term > self._highest_term, f"{member.name} has the old term {term}"
+        member.term, self._highest_term = term, max(term, self._highest_term)
+
     def _check(self):
-        if not (self.faults_struck & _SILENCES or self._is_lossy):
-            active = [one.name for one in self._of(Member) if one.membership.active]
-            assert len(active) <= 1, f"{active} are all active, and all hear each other"
+        active = [one.name for one in self._of(Member) if one.membership.active]
+        if self._has_witnesses() or not (self.faults_struck & _SILENCES or self.world.loss):
+            assert len(active) <= 1, f"{active} are all active"
+
+    def _has_witnesses(self):
+        """No quorum can help on a bus of two, or against a member that a host has not heard of."""
+        homes = self.home_of("group")
+        with_members = {one.host.number for one in self._of(Member) if one.membership.watch.channel}
+        for host in [one for one in homes if one.core and one.number in with_members]:
+            known = [one for one in host.core.roster.sources.values() if one.is_near]
+            has_all = len(known) == len(homes) >= 3
+            if not (has_all and with_members <= {one.host for one in known if one.facts.groups}):
+                self._unfenced_at = self.world.now
+        return self.world.now - self._unfenced_at > LEASE_S
 
     def _differences(self):
         found = []
@@ -248,11 +340,14 @@ class Workflow(Day):
             return [f"active are {[(member.name, member.weight) for member in active]}"]
         owned = {tag: (one.copy_attributes(), False) for tag, one in active[0].objects.items()}
         shown = {tag: (one.attributes, one.stale) for tag, one in self._display.view.shown.items()}
-        if self.faults_struck & _SILENCES:  # Another active member may have deleted some.
-            owned = {tag: one for tag, one in owned.items() if not active[0].objects[tag].ended}
         if self.faults_struck & _RESTARTS:  # Those who had them may all have gone.
             shown = {tag: one for tag, one in shown.items() if tag in owned or not one[1]}
-        active[0].write_objects()
-        if not self._display.view.synced or shown != owned:
+        logs = {tag: attributes["log"] for tag, (attributes, _) in owned.items()}
+        is_settled = self._display.view.synced and shown == owned
+        if not is_settled:
+            active[0].write_objects()
+        if not is_settled:
             return [f"{active[0].name} owns {owned}, and the display shows {shown}"]
-        return []
+        # A crash can take the only copy of a write with it.
+        since = max([self._member_killed_at, *self.lost_state_at.values()])
+        return self.writes.undone(logs, since)

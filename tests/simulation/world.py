@@ -7,6 +7,8 @@ from random import Random
 
 from odsbus.transports.pgm.control import Path
 
+_LINK_QUEUE_S = 1.0  # A slow link drops what would wait for longer.
+
 
 def path(number, packet_bytes=1472, window_packets=384):
     return Path(
@@ -42,6 +44,15 @@ class World:
 
     def multicast(self, sender, datagram):
         assert len(datagram) <= sender.path.packet_bytes
+        if sender.link_bytes_per_s or sender.link_free_at > self.now:
+            start_at = max(sender.link_free_at, self.now)
+            if start_at - self.now < _LINK_QUEUE_S:
+                sender.link_free_at = start_at + len(datagram) / (sender.link_bytes_per_s or 1e9)
+                self.at(sender.link_free_at, self._transmit, sender, datagram)
+        else:
+            self._transmit(sender, datagram)
+
+    def _transmit(self, sender, datagram):
         random, together = self.rng.random, []
         for receiver in self.nodes:
             if receiver is sender or (self.blocked and (sender, receiver) in self.blocked):
@@ -69,6 +80,8 @@ class World:
     def heal(self):
         self.loss = self.duplication = self.jitter_s = 0.0
         self.blocked.clear()
+        for node in self.nodes:
+            node.link_bytes_per_s = None
         self.drops = lambda sender, receiver, datagram: False
 
     def run_for(self, seconds):
@@ -109,6 +122,7 @@ class Node:
         self.world, self.site = world, site
         self.path = path(len(world.nodes) + 1, **path_options)
         self.clock_offset_s = world.rng.uniform(100, 7200)
+        self.link_bytes_per_s, self.link_free_at = None, 0.0  # Of what it sends.
         self._wake_at = float("inf")
         world.nodes.append(self)
 

@@ -1,8 +1,10 @@
 """When this host sends an SPM, and what it says in it."""
 
+from collections import deque
 from random import Random
 
 from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, Path, write_heartbeat
+from odsbus.transports.pgm.freshness import Freshness, age_ms
 from odsbus.transports.pgm.membership import Membership
 from odsbus.transports.pgm.peer import Peer
 from odsbus.transports.pgm.sender import Sender
@@ -14,6 +16,7 @@ _JOIN_SPACING_S = 0.00025  # For each known run: on a large bus, one SPM then an
 _DISCOVERY_HEARTBEATS = 10
 _FINAL_HEARTBEATS = 5
 _MAX_WELCOMES = 1024
+_MAX_UNSENT_NOTES = 64
 
 
 class Announcer:
@@ -33,7 +36,8 @@ class Announcer:
         now: float,
         first_number: int,
     ) -> None:
-        self.due_at = self.started_at = now
+        self.due_at = self.started_at = self.sent_at = now
+        self.echoed_hosts: set[int] = set()
         self.finals_left: int | None = None
         self._own = own
         self._sender = sender
@@ -49,6 +53,21 @@ class Announcer:
         self._joined_at = -NEVER
         self._owed: dict[int, Peer] = {}
         self._welcomes: dict[int, float] = {}  # By nonce: when that joiner started.
+
+        self._polled: list[int] = []
+        self._freshness: Freshness | None = None  # Of the packets that have been sent.
+        self._unsent_notes: deque[tuple[int, Freshness]] = deque()  # With the queue's end then.
+
+    def note_freshness(self, freshness: Freshness) -> None:
+        notes, end = self._unsent_notes, self._sender.queued_end
+        if notes and (notes[-1][0] == end or len(notes) == _MAX_UNSENT_NOTES):
+            notes.pop()
+        notes.append((end, freshness))
+        self._freshness = self._freshness or Freshness(self.started_at, {})
+
+    def poll_now(self, runs: list[int]) -> None:
+        self._polled = runs
+        self._schedule()
 
     def acknowledge(self, peer: Peer) -> None:
         self._owed[peer.identity.run] = peer
@@ -106,9 +125,13 @@ class Announcer:
         for peer in self._owed.values():
             self._add_ack(beat, peer, path.window_packets, holding)
         self._owed.clear()
+        if self._polled:
+            beat.polls, self._polled = list({*beat.polls, *((run,) for run in self._polled)}), []
         self._schedule()
         if not (needed or beat.joins or beat.welcomes or beat.polls):
             return []
+        self._add_ages(beat, now)
+        self.sent_at = now
         written = write_heartbeat(beat, path)
         self._number += len(written)
         self._counters.heartbeats_sent += len(written)
@@ -116,7 +139,20 @@ class Announcer:
 
     def _schedule(self) -> None:
         timers = min(self._heartbeat_at, self._join_at, self._poll_at)
-        self.due_at = -NEVER if self._owed else timers
+        self.due_at = -NEVER if self._owed or self._polled else timers
+
+    def _add_ages(self, beat: Heartbeat, now: float) -> None:
+        notes = self._unsent_notes
+        while notes and notes[0][0] <= self._sender.ledger.end:
+            self._freshness = notes.popleft()[1]
+        if self._freshness:
+            beat.ages = self._freshness.ages(now)
+        if self.echoed_hosts:
+            beat.echoes = [
+                (peer.identity.host, age_ms(now - peer.lease.current_at))
+                for peer in self._members.peers.values()
+                if peer.identity.host in self.echoed_hosts
+            ]
 
     def _add_routine(self, beat: Heartbeat, now: float) -> None:
         limits = self._limits

@@ -18,6 +18,7 @@ WRAP = 0xFFFFFFFF
 
 _NAK_LIST, _FIN = 0x02, 0x0E
 _HOST, _CLOCK, _JOIN, _WELCOME, _ACK, _POLL, _UNHEARD, _ASKER = range(0x60, 0x68)
+_AGES, _ECHO = 0x68, 0x69
 _MAX_BODY_BYTES = 248
 _MAX_OPTIONS = 14
 
@@ -25,8 +26,9 @@ _TWO_U64 = struct.Struct("!QQ")
 _U64 = struct.Struct("!Q")
 _U32 = struct.Struct("!I")
 _SPM_FIELDS = struct.Struct("!III")
-_ASKER_BODY = struct.Struct("!QI")
+_ID_AND_U32 = struct.Struct("!QI")
 _LISTS = {
+    _ECHO: ("echoes", _ID_AND_U32),
     _JOIN: ("joins", _TWO_U64),
     _WELCOME: ("welcomes", struct.Struct("!QII")),
     _ACK: ("acks", struct.Struct("!QIII")),
@@ -70,6 +72,8 @@ class Heartbeat:
     acks: list[Any] = field(default_factory=list)
     polls: list[Any] = field(default_factory=list)
     unheard: list[Any] = field(default_factory=list)
+    ages: list[Any] = field(default_factory=list)
+    echoes: list[Any] = field(default_factory=list)
 
 
 def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
@@ -78,6 +82,8 @@ def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
         (_HOST, _write_host(beat.sender)),
         (_CLOCK, _TWO_U64.pack(int(beat.uptime_s * 1e6), beat.clock)),
     ]
+    if beat.ages:  # On every page, since each one renews the lease.
+        common.append((_AGES, b"".join([_ID_AND_U32.pack(*entry) for entry in beat.ages])))
     if beat.final:
         common.append((_FIN, b""))
     room = path.packet_bytes - 52 - sum(4 + len(body) for _, body in common)
@@ -118,6 +124,8 @@ def read_heartbeat(packet: Packet) -> Heartbeat:
             elif number == _CLOCK:
                 uptime_us, beat.clock = _TWO_U64.unpack_from(body)
                 beat.uptime_s = uptime_us / 1e6
+            elif number == _AGES:
+                beat.ages = list(_ID_AND_U32.iter_unpack(body))
             elif number == _FIN:
                 beat.final = True
             elif number in _LISTS:
@@ -160,7 +168,7 @@ def write_nak(kind: int, nak: Nak, path: Path) -> bytes:
     first, *rest = [_U32.pack(number & WRAP) for number in nak.numbers]
     options = [(_NAK_LIST, b"".join(rest))] if rest else []
     if nak.asker:
-        options.append((_ASKER, _ASKER_BODY.pack(nak.asker, int(nak.round_trip_s * 1e6))))
+        options.append((_ASKER, _ID_AND_U32.pack(nak.asker, int(nak.round_trip_s * 1e6))))
     fields = first + _address(nak.source) + _address(path.group)
     return packets.write_control(kind, nak.run, path.port, fields, options)
 
@@ -172,7 +180,7 @@ def read_nak(packet: Packet) -> Nak:
             if number == _NAK_LIST:
                 numbers += [item for (item,) in _U32.iter_unpack(body)]
             elif number == _ASKER:
-                asker, round_trip_us = _ASKER_BODY.unpack_from(body)
+                asker, round_trip_us = _ID_AND_U32.unpack_from(body)
     except struct.error as error:
         raise DecodeError(f"an option of a NAK is malformed: {error}") from None
     return Nak(packet.run, packet.address, numbers[:MAX_NAK_NUMBERS], asker, round_trip_us / 1e6)

@@ -14,10 +14,12 @@ cdef class Engine:
     cdef int _port, _packet_bytes
     cdef list _events, _outgoing
     cdef dict _peers, _touched, _repairing
+    cdef public bint has_caught_up
     cdef bint _holding
-    cdef double _allow, _review_at
+    cdef double _late_s, _allow, _review_at
 
     cpdef send(self, bytes payload, long long messages=*)
+    cpdef bint is_heartbeat_due(self, double now) except -1
     cpdef hold(self, bint holding)
     cpdef handle_datagram(self, bytes datagram, double now)
     cpdef list poll_events(self, double now)

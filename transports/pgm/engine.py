@@ -10,6 +10,7 @@ from odsbus.transports.pgm import control, packets
 from odsbus.transports.pgm.announcer import Announcer
 from odsbus.transports.pgm.control import MAX_NAK_NUMBERS, Heartbeat, Identity, Nak, Path
 from odsbus.transports.pgm.events import Change, Event
+from odsbus.transports.pgm.freshness import Freshness
 from odsbus.transports.pgm.gaps import back_off_s
 from odsbus.transports.pgm.membership import Membership
 from odsbus.transports.pgm.pace import Pace
@@ -50,6 +51,9 @@ class Engine:
         self.started_at = now
         self.counters = Counters()
         self.clock = 0  # The largest epoch seen. Heartbeats spread it.
+        # Set when a peer whose objects were late has reported again. The caller resets it.
+        self.has_caught_up = False
+        self._late_s = limits.lease_s / 2
         self._limits = limits
         self._rng = rng
         self._accept_plain = accept_plain
@@ -104,6 +108,26 @@ class Engine:
                 if peer.granted - peer.window.next <= self.path.window_packets * 3 // 4:
                     self._announcer.acknowledge(peer)
         self._holding = holding
+
+    def is_heartbeat_due(self, now: float) -> bool:
+        due_at: float = self._announcer.due_at
+        return now >= min(due_at, self.sender.tail_at)
+
+    def note_freshness(self, freshness: Freshness) -> None:
+        """It holds for all that is queued. Heartbeats report it once that much has been sent."""
+        self._announcer.note_freshness(freshness)
+
+    def echo(self, hosts: set[int]) -> None:
+        """Have each heartbeat say up to when this host has the streams of those hosts."""
+        self._announcer.echoed_hosts = hosts
+
+    def ask_for_heartbeats(self, runs: list[int]) -> None:
+        self._announcer.poll_now(runs)
+
+    @property
+    def announced_at(self) -> float:
+        """When the latest heartbeat was sent."""
+        return float(self._announcer.sent_at)
 
     def probe(self, now: float) -> None:
         """Repeat the next heartbeat at full size. Unlike data, it holds nothing up if lost."""
@@ -163,8 +187,7 @@ class Engine:
             self._write_naks(out, now)
         if self.sender.backed_up:  # The ACK that would open the window may have been lost.
             self._announcer.poll_soon(now)
-        due_at: float = self._announcer.due_at
-        if now >= min(due_at, self.sender.tail_at):
+        if self.is_heartbeat_due(now):
             beats = self._announcer.poll_heartbeat(self.path, self.clock, self._holding, now)
             out += beats
             if self._probing and beats:
@@ -198,8 +221,13 @@ class Engine:
         self.clock = max(self.clock, beat.clock)
         window.handle_edges(beat.trail, beat.lead)
         end = window.next + signed_distance(beat.lead, window.next) + 1
-        proven = peer.lease.lapsed and self._check_delay(peer, beat, now)
-        peer.lease.handle_heartbeat(end, beat.uptime_s, proven, now)
+        sent_after = self._check_delay(peer, beat, now)
+        peer.lease.handle_heartbeat(end, beat.uptime_s, sent_after, now, beat.ages)
+        peer.sent_at = now - peer.lease.age_s(beat.uptime_s, now)
+        if beat.echoes and peer.echoes is not None:
+            if len(peer.echoes) > 2 * self._limits.max_hosts:
+                peer.echoes.clear()
+            peer.echoes.update((host, peer.sent_at - ms / 1000) for host, ms in beat.echoes)
         for run, have, allow, lost in beat.acks:
             if run == own:
                 self._handle_ack(peer, have, allow, lost, now)
@@ -210,21 +238,30 @@ class Engine:
             peer.unheard = (min(peer.unheard[0], now), now)
         self._touched[packet.run] = peer
 
-    def _check_delay(self, peer: Peer, beat: Heartbeat, now: float) -> bool:
-        """Whether a heartbeat that looks old is proven fresh. It may also have been held back."""
-        if peer.lease.age_s(beat.uptime_s, now) <= self._limits.heartbeat_s:
-            return False
-        if self.members.is_answered(beat, now):
-            return True
-        self.members.challenge(peer.identity.run)
-        self._announcer.join_soon(self.members.join_at(peer.identity))
-        return False
+    def _check_delay(self, peer: Peer, beat: Heartbeat, now: float) -> float:
+        """A heartbeat that looks old may have been held up, or our map of its clock may be off.
+
+        The answer to a JOIN tells which. Returns the time after which it was provably sent.
+        """
+        limits, age_s = self._limits, peer.lease.age_s(beat.uptime_s, now)
+        if age_s <= limits.heartbeat_s / 10 or not peer.identity.host:
+            return -NEVER
+        if beat.welcomes and (round_trip_s := self.members.round_trip_of(beat, now)) is not None:
+            return now - round_trip_s
+        if now >= peer.challenge_at or (peer.lease.lapsed and age_s > limits.heartbeat_s):
+            peer.challenge_at = now + limits.lease_s / 3
+            self.members.challenge(peer.identity.run)
+            self._announcer.join_soon(self.members.join_at(peer.identity))
+        return -NEVER
 
     def _meet(self, beat: Heartbeat, address: bytes, now: float) -> Peer | None:
         if beat.sender.host:
             uptime_s = now - self.started_at
             peer = self.members.handle_stranger(beat, address, uptime_s, now)
             if peer:
+                # What it sent since we started comes first, and may be that old.
+                catch_up_s = min(uptime_s, beat.uptime_s, self._limits.lease_s)
+                peer.lease.freshness = Freshness(now - catch_up_s, {})
                 self._update_allowance()
             else:
                 self._announcer.join_soon(self.members.join_at(beat.sender))
@@ -283,7 +320,10 @@ class Engine:
             self.members.remove(peer, Change.LEFT)
             self._update_allowance()
             return
+        before = lease.freshness
         lease.handle_progress(window.next)
+        if before is not lease.freshness and (before.late or now - before.as_of > self._late_s):
+            self.has_caught_up = True
         # Half a lease must be left, or a host that is always nearly a lease behind would flap.
         if lease.lapsed and now - lease.current_at < self._limits.lease_s / 2:
             lease.lapsed = False

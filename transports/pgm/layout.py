@@ -22,6 +22,8 @@ _OPTION_BODIES = {
     0x65: c.GreedyRange(c.Int64ub),
     0x66: c.GreedyRange(c.Int64ub),
     0x67: c.Struct("run" / c.Int64ub, "round_trip_us" / c.Int32ub),
+    0x68: c.GreedyRange(c.Struct("id" / c.Int64ub, "age_ms" / c.Int32ub)),
+    0x69: c.GreedyRange(c.Struct("host" / c.Int64ub, "age_ms" / c.Int32ub)),
     0x6F: c.Struct(
         "key" / c.Bytes(4), "session" / c.Bytes(8), "counter" / c.Int64ub, "tag" / c.Bytes(16)
     ),

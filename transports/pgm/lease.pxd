@@ -4,6 +4,7 @@ cimport cython
 cdef class Lease:
     cdef readonly double current_at
     cdef public bint lapsed
+    cdef public object freshness
     cdef double _started_at, _measured_at
     cdef list _checkpoints
 

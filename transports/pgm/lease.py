@@ -1,31 +1,48 @@
 """How current our view of one sender's stream is."""
 
+from collections.abc import Sequence
+
 import cython
+
+from odsbus.transports.pgm.freshness import Freshness
 
 _CLOCK_DRIFT = 0.001
 _MAX_CHECKPOINTS = 64
 
 
 class Lease:
-    """`current_at` is the latest moment, on our clock, up to which we have all that it sent."""
+    """`current_at` is the latest moment, on our clock, up to which we have all that it sent.
+
+    `freshness` is what the sender then said of its objects. That can be much older, since a change
+    may wait in its owner's process, or in the sender's queue.
+    """
 
     def __init__(self, uptime_s: float, now: float) -> None:
         self.current_at = now
         self.lapsed = False
+        self.freshness = Freshness(now, {})
         self._started_at = now - uptime_s
         self._measured_at = now
-        self._checkpoints: list[tuple[int, float]] = []
+        self._checkpoints: list[tuple[int, float, Sequence[tuple[int, int]]]] = []
 
-    def handle_heartbeat(self, end: int, uptime_s: float, proven: bool, now: float) -> None:
+    def handle_heartbeat(
+        self,
+        end: int,
+        uptime_s: float,
+        sent_after: float,
+        now: float,
+        ages: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        """`sent_after` is a time on our clock at which it had provably not been sent yet."""
         # The quickest heartbeat so far maps its clock onto ours, so one that lay in a buffer is
-        # seen to be old. One that is proven fresh starts the map anew: its clock may have paused.
+        # seen to be old. Only a proof moves the map forward at once: its clock may have paused.
         slowest = self._started_at + _CLOCK_DRIFT * (now - self._measured_at)
-        self._started_at = now - uptime_s if proven else min(slowest, now - uptime_s)
+        self._started_at = min(max(slowest, sent_after - uptime_s), now - uptime_s)
         self._measured_at = now
         points = self._checkpoints
         if points and (points[-1][0] >= end or len(points) == _MAX_CHECKPOINTS):
             points.pop()
-        points.append((end, self._started_at + uptime_s))
+        points.append((end, self._started_at + uptime_s, ages))
 
     def age_s(self, uptime_s: float, now: float) -> float:
         """How long ago the sender had been up for that long."""
@@ -33,4 +50,6 @@ class Lease:
 
     def handle_progress(self, delivered_end: cython.longlong) -> None:
         while self._checkpoints and self._checkpoints[0][0] <= delivered_end:
-            self.current_at = max(self.current_at, self._checkpoints.pop(0)[1])
+            _, sent_at, ages = self._checkpoints.pop(0)
+            self.current_at = max(self.current_at, sent_at)
+            self.freshness = Freshness.from_ages(ages, sent_at)

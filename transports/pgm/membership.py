@@ -91,9 +91,10 @@ class Membership:
         if len(self._challenges) < 2 * self._limits.max_hosts:
             self._challenges[run] = None
 
-    def is_answered(self, beat: Heartbeat, now: float) -> bool:
-        """Whether it proves that it was sent within the last lease."""
-        return self._cookies.find(beat, -NEVER, now) is not None
+    def round_trip_of(self, beat: Heartbeat, now: float) -> float | None:
+        """How long ago the JOIN was sent that it answers, if that was within the last lease."""
+        answer = self._cookies.find(beat, -NEVER, now)
+        return answer[0] if answer else None
 
     def join_at(self, sender: Identity) -> float:
         """When the next JOIN for that run is due."""
@@ -116,7 +117,7 @@ class Membership:
         have, _ = self._ledger.start_for(beat.uptime_s, now)
         pace = Pace(have, self._ledger.end, limits, now)
         pace.counts = bool(sender.host)
-        peer = self.peers[sender.run] = Peer(beat, address, window, pace, now)
+        peer = self.peers[sender.run] = Peer(beat, address, window, pace, round_trip_s, now)
         self.tell(sender, Change.JOINED)
         return peer
 

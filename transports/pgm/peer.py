@@ -11,13 +11,20 @@ from odsbus.transports.pgm.window import Window
 
 class Peer:
     def __init__(
-        self, beat: Heartbeat, address: bytes, window: Window, pace: Pace, now: float
+        self,
+        beat: Heartbeat,
+        address: bytes,
+        window: Window,
+        pace: Pace,
+        round_trip_s: float,
+        now: float,
     ) -> None:
         self.identity = beat.sender
         self.run = beat.sender.run
         self.address = address
         self.window = window
-        self.lease = Lease(beat.uptime_s, now)
+        self.lease = Lease(beat.uptime_s, now - round_trip_s)  # The earliest it can have been sent.
+        self.challenge_at = now
         self.pace = pace
         self.heard_at = now
         self.last_heartbeat = (beat.number - 1) & WRAP
@@ -28,4 +35,8 @@ class Peer:
         self.polled_end = 0  # Our leading edge at our last heartbeat, which it should acknowledge.
         self.probed_at = -NEVER  # When a heartbeat of the full packet size last came.
         self.final = self.deaf = False
+        self.sent_at = -NEVER  # Its latest heartbeat, on our clock.
+        self.started_at = now - beat.uptime_s
+        # By host: up to when it has that host's stream, on our clock. None if it does not say.
+        self.echoes: dict[int, float] | None = {} if beat.ages else None
         self.unheard = (NEVER, -NEVER)  # From when to when it said that it does not hear us.

@@ -7,9 +7,11 @@ the site with the lesser name                   the other
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from odsbus._codec import frames, kinds
-from odsbus._codec.frames import field, list_field
+from odsbus._codec.frames import field, list_field, typed
 from odsbus._codec.records import Cursor
 from odsbus._errors import DecodeError
 from odsbus.daemons.host.inbound import read_question
@@ -22,6 +24,7 @@ from odsbus.daemons.host.sites.importer import Importer
 from odsbus.daemons.host.sites.parcels import Parcels
 from odsbus.daemons.host.sources import Source, Standing
 from odsbus.transports.certified.facts import read_number
+from odsbus.transports.pgm.freshness import Freshness
 
 VERSION = 1
 _PATIENCE = 0.9  # Of the lease, so that the news has reached every display by its end.
@@ -46,6 +49,7 @@ class Circuit:
         self._beat_at = self._announce_at = 0.0
         self._beat_s = across.parts.settings.heartbeat_s
         self._is_late = False
+        self._domains_told: dict[int, list[str] | None] = {}  # By host of this site.
 
     def propose(self, **terms: object) -> None:
         self.across.id = self.across.parts.rng.getrandbits(62) + 1
@@ -95,7 +99,7 @@ class Circuit:
             self._demand.handle_wants(source, fields)
         elif record.kind == kinds.WHO:
             self._announce_soon()
-        elif not (question := read_question(source, fields)).graves:
+        elif not (question := read_question(source, fields)).is_relayed:
             if question.claims:
                 self._announce_soon()
             needs, of = self._demand.needs(source, field(fields, "wants", int)), fields["of"]
@@ -181,11 +185,27 @@ class Circuit:
         """Only a beat renews the lease: it follows all that the far relay knew of its hosts."""
         parts, pairs = self.across.parts, list_field(fields, "ends", int)
         parts.see_epoch(self.across.plausible(read_number(fields, "clock")))
-        self._current_at = max(self._current_at, parts.now - self._parcels.age_s(sent_at))
+        then = parts.now - self._parcels.age_s(sent_at)
+        self._current_at = max(self._current_at, then)
+        fields = {"ages": [], "hosts": []} | typed(fields, dict)
+        self._pass_on(formats.read_freshness(fields, then), formats.read_far_hosts(fields))
         for host, end in zip(pairs[::2], pairs[1::2], strict=False):
             if mirror := self._importer.mirrors.get(host):
                 mirror.end = end & 0xFFFFFFFF
                 mirror.tombstones.expire(parts.now)
+
+    def _pass_on(self, freshness: Freshness, with_new_domains: list[FarHost]) -> None:
+        parts, hosts = self.across.parts, self.across.hosts
+        for far in with_new_domains:
+            if far.host in hosts:
+                hosts[far.host] = replace(hosts[far.host], domains=far.domains)
+        news = {
+            "route": self.across.id,
+            "uptime_s": parts.now - parts.engine.started_at,
+            "ages": formats.written_ages(freshness, parts.now),
+            "hosts": [far.fields() for far in with_new_domains],
+        }
+        parts.stream.add(kinds.FAR_AGES, news)
 
     # Its turn.
 
@@ -225,9 +245,17 @@ class Circuit:
                 mirror.work()
         if parts.now >= self._beat_at:
             self._beat_at = parts.now + self._beat_s
+            parts.stream.send()  # The beat vouches for all that this host's clients have sent.
             ends = [number for pair in self._exporter.ends.items() for number in pair]
             self._exporter.ends.clear()
-            across.tell(crossing.BEAT, clock=parts.engine.clock, ends=ends)
+            ages = formats.written_ages(across.freshness_here(), parts.now)
+            across.tell(
+                crossing.BEAT,
+                clock=parts.engine.clock,
+                ends=ends,
+                ages=ages,
+                hosts=self._with_new_domains(),
+            )
         parts.wake(self._beat_at)
 
     def _announce_soon(self) -> None:
@@ -255,6 +283,21 @@ class Circuit:
 
     def _far(self, source: Source, state: str) -> FarHost:
         has_published = self.across.parts.roster.has_sent_messages(source)
+        domains = self._domains_told[source.host] = source.facts.listed_domains()
+        if domains is not None:
+            domains = [
+                one for one in domains if self.across.exports.meets_keys(f"{one}.>".encode())
+            ]
+        has_objects = source.has_objects
         return FarHost(
-            source.host, source.run, source.name, state, has_published, source.has_objects
+            source.host, source.run, source.name, state, has_published, has_objects, domains
         )
+
+    def _with_new_domains(self) -> list[dict[str, Any]]:
+        told, sources = self._domains_told, self.across.parts.roster.sources
+        for host in told.keys() - sources.keys():
+            del told[host]
+        changed = [
+            sources[host] for host in told if told[host] != sources[host].facts.listed_domains()
+        ]
+        return [self._far(one, formats.UP).fields() for one in changed if one.is_near]

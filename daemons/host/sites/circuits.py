@@ -24,6 +24,7 @@ from odsbus.daemons.host.sites.routes import MAX_SITES
 from odsbus.daemons.host.sites.scope import Scope
 from odsbus.daemons.host.sources import Source, Standing
 from odsbus.transports.pgm.events import Change
+from odsbus.transports.pgm.freshness import Freshness
 
 _HEAD_START_S = 0.6  # Of a path over one with a hop more, or each would be used in turn.
 _MAX_HEAD_START_S = 1.5
@@ -48,6 +49,7 @@ class Circuits:
         ledgers: dict[int, int],
         routes: dict[str, Route],
         refuse: Callable[[Channel, str], None],
+        freshness_here: Callable[[], Freshness],
     ) -> None:
         self.open_ones: dict[Channel, Circuit] = {}
         self._parts = parts
@@ -56,13 +58,14 @@ class Circuits:
         self._ledgers = ledgers
         self._routes = routes
         self._refuse = refuse
+        self._freshness_here = freshness_here
         self._challenged_at: dict[str, float] = {}
         self._sought: dict[str, tuple[float, float]] = {}  # When first and last, without a route.
 
     def open(self, channel: Channel) -> None:
         spec = channel.spec
         imports, exports = Scope(spec["imports"]), Scope(spec["exports"])
-        shared = (self._parts, self._directory, self._registry, self._ledgers)
+        shared = (self._parts, self._directory, self._registry, self._ledgers, self._freshness_here)
         across = Crossing(*shared, channel, spec["pattern"], spec["hops"], imports, exports)
         circuit = self.open_ones[channel] = Circuit(across, self._judge_terms)
         circuit.fault = self._refusal(spec["site"])

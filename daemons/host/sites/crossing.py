@@ -13,6 +13,7 @@ from odsbus.daemons.host.registry import Registry
 from odsbus.daemons.host.sites.formats import FarHost
 from odsbus.daemons.host.sites.scope import Scope
 from odsbus.daemons.host.sites.wants import Interest
+from odsbus.transports.pgm.freshness import Freshness
 
 _REMEMBERED = 20_000
 _MEMOS = 65536
@@ -68,6 +69,7 @@ class Crossing:
     directory: Directory
     registry: Registry
     ledgers: dict[int, int]  # By host.
+    freshness_here: Callable[[], Freshness]
     channel: Channel
     site: str
     hops: int

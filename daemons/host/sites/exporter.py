@@ -149,7 +149,8 @@ class Exporter:
             add_object(self._out, kind, key, record.claim())
 
     def _loss(self, _: Source, record: Cursor) -> None:
-        if self._across.wanted_there.subscribes_to_any():
+        across = self._across
+        if across.wanted_there.subscribes_to_any() or across.directory.has_servant_on(across.id):
             self._copy(record)
 
     def _purge(self, _: Source, record: Cursor) -> None:

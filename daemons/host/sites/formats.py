@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from odsbus._codec import kinds
-from odsbus._codec.frames import field, list_field
+from odsbus._codec.frames import field, list_field, typed
 from odsbus._codec.records import Cursor, context
 from odsbus._errors import DecodeError
+from odsbus.daemons.host.host_facts import MAX_DOMAINS
 from odsbus.transports.certified.facts import read_name, read_number
+from odsbus.transports.pgm.freshness import Freshness
 
 _ORIGIN = struct.Struct("<QQII?")
 MAX_FAR_HOSTS = 1000
@@ -53,6 +55,8 @@ class FarHost:
     # As its own site knows it, whether or not any of that has crossed.
     has_published: bool
     has_objects: bool
+    # Those in which it has owned objects that may cross. None means that they are unknown.
+    domains: list[str] | None = None
 
     def fields(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,7 +67,10 @@ def read_far_host(fields: object) -> FarHost:
     state = field(fields, "state", str)
     state = state if state in (UP, LOST, LEFT, RESTARTED, FORGOTTEN) else SILENT
     has = field(fields, "has_published", bool), field(fields, "has_objects", bool)
-    return FarHost(host, run, read_name(fields, "name"), state, *has)
+    domains = None
+    if typed(fields, dict).get("domains") is not None:
+        domains = list_field(fields, "domains", str)[: MAX_DOMAINS + 1]
+    return FarHost(host, run, read_name(fields, "name"), state, *has, domains)
 
 
 def read_far_hosts(fields: object) -> list[FarHost]:
@@ -71,6 +78,18 @@ def read_far_hosts(fields: object) -> list[FarHost]:
     if len(listed) > MAX_FAR_HOSTS:
         raise DecodeError(f"a site has more than {MAX_FAR_HOSTS} hosts")
     return [read_far_host(one) for one in listed]
+
+
+def written_ages(freshness: Freshness, now: float) -> list[int]:
+    return [number for pair in freshness.ages(now, MAX_FAR_HOSTS) for number in pair]
+
+
+def read_freshness(fields: object, then: float) -> Freshness:
+    """`ages` lists ids and milliseconds in turn, as of the time `then`."""
+    numbers = list_field(fields, "ages", int)
+    if len(numbers) > 2 * (MAX_FAR_HOSTS + 1) or min(numbers, default=0) < 0:
+        raise DecodeError("a list of ages is too long, or has a negative number")
+    return Freshness.from_ages(zip(numbers[::2], numbers[1::2], strict=False), then)
 
 
 def note(hosts: dict[int, FarHost], news: FarHost) -> None:

@@ -35,7 +35,7 @@ class Parcels:
         if not abs(sent_at) < 1e12:
             raise DecodeError("a parcel's time is out of range")
         self._lease = self._lease or Lease(sent_at, now)
-        self._lease.handle_heartbeat(0, sent_at, False, now)
+        self._lease.handle_heartbeat(0, sent_at, -float("inf"), now)
         self._waiting.append(body)
         self._waiting_bytes += len(body)
         if self._waiting_bytes > _MAX_WAITING_BYTES:

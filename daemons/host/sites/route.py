@@ -7,6 +7,7 @@ from odsbus.daemons.host.sites.formats import FarHost
 from odsbus.daemons.host.sites.scope import Scope
 from odsbus.daemons.host.sources import Source
 from odsbus.daemons.host.subscriptions import Subscriptions
+from odsbus.transports.pgm.freshness import Freshness
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +22,7 @@ class Route:
     hosts: dict[int, FarHost]
     followed_at: float
     reach: int = 0  # The hosts that are up, at both ends.
+    freshness: Freshness | None = None  # Of the far site's objects, once its relay has said.
     is_late: bool = False
     late_since: float = 0.0
     confirmed: int = 0  # This host's wants up to that number are in effect.

@@ -5,10 +5,12 @@ relay's stream ends the route.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from odsbus._codec import kinds
 from odsbus._codec.frames import field, list_field
 from odsbus._codec.records import Cursor
+from odsbus.daemons.host.expected_hosts import Cause
 from odsbus.daemons.host.inbound import read_pattern
 from odsbus.daemons.host.parts import Parts
 from odsbus.daemons.host.registration import Registration
@@ -43,6 +45,7 @@ class Routes:
         self._by_id: dict[int, Route] = {}
         self._shunned: dict[int, float] = {}  # Routes that are not followed again until then.
         self._parts = parts
+        self._registration = registration
         self._deliver = deliver
 
     def deliver(self, relay: Source, record: Cursor) -> None:
@@ -52,13 +55,15 @@ class Routes:
             self._handle_relayed(relay, record)
         elif record.kind == kinds.ROUTE:
             self._handle_route(relay, record.value())
-        elif record.kind in (kinds.FAR, kinds.WANTED):
+        elif record.kind in (kinds.FAR, kinds.FAR_AGES, kinds.WANTED):
             news = record.value()
             route = self._by_id.get(field(news, "route", int))
             if route is None or route.relay is not relay:
                 return
             if record.kind == kinds.FAR:
                 self._handle_far_host(route, formats.read_far_host(news))
+            elif record.kind == kinds.FAR_AGES:
+                self._handle_ages(route, news)
             else:
                 self._handle_wanted(route, list_field(news, "numbers", int))
 
@@ -124,7 +129,7 @@ class Routes:
             is_replaced = source.name in names and source.host not in route.hosts
             if is_replaced and source.standing is not Standing.UP:
                 source.standing = Standing.GONE
-                roster.forget(source)
+                roster.expected.forget(source, Cause.REPLACED)
         route.is_late = True
         self._update(route, news)
 
@@ -154,7 +159,7 @@ class Routes:
         for source in list(parts.roster.sources.values()):
             if source.route is route and source.standing is Standing.UP:
                 parts.roster.cut_off(source, parts.now)
-        route.subscriptions.report_gap(text)
+        self._registration.report_loss(route, text)
         parts.advisories.begin(f"site {route.site}", "site.down", text, site=route.site)
         parts.wake()
 
@@ -172,10 +177,11 @@ class Routes:
             if source.standing is Standing.UP:
                 roster.cut_off(source, self._parts.now)
             if source.standing is Standing.SILENT:
-                route.subscriptions.report_gap(
-                    f"{source.name} is given up: messages may be missing"
-                )
-            roster.forget(source)
+                reason = f"{source.name} is given up: messages may be missing"
+                self._registration.report_loss(route, reason)
+            if source.name:
+                cause = Cause.OPERATOR if source.has_objects else Cause.IDLE
+                roster.expected.forget(source, cause)
         elif change := _CHANGES.get(far.state):
             roster.handle_change(self._identity(route, far), change, self._parts.now)
 
@@ -183,6 +189,19 @@ class Routes:
         if source := self._source_of(route, far):
             identity, is_up = self._identity(route, far), far.state == formats.UP
             self._parts.roster.meet_far(source, identity, is_up, self._parts.now)
+            self._parts.roster.expected.note_domains(source, far.domains)
+
+    def _handle_ages(self, route: Route, news: object) -> None:
+        parts, before = self._parts, route.freshness
+        then = parts.time_of(route.relay, field(news, "uptime_s", float))
+        route.freshness = formats.read_freshness(news, then)
+        for far in formats.read_far_hosts(news):
+            if known := route.hosts.get(far.host):
+                route.hosts[far.host] = replace(known, domains=far.domains)
+            if (source := parts.roster.sources.get(far.host)) and source.route is route:
+                parts.roster.expected.note_domains(source, far.domains)
+        if before is None or before.late or parts.now - before.as_of > parts.settings.lease_s / 2:
+            parts.engine.has_caught_up = True
 
     def _handle_wanted(self, route: Route, pairs: list[int]) -> None:
         for run, number in zip(pairs[::2], pairs[1::2], strict=False):

@@ -1,0 +1,1 @@
+from odsbus._client.freshness import *  # noqa: F403
