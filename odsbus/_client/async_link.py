@@ -37,7 +37,7 @@ class AsyncLink:
         self._changed: anyio.Event | None = None
         self._keeper_call = anyio.Event()
         self._lingering = False
-        self._published_at = self._turn_ends_at = self._woke_at = 0.0
+        self._published_at = self._turn_ends_at = 0.0
 
     async def start(self, timeout: float | None) -> None:
         deadline = boottime() + (float("inf") if timeout is None else timeout)
@@ -218,10 +218,7 @@ class AsyncLink:
             wire.write()
             if wire.broken:
                 self._hang_up()
-            # Time alone can give an inbox an event, so the waiting tasks look at every tick.
-            is_tick = boottime() - self._woke_at >= self.core.tick_s / 2
-            if self.core.poll_overdue() or overdue or was_full or is_tick:
-                self._woke_at = boottime()
+            if self.core.poll_overdue() or overdue or was_full:
                 self.wake()
             wire.log_warnings()
 

@@ -196,6 +196,23 @@ def test_a_synced_watch_lacks_no_object(logs, sample, verdict):
     assert logs.broken(watch_rules.lacking_objects) == verdict
 
 
+def test_a_returning_hosts_first_object_may_arrive_while_it_is_still_named_as_missing(logs):
+    logs.write(1, "owner", "w1")
+    logs.sample(5, missing=["a"])
+    logs.sample(6, stale="w1", missing=["a"])
+    logs.sample(7, live="w1")
+    assert logs.broken(watch_rules.lacking_objects) == []
+    logs.sample(11, stale="w1", missing=["a"])
+    assert logs.broken(watch_rules.lacking_objects) == ["incomplete"]
+
+
+def test_an_event_counts_from_its_time_and_not_from_its_place_in_the_log(logs):
+    logs.write(5.1, "owner", "w1")
+    logs.event(5.2, "created", "w1")
+    logs.sample(5)
+    assert logs.broken(watch_rules.old_values_in_events) == []
+
+
 @pytest.mark.parametrize("excuse", ["deleted", "owner", "daemon a", "disconnected"])
 def test_a_synced_watch_may_lack_what_no_daemon_need_have(logs, excuse):
     logs.write(1, "owner", "w1", connected=excuse != "disconnected")

@@ -65,7 +65,8 @@ def old_values_in_events(record, history):
     """A sample shows that the display was running, so its events are judged at those moments."""
     for display in record.with_role(*DISPLAY_ROLES):
         folds = defaultdict(Fold)
-        for entry in display.entries:
+        # Threads can write their entries in another order than they read the clock.
+        for entry in sorted(display.entries, key=lambda entry: entry["t"]):
             if entry["did"] == "event":
                 folds[entry["watch"]].apply(entry)
             elif entry["did"] == "sample" and display.ran_throughout(
@@ -122,7 +123,11 @@ def _required_objects(record, history):
 def lacking_objects(record, history):
     required = list(_required_objects(record, history))
     for display in record.with_role(*DISPLAY_ROLES):
+        # By watch: the missing hosts that had no object in it. When such a host returns, its first
+        # objects arrive just before the Synced that ends its absence.
+        newcomers = defaultdict(set)
         for sample in display.all("sample"):
+            newcomers[sample["watch"]] &= set(sample["missing"])
             if not sample["synced"]:
                 continue
             shown = sample["stale"] | {tag: one.get("write") for tag, one in sample["live"].items()}
@@ -137,9 +142,10 @@ def lacking_objects(record, history):
             ]
             writers = [history.writers.get(write) for write in shown.values()]
             hosts = {one.host for one in writers if one and one.role == "owner"}
+            newcomers[sample["watch"]] |= set(sample["missing"]) - hosts
             texts += [
                 f"it is synced although {host}, whose objects it shows, is missing"
-                for host in hosts.intersection(sample["missing"])
+                for host in hosts.intersection(sample["missing"]) - newcomers[sample["watch"]]
             ]
             for text in texts:
                 yield Violation("incomplete", display.name, sample["before"], _in(sample, text))

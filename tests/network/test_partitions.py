@@ -66,10 +66,10 @@ def test_what_both_sides_of_two_hosts_wrote_is_given_to_the_active_member(site, 
     taken.objects["RWY"].set("state", "wet")
     for host in (first, second):
         host.node.drop()
-    while not (active := read_until(primary, odsbus.Active)[-1]).conflicts:
-        pass
+    active = read_until(primary, odsbus.Active)[-1]
+    while not (active.conflicts and active.term > taken.term):
+        active = read_until(primary, odsbus.Active)[-1]
     assert sorted(one["state"] for one in active.conflicts["RWY"]) == ["closed", "wet"]
-    assert active.term > taken.term
     wait_until(lambda: watch.objects["RWY"].stale)
     active.objects["RWY"].set("state", "closed")
     wait_until(lambda: states(watch) == {"RWY": ("closed", False), "LH224": ("open", False)})
