@@ -154,7 +154,8 @@ class Directory:
 
     def send_news(self, ready: bool) -> None:
         """A restarted daemon must not say what it has before its clients are back."""
-        parts, all_at = self._parts, self._all_sent_at + self._parts.spacing_s
+        parts = self._parts
+        all_at = max(self._all_sent_at + parts.spacing_s, parts.roster.recovery_paused_until)
         if self._all_due and ready and parts.now >= all_at:
             self._all_due, self._all_sent_at = False, parts.now
             offers = [one.terms() for one in self._by_source.get(parts.roster.own, {}).values()]
@@ -181,8 +182,10 @@ class Directory:
         return complete and all(one.met_at <= long_ago for one in parts.engine.members.unjoined())
 
     def _ask(self, source: Source) -> None:
-        self._asked_at[source] = self._parts.now
-        self._ask_at = min(self._ask_at, self._parts.now + self._parts.spacing_s)
+        parts = self._parts
+        self._asked_at[source] = parts.now
+        ask_at = max(parts.now + parts.spacing_s, parts.roster.recovery_paused_until)
+        self._ask_at = min(self._ask_at, ask_at)
 
     def _has_anything(self) -> bool:
         return self._parts.roster.own in self._by_source or not self._registry.is_empty

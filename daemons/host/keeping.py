@@ -69,7 +69,7 @@ class Keeping:
         """From a recorder here, which knows more than this daemon if either has restarted."""
         entry = self._publishers.table.get(key)
         if entry and entry.attributes is None and entry.claim[:2] == claim[:2]:
-            self._fill(entry, attributes)
+            self._publishers.fill(entry, attributes)
             self._announce(entry)
 
     def handle_record(self, record: Cursor) -> None:
@@ -95,15 +95,7 @@ class Keeping:
             publishers.unreachable[key] -= max(0.0, self._settings.remember_s - left_s)
             if source.standing is Standing.UP and not source.pending:
                 entry.absent = source.token
-        self._fill(entry, attributes)
-
-    def _fill(self, entry: RealPublisher, attributes: dict[str, Any]) -> None:
-        """A watch that remembers the object keeps its own values, which may be later ones."""
-        entry.attributes, entry.is_second_hand = attributes, True
-        for watch in self._publishers.watches.match(entry.key):
-            if watch.started and watch not in entry.watches and entry.key not in watch.seeds:
-                entry.watches.append(watch)
-                watch.show(entry)
+        publishers.fill(entry, attributes)
 
     def _announce(self, entry: RealPublisher) -> None:
         """For the watches that were answered while its host was not yet given up."""

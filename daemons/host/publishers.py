@@ -3,7 +3,7 @@
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from odsbus._codec import history, kinds
 from odsbus._codec.kinds import LIVE, Claim
@@ -39,7 +39,7 @@ class RealPublisher(Followed):
         self.source = source
         self.absent: object = None  # The source's token, if its answer lacked this object.
         self.seeded_at = 0  # The first ask whose answer can show that it is gone.
-        self.is_second_hand = False  # Its attributes are a recorder's.
+        self.is_second_hand = False  # Its attributes did not come from its claim's owner.
 
     @property
     def is_lost(self) -> bool:
@@ -79,7 +79,11 @@ class RealPublishers:
         is_followed = entry and entry.following is source.token
         if not (is_followed or self._is_vouched_for(source, key, source.begun)):
             return
-        if self._is_outranked(source, key, entry, claim) or self._would_undo(key, entry, claim):
+        if self._is_outranked(source, key, entry, claim):
+            if entry and entry.attributes is None:  # The winner's values may never come.
+                self.fill(entry, record.attributes())
+            return
+        if self._would_undo(key, entry, claim):
             return
         if entry is None or entry.attributes is None or entry.is_second_hand:
             watches = self.watches.match(key)
@@ -173,6 +177,17 @@ class RealPublishers:
         entry.seeded_at = next_ask
         self.unreachable[key] = self._clock()
         return True
+
+    def fill(self, entry: RealPublisher, attributes: dict[str, Any]) -> None:
+        """Give an object that is only remembered some values, to be shown as stale.
+
+        A watch that remembers it keeps its own, which may be later ones.
+        """
+        entry.attributes, entry.is_second_hand = attributes, True
+        for watch in self.watches.match(entry.key):
+            if watch.started and watch not in entry.watches and entry.key not in watch.seeds:
+                entry.watches.append(watch)
+                watch.show(entry)
 
     def release(self, watch: "Watch") -> None:
         """Drop the objects that the closed watch was the last to want."""

@@ -51,6 +51,7 @@ class Roster:
         self._disk = disk
         self._settings = settings
         self._needs_peer = False
+        self._lost_at = -float("inf")
         self.expected = ExpectedHosts(
             sources, self.own, remembered, stream, disk, settings, self._handle_forgotten, now
         )
@@ -71,6 +72,11 @@ class Roster:
         named = [one for one in self.sources.values() if one.name]
         is_out = any(one.standing is not Standing.UP and not one.has_left for one in named)
         return not (is_out or self.lacks_any_peer or self._engine.members.unjoined())
+
+    @property
+    def recovery_paused_until(self) -> float:
+        """Until when nothing that was lost is asked for again."""
+        return self._asks.paused_until
 
     def source_for(self, host: int, now: float) -> Source:
         if host not in self.sources:
@@ -150,6 +156,11 @@ class Roster:
         self._handle_loss(source, now)
 
     def _handle_loss(self, source: Source, now: float) -> None:
+        # Recovery adds traffic, which can be lost in turn. Without a pause that would never end.
+        heartbeat_s = self._settings.heartbeat_s
+        if now - self._lost_at < heartbeat_s and now >= self._asks.paused_until:
+            self._asks.paused_until = now + heartbeat_s / 4
+        self._lost_at = now
         reason = f"data from {source.name} was lost"
         self._advisories.tell("data.lost", reason, host=source.name)
         self._registration.report_loss(source.route, reason)

@@ -128,9 +128,10 @@ def test_an_owner_whose_changes_are_held_back_too_long_is_shown_as_stale():
 def test_a_watch_that_is_too_slow_even_for_the_present_says_that_its_objects_are_stale():
     tower = Tower()
     tower.display.handlers[tower.watch] = None
-    tower.set(2)
     events = []
-    for _ in range(2):
+    for value in (1, 2):
+        tower.world.run_for(0.1)
+        tower.set(value)
         tower.world.run_for(LEASE_S + 0.5)
         events += iter(tower.watch.pop, None)
         tower.display.write()

@@ -41,6 +41,8 @@ class Mirror:
 
     def apply(self, key: bytes, claim: Claim, record: Cursor) -> None:
         if claim.status >= kinds.DELETED:
+            if (copy := self.table.get(key)) and copy.claim[:2] > claim[:2]:
+                return  # Its host passes on another's deletion, of an earlier object of that tag.
             self.table.pop(key, None)
             self.tombstones.add(key, claim, self._parts.now)
         elif record.kind in (kinds.CREATE, kinds.STATE):
