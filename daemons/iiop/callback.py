@@ -8,6 +8,7 @@ from typing import Any
 import omniORB
 from omniORB import CORBA
 
+from odsbus._cli.leases import boottime
 from odsbus.daemons.iiop.errors import ascii_only, log
 from odsbus.daemons.iiop.orb import ODS, describe, to_object
 
@@ -33,11 +34,11 @@ class Callback:
 
     @property
     def lapsed(self) -> bool:
-        return monotonic() - self._renewed_at >= self._lease_s
+        return boottime() - self._renewed_at >= self._lease_s
 
     @property
     def heartbeat_in_s(self) -> float:
-        return max(0.0, self._renewed_at + self._lease_s / _HEARTBEATS_PER_LEASE - monotonic())
+        return max(0.0, self._renewed_at + self._lease_s / _HEARTBEATS_PER_LEASE - boottime())
 
     def begin(self, gap: str | None) -> None:
         """Start a new lease. The gap goes first, so that no heartbeat vouches for old values."""
@@ -66,7 +67,7 @@ class Callback:
             log.warning("a subscriber's %s threw for %s: %s", operation, tag, describe(error))
 
     def _heartbeat(self) -> None:
-        sent_at = monotonic()  # The subscriber's own count starts no sooner.
+        sent_at = boottime()  # The subscriber's own count starts no sooner.
         self._invoke("heartbeat")
         self._renewed_at = sent_at
         self.unanswered_since = inf

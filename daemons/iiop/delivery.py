@@ -11,6 +11,7 @@ from time import monotonic
 from omniORB import CORBA
 
 import odsbus
+from odsbus._cli.leases import lease_of
 from odsbus.daemons.iiop.callback import Callback, Lapsed
 from odsbus.daemons.iiop.display import Display
 from odsbus.daemons.iiop.errors import StoreError, log
@@ -86,7 +87,11 @@ class Delivery:
         with self._connect() as bus:
             self._bus = bus
             domain = bus.domain(request.domain)
-            watch = domain.watch(request.tags, request.attributes, max_age=request.lease_s)
+            # A long lease of the subscriber's must not let values get older than the bus allows.
+            is_short = request.lease_s < lease_of(bus)
+            watch = domain.watch(
+                request.tags, request.attributes, max_age=request.lease_s if is_short else "lease"
+            )
             while True:
                 self._check_wanted()
                 self._callback.keep_lease()

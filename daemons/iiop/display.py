@@ -37,7 +37,8 @@ class Display:
             case odsbus.Gap():
                 self._callback.call("gap", ascii_only(event.reason))
             case odsbus.Synced():
-                for tag in [] if event.missing else sorted(self._unconfirmed):
+                is_complete = not event.missing or watch.synced
+                for tag in sorted(self._unconfirmed) if is_complete else []:
                     self._delete(tag, "absent")
                 self._callback.call("synced", [ascii_only(host) for host in event.missing])
             case odsbus.Stale():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import odsbus
 from odsbus.daemons.iiop import values
@@ -26,6 +26,11 @@ class Held:
     on_bus: odsbus.OwnedObject | None = None  # None until it is restored.
 
 
+class Survey(NamedTuple):
+    is_live: dict[str, bool]  # By tag, for the objects that are on the bus now.
+    missing: list[str]  # Hosts that may have more.
+
+
 class Holdings:
     """What the owners share. `lock` makes creations reach the bus and the disk in one order."""
 
@@ -35,14 +40,14 @@ class Holdings:
         self.objects: dict[Key, Held] = {}
         self.lock = threading.RLock()
 
-    def survey(self, domain: str, tags: str) -> dict[str, bool]:
-        """The tags that are on the bus now, and whether each is live."""
+    def survey(self, domain: str, tags: str) -> Survey:
         deadline = monotonic() + _SURVEY_S
         with self.bus.domain(domain).watch(tags, [], max_age=None) as watch:
-            while not watch.synced:
-                if isinstance(watch.get(max(0.0, deadline - monotonic())), odsbus.Gap):
+            while (event := watch.get(max(0.0, deadline - monotonic()))).kind != "synced":
+                if isinstance(event, odsbus.Gap):
                     raise odsbus.NoDaemon("the state of the bus is not known")
-            return {tag: not state.stale for tag, state in watch.objects.items()}
+            found = {tag: not state.stale for tag, state in watch.objects.items()}
+            return Survey(found, [] if watch.synced else watch.missing)
 
     def of(self, owner: "Owner") -> dict[Key, Held]:
         return {key: held for key, held in self.objects.copy().items() if held.owner is owner}
@@ -156,7 +161,7 @@ class Owner:
         live = {
             Key(domain, tag)
             for domain in {key.domain for key in mine}
-            for tag, is_live in holdings.survey(domain, ">").items()
+            for tag, is_live in holdings.survey(domain, ">").is_live.items()
             if is_live
         }
         bus = connect_owner(self.name, self.lease_s, holdings.bus.socket)

@@ -49,7 +49,7 @@ class Owners:
             self._close_if_idle(owner, key)
 
     def change(self, key: Key, anys: Anys, *, together: bool) -> None:
-        if key not in self._holdings.objects and not self._holdings.survey(*key):
+        if key not in self._holdings.objects and self._is_unused(key):
             self.create(key, anys)
         else:
             owner = self._holder(key)
@@ -94,6 +94,15 @@ class Owners:
                 earlier.close()
             self._by_name[name] = Owner(saved, self._holdings, bus)
             return self._by_name[name]
+
+    def _is_unused(self, key: Key) -> bool:
+        survey = self._holdings.survey(*key)
+        if survey.missing and not survey.is_live:
+            raise odsbus.Refused(
+                f"{key.tag} may have an owner on a missing host ({', '.join(survey.missing)}): "
+                "obj_created takes it over"
+            )
+        return not survey.is_live
 
     def _holder(self, key: Key) -> Owner:
         if held := self._holdings.objects.get(key):
