@@ -3,10 +3,11 @@
 import contextlib
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
+
+from odsbus._cli.leases import boottime
 
 MAX_WAITING = 2000
 MAX_WAITING_BYTES = 64 << 20
@@ -29,7 +30,7 @@ class Errands:
 
     def post(self, step: Step, size: int = 0, is_urgent: bool = False) -> None:
         """From another thread, which waits while too many do. That holds the bus back in turn."""
-        line, came_at = self._urgent if is_urgent else self._others, time.monotonic()
+        line, came_at = self._urgent if is_urgent else self._others, boottime()
         with self._room:
             while not self._is_closed and (
                 len(line) >= MAX_WAITING or (size and self._bytes > MAX_WAITING_BYTES)
@@ -40,7 +41,7 @@ class Errands:
         os.eventfd_write(self.fd, 1)
 
     def urgent_wait_s(self) -> float:
-        return time.monotonic() - self._urgent[0][0] if self._urgent else 0
+        return boottime() - self._urgent[0][0] if self._urgent else 0
 
     def start(self, work: Callable[[], Any], then: Then) -> None:
         def run() -> None:

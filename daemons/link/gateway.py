@@ -14,6 +14,7 @@ import zmq
 
 import odsbus
 from odsbus._cli import notify
+from odsbus._cli.leases import boottime
 from odsbus._cli.text import counted, print_line
 from odsbus.daemons.link import notary, sources
 from odsbus.daemons.link.commons import Commons
@@ -67,7 +68,7 @@ def _turn(sessions: Sessions, door: Door) -> None:
     while time.monotonic() < until and (step := errands.take()):
         step()
     errands.rearm()
-    now, wall = time.monotonic(), time.time()
+    now, wall = boottime(), time.time()
     door.read(now)
     sessions.attend(wall)
     door.collect(now, wall)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import odsbus
+from odsbus._cli.leases import boottime
 from odsbus.daemons.link import filters
 from odsbus.daemons.link.content import Content
 from odsbus.link._outbox import Outbox
@@ -50,22 +51,27 @@ class Mirror:
             True  # The client may be in doubt, and should soon hear that all is well.
         )
         self._owed: set[str] = set()  # Those of the initial state, whose age is unknown.
+        self._is_complete = False  # No missing host has had objects in its domain.
+        # If `_owed` is not the initial state, but follows a host's return: who was missing before.
+        self._missing_before: list[str] = []
 
     @property
     def size(self) -> int:
         return len(self._objects)
 
-    def handle(self, event: odsbus.WatchEvent, came_at: float) -> None:
+    @property
+    def is_complete(self) -> bool:
+        """Whether the client has been sent every object, even if some hosts are missing."""
+        return self._is_complete and not self._owed
+
+    def handle(self, event: odsbus.WatchEvent, came_at: float, is_complete: bool = False) -> None:
+        """`is_complete` is the watch's `synced` as of this event."""
         match event:
             case odsbus.Gap():
                 self._missing = None
                 self._beat_soon()
             case odsbus.Synced(missing):
-                if self._missing is None:
-                    self._owed = self._objects.keys() | self._told.keys() | self._flying.keys()
-                    self._flying = {tag: (since, True) for tag, (since, _) in self._flying.items()}
-                self._missing, self._is_awaited = missing, True
-                self.review()
+                self._handle_synced(missing, is_complete or not missing)
             case odsbus.Deleted(tag, reason):
                 del self._objects[tag]
                 if tag in self._told:
@@ -81,18 +87,36 @@ class Mirror:
         if not isinstance(event, odsbus.Gap | odsbus.Synced):
             self._touch(event.tag, came_at)
 
+    def _handle_synced(self, missing: list[str], is_complete: bool) -> None:
+        before, was_complete = self._missing, self._is_complete
+        self._missing, self._is_complete, self._is_awaited = missing, is_complete, True
+        if before is not None and (was_complete or not (is_complete or {*before} - {*missing})):
+            self._beat_soon()  # No objects have come with it.
+            return
+        if before is None:
+            self._missing_before = []
+        elif not self._owed or self._missing_before:
+            self._missing_before = sorted({*before, *(self._missing_before if self._owed else ())})
+        self._owed = self._objects.keys() | self._told.keys() | self._flying.keys()
+        self._flying = {tag: (since, True) for tag, (since, _) in self._flying.items()}
+        self.review()
+
     def review(self) -> None:
         for tag in self._objects | self._told | self._flying:
             self._touch(tag)
         self._tell_if_level()
 
-    def lag(self, unread_s: float) -> list[Any]:
-        """For how many seconds the client may have been wrong, and the missing hosts."""
-        if self._missing is None or self._owed or self.fault:
+    def lag(self, unread_s: float, overdue_s: float = 0) -> list[Any]:
+        """For how many seconds the client may have been wrong, and the missing hosts.
+
+        `overdue_s` is by how much the bus's own watch has outlasted the bus's lease.
+        """
+        if self._missing is None or (self._owed and not self._missing_before) or self.fault:
             return [None]
         firsts = [one[0] for one in (*self._waiting.values(), *self._flying.values())]
-        seconds = max(unread_s, time.monotonic() - min(firsts) if firsts else 0)
-        return [math.ceil(10 * seconds) / 10, *self._missing[:20]]
+        seconds = max(unread_s, boottime() - min(firsts) if firsts else 0)
+        missing = sorted({*self._missing, *(self._missing_before if self._owed else ())})
+        return [math.ceil(10 * (seconds + overdue_s)) / 10, *missing[:20]]
 
     def handle_arrival(self, tag: str) -> None:
         if not self._flying.pop(tag)[1]:
@@ -115,7 +139,7 @@ class Mirror:
         return f"ODS.{self.domain}.create.{tag}"
 
     def _touch(self, tag: str, since: float | None = None) -> None:
-        since = since or time.monotonic()
+        since = since or boottime()
         if tag in self._flying:
             self._changed_again.setdefault(tag, since)
         elif tag not in self._objects and tag not in self._told:
@@ -144,7 +168,7 @@ class Mirror:
         if tag not in self._objects and not reason and told:
             if self._missing is None:
                 return None
-            if self._missing:  # It may be on one of those hosts.
+            if not self._is_complete:  # It may be on one of those hosts.
                 self._told[tag] = "stale"
                 return (
                     None

@@ -1,5 +1,6 @@
 """What a client can ask of its session. Nothing in a request is trusted."""
 
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import odsbus
 from odsbus._cli.gateway import check_pattern, common, key_pattern
+from odsbus._cli.leases import boottime
 from odsbus.daemons.link import pipeline, services
 from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.dispatch import check_profile_name
@@ -208,29 +210,34 @@ def _watch(session: Session, fields: Fields) -> None:
     )
     session.mirrors[name] = mirror
 
-    def handle(event: odsbus.WatchEvent, came_at: float) -> None:
+    def handle(event: odsbus.WatchEvent, came_at: float, is_complete: bool) -> None:
         if not mirror.is_closed:
-            mirror.handle(event, came_at)
+            mirror.handle(event, came_at, is_complete)
             if mirror.size > MAX_OBJECTS:
                 session.close_mirror(name, f"a watch can have {MAX_OBJECTS:,} objects")
 
     def then(watch: odsbus.Watch | None, error: Exception | None) -> None:
-        mirror.watch = watch
         if watch and mirror.is_closed:
             errands.start(watch.close, lambda *_: None)
         elif error and not mirror.is_closed:
             session.close_mirror(name, str(error))
 
-    domain = session.commons.bus.domain(mirror.domain)
-    errands.start(
-        lambda: domain.watch(
-            mirror.tags,
-            callback=lambda event: errands.post(
-                partial(handle, event, time.monotonic()), is_urgent=True
-            ),
-        ),
-        then,
-    )
+    domain, is_open = session.commons.bus.domain(mirror.domain), threading.Event()
+
+    def pass_on(event: odsbus.WatchEvent) -> None:
+        came_at = boottime()
+        is_open.wait()  # The first event can come before `watch()` has returned.
+        is_complete = event.kind == "synced" and mirror.watch is not None and mirror.watch.synced
+        errands.post(partial(handle, event, came_at, is_complete), is_urgent=True)
+
+    def open_watch() -> odsbus.Watch:
+        try:
+            mirror.watch = domain.watch(mirror.tags, callback=pass_on)
+            return mirror.watch
+        finally:
+            is_open.set()
+
+    errands.start(open_watch, then)
 
 
 def _publish(session: Session, fields: Fields) -> None:

@@ -1,6 +1,7 @@
 """One client's session at the gateway: its terms, its queue, and what goes into that."""
 
 import logging
+import math
 import secrets
 import sqlite3
 import time
@@ -10,6 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 import odsbus
+from odsbus._cli.leases import age_s, lease_of
 from odsbus.daemons.link import pipeline, sources
 from odsbus.daemons.link.commons import Commons
 from odsbus.daemons.link.compliance import Compliance
@@ -20,6 +22,7 @@ from odsbus.daemons.link.settings import Client
 from odsbus.link._assembly import Assembly
 from odsbus.link._channel import Channel
 from odsbus.link._outbox import Outbox
+from odsbus.link._packets import BUS
 from odsbus.link._packing import Fields, dictionary_id, pack
 from odsbus.link._queue import Item, Label
 from odsbus.link._terms import Terms
@@ -172,10 +175,19 @@ class Session:
         )
 
     def lags(self) -> dict[str, Any]:
-        return {
-            name: mirror.lag(self.commons.errands.urgent_wait_s())
-            for name, mirror in self.mirrors.items()
-        }
+        """The news for a beat: each watch's lag, and under BUS what the bus adds to those."""
+        bus, unread_s = self.commons.bus, self.commons.errands.urgent_wait_s()
+        lease_s, oldest_s, lags, complete = lease_of(bus), 0.0, {}, []
+        for name, mirror in self.mirrors.items():
+            seconds = age_s(bus, mirror.watch) if mirror.watch else math.inf
+            if seconds == math.inf:
+                lags[name] = [None]
+                continue
+            lags[name] = mirror.lag(unread_s, max(0.0, seconds - lease_s))
+            oldest_s = max(oldest_s, min(seconds, lease_s))
+            if lags[name][1:] and mirror.is_complete:
+                complete.append(name)
+        return lags and lags | {BUS: [math.ceil(10 * oldest_s) / 10, *complete]}
 
     def close_mirror(self, name: str, reason: str = "") -> None:
         if mirror := self.mirrors.pop(name, None):

@@ -10,10 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields as fields_of
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import zmq
 
+from odsbus._clock import boottime
 from odsbus._errors import Closed, Timeout
 from odsbus.link import _packets as packets
 from odsbus.link._assembly import Assembly
@@ -31,10 +32,20 @@ _TICK_MS = 100
 _log = logging.getLogger("odsbus")
 
 
+class Beat(NamedTuple):
+    """What one beat of the gateway says of one watch."""
+
+    sent_after: float
+    lag_s: float | None  # None if the gateway cannot tell.
+    bus_age_s: float
+    missing: list[str]
+    is_complete: bool
+
+
 class Follower(Protocol):
     def _open(self) -> None: ...
     def _handle(self, fields: Fields) -> None: ...
-    def _hear(self, sent_after: float, lag_s: float | None, missing: list[str]) -> None: ...
+    def _hear(self, beat: Beat) -> None: ...
 
 
 class Core:
@@ -136,7 +147,7 @@ class Core:
             while not self.closed:
                 with self.changed:
                     if not self.closed:
-                        self._turn(time.monotonic())
+                        self._turn(boottime())
                         self.changed.notify_all()
                 sources: list[Any] = [
                     wake,
@@ -281,9 +292,11 @@ class Core:
                 _log.warning("%s", self.refusal)
 
     def _hear(self, sent_after: float | None, lags: Any) -> None:
+        bus_age_s, *complete = lags.get(packets.BUS, [0])
         for name, (lag_s, *missing) in lags.items():
             if name in self.watches and sent_after is not None:
-                self.watches[name]._hear(sent_after, lag_s, missing)
+                is_complete = not missing or name in complete
+                self.watches[name]._hear(Beat(sent_after, lag_s, bus_age_s, missing, is_complete))
 
     def _handle_end(self, label: Label, data: bytes | None) -> None:
         self.expired += data is None and label.is_bulk

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 VERSION = 1
 MAX_PACKET_BYTES = 128 * 1024
+# In a beat's news, beside the watches: how old values can be on reaching the gateway, and then the
+# watches that are complete although they name missing hosts.
+BUS = "bus"
 MAX_PIECE_BYTES = 32 * 1024
 
 HELLO, WELCOME, GOODBYE, DATA = b"H", b"W", b"G", b"D"

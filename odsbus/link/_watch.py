@@ -3,11 +3,11 @@
 import copy
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from math import inf
-from types import MappingProxyType
 from typing import Any
 
+from odsbus._clock import boottime
 from odsbus._errors import Refused
 from odsbus._events import (
     Changed,
@@ -20,7 +20,7 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
-from odsbus.link._core import Core
+from odsbus.link._core import Beat, Core
 from odsbus.link._events import Events
 from odsbus.link._packing import Fields, pack, value_bytes
 from odsbus.link._provenance import digest_of
@@ -42,6 +42,36 @@ def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]
     }
 
 
+class _Objects(Mapping[str, ObjectState]):
+    """`watch.objects`. Another thread may go through it while events are handed out."""
+
+    def __init__(self, shown: dict[str, ObjectState], is_old: Callable[[str], bool]) -> None:
+        self._shown, self._is_old = shown, is_old
+
+    def __getitem__(self, tag: str) -> ObjectState:
+        is_old = self._is_old(tag)  # First: the values can only become newer meanwhile.
+        state = self._shown[tag]
+        return ObjectState(state.attributes, True) if is_old else state
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._shown))
+
+    def __len__(self) -> int:
+        return len(self._shown)
+
+    def __repr__(self) -> str:
+        return repr(self._copy())
+
+    def items(self) -> ItemsView[str, ObjectState]:
+        return self._copy().items()
+
+    def values(self) -> ValuesView[ObjectState]:
+        return self._copy().values()
+
+    def _copy(self) -> dict[str, ObjectState]:
+        return {tag: state for tag in self if (state := self.get(tag))}
+
+
 class Watch(Events[WatchEvent]):
     """Events are made on demand, so a slow reader gets the present, and nothing piles up."""
 
@@ -55,21 +85,49 @@ class Watch(Events[WatchEvent]):
     ) -> None:
         super().__init__(core, tags)
         self.domain = domain
-        self.synced = False
         self._shown: dict[str, ObjectState] = {}
-        self.objects: Mapping[str, ObjectState] = MappingProxyType(self._shown)
+        self.objects: Mapping[str, ObjectState] = _Objects(self._shown, self._is_old)
         self._attributes, self._max_age = attributes, max_age
         self._latest: dict[str, tuple[dict[str, Any], str]] = {}  # With why it is stale.
         self._unseen: OrderedDict[str, str] = OrderedDict()  # With why it was deleted.
         self._id = self._refusal = ""
-        self._level_at, self._opened_at = -inf, time.monotonic()
-        self._doubted_at = -inf
+        self._level_at, self._opened_at = -inf, boottime()
+        self._doubted_at = self._heard_at = -inf
+        self._vouched_at = -inf  # The latest `_level_at` that there has been.
+        # For each tag with an unread change, oldest first: `_vouched_at` from before that change.
+        self._unread_since: OrderedDict[str, float] = OrderedDict()
+        self._was_read_as_old = False  # And no event has said so.
         self._missing: list[str] = []
-        self._told_missing: list[str] | None = None
+        self._is_complete = False
+        self._told: tuple[list[str], bool] | None = None  # Those two, as of the last Synced.
+        self._told_missing: list[str] = []
         self._doubt: str | None = (
             None  # None until it is first level, or has waited too long for that.
         )
         self._open()
+
+    @property
+    def synced(self) -> bool:
+        """Whether `objects` has every object that matches, as far as the link's lease can tell."""
+        with self._core.changed:
+            longest_unread = next(iter(self._unread_since), "")
+            return bool(self._told and self._told[1] and not self._is_old(longest_unread))
+
+    @property
+    def missing(self) -> list[str]:
+        """The hosts that the last `Synced` named."""
+        return list(self._told_missing)
+
+    @property
+    def _max_age_s(self) -> float:
+        return self._max_age or self._core.lease_s
+
+    def _is_old(self, tag: str) -> bool:
+        """By the clock, so that it holds even if nobody reads events, or no thread runs."""
+        level_at = self._level_at
+        is_old = boottime() - min(level_at, self._unread_since.get(tag, level_at)) > self._max_age_s
+        self._was_read_as_old |= is_old
+        return is_old
 
     def get(self, timeout: float | None = None) -> WatchEvent:
         found: list[WatchEvent] = []
@@ -110,15 +168,23 @@ class Watch(Events[WatchEvent]):
             before = self._latest[tag][0] if "partial" in fields else {}
             self._latest[tag] = before | fields["value"], fields.get("stale", "")
         self._unseen[tag] = fields.get("deleted", "")
+        self._unread_since.setdefault(tag, self._vouched_at)
         if tag not in self._latest and tag not in self._shown:
-            del self._unseen[tag]
+            del self._unseen[tag], self._unread_since[tag]
 
-    def _hear(self, sent_after: float, lag_s: float | None, missing: list[str]) -> None:
-        """No lag: the gateway cannot tell. A beat on a slow link may come after a later one."""
-        if lag_s is None:
-            self._level_at, self._doubted_at = -inf, max(self._doubted_at, sent_after)
-        elif sent_after >= self._doubted_at and sent_after - lag_s > self._level_at:
-            self._level_at, self._missing = sent_after - lag_s, missing
+    def _hear(self, beat: Beat) -> None:
+        """A beat on a slow link may come after a later one."""
+        if beat.lag_s is None:
+            self._level_at, self._doubted_at = -inf, max(self._doubted_at, beat.sent_after)
+        elif beat.sent_after >= self._doubted_at:
+            # The link's own beats need half of its lease. What is left also covers the bus.
+            spare_s = max(0.0, self._max_age_s - self._core.lease_s / 2)
+            level_at = beat.sent_after - beat.lag_s - min(beat.bus_age_s, spare_s)
+            self._level_at = max(self._level_at, level_at)
+            self._vouched_at = max(self._vouched_at, level_at)
+            if beat.sent_after >= self._heard_at:
+                self._heard_at = beat.sent_after
+                self._missing, self._is_complete = beat.missing, beat.is_complete
 
     def _end(self) -> None:
         if self._core.watches.pop(self._id, None):
@@ -126,13 +192,13 @@ class Watch(Events[WatchEvent]):
         self._abandon()
 
     def _abandon(self) -> None:
-        self.synced = False
+        self._told = None
         self._shown.update(
             {tag: ObjectState(one.attributes, True) for tag, one in self._shown.items()}
         )
 
     def _next(self) -> WatchEvent | None:
-        now, max_age = time.monotonic(), self._max_age or self._core.lease_s
+        now, max_age = boottime(), self._max_age_s
         doubt = self._refusal or (self._core.problem and f"no link is up: {self._core.problem}")
         if not doubt and now - self._level_at > max_age:
             doubt = f"the gateway has not vouched for these objects in {max_age:g} s"
@@ -142,13 +208,17 @@ class Watch(Events[WatchEvent]):
             self._doubt = doubt
             self._unseen.update({tag: self._unseen.get(tag, "") for tag in self._shown})
             if doubt:
-                self.synced, self._told_missing = False, None
+                self._told = None
                 return Gap(doubt)
         while self._unseen:
-            if event := self._compare(*self._unseen.popitem(last=False)):
+            tag, deleted = self._unseen.popitem(last=False)
+            event = self._compare(tag, deleted)
+            self._unread_since.pop(tag, None)
+            if event:
                 return event
-        if not doubt and self._told_missing != self._missing:
-            self.synced, self._told_missing = True, self._missing
+        standing = self._missing, self._is_complete
+        if not doubt and (self._told != standing or self._was_read_as_old):
+            self._told, self._told_missing, self._was_read_as_old = standing, self._missing, False
             return Synced(list(self._missing))
         return None
 

@@ -1,9 +1,16 @@
 """Objects through a session: right, or known not to be."""
 
+import json
 import signal
+from math import inf
+from types import SimpleNamespace
 
 import odsbus
+from odsbus._clock import boottime
+from odsbus.daemons.link.mirror import Mirror
+from odsbus.link._terms import Terms
 from tests.link.rig import take
+from tests.network.test_suspend import Machine
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
 
 
@@ -86,3 +93,89 @@ def test_superseded_changes_are_not_sent_and_a_watch_that_is_behind_is_stale(hos
         odsbus.Synced([]),
     ]
     assert copies.get(PATIENCE_S).value["value"]["value"] == {"n": 500}
+
+
+def test_a_missing_host_is_named_and_only_its_domains_are_out_of_sync(site, host, gateway):
+    beta, session = site.daemon("beta").start(), gateway.connect()
+    beta.connect().domain("FRA").create("LOST")
+    healthy = host.connect().domain("FRA").create("A", {"n": 0})
+    fra, zrh = session.watch("FRA"), session.watch("ZRH")
+    follow_until(fra, lambda: fra.synced and len(fra.objects) == 2)
+    beta.kill()
+    for watch in fra, zrh:
+        while watch.get(PATIENCE_S) != odsbus.Synced(["beta"]):
+            pass
+    assert (fra.synced, zrh.synced) == (False, True)
+    assert fra.missing == zrh.missing == ["beta"]
+    healthy.set("n", 1)
+    assert read_until(fra, odsbus.Changed)[-1] == odsbus.Changed("A", {"n": 1})
+    assert shown(fra) == {"A": ({"n": 1}, False), "LOST": ({}, True)}
+
+    assert host.command("saved", "forget-host", "beta").wait() == 0
+    follow_until(fra, lambda: fra.synced and "LOST" not in fra.objects)
+    assert fra.missing == []
+
+
+def test_a_returned_host_is_named_until_its_objects_have_crossed():
+    writers = []
+    outbox = SimpleNamespace(add_later=lambda _, write: writers.append(write))
+    asked = {"domain": "FRA", "tags": ">", "attributes": None, "value": {}}
+    mirror = Mirror("1", asked, outbox, Terms, lambda: None)
+    mirror.handle(odsbus.Synced(["beta"]), 0)
+    mirror.handle(odsbus.Created("NEW", {}), 0)
+    mirror.handle(odsbus.Synced([]), 0)
+    assert writers.pop()() is not None
+    assert (mirror.lag(0)[1:], mirror.is_complete) == (["beta"], False)
+    mirror.handle_arrival("NEW")
+    assert (mirror.lag(0), mirror.is_complete) == ([0], True)
+
+
+def test_a_watch_that_nobody_reads_turns_stale_by_the_clock(host, start):
+    gateway = start(lease_s=4)
+    flights = host.connect().domain("FRA").create_all({"A": {"n": 0}, "B": {"n": 0}})
+    watch = gateway.connect().watch("FRA")
+    read_until(watch, odsbus.Synced)
+    flights["A"].set("n", 1)
+    wait_until(lambda: not watch.synced and [one.stale for one in watch.objects.values()] == [1, 0])
+    read_until(watch, odsbus.Synced)  # A display that drew it as out of date must draw it again.
+    follow_until(watch, lambda: watch.synced and shown(watch)["A"] == ({"n": 1}, False))
+    gateway.process.kill()
+    wait_until(lambda: not watch.synced and all(one.stale for one in watch.objects.values()))
+
+
+def test_the_time_spent_on_the_bus_counts_towards_the_links_lease(host, gateway):
+    session = gateway.connect()
+    watch = session.watch("FRA")
+    read_until(watch, odsbus.Synced)
+    gateway.process.signal(signal.SIGSTOP)
+    lease_s, core = gateway.settings["lease_s"], session._core
+    with core.changed:
+        for bus_age_s, is_synced in (3, False), (0, True):
+            watch._level_at = watch._doubted_at = -inf
+            core._hear(boottime() - lease_s + 2.5, {watch._id: [0], "bus": [bus_age_s]})
+            assert watch.synced == is_synced
+
+
+SLEEPER = """
+import json, odsbus.link, sys
+watch = odsbus.link.connect(**json.loads(sys.argv[1])).watch("FRA")
+while not watch.synced:
+    watch.get(20)
+print("synced")
+input()
+print(watch.objects["A"].stale, watch.synced)
+"""
+
+
+def test_the_lease_runs_while_the_clients_machine_sleeps(host, start, tmp_path):
+    gateway = start(lease_s=4)
+    host.connect().domain("FRA").create("A")
+    machine = Machine(host, tmp_path)
+    client = host.python(SLEEPER, json.dumps(gateway.options()))
+    assert client.line() == "synced"
+    gateway.process.signal(signal.SIGSTOP)
+    machine.suspend(client)
+    wait_until(lambda: machine.asleep_s > 4)
+    client.tell()
+    machine.wake()
+    assert client.line() == "True False"
