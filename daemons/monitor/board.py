@@ -36,16 +36,19 @@ class Board:
     def __init__(self, domain: odsbus.Domain) -> None:
         self._domain = domain
         self._shown: dict[tuple[str, str], Shown] = {}
-        self._is_blind = False
+        self._is_blind = self._is_partial = False
         self._stale: Collection[str] = ()
 
     def tags(self) -> set[str]:
         return {shown.owned.tag for shown in self._shown.values()}
 
-    def doubt(self, is_blind: bool, stale: Collection[str]) -> None:
-        """At once, without waiting for a cycle. `is_blind` is about all tracks."""
-        if (is_blind, stale) != (self._is_blind, self._stale):
-            self._is_blind, self._stale = is_blind, frozenset(stale)
+    def doubt(self, is_blind: bool, is_partial: bool, stale: Collection[str]) -> None:
+        """At once, without waiting for a cycle.
+
+        `is_blind` is about all tracks. `is_partial` means that there may be more than it knows.
+        """
+        if (is_blind, is_partial, stale) != (self._is_blind, self._is_partial, self._stale):
+            self._is_blind, self._is_partial, self._stale = is_blind, is_partial, frozenset(stale)
             self.show([shown.change for shown in self._shown.values()])
 
     def show(self, changes: Iterable[Change]) -> None:
@@ -87,10 +90,10 @@ class Board:
 
     def _attributes(self, change: Change) -> dict[str, Any]:
         alert, stale = change.alert, self._stale
-        # An alert that names no aircraft may be about any of them.
-        has_stale = bool(stale) and (
-            not alert.aircraft or any(name in stale for name in alert.aircraft)
-        )
+        if alert.aircraft:
+            has_stale = bool(stale) and any(name in stale for name in alert.aircraft)
+        else:  # It may be about any of them.
+            has_stale = bool(stale) or self._is_partial
         return {
             "rule": change.view.name,
             "aircraft": _bounded(list(alert.aircraft)),

@@ -35,7 +35,10 @@ class Live:
         self._leftovers = [domain.watch(tags, [], max_age=None) for tags in ("ALERT.>", "RULE.>")]
         self._watch = domain.watch(f"{PREFIX}>", max_age=None)
         self._board, self._status = Board(domain), Status(domain, monitor.engine)
-        self._missing: list[str] = []
+        # Both go by the events. The watch's own `synced` and `stale` also count the time for which
+        # reports wait to be read, and no report must be left out for that.
+        self._is_in_sync = False
+        self._stale_tags: set[str] = set()
         self._level_at = self._looked_at = time.monotonic()
         self._warm_s = 0.0
         self._refused = 0
@@ -51,7 +54,7 @@ class Live:
             self._cycles.flush()
             if time.monotonic() - self._looked_at >= _LOOK_S or not is_ready:
                 self._look_around()
-            if self._watch.synced and not is_ready:
+            if self._is_in_sync and not is_ready:
                 line = f"{counted(len(self._monitor.engine.names), 'rule')} on {self._domain.name}"
                 self._bus.flush()
                 print_line(f"ready {line}")
@@ -63,7 +66,7 @@ class Live:
         notify.alive()
 
     def _read(self) -> None:
-        watch, clock, until = self._watch, self._clock, time.monotonic() + _TURN_S
+        watch, until = self._watch, time.monotonic() + _TURN_S
         wait_s = 5 * _QUIET_S
         while time.monotonic() < until:
             try:
@@ -73,25 +76,44 @@ class Live:
                 time.sleep(0 if wait_s else _QUIET_S)  # A busy sky is read in bunches.
                 return
             wait_s = 0
-            match event:
-                case odsbus.Changed(tag) | odsbus.Created(tag) | odsbus.Live(tag):
-                    state = watch.objects[tag]
-                    clock.report(tag[len(PREFIX) :], state.attributes, time.time(), state.stale)
-                case odsbus.Stale(tag):
-                    clock.doubt(tag[len(PREFIX) :])
-                case odsbus.Deleted(tag):
-                    clock.delete(tag[len(PREFIX) :])
-                case odsbus.Gap():
-                    clock.lose_sync()
-                case odsbus.Synced(missing):
-                    self._missing = missing
-                    clock.gain_sync(time.time())
+            self._take(event)
+
+    def _take(self, event: odsbus.WatchEvent) -> None:
+        clock, stale = self._clock, self._stale_tags
+        match event:
+            case odsbus.Changed(tag):
+                self._report(tag)
+            case odsbus.Created(tag, _, True) | odsbus.Stale(tag):
+                stale.add(tag)
+                clock.doubt(tag[len(PREFIX) :])
+            case odsbus.Created(tag) | odsbus.Live(tag):
+                stale.discard(tag)
+                self._report(tag)
+            case odsbus.Deleted(tag):
+                stale.discard(tag)
+                clock.delete(tag[len(PREFIX) :])
+            case odsbus.Gap():
+                self._is_in_sync = False
+                clock.lose_sync()
+            case odsbus.Synced():
+                self._is_in_sync = True
+                clock.gain_sync(time.time())
+
+    def _report(self, tag: str) -> None:
+        attributes = self._watch.objects[tag].attributes
+        self._clock.report(tag[len(PREFIX) :], attributes, time.time(), tag in self._stale_tags)
+
+    @property
+    def _may_lack_tracks(self) -> bool:
+        """A host that has owned objects in this domain is missing."""
+        return bool(self._watch.missing) and not self._watch.synced
 
     def _is_behind(self, seconds: float) -> bool:
         return time.monotonic() - self._level_at > seconds
 
     def _doubt(self) -> None:
-        self._board.doubt(not self._watch.synced or self._is_behind(_BEHIND_S), self._clock.stale)
+        is_blind = not self._is_in_sync or self._is_behind(_BEHIND_S)
+        self._board.doubt(is_blind, self._may_lack_tracks, self._clock.stale)
 
     def _handle(self, result: Result) -> None:
         self._alive()
@@ -118,9 +140,9 @@ class Live:
             self._cycles.tracker.refused,
         )
         troubles = {
-            "it is not in sync with the tracks": not self._watch.synced,
+            "it is not in sync with the tracks": not self._is_in_sync,
             "it is behind the tracks": self._is_behind(_BEHIND_S),
-            f"nothing is heard from {listed(self._missing)}": bool(self._missing),
+            f"nothing is heard from {listed(self._watch.missing)}": bool(self._watch.missing),
             "some tracks are left out: their time is far from that of the others": bool(
                 self._clock.astray
             ),
@@ -135,6 +157,8 @@ class Live:
             with suppress(odsbus.Timeout):
                 while True:
                     watch.get(0)
+        if self._may_lack_tracks:  # The time starts again when those tracks are back.
+            self._warm_s = 0.0
         if not all(watch.synced for watch in self._leftovers):
             return
         own, rules = self._board.tags() | self._status.tags(), self._monitor.engine.rules

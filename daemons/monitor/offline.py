@@ -14,6 +14,7 @@ from odsbus.daemons.monitor.settings import Monitor
 from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
 from odsbus.daemons.monitor.weather import NO_RASTER
 from odsbus.daemons.store.recording import Recording, iso
+from odsbus.daemons.store.replay import warn_of_missing
 
 _MAX_REASONS = 100
 
@@ -54,6 +55,7 @@ class Run:
         def tracks() -> list[str]:
             return [tag for tag in picture.domains.get(domain, {}) if tag.startswith(PREFIX)]
 
+        warn_of_missing(start, picture.missing())
         for tag in tracks():
             tell(tag, start)
         if tracks():
@@ -69,9 +71,9 @@ class Run:
                 print(f"gap at {iso(entry.time)}: {plain(entry.reason)}", file=sys.stderr)
                 for tag in tracks():
                     tell(tag, entry.time)
-            elif entry.kind not in ("gap", "synced", "start") and (entry.name or "").startswith(
-                PREFIX
-            ):
+            elif entry.kind == "synced":
+                warn_of_missing(entry.time, entry.value)
+            elif entry.kind not in ("gap", "start") and (entry.name or "").startswith(PREFIX):
                 tell(entry.name or "", entry.time)
                 if not has_begun:
                     clock.gain_sync(entry.time)

@@ -69,6 +69,10 @@ class Picture:
             return odsbus.Gap(f"{wanted} was not being recorded")
         return odsbus.Synced(sorted({host for missing in standings for host in missing}))
 
+    def missing(self) -> list[str]:
+        lists = [one for one in self.watches.values() if isinstance(one, list)]
+        return sorted({host for missing in lists for host in missing})
+
     def parts(self) -> Iterator[tuple[str, int, bytes]]:
         yield WATCHES, 0, zlib.compress(json.dumps([self.watches, self.late]).encode())
         for domain, objects in self.domains.items():

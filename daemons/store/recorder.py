@@ -81,7 +81,7 @@ class Recorder:
     def _record(self, bus: odsbus.Bus) -> None:
         """Until it is told to stop, or the store has been away for too long."""
         intake = Intake(self._clock)
-        self._begin(intake)
+        self._begin(bus)
         readers = [_Reader(*pair, intake) for pair in self._open(bus, intake)]
         if not self._is_ready:
             for reader in readers[: len(self._scope.objects)]:
@@ -106,8 +106,12 @@ class Recorder:
         if intake.overflowed_at:
             _log.warning("the store was away for too long: the recording has a hole")
 
-    def _begin(self, intake: Intake) -> None:
-        writer, scope, now = self._writer, self._scope, self._clock()
+    def _begin(self, bus: odsbus.Bus) -> None:
+        writer, scope = self._writer, self._scope
+        kept = scope.objects
+        if writer.until is not None and time.time() - writer.until > _REMEMBER_S:
+            kept = [pattern for pattern in kept if _may_be_on_missing_host(bus, pattern)]
+        now = self._clock()
         marks: list[Item] = []
         if (end := writer.until) is not None:
             reason = f"nothing was recorded from {iso(end)} to {iso(now)}"
@@ -116,16 +120,15 @@ class Recorder:
                 for tag, recorded in objects.items():
                     if not recorded.stale:
                         marks.append((end, *note("stale", domain, tag, reason="recorder away")))
-            for domain, tag in self._forgotten(now - end):
+            for domain, tag in self._objects_outside(kept):
                 marks.append((now, *note("deleted", domain, tag, reason="expired")))
         patterns = {"objects": scope.objects, "messages": scope.messages}
         self._store([*marks, (now, *note("start", value=patterns))], now)
 
-    def _forgotten(self, away_s: float) -> Iterator[tuple[str, str]]:
+    def _objects_outside(self, patterns: list[str]) -> Iterator[tuple[str, str]]:
         for domain, objects in self._writer.picture.domains.items():
             for tag in objects:
-                is_wanted = any(matches(one, f"{domain}.{tag}") for one in self._scope.objects)
-                if away_s > _REMEMBER_S or not is_wanted:
+                if not any(matches(one, f"{domain}.{tag}") for one in patterns):
                     yield domain, tag
 
     def _open(self, bus: odsbus.Bus, intake: Intake) -> Iterator[tuple[Any, Callable[[Any], None]]]:
@@ -196,6 +199,7 @@ class _Reader(threading.Thread):
         super().__init__(name=f"record {events.pattern}", daemon=True)
         self.stop_at = float("inf")
         self.error: Exception | None = None
+        self._has_synced = False
         self._events = events
         self._read = read
         self._intake = intake
@@ -203,7 +207,7 @@ class _Reader(threading.Thread):
 
     def await_synced(self) -> None:
         deadline = time.monotonic() + _SYNC_S
-        while not self._events.synced and self.is_alive() and time.monotonic() < deadline:
+        while not self._has_synced and self.is_alive() and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def run(self) -> None:
@@ -211,13 +215,23 @@ class _Reader(threading.Thread):
         try:
             while time.monotonic() < self.stop_at:
                 try:
-                    read(get(0.1))
+                    read(event := get(0.1))
+                    self._has_synced = self._has_synced or event.kind == "synced"
                 except odsbus.Timeout:
                     self._intake.tick()
                     if self.stop_at < float("inf"):
                         return
         except Exception as error:
             self.error = error
+
+
+def _may_be_on_missing_host(bus: odsbus.Bus, pattern: str) -> bool:
+    """Such objects do not expire. True also if the bus does not say in time."""
+    with odsbus.relay.watch(bus, pattern) as watch, contextlib.suppress(odsbus.Timeout):
+        while watch.get(_SYNC_S).kind != "synced":
+            notify.alive()
+        return bool(watch.missing) and not watch.synced
+    return True
 
 
 def _retiring(name: str) -> str:

@@ -37,10 +37,20 @@ def clear(domain: odsbus.Domain, is_source: bool) -> None:
                 f"{domain.name} is the domain that was recorded, and its owners may come back: "
                 "replay into one of its own"
             )
+        if event.missing and not watch.synced:
+            raise odsbus.Refused(
+                f"{domain.name} may have owners on a missing host ({listed(event.missing)}): "
+                "see `odsbus status`, or replay into another domain"
+            )
         domain.purge(">")
         while watch.objects:
             if isinstance(watch.get(_SYNC_S), odsbus.Live):
                 raise odsbus.Refused(f"an owner in {domain.name} has come back: nothing was played")
+
+
+def warn_of_missing(at: float, hosts: list[str]) -> None:
+    if hosts:
+        print(f"incomplete at {iso(at)}: nothing came from {listed(hosts)}", file=sys.stderr)
 
 
 class Player:
@@ -57,6 +67,7 @@ class Player:
         picture, after = recording.picture(start, source)
         for tag, recorded in picture.domains.get(source or "", {}).items():
             self._create(tag, recorded.attributes, recorded.stale)
+        warn_of_missing(start, picture.missing())
         origin = time.monotonic()
 
         def wait_for(moment: float) -> None:
@@ -79,6 +90,8 @@ class Player:
         if kind in ("gap", "hole"):
             print(f"gap at {iso(entry.time)}: {plain(entry.reason)}", file=sys.stderr)
             return
+        if kind == "synced":
+            warn_of_missing(entry.time, entry.value)
         if kind in ("synced", "start"):
             return
         try:

@@ -1,10 +1,13 @@
 """The monitor on a real bus, and on a recording of it."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 import odsbus
+from odsbus.daemons.monitor.live import Live
+from odsbus.daemons.monitor.settings import Monitor, Settings
 from tests.commands.helpers import run
 from tests.monitor.helpers import (
     T0,
@@ -16,7 +19,7 @@ from tests.monitor.helpers import (
     through,
     tracks_file,
 )
-from tests.processes import follow_until, read_until
+from tests.processes import follow_until, read_until, wait_until
 from tests.store.helpers import await_rows, iso, recorder, started, stop
 
 HIGH = "CREATE VIEW high AS SELECT aircraft, altitude_ft FROM tracks WHERE altitude_ft > 9000;\n"
@@ -233,3 +236,34 @@ def test_one_wrong_clock_or_odd_track_moves_nothing_and_a_replay_starts_anew(hos
     sky.time = T0 - 5000
     sky.step(3, a=1000, b=9500)
     display.shows({"high.b": False})
+
+
+def test_while_a_host_is_missing_only_the_alerts_that_it_may_affect_are_stale(site, tmp_path):
+    alpha, beta = site.hosts("alpha", "beta")
+    display, sky = Display(alpha), Sky(alpha)
+    beta.connect().domain("FRA").create("STAND.A1")
+    follow_until(display.watch, lambda: "STAND.A1" in display.watch.objects)
+    beta.kill()
+    follow_until(display.watch, lambda: display.watch.missing == ["beta"])
+    monitor(alpha, tmp_path, HIGH + "CREATE VIEW total AS SELECT 'all' AS key FROM clock")
+    sky.step(3, a=9500)
+    display.shows({"high.a": False, "total.all": True})
+    display.until("MONITOR", "problems", lambda found: found == ["nothing is heard from beta"])
+    assert run(alpha, "saved", "forget-host", "beta").status == 0
+    sky.step(3, a=9500)
+    display.shows({"high.a": False, "total.all": False})
+
+
+def test_reports_that_have_waited_for_over_a_lease_are_still_used(site):
+    host = site.daemon("alpha", discovery_s=0).start()
+    sky, bus = Sky(host), host.connect()
+    sky.step(a=9500)
+    with closing(Monitor(Settings())) as opened:
+        live = Live(opened, bus, bus.domain("FRA"))
+        wait_until(lambda: live._read() or live._watch.synced)
+        sky.step(a=9600)
+        sky.step(a=9700)
+        wait_until(lambda: live._watch.objects["TRACK.a"].stale)
+        live._take(live._watch.get(0))
+        assert live._watch.objects["TRACK.a"].attributes["altitude_ft"] == 9600
+        assert not live._clock.stale

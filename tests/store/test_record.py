@@ -19,7 +19,17 @@ from odsbus.daemons.store.scope import Scope, scope_of
 from tests import needs
 from tests.commands.helpers import HOSTILE, run
 from tests.processes import read_until, wait_until
-from tests.store.helpers import await_rows, column, iso, recorder, rows, state_at, stop, written
+from tests.store.helpers import (
+    await_rows,
+    column,
+    iso,
+    recorder,
+    rows,
+    started,
+    state_at,
+    stop,
+    written,
+)
 
 AWKWARD = {
     "text": HOSTILE + "\0'; DROP TABLE log; -- ? %s",
@@ -167,6 +177,30 @@ def test_new_displays_get_the_objects_of_a_dead_host_from_the_recorder(site, fil
     flight.set("CTD", 2)
     server.start()
     assert read_until(watch, odsbus.Live)[-1].attributes == {"CTD": 2}
+
+
+def test_after_a_long_absence_only_the_objects_of_a_missing_host_are_kept(site, file_store):
+    server, archive = site.hosts("server", "archive")
+    server.connect().domain("FRA").create("KEPT", {"n": 1})
+    archive.connect().domain("ZRH").create("OLD")
+    words = ["record", "ODS.FRA.>", "ODS.ZRH.>", "--store", file_store]
+    first = started(archive, *words)
+    await_rows(file_store, "kind = 'created'", 2)
+    stop(first)
+    server.kill()
+    wait_until(lambda: archive.status()["missing"])
+
+    later = "import time; now = time.time; time.time = lambda: now() + 7200"
+    second = archive.python(f"{later}; import odsbus._cli; odsbus._cli.main()", *words)
+    assert second.line().startswith("ready ")
+    archive.connect().domain("FRA").create("NEW")
+    await_rows(file_store, "tag = 'NEW'")
+    assert column(file_store, "SELECT tag FROM events WHERE reason = 'expired'") == ["OLD"]
+    watch = archive.connect().domain("FRA").watch("KEPT", max_age=None)
+    assert read_until(watch, odsbus.Created)[-1] == odsbus.Created("KEPT", {"n": 1}, stale=True)
+
+    assert run(archive, "saved", "forget-host", "server").status == 0
+    await_rows(file_store, "kind = 'deleted' AND tag = 'KEPT'")
 
 
 def test_without_the_right_to_relay_it_records_and_says_what_it_cannot_do(site, file_store):

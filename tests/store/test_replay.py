@@ -141,3 +141,25 @@ def test_a_hole_is_named_and_not_sat_out(host, file_store, start):
     words = ["--domain", "REVIEW", "--from", iso(start), "--speed", "10"]
     done = run(host, "replay", "--store", file_store, *words)
     assert (done.status, "nothing was recorded" in done.stderr) == (0, True)
+
+
+def test_a_domain_whose_owner_is_missing_is_refused(site, file_store):
+    alpha, beta = site.hosts("alpha", "beta")
+    beta.connect().domain("MUC").create("X")
+    with alpha.connect().domain("MUC").watch(max_age=None) as watch:
+        read_until(watch, odsbus.Created)
+        beta.kill()
+        read_until(watch, odsbus.Stale)
+    written(file_store, (10.0, ("created", "FRA", "X", {})))
+    done = run(alpha, "replay", "--store", file_store, "--domain", "MUC")
+    assert (done.status, "owners on a missing host (beta)" in done.stderr) == (1, True)
+    assert run(alpha, "replay", "--store", file_store, "--domain", "REVIEW").status == 0
+
+
+@pytest.mark.parametrize("start", [10, 11.5])
+def test_a_host_that_was_missing_in_the_recording_is_named(host, file_store, start):
+    missing = ("synced", "FRA", ">", ["beta"])
+    written(file_store, (10.0, ("created", "FRA", "A", {})), (11.0, missing), (12.0,))
+    words = ["--store", file_store, "--from", iso(start)]
+    done = run(host, "replay", *words, "--domain", "REVIEW", "--speed", "max")
+    assert (done.status, "nothing came from beta" in done.stderr) == (0, True)
