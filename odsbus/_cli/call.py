@@ -16,6 +16,8 @@ from odsbus._client.calls import TIMEOUT_S
 from odsbus._client.certified import Parcel
 from odsbus._client.specs import checked_names
 
+_LONGEST_EXPIRY_S = 1e6  # For `--timeout inf`, since an expiry must be finite.
+
 
 @click.command(cls=TakesNegativeNumbers)
 @click.argument("subject")
@@ -75,7 +77,8 @@ def call(
                 )
             bus.flush(timeout)
         elif oneway:
-            bus.invoke_oneway(subject, method, *arguments)
+            expires = min(timeout, _LONGEST_EXPIRY_S) or None
+            bus.invoke_oneway(subject, method, *arguments, expires=expires)
             bus.flush(timeout)
         elif everyone or expect:
             replies = bus.invoke_each(

@@ -8,6 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
 
+from odsbus._cli.survey import ANY_OTHER_HOST
+
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _MAX_CLIENTS = 200  # Names with series of their own. The rest share those of the unnamed.
@@ -86,7 +88,7 @@ def _daemon(status: _Fields) -> Iterator[Metric]:
 
 def _hosts(status: _Fields) -> Iterator[Metric]:
     hosts, missing = status["hosts"], status["missing"]
-    names = sorted({host["name"] for host in hosts} | set(missing))
+    names = sorted({host["name"] for host in hosts} | set(missing) - {ANY_OTHER_HOST})
     yield GaugeMetricFamily("odsbus_hosts_missing", "Expected hosts that are not up.", len(missing))
     up = [(name, name not in missing) for name in names]
     yield _family("peer_up", "Whether that host is up, as seen from here.", "peer", up)

@@ -6,6 +6,7 @@ import click
 
 import odsbus
 from odsbus._cli import json_option, socket_option
+from odsbus._cli.survey import ANY_OTHER_HOST, IF_ALONE
 from odsbus._cli.text import print_line, to_json
 
 
@@ -41,6 +42,8 @@ def remove(name: str, socket: str | None) -> None:
 @socket_option
 def forget_host(name: str, socket: str | None) -> None:
     """Have every host stop expecting the missing host NAME, and drop its stale objects."""
+    if name == ANY_OTHER_HOST:
+        raise click.ClickException(f"that means that no other host has been heard. {IF_ALONE}")
     if not _request(socket, "forget_host", name=name):
         raise click.ClickException(f"no missing host is named {name!r}: see `odsbus status`")
 

@@ -7,7 +7,7 @@ import click
 
 import odsbus
 from odsbus._cli import socket_option
-from odsbus._cli.survey import ledger_of
+from odsbus._cli.survey import ANY_OTHER_HOST, IF_ALONE, ledger_of
 from odsbus._cli.text import counted, duration, listed, plain, print_line, size, to_json
 
 
@@ -21,10 +21,15 @@ def status(as_json: bool, socket: str | None) -> None:
         report["ledger"] = ledger_of(bus, report)
     report["clients"] = [client for client in report["clients"] if client["name"] != bus.name]
     print_line(to_json(report) if as_json else "\n".join(_lines(report)))
+    if ANY_OTHER_HOST in report["missing"]:
+        raise click.ClickException(
+            f"{plain(report['host'])} has never heard another host, so no watch here is synced. "
+            f"`odsbus doctor` looks for the cause. {IF_ALONE}"
+        )
     if report["missing"]:
         raise click.ClickException(
             f"missing: {listed(report['missing'])}. `odsbus doctor` looks for the cause. If a host "
-            "is gone for good, `odsbus saved forget-host NAME` stops expecting it"
+            "is gone for good, `odsbus saved forget-host NAME` has every host stop expecting it"
         )
 
 

@@ -9,6 +9,10 @@ from typing import Any
 import odsbus
 from odsbus._codec.decode import decode
 
+# Among the missing hosts, while a host on a network has never heard another.
+ANY_OTHER_HOST = "(any other host)"
+IF_ALONE = "If this host is meant to be alone, set `alone = true` under [daemon], or give --alone"
+
 _MAX_REPORT_BYTES = 4 * 1024 * 1024
 _DAEMON_S = 5.0  # What the daemon may take, beyond the survey's own time.
 _LEDGER_S = 2.0

@@ -1,4 +1,6 @@
 import json
+import threading
+import time
 
 import pytest
 
@@ -38,6 +40,24 @@ def test_call_says_what_went_wrong(host, words, status, said):
     result = run(host, "call", *words)
     assert result.status == status
     assert said in result.stderr
+
+
+def test_a_one_way_call_never_starts_after_its_timeout(host):
+    may_go, ran = threading.Event(), []
+
+    class Servant:
+        def note(self, word):
+            may_go.wait(PATIENCE_S)
+            ran.append(word)
+
+    host.connect().serve("ILS.25C", Servant())
+    for word, timeout in ("first", "inf"), ("late", "1"), ("last", "60"):
+        run(host, "call", "ILS.25C", "note", word, "--oneway", "--timeout", timeout)
+    expired_at = time.monotonic() + 1
+    wait_until(lambda: time.monotonic() > expired_at)
+    may_go.set()
+    wait_until(lambda: "last" in ran)
+    assert ran == ["first", "last"]
 
 
 def test_pub_and_sub_can_be_certified_and_durable(host):

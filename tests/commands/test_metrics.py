@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from odsbus._cli import _odsbus
+from odsbus.daemons.host.roster import ANY_OTHER_HOST
 from tests import needs
 from tests.commands.helpers import ODSBUS, finish
 from tests.processes import PATIENCE_S, wait_until
@@ -108,3 +109,10 @@ def test_the_configuration_is_checked(tmp_path, text, status, words):
     (config := tmp_path / "odsbus.toml").write_text(f"[metrics]\n{text}\n")
     result = CliRunner().invoke(_odsbus, ["metrics", "--check", "--config", str(config)])
     assert result.exit_code == status and words in result.output
+
+
+def test_a_host_that_never_heard_another_counts_as_missing_one_but_names_no_peer(host):
+    families = needs.module("prometheus_client") and needs.module("odsbus._cli.metric_families")
+    status = host.status() | {"missing": [ANY_OTHER_HOST], "ledger": None}
+    text = families.exposition(status, healthy=False).decode()
+    assert "odsbus_hosts_missing 1.0" in text and "odsbus_peer_up{" not in text

@@ -87,6 +87,24 @@ def test_multicast_that_does_not_get_out_is_named_though_the_host_never_joined(s
     assert "blocked one way: it does not get from mute to alpha" in here[1]["text"]
 
 
+def test_a_host_that_never_heard_another_is_a_fault_unless_it_is_declared_alone(lan_daemon):
+    alpha = lan_daemon("alpha").start()
+    wait_until(lambda: "host.alone" in alpha.status()["advisories"])
+    fault = only(examine(alpha)[0], "multicast")
+    assert "alpha has never heard one" in fault["text"] and "--alone" in fault["cure"]
+    status, _, stderr = run(alpha, "status")
+    assert status == 1 and "alpha has never heard another host" in stderr and "--alone" in stderr
+    status, lines, _ = run(alpha, "watch", "FRA", "--snapshot")
+    assert (status, lines) == (1, ["synced, but for (any other host)"])
+    status, _, stderr = run(alpha, "saved", "forget-host", "(any other host)")
+    assert status == 1 and "--alone" in stderr
+
+    alpha.stop()
+    alpha.configure("[daemon]\nalone = true").start()
+    assert examine(alpha) == [[]]
+    assert run(alpha, "status").status == 0
+
+
 def test_a_wrong_key_is_named_and_multicast_is_not_blamed(site, lan_daemon):
     alpha, beta = site.start(lan_daemon("alpha"), lan_daemon("beta"))
     right, wrong = site.key_options[1], Path(site.folder) / "other.key"

@@ -145,7 +145,7 @@ def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routin
     operator.do("forget-host")
     said = apron.finish()
     assert "`systemctl start odsbus`" in said and "`odsbus daemon" not in said
-    assert server.status()["missing"] == tower.status()["missing"] == []
+    wait_until(lambda: server.status()["missing"] == tower.status()["missing"] == [])
     assert operator.blocks == []
 
     ask = r"exec 3<>/dev/tcp/127.0.0.1/7580; printf 'GET /metrics HTTP/1.0\n\n' >&3; cat <&3"

@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 _GOOD_BUFFER_BYTES = Settings().socket_buffer_bytes
 _NOTABLE_LOSS, _LOSS_SAMPLE_PACKETS = 0.01, 200
 # The topics of advisories that another check explains.
-_EXPLAINED = ("interface.", "multicast.", "key.wrong", "nats.down")
+_EXPLAINED = ("interface.", "multicast.", "key.wrong", "nats.down", "host.alone")
 _CURES = {
     "host.slow": "see that host's loss and backlog in `odsbus top`; check its load and its link",
     "host.refused": "raise max_hosts on every host, or split the bus with routers",
@@ -21,6 +21,9 @@ _CURES = {
     "key.failed": "mend the key file there, and send the daemon SIGHUP",
     "disk.failed": "free space for the state folder there, or make it writable",
     "ledger.full": "`odsbus ledger` there shows who is behind: start that listener, or retire it",
+    "ledger.ids": "there, raise id_bytes or lower remember_ids_s under [limits], and restart",
+    "ledger.retention": "bring the missing hosts back, or run `odsbus saved forget-host NAME`",
+    "socket.lost": "there, restore the socket's folder, or stop what has taken the socket's path",
     "ledger.damaged": "run `odsbus ledger verify` there",
 }
 

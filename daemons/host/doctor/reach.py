@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from odsbus._cli.survey import ANY_OTHER_HOST, IF_ALONE
 from odsbus._cli.text import counted, listed
 from odsbus.daemons.host.doctor import checks
 from odsbus.daemons.host.doctor.findings import FAULT, NOTE, OK, Evidence, Finding
@@ -30,10 +31,11 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
     elif evidence.heard or checks.outsiders(evidence):
         yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
-    elif status["local_only"] or status["hosts"]:
-        yield Finding("multicast", NOTE, "this is the only host at its site")
+    elif ANY_OTHER_HOST in status["missing"]:
+        fault = _alone(evidence, f"no other host is heard, and {evidence.name} has never heard one")
+        yield fault._replace(cure=f"{fault.cure}. {IF_ALONE}")
     else:
-        yield _alone(evidence, "no other host is heard, or known")
+        yield Finding("multicast", NOTE, "this is the only host at its site")
 
 
 def _mode(evidence: Evidence) -> str:
@@ -120,7 +122,7 @@ def _absent(evidence: Evidence) -> Iterator[Finding]:
         for host in report["hosts"]
         if host["name"] not in known
     }
-    forget = "if it is gone for good, run `odsbus saved forget-host NAME` on each host"
+    forget = "if it is gone for good, run `odsbus saved forget-host NAME` once, on any host"
     if gone := sorted(name for name, state in states.items() if state == "gone"):
         text = f"the daemon was stopped on {listed(gone)}"
         yield Finding("multicast", FAULT, text, f"start it again; {forget}")
