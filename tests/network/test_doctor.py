@@ -9,7 +9,7 @@ import pytest
 import odsbus
 from odsbus.transports import keys
 from tests.commands.helpers import finish, run
-from tests.processes import PATIENCE_S, Daemon, wait_until
+from tests.processes import PATIENCE_S, Daemon, follow_until, wait_until
 
 GOOD_BUFFER_BYTES = 4 * 1024 * 1024
 RMEM_MAX = int(Path("/proc/sys/net/core/rmem_max").read_text())
@@ -40,7 +40,9 @@ def keyed(site):
 def test_a_healthy_bus_passes_and_a_switch_with_a_small_mtu_is_found_without_harm(
     site, lan, lan_daemon
 ):
-    alpha, *_ = site.start(*(lan_daemon(name, lease_s=10) for name in ("alpha", "beta", "gamma")))
+    alpha, *others = site.start(
+        *(lan_daemon(name, lease_s=10) for name in ("alpha", "beta", "gamma"))
+    )
     status, lines, _ = run(alpha, "doctor")
     levels = {line.split()[1]: line.split()[0] for line in lines if line[0] != " "}
     assert levels.pop("buffers") == ("ok" if RMEM_MAX >= GOOD_BUFFER_BYTES else "FAULT")
@@ -49,10 +51,13 @@ def test_a_healthy_bus_passes_and_a_switch_with_a_small_mtu_is_found_without_har
     assert levels == dict.fromkeys(checks, "ok")
     assert "both ways between alpha, beta and gamma" in "\n".join(lines)
 
-    delta = lan_daemon("delta", lease_s=10)
+    delta = lan_daemon("delta", lease_s=10).start()
+    hosts = [alpha, *others, delta]
+    wait_until(lambda: all(one.sees(*hosts) for one in hosts))
+    for one in hosts:  # The lists of hosts that they exchange on joining fill whole packets.
+        with one.connect().domain("FRA").watch(max_age=None) as watch:
+            follow_until(watch, lambda watch=watch: watch.synced)
     lan._ip(delta.node.switch, f"link set {delta.node.port} mtu 1400")
-    delta.start()
-    wait_until(lambda: alpha.sees(delta) and delta.sees(alpha))
     fault = only(examine(alpha)[0], "mtu")
     assert "mismatched MTU" in fault["text"] and "from delta to alpha" in fault["text"]
     assert "from alpha to beta" not in fault["text"]
