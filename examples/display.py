@@ -6,11 +6,8 @@ import odsbus
 
 with contextlib.suppress(KeyboardInterrupt), odsbus.connect() as bus:
     watch = bus.domain("FRA").watch("FDS.>")
-    missing: list[str] = []
-    for event in watch:
-        if isinstance(event, odsbus.Synced):
-            missing = event.missing
+    for _ in watch:
         state = "in sync" if watch.synced else "NOT IN SYNC"
-        print(f"--- {state}", *(f"MISSING: {host}" for host in missing), flush=True)
+        print(f"--- {state}", *(f"MISSING: {host}" for host in watch.missing), flush=True)
         for tag, flight in sorted(watch.objects.items()):
             print(tag, "STALE" if flight.stale else "live", flight.attributes, flush=True)

@@ -23,7 +23,8 @@ def entry(position: Position, event: Any) -> str | None:
         news = f"NOT IN SYNC: {plain(event.reason)}"
     elif isinstance(event, odsbus.Synced):
         missing = ", ".join(event.missing)
-        news = f"in sync, but MISSING: {missing}" if missing else "in sync"
+        standing = "in sync" if position.watch.synced else "NOT IN SYNC"
+        news = f"{standing}, MISSING: {missing}" if missing else standing
     else:
         item = position.item(event.tag)
         if event.tag == "CLOCK" or position.role.name != _reporter(item):

@@ -29,7 +29,7 @@ class Item:
 
     tag: str
     attributes: dict[str, Any]
-    doubtful: bool  # It is stale, or the watch is not in sync.
+    doubtful: bool  # It is stale. A missing host does not make the objects of others so.
 
     def __getitem__(self, name: str) -> str:
         """As text that is safe to show: anyone on the bus may have written it."""
@@ -41,7 +41,6 @@ class Position:
     def __init__(self, role: Role, host: str, socket: str) -> None:
         self.role = role
         self.host = host
-        self.missing: list[str] = []
         self._socket = socket
         self._unconfirmed: list[odsbus.WatchEvent] = []
         self.start()
@@ -67,14 +66,12 @@ class Position:
                 event = self.watch.get(0)
             except odsbus.Timeout:
                 return
-            if isinstance(event, odsbus.Synced):
-                self.missing = event.missing
             self._unconfirmed.append(event)
             yield event
 
     def item(self, tag: str) -> Item | None:
         state = None if self.is_dead else self.watch.objects.get(tag)
-        return Item(tag, state.attributes, state.stale or not self.watch.synced) if state else None
+        return Item(tag, state.attributes, state.stale) if state else None
 
     def items(self, prefix: str) -> list[Item]:
         tags = sorted(tag for tag in self.watch.objects if tag.startswith(prefix))

@@ -77,10 +77,11 @@ def _panel(position: Position, width: int, height: int) -> Panel:
     active, upcoming = position.active(), position.upcoming()
     if position.is_dead:
         alarm = "DISPLAY DEAD"
+    elif missing := ", ".join(position.watch.missing):
+        # The names come first, because a narrow panel cuts off the end.
+        alarm = f"MISSING: {missing}{'' if position.watch.synced else ', NOT IN SYNC'}"
     elif not position.watch.synced:
         alarm = "NOT IN SYNC"
-    elif position.missing:
-        alarm = f"MISSING: {', '.join(position.missing)}"
     else:
         alarm = "STALE DATA" if any(flight.doubtful for flight in active + upcoming) else ""
     return Panel(

@@ -5,6 +5,7 @@ library what any slow reader gets: a gap, and the present.
 """
 
 import itertools
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -14,11 +15,13 @@ import odsbus
 from odsbus._cli import gateway
 from odsbus._cli.text import event_json
 from odsbus.daemons.web.claims import Claims
+from odsbus.daemons.web.freshness import Reports
 from odsbus.daemons.web.requests import Request, field
 
 _MAX_BATCH_EVENTS = 1000
 _MAX_BATCH_CHARACTERS = 256 * 1024  # But for the last event.
 _MAX_UNCONFIRMED = 1000
+_REPORT_POLLS_A_LEASE = 15
 
 
 class Confirmations:
@@ -46,6 +49,7 @@ class Channel:
         self._wanted = 0
         self._asked = trio.Event()
         self._life = trio.CancelScope()
+        self._patience_s: float | None = None  # How long a batch waits for its first event.
         self._level_at = 0.0  # When the page last had all there was.
 
     def ask_for(self, count: int) -> None:
@@ -63,7 +67,10 @@ class Channel:
                 while True:
                     await self._asked.wait()
                     self._asked = trio.Event()
-                    events = ", ".join(await self._batch())
+                    while not (texts := await self._batch()):
+                        if report := self._idle_report():
+                            await send(json.dumps({"op": "report", "id": number, "report": report}))
+                    events = ", ".join(texts)
                     await send(f'{{"op": "events", "id": {number}, "events": [{events}]}}')
             finally:
                 await self._events.close()  # Or the daemon would save it under the page's name.
@@ -74,6 +81,15 @@ class Channel:
     def _text(self, event: Any) -> str:
         return event_json(event)
 
+    def _idle_report(self) -> dict[str, Any] | None:
+        return None
+
+    async def _first_event(self) -> Any:
+        try:
+            return await self._events.get(self._patience_s)
+        except odsbus.Timeout:
+            return None
+
     async def _batch(self) -> list[str]:
         texts: list[str] = []
         size = 0
@@ -83,8 +99,8 @@ class Channel:
                 event = await self._events.get(0)
             except odsbus.Error as error:
                 is_level = isinstance(error, odsbus.Timeout)
-                event = None if texts else await self._events.get()  # A refusal comes again.
-                self._level_at = trio.current_time() if is_level else self._level_at
+                event = None if texts else await self._first_event()  # A refusal comes again.
+                self._level_at = gateway.boottime() if is_level else self._level_at
             if event is None:
                 break
             texts.append(self._text(event))
@@ -101,10 +117,10 @@ class Subscribing(Channel):
 
     async def _open(self) -> None:
         self._events = await self._bus.subscribe(self._pattern)
-        self._level_at = trio.current_time()
+        self._level_at = gateway.boottime()
 
     async def _batch(self) -> list[str]:
-        if trio.current_time() - self._level_at <= self._lease_s:
+        if gateway.boottime() - self._level_at <= self._lease_s:
             return await super()._batch()
         await self._events.close()
         await self._open()
@@ -115,7 +131,12 @@ class Watching(Channel):
     _events: odsbus.AsyncWatch
 
     def __init__(
-        self, bus: odsbus.AsyncBus, request: Request, claims: Claims, waiting: Confirmations
+        self,
+        bus: odsbus.AsyncBus,
+        request: Request,
+        claims: Claims,
+        waiting: Confirmations,
+        lease_s: float,
     ) -> None:
         super().__init__()
         self._domain = bus.domain(field(request, "domain", str))
@@ -128,13 +149,24 @@ class Watching(Channel):
         self._remembered = claims.verified(self._domain.name, field(request, "claims", list, []))
         self._claims = claims
         self._waiting = waiting
+        self._lease_s = lease_s
+        self._wants_reports = field(request, "reports", bool, False)
+        self._reports: Reports | None = None
 
     async def _open(self) -> None:
         remembered, self._remembered = self._remembered, {}
         self._events = await gateway.watch_again(self._domain, remembered, *self._terms)
+        if self._wants_reports:
+            self._reports = Reports(self._events, self._domain.name, self._lease_s)
+            self._patience_s = self._lease_s / _REPORT_POLLS_A_LEASE
+
+    def _idle_report(self) -> dict[str, Any] | None:
+        return self._reports.poll(None) if self._reports else None
 
     def _text(self, event: Any) -> str:
         text = event_json(event)
+        if self._reports and (fields := self._reports.fields_of(event)):
+            text = f"{text[:-1]}, {json.dumps(fields)[1:]}"
         if isinstance(event, odsbus.Created | odsbus.Live | odsbus.Stale):
             claim = odsbus.relay.claim_of(self._events, event.tag)
             signed = self._claims.signed(self._domain.name, event.tag, claim)

@@ -8,7 +8,13 @@ import odsbus
 Request = dict[str, Any]
 
 _REQUIRED: Any = object()
-_KINDS = {str: "text", int: "a whole number", float: "a number", list: "a list"}
+_KINDS = {
+    str: "text",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+    bool: "true or false",
+}
 
 
 def field(request: Request, name: str, kind: type, default: Any = _REQUIRED) -> Any:

@@ -10,6 +10,7 @@ import trio
 from starlette.types import Receive, Scope, Send
 
 import odsbus
+from odsbus._cli.gateway import boottime
 from odsbus._cli.text import from_json, to_json
 from odsbus.daemons.web.channels import Channel, Confirmations, Subscribing, Watching
 from odsbus.daemons.web.claims import Claims
@@ -66,6 +67,7 @@ class Sessions:
 
     async def _serve(self, receive: Receive, outgoing: trio.MemorySendChannel[str]) -> None:
         settings, hello = self._settings, await _read(receive, _HELLO_S)
+        heard_at = boottime()
         if self._count > settings.max_browsers:
             _log.warning("refused a page: max_browsers are connected")
             raise odsbus.Refused(f"the gateway has its limit of {settings.max_browsers} pages")
@@ -76,7 +78,8 @@ class Sessions:
             _log.warning("refused a page the name %.100r", name)
             raise odsbus.Refused(f"pages may not be called {name[:100]!r}: see --allow-name")
         async with odsbus.open_bus(name, socket=self._bus_socket) as bus:
-            await _Session(bus, await bus.status(), settings, outgoing).run(hello, receive)
+            session = _Session(bus, await bus.status(), settings, outgoing)
+            await session.run(hello, heard_at, receive)
 
 
 async def _write(texts: trio.MemoryReceiveChannel[str], send: Send) -> None:
@@ -115,9 +118,10 @@ class _Session:
         self._confirmations = Confirmations()
         self._calls = 0
         self._echo = ""
+        self._heard_at = 0.0  # When the ping that is echoed came.
 
-    async def run(self, hello: Request, receive: Receive) -> None:
-        self._take_ping(hello)
+    async def run(self, hello: Request, heard_at: float, receive: Receive) -> None:
+        self._take_ping(hello, heard_at)
         await self._send(self._beat("welcome", name=self._bus.name, lease_s=self._lease_s))
         async with trio.open_nursery() as tasks:
             tasks.start_soon(self._keep_beating)
@@ -131,22 +135,26 @@ class _Session:
         raise ending
 
     def _beat(self, op: str, **more: object) -> str:
-        """The echo tells the page how old all that came before it is, at most."""
-        beat = {"clock": trio.current_time(), "echo": self._echo, "daemon": self._bus.connected}
-        return to_json({"op": op} | beat | more)
+        """The echo tells the page how old all that came before it is, at most.
+
+        With `heard_at` the page can turn the times in a report into times on its own clock.
+        """
+        beat = {"clock": boottime(), "echo": self._echo, "heard_at": self._heard_at}
+        return to_json({"op": op, "daemon": self._bus.connected} | beat | more)
 
     async def _keep_beating(self) -> None:
         while True:
             await trio.sleep(min(self._lease_s / _BEATS_A_LEASE, _LONGEST_BEAT_S))
             await self._send(self._beat("beat"))
 
-    def _take_ping(self, request: Request) -> None:
+    def _take_ping(self, request: Request, heard_at: float) -> None:
         self._echo = field(request, "at", str, "")[:100].encode(errors="replace").decode()
+        self._heard_at = heard_at
 
     async def _handle(self, request: Request, tasks: trio.Nursery) -> None:
         op = request["op"]
         if op == "ping":
-            return self._take_ping(request)
+            return self._take_ping(request, boottime())
         number = field(request, "id", int)
         try:
             if op == "invoke":
@@ -172,7 +180,7 @@ class _Session:
             raise odsbus.Refused(f"a page may have {_MAX_CHANNELS} watches and subscriptions")
         if request["op"] == "subscribe":
             return Subscribing(self._bus, request, self._lease_s)
-        return Watching(self._bus, request, self._claims, self._confirmations)
+        return Watching(self._bus, request, self._claims, self._confirmations, self._lease_s)
 
     async def _carry(self, number: int) -> None:
         try:
@@ -188,7 +196,7 @@ class _Session:
             _log.warning("refused %s a call on %.100r", self._bus.name, subject)
             raise odsbus.Refused(f"pages may not invoke {subject[:100]!r}: see --allow-invoke")
         # A clearance that was held up on the way must not be given after its page has given up.
-        if trio.current_time() - field(request, "clock", float, math.inf) > self._lease_s:
+        if boottime() - field(request, "clock", float, math.inf) > self._lease_s:
             raise odsbus.Refused("the call took longer than a lease to reach the gateway")
         if self._calls >= _MAX_CALLS:
             raise odsbus.Refused(f"a page may wait for {_MAX_CALLS} calls at once")

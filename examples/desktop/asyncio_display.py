@@ -13,13 +13,10 @@ CLEAR_SCREEN = "\x1b[H\x1b[J" if sys.stdout.isatty() else ""
 class Display:
     def __init__(self, watch: odsbus.AsyncWatch) -> None:
         self.watch = watch
-        self.missing: list[str] = []
         self.changed = asyncio.Event()
 
     async def follow(self) -> None:
-        async for event in self.watch:
-            if isinstance(event, odsbus.Synced):
-                self.missing = event.missing
+        async for _ in self.watch:
             self.changed.set()
 
     async def redraw(self) -> None:
@@ -27,9 +24,9 @@ class Display:
         while await self.changed.wait():
             self.changed.clear()
             standing = "in sync" if self.watch.synced else "NOT IN SYNC"
-            lines = [f"--- {standing}", *(f"MISSING: {host}" for host in self.missing)]
+            lines = [f"--- {standing}", *(f"MISSING: {host}" for host in self.watch.missing)]
             for tag, flight in sorted(self.watch.objects.items()):
-                data = "STALE" if flight.stale or not self.watch.synced else "live"
+                data = "STALE" if flight.stale else "live"
                 phase, time = (str(flight.attributes.get(name)) for name in ("phase", "CTD"))
                 lines.append(f"{tag:<12} {data:<5} {phase!r:<14} {time!r}")
             print(CLEAR_SCREEN + "\n".join(lines), flush=True)

@@ -56,20 +56,16 @@ class StripBoard(QWidget):
 
     def draw(self) -> None:
         events, self.undrawn = self.undrawn, []
-        for event in events:
-            if isinstance(event, odsbus.Gap):
-                self.standing.setText(f"NOT IN SYNC: {event.reason}")
-            elif isinstance(event, odsbus.Synced):
-                missing = ", ".join(event.missing)
-                self.standing.setText(f"MISSING: {missing}" if missing else "in sync")
+        standing = "in sync" if self.watch.synced else "NOT IN SYNC"
+        missing = [f"MISSING: {host}" for host in self.watch.missing]
+        self.standing.setText("   ".join([standing, *missing]))
         self.table.setRowCount(len(self.watch.objects))
         for row, (tag, flight) in enumerate(sorted(self.watch.objects.items())):
-            is_doubtful = flight.stale or not self.watch.synced
             values = [flight.attributes.get(name, "") for name in COLUMNS]
-            for column, value in enumerate([tag, "STALE" if is_doubtful else "live", *values]):
+            for column, value in enumerate([tag, "STALE" if flight.stale else "live", *values]):
                 cell = QTableWidgetItem(str(value))
                 font = cell.font()
-                font.setStrikeOut(is_doubtful and column > 1)
+                font.setStrikeOut(flight.stale and column > 1)
                 cell.setFont(font)
                 self.table.setItem(row, column, cell)
         for event in events:

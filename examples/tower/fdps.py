@@ -72,8 +72,12 @@ class Departures:
     async def start(self) -> None:
         """After a crash the flights are still on the bus, stale. Creating them makes them live."""
         async with await self.domain.watch("FDS.>") as watch:
-            while not watch.synced:
-                await watch.get()
+            # Not `watch.synced`, which stays false for as long as a host is missing.
+            while not isinstance(await watch.get(), odsbus.Synced):
+                pass
+            if watch.missing:
+                hosts = ", ".join(watch.missing)
+                await self.bus.publish("LOG.fdps", f"it starts without hearing from {hosts}")
             left = {tag: one.attributes for tag, one in watch.objects.items()}
         for tag, attributes in left.items():
             if attributes.get("owner") not in OWNERS or "slot" not in attributes:

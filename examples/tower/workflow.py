@@ -86,8 +86,7 @@ def main() -> None:
         for event in events:
             if isinstance(event, odsbus.Message):
                 station = watch.objects.get("WX.EDDF")
-                is_known = station and not station.stale and watch.synced
-                apply_rules(bus, event, station.attributes if station and is_known else {})
+                apply_rules(bus, event, station.attributes if station and not station.stale else {})
             event.ack()
 
 

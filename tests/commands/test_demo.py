@@ -156,7 +156,7 @@ def test_the_screen_fits_and_says_in_words_when_it_may_be_wrong(start, folder):
 
     signal_host(folder, "server", signal.SIGTERM)
     signal_host(folder, "tower", signal.SIGKILL)
-    text = "\n".join(screen.await_frame("NOT IN SYNC", "STALE DATA", "--:--"))
+    text = "\n".join(screen.await_frame("NOT IN SYNC", "MISSING: ", "--:--"))
     assert re.search(r"\? (planned|start-up|push-back|taxi) +STALE", text)
     demo.signal(signal.SIGINT)
     assert demo.wait() == 130

@@ -1,10 +1,14 @@
+import re
 import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
 from tests import needs
 from tests.commands.helpers import finish
+from tests.processes import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -50,6 +54,27 @@ def test_the_asyncio_display_follows_a_flight_and_knows_when_it_cannot(host):
     assert display.wait() == 0
 
 
+@pytest.fixture
+def two_hosts(site):
+    """Each owns one flight."""
+    hosts = site.hosts("near", "far", lease_s=3)
+    for host, tag in zip(hosts, ["FDS.A", "FDS.B"], strict=True):
+        host.connect().domain("FRA").create(tag)
+    return hosts
+
+
+@pytest.mark.parametrize("example", ["display.py", "desktop/asyncio_display.py"])
+def test_a_display_names_a_missing_host_and_keeps_the_other_flights_live(two_hosts, example):
+    near, far = two_hosts
+    display = near.spawn([sys.executable, EXAMPLES / example])
+    while display.line().split()[:2] != ["FDS.B", "live"]:
+        pass
+    far.kill()
+    wanted = r"--- NOT IN SYNC\sMISSING: far\nFDS.A +live.*\nFDS.B +STALE"
+    lines = []
+    wait_until(lambda: lines.append(display.line()) or re.search(wanted, "\n".join(lines)))
+
+
 # Runs the example's own main(), and reports the board each time that it is drawn, and the thread.
 QT_OBSERVER = """
 import json, sys, threading
@@ -92,3 +117,19 @@ def test_the_qt_board_is_drawn_on_the_gui_thread_alone(host, monkeypatch):
     host.start()
     await_board("in sync", "live", "12:44")
     assert "Traceback" not in board.stderr
+
+
+def test_the_qt_board_names_a_missing_host_and_keeps_the_other_flights_live(two_hosts, monkeypatch):
+    if not find_spec("PySide6"):
+        needs.unavailable("needs PySide6")
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+    near, far = two_hosts
+    board = near.python(QT_OBSERVER, EXAMPLES / "desktop")
+
+    def next_board():
+        _, _, standing, rows = board.json()
+        return [standing, *(row[1] for row in rows)]
+
+    wait_until(lambda: next_board() == ["in sync", "live", "live"])
+    far.kill()
+    wait_until(lambda: next_board() == ["NOT IN SYNC   MISSING: far", "live", "STALE"])

@@ -3,6 +3,7 @@ import pytest
 from tests import needs
 from tests.browsers import chromium
 from tests.processes import PATIENCE_S
+from tests.web.rig import Page
 
 
 @pytest.fixture(autouse=True)
@@ -41,3 +42,8 @@ def open_page(browser, site):
     yield open_at
     context.close()
     assert faults == []
+
+
+@pytest.fixture
+def connect(open_page):
+    return lambda gateway, **options: Page(open_page(f"{gateway.url}odsbus.d.ts"), **options)

@@ -1,4 +1,4 @@
-"""A gateway, and a page's WebSocket by hand."""
+"""A gateway, a page that runs odsbus.js, and a page's WebSocket by hand."""
 
 import json
 import socket
@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 from tests import needs
-from tests.processes import PATIENCE_S
+from tests.processes import PATIENCE_S, wait_until
 
 MARKUP = '<img/src=x/onerror="broken=1"><b>x</b>'
 TOKEN = '<img/src=x/onerror="broken=1"&amp;<b'  # The most that a tag can hold: it takes no >.
@@ -85,3 +85,33 @@ class Session:
         while kind not in [event["kind"] for event in events]:
             events += self.ask("more", id=id, count=1000)["events"]
         return events
+
+
+START = """async (options) => {
+    window.odsbus = await import("/odsbus.js");
+    window.bus = odsbus.connect(options);
+    window.events = [];
+    window.take = (event) => events.push(event);
+}"""
+
+
+class Page:
+    def __init__(self, page, **options):
+        self.run = page.evaluate
+        self.run(START, options)
+
+    def watch(self, *, callback="take", options="{}"):
+        self.run(f"void (window.watch = bus.domain('FRA').watch('>', {callback}, {options}))")
+        return self.events_until("synced")
+
+    def events_until(self, kind):
+        """Takes them out."""
+        end = wait_until(lambda: self.run(f"events.findIndex((one) => one.kind === '{kind}') + 1"))
+        return self.run(f"events.splice(0, {end}).map((one) => ({{...one}}))")
+
+    @property
+    def objects(self):
+        return self.run("Object.fromEntries(watch.objects)")
+
+    def failure_of(self, call):
+        return self.run(f"{call}.then(() => null, (one) => [one.name, one.message, one.type])")

@@ -13,40 +13,6 @@ import odsbus
 from tests.processes import PATIENCE_S, wait_until
 from tests.web.rig import Gateway
 
-START = """async (options) => {
-    window.odsbus = await import("/odsbus.js");
-    window.bus = odsbus.connect(options);
-    window.events = [];
-    window.take = (event) => events.push(event);
-}"""
-
-
-class Page:
-    def __init__(self, page, **options):
-        self.run = page.evaluate
-        self.run(START, options)
-
-    def watch(self, *, callback="take", options="{}"):
-        self.run(f"void (window.watch = bus.domain('FRA').watch('>', {callback}, {options}))")
-        return self.events_until("synced")
-
-    def events_until(self, kind):
-        """Takes them out."""
-        end = wait_until(lambda: self.run(f"events.findIndex((one) => one.kind === '{kind}') + 1"))
-        return self.run(f"events.splice(0, {end}).map((one) => ({{...one}}))")
-
-    @property
-    def objects(self):
-        return self.run("Object.fromEntries(watch.objects)")
-
-    def failure_of(self, call):
-        return self.run(f"{call}.then(() => null, (one) => [one.name, one.message, one.type])")
-
-
-@pytest.fixture
-def connect(open_page):
-    return lambda gateway, **options: Page(open_page(f"{gateway.url}odsbus.d.ts"), **options)
-
 
 def brief(events):
     return sorted((event["kind"], event.get("tag")) for event in events)
@@ -208,6 +174,7 @@ def test_a_gateway_that_hangs_turns_everything_stale(site, connect):
     page.watch()
     gateway.process.signal(signal.SIGSTOP)
     page.events_until("stale")
+    wait_until(lambda: not page.run("bus.connected"))
     assert page.run("[bus.connected, bus.problem]") == [
         False,
         "the gateway does not answer in time",

@@ -1,6 +1,7 @@
 """The operations console in Chromium."""
 
 import re
+import signal
 
 from tests import needs
 from tests.processes import wait_until
@@ -118,3 +119,23 @@ def test_the_map_follows_real_traffic(calm_host, open_page):
     expect(page.locator("#domain")).to_have_value("RJJJ")
     expect(page.locator("#track-count")).to_contain_text(re.compile(r"([7-9]|\d\d) aircraft"))
     wait_until(lambda: len(page.evaluate(INK, AIR)) > 500 and page.evaluate(INK, TRAIL))
+
+
+def test_a_missing_host_is_named_and_the_objects_of_others_stay_live(site, open_page):
+    alpha, beta = site.hosts("alpha", "beta")
+    place = {"latitude": 50.0, "longitude": 8.5}
+    alpha.connect().domain("FRA").create("TRACK.A", place)
+    beta.connect().domain("FRA").create("TRACK.B", place | {"latitude": 51.0})
+    gateway = Gateway(alpha)
+    tree, chart = (open_page(f"{gateway.url}#{view}/FRA") for view in ("objects", "map"))
+    expect(tree.locator("#object-count")).to_have_text("2 objects")
+    expect(chart.locator("#track-count")).to_have_text("2 aircraft")
+    beta.process.signal(signal.SIGSTOP)
+    for page in tree, chart:
+        expect(page.locator("#alarm")).to_contain_text(re.compile("MISSING.*beta.*INCOMPLETE"))
+    expect(tree.locator(".row:visible .flag")).to_have_text(["1 STALE", "", "STALE"])
+    expect(chart.locator("#track-count")).to_have_text("2 aircraft, 1 STALE")
+    gateway.process.kill()
+    expect(tree.locator("#alarm")).to_contain_text(re.compile("NOT IN SYNC.*MISSING.*beta"))
+    expect(tree.locator("#object-count")).to_have_text("2 objects, 2 stale")
+    expect(chart.locator("#track-count")).to_have_text("2 aircraft, 2 STALE")

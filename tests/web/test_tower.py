@@ -138,6 +138,27 @@ def test_a_killed_daemon_is_unmistakable_and_all_recovers(site, open_page, victi
     expect(strip(taxi, "active", tag).locator(".clear")).to_be_enabled()
 
 
+def test_work_goes_on_while_a_host_is_missing_and_the_board_says_it_is_incomplete(site, open_page):
+    tower = Tower(site, open_page, lease_s=5)
+    other = site.daemon("other", lease_s=5).start()
+    other.connect().domain("FRA").create("ILS.07L", {"category": "CAT I"})
+    startup, taxi = tower.open("startup"), tower.open("taxi")
+    expect(startup.locator("#field")).to_contain_text("07L")
+    tower.attributes("ILS.07L")
+    other.kill()
+    expect(startup.locator("#alarm")).to_contain_text(re.compile("MISSING.*other.*INCOMPLETE"))
+    expect(startup.locator("#field li").filter(has_text="STALE")).to_contain_text("07L")
+    follow_until(tower.watch, lambda: tower.watch.missing == ["other"])
+
+    tag = first_active(startup)
+    tower.programs["fdps"].kill()
+    expect(strip(startup, "active", tag)).to_contain_text("STALE")
+    tower.start("fdps")  # It must not wait for the missing host.
+    strip(startup, "active", tag).locator(".clear").click()
+    expect(strip(taxi, "active", tag).locator(".clear")).to_be_enabled()
+    expect(taxi.locator("#alarm")).to_contain_text("INCOMPLETE")
+
+
 def test_markup_stays_text_and_a_refusal_is_shown(tower):
     page = tower.open("taxi")
     names = ["callsign", "type", "stand", "SID", "CTD", "slot", "phase", "silent"]

@@ -1,6 +1,6 @@
 // The demo's switches. They show how things stand, and not what was clicked.
 
-import { byId, element, setText } from "../console/dom.js";
+import { alarmOf, byId, element, setText, watchOf } from "../console/dom.js";
 import { connect } from "../odsbus.js";
 
 const JOURNAL_LINES = 100;
@@ -15,13 +15,13 @@ const NEWS = {
 
 const bus = connect({ onStatus: draw });
 const switches = bus.domain("demo").watch("switches", draw);
-const weather = bus.domain("FRA").watch("WX.EDDF", draw);
+const weather = watchOf(bus.domain("FRA"), "WX.EDDF", draw);
 const buttons = [...document.querySelectorAll("button")];
 let isTaxiDark = false;
 
 function liveOf(watch) {
   const state = watch.objects.get(watch.pattern);
-  return state && !state.stale && watch.synced ? state.attributes : null;
+  return state && !state.stale ? state.attributes : null;
 }
 
 function draw() {
@@ -31,8 +31,9 @@ function draw() {
     button.disabled = states[button.name] === undefined;
     button.ariaChecked = states[button.name] ?? false;
   }
-  byId("alarm").hidden = bus.connected;
-  setText(byId("alarm"), `▲ ${bus.problem}`);
+  const alarm = bus.problem ?? (weather.missing.length ? alarmOf(bus, weather) : "");
+  byId("alarm").hidden = !alarm;
+  setText(byId("alarm"), `▲ ${alarm}`);
   for (const frame of faults ? document.querySelectorAll("iframe") : []) {
     const isOff = isTaxiDark && frame.name === "taxi";
     const address = isOff ? "about:blank" : `${faults.tower_url}pages/?position=${frame.name}`;

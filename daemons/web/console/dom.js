@@ -43,22 +43,32 @@ export function valueText(value, room = MAX_VALUE_CHARACTERS, quoted = false) {
   return isList ? `[${parts.join(", ")}]` : `{${parts.join(", ")}}`;
 }
 
-export function isDoubtful(watch, state) {
-  return state.stale || !watch.synced;
+// A watch with `isCaughtUp`, which is true from each `synced` event to the next gap. Unlike `synced`
+// it stays true while a host is missing, when the objects of the other hosts are still live.
+export function watchOf(domain, tags, callback, options) {
+  const take = (event) => {
+    if (event.kind === "gap" || event.kind === "synced") watch.isCaughtUp = event.kind === "synced";
+    callback(event);
+  };
+  const watch = Object.assign(domain.watch(tags, take, options), { isCaughtUp: false });
+  return watch;
 }
 
 // What is wrong with a watch as a whole, or "".
 export function alarmOf(bus, watch) {
-  if (!watch.synced) {
-    return `NOT IN SYNC: ${bus.problem ?? watch.error?.message ?? "catching up with the bus"}`;
+  const missing = watch.missing.length ? `MISSING: nothing is heard from ${watch.missing.join(", ")}` : "";
+  if (!watch.isCaughtUp) {
+    const cause = bus.problem ?? watch.error?.message ?? "catching up with the bus";
+    return `NOT IN SYNC: ${cause}${missing && `. ${missing}`}`;
   }
-  return watch.missing.length ? `MISSING: nothing is heard from ${watch.missing.join(", ")}` : "";
+  if (watch.synced) return missing;
+  return `${missing || "A host is late"}. The picture is INCOMPLETE: objects may be absent.`;
 }
 
 // It is left alone while nothing changes, so that text in it can be selected.
 export function showObject(panel, watch, tag) {
   const state = watch.objects.get(tag);
-  const doubtful = Boolean(state) && isDoubtful(watch, state);
+  const doubtful = Boolean(state?.stale);
   if (state && panel.shown === state && panel.classList.contains("stale") === doubtful) return;
   panel.shown = state;
   panel.classList.toggle("stale", doubtful);

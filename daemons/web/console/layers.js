@@ -1,6 +1,6 @@
 // The monitor's rules as layers of the map: a list of them, a table of one's alerts, and their marks.
 
-import { byId, element, figure, isDoubtful, setText, valueText } from "./dom.js";
+import { byId, element, figure, setText, valueText, watchOf } from "./dom.js";
 import { project } from "./viewport.js";
 
 const INKS = ["#6cb8ff", "#c9a7ff", "#b5e853", "#ff9ed2", "#4fd8e8", "#f0f0f0"];
@@ -25,7 +25,8 @@ export class Layers {
 
   show(domain) {
     const take = (event) => this.#take(event);
-    this.#watches = ["ALERT.>", "RULE.*", "MONITOR"].map((tags) => domain.watch(tags, take, { maxRate: 1 }));
+    const patterns = ["ALERT.>", "RULE.*", "MONITOR"];
+    this.#watches = patterns.map((tags) => watchOf(domain, tags, take, { maxRate: 1 }));
   }
 
   hide() {
@@ -47,7 +48,7 @@ export class Layers {
       radius = radius > 14 ? 9 : radius + 3;
       for (const tag of tags) {
         const state = alerts.objects.get(tag);
-        const doubtful = isDoubtful(alerts, state);
+        const doubtful = state.stale;
         pen.strokeStyle = doubtful ? STALE_INK : inkOf(rule);
         pen.setLineDash(doubtful ? [3, 3] : []);
         const places = placesOf(state.attributes, tracks).map(({ x, y }) => [view.left(x), view.top(y)]);
@@ -86,7 +87,7 @@ export class Layers {
     }
     if (!names.length) return void (byId("alerts").hidden = true);
     const monitor = whole.objects.get("MONITOR");
-    const isLost = !monitor || isDoubtful(whole, monitor) || !alerts.synced;
+    const isLost = !monitor || monitor.stale || !alerts.isCaughtUp;
     const problems = monitor?.attributes.problems;
     byId("layers").classList.toggle("stale", isLost);
     setText(byId("monitor-cycle"), isLost ? "STALE" : `cycle ${milliseconds(monitor.attributes)}`);
@@ -129,11 +130,11 @@ export class Layers {
       const names = aircraftOf(attributes).map((one) => tracks.get(`TRACK.${one}`)?.name ?? one);
       const label = valueText(names.join(" ") || tags[at].split(".").slice(2).join("."), 60);
       const values = columns.map((name) => valueText(attributes[name] ?? "", 60));
-      return [label, clockOf(attributes.start), ...values, isDoubtful(alerts, state) ? "STALE" : ""];
+      return [label, clockOf(attributes.start), ...values, state.stale ? "STALE" : ""];
     });
     const error = rules.objects.get(`RULE.${rule}`)?.attributes.error;
     // Left alone while nothing changes, it can be clicked and selected.
-    const content = JSON.stringify([rule, valueText(error), isLost, tags, rows]);
+    const content = JSON.stringify([rule, valueText(error), isLost, alerts.synced, tags, rows]);
     if (panel.content === content) return;
     panel.content = content;
     const lines = rows.map((cells, at) => {
@@ -147,10 +148,11 @@ export class Layers {
     });
     const head = element("tr", "", ...["alert", "since", ...columns, ""].map((name) => element("th", "", name)));
     const more = tags.length - rows.length;
+    const none = isLost || !alerts.synced ? "Not known" : "No alerts";
     panel.replaceChildren(
       error ? element("p", "empty trouble", valueText(error)) : "",
       rows.length ? element("table", "", element("thead", "", head), element("tbody", "", ...lines)) : "",
-      element("p", "empty", more ? `and ${figure(more)} more` : rows.length || error ? "" : isLost ? "Not known" : "No alerts"),
+      element("p", "empty", more ? `and ${figure(more)} more` : rows.length || error ? "" : none),
     );
   }
 }

@@ -1,6 +1,6 @@
 // The traffic map: a domain's TRACK. objects.
 
-import { alarmOf, byId, figure, setText, showObject } from "./dom.js";
+import { alarmOf, byId, figure, setText, showObject, watchOf } from "./dom.js";
 import { drawGround, loadOutlines } from "./ground.js";
 import { Layers } from "./layers.js";
 import { drawSky } from "./sky.js";
@@ -42,7 +42,7 @@ export class MapView {
     if (!keepsChoice) [this.#chosen, this.#isFitted] = [null, false];
     if (domain) {
       const take = (event) => this.#take(event);
-      this.#watch = this.#bus.domain(domain).watch("TRACK.>", take, { maxRate: 2 });
+      this.#watch = watchOf(this.#bus.domain(domain), "TRACK.>", take, { maxRate: 2 });
       this.#layers.show(this.#bus.domain(domain));
     }
     this.#drawSoon();
@@ -95,7 +95,7 @@ export class MapView {
     Object.assign(track, {
       x: point.x,
       y: point.y,
-      stale: state.stale,
+      state,
       onGround: on_ground === true,
       east: reach * Math.sin((degrees * Math.PI) / 180),
       north: reach * Math.cos((degrees * Math.PI) / 180),
@@ -149,7 +149,7 @@ export class MapView {
     const [view, watch, { clientWidth, clientHeight }] = [this.#view, this.#watch, byId("map")];
     if (!clientWidth) return;
     [view.width, view.height] = [clientWidth, clientHeight];
-    if (!this.#isFitted && watch?.synced && this.#tracks.size) {
+    if (!this.#isFitted && watch?.isCaughtUp && this.#tracks.size) {
       this.#isFitted = true;
       this.#fit();
     }
@@ -160,7 +160,6 @@ export class MapView {
       labels: byId("labels").checked,
       trails: byId("trails").checked,
       chosen: this.#tracks.get(this.#chosen),
-      synced: watch?.synced,
     });
     this.#layers.draw(pen, view, this.#tracks);
     const stale = [...this.#tracks.values()].filter((track) => track.isDoubtful).length;

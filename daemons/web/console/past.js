@@ -122,8 +122,11 @@ export class Past {
 
   #show(watch, { objects, missing, gap, hasFailed }, at) {
     const before = watch.objects;
-    const after = new Map(objects.map(([tag, attributes, stale]) => [tag, { attributes, stale }]));
-    Object.assign(watch, { objects: after, missing, synced: gap === null, at: hasFailed ? null : at });
+    const entryOf = ([tag, attributes, stale]) => [tag, { attributes, stale: stale || gap !== null }];
+    const after = new Map(objects.map(entryOf));
+    // A recording does not say whether a missing host had objects in this domain.
+    const synced = gap === null && !missing.length;
+    Object.assign(watch, { objects: after, missing, synced, at: hasFailed ? null : at });
     if (watch === [...this.#watches][0]) this.problem = gap;
     for (const tag of before.keys()) if (!after.has(tag)) watch.callback({ kind: "deleted", tag });
     for (const tag of after.keys()) watch.callback({ kind: "created", tag });

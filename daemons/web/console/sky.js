@@ -9,12 +9,12 @@ const MAX_LABELS = 300;
 const DOT_GAP_PX = 5;
 const MARGIN_PX = 150;
 
-export function drawSky(pen, view, tracks, { labels, trails, chosen, synced }) {
+export function drawSky(pen, view, tracks, { labels, trails, chosen }) {
   const isNear = (place, size) => place > -MARGIN_PX && place < size + MARGIN_PX;
   const seen = [];
   for (const track of tracks) {
     [track.left, track.top] = [view.left(track.x), view.top(track.y)];
-    track.isDoubtful = track.stale || !synced;
+    track.isDoubtful = track.state.stale;
     if (isNear(track.left, view.width) && isNear(track.top, view.height)) seen.push(track);
   }
   pen.clearRect(0, 0, view.width, view.height);

@@ -1,7 +1,7 @@
 // A domain's objects, as a tree of their tags. Only the rows in sight exist as elements.
 
 import { alarmOf, byId, counted, element, figure } from "./dom.js";
-import { isDoubtful, setText, showObject, valueText } from "./dom.js";
+import { setText, showObject, valueText, watchOf } from "./dom.js";
 
 const ROW_PX = 28;
 const REFRESH_MS = 100;
@@ -39,7 +39,7 @@ export class TreeView {
     if (!keepsChoice) this.#selected = null;
     if (domain) {
       const take = (event) => this.#take(event);
-      this.#watch = this.#bus.domain(domain).watch(">", take, { maxRate: 2 });
+      this.#watch = watchOf(this.#bus.domain(domain), ">", take, { maxRate: 2 });
     }
     this.#refresh(true);
   }
@@ -75,7 +75,7 @@ export class TreeView {
     const root = newNode(null, "");
     for (const [tag, state] of objects) {
       if (!words.every((word) => this.#textOf(tag, state).includes(word))) continue;
-      const doubtful = isDoubtful(this.#watch, state);
+      const doubtful = state.stale;
       let node = root;
       for (const token of tag.split(".")) {
         node.count += 1;
@@ -137,7 +137,7 @@ export class TreeView {
     row.hidden = !node || !this.#watch;
     if (row.hidden) return;
     const state = this.#watch.objects.get(node.tag);
-    const doubtful = Boolean(state) && isDoubtful(this.#watch, state);
+    const doubtful = Boolean(state?.stale);
     const [arrow, name, flag, summary] = row.children;
     Object.assign(row.style, { top: `${index * ROW_PX}px`, paddingLeft: `${node.depth * 20 - 8}px` });
     row.classList.toggle("stale", doubtful);

@@ -67,16 +67,24 @@ export interface Subscription {
 
 export interface Watch extends Subscription {
   readonly domain: string;
-  /** By tag, as of the last event handed out. An event replaces an entry, and never changes one. */
+  /** By tag, as of the last event handed out. An event replaces an entry, and never changes its attributes. */
   readonly objects: ReadonlyMap<string, ObjectState>;
-  /** False until the first `synced`, and from a `gap` to the next. */
+  /**
+   * Whether `objects` has every object that matches, by the clock at this moment. It is false until
+   * the first `synced` event, from each `gap` to the next `synced`, and while a host that has owned
+   * objects in this domain is missing or late. The objects of other hosts stay live meanwhile.
+   */
   readonly synced: boolean;
-  /** The silent hosts that the last `synced` named. */
+  /** The hosts that the last `synced` event named. One is sent whenever they change. */
   readonly missing: readonly string[];
 }
 
 export interface ObjectState {
   readonly attributes: Attributes;
+  /**
+   * False only if these were the owner's values less than a lease ago, by the clock at this moment.
+   * So an entry that an event has replaced in `objects` turns stale within a lease.
+   */
   readonly stale: boolean;
 }
 

@@ -5,6 +5,10 @@ const CONNECT_MS = 8000;
 const CHECK_MS = 100;
 const RETRY_MS = [100, 250, 500, 1000];
 const BATCH_MS = 100; // A page asks for as many events as it can handle in this time.
+const CLOCK_SAMPLES = 8;
+const CLOCK_JITTER_MS = 250; // Some browsers round both clocks to 100 ms. No suspend is so short.
+const RECOVERED = 0.25; // Of the lease: what must be left to turn live again, so that nothing flaps.
+const TOO_OLD = "what this page has from the gateway is a lease old";
 const MAX_CLAIM_CHARACTERS = 8_000_000;
 const MAX_REQUEST_CHARACTERS = 16 * 1024 * 1024;
 
@@ -32,9 +36,10 @@ class Bus {
   #closed = false;
   #failures = 0;
   #timer;
-  #proof; // Two of our clocks, at a moment that the gateway is known to have heard of.
+  #proof; // Our clock, at a moment that the gateway is known to have heard of.
   #patienceMs;
   #clock; // The gateway's, as of its last beat.
+  #offsets = []; // From the last beats: how far our clock is ahead of the gateway's, at least.
   #lastId = 0;
   #channels = new Map();
   #calls = new Map();
@@ -44,7 +49,7 @@ class Bus {
     this.name = options.name ?? null;
     this.#url = new URL("bus", new URL(options.url ?? import.meta.url, location.href));
     if (options.token) this.#url.searchParams.set("token", options.token);
-    this.#timer = setInterval(() => this.#isOverdue(), CHECK_MS);
+    this.#timer = setInterval(() => this.#check(), CHECK_MS);
     this.#dial();
   }
 
@@ -86,6 +91,8 @@ class Bus {
         const socket = this.#socket; // On a later one, the number would be another change's.
         return () => void (socket === this.#socket && this.#send({ op: "confirm", id: number }));
       },
+      leaseMs: () => this.#patienceMs,
+      ourTime: (seconds) => seconds * 1000 + Math.max(...this.#offsets),
       forget: () => this.#channels.delete(id),
     });
     encode(channel._request()); // What cannot be sent is an error here, and not at each reconnect.
@@ -97,9 +104,9 @@ class Bus {
   #dial() {
     if (this.#closed) return;
     const socket = (this.#socket = new WebSocket(this.#url.href.replace(/^http/, "ws")));
-    [this.#proof, this.#patienceMs] = [clocks(), CONNECT_MS];
+    [this.#proof, this.#patienceMs, this.#offsets] = [now(), CONNECT_MS, []];
     socket.onopen = () =>
-      this.#send({ op: "hello", version: VERSION, name: this.#options.name, at: clocks().join() });
+      this.#send({ op: "hello", version: VERSION, name: this.#options.name, at: String(now()) });
     socket.onmessage = ({ data }) => {
       try {
         if (!this.#isOverdue()) this.#take(parseJson(data));
@@ -124,9 +131,12 @@ class Bus {
     return `cannot reach the gateway at ${this.#url.host}`;
   }
 
-  // Either clock may stand still while a machine sleeps.
+  #check() {
+    if (!this.#isOverdue()) for (const channel of [...this.#channels.values()]) channel._review();
+  }
+
   #isOverdue() {
-    if (this.#socket && clocks().some((now, n) => now - this.#proof[n] > this.#patienceMs)) {
+    if (this.#socket && now() - this.#proof > this.#patienceMs) {
       this.#cutOff("the gateway does not answer in time");
     }
     return !this.#socket;
@@ -163,14 +173,18 @@ class Bus {
   #take(message) {
     const { op, id } = message;
     if (op === "welcome") {
+      if (message.heard_at === undefined) throw new Error("it is older than this odsbus.js");
       [this.name, this.#patienceMs] = [message.name, message.lease_s * 1000];
       [this.#welcomed, this.#failures] = [true, 0];
       for (const channel of this.#channels.values()) channel._open();
     }
     if (op === "welcome" || op === "beat") {
       // The answer to a beat, and not to a timer: browsers slow the timers of hidden pages.
-      this.#send({ op: "ping", at: clocks().join() });
-      [this.#proof, this.#clock] = [message.echo.split(",").map(Number), message.clock];
+      this.#send({ op: "ping", at: String(now()) });
+      [this.#proof, this.#clock] = [Number(message.echo), message.clock];
+      // The ping left before it was heard, so its delay can only make values seem older.
+      this.#offsets.push(this.#proof - message.heard_at * 1000);
+      if (this.#offsets.length > CLOCK_SAMPLES) this.#offsets.shift();
       this.#report(message.daemon ? null : "the gateway has lost its daemon");
     } else if (this.#calls.has(id)) {
       const call = this.#calls.get(id);
@@ -230,7 +244,11 @@ class Channel {
     } else if (message.op === "events") {
       const start = performance.now();
       // A callback can bring about either, and what is left of the batch must not undo that.
-      for (const event of message.events) if (!this.#closed && !this.#inGap) this._apply(event);
+      for (const event of message.events) {
+        this._review();
+        if (!this.#closed && !this.#inGap) this._apply(event);
+      }
+      this._review();
       const eachMs = (performance.now() - start) / message.events.length;
       this.#count = Math.ceil(Math.min(BATCH_MS / eachMs, 4 * this.#count, 1000));
       if (!this.#closed) this.#port.send({ op: "more", count: this.#count });
@@ -249,6 +267,8 @@ class Channel {
   }
 
   _turnStale() {}
+
+  _review() {}
 
   _emit(event, confirmation) {
     if (this.#closed) return;
@@ -270,19 +290,37 @@ class Subscription extends Channel {
   }
 }
 
+// Holds the objects of a watch. `stale` and `synced` ask the clock whenever they are read, so they
+// depend on no timer. `_review` then makes the events that tell the callback the same.
 class Watch extends Channel {
   domain;
   pattern;
   objects = new Map();
-  synced = false;
   missing = [];
 
   #options;
+  #freshness;
   #claims = new Map(); // With these, the daemon can say after a break what was deleted.
+  // By tag, what the entry in `objects` is made from:
+  //   attributes, owner   as the gateway sent them
+  //   isLost              the gateway has said that the object is stale
+  //   stale               the callback has been told so, for that reason or by the clock
+  //   breaks              `#breaks` when the gateway last sent the whole object
+  //   liveUntil           once the entry has been replaced: when its values are a lease old
+  #records = new Map();
+  #breaks = 0; // Counts the gaps in which changes to any object may have been dropped.
+  #isResyncing = false; // From such a gap to the gateway's next `synced`.
+  #isCaughtUp = false; // From the gateway's `synced` to its next `gap`.
+  #isComplete = false; // No missing host has owned objects in this domain.
 
   constructor(port, callback, domain, pattern, options) {
     super(port, callback);
     [this.domain, this.pattern, this.#options] = [domain, pattern, options];
+    this.#freshness = new Freshness(port);
+  }
+
+  get synced() {
+    return this.#isCaughtUp && this.#isComplete && this.#freshness.coversDomain();
   }
 
   _request() {
@@ -291,55 +329,219 @@ class Watch extends Channel {
     const claims = [...this.#claims].filter(
       ([tag, claim]) => (size += tag.length + claim.length + 8) < MAX_CLAIM_CHARACTERS,
     );
-    const terms = { attributes, max_rate: maxRate, max_age: maxAge, claims };
+    const terms = { attributes, max_rate: maxRate, max_age: maxAge, claims, reports: true };
     return { op: "watch", domain: this.domain, tags: this.pattern, ...terms };
   }
 
+  _take(message) {
+    if (message.op !== "report") return super._take(message);
+    this._review(); // First, or what was read as stale just now could turn live without an event.
+    this.#freshness.take(message.report);
+    this._review();
+  }
+
   _turnStale(reason) {
-    this.synced = false;
-    for (const [tag, { stale }] of this.objects) {
-      if (!stale) this._apply({ kind: "stale", tag, reason });
+    this.#isCaughtUp = false;
+    this.#freshness.clear();
+    for (const tag of this.#records.keys()) this._apply({ kind: "stale", tag, reason });
+  }
+
+  _review() {
+    const freshness = this.#freshness;
+    const changed = freshness.review();
+    if (changed.expiry && freshness.hasExpired) this._emit({ kind: "gap", reason: TOO_OLD });
+    if (changed.expiry || changed.owners) this.#reviewObjects();
+    if (changed.expiry || (changed.coverage && this.#isComplete)) this.#announceSynced();
+  }
+
+  _apply({ claim, confirmation, owner, complete, intact, report, ...event }) {
+    const { kind, tag } = event;
+    const old = this.#records.get(tag);
+    // Before the new report is taken, which is about the values after this event.
+    if (old && !this.#isInDoubt(old)) old.liveUntil = this.#freshness.expiryOf(old.owner);
+    if (claim) this.#claims.set(tag, claim);
+    if (report) this.#freshness.take(report);
+    switch (kind) {
+      case "created":
+      case "live":
+        return this.#applyWhole(event, owner);
+      case "stale":
+        old.isLost = true;
+        return this.#announceStale(tag, event.reason);
+      case "synced":
+        return this.#applySynced(event.missing, complete);
+      case "changed":
+        this.#show(tag, { ...old, attributes: { ...old.attributes, ...event.attributes } });
+        break;
+      case "deleted":
+        for (const table of [this.objects, this.#records, this.#claims]) table.delete(tag);
+        break;
+      case "gap":
+        this.#isCaughtUp = false;
+        if (!intact) [this.#breaks, this.#isResyncing] = [this.#breaks + 1, true];
+    }
+    this._emit(event, confirmation);
+  }
+
+  #applyWhole({ tag, attributes, stale: isLost = false }, owner) {
+    const old = this.#records.get(tag);
+    const reason = this.#freshness.whyOld(owner);
+    const stale = isLost || reason !== null;
+    this.#show(tag, { attributes: { ...attributes }, owner, isLost, stale, breaks: this.#breaks });
+    if (!old) return this._emit({ kind: "created", tag, attributes, stale });
+    // Also for a `created`, which comes for an object that we show if the gateway refused its claim.
+    if (stale && !old.stale) this._emit({ kind: "stale", tag, reason: reason ?? "stale" });
+    this._emit({ kind: stale ? "changed" : "live", tag, attributes });
+  }
+
+  #applySynced(missing, isComplete) {
+    const wasResyncing = this.#isResyncing;
+    this.#isResyncing = false;
+    [this.#isCaughtUp, this.#isComplete, this.missing] = [true, isComplete, missing];
+    this.#freshness.reviewCoverage(); // This event says it, so `_review` need not.
+    if (wasResyncing) this.#reviewObjects();
+    this.#announceSynced();
+  }
+
+  // Not while the report has expired: the event would end that gap too soon.
+  #announceSynced() {
+    if (!this.#isCaughtUp || this.#freshness.hasExpired) return;
+    this._emit({ kind: "synced", missing: [...this.missing] });
+  }
+
+  #reviewObjects() {
+    for (const [tag, record] of this.#records) {
+      if (record.isLost) continue;
+      const reason = this.#freshness.whyOld(record.owner);
+      if (reason !== null) {
+        this.#announceStale(tag, reason);
+      } else if (record.stale && !this.#isInDoubt(record)) {
+        this.#show(tag, { ...record, stale: false });
+        this._emit({ kind: "live", tag, attributes: { ...record.attributes } });
+      }
     }
   }
 
-  _apply({ claim, confirmation, ...event }) {
-    const { tag } = event;
-    const old = this.objects.get(tag);
-    if (claim) this.#claims.set(tag, claim);
-    if (event.kind === "created" && old) {
-      // The gateway did not take our claim, so it does not know that we show the object.
-      event = { kind: event.stale ? "changed" : "live", tag, attributes: event.attributes };
+  #announceStale(tag, reason) {
+    const record = this.#records.get(tag);
+    if (record.stale) return;
+    this.#show(tag, { ...record, stale: true });
+    this._emit({ kind: "stale", tag, reason });
+  }
+
+  #show(tag, fields) {
+    const record = { ...fields, liveUntil: -Infinity };
+    const isOld = () =>
+      this.#records.get(tag) === record ? this.#isInDoubt(record) : now() >= record.liveUntil;
+    this.#records.set(tag, record);
+    this.objects.set(tag, {
+      attributes: record.attributes,
+      get stale() {
+        return record.stale || isOld();
+      },
+    });
+  }
+
+  // After a break, any object may have changed until the gateway has sent it again or has caught up.
+  #isInDoubt({ breaks, owner }) {
+    return (this.#isResyncing && breaks < this.#breaks) || this.#freshness.whyOld(owner) !== null;
+  }
+}
+
+// Compares the gateway's last report for one watch with the clock. A report says when the values
+// will be a lease old: one time for all of them, and earlier times for the hosts and owners that
+// are late. An `owner` is the list of ids by which a report can name an object's host or owner.
+class Freshness {
+  hasExpired = false; // As of the last review, like the next two.
+  #lacksCoverage = false; // A late host may have objects that the watch lacks.
+  #overdue = new Set(); // The ids that are a lease behind.
+
+  #port;
+  #report = null; // In our time. Null while the watch is not open.
+
+  constructor(port) {
+    this.#port = port;
+  }
+
+  take({ expires, complete_until, late }) {
+    // Each time is taken one check early, so that the events come within the lease too.
+    const earlyMs = Math.min(CHECK_MS, this.#port.leaseMs() / 30);
+    const ours = (seconds) => this.#port.ourTime(seconds) - earlyMs;
+    this.#report = {
+      expires: ours(expires),
+      completeUntil: ours(complete_until),
+      late: new Map(late.map((one) => [one.id, { ...one, expires: ours(one.expires) }])),
+    };
+  }
+
+  clear() {
+    [this.#report, this.hasExpired, this.#overdue] = [null, false, new Set()];
+  }
+
+  // Why the objects of this owner are stale at this moment, or null.
+  whyOld(owner) {
+    const [time, report] = [now(), this.#report];
+    if (!report || this.hasExpired || time >= report.expires) return TOO_OLD;
+    for (const id of owner) {
+      const late = report.late.get(id);
+      if (late && (this.#overdue.has(id) || time >= late.expires)) return late.reason;
     }
-    const show = (attributes, stale) => this.objects.set(tag, { attributes, stale });
-    switch (event.kind) {
-      case "created":
-      case "live":
-        show({ ...event.attributes }, event.stale ?? false);
-        break;
-      case "changed":
-        show({ ...old.attributes, ...event.attributes }, old.stale);
-        break;
-      case "stale":
-        show(old.attributes, true);
-        break;
-      case "deleted":
-        this.objects.delete(tag);
-        this.#claims.delete(tag);
-        break;
-      case "synced":
-        [this.synced, this.missing] = [true, event.missing];
-        break;
-      case "gap":
-        this.synced = false;
+    return null;
+  }
+
+  expiryOf(owner) {
+    const { expires, late } = this.#report;
+    return Math.min(expires, ...owner.map((id) => late.get(id)?.expires ?? Infinity));
+  }
+
+  // Whether the watch has, at this moment, every object that was created a lease ago or earlier.
+  coversDomain() {
+    return !this.hasExpired && !this.#lacksCoverage && now() < this.#report.completeUntil;
+  }
+
+  // Returns what has changed since the last review.
+  review() {
+    if (!this.#report) return {};
+    const [hadExpired, before] = [this.hasExpired, this.#overdue];
+    this.hasExpired = this.#isPast(this.#report.expires, hadExpired);
+    this.#overdue = new Set();
+    for (const [id, { expires }] of this.#report.late) {
+      if (this.#isPast(expires, before.has(id))) this.#overdue.add(id);
     }
-    this._emit(event, confirmation);
+    return {
+      expiry: this.hasExpired !== hadExpired,
+      owners: this.#overdue.size !== before.size || [...before].some((id) => !this.#overdue.has(id)),
+      coverage: this.reviewCoverage(),
+    };
+  }
+
+  reviewCoverage() {
+    const before = this.#lacksCoverage;
+    this.#lacksCoverage = this.#isPast(this.#report.completeUntil, before);
+    return this.#lacksCoverage !== before;
+  }
+
+  #isPast(time, wasPast) {
+    return now() >= time - (wasPast ? RECOVERED * this.#port.leaseMs() : 0);
   }
 }
 
 function nothing() {}
 
-function clocks() {
-  return [performance.now(), Date.now()];
+let sleptMs = 0;
+let wallLeadMs = Date.now() - performance.now();
+
+// The clock of the lease, in milliseconds. performance.now() may stop while the machine sleeps, and
+// Date.now() may be set. So whatever the wall clock gains counts as time asleep, and what it loses
+// is ignored: setting it can make values seem older, but never fresher.
+function now() {
+  const ticks = performance.now();
+  const gainMs = Date.now() - ticks - wallLeadMs;
+  if (Math.abs(gainMs) > CLOCK_JITTER_MS) {
+    sleptMs += Math.max(0, gainMs);
+    wallLeadMs += gainMs;
+  }
+  return ticks + sleptMs;
 }
 
 function guarded(callback, argument) {

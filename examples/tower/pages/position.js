@@ -14,18 +14,23 @@ const position = new URLSearchParams(location.search).get("position");
 const strips = new Map(); // By tag. An element lasts as long as its flight, so no click is lost.
 const asked = new Set(); // The tags with a call on its way.
 const refusals = new Map();
+const caughtUp = new Set(); // The patterns of the watches that have had no gap since their `synced`.
 let unconfirmed = [];
 let bus, watches;
 
 function start() {
   document.title = byId("title").textContent = TITLES[position];
   bus = connect({ name: position, onStatus: draw });
-  watches = ["FDS.*", "WX.*", "RWY.*", "ILS.*"].map((tags) => bus.domain("FRA").watch(tags, take));
+  watches = ["FDS.*", "WX.*", "RWY.*", "ILS.*"].map((tags) =>
+    bus.domain("FRA").watch(tags, (event) => take(tags, event)),
+  );
   draw();
 }
 
 // Events come in batches. Draw once after each, and only then tell the owner that it is shown.
-function take(event) {
+function take(pattern, event) {
+  if (event.kind === "synced") caughtUp.add(pattern);
+  if (event.kind === "gap") caughtUp.delete(pattern);
   if (unconfirmed.push(event) > 1) return;
   queueMicrotask(() => {
     const events = unconfirmed;
@@ -93,22 +98,29 @@ function showAlarm(alarm) {
   document.body.classList.toggle("doubtful", Boolean(alarm));
 }
 
-// While a watch is not in sync, even an object that is not stale may have changed.
+// An object that is not stale can be relied on, even while a host is missing.
 function objectsOf(watch) {
   const objects = [...watch.objects].map(([tag, { attributes, stale }]) => {
-    return { ...attributes, tag, stale: stale || !watch.synced };
+    return { ...attributes, tag, stale };
   });
   return objects.sort((one, other) => one.tag.localeCompare(other.tag));
 }
 
 function alarmFor(objects, runways) {
-  const behind = watches.find((watch) => !watch.synced);
-  if (behind) return `NOT IN SYNC: ${bus.problem ?? behind.error?.message ?? "catching up"}`;
-  const missing = new Set(watches.flatMap((watch) => watch.missing));
-  if (missing.size) return `MISSING: nothing is heard from ${[...missing].join(", ")}`;
+  const hosts = [...new Set(watches.flatMap((watch) => watch.missing))].join(", ");
+  const missing = hosts && `MISSING: nothing is heard from ${hosts}`;
+  const behind = watches.find((watch) => !caughtUp.has(watch.pattern));
+  if (behind) {
+    const cause = bus.problem ?? behind.error?.message ?? "catching up";
+    return `NOT IN SYNC: ${cause}${missing && `. ${missing}`}`;
+  }
+  if (watches.some((watch) => !watch.synced)) {
+    return `${missing || "A host is late"}. The board is INCOMPLETE: flights may be absent.`;
+  }
   // A bus cannot know of an owner that was never there. An empty board must not pass for a quiet one.
-  if (!runways.length) return "NO FLIGHT DATA";
-  return objects.some(({ stale }) => stale) ? "STALE DATA: do not act on what is struck out" : "";
+  const empty = !runways.length && "NO FLIGHT DATA";
+  const stale = objects.some((one) => one.stale) && "STALE DATA: do not act on what is struck out";
+  return [empty || stale, missing].filter(Boolean).join(". ");
 }
 
 function stripOf(flight, bay) {
