@@ -17,7 +17,9 @@ from tests.codec.strategies import unsigned
 
 PATH = Path(bytes([10, 79, 0, 1]), bytes([239, 255, 79, 68]), 7500, 1472, 64)
 LISTS = {0x62: "joins", 0x63: "welcomes", 0x64: "acks", 0x65: "polls", 0x66: "unheard"}
+LISTS = {0x69: "echoes"} | LISTS
 WIDTHS = {"joins": "QQ", "welcomes": "QII", "acks": "QIII", "polls": "Q", "unheard": "Q"}
+WIDTHS |= {"echoes": "QI"}
 
 u32, u64 = unsigned(32) | st.just(WRAP), unsigned(64)
 addresses = st.sampled_from([PATH.address, bytes(range(16))])
@@ -41,6 +43,7 @@ def heartbeats(most_entries):
         unsigned(24).map(lambda quarters: quarters / 4),
         unsigned(62),
         st.booleans(),
+        ages=st.lists(st.tuples(u64, u32), max_size=9),
         **{
             name: st.builds(entries, st.just(name), st.integers(0, most_entries)) for name in WIDTHS
         },
@@ -86,6 +89,10 @@ def declared_heartbeat(beat, path, extra=()):
         *extra,
     ]
     columns = {0x62: "run nonce", 0x63: "nonce first flags", 0x64: "run have allow lost"}
+    columns |= {0x69: "host age_ms"}
+    if beat.ages:
+        ages = [{"id": who, "age_ms": age_ms} for who, age_ms in beat.ages]
+        options.insert(2, (0x68, 12 * len(ages), ages))
     for number, name in LISTS.items():
         if rows := getattr(beat, name):
             body = [
@@ -135,7 +142,7 @@ def test_an_unknown_option_is_skipped():
 
 
 @settings(max_examples=60)
-@given(heartbeats(300), addresses, st.sampled_from([256, 548, 1252, 1472, 8972]))
+@given(heartbeats(300), addresses, st.sampled_from([400, 548, 1252, 1472, 8972]))
 def test_long_lists_are_split_over_heartbeats_that_fit(beat, address, packet_bytes):
     path = PATH._replace(address=address, packet_bytes=packet_bytes)
     written = control.write_heartbeat(beat, path)
@@ -157,8 +164,8 @@ def test_long_lists_are_split_over_heartbeats_that_fit(beat, address, packet_byt
 def test_a_nak_is_as_declared(kind, nak, path):
     first, *rest = nak.numbers
     options = [(0x02, 4 * len(rest), rest)] if rest else []
+    nak = nak._replace(round_trip_s=0.125 if nak.asker else 0.0)
     if nak.asker:
-        nak = nak._replace(round_trip_s=0.125)
         options.append((0x67, 12, {"run": nak.asker, "round_trip_us": 125_000}))
     fields = {"number": first, "source": nak.source, "group": path.group}
     theirs = declared(kind, nak.run, path.port, fields, options)

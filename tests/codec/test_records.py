@@ -134,8 +134,9 @@ def test_a_subject_that_names_no_object_has_no_key(kind, subject):
 
 
 @settings(max_examples=30)
-@given(st.builds(kinds.Claim, unsigned(62), unsigned(64), unsigned(64), unsigned(64), unsigned(8)))
-def test_a_claim_is_laid_out_as_declared(claim):
+@given(st.tuples(unsigned(62), unsigned(64), unsigned(64), unsigned(64), unsigned(8)))
+def test_a_claim_is_laid_out_as_declared(fields):
+    claim = kinds.Claim(*fields)
     declared = layout.Claim.build(claim._asdict())
     assert claim.pack() == declared
     contexts = context(200, b"unknown") + context(kinds.CLAIM_CONTEXT, declared + b"added later")

@@ -123,7 +123,7 @@ def test_a_daemon_that_returns_with_narrower_rules_deletes_nothing_and_hides_not
     site.use_key()
     guarded, free = site.start(site.daemon("a").configure(allow(**ALL)), site.daemon("b"))
     bus, observer = guarded.connect(), free.connect()
-    watch, messages = observer.domain("FRA").watch(), bus.subscribe("RWY.state")
+    watch, messages = observer.domain("FRA").watch(max_age=None), bus.subscribe("RWY.state")
     lost, kept = bus.domain("FRA").create("RWY.25C"), bus.domain("FRA").create("FDS.1")
     bus.flush(PATIENCE_S)
     guarded.stop()

@@ -55,6 +55,11 @@ def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
         (b"[daemon]\ninsecure = 'no'", "daemon.insecure: it must be true or false"),
         (b"[daemon]\nname = ''", "daemon.name: it is empty"),
         (b"[daemon]\nname = 'a@b'", "daemon.name: bad name"),
+        (b"[daemon]\nexpect_hosts = 'a'", "daemon.expect_hosts: it must be a list of texts"),
+        (b"[daemon]\nexpect_hosts = ['a, b']", "list each host by itself"),
+        (b"[daemon]\nexpect_hosts = ['a@b']", "daemon.expect_hosts: bad name"),
+        (b"[daemon]\nexpect_hosts = ['a']\nalone = true", "--alone contradicts --expect-hosts"),
+        (b"[daemon]\nexpect_hosts = ['a', 'b']\n[limits]\nmax_hosts = 1", "at most 1 hosts"),
         (b"[daemon]\ngroup = '127.0.0.1:1'", "daemon.group: "),
         (b"[daemon]\ninterface = 'nosuch0'", "daemon.interface: there is no interface"),
         (b"[daemon]\nsocket_mode = 660", "daemon.socket_mode: it must be text, in quotes"),
@@ -93,6 +98,12 @@ def test_rules_that_anyone_could_change_are_refused(tmp_path):
 def test_the_tables_of_other_servers_are_left_alone(tmp_path):
     data = b"[router]\nanything = 1\n[[router.peer]]\n[metrics]\nlisten = 2\n[limits]\nlease_s = 4"
     assert load(tmp_path, data).settings.lease_s == 4
+
+
+def test_expected_hosts_are_a_list_in_the_file_and_separated_by_commas_in_a_flag(tmp_path):
+    data = b"[daemon]\nexpect_hosts = ['a', 'b']"
+    assert load(tmp_path, data).options.expect_hosts == ("a", "b")
+    assert load(tmp_path, data, expect_hosts="c, d,").options.expect_hosts == ("c", "d")
 
 
 def test_a_path_in_the_file_starts_at_its_folder(tmp_path):

@@ -144,7 +144,8 @@ def _dispatcher(me):
 def _worker(me):
     def work(invocation):
         me.take(invocation)
-        invocation.finish(None, KeyError("A4") if invocation.call.method == "fail" else None)
+        if not isinstance(invocation, odsbus.Gap):
+            invocation.finish(None, KeyError("A4") if invocation.call.method == "fail" else None)
 
     yield
     me._open(servant_spec(["WF.>"], durable="worker"), work)

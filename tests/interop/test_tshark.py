@@ -92,7 +92,8 @@ def test_tshark_finds_no_fault_in_any_kind_of_packet(traffic):
     totals = [int(packet.get("pgm.opts.fragment.total_length", 0)) for packet in by_type[RDATA]]
     assert 100_000 < max(totals) < 100_200
     assert all(packet["pgm.spm.path.ipv4"] == packet["ip.src"] for packet in by_type[SPM])
-    asked = {(packet["pgm.nak.src.ipv4"], packet["pgm.nak.grp.ipv4"]) for packet in by_type[NAK]}
+    naks = [packet for packet in by_type[NAK] if packet["ip.src"] != sender]
+    asked = {(packet["pgm.nak.src.ipv4"], packet["pgm.nak.grp.ipv4"]) for packet in naks}
     assert asked == {(sender, "239.255.79.68")}
 
     # The check can fail: it finds the one packet that has a flipped byte.

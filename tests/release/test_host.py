@@ -26,8 +26,11 @@ def test_the_host_keeps_its_id_and_misses_the_hosts_that_had_objects(site):
     assert {"bravo", "charlie"} <= set(read_until(watch, odsbus.Synced)[-1].missing)
 
 
-def test_a_host_that_left_long_ago_is_forgotten(site):
+def test_a_host_that_left_long_ago_is_missing_until_it_is_forgotten(site):
     host = start(site, lease_s=1)
+    watch = host.connect().domain("FRA").watch(max_age=None)
+    assert "charlie" in read_until(watch, odsbus.Synced)[-1].missing
+    assert host.command("saved", "forget-host", "charlie").wait() == 0
     wait_until(lambda: "charlie" not in known_hosts(host))
     assert "bravo" in known_hosts(host)
 
