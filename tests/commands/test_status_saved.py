@@ -40,6 +40,8 @@ def test_a_missing_host_fails_status_and_snapshots_until_it_is_forgotten(site):
     status, [line], _ = run(alpha, "status", "--json")
     assert (status, json.loads(line)["missing"]) == (1, ["beta"])
 
+    assert "forget-host NAME` once, on any host" in "".join(run(alpha, "doctor").lines)
+
     with terminal() as (screen, device):
         table = alpha.command("watch", "FRA", "--snapshot", stdout=device)
     status, lines, stderr = run(alpha, "watch", "FRA", "--snapshot")

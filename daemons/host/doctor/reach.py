@@ -122,13 +122,14 @@ def _absent(evidence: Evidence) -> Iterator[Finding]:
         for host in report["hosts"]
         if host["name"] not in known
     }
-    forget = "if it is gone for good, run `odsbus saved forget-host NAME` once, on any host"
+    forget = "if a host is gone for good, run `odsbus saved forget-host NAME` once, on any host"
     if gone := sorted(name for name, state in states.items() if state == "gone"):
         text = f"the daemon was stopped on {listed(gone)}"
         yield Finding("multicast", FAULT, text, f"start it again; {forget}")
     silent = sorted(states.keys() - gone)
     if silent and not evidence.heard:
-        yield _alone(evidence, f"no other host is heard, though {listed(silent)} should be")
+        fault = _alone(evidence, f"no other host is heard, though {listed(silent)} should be")
+        yield fault._replace(cure=f"{fault.cure}; {forget}")
     elif silent:
         text = f"no host hears {listed(silent)}: down, unplugged, or unable to send to the group"
         yield Finding("multicast", FAULT, text, f"run `odsbus doctor` there; {forget}")
