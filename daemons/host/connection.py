@@ -27,6 +27,8 @@ class Role:
     group: str
     pattern: bytes  # Of the group's objects.
     active_until: float = 0.0  # Zero while it stands by.
+    # It is known to be the only active member. Two that merged would take objects from each other.
+    may_merge: bool = False
 
 
 class Connection:

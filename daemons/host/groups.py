@@ -115,6 +115,12 @@ class Groups:
             if member.told_active:
                 member.role.active_until = self._client_until(member)
                 parts.wake(until)
+            member.role.may_merge = bool(member.told_active) and self._is_sole(member)
+
+    def _is_sole(self, member: _Member) -> bool:
+        offers = self._directory.named(MEMBER, member.role.group)
+        is_rivalled = any(one.active for one in offers if one is not member.offer)
+        return self._directory.is_complete() and not is_rivalled
 
     def _publish_groups(self) -> None:
         roster, groups = self._parts.roster, {one.role.group for one in self._members.values()}
@@ -209,6 +215,7 @@ class Groups:
     def _stand_by(self, member: _Member, reason: str, subject: bytes = b"") -> None:
         if member.told_active is not False:
             member.told_active, member.role.active_until, self.has_new_roles = False, 0.0, True
+            member.role.may_merge = False
             member.unanswered += 1
             member.watch.channel.add(kinds.ROLE, subject, reason)
 

@@ -155,7 +155,7 @@ class Inbound:
         watches = [one for one in self._publishers.watches.match(key) if one.role]
         self._unmerged.handle_record(key, claim, record, is_wanted=bool(watches))
         for watch in watches:
-            if watch.role.active_until:
+            if watch.role.may_merge:
                 watch.show_unmerged(key, record)
 
     def _handle_object(self, source: Source, record: Cursor) -> None:

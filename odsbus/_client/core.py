@@ -42,6 +42,7 @@ from odsbus._subjects import create_subject
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _SEEDS_PER_FRAME = 500
 _REFUSALS_PER_PING = 50
+_CLOCK_SLACK_S = 0.05  # The daemon reads its clock once for each step.
 _MIN_LEASE_S = 0.1  # The least that a daemon can be set to.
 _AWAKE_SHARE = 0.8  # Of the lease. Soon after, the daemon lets others have this client's names.
 _ERRORS = {
@@ -113,7 +114,7 @@ class ClientCore(Traffic):
         # Offers to withdraw, by the servant whose call or the flush whose reply they wait for.
         self._closing: dict[Inbox | int, _Closing] = {}
         self._loss_untold = self._in_doubt = False
-        self._spoke_at = _NEVER
+        self._spoke_at = self._hello_at = _NEVER
         self._dropped: Refused | None = None  # For the next flush to raise.
         self._refusals_told = 0  # Since the last ping.
 
@@ -282,7 +283,7 @@ class ClientCore(Traffic):
     # What the driver reports.
 
     def handle_connected(self) -> None:
-        self._framer = frames.Framer()
+        self._framer, self._hello_at = frames.Framer(), self.clock()
         self.controls.append(
             control(
                 "hello",
@@ -441,8 +442,10 @@ class ClientCore(Traffic):
             self.farewell = f"its lease of {lease_s} s is too short to keep"
             raise DecodeError(self.farewell)
         self.lease_s = lease_s
-        # Usually next to nothing, but a container can have a monotonic clock of its own.
-        self._clock_offset = self._heard_at - field(fields, "clock", float)
+        # The two share a clock, unless a container has one of its own. Only then is it estimated.
+        sent_at = field(fields, "clock", float)
+        is_shared = self._hello_at - _CLOCK_SLACK_S <= sent_at <= self._heard_at
+        self._clock_offset = 0.0 if is_shared else self._heard_at - sent_at
         self._handle_report(fields)
         self.has_been_welcomed, self.outbox.denied = True, None
         is_free = fields.get("publish") is None

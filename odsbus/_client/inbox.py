@@ -411,8 +411,10 @@ class WatchInbox(Inbox):
 
     @cython.cfunc
     def _review(self, now: cython.double) -> cython.int:
-        # A watch that is allowed to lag hears only of the delays on the way to this process.
-        report: Report = self._in_effect() if self._keeps_lease else self._core.report
+        report: Report = self._in_effect()
+        if self._changes and not self._keeps_lease:
+            # A watch that is allowed to lag gets the events that it would have got in time.
+            now = self._changes[0][1]
         if (self._overdue or now >= report.first_due_at) and now < report.due_at:
             self.view.follow_overdue(report.overdue(now, self._overdue))
         return 0

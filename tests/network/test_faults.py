@@ -39,6 +39,9 @@ def test_an_interface_is_never_guessed_and_never_used_in_the_clear_by_accident(s
 
 def test_without_an_interface_nothing_leaves_the_machine_or_enters_it(site, lan_daemon):
     outsider, neighbour = site.start(lan_daemon("outsider"), lan_daemon("neighbour"))
+    flight_and_watch(outsider, neighbour)
+    # A host's first packets can arrive before it has been joined.
+    unjoined = [one.status()["counters"]["dropped_unjoined"] for one in (outsider, neighbour)]
     node = neighbour.node
     node.run("ip", "route", "add", "default", "dev", "eth0")
     first, second = site.start(*(Daemon(site, name, [], node.prefix) for name in ("x", "y")))
@@ -47,9 +50,9 @@ def test_without_an_interface_nothing_leaves_the_machine_or_enters_it(site, lan_
     assert messages.get(PATIENCE_S).value == 1
     assert [host["name"] for host in first.status()["hosts"]] == ["y"]
     assert first.status()["missing"] == []
-    for daemon in (outsider, neighbour):
+    for daemon, before in zip((outsider, neighbour), unjoined, strict=True):
         assert len(daemon.status()["hosts"]) == 1
-        assert daemon.status()["counters"]["dropped_unjoined"] == 0
+        assert daemon.status()["counters"]["dropped_unjoined"] == before
 
 
 @pytest.mark.parametrize("fault", ["down", "renumbered"])

@@ -67,8 +67,9 @@ def test_what_both_sides_of_two_hosts_wrote_is_given_to_the_active_member(site, 
     for host in (first, second):
         host.node.drop()
     active = read_until(primary, odsbus.Active)[-1]
-    while not (active.conflicts and active.term > taken.term):
+    while not active.conflicts:
         active = read_until(primary, odsbus.Active)[-1]
+    assert active.term > taken.term
     assert sorted(one["state"] for one in active.conflicts["RWY"]) == ["closed", "wet"]
     wait_until(lambda: watch.objects["RWY"].stale)
     active.objects["RWY"].set("state", "closed")

@@ -3,7 +3,6 @@
 import itertools
 import re
 import subprocess
-from random import Random
 from time import monotonic
 
 import pytest
@@ -112,7 +111,7 @@ def test_guarantees_hold_through_a_minute_s_cut_and_a_router_s_death(site, lan, 
     wait_until(lambda: len(far_hosts_up(tower)) == len(far_hosts_up(approach)) == 3)
     for host in (tower, approach):
         host.node.lose(3)
-    chaos, workflow = Chaos([tower, approach], Random(0)), Workflow(tower, approach)
+    chaos, workflow = Chaos([tower, approach]), Workflow(tower, approach)
     watch = approach.connect().domain("FRA").watch("KEPT.*", callback=lambda _: None)
 
     def stale_tags():

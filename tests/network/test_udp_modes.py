@@ -86,11 +86,17 @@ def test_broadcast_without_an_interface_neither_leaves_the_machine_nor_enters_it
     site.start(*outside)
     inside = site.start(*(Daemon(site, name, options, nodes[1].prefix) for name in "xy"))
     assert "local only, group broadcast:7500" in inside[0].ready_line
-    for near, far in (inside, outside):
-        flight_and_watch(near, far)
-    for daemon in (*inside, *outside):
-        status = daemon.status()
-        assert (len(status["hosts"]), status["counters"]["dropped_unjoined"]) == (1, 0)
+    pairs = [flight_and_watch(near, far) for near, far in (inside, outside)]
+
+    def unjoined():  # A host's first packets can arrive before it has been joined.
+        return [one.status()["counters"]["dropped_unjoined"] for one in (*inside, *outside)]
+
+    before = unjoined()
+    for flight, watch in pairs:
+        flight.set("n", 2)
+        read_until(watch, odsbus.Changed)
+    assert unjoined() == before
+    assert [len(one.status()["hosts"]) for one in (*inside, *outside)] == [1] * 4
 
 
 def test_ipv6_follows_its_address_and_a_routers_mtu_and_names_a_wrong_key(site, lan):

@@ -108,3 +108,18 @@ def test_a_display_that_takes_20_ms_an_event_syncs_with_500_objects(changes_per_
     world.run_until(watch.is_synced, within_s=14)
     assert sum(event.kind == "gap" for event in events) <= most_gaps
     assert [one.stale for one in objects_of(watch).values()] == [False] * 500
+
+
+def test_a_watch_that_may_lag_gets_no_live_for_the_old_values_of_a_host_that_has_returned():
+    tower = Tower()
+    watch = tower.display.watch(None, max_age=None)
+    tower.world.run_for(0.1)
+    assert [event.kind for event in iter(watch.pop, None)] == ["created", "synced"]
+    tower.world.split(tower.hosts[:1])
+    tower.world.run_until(lambda: watch.pop() == odsbus.Stale("FDS.1", "host silent"), LEASE_S)
+    tower.world.run_for(3 * LEASE_S)
+    tower.set(2)
+    tower.world.heal()
+    tower.world.run_for(LEASE_S)
+    lives = [event for event in iter(watch.pop, None) if event.kind == "live"]
+    assert lives == [odsbus.Live("FDS.1", {"CTD": 2})]
