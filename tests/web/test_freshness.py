@@ -169,6 +169,31 @@ def test_a_page_that_needs_more_than_a_lease_for_unchanging_objects_gets_in_sync
     wait_until(lambda: page.run(f"[watch.synced, {live}]") == [True, 250])
 
 
+def test_a_watch_that_may_lag_gets_every_change_but_reads_stale_while_it_lags(site, connect):
+    host = site.daemon("a", discovery_s=0, lease_s=2 * LEASE_S).start()
+    owner = host.connect()
+    flight = owner.domain("FRA").create("F", {"n": 0})
+    page = connect(Gateway(host))
+    slow = """(one) => {
+        if (one.kind !== "changed") return take(one);
+        const time = Date.now() / 1000;
+        changes.push([one.attributes.n, time, watch.objects.get("F").stale]);
+        while (Date.now() / 1000 < time + 0.02);
+    }"""
+    page.run("void (window.changes = [])")
+    page.watch(callback=slow, options="{maxAge: 600}")
+    for number in range(1, 401):
+        flight.set("n", number)
+    owner.flush()
+    written_at = time.time()
+    page.events_until("live")
+    wait_until(lambda: page.run(IS_FRESH))
+    changes = page.run("changes")
+    assert [number for number, _, _ in changes] == list(range(1, 401))
+    late = {stale for _, at, stale in changes[:-1] if at - written_at >= 2 * LEASE_S}
+    assert late == {True}
+
+
 @pytest.mark.parametrize("victim", ["owner", "host"])
 def test_one_failure_and_its_end_leave_the_objects_of_others_live(site, connect, victim):
     near, far = site.hosts("near", "far", lease_s=6)
