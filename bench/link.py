@@ -5,7 +5,7 @@ from contextlib import closing
 from time import monotonic, sleep
 
 from bench import rig
-from odsbus.link._packing import Codecs, dictionary_id, pack
+from odsbus.transports.datalink.packing import Codecs, dictionary_id, pack
 from tests import needs
 from tests.link.flight import Flight
 from tests.namespaces import Lan

@@ -12,8 +12,8 @@ from time import perf_counter
 import numpy as np
 import rasterio
 
-from odsbus.daemons.feed.recording import read_recording
-from odsbus.daemons.feed.report import Report
+from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.monitor.aircraft import FIELDS, Aircraft
 from odsbus.daemons.monitor.extrapolation import position
 from odsbus.daemons.monitor.settings import Monitor, Settings

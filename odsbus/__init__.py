@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from odsbus._client.threaded import Bus, Domain, connect
-from odsbus._client.threaded_handles import (
+from odsbus._client.threaded.bus import Bus, Domain, connect
+from odsbus._client.threaded.handles import (
     Collector,
     Member,
     OwnedObject,
@@ -41,15 +41,16 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
-from odsbus._idl_value import IdlValue
 from odsbus._once import first_time
-from odsbus._reference import ObjectRef
+from odsbus._protocol.values.idl_value import IdlValue
+from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import Call, Listener, Replies, Reply, current_call
 from odsbus._version import __version__
 
 if TYPE_CHECKING:
     from odsbus import derive, link, relay, testing
-    from odsbus._client.async_handles import (
+    from odsbus._client.aio.bus import AsyncBus, AsyncDomain, open_bus
+    from odsbus._client.aio.handles import (
         AsyncCollector,
         AsyncMember,
         AsyncOwnedObject,
@@ -58,7 +59,6 @@ if TYPE_CHECKING:
         AsyncTransaction,
         AsyncWatch,
     )
-    from odsbus._client.asynchronous import AsyncBus, AsyncDomain, open_bus
 
 __all__ = [
     "Active",
@@ -130,7 +130,7 @@ if not TYPE_CHECKING:
         if name in ("derive", "link", "relay", "testing"):
             return import_module(f"odsbus.{name}")
         if name in __all__:
-            return getattr(import_module("odsbus._client.asynchronous"), name)
+            return getattr(import_module("odsbus._client.aio.bus"), name)
         raise AttributeError(f"module 'odsbus' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

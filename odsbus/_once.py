@@ -3,8 +3,8 @@
 import time
 from typing import TYPE_CHECKING
 
-from odsbus._client.specs import positive
 from odsbus._events import Message
+from odsbus._protocol.specs import positive
 from odsbus._results import Call
 
 if TYPE_CHECKING:

@@ -11,11 +11,8 @@ from functools import cache, lru_cache
 from math import inf, isnan
 from typing import Any, Generic, TypeVar, cast
 
-from odsbus._client.specs import positive
-from odsbus._codec.copies import copied
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
-from odsbus._subjects import (
+from odsbus._protocol.specs import positive
+from odsbus._protocol.subjects import (
     MAX_SUBJECT_BYTES,
     check_attribute,
     check_domain,
@@ -24,6 +21,9 @@ from odsbus._subjects import (
     modify_prefix,
     object_key,
 )
+from odsbus._protocol.values.copies import copied
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
 
 __all__ = ["Input", "Instance", "Missing", "Rules", "Source"]
 

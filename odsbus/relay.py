@@ -6,20 +6,20 @@ import socket as sockets
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from odsbus._address import SocketPath, short_path, socket_path
-from odsbus._client.relay_core import Ended, Parcel, RelayCore
-from odsbus._client.specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
-from odsbus._client.threaded import Bus
-from odsbus._client.threaded_handles import Watch
+from odsbus._client.core.relay import Ended, Parcel, RelayCore
+from odsbus._client.threaded.bus import Bus
+from odsbus._client.threaded.handles import Watch
 from odsbus._clock import boottime
-from odsbus._codec.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
 from odsbus._errors import DecodeError
-from odsbus._session import SECRET_BYTES
-from odsbus._subjects import Patterns, covers, narrowed
-from odsbus._subjects import check_site as _encoded_site
+from odsbus._protocol.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
+from odsbus._protocol.session import SECRET_BYTES
+from odsbus._protocol.specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
+from odsbus._protocol.subjects import Patterns, covers, narrowed
+from odsbus._protocol.subjects import check_site as _encoded_site
+from odsbus._socket_path import SocketPath, short_path, socket_path
 
 if TYPE_CHECKING:
-    from odsbus._client.async_handles import AsyncWatch
+    from odsbus._client.aio.handles import AsyncWatch
 
 __all__ = [
     "MAX_HOPS",

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from odsbus._client.threaded import Bus, connect
+from odsbus._client.threaded.bus import Bus, connect
 from odsbus._errors import NoDaemon
 
 __all__ = ["local_bus"]

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import odsbus
-from odsbus.transports import keys
+from odsbus.transports.security import keys
 from tests import needs
 
 PATIENCE_S = 20

@@ -61,10 +61,10 @@ def test_each_folder_imports_only_what_it_may():
 @pytest.mark.parametrize(
     ("path", "name"),
     [
-        ("odsbus/x.py", "odsbus.transports.udp"),
+        ("odsbus/x.py", "odsbus.transports.udp.carrier"),
         ("transports/x.py", "odsbus.daemons.host"),
         ("daemons/host/x.py", "odsbus.daemons.feed"),
-        ("daemons/feed/x.py", "odsbus._codec.records"),
+        ("daemons/feed/x.py", "odsbus._protocol.records"),
     ],
 )
 def test_the_rules_forbid(path, name):
@@ -73,9 +73,14 @@ def test_the_rules_forbid(path, name):
 
 def test_the_protocol_cores_do_no_io():
     io = {"socket", "select", "time", "threading", "os", "trio", "anyio", "sqlite3"}
-    system_calls = ("odsbus._sockets", "odsbus._libc", "odsbus.transports.datagrams", "posix.")
+    system_calls = (
+        "odsbus._sockets",
+        "odsbus._libc",
+        "odsbus.transports.udp.batched_socket",
+        "posix.",
+    )
     by_name = {module_name(path): path for path in SOURCES}
-    waiting = ["odsbus.daemons.host.core", "odsbus._client.core"]
+    waiting = ["odsbus.daemons.host.core", "odsbus._client.core.client"]
     reached = set(waiting)
     while waiting:
         path = by_name[waiting.pop()]
@@ -86,7 +91,7 @@ def test_the_protocol_cores_do_no_io():
         modules = {name if name in by_name else name.rpartition(".")[0] for name in names}
         waiting += modules & by_name.keys() - reached
         reached |= modules
-    assert {"odsbus.transports.pgm.window", "odsbus._codec.records"} <= reached
+    assert {"odsbus.transports.pgm.receive_window", "odsbus._protocol.records"} <= reached
 
 
 def test_every_package_is_installed():

@@ -2,13 +2,13 @@
 
 from typing import Protocol
 
-from odsbus.transports.pgm.control import Path
+from odsbus.transports.pgm.control import NetworkPath
 
 
 class Carrier(Protocol):
     """Neither sending nor receiving blocks. A datagram that cannot be sent counts as lost."""
 
-    path: Path
+    path: NetworkPath
 
     def fileno(self) -> int:
         """Readable while `receive` has something."""

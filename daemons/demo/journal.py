@@ -3,7 +3,8 @@
 from typing import Any
 
 import odsbus
-from odsbus._cli.text import event_line, plain
+from odsbus._cli.text import event_line
+from odsbus._protocol.values.json_form import plain
 from odsbus.daemons.demo.airport import CONFIRMED
 from odsbus.daemons.demo.positions import ROLES, Item, Position
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import odsbus
-from odsbus._cli.text import plain
+from odsbus._protocol.values.json_form import plain
 from odsbus.daemons.demo.airport import DOMAIN
 
 

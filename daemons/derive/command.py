@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
-from odsbus._cli import logs, socket_option
+from odsbus._cli import socket_option
 from odsbus._cli.terminal import stop_event
 from odsbus._cli.text import print_line
-from odsbus.daemons.store.command import days
+from odsbus.daemons._service import logs
+from odsbus.daemons._service.options import days
 
 
 @click.command(short_help="Put legacy inputs in order, and derive objects and events by rules.")

@@ -12,11 +12,11 @@ from typing import Any
 import cython
 
 import odsbus
-from odsbus._cli.text import from_json
+from odsbus._protocol.values.json_form import from_json
+from odsbus.daemons._recording.database import StoreError
 from odsbus.daemons.derive.journal import Stored
 from odsbus.daemons.derive.step import Step
 from odsbus.daemons.derive.working_set import Entry, WorkingSet
-from odsbus.daemons.store.database import StoreError
 
 MAX_WAITING_EACH = 100_000
 MAX_WAITING, MAX_WAITING_BYTES = 1_000_000, 512 * 1024 * 1024

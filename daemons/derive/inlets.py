@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import odsbus
-from odsbus._cli.listening import listen_when_free
-from odsbus._cli.text import to_json
+from odsbus._protocol.values.json_form import to_json
+from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.derive.journal import Journal, Stored
 from odsbus.daemons.derive.tap import MAX_LINE_BYTES, Tap
 

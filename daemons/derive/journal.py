@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from odsbus.daemons.store.database import Row, StoreError, check_format, open_database
+from odsbus.daemons._recording.database import Row, StoreError, check_format, open_database
 
 FORMAT = 1
 INSTANCE_COLUMNS = "kind, key, state, objects, progress, is_in, due"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import odsbus
-from odsbus._cli.text import from_json
+from odsbus._protocol.values.json_form import from_json
 from odsbus.daemons.derive.journal import Output
 from odsbus.daemons.derive.working_set import WorkingSet
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import odsbus
-from odsbus._cli import notify
 from odsbus._cli.text import counted, print_line
+from odsbus.daemons._service import systemd
 from odsbus.daemons.derive.journal import DisplacedError, Journal
 from odsbus.daemons.derive.term import BEAT_S, Term
 
@@ -49,7 +49,7 @@ class Service:
                 if not self._is_ready:
                     raise
                 _log.error("its objects are stale, and it starts again: %s", error)
-                notify.alive()
+                systemd.alive()
                 self.stopping.wait(_RETRY_S)
 
     def _connect(self) -> odsbus.Bus:
@@ -58,7 +58,7 @@ class Service:
     def _serve(self, journal: Journal, bus: odsbus.Bus, member: odsbus.Member) -> None:
         while not self.stopping.is_set():
             bus.alive()
-            notify.alive()
+            systemd.alive()
             with contextlib.suppress(odsbus.Timeout):
                 if isinstance(event := member.get(0.1), odsbus.Standby):
                     self._announce(f"standby: {event.reason}")
@@ -79,7 +79,7 @@ class Service:
                 fed_at = time.monotonic()
                 election.alive()
                 bus.alive()
-                notify.alive()
+                systemd.alive()
 
         # A batch makes many objects that live until its end. Looking through the whole working set
         # after every few hundred of them would take most of the time.
@@ -100,7 +100,7 @@ class Service:
         commits, silent = journal.commits(), 0
         while member.active and silent < _SILENT_BEATS and not self.stopping.wait(BEAT_S):
             bus.alive()
-            notify.alive()
+            systemd.alive()
             before, commits = commits, journal.commits()
             silent = silent + 1 if commits == before else 0
 
@@ -111,4 +111,4 @@ class Service:
         else:
             print_line(f"ready {line}")
         self._is_ready = True
-        notify.ready(line)
+        systemd.ready(line)

@@ -5,7 +5,7 @@ from typing import Any
 import cython
 
 import odsbus
-from odsbus._cli.text import from_json, to_json
+from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons.derive.working_set import Entry, WorkingSet
 
 _MAX_RELATED = 100  # That an instance remembers, for their staleness: the latest.

@@ -9,8 +9,8 @@ from typing import Any
 
 import cython
 
-from odsbus._cli.text import from_json, to_json
-from odsbus.daemons.store.database import Row
+from odsbus._protocol.values.json_form import from_json, to_json
+from odsbus.daemons._recording.database import Row
 
 Name = tuple[str, str]  # An instance's kind and key.
 

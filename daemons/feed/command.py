@@ -48,7 +48,7 @@ def feed(
     odsbus feed tcp://localhost:30003 --domain ZRH
     odsbus feed states.csv.gz --dry-run | head
     """
-    from odsbus.daemons.feed.report import SourceError
+    from odsbus.daemons._tracks.report import SourceError
     from odsbus.daemons.feed.run import Target, feed_file, feed_live
 
     if domain is None and not dry_run:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from math import inf
 
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.feed.receiver import Receiver
-from odsbus.daemons.feed.report import Report
 from odsbus.daemons.feed.tracks import Tracks
 
 # Recordings can have days between flights. With no track to show, nobody wants to sit them out.

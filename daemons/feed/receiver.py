@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
-from odsbus.daemons.feed.report import BadRow, Findings, Report, SourceError
-from odsbus.daemons.feed.sbs import Merger, is_sbs, read_message
+from odsbus.daemons._tracks.report import BadRow, Findings, Report, SourceError
+from odsbus.daemons._tracks.sbs import Merger, is_sbs, read_message
 
 MAX_LINE_BYTES = 1024
 CONNECT_TIMEOUT_S = 3.0

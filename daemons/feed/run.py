@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 
 import odsbus
+from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.report import Findings, counted
 from odsbus.daemons.feed.dry_run import PrintedDomain
 from odsbus.daemons.feed.player import follow, play
 from odsbus.daemons.feed.progress import progress_bar
 from odsbus.daemons.feed.receiver import Receiver
-from odsbus.daemons.feed.recording import read_recording
-from odsbus.daemons.feed.report import Findings, counted
 from odsbus.daemons.feed.tracks import Domain, Tracks
 
 FLUSH_TIMEOUT_S = 30

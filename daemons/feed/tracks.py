@@ -5,7 +5,7 @@ from math import inf
 from typing import Any, Protocol
 
 import odsbus
-from odsbus.daemons.feed.report import SILENCE_S, Report
+from odsbus.daemons._tracks.report import SILENCE_S, Report
 
 _ATTRIBUTES = Report._fields[1:]
 

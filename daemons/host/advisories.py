@@ -1,11 +1,9 @@
 """Advisories: what this daemon notices, published to its own clients on `_ODS.` and logged."""
 
 from collections import Counter, deque
-from collections.abc import Callable
 from typing import NamedTuple
 
-from odsbus._codec import kinds
-from odsbus.daemons.host.subscriptions import Subscriptions
+from odsbus.daemons.host.clock import Clock
 
 _GOOD_NEWS = (
     "host.up",
@@ -22,7 +20,7 @@ _MAX_LOG_LINES = 1000
 _MAX_RECENT = 512  # Past it the one that has not recurred for longest is forgotten.
 
 
-class Told(NamedTuple):
+class Advisory(NamedTuple):
     topic: str
     text: str
     fields: dict[str, object]
@@ -36,15 +34,14 @@ def _sendable(text: str) -> str:
 
 
 class Advisories:
-    def __init__(self, host_name: str, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Clock) -> None:
         # Level, text, topic and fields.
         self.log: deque[tuple[str, str, str, dict[str, object]]] = deque(maxlen=_MAX_LOG_LINES)
         self.troubles: dict[str, str] = {}  # What is wrong right now, for `status`.
         self.counts: Counter[str] = Counter()  # By topic.
-        self.recent: dict[str, Told] = {}  # By text, the oldest first.
-        self._begun: dict[str, Told] = {}
+        self.recent: dict[str, Advisory] = {}  # By text, the oldest first.
+        self._begun: dict[str, Advisory] = {}
         self._clock = clock
-        self._publisher = host_name.encode()
         self.queued: list[tuple[bytes, dict[str, object]]] = []
 
     def tell(self, topic: str, text: str, **fields: object) -> None:
@@ -54,7 +51,7 @@ class Advisories:
         self.counts[topic] += 1
         before = self.recent.pop(text, None)
         times = before.times + 1 if before else 1
-        self.recent[text] = Told(topic, text, fields, self._clock(), times)
+        self.recent[text] = Advisory(topic, text, fields, self._clock.now, times)
         if len(self.recent) > _MAX_RECENT:
             del self.recent[next(iter(self.recent))]
 
@@ -66,7 +63,7 @@ class Advisories:
             self._begun = {key: told for key, told in self._begun.items() if key in self.troubles}
             self._begun[trouble] = self.recent[text]
 
-    def lasting(self) -> list[Told]:
+    def lasting(self) -> list[Advisory]:
         """The advisory that began each of the troubles."""
         return [told for trouble, told in self._begun.items() if trouble in self.troubles]
 
@@ -74,9 +71,8 @@ class Advisories:
         if self.troubles.pop(trouble, None):
             self.tell(topic, text, **fields)
 
-    def publish(self, subscriptions: Subscriptions) -> None:
-        """Apart from `tell`, since a channel can give rise to an advisory as it is written to."""
+    def take_queued(self) -> list[tuple[bytes, dict[str, object]]]:
+        """Subjects and values. `tell` only queues them, since a channel can give rise to an
+        advisory while it is being written to."""
         queued, self.queued = self.queued, []
-        for subject, value in queued:
-            for channel in subscriptions.find(subject):
-                channel.add(kinds.MESSAGE, subject, value, b"", self._publisher)
+        return queued

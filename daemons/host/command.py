@@ -8,8 +8,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from odsbus._cli import logs
-from odsbus._cli.config import check_option, config_option
+from odsbus.daemons._service import logs
+from odsbus.daemons._service.config import check_option, config_option
 
 
 class _NotToBeRestarted(click.ClickException):
@@ -72,9 +72,9 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
     """Run this host's daemon, until SIGTERM or Ctrl-C. SIGHUP reloads its rules and keys."""
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus._cli.text import counted
-    from odsbus.daemons.host import listener, service, store
-    from odsbus.daemons.host.configuration import Configuration
-    from odsbus.transports import keys
+    from odsbus.daemons.host.config.configuration import Configuration
+    from odsbus.daemons.host.io import service, socket_file, state_file
+    from odsbus.transports.security import keys
 
     sources = {ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT}
     if child:  # A private daemon must not join the real bus, or speak to systemd for its parent.
@@ -96,7 +96,7 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
             return
         with logs.to_stderr(configuration.log):
             service.serve(configuration, network, bus_keys, ends_with_stdin=child)
-    except (store.StoreError, listener.ListenError, keys.KeyFileError) as error:
+    except (state_file.StateFileError, socket_file.ListenError, keys.KeyFileError) as error:
         raise click.ClickException(str(error)) from None
     except service.Fatal as error:
         raise _NotToBeRestarted(str(error)) from None

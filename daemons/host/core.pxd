@@ -1,9 +1,10 @@
 cimport cython
-from odsbus.daemons.host.channels cimport Backlogs
-from odsbus.daemons.host.clients cimport Clients
-from odsbus.daemons.host.connection cimport Connection
-from odsbus.daemons.host.inbound cimport Inbound
-from odsbus.daemons.host.intake cimport Intake
+from odsbus.daemons.host.clients.channel cimport Backlogs
+from odsbus.daemons.host.local_protocol.server cimport LocalServer
+from odsbus.daemons.host.clients.connection cimport Connection
+from odsbus.daemons.host.clock cimport Clock
+from odsbus.daemons.host.forwarding.from_network cimport NetworkForwarder
+from odsbus.daemons.host.forwarding.from_clients cimport ClientForwarder
 from odsbus.daemons.host.stream cimport Stream
 from odsbus.transports.pgm.engine cimport Engine
 from odsbus.transports.pgm.events cimport Delivered
@@ -12,16 +13,17 @@ from odsbus.transports.pgm.events cimport Delivered
 cdef class Host:
     cdef dict __dict__
     cdef readonly Engine engine
-    cdef readonly Backlogs backlogs
-    cdef readonly Intake intake
-    cdef readonly Clients clients
-    cdef readonly object advisories, answerer, desk, disk, registration, roster, unmerged
+    cdef readonly Clock clock
+    cdef readonly ClientForwarder from_clients
+    cdef readonly LocalServer server
+    cdef readonly object advisories, disk, ledger_queue, roster
     cdef readonly bint ready, stopped
     cdef public double deadline
     cdef Stream _stream
-    cdef Inbound _inbound
-    cdef object _asks, _own, _own_answerer, _parts, _owners_jobs, _publishers_jobs, _chores
-    cdef object _expected
+    cdef Backlogs _backlogs
+    cdef NetworkForwarder _from_network
+    cdef object _asks, _expected, _registration, _snapshots, _unmerged
+    cdef object _snapshot_server, _own_server, _owners_jobs, _publishers_jobs, _chores
     cdef dict _circuits, _sources
     cdef double _review_at, _note_at, _linger_until, _stall_s
     cdef bint _unsettled, _wire_was_free

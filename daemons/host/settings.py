@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from odsbus.transports.certified.limits import LedgerLimits
-from odsbus.transports.pgm.settings import Limits
+from odsbus.transports.pgm.settings import EngineLimits
 
 if TYPE_CHECKING:
-    from odsbus._cli.config import Table
+    from odsbus.daemons._service.config import Table
 
 _MB = 1024 * 1024
+# Of the lease. A role is given up a little early, so that it has been taken over by the end.
+PATIENCE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
-class Settings(Limits):
+class Settings(EngineLimits):
     """docs/daemon.md says what each costs, and what happens past it."""
 
     socket_buffer_bytes: int = 4 * _MB

@@ -1,14 +1,13 @@
 cimport cython
-from odsbus._codec.records cimport Batch
+from odsbus._protocol.records cimport Batch
 from odsbus.transports.pgm.engine cimport Engine
 
 @cython.final
 cdef class Stream:
     cdef readonly Batch batch
     cdef Engine _engine
-    cdef public object on_sent
-    cdef object _deliver_here
-    cdef list _sealed
+    cdef readonly object sent, looped_back
+    cdef list _sealed, _sent, _looped_back
     cdef Py_ssize_t _wrapped
 
     cpdef cut(self)

@@ -1,22 +1,27 @@
 """This host's one ordered stream: records are batched, then sent and delivered here alike."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 import cython
 
-from odsbus._codec import kinds
-from odsbus._codec.kinds import Claim
-from odsbus._codec.records import Batch, claim_context
-from odsbus._subjects import create_subject, modify_prefix
-from odsbus.daemons.host.channels import Channel
+from odsbus._protocol import kinds
+from odsbus._protocol.kinds import BATCH_PREFIX, Claim
+from odsbus._protocol.records import Batch, claim_context
+from odsbus._protocol.subjects import create_subject, modify_prefix
+from odsbus.daemons.host.signals import Signal
 from odsbus.transports.pgm.engine import Engine
 
-BATCH_PREFIX = bytes([kinds.BATCH_VERSION])
 BATCH_BYTES = 28 * 1024  # A batch of this size takes no more.
 
 
+class RecordSink(Protocol):
+    """A batch, or a channel to a client."""
+
+    def add(self, kind: int, subject: bytes, value: object, contexts: bytes, /) -> object: ...
+
+
 def add_object(
-    batch: Batch | Channel, kind: int, key: bytes, claim: Claim, attributes: object = None
+    batch: RecordSink, kind: int, key: bytes, claim: Claim, attributes: object = None
 ) -> None:
     subject = modify_prefix(key) + b"delete" if kind == kinds.DELETE else create_subject(key)
     try:
@@ -26,19 +31,16 @@ def add_object(
 
 
 class Stream:
-    """`on_sent` gets each payload, and the number after its last packet."""
+    """All that this host says to the bus, in one order. It hears itself like any other host."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        on_sent: Callable[[bytes, int], None],
-        deliver_here: Callable[[bytes], None],
-    ) -> None:
+    def __init__(self, engine: Engine) -> None:
         self.batch = Batch(BATCH_PREFIX)
-        self.on_sent = on_sent
+        self.sent = Signal[bytes, int]()  # A payload, and the number after its last packet.
+        self.looped_back = Signal[bytes]()  # A payload for this host's own clients.
+        # The data path calls the handlers itself, so that it runs no interpreted code.
+        self._sent, self._looped_back = self.sent.handlers, self.looped_back.handlers
         self._wrapped = 0
         self._engine = engine
-        self._deliver_here = deliver_here
         self._sealed: list[tuple[bytes, int]] = []
 
     def add(self, kind: int, value: object) -> None:
@@ -72,7 +74,8 @@ class Stream:
         while self._sealed:
             payload, count = self._sealed.pop(0)
             self._put(payload, count)
-            self._deliver_here(payload)
+            for deliver in self._looped_back:
+                deliver(payload)
             self.cut()
 
     def send_whole(self, payload: bytes, count: int) -> None:
@@ -82,7 +85,8 @@ class Stream:
 
     def _put(self, payload: bytes, count: cython.Py_ssize_t) -> None:
         self._engine.send(payload, count)
-        self.on_sent(payload, self._engine.sender.queued_end)
+        for export in self._sent:
+            export(payload, self._engine.sender.queued_end)
 
     def _added(self) -> None:
         if self.batch.size >= BATCH_BYTES:

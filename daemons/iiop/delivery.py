@@ -11,7 +11,7 @@ from time import monotonic
 from omniORB import CORBA
 
 import odsbus
-from odsbus._cli.leases import lease_of
+from odsbus.daemons._service.leases import lease_of
 from odsbus.daemons.iiop.callback import Callback, Lapsed
 from odsbus.daemons.iiop.display import Display
 from odsbus.daemons.iiop.errors import StoreError, log

@@ -9,10 +9,12 @@ from pathlib import Path
 import click
 
 import odsbus
-from odsbus._cli import config, logs, socket_option
+from odsbus._cli import socket_option
 from odsbus._cli.terminal import stop_event
-from odsbus._cli.text import from_json, print_line
-from odsbus.daemons.store.command import moment
+from odsbus._cli.text import print_line
+from odsbus._protocol.values.json_form import from_json
+from odsbus.daemons._service import config, logs
+from odsbus.daemons._service.options import moment
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -61,7 +63,7 @@ def link(
 def keygen(file: Path) -> None:
     """Write a new secret key, for a gateway or a client, and print its public key."""
     with _extra():
-        from odsbus.link._session import KEYS
+        from odsbus.transports.datalink.dialer import KEYS
     print_line(KEYS.generate(file).public)
 
 
@@ -98,7 +100,7 @@ def validity(file: Path, at: float) -> None:
 def dictionary(file: Path, samples: tuple[Path, ...]) -> None:
     """Write a dictionary for zstd to FILE, from typical messages: the most typical last."""
     with _extra():
-        from odsbus.link._packing import MAX_DICTIONARY_BYTES
+        from odsbus.transports.datalink.packing import MAX_DICTIONARY_BYTES
     if not 8 <= sum(one.stat().st_size for one in samples) <= MAX_DICTIONARY_BYTES:
         raise click.UsageError("the samples must have from 8 bytes to 4 MB in all")
     content = b"".join(one.read_bytes() for one in samples)

@@ -11,7 +11,7 @@ from odsbus.daemons.link.errands import Errands
 from odsbus.daemons.link.feeds import Feeds
 from odsbus.daemons.link.notary import Notary
 from odsbus.daemons.link.settings import Settings
-from odsbus.link._store import Store
+from odsbus.transports.datalink.store import LinkStore
 
 _log = logging.getLogger("odsbus.link")
 
@@ -19,7 +19,7 @@ _log = logging.getLogger("odsbus.link")
 class Commons:
     feeds: Feeds
 
-    def __init__(self, settings: Settings, store: Store, bus: odsbus.Bus) -> None:
+    def __init__(self, settings: Settings, store: LinkStore, bus: odsbus.Bus) -> None:
         self.settings, self.store, self.bus = settings, store, bus
         self.run = secrets.token_hex(4)
         self.errands = Errands()

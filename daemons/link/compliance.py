@@ -5,14 +5,14 @@ from typing import Any
 
 from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.rules import Rule
-from odsbus.link._store import Store
+from odsbus.transports.datalink.store import LinkStore
 
 MEASURES = ("validity", "latency", "interval", "delivery")
 MAX_SUBJECTS = 10_000
 
 
 class Compliance:
-    def __init__(self, store: Store, owner: str) -> None:
+    def __init__(self, store: LinkStore, owner: str) -> None:
         self._store, self._owner = store, owner
         self._counts: dict[str, int] = store.get(owner, "counts", {})
         self._has_changed = False

@@ -7,8 +7,8 @@ from typing import Any
 
 import odsbus
 from odsbus.daemons.link.errands import Errands
-from odsbus.link._packing import Codecs, Fields, pack
-from odsbus.link._store import Store
+from odsbus.transports.datalink.packing import Codecs, Fields, pack
+from odsbus.transports.datalink.store import LinkStore
 
 _AT_ONCE, _BYTES_AT_ONCE = 500, 4 << 20
 _PATIENCE_S = 10
@@ -24,7 +24,7 @@ class Courier:
 
     def __init__(
         self,
-        store: Store,
+        store: LinkStore,
         errands: Errands,
         name: str,
         socket: str | None,

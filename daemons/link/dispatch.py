@@ -5,12 +5,12 @@ import re
 import secrets
 from typing import Any
 
-from odsbus._cli.gateway import check_pattern
+from odsbus.daemons._service.watch_relay import check_pattern
 from odsbus.daemons.link.courier import Courier
 from odsbus.daemons.link.settings import Client, check_name
-from odsbus.link._packing import Fields, value_bytes
-from odsbus.link._store import Store
-from odsbus.link._terms import matches
+from odsbus.transports.datalink.packing import Fields, value_bytes
+from odsbus.transports.datalink.store import LinkStore
+from odsbus.transports.datalink.terms import matches
 
 MAX_FOLLOWERS = 16
 MAX_PROFILES = 10_000
@@ -28,7 +28,7 @@ def check_profile_name(name: Any) -> str:
 
 
 class Dispatch:
-    def __init__(self, store: Store, courier: Courier, prefix: str) -> None:
+    def __init__(self, store: LinkStore, courier: Courier, prefix: str) -> None:
         self.profiles: dict[str, list[dict[str, Any]]] = store.all("profiles")
         self.followers: dict[str, dict[str, dict[str, Any]]] = store.all("followers")  # By client.
         self._store, self._courier, self._prefix = store, courier, prefix

@@ -9,10 +9,10 @@ import zmq
 
 from odsbus.daemons.link.session import Session
 from odsbus.daemons.link.sessions import Hello, Sessions
-from odsbus.link import _packets as packets
-from odsbus.link._dialer import Socket, new_socket
-from odsbus.link._packets import Breach
-from odsbus.link._wire import Wire
+from odsbus.transports.datalink import packets as packets
+from odsbus.transports.datalink.connection import LinkConnection
+from odsbus.transports.datalink.dialer import Socket, new_socket
+from odsbus.transports.datalink.packets import Breach
 
 _AT_ONCE = 256
 _DEAD_S = 120
@@ -29,7 +29,7 @@ class Door:
         self._gate = self._context.socket(zmq.REP)
         self._gate.bind("inproc://zeromq.zap.01")
         self._sockets: dict[str, Socket] = {}
-        self._connections: dict[Route, tuple[Session, Wire]] = {}
+        self._connections: dict[Route, tuple[Session, LinkConnection]] = {}
         self._outgoing: list[tuple[Route, bytes]] = []
         self.follow_settings()
         for name, link in self._commons.settings.links.items():

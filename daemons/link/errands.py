@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from odsbus._cli.leases import boottime
+from odsbus.daemons._service.leases import boottime
 
 MAX_WAITING = 2000
 MAX_WAITING_BYTES = 64 << 20

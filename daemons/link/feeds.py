@@ -8,8 +8,8 @@ from itertools import count
 
 import odsbus
 from odsbus.daemons.link.errands import Errands
-from odsbus.link._store import Store
-from odsbus.link._terms import matches
+from odsbus.transports.datalink.store import LinkStore
+from odsbus.transports.datalink.terms import matches
 
 MAX_PATTERNS = 500
 _REMEMBER_S = 7 * 86400
@@ -33,7 +33,7 @@ class Feeds:
     def __init__(
         self,
         bus: odsbus.Bus,
-        store: Store,
+        store: LinkStore,
         errands: Errands,
         name: str,
         deliver: Callable[[str, odsbus.SubscriptionEvent], None],

@@ -13,16 +13,16 @@ from typing import Any
 import zmq
 
 import odsbus
-from odsbus._cli import notify
-from odsbus._cli.leases import boottime
 from odsbus._cli.text import counted, print_line
+from odsbus.daemons._service import systemd
+from odsbus.daemons._service.leases import boottime
 from odsbus.daemons.link import notary, sources
 from odsbus.daemons.link.commons import Commons
 from odsbus.daemons.link.control import Control
 from odsbus.daemons.link.door import Door
 from odsbus.daemons.link.sessions import Sessions
 from odsbus.daemons.link.settings import Settings
-from odsbus.link._store import GATEWAY, Store
+from odsbus.transports.datalink.store import GATEWAY, LinkStore
 
 _TICK_MS = 100
 _SLICE_S = 0.05
@@ -38,7 +38,7 @@ def serve(
     signal.signal(signal.SIGHUP, lambda *_: asked_to_reload.append(None))
     try:
         with (
-            closing(Store(settings.state, GATEWAY, notary.TABLES + sources.TABLES)) as store,
+            closing(LinkStore(settings.state, GATEWAY, notary.TABLES + sources.TABLES)) as store,
             odsbus.connect(settings.name, socket=socket) as bus,
         ):
             commons = Commons(settings, store, bus)
@@ -63,7 +63,7 @@ def _turn(sessions: Sessions, door: Door) -> None:
     commons, errands = sessions.commons, sessions.commons.errands
     awaited: list[Any] = [errands.fd, *door.sockets]
     zmq.zmq_poll([(one, zmq.POLLIN) for one in awaited], _TICK_MS)
-    notify.alive()
+    systemd.alive()
     until = time.monotonic() + _SLICE_S
     while time.monotonic() < until and (step := errands.take()):
         step()
@@ -86,7 +86,7 @@ def _announce(commons: Commons) -> None:
     links = ", ".join(f"{name} on {one.listen}" for name, one in settings.links.items())
     line = f"{links}, {counted(len(settings.clients), 'client')}, public key {settings.key.public}"
     print_line(f"ready {line}")
-    notify.ready(line)
+    systemd.ready(line)
 
 
 def _reload(read: Callable[[], Settings], sessions: Sessions, door: Door) -> None:

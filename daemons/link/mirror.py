@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 import odsbus
-from odsbus._cli.leases import boottime
+from odsbus.daemons._service.leases import boottime
 from odsbus.daemons.link import filters
 from odsbus.daemons.link.content import Content
-from odsbus.link._outbox import Outbox
-from odsbus.link._packing import Fields, pack
-from odsbus.link._queue import Item, Label
-from odsbus.link._terms import Terms
-from odsbus.link._watch import differences, fingerprint
+from odsbus.transports.datalink.differences import differences, fingerprint
+from odsbus.transports.datalink.outbox import LinkOutbox
+from odsbus.transports.datalink.packing import Fields, pack
+from odsbus.transports.datalink.queue import Item, Label
+from odsbus.transports.datalink.terms import Terms
 
 MAX_OBJECTS = 100_000
 
@@ -28,7 +28,7 @@ class Mirror:
         self,
         id: str,
         asked: Fields,
-        outbox: Outbox,
+        outbox: LinkOutbox,
         terms: Callable[[], Terms],
         beat_soon: Callable[[], None],
     ) -> None:

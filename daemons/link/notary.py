@@ -6,11 +6,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from odsbus._cli.curve import KeyPair
-from odsbus._cli.text import from_json, to_json
+from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons.link.content import Content
-from odsbus.link._provenance import Record, digest_of, lineage_of, signed_bytes
-from odsbus.link._store import Store
+from odsbus.transports.curve.keys import KeyPair
+from odsbus.transports.datalink.provenance import Record, digest_of, lineage_of, signed_bytes
+from odsbus.transports.datalink.store import LinkStore
 
 MAX_RECORDS = 1_000_000
 TABLES = """
@@ -25,7 +25,7 @@ def signing_key(key: KeyPair) -> Ed25519PrivateKey:
 
 
 class Notary:
-    def __init__(self, store: Store, key: KeyPair) -> None:
+    def __init__(self, store: LinkStore, key: KeyPair) -> None:
         self._store, self._key = store, signing_key(key)
         self.public = self._key.public_key().public_bytes_raw().hex()
 

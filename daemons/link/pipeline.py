@@ -8,9 +8,9 @@ from odsbus.daemons.link.compliance import Compliance
 from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.notary import Notary
 from odsbus.daemons.link.rules import Rule
-from odsbus.link._packing import Fields
-from odsbus.link._queue import Label
-from odsbus.link._terms import Terms
+from odsbus.transports.datalink.packing import Fields
+from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.terms import Terms
 
 # A publisher cannot say these in the gateway's name.
 _OWN_HEADERS = ("link", "validity", "provenance", "late", "dropped")

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import odsbus
-from odsbus._cli.gateway import check_pattern, common, key_pattern
-from odsbus._cli.leases import boottime
+from odsbus.daemons._service.leases import boottime
+from odsbus.daemons._service.watch_relay import check_pattern, common, key_pattern
 from odsbus.daemons.link import pipeline, services
 from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.dispatch import check_profile_name
@@ -16,11 +16,11 @@ from odsbus.daemons.link.errands import MAX_AT_ONCE
 from odsbus.daemons.link.mirror import MAX_OBJECTS, Mirror
 from odsbus.daemons.link.rules import check_rules
 from odsbus.daemons.link.session import Session
-from odsbus.link._outbox import MAX_ITEMS
-from odsbus.link._packets import Breach
-from odsbus.link._packing import METHODS, Fields, pack
-from odsbus.link._queue import Label
-from odsbus.link._terms import CONTROL, matches
+from odsbus.transports.datalink.outbox import MAX_ITEMS
+from odsbus.transports.datalink.packets import Breach
+from odsbus.transports.datalink.packing import METHODS, Fields, pack
+from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.terms import CONTROL, matches
 
 MAX_PATTERNS = 50
 MAX_WATCHES = 16

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection
 from math import isfinite
 from typing import Any
 
-from odsbus._cli.config import suggestion
-from odsbus._cli.gateway import check_pattern
-from odsbus._cli.text import to_json
+from odsbus._protocol.values.json_form import to_json
+from odsbus.daemons._service.config import suggestion
+from odsbus.daemons._service.watch_relay import check_pattern
 from odsbus.daemons.link import documents
 from odsbus.daemons.link.places import Shape
 from odsbus.daemons.link.validity import read_time
-from odsbus.link._packing import METHODS
-from odsbus.link._terms import MAX_PRIORITY
+from odsbus.transports.datalink.packing import METHODS
+from odsbus.transports.datalink.terms import MAX_PRIORITY
 
 MAX_RULES = 100
 MAX_BYTES = 256 << 10

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 import odsbus
-from odsbus._cli.leases import age_s, lease_of
+from odsbus.daemons._service.leases import age_s, lease_of
 from odsbus.daemons.link import pipeline, sources
 from odsbus.daemons.link.commons import Commons
 from odsbus.daemons.link.compliance import Compliance
@@ -19,13 +19,13 @@ from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.mirror import Mirror
 from odsbus.daemons.link.rules import MODULE_OF
 from odsbus.daemons.link.settings import Client
-from odsbus.link._assembly import Assembly
-from odsbus.link._channel import Channel
-from odsbus.link._outbox import Outbox
-from odsbus.link._packets import BUS
-from odsbus.link._packing import Fields, dictionary_id, pack
-from odsbus.link._queue import Item, Label
-from odsbus.link._terms import Terms
+from odsbus.transports.datalink.assembly import Assembly
+from odsbus.transports.datalink.channel import ReliableChannel
+from odsbus.transports.datalink.outbox import LinkOutbox
+from odsbus.transports.datalink.packets import BUS
+from odsbus.transports.datalink.packing import Fields, dictionary_id, pack
+from odsbus.transports.datalink.queue import Item, Label
+from odsbus.transports.datalink.terms import Terms
 
 _FOR_THE_CLIENT = ("match", "priority", "ttl_s", "links", "compression")
 
@@ -42,7 +42,7 @@ class Session:
         self.facts: Fields = store.get("sessions", client.name)
         self.compliance = Compliance(store, self.owner)
         self.terms = self._work_out_terms()
-        self.outbox = Outbox(
+        self.outbox = LinkOutbox(
             store,
             self.owner,
             commons.codecs,
@@ -51,7 +51,7 @@ class Session:
             self._handle_end,
         )
         assembly = Assembly(store, self.owner, lambda data, link: accept(self, data, link))
-        self.channel = Channel(self.outbox, assembly, lambda *_: None)
+        self.channel = ReliableChannel(self.outbox, assembly, lambda *_: None)
         self.courier = commons.courier(f"{commons.settings.name}-{client.name}")
         self.courier.refused = self.tell_refused
         self.mirrors: dict[str, Mirror] = {}

@@ -11,8 +11,8 @@ from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.feeds import Feeds
 from odsbus.daemons.link.session import Session
 from odsbus.daemons.link.settings import Client
-from odsbus.link._packets import Breach
-from odsbus.link._terms import matches
+from odsbus.transports.datalink.packets import Breach
+from odsbus.transports.datalink.terms import matches
 
 
 class Hello(NamedTuple):

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from odsbus._cli import config, curve, logs
-from odsbus._cli.gateway import check_pattern
+from odsbus.daemons._service import config, logs
+from odsbus.daemons._service.watch_relay import check_pattern
 from odsbus.daemons.link.rules import MODULES
-from odsbus.link._packing import METHODS
-from odsbus.link._session import DEFAULT_PORT, KEYS, read_dictionary
-from odsbus.link._terms import MAX_SECURITY
+from odsbus.transports.curve import keys
+from odsbus.transports.datalink.dialer import DEFAULT_PORT, KEYS
+from odsbus.transports.datalink.packing import METHODS, read_dictionary
+from odsbus.transports.datalink.terms import MAX_SECURITY
 
 MAX_CLIENTS = 5000
 _T = TypeVar("_T")
@@ -23,7 +24,7 @@ _LISTS = ("links", "clients", "services", "dictionaries", "levels")
 
 @dataclass(frozen=True)
 class Link:
-    listen: curve.Address
+    listen: keys.Address
     security: int
     compression: str
 
@@ -49,7 +50,7 @@ class Service:
 @dataclass(frozen=True)
 class Settings:
     name: str
-    key: curve.KeyPair
+    key: keys.KeyPair
     state: Path
     modules: list[str]
     lease_s: float
@@ -106,7 +107,7 @@ def load(path: Path, log_format: str | None) -> Settings:
         table.number("unreachable_s", 120),
         table.number("forget_s", 7 * 86400),
         math.ceil(queue_mb * (1 << 20)),
-        links or {"default": Link(curve.Address("127.0.0.1", DEFAULT_PORT), 0, "zstd")},
+        links or {"default": Link(keys.Address("127.0.0.1", DEFAULT_PORT), 0, "zstd")},
         clients,
         services,
         dictionaries,
@@ -150,7 +151,7 @@ def _security(table: config.Table) -> int:
 
 def _link(table: config.Table, dictionaries: dict[str, bytes]) -> Link:
     table.only("class", "listen", "security", "compression").require("listen")
-    listen = table.parsed("listen", lambda text: curve.listening_address(text, DEFAULT_PORT))
+    listen = table.parsed("listen", lambda text: keys.listening_address(text, DEFAULT_PORT))
     assert listen
     methods = [*METHODS, *(f"zstd:{name}" for name in dictionaries)]
     return Link(listen, _security(table), table.choice("compression", methods, "zstd"))

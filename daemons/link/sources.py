@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from math import inf
 from typing import Any
 
-from odsbus._cli.text import from_json, to_json
+from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.rules import Rule
-from odsbus.link._store import Store
+from odsbus.transports.datalink.store import LinkStore
 
 MAX_THINGS = 10_000
 MAX_SAMPLES = 100_000
@@ -45,7 +45,7 @@ class Preferences:
 class Summaries:
     """The samples are on disk, since their messages have been acknowledged."""
 
-    def __init__(self, store: Store, owner: str) -> None:
+    def __init__(self, store: LinkStore, owner: str) -> None:
         self._store, self._owner = store, owner
         self._due: dict[str, float] = dict(
             store.run("SELECT thing, min(due) FROM samples WHERE owner = ? GROUP BY thing", owner)

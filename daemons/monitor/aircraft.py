@@ -7,7 +7,7 @@ import struct
 import cython
 from cython.cimports.libc.math import INFINITY, M_PI, NAN, atan2, cos, hypot, isnan, sin
 
-from odsbus.daemons.feed.report import Report
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.monitor import sphere
 
 STALE_S = 30

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from odsbus.daemons.feed.cells import read_flag, read_number, read_position
-from odsbus.daemons.feed.delimited import Sheet, find_sheet
-from odsbus.daemons.feed.layouts import missing_from, positions_of
-from odsbus.daemons.feed.opening import as_text, numbered_lines, open_bytes
-from odsbus.daemons.feed.report import BadRow, Findings, SourceError, quoted
+from odsbus.daemons._tracks.cells import read_flag, read_number, read_position
+from odsbus.daemons._tracks.delimited import Sheet, find_sheet
+from odsbus.daemons._tracks.layouts import missing_from, positions_of
+from odsbus.daemons._tracks.opening import as_text, numbered_lines, open_bytes
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, quoted
 from odsbus.daemons.monitor.sphere import bearings, cells_around, distances_km, moved
 
 MAX_ROWS = 200_000

@@ -6,7 +6,7 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
-from odsbus.daemons.feed.report import Report
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.monitor.aircraft import STALE_S
 from odsbus.daemons.monitor.cycles import Cycles
 from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT

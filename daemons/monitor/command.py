@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import odsbus
-from odsbus._cli import json_option, logs, socket_option, usage_errors
+from odsbus._cli import json_option, socket_option, usage_errors
 from odsbus._cli.terminal import stop_event
 from odsbus._cli.text import counted, listed, print_line
-from odsbus.daemons.feed.report import SourceError
-from odsbus.daemons.store.command import moment
+from odsbus.daemons._service import logs
+from odsbus.daemons._service.options import moment
+from odsbus.daemons._tracks.report import SourceError
 
 if TYPE_CHECKING:
     from odsbus.daemons.monitor.offline import Run
@@ -206,7 +207,7 @@ def _watch(opened: "Monitor", name: str, socket: str | None, log_format: str | N
 
 
 def _read_file(run: "Run", file: Path, flights: Path | None, start: float, end: float) -> None:
-    from odsbus.daemons.feed.recording import read_recording
+    from odsbus.daemons._tracks.files import read_recording
 
     recording = read_recording(file, flights)
     findings = recording.findings
@@ -218,7 +219,7 @@ def _read_file(run: "Run", file: Path, flights: Path | None, start: float, end: 
 
 
 def _read_store(run: "Run", store: str, domain: str | None, start: float, end: float) -> None:
-    from odsbus.daemons.store.recording import open_recording
+    from odsbus.daemons._recording.reader import open_recording
 
     with open_recording(store) as recording:
         domains = recording.domains()

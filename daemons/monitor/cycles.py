@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from math import ceil, inf
 
-from odsbus.daemons.feed.report import Report
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.monitor.engine import Engine, Result
 from odsbus.daemons.monitor.tracker import Cycle, Tracker
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from odsbus.daemons.feed.cells import read_flag, read_position
-from odsbus.daemons.feed.report import BadRow, SourceError
-from odsbus.daemons.feed.times import TimeReader
+from odsbus.daemons._tracks.cells import read_flag, read_position
+from odsbus.daemons._tracks.report import BadRow, SourceError
+from odsbus.daemons._tracks.times import TimeReader
 from odsbus.daemons.monitor.json_files import fields_of, read_values, take_each, text_of
 from odsbus.daemons.monitor.sphere import RADIUS_KM, distances_km, unit_vectors
 

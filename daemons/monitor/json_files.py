@@ -7,7 +7,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from odsbus.daemons.feed.report import BadRow, Findings, SourceError, quoted
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, quoted
 from odsbus.daemons.monitor.rule_files import read_text
 
 MAX_FILE_BYTES = 256 << 20

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 import odsbus
-from odsbus._cli import notify
 from odsbus._cli.text import counted, listed, print_line
+from odsbus.daemons._service import systemd
 from odsbus.daemons.monitor.board import Board
 from odsbus.daemons.monitor.clock import PREFIX, Clock
 from odsbus.daemons.monitor.cycles import Cycles
@@ -58,12 +58,12 @@ class Live:
                 line = f"{counted(len(self._monitor.engine.names), 'rule')} on {self._domain.name}"
                 self._bus.flush()
                 print_line(f"ready {line}")
-                notify.ready(line)
+                systemd.ready(line)
                 is_ready = True
 
     def _alive(self) -> None:
         self._bus.alive()
-        notify.alive()
+        systemd.alive()
 
     def _read(self) -> None:
         watch, until = self._watch, time.monotonic() + _TURN_S

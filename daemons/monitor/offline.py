@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from math import inf
 from typing import Any
 
-from odsbus._cli.text import plain, print_line, to_json
-from odsbus.daemons.feed.report import Report
+from odsbus._cli.text import print_line
+from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._recording.reader import Recording, iso, warn_of_missing
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.monitor.clock import PREFIX, Clock, is_within
 from odsbus.daemons.monitor.cycles import Cycles
 from odsbus.daemons.monitor.engine import Change, Result
 from odsbus.daemons.monitor.settings import Monitor
 from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
 from odsbus.daemons.monitor.weather import NO_RASTER
-from odsbus.daemons.store.recording import Recording, iso
-from odsbus.daemons.store.replay import warn_of_missing
 
 _MAX_REASONS = 100
 

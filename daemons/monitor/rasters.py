@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from odsbus.daemons.feed.opening import head_of, open_bytes
-from odsbus.daemons.feed.report import SourceError
+from odsbus.daemons._tracks.opening import head_of, open_bytes
+from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons.monitor.sphere import Array
 
 MAX_CELLS = 100_000_000

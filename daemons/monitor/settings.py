@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from odsbus.daemons.feed.report import SourceError
+from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons.monitor.clock import Region
 from odsbus.daemons.monitor.engine import Change, Engine, shipped_statements
 from odsbus.daemons.monitor.rule_files import Statement, read_statements

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from odsbus.daemons.feed.report import SILENCE_S, Report
+from odsbus.daemons._tracks.report import SILENCE_S, Report
 from odsbus.daemons.monitor.aircraft import STALE_S, Aircraft
 
 MAX_AIRCRAFT = 100_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from odsbus.daemons.feed.report import SourceError
+from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons.monitor.batch import Batch, Rows
 from odsbus.daemons.monitor.rasters import Raster, read_period, read_raster
 from odsbus.daemons.monitor.watched import Version, versions

@@ -11,8 +11,8 @@ import pyarrow as pa
 import shapely
 from shapely.affinity import translate
 
-from odsbus.daemons.feed.cells import read_flag
-from odsbus.daemons.feed.report import BadRow, SourceError, quoted
+from odsbus.daemons._tracks.cells import read_flag
+from odsbus.daemons._tracks.report import BadRow, SourceError, quoted
 from odsbus.daemons.monitor.batch import Batch, Rows
 from odsbus.daemons.monitor.json_files import fields_of, number_of, read_values, take_each, text_of
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from odsbus._cli import config, logs, socket_option
+from odsbus._cli import socket_option
+from odsbus.daemons._service import config, logs
 
 
 @click.command(short_help="Join this bus to those of other sites.")

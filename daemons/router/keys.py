@@ -1,6 +1,6 @@
 """A router's kind of key."""
 
-from odsbus._cli.curve import KeyKind
+from odsbus.transports.curve.keys import KeyKind
 
 _KIND = KeyKind("router", "odsbus router --keygen FILE")
 generate, load, public_key = _KIND.generate, _KIND.load, _KIND.public_key

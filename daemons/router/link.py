@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from odsbus import relay
-from odsbus._cli.curve import Address
 from odsbus.daemons.router.paths import Path, Rules
+from odsbus.transports.curve.keys import Address
 
 VERSION = 1
 HELLO, BEAT, PATHS, OPEN, PARCEL, END = range(1, 7)

@@ -9,7 +9,7 @@ from random import SystemRandom
 import zmq
 
 from odsbus import Error, relay
-from odsbus._cli import notify
+from odsbus.daemons._service import systemd
 from odsbus.daemons.router.core import TICK_S, Router
 from odsbus.daemons.router.link import Peer
 from odsbus.daemons.router.settings import Settings
@@ -44,16 +44,16 @@ class Service:
             self._use_peers(settings.peers)
             where = f", listening on {settings.listen}" if settings.listen else ""
             print(f"ready site {settings.site}{where}", flush=True)
-            notify.ready(f"site {settings.site}{where}")
+            systemd.ready(f"site {settings.site}{where}")
             self._loop()
         finally:
-            notify.stopping()
+            systemd.stopping()
             self._use_peers({}, "it is stopping")
             self._relay.close()
             self._context.destroy()
 
     def _loop(self) -> None:
-        watchdog_s, alive_at = notify.watchdog_s(), 0.0
+        watchdog_s, alive_at = systemd.watchdog_s(), 0.0
         while self._signals <= {signal.SIGHUP}:
             if self._signals:
                 self._signals.discard(signal.SIGHUP)
@@ -61,7 +61,7 @@ class Service:
             now = time.clock_gettime(time.CLOCK_BOOTTIME)  # A link also times out in a suspend.
             if watchdog_s and now >= alive_at:
                 alive_at = now + watchdog_s
-                notify.alive()
+                systemd.alive()
             self._wait(self._turn(now))
 
     def _ends(self) -> list[Listener | Dialer]:
@@ -96,7 +96,7 @@ class Service:
             log.log(level, "%s", news, extra={"topic": "daemon"})
 
     def _reload(self) -> None:
-        notify.reloading()
+        systemd.reloading()
         try:
             old, new = self._settings, self._reread()
             if (old.site, old.key, old.listen) != (new.site, new.key, new.listen):
@@ -107,7 +107,7 @@ class Service:
             self._router.link_timeout_s = new.link_timeout_s
             self._use_peers(new.peers)
             log.info("the configuration is reloaded", extra={"topic": "config.reloaded"})
-        notify.ready()
+        systemd.ready()
 
     def _use_peers(
         self, peers: dict[str, Peer], why: str = "its list of peers has changed"

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from odsbus import relay
-from odsbus._cli import config, curve, logs
-from odsbus._cli.curve import Address
+from odsbus.daemons._service import config, logs
 from odsbus.daemons.router import keys
 from odsbus.daemons.router.link import Peer
 from odsbus.daemons.router.paths import Rules
+from odsbus.transports.curve import keys as curve
+from odsbus.transports.curve.keys import Address
 
 DEFAULT_PORT = 7502
 MAX_PEERS = 128

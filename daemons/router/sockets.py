@@ -14,9 +14,9 @@ from typing import Any
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from odsbus._cli.curve import Address, KeyPair
 from odsbus.daemons.router.core import Router
 from odsbus.daemons.router.link import PIECE_BYTES, Link, Peer
+from odsbus.transports.curve.keys import Address, KeyPair
 
 # The first byte of each message. A goodbye has the reason.
 _FIRST, _NEXT, _GOODBYE = b"\0", b"\1", b"\2"

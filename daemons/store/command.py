@@ -3,19 +3,19 @@
 import os
 import re
 import sys
-import time
-from contextlib import closing, suppress
-from datetime import UTC, datetime
+from contextlib import closing
 from math import inf
 from pathlib import Path
 
 import click
 
 import odsbus
-from odsbus._cli import json_option, logs, socket_option, usage_errors
+from odsbus._cli import json_option, socket_option, usage_errors
 from odsbus._cli import speed as read_speed
 from odsbus._cli.terminal import stop_event
 from odsbus._cli.text import counted, event_json, event_line, print_line
+from odsbus.daemons._service import logs
+from odsbus.daemons._service.options import days, moment
 
 _FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet", ".txt": "text"}
 
@@ -26,25 +26,6 @@ store_option = click.option(
     metavar="PATH|URL",
     help="An SQLite file, or postgresql://USER@HOST/DATABASE. Default: $ODSBUS_STORE.",
 )
-
-
-def moment(text: str) -> float:
-    """The type of an option. A time without a zone is UTC, as everything in a tower is."""
-    if text == "now":
-        return time.time()
-    with suppress(ValueError, OverflowError):
-        if not re.fullmatch(r"\d{9,}(\.\d*)?", text):  # Python would read Unix time as a date.
-            read = datetime.fromisoformat(text.strip().upper())
-            return (read if read.tzinfo else read.replace(tzinfo=UTC)).timestamp()
-    raise click.BadParameter(f"{text!r} is not a time in ISO 8601, such as 2026-03-05T12:30:00Z.")
-
-
-def days(text: str) -> float:
-    """The type of an option."""
-    with suppress(ValueError):
-        if 0 < float(text) < 1e6:
-            return float(text)
-    raise click.BadParameter(f"{text!r} is not a number of days, such as 30 or 0.5.")
 
 
 @click.command(short_help="Keep messages and the events of objects in a store.")
@@ -77,8 +58,8 @@ def record(
     odsbus record 'ODS.FRA.>' 'WX.>' --store tower.db
     odsbus record '>' --store postgresql://odsbus@archive/tower
     """
+    from odsbus.daemons._recording.scope import scope_of
     from odsbus.daemons.store.recorder import Recorder
-    from odsbus.daemons.store.scope import scope_of
     from odsbus.daemons.store.writer import Writer
 
     with usage_errors():
@@ -102,8 +83,8 @@ def state(domain: str, tags: str, store: str, at: float, as_json: bool) -> None:
     \b
     odsbus state FRA --store tower.db --at 2026-03-05T12:30:00Z
     """
-    from odsbus._cli.gateway import key_pattern
-    from odsbus.daemons.store.recording import open_recording
+    from odsbus.daemons._recording.reader import open_recording
+    from odsbus.daemons._service.watch_relay import key_pattern
 
     with usage_errors():
         key_pattern(domain, tags)
@@ -139,7 +120,7 @@ def replay(
     \b
     odsbus replay --store tower.db --domain REVIEW --from 2026-03-05T12:30 --speed 10
     """
-    from odsbus.daemons.store.recording import iso, open_recording
+    from odsbus.daemons._recording.reader import iso, open_recording
     from odsbus.daemons.store.replay import Player, choose_source, clear
 
     with open_recording(store) as recording, odsbus.connect(socket=socket) as bus:
@@ -178,7 +159,7 @@ def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
     odsbus query --store tower.db "SELECT utc, tag, reason FROM events WHERE kind = 'stale'"
     odsbus query --store tower.db "SELECT * FROM events" --output all.parquet
     """
-    from odsbus.daemons.store.database import open_database
+    from odsbus.daemons._recording.database import open_database
     from odsbus.daemons.store.export import WRITERS, unique
 
     is_terminal = output is None and sys.stdout.isatty()

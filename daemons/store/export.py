@@ -13,8 +13,8 @@ from itertools import islice
 from typing import IO, Any
 
 import odsbus
-from odsbus._cli.text import plain, to_json
-from odsbus.daemons.store.database import Row
+from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._recording.database import Row
 
 _GROUP_ROWS = 20_000
 _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", re.ASCII)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import odsbus
-from odsbus._cli.text import to_json
-from odsbus.daemons.store.scope import is_about_an_object, matches
+from odsbus._protocol.values.json_form import to_json
+from odsbus.daemons._recording.scope import is_about_an_object, matches
 
 # The columns of the log after `id`; then the value as it came, and a message to acknowledge.
 Item = tuple[Any, ...]

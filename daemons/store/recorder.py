@@ -12,13 +12,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 import odsbus
-from odsbus._cli import notify
-from odsbus._cli.listening import listen_when_free
 from odsbus._cli.text import listed, print_line
-from odsbus.daemons.store.database import StoreError
+from odsbus.daemons._recording.database import StoreError
+from odsbus.daemons._recording.reader import iso
+from odsbus.daemons._recording.scope import Scope, matches
+from odsbus.daemons._service import systemd
+from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.store.intake import Clock, Intake, Item, note, subscription_reader, watch_reader
-from odsbus.daemons.store.recording import iso
-from odsbus.daemons.store.scope import Scope, matches
 from odsbus.daemons.store.writer import DisplacedError, Writer
 
 _COMMIT_S = 0.2
@@ -138,7 +138,7 @@ class Recorder:
             yield watch, watch_reader(watch, objects[:index], intake)
         for index, pattern in enumerate(messages):
             subscription = listen_when_free(
-                bus, pattern, self._listeners.get(pattern), notify.alive
+                bus, pattern, self._listeners.get(pattern), systemd.alive
             )
             yield subscription, subscription_reader(pattern, messages[:index], intake)
 
@@ -163,7 +163,7 @@ class Recorder:
         what += [f"messages {listed(self._scope.messages)}"] * bool(self._scope.messages)
         line = f"{self._writer.name}: {'; '.join(what)}; for {self._writer.keep_days:g} days"
         print_line(f"ready {line}")
-        notify.ready(line)
+        systemd.ready(line)
 
     def _store(self, items: list[Item], until: float) -> None:
         writer = self._writer
@@ -175,7 +175,7 @@ class Recorder:
     def _insist(self, step: Callable[[], _Result]) -> _Result:
         problem = ""
         while True:
-            notify.alive()
+            systemd.alive()
             try:
                 result = step()
             except StoreError as error:
@@ -229,7 +229,7 @@ def _may_be_on_missing_host(bus: odsbus.Bus, pattern: str) -> bool:
     """Such objects do not expire. True also if the bus does not say in time."""
     with odsbus.relay.watch(bus, pattern) as watch, contextlib.suppress(odsbus.Timeout):
         while watch.get(_SYNC_S).kind != "synced":
-            notify.alive()
+            systemd.alive()
         return bool(watch.missing) and not watch.synced
     return True
 

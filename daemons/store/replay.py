@@ -5,8 +5,9 @@ import time
 from typing import Any
 
 import odsbus
-from odsbus._cli.text import counted, from_json, listed, plain
-from odsbus.daemons.store.recording import Entry, Recording, iso
+from odsbus._cli.text import counted, listed
+from odsbus._protocol.values.json_form import from_json, plain
+from odsbus.daemons._recording.reader import Entry, Recording, iso, warn_of_missing
 
 _SYNC_S = 30
 _LONGEST_HOLE_S = 2.0  # Nobody wants to sit out the time in which the recorder did not run.
@@ -46,11 +47,6 @@ def clear(domain: odsbus.Domain, is_source: bool) -> None:
         while watch.objects:
             if isinstance(watch.get(_SYNC_S), odsbus.Live):
                 raise odsbus.Refused(f"an owner in {domain.name} has come back: nothing was played")
-
-
-def warn_of_missing(at: float, hosts: list[str]) -> None:
-    if hosts:
-        print(f"incomplete at {iso(at)}: nothing came from {listed(hosts)}", file=sys.stderr)
 
 
 class Player:

@@ -4,11 +4,11 @@ import json
 import secrets
 from collections.abc import Sequence
 
-from odsbus.daemons.store.database import Database, Row, StoreError, open_database
+from odsbus.daemons._recording.database import Database, Row, StoreError, open_database
+from odsbus.daemons._recording.picture import Picture
+from odsbus.daemons._recording.reader import Recording
+from odsbus.daemons._recording.schema import LOG_COLUMNS, create_if_absent, read_header
 from odsbus.daemons.store.intake import Item
-from odsbus.daemons.store.picture import Picture
-from odsbus.daemons.store.recording import Recording
-from odsbus.daemons.store.schema import LOG_COLUMNS, create_if_absent, read_header
 
 # A reader goes through at most this many events after one, or as many as there are objects.
 _CHECKPOINT_EVENTS = 20_000

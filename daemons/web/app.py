@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from odsbus._cli.text import to_json
+from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons.web.guard import Guard
 from odsbus.daemons.web.health import Health
 from odsbus.daemons.web.past import Past

@@ -12,8 +12,8 @@ from typing import Any
 import trio
 
 import odsbus
-from odsbus._cli import gateway
 from odsbus._cli.text import event_json
+from odsbus.daemons._service import watch_relay
 from odsbus.daemons.web.claims import Claims
 from odsbus.daemons.web.freshness import Reports
 from odsbus.daemons.web.requests import Request, field
@@ -100,7 +100,7 @@ class Channel:
             except odsbus.Error as error:
                 is_level = isinstance(error, odsbus.Timeout)
                 event = None if texts else await self._first_event()  # A refusal comes again.
-                self._level_at = gateway.boottime() if is_level else self._level_at
+                self._level_at = watch_relay.boottime() if is_level else self._level_at
             if event is None:
                 break
             texts.append(self._text(event))
@@ -117,10 +117,10 @@ class Subscribing(Channel):
 
     async def _open(self) -> None:
         self._events = await self._bus.subscribe(self._pattern)
-        self._level_at = gateway.boottime()
+        self._level_at = watch_relay.boottime()
 
     async def _batch(self) -> list[str]:
-        if gateway.boottime() - self._level_at <= self._lease_s:
+        if watch_relay.boottime() - self._level_at <= self._lease_s:
             return await super()._batch()
         await self._events.close()
         await self._open()
@@ -155,7 +155,7 @@ class Watching(Channel):
 
     async def _open(self) -> None:
         remembered, self._remembered = self._remembered, {}
-        self._events = await gateway.watch_again(self._domain, remembered, *self._terms)
+        self._events = await watch_relay.watch_again(self._domain, remembered, *self._terms)
         if self._wants_reports:
             self._reports = Reports(self._events, self._domain.name, self._lease_s)
             self._patience_s = self._lease_s / _REPORT_POLLS_A_LEASE
@@ -171,6 +171,6 @@ class Watching(Channel):
             claim = odsbus.relay.claim_of(self._events, event.tag)
             signed = self._claims.signed(self._domain.name, event.tag, claim)
             return f'{text[:-1]}, "claim": "{signed}"}}'
-        if gateway.awaits_confirmation(event):
+        if watch_relay.awaits_confirmation(event):
             return f'{text[:-1]}, "confirmation": {self._waiting.add(event)}}}'
         return text

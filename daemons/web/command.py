@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from odsbus._cli import config, logs, socket_option, usage_errors
+from odsbus._cli import socket_option, usage_errors
 from odsbus._cli.text import print_line
+from odsbus.daemons._service import config, logs
 
 
 @click.command(short_help="Serve the bus to browsers, and the console.")

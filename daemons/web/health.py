@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import odsbus
-from odsbus._cli import survey
-from odsbus._cli.load import load_between
+from odsbus.daemons._survey import reports
+from odsbus.daemons._survey.load import load_between
 
 _WATCHED_S, _UNWATCHED_S = 2.0, 10.0  # Between surveys. Each costs every host a report.
 _REFUSED_S = 60.0
@@ -77,7 +77,7 @@ class Health:
         while True:
             pause_s = _WATCHED_S if before else _WATCHED_S / 4
             try:
-                now = survey.ask(bus, "load")
+                now = reports.ask(bus, "load")
             except odsbus.Error as error:
                 self._latest, before = {"error": str(error)}, None
                 time.sleep(_REFUSED_S if isinstance(error, odsbus.Refused) else _WATCHED_S / 2)
@@ -90,7 +90,7 @@ class Health:
                 self._looked_at.clear()
             before = now
 
-    def _record(self, load: dict[str, Any], answers: survey.Survey) -> None:
+    def _record(self, load: dict[str, Any], answers: reports.Survey) -> None:
         at, status = time.monotonic(), answers.status
         del load["time"]
         for name in [name for report in answers.reports for name in report["domains"]]:

@@ -12,8 +12,8 @@ import hypercorn.trio
 import trio
 
 import odsbus
-from odsbus._cli import notify
 from odsbus._cli.text import print_line
+from odsbus.daemons._service import systemd
 from odsbus.daemons.web.app import application
 from odsbus.daemons.web.session import MAX_REQUEST_BYTES
 from odsbus.daemons.web.settings import Settings
@@ -66,7 +66,7 @@ async def _serve(app: Any, config: hypercorn.Config, url: str) -> None:
 
         async def until_told() -> None:
             await anext(signals)
-            notify.stopping()
+            systemd.stopping()
 
         async with trio.open_nursery() as tasks:
             tasks.start_soon(_feed_watchdog)
@@ -74,11 +74,11 @@ async def _serve(app: Any, config: hypercorn.Config, url: str) -> None:
                 run = partial(hypercorn.trio.serve, app, config, shutdown_trigger=until_told)
                 await serving.start(run)
                 print_line(f"ready {url}")
-                notify.ready(url)
+                systemd.ready(url)
             tasks.cancel_scope.cancel()
 
 
 async def _feed_watchdog() -> None:
-    while pause_s := notify.watchdog_s():
-        notify.alive()
+    while pause_s := systemd.watchdog_s():
+        systemd.alive()
         await trio.sleep(pause_s)

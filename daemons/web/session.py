@@ -10,8 +10,8 @@ import trio
 from starlette.types import Receive, Scope, Send
 
 import odsbus
-from odsbus._cli.gateway import boottime
-from odsbus._cli.text import from_json, to_json
+from odsbus._protocol.values.json_form import from_json, to_json
+from odsbus.daemons._service.watch_relay import boottime
 from odsbus.daemons.web.channels import Channel, Confirmations, Subscribing, Watching
 from odsbus.daemons.web.claims import Claims
 from odsbus.daemons.web.requests import Request, error_text, field

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from odsbus._cli.config import Table
-from odsbus._cli.gateway import check_pattern, covers
-from odsbus._cli.secret_file import KeyFileError, read_secrets
+from odsbus.daemons._service.config import Table
+from odsbus.daemons._service.watch_relay import check_pattern, covers
+from odsbus.transports.security.secret_file import KeyFileError, read_secrets
 
 DEFAULT_PORT = 7590
 KEYS = (

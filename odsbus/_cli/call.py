@@ -11,10 +11,11 @@ from odsbus._cli.certified import (
     check_allow_no_listener,
     explaining_no_listener,
 )
-from odsbus._cli.text import from_json, plain, print_line, to_json
-from odsbus._client.calls import TIMEOUT_S
-from odsbus._client.certified import Parcel
-from odsbus._client.specs import checked_names
+from odsbus._cli.text import print_line
+from odsbus._client.core.calls.caller import TIMEOUT_S
+from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._protocol.specs import checked_names
+from odsbus._protocol.values.json_form import from_json, plain, to_json
 
 _LONGEST_EXPIRY_S = 1e6  # For `--timeout inf`, since an expiry must be finite.
 
@@ -61,7 +62,7 @@ def call(
     with usage_errors("bad ARGUMENT: "):
         arguments = [from_json(word) if as_json else word for word in words]
     with usage_errors():
-        Parcel().invoke(subject, method, arguments, None, None)
+        CommitBatch().invoke(subject, method, arguments, None, None)
         checked_names("--expect", expect)
     timeout = TIMEOUT_S if timeout is None else timeout
     with odsbus.connect(socket=socket) as bus:

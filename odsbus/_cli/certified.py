@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 import odsbus
-from odsbus._cli.text import plain
+from odsbus._protocol.values.json_form import plain
 
 allow_no_listener_option = click.option(
     "--allow-no-listener",

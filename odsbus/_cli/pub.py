@@ -9,9 +9,9 @@ from odsbus._cli.certified import (
     check_allow_no_listener,
     explaining_no_listener,
 )
-from odsbus._cli.text import from_json
-from odsbus._codec.encode import encode
-from odsbus._subjects import check_publishable
+from odsbus._protocol.subjects import check_publishable
+from odsbus._protocol.values.encode import encode
+from odsbus._protocol.values.json_form import from_json
 
 _FLUSH_S = 10
 

@@ -13,8 +13,9 @@ from rich.text import Text
 
 import odsbus
 from odsbus._cli.columns import GAP, Column, clipped, fitting
-from odsbus._cli.text import counted, plain
+from odsbus._cli.text import counted
 from odsbus._events import WatchEvent
+from odsbus._protocol.values.json_form import plain
 
 FRAMES_PER_S = 5
 _MAX_CELL = 40

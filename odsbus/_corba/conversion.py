@@ -4,10 +4,10 @@ import keyword
 from contextlib import suppress
 from typing import Any
 
-from odsbus._codec.encode import encode_encapsulated
 from odsbus._corba.marshalling import CORBA, marshal, omniORB, orb, tcInternal, unmarshal
-from odsbus._idl_value import IdlValue
-from odsbus._reference import ObjectRef
+from odsbus._protocol.values.encode import encode_encapsulated
+from odsbus._protocol.values.idl_value import IdlValue
+from odsbus._protocol.values.object_ref import ObjectRef
 
 _INDIRECT = (-1, 0xFFFFFFFF)
 

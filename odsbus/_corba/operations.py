@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from odsbus._client.servants import Declared
+from odsbus._client.core.calls.invocation import Declared
 from odsbus._corba.conversion import from_bus, plain_name, to_bus
 from odsbus._corba.marshalling import omniORB, orb
 from odsbus._errors import RemoteError

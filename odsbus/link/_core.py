@@ -16,16 +16,16 @@ import zmq
 
 from odsbus._clock import boottime
 from odsbus._errors import Closed, Timeout
-from odsbus.link import _packets as packets
-from odsbus.link._assembly import Assembly
-from odsbus.link._channel import Channel
-from odsbus.link._dialer import Dialer
 from odsbus.link._inbox import Inbox
-from odsbus.link._outbox import Outbox
-from odsbus.link._packing import Codecs, Fields, pack
-from odsbus.link._queue import Item, Label
-from odsbus.link._store import Store
-from odsbus.link._terms import Terms
+from odsbus.transports.datalink import packets as packets
+from odsbus.transports.datalink.assembly import Assembly
+from odsbus.transports.datalink.channel import ReliableChannel
+from odsbus.transports.datalink.dialer import Dialer
+from odsbus.transports.datalink.outbox import LinkOutbox
+from odsbus.transports.datalink.packing import Codecs, Fields, pack
+from odsbus.transports.datalink.queue import Item, Label
+from odsbus.transports.datalink.store import LinkStore
+from odsbus.transports.datalink.terms import Terms
 
 _TICK_MS = 100
 
@@ -49,7 +49,9 @@ class Follower(Protocol):
 
 
 class Core:
-    def __init__(self, store: Store, codecs: Codecs, dialers: list[Dialer], max_bytes: int) -> None:
+    def __init__(
+        self, store: LinkStore, codecs: Codecs, dialers: list[Dialer], max_bytes: int
+    ) -> None:
         self.changed = threading.Condition()
         self.store, self.dialers = store, dialers
         self.closed = ""  # Why it is.
@@ -59,8 +61,8 @@ class Core:
         store.put("", "session", self.session)
         self.terms = _terms(store.get("", "terms", {}))
         self.inbox = Inbox(store, codecs, max_bytes)
-        self.outbox = Outbox(store, "", codecs, self.terms, max_bytes, self._handle_end)
-        self.channel = Channel(self.outbox, Assembly(store, "", self._accept), self._hear)
+        self.outbox = LinkOutbox(store, "", codecs, self.terms, max_bytes, self._handle_end)
+        self.channel = ReliableChannel(self.outbox, Assembly(store, "", self._accept), self._hear)
         self.replies: dict[str, Fields | None] = {}
         self.watches: dict[str, Follower] = {}
         self.refusal = ""

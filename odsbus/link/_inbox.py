@@ -6,10 +6,10 @@ from typing import Any
 
 from odsbus._errors import Refused
 from odsbus._events import Gap, Message, attach
-from odsbus.link._packing import Codecs, Fields, pack
-from odsbus.link._provenance import verified
-from odsbus.link._store import Store
-from odsbus.link._terms import CONTROL
+from odsbus.transports.datalink.packing import Codecs, Fields, pack
+from odsbus.transports.datalink.provenance import verified
+from odsbus.transports.datalink.store import LinkStore
+from odsbus.transports.datalink.terms import CONTROL
 
 
 def message_of(fields: Fields, signer: str) -> Message:
@@ -25,7 +25,7 @@ def message_of(fields: Fields, signer: str) -> Message:
 
 
 class Inbox:
-    def __init__(self, store: Store, codecs: Codecs, max_bytes: int) -> None:
+    def __init__(self, store: LinkStore, codecs: Codecs, max_bytes: int) -> None:
         self.patterns: list[str] = store.get("", "patterns", [])
         self._store, self._codecs, self._max_bytes = store, codecs, max_bytes
         self._bytes: int = store.run("SELECT coalesce(sum(length(data)), 0) FROM inbox")[0][0]

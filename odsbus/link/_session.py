@@ -10,22 +10,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from odsbus import _errors as errors
-from odsbus._cli import curve
-from odsbus._codec.encode import encode
 from odsbus._events import Message
-from odsbus._subjects import check_attribute, check_pattern, check_publishable, key_pattern
+from odsbus._protocol.subjects import check_attribute, check_pattern, check_publishable, key_pattern
+from odsbus._protocol.values.encode import encode
 from odsbus.link._core import Core
-from odsbus.link._dialer import Dialer
 from odsbus.link._inbox import message_of
-from odsbus.link._packing import MAX_DICTIONARY_BYTES, Fields, pack
-from odsbus.link._queue import Label
-from odsbus.link._store import CLIENT, Store
 from odsbus.link._subscription import Subscription
-from odsbus.link._terms import CONTROL, matches
 from odsbus.link._watch import Watch
+from odsbus.transports.curve import keys
+from odsbus.transports.datalink.dialer import DEFAULT_PORT, KEYS, Dialer
+from odsbus.transports.datalink.packing import Fields, pack, read_dictionary
+from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.store import CLIENT, LinkStore
+from odsbus.transports.datalink.terms import CONTROL, matches
 
-DEFAULT_PORT = 7503
-KEYS = curve.KeyKind("link", "odsbus link keygen FILE")
 _MAX_HEADER_BYTES = 60_000  # The bus's limit, less what the gateway adds.
 _ERRORS: dict[str, type[Exception]] = {"ValueError": ValueError} | {
     one.__name__: one for one in (errors.Refused, errors.NoServant, errors.NoDaemon, errors.Timeout)
@@ -45,7 +43,7 @@ def connect(
 ) -> "Session":
     """Returns at once. The session connects by itself, on each of the gateway's addresses."""
     addresses = [
-        curve.address(one, DEFAULT_PORT)
+        keys.address(one, DEFAULT_PORT)
         for one in ([gateway] if isinstance(gateway, str) else gateway)
     ]
     if not 1 <= len(addresses) <= 16:
@@ -57,17 +55,9 @@ def connect(
     except ValueError as error:
         raise ValueError(f"gateway_key: {error}") from None
     key, contents = KEYS.load(Path(key_file)), [read_dictionary(Path(one)) for one in dictionaries]
-    store = Store(state, CLIENT)
+    store = LinkStore(state, CLIENT)
     dialers = [Dialer(one, key, public) for one in dict.fromkeys(addresses)]
     return Session(Core(store, store.codecs(contents), dialers, math.ceil(queue_mb * (1 << 20))))
-
-
-def read_dictionary(path: Path) -> bytes:
-    with path.open("rb") as file:
-        content = file.read(MAX_DICTIONARY_BYTES + 1)
-    if not 8 <= len(content) <= MAX_DICTIONARY_BYTES:
-        raise ValueError(f"{path} cannot be a dictionary, which has from 8 bytes to 4 MB")
-    return content
 
 
 class Session:

@@ -22,24 +22,9 @@ from odsbus._events import (
 )
 from odsbus.link._core import Beat, Core
 from odsbus.link._events import Events
-from odsbus.link._packing import Fields, pack, value_bytes
-from odsbus.link._provenance import digest_of
-from odsbus.link._queue import Label
-
-
-def fingerprint(attributes: dict[str, Any], stale: bool) -> str:
-    return digest_of([sorted(attributes.items()), stale])[:16]
-
-
-def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any] | None:
-    """None if an attribute has gone. By their bytes, since 1 equals True, and NaN nothing."""
-    if before.keys() - after.keys():
-        return None
-    return {
-        name: one
-        for name, one in after.items()
-        if name not in before or value_bytes(one) != value_bytes(before[name])
-    }
+from odsbus.transports.datalink.differences import differences, fingerprint
+from odsbus.transports.datalink.packing import Fields, pack
+from odsbus.transports.datalink.queue import Label
 
 
 class _Objects(Mapping[str, ObjectState]):

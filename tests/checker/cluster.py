@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from odsbus.transports import keys
+from odsbus.transports.security import keys
 from tests.checker.journal import now
 
 ROOT = Path(__file__).parents[2]

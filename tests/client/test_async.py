@@ -153,7 +153,7 @@ async def test_it_recovers_from_the_loss_of_its_daemon(site, fault):
 
 
 async def test_close_waits_for_a_daemon_that_is_coming_back(site, caplog, monkeypatch):
-    monkeypatch.setattr("odsbus._client.async_link.CLOSE_S", PATIENCE_S)
+    monkeypatch.setattr("odsbus._client.aio.driver.CLOSE_S", PATIENCE_S)
     host = site.daemon("a").start()
     witness = host.connect().subscribe("a")
     async with odsbus.open_bus(socket=host.socket) as bus:

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 import odsbus
-from odsbus._client.listening import DurableInbox
+from odsbus._client.core.certified.durable_inbox import DurableInbox
 from tests.processes import PATIENCE_S, read_until, wait_until
 
 LISTENER = """

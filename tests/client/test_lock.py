@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from odsbus._client.lock import Lock
+from odsbus._client.threaded.lock import Lock
 from tests.processes import PATIENCE_S, wait_until
 
 
@@ -154,11 +154,11 @@ def test_ctrl_c_in_a_reader_that_waits_for_the_lock_leaves_the_bus_usable(host):
 
 
 HELD_AT_EXIT = """
-import odsbus._client.lock, threading
+import odsbus._client.threaded.lock, threading
 
 class Tidy:
     def __init__(self):
-        self.lock = odsbus._client.lock.Lock()
+        self.lock = odsbus._client.threaded.lock.Lock()
 
     def __del__(self):
         with self.lock:

@@ -261,7 +261,7 @@ def test_a_watch_recovers_from_an_interrupt_in_the_middle_of_an_event(host, monk
     flight, watch = domain.create("F"), synced_watch(domain)
     flight.mark_stale()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("odsbus._client.view.View.apply_state", interrupt)
+        patch.setattr("odsbus._client.core.objects.view.View.apply_state", interrupt)
         watch.get(PATIENCE_S)
     assert [event.kind for event in read_until(watch, Synced)] == ["gap", "stale", "synced"]
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from hypothesis import strategies as st
 
 from odsbus import ObjectRef
-from odsbus._codec import kinds
-from odsbus._codec.encode import encode
-from odsbus._codec.records import Batch, Cursor, claim_context, context
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch, Cursor, claim_context, context
+from odsbus._protocol.values.encode import encode
 
 
 def unsigned(bits):

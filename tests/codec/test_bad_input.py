@@ -9,13 +9,13 @@ from random import Random
 import pytest
 
 from odsbus import ObjectRef
-from odsbus._codec import frames, giop, kinds
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
-from odsbus._codec.records import Batch, Cursor
 from odsbus._errors import DecodeError
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
 from odsbus.transports.pgm import control, packets
-from tests.codec import cdr
+from tests.codec import cdr, giop
 from tests.codec.cdr import u32
 from tests.codec.checksum import with_checksum
 from tests.codec.strategies import CLAIM, HEADERS, Record, batch_of, cursor_on, nested
@@ -42,7 +42,7 @@ RECORDS = [
     Record(kinds.CREATE, b"ODS.d.create.t", VALUES[1], CLAIM),
     Record(kinds.DELETE, b"ODS.d.modify.t.delete", None),
 ]
-PATH = control.Path(bytes(4), bytes(16), 7500, 1472, 64)
+PATH = control.NetworkPath(bytes(4), bytes(16), 7500, 1472, 64)
 BEAT = control.Heartbeat(
     control.Identity(1, 2, "höst"), 3, 4, 5, 6, 7, True, [(1, 2)], [(1, 2, 3)], [(1, 2, 3, 4)]
 )

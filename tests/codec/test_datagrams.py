@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from odsbus.transports.datagrams import Datagrams
+from odsbus.transports.udp.batched_socket import BatchedSocket
 from tests.processes import PATIENCE_S
 
 UDP_GRO = 104
@@ -23,7 +23,7 @@ def exchange(sent, joining):
         reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
         reader.bind(("127.0.0.1", 0))
         writer.connect(reader.getsockname())
-        datagrams, got = Datagrams(reader.fileno(), writer.fileno()), []
+        datagrams, got = BatchedSocket(reader.fileno(), writer.fileno()), []
         datagrams.send(sent)
         assert datagrams.send_error is None
         while len(got) < len(sent) and select.select([reader], [], [], PATIENCE_S)[0]:
@@ -46,7 +46,7 @@ def test_the_largest_datagrams_pass_whole():
 
 
 def test_a_failure_to_send_is_named():
-    datagrams = Datagrams(-1, -1)
+    datagrams = BatchedSocket(-1, -1)
     datagrams.send([b"a", b"b"])
     assert "Bad file descriptor" in datagrams.send_error
     assert datagrams.receive() == []

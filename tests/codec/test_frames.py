@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from odsbus._codec import frames, layout
-from odsbus._codec.encode import encode
 from odsbus._errors import DecodeError
+from odsbus._protocol import frames, layout
+from odsbus._protocol.values.encode import encode
 
 frame_lists = st.lists(st.tuples(st.integers(1, 3), st.binary(max_size=20)), max_size=5)
 

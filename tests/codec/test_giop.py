@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from odsbus._codec import giop, kinds
-from odsbus._codec.encode import encode
-from odsbus._codec.records import Batch, Cursor
 from odsbus._errors import DecodeError
-from tests.codec import cdr
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.values.encode import encode
+from tests.codec import cdr, giop
 from tests.codec.strategies import Record, cursor_on, plain_text, records, records_in, unsigned
 
 octets = st.binary(max_size=12)

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import odsbus
-from odsbus._subjects import covers, literal_prefix
-from odsbus._trie import Trie
+from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import covers, literal_prefix
 from tests import needs
 
 

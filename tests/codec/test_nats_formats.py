@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
-from odsbus.daemons.host.network import choose_network
-from odsbus.transports.bundles import DatagramQueue, read_bundle, write_bundles
-from odsbus.transports.nats_cluster import parse_cluster
+from odsbus.daemons.host.io.network import choose_network
+from odsbus.transports.nats.bundles import DatagramQueue, read_bundle, write_bundles
+from odsbus.transports.nats.cluster import parse_cluster
 from tests import needs
 from tests.commands.helpers import finish
 from tests.network.nats_servers import certificate, operator_and_creds, secret_file

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
 from odsbus.transports.pgm import control, layout, packets
-from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, Nak, Path
+from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, Nak, NetworkPath
 from odsbus.transports.pgm.packets import read_packet
 from tests.codec.checksum import with_checksum
 from tests.codec.strategies import unsigned
 
-PATH = Path(bytes([10, 79, 0, 1]), bytes([239, 255, 79, 68]), 7500, 1472, 64)
+PATH = NetworkPath(bytes([10, 79, 0, 1]), bytes([239, 255, 79, 68]), 7500, 1472, 64)
 LISTS = {0x62: "joins", 0x63: "welcomes", 0x64: "acks", 0x65: "polls", 0x66: "unheard"}
 LISTS = {0x69: "echoes"} | LISTS
 WIDTHS = {"joins": "QQ", "welcomes": "QII", "acks": "QIII", "polls": "Q", "unheard": "Q"}
@@ -23,7 +23,7 @@ WIDTHS |= {"echoes": "QI"}
 
 u32, u64 = unsigned(32) | st.just(WRAP), unsigned(64)
 addresses = st.sampled_from([PATH.address, bytes(range(16))])
-paths = st.builds(Path, addresses, addresses, unsigned(16), st.just(8972), st.just(64))
+paths = st.builds(NetworkPath, addresses, addresses, unsigned(16), st.just(8972), st.just(64))
 names = st.text("aé ✈", max_size=9) | st.just("x" * 128)
 
 
@@ -84,7 +84,7 @@ def declared_heartbeat(beat, path, extra=()):
             14 + len(name.encode()),
             {"version": 1, "host": host, "starts": starts, "name": name},
         ),
-        (0x61, 16, {"uptime_us": int(beat.uptime_s * 1e6), "clock": beat.clock}),
+        (0x61, 16, {"uptime_us": int(beat.uptime_s * 1e6), "clock": beat.epoch}),
         *([(0x0E, 0, b"")] if beat.final else []),
         *extra,
     ]
@@ -101,7 +101,7 @@ def declared_heartbeat(beat, path, extra=()):
             ]
             options.append((number, len(rows) * struct.calcsize("!" + WIDTHS[name]), body))
     fields = {"number": beat.number, "trail": beat.trail, "lead": beat.lead, "path": path.address}
-    return declared("SPM", beat.sender.run, path.port, fields, options)
+    return declared("SPM", beat.sender.incarnation, path.port, fields, options)
 
 
 @settings(max_examples=60)
@@ -168,7 +168,7 @@ def test_a_nak_is_as_declared(kind, nak, path):
     if nak.asker:
         options.append((0x67, 12, {"run": nak.asker, "round_trip_us": 125_000}))
     fields = {"number": first, "source": nak.source, "group": path.group}
-    theirs = declared(kind, nak.run, path.port, fields, options)
+    theirs = declared(kind, nak.incarnation, path.port, fields, options)
     assert control.write_nak(getattr(packets, kind), nak, path) == theirs
     packet = read_packet(theirs)
     assert (packet.type, packet.port) == (getattr(packets, kind), path.port)
@@ -177,7 +177,7 @@ def test_a_nak_is_as_declared(kind, nak, path):
 
 def test_a_request_for_an_spm_is_read():
     packet = read_packet(declared("SPMR", 2**62 + 5, 7500, {}))
-    assert (packet.type, packet.run, packet.port) == (packets.SPMR, 2**62 + 5, 7500)
+    assert (packet.type, packet.incarnation, packet.port) == (packets.SPMR, 2**62 + 5, 7500)
 
 
 def test_every_flipped_bit_of_a_data_packet_is_noticed():

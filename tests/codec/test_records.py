@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from odsbus._codec import kinds, layout
-from odsbus._codec.decode import decode
-from odsbus._codec.records import Batch, Cursor, context
 from odsbus._errors import DecodeError
-from odsbus._subjects import create_subject, modify_prefix, object_key
+from odsbus._protocol import kinds, layout
+from odsbus._protocol.records import Batch, Cursor, context
+from odsbus._protocol.subjects import create_subject, modify_prefix, object_key
+from odsbus._protocol.values.decode import decode
 from tests.codec import cdr
 from tests.codec.strategies import Record, batch_of, cursor_on, records, records_in, unsigned
 

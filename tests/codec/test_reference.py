@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 
 from odsbus import ObjectRef
-from odsbus._codec.buffer import Reader
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
+from odsbus._protocol.values.cdr import Reader
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
 from tests import needs
 from tests.codec.strategies import references
 

@@ -9,11 +9,11 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odsbus.transports import sealing
-from odsbus.transports.keys import BusKey
 from odsbus.transports.pgm import control, layout, packets
-from odsbus.transports.pgm.settings import Counters
-from odsbus.transports.sealing import Outsider, Sealer
+from odsbus.transports.pgm.settings import EngineCounters
+from odsbus.transports.security import sealing
+from odsbus.transports.security.keys import BusKey
+from odsbus.transports.security.sealing import Outsider, Sealer
 from tests.simulation.world import path
 
 KEY, OTHER = BusKey(bytes(32)), BusKey(b"\1" * 32)
@@ -32,7 +32,7 @@ EVERY_KIND = [
 
 
 def sealer(*keys, seed=0):
-    counters = Counters()
+    counters = EngineCounters()
     made = Sealer(list(keys), counters, 2, Random(seed))
     made.counters = counters
     return made

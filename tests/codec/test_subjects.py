@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from odsbus import _subjects as subjects
+from odsbus._protocol import subjects as subjects
 
 CHECKS = [subjects.check_subject, subjects.check_publishable, subjects.check_pattern]
 TOKEN_CHECKS = [subjects.check_domain, subjects.check_attribute]

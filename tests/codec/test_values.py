@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from odsbus import ObjectRef
-from odsbus._codec import kinds
-from odsbus._codec.buffer import Writer
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode, write_any
-from odsbus._codec.records import Batch
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch
+from odsbus._protocol.values.cdr import Writer
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode, write_any
 from tests.codec import cdr
 from tests.codec.strategies import Record, batch_of, cursor_on, nested, values
 

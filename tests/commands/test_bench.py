@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import odsbus
 from odsbus._cli import _odsbus
-from odsbus.daemons.bench import run as measuring
-from odsbus.daemons.bench.protocol import EVERYONE, Report, responder_subject, stream_subject
-from odsbus.daemons.bench.responder import MAX_RUNS
+from odsbus.daemons.tools.bench import run as measuring
+from odsbus.daemons.tools.bench.protocol import EVERYONE, Report, responder_subject, stream_subject
+from odsbus.daemons.tools.bench.responder import MAX_RUNS
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON, finish
 from tests.daemon.rules import allow
 from tests.processes import PATIENCE_S, wait_until

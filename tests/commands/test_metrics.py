@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from odsbus._cli import _odsbus
-from odsbus.daemons.host.roster import ANY_OTHER_HOST
+from odsbus._protocol.kinds import ANY_OTHER_HOST
 from tests import needs
 from tests.commands.helpers import ODSBUS, finish
 from tests.processes import PATIENCE_S, wait_until
@@ -112,7 +112,9 @@ def test_the_configuration_is_checked(tmp_path, text, status, words):
 
 
 def test_a_host_that_never_heard_another_counts_as_missing_one_but_names_no_peer(host):
-    families = needs.module("prometheus_client") and needs.module("odsbus._cli.metric_families")
+    families = needs.module("prometheus_client") and needs.module(
+        "odsbus.daemons.tools.metrics.families"
+    )
     status = host.status() | {"missing": [ANY_OTHER_HOST], "ledger": None}
     text = families.exposition(status, healthy=False).decode()
     assert "odsbus_hosts_missing 1.0" in text and "odsbus_peer_up{" not in text

@@ -1,7 +1,7 @@
 import json
 import os
 
-from odsbus.transports import keys
+from odsbus.transports.security import keys
 from tests.commands.helpers import run, terminal
 from tests.processes import wait_until
 

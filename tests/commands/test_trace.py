@@ -14,12 +14,12 @@ from click.testing import CliRunner
 
 import odsbus
 from odsbus._cli import _odsbus
-from odsbus._codec import kinds
-from odsbus._codec.records import Batch
-from odsbus.transports import keys
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch
 from odsbus.transports.pgm import packets
-from odsbus.transports.pgm.settings import Counters
-from odsbus.transports.sealing import Sealer
+from odsbus.transports.pgm.settings import EngineCounters
+from odsbus.transports.security import keys
+from odsbus.transports.security.sealing import Sealer
 from tests import needs
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON, finish
 from tests.processes import PATIENCE_S, Daemon, read_until, wait_until
@@ -209,7 +209,7 @@ def test_fragments_in_any_order_or_in_one_frame_make_their_batch_and_holes_show(
 def test_packets_that_cannot_be_read_say_why(capture, tmp_path):
     key = keys.generate(tmp_path / "bus.key")
     (plain,) = data_packets(12)
-    (sealed,) = Sealer([key], Counters(), 2, Random(1)).seal([plain])
+    (sealed,) = Sealer([key], EngineCounters(), 2, Random(1)).seal([plain])
     head, payload = packets.split(sealed)
     forged = packets.join(head, payload[:-1] + bytes([payload[-1] ^ 1]))
     frames = framed([sealed, forged, plain, sealed[:-1] + bytes([sealed[-1] ^ 1])])

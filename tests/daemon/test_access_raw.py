@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 import odsbus
-from odsbus._client.calls import method_context
-from odsbus._client.specs import watch_spec
-from odsbus._codec import contexts, frames, kinds
-from odsbus._codec.records import Batch, claim_context
-from odsbus._session import session_of
+from odsbus._client.core.calls.caller import method_context
+from odsbus._protocol import contexts, frames, kinds
+from odsbus._protocol.records import Batch, claim_context
+from odsbus._protocol.session import session_of
+from odsbus._protocol.specs import watch_spec
 from tests.daemon.rules import (
     ALL,
     change_rules,

@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from odsbus._codec import frames, kinds
-from odsbus._codec.records import Batch
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.records import Batch
 from odsbus.transports.pgm import packets
 from tests.processes import PATIENCE_S, wait_until
 

@@ -9,11 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 import odsbus
-from odsbus._cli.config import ConfigError
+from odsbus.daemons._service.config import ConfigError
 from odsbus.daemons.host.command import daemon
-from odsbus.daemons.host.configuration import Configuration
+from odsbus.daemons.host.config.configuration import Configuration
 from odsbus.daemons.host.settings import Settings
-from odsbus.transports import keys
+from odsbus.transports.security import keys
 from tests import needs
 
 RULE = b"[[allow]]\nusers = ['*']\n"

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.transports import keys
 from odsbus.transports.pgm import control, packets
+from odsbus.transports.security import keys
 from tests.commands.helpers import finish
 from tests.daemon.test_bad_input import on_the_group
 from tests.processes import PATIENCE_S, Daemon, read_until, wait_until

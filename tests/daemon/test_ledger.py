@@ -13,7 +13,7 @@ from random import Random
 import pytest
 
 import odsbus
-from odsbus.daemons.host.ledger_worker import LedgerWorker
+from odsbus.daemons.host.io.ledger_thread import LedgerThread
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.ledger import Failure
@@ -177,7 +177,7 @@ def test_no_damaged_byte_makes_a_ledger_skip_or_alter_a_message_unnoticed(host, 
 
     def fetched(data):
         (tmp_path / "ledger.db").write_bytes(data)
-        with contextlib.closing(LedgerWorker(tmp_path, Settings())) as worker:
+        with contextlib.closing(LedgerThread(tmp_path, Settings())) as worker:
             if worker.ledger is None:
                 return None
             tasks = [

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from odsbus.daemons.host.ledger_worker import LedgerWorker
+from odsbus.daemons.host.io.ledger_thread import LedgerThread
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.certified import ids
 
@@ -17,7 +17,7 @@ def test_no_id_of_format_1_is_forgotten_by_a_crash_at_any_commit_of_the_upgrade(
         database.executemany("INSERT INTO ids VALUES ('x', ?, 1.0)", [(one,) for one in names])
     settings, left = Settings(remember_ids_s=1e12), []
     while not left or left[-1]:
-        with contextlib.closing(LedgerWorker(folder, settings)) as worker:
+        with contextlib.closing(LedgerThread(folder, settings)) as worker:
             ledger = worker.ledger
             keys = ids.keys_of(ledger, "x", [*names, "new"])
             assert ids.known(ledger, "x", keys, 1e12) == set(names)

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus._cli import logs, notify
-from odsbus.daemons.host.configuration import Configuration
-from odsbus.transports import keys
+from odsbus.daemons._service import logs, systemd
+from odsbus.daemons.host.config.configuration import Configuration
+from odsbus.transports.security import keys
 from tests import needs
 from tests.daemon.rules import allow, hang_up
 from tests.processes import PATIENCE_S, Daemon, wait_until
@@ -35,7 +35,7 @@ UNITS = [
 STUCK = """
 import sys, threading
 from odsbus._cli import main
-from odsbus.daemons.host import service
+from odsbus.daemons.host.io import service
 
 def stick():
     print("stuck", flush=True)
@@ -63,15 +63,15 @@ def manager(request, site, monkeypatch):
 
 @pytest.mark.parametrize("manager", ["path", "abstract"], indirect=True)
 def test_the_manager_is_reached_at_either_kind_of_address(manager):
-    notify.ready("two\nlines")
+    systemd.ready("two\nlines")
     assert manager.recv(4096) == b"READY=1\nSTATUS=two lines"
 
 
 def test_a_watchdog_that_is_meant_for_another_process_is_not_fed(monkeypatch):
     monkeypatch.setenv("WATCHDOG_USEC", "3000000")
-    assert notify.watchdog_s() == 1
+    assert systemd.watchdog_s() == 1
     monkeypatch.setenv("WATCHDOG_PID", str(os.getppid()))
-    assert notify.watchdog_s() is None
+    assert systemd.watchdog_s() is None
 
 
 def test_systemd_hears_of_readiness_each_reload_and_the_stop(site, manager):

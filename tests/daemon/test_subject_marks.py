@@ -1,13 +1,13 @@
 """What a daemon remembers of the subjects that a client has published."""
 
-from odsbus._cli import survey
+from odsbus.daemons._survey import reports
 
 
 def test_up_to_4096_subjects_are_remembered_and_no_others(host):
     bus = host.connect("met")
 
     def is_known(subject):
-        [report] = survey.ask(bus, "subject", subject).reports
+        [report] = reports.ask(bus, "subject", subject).reports
         return [one["client"] for one in report["publishers"]] == ["met"]
 
     subjects = [f"WX.{'x' * (number % 20)}{number}" for number in range(4096)]

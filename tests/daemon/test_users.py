@@ -5,7 +5,7 @@ import socket
 import pytest
 
 import odsbus
-from odsbus._codec import frames
+from odsbus._protocol import frames
 from tests.daemon.rules import allow, as_user, hang_up
 from tests.daemon.test_bad_input import hello
 from tests.processes import PATIENCE_S, Daemon, read_until, wait_until

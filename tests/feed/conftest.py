@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from odsbus.daemons.feed.recording import read_recording
+from odsbus.daemons._tracks.files import read_recording
 
 
 @pytest.fixture

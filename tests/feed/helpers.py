@@ -1,7 +1,7 @@
 """Small recordings, and a domain and a clock that only take notes."""
 
 import odsbus
-from odsbus.daemons.feed.report import Report
+from odsbus.daemons._tracks.report import Report
 
 OPENSKY = """\
 time,icao24,lat,lon,velocity,heading,vertrate,callsign,onground,baroaltitude

@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from odsbus.daemons.feed.asterix import is_asterix
-from odsbus.daemons.feed.recording import read_recording
-from odsbus.daemons.feed.report import SourceError
+from odsbus.daemons._tracks.asterix import is_asterix
+from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.report import SourceError
 from tests import needs
 from tests.commands.test_trace import NOON, framed, pcap, pcapng
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from odsbus.daemons.feed import json_table, opening, report
-from odsbus.daemons.feed.report import MAX_LISTED_ROWS, SourceError
+from odsbus.daemons._tracks import json_table, opening, report
+from odsbus.daemons._tracks.report import MAX_LISTED_ROWS, SourceError
 from tests.feed.helpers import OPENSKY, OPENSKY_REPORTS
 
 RECORD = json.dumps({"timestamp": 1.7e12, "icao24": "3c6444", "latitude": 1, "longitude": 2})

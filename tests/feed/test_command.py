@@ -123,4 +123,4 @@ def test_a_terminal_gets_a_progress_bar_and_no_markup_from_the_file(states):
 def test_help_loads_no_reader():
     code = "import sys, odsbus.daemons.feed.command; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"rich", "pyarrow", "odsbus.daemons.feed.recording"} & set(modules)
+    assert not {"rich", "pyarrow", "odsbus.daemons._tracks.files"} & set(modules)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from odsbus.daemons.feed.recording import read_recording
-from odsbus.daemons.feed.report import Report, SourceError
+from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.report import Report, SourceError
 from tests import needs
 from tests.feed.helpers import sbs_line
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from odsbus.daemons.feed.recording import read_recording
+from odsbus.daemons._tracks.files import read_recording
 from tests import needs
 
 

@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
+from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons.feed.player import follow
 from odsbus.daemons.feed.receiver import Receiver
-from odsbus.daemons.feed.report import SourceError
 from odsbus.daemons.feed.tracks import Tracks
 from tests.feed.helpers import Clock, NotingDomain, sbs_line
 

@@ -7,11 +7,11 @@ is a generator, which yields to let the other take a step.
 import contextlib
 
 import odsbus
-from odsbus._client import operations
-from odsbus._client.certified import Parcel
-from odsbus._client.specs import servant_spec
+from odsbus._client.core import operations
+from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._errors import DecodeError
-from odsbus._session import session_of
+from odsbus._protocol.session import session_of
+from odsbus._protocol.specs import servant_spec
 from odsbus.daemons.host.settings import Settings
 from tests.fuzz.script import Sleeps
 from tests.simulation.hosts import DOMAIN, Client, HostNode
@@ -75,7 +75,7 @@ def _servant(me):
 
 def _clerk(me):
     def commit(number):
-        parcel = Parcel().publish("WF.plan", number, None, str(number), 60)
+        parcel = CommitBatch().publish("WF.plan", number, None, str(number), 60)
         me.start(me.core.commits.commit(parcel.publish("WF.note", "a", None, None, None), 1))
 
     me.start(me.core.commits.certify("WF.>", ["audit"], 1))
@@ -133,7 +133,7 @@ def _latecomer(me):
 
 def _dispatcher(me):
     me.start(me.core.commits.certify("WF.>", ["worker"], 1))
-    parcel = Parcel().invoke("WF.push", "start", [1], "a", None)
+    parcel = CommitBatch().invoke("WF.push", "start", [1], "a", None)
     me.start(me.core.commits.commit(parcel.invoke("WF.push", "stop", [], None, 60), 1))
     yield
     yield

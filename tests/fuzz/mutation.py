@@ -5,10 +5,10 @@ import zlib
 from datetime import UTC, datetime
 
 from odsbus import IdlValue, ObjectRef
-from odsbus._codec import kinds
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode, encode_encapsulated
-from odsbus._codec.records import Batch, Cursor, context
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch, Cursor, context
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode, encode_encapsulated
 from tests.codec import cdr
 from tests.codec.strategies import nested
 

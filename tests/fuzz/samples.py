@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta, timezone
 
 from odsbus import IdlValue, ObjectRef
-from odsbus._codec.encode import encode_encapsulated
+from odsbus._protocol.values.encode import encode_encapsulated
 
 REFERENCE = ObjectRef.for_subjects("ILS.25C", "WX.>", gateway="tower:7501")
 SCALARS = [None, True, -7, 2**40, 0.25, "Zürich", "a\0b", b"\0\xff", REFERENCE]

@@ -5,14 +5,14 @@ import math
 import pytest
 
 import odsbus
-from odsbus._client.core import ClientCore
-from odsbus._client.membership import Membership
-from odsbus._client.specs import member_spec, subscription_spec, watch_spec
-from odsbus._codec import frames, kinds
-from odsbus._codec.contexts import receipt_context
-from odsbus._codec.records import claim_context
+from odsbus._client.core.client import ClientCore
+from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._errors import DecodeError
-from odsbus.daemons.host.stream import BATCH_PREFIX
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.contexts import receipt_context
+from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.records import claim_context
+from odsbus._protocol.specs import member_spec, subscription_spec, watch_spec
 from tests.codec import cdr
 from tests.codec.strategies import Record, batch_of
 from tests.fuzz.mutation import STAND_IN, widened
@@ -117,7 +117,7 @@ def test_a_watch_compares_values_that_can_be_read_but_not_written(core):
 
 def test_a_member_takes_over_the_objects_that_it_can_write(core):
     inbox, _ = core.open(member_spec("FRA", ">", "fdps", 0))
-    member = Membership(core, inbox, lambda owned: owned)
+    member = StandbyMember(core, inbox, lambda owned: owned)
     role = batch_of([Record(kinds.ROLE, b"", None)])
     for records in (state(b"LH1", count=STAND_IN), state(b"LH2", count=1), role):
         core.handle_bytes(events(inbox, records))

@@ -13,10 +13,10 @@ import sys
 import time
 from random import Random
 
-from odsbus.transports.pgm.control import Identity, Path
-from odsbus.transports.pgm.engine import Engine, new_run
+from odsbus.transports.pgm.control import Identity, NetworkPath
+from odsbus.transports.pgm.engine import Engine, new_incarnation
 from odsbus.transports.pgm.events import Delivered
-from odsbus.transports.pgm.settings import Limits
+from odsbus.transports.pgm.settings import EngineLimits
 
 PACKET_BYTES = 1000 - 28  # OpenPGM reads no more than its own MTU.
 
@@ -53,11 +53,13 @@ def serve(engine, network, destination):
 
 def main(address, group, port, first_number):
     rng = Random(1)
-    path = Path(socket.inet_aton(address), socket.inet_aton(group), int(port), PACKET_BYTES, 64)
+    path = NetworkPath(
+        socket.inet_aton(address), socket.inet_aton(group), int(port), PACKET_BYTES, 64
+    )
     engine = Engine(
-        Identity(new_run(rng), 1, "ours"),
+        Identity(new_incarnation(rng), 1, "ours"),
         path,
-        Limits(),
+        EngineLimits(),
         rng,
         time.monotonic(),
         first_number=int(first_number),

@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus import ObjectRef
-from odsbus._client.calls import method_context
-from odsbus._codec import giop, kinds
-from odsbus._codec.buffer import Reader
-from odsbus._codec.contexts import FIRST, Question, answer_context
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
-from odsbus._codec.records import Batch, Cursor
+from odsbus._client.core.calls.caller import method_context
+from odsbus._protocol import kinds
+from odsbus._protocol.contexts import FIRST, Question, answer_context
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.values.cdr import Reader
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
+from tests.codec import giop
 from tests.codec.strategies import Record, cursor_on, records_by_kind, records_in, values
 from tests.processes import PATIENCE_S
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
 from odsbus._errors import DecodeError
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
 from tests.codec.strategies import nested, plain_text, signed, unsigned, values
 
 EVERY_FORM = {

@@ -3,13 +3,13 @@
 import random
 from collections import deque
 
-from odsbus.link._assembly import Assembly
-from odsbus.link._channel import Channel
-from odsbus.link._outbox import Outbox
-from odsbus.link._packing import Codecs, pack
-from odsbus.link._queue import Label
-from odsbus.link._store import CLIENT, Store
-from odsbus.link._terms import Terms
+from odsbus.transports.datalink.assembly import Assembly
+from odsbus.transports.datalink.channel import ReliableChannel
+from odsbus.transports.datalink.outbox import LinkOutbox
+from odsbus.transports.datalink.packing import Codecs, pack
+from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.store import CLIENT, LinkStore
+from odsbus.transports.datalink.terms import Terms
 
 LEASE_S = 15
 TICK_S = 0.05
@@ -21,7 +21,7 @@ LINKS = {
 
 class End:
     def __init__(self, rules):
-        self.store, self.terms = Store(":memory:", CLIENT), Terms(rules, LINKS)
+        self.store, self.terms = LinkStore(":memory:", CLIENT), Terms(rules, LINKS)
         self.store.run("CREATE TABLE arrived (n, link, time, data)")
         self.now, self.sent, self.expired = 0, {}, set()
         self.restart()
@@ -29,8 +29,10 @@ class End:
     def restart(self):
         """What was not committed is lost."""
         self.store.connection.rollback()
-        self.outbox = Outbox(self.store, "", Codecs(), self.terms, 1 << 30, self._ended)
-        self.channel = Channel(self.outbox, Assembly(self.store, "", self._accept), lambda *_: None)
+        self.outbox = LinkOutbox(self.store, "", Codecs(), self.terms, 1 << 30, self._ended)
+        self.channel = ReliableChannel(
+            self.outbox, Assembly(self.store, "", self._accept), lambda *_: None
+        )
 
     def send(self, subject, data, expires=None):
         number = len(self.sent)

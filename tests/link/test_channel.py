@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odsbus.link import _packets as packets
-from odsbus.link._packing import MAX_ITEM_BYTES, Codecs, pack
+from odsbus.transports.datalink import packets as packets
+from odsbus.transports.datalink.packing import MAX_ITEM_BYTES, Codecs, pack
 from tests.link.simulation import World
 
 RULES = [

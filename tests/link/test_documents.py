@@ -12,7 +12,7 @@ from odsbus.daemons.link.content import Content
 from odsbus.daemons.link.places import Shape
 from odsbus.daemons.link.rules import MODULES, check_rules
 from odsbus.daemons.link.sources import figures
-from odsbus.link._packing import Codecs, dictionary_id, pack
+from odsbus.transports.datalink.packing import Codecs, dictionary_id, pack
 from tests import needs
 
 # By the start of the file's name. None is an open end.

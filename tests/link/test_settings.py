@@ -2,9 +2,9 @@
 
 import pytest
 
-from odsbus._cli.config import ConfigError
+from odsbus.daemons._service.config import ConfigError
 from odsbus.daemons.link import settings
-from odsbus.link._session import KEYS
+from odsbus.transports.datalink.dialer import KEYS
 from tests.commands.helpers import run
 
 HEAD = '[link]\nkey_file = "key"\nstate = "link.db"\n'

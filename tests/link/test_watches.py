@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import odsbus
 from odsbus._clock import boottime
 from odsbus.daemons.link.mirror import Mirror
-from odsbus.link._terms import Terms
+from odsbus.transports.datalink.terms import Terms
 from tests.link.rig import take
 from tests.network.test_suspend import Machine
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from click.testing import CliRunner
 
-from odsbus.daemons.feed.report import Report
+from odsbus.daemons._tracks.report import Report
 from odsbus.daemons.monitor.command import monitor
 from odsbus.daemons.monitor.settings import Monitor, Settings
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from odsbus.daemons.feed.recording import read_recording
+from odsbus.daemons._tracks.files import read_recording
 from tests import needs
 from tests.monitor.helpers import alerts_of
 

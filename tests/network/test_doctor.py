@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.transports import keys
+from odsbus.transports.security import keys
 from tests.commands.helpers import finish, run
 from tests.processes import PATIENCE_S, Daemon, follow_until, wait_until
 
@@ -210,8 +210,9 @@ def test_other_releases_and_an_unfinished_change_of_keys_are_named(site):
     site.key_options = ["--key-file", second]
     later = site.daemon("later")
     changes = {
-        old: "from odsbus.daemons.host.survey import Survey; Survey.deliver = lambda *_: None",
-        later: "from odsbus.daemons.host import status; status.__version__ = '9.0'",
+        old: "from odsbus.daemons.host.diagnostics import survey; "
+        "survey.Surveys.deliver = lambda *_: None",
+        later: "from odsbus.daemons.host.diagnostics import status; status.__version__ = '9.0'",
     }
     for daemon, change in changes.items():
         source = f"{change}; import odsbus._cli; odsbus._cli.main()"

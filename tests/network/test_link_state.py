@@ -12,7 +12,7 @@ from tests.processes import wait_until
 PROBED = """
 import sys, threading
 from odsbus._cli import main
-from odsbus.daemons.host import service
+from odsbus.daemons.host.io import service
 
 def answer(plane):
     for _ in sys.stdin:

@@ -8,7 +8,7 @@ from time import monotonic
 import pytest
 
 import odsbus
-from odsbus.transports import keys
+from odsbus.transports.security import keys
 from tests.namespaces import Lan
 from tests.network.chaos import LEASE_S, SLACK_S, Chaos
 from tests.processes import Daemon, wait_until

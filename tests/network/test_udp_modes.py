@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import odsbus
-from odsbus.transports.udp import parse_group
+from odsbus.transports.udp.carrier import parse_group
 from tests.network.test_faults import advisory, flight_and_watch
 from tests.processes import PATIENCE_S, Daemon, read_until, wait_until
 
@@ -14,7 +14,7 @@ BROADCAST, IPV6 = "broadcast:7500", "[ff15::4f44]:7500"
 HEARS_ITSELF = """
 import select, sys
 from odsbus.daemons.host.settings import Settings
-from odsbus.transports import interfaces, udp
+from odsbus.transports.udp import interfaces, carrier
 group = udp.parse_group(sys.argv[1])
 interface = interfaces.find("eth0", group.version)
 one, other = (udp.UdpCarrier(interface, group, Settings()) for _ in range(2))

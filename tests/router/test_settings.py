@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import odsbus
-from odsbus._subjects import covers
+from odsbus._protocol.subjects import covers
 from odsbus.daemons.router import keys, settings
 from odsbus.daemons.router.command import router
 

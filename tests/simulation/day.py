@@ -104,7 +104,7 @@ class Day:
 
     def _is_running(self, host):
         self._restart(host)
-        return host.core.intake.granting
+        return host.core.from_clients.granting
 
     def _check_settled(self, within_s):
         deadline = self.world.now + within_s

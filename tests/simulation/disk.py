@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from odsbus.daemons.host.desk import Opened
+from odsbus.daemons.host.certified.ledger_queue import LedgerSummary
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.file import create_tables
 from odsbus.transports.certified.ledger import Ledger
@@ -31,7 +31,7 @@ class Disk:
         self._report, self._queue, self._syncing = report, [], False
         limit_bytes = self._node.settings.ledger_bytes
         self.ledger = Ledger(self, limit_bytes, self._node.clock, self._wall_clock)
-        return Opened.of(self.ledger)
+        return LedgerSummary.of(self.ledger)
 
     def crash(self):
         if self._syncing and self._world.rng.random() < 0.3:

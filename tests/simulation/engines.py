@@ -5,10 +5,10 @@ from random import Random
 
 from odsbus.transports.pgm import packets
 from odsbus.transports.pgm.control import Identity
-from odsbus.transports.pgm.engine import Engine, new_run
-from odsbus.transports.pgm.events import Change, Delivered
-from odsbus.transports.pgm.settings import Limits
-from odsbus.transports.sealing import Sealer
+from odsbus.transports.pgm.engine import Engine, new_incarnation
+from odsbus.transports.pgm.events import Delivered, PeerChange
+from odsbus.transports.pgm.settings import EngineLimits
+from odsbus.transports.security.sealing import Sealer
 from tests.simulation.world import Node
 
 LOST = "lost"
@@ -27,7 +27,7 @@ class EngineNode(Node):
         super().__init__(world, **path_options)
         self.host = host or len(world.nodes)
         self.name = f"host{self.host}"
-        self.limits = limits or Limits()
+        self.limits = limits or EngineLimits()
         self.keys = list(keys)
         self.starts = 0
         self.inbox = defaultdict(list)  # By sender's name: payloads, and LOST for a loss.
@@ -39,7 +39,7 @@ class EngineNode(Node):
     def start(self, first_number=None):
         rng = Random(self.world.rng.random())
         self.starts += 1
-        identity = Identity(new_run(rng), self.host, self.name, self.starts)
+        identity = Identity(new_incarnation(rng), self.host, self.name, self.starts)
         self.engine = Engine(
             identity, self.path, self.limits, rng, self.clock(), first_number=first_number
         )
@@ -75,7 +75,7 @@ class EngineNode(Node):
                 self.inbox[event.sender.name].append(event.payload)
                 continue
             self.changes.append((event.peer.name, event.change))
-            if event.change is Change.LOST:
+            if event.change is PeerChange.LOST:
                 self.inbox[event.peer.name].append(LOST)
         if not engine.sender.backed_up:
             for payload in self.backlog[:32]:

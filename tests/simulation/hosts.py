@@ -4,21 +4,21 @@ import itertools
 from random import Random
 
 import odsbus
-from odsbus._client.core import ClientCore
-from odsbus._client.membership import Membership
-from odsbus._client.pending import Pending
-from odsbus._client.specs import (
+from odsbus._client.core.client import ClientCore
+from odsbus._client.core.objects.standby_member import StandbyMember
+from odsbus._client.core.objects.view import Objects
+from odsbus._client.core.pending import Pending
+from odsbus._errors import DecodeError
+from odsbus._protocol.specs import (
     member_spec,
     relayed_watch_spec,
     servant_spec,
     subscription_spec,
     watch_spec,
 )
-from odsbus._client.view import Objects
-from odsbus._errors import DecodeError
-from odsbus._subjects import object_key
+from odsbus._protocol.subjects import object_key
 from odsbus.daemons.host.core import Host
-from odsbus.daemons.host.memory import Remembered
+from odsbus.daemons.host.saved_state import SavedState
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.disk import Disk
 from tests.simulation.engines import is_data
@@ -49,12 +49,12 @@ class HostNode(Node):
 
     def start(self):
         roster = {host: (name, 0.0) for host, name in self._roster.items()}
-        remembered = Remembered(self.number, self._era, next(self._starts), roster)
+        remembered = SavedState(self.number, self._era, next(self._starts), roster)
         remembered.facts = dict(self._facts)
         rng = Random(self.world.rng.random())
 
         def report(results):
-            self._input(core, lambda *_: core.desk.handle_results(results))
+            self._input(core, lambda *_: core.ledger_queue.handle_results(results))
 
         ledger = self.disk.open(report)
         self.core = core = Host(
@@ -94,11 +94,11 @@ class HostNode(Node):
             self._input(self.core, lambda core, now: core.engine.handle_datagram(datagram, now))
 
     def accept(self, client):
-        if self.core is None or not self.core.intake.granting:
+        if self.core is None or not self.core.from_clients.granting:
             return None
         number = next(self._connection_numbers)
         self._clients[number] = client
-        self._input(self.core, lambda core, now: core.clients.handle_opened(number, now))
+        self._input(self.core, lambda core, now: core.server.handle_opened(number, now))
         return number
 
     def write(self, number, data):
@@ -106,9 +106,9 @@ class HostNode(Node):
 
         def action(core, now):
             if data is None:
-                core.clients.handle_closed(number)
+                core.server.handle_closed(number)
             else:
-                core.clients.handle_bytes(number, data, now)
+                core.server.handle_bytes(number, data, now)
 
         self.world.after(_SOCKET_DELAY_S, self._input, self.core, action)
 
@@ -136,7 +136,7 @@ class HostNode(Node):
         if core.disk.writes:
             writes, core.disk.writes = core.disk.writes, []
             self.world.after(0.001, self._input, core, lambda *_: self._store(writes))
-        tasks, core.desk.tasks = core.desk.tasks, []
+        tasks, core.ledger_queue.tasks = core.ledger_queue.tasks, []
         self.disk.submit(tasks)
         if core.stopped:
             self.kill()
@@ -239,7 +239,7 @@ class Client:
 
     def join(self, handler, group, tags, weight=0):
         inbox, _ = self.core.open(member_spec(DOMAIN, tags, group, weight))
-        membership = Membership(self.core, inbox, lambda owned: owned)
+        membership = StandbyMember(self.core, inbox, lambda owned: owned)
         self.handlers[membership] = handler
         self.write()
         return membership

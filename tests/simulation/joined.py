@@ -1,6 +1,6 @@
 """Sites whose routers have joined them, with shorthands for their programs."""
 
-from odsbus._client.certified import Parcel
+from odsbus._client.core.certified.commits import CommitBatch
 from tests.simulation.hosts import connected
 from tests.simulation.routers import are_joined
 from tests.simulation.sites import build
@@ -31,7 +31,9 @@ class Sites:
         return view
 
     def certify(self, client, subject, value):
-        client.finish(client.core.commits.commit(Parcel().publish(subject, value, *[None] * 3), 5))
+        client.finish(
+            client.core.commits.commit(CommitBatch().publish(subject, value, *[None] * 3), 5)
+        )
 
 
 def values(events):

@@ -5,7 +5,7 @@ from collections import deque
 from random import Random
 
 from odsbus import relay
-from odsbus._client.relay_core import RelayCore
+from odsbus._client.core.relay import RelayCore
 from odsbus._errors import DecodeError
 from odsbus.daemons.router.core import TICK_S, Router
 from odsbus.daemons.router.link import Peer
@@ -154,7 +154,7 @@ def _rules(lists):
 
 
 def routes_of(host):
-    return host.core.exchange.routes.by_site
+    return host.core.subsystems.routes.by_site
 
 
 def are_joined(hosts):

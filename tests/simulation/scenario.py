@@ -3,7 +3,7 @@
 import itertools
 from functools import partial
 
-from odsbus._subjects import covers
+from odsbus._protocol.subjects import covers
 from tests.oracle import Display, Listener, Truth
 from tests.simulation.day import LEASE_S, Day
 from tests.simulation.hosts import DOMAIN, Client, objects_of
@@ -192,7 +192,7 @@ class Scenario(Day):
         for owner in self.programs:
             core = owner.host.core
             for tag, (_, life, _) in owner.objects.items() if core else ():
-                entry = core.owners.table.get(f"{DOMAIN}.{tag}".encode())
+                entry = core.subsystems.owners.table.get(f"{DOMAIN}.{tag}".encode())
                 if entry and entry.writer and entry.attributes["life"] == life:
                     self._on_the_bus_since[life] = before.get(life, now)
 

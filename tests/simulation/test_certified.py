@@ -3,9 +3,8 @@
 import pytest
 
 import odsbus
-from odsbus._client.certified import Parcel
-from odsbus._codec import kinds
-from odsbus.daemons.host.exchange import Exchange
+from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._protocol import kinds
 from odsbus.daemons.host.settings import Settings
 from tests.simulation import disk
 from tests.simulation.day import LEASE_S
@@ -15,7 +14,7 @@ from tests.simulation.world import World
 
 
 def send(client, *numbers, subject="WF.step", ids=False, expires=None, **options):
-    parcel = Parcel()
+    parcel = CommitBatch()
     for number in numbers:
         parcel.publish(subject, number, None, str(number) if ids else None, expires, **options)
     client.finish(client.core.commits.commit(parcel, None))
@@ -107,21 +106,22 @@ def test_a_message_published_as_soon_as_subscribe_returns_across_a_new_cut_is_ke
     world.run_until(lambda: late.got == [1], within_s=5)
 
 
-def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known(monkeypatch):
-    lost, deliver = {kinds.OFFERS, kinds.KEEP}, Exchange.deliver
-
-    def lose_some(exchange, source, record):
-        if source is exchange.parts.roster.own or record.kind not in lost:
-            deliver(exchange, source, record)
-
-    monkeypatch.setattr(Exchange, "deliver", lose_some)
+def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known():
+    lost = {kinds.OFFERS, kinds.KEEP}
     world, near, far, publisher = split_pair()
+
+    def unless_lost(own, kind, handle):
+        return lambda source, value: (source is own or kind not in lost) and handle(source, value)
+
+    for core in (near.core, far.core):
+        handlers = core.subsystems.from_network.value_handlers
+        handlers |= {kind: unless_lost(core.roster.own, kind, handlers[kind]) for kind in lost}
     late = listen(far)
     world.heal()
     world.run_for(3 * LEASE_S)
     send(publisher, 1)
     world.run_for(3)
-    assert not near.core.exchange.registry.enrolments
+    assert not near.core.subsystems.registry.enrolments
     lost.clear()
     world.run_until(lambda: late.got == [1], within_s=5)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from odsbus.transports.pgm import packets
-from odsbus.transports.pgm.events import Change
-from odsbus.transports.pgm.settings import Limits
+from odsbus.transports.pgm.events import PeerChange
+from odsbus.transports.pgm.settings import EngineLimits
 from tests.simulation.engines import LOST, EngineNode, is_data, is_original, joined_nodes
 from tests.simulation.world import World
 
@@ -40,7 +40,7 @@ def test_every_stream_arrives_whole_and_in_order_through_every_fault(seed):
         world.run_until(all_have(others, sender, sent[sender]), within_s=30)
         assert sender.counters.repairs_sent > 0
         assert sender.counters.dropped_duplicate > 0
-        assert seed % 2 == 0 or sender.engine.sender.ledger.end > 2**32
+        assert seed % 2 == 0 or sender.engine.sender.window.end > 2**32
 
 
 def test_a_failure_names_its_seed():
@@ -91,7 +91,7 @@ def test_a_host_that_is_out_of_the_pace_causes_no_repeats():
     sender, lossy = joined_nodes(world, 2)
     world.drops = lambda _, __, datagram: is_data(datagram) and world.rng.random() < 0.5
     send_at_rate(world, sender, numbered(3500), 500)
-    assert sender.saw(Change.LOSSY, lossy)
+    assert sender.saw(PeerChange.LOSSY, lossy)
     repairs, repeats = sender.counters.repairs_sent, sender.counters.repeats_sent
     send_at_rate(world, sender, numbered(100), 500)
     assert sender.counters.repairs_sent > repairs
@@ -116,23 +116,23 @@ def test_fifty_receivers_missing_one_packet_cause_at_most_three_repairs():
 
 def test_a_host_that_keeps_losing_is_named_and_capped_and_rejoins_when_it_recovers():
     world = World(0)
-    limits = Limits(capped_repairs_per_s=100)
+    limits = EngineLimits(capped_repairs_per_s=100)
     sender, healthy, lossy = joined_nodes(world, 3, limits=limits)
     world.drops = lambda _, to, datagram: (
         to is lossy and is_data(datagram) and world.rng.random() < 0.5
     )
     sent = numbered(3000)
     send_at_rate(world, sender, sent[:1500], 500)
-    assert sender.saw(Change.LOSSY, lossy)
+    assert sender.saw(PeerChange.LOSSY, lossy)
     before = sender.counters.repairs_sent
     send_at_rate(world, sender, sent[1500:2500], 500)
     assert 100 <= sender.counters.repairs_sent - before <= 2 * 100 + 25
-    assert not sender.saw(Change.LOSSY, healthy)
-    assert not sender.saw(Change.RECOVERED, lossy)
+    assert not sender.saw(PeerChange.LOSSY, healthy)
+    assert not sender.saw(PeerChange.RECOVERED, lossy)
     world.heal()
     send_at_rate(world, sender, sent[2500:], 100)
     world.run_until(all_have([healthy, lossy], sender, sent), within_s=30)
-    world.run_until(lambda: sender.saw(Change.RECOVERED, lossy), within_s=10)
+    world.run_until(lambda: sender.saw(PeerChange.RECOVERED, lossy), within_s=10)
 
 
 def test_a_receiver_that_holds_the_pace_slows_the_sender_to_its_floor_and_stays_in():
@@ -147,7 +147,7 @@ def test_a_receiver_that_holds_the_pace_slows_the_sender_to_its_floor_and_stays_
     receiver.engine.hold(False)
     receiver.wake_by(0)
     world.run_until(all_have([receiver], sender, sent), within_s=0.1)
-    assert not sender.saw(Change.SLOW, receiver)
+    assert not sender.saw(PeerChange.SLOW, receiver)
 
 
 def test_a_host_that_stops_is_dropped_from_the_pace_and_catches_up_later():
@@ -157,10 +157,10 @@ def test_a_host_that_stops_is_dropped_from_the_pace_and_catches_up_later():
     sent = numbered(5000)
     sender.send(*sent)
     world.run_until(all_have([healthy], sender, sent), within_s=1.6)
-    assert sender.saw(Change.SLOW, stopped)
+    assert sender.saw(PeerChange.SLOW, stopped)
     world.heal()
     world.run_until(all_have([stopped], sender, sent), within_s=10)
-    world.run_until(lambda: sender.saw(Change.RECOVERED, stopped), within_s=2)
+    world.run_until(lambda: sender.saw(PeerChange.RECOVERED, stopped), within_s=2)
 
 
 def test_an_acknowledgement_is_asked_for_until_it_comes():
@@ -178,8 +178,8 @@ def test_an_acknowledgement_is_asked_for_until_it_comes():
 
 def test_the_window_is_freed_once_all_have_it_and_bounded_if_not():
     world = World(0)
-    sender, receiver = joined_nodes(world, 2, limits=Limits(repair_window_bytes=200_000))
-    ledger = sender.engine.sender.ledger
+    sender, receiver = joined_nodes(world, 2, limits=EngineLimits(repair_window_bytes=200_000))
+    ledger = sender.engine.sender.window
     sender.send(*numbered(50, size=1000))
     world.run_for(4)
     assert ledger.size_bytes == 0
@@ -191,7 +191,7 @@ def test_the_window_is_freed_once_all_have_it_and_bounded_if_not():
 
 def test_loss_beyond_the_window_is_reported_in_its_place_and_never_as_half_a_payload():
     world = World(0)
-    sender, receiver = joined_nodes(world, 2, limits=Limits(repair_window_bytes=50_000))
+    sender, receiver = joined_nodes(world, 2, limits=EngineLimits(repair_window_bytes=50_000))
     sent = numbered(40, size=5000)
     send_at_rate(world, sender, sent[:5], 100)
     world.split([receiver])
@@ -252,8 +252,8 @@ def test_a_restarted_host_is_heard_at_once_and_its_old_run_never_again():
     world.run_for(5)
     assert receiver.inbox[sender.name] == [b"old 1", b"old 2", b"new 1", b"new 2"]
     assert fresh.inbox[sender.name] == [b"new 2"]
-    assert receiver.saw(Change.ENDED, sender)
-    assert not receiver.saw(Change.DEAF, sender)
+    assert receiver.saw(PeerChange.ENDED, sender)
+    assert not receiver.saw(PeerChange.DEAF, sender)
 
 
 def test_a_stuck_repair_lets_the_lease_lapse_though_heartbeats_arrive():
@@ -261,10 +261,10 @@ def test_a_stuck_repair_lets_the_lease_lapse_though_heartbeats_arrive():
     sender, receiver = joined_nodes(world, 2)
     world.drops = lambda _, __, datagram: is_data(datagram)
     sender.send(b"stuck")
-    world.run_until(lambda: receiver.saw(Change.LAPSED, sender), within_s=3.01)
-    assert not receiver.saw(Change.REVIVED, sender)
+    world.run_until(lambda: receiver.saw(PeerChange.LAPSED, sender), within_s=3.01)
+    assert not receiver.saw(PeerChange.REVIVED, sender)
     world.heal()
-    world.run_until(lambda: receiver.saw(Change.REVIVED, sender), within_s=1)
+    world.run_until(lambda: receiver.saw(PeerChange.REVIVED, sender), within_s=1)
     assert receiver.inbox[sender.name] == [b"stuck"]
 
 
@@ -274,19 +274,19 @@ def test_one_way_multicast_is_recognised_by_the_host_that_is_not_heard(from_the_
     mute, other = EngineNode(world), EngineNode(world)
     world.run_for(0 if from_the_start else 1)
     world.split([mute], one_way=True)
-    world.run_until(lambda: mute.saw(Change.DEAF, other), within_s=6)
+    world.run_until(lambda: mute.saw(PeerChange.DEAF, other), within_s=6)
     world.heal()
-    world.run_until(lambda: mute.saw(Change.HEARING, other), within_s=4)
-    assert not other.saw(Change.DEAF, mute)
+    world.run_until(lambda: mute.saw(PeerChange.HEARING, other), within_s=4)
+    assert not other.saw(PeerChange.DEAF, mute)
 
 
 def test_a_host_past_the_limit_is_refused_until_a_silent_one_makes_room():
     world = World(0)
-    first, second = joined_nodes(world, 2, limits=Limits(max_hosts=2))
+    first, second = joined_nodes(world, 2, limits=EngineLimits(max_hosts=2))
     third = EngineNode(world)
-    world.run_until(lambda: first.saw(Change.REFUSED, third), within_s=1)
+    world.run_until(lambda: first.saw(PeerChange.REFUSED, third), within_s=1)
     second.engine = None
-    world.run_until(lambda: first.saw(Change.JOINED, third), within_s=5)
+    world.run_until(lambda: first.saw(PeerChange.JOINED, third), within_s=5)
 
 
 def test_only_the_younger_of_two_daemons_with_one_host_id_is_told_to_go():
@@ -295,7 +295,7 @@ def test_only_the_younger_of_two_daemons_with_one_host_id_is_told_to_go():
     world.run_for(1)
     younger = EngineNode(world, host=1)
     world.run_for(1)
-    assert younger.saw(Change.OLDER_TWIN, older)
+    assert younger.saw(PeerChange.OLDER_TWIN, older)
     assert not older.changes
 
 
@@ -303,7 +303,9 @@ def test_stray_datagrams_are_counted_and_harm_nothing():
     world = World(0)
     sender, receiver = joined_nodes(world, 2)
     sample = packets.write_data(5, 7500, 0, 0, b"from nobody", 1472)[0]
-    other_port = packets.write_data(sender.engine.identity.run, 9, 0, 0, b"other bus", 1472)[0]
+    other_port = packets.write_data(
+        sender.engine.identity.incarnation, 9, 0, 0, b"other bus", 1472
+    )[0]
     plain_spm = packets.write_control(packets.SPM, 5, 7500, bytes(13) + b"\x01" + bytes(6), [])
     for datagram in (b"", sample[:20], sample[:-1] + b"?", sample, other_port, plain_spm):
         receiver.engine.handle_datagram(datagram, receiver.clock())

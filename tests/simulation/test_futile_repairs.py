@@ -3,7 +3,7 @@
 import pytest
 
 from odsbus.transports.pgm import gaps
-from odsbus.transports.pgm.settings import NEVER, Limits
+from odsbus.transports.pgm.settings import NEVER, EngineLimits
 from tests.simulation.engines import LOST, is_data, joined_nodes
 from tests.simulation.test_engine import all_have, numbered, send_at_rate
 from tests.simulation.world import World
@@ -50,7 +50,11 @@ def test_a_small_mtu_costs_a_trickle_and_the_host_recovers_once_it_is_corrected(
 
 @pytest.mark.parametrize(
     "limits",
-    [Limits(repair_window_s=8), Limits(repair_window_bytes=2_000_000), Limits(reorder_packets=700)],
+    [
+        EngineLimits(repair_window_s=8),
+        EngineLimits(repair_window_bytes=2_000_000),
+        EngineLimits(reorder_packets=700),
+    ],
     ids=["expired", "crowded out", "skipped"],
 )
 def test_giving_up_on_old_packets_does_not_restart_the_storm(backs_off, limits):
@@ -87,7 +91,7 @@ def test_recovery_from_an_outage_is_not_delayed(backs_off, outage_s, one_way):
 @pytest.mark.parametrize("seed", range(5))
 def test_heavy_random_loss_is_not_taken_for_futility(seed):
     world = World(seed)
-    sender, receiver = joined_nodes(world, 2, limits=Limits(capped_repairs_per_s=1e6))
+    sender, receiver = joined_nodes(world, 2, limits=EngineLimits(capped_repairs_per_s=1e6))
     world.loss = 0.4
     sent = numbered(2000, size=1000)
     send_at_rate(world, sender, sent, 200)

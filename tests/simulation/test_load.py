@@ -41,7 +41,7 @@ def test_hosts_that_ask_together_share_one_compressed_answer_between_live_change
     flights[0].set("CTD", 1)
     owner.write()
     world.run_until(lambda: all(log[-1].kind == "synced" for log in logs), within_s=2)
-    assert source.core.answerer.rounds == 1
+    assert source.core.subsystems.snapshots.server.rounds == 1
     assert sum(sent) < 2000 * 1000 / 5
     for log in logs:
         assert len(log) == 2002

@@ -2,12 +2,12 @@
 
 import pytest
 
-from odsbus._codec import kinds
-from odsbus.daemons.host import answers
-from odsbus.daemons.host.publishers import RealPublishers
-from odsbus.transports.pgm import window
-from odsbus.transports.pgm.events import Change, Changed
-from odsbus.transports.pgm.pace import Pace
+from odsbus._protocol import kinds
+from odsbus.daemons.host.objects import snapshot_server
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.transports.pgm import receive_window
+from odsbus.transports.pgm.events import PeerChange, PeerChanged
+from odsbus.transports.pgm.flow_control import ReceiverFlow
 from tests.simulation.scenario import Scenario
 
 
@@ -31,31 +31,33 @@ def test_a_day_without_faults_shows_no_staleness_and_no_gap(seed):
 
 
 def never_repair(monkeypatch):
-    monkeypatch.setattr(Pace, "repairs_allowed", lambda *_: 0)
+    monkeypatch.setattr(ReceiverFlow, "repairs_allowed", lambda *_: 0)
 
 
 def hide_losses(monkeypatch):
-    monkeypatch.setattr(window, "Changed", lambda peer, _: Changed(peer, Change.RECOVERED))
+    monkeypatch.setattr(
+        receive_window, "PeerChanged", lambda peer, _: PeerChanged(peer, PeerChange.RECOVERED)
+    )
 
 
 def leave_objects_out_of_snapshots(monkeypatch):
-    add = answers.add_object
+    add = snapshot_server.add_object
     monkeypatch.setattr(
-        answers,
+        snapshot_server,
         "add_object",
         lambda batch, kind, key, *rest: key[-1:] == b"1" or add(batch, kind, key, *rest),
     )
 
 
 def snapshot_old_values(monkeypatch):
-    add, first = answers.add_object, {}
+    add, first = snapshot_server.add_object, {}
 
     def broken(batch, kind, key, claim, attributes=None):
         if kind == kinds.STATE:
             attributes = first.setdefault((key, claim.epoch, claim.session), dict(attributes))
         add(batch, kind, key, claim, attributes)
 
-    monkeypatch.setattr(answers, "add_object", broken)
+    monkeypatch.setattr(snapshot_server, "add_object", broken)
 
 
 def never_doubt(monkeypatch):

@@ -3,10 +3,10 @@
 import pytest
 
 from odsbus import Synced
-from odsbus.transports.keys import BusKey
 from odsbus.transports.pgm import packets
-from odsbus.transports.pgm.events import Change
-from odsbus.transports.pgm.settings import Limits
+from odsbus.transports.pgm.events import PeerChange
+from odsbus.transports.pgm.settings import EngineLimits
+from odsbus.transports.security.keys import BusKey
 from tests.simulation.engines import EngineNode, is_original, joined_nodes
 from tests.simulation.hosts import HostNode, connected
 from tests.simulation.world import World
@@ -65,7 +65,7 @@ def test_a_recording_played_over_and_over_is_never_named_and_is_soon_not_waited_
     assert (fresh.changes, fresh.inbox, fresh.engine.members.peers) == ([], {}, {})
     assert (fresh.sealer._runs, fresh.sealer._sessions) == ({}, {})
     world.run_for(3.5)
-    assert fresh.engine.members.strangers == {}
+    assert fresh.engine.members.unjoined_hosts == {}
 
 
 def test_synced_names_a_host_that_is_heard_one_way_but_no_recorded_one():
@@ -83,20 +83,20 @@ def test_synced_names_a_host_that_is_heard_one_way_but_no_recorded_one():
 @pytest.mark.parametrize("seed", range(3))
 def test_more_recorded_runs_than_any_table_holds_keep_no_host_out_and_evict_none(seed):
     world, recording = World(seed), old_sessions(10, 3, seconds=0.05)
-    limits = Limits(max_hosts=3)
+    limits = EngineLimits(max_hosts=3)
     receiver, sender = joined_nodes(world, 2, keys=KEYS, limits=limits)
     live = record(world, sender)
     sender.send(b"once")
     world.run_for(0.1)
     play(recording, receiver)
-    assert len(receiver.engine.members.strangers) == 2 * limits.max_hosts
+    assert len(receiver.engine.members.unjoined_hosts) == 2 * limits.max_hosts
     play(live, receiver)
     assert receiver.counters.dropped_replayed == len(live) > 0
     newcomer = EngineNode(world, keys=KEYS, limits=limits)
     newcomer.send(b"new")
     world.run_until(lambda: receiver.inbox[newcomer.name] == [b"new"], within_s=0.2)
     assert receiver.inbox == {sender.name: [b"once"], newcomer.name: [b"new"]}
-    assert {change for _, change in receiver.changes} == {Change.JOINED}
+    assert {change for _, change in receiver.changes} == {PeerChange.JOINED}
 
 
 def test_old_runs_of_a_deaf_host_do_not_hide_it_and_its_end_is_told():
@@ -107,10 +107,10 @@ def test_old_runs_of_a_deaf_host_do_not_hide_it_and_its_end_is_told():
     world.split([receiver], one_way=True)
     play(recording, receiver)
     world.every(0.1, lambda: play(recording, receiver))
-    world.run_until(lambda: receiver.saw(Change.DEAF, deaf), within_s=4)
+    world.run_until(lambda: receiver.saw(PeerChange.DEAF, deaf), within_s=4)
     assert named(receiver) == [deaf.name]
     deaf.engine = None
-    world.run_until(lambda: receiver.saw(Change.VANISHED, deaf), within_s=4)
+    world.run_until(lambda: receiver.saw(PeerChange.VANISHED, deaf), within_s=4)
     assert named(receiver) == []
 
 
@@ -127,7 +127,7 @@ def test_an_earlier_run_of_a_known_host_is_not_noted_even_at_its_own_pace():
         world.at(at + 10.1, receiver.receive, datagram)
     for _ in range(10):
         world.run_for(1)
-        assert receiver.engine.members.strangers == {}
+        assert receiver.engine.members.unjoined_hosts == {}
     assert receiver.changes == changes
 
 
@@ -146,7 +146,7 @@ def test_an_answer_that_was_held_back_admits_nobody(restarted):
     world.run_for(0.1 if restarted else 3)
     play(held, receiver)
     world.run_for(0.1)
-    assert receiver.changes == [(sender.name, Change.JOINED)] * restarted
+    assert receiver.changes == [(sender.name, PeerChange.JOINED)] * restarted
 
 
 def test_a_stream_that_is_held_back_for_longer_than_a_lease_never_counts_as_current():
@@ -162,10 +162,10 @@ def test_a_stream_that_is_held_back_for_longer_than_a_lease_never_counts_as_curr
     sender.send(b"late")
     world.run_for(30)
     assert receiver.inbox[sender.name] == [b"late"]
-    assert receiver.saw(Change.LAPSED, sender)
-    assert not receiver.saw(Change.REVIVED, sender)
+    assert receiver.saw(PeerChange.LAPSED, sender)
+    assert not receiver.saw(PeerChange.REVIVED, sender)
     world.heal()
-    world.run_until(lambda: receiver.saw(Change.REVIVED, sender), within_s=1)
+    world.run_until(lambda: receiver.saw(PeerChange.REVIVED, sender), within_s=1)
 
 
 def test_a_host_whose_clock_stood_still_revives():
@@ -176,17 +176,17 @@ def test_a_host_whose_clock_stood_still_revives():
     sender.engine = engine
     sender.clock_offset_s -= 10
     sender.wake_by(0)
-    assert receiver.saw(Change.LAPSED, sender)
-    world.run_until(lambda: receiver.saw(Change.REVIVED, sender), within_s=0.6)
+    assert receiver.saw(PeerChange.LAPSED, sender)
+    world.run_until(lambda: receiver.saw(PeerChange.REVIVED, sender), within_s=0.6)
 
 
 def test_a_replayed_nak_of_a_host_that_has_not_joined_draws_repairs_only_up_to_the_cap():
     world = World(0)
     sender, asker = (
-        EngineNode(world, keys=KEYS, limits=Limits(capped_repairs_per_s=20, max_hosts=hosts))
+        EngineNode(world, keys=KEYS, limits=EngineLimits(capped_repairs_per_s=20, max_hosts=hosts))
         for hosts in (1, 2)
     )
-    world.run_until(lambda: asker.saw(Change.JOINED, sender), within_s=1)
+    world.run_until(lambda: asker.saw(PeerChange.JOINED, sender), within_s=1)
     naks = []
 
     def lose_originals(_, __, datagram):

@@ -3,9 +3,9 @@
 import pytest
 
 import odsbus
-from odsbus._client import operations
-from odsbus.daemons.host.roster import Roster
-from odsbus.daemons.host.sites.mirror import Mirror
+from odsbus._client.core import operations
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.sites.relay.mirror import Mirror
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode, connected
 from tests.simulation.joined import Sites, shown, values

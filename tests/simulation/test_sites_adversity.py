@@ -2,12 +2,13 @@
 
 import pytest
 
-from odsbus._client.certified import Parcel
-from odsbus._client.specs import subscription_spec
-from odsbus._codec import kinds
-from odsbus.daemons.host import registry
+from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._protocol import kinds
+from odsbus._protocol.specs import subscription_spec
+from odsbus.daemons.host.directory import listener_registry
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sites import crossing, routes
+from odsbus.daemons.host.sites import routes
+from odsbus.daemons.host.sites.relay import circuit_state
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode
 from tests.simulation.joined import Sites, shown, values
@@ -21,7 +22,7 @@ def link_in_use(sites):
 
 
 def circuit_at(host):
-    return next(one for one in host.core.exchange.circuits.open_ones.values() if one.is_announced)
+    return next(one for one in host.core.subsystems.circuits.open_ones.values() if one.is_announced)
 
 
 def test_a_router_that_has_forgotten_its_own_site_does_not_keep_the_route():
@@ -77,7 +78,7 @@ def test_a_backlog_crosses_a_thin_link_about_once_and_leaves_its_site_live():
     sites = Sites(bytes_per_s=64_000)
     listener, _ = sites.subscribe("B1", "WF.>", durable="engine")
     listener.kill()
-    publisher, parcel = sites.client("A1"), Parcel()
+    publisher, parcel = sites.client("A1"), CommitBatch()
     sites.world.run_for(LEASE_S + 1)  # Until nothing there wants them as plain messages.
     for _ in range(400):
         parcel.publish("WF.step", bytes(1000), None, None, None)
@@ -105,7 +106,7 @@ def test_a_far_host_is_heard_after_its_numbers_have_gone_halfway_round(monkeypat
     publisher, (_, events) = sites.client("A1"), sites.subscribe("B1", "ALARM")
     publisher.publish("ALARM", 1)
     sites.world.run_for(6)
-    circuits = sites.hosts["A0"].core.exchange.circuits
+    circuits = sites.hosts["A0"].core.subsystems.circuits
     export = circuits.export
     circuits.export = lambda source, payload, end: export(source, payload, end + 2**31 + 1000)
     publisher.publish("ALARM", 2)
@@ -113,7 +114,7 @@ def test_a_far_host_is_heard_after_its_numbers_have_gone_halfway_round(monkeypat
 
 
 def test_a_listener_is_fed_however_many_others_come_and_go(monkeypatch):
-    monkeypatch.setattr(crossing, "_REMEMBERED", 3)
+    monkeypatch.setattr(circuit_state, "_REMEMBERED", 3)
     sites = Sites()
     _, events = sites.subscribe("B1", "WF.>", durable="engine")
     for _ in range(5):
@@ -124,12 +125,12 @@ def test_a_listener_is_fed_however_many_others_come_and_go(monkeypatch):
 
 
 def test_far_listeners_have_a_bound_of_their_own(monkeypatch):
-    monkeypatch.setattr(registry, "_MAX_FAR_LISTENERS", 2)
+    monkeypatch.setattr(listener_registry, "_MAX_FAR_LISTENERS", 2)
     sites = Sites()
     for name in "abc":
         sites.subscribe("B1", "WF.>", durable=name)
     sites.subscribe("A1", "WF.>", durable="own")
-    assert set(sites.hosts["A1"].core.exchange.registry.enrolments) == {"a@B", "b@B", "own"}
+    assert set(sites.hosts["A1"].core.subsystems.registry.enrolments) == {"a@B", "b@B", "own"}
     assert any("too many: retire some" in text for text in sites.hosts["A1"].advisories)
 
 
@@ -160,9 +161,9 @@ def test_a_far_host_in_any_state_but_up_is_stale(state):
 
 def test_a_far_clock_that_has_run_away_is_not_taken_up(caplog):
     sites = Sites()
-    circuit_at(sites.hosts["A0"]).across.tell(crossing.BEAT, clock=2**62 - 1, ends=[])
+    circuit_at(sites.hosts["A0"]).across.tell(circuit_state.BEAT, clock=2**62 - 1, ends=[])
     sites.world.run_until(lambda: "implausibly far ahead" in caplog.text, 1)
-    assert sites.hosts["B0"].core.engine.clock < 2**40
+    assert sites.hosts["B0"].core.engine.epoch < 2**40
 
 
 def test_what_a_far_daemon_may_not_send_ends_its_circuit_unheard(caplog):

@@ -244,7 +244,7 @@ def test_an_object_that_both_sides_wrote_is_stale_until_the_active_member_decide
     group.world.run_for(3 * LEASE_S)
     group.all_show(LH224="open", **({"RWY": decision} if decision else {}))
     assert len(group.primary.conflicts) == reports
-    assert not any(host.core.unmerged.by_key for host in group.hosts)
+    assert not any(host.core.subsystems.unmerged.by_key for host in group.hosts)
 
 
 def test_the_same_write_on_both_sides_is_no_conflict():

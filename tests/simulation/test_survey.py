@@ -5,15 +5,15 @@ import zlib
 import pytest
 
 import odsbus
-from odsbus._cli import status, top_screen, why
-from odsbus._cli.captured_frames import Datagram
-from odsbus._cli.load import load_between
-from odsbus._cli.survey import Survey, read_report
-from odsbus._codec.encode import encode
-from odsbus.daemons.host.doctor import checks, reach
-from odsbus.daemons.host.doctor.findings import Evidence
-from odsbus.daemons.host.status import describe
-from odsbus.daemons.host.trace.decoding import Decoder
+from odsbus._protocol.values.encode import encode
+from odsbus.daemons._survey.load import load_between
+from odsbus.daemons._survey.reports import Survey, read_report
+from odsbus.daemons.host.diagnostics.status import describe
+from odsbus.daemons.tools import status, top_screen, why
+from odsbus.daemons.tools.doctor import checks, reach
+from odsbus.daemons.tools.doctor.findings import Evidence
+from odsbus.daemons.tools.trace.decoding import Decoder
+from odsbus.transports.udp.captured_frames import Datagram
 from tests import needs
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON
 from tests.simulation.engines import is_data
@@ -45,7 +45,7 @@ def surveyed(client, topic, **fields):
 def as_shown(host):
     """The lines of its status, and of its metrics."""
     needs.module("prometheus_client")
-    exposition = needs.module("odsbus._cli.metric_families").exposition
+    exposition = needs.module("odsbus.daemons.tools.metrics.families").exposition
     report = describe(host.core) | {"local_only": True, "group": None, "keys": [], "ledger": None}
     return list(status._lines(report)), exposition(report, True).decode().splitlines()
 
@@ -125,9 +125,9 @@ def test_a_host_that_hangs_is_named_and_no_tap_stays_behind():
     assert [one["host"] for one in answer["reports"]] == [first.name, second.name]
     assert answer["unanswered"] == [hung.name]
     for host in first, second:
-        subscriptions = host.core.registration.subscriptions
+        subscriptions = host.core.subsystems.registration.subscriptions
         assert (subscriptions.channels, subscriptions.on_objects) == ({}, 0)
-        assert host.core.exchange.calls.servants.channels == {}
+        assert host.core.subsystems.registration.servants.channels == {}
 
 
 def test_counting_a_busy_subject_stops_early_and_says_so():

@@ -3,12 +3,11 @@
 import pytest
 
 import odsbus
-from odsbus._client import operations
-from odsbus._client.certified import Parcel
-from odsbus._codec import kinds
-from odsbus.daemons.host import groups
-from odsbus.daemons.host.exchange import Exchange
+from odsbus._client.core import operations
+from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._protocol import kinds
 from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.standby import groups
 from odsbus.transports.certified.accounts import Accounts
 from odsbus.transports.certified.ledger import Ledger
 from tests.simulation.day import LEASE_S
@@ -70,7 +69,7 @@ def test_the_simulation_fails_if_the_product_is_broken(sabotage, monkeypatch):
 
 
 def publish(client, *values):
-    parcel = Parcel()
+    parcel = CommitBatch()
     for value in values:
         parcel.publish("WF.step", value, None, None, None)
     client.finish(client.core.commits.commit(parcel, None))
@@ -138,7 +137,9 @@ def test_an_expiry_that_a_catching_up_listener_meets_first_is_still_reported():
     publisher = connected(host, "fdps")
     publisher.finish(publisher.core.commits.certify("WF.>", ["engine"], None))
     parcel = (
-        Parcel().publish("WF.step", 1, None, None, 0.01).publish("WF.step", 2, None, None, None)
+        CommitBatch()
+        .publish("WF.step", 1, None, None, 0.01)
+        .publish("WF.step", 2, None, None, None)
     )
     publisher.finish(publisher.core.commits.commit(parcel, None))
     listening(host, got)
@@ -164,21 +165,19 @@ def test_a_full_ledger_refuses_whole_transactions_until_it_is_read():
     assert [line.split()[2] for line in host.advisories] == ["is", "takes"]
 
 
-def test_a_hundred_monitoring_displays_add_no_reply_traffic(monkeypatch):
+def test_a_hundred_monitoring_displays_add_no_reply_traffic():
     world, shown, replies = World(0), [], []
-    deliver = Exchange.deliver
 
-    def count(self, source, record):
-        if record.kind == kinds.REPLY and self is hosts[0].core.exchange:
-            replies.append(record.publisher.decode())
-        deliver(self, source, record)
+    def count(source, record):
+        replies.append(record.publisher.decode())
+        hosts[0].core.subsystems.calls.handle_reply(source, record)
 
     def show(event):
         shown.append(event)
         event.confirm()
 
-    monkeypatch.setattr(Exchange, "deliver", count)
     hosts = ready_hosts(world, 5)
+    hosts[0].core.subsystems.from_network.handlers[kinds.REPLY] = count
     owner = connected(hosts[0], "fdps")
     flight = owner.create("FDS.1", {"owner": "startup"})
     for number, name in enumerate(["startup", "taxi", *(f"monitor{n}" for n in range(100))]):

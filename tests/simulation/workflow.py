@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from functools import partial
 
 import odsbus
-from odsbus._client import operations
-from odsbus._client.certified import Parcel
+from odsbus._client.core import operations
+from odsbus._client.core.certified.commits import CommitBatch
 from tests.simulation.day import LEASE_S, Day
 from tests.simulation.hosts import Client
 
@@ -32,7 +32,7 @@ class Publisher(Client):
     def act(self):
         if self.busy:
             return
-        day, parcel, self.busy = self.day, Parcel(), True
+        day, parcel, self.busy = self.day, CommitBatch(), True
         last = max(day.attempted[self.name], day.stored[self.name] + day.rng.choice([1, 1, 5]))
         day.attempted[self.name] = last
         for number in range(day.stored[self.name] + 1, last + 1):
@@ -54,7 +54,7 @@ class Nameless(Publisher):
     def act(self):
         if not self.busy:
             number, self.busy = self.day.stored[self.name] + 1, True
-            parcel = Parcel().publish(_subject(number), number, None, None, None)
+            parcel = CommitBatch().publish(_subject(number), number, None, None, None)
             self.run(self.core.commits.commit(parcel, None), partial(self._handle_stored, number))
 
 

@@ -5,13 +5,13 @@ import itertools
 from contextlib import contextmanager
 from random import Random
 
-from odsbus.transports.pgm.control import Path
+from odsbus.transports.pgm.control import NetworkPath
 
 _LINK_QUEUE_S = 1.0  # A slow link drops what would wait for longer.
 
 
 def path(number, packet_bytes=1472, window_packets=384):
-    return Path(
+    return NetworkPath(
         bytes([10, 0, number >> 8, number & 255]), b"\xef\xffOD", 7500, packet_bytes, window_packets
     )
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 import odsbus
+from odsbus.daemons._recording.database import StoreError, open_database
+from odsbus.daemons._recording.reader import open_recording
+from odsbus.daemons._recording.scope import Scope, scope_of
 from odsbus.daemons.store import intake, writer
-from odsbus.daemons.store.database import StoreError, open_database
-from odsbus.daemons.store.recording import open_recording
-from odsbus.daemons.store.scope import Scope, scope_of
 from tests import needs
 from tests.commands.helpers import HOSTILE, run
 from tests.processes import read_until, wait_until
@@ -140,7 +140,7 @@ def test_it_rides_out_a_crash_of_the_server(host, postgres):
 
 def test_a_store_that_is_away_for_too_long_gets_a_hole(host, file_store):
     small = "from odsbus.daemons.store import intake as i; i._MAX_EVENTS = i._PACED_EVENTS = 50"
-    quick = "from odsbus.daemons.store import sqlite; sqlite._BUSY_S = 0.01"
+    quick = "from odsbus.daemons._recording import sqlite; sqlite._BUSY_S = 0.01"
     script = f"{small}; {quick}; import odsbus._cli; odsbus._cli.main()"
     recording = host.python(script, "record", ">", "--store", file_store)
     assert recording.line().startswith("ready")

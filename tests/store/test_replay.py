@@ -8,9 +8,9 @@ import time
 import pytest
 
 import odsbus
-from odsbus.daemons.feed.recording import read_recording
+from odsbus.daemons._recording.reader import open_recording
+from odsbus.daemons._tracks.files import read_recording
 from odsbus.daemons.feed.tracks import Tracks
-from odsbus.daemons.store.recording import open_recording
 from tests import needs
 from tests.commands.helpers import run
 from tests.processes import read_until

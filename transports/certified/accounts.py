@@ -8,10 +8,15 @@ import json
 import sqlite3
 from dataclasses import dataclass, field
 
-from odsbus._subjects import covers
-from odsbus._trie import Trie
-from odsbus.transports.certified.facts import MAX_LISTENERS, Acks, Enrolment, read_enrolment
+from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import covers
 from odsbus.transports.certified.file import read_sealed, sealed
+from odsbus.transports.certified.listener_records import (
+    MAX_LISTENERS,
+    Acks,
+    ListenerRecord,
+    read_listener_record,
+)
 from odsbus.transports.certified.ranges import flattened, paired
 
 _CACHED_SUBJECTS = 65536
@@ -22,7 +27,7 @@ _MAX_EXPECTED_PATTERNS = 100
 class Account:
     id: int
     name: str
-    enrolment: Enrolment | None = None
+    enrolment: ListenerRecord | None = None
     expected: list[str] = field(default_factory=list)  # By `certify`, until it registers itself.
     # Up to `sent` has gone to the holder of its name, and up to `sent_before` to earlier ones.
     holder: int = 0
@@ -54,7 +59,7 @@ class Accounts:
         self._trie: Trie | None = None
         self._cache: dict[tuple[bytes, bool], list[Account]] = {}
         for number, name, enrolment, expected, *feed in read_sealed(database, "listeners"):
-            known = read_enrolment(json.loads(enrolment)) if enrolment else None
+            known = read_listener_record(json.loads(enrolment)) if enrolment else None
             self.by_name[name] = Account(number, name, known, json.loads(expected), *feed)
         for name, ledger, ranges in read_sealed(database, "acks"):
             self.acks[name, ledger] = paired(json.loads(ranges))
@@ -75,7 +80,7 @@ class Accounts:
             ]
         return found
 
-    def enrol(self, enrolment: Enrolment, drops_backlog: bool) -> None:
+    def enrol(self, enrolment: ListenerRecord, drops_backlog: bool) -> None:
         account = self._account(enrolment.name)
         known = account.enrolment
         is_other_kind = known and known.patterns and known.takes_calls != enrolment.takes_calls

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from odsbus._codec import kinds
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
-from odsbus._codec.frames import field, list_field
-from odsbus._codec.records import Batch, Cursor, context
 from odsbus._errors import DecodeError
-from odsbus.transports.certified.facts import read_number
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.records import Batch, Cursor, context
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
+from odsbus.transports.certified.listener_records import read_number
 
 MAX_MESSAGES = 1000
 MAX_BYTES = 256 * 1024  # An envelope ends with the message that takes it past this.

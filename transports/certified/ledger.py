@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from odsbus._codec import kinds
-from odsbus._codec.records import Batch
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch
 from odsbus.transports.certified import retention
 from odsbus.transports.certified.accounts import Account, Accounts
 from odsbus.transports.certified.file import (

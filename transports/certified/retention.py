@@ -13,8 +13,8 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from odsbus._codec import contexts, kinds
-from odsbus._codec.records import Cursor
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.records import Cursor
 from odsbus.transports.certified import ids
 from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.file import checksum, is_whole

@@ -2,9 +2,9 @@
 
 from odsbus.transports.certified import envelope, storing
 from odsbus.transports.certified.envelope import Envelope, Feed
-from odsbus.transports.certified.facts import Acks
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger
+from odsbus.transports.certified.listener_records import Acks
 
 _MAX_FAR_BYTES = 64 * 1024  # On a thin link to another site, news waits behind it.
 

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 
 import cython
-from cython.cimports.odsbus._codec.records import Batch, Cursor
+from cython.cimports.odsbus._protocol.records import Batch, Cursor
 
-from odsbus._codec import contexts, kinds
-from odsbus._codec.records import context
-from odsbus._subjects import check_publishable_bytes
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.records import context
+from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.transports.certified import envelope, ids, retention
 from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import Envelope, Feed
-from odsbus.transports.certified.facts import Acks, Enrolment
 from odsbus.transports.certified.file import checksum
 from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import LedgerLimits
+from odsbus.transports.certified.listener_records import Acks, ListenerRecord
 
 _MAX_NAMED_SUBJECTS = 5
 _ROW_BYTES = 64  # What a row and its index entry take, beside its text.
@@ -101,7 +101,7 @@ def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool)
 
 
 def learn(
-    ledger: Ledger, enrolments: list[tuple[Enrolment, bool]], forgotten: list[str], acks: Acks
+    ledger: Ledger, enrolments: list[tuple[ListenerRecord, bool]], forgotten: list[str], acks: Acks
 ) -> None:
     """Each enrolment comes with whether it drops the listener's backlog."""
     for name in forgotten:

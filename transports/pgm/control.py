@@ -40,13 +40,13 @@ _LISTS = {
 class Identity(NamedTuple):
     """One run of the daemon on one host. A plain PGM source has host 0."""
 
-    run: int
+    incarnation: int
     host: int
     name: str
     starts: int = 0  # How often it has been started.
 
 
-class Path(NamedTuple):
+class NetworkPath(NamedTuple):
     """What the engine must know of the network that it is on."""
 
     address: bytes
@@ -65,7 +65,7 @@ class Heartbeat:
     trail: int
     lead: int
     uptime_s: float = 0.0
-    clock: int = 0
+    epoch: int = 0
     final: bool = False
     joins: list[Any] = field(default_factory=list)
     welcomes: list[Any] = field(default_factory=list)
@@ -76,11 +76,11 @@ class Heartbeat:
     echoes: list[Any] = field(default_factory=list)
 
 
-def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
+def write_heartbeat(beat: Heartbeat, path: NetworkPath) -> list[bytes]:
     """As many SPMs as its lists need, numbered from `beat.number`."""
     common = [
         (_HOST, _write_host(beat.sender)),
-        (_CLOCK, _TWO_U64.pack(int(beat.uptime_s * 1e6), beat.clock)),
+        (_CLOCK, _TWO_U64.pack(int(beat.uptime_s * 1e6), beat.epoch)),
     ]
     if beat.ages:  # On every page, since each one renews the lease.
         common.append((_AGES, b"".join([_ID_AND_U32.pack(*entry) for entry in beat.ages])))
@@ -103,12 +103,12 @@ def write_heartbeat(beat: Heartbeat, path: Path) -> list[bytes]:
         fields = _SPM_FIELDS.pack(number & WRAP, beat.trail & WRAP, beat.lead & WRAP)
         fields += _address(path.address)
         written.append(
-            packets.write_control(packets.SPM, beat.sender.run, path.port, fields, options)
+            packets.write_control(packets.SPM, beat.sender.incarnation, path.port, fields, options)
         )
     return written
 
 
-def padded(heartbeat: bytes, path: Path) -> bytes:
+def padded(heartbeat: bytes, path: NetworkPath) -> bytes:
     """With a payload of zeros, which makes it as large as a packet may be."""
     head, _ = packets.split(heartbeat)
     size = max(0, path.packet_bytes - len(head))
@@ -116,13 +116,13 @@ def padded(heartbeat: bytes, path: Path) -> bytes:
 
 
 def read_heartbeat(packet: Packet) -> Heartbeat:
-    beat = Heartbeat(Identity(packet.run, 0, ""), packet.number, packet.trail, packet.lead)
+    beat = Heartbeat(Identity(packet.incarnation, 0, ""), packet.number, packet.trail, packet.lead)
     try:
         for number, body in packet.options:
             if number == _HOST:
-                beat.sender = _read_host(packet.run, body)
+                beat.sender = _read_host(packet.incarnation, body)
             elif number == _CLOCK:
-                uptime_us, beat.clock = _TWO_U64.unpack_from(body)
+                uptime_us, beat.epoch = _TWO_U64.unpack_from(body)
                 beat.uptime_s = uptime_us / 1e6
             elif number == _AGES:
                 beat.ages = list(_ID_AND_U32.iter_unpack(body))
@@ -133,7 +133,7 @@ def read_heartbeat(packet: Packet) -> Heartbeat:
                 getattr(beat, name).extend(item.iter_unpack(body))
     except (struct.error, construct.ConstructError, UnicodeError) as error:
         raise DecodeError(f"an option of an SPM is malformed: {error}") from None
-    if beat.clock >> 62:
+    if beat.epoch >> 62:
         raise DecodeError("an epoch clock is out of range")
     return beat
 
@@ -145,32 +145,32 @@ def _write_host(sender: Identity) -> bytes:
 
 
 @lru_cache(maxsize=1024)
-def _read_host(run: int, body: bytes) -> Identity:
+def _read_host(incarnation: int, body: bytes) -> Identity:
     fields = layout.Host.parse(body)
     if fields.version != VERSION:
         raise DecodeError(f"a host speaks version {fields.version}, not {VERSION}")
-    if (run | fields.host) >> 63 or not fields.host or not fields.name.isprintable():
+    if (incarnation | fields.host) >> 63 or not fields.host or not fields.name.isprintable():
         raise DecodeError("a host's identity is malformed")
-    return Identity(run, fields.host, fields.name, fields.starts)
+    return Identity(incarnation, fields.host, fields.name, fields.starts)
 
 
 class Nak(NamedTuple):
     """A NAK or an NCF about the source `run`. A plain PGM receiver has `asker` 0."""
 
-    run: int
+    incarnation: int
     source: bytes
     numbers: list[int]
     asker: int = 0
     round_trip_s: float = 0.0
 
 
-def write_nak(kind: int, nak: Nak, path: Path) -> bytes:
+def write_nak(kind: int, nak: Nak, path: NetworkPath) -> bytes:
     first, *rest = [_U32.pack(number & WRAP) for number in nak.numbers]
     options = [(_NAK_LIST, b"".join(rest))] if rest else []
     if nak.asker:
         options.append((_ASKER, _ID_AND_U32.pack(nak.asker, int(nak.round_trip_s * 1e6))))
     fields = first + _address(nak.source) + _address(path.group)
-    return packets.write_control(kind, nak.run, path.port, fields, options)
+    return packets.write_control(kind, nak.incarnation, path.port, fields, options)
 
 
 def read_nak(packet: Packet) -> Nak:
@@ -183,7 +183,9 @@ def read_nak(packet: Packet) -> Nak:
                 asker, round_trip_us = _ID_AND_U32.unpack_from(body)
     except struct.error as error:
         raise DecodeError(f"an option of a NAK is malformed: {error}") from None
-    return Nak(packet.run, packet.address, numbers[:MAX_NAK_NUMBERS], asker, round_trip_us / 1e6)
+    return Nak(
+        packet.incarnation, packet.address, numbers[:MAX_NAK_NUMBERS], asker, round_trip_us / 1e6
+    )
 
 
 def address_text(address: bytes) -> str:

@@ -20,19 +20,19 @@ class Cookies:
         self._secret = rng.randbytes(32)
         self._valid_s = valid_s
 
-    def make(self, run: int, now: float) -> int:
-        return (self._offset(run) + int(now / _TICK_S)) & _MASK
+    def make(self, incarnation: int, now: float) -> int:
+        return (self._offset(incarnation) + int(now / _TICK_S)) & _MASK
 
     def find(self, beat: Heartbeat, since: float, now: float) -> tuple[float, int, int] | None:
         """The WELCOME in it for a recent nonce made after `since`: its age, start and flags."""
         if beat.welcomes:
-            present = self.make(beat.sender.run, now)
+            present = self.make(beat.sender.incarnation, now)
             for nonce, first, flags in reversed(beat.welcomes):
                 age_s = ((present - nonce) & _MASK) * _TICK_S
                 if age_s < min(self._valid_s, now - since - _TICK_S):
                     return age_s, first, flags
         return None
 
-    def _offset(self, run: int) -> int:
-        digest = hashlib.blake2b(run.to_bytes(8), key=self._secret, digest_size=8).digest()
+    def _offset(self, incarnation: int) -> int:
+        digest = hashlib.blake2b(incarnation.to_bytes(8), key=self._secret, digest_size=8).digest()
         return int.from_bytes(digest)

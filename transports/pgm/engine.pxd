@@ -1,16 +1,16 @@
 cimport cython
-from odsbus.transports.pgm.lease cimport Lease
+from odsbus.transports.pgm.lease cimport PeerLease
 from odsbus.transports.pgm.packets cimport Packet
 from odsbus.transports.pgm.peer cimport Peer
 from odsbus.transports.pgm.sender cimport Sender
-from odsbus.transports.pgm.window cimport Window
+from odsbus.transports.pgm.receive_window cimport ReceiveWindow
 
 @cython.final
 cdef class Engine:
     cdef dict __dict__
     cdef readonly Sender sender
     cdef readonly object counters
-    cdef object _path, _announcer
+    cdef object _path, _heartbeats
     cdef int _port, _packet_bytes
     cdef list _events, _outgoing
     cdef dict _peers, _touched, _repairing

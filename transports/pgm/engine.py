@@ -7,24 +7,24 @@ from cython.cimports.odsbus.transports.pgm.packets import read_packet, signed_di
 
 from odsbus._errors import DecodeError
 from odsbus.transports.pgm import control, packets
-from odsbus.transports.pgm.announcer import Announcer
-from odsbus.transports.pgm.control import MAX_NAK_NUMBERS, Heartbeat, Identity, Nak, Path
-from odsbus.transports.pgm.events import Change, Event
+from odsbus.transports.pgm.control import MAX_NAK_NUMBERS, Heartbeat, Identity, Nak, NetworkPath
+from odsbus.transports.pgm.events import Event, PeerChange
+from odsbus.transports.pgm.flow_control import ReceiverFlow
 from odsbus.transports.pgm.freshness import Freshness
 from odsbus.transports.pgm.gaps import back_off_s
+from odsbus.transports.pgm.heartbeats import HeartbeatSender
 from odsbus.transports.pgm.membership import Membership
-from odsbus.transports.pgm.pace import Pace
 from odsbus.transports.pgm.packets import Packet
 from odsbus.transports.pgm.peer import Peer
 from odsbus.transports.pgm.sender import Sender
-from odsbus.transports.pgm.settings import NEVER, Counters, Limits
+from odsbus.transports.pgm.settings import NEVER, EngineCounters, EngineLimits
 
 _SPM_REQUEST_WAIT_S = 0.01
 _ODATA = cython.declare(cython.int, packets.ODATA)
 _RDATA = cython.declare(cython.int, packets.RDATA)
 
 
-def new_run(rng: Random) -> int:
+def new_incarnation(rng: Random) -> int:
     """Below 2**63, so that it is a value, and with a source port that is not zero."""
     return 1 << 62 | rng.getrandbits(62)
 
@@ -38,8 +38,8 @@ class Engine:
     def __init__(
         self,
         identity: Identity,
-        path: Path,
-        limits: Limits,
+        path: NetworkPath,
+        limits: EngineLimits,
         rng: Random,
         now: float,
         *,
@@ -49,8 +49,8 @@ class Engine:
         self.identity = identity
         self.path = path
         self.started_at = now
-        self.counters = Counters()
-        self.clock = 0  # The largest epoch seen. Heartbeats spread it.
+        self.counters = EngineCounters()
+        self.epoch = 0  # The largest epoch seen. Heartbeats spread it.
         # Set when a peer whose objects were late has reported again. The caller resets it.
         self.has_caught_up = False
         self._late_s = limits.lease_s / 2
@@ -60,19 +60,19 @@ class Engine:
         first = rng.getrandbits(32) if first_number is None else first_number
         self._events: list[Event] = []
         self._outgoing: list[bytes] = []
-        self.sender = Sender(identity.run, first, limits, self.counters)
+        self.sender = Sender(identity.incarnation, first, limits, self.counters)
         self.members = Membership(
-            identity, self.sender.ledger, limits, rng, self._events, self.counters
+            identity, self.sender.window, limits, rng, self._events, self.counters
         )
         # OpenPGM takes a first SPM numbered 2**31 or more for an old one.
         first_spm = 0 if accept_plain or first_number is None else first_number
-        self._announcer = Announcer(
+        self._heartbeats = HeartbeatSender(
             identity, self.sender, self.members, limits, rng, self.counters, now, first_spm
         )
         self._peers = self.members.peers
         # Those that have not joined share one cap on repairs, since their NAKs could be replays.
-        self._strangers_pace = Pace(first, first, limits, now)
-        self._strangers_pace.counts = False
+        self._unjoined_flow = ReceiverFlow(first, first, limits, now)
+        self._unjoined_flow.counts = False
         self._holding = self._probing = False
         self._allow: float = NEVER
         self._review_at = now
@@ -80,11 +80,11 @@ class Engine:
         self._repairing: dict[int, Peer] = {}
 
     @property
-    def path(self) -> Path:
+    def path(self) -> NetworkPath:
         return self._path
 
     @path.setter
-    def path(self, path: Path) -> None:
+    def path(self, path: NetworkPath) -> None:
         self._path, self._port, self._packet_bytes = path, path.port, path.packet_bytes
 
     def send(self, payload: bytes, messages: cython.longlong = 1) -> None:
@@ -93,54 +93,61 @@ class Engine:
 
     def want_acknowledged(self, now: float) -> int:
         """Ask for ACKs of all that is queued: safe once `acknowledged()` reaches the result."""
-        self._announcer.poll_until(self.sender.queued_end, now)
+        self._heartbeats.poll_until(self.sender.queued_end, now)
         return self.sender.queued_end
 
     def acknowledged(self) -> int:
         """Every host in the pace has all packets below this."""
-        haves = [peer.pace.have for peer in self._peers.values() if peer.pace.counts]
-        return min(haves, default=self.sender.ledger.end)
+        haves = [peer.flow.have for peer in self._peers.values() if peer.flow.counts]
+        return min(haves, default=self.sender.window.end)
 
     def hold(self, holding: cython.bint) -> None:
         """While holding, senders get no new allowance."""
         if self._holding and not holding:
             for peer in self._peers.values():
                 if peer.granted - peer.window.next <= self.path.window_packets * 3 // 4:
-                    self._announcer.acknowledge(peer)
+                    self._heartbeats.acknowledge(peer)
         self._holding = holding
 
     def is_heartbeat_due(self, now: float) -> bool:
-        due_at: float = self._announcer.due_at
+        due_at: float = self._heartbeats.due_at
         return now >= min(due_at, self.sender.tail_at)
+
+    def next_epoch(self) -> int:
+        self.epoch += 1
+        return self.epoch
+
+    def see_epoch(self, epoch: int) -> None:
+        self.epoch = max(self.epoch, epoch)
 
     def note_freshness(self, freshness: Freshness) -> None:
         """It holds for all that is queued. Heartbeats report it once that much has been sent."""
-        self._announcer.note_freshness(freshness)
+        self._heartbeats.note_freshness(freshness)
 
     def echo(self, hosts: set[int]) -> None:
         """Have each heartbeat say up to when this host has the streams of those hosts."""
-        self._announcer.echoed_hosts = hosts
+        self._heartbeats.echoed_hosts = hosts
 
-    def ask_for_heartbeats(self, runs: list[int]) -> None:
-        self._announcer.poll_now(runs)
+    def ask_for_heartbeats(self, incarnations: list[int]) -> None:
+        self._heartbeats.poll_now(incarnations)
 
     @property
     def announced_at(self) -> float:
         """When the latest heartbeat was sent."""
-        return float(self._announcer.sent_at)
+        return float(self._heartbeats.sent_at)
 
     def probe(self, now: float) -> None:
         """Repeat the next heartbeat at full size. Unlike data, it holds nothing up if lost."""
         self._probing = True
-        self._announcer.beat_soon(now)
+        self._heartbeats.beat_soon(now)
 
     def leave(self, now: float) -> None:
         """Tell the peers that this run is over. Go on polling until `left`."""
-        self._announcer.leave(now)
+        self._heartbeats.leave(now)
 
     @property
     def left(self) -> bool:
-        return self._announcer.finals_left == 0
+        return self._heartbeats.finals_left == 0
 
     def handle_datagram(self, datagram: bytes, now: float) -> None:
         try:
@@ -148,12 +155,12 @@ class Engine:
             if packet.port != self._port:
                 self.counters.dropped_foreign += 1
             elif packet.type in (_ODATA, _RDATA):
-                peer: Peer | None = self._peers.get(packet.run)
+                peer: Peer | None = self._peers.get(packet.incarnation)
                 if peer is not None:
                     self.counters.packets_received += 1
                     peer.window.handle_data(packet, now)
-                    self._touched[peer.run] = peer
-                elif packet.run != self.identity.run:
+                    self._touched[peer.incarnation] = peer
+                elif packet.incarnation != self.identity.incarnation:
                     self.counters.dropped_unjoined += 1
             elif packet.type == packets.SPM:
                 self._handle_heartbeat(packet, now)
@@ -186,9 +193,9 @@ class Engine:
         if self._repairing:
             self._write_naks(out, now)
         if self.sender.backed_up:  # The ACK that would open the window may have been lost.
-            self._announcer.poll_soon(now)
+            self._heartbeats.poll_soon(now)
         if self.is_heartbeat_due(now):
-            beats = self._announcer.poll_heartbeat(self.path, self.clock, self._holding, now)
+            beats = self._heartbeats.poll_heartbeat(self.path, self.epoch, self._holding, now)
             out += beats
             if self._probing and beats:
                 self._probing = False
@@ -196,21 +203,21 @@ class Engine:
         return out
 
     def poll_deadline(self) -> float:
-        deadline: float = self._announcer.due_at
+        deadline: float = self._heartbeats.due_at
         deadline = min(deadline, self._review_at, self.sender.poll_deadline(self._allow))
         for peer in self._repairing.values():
             deadline = min(deadline, peer.window.gaps.due_at)
         return deadline
 
     def _handle_heartbeat(self, packet: Packet, now: float) -> None:
-        if packet.run == self.identity.run:
+        if packet.incarnation == self.identity.incarnation:
             return
         beat = control.read_heartbeat(packet)
-        own = self.identity.run
-        for run, nonce in beat.joins:
-            if run == own:
-                self._announcer.welcome(nonce, beat.uptime_s, now)
-        peer = self._peers.get(packet.run) or self._meet(beat, packet.address, now)
+        own = self.identity.incarnation
+        for incarnation, nonce in beat.joins:
+            if incarnation == own:
+                self._heartbeats.welcome(nonce, beat.uptime_s, now)
+        peer = self._peers.get(packet.incarnation) or self._meet(beat, packet.address, now)
         if peer and packet.payload:
             peer.probed_at = now
         if peer is None or signed_distance(beat.number, peer.last_heartbeat) <= 0:
@@ -218,7 +225,7 @@ class Engine:
         window = peer.window
         peer.last_heartbeat, peer.heard_at, peer.address = beat.number, now, packet.address
         peer.final = beat.final
-        self.clock = max(self.clock, beat.clock)
+        self.epoch = max(self.epoch, beat.epoch)
         window.handle_edges(beat.trail, beat.lead)
         end = window.next + signed_distance(beat.lead, window.next) + 1
         sent_after = self._check_delay(peer, beat, now)
@@ -228,15 +235,15 @@ class Engine:
             if len(peer.echoes) > 2 * self._limits.max_hosts:
                 peer.echoes.clear()
             peer.echoes.update((host, peer.sent_at - ms / 1000) for host, ms in beat.echoes)
-        for run, have, allow, lost in beat.acks:
-            if run == own:
+        for incarnation, have, allow, lost in beat.acks:
+            if incarnation == own:
                 self._handle_ack(peer, have, allow, lost, now)
         if (own,) in beat.polls:
             peer.asked_end = end
-            self._announcer.acknowledge(peer)
+            self._heartbeats.acknowledge(peer)
         if (own,) in beat.unheard:
             peer.unheard = (min(peer.unheard[0], now), now)
-        self._touched[packet.run] = peer
+        self._touched[packet.incarnation] = peer
 
     def _check_delay(self, peer: Peer, beat: Heartbeat, now: float) -> float:
         """A heartbeat that looks old may have been held up, or our map of its clock may be off.
@@ -250,8 +257,8 @@ class Engine:
             return now - round_trip_s
         if now >= peer.challenge_at or (peer.lease.lapsed and age_s > limits.heartbeat_s):
             peer.challenge_at = now + limits.lease_s / 3
-            self.members.challenge(peer.identity.run)
-            self._announcer.join_soon(self.members.join_at(peer.identity))
+            self.members.challenge(peer.identity.incarnation)
+            self._heartbeats.join_soon(self.members.join_at(peer.identity))
         return -NEVER
 
     def _meet(self, beat: Heartbeat, address: bytes, now: float) -> Peer | None:
@@ -264,7 +271,7 @@ class Engine:
                 peer.lease.freshness = Freshness(now - catch_up_s, {})
                 self._update_allowance()
             else:
-                self._announcer.join_soon(self.members.join_at(beat.sender))
+                self._heartbeats.join_soon(self.members.join_at(beat.sender))
             return peer
         if self._accept_plain and len(self._peers) < self._limits.max_hosts and not beat.final:
             return self.members.admit(beat, address, beat.lead + 1, now)
@@ -272,38 +279,43 @@ class Engine:
         return None
 
     def _handle_ack(self, peer: Peer, have: int, allow: int, lost: int, now: float) -> None:
-        end = self.sender.ledger.end
+        end = self.sender.window.end
         have, allow = end + signed_distance(have, end), end + signed_distance(allow, end)
         if have > end:
             raise DecodeError("an ACK is for packets that were never sent")
-        if allow > peer.pace.allow:
-            self._announcer.handle_progress(now)
-        if change := peer.pace.handle_ack(have, allow, lost, end, now):
+        if allow > peer.flow.allow:
+            self._heartbeats.handle_progress(now)
+        if change := peer.flow.handle_ack(have, allow, lost, end, now):
             self.members.tell(peer.identity, change)
         self._update_allowance()
 
     def _update_allowance(self) -> None:
-        allowances = [peer.pace.allow for peer in self._peers.values() if peer.pace.counts]
+        allowances = [peer.flow.allow for peer in self._peers.values() if peer.flow.counts]
         self._allow = min(allowances, default=NEVER)
 
     def _handle_request(self, packet: Packet, now: float) -> None:
         """A NAK, an NCF or an SPM request, for our stream or another's."""
-        ours = packet.run == self.identity.run
+        ours = packet.incarnation == self.identity.incarnation
         if packet.type == packets.SPMR:
             if ours:
-                self._announcer.beat_soon(now + _SPM_REQUEST_WAIT_S)
+                self._heartbeats.beat_soon(now + _SPM_REQUEST_WAIT_S)
         elif ours and packet.type == packets.NAK:
             nak = control.read_nak(packet)
-            pace = None
+            flow = None
             if asker := self._peers.get(nak.asker):
-                pace = asker.pace
-            elif any(one.identity.run == nak.asker for one in self.members.strangers.values()):
-                pace = self._strangers_pace
-            if pace or self._accept_plain:
-                self._outgoing += self.sender.handle_nak(nak, pace, self.path, now)
+                flow = asker.flow
+            elif any(
+                one.identity.incarnation == nak.asker
+                for one in self.members.unjoined_hosts.values()
+            ):
+                flow = self._unjoined_flow
+            if flow or self._accept_plain:
+                self._outgoing += self.sender.handle_nak(nak, flow, self.path, now)
             else:
                 self.counters.dropped_unjoined += 1
-        elif source := self._repairing.get(packet.run) or self._touched.get(packet.run):
+        elif source := self._repairing.get(packet.incarnation) or self._touched.get(
+            packet.incarnation
+        ):
             self._find_holes(source, now)
             window = source.window
             for number in control.read_nak(packet).numbers:
@@ -312,12 +324,12 @@ class Engine:
     def _follow_up(self, peer: Peer, now: float) -> None:
         """What a peer's packets call for, done once for all that came together."""
         window, lease = peer.window, peer.lease
-        if self._peers.get(peer.run) is not peer:
+        if self._peers.get(peer.incarnation) is not peer:
             return
         if window.next < window.end:
             self._find_holes(peer, now)
         elif peer.final:
-            self.members.remove(peer, Change.LEFT)
+            self.members.remove(peer, PeerChange.LEFT)
             self._update_allowance()
             return
         before = lease.freshness
@@ -327,29 +339,33 @@ class Engine:
         # Half a lease must be left, or a host that is always nearly a lease behind would flap.
         if lease.lapsed and now - lease.current_at < self._limits.lease_s / 2:
             lease.lapsed = False
-            self.members.tell(peer.identity, Change.REVIVED)
+            self.members.tell(peer.identity, PeerChange.REVIVED)
         if window.next >= peer.ack_at and peer.identity.host:
-            self._announcer.acknowledge(peer)
+            self._heartbeats.acknowledge(peer)
 
     def _find_holes(self, peer: Peer, now: float) -> None:
         gaps = peer.window.gaps
         if holes := peer.window.poll_new_holes():
             gaps.add(holes, now + back_off_s(len(self._peers), gaps.round_trip.mean_s, self._rng))
         if gaps.holes:
-            self._repairing[peer.identity.run] = peer
+            self._repairing[peer.identity.incarnation] = peer
 
     def _write_naks(self, out: list[bytes], now: float) -> None:
-        for run, peer in list(self._repairing.items()):
+        for incarnation, peer in list(self._repairing.items()):
             gaps = peer.window.gaps
             silent = now - peer.heard_at > self._limits.lease_s and peer.identity.host
-            if not gaps.holes or silent or run not in self._peers:
-                del self._repairing[run]
+            if not gaps.holes or silent or incarnation not in self._peers:
+                del self._repairing[incarnation]
             elif now >= gaps.due_at:
                 due = gaps.poll_due(now)
                 for start in range(0, len(due), MAX_NAK_NUMBERS):
                     numbers = due[start : start + MAX_NAK_NUMBERS]
                     nak = Nak(
-                        run, peer.address, numbers, self.identity.run, gaps.round_trip.usual_s
+                        incarnation,
+                        peer.address,
+                        numbers,
+                        self.identity.incarnation,
+                        gaps.round_trip.usual_s,
                     )
                     out.append(control.write_nak(packets.NAK, nak, self.path))
                     self.counters.naks_sent += 1
@@ -357,7 +373,7 @@ class Engine:
     def _review(self, now: float) -> None:
         self._review_at = min(self.members.review(now), now + self._limits.heartbeat_s / 2)
         self._update_allowance()
-        haves = [peer.pace.have for peer in self._peers.values() if peer.identity.host]
+        haves = [peer.flow.have for peer in self._peers.values() if peer.identity.host]
         # Plain receivers send no ACKs, so for them the whole window is kept.
-        everyone_has = -1 if self._accept_plain else min(haves, default=self.sender.ledger.end)
-        self.sender.ledger.expire(everyone_has, now)
+        everyone_has = -1 if self._accept_plain else min(haves, default=self.sender.window.end)
+        self.sender.window.expire(everyone_has, now)

@@ -19,7 +19,7 @@ class Delivered:
         self.end = end  # The number after that of its last packet.
 
 
-class Change(Enum):
+class PeerChange(Enum):
     JOINED = auto()  # Its stream is followed from here on.
     LOST = auto()  # Part of its stream cannot be repaired.
     LAPSED = auto()  # Its lease ran out. What it sent may still arrive, late.
@@ -37,9 +37,9 @@ class Change(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Changed:
+class PeerChanged:
     peer: Identity
-    change: Change
+    change: PeerChange
 
 
-Event = Delivered | Changed
+Event = Delivered | PeerChanged

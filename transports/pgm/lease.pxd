@@ -1,7 +1,7 @@
 cimport cython
 
 @cython.final
-cdef class Lease:
+cdef class PeerLease:
     cdef readonly double current_at
     cdef public bint lapsed
     cdef public object freshness

@@ -10,7 +10,7 @@ _CLOCK_DRIFT = 0.001
 _MAX_CHECKPOINTS = 64
 
 
-class Lease:
+class PeerLease:
     """`current_at` is the latest moment, on our clock, up to which we have all that it sent.
 
     `freshness` is what the sender then said of its objects. That can be much older, since a change

@@ -9,21 +9,21 @@ from typing import TypeVar
 
 from odsbus.transports.pgm.control import Heartbeat, Identity
 from odsbus.transports.pgm.cookies import Cookies
-from odsbus.transports.pgm.events import Change, Changed, Event
+from odsbus.transports.pgm.events import Event, PeerChange, PeerChanged
+from odsbus.transports.pgm.flow_control import ReceiverFlow
 from odsbus.transports.pgm.gaps import Gaps
-from odsbus.transports.pgm.ledger import Ledger
-from odsbus.transports.pgm.pace import Pace
 from odsbus.transports.pgm.packets import signed_distance
 from odsbus.transports.pgm.peer import Peer
-from odsbus.transports.pgm.settings import NEVER, Counters, Limits
-from odsbus.transports.pgm.strangers import Stranger
-from odsbus.transports.pgm.window import Window
+from odsbus.transports.pgm.receive_window import ReceiveWindow
+from odsbus.transports.pgm.settings import NEVER, EngineCounters, EngineLimits
+from odsbus.transports.pgm.transmit_window import TransmitWindow
+from odsbus.transports.pgm.unjoined import UnjoinedHost
 
 _GUESSED_ROUND_TRIP_S = 0.002
 _Value = TypeVar("_Value")
 
 
-def _remember(table: dict[int, _Value], key: int, value: _Value, limits: Limits) -> None:
+def _remember(table: dict[int, _Value], key: int, value: _Value, limits: EngineLimits) -> None:
     table[key] = value
     if len(table) > 2 * limits.max_hosts:
         del table[next(iter(table))]
@@ -33,16 +33,16 @@ class Membership:
     def __init__(
         self,
         own: Identity,
-        ledger: Ledger,
-        limits: Limits,
+        window: TransmitWindow,
+        limits: EngineLimits,
         rng: Random,
         events: list[Event],
-        counters: Counters,
+        counters: EngineCounters,
     ) -> None:
         self.peers: dict[int, Peer] = {}
-        self.strangers: dict[int, Stranger] = {}  # By host, so old runs cannot fill it.
+        self.unjoined_hosts: dict[int, UnjoinedHost] = {}  # By host, so old runs cannot fill it.
         self._own = own
-        self._ledger = ledger
+        self._window = window
         self._limits = limits
         self._cookies = Cookies(limits.lease_s, rng)
         self._events = events
@@ -61,35 +61,35 @@ class Membership:
         # An answer that was held back must not end the run that has been admitted since.
         answer = self._cookies.find(beat, admitted_at, now)
         if answer is None:
-            if not (beat.final and sender.run in self._ended):
+            if not (beat.final and sender.incarnation in self._ended):
                 noteworthy = sender.host != self._own.host and sender.starts >= starts
                 if not (noteworthy and self._note(beat, address, False, now)):
-                    self.challenge(sender.run)
+                    self.challenge(sender.incarnation)
             return None
         if sender.host == self._own.host:
             if beat.uptime_s > uptime_s:
-                self.tell(sender, Change.OLDER_TWIN)
+                self.tell(sender, PeerChange.OLDER_TWIN)
             return None
         if not self._make_room(sender, now):
             self._note(beat, address, True, now)
             self._counters.dropped_too_many_hosts += 1
-            self.tell(sender, Change.REFUSED)
+            self.tell(sender, PeerChange.REFUSED)
             return None
-        stranger = self.strangers.pop(sender.host, None)
-        if stranger and stranger.deaf:
-            self.tell(sender, Change.HEARING)
+        unjoined = self.unjoined_hosts.pop(sender.host, None)
+        if unjoined and unjoined.deaf:
+            self.tell(sender, PeerChange.HEARING)
         round_trip_s, first, flags = answer
-        first += max(0, signed_distance(self._ended.pop(sender.run, first), first))
+        first += max(0, signed_distance(self._ended.pop(sender.incarnation, first), first))
         peer = self.admit(beat, address, first, now, round_trip_s)
         self._admitted.pop(sender.host, None)
         _remember(self._admitted, sender.host, (sender.starts, now), self._limits)
         if flags & 1 or sender.starts - starts > 1:
-            self.tell(sender, Change.LOST)
+            self.tell(sender, PeerChange.LOST)
         return peer
 
-    def challenge(self, run: int) -> None:
+    def challenge(self, incarnation: int) -> None:
         if len(self._challenges) < 2 * self._limits.max_hosts:
-            self._challenges[run] = None
+            self._challenges[incarnation] = None
 
     def round_trip_of(self, beat: Heartbeat, now: float) -> float | None:
         """How long ago the JOIN was sent that it answers, if that was within the last lease."""
@@ -98,10 +98,10 @@ class Membership:
 
     def join_at(self, sender: Identity) -> float:
         """When the next JOIN for that run is due."""
-        if sender.run in self._challenges:
+        if sender.incarnation in self._challenges:
             return -NEVER
-        stranger = self.strangers.get(sender.host)
-        return stranger.join_at if stranger else NEVER
+        unjoined = self.unjoined_hosts.get(sender.host)
+        return unjoined.join_at if unjoined else NEVER
 
     def admit(
         self,
@@ -113,60 +113,62 @@ class Membership:
     ) -> Peer:
         limits, sender = self._limits, beat.sender
         gaps = Gaps(round_trip_s)
-        window = Window(sender, first, gaps, limits.reorder_packets, self._events, self._counters)
-        have, _ = self._ledger.start_for(beat.uptime_s, now)
-        pace = Pace(have, self._ledger.end, limits, now)
-        pace.counts = bool(sender.host)
-        peer = self.peers[sender.run] = Peer(beat, address, window, pace, round_trip_s, now)
-        self.tell(sender, Change.JOINED)
+        window = ReceiveWindow(
+            sender, first, gaps, limits.reorder_packets, self._events, self._counters
+        )
+        have, _ = self._window.start_for(beat.uptime_s, now)
+        flow = ReceiverFlow(have, self._window.end, limits, now)
+        flow.counts = bool(sender.host)
+        peer = self.peers[sender.incarnation] = Peer(beat, address, window, flow, round_trip_s, now)
+        self.tell(sender, PeerChange.JOINED)
         return peer
 
-    def remove(self, peer: Peer, change: Change) -> None:
+    def remove(self, peer: Peer, change: PeerChange) -> None:
         if peer.window.next < peer.window.end:
             self._counters.unrepaired_losses += 1
-            self.tell(peer.identity, Change.LOST)
-        del self.peers[peer.identity.run]
-        _remember(self._ended, peer.identity.run, peer.window.next, self._limits)
+            self.tell(peer.identity, PeerChange.LOST)
+        del self.peers[peer.identity.incarnation]
+        _remember(self._ended, peer.identity.incarnation, peer.window.next, self._limits)
         self.tell(peer.identity, change)
 
     def poll_joins(self, now: float) -> list[tuple[int, int]]:
         """The JOINs that are due."""
-        runs, self._challenges = list(self._challenges), {}
-        for stranger in self.strangers.values():
-            if stranger.join_at <= now:
-                stranger.handle_join_sent(now)
-                runs.append(stranger.identity.run)
-        return [(run, self._cookies.make(run, now)) for run in runs]
+        incarnations, self._challenges = list(self._challenges), {}
+        for unjoined in self.unjoined_hosts.values():
+            if unjoined.join_at <= now:
+                unjoined.handle_join_sent(now)
+                incarnations.append(unjoined.identity.incarnation)
+        return [(incarnation, self._cookies.make(incarnation, now)) for incarnation in incarnations]
 
-    def unjoined(self) -> list[Stranger]:
+    def unjoined(self) -> list[UnjoinedHost]:
         """The strangers that may be live hosts, and not echoes of a run that has ended."""
         return [
-            stranger
-            for stranger in self.strangers.values()
-            if not stranger.doubted and stranger.identity.run not in self._ended
+            unjoined
+            for unjoined in self.unjoined_hosts.values()
+            if not unjoined.doubted and unjoined.identity.incarnation not in self._ended
         ]
 
     def next_join_at(self) -> float:
-        return min([stranger.join_at for stranger in self.strangers.values()], default=NEVER)
+        return min([unjoined.join_at for unjoined in self.unjoined_hosts.values()], default=NEVER)
 
     def review(self, now: float) -> float:
         """Apply every time-out. Returns when the next lease runs out."""
         lease_s = self._limits.lease_s
-        for host, stranger in list(self.strangers.items()):
-            was_deaf = stranger.deaf
-            stranger.review(now)
-            if stranger.deaf != was_deaf:
-                self.tell(stranger.identity, Change.VANISHED if was_deaf else Change.DEAF)
-            if now - stranger.heard_at > lease_s:
-                del self.strangers[host]
+        for host, unjoined in list(self.unjoined_hosts.items()):
+            was_deaf = unjoined.deaf
+            unjoined.review(now)
+            if unjoined.deaf != was_deaf:
+                self.tell(unjoined.identity, PeerChange.VANISHED if was_deaf else PeerChange.DEAF)
+            if now - unjoined.heard_at > lease_s:
+                del self.unjoined_hosts[host]
         next_lapse_at = NEVER
         for peer in list(self.peers.values()):
             if now - peer.heard_at > max(self._limits.remember_s, 2 * lease_s):
-                self.remove(peer, Change.ENDED)
+                self.remove(peer, PeerChange.ENDED)
                 continue
             if not peer.identity.host:
                 continue
-            if change := peer.pace.judge(peer.heard_at, self._ledger.end, now):
+            if change := peer.flow.judge(peer.heard_at, self._window.end, now):
                 self.tell(peer.identity, change)
             self._review_hearing(peer)
             if peer.lease.lapsed:
@@ -174,28 +176,30 @@ class Membership:
             lapse_at = peer.lease.current_at + lease_s
             if lapse_at <= now:
                 peer.lease.lapsed = True
-                self.tell(peer.identity, Change.LAPSED)
+                self.tell(peer.identity, PeerChange.LAPSED)
             else:
                 next_lapse_at = min(next_lapse_at, lapse_at)
         return next_lapse_at
 
-    def tell(self, peer: Identity, change: Change) -> None:
-        self._events.append(Changed(peer, change))
+    def tell(self, peer: Identity, change: PeerChange) -> None:
+        self._events.append(PeerChanged(peer, change))
 
     def _note(self, beat: Heartbeat, address: bytes, answered: bool, now: float) -> bool:
         """Returns whether its run has a note. Only a later run of its host takes a note's place."""
         sender = beat.sender
-        stranger = self.strangers.get(sender.host)
-        if stranger is None and len(self.strangers) >= 2 * self._limits.max_hosts:
+        unjoined = self.unjoined_hosts.get(sender.host)
+        if unjoined is None and len(self.unjoined_hosts) >= 2 * self._limits.max_hosts:
             self._counters.dropped_too_many_hosts += 1
             return False
-        if stranger is None or sender.starts > stranger.identity.starts:
-            if stranger and stranger.deaf:
-                self.tell(stranger.identity, Change.VANISHED)
-            stranger = self.strangers[sender.host] = Stranger(beat, address, self._limits, now)
-        if stranger.identity.run != sender.run:
+        if unjoined is None or sender.starts > unjoined.identity.starts:
+            if unjoined and unjoined.deaf:
+                self.tell(unjoined.identity, PeerChange.VANISHED)
+            unjoined = self.unjoined_hosts[sender.host] = UnjoinedHost(
+                beat, address, self._limits, now
+            )
+        if unjoined.identity.incarnation != sender.incarnation:
             return False
-        stranger.handle_heartbeat(beat.uptime_s, answered, now)
+        unjoined.handle_heartbeat(beat.uptime_s, answered, now)
         return True
 
     def _review_hearing(self, peer: Peer) -> None:
@@ -206,16 +210,16 @@ class Membership:
         deaf = until - since > 1.5 * self._limits.heartbeat_s
         if deaf != peer.deaf:
             peer.deaf = deaf
-            self.tell(peer.identity, Change.DEAF if deaf else Change.HEARING)
+            self.tell(peer.identity, PeerChange.DEAF if deaf else PeerChange.HEARING)
 
     def _make_room(self, newcomer: Identity, now: float) -> bool:
         for peer in list(self.peers.values()):
             if peer.identity.host == newcomer.host:
-                self.remove(peer, Change.ENDED)
+                self.remove(peer, PeerChange.ENDED)
         if len(self.peers) + 1 < self._limits.max_hosts:
             return True
         oldest = min(self.peers.values(), key=lambda peer: peer.heard_at, default=None)
         if oldest is None or now - oldest.heard_at <= self._limits.lease_s:
             return False
-        self.remove(oldest, Change.ENDED)
+        self.remove(oldest, PeerChange.ENDED)
         return True

@@ -3,7 +3,7 @@ cimport cython
 @cython.final
 cdef class Packet:
     cdef readonly int type, port
-    cdef readonly unsigned long long run
+    cdef readonly unsigned long long incarnation
     cdef readonly unsigned int number, trail, lead, offset, total
     cdef readonly bytes address, payload
     cdef readonly object options
@@ -11,7 +11,7 @@ cdef class Packet:
 cpdef int signed_distance(long long number, long long origin) noexcept
 cpdef Packet read_packet(bytes datagram)
 cpdef list write_data(
-    unsigned long long run,
+    unsigned long long incarnation,
     int port,
     unsigned long long number,
     unsigned long long trail,

@@ -30,7 +30,7 @@ class Packet:
 
     if TYPE_CHECKING:
         type: int
-        run: int
+        incarnation: int
         port: int
         number: int
         trail: int
@@ -96,18 +96,18 @@ def _set_checksum(data: cython.p_uchar, size: cython.Py_ssize_t) -> cython.int:
 
 @cython.cfunc
 def _put_header(
-    data: cython.p_uchar, kind: cython.int, run: cython.ulonglong, port: cython.int
+    data: cython.p_uchar, kind: cython.int, incarnation: cython.ulonglong, port: cython.int
 ) -> cython.int:
     upstream: cython.bint = kind in (0x08, 0x0C)
-    _put(data + (2 if upstream else 0), 2, run >> 48)
+    _put(data + (2 if upstream else 0), 2, incarnation >> 48)
     _put(data + (0 if upstream else 2), 2, port)
     data[4] = kind
     data[5] = data[14] = data[15] = 0
-    return _put(data + 8, 6, run)
+    return _put(data + 8, 6, incarnation)
 
 
 def write_control(
-    kind: int, run: int, port: int, fields: bytes, options: list[tuple[int, bytes]]
+    kind: int, incarnation: int, port: int, fields: bytes, options: list[tuple[int, bytes]]
 ) -> bytes:
     """A packet without payload: the header, its type's `fields`, and the options."""
     parts = [bytes(_HEADER), fields]
@@ -119,7 +119,7 @@ def write_control(
             parts.append(bytes([number | last, 4 + len(body), 0, 0]) + body)
     packet: bytes = b"".join(parts)
     data: cython.p_uchar = packet
-    _put_header(data, kind, run, port)
+    _put_header(data, kind, incarnation, port)
     if options:
         data[5] = 0x03 if options[0][0] == 0x02 else 0x01  # A NAK list concerns the network.
     _set_checksum(data, len(packet))
@@ -127,7 +127,7 @@ def write_control(
 
 
 def write_data(
-    run: cython.ulonglong,
+    incarnation: cython.ulonglong,
     port: cython.int,
     number: cython.ulonglong,
     trail: cython.ulonglong,
@@ -147,7 +147,7 @@ def write_data(
         size: cython.Py_ssize_t = min(total - offset, packet_bytes - head)
         packet: bytes = PyBytes_FromStringAndSize(cython.NULL, head + size)
         data: cython.p_uchar = packet
-        _put_header(data, 0x04, run, port)
+        _put_header(data, 0x04, incarnation, port)
         _put(data + 14, 2, size)
         _put(data + 16, 4, number + len(packets))
         _put(data + 20, 4, trail)
@@ -274,7 +274,7 @@ def read_packet(datagram: bytes) -> Packet:
     packet: Packet = Packet.__new__(Packet)
     upstream: cython.bint = kind in (0x08, 0x0C)
     packet.type = kind
-    packet.run = _get(data + (2 if upstream else 0), 2) << 48 | _get(data + 8, 6)
+    packet.incarnation = _get(data + (2 if upstream else 0), 2) << 48 | _get(data + 8, 6)
     packet.port = _get(data + (0 if upstream else 2), 2)
     packet.payload = datagram[end:]
     packet.total = size - end

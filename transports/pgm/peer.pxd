@@ -1,12 +1,12 @@
 cimport cython
-from odsbus.transports.pgm.lease cimport Lease
-from odsbus.transports.pgm.window cimport Window
+from odsbus.transports.pgm.lease cimport PeerLease
+from odsbus.transports.pgm.receive_window cimport ReceiveWindow
 
 @cython.final
 cdef class Peer:
     cdef dict __dict__
-    cdef readonly object run
-    cdef readonly Window window
-    cdef readonly Lease lease
+    cdef readonly object incarnation
+    cdef readonly ReceiveWindow window
+    cdef readonly PeerLease lease
     cdef public double ack_at
     cdef public bint final

@@ -3,10 +3,10 @@
 import cython
 
 from odsbus.transports.pgm.control import WRAP, Heartbeat
-from odsbus.transports.pgm.lease import Lease
-from odsbus.transports.pgm.pace import Pace
+from odsbus.transports.pgm.flow_control import ReceiverFlow
+from odsbus.transports.pgm.lease import PeerLease
+from odsbus.transports.pgm.receive_window import ReceiveWindow
 from odsbus.transports.pgm.settings import NEVER
-from odsbus.transports.pgm.window import Window
 
 
 class Peer:
@@ -14,18 +14,20 @@ class Peer:
         self,
         beat: Heartbeat,
         address: bytes,
-        window: Window,
-        pace: Pace,
+        window: ReceiveWindow,
+        flow: ReceiverFlow,
         round_trip_s: float,
         now: float,
     ) -> None:
         self.identity = beat.sender
-        self.run = beat.sender.run
+        self.incarnation = beat.sender.incarnation
         self.address = address
         self.window = window
-        self.lease = Lease(beat.uptime_s, now - round_trip_s)  # The earliest it can have been sent.
+        self.lease = PeerLease(
+            beat.uptime_s, now - round_trip_s
+        )  # The earliest it can have been sent.
         self.challenge_at = now
-        self.pace = pace
+        self.flow = flow
         self.heard_at = now
         self.last_heartbeat = (beat.number - 1) & WRAP
         self.granted = window.next  # The allowance that we gave it.

@@ -1,9 +1,9 @@
 cimport cython
-from odsbus.transports.pgm.ledger cimport Ledger
+from odsbus.transports.pgm.transmit_window cimport TransmitWindow
 
 @cython.final
 cdef class Sender:
-    cdef readonly Ledger ledger
+    cdef readonly TransmitWindow window
     cdef readonly long long queued_end
     cdef readonly bint backed_up
     cdef readonly double tail_at

@@ -5,10 +5,10 @@ from cython.cimports.libc.math import INFINITY
 from cython.cimports.odsbus.transports.pgm.packets import write_data
 
 from odsbus.transports.pgm import packets
-from odsbus.transports.pgm.control import Nak, Path, write_nak
-from odsbus.transports.pgm.ledger import Ledger
-from odsbus.transports.pgm.pace import Pace
-from odsbus.transports.pgm.settings import Counters, Limits
+from odsbus.transports.pgm.control import Nak, NetworkPath, write_nak
+from odsbus.transports.pgm.flow_control import ReceiverFlow
+from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
+from odsbus.transports.pgm.transmit_window import TransmitWindow
 
 _FIRST_TAIL_S = cython.declare(cython.double, 0.005)
 _REPEAT_S = cython.declare(cython.double, 0.0003)
@@ -17,8 +17,10 @@ _FLOOR_SLACK_S = 0.01  # How late a timer may be without slowing the floor.
 
 
 class Sender:
-    def __init__(self, run: int, first: int, limits: Limits, counters: Counters) -> None:
-        self.ledger = Ledger(first, limits)
+    def __init__(
+        self, incarnation: int, first: int, limits: EngineLimits, counters: EngineCounters
+    ) -> None:
+        self.window = TransmitWindow(first, limits)
         self.queued_end = first
         self.backed_up = False
         # If no more data follows by then, an SPM must show a receiver that it lost the last.
@@ -26,7 +28,7 @@ class Sender:
         self._tail_s = _FIRST_TAIL_S
         self._repeat_at = INFINITY
         self._lossy_until = -INFINITY
-        self._run = run
+        self._run = incarnation
         self._limits = limits
         self._window_packets = limits.window_packets
         self._packet_floor_s = 1 / limits.floor_packets_per_s
@@ -38,7 +40,7 @@ class Sender:
     def enqueue(
         self, payload: bytes, messages: cython.longlong, port: cython.int, packet_bytes: cython.int
     ) -> None:
-        trail = self.ledger.trail
+        trail = self.window.trail
         written = write_data(self._run, port, self.queued_end, trail, payload, packet_bytes)
         self.queued_end += len(written)
         floor_s = max(self._packet_floor_s, self._message_floor_s * messages / len(written))
@@ -52,7 +54,7 @@ class Sender:
         floor_s: float
         count: cython.Py_ssize_t
         # With nobody in the pace, a window at a time still gives the other work its turn.
-        room = cython.cast(cython.Py_ssize_t, min(allow - self.ledger.end, self._window_packets))
+        room = cython.cast(cython.Py_ssize_t, min(allow - self.window.end, self._window_packets))
         while self.backed_up:
             waiting, floor_s = self._queue[0]
             if room > len(released):
@@ -69,7 +71,7 @@ class Sender:
                 del self._queue[0]
                 self.backed_up = len(self._queue) > 0
         if released:
-            self.ledger.add(released, now)
+            self.window.add(released, now)
             self._counters.packets_sent += len(released)
             self._tail_s = _FIRST_TAIL_S
             self.tail_at = now + self._tail_s
@@ -84,10 +86,10 @@ class Sender:
         if now < self._repeat_at:
             return []
         self._repeat_at = INFINITY
-        if self.ledger.trail == self.ledger.end:
+        if self.window.trail == self.window.end:
             return []
         self._counters.repeats_sent += 1
-        return [self.ledger.repeat_last()]
+        return [self.window.repeat_last()]
 
     def poll_tail(self, now: float) -> bool:
         """Call at `tail_at`. Returns whether it is the first since the data."""
@@ -100,28 +102,30 @@ class Sender:
         due_at: float = min(self.tail_at, self._repeat_at)
         if not self.backed_up:
             return due_at
-        return 0.0 if allow > self.ledger.end else min(self._floor_at, due_at)
+        return 0.0 if allow > self.window.end else min(self._floor_at, due_at)
 
-    def handle_nak(self, nak: Nak, asker: Pace | None, path: Path, now: float) -> list[bytes]:
+    def handle_nak(
+        self, nak: Nak, asker: ReceiverFlow | None, path: NetworkPath, now: float
+    ) -> list[bytes]:
         """The repairs that a NAK calls for, and the NCF."""
-        ledger, counters = self.ledger, self._counters
+        window, counters = self.window, self._counters
         counters.naks_received += 1
         allowed = asker.repairs_allowed(now) if asker else INFINITY
         round_trip_s = nak.round_trip_s if nak.asker else _PLAIN_ROUND_TRIP_S
         repairs: list[bytes] = []
         confirmed = []
-        asked = [ledger.end + packets.signed_distance(one, ledger.end) for one in nak.numbers]
-        wanted = held = [number for number in asked if ledger.trail <= number < ledger.end]
+        asked = [window.end + packets.signed_distance(one, window.end) for one in nak.numbers]
+        wanted = held = [number for number in asked if window.trail <= number < window.end]
         counters.repairs_too_late += len(asked) - len(held)
         if asker and held:
-            wanted = asker.futility.worth_repairing(held, asker.have, ledger, now)
+            wanted = asker.futility.worth_repairing(held, asker.have, window, now)
             counters.repairs_capped += len(held) - len(wanted)
             if allowed > 0 and asker.futility.probe in wanted:
                 allowed = max(allowed, 1)  # A probe that the cap withheld would seem to be lost.
         for number in wanted:
             if len(repairs) + 1 > allowed:
                 counters.repairs_capped += 1
-            elif repair := ledger.repair(number, round_trip_s, now):
+            elif repair := window.repair(number, round_trip_s, now):
                 repairs.append(repair)
                 confirmed.append(number)
         if not repairs:

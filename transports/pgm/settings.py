@@ -6,7 +6,7 @@ NEVER = float("inf")
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class EngineLimits:
     """docs/daemon.md says what each costs, and what happens past it."""
 
     lease_s: float = 3.0
@@ -31,7 +31,7 @@ class Limits:
 
 
 @dataclass(slots=True)
-class Counters:
+class EngineCounters:
     packets_sent: int = 0
     packets_received: int = 0
     heartbeats_sent: int = 0

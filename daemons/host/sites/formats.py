@@ -1,15 +1,15 @@
 """The parts of relayed records that relays and all other hosts share."""
 
 import struct
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from odsbus._codec import kinds
-from odsbus._codec.frames import field, list_field, typed
-from odsbus._codec.records import Cursor, context
 from odsbus._errors import DecodeError
-from odsbus.daemons.host.host_facts import MAX_DOMAINS
-from odsbus.transports.certified.facts import read_name, read_number
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import field, list_field, typed
+from odsbus._protocol.records import Cursor, context
+from odsbus.daemons.host.hosts.host_facts import MAX_DOMAINS
+from odsbus.daemons.host.hosts.source import FarHost
+from odsbus.transports.certified.listener_records import read_name, read_number
 from odsbus.transports.pgm.freshness import Freshness
 
 _ORIGIN = struct.Struct("<QQII?")
@@ -46,31 +46,15 @@ def read_origin(record: Cursor) -> Origin:
     return Origin(*_ORIGIN.unpack_from(data))
 
 
-@dataclass(frozen=True, slots=True)
-class FarHost:
-    host: int
-    run: int
-    name: str
-    state: str
-    # As its own site knows it, whether or not any of that has crossed.
-    has_published: bool
-    has_objects: bool
-    # Those in which it has owned objects that may cross. None means that they are unknown.
-    domains: list[str] | None = None
-
-    def fields(self) -> dict[str, Any]:
-        return asdict(self)
-
-
 def read_far_host(fields: object) -> FarHost:
-    host, run = read_number(fields, "host"), read_number(fields, "run")
+    host, incarnation = read_number(fields, "host"), read_number(fields, "run")
     state = field(fields, "state", str)
     state = state if state in (UP, LOST, LEFT, RESTARTED, FORGOTTEN) else SILENT
     has = field(fields, "has_published", bool), field(fields, "has_objects", bool)
     domains = None
     if typed(fields, dict).get("domains") is not None:
         domains = list_field(fields, "domains", str)[: MAX_DOMAINS + 1]
-    return FarHost(host, run, read_name(fields, "name"), state, *has, domains)
+    return FarHost(host, incarnation, read_name(fields, "name"), state, *has, domains)
 
 
 def read_far_hosts(fields: object) -> list[FarHost]:

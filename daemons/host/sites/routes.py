@@ -4,52 +4,65 @@ A far host's stream comes inside its relay's. So it is down when the route is, a
 relay's stream ends the route.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from odsbus._codec import kinds
-from odsbus._codec.frames import field, list_field
-from odsbus._codec.records import Cursor
-from odsbus.daemons.host.expected_hosts import Cause
-from odsbus.daemons.host.inbound import read_pattern
-from odsbus.daemons.host.parts import Parts
-from odsbus.daemons.host.registration import Registration
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.expected_hosts import Cause
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.source import FarHost, HostState, Route, Source
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.objects.snapshot_server import read_pattern
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.sites import formats
-from odsbus.daemons.host.sites.formats import FarHost
-from odsbus.daemons.host.sites.route import Route
-from odsbus.daemons.host.sites.scope import Scope
-from odsbus.daemons.host.sites.wishes import Wishes
-from odsbus.daemons.host.sources import Source, Standing
-from odsbus.transports.certified.facts import read_name, read_number
+from odsbus.daemons.host.sites.host_interest import HostInterest
+from odsbus.transports.certified.listener_records import read_name, read_number
 from odsbus.transports.pgm.control import Identity
-from odsbus.transports.pgm.events import Change
+from odsbus.transports.pgm.engine import Engine
+from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64
 _REMEMBERED_RUNS = 4
 _COMPARABLE_S = 3600.0  # In this time no host's sequence numbers get halfway round.
 _CHANGES = {
-    formats.LOST: Change.LOST,
-    formats.SILENT: Change.LAPSED,
-    formats.LEFT: Change.LEFT,
-    formats.RESTARTED: Change.ENDED,
+    formats.LOST: PeerChange.LOST,
+    formats.SILENT: PeerChange.LAPSED,
+    formats.LEFT: PeerChange.LEFT,
+    formats.RESTARTED: PeerChange.ENDED,
 }
 
 
 class Routes:
     def __init__(
-        self, parts: Parts, registration: Registration, deliver: Callable[[Source, bytes], None]
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        roster: Roster,
+        advisories: Advisories,
+        registration: Registration,
+        interest: HostInterest,
     ) -> None:
-        self.by_site: dict[str, Route] = {}
-        self.wishes = Wishes(parts, registration, self.by_site)
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._roster = roster
+        self._advisories = advisories
+        self.by_site = interest.routes
+        self.relayed = Signal[Source, bytes]()  # A batch of that far host's stream has come.
+        self._interest = interest
         self._by_id: dict[int, Route] = {}
         self._shunned: dict[int, float] = {}  # Routes that are not followed again until then.
-        self._parts = parts
         self._registration = registration
-        self._deliver = deliver
 
     def deliver(self, relay: Source, record: Cursor) -> None:
-        if relay.standing is not Standing.UP or relay.route:
+        if relay.state is not HostState.UP or relay.route:
             return
         if record.kind == kinds.RELAYED:
             self._handle_relayed(relay, record)
@@ -67,8 +80,8 @@ class Routes:
             else:
                 self._handle_wanted(route, list_field(news, "numbers", int))
 
-    def handle_break(self, relay: Source) -> None:
-        now, pause_s = self._parts.now, self._parts.settings.lease_s / 3
+    def handle_break(self, relay: Source, after_break: bool) -> None:
+        now, pause_s = self._clock.now, self._settings.lease_s / 3
         for route in [one for one in self.by_site.values() if one.relay is relay]:
             # Following a route takes a burst of packets, which may be what keeps being lost.
             if now - route.followed_at < pause_s:
@@ -84,21 +97,21 @@ class Routes:
         if far is None or source is None:
             return
         # Whatever an earlier route has brought must not come again, nor any older state.
-        ends, now = source.relayed_ends, self._parts.now
-        last, heard_at = ends.get(far.run, (0, -float("inf")))
+        ends, now = source.relayed_ends, self._clock.now
+        last, heard_at = ends.get(far.incarnation, (0, -float("inf")))
         ahead = signed_distance(origin.end, last) if now - heard_at < _COMPARABLE_S else 1
         if ahead > 0 or (ahead == 0 and origin.is_answer):
-            ends[far.run] = (origin.end, now)
+            ends[far.incarnation] = (origin.end, now)
             if len(ends) > _REMEMBERED_RUNS:
                 del ends[next(iter(ends))]
-            self._deliver(source, record.wrapped())
+            self.relayed.emit(source, record.wrapped())
         else:
-            self._parts.engine.counters.dropped_duplicate += 1
+            self._engine.counters.dropped_duplicate += 1
 
     def _handle_route(self, relay: Source, news: object) -> None:
         number, site = read_number(news, "route"), read_name(news, "site")
         epoch, ended = read_number(news, "epoch", 62), field(news, "ended", str)
-        self._parts.see_epoch(epoch)
+        self._engine.see_epoch(epoch)
         route = self.by_site.get(site)
         if route and route.id == number and route.relay is relay:
             if ended:
@@ -111,24 +124,24 @@ class Routes:
             here, hops = read_name(news, "here"), field(news, "hops", int)
             if route:
                 self._end(route, f"the router on {relay.name} takes over")
-            scope = Scope(" ".join(imports))
-            route = Route(number, epoch, site, here, hops, relay, scope, hosts, self._parts.now)
+            scope = RouteScope(" ".join(imports))
+            route = Route(number, epoch, site, here, hops, relay, scope, hosts, self._clock.now)
             self._follow(route, news)
 
     def _may_follow(self, number: int) -> bool:
         has_room = len(self.by_site) < MAX_SITES and number not in self._by_id
-        return has_room and self._parts.now >= self._shunned.get(number, 0.0)
+        return has_room and self._clock.now >= self._shunned.get(number, 0.0)
 
     def _follow(self, route: Route, news: object) -> None:
         self.by_site[route.site] = self._by_id[route.id] = route
-        self.wishes.handle_followed(route)
+        self._interest.handle_followed(route)
         # Other hosts that it does not list stay missing: its router may be cut off from them.
-        roster = self._parts.roster
+        roster = self._roster
         names = {self._identity(route, far).name for far in route.hosts.values()}
         for source in list(roster.sources.values()):
             is_replaced = source.name in names and source.host not in route.hosts
-            if is_replaced and source.standing is not Standing.UP:
-                source.standing = Standing.GONE
+            if is_replaced and source.state is not HostState.UP:
+                source.state = HostState.GONE
                 roster.expected.forget(source, Cause.REPLACED)
         route.is_late = True
         self._update(route, news)
@@ -137,88 +150,92 @@ class Routes:
         route.reach = field(news, "reach", int)
         was_late, route.is_late = route.is_late, field(news, "late", bool)
         if route.is_late and not was_late:
-            route.late_since = self._parts.now
+            route.late_since = self._clock.now
             self._cut_off(route, "nothing recent has come over the link")
         elif was_late and not route.is_late:
             for far in route.hosts.values():
                 self._show(route, far)
             text = f"site {route.site} is within reach, by the router on {route.relay.name}"
-            self._parts.advisories.troubles.pop(f"site {route.site}", None)
-            self._parts.advisories.tell("site.up", text, site=route.site)
+            self._advisories.troubles.pop(f"site {route.site}", None)
+            self._advisories.tell("site.up", text, site=route.site)
 
     def _end(self, route: Route, why: str) -> None:
         del self.by_site[route.site]
         self._by_id.pop(route.id, None)
         self._cut_off(route, why)
-        for source in self._parts.roster.sources.values():
+        for source in self._roster.sources.values():
             if source.route is route:
                 source.route = None
 
     def _cut_off(self, route: Route, why: str) -> None:
-        parts, text = self._parts, f"site {route.site} is out of reach: {why}"
-        for source in list(parts.roster.sources.values()):
-            if source.route is route and source.standing is Standing.UP:
-                parts.roster.cut_off(source, parts.now)
+        text = f"site {route.site} is out of reach: {why}"
+        for source in list(self._roster.sources.values()):
+            if source.route is route and source.state is HostState.UP:
+                self._roster.cut_off(source, self._clock.now)
         self._registration.report_loss(route, text)
-        parts.advisories.begin(f"site {route.site}", "site.down", text, site=route.site)
-        parts.wake()
+        self._advisories.begin(f"site {route.site}", "site.down", text, site=route.site)
+        self._clock.wake()
 
     def _handle_far_host(self, route: Route, far: FarHost) -> None:
         formats.note(route.hosts, far)
-        source, roster = self._source_of(route, far), self._parts.roster
+        source, roster = self._source_of(route, far), self._roster
         if source is None:
             return
-        if source.run == far.run:
+        if source.incarnation == far.incarnation:
             source.has_published |= far.has_published
             source.has_objects |= far.has_objects
         if far.state == formats.UP and not route.is_late:
             self._show(route, far)
         elif far.state == formats.FORGOTTEN:
-            if source.standing is Standing.UP:
-                roster.cut_off(source, self._parts.now)
-            if source.standing is Standing.SILENT:
+            if source.state is HostState.UP:
+                roster.cut_off(source, self._clock.now)
+            if source.state is HostState.SILENT:
                 reason = f"{source.name} is given up: messages may be missing"
                 self._registration.report_loss(route, reason)
             if source.name:
                 cause = Cause.OPERATOR if source.has_objects else Cause.IDLE
                 roster.expected.forget(source, cause)
         elif change := _CHANGES.get(far.state):
-            roster.handle_change(self._identity(route, far), change, self._parts.now)
+            roster.handle_change(self._identity(route, far), change, self._clock.now)
 
     def _show(self, route: Route, far: FarHost) -> None:
         if source := self._source_of(route, far):
             identity, is_up = self._identity(route, far), far.state == formats.UP
-            self._parts.roster.meet_far(source, identity, is_up, self._parts.now)
-            self._parts.roster.expected.note_domains(source, far.domains)
+            self._roster.meet_far(source, identity, is_up, self._clock.now)
+            self._roster.expected.note_domains(source, far.domains)
 
     def _handle_ages(self, route: Route, news: object) -> None:
-        parts, before = self._parts, route.freshness
-        then = parts.time_of(route.relay, field(news, "uptime_s", float))
+        before = route.freshness
+        then = self._roster.time_of(route.relay, field(news, "uptime_s", float))
         route.freshness = formats.read_freshness(news, then)
         for far in formats.read_far_hosts(news):
             if known := route.hosts.get(far.host):
                 route.hosts[far.host] = replace(known, domains=far.domains)
-            if (source := parts.roster.sources.get(far.host)) and source.route is route:
-                parts.roster.expected.note_domains(source, far.domains)
-        if before is None or before.late or parts.now - before.as_of > parts.settings.lease_s / 2:
-            parts.engine.has_caught_up = True
+            if (source := self._roster.sources.get(far.host)) and source.route is route:
+                self._roster.expected.note_domains(source, far.domains)
+        if (
+            before is None
+            or before.late
+            or self._clock.now - before.as_of > self._settings.lease_s / 2
+        ):
+            self._engine.has_caught_up = True
 
     def _handle_wanted(self, route: Route, pairs: list[int]) -> None:
-        for run, number in zip(pairs[::2], pairs[1::2], strict=False):
-            if run == self._parts.roster.own.run and number:
-                self.wishes.handle_confirmed(route, number)
-            elif run == self._parts.roster.own.run:
+        for incarnation, number in zip(pairs[::2], pairs[1::2], strict=False):
+            if incarnation == self._roster.own.incarnation and number:
+                self._interest.handle_confirmed(route, number)
+            elif incarnation == self._roster.own.incarnation:
                 self._end(route, f"its router on {route.relay.name} does not hear this host")
                 return
 
     def _source_of(self, route: Route, far: FarHost) -> Source | None:
         """None if that host is heard by some other way, or that run of it is over."""
-        source = self._parts.roster.source_for(far.host, self._parts.now)
+        source = self._roster.source_for(far.host, self._clock.now)
         if source.route is not route:
-            if source.standing is Standing.UP or far.run in list(source.relayed_ends)[:-1]:
+            if source.state is HostState.UP or far.incarnation in list(source.relayed_ends)[:-1]:
                 return None
             source.route = route
         return source
 
     def _identity(self, route: Route, far: FarHost) -> Identity:
-        return Identity(far.run, far.host, f"{far.name}@{route.site}", 0)
+        return Identity(far.incarnation, far.host, f"{far.name}@{route.site}", 0)

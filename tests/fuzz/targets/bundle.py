@@ -1,7 +1,7 @@
 """A bundle of datagrams, as it comes from a NATS server."""
 
 from odsbus._errors import DecodeError
-from odsbus.transports.bundles import read_bundle, write_bundles
+from odsbus.transports.nats.bundles import read_bundle, write_bundles
 from tests.fuzz.mutation import changed_bytes
 
 mutate = changed_bytes

@@ -5,13 +5,13 @@ import io
 import json
 import re
 
-from odsbus._cli.capture import CaptureError
-from odsbus._cli.text import to_json
-from odsbus.daemons.host.stream import BATCH_PREFIX
-from odsbus.daemons.host.trace.decoding import Decoder
-from odsbus.daemons.host.trace.lines import lines_of
-from odsbus.daemons.host.trace.sources import from_capture
+from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.values.json_form import to_json
+from odsbus.daemons.tools.trace.decoding import Decoder
+from odsbus.daemons.tools.trace.lines import lines_of
+from odsbus.daemons.tools.trace.sources import from_capture
 from odsbus.transports.pgm import packets
+from odsbus.transports.udp.pcap import CaptureError
 from tests.codec.checksum import with_checksum
 from tests.codec.test_bad_input import PACKETS
 from tests.commands.test_trace import framed, pcap, pcapng

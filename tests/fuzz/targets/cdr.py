@@ -1,9 +1,9 @@
 """A CDR `any`, after a byte that gives its byte order and whether IDL types are dropped."""
 
-from odsbus._codec.buffer import Reader
-from odsbus._codec.decode import decode, read_any
-from odsbus._codec.encode import encode
 from odsbus._errors import DecodeError
+from odsbus._protocol.values.cdr import Reader
+from odsbus._protocol.values.decode import decode, read_any
+from odsbus._protocol.values.encode import encode
 from tests.codec import cdr
 from tests.codec.cdr import u32
 from tests.codec.strategies import nested

@@ -1,9 +1,9 @@
 """The parcels of another site's daemon, to a daemon with a program on it."""
 
-from odsbus._client.relay_core import Parcel, RelayCore
-from odsbus._codec import frames, kinds
-from odsbus._codec.records import Batch, Cursor, context
-from odsbus.daemons.host.stream import BATCH_PREFIX
+from odsbus._client.core.relay import Parcel, RelayCore
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.records import Batch, Cursor, context
 from tests.fuzz.dialogues import ACT, SCENES, Daemon, Program, converse
 from tests.fuzz.mutation import changed_bytes, changed_records
 from tests.fuzz.script import Recording, changed_script, play, scene_of

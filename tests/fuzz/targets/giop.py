@@ -2,9 +2,10 @@
 
 import dataclasses
 
-from odsbus._codec import contexts, giop, kinds
-from odsbus._codec.records import Batch, Cursor
 from odsbus._errors import DecodeError
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.records import Batch, Cursor
+from tests.codec import giop
 from tests.codec.strategies import CLAIM, HEADERS, Record, batch_of, cursor_on
 from tests.fuzz.mutation import changed_bytes, changed_records, foreign_any
 from tests.fuzz.samples import SCALARS, VALUES

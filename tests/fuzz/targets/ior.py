@@ -1,9 +1,9 @@
 """An object reference: its bytes, its text, or the lines of text that one is made from."""
 
 from odsbus import ObjectRef
-from odsbus._codec.buffer import Writer
-from odsbus._codec.decode import decode
-from odsbus._codec.encode import encode
+from odsbus._protocol.values.cdr import Writer
+from odsbus._protocol.values.decode import decode
+from odsbus._protocol.values.encode import encode
 from tests.fuzz.mutation import changed_bytes
 from tests.fuzz.samples import REFERENCE
 

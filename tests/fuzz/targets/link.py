@@ -3,7 +3,7 @@
 import json
 from random import Random
 
-from odsbus._client.relay_core import RelayCore
+from odsbus._client.core.relay import RelayCore
 from odsbus.daemons.router import link as wire
 from odsbus.daemons.router.core import Router
 from odsbus.daemons.router.link import Link, Peer

@@ -1,8 +1,8 @@
 """The local protocol: a client's bytes to a daemon or, in half the scenes, the other way."""
 
-from odsbus._codec import frames
-from odsbus._codec.records import Cursor
-from odsbus.daemons.host.access import Rule
+from odsbus._protocol import frames
+from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.clients.access_rules import AccessRule
 from tests.fuzz.dialogues import ACT, SCENES, Daemon, Program, converse
 from tests.fuzz.mutation import changed_any, changed_bytes, changed_records
 from tests.fuzz.script import Recording, changed_script, play, scene_of
@@ -12,7 +12,7 @@ from tests.simulation.world import Node, World
 _CONTROL, _DATA, _EVENTS = (bytes([kind]) for kind in (frames.CONTROL, frames.DATA, frames.EVENTS))
 _RAW, _HANG_UP, _RESTRICT = b"r", b"h", b"g"
 _PATTERNS = ("ODS.>", "WX.*", "WF.>", "ILS", "still.here")
-_RULE = Rule(
+_RULE = AccessRule(
     everyone=True,
     publish=_PATTERNS,
     subscribe=_PATTERNS,
@@ -38,7 +38,7 @@ def _record(scene, restricted):
     real = Program(daemon, scene)
     if restricted:
         recording.add(_RESTRICT)
-        daemon.core.clients.use_rules([_RULE])
+        daemon.core.server.use_rules([_RULE])
     tapped, method = (real, "receive") if _is_to_client(scene) else (daemon, "write")
     give = getattr(tapped, method)
 
@@ -80,7 +80,7 @@ def run(data):
         elif verb == _HANG_UP:
             played.hang_up()
         elif verb == _RESTRICT and played is not daemon:
-            daemon.core.clients.use_rules([_RULE])
+            daemon.core.server.use_rules([_RULE])
             daemon.wake_by(0)
         elif verb == ACT:
             program.act()

@@ -3,11 +3,11 @@
 from random import Random
 
 from odsbus._errors import DecodeError
-from odsbus.transports.keys import BusKey
 from odsbus.transports.pgm import control, packets
 from odsbus.transports.pgm.engine import Engine
-from odsbus.transports.pgm.settings import Counters
-from odsbus.transports.sealing import Sealer
+from odsbus.transports.pgm.settings import EngineCounters
+from odsbus.transports.security.keys import BusKey
+from odsbus.transports.security.sealing import Sealer
 from tests.codec.checksum import with_checksum
 from tests.fuzz.mutation import changed_bytes
 from tests.fuzz.script import Recording, Sleeps, changed_script, play, scene_of
@@ -81,7 +81,7 @@ def run(data):
     near = _Near(world, scene_of(data) % len(_SCENES))
     _Reader(world)
     insider, outsider = (
-        Sealer(keys, Counters(), 2, Random(0)) for keys in (near.keys, [_OTHER_KEY])
+        Sealer(keys, EngineCounters(), 2, Random(0)) for keys in (near.keys, [_OTHER_KEY])
     )
     for verb, body in play(data, world):
         if verb == _SEND:
@@ -131,7 +131,7 @@ class _Reader(Node):
 class _Near(Sleeps, EngineNode):
     def __init__(self, world, scene):
         super().__init__(world, keys=[_KEY] * (scene == _KEYED), packet_bytes=_PACKET_BYTES)
-        self.run = self.engine.identity.run
+        self.run = self.engine.identity.incarnation
         if scene == _PLAIN:
             arguments = (self.engine.identity, self.path, self.limits, Random(0), self.clock())
             self.engine = Engine(*arguments, accept_plain=True)

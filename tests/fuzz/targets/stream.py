@@ -1,6 +1,6 @@
 """The batches of another host, which has joined, to a daemon with a program on it."""
 
-from odsbus.daemons.host.stream import BATCH_PREFIX
+from odsbus._protocol.kinds import BATCH_PREFIX
 from tests.fuzz.dialogues import ACT, SCENES, Daemon, Program, converse
 from tests.fuzz.mutation import changed_records
 from tests.fuzz.script import Recording, changed_script, play, scene_of
@@ -17,7 +17,7 @@ def seeds():
 def _record(scene):
     world = World(0)
     near, far, recording = Daemon(world), Daemon(world), Recording(scene, world)
-    far.core.exchange.parts.stream.on_sent = lambda payload, _: recording.add(_BATCH, payload)
+    far.core.subsystems.stream.sent.connect(lambda payload, _: recording.add(_BATCH, payload))
     return converse(Program(near, scene), Program(far, scene ^ 1), recording)
 
 

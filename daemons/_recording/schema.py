@@ -1,0 +1,69 @@
+"""The tables of a recording. docs/store.md describes them."""
+
+import secrets
+from typing import NamedTuple
+
+from odsbus.daemons._recording.database import Database, StoreError, check_format
+
+FORMAT = 1
+DEFAULT_KEEP_DAYS = 30.0
+LOG_COLUMNS = (
+    "id, time, kind, domain, name, value, reason, stale, publisher, message_id, headers, claim"
+)
+
+_TABLES = (
+    """CREATE TABLE recording (format INTEGER NOT NULL, id TEXT NOT NULL, since DOUBLE PRECISION,
+        until DOUBLE PRECISION, last BIGINT NOT NULL, keep_days DOUBLE PRECISION NOT NULL,
+        recorder TEXT NOT NULL, listeners TEXT NOT NULL)""",
+    """CREATE TABLE log (id {id} PRIMARY KEY, time DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL,
+        domain TEXT, name TEXT, value TEXT, reason TEXT, stale INTEGER, publisher TEXT,
+        message_id TEXT, headers TEXT, claim TEXT)""",
+    "CREATE INDEX log_by_time ON log ({time})",
+    "CREATE INDEX log_of_holes ON log (id) WHERE kind = 'hole'",
+    "CREATE INDEX log_by_message_id ON log (message_id) WHERE message_id IS NOT NULL",
+    """CREATE TABLE checkpoints (after BIGINT NOT NULL, domain TEXT NOT NULL, part INTEGER NOT NULL,
+        time DOUBLE PRECISION NOT NULL, data BLOB NOT NULL, PRIMARY KEY (after, domain, part))""",
+    "CREATE INDEX checkpoints_by_time ON checkpoints (time, after)",
+    "CREATE TABLE domains (name TEXT PRIMARY KEY, time DOUBLE PRECISION NOT NULL)",
+    """CREATE VIEW events AS SELECT id, time, {utc} AS utc, kind, domain,
+        CASE WHEN domain IS NOT NULL THEN name END AS tag,
+        CASE WHEN domain IS NULL THEN name END AS subject,
+        value, reason, stale, publisher, message_id, headers FROM log""",
+)
+_SQLITE = {
+    "id": "INTEGER",
+    "time": "time",
+    "utc": "strftime('%Y-%m-%dT%H:%M:%fZ', time, 'unixepoch')",
+}
+_POSTGRES = {
+    "id": "BIGINT",
+    "time": "time, id",
+    "utc": """to_char(to_timestamp(time) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')""",
+}
+
+
+class Header(NamedTuple):
+    id: str
+    since: float | None  # None until something is recorded.
+    until: float | None
+    last: int  # The id of the last event.
+    keep_days: float
+    recorder: str  # New at each of its starts.
+    listeners: str
+
+
+def create_if_absent(database: Database) -> None:
+    with database.transaction():
+        if not database.has_table("recording"):
+            for sql in _TABLES:
+                database.run(sql.format_map(_POSTGRES if database.is_postgres else _SQLITE))
+            first = "INSERT INTO recording VALUES (?, ?, NULL, NULL, 0, ?, '', '[]')"
+            database.run(first, FORMAT, secrets.token_hex(4), DEFAULT_KEEP_DAYS)
+
+
+def read_header(database: Database) -> Header:
+    found = database.has_table("recording") and database.run("SELECT format FROM recording")
+    if not found:
+        raise StoreError(f"{database.name} holds no recording: `odsbus record` makes one")
+    check_format(database, found[0][0], FORMAT)
+    return Header(*database.run(f"SELECT {', '.join(Header._fields)} FROM recording")[0])

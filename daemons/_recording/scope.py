@@ -1,0 +1,48 @@
+"""What the recorder's patterns ask for: which objects, and which messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import odsbus
+from odsbus.daemons._service.watch_relay import check_pattern, common, covers
+
+MAX_PATTERNS = 64
+_CREATIONS, _CHANGES = "ODS.*.create.>", "ODS.*.modify.>"
+
+
+@dataclass(frozen=True)
+class Scope:
+    objects: list[str]  # Each a domain, which may be `*`, and a pattern of tags.
+    messages: list[str]
+
+
+def matches(pattern: str, name: str) -> bool:
+    return covers(pattern.encode(), name.encode())
+
+
+def meets(pattern: str, other: str) -> bool:
+    return common(pattern.encode(), other.encode()) is not None
+
+
+def is_about_an_object(subject: str) -> bool:
+    return matches(_CREATIONS, subject) or matches(_CHANGES, subject)
+
+
+def scope_of(patterns: Iterable[str]) -> Scope:
+    """Raises ValueError. An object goes by the subject of its creation, as in access rules."""
+    checked = list(dict.fromkeys(check_pattern(one).decode() for one in patterns))
+    if len(checked) > MAX_PATTERNS:
+        raise ValueError(f"at most {MAX_PATTERNS} patterns can be recorded, not {len(checked)}")
+    for pattern in [one for one in checked if matches(_CHANGES, one)]:
+        raise ValueError(
+            f"{pattern} has only changes. Objects are recorded whole, by the subject of their "
+            "creation: give a pattern such as 'ODS.FRA.create.FDS.>' or 'ODS.FRA.>'"
+        )
+    creations = odsbus.relay.common(
+        [one for one in checked if not one.startswith("_")], [_CREATIONS]
+    )
+    objects = [".".join(one.split(".", 3)[1::2]) for one in creations]
+    # No message is meant by ODS.FRA.>, and subscribing would bring each change a second time.
+    others = [one for one in checked if not (one.startswith("ODS.") and meets(one, _CREATIONS))]
+    widest = [one for one in others if not any(o != one and matches(o, one) for o in others)]
+    return Scope(objects, widest)

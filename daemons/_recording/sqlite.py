@@ -1,0 +1,142 @@
+"""A store in one SQLite file."""
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+
+from odsbus.daemons._recording.database import Mode, Row, StoreError, replacing_clause
+
+_BUSY_S = 5.0
+_ROWS_AT_ONCE = 1024
+_APPLICATION_ID = 0x4F445353
+_RECURSIVE = 33
+_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, _RECURSIVE)
+
+
+class Sqlite:
+    is_postgres = False
+
+    def __init__(self, place: str, mode: Mode) -> None:
+        self.name = place
+        self._path = Path(place).resolve()
+        self._writes = mode != "read"
+        self._lock_file: int | None = None
+        if not (self._path.parent.is_dir() if self._writes else self._path.exists()):
+            raise StoreError(f"{place}: there is no such {'folder' if self._writes else 'file'}")
+        if self._path.exists() and not self._path.is_file():
+            raise StoreError(f"{place} is not a file")
+        address = f"{self._path.as_uri()}?mode={'rwc' if self._writes else 'ro'}"
+        with self._translated():
+            self._connection = sqlite3.connect(
+                address, _BUSY_S, isolation_level=None, check_same_thread=False, uri=True
+            )
+            try:
+                self._prepare()
+            except BaseException:
+                self._connection.close()
+                raise
+
+    def _prepare(self) -> None:
+        run = self._connection.execute
+        [[is_used]] = run("SELECT count(*) FROM sqlite_master")
+        if is_used and run("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+            raise StoreError(f"{self.name} is another program's database, and is left alone")
+        if self._writes:
+            if not is_used:
+                run(f"PRAGMA application_id = {_APPLICATION_ID}")
+            run("PRAGMA journal_mode = WAL")
+            run("PRAGMA synchronous = FULL")
+            run("PRAGMA cache_size = -65536")
+            run("PRAGMA journal_size_limit = 67108864")
+
+    def run(self, sql: str, *parameters: object) -> list[Row]:
+        sql = sql.replace("AMONG(?)", "IN (SELECT value FROM json_each(?))")
+        values = [json.dumps(one) if type(one) is list else one for one in parameters]
+        with self._translated():
+            return self._connection.execute(sql, values).fetchall()
+
+    def insert(self, table: str, columns: str, rows: Sequence[Row], replacing: str = "") -> None:
+        """Many rows to a statement: each step gives up the GIL, and can wait long to regain it."""
+        slots, start = f"({', '.join('?' * len(columns.split(', ')))})", 0
+        while start < len(rows):
+            # Powers of two, so that the prepared statements are few.
+            count = min(_ROWS_AT_ONCE, 1 << (len(rows) - start).bit_length() - 1)
+            sql = f"INSERT INTO {table} ({columns}) VALUES {', '.join([slots] * count)}"
+            values = list(chain.from_iterable(rows[start : start + count]))
+            with self._translated():
+                self._connection.execute(sql + replacing_clause(columns, replacing), values)
+            start += count
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run("BEGIN IMMEDIATE" if self._writes else "BEGIN")
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+            raise
+
+    def has_table(self, table: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+
+    def query(self, sql: str) -> tuple[list[str], Iterator[Row]]:
+        """A read-only connection could still write other files, by ATTACH or VACUUM INTO."""
+        self.run("SELECT * FROM json_each('[]'), json_tree('[]')")  # Their first use is a write.
+        self._connection.set_authorizer(
+            lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+        )
+        self._connection.set_progress_handler(lambda: 0, 100_000)  # So that Ctrl-C is noticed.
+        with self._translated():
+            cursor = self._connection.execute(sql)
+        if cursor.description is None:
+            raise StoreError(f"{self.name}: give a statement that returns rows, such as SELECT")
+        return [column[0] for column in cursor.description], self._rows(cursor)
+
+    def _rows(self, cursor: sqlite3.Cursor) -> Iterator[Row]:
+        with self._translated():
+            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+                yield from rows
+
+    def try_lock(self, role: str) -> bool:
+        """In a file of its own: closing any descriptor of the database would drop its locks."""
+        try:
+            self._lock_file = os.open(f"{self._path}-{role}", os.O_RDWR | os.O_CREAT, 0o644)
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            raise StoreError(f"{self.name} cannot be locked: {error.strerror}") from None
+        return True
+
+    def close(self) -> None:
+        """The last to close must be a reader. A writer would remove the files beside the
+        database, and those who may not write to its folder could then not open it."""
+        with suppress(sqlite3.Error), ExitStack() as last:
+            if self._writes:
+                self._connection.execute("PRAGMA busy_timeout = 0")
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                reader = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", uri=True)
+                last.enter_context(closing(reader)).execute("PRAGMA schema_version")
+            self._connection.close()
+        self._connection.close()
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+            self._lock_file = None
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, UnicodeError) as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_INTERRUPT:
+                raise KeyboardInterrupt from None
+            cause = "a query can only read" if code == sqlite3.SQLITE_AUTH else error
+            raise StoreError(f"{self.name}: {cause}") from None

@@ -1,0 +1,76 @@
+"""What a gateway needs beyond the public API, to keep a watch's guarantees for a far display."""
+
+from collections.abc import Iterable
+
+import odsbus
+from odsbus._client.core.objects.freshness import FreshnessReport, owner_ids
+from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._clock import boottime
+from odsbus._protocol.kinds import reason
+from odsbus._protocol.specs import MaxAge, watch_spec
+from odsbus._protocol.subjects import check_pattern, common, covers, key_pattern
+
+__all__ = [
+    "FreshnessReport",
+    "awaits_confirmation",
+    "boottime",
+    "check_pattern",
+    "common",
+    "covers",
+    "has_live_objects",
+    "is_complete",
+    "key_pattern",
+    "may_have_unread_objects",
+    "owner_ids",
+    "reason",
+    "report_in_effect",
+    "watch_again",
+]
+
+
+async def watch_again(
+    domain: odsbus.AsyncDomain,
+    claims: dict[str, bytes],
+    tags: str,
+    attributes: Iterable[str] | None,
+    max_rate: float | None,
+    max_age: MaxAge,
+) -> odsbus.AsyncWatch:
+    """A watch that starts out showing these objects as stale, without their attributes."""
+    spec = watch_spec(domain.name, tags, attributes, max_rate, max_age)
+    remembered: RememberedObjects = {tag: (claim, {}) for tag, claim in claims.items()}
+    return await odsbus.AsyncWatch(domain._link)._open(spec, None, remembered)
+
+
+def awaits_confirmation(event: odsbus.WatchEvent) -> bool:
+    return event._extras()[0] is not None
+
+
+def report_in_effect(watch: odsbus.AsyncWatch) -> FreshnessReport:
+    """How old the values that the watch has handed out can be."""
+    report: FreshnessReport = watch._inbox.report_in_effect()
+    return report
+
+
+def is_complete(watch: odsbus.AsyncWatch) -> bool:
+    """Whether none of the hosts that the last `Synced` named has owned objects in its domain."""
+    return bool(watch._inbox.view.is_complete)
+
+
+def has_live_objects(watch: odsbus.AsyncWatch) -> bool:
+    """Straight after a `Gap` this is true only if the gap concerns the objects of one host."""
+    view = watch._inbox.view
+    return any(map(view.is_confirmed_live, view.shown))
+
+
+def may_have_unread_objects(watch: odsbus.AsyncWatch, last: odsbus.WatchEvent | None) -> bool:
+    """Whether new objects may wait unread that came before the report in effect.
+
+    `last` is the event just handed out. Such objects are always ahead of the unread changes, so
+    none is left once a live object has changed. Before `Synced`, though, a `Changed` can come from
+    an object that was sent again in full, which counts as a new one.
+    """
+    inbox, view = watch._inbox, watch._inbox.view
+    has_changed = isinstance(last, odsbus.Changed) and view.is_confirmed_live(last.tag)
+    is_past_them = view.synced and (has_changed or isinstance(last, odsbus.Deleted))
+    return inbox.has_input() and not is_past_them

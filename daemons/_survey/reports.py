@@ -1,0 +1,123 @@
+"""Asks every host of the bus, through this host's daemon."""
+
+import contextlib
+import math
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import odsbus
+from odsbus._protocol.values.decode import decode
+
+IF_ALONE = "If this host is meant to be alone, set `alone = true` under [daemon], or give --alone"
+
+_MAX_REPORT_BYTES = 4 * 1024 * 1024
+_DAEMON_S = 5.0  # What the daemon may take, beyond the survey's own time.
+_LEDGER_S = 2.0
+
+# A report's shape is given by the value that stands in for each field if another release lacks it.
+_DAEMON = {
+    "host_id": "",
+    "version": "unknown",
+    "uptime_s": 0.0,
+    "lease_s": 0.0,
+    "socket_buffer_bytes": 0,
+    "receive_buffer_bytes": 0,
+    "carrier": "",
+    "interface": "",
+    "address": "",
+    "mtu": 0,
+    "packet_bytes": 0,
+    "keys": [""],
+    "hosts": [{"name": "", "state": "", "heard": False, "hears_us": True, "packets_awaited": 0}],
+    "unjoined": [""],
+    "conditions": [{"topic": "", "host": "", "text": ""}],
+    "objects": 0,
+    "queued_packets": 0,
+    "packets_missed": 0,
+    "counters": {
+        "records_published": 0,
+        "packets_sent": 0,
+        "packets_received": 0,
+        "naks_sent": 0,
+        "repairs_sent": 0,
+        "repeats_sent": 0,
+        "unrepaired_losses": 0,
+        "dropped_duplicate": 0,
+    },
+}
+_READER = {"backlog_bytes": 0, "gaps": 0, "slow": False, "silent": False}
+_CLIENT = {"name": "", "pid": 0, "connection": 0, "objects": 0, "published": 0, "delivered": 0}
+_SHAPES: dict[str, dict[str, Any]] = {
+    "load": _DAEMON
+    | {
+        "clients": [_CLIENT | _READER],
+        "client_count": 0,
+        "domains": [""],
+        "backlog_bytes": 0,
+        "ledger_unknown": False,
+        "ledger": {"owed": 0, "listeners": [{"name": "", "connected": False, "backlog": 0}]},
+    },
+    "network": _DAEMON | {"unprobed": [""]},
+    "subject": {
+        "seen": [{"client": "", "count": 0}],
+        "publishers": [{"client": "", "pid": 0}],
+        "takers": [
+            {"client": "", "kind": "", "pattern": "", "durable": "", "filtered": False} | _READER
+        ],
+        "stopped_early": False,
+        "left_out": 0,
+        "owners": [{"client": "", "state": ""}],
+        "far_owner": "",
+        "stale": "",
+        "away": [""],
+        "events": [{"topic": "", "text": "", "times": 0, "ago_s": 0.0}],
+    },
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    status: dict[str, Any]  # Of this host, just before.
+    reports: list[dict[str, Any]]  # Each with its `host`, and whether that is our `own`.
+    unanswered: list[str]  # Hosts that were up, and gave no report that could be read.
+
+
+def ask(bus: odsbus.Bus, topic: str, subject: str = "", listen_s: float = 0.0) -> Survey:
+    status = bus.status()
+    patience_s = listen_s + status["lease_s"] + _DAEMON_S
+    answer = bus._request("survey", patience_s, topic=topic, subject=subject, listen_s=listen_s)
+    reports, unanswered = [], answer["unanswered"]
+    for one in answer["reports"]:
+        if (report := read_report(topic, one["data"])) is None:
+            unanswered.append(one["host"])
+        else:
+            reports.append(report | {"host": one["host"], "own": one["own"]})
+    reports.sort(key=lambda report: report["host"])
+    return Survey(status, reports, sorted(unanswered))
+
+
+def read_report(topic: str, data: bytes) -> dict[str, Any] | None:
+    with contextlib.suppress(zlib.error, ValueError):
+        report = decode(zlib.decompressobj().decompress(data, _MAX_REPORT_BYTES))
+        if type(report) is dict:
+            return dict(_shaped(report, _SHAPES[topic]))
+    return None
+
+
+def _shaped(value: Any, shape: Any) -> Any:
+    if type(shape) is dict:
+        fields = value if type(value) is dict else {}
+        return {name: _shaped(fields.get(name), part) for name, part in shape.items()}
+    if type(shape) is list:
+        return [_shaped(item, shape[0]) for item in value] if type(value) is list else []
+    is_sound = type(value) is type(shape) and (type(value) is not float or math.isfinite(value))
+    return value if is_sound else shape
+
+
+def ledger_of(bus: odsbus.Bus, status: dict[str, Any]) -> dict[str, Any] | None:
+    """What this host's ledger owes; None if it has never been used, has failed or is stuck."""
+    if status["ledger_in_use"]:
+        with contextlib.suppress(odsbus.Refused, odsbus.Timeout):
+            return dict(bus._request("ledger", _LEDGER_S))
+    return None

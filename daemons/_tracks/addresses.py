@@ -1,0 +1,82 @@
+"""Aircraft addresses, including those that a spreadsheet took for numbers.
+
+`040133` comes back as `40133`, and `3946e4` as `39460000` or `3.95E+07`. A number is turned back
+into an address only if exactly one address could have become it.
+"""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from itertools import islice
+from math import ceil, floor
+
+from odsbus.daemons._tracks.cells import is_unknown
+from odsbus.daemons._tracks.report import BadRow, quoted
+
+_MAX_CELL_CHARS = 64
+_HEXADECIMAL = re.compile(r"([0-9a-f]{6})|0x([0-9a-f]{1,6})")
+_IN_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.'\s][0-9]{3})+")
+_NUMBER = re.compile(r"[0-9]+(\.0+)?|[0-9](\.[0-9]+)?e\+?[0-9]{1,3}")
+
+
+def read_address(cell: object) -> str:
+    """Six lower-case hexadecimal digits."""
+    text = cell if isinstance(cell, str) else str(cell)
+    if len(text) > _MAX_CELL_CHARS:
+        raise _not_an_address(text)
+    address = _interpret(text)
+    if isinstance(address, BadRow):
+        raise BadRow(*address.args)
+    return address
+
+
+def _not_an_address(cell: str) -> BadRow:
+    return BadRow(f"address {quoted(cell)} is not six hexadecimal digits")
+
+
+# Refusals are returned, so that they are cached too.
+@lru_cache(maxsize=1 << 16)
+def _interpret(cell: str) -> str | BadRow:
+    if is_unknown(cell):
+        return BadRow("the address is missing")
+    # ="040133" and '040133 are the usual ways to keep a spreadsheet's hands off.
+    text = cell.strip().strip("=\"'\0").lower().replace(",", ".")
+    if match := _HEXADECIMAL.fullmatch(text):
+        address = (match[1] or match[2]).zfill(6)
+        return BadRow("address 000000 is no aircraft") if address == "000000" else address
+    if _IN_THOUSANDS.fullmatch(text):
+        text = re.sub(r"\D", "", text)
+    if not _NUMBER.fullmatch(text):
+        return _not_an_address(cell)
+    if not Decimal(text):
+        return BadRow("address 000000 is no aircraft")
+    match _addresses_shown_as(text):
+        case []:
+            return _not_an_address(cell)
+        case [address]:
+            return address
+        case several:
+            return BadRow(
+                f"address {quoted(cell)} was saved as a number and could be {several[0]} or "
+                f"{several[1]}. Import that column of the original as text"
+            )
+
+
+def _addresses_shown_as(text: str) -> list[str]:
+    value = Decimal(text)
+    # Scientific notation is rounded to its last digit.
+    slack = Decimal(5).scaleb(int(value.as_tuple().exponent) - 1) if "e" in text else Decimal(0)
+
+    def mantissas(exponent: int, digits: int) -> list[str]:
+        low = max(1, ceil((value - slack).scaleb(-exponent)))
+        high = min(10**digits - 1, floor((value + slack).scaleb(-exponent)))
+        return [str(mantissa).zfill(digits) for mantissa in islice(range(low, high + 1), 2)]
+
+    found = mantissas(0, 6)
+    for digits in (4, 3, 2, 1):
+        exponent_digits = 5 - digits
+        for exponent in range(max(0, value.adjusted() - 4), value.adjusted() + 1):
+            if exponent < 10**exponent_digits:
+                suffix = "e" + str(exponent).zfill(exponent_digits)
+                found += [mantissa + suffix for mantissa in mantissas(exponent, digits)]
+    return found

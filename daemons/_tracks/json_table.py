@@ -1,0 +1,140 @@
+"""JSON as pandas writes it: an array of records, one record a line, or an object of columns."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from odsbus.daemons._tracks.layouts import Layout, find_layout, no_layout, positions_of
+from odsbus.daemons._tracks.opening import MAX_LINE_CHARS
+from odsbus.daemons._tracks.report import Findings, SourceError, check_row_count, quoted
+from odsbus.daemons._tracks.table import Table
+
+# Records are decoded one by one. Columns must be decoded whole, which takes many times their size.
+MAX_COLUMNS_CHARS = 64 << 20
+_CHUNK_CHARS = 1 << 20
+_RECORDS_FOR_LAYOUT = 1000
+_START = re.compile(r'\s*(\[\s*([{\[\]]|$)|\{\s*["\'}])')
+_COLUMNS_START = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*[{\[]')
+_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
+_CURE = "Export it again, or correct it there."
+
+
+def looks_like_json(text: str) -> bool:
+    return bool(_START.match(text))
+
+
+def json_table(text: io.TextIOWrapper, findings: Findings) -> Table:
+    start = text.read(_CHUNK_CHARS)
+    if _COLUMNS_START.match(start) and not _is_record(start.partition("\n")[0]):
+        return _column_table(start + text.read(MAX_COLUMNS_CHARS))
+    records = _records(start, text)
+    sample = list(islice(records, _RECORDS_FOR_LAYOUT))
+    if not sample:
+        raise SourceError("it has no records. Export it again.")
+    keys = {key for _, record in sample if isinstance(record, dict) for key in record}
+    layout = _layout_of(list(keys))
+    return Table("JSON", layout, _record_rows(chain(sample, records), layout, findings))
+
+
+def _is_record(line: str) -> bool:
+    """Whether this is a record whose first value happens to be a list or an object."""
+    try:
+        value = json.loads(line[:MAX_LINE_CHARS])
+    except (ValueError, RecursionError):
+        return False
+    scalars = [key for key, cell in value.items() if not isinstance(cell, dict | list)]
+    return find_layout(scalars) is not None
+
+
+def _layout_of(names: list[str]) -> Layout:
+    layout = find_layout(names)
+    if layout is None:
+        raise no_layout([names])
+    return layout
+
+
+def _records(buffer: str, text: io.TextIOWrapper) -> Iterator[tuple[str, object]]:
+    decode = json.JSONDecoder().raw_decode
+    at = counted_to = number = 0
+    line, in_array, more = 1, False, True
+    while True:
+        between = _BETWEEN_RECORDS.match(buffer, at)
+        at = between.end() if between else at
+        line += buffer.count("\n", counted_to, at)
+        counted_to = at
+        if more and len(buffer) - at < MAX_LINE_CHARS:
+            chunk = text.read(_CHUNK_CHARS)
+            buffer, at, counted_to, more = buffer[at:] + chunk, 0, 0, bool(chunk)
+        elif at == len(buffer):
+            break
+        elif buffer[at] == ("]" if in_array else "["):
+            at, in_array = at + 1, not in_array
+        else:
+            number += 1
+            try:
+                record, at = decode(buffer, at)
+            except (ValueError, RecursionError) as error:
+                raise SourceError(
+                    f"line {line}, record {number} is not valid JSON of up to {MAX_LINE_CHARS:,} "
+                    f"characters ({_cause(error)}). {_CURE}"
+                ) from error
+            yield f"line {line}, record {number}", record
+    if in_array:
+        raise SourceError(f"it is cut short after line {line}, record {number}. Copy it again.")
+
+
+def _record_rows(
+    records: Iterable[tuple[str, object]], layout: Layout, findings: Findings
+) -> Iterator[tuple[str, Sequence[object]]]:
+    @lru_cache(maxsize=256)
+    def wanted_keys(keys: tuple[str, ...]) -> list[str | None]:
+        return [None if at is None else keys[at] for at in positions_of(keys, layout.columns)]
+
+    for place, record in records:
+        if isinstance(record, dict):
+            yield place, list(map(record.get, wanted_keys(tuple(record))))
+        else:
+            findings.reject(place, f"{quoted(record)} is not a JSON object")
+
+
+def _column_table(text: str) -> Table:
+    if len(text) > MAX_COLUMNS_CHARS:
+        raise SourceError(
+            f"JSON by columns is read up to {MAX_COLUMNS_CHARS >> 20} MB. Export it with "
+            'orient="records".'
+        )
+    try:
+        document: dict[str, Any] = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        where = "it"
+        if isinstance(error, json.JSONDecodeError):
+            where = f"line {error.lineno}, column {error.colno}"
+        raise SourceError(f"{where} is not valid JSON ({_cause(error)}). {_CURE}") from error
+    names = list(document)
+    layout = _layout_of(names)
+    columns: list[dict[str, object]] = []
+    for at in positions_of(names, layout.columns):
+        column = {} if at is None else document[names[at]]
+        if isinstance(column, list):
+            column = {str(index): cell for index, cell in enumerate(column)}
+        if not isinstance(column, dict):
+            raise SourceError(f"{quoted(column)} is in the place of a column. Export it again.")
+        columns.append(column)
+    labels = dict.fromkeys(chain.from_iterable(columns))
+    check_row_count(len(labels))
+    # Tools that sort keys put "10" before "2", which would reorder rows of equal time.
+    ordered = sorted(labels, key=lambda label: (len(label), label) if label.isdigit() else (0, ""))
+    rows = (
+        (f"index {quoted(label)}", [column.get(label) for column in columns]) for label in ordered
+    )
+    return Table("JSON", layout, rows)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return error.msg.removesuffix(" at").removesuffix(" starting").lower()
+    return "nested too deeply" if isinstance(error, RecursionError) else "a number is too long"

@@ -1,0 +1,145 @@
+"""SBS-1 (BaseStation) messages. Each tells a part of an aircraft's state; reports tell all."""
+
+from collections import OrderedDict
+from itertools import chain
+from operator import attrgetter
+
+from odsbus.daemons._tracks.addresses import read_address
+from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
+from odsbus.daemons._tracks.delimited import Sheet
+from odsbus.daemons._tracks.report import (
+    SILENCE_S,
+    BadRow,
+    Findings,
+    Recording,
+    Report,
+    SourceError,
+    check_row_count,
+    counted,
+    quoted,
+)
+from odsbus.daemons._tracks.times import TimeReader
+
+MAX_AIRCRAFT = 100_000
+UNTIMED_LINES_PER_S = 100
+
+_FIELDS = 22
+_ADDRESS, _GENERATED, _LOGGED, _CALLSIGN, _ALTITUDE, _SPEED, _TRACK = 4, 6, 8, 10, 11, 12, 13
+_LATITUDE, _LONGITUDE, _VERTICAL_RATE, _ON_GROUND = 14, 15, 16, 21
+_FROM_AIRCRAFT = {"MSG", "MLAT"}
+# What BaseStation says about its own screen and lists.
+_FROM_BASESTATION = {"SEL", "ID", "AIR", "STA", "CLK"}
+
+
+def is_sbs(cells: list[str]) -> bool:
+    # The second field tells a message from a header whose first column is `id` or `msg`.
+    return (
+        len(cells) >= _CALLSIGN
+        and cells[0].strip().upper() in _FROM_AIRCRAFT | _FROM_BASESTATION
+        and not any(map(str.isalpha, cells[1]))
+    )
+
+
+def read_message(cells: list[str], time: float, mark: str | None = ".") -> Report | None:
+    """What one line says, or None if it does not come from an aircraft."""
+    kind = cells[0].strip().upper()
+    if kind in _FROM_BASESTATION:
+        return None
+    if kind not in _FROM_AIRCRAFT:
+        raise BadRow(f"{quoted(cells[0])} does not start an SBS-1 message")
+    if len(cells) < _FIELDS:
+        raise BadRow(f"it has {len(cells)} fields, and an SBS-1 message has {_FIELDS}")
+    latitude, longitude = read_position(cells[_LATITUDE], cells[_LONGITUDE], mark)
+    if (latitude is None) != (longitude is None):
+        raise BadRow("it has only one of latitude and longitude")
+    return Report(
+        read_address(cells[_ADDRESS]),
+        time,
+        # Some decoders pad with @, the character of code 0, and mark GNSS heights with H.
+        read_callsign(cells[_CALLSIGN].rstrip("@ ")),
+        latitude,
+        longitude,
+        read_number(cells[_ALTITUDE].removesuffix("H"), "altitude", mark),
+        read_number(cells[_SPEED], "ground speed", mark),
+        read_number(cells[_TRACK], "track", mark),
+        read_number(cells[_VERTICAL_RATE].removesuffix("H"), "vertical rate", mark),
+        read_flag(cells[_ON_GROUND], "on ground"),
+    )
+
+
+class Merger:
+    """Completes each message with what its aircraft said before. `now` never goes back."""
+
+    def __init__(self) -> None:
+        # By address, least recently heard first: when heard, when located, and the state.
+        self._aircraft: OrderedDict[str, tuple[float, float, Report]] = OrderedDict()
+
+    def merge(self, message: Report, now: float) -> Report:
+        aircraft = self._aircraft
+        while aircraft and next(iter(aircraft.values()))[0] + SILENCE_S < now:
+            aircraft.popitem(last=False)
+        report, located = message, now
+        if before := aircraft.pop(message.icao24, None):
+            _, last_located, state = before
+            pairs = zip(message, state, strict=True)
+            report = Report._make(old if new is None else new for new, old in pairs)
+            if message.latitude is None:
+                located = last_located
+            # Replies without a position can go on for minutes, while the aircraft moves away.
+            if located + SILENCE_S < now:
+                report = report._replace(latitude=None, longitude=None)
+        elif len(aircraft) >= MAX_AIRCRAFT:
+            raise SourceError(
+                f"it reports over {MAX_AIRCRAFT:,} aircraft at once. Check the decoder."
+            )
+        aircraft[message.icao24] = now, located, report
+        return report
+
+
+def read_sbs(sheet: Sheet, findings: Findings) -> Recording:
+    mark = sheet.decimal_mark((_LATITUDE, _LONGITUDE))
+    times = TimeReader(mark)
+    timed: list[Report] = []
+    untimed: list[tuple[int, Report]] = []
+    others, has_times = 0, False
+    # A capture often starts in the middle of a line, which is a lost message and not a title.
+    damaged = [row for row in sheet.above if len(row[1]) > 2 and any(map(str.isdigit, row[1]))]
+    for number, cells in chain(damaged, [sheet.first], sheet.rows):
+        place = f"line {number}"
+        try:
+            message = read_message(cells, 0, mark)
+            if message is None:
+                others += 1
+            elif stamp := _stamp(cells, _GENERATED) or _stamp(cells, _LOGGED):
+                has_times = True
+                timed.append(message._replace(time=times.read(stamp, place)))
+            else:
+                untimed.append((number, message))
+        except BadRow as reason:
+            findings.reject(place, reason)
+        check_row_count(len(timed) + len(untimed))
+    if others:
+        findings.notes.append(f"left out {counted(others, 'status line')} of BaseStation")
+    if has_times:
+        for number, _ in untimed:
+            findings.reject(f"line {number}", "the time is missing")
+        times.settle(timed, findings)
+        findings.notes.append("SBS-1 times have no zone, and are read as UTC")
+        messages = sorted(timed, key=attrgetter("time"))
+    else:
+        findings.notes.append(
+            f"the messages have no times, so time is unknown and {UNTIMED_LINES_PER_S} of them "
+            "count as a second"
+        )
+        messages = [
+            message._replace(time=index / UNTIMED_LINES_PER_S)
+            for index, (_, message) in enumerate(untimed)
+        ]
+    merger = Merger()
+    for index, message in enumerate(messages):
+        messages[index] = merger.merge(message, message.time)
+    return Recording("SBS-1", messages, findings, has_times)
+
+
+def _stamp(cells: list[str], date_at: int) -> str:
+    return f"{cells[date_at].strip()} {cells[date_at + 1].strip()}".strip()

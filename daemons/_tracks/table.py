@@ -1,0 +1,71 @@
+"""Rows of cells to reports. CSV, JSON and parquet all end here."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import isfinite
+
+from odsbus.daemons._tracks.addresses import read_address
+from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
+from odsbus.daemons._tracks.flights import Flights
+from odsbus.daemons._tracks.layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
+from odsbus.daemons._tracks.report import BadRow, Findings, Report, check_row_count
+from odsbus.daemons._tracks.times import TimeReader
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each row is its place in the file ("line 7") and its cells, in the order of `Columns`."""
+
+    format: str
+    layout: Layout
+    rows: Iterable[tuple[str, Sequence[object]]]
+    decimal_mark: str | None = "."
+
+
+def read_table(table: Table, flights: Flights | None, findings: Findings) -> list[Report]:
+    """The usable rows, in file order. With `flights`, rows are identified by flight id."""
+    mark, metric = table.decimal_mark, table.layout.metric
+    times = TimeReader(mark, table.layout.ticks_per_second)
+    reports: list[Report] = []
+    for place, cells in table.rows:
+        identity, time_cell, callsign_cell, north, east, height, speed, track, rate, ground = cells
+        try:
+            time = times.read(time_cell, place)
+            latitude, longitude = read_position(north, east, mark)
+            altitude = read_number(height, "altitude", mark)
+            groundspeed = read_number(speed, "ground speed", mark)
+            track_deg = read_number(track, "track", mark)
+            vertical_rate = read_number(rate, "vertical rate", mark)
+            on_ground = read_flag(ground, "on ground")
+            if flights is None:
+                address, callsign = read_address(identity), read_callsign(callsign_cell)
+            else:
+                address, callsign = flights.identify(identity, time)
+        except BadRow as reason:
+            findings.reject(place, reason)
+            continue
+        if metric:
+            altitude = _in_units_of(METRES_PER_FOOT, altitude)
+            groundspeed = _in_units_of(METRES_PER_NAUTICAL_MILE / 3600, groundspeed)
+            vertical_rate = _in_units_of(METRES_PER_FOOT / 60, vertical_rate)
+        motion = altitude, groundspeed, track_deg, vertical_rate
+        reports.append(Report(address, time, callsign, latitude, longitude, *motion, on_ground))
+        check_row_count(len(reports))
+    times.settle(reports, findings)
+    _note_empty_columns(table.layout, reports, findings)
+    return reports
+
+
+def _in_units_of(unit: float, value: float | None) -> float | None:
+    if value is None:
+        return None
+    # Rounding removes only the noise of the division: 2141.22 m is 7025 ft, not 7024.999999999999.
+    converted = round(value / unit, 9)
+    return converted if isfinite(converted) else None
+
+
+def _note_empty_columns(layout: Layout, reports: list[Report], findings: Findings) -> None:
+    for index, (column, attribute) in enumerate(zip(layout.columns, Report._fields, strict=True)):
+        expected = column and attribute != "on_ground"
+        if expected and reports and all(report[index] is None for report in reports):
+            findings.notes.append(f"column {column} is missing or empty, so {attribute} is unknown")

@@ -1,0 +1,200 @@
+"""Multicast RMI: calls on their way out and in, and replies on their way back."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import contexts, frames, kinds
+from odsbus._protocol.contexts import Question
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.subjects import check_publishable_bytes
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clients.subscriptions import Subscriptions
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+_MAX_HELD_BYTES = 64 * 1024 * 1024
+_HELD_OVERHEAD_BYTES = 512
+_MAX_FOLLOWED = 10_000  # Past it the oldest call is no longer told that its servants are gone.
+
+
+@dataclass(slots=True)
+class _AwaitedCall:
+    connection: Connection
+    question: Question
+    awaited: list[Offer]
+    until: float
+
+
+class CallDispatcher:
+    def __init__(
+        self,
+        clock: Clock,
+        engine: Engine,
+        stream: Stream,
+        roster: Roster,
+        directory: Directory,
+        servants: Subscriptions,
+    ) -> None:
+        self._clock = clock
+        self._engine = engine
+        self._stream = stream
+        self._roster = roster
+        self.servants = servants
+        self.callers: dict[int, Connection] = {}  # By session.
+        self._directory = directory
+        self._followed: dict[tuple[int, int], _AwaitedCall] = {}
+        # Calls that wait for the directory, and until when.
+        self._held: deque[tuple[Connection, Question, bytes, float]] = deque()
+        self._held_bytes = 0
+        self._batch = Batch()
+
+    # From this host's clients.
+
+    def admit(self, connection: Connection, record: Cursor) -> None:
+        if record.kind == kinds.REPLY:
+            contexts.read_answer(record)
+            self._stream.batch.copy(record)
+            return
+        check_publishable_bytes(record.subject())
+        if record.kind == kinds.ONEWAY:
+            connection.has_sent_messages = True
+            self._put(connection, record)
+            return
+        question = contexts.read_question(record)
+        if question is None or question.session != connection.session:
+            raise DecodeError("a call does not say where its replies go")
+        if not self._send(connection, question, record, may_wait=True):
+            self._hold(connection, question, record)
+
+    def step(self) -> None:
+        now = self._clock.now
+        for _ in range(len(self._held)):
+            connection, question, records, until = held = self._held.popleft()
+            record = Cursor(records)
+            record.next()
+            if connection.closed or self._send(connection, question, record, now < until):
+                self._held_bytes -= len(records) + _HELD_OVERHEAD_BYTES
+                self._stream.cut()
+            else:
+                self._held.append(held)
+                self._clock.wake(until)
+
+    def review(self) -> None:
+        now, followed = self._clock.now, self._followed
+        for key in [
+            key for key, one in followed.items() if one.until < now or one.connection.closed
+        ]:
+            del followed[key]
+
+    # From any host's stream.
+
+    def handle_call(self, source: Source, record: Cursor) -> None:
+        source.has_published |= record.kind == kinds.ONEWAY
+        channels = self.servants.channels and self.servants.find(record.subject())
+        if not channels:
+            return
+        left_s = _time_allowed_s(record) - self._roster.age_s(source, record)
+        deadline = contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
+        for channel in channels:
+            if left_s > 0:
+                channel.extend(record, deadline)
+            elif record.kind == kinds.ONEWAY:
+                channel.add(kinds.GAP, b"", "a one-way call expired on its way here")
+
+    def handle_reply(self, source: Source, record: Cursor) -> None:
+        session, number, has_failed = contexts.read_answer(record)
+        connection = self.callers.get(session)
+        if connection is None:
+            return
+        if call := self._followed.get((session, number)):
+            name, is_first = (
+                record.publisher.decode(errors="replace"),
+                call.question.mode == contexts.FIRST,
+            )
+            answered = [offer for offer in call.awaited if offer.name == name]
+            for offer in answered[:1] if is_first else answered:
+                call.awaited.remove(offer)
+            if not call.awaited or (is_first and not has_failed):
+                del self._followed[session, number]
+            elif is_first:
+                connection.tell("undecided", id=number)  # Another servant may yet have a result.
+        self._batch.copy(record)
+        header = frames.EVENTS_HEADER.pack(frames.REPLIES_CHANNEL, self._clock.now)
+        connection.send_events(frames.frame(frames.EVENTS, header + self._batch.take()))
+
+    def _put(self, connection: Connection, record: Cursor) -> None:
+        """With the time at which it was made, since it may have waited in its caller's process."""
+        called_at = contexts.read_seconds(record, kinds.CALLED_AT_CONTEXT)
+        at = (
+            self._clock.now
+            if called_at is None
+            else min(self._clock.now, called_at + connection.clock_offset)
+        )
+        uptime_s = at - self._engine.started_at
+        self._stream.batch.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
+
+    def _send(
+        self, connection: Connection, question: Question, record: Cursor, may_wait: bool
+    ) -> bool:
+        """Returns false if it is too early to tell who serves it."""
+        offers = self._directory.servants(record.subject())
+        replying = [offer for offer in offers if offer.active]
+        needs_all = not replying or question.mode == contexts.ALL
+        if needs_all and not self._directory.is_complete() and may_wait:
+            return False
+        if not offers:
+            text = f"nobody serves {record.subject_text()}"
+            connection.tell("reply", id=question.number, error=text, code="no_servant")
+            return True
+        self._put(connection, record)
+        if question.mode != contexts.FIRST:
+            names = list({offer.name: None for offer in replying})
+            connection.tell("accepted", id=question.number, names=names)
+        elif not replying:
+            text = f'the call was sent, but all servants of {record.subject_text()} reply "never"'
+            connection.tell("reply", id=question.number, error=text, code="timeout")
+        if replying and question.mode != contexts.NAMED:
+            if len(self._followed) >= _MAX_FOLLOWED:
+                del self._followed[next(iter(self._followed))]
+            call = _AwaitedCall(
+                connection, question, replying, self._clock.now + question.timeout_s
+            )
+            self._followed[question.session, question.number] = call
+        return True
+
+    def _hold(self, connection: Connection, question: Question, record: Cursor) -> None:
+        self._batch.copy(record)
+        records = self._batch.take()
+        if self._held_bytes + len(records) > _MAX_HELD_BYTES:
+            text = "too many calls wait for other hosts to say what they serve; it did not run"
+            connection.tell("reply", id=question.number, error=text)
+            return
+        self._held_bytes += len(records) + _HELD_OVERHEAD_BYTES
+        # Half its time is left for the servants that are known by then.
+        self._held.append((connection, question, records, self._clock.now + question.timeout_s / 2))
+        self._clock.wake()
+
+    def handle_withdrawn(self, offer: Offer) -> None:
+        for key, call in list(self._followed.items()) if offer.kind == SERVANT else ():
+            if offer not in call.awaited:
+                continue
+            call.awaited = [other for other in call.awaited if other is not offer]
+            if not call.awaited:
+                del self._followed[key]
+            if call.question.mode != contexts.FIRST:
+                if all(other.name != offer.name for other in call.awaited):
+                    call.connection.tell("gone", id=key[1], names=[offer.name])
+            elif not call.awaited:
+                text = f"the servant {offer.name} went away without a reply: the call may have run"
+                call.connection.tell("reply", id=key[1], error=text, code="timeout")
+
+
+def _time_allowed_s(call: Cursor) -> float:
+    if question := contexts.read_question(call):
+        return question.timeout_s
+    return contexts.read_seconds(call, kinds.EXPIRY_CONTEXT) or contexts.ONEWAY_EXPIRY_S

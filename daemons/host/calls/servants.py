@@ -1,0 +1,44 @@
+"""This host's servants, and whether each takes calls now."""
+
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.subscriptions import Subscriptions
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
+
+
+class Servants:
+    """A servant is offered to other hosts while its client is fit. One that belongs to a member of
+    a standby group is offered, and gets calls, only while that member is active."""
+
+    def __init__(self, clock: Clock, directory: Directory, taking_calls: Subscriptions) -> None:
+        self._clock = clock
+        self._directory = directory
+        self._taking_calls = taking_calls
+        self._offers: dict[Channel, Offer | None] = {}
+
+    def open(self, channel: Channel) -> None:
+        self._offers[channel] = None
+        self._review(channel, is_fit=True)
+
+    def close(self, channel: Channel) -> Offer | None:
+        """Returns its offer, to be withdrawn once its last replies are on the bus."""
+        if channel in self._taking_calls.channels:
+            self._taking_calls.remove(channel)
+        return self._offers.pop(channel, None)
+
+    def review(self) -> None:
+        for channel in self._offers:
+            self._review(channel, channel.connection.is_fit(self._clock.now))
+
+    def _review(self, channel: Channel, is_fit: bool) -> None:
+        spec, table = channel.spec, self._taking_calls
+        group, offer = spec.get("while_active"), self._offers[channel]
+        takes_calls = group is None or channel.connection.is_active_in(group)
+        if takes_calls != (channel in table.channels):
+            (table.add if takes_calls else table.remove)(channel)
+        if offer and not (is_fit and takes_calls):
+            self._directory.withdraw(offer)
+            self._offers[channel] = None
+        elif is_fit and takes_calls and not offer:
+            terms = {"patterns": spec["pattern"].split(), "active": spec["reply"] == "always"}
+            self._offers[channel] = self._directory.offer(SERVANT, channel.connection.name, **terms)

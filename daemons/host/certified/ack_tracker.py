@@ -1,0 +1,132 @@
+"""Listeners' acknowledgements, until they are on a disk.
+
+That is the ledger's own disk if its host is in reach. If not, every live host stores them, so that
+the listener need not wait, and can move to another host without getting the messages again.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import list_field
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.certified.listener_records import Acks, read_acks, read_name, write_acks
+from odsbus.transports.certified.ranges import merged, without
+
+_MAX_RANGES = 10_000
+_MAX_ORPHANS = (
+    1000  # Requests whose client has gone. Past it, the oldest one's messages come again.
+)
+
+
+@dataclass(slots=True, eq=False)
+class _Request:
+    connection: Connection
+    number: int
+    acks: Acks
+    came_at: float
+    repeat_at: float = 0.0
+    spread_at: float = 0.0
+
+
+class AckTracker:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        stream: Stream,
+        roster: Roster,
+        registry: ListenerRegistry,
+        ledgers: dict[int, int],
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._stream = stream
+        self._roster = roster
+        self._registry = registry
+        self._ledgers = ledgers
+        self._requests: dict[Connection, _Request] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._requests
+
+    def handle_ack(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        if connection in self._requests:
+            raise DecodeError("it acknowledged more before the last was answered")
+        if len(self._requests) >= self._settings.max_clients + _MAX_ORPHANS:
+            del self._requests[next(one for one in self._requests if one.closed)]
+        request = _Request(connection, number, _read_ranges(fields), self._clock.now)
+        self._requests[connection] = request
+        self._tend(request)
+        self._finish_if_settled(request)
+
+    def handle_settled(self, source: Source, news: object) -> None:
+        acks = read_acks(news)
+        self._settle(acks)
+        self._registry.handle_settled(acks)
+
+    def _settle(self, acks: Acks) -> None:
+        for request in list(self._requests.values()):
+            for key in acks.keys() & request.acks.keys():
+                request.acks[key] = without(request.acks[key], acks[key])
+            self._finish_if_settled(request)
+
+    def step(self) -> None:
+        for request in list(self._requests.values()):
+            self._tend(request)
+
+    def _tend(self, request: _Request) -> None:
+        lease_s = self._settings.lease_s
+        if self._clock.now >= request.repeat_at:
+            request.repeat_at = self._clock.now + lease_s / 3
+            self._stream.add(kinds.ACKED, {"acks": write_acks(request.acks)})
+        if self._clock.now < request.spread_at:
+            return
+        overdue = self._clock.now - request.came_at >= lease_s
+        acks = {key: one for key, one in request.acks.items() if overdue or self._is_down(key[1])}
+        if acks:
+            request.spread_at = float("inf")
+            self._registry.roll_call(partial(self._handle_spread, request, acks), acks)
+
+    def _handle_spread(self, request: _Request, acks: Acks, problem: str | None) -> None:
+        request.spread_at = self._clock.now + (self._settings.lease_s / 3 if problem else 0)
+        if not problem:
+            self._settle(acks)
+
+    def _finish_if_settled(self, request: _Request) -> None:
+        request.acks = {key: ranges for key, ranges in request.acks.items() if ranges}
+        if not request.acks:
+            del self._requests[request.connection]
+            request.connection.tell("reply", id=request.number)
+
+    def _is_down(self, ledger: int) -> bool:
+        sources = self._roster.sources
+        return not any(
+            its == ledger and host in sources and sources[host].state is HostState.UP
+            for host, its in self._ledgers.items()
+        )
+
+
+def _read_ranges(fields: dict[str, Any]) -> Acks:
+    acks: Acks = {}
+    for entry in list_field(fields, "ranges", list)[: _MAX_RANGES + 1]:
+        match entry:
+            case [str(name), int(ledger), int(after), int(upto)]:
+                if (ledger | after | upto) >> 63:
+                    raise DecodeError("a number in an acknowledgement is out of range")
+                key = (read_name({"": name}, ""), ledger)
+                acks.setdefault(key, []).append((after, upto))
+            case _:
+                raise DecodeError("an acknowledgement is not a name and three numbers")
+    if sum(map(len, acks.values())) > _MAX_RANGES:
+        raise DecodeError(f"it acknowledged more than {_MAX_RANGES} ranges at once")
+    return {key: merged(ranges) for key, ranges in acks.items()}

@@ -1,0 +1,139 @@
+"""What clients and operators ask of the ledger, other than to store messages."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from odsbus._protocol.frames import field, list_field
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.certified.ledger_queue import LedgerQueue
+from odsbus.daemons.host.certified.publisher import CertifiedPublisher, answer
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.directory.offers import LISTENER, Directory
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.objects.snapshot_server import read_pattern
+from odsbus.transports.certified import storing, upkeep
+from odsbus.transports.certified.ledger import Failure
+from odsbus.transports.certified.listener_records import read_name
+
+OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
+_MAX_OPEN = 10_000
+_MAX_DRAINS_EACH = 64  # Past it a client's oldest, which has most likely timed out, is refused.
+
+
+@dataclass(slots=True, eq=False)
+class _Drain:
+    connection: Connection
+    number: int
+    waiting: upkeep.Waiting
+    asking: bool = False
+    ask_again: bool = False
+
+
+class LedgerRequests:
+    def __init__(
+        self,
+        roster: Roster,
+        advisories: Advisories,
+        desk: LedgerQueue,
+        directory: Directory,
+        registry: ListenerRegistry,
+        origin: CertifiedPublisher,
+    ) -> None:
+        self._roster = roster
+        self._advisories = advisories
+        self._desk = desk
+        self._directory = directory
+        self._registry = registry
+        self._origin = origin
+        self._open = 0
+        self._drains: dict[_Drain, None] = {}
+
+    def handle(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        op, submit = fields["op"], self._origin.submit_in_turn
+        if self._open >= _MAX_OPEN:
+            answer(connection, number, Failure("too many requests wait for the ledger"))
+            return
+        done = partial(self._finish, connection, number)
+        if op == "certify":
+            pattern = read_pattern(fields.get("pattern")).decode()
+            names = [read_name({"": name}, "") for name in list_field(fields, "listeners", str)]
+            submit(partial(storing.certify, pattern=pattern, names=names), done)
+        elif op == "drain":
+            look = partial(upkeep.drained, publisher=connection.name, waiting=None)
+            submit(look, partial(self._start_drain, connection, number))
+        elif op == "counted":
+            count, name = field(fields, "count", int), connection.name
+            self._desk.submit(lambda ledger: ledger.count_unacknowledged(name, -count), done)
+        elif op == "retire":
+            submit(upkeep.describe, partial(self._retire, read_name(fields, "name"), done))
+        elif op == "discard":
+            text = f"a damaged certified message on {self._roster.own.name} was given up"
+            task = partial(upkeep.discard, sequence=field(fields, "sequence", int), text=text)
+            self._desk.submit(task, done)
+        elif op == "verify":
+            self._desk.submit(upkeep.verify, partial(self._handle_verified, done))
+        else:
+            submit(upkeep.describe, done)
+        self._open += 1
+
+    def _finish(self, connection: Connection, number: int, result: object) -> None:
+        self._open -= 1
+        answer(connection, number, result)
+
+    def _handle_verified(self, done: Any, result: dict[str, Any] | Failure) -> None:
+        advisories = self._advisories
+        if not isinstance(result, Failure) and result["problems"]:
+            text = f"the ledger is damaged: {result['problems'][0]}"
+            advisories.begin("ledger.damaged", "ledger.damaged", text)
+        elif not isinstance(result, Failure):
+            advisories.end("ledger.damaged", "ledger.recovered", "the ledger is whole again")
+        done(result)
+
+    def _retire(self, name: str, done: Any, ledger: dict[str, Any] | Failure) -> None:
+        holders = self._directory.named(LISTENER, name)
+        if isinstance(ledger, Failure):
+            done(ledger)
+        elif all(listener["name"] != name for listener in ledger["listeners"]):
+            done(Failure(f"no listener is named {name!r}: see `odsbus ledger`"))
+        elif holders:
+            done(Failure(f"{name} is connected on {holders[0].source.name}: stop it first"))
+        else:
+            self._registry.enrol(name, [], False, lambda why: done(Failure(why) if why else None))
+
+    def _start_drain(self, connection: Connection, number: int, result: object) -> None:
+        self._open -= 1
+        if not isinstance(result, upkeep.Waiting):
+            answer(connection, number, result)
+            return
+        own = [drain for drain in self._drains if drain.connection is connection]
+        if len(own) >= _MAX_DRAINS_EACH:
+            self._handle_drained(own[0], Failure("too many calls of drain() wait at once"))
+        self._drains[_Drain(connection, number, result)] = None
+
+    def check_drains(self) -> None:
+        for drain in list(self._drains):
+            if drain.connection.closed:
+                del self._drains[drain]
+            else:
+                self._check(drain)
+
+    def _check(self, drain: _Drain) -> None:
+        drain.ask_again = drain.asking
+        if not drain.asking:
+            drain.asking = True
+            task = partial(upkeep.drained, publisher=drain.connection.name, waiting=drain.waiting)
+            self._desk.submit(task, partial(self._handle_drained, drain))
+
+    def _handle_drained(self, drain: _Drain, result: object) -> None:
+        drain.asking = False
+        if drain not in self._drains:
+            return
+        if isinstance(result, upkeep.Waiting):
+            drain.waiting = result
+            if drain.ask_again:
+                self._check(drain)
+        else:
+            del self._drains[drain]
+            answer(drain.connection, drain.number, result)

@@ -1,0 +1,296 @@
+"""Certified delivery on the publisher's host: from a client into the ledger, and out again."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.frames import field
+from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.certified.ledger_queue import LedgerQueue, LedgerSummary
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.certified import sending, storing, upkeep
+from odsbus.transports.certified.envelope import Envelope
+from odsbus.transports.certified.ledger import Failure, Task
+from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
+from odsbus.transports.certified.ranges import merged, paired
+from odsbus.transports.pgm.engine import Engine
+
+_MAX_QUEUED_BYTES = 64 * 1024 * 1024
+_COMMIT_OVERHEAD_BYTES = 1024
+_ACK_DELAY_S = 0.02  # While messages are being stored, acknowledgements share their commits.
+_TIDY_S = 1.0
+_SOONEST_TIDY_S = 0.02
+_WIRE_RETRY_S = 0.005
+_REPLY_CODES = {"ids_full": "full"}
+_RECOVERIES = {
+    "ledger.ids": "remembered ids are well within their budget again",
+    "ledger.retention": "retained messages are well within their limits again",
+}
+
+
+def holder_of(directory: Directory, name: str) -> Offer | None:
+    """The one that has the name keeps it, and of two the earlier."""
+    return min(
+        directory.named(LISTENER, name),
+        key=lambda offer: (not offer.active, offer.epoch, offer.source.host),
+        default=None,
+    )
+
+
+def answer(connection: Connection, number: int, result: object) -> None:
+    if isinstance(result, Failure):
+        code = _REPLY_CODES.get(result.cause, result.cause)
+        connection.tell("reply", id=number, error=result.text, code=code)
+    else:
+        connection.tell("reply", id=number, value=result)
+
+
+class CertifiedPublisher:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        stream: Stream,
+        roster: Roster,
+        advisories: Advisories,
+        desk: LedgerQueue,
+        directory: Directory,
+        registry: ListenerRegistry,
+        opened: LedgerSummary,
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._stream = stream
+        self._roster = roster
+        self._advisories = advisories
+        self.released = Signal[[]]()  # Messages may have left the ledger.
+        self._desk = desk
+        self._directory = directory
+        self._registry = registry
+        self._held: deque[Callable[[], None]] = deque()
+        self._limits = self._settings.ledger_limits
+        self._is_retaining = False
+        self._queued_bytes = 0
+        self._holders: dict[str, int] = {}
+        self._fetches: dict[int, Task] = {}  # By holder.
+        self._acks: Acks = {}
+        self._acks_at = self._stored_at = -float("inf")
+        self._fetch_at = self._tidy_at = 0.0
+        if opened.lost_commits:
+            text = f"the ledger on {self._roster.own.name} lost its last commits to damage"
+            self._report_damage(f"{text}: certified messages may be missing or come again")
+            desk.submit(
+                partial(storing.report_lost_commits, text=f"{text}: messages may be missing")
+            )
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._held or self._acks) and self._desk.is_idle
+
+    def submit_in_turn(self, task: Task, done: Callable[[Any], None]) -> None:
+        """Once this host knows the listeners that registered while it was away."""
+        self._in_turn(partial(self._desk.submit, task, done))
+
+    def admit(self, connection: Connection, record: Cursor) -> None:
+        number, oldest_open = contexts.read_ticket(record)
+        size = record.data_size + _COMMIT_OVERHEAD_BYTES
+        if self._queued_bytes + size > _MAX_QUEUED_BYTES:
+            answer(connection, number, Failure("64 MB already wait for the ledger's disk", "full"))
+            return
+        self._queued_bytes += size
+        self._stored_at = self._clock.now
+        if self._acks and self._clock.now >= self._acks_at - _ACK_DELAY_S / 2:
+            self._submit_acks()
+        request = storing.Commit(
+            connection.session, number, oldest_open, connection.name, record.wrapped()
+        )
+        done = partial(self._handle_committed, connection, number, size)
+        self._in_turn(partial(self._submit_commit, request, done))
+
+    def handle_fetch(self, source: Source, request: object) -> None:
+        if field(request, "ledger", int) != self._desk.ledger_id:
+            return
+        name, holder = field(request, "listener", str), field(request, "holder", int)
+        self.follow_holders()
+        if self._holders.get(name) == holder:
+            after = field(request, "after", int)
+            acked = {(name, self._desk.ledger_id): paired(field(request, "acked", list))}
+            self._submit_acks()
+            self._fetches[holder] = partial(
+                sending.fetch, name=name, holder=holder, after=after, acked=acked
+            )
+            self._clock.wake()
+
+    def handle_acked(self, source: Source, news: object) -> None:
+        self._acknowledge(read_acks(news))
+
+    def follow_holders(self) -> None:
+        if self._directory.changed:
+            self._directory.changed = False
+            best = [holder_of(self._directory, name) for name in self._directory.names(LISTENER)]
+            holders = {offer.name: offer.id for offer in best if offer and offer.active}
+            if holders != self._holders:
+                self._holders = holders
+                self._desk.submit(partial(sending.set_holders, holders=holders), self._tell_owed)
+
+    def step(self) -> None:
+        self.follow_holders()
+        while self._held and self._directory.is_complete():
+            self._held.popleft()()
+        if self._registry.has_own_acks:
+            self._registry.has_own_acks = False
+            self._acknowledge(self._registry.acks)
+        if self._acks and self._clock.now < self._acks_at:
+            self._clock.wake(self._acks_at)
+        else:
+            self._submit_acks()
+        if self._fetches and self._clock.now < self._fetch_at:
+            self._clock.wake(self._fetch_at)
+        elif self._fetches and self._engine.sender.backed_up:
+            self._clock.wake(self._clock.now + _WIRE_RETRY_S)
+        elif self._fetches:
+            self._fetch_at = float("inf")
+            self._desk.submit(self._fetches.pop(next(iter(self._fetches))), self._handle_fetched)
+        if self._desk.in_use and self._clock.now >= self._tidy_at:
+            self._tidy_at = float("inf")
+            # Asking the directory makes it query every host, which most ledgers never need.
+            knows_all = self._is_retaining and self._knows_all_listeners()
+            task = partial(upkeep.tidy, limits=self._limits, knows_all_listeners=knows_all)
+            self._desk.submit(task, self._handle_tidied)
+        if self._desk.in_use:
+            self._clock.wake(self._tidy_at)
+
+    def _in_turn(self, submit: Callable[[], None]) -> None:
+        if self._held or not self._directory.is_complete():
+            self._held.append(submit)
+        else:
+            submit()
+
+    def _knows_all_listeners(self) -> bool:
+        """Whether every host is heard, and has sent its listeners since it was last out of reach.
+
+        Those listeners are then with the ledger, ahead of any task that is submitted now.
+        """
+        if not (self._directory.is_complete() and self._roster.hears_all_hosts):
+            return False
+        # The directory is also complete when it has given up on a host, and a daemon that has just
+        # woken has yet to notice which leases ran out. So each host is checked as well.
+        return all(
+            self._directory.has_offers_of(source)
+            and self._roster.is_heard(source.route.relay if source.route else source)
+            for source in self._roster.sources.values()
+            if source.state is HostState.UP and source is not self._roster.own
+        )
+
+    def _submit_commit(self, request: storing.Commit, done: Callable[[Any], None]) -> None:
+        retains = not self._knows_all_listeners()
+        self._is_retaining |= retains
+        task = partial(storing.commit, request=request, limits=self._limits, retains=retains)
+        self._desk.submit(task, done)
+
+    def _handle_committed(
+        self, connection: Connection, number: int, size: int, result: list[Envelope] | Failure
+    ) -> None:
+        self._queued_bytes -= size
+        if isinstance(result, Failure):
+            answer(connection, number, result)
+            return
+        for envelope in result:
+            self._send(envelope)
+            self._desk.handle_stored()
+        connection.tell("reply", id=number)
+
+    def _handle_fetched(self, result: Envelope | Failure | None) -> None:
+        self._fetch_at = self._clock.now
+        if isinstance(result, Envelope):
+            self._fetch_at += len(result.records) / self._settings.catch_up_bytes_per_s
+            self._send(result)
+            if stalled := result.feeds[0].stalled:
+                self._report_damage(f"{stalled}, and delivery waits: run `odsbus ledger verify`")
+        self._clock.wake(self._fetch_at)
+
+    def _handle_tidied(self, result: upkeep.Tidied | Failure) -> None:
+        again_in_s = _TIDY_S
+        if not isinstance(result, Failure):
+            again_in_s = max(_SOONEST_TIDY_S, min(_TIDY_S, result.again_in_s))
+            self._tell_owed(result.last_owed)
+            self._is_retaining = result.is_retaining
+            for (publisher, listener), count in result.expired.items():
+                self._report_undelivered(publisher, listener, count)
+            for topic, warning in result.warnings.items():
+                if warning:
+                    self._advisories.begin(topic, topic, warning)
+                else:
+                    self._advisories.end(topic, "ledger.recovered", _RECOVERIES[topic])
+            self.released.emit()
+        self._tidy_at = self._clock.now + again_in_s
+        self._clock.wake(self._tidy_at)
+
+    def _report_undelivered(self, publisher: str, listener: str | None, count: int) -> None:
+        tell = partial(self._advisories.tell, publisher=publisher, count=count)
+        if listener is None:
+            text = f"certified messages of {publisher} were dropped, as no listener appeared"
+            tell("ledger.no_listener", f"{text}: {count}")
+        else:
+            text = f"certified messages of {publisher} expired before {listener} had them"
+            tell("ledger.expired", f"{text}: {count}", listener=listener)
+
+    def _follow_id(self, ledger_id: int) -> None:
+        if ledger_id != self._desk.ledger_id:
+            self._desk.ledger_id = ledger_id
+            self._report_damage(
+                "a listener has had later messages than the ledger knows of, as after restoring a "
+                "backup with the clock set back: certified messages may be missing or come again"
+            )
+
+    def _acknowledge(self, acks: Acks) -> None:
+        now = self._clock.now
+        for key, ranges in acks.items():
+            if key[1] == self._desk.ledger_id:
+                if not self._acks:
+                    self._acks_at = (
+                        now + _ACK_DELAY_S if now < self._stored_at + _ACK_DELAY_S else now
+                    )
+                    self._clock.wake(self._acks_at)
+                self._acks[key] = merged(self._acks.get(key, []) + ranges)
+
+    def _submit_acks(self) -> None:
+        own, self._acks = self._acks, {}
+
+        def settled(result: int | Failure) -> None:
+            if not isinstance(result, Failure):
+                self._follow_id(result)
+                self._stream.add(kinds.SETTLED, {"acks": write_acks(own)})
+                self.released.emit()
+
+        if own:
+            self._desk.submit(partial(storing.acknowledge, acks=own), settled)
+
+    def _tell_owed(self, last_owed: dict[int, int] | Failure) -> None:
+        """Repeated while anything is owed, so that no loss on the way can stall a listener."""
+        if last_owed and not isinstance(last_owed, Failure):
+            news = {"holders": list(last_owed), "last": list(last_owed.values())}
+            self._stream.add(kinds.OWED, {"ledger": self._desk.ledger_id} | news)
+
+    def _send(self, envelope: Envelope) -> None:
+        self._follow_id(envelope.ledger)
+        stream = self._stream
+        stream.cut()
+        stream.batch.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
+        stream.cut()
+
+    def _report_damage(self, text: str) -> None:
+        self._advisories.begin("ledger.damaged", "ledger.damaged", text)

@@ -1,0 +1,251 @@
+"""One subscription's or watch's way to its client: its backlog, and its hold on the pace."""
+
+from collections import deque
+from typing import Any
+
+import cython
+from cython.cimports.odsbus._protocol.frames import events_frame
+
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.records import Batch, Cursor
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.settings import Settings
+
+_CHUNK_BYTES = cython.declare(cython.Py_ssize_t, 60 * 1024)
+_CHUNK_OVERHEAD_BYTES = 150  # What Python spends on keeping one.
+_WINDOW_BYTES = cython.declare(cython.Py_ssize_t, 1024 * 1024)
+_HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)  # No credit counts these.
+
+# A channel that is this far behind holds the publishers back, while it reads at either rate.
+_BEHIND_RECORDS = cython.declare(cython.Py_ssize_t, 4 * frames.UNCREDITED_RECORDS)
+_BEHIND_BYTES = cython.declare(cython.Py_ssize_t, 4 * 1024 * 1024)
+_RECORDS_PER_S = 8000  # 10,000 is promised; credits come in steps, so the measure is coarse.
+_BYTES_PER_S = 8 * 1024 * 1024
+_JUDGE_S = 0.25
+_NAME_AFTER_S = 1.0
+
+
+class Backlogs:
+    """What all channels share."""
+
+    def __init__(self, clock: Clock, settings: Settings, advisories: Advisories) -> None:
+        self.settings = settings
+        self.clock = clock
+        self._advisories = advisories
+        self._filling: list[Channel] = []
+        self.behind: dict[Channel, None] = {}
+        self.holding: dict[Channel, None] = {}
+        self.judge_at = float("inf")
+        # Clients' review keeps a user to its limit. This is for a burst between two reviews.
+        self._most_user_bytes = 2 * settings.user_backlog_bytes
+
+    def flush(self) -> None:
+        while self._filling:
+            cython.cast(Channel, self._filling.pop()).flush()
+        if self.clock.now >= self.judge_at:
+            times = [channel.judge() for channel in list(self.behind)]
+            self.judge_at = min(times, default=float("inf"))
+
+    def report_slow(self, channel: Any, why: str) -> None:
+        client, pattern = channel.connection.name, channel.spec["pattern"]
+        text = f"{client} reads {pattern} too slowly: {why}"
+        if channel.spec["kind"] == "circuit":
+            text = f"the link to site {pattern} is too slow for what is wanted there: {why}"
+        self._advisories.tell("consumer.slow", text, client=client, pattern=pattern)
+
+
+class Channel:
+    """Past its limits it drops its backlog and sends a gap; a watch's then stays mute."""
+
+    def __init__(
+        self,
+        number: int,
+        connection: Connection,
+        spec: dict[str, Any],
+        max_age_s: float,
+        backlogs: Backlogs,
+    ) -> None:
+        self.number = number
+        self.connection = connection
+        self.spec = spec
+        self.mute = self.slow = self._named = False
+        self.overflows = self.credited_records = 0
+        # What the application has not read: waiting here, on its way, or in the client.
+        self.backlog_records = self.backlog_bytes = 0
+        self._sent_bytes = self._sample_records = self._sample_bytes = 0
+        self._sample_at = self._slow_since = 0.0
+        self._wrapped = 0  # Records in the batch's records, beyond one each.
+        self._user = connection.user
+        self._max_age_s = max_age_s
+        self._backlogs = backlogs
+        self._batch = Batch()
+        self._waiting: Any = None  # A deque, once needed: an empty one takes 600 bytes.
+
+    @property
+    def unread_records(self) -> int:
+        """Also those that have not been made into a frame yet."""
+        return int(self.backlog_records + self._batch.count)
+
+    @property
+    def held_since(self) -> float | None:
+        """The time of the oldest frame that waits here for the client's credit."""
+        return self._waiting[0][0] if self._waiting else None
+
+    def copy(self, record: Cursor) -> None:
+        if not self.mute:
+            self._batch.copy(record)
+            self._added()
+
+    def extend(self, record: Cursor, contexts: bytes) -> None:
+        if not self.mute:
+            self._batch.extend(record, contexts)
+            self._added()
+
+    def add(
+        self,
+        kind: int,
+        subject: bytes,
+        value: object,
+        contexts: bytes = b"",
+        publisher: bytes = b"",
+    ) -> None:
+        if not self.mute:
+            self._batch.add(kind, subject, value, contexts, publisher)
+            self._added()
+
+    def wrap(self, kind: int, records: bytes, contexts: bytes, count: int) -> None:
+        if not self.mute:
+            self._batch.wrap(kind, records, contexts)
+            self._wrapped += count - 1
+            self._added()
+
+    def _added(self) -> cython.int:
+        if self._batch.size >= _CHUNK_BYTES:
+            self.flush()
+        elif self._batch.count == 1:
+            self._backlogs._filling.append(self)
+        return 0
+
+    def flush(self) -> None:
+        count = self._batch.count + self._wrapped
+        self._wrapped = 0
+        if self._batch.count == 0:
+            return
+        now = self._backlogs.clock.now
+        frame = events_frame(self.number, now, self._batch.take())
+        size: cython.Py_ssize_t = len(frame) - _HEADER_BYTES
+        user_bytes: cython.longlong = self._user.backlog_bytes
+        if user_bytes + size > self._backlogs._most_user_bytes:
+            self._overflow("its user's backlogs grew too large")
+            return
+        if self._waiting or self._sent_bytes >= _WINDOW_BYTES:
+            if self._over_limit(size):
+                self._overflow("its backlog grew too large")
+                return
+            if self._waiting is None:
+                self._waiting = deque()
+            self._waiting.append((now, count, frame))
+        else:
+            self._send(frame)
+        self._account(count, size)
+
+    def handle_credit(self, records: int, size: int) -> None:
+        records = max(0, min(records, self.backlog_records))
+        size = max(0, min(size, self._sent_bytes))
+        self._sent_bytes -= size
+        self.credited_records += records
+        self._sample_records += records
+        self._sample_bytes += size
+        while self._waiting and self._sent_bytes < _WINDOW_BYTES:
+            self._send(self._waiting.popleft()[2])
+        self._account(-records, -size)
+
+    def judge(self) -> float:
+        """Decide whether it reads fast enough to hold the pace. Returns when to ask again."""
+        now = self._backlogs.clock.now
+        elapsed_s = now - self._sample_at
+        if elapsed_s < _JUDGE_S * 0.99:
+            return self._sample_at + _JUDGE_S
+        was_slow = self.slow
+        self.slow = (
+            self._sample_records < _RECORDS_PER_S * elapsed_s
+            and self._sample_bytes < _BYTES_PER_S * elapsed_s
+        )
+        self._sample_at, self._sample_records, self._sample_bytes = now, 0, 0
+        if self.slow and not was_slow:
+            self._slow_since = now
+        if self._waiting and now - self._waiting[0][0] > self._max_age_s:
+            self._overflow("it fell too far behind")
+        elif self.slow and now - self._slow_since >= _NAME_AFTER_S and not self._named:
+            self._named = True
+            self._backlogs.report_slow(self, "it is falling behind")
+        self._account(0, 0)
+        return now + _JUDGE_S
+
+    def close(self) -> None:
+        self.mute = True
+        self._batch.take()
+        self._waiting = None
+        self._sent_bytes = 0
+        self._account(-self.backlog_records, -self.backlog_bytes)
+
+    def _send(self, frame: bytes) -> cython.int:
+        self._sent_bytes += len(frame) - _HEADER_BYTES
+        self.connection.send_events(frame)
+        return 0
+
+    def _over_limit(self, more: cython.Py_ssize_t) -> cython.bint:
+        settings = self._backlogs.settings
+        more += _CHUNK_OVERHEAD_BYTES * len(self._waiting or ())
+        return bool(
+            self.backlog_bytes + more > settings.backlog_bytes
+            or self.connection.backlog_bytes + more > settings.client_backlog_bytes
+        )
+
+    def _overflow(self, why: str) -> cython.int:
+        dropped, self._waiting = self._waiting or (), None
+        self.overflows += 1
+        is_watch = self.spec["kind"] == "watch"
+        self._batch.take()
+        self._wrapped = 0
+        self._batch.add(kinds.GAP, kinds.REOPEN if is_watch else b"", f"reading too slowly: {why}")
+        now = self._backlogs.clock.now
+        gap = events_frame(self.number, now, self._batch.take())
+        if is_watch:
+            self._send(gap)
+            self.close()
+        else:
+            self._waiting = deque([(now, 1, gap)])
+            records = sum([count for _, count, _ in dropped])
+            size = sum([len(frame) - _HEADER_BYTES for _, _, frame in dropped])
+            self._account(1 - records, len(gap) - _HEADER_BYTES - size)
+            self.handle_credit(0, 0)
+        if not self.spec["pattern"].startswith("_"):  # The report would overflow it again.
+            self._backlogs.report_slow(self, f"{why}, so it gets a gap")
+        return 0
+
+    def _account(self, records: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.int:
+        self.backlog_records += records
+        self.backlog_bytes += size
+        self.connection.backlog_bytes += size
+        self._user.backlog_bytes += size
+        backlogs = self._backlogs
+        # It is judged until it has all but caught up, or a slow one could hover at the line.
+        if self.backlog_records < _BEHIND_RECORDS // 4 and self.backlog_bytes < _BEHIND_BYTES // 4:
+            if self in backlogs.behind:
+                del backlogs.behind[self]
+                backlogs.holding.pop(self, None)
+                self.slow = self._named = False
+            return 0
+        if self not in backlogs.behind:
+            backlogs.behind[self] = None
+            self._sample_at, self._sample_records, self._sample_bytes = backlogs.clock.now, 0, 0
+            backlogs.judge_at = min(backlogs.judge_at, backlogs.clock.now + _JUDGE_S)
+        behind = self.backlog_records >= _BEHIND_RECORDS or self.backlog_bytes >= _BEHIND_BYTES
+        if behind and not self.slow:
+            backlogs.holding[self] = None
+        else:
+            backlogs.holding.pop(self, None)
+        return 0

@@ -1,0 +1,140 @@
+"""The daemon's record of one client connection."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import cython
+
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.subjects import covers
+from odsbus.daemons.host.clients.access_check import AccessCheck
+from odsbus.daemons.host.clients.access_rules import Credentials
+from odsbus.daemons.host.clients.published_subjects import PublishedSubjects
+from odsbus.daemons.host.clients.user_limits import User
+from odsbus.daemons.host.settings import PATIENCE
+
+# How much DATA a client may send beyond what has been put on the bus.
+WINDOW_BYTES = 256 * 1024
+_MAX_UNREACHED_PINGS = 64
+
+
+@dataclass(slots=True)
+class Role:
+    """A client's place in a standby group."""
+
+    group: str
+    pattern: bytes  # Of the group's objects.
+    active_until: float = 0.0  # Zero while it stands by.
+    # It is known to be the only active member. Two that merged would take objects from each other.
+    may_merge: bool = False
+
+
+class Connection:
+    def __init__(
+        self, number: int, unwritten: dict["Connection", None], now: float, lease_s: float
+    ) -> None:
+        self.number = number
+        self.name = ""  # Empty until its hello.
+        self.credentials: Credentials | None = None
+        self.user = User()
+        self.gate: AccessCheck | None = None
+        self.is_proven = False  # It knows the secret of its session.
+        self.restored_in_part = False
+        self.publisher = b""
+        self.session = self.pid = 0
+        self.named = self.returning = self.restoring = self.welcomed = False
+        self.framer = frames.Framer()
+        self.unframed_bytes = 0
+        self.heard_at: cython.double = now
+        self.pinged_at = now
+        self.well = True
+        self.status: int = kinds.LIVE  # Of the objects that it owns, or will create.
+        self._as_of = now
+        self._pings: deque[tuple[int, float]] = deque()  # Offsets in its DATA, and their times.
+        self.closed = self.has_sent_messages = False
+        self.clock_offset = 0.0  # Add it to a time on the client's clock.
+        # Where its DATA ends: -1 until its goodbye, and None if it will say none.
+        self.final_end: int | None = None
+        self.roles: dict[int, Role] = {}  # By channel.
+
+        self.inbox: deque[tuple[bytes, float]] = deque()  # Records, and when they came.
+        self.held_back = False  # They wait so long that its objects' values are out of date.
+        self.received = self.taken = self.taken_told = self.safe = 0
+        self.published = 0  # Records.
+        self.subjects = PublishedSubjects()  # Of its recent messages.
+        self.permitted: set[bytes] = set()  # Subjects that its gate has passed.
+        self.checkpoint: tuple[int, int] | None = None  # `taken`, and our stream's end with it.
+        self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
+
+        self.channels: dict[int, Any] = {}
+        self.watches = 0  # How many of its channels are watches.
+        self.report: dict[str, Any] = {}  # While it has watches: how old the objects can be.
+        self.barred: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
+        self.backlog_bytes = 0
+        self.output: list[bytes] = []
+        self._early: list[bytes] = []
+        self._unwritten = unwritten
+        self._patience_s = lease_s * PATIENCE
+
+    def send(self, frame: bytes) -> None:
+        if not self.closed:
+            self.output.append(frame)
+            self._unwritten[self] = None
+
+    def send_events(self, frame: bytes) -> None:
+        """Not before the welcome: until then the client holds no lease on this daemon."""
+        if self.welcomed:
+            self.send(frame)
+        else:
+            self._early.append(frame)
+
+    def welcome(self, now: float, **terms: object) -> None:
+        self.welcomed, self.heard_at, self._as_of = True, now, now
+        self.tell(
+            "welcome",
+            version=frames.VERSION,
+            clock=now,
+            window=WINDOW_BYTES,
+            **terms,
+            **self.report,
+        )
+        while self._early:
+            self.send(self._early.pop(0))
+
+    def tell(self, op: str, **fields: object) -> None:
+        self.send(frames.control(op, **fields))
+
+    def is_responsive(self, now: float) -> bool:
+        return bool(now - self.heard_at < self._patience_s)
+
+    def is_fit(self, now: float) -> bool:
+        """Whether it may be a servant, a listener or an active member."""
+        return self.well and self.is_responsive(now)
+
+    def roles_for(self, key: bytes) -> list[Role]:
+        return [role for role in self.roles.values() if covers(role.pattern, key)]
+
+    def is_active_in(self, group: str) -> bool:
+        return any(role.group == group and role.active_until for role in self.roles.values())
+
+    def tell_denied(self, key: bytes, epoch: int, reason: str) -> None:
+        """That it may no longer write this object, which is stale and not deleted."""
+        self.tell("lost", key=key, epoch=epoch, reason=reason, superseded=True, denied=True)
+
+    def ping(self, now: float) -> None:
+        self.pinged_at, self.taken_told = now, self.taken
+        self.tell("ping", clock=now, taken=self.taken, safe=self.safe, **self.report)
+
+    def handle_ping(self, end: int, at: float) -> None:
+        """All that the client did before the time `at` lies before the offset `end`."""
+        self.as_of()
+        if len(self._pings) == _MAX_UNREACHED_PINGS:
+            self._pings.pop()
+        self._pings.append((end, at))
+
+    def as_of(self) -> float:
+        """All that the client did before this time has been put in the host's stream."""
+        while self._pings and self._pings[0][0] <= self.taken:
+            self._as_of = self._pings.popleft()[1]
+        return self._as_of

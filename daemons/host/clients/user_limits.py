@@ -1,0 +1,52 @@
+"""What all clients of one user of the machine take of the daemon."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from odsbus._protocol.specs import Spec, makes_offer
+from odsbus.daemons.host.settings import Settings
+
+MAX_USER_OFFERS = 15_000  # Three quarters of the host's.
+_ATTRIBUTES_PER_REGISTRATION = 10
+
+
+@dataclass(slots=True, eq=False)
+class User:
+    uid: int = -1
+    # A closed one counts until all that it sent is on the bus.
+    connections: dict[Any, None] = field(default_factory=dict)
+    registrations: int = 0
+    offers: int = 0
+    objects: int = 0
+    object_bytes: int = 0
+    unmeasured_bytes: int = 0  # The most that its objects can have grown by.
+    backlog_bytes: int = 0
+    reported: set[str] = field(default_factory=set)  # Refusals, since that time.
+    reported_since: float = -float("inf")
+
+    def refusal_to_open(self, spec: Spec, settings: Settings) -> str | None:
+        if self.registrations + _weight(spec) > (limit := settings.max_user_registrations):
+            return f"a user may have {limit} registrations (max_user_registrations)"
+        if self.offers + _offers(spec) > MAX_USER_OFFERS:
+            return f"a user may have {MAX_USER_OFFERS} servants' patterns, listeners and members"
+        return None
+
+    def count(self, spec: Spec, step: int) -> None:
+        self.registrations += step * _weight(spec)
+        self.offers += step * _offers(spec)
+
+    def refusal_to_own(self, objects: int, size: int, settings: Settings) -> str | None:
+        """Of so many more."""
+        if objects > 0 and self.objects + objects > (limit := settings.max_user_objects):
+            return f"uid {self.uid} has {limit} objects, its limit (max_user_objects)"
+        if size > 0 and self.object_bytes + size > (limit := settings.user_object_bytes):
+            return f"the objects of uid {self.uid} may take {limit} bytes (user_object_bytes)"
+        return None
+
+
+def _weight(spec: Spec) -> int:
+    return 1 + len(spec.get("attributes") or ()) // _ATTRIBUTES_PER_REGISTRATION
+
+
+def _offers(spec: Spec) -> int:
+    return len(spec["pattern"].split()) + ("durable" in spec) if makes_offer(spec) else 0

@@ -1,0 +1,87 @@
+"""SIGHUP: reads the configuration and the keys again. What cannot be read stays as it was."""
+
+from functools import partial
+
+import click
+import trio
+
+from odsbus._cli.text import counted
+from odsbus.daemons._service import systemd
+from odsbus.daemons._service.config import ConfigError
+from odsbus.daemons.host.config.configuration import Configuration
+from odsbus.daemons.host.io.event_loop import EventLoop
+from odsbus.daemons.host.io.keyring import Keyring
+from odsbus.daemons.host.io.network import Attachment
+from odsbus.transports.security import keys
+
+_TROUBLE = "configuration"
+
+
+async def round_trip(plane: EventLoop) -> None:
+    """Returns once the data plane has run all that it was given before."""
+    done, token = trio.Event(), trio.lowlevel.current_trio_token()
+    plane.call(partial(token.run_sync_soon, done.set))
+    await done.wait()
+
+
+class Reloader:
+    def __init__(
+        self,
+        configuration: Configuration,
+        plane: EventLoop,
+        attachment: Attachment | None,
+        keyring: Keyring,
+    ) -> None:
+        self._first = configuration
+        self._key_file = configuration.options.key_file
+        self._plane = plane
+        self._attachment = attachment
+        self._keyring = keyring
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._first.file or self._key_file)
+
+    async def reload(self) -> None:
+        await trio.to_thread.run_sync(systemd.reloading)
+        # Names of users may be looked up over the network, which must not hold up a stop.
+        await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+        await round_trip(self._plane)
+        await trio.to_thread.run_sync(systemd.ready)
+
+    def _read(self) -> None:
+        """A bad configuration does not stop a change of keys, nor the other way round."""
+        call = self._plane.call
+        if self._first.file:
+            try:
+                new = self._first.read_again()
+            except (ConfigError, click.UsageError) as error:
+                call(partial(self._handle_unreadable, str(error)))
+            else:
+                self._key_file = self._key_file and (new.options.key_file or self._key_file)
+                call(partial(self._use, new))
+        if self._key_file and self._attachment:
+            try:
+                call(partial(self._attachment.use_keys, keys.load(self._key_file)))
+            except keys.KeyFileError as error:
+                call(partial(self._keyring.handle_unreadable, str(error)))
+
+    # On the data plane's thread.
+
+    def _use(self, new: Configuration) -> None:
+        clients, advisories = self._plane.host.server, self._plane.host.advisories
+        if clients.gates.rules and not new.rules:  # A file that is half written looks just so.
+            problem = "allow: no rule is left, and only a restart lets everyone do everything"
+            self._handle_unreadable(f"{new.file}: {problem}")
+            return
+        clients.use_rules(new.rules)
+        waiting = self._first.awaiting_restart(new)
+        text = f"{new.file} was read again, with {counted(len(new.rules), 'rule')}"
+        text += f". Only a restart changes {', '.join(waiting)}" if waiting else ""
+        advisories.troubles.pop(_TROUBLE, None)
+        advisories.tell("config.reloaded", text, restart=waiting)
+
+    def _handle_unreadable(self, problem: str) -> None:
+        advisories = self._plane.host.advisories
+        advisories.troubles.pop(_TROUBLE, None)  # Each attempt gets its answer.
+        advisories.begin(_TROUBLE, "config.failed", f"{problem}. The old rules stay in use")

@@ -1,0 +1,136 @@
+"""The daemon's view of the bus, as `odsbus status` and `Bus.status()` give it."""
+
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import asdict
+from typing import Any
+
+from odsbus._version import __version__
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.jobs import slices
+from odsbus.transports.pgm.control import address_text
+
+_CHANNELS_AT_ONCE = 1000
+
+
+def describe(host: Inspected) -> dict[str, Any]:
+    clients: list[dict[str, Any]] = []
+    for _ in describe_clients(host, clients):
+        pass
+    return describe_daemon(host) | {"clients": clients}
+
+
+def describe_daemon(host: Inspected) -> dict[str, Any]:
+    """All but its clients."""
+    own, now, engine = host.roster.own, host.clock.now, host.engine
+    others = [
+        source for source in host.roster.sources.values() if source is not own and source.name
+    ]
+    others.sort(key=lambda source: source.name)
+    absent = {source.name for source in others if source.state is not HostState.UP}
+    absent.update(host.roster.missing(now).names)
+    strangers = engine.members.unjoined()
+    return {
+        "host": own.name,
+        "host_id": f"{own.host:016x}",
+        "run": f"{own.incarnation:016x}",
+        "version": __version__,
+        "uptime_s": round(now - host.engine.started_at, 3),
+        "lease_s": float(host.settings.lease_s),
+        "socket_buffer_bytes": host.settings.socket_buffer_bytes,
+        **host.network,
+        "hosts": [_describe_host(host, source, now) for source in others],
+        "routes": [
+            {"site": site, "relay": one.relay.name, "hops": one.hops, "late": one.is_late}
+            for site, one in sorted(host.routes.items())
+        ],
+        "joining": sum(not one.deaf for one in strangers),
+        "unjoined": sorted(one.identity.name for one in strangers if one.deaf),
+        "missing": sorted(absent),
+        "troubles": list(host.advisories.troubles.values()),
+        "conditions": [
+            {"topic": told.topic, "host": told.fields.get("host"), "text": told.text}
+            for told in host.advisories.lasting()
+        ],
+        "advisories": dict(host.advisories.counts),
+        "objects": len(host.owners.table),
+        "watched_objects": len(host.publishers.table),
+        "repair_window_bytes": engine.sender.window.size_bytes,
+        "queued_packets": engine.sender.queued_end - engine.sender.window.end,
+        "ledger_in_use": host.ledger_queue.in_use,
+        "counters": asdict(engine.counters)
+        | {
+            "records_published": host.from_clients.messages,
+            "state_answers": host.snapshot_server.rounds,
+        },
+    }
+
+
+def _describe_host(host: Inspected, source: Source, now: float) -> dict[str, Any]:
+    peer = host.engine.members.peers.get(source.incarnation)
+    heard = peer is not None and now - peer.heard_at <= host.settings.lease_s
+    return {
+        "name": source.name,
+        "host_id": f"{source.host:016x}",
+        "run": f"{source.incarnation:016x}",
+        "site": source.name.partition("@")[2] or None,
+        "state": source.state.value,
+        "for_s": round(now - source.since, 1),
+        "address": address_text(peer.address) if peer else None,
+        "heard": heard,
+        "hears_us": not peer.deaf if peer and heard else None,
+        "in_pace": bool(peer and peer.flow.counts),
+        "packets_missed": peer.window.gaps.found if peer else 0,
+        "packets_awaited": peer.window.end - peer.window.next if peer else 0,
+        "packets_unacknowledged": host.engine.sender.window.end - peer.flow.have if peer else 0,
+    }
+
+
+def describe_clients(
+    host: Inspected, described: list[dict[str, Any]]
+) -> Generator[float, None, None]:
+    """Fills the list, and yields after each slice of the work."""
+    work = 0
+    for connection in [one for one in host.connections.values() if one.name]:
+        kinds: Counter[str] = Counter()
+        read = unread = gaps = 0
+        slow = False
+        for channels in slices(list(connection.channels.values()), _CHANNELS_AT_ONCE):
+            for channel in channels:
+                kinds[channel.spec["kind"]] += 1
+                read += channel.credited_records
+                unread += channel.backlog_records
+                gaps += channel.overflows
+                slow |= channel.slow
+            work += len(channels)
+            if work >= _CHANNELS_AT_ONCE:
+                work = 0
+                yield 0.0
+        described.append(
+            _describe_client(host, connection, kinds)
+            | {"delivered": read + unread, "gaps": gaps, "slow": slow}
+        )
+        work += 10
+        if work >= _CHANNELS_AT_ONCE:
+            work = 0
+            yield 0.0
+
+
+def _describe_client(
+    host: Inspected, connection: Connection, kinds: Counter[str]
+) -> dict[str, Any]:
+    return {
+        "name": connection.name,
+        "named": connection.named,
+        "pid": connection.pid,
+        "connection": connection.number,
+        "subscriptions": kinds["subscribe"],
+        "watches": kinds["watch"],
+        "servants": kinds["serve"],
+        "objects": host.owners.count_for(connection),
+        "published": connection.published,
+        "backlog_bytes": connection.backlog_bytes,
+        "silent": host.clock.now - connection.heard_at >= host.settings.lease_s,
+    }

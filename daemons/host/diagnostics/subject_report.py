@@ -1,0 +1,179 @@
+"""What this host knows of one subject: who sends it, who takes it, and what went wrong with it."""
+
+import re
+from collections import Counter
+from collections.abc import Generator
+from typing import Any
+
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Cursor
+from odsbus._protocol.subjects import covers, create_subject, modify_prefix
+from odsbus.daemons.host.advisories import Advisory
+from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.directory.offers import LISTENER
+
+_MAX_LISTED = 100  # Of each kind. The report counts the rest.
+_MAX_EVENTS = 20
+_ENOUGH_RECORDS, _LOOK_S = 10_000, 0.02  # Counting would slow a subject that is this busy.
+_OBJECT = re.compile(rb"ODS\.([^.]+)\.(?:create\.(.+)|modify\.(.+)\.([^.]+))")
+
+
+class _Tap:
+    """Stands among the channels, so that no other subject pays for the counting."""
+
+    def __init__(self, patterns: list[bytes]) -> None:
+        self.spec = {"kind": "subscribe", "pattern": b" ".join(patterns).decode()}
+        self.counts: Counter[bytes] = Counter()
+
+    def copy(self, record: Cursor) -> None:
+        self._count(record.publisher)
+
+    def add(
+        self, kind: int, subject: bytes, value: object, contexts: bytes = b"", name: bytes = b""
+    ) -> None:
+        if kind == kinds.MESSAGE:
+            self._count(name)
+
+    def _count(self, publisher: bytes) -> None:
+        if publisher in self.counts or len(self.counts) < _MAX_LISTED:
+            self.counts[publisher] += 1
+
+
+def make(
+    host: Inspected, subject: bytes, listen_s: float
+) -> Generator[float, None, dict[str, Any]]:
+    """The `create` subject of an object stands for all of that object's."""
+    key, attribute, patterns = None, None, [subject]
+    if found := _OBJECT.fullmatch(subject):
+        key = found[1] + b"." + (found[2] or found[3])
+        attribute = found[4].decode() if found[4] not in (None, b"special", b"delete") else None
+        patterns += [modify_prefix(key) + b"*"] if found[2] else []
+    tap = _Tap(patterns)
+    tables = (host.registration.subscriptions, host.registration.servants)
+    tapped = [*tables, *(route.subscriptions for route in host.routes.values())]
+    for table in tapped:
+        table.add(tap)
+    until = host.clock.now + listen_s
+    while host.clock.now < until and tap.counts.total() < _ENOUGH_RECORDS:
+        yield min(until, host.clock.now + _LOOK_S)
+    stopped_early = host.clock.now < until
+    for table in tapped:
+        table.remove(tap)
+
+    subjects = [subject]
+    if key:  # One change and several, which a subscriber's pattern may tell apart.
+        subjects += [modify_prefix(key) + b"special"] if subject == create_subject(key) else []
+    channels = [one for table in tables for each in subjects for one in table.find(each)]
+    watches = host.publishers.watches.match(key) if key else []
+    channels = list(dict.fromkeys([*channels, *(watch.channel for watch in watches)]))
+    takers = [one for one in channels if not isinstance(one, _Tap)]
+    publishers = _publishers(host, subject, tap)
+    return {
+        "seen": [
+            {"client": name.decode(errors="replace"), "count": count}
+            for name, count in tap.counts.items()
+        ],
+        "stopped_early": stopped_early,
+        "publishers": publishers[:_MAX_LISTED],
+        "takers": [_describe_taker(host, one, attribute) for one in takers[:_MAX_LISTED]],
+        "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, takers)),
+        "owners": _owners(host, key),
+        "far_owner": _far_owner(host, key),
+        "stale": _staleness(host, key),
+        "away": _listeners_away(host, subject)[:_MAX_LISTED],
+        "events": _events(host, subjects, key, takers),
+    }
+
+
+def _publishers(host: Inspected, subject: bytes, tap: _Tap) -> list[dict[str, Any]]:
+    return [
+        {"client": one.name, "pid": one.pid}
+        for one in host.connections.values()
+        if one.name and (subject in one.subjects or one.publisher in tap.counts)
+    ]
+
+
+def _describe_taker(host: Inspected, channel: Channel, attribute: str | None) -> dict[str, Any]:
+    spec, connection = channel.spec, channel.connection
+    wanted = spec.get("attributes")
+    return {
+        "client": connection.name,
+        "kind": spec["kind"],
+        "pattern": spec["pattern"][:1000],
+        "durable": spec.get("durable"),
+        "filtered": bool(attribute and wanted is not None and attribute not in wanted),
+        "backlog_bytes": channel.backlog_bytes,
+        "gaps": channel.overflows,
+        "slow": channel.slow,
+        "silent": host.clock.now - connection.heard_at >= host.settings.lease_s,
+    }
+
+
+def _owners(host: Inspected, key: bytes | None) -> list[dict[str, Any]]:
+    entry = host.owners.table.get(key) if key else None
+    if entry is None:
+        return []
+    state = kinds.reason(entry.status) if entry.status else "live"
+    if entry.writer is None:
+        state = "lost it to a later create()"
+    return [{"client": entry.owner.connection.name, "state": state}]
+
+
+def _far_owner(host: Inspected, key: bytes | None) -> str | None:
+    """The host at another site whose object is live here. It is not asked itself."""
+    entry = host.publishers.table.get(key) if key else None
+    is_far = entry is not None and entry.source.is_far and not entry.claim.status
+    return entry.source.name if entry and is_far else None
+
+
+def _staleness(host: Inspected, key: bytes | None) -> str | None:
+    """Why this host's watches show the object as stale."""
+    entry = host.publishers.table.get(key) if key else None
+    if entry is None or not entry.claim.status:
+        return None
+    owner = f" (its owner was on {entry.source.name})" if entry.source.name else ""
+    return kinds.reason(entry.claim.status) + owner
+
+
+def _listeners_away(host: Inspected, subject: bytes) -> list[str]:
+    return [
+        name
+        for name, enrolment in host.registry.enrolments.items()
+        if any(covers(pattern.encode(), subject) for pattern in enrolment.patterns)
+        and not host.directory.named(LISTENER, name)
+    ]
+
+
+def _events(
+    host: Inspected, subjects: list[bytes], key: bytes | None, takers: list[Channel]
+) -> list[dict[str, Any]]:
+    def matches(pattern: object) -> bool:
+        return any(covers(one, each) for one in str(pattern).encode().split() for each in subjects)
+
+    def concerns(told: Advisory) -> bool:
+        fields = told.fields
+        if told.topic == "access.refused" and fields.get("action") in PATTERN_ACTIONS:
+            refused = str(fields.get("subject")).encode()
+            of_object = _OBJECT.fullmatch(refused)
+            if key and of_object:
+                its_tags = of_object[1] + b"." + (of_object[2] or of_object[3])
+                return covers(its_tags, key) or matches(fields.get("subject"))
+            return matches(fields.get("subject"))
+        if told.topic == "consumer.slow":
+            tag = key.partition(b".")[2] if key else None
+            pattern = fields.get("pattern")
+            return matches(pattern) or bool(tag and covers(str(pattern).encode(), tag))
+        if told.topic == "owner.conflict":
+            return f"{fields.get('domain')}.{fields.get('tag')}".encode() == key
+        if told.topic == "ledger.expired":
+            enrolment = host.registry.enrolments.get(str(fields.get("listener")))
+            return bool(enrolment and matches(" ".join(enrolment.patterns)))
+        return told.topic == "data.lost" and bool(takers)
+
+    now, recent = host.clock.now, host.advisories.recent.values()
+    return [
+        {"topic": told.topic, "text": told.text, "times": told.times, "ago_s": now - told.at}
+        for told in [told for told in recent if concerns(told)][-_MAX_EVENTS:]
+    ]

@@ -1,0 +1,183 @@
+"""Questions that an operator's command puts to every host.
+
+A SURVEY and each piece of a REPORT is a small packet of its own. Where large packets do not get
+through, one of them would stop its host's whole stream, and asking would cause an outage.
+"""
+
+import struct
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.values.encode import encode
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.diagnostics.survey_reports import (
+    SurveyQuestion,
+    SurveyReports,
+    read_question,
+)
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+_HEAD = struct.Struct("<QQHH")  # The asker's run, the survey's id, this piece's index, their count.
+_PIECE_BYTES = 400  # With all headers and a seal, within the smallest MTU.
+_MAX_PIECES = 160
+_MAX_OPEN = 16  # Surveys of this host's clients. Past it they are refused.
+_MAX_ANSWERS = 64  # Reports being made. Past it a survey is not answered.
+_MAX_QUEUED_PACKETS = 4096  # Nor is it by a host that has this much waiting for the wire.
+_SPACING_S = 0.05  # Between this host's surveys, however many its clients ask for.
+
+
+@dataclass(slots=True, eq=False)
+class _Open:
+    connection: Connection
+    request: int
+    question: SurveyQuestion
+    until: float = 0.0
+    awaited: dict[Source, list[bytes]] = field(default_factory=dict)
+    reports: list[dict[str, Any]] = field(default_factory=list)
+
+
+def _packed(report: dict[str, Any]) -> bytes:
+    """Empty if it cannot be sent. The asker then names this host as one that did not answer."""
+    try:
+        data = zlib.compress(encode(report), 1)
+    except ValueError:
+        return b""
+    return data if len(data) <= _PIECE_BYTES * _MAX_PIECES else b""
+
+
+class Surveys:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        stream: Stream,
+        roster: Roster,
+        reports: SurveyReports,
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._stream = stream
+        self._roster = roster
+        self._reports = reports
+        self._unsent: deque[_Open] = deque()
+        self._open: dict[int, _Open] = {}
+        self._count = 0
+        self._send_at = 0.0
+        self._answers: dict[Iterator[float], float] = {}  # With when each wants to go on.
+
+    def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        try:
+            if len(self._unsent) + len(self._open) >= _MAX_OPEN:
+                raise DecodeError(f"{_MAX_OPEN} surveys are under way on this host: try again")
+            question = read_question(fields)
+            if question is None:
+                raise DecodeError("the daemon does not know that survey: upgrade it")
+        except DecodeError as error:
+            connection.tell("reply", id=number, error=str(error))
+        else:
+            self._unsent.append(_Open(connection, number, question))
+            self._clock.wake()
+
+    def deliver(self, source: Source, record: Cursor) -> None:
+        """A SURVEY or a REPORT. It only takes notes, since the stream may be calling."""
+        if source.state is not HostState.UP or source.is_far:
+            return
+        if record.kind == kinds.REPORT:
+            if self._open:
+                self._take_piece(source, record.value())
+        elif len(self._answers) < _MAX_ANSWERS:
+            fields = record.value()
+            number = frames.field(fields, "id", int)
+            if number >= 0 and (question := read_question(fields)):
+                self._answers[self._answer(source.incarnation, number, question)] = 0.0
+                self._clock.wake()
+
+    def step(self) -> None:
+        """Runs whenever `Clock.wake` has asked for it."""
+        now = self._clock.now
+        if self._unsent and now >= self._send_at:
+            self._send_at = now + _SPACING_S
+            self._send(self._unsent.popleft())
+        if self._unsent:
+            self._clock.wake(self._send_at)
+        if answer := next((one for one, at in self._answers.items() if at <= now), None):
+            del self._answers[answer]
+            if (at := next(answer, None)) is not None:
+                self._answers[answer] = at
+        if self._answers:
+            self._clock.wake(min(self._answers.values()))
+        for number, survey in list(self._open.items()):
+            if now < survey.until and any(map(self._can_answer, survey.awaited)):
+                self._clock.wake(survey.until)
+            else:
+                self._finish(self._open.pop(number))
+
+    def _can_answer(self, source: Source) -> bool:
+        peer = self._engine.members.peers.get(source.incarnation)
+        return source.state is HostState.UP and not (peer and peer.deaf)
+
+    def _send(self, survey: _Open) -> None:
+        if survey.connection.closed:
+            return
+        self._count += 1
+        self._open[self._count] = survey
+        survey.until = self._clock.now + survey.question.listen_s + self._settings.lease_s
+        for source in self._roster.sources.values():
+            if source.state is HostState.UP and source.is_near:
+                survey.awaited[source] = []
+        self._stream.send()
+        self._stream.add(kinds.SURVEY, {"id": self._count, **survey.question._asdict()})
+        self._stream.send()
+
+    def _answer(self, incarnation: int, number: int, question: SurveyQuestion) -> Iterator[float]:
+        sender = self._engine.sender
+        yield 0.0  # So that the SURVEY itself is not counted as waiting for the wire.
+        data = _packed((yield from self._reports.make(question)))
+        if incarnation == self._roster.own.incarnation:
+            self._take_report(number, self._roster.own, data)
+        elif sender.queued_end - sender.window.end < _MAX_QUEUED_PACKETS:
+            starts, batch = range(0, len(data) or 1, _PIECE_BYTES), Batch(BATCH_PREFIX)
+            for index, start in enumerate(starts):
+                head = _HEAD.pack(incarnation, number, index, len(starts))
+                batch.add(kinds.REPORT, b"", head + data[start : start + _PIECE_BYTES])
+                self._stream.send_whole(batch.take(), 1)
+
+    def _take_piece(self, source: Source, piece: object) -> None:
+        if type(piece) is not bytes or len(piece) < _HEAD.size:
+            raise DecodeError("a piece of a report is cut short")
+        incarnation, number, index, count = _HEAD.unpack_from(piece)
+        survey = self._open.get(number) if incarnation == self._roster.own.incarnation else None
+        pieces = survey.awaited.get(source) if survey else None
+        if pieces is not None and len(pieces) == index < _MAX_PIECES:
+            pieces.append(piece[_HEAD.size : _HEAD.size + _PIECE_BYTES])
+            if len(pieces) == count:
+                self._take_report(number, source, b"".join(pieces))
+
+    def _take_report(self, number: int, source: Source, data: bytes) -> None:
+        survey = self._open.get(number)
+        if survey and survey.awaited.pop(source, None) is not None:
+            own = source is self._roster.own
+            survey.reports.append({"host": source.name, "own": own, "data": data})
+            self._clock.wake()
+
+    def _finish(self, survey: _Open) -> None:
+        silent = sorted(source.name for source in survey.awaited if source.name)
+        try:
+            value = {"reports": survey.reports, "unanswered": silent}
+            survey.connection.tell("reply", id=survey.request, value=value)
+        except ValueError:
+            survey.connection.tell("reply", id=survey.request, error="the answer is over 16 MB")

@@ -1,0 +1,128 @@
+"""What this host says of itself in answer to a survey."""
+
+from collections.abc import Generator
+from itertools import islice
+from random import Random
+from typing import Any, NamedTuple
+
+from odsbus._errors import DecodeError
+from odsbus._protocol.frames import field
+from odsbus._protocol.subjects import check_subject
+from odsbus.daemons.host.diagnostics import status, subject_report
+from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.transports.certified import upkeep
+from odsbus.transports.certified.ledger import Failure
+
+MAX_LISTEN_S = 60.0
+_MAX_CLIENTS = 100  # In one report, the troubled and the busy first.
+_MAX_LISTENERS = 20
+_MAX_DOMAINS = 20
+_LEDGER_FRESH_S = 5.0  # Counting a large backlog delays the commits behind it.
+_LEDGER_PATIENCE = 1 / 6  # Of the lease.
+_PROBE_COUNTS_S = 15.0
+
+Report = Generator[float, None, dict[str, Any]]  # It yields the time at which to go on.
+
+
+class SurveyQuestion(NamedTuple):
+    topic: str
+    subject: str
+    listen_s: float
+
+
+def read_question(fields: object) -> SurveyQuestion | None:
+    """None for the topic of a later release."""
+    topic = field(fields, "topic", str)
+    if topic not in ("load", "network", "subject"):
+        return None
+    if topic != "subject":
+        return SurveyQuestion(topic, "", 0.0)
+    subject, listen_s = field(fields, "subject", str), field(fields, "listen_s", float)
+    try:
+        check_subject(subject)
+    except ValueError as error:
+        raise DecodeError(str(error)) from None
+    if not 0 <= listen_s <= MAX_LISTEN_S:
+        raise DecodeError(f"a survey may listen for 0 to {MAX_LISTEN_S:.0f} s")
+    return SurveyQuestion(topic, subject, listen_s)
+
+
+class SurveyReports:
+    def __init__(self, host: Inspected, rng: Random) -> None:
+        self._rng = rng
+        self._host = host
+        self._ledger: dict[str, Any] | None = None
+        self._ledger_due_at = 0.0
+        self._counting = False
+
+    def make(self, question: SurveyQuestion) -> Report:
+        if question.topic == "subject":
+            return subject_report.make(self._host, question.subject.encode(), question.listen_s)
+        return self._load() if question.topic == "load" else self._network()
+
+    def _daemon(self) -> dict[str, Any]:
+        """Only the hosts that are amiss are listed, or a survey would grow as their square."""
+        report = status.describe_daemon(self._host)
+        near = [one for one in report["hosts"] if not one["site"]]
+        report["packets_missed"] = sum(one["packets_missed"] for one in near)
+        report["hosts"] = [one for one in near if one["state"] != "up" or not one["hears_us"]]
+        return report
+
+    def _load(self) -> Report:
+        clients = list[dict[str, Any]]()
+        if (
+            self._host.ledger_queue.in_use
+            and not self._counting
+            and self._host.clock.now >= self._ledger_due_at
+        ):
+            self._counting = True
+            self._host.ledger_queue.submit(upkeep.describe, self._handle_counted)
+        until = self._host.clock.now + self._host.settings.lease_s * _LEDGER_PATIENCE
+        while self._counting and self._host.clock.now < until:
+            yield self._host.clock.now + 0.005
+        yield from status.describe_clients(self._host, clients)
+        clients.sort(key=_urgency, reverse=True)
+        ledger = (
+            self._ledger if self._host.clock.now < self._ledger_due_at + _LEDGER_FRESH_S else None
+        )
+        return self._daemon() | {
+            "clients": clients[:_MAX_CLIENTS],
+            "client_count": len(clients),
+            "domains": [name.decode() for name in islice(self._host.owners.domains, _MAX_DOMAINS)],
+            "backlog_bytes": sum(one["backlog_bytes"] for one in clients),
+            "ledger": ledger,
+            "ledger_unknown": self._host.ledger_queue.in_use and ledger is None,
+        }
+
+    def _handle_counted(self, ledger: dict[str, Any] | Failure) -> None:
+        self._counting, self._ledger_due_at = False, self._host.clock.now + _LEDGER_FRESH_S
+        if isinstance(ledger, Failure):
+            self._ledger = None
+            return
+        owed = [one for one in ledger["listeners"] if one["backlog"]]
+        owed.sort(key=lambda one: one["backlog"], reverse=True)
+        self._ledger = {
+            "owed": sum(one["backlog"] for one in owed),
+            "listeners": [
+                {key: one[key] for key in ("name", "connected", "backlog")}
+                for one in owed[:_MAX_LISTENERS]
+            ],
+        }
+
+    def _network(self) -> Report:
+        """It tells of earlier surveys' probes, and sends one for the next."""
+        yield (
+            self._host.clock.now + self._rng.random() * self._host.roster.spacing_s
+        )  # All at once would fill buffers.
+        self._host.engine.probe(self._host.clock.now)
+        unprobed = [
+            peer.identity.name
+            for peer in self._host.engine.members.peers.values()
+            if self._host.clock.now - peer.heard_at <= self._host.settings.lease_s
+            and self._host.clock.now - peer.probed_at > _PROBE_COUNTS_S
+        ]
+        return self._daemon() | {"unprobed": unprobed}
+
+
+def _urgency(client: dict[str, Any]) -> tuple[bool, int]:
+    return client["slow"] or client["silent"], client["published"] + client["delivered"]

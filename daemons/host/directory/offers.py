@@ -1,0 +1,245 @@
+"""The directory: which servants, listeners and members of groups are alive, and where.
+
+Each host puts the changes to its own offers in its stream. It sends all of them, with what it has
+stored about listeners, when another host joins or asks. A host that has nothing stays quiet unless
+it is asked, and a host asks only after a break or once one of its clients needs to know.
+"""
+
+from dataclasses import dataclass, field, fields
+from random import Random
+from typing import Any
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.subject_trie import Trie
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.certified.listener_records import read_name, read_number, read_patterns
+from odsbus.transports.pgm.engine import Engine
+
+SERVANT, LISTENER, MEMBER = "servant", "listener", "member"
+MAX_OFFERS = 20_000  # On one host. Each pattern of a servant counts.
+
+
+@dataclass(slots=True, eq=False)
+class Offer:
+    source: Source
+    id: int
+    kind: str
+    name: str  # A servant's client's, a listener's, or a group's.
+    patterns: list[str] = field(default_factory=list)
+    active: bool = False  # It replies, holds its name, or acts for its group.
+    weight: int = 0
+    epoch: int = 0
+    warm: bool = False  # A member that has had its group's objects.
+
+    def terms(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)[1:]}
+
+
+class Directory:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        stream: Stream,
+        roster: Roster,
+        rng: Random,
+        registry: ListenerRegistry,
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._stream = stream
+        self._roster = roster
+        self._rng = rng
+        self.changed = False  # Since this was last reset.
+        self.withdrawn = Signal[Offer]()
+        self._registry = registry
+        self._by_source: dict[Source, dict[int, Offer]] = {}
+        self._by_name: dict[tuple[str, str], dict[Offer, None]] = {}
+        self._servants = Trie()
+        self._known: set[Source] = set()  # All their offers are here.
+        self._asked_at: dict[Source, float] = {}
+        self._needed = self._complete = self._all_due = False
+        self._ask_at = self._all_sent_at = -float("inf")
+        self._unsent: dict[int, Offer | None] = {}
+
+    def named(self, kind: str, name: str) -> list[Offer]:
+        return list(self._by_name.get((kind, name), ()))
+
+    def names(self, kind: str) -> list[str]:
+        return [name for its_kind, name in self._by_name if its_kind == kind]
+
+    def servants(self, subject: bytes) -> list[Offer]:
+        return self._servants.match(subject)
+
+    def has_offers_of(self, source: Source) -> bool:
+        return source in self._known
+
+    def has_servant_on(self, route: int) -> bool:
+        return any(
+            source.route and source.route.id == route and offer.kind == SERVANT
+            for source, offers in self._by_source.items()
+            for offer in offers.values()
+        )
+
+    def is_complete(self) -> bool:
+        """Whether every host has said what it offers, or has had a lease to do so."""
+        if not self._needed:
+            self._needed = True
+            self._clock.wake()
+        return self._complete
+
+    # This host's offers.
+
+    def offer(self, kind: str, name: str, **terms: Any) -> Offer:
+        offer = Offer(self._roster.own, self._rng.getrandbits(62) + 1, kind, name, **terms)
+        self._insert(offer)
+        self.announce(offer)
+        return offer
+
+    def announce(self, offer: Offer) -> None:
+        self._unsent[offer.id] = offer
+        self._note_change()
+
+    def withdraw(self, offer: Offer) -> None:
+        self._remove(offer)
+        self._unsent[offer.id] = None
+
+    # Other hosts.
+
+    def handle_host_state(self, source: Source, after_break: bool) -> None:
+        """It has come up or gone down, or some of its stream is lost."""
+        self._known.discard(source)
+        self._asked_at.pop(source, None)
+        self._complete = False
+        if source.state is not HostState.UP:
+            for offer in list(self._by_source.get(source, {}).values()):
+                self._remove(offer)
+        else:
+            self._all_due |= self._has_anything()
+            if after_break:
+                self._ask(source)
+        self._clock.wake()
+
+    def handle_who(self, source: Source, incarnations: object) -> None:
+        if type(incarnations) is list and self._roster.own.incarnation in incarnations:
+            self._all_due = True
+            self._clock.wake()
+
+    def handle_offers(self, source: Source, news: object) -> None:
+        if source is self._roster.own:
+            return
+        if is_all := frames.field(news, "all", bool):
+            self._registry.merge(news, is_hearsay=True)
+        if source.state is not HostState.UP:
+            return
+        offers = [_read_offer(source, one) for one in frames.list_field(news, "offers", dict)]
+        held = self._by_source.get(source, {})
+        gone = set(frames.list_field(news, "withdrawn", int))
+        if is_all:
+            gone = held.keys() - {offer.id for offer in offers}
+            self._known.add(source)
+            self._asked_at.pop(source, None)
+            self._clock.wake()
+        for number in sorted(gone & held.keys()):
+            self._remove(held[number])
+        for offer in offers:
+            self._engine.see_epoch(offer.epoch)
+            if known := held.get(offer.id):
+                known.active, known.warm = offer.active, offer.warm
+                self._note_change()
+            elif len(self._by_source.get(source, ())) < MAX_OFFERS:
+                self._insert(offer)
+
+    def review(self, ready: bool) -> None:
+        if self._needed:
+            self._complete = self._gather() and ready
+        if self._asked_at and self._clock.now >= self._ask_at:
+            self._ask_at = self._clock.now + self._settings.lease_s / 3
+            self._stream.add(kinds.WHO, [source.incarnation for source in self._asked_at])
+        if self._asked_at:
+            self._clock.wake(self._ask_at)
+
+    def send_news(self, ready: bool) -> None:
+        """A restarted daemon must not say what it has before its clients are back."""
+        all_at = max(self._all_sent_at + self._roster.spacing_s, self._roster.recovery_paused_until)
+        if self._all_due and ready and self._clock.now >= all_at:
+            self._all_due, self._all_sent_at = False, self._clock.now
+            offers = [one.terms() for one in self._by_source.get(self._roster.own, {}).values()]
+            news = {"all": True, "offers": offers, "withdrawn": []}
+            self._stream.add(kinds.OFFERS, news | self._registry.facts())
+        elif self._unsent:
+            offers = [offer.terms() for offer in self._unsent.values() if offer]
+            withdrawn = [number for number, offer in self._unsent.items() if not offer]
+            self._stream.add(kinds.OFFERS, {"all": False, "offers": offers, "withdrawn": withdrawn})
+        self._unsent.clear()
+        if self._all_due and ready:
+            self._clock.wake(all_at)
+
+    def _gather(self) -> bool:
+        complete = True
+        long_ago = self._clock.now - self._settings.lease_s
+        for source in self._roster.sources.values():
+            if source.state is HostState.EXPECTED:
+                complete = False
+            elif source.state is HostState.UP and source is not self._roster.own:
+                if source not in self._known and source not in self._asked_at:
+                    self._ask(source)
+                complete &= self._asked_at.get(source, long_ago) <= long_ago
+        return complete and all(one.met_at <= long_ago for one in self._engine.members.unjoined())
+
+    def _ask(self, source: Source) -> None:
+        self._asked_at[source] = self._clock.now
+        ask_at = max(self._clock.now + self._roster.spacing_s, self._roster.recovery_paused_until)
+        self._ask_at = min(self._ask_at, ask_at)
+
+    def _has_anything(self) -> bool:
+        return self._roster.own in self._by_source or not self._registry.is_empty
+
+    def _insert(self, offer: Offer) -> None:
+        self._by_source.setdefault(offer.source, {})[offer.id] = offer
+        self._by_name.setdefault((offer.kind, offer.name), {})[offer] = None
+        for pattern in offer.patterns:
+            self._servants.add(pattern.encode(), offer)
+        self._note_change()
+
+    def _remove(self, offer: Offer) -> None:
+        key = (offer.kind, offer.name)
+        del self._by_source[offer.source][offer.id], self._by_name[key][offer]
+        if not self._by_source[offer.source]:
+            del self._by_source[offer.source]
+        if not self._by_name[key]:
+            del self._by_name[key]
+        for pattern in offer.patterns:
+            self._servants.remove(pattern.encode(), offer)
+        self._note_change()
+        self.withdrawn.emit(offer)
+
+    def _note_change(self) -> None:
+        self.changed = True
+        self._clock.wake()
+
+
+def _read_offer(source: Source, terms: dict[str, Any]) -> Offer:
+    kind, patterns = frames.field(terms, "kind", str), read_patterns(terms)
+    if patterns and kind != SERVANT:
+        raise DecodeError("only a servant has patterns")
+    return Offer(
+        source,
+        read_number(terms, "id"),
+        kind,
+        read_name(terms, "name"),
+        patterns,
+        frames.field(terms, "active", bool),
+        frames.field(terms, "weight", int),
+        read_number(terms, "epoch", 62),
+        frames.field(terms, "warm", bool),
+    )

@@ -1,0 +1,305 @@
+"""Takes clients' records onto the bus, in turn and under back-pressure, and answers flushes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.libc.math import INFINITY
+from cython.cimports.libc.string import memcmp
+from cython.cimports.odsbus._protocol.records import cursor_on
+from cython.cimports.odsbus._protocol.subjects import problem_to_publish
+from cython.cimports.odsbus.daemons.host.objects.owned_entry import OwnedEntry
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus._protocol.records import Batch, Cursor, claim_context
+from odsbus._protocol.subjects import (
+    check_publishable_bytes,
+    create_subject,
+    modify_prefix,
+    object_key,
+)
+from odsbus.daemons.host.clients.access_check import check_no_receipt
+from odsbus.daemons.host.clients.channel import Backlogs
+from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.objects.owners import Owners, mark_of
+from odsbus.daemons.host.objects.snapshot_server import read_pattern
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.stream import BATCH_BYTES, Stream
+from odsbus.transports.pgm.engine import Engine
+
+_BYTES_PER_TURN = cython.declare(cython.Py_ssize_t, 128 * 1024)
+_BATCH_BYTES = cython.declare(cython.Py_ssize_t, BATCH_BYTES)
+_WINDOW_BYTES = cython.declare(cython.Py_ssize_t, WINDOW_BYTES)
+_RARE_RECORD_BYTES = 1024  # What one that leaves the compiled loop counts for, in a turn.
+_MAX_FLUSHES = 65536
+_MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_UPDATE = cython.declare(cython.int, kinds.UPDATE)
+_MARKED = cython.declare(cython.int, kinds.MARKED)
+_CLIENT_SUBJECTS = cython.declare(cython.Py_ssize_t, 4096)
+
+
+class ClientForwarder:
+    def __init__(
+        self,
+        clock: Clock,
+        engine: Engine,
+        stream: Stream,
+        owners: Owners,
+        unmerged: UnmergedVersions,
+        backlogs: Backlogs,
+        settings: Settings,
+    ) -> None:
+        self.waiting: dict[Connection, None] = {}
+        self.flushing: dict[Connection, None] = {}
+        self.restoring: dict[Connection, None] = {}
+        self.messages = 0
+        self.granting = True  # Whether clients get room for more.
+        self._engine = engine
+        self._stream = stream
+        self._owners = owners
+        self._unmerged = unmerged
+        self._backlogs = backlogs
+        self._floor_messages_per_s = settings.floor_messages_per_s
+        self._clock = clock
+        self._make_room = owners.make_room
+        # By kind, for the records that other subsystems take in.
+        self.handlers: dict[int, Callable[[Connection, Cursor], None]] = {}
+        self.violated = Signal[Connection, str]()  # It has broken the protocol, and must go.
+        self._floor_at = 0.0
+        self._budget = 0
+        self._flush_numbers: list[int] = []
+
+    def receive(self, connection: Connection, records: bytes, now: float) -> None:
+        if connection.received - connection.taken >= _WINDOW_BYTES or not connection.welcomed:
+            raise DecodeError("it sent data that the daemon had given no room for")
+        connection.received += len(records)
+        connection.inbox.append((records, now))
+        self.waiting[connection] = None
+
+    def handle_closed(self, connection: Connection, discard: bool) -> None:
+        """What it has sent still goes out, before its objects turn stale."""
+        self.flushing.pop(connection, None)
+        if discard:
+            connection.inbox.clear()
+        if not connection.inbox:
+            self.waiting.pop(connection, None)
+            self.restoring.pop(connection, None)
+            connection.user.connections.pop(connection, None)
+            self._owners.set_status(connection, kinds.OWNER_GONE)
+            if connection.has_sent_messages and connection.final_end not in (
+                None,
+                connection.taken,
+            ):
+                connection.final_end = None
+                text = f"{connection.name} ended without closing: its last messages may be missing"
+                self._stream.add(kinds.LOSS, text)
+
+    def poll_deadline(self) -> float:
+        if not self.waiting or self._engine.sender.backed_up:
+            return INFINITY
+        return self._floor_at if self._backlogs.holding else 0.0
+
+    def run(self, now: float, sharing: cython.bint) -> None:
+        """Take a turn's worth, or one frame if initial state is `sharing` the wire."""
+        self._budget = 1 if sharing else _BYTES_PER_TURN
+        while self.waiting and self._budget > 0:
+            if self._backlogs.holding and now < self._floor_at:
+                return
+            connection: Connection = next(iter(self.waiting))
+            del self.waiting[connection]
+            count = self._take_frame(connection, now)
+            self.messages += count
+            connection.published += count
+            self._floor_at = now + count / self._floor_messages_per_s
+            if connection.inbox:
+                self.waiting[connection] = None
+            elif connection.closed:
+                self.handle_closed(connection, discard=False)
+            if self._stream.batch.size >= _BATCH_BYTES:
+                self._stream.send()
+
+    def answer_flushes(self) -> None:
+        acknowledged = self._engine.acknowledged()
+        for connection in list(self.flushing):
+            flushes = connection.flushes
+            while flushes and flushes[0][1] <= acknowledged:
+                number, _, taken = flushes.popleft()
+                if taken > connection.safe:
+                    connection.safe = taken
+                    connection.ping(self._clock.now)
+                connection.tell("reply", id=number)
+            if not flushes:
+                del self.flushing[connection]
+
+    def update_safe(self, connection: Connection, acknowledged: int) -> None:
+        """Call with nothing unsent in the stream."""
+        if connection.checkpoint and connection.checkpoint[1] <= acknowledged:
+            connection.safe = max(connection.safe, connection.checkpoint[0])
+            connection.checkpoint = None
+        if self._engine.sender.queued_end <= acknowledged:
+            connection.safe = connection.taken
+        elif connection.checkpoint is None and connection.taken > connection.safe:
+            connection.checkpoint = (connection.taken, self._engine.sender.queued_end)
+
+    def _take_frame(self, connection: Connection, now: float) -> cython.Py_ssize_t:
+        records, _ = connection.inbox.popleft()
+        connection.taken += len(records)
+        self._budget -= len(records)
+        try:
+            count = self._admit(connection, records)
+        except ValueError as error:  # Also a value that it could read but not write.
+            connection.inbox.clear()
+            self._flush_numbers.clear()
+            self.violated.emit(connection, str(error))
+            return 0
+        if self._flush_numbers:
+            self._start_flushes(connection, now)
+        if self.granting and connection.taken - connection.taken_told >= _WINDOW_BYTES // 4:
+            connection.ping(now)
+        return count
+
+    def _admit(self, connection: Connection, records: bytes) -> cython.Py_ssize_t:
+        """Put a client's records in this host's stream. Returns how many there were."""
+        owners: Any = self._owners
+        out: Batch = self._stream.batch
+        table: dict[bytes, Any] = owners.table
+        publisher: bytes = connection.publisher
+        gate: Any = connection.gate
+        record: Cursor = cursor_on(records, 0)
+        count: cython.Py_ssize_t = 0
+        while record.next():
+            count += 1
+            record.publisher = publisher
+            if gate is not None and record.contexts_size:
+                check_no_receipt(record)
+            if record.kind == _MESSAGE:
+                if problem_to_publish(record._subject, record._subject_size) is not None:
+                    check_publishable_bytes(record.subject())  # It raises, with the subject's name.
+                if gate is None or _is_permitted(connection, record.subject()):
+                    out.copy(record)
+                    connection.has_sent_messages = True
+                    connection.subjects.add(record._subject, record._subject_size)
+            elif _MESSAGE < record.kind <= _UPDATE:
+                entry: OwnedEntry | None = table.get(record.key())
+                if (
+                    entry is None or entry.writer is not connection
+                ):  # It has been told that it lost.
+                    continue
+                if gate is not None:
+                    _check_is_change(record.subject())
+                if not entry.apply(record, self._make_room):
+                    continue
+                if (
+                    entry.marked == _MARKED and record.contexts_size
+                ):  # Only a live one is confirmed.
+                    owners.mark(entry, kinds.LIVE)
+                out.copy(record)
+                entry._writes += 1
+                if entry.marked == _MARKED:
+                    owners.mark(entry, kinds.LIVE)
+            else:
+                self._handle(connection, record)
+        return count
+
+    def _start_flushes(self, connection: Connection, now: float) -> None:
+        numbers, self._flush_numbers = self._flush_numbers, []
+        self._stream.send()
+        if not connection.closed:
+            end = self._engine.want_acknowledged(now)
+            connection.flushes.extend((number, end, connection.taken) for number in numbers)
+            self.flushing[connection] = None
+
+    def _handle(self, connection: Connection, record: Cursor) -> None:
+        kind, owners = record.kind, self._owners
+        self._budget -= _RARE_RECORD_BYTES
+        if connection.gate and not connection.gate.passes(record):
+            return
+        if handler := self.handlers.get(kind):
+            handler(connection, record)
+        elif kind == kinds.CREATE:
+            self._create(connection, record)
+        elif kind == kinds.STATE:
+            key, claim = _checked_key(record), record.claim()
+            owners.restore(connection, key, claim, record.attributes(), record.data_size)
+        elif kind in (kinds.DELETE, kinds.STATUS):
+            entry = owners.table.get(record.key())
+            entry = entry if entry and entry.writer is connection else None
+            if kind == kinds.DELETE and record.contexts_size:
+                owners.restore_deletion(connection, _checked_key(record), record.claim())
+            elif entry and kind == kinds.STATUS:
+                owners.mark(
+                    entry, mark_of(record.claim()) if record.contexts_size else kinds.MARKED
+                )
+            elif entry:
+                subject = modify_prefix(entry.key) + b"delete"
+                self._forward(record, subject, None, owners.bury(entry, kinds.DELETED))
+        elif kind == kinds.UNMERGED:
+            claim = record.claim()._replace(status=kinds.CONFLICT)
+            claim = claim._replace(epoch=owners.credible(claim.epoch))
+            self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
+        elif kind == kinds.RESTORED:
+            owners.finish_restoring(connection)
+            self.restoring.pop(connection, None)
+        elif kind == kinds.LOSS:
+            self._stream.add(kind, str(record.value())[:1000])
+        elif kind == kinds.PURGE:
+            self._stream.add(kind, read_pattern(record.value()).decode())
+        elif kind == kinds.FLUSH:
+            number = record.value()
+            if type(number) is not int or number >> 63:
+                raise DecodeError("a flush has no number, or one that is out of range")
+            if record.subject() == kinds.TAKEN_ONLY:
+                connection.tell("reply", id=number)
+            elif len(connection.flushes) < _MAX_FLUSHES:
+                self._flush_numbers.append(number)
+            else:
+                connection.tell("reply", id=number, error="too many flushes are waiting")
+        else:
+            raise DecodeError(f"records of kind {kind} are not known here: upgrade the daemon")
+
+    def _create(self, connection: Connection, record: Cursor) -> None:
+        attributes = record.attributes()
+        wanted = record.claim() if record.contexts_size else kinds.Claim()
+        key = _checked_key(record)
+        if claim := self._owners.create(connection, key, attributes, wanted, record.data_size):
+            self._forward(record, create_subject(key), attributes, claim)
+
+    def _forward(self, record: Cursor, subject: bytes, value: object, claim: kinds.Claim) -> None:
+        self._stream.batch.add(record.kind, subject, value, claim_context(claim), record.publisher)
+
+
+def _checked_key(record: Cursor) -> bytes:
+    try:
+        domain, _, tag = record.key().decode().partition(".")
+        return object_key(domain, tag)
+    except ValueError as error:
+        raise DecodeError(str(error)) from None
+
+
+@cython.cfunc
+def _check_is_change(subject: bytes) -> cython.int:
+    """Its key was made without the first token and the verb, but subscribers go by those too."""
+    start: cython.p_char = subject
+    verb: cython.Py_ssize_t = 4
+    while start[verb] != ord("."):  # It has one here, or it would have had no key.
+        verb += 1
+    if memcmp(start, b"ODS.", 4) or memcmp(start + verb, b".modify.", 8):
+        raise DecodeError("a change has a subject that is not its object's")
+    return 0
+
+
+@cython.cfunc
+def _is_permitted(connection: Any, subject: bytes) -> cython.bint:
+    subjects: set[bytes] = connection.permitted
+    if subject not in subjects:
+        if not connection.gate.publishable.covers(subject):
+            connection.gate.drop(subject)
+            return False
+        if len(subjects) >= _CLIENT_SUBJECTS:
+            subjects.clear()
+        subjects.add(subject)
+    return True

@@ -1,0 +1,211 @@
+"""The bus's own records, from any host's stream: state, claims, asks and their answers."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.odsbus._protocol.records import Cursor, cursor_on
+from cython.cimports.odsbus.daemons.host.clients.channel import Channel
+from cython.cimports.odsbus.daemons.host.clients.subscriptions import Subscriptions
+from cython.cimports.odsbus.daemons.host.objects.real_publisher import RealPublisher
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import typed
+from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
+from odsbus._protocol.subjects import MAX_KEY_BYTES
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.objects.last_known_state import LastKnownState
+from odsbus.daemons.host.objects.owners import Owners
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.objects.snapshot_server import (
+    read_pattern,
+)
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.transports.pgm.engine import Engine
+
+ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
+_MAX_RESTORED_SESSIONS = 8192
+_MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_UPDATE = cython.declare(cython.int, kinds.UPDATE)
+_DELETE = cython.declare(cython.int, kinds.DELETE)
+_UP = cython.declare(object, HostState.UP)
+_PREFIX = cython.declare(bytes, BATCH_PREFIX)
+
+
+def unpacked(packed: object) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
+    except (zlib.error, TypeError) as error:
+        raise DecodeError(f"packed records are damaged: {error}") from None
+    if not inflater.eof:
+        raise DecodeError("packed records are cut short, or too large")
+    return records
+
+
+class NetworkForwarder:
+    def __init__(
+        self,
+        engine: Engine,
+        roster: Roster,
+        owners: Owners,
+        publishers: RealPublishers,
+        registration: Registration,
+        keeping: LastKnownState,
+        unmerged: UnmergedVersions,
+        clock: Clock,
+    ) -> None:
+        # By kind, for other subsystems: those that take the record, and those that take its value.
+        self.handlers: dict[int, Callable[[Source, Cursor], None]] = {}
+        self.value_handlers: dict[int, Callable[[Source, Any], None]] = {}
+        self._own = roster.own
+        self._engine = engine
+        self._roster = roster
+        self._owners = owners
+        self._publishers = publishers
+        self._registration = registration
+        self._subscriptions = registration.subscriptions
+        self._watches = registration.watches
+        self._watched = publishers.table
+        self._keeping = keeping
+        self._unmerged = unmerged
+        self._clock = clock
+        self._unpacking = False
+
+    def deliver(self, source: Source, payload: bytes) -> None:
+        if self._watches and source.state is not _UP:
+            source.missed_changes |= source.has_objects
+        try:
+            if not payload.startswith(_PREFIX):
+                raise DecodeError("a batch is of an unknown version")
+            self._route(source, payload, len(_PREFIX))
+        except DecodeError:
+            self._engine.counters.dropped_malformed += 1
+            self._roster.handle_undecodable(source, self._clock.now)
+
+    def deliver_own(self, payload: bytes) -> None:
+        self.deliver(self._own, payload)
+
+    def _route(self, source: Source, records: bytes, start: cython.Py_ssize_t) -> None:
+        """Give the records of a host's stream to those here who want them."""
+        route = source.route
+        subscriptions: Subscriptions = self._subscriptions if route is None else route.subscriptions
+        watched: dict[bytes, RealPublisher] = self._watched
+        subscribed: cython.bint = len(subscriptions.channels) > 0
+        on_objects: cython.bint = subscriptions.on_objects > 0
+        has_messages: cython.bint = False
+        record: Cursor = cursor_on(records, start)
+        while record.next():
+            kind: cython.int = record.kind
+            if subscribed if kind == _MESSAGE else on_objects and 0 < kind <= _DELETE:
+                for channel in subscriptions.find(record.subject()):
+                    if isinstance(channel, Channel):  # As a typed call, this one is quicker.
+                        cython.cast(Channel, channel).copy(record)
+                    else:
+                        channel.copy(record)
+            if kind == _MESSAGE:
+                has_messages = True
+            elif not _MESSAGE < kind <= _UPDATE:
+                self._handle(source, record)
+            elif watched:
+                entry: RealPublisher | None = watched.get(record.key())
+                if entry is not None and entry.following is source.token:
+                    entry.handle_change(record)
+        if has_messages:
+            source.has_published = True
+
+    def _handle(self, source: Source, record: Cursor) -> None:
+        kind = record.kind
+        if kind in ABOUT_AN_OBJECT:
+            self._handle_object(source, record)
+        elif kind == kinds.REMEMBERED:
+            if source.trusted and source.is_near:
+                self._keeping.handle_record(record)
+        elif kind == kinds.UNMERGED:
+            if source.is_near:
+                self._handle_unmerged(record)
+        elif kind == kinds.HOSTS:
+            self._roster.expected.handle_list(source, record.value(), self._clock.now)
+        elif handler := self.handlers.get(kind):
+            handler(source, record)
+        elif value_handler := self.value_handlers.get(kind):
+            value_handler(source, record.value())
+        elif kind == kinds.PACKED:
+            source.has_objects |= source.facts.any_domain  # Else it has said whether it has any.
+            # An answer has nothing new for a host that has asked for nothing.
+            # But from another site, it may be the first news of a rival for what this one owns.
+            is_news = source.pending or (source.route and self._owners.table)
+            if is_news and not self._unpacking:
+                self._unpack(source, record.value())
+        elif kind == kinds.LOSS:
+            self._registration.report_loss(source.route, str(record.value()))
+        elif source.state is not HostState.UP:
+            return
+        elif kind == kinds.RESTORED and len(source.restored) < _MAX_RESTORED_SESSIONS:
+            session = typed(record.value(), int)
+            self._publishers.handle_restored(source, session)
+        elif kind == kinds.PURGE and source.trusted:
+            pattern = read_pattern(record.value())
+            self._owners.purge(pattern)
+            self._publishers.purge(pattern)
+
+    def _read_object(self, record: Cursor) -> tuple[bytes, Claim]:
+        key, claim = record.key(), record.claim()
+        if len(key) > MAX_KEY_BYTES:
+            raise DecodeError("a tag is too long")
+        record.tag()  # A watch that cannot read a tag opens anew, and would be sent it again.
+        if claim.epoch > self._engine.epoch:
+            self._engine.epoch = claim.epoch
+        return key, claim
+
+    def _handle_unmerged(self, record: Cursor) -> None:
+        key, claim = self._read_object(record)
+        if not claim.history or self._owners.answer_unmerged(key, claim):
+            return
+        watches = [one for one in self._publishers.watches.match(key) if one.role]
+        self._unmerged.handle_record(key, claim, record, is_wanted=bool(watches))
+        for watch in watches:
+            if watch.role.may_merge:
+                watch.show_unmerged(key, record)
+
+    def _handle_object(self, source: Source, record: Cursor) -> None:
+        kind = record.kind
+        key, claim = self._read_object(record)
+        if claim.history and source.route:  # A standby group stays within its site.
+            claim = claim._replace(history=b"")
+        if self._unmerged.by_key:
+            self._unmerged.handle_claim(key, claim)
+        if kind == kinds.RIVAL:
+            if source.trusted:
+                self._owners.contest(key, claim, is_hearsay=True)
+            return
+        if claim.host == source.host:  # Else it passes on a deletion for a host that is gone.
+            source.has_objects, domain = True, key.partition(b".")[0].decode(errors="replace")
+            if domain not in source.facts.domains:
+                self._roster.expected.note_domains(source, [domain])
+        is_deletion = claim.status >= kinds.DELETED
+        if not (source.trusted or is_deletion):
+            # Old news, which could show a lost object as live. The answer to come replaces it.
+            source.missed_changes |= source.state is not HostState.UP
+            return
+        if source is not self._roster.own:
+            self._owners.contest(key, claim, is_hearsay=False)
+        if is_deletion:
+            self._publishers.handle_delete(key, claim)
+        elif kind == kinds.STATUS:
+            self._publishers.handle_status(source, key, claim)
+        elif kind != kinds.DELETE:
+            self._publishers.handle_state(source, key, claim, record)
+
+    def _unpack(self, source: Source, packed: object) -> None:
+        records = unpacked(packed)
+        self._unpacking = True  # Packed records hold no packed records.
+        try:
+            self._route(source, records, 0)
+        finally:
+            self._unpacking = False

@@ -1,0 +1,296 @@
+"""Which hosts the bus is expected to have. Every host saves this, and tells the others.
+
+A host is expected once it has been heard, once another host tells of it, or if the configuration
+names it. One that has owned objects or has a member of a standby group stays expected until an
+operator forgets it. Any other is forgotten when it leaves, or after `remember_s` of silence.
+
+A host can be forgotten and come back many times, and the news of either can arrive late. So each
+host has a generation, which rises by one at each such change, and the higher generation holds.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import field, list_field
+from odsbus.daemons.host.hosts.host_facts import HostFacts, read_facts
+from odsbus.daemons.host.hosts.source import MAX_SOURCES, HostState, Source, spacing_s
+from odsbus.daemons.host.saved_state import SavedState, WriteQueue
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.certified.listener_records import read_name, read_number
+
+_MAX_FORGOTTEN = 1000
+# On a large bus only the hosts with the lowest ids list those that are up, and not all of them.
+_FULL_LISTERS = 8
+_NEVER = float("inf")
+
+
+class Cause(StrEnum):
+    """Why a host was forgotten."""
+
+    IDLE = "idle"  # It had nothing that a display could miss.
+    REPLACED = "replaced"  # It has come back under a new id.
+    OPERATOR = "operator"
+
+
+class Forgotten(NamedTuple):
+    generation: int
+    cause: Cause
+
+
+def placeholder_id(name: str) -> int:
+    """Stands for a host that is known only by its name."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1 or 1
+
+
+class ExpectedHosts:
+    def __init__(
+        self,
+        sources: dict[int, Source],
+        own: Source,
+        remembered: SavedState,
+        stream: Stream,
+        disk: WriteQueue,
+        settings: Settings,
+        now: float,
+    ) -> None:
+        self.forgotten: dict[int, Forgotten] = {}
+        self.has_changed = False  # Since this was last reset.
+        self.due_at = _NEVER  # When to call `send`.
+        self.sources = sources
+        self.own = own
+        self._stream = stream
+        self._disk = disk
+        self._settings = settings
+        self.forgot = Signal[Source]()
+        self._configured: set[str] = set()
+        self._sent_at = -_NEVER
+        self._is_list_due = False
+        self._load(remembered, now)
+
+    def configure(self, names: Iterable[str], now: float) -> None:
+        self._configured = set(names)
+        for name in sorted(self._configured - {one.name for one in self.sources.values()}):
+            if (host := placeholder_id(name)) not in self.forgotten:
+                self._add(host, name, HostState.EXPECTED, now, now).facts.any_domain = True
+                self.sources[host].has_objects = True
+
+    @property
+    def awaits_an_owner(self) -> bool:
+        """Whether a host is away that may come back with objects, or with an active member."""
+        return any(
+            one.name and one.state is not HostState.UP and (one.has_objects or one.facts.groups)
+            for one in self.sources.values()
+        )
+
+    # What this host finds out by itself.
+
+    def handle_up(self, source: Source, tells_its_domains: bool) -> None:
+        if gone := self.forgotten.pop(source.host, None):
+            source.generation = gone.generation + 1
+        if source.is_near and not tells_its_domains:
+            source.facts.any_domain = True
+        elif source.is_near and not source.facts.revision:
+            source.facts.any_domain, source.has_objects = False, bool(source.facts.domains)
+        self._disk.write("host_up", source.host, source.name)
+        self.save(source)
+        self._drop_placeholder(source)
+        self.send_list_soon()
+
+    def note_domains(self, source: Source, domains: list[str] | None) -> None:
+        source.has_objects |= bool(domains)
+        if source.facts.add_domains(domains):
+            self.save(source)
+
+    def change_own_facts(self) -> None:
+        """Call after changing this host's groups or terms."""
+        self.own.facts.revision += 1
+        self.save(self.own)
+        self._stream.add(kinds.HOSTS, {"hosts": [self._describe(self.own, 0.0)], "forgotten": []})
+
+    def save(self, source: Source) -> None:
+        self.has_changed = True
+        if source.name:
+            saved = source.facts.fields() | {"generation": source.generation}
+            self._disk.write("host_facts", source.host, json.dumps(saved | _has_objects(source)))
+
+    def may_forget(self, source: Source) -> bool:
+        """Without an operator. While a member is away, every host counts towards a majority."""
+        if source.has_objects or source.facts.groups or source.name in self._configured:
+            return False
+        return source.has_left or not any(
+            one.facts.groups and one.state is not HostState.UP for one in self.sources.values()
+        )
+
+    def forget(self, source: Source, cause: Cause) -> None:
+        if cause is Cause.OPERATOR and source.is_near:  # Or a configuration would bring it back.
+            self._note_forgotten(placeholder_id(source.name), Forgotten(1, cause))
+        self._apply_forgotten(source.host, Forgotten(source.generation + 1, cause))
+        if cause is not Cause.IDLE:
+            self.send_list_soon()
+
+    # Telling the others.
+
+    def send_list_soon(self) -> None:
+        self._is_list_due = True
+        self.due_at = self._sent_at + spacing_s(len(self.sources))
+
+    def send(self, now: float) -> None:
+        """Send the list if it is due. A host must have it before its first snapshot ends."""
+        if not self._is_list_due:
+            return
+        self._is_list_due, self.due_at, self._sent_at = False, _NEVER, now
+        named = [one for one in self.sources.values() if one.name]
+        up = [one.host for one in named if one.is_near and one.state is HostState.UP]
+        if sum(host < self.own.host for host in up) >= _FULL_LISTERS:
+            named = [one for one in named if one is self.own or one.state is not HostState.UP]
+        forgotten = [
+            {"host": host, "generation": one.generation, "cause": one.cause.value}
+            for host, one in self.forgotten.items()
+            if one.cause is not Cause.IDLE or len(named) >= len(up)
+        ]
+        hosts = [self._describe(one, now) for one in named]
+        self._stream.add(kinds.HOSTS, {"hosts": hosts, "forgotten": forgotten})
+
+    def handle_list(self, sender: Source, news: object, now: float) -> None:
+        if sender is self.own or not sender.is_near:
+            return
+        for one in list_field(news, "forgotten", dict):
+            self._hear_forgotten(read_number(one, "host"), _read_forgotten(one))
+        for one in list_field(news, "hosts", dict):
+            self._hear_of(one, now)
+
+    def _describe(self, source: Source, now: float) -> dict[str, Any]:
+        is_missing = source.state in (HostState.SILENT, HostState.GONE)
+        return {
+            "host": source.host,
+            "name": source.name,
+            "generation": source.generation,
+            "missing_s": float(now - source.since) if is_missing else -1.0,
+            **_has_objects(source),
+            **source.facts.fields(),
+        }
+
+    def _hear_of(self, news: dict[str, Any], now: float) -> None:
+        host, generation = read_number(news, "host"), read_number(news, "generation", 62)
+        source, gone = self.sources.get(host), self.forgotten.get(host)
+        if gone and gone.generation > generation:
+            return
+        facts = read_facts(news)
+        if source is self.own:  # Its last writes to the disk may have been lost.
+            source.generation = max(source.generation, generation)
+            self.note_domains(source, sorted(facts.domains))
+            return
+        if not (source and source.name):
+            if (source := self._learn(host, news, now)) is None:
+                return
+            source.facts.any_domain = facts.any_domain
+        before = (source.generation, source.has_objects)
+        source.generation = max(source.generation, generation)
+        # What a peer only presumes of a host must not outlast that host's own word.
+        if facts.revision or not (source.facts.revision or source.state is HostState.UP):
+            source.has_objects |= field(news, "has_objects", bool)
+        if source.facts.merge(facts) or before != (source.generation, source.has_objects):
+            self.save(source)
+
+    def _learn(self, host: int, news: dict[str, Any], now: float) -> Source | None:
+        name, missing_s = read_name(news, "name"), field(news, "missing_s", float)
+        is_placeholder = host == placeholder_id(name)
+        if is_placeholder and any(one.name == name for one in self.sources.values()):
+            return None
+        if not host or (host not in self.sources and len(self.sources) >= MAX_SOURCES):
+            return None
+        self.forgotten.pop(host, None)
+        state = HostState.SILENT if missing_s >= 0 else HostState.EXPECTED
+        silent_s = min(missing_s, self._settings.remember_s) if missing_s >= 0 else 0.0
+        source = self._add(host, name, state, now - silent_s, now)
+        self._drop_placeholder(source)
+        return source
+
+    def _hear_forgotten(self, host: int, gone: Forgotten) -> None:
+        source, known = self.sources.get(host), self.forgotten.get(host)
+        generation = max(source.generation if source else -1, known.generation if known else -1)
+        if gone.generation <= generation:
+            return
+        is_kept = (
+            source
+            and source.name
+            and gone.cause is Cause.IDLE
+            and (source.has_objects or source.facts.groups or source.name in self._configured)
+        )
+        if source and (source.state is HostState.UP or is_kept):
+            source.generation = gone.generation + 1
+            self.save(source)
+            self.send_list_soon()
+        else:
+            self._apply_forgotten(host, gone)
+
+    def _add(self, host: int, name: str, state: HostState, since: float, now: float) -> Source:
+        source = self.sources.setdefault(host, Source(host, name, state, since))
+        source.name, source.state, source.since = name, state, since
+        source.expected_until = now + self._settings.lease_s
+        self._disk.write("host_up", host, name)
+        self._disk.write("host_silent", host)
+        self.has_changed = True
+        return source
+
+    def _drop_placeholder(self, source: Source) -> None:
+        placeholder = self.sources.get(placeholder_id(source.name))
+        if placeholder and placeholder is not source and placeholder.name:
+            self._remove(placeholder)
+
+    def _apply_forgotten(self, host: int, gone: Forgotten) -> None:
+        if (source := self.sources.get(host)) and source.name:
+            self._remove(source)
+        self._note_forgotten(host, gone)
+
+    def _remove(self, source: Source) -> None:
+        self._disk.write("forget_host", source.host)
+        self._disk.write("forget_facts", source.host)
+        self.forgot.emit(source)
+        source.facts, source.has_objects, self.has_changed = HostFacts(), False, True
+
+    def _note_forgotten(self, host: int, gone: Forgotten) -> None:
+        self.forgotten[host] = gone
+        saved = {"generation": gone.generation, "cause": gone.cause.value}
+        self._disk.write("host_facts", host, json.dumps(saved))
+        if len(self.forgotten) > _MAX_FORGOTTEN:
+            idle = (one for one, its in self.forgotten.items() if its.cause is Cause.IDLE)
+            oldest = next(idle, next(iter(self.forgotten)))
+            del self.forgotten[oldest]
+            self._disk.write("forget_facts", oldest)
+
+    def _load(self, remembered: SavedState, now: float) -> None:
+        for host, (name, silent_s) in remembered.roster.items():
+            source = self.sources[host] = Source(host, name, HostState.EXPECTED, now - silent_s)
+            source.expected_until = now + self._settings.lease_s
+            source.has_objects = source.facts.any_domain = True  # Unless more was saved.
+        for host, text in remembered.facts.items():
+            try:
+                saved = json.loads(text)
+                if known := self.sources.get(host):
+                    known.facts = read_facts(saved)
+                    known.generation = field(saved, "generation", int)
+                    known.has_objects = field(saved, "has_objects", bool)
+                else:
+                    self.forgotten[host] = _read_forgotten(saved)
+            except ValueError:  # It is damaged. The host then counts for every domain.
+                continue
+        self.own.facts.groups, self.own.facts.revision = set(), remembered.starts << 31 | 1
+
+
+def _has_objects(source: Source) -> dict[str, bool]:
+    return {"has_objects": source.has_objects}
+
+
+def _read_forgotten(fields: object) -> Forgotten:
+    generation, cause = read_number(fields, "generation", 61), field(fields, "cause", str)
+    if not generation:
+        raise DecodeError("a forgotten host has no generation")
+    return Forgotten(generation, Cause(cause) if cause in tuple(Cause) else Cause.IDLE)

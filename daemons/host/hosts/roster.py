@@ -1,0 +1,390 @@
+"""What a change in another host's standing means for objects, subscribers and operators."""
+
+import math
+from collections.abc import Iterable
+
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.kinds import ANY_OTHER_HOST
+from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clients.subscriptions import Subscriptions
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts
+from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
+from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, Source, spacing_s
+from odsbus.daemons.host.saved_state import WriteQueue
+from odsbus.daemons.host.settings import PATIENCE, Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.engine import Engine
+from odsbus.transports.pgm.events import PeerChange
+
+_ALONE, _NO_PEER = "alone", "no peer"
+
+
+class Roster:
+    """Keeps the state of every known host, and says what each change in it means."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        advisories: Advisories,
+        disk: WriteQueue,
+        expected: ExpectedHosts,
+        asks: SnapshotRequests,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self.expected = expected
+        self.sources, self.own = expected.sources, expected.own
+        self.fatal: str | None = None  # Why the daemon must exit.
+        self.link_is_up = True  # Set by whoever does the I/O.
+        # A host has come up or gone down. The flag says that some of its stream was missed.
+        self.state_changed = Signal[Source, bool]()
+        self.changed = Signal[Source, PeerChange | None]()  # By cause. None means forgotten.
+        self.objects_doubted = Signal[Source, int]()  # They are stale, with that status.
+        self.objects_given_up = Signal[Source]()  # An operator has forgotten their host.
+        self.changes_lost = Signal[str]()  # Watches are owed a Gap, with that reason.
+        self.messages_lost = Signal[Route | None, str]()  # So are subscriptions.
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._advisories = advisories
+        self._disk = disk
+        self._asks = asks
+        self._subscriptions = subscriptions
+        self._needs_peer = False
+        self._lost_at = -math.inf
+
+    def expect(self, names: Iterable[str], needs_peer: bool) -> None:
+        """The configured hosts. With `needs_peer`, the bus has some other host, named or not."""
+        self._needs_peer = needs_peer
+        self.expected.configure(names, self.own.since)
+
+    @property
+    def lacks_any_peer(self) -> bool:
+        """It is on a network, has heard no host since it started, and knows of none."""
+        return self._needs_peer and sum(one.is_near for one in self.sources.values()) == 1
+
+    @property
+    def hears_all_hosts(self) -> bool:
+        """False while some host that may be running is not heard, or none has been heard yet."""
+        named = [one for one in self.sources.values() if one.name]
+        is_out = any(one.state is not HostState.UP and not one.has_left for one in named)
+        return not (is_out or self.lacks_any_peer or self._engine.members.unjoined())
+
+    @property
+    def recovery_paused_until(self) -> float:
+        """Until when nothing that was lost is asked for again."""
+        return self._asks.paused_until
+
+    @property
+    def spacing_s(self) -> float:
+        return spacing_s(len(self.sources))
+
+    def is_heard(self, source: Source, share: float = PATIENCE) -> bool:
+        """Whether its stream has been current within that share of the lease."""
+        peer = self._engine.members.peers.get(source.incarnation)
+        if peer is None or source.state is not HostState.UP:
+            return source is self.own
+        return self._clock.now - peer.lease.current_at < self._settings.lease_s * share
+
+    def time_of(self, source: Source, uptime_s: float) -> float:
+        """When a daemon of this site had been up for that long, on this host's clock."""
+        now = self._clock.now
+        if source is self.own:
+            time = self._engine.started_at + uptime_s
+        elif peer := self._engine.members.peers.get(source.incarnation):
+            time = now - peer.lease.age_s(uptime_s, now)
+        else:
+            return now
+        return float(time) if -math.inf < time < now else now
+
+    def age_s(self, source: Source, call: Cursor) -> float:
+        """How long the call has been on its way. A relay gives the time by its own clock."""
+        sent_s = contexts.read_seconds(call, kinds.SENT_CONTEXT)
+        sender = source.route.relay if source.route else source
+        return self._clock.now - self.time_of(sender, sent_s) if sent_s else 0.0
+
+    def source_for(self, host: int, now: float) -> Source:
+        if host not in self.sources:
+            self.sources[host] = Source(host, "", HostState.GONE, now)
+        return self.sources[host]
+
+    def others_missing(self) -> bool:
+        return any(one.state is not HostState.UP and one.is_near for one in self.sources.values())
+
+    def are_answered(self, ask: int, now: float) -> bool:
+        """Whether a watch that waits for that ask has all that it can get for now."""
+        strangers = self._engine.members.unjoined()
+        is_joining = any(now - one.met_at < self._settings.lease_s for one in strangers)
+        return not is_joining and self._asks.are_answered(ask, now)
+
+    def missing(self, now: float) -> MissingHosts:
+        absent = [one for one in self.sources.values() if one.name and self._is_missing(one, now)]
+        names = {one.name for one in absent}
+        for source in absent:
+            source.was_named = source.state is not HostState.UP
+        is_unknown = self.lacks_any_peer
+        if is_unknown:
+            names.add(ANY_OTHER_HOST)
+        for stranger in self._engine.members.unjoined():
+            if now - stranger.met_at >= self._settings.lease_s:
+                names.add(stranger.identity.name)
+                is_unknown |= all(one.host != stranger.identity.host for one in absent)
+        if is_unknown or any(one.facts.any_domain for one in absent):
+            return MissingHosts(sorted(names), None)
+        return MissingHosts(
+            sorted(names), {domain for one in absent for domain in one.facts.domains}
+        )
+
+    def _is_missing(self, source: Source, now: float) -> bool:
+        if source.state is HostState.UP:
+            return source.is_late or self._asks.is_overdue(source, now)
+        return source.state is not HostState.EXPECTED
+
+    def handle_change(self, peer: Identity, change: PeerChange, now: float) -> None:
+        name = peer.name
+        if change is PeerChange.OLDER_TWIN:
+            self.fatal = (
+                f"the daemon on {name} has the same host id as this one: their state folders are "
+                "copies. Delete this one's state folder, and start it again"
+            )
+        elif change is PeerChange.JOINED:
+            self._handle_joined(self.source_for(peer.host, now), peer, now)
+        elif change in (
+            PeerChange.LOST,
+            PeerChange.LAPSED,
+            PeerChange.REVIVED,
+            PeerChange.LEFT,
+            PeerChange.ENDED,
+        ):
+            source = self.sources.get(peer.host)
+            if source and source.incarnation == peer.incarnation:
+                self._handle_break(source, change, now)
+        else:
+            self._advise(peer, change)
+
+    def meet_far(self, source: Source, peer: Identity, is_up: bool, now: float) -> None:
+        """A route says how a host of its site stands. What that sent before may be missing."""
+        if source.state is HostState.UP and not (is_up and source.incarnation == peer.incarnation):
+            self._handle_break(source, PeerChange.ENDED if is_up else PeerChange.LAPSED, now)
+        if source.incarnation != peer.incarnation:
+            self._begin_run(source, peer)
+        if not source.name:
+            source.since = now
+        source.name = peer.name
+        if not is_up:
+            source.state = HostState.SILENT
+        elif source.state is not HostState.UP:
+            self._come_up(source, True, now)
+
+    def cut_off(self, source: Source, now: float) -> None:
+        """The route to a far host has failed. That is told once, for its whole site."""
+        source.state, source.since = HostState.SILENT, now
+        source.missed_changes |= source.has_objects and bool(self._asks.patterns)
+        self._disk.write("host_silent", source.host)
+        self._go_down(source, kinds.SITE_LOST)
+
+    def handle_undecodable(self, source: Source, now: float) -> None:
+        # Asking again at once could bring the same bytes, without end.
+        self._asks.paused_until = now + self._settings.heartbeat_s
+        self._handle_loss(source, now)
+
+    def _handle_loss(self, source: Source, now: float) -> None:
+        # Recovery adds traffic, which can be lost in turn. Without a pause that would never end.
+        heartbeat_s = self._settings.heartbeat_s
+        if now - self._lost_at < heartbeat_s and now >= self._asks.paused_until:
+            self._asks.paused_until = now + heartbeat_s / 4
+        self._lost_at = now
+        reason = f"data from {source.name} was lost"
+        self._advisories.tell("data.lost", reason, host=source.name)
+        self.messages_lost.emit(source.route, reason)
+        self.changed.emit(source, PeerChange.LOST)
+        if source.state is HostState.UP:
+            self.changes_lost.emit(reason)
+            self.objects_doubted.emit(source, kinds.DATA_LOST)
+            self._resync(source, True, now)
+        else:
+            source.missed_changes = True
+
+    def review(self, now: float) -> None:
+        expected, settings = self.expected, self._settings
+        for source in list(self.sources.values()):
+            if source.state is HostState.EXPECTED and now >= source.expected_until:
+                source.state = HostState.SILENT
+                if source.name:
+                    self._disk.write("host_silent", source.host)
+                    self._tell_down(source, "has not been heard since this daemon started")
+            if source.state in (HostState.UP, HostState.EXPECTED):
+                continue
+            if not source.name:
+                self._release(source)
+            elif self._is_replaced(source, now):
+                expected.forget(source, Cause.REPLACED)
+            elif now - source.since > settings.remember_s and expected.may_forget(source):
+                expected.forget(source, Cause.IDLE)
+        if not self.lacks_any_peer:
+            self._advisories.troubles.pop(_NO_PEER, None)
+        elif now - self.own.since >= settings.lease_s:
+            text = (
+                "no other host has been heard, so no watch here is synced. `odsbus doctor` looks "
+                "for the cause. If this host is meant to be alone, start its daemon with --alone"
+            )
+            self._advisories.begin(_NO_PEER, "host.alone", text)
+
+    def forget_by_name(self, name: str) -> bool:
+        """For an operator, on every host. Returns whether a host of that name was missing."""
+        sources = self.sources.values()
+        absent = [one for one in sources if one.name == name and one.state is not HostState.UP]
+        absent = absent if name else []
+        for source in absent:
+            self.expected.forget(source, Cause.OPERATOR)
+        return bool(absent)
+
+    def _is_replaced(self, source: Source, now: float) -> bool:
+        """A host of its name has started for the first time since: it lost its state folder."""
+        last = self._engine.members.peers.get(source.incarnation)
+        heard_at = last.heard_at if last else source.since - self._settings.lease_s
+        starts = [(self._engine.identity, self._engine.started_at)] + [
+            (peer.identity, peer.started_at)
+            for peer in self._engine.members.peers.values()
+            if not peer.lease.lapsed
+        ]
+        return any(
+            one.name == source.name
+            and one.host != source.host
+            and one.starts == 1
+            and at > heard_at
+            for one, at in starts
+        )
+
+    def handle_forgotten(self, source: Source) -> None:
+        self.changed.emit(source, None)
+        source.name = ""
+        if source.state is HostState.EXPECTED:
+            source.state = HostState.GONE
+        if not self.others_missing():
+            self._advisories.troubles.pop(_ALONE, None)
+
+    def _release(self, source: Source) -> None:
+        """It is forgotten, or known only from the objects that a watch remembers."""
+        forgotten = self.expected.forgotten.get(source.host)
+        if source.objects and forgotten and forgotten.cause is Cause.OPERATOR:
+            self.objects_given_up.emit(source)
+        elif not source.objects and source.incarnation not in self._engine.members.peers:
+            del self.sources[source.host]
+
+    def _handle_joined(self, source: Source, peer: Identity, now: float) -> None:
+        if source.route and source.state is HostState.UP:
+            self.cut_off(source, now)
+        was_far, source.route = source.is_far, None
+        self._begin_run(source, peer)
+        self._come_up(source, was_far, now)
+
+    def _begin_run(self, source: Source, peer: Identity) -> None:
+        source.incarnation, source.name = peer.incarnation, peer.name
+        source.restored = set()
+        source.trusted_from = 0
+        source.has_published = False
+
+    def _come_up(self, source: Source, after_break: bool, now: float) -> None:
+        was_missing, source.has_left = source.was_named, False
+        source.state, source.since, source.was_named = HostState.UP, now, False
+        if source.missed_changes:
+            self.changes_lost.emit(f"{source.name} was out of reach")
+            source.missed_changes = False
+        peer = self._engine.members.peers.get(source.incarnation)
+        self.expected.handle_up(source, tells_its_domains=not peer or peer.echoes is not None)
+        self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
+        if source.is_near:
+            self._needs_peer = False
+            self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
+        self.changed.emit(source, PeerChange.JOINED)
+        self._resync(source, after_break, now)
+        if was_missing:
+            source.missing_upto = source.resynced_by
+
+    def _resync(self, source: Source, after_break: bool, now: float) -> None:
+        self.state_changed.emit(source, after_break)
+        self._asks.resync(source, after_break, now)
+
+    def _handle_break(self, source: Source, change: PeerChange, now: float) -> None:
+        if change is PeerChange.LOST:
+            self._handle_loss(source, now)
+            return
+        if change is PeerChange.REVIVED:
+            source.name = self._engine.members.peers[source.incarnation].identity.name
+            self._come_up(source, True, now)
+            return
+        was_up = source.state is HostState.UP
+        status, words = {
+            PeerChange.LAPSED: (kinds.HOST_SILENT, "is silent"),
+            PeerChange.LEFT: (kinds.HOST_LEFT, "has left"),
+            PeerChange.ENDED: (kinds.HOST_RESTARTED, "has restarted"),
+        }[change]
+        source.state = HostState.SILENT if change is PeerChange.LAPSED else HostState.GONE
+        self.changed.emit(source, change)
+        self._go_down(source, status)
+        if was_up:
+            source.since = now
+            self._disk.write("host_silent", source.host)
+            self._tell_down(source, words, suspicious=change is PeerChange.LAPSED)
+        if change is not PeerChange.LEFT and self._may_have_lost_messages(source, was_up):
+            reason = f"{source.name or 'a host'} {words}: its last messages may be missing"
+            self.messages_lost.emit(source.route, reason)
+        if change is PeerChange.LEFT and source.name:
+            source.has_left = True
+            source.facts.groups = set()  # No member is active without its daemon.
+            self.expected.save(source)
+            if self.expected.may_forget(source):
+                self.expected.forget(source, Cause.IDLE)
+
+    def _go_down(self, source: Source, status: int) -> None:
+        source.pending.clear()
+        self.state_changed.emit(source, True)
+        for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):
+            self._advisories.troubles.pop(trouble, None)
+        self.objects_doubted.emit(source, status)
+
+    def has_sent_messages(self, source: Source) -> bool:
+        """Or something that has not come, and may be one."""
+        peer = self._engine.members.peers.get(source.incarnation)
+        return source.has_published or (peer is not None and peer.window.next < peer.window.end)
+
+    def _may_have_lost_messages(self, source: Source, was_up: bool) -> bool:
+        """A host that only ever listened costs nobody a gap, unless its run ended out of reach."""
+        on_objects = source.has_objects and self._subscriptions.on_objects > 0
+        return not was_up or self.has_sent_messages(source) or on_objects
+
+    def _tell_down(self, source: Source, words: str, suspicious: bool = True) -> None:
+        self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)
+        near = sum(one.state is HostState.UP and one.is_near for one in self.sources.values())
+        if suspicious and source.is_near and near == 1:
+            text = (
+                "no other host is heard: they are down, or multicast is blocked on the way here. "
+                "Check the firewall, and IGMP snooping on the switches; on NATS, that the cluster "
+                "is whole. Rejoining the group"
+            )
+            self._advisories.begin(_ALONE, "multicast.blocked", text)
+
+    def _advise(self, peer: Identity, change: PeerChange) -> None:
+        name, advisories = peer.name, self._advisories
+        pace, hearing = f"pace of {peer.host}", f"hearing of {peer.host}"
+        if change in (PeerChange.SLOW, PeerChange.LOSSY):
+            why = "keeps losing packets" if change is PeerChange.LOSSY else "does not keep up"
+            text = f"{name} {why}: it no longer holds the pace, and its repairs are rate-capped"
+            advisories.begin(pace, "host.slow", text, host=name)
+        elif change is PeerChange.RECOVERED:
+            advisories.end(pace, "host.recovered", f"{name} holds the pace again", host=name)
+        elif change is PeerChange.DEAF:
+            text = f"multicast is one-way: {name} is heard here, but does not hear this host"
+            advisories.begin(hearing, "multicast.one_way", text, host=name)
+        elif change is PeerChange.HEARING:
+            advisories.end(hearing, "multicast.restored", f"{name} hears this host", host=name)
+        elif change is PeerChange.VANISHED:
+            advisories.troubles.pop(hearing, None)
+        elif change is PeerChange.REFUSED:
+            text = f"a host cannot join: the bus has its {self._settings.max_hosts} (max_hosts)"
+            advisories.begin("full", "host.refused", text, host=name)

@@ -1,0 +1,36 @@
+"""What may cross a circuit in one direction."""
+
+from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import Patterns, narrowed
+
+_CREATIONS = b"ODS.*.create.>"
+
+
+class RouteScope:
+    """Patterns of subjects. An object is in it if the subject of its creation is."""
+
+    def __init__(self, patterns: str) -> None:
+        self.text = patterns
+        self.subjects = patterns.encode().split()
+        creations = [one.split(b".", 3) for one in narrowed(self.subjects, [_CREATIONS])]
+        self.keys = [domain + b"." + tags for _, domain, _, tags in creations]
+        events = [b"ODS." + domain + b".>" for _, domain, _, _ in creations]
+        self._subject_patterns = Patterns(self.subjects + events)
+        self._key_patterns = Patterns(self.keys)
+        self._subjects, self._keys = Trie(), Trie()
+        for trie, listed in ((self._subjects, self.subjects), (self._keys, self.keys)):
+            for pattern in listed:
+                trie.add(pattern, True)
+
+    def has_subject(self, subject: bytes) -> bool:
+        return bool(self._subjects.match(subject))
+
+    def has_key(self, key: bytes) -> bool:
+        return bool(self._keys.match(key))
+
+    def meets_subjects(self, pattern: bytes) -> bool:
+        """Whether a subscription could get anything, be it the raw events of an object."""
+        return self._subject_patterns.meets(pattern)
+
+    def meets_keys(self, pattern: bytes) -> bool:
+        return self._key_patterns.meets(pattern)

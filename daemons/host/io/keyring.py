@@ -1,0 +1,45 @@
+"""The daemon's keys: taking new ones, and naming the hosts that have others."""
+
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.transports.pgm.control import address_text
+from odsbus.transports.security.keys import BusKey
+from odsbus.transports.security.sealing import Outsider, Sealer
+
+
+class Keyring:
+    def __init__(self, sealer: Sealer, advisories: Advisories, lease_s: float) -> None:
+        self.outsiders: dict[Outsider, float] = {}  # When each of the sealer's was last heard.
+        self._sealer = sealer
+        self._advisories = advisories
+        self._lease_s = lease_s
+
+    def replace(self, keys: list[BusKey]) -> None:
+        self._sealer.use_keys(keys)
+        first, *others = self._sealer.fingerprints
+        text = f"sealing with the key {first}" + "".join(f", and taking {one}" for one in others)
+        self._advisories.troubles.pop("key file", None)
+        self._advisories.tell("key.reloaded", text)
+
+    def handle_unreadable(self, problem: str) -> None:
+        self._advisories.troubles.pop("key file", None)  # Each attempt gets its answer.
+        self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
+
+    def review(self, now: float) -> None:
+        for outsider, heard in list(self._sealer.outsiders.items()):
+            if heard:
+                self.outsiders[outsider], self._sealer.outsiders[outsider] = now, False
+            if now - self.outsiders[outsider] > self._lease_s:
+                del self.outsiders[outsider], self._sealer.outsiders[outsider]
+                self._advisories.troubles.pop(repr(outsider), None)
+            else:
+                text = self._describe(outsider)
+                self._advisories.begin(repr(outsider), "key.wrong", text, host=outsider.name)
+
+    def _describe(self, outsider: Outsider) -> str:
+        address = address_text(outsider.address)
+        theirs = f"the key {outsider.fingerprint}" if outsider.fingerprint else "no key"
+        ours = " and ".join(self._sealer.fingerprints) or "none"
+        return (
+            f"wrong key: {outsider.name} at {address} has {theirs}, and this host has {ours}. "
+            "Give both the same --key-file, or each bus its own --group"
+        )

@@ -1,0 +1,53 @@
+"""The ledger's thread. It takes all tasks that wait, so that they share one commit."""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from odsbus._clock import boottime
+from odsbus.daemons.host.certified.ledger_queue import LedgerSummary
+from odsbus.daemons.host.settings import Settings
+from odsbus.transports.certified import upkeep
+from odsbus.transports.certified.file import LedgerFile, UnusableLedger
+from odsbus.transports.certified.ledger import Ledger, Task
+
+
+class LedgerThread:
+    def __init__(self, folder: Path, settings: Settings, upgrade: bool = True) -> None:
+        self._queue: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
+        self._file: LedgerFile | None = None
+        self.ledger: Ledger | None = None
+        try:
+            self._file = LedgerFile(folder, upgrade)
+            self.ledger = Ledger(self._file, settings.ledger_bytes, boottime, time.time)
+            self.opened = LedgerSummary.of(self.ledger)
+        except UnusableLedger as error:
+            cure = "Mend that, or move it away and lose what it holds, and restart the daemon"
+            self.opened = LedgerSummary(
+                problem=f"cannot use {folder / 'ledger.db'}: {error}. {cure}"
+            )
+
+    def submit(self, tasks: list[Task]) -> None:
+        self._queue.put(tasks)
+
+    def stop(self) -> None:
+        self._queue.put(None)
+
+    def run(self, report: Callable[[list[Any]], None]) -> None:
+        stopping = False
+        while self.ledger and not stopping:
+            groups = [self._queue.get()]
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    groups.append(self._queue.get_nowait())
+            stopping = None in groups
+            if tasks := [task for group in groups if group for task in group]:
+                report(self.ledger.run(tasks))
+                upkeep.shrink_if_due(self.ledger)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,144 @@
+"""Keeps the daemon on a NATS cluster, and tells of the servers that fail it."""
+
+import contextlib
+import importlib.util
+import ipaddress
+import queue
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import trio
+
+from odsbus._clock import boottime
+from odsbus.daemons.host.io.event_loop import EventLoop
+from odsbus.transports.carrier import window_for
+from odsbus.transports.nats.cluster import Cluster
+from odsbus.transports.nats.login import read_login
+from odsbus.transports.pgm.control import NetworkPath
+
+if TYPE_CHECKING:
+    from odsbus.transports.nats.carrier import CarrierState
+
+_PATH = NetworkPath(
+    address=bytes(4), group=bytes(4), port=7500, packet_bytes=8000, window_packets=64
+)
+_NATS = "nats"
+_CHECK_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class NatsNetwork:
+    cluster: Cluster
+
+    def __post_init__(self) -> None:
+        """Raises ValueError for what can be found wrong without a server."""
+        if not importlib.util.find_spec("nats"):
+            raise ValueError("a NATS group needs nats-py: pip install 'odsbus[nats]'")
+        read_login(self.cluster)
+
+    @property
+    def exposure(self) -> str:
+        """Even a server on this machine may pass the traffic on."""
+        return "the NATS cluster"
+
+    @property
+    def first_path(self) -> NetworkPath:
+        return _PATH
+
+    def describe(self, fingerprints: list[str]) -> str:
+        key = f"key {fingerprints[0]}" if fingerprints else "no key (insecure)"
+        return f"group {self.cluster}, {key}"
+
+    def link(self, plane: EventLoop) -> "NatsAttachment":
+        return NatsAttachment(self.cluster, plane)
+
+
+class NatsAttachment:
+    """`maintain` runs under trio, and the other methods on the data plane's thread."""
+
+    def __init__(self, cluster: Cluster, plane: EventLoop) -> None:
+        self._cluster = cluster
+        self._plane = plane
+        self._news: queue.SimpleQueue[CarrierState] = queue.SimpleQueue()
+        self._connections = 0
+
+    def start(self) -> None:
+        """Waits until a server is connected, or each has been tried."""
+        # Imported here, since it is an extra.
+        from odsbus.transports.nats.carrier import NatsCarrier
+
+        host = self._plane.host
+        settings, buffer_bytes = host.settings, host.settings.socket_buffer_bytes
+        window = window_for(_PATH.packet_bytes, settings.window_packets, buffer_bytes)
+        self._carrier = NatsCarrier(
+            self._cluster,
+            host.roster.own.name,
+            _PATH._replace(window_packets=window),
+            settings,
+            buffer_bytes,
+            host.engine.counters,
+            self._hand_over,
+        )
+        self._plane.use_carrier(self._carrier)
+        host.network |= {
+            "carrier": "nats",
+            "group": str(self._cluster),
+            "local_only": False,
+            "mtu": None,
+            "packet_bytes": _PATH.packet_bytes,
+            "receive_buffer_bytes": None,
+            "carrier_drops": 0,
+        }
+        while (standing := self._news.get()).is_searching:
+            pass
+        self._follow(standing)
+        # Discovery starts now, or `Synced` could be sent before any host could have been heard.
+        host.started_at = boottime()
+
+    async def maintain(self) -> None:
+        while True:
+            await trio.sleep(_CHECK_S)
+            self._plane.call(self._check)
+
+    def _hand_over(self, standing: "CarrierState") -> None:
+        """Runs on the carrier's thread."""
+        self._news.put(standing)
+        self._plane.call(self._read_news)
+
+    def _read_news(self) -> None:
+        while not self._news.empty():
+            self._follow(self._news.get())
+
+    def _follow(self, standing: "CarrierState") -> None:
+        host, server = self._plane.host, standing.server
+        # Trying every server can take longer than a lease, and a standby must not take over then.
+        host.roster.link_is_up = server is not None
+        if standing.is_searching:
+            return
+        self._connections += bool(server)
+        host.network |= {
+            "server": server,
+            "address": standing.own_address,
+            "server_changes": max(0, self._connections - 1),
+        }
+        problems = "; ".join(f"{one}: {problem}" for one, problem in standing.problems)
+        if server is None:
+            text = f"no NATS server can be used ({problems}). Local delivery goes on"
+            host.advisories.begin(_NATS, "nats.down", text)
+            return
+        with contextlib.suppress(ValueError):
+            address = ipaddress.ip_address(standing.own_address or "").packed
+            host.engine.path = host.engine.path._replace(address=address)
+        if _NATS in host.advisories.troubles:
+            host.advisories.end(_NATS, "nats.up", f"using the NATS server {server}", server=server)
+        elif problems:
+            text = f"using the NATS server {server} in place of {problems}"
+            host.advisories.tell("nats.moved", text, server=server)
+
+    def _check(self) -> None:
+        host, carrier = self._plane.host, self._carrier
+        host.network["carrier_drops"] = carrier.dropped
+        # A server that is cut off from its cluster answers as if all were well.
+        alone = boottime() - carrier.heard_at > host.settings.lease_s
+        if alone and host.roster.others_missing() and len(self._cluster.servers) > 1:
+            carrier.move_on()

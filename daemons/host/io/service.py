@@ -1,0 +1,265 @@
+"""The daemon's life under trio: start-up, signals, the disk, the log and the interface."""
+
+import contextlib
+import gc
+import hashlib
+import logging
+import math
+import os
+import random
+import resource
+import signal
+import socket
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from odsbus._clock import boottime
+from odsbus._socket_path import SYSTEM_SOCKET, socket_path, user_folder
+from odsbus.daemons._service import systemd
+from odsbus.daemons.host.config.configuration import Configuration
+from odsbus.daemons.host.config.reloading import Reloader, round_trip
+from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.io.event_loop import EventLoop
+from odsbus.daemons.host.io.keyring import Keyring
+from odsbus.daemons.host.io.ledger_thread import LedgerThread
+from odsbus.daemons.host.io.network import Attachment, Network, first_path
+from odsbus.daemons.host.io.socket_file import ListenError, SocketFile
+from odsbus.daemons.host.io.state_file import StateFile
+from odsbus.daemons.host.saved_state import Write
+from odsbus.transports.security import keys
+from odsbus.transports.security.sealing import Sealer
+
+_LAST_OUTPUT_S = 1.0
+_SOCKET_CHECK_S = 0.5
+_LEVELS = logging.getLevelNamesMapping()
+
+_log = logging.getLogger("odsbus.daemon")
+
+
+class Fatal(Exception):
+    pass
+
+
+def describe(network: Network | None, fingerprints: list[str]) -> str:
+    return network.describe(fingerprints) if network else "local only, no network"
+
+
+def serve(
+    configuration: Configuration,
+    network: Network | None,
+    bus_keys: list[keys.BusKey],
+    ends_with_stdin: bool,
+) -> None:
+    """Run until SIGTERM or SIGINT."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A full collection takes tens of milliseconds with many objects, and little here is cyclic.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    options, settings = configuration.options, configuration.settings
+    path = socket_path(options.socket)
+    folder = options.state_dir or _default_state_dir(path)
+    with (
+        contextlib.closing(SocketFile(path)) as socket_file,
+        contextlib.closing(StateFile(folder, settings.remember_s)) as store,
+        contextlib.closing(LedgerThread(folder, settings)) as ledger,
+        socket_file.listening(options.socket_mode, options.socket_group) as listener,
+    ):
+        service = _Service(configuration, network, bus_keys, store, ledger, socket_file, listener)
+        trio.run(service.run, ends_with_stdin)
+    if service.host.roster.fatal:
+        raise Fatal(service.host.roster.fatal)
+
+
+def _is_usual(path: str) -> bool:
+    return path in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock")
+
+
+def _default_state_dir(path: str) -> Path:
+    """One for each socket, so that several daemons can share a machine."""
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "odsbus"
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    return home / ("default" if path == f"{user_folder()}/bus.sock" else digest)
+
+
+async def _print(line: str) -> None:
+    """Holds no lock, so an output that is stuck or closed can neither stop the bus nor its exit."""
+    with contextlib.suppress(OSError):
+        data = line.encode(errors="surrogateescape")
+        await trio.to_thread.run_sync(os.write, 1, data + b"\n", abandon_on_cancel=True)
+
+
+class _Service:
+    def __init__(
+        self,
+        configuration: Configuration,
+        network: Network | None,
+        bus_keys: list[keys.BusKey],
+        store: StateFile,
+        ledger: LedgerThread,
+        socket_file: SocketFile,
+        listener: socket.socket,
+    ) -> None:
+        self._network = network
+        self._socket_file = socket_file
+        self._store = store
+        self._ledger = ledger
+        remembered, settings = store.remembered, configuration.settings
+        name = configuration.options.name or socket.gethostname()
+        if not configuration.options.name and not _is_usual(socket_file.path):
+            name += f"-{remembered.host & 0xFFFF:04x}"
+        rng = random.SystemRandom()
+        path = first_path(network)
+        self.host = Host(name, remembered, ledger.opened, path, settings, rng, boottime())
+        self.host.server.use_rules(configuration.rules)
+        expected = configuration.options.expect_hosts
+        is_alone = configuration.options.alone or not (network and network.exposure)
+        self.host.roster.expect(expected or (), needs_peer=not is_alone and expected is None)
+        self.host.network = {
+            "interface": None,
+            "address": None,
+            "group": None,
+            "local_only": True,
+            "keys": [],
+        }
+        engine = self.host.engine
+        sealer = Sealer(bus_keys, engine.counters, settings.max_hosts, rng)
+        engine.path = sealer.inner_path(path)
+        self._keyring = Keyring(sealer, self.host.advisories, settings.lease_s)
+        self._plane = EventLoop(self.host, sealer, listener, self._report, ledger.submit)
+        self._attachment = Attachment(network, self._plane, self._keyring) if network else None
+        self._reloader = Reloader(configuration, self._plane, self._attachment, self._keyring)
+        # Writes are bounded by their clients, each of which waits for its own.
+        self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
+        self._ready = trio.Event()
+
+    async def run(self, ends_with_stdin: bool) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        if self._attachment:
+            self._attachment.start()
+        # With nothing to reload, SIGHUP means that the terminal has closed.
+        numbers = [signal.SIGTERM, signal.SIGINT] + [signal.SIGHUP] * (not self._reloader.has_files)
+        with (
+            trio.open_signal_receiver(signal.SIGHUP) as hangups,
+            trio.open_signal_receiver(*numbers) as signals,
+        ):
+            async with trio.open_nursery() as outputs, self._writes:
+                outputs.start_soon(self._write_to_disk)
+                async with trio.open_nursery() as inputs:
+                    inputs.start_soon(self._stop_on, signals.__anext__)
+                    inputs.start_soon(self._reload_on, hangups)
+                    inputs.start_soon(self._work_on_ledger)
+                    if self._attachment:
+                        inputs.start_soon(self._attachment.maintain)
+                    inputs.start_soon(self._announce)
+                    inputs.start_soon(self._keep_socket_file)
+                    inputs.start_soon(self._feed_watchdog)
+                    if ends_with_stdin:
+                        inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
+                    try:
+                        await trio.to_thread.run_sync(self._plane.run, thread_name="data plane")
+                    finally:
+                        self._ledger.stop()
+                        inputs.cancel_scope.cancel()
+                outputs.cancel_scope.deadline = trio.current_time() + _LAST_OUTPUT_S
+
+    async def _stop_on(self, event: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await event()
+            systemd.stopping()
+        finally:  # Also if another task has failed: the plane's thread cannot be cancelled.
+            self._plane.call(self._plane.stop)
+
+    async def _reload_on(self, hangups: AsyncIterator[int]) -> None:
+        await self._ready.wait()
+        async for _ in hangups:
+            await self._reloader.reload()
+
+    async def _feed_watchdog(self) -> None:
+        """Only while the data plane answers: a daemon whose loop is stuck is to be restarted."""
+        while period_s := systemd.watchdog_s():
+            await round_trip(self._plane)
+            await trio.to_thread.run_sync(systemd.alive)
+            await trio.sleep(period_s)
+
+    async def _keep_socket_file(self) -> None:
+        """A cleaner of temporary files, or an operator, may remove it while the daemon runs."""
+        path, advisories = self._socket_file.path, self.host.advisories
+        is_lost = False
+        while True:
+            await trio.sleep(_SOCKET_CHECK_S)
+            try:
+                listener = self._socket_file.restore()
+            except ListenError as error:
+                is_lost = True
+                text = f"new clients cannot reach this daemon, which keeps trying: {error}"
+                self._plane.call(
+                    partial(advisories.begin, "socket", "socket.lost", text, path=path)
+                )
+            else:
+                if listener or is_lost:
+                    self._plane.call(partial(self._handle_rebound, listener))
+                is_lost = False
+
+    def _handle_rebound(self, listener: socket.socket | None) -> None:
+        """Without a new listener, the old file has come back, as when its folder was renamed."""
+        path = self._socket_file.path
+        text = f"the socket file {path} leads to this daemon again"
+        if listener:
+            self._plane.use_listener(listener)
+            text = f"the socket file {path} was removed or replaced, and has been bound again"
+        self.host.advisories.troubles.pop("socket", None)
+        self.host.advisories.tell("socket.rebound", text, path=path)
+
+    async def _work_on_ledger(self) -> None:
+        def report(results: list[object]) -> None:
+            self._plane.call(partial(self.host.ledger_queue.handle_results, results))
+
+        await trio.to_thread.run_sync(self._ledger.run, report, thread_name="ledger")
+
+    def _report(self) -> None:
+        """Runs on the data plane's thread, and hands its news to trio's."""
+        host = self.host
+        while host.advisories.log:
+            level, text, topic, fields = host.advisories.log.popleft()
+            _log.log(_LEVELS[level], "%s", text, extra={"topic": topic, "fields": fields})
+        writes, host.disk.writes = host.disk.writes, []
+        self._token.run_sync_soon(self._queue, writes, host.ready)
+
+    def _queue(self, writes: list[Write], ready: bool) -> None:
+        if ready:
+            self._ready.set()
+        if writes:
+            with contextlib.suppress(trio.ClosedResourceError):
+                self._writes.send_nowait(writes)
+
+    async def _announce(self) -> None:
+        await self._ready.wait()
+        where = describe(self._network, self._plane.sealer.fingerprints)
+        status = f"host {self.host.roster.own.name}, {where}"
+        await trio.to_thread.run_sync(systemd.ready, status)
+        await _print(f"ready {self._socket_file.path} {status}")
+
+    async def _write_to_disk(self) -> None:
+        async for writes in self._queued_writes:
+            with contextlib.suppress(trio.WouldBlock, trio.EndOfChannel):
+                while True:
+                    writes += self._queued_writes.receive_nowait()
+            problem = None
+            try:
+                await trio.to_thread.run_sync(self._store.apply, writes)
+            except sqlite3.Error as error:
+                problem = f"the state folder cannot be written, so nothing new is saved: {error}"
+            self._plane.call(partial(self._handle_written, len(writes), problem))
+
+    def _handle_written(self, count: int, problem: str | None) -> None:
+        if problem:
+            self.host.advisories.begin("disk", "disk.failed", problem)
+        else:
+            self.host.advisories.troubles.pop("disk", None)
+        self.host.disk.handle_written(count)

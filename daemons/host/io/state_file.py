@@ -1,0 +1,116 @@
+"""The state folder: the host's id, the roster and saved registrations, in one SQLite file."""
+
+import fcntl
+import os
+import secrets
+import sqlite3
+import time
+from pathlib import Path
+
+from odsbus.daemons.host.saved_state import SavedState, Write
+
+FORMAT_VERSION = 1
+
+_SCHEMA = """
+CREATE TABLE host (id INTEGER NOT NULL, era INTEGER NOT NULL, starts INTEGER NOT NULL);
+CREATE TABLE roster (id INTEGER PRIMARY KEY, name TEXT NOT NULL, silent_since REAL);
+CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name, spec));
+"""
+# Added without a new format, so that a host can go back to the first release.
+_FACTS = "CREATE TABLE IF NOT EXISTS host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)"
+_STATEMENTS = {
+    "host_facts": "INSERT OR REPLACE INTO host_facts VALUES (?, ?)",
+    "forget_facts": "DELETE FROM host_facts WHERE id = ?",
+    "starts": "UPDATE host SET starts = ?",
+    "era": "UPDATE host SET era = ?",
+    "host_up": "INSERT OR REPLACE INTO roster VALUES (?, ?, NULL)",
+    "host_silent": "UPDATE roster SET silent_since = strftime('%s', 'now') "
+    "WHERE id = ? AND silent_since IS NULL",
+    "forget_host": "DELETE FROM roster WHERE id = ?",
+    "save": "INSERT OR IGNORE INTO registrations VALUES (?, ?)",
+    "unsave": "DELETE FROM registrations WHERE name = ? AND spec = ?",
+    "forget": "DELETE FROM registrations WHERE name = ?",
+}
+
+
+class StateFileError(Exception):
+    pass
+
+
+def _is_full(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+
+
+class StateFile:
+    """For one thread at a time. A write survives the daemon's death at once, and the machine's
+    soon after: all that it holds can be learnt again."""
+
+    def __init__(self, folder: Path, remember_s: float) -> None:
+        path = folder / "host.db"
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._database = sqlite3.connect(path, check_same_thread=False)
+            self.remembered = self._load(remember_s)
+        except BlockingIOError:
+            raise StateFileError(
+                f"another daemon uses the state folder {folder}: give this one its own --state-dir"
+            ) from None
+        except OSError as error:
+            raise StateFileError(
+                f"cannot use the state folder {folder}: {error.strerror}. "
+                "Choose another with --state-dir"
+            ) from None
+        except (sqlite3.Error, StateFileError) as error:
+            if _is_full(error):
+                raise StateFileError(f"the disk of {folder} is full: free some space") from None
+            raise StateFileError(
+                f"cannot read {path}: {error}. Move it away to start as a new host, "
+                "without saved registrations"
+            ) from None
+
+    def apply(self, writes: list[Write]) -> None:
+        with self._database:
+            self._database.execute(_FACTS)  # At the start the disk may have been full.
+            for name, *arguments in writes:
+                self._database.execute(_STATEMENTS[name], arguments)
+
+    def close(self) -> None:
+        self._database.close()
+        os.close(self._lock)
+
+    def _load(self, remember_s: float) -> SavedState:
+        database = self._database
+        # With no other process to share with, no memory is mapped, which needs room on the disk.
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise StateFileError(f"a later release wrote it (format {version})")
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA synchronous = NORMAL")
+        if version == 0:
+            database.executescript(
+                f"BEGIN; {_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0, 0);"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+        row = database.execute("SELECT id, era, starts FROM host").fetchone()
+        if row is None:
+            raise StateFileError("it holds no host id")
+        remembered = SavedState(*row)
+        remembered.starts = (remembered.starts + 1) % (1 << 32)
+        try:
+            self.apply([("starts", remembered.starts)])
+        except sqlite3.Error as error:
+            if not _is_full(error):  # A full disk must not keep the displays dark.
+                raise
+        # No other clock spans a restart. A host that was up when we stopped is always expected.
+        now = time.time()
+        for host, name, since in database.execute("SELECT * FROM roster").fetchall():
+            silent_s = max(0.0, now - since) if since else 0.0
+            remembered.roster[host] = (name, min(silent_s, remember_s))
+        for name, spec in database.execute("SELECT name, spec FROM registrations ORDER BY rowid"):
+            remembered.registrations.setdefault(name, {})[spec] = None
+        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'host_facts'").fetchone():
+            remembered.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
+        return remembered

@@ -1,0 +1,475 @@
+"""The daemon's side of the local protocol: connections, their leases and their requests."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import cython
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.session import session_of
+from odsbus._protocol.specs import Spec, checked_spec, makes_offer
+from odsbus._protocol.subjects import MAX_KEY_BYTES, check_name, covers, key_pattern
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
+from odsbus.daemons.host.clients.access_rules import (
+    AccessRule,
+    Credentials,
+    Need,
+    needs_to_ask,
+    needs_to_open,
+    object_need,
+)
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clients.user_limits import User
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import MAX_SOURCES
+from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
+from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
+from odsbus.daemons.host.objects.freshness import FreshnessReports
+from odsbus.daemons.host.objects.last_known_state import LastKnownState
+from odsbus.daemons.host.objects.owners import Owners
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.saved_state import WriteQueue
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.stream import Stream
+
+_HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
+_DATA = cython.declare(cython.int, frames.DATA)
+
+
+class LocalServer:
+    def __init__(
+        self,
+        clock: Clock,
+        intake: ClientForwarder,
+        registration: Registration,
+        offered: OfferedChannels,
+        callers: dict[int, Connection],
+        owners: Owners,
+        keeping: LastKnownState,
+        roster: Roster,
+        saved: SavedRegistrations,
+        stream: Stream,
+        disk: WriteQueue,
+        advisories: Advisories,
+        settings: Settings,
+        freshness: FreshnessReports,
+    ) -> None:
+        self.connections: dict[int, Connection] = {}
+        self.unwritten: dict[Connection, None] = {}
+        self.open_for_data = False
+        self.gates = AccessPolicy(advisories, clock)
+        # By op, for the requests that other subsystems answer, at once or later.
+        self.request_handlers: dict[str, Callable[[Connection, int, dict[str, Any]], None]] = {}
+        self.queries: dict[str, Callable[[], object]] = {"saved": saved.listing}
+        self.credited = Signal[Channel]()  # Its client has read some of it.
+        self.circuit_frame = Signal[Connection, bytes]()
+        self.health_changed = Signal[[]]()  # A client's watchdog has expired, or is fed again.
+        # Whoever does the I/O says how many bytes wait to be written to a connection.
+        self.count_unsent: Callable[[int], int] = lambda number: 0
+        self._users: dict[int, User] = {}
+        self._intake = intake
+        self._registration = registration
+        self._clock = clock
+        self._offered = offered
+        self._callers = callers
+        self._owners = owners
+        self._keeping = keeping
+        self._roster = roster
+        self._saved = saved
+        self._stream = stream
+        self._disk = disk
+        self._advisories = advisories
+        self._settings = settings
+        self._lease_s = settings.lease_s
+        self._freshness = freshness
+        self._doubted_until = 0.0
+
+    def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> None:
+        connection = self.connections[number] = Connection(
+            number, self.unwritten, now, self._lease_s
+        )
+        connection.credentials = who
+        uid = who.uid if who else -1
+        user = connection.user = self._users.setdefault(uid, User(uid))
+        user.connections[connection] = None
+        if len(self.connections) > (limit := self._settings.max_clients):
+            self.expel(connection, f"the daemon has its {limit} clients (max_clients)")
+        elif len(user.connections) > (limit := self._settings.max_user_clients):
+            self.expel(connection, f"uid {uid} has its {limit} clients (max_user_clients)")
+
+    def handle_bytes(self, number: Any, data: bytes, now: float) -> None:
+        connection: Connection | None = self.connections.get(number)
+        if connection is None:
+            return
+        kind: cython.int
+        connection.unframed_bytes += len(data)
+        try:
+            for kind, body in connection.framer.feed(data):
+                connection.unframed_bytes -= _HEADER_BYTES + len(body)
+                if connection.closed:
+                    return
+                if kind == _DATA:
+                    self._intake.receive(connection, body, now)
+                elif kind == frames.CONTROL:
+                    self._handle_control(connection, frames.read_control(body), now)
+                elif kind == frames.EVENTS:
+                    self.circuit_frame.emit(connection, body)
+        except DecodeError as error:
+            self.expel(connection, str(error))
+            return
+        was_silent = now - connection.heard_at >= self._lease_s
+        connection.heard_at = now
+        if was_silent:
+            self._update_status(connection, now)
+
+    def handle_closed(self, number: int, discard: bool = False) -> None:
+        if connection := self.connections.pop(number, None):
+            connection.closed = True
+            self.unwritten[connection] = None
+            for channel in list(connection.channels):
+                self._close_channel(connection, channel)
+            if self._callers.get(connection.session) is connection:
+                del self._callers[connection.session]
+            self._saved.handle_closed(connection)
+            self._intake.handle_closed(connection, discard)
+
+    def handle_stall(self, now: float) -> None:
+        """This daemon was stopped. What waits in its sockets is old, and may be from the dead."""
+        self._doubted_until = now + self._settings.lease_s / 15
+        for connection in [*self.connections.values(), *self._intake.waiting]:
+            self._owners.set_status(connection, kinds.OWNER_SILENT)
+
+    def expel(self, connection: Connection, reason: str) -> None:
+        who = connection.name or "a client"
+        self._advisories.tell("client.refused", f"{who} was disconnected: {reason}", client=who)
+        self.dismiss(connection, reason)
+
+    def dismiss(self, connection: Connection, reason: str) -> None:
+        connection.tell("goodbye", reason=reason)
+        connection.final_end = None  # It lives on, and will itself report what it has lost.
+        self.handle_closed(connection.number)
+
+    def refuse(self, channel: Channel, reason: str) -> None:
+        channel.connection.tell("reply", id=channel.number, error=reason)
+        self._close_channel(channel.connection, channel.number)
+        self._saved.remove(channel.connection, channel.spec)
+
+    def use_rules(self, rules: Sequence[AccessRule]) -> None:
+        """They apply at once, also to what is open, owned or waiting."""
+        self.gates.use(rules)
+        for connection in [*self.connections.values(), *self._intake.waiting]:
+            if connection.name:
+                connection.gate = self.gates.gate_for(connection)
+                connection.permitted.clear()
+                if connection.gate:
+                    self._enforce(connection, connection.gate)
+
+    def _enforce(self, connection: Connection, gate: AccessCheck) -> None:
+        if not connection.closed and (refusal := gate.refusal_to_stay()):
+            self._deny(connection, refusal)
+        connection.tell("rules", publish=gate.publishable.patterns)
+        governed: dict[bytes, str] = {}  # A member that is turned out leaves no object live.
+        for channel in list(connection.channels.values()):
+            if refusal := gate.refusal(needs_to_open(spec := channel.spec)):
+                self._bar(channel, refusal)
+                if "group" in spec:
+                    governed[key_pattern(spec["domain"], spec["pattern"])] = refusal
+
+        def refusal_of(key: bytes) -> str | None:
+            found = (why for pattern, why in governed.items() if covers(pattern, key))
+            return next(found, None) or gate.refusal([object_need("publish", key)])
+
+        self._owners.bar(connection, refusal_of)
+
+    def _bar(self, channel: Channel, refusal: str) -> None:
+        """It stays saved, so that a mistaken rule loses nothing."""
+        channel.connection.tell("reply", id=channel.number, error=refusal)
+        self._close_channel(channel.connection, channel.number)
+
+    def _deny(self, connection: Connection, refusal: str) -> None:
+        connection.tell("goodbye", reason=refusal, denied=True)
+        self.handle_closed(connection.number)
+
+    def welcome_all(self, now: float) -> None:
+        self.open_for_data = True
+        for connection in self.connections.values():
+            if connection.name:
+                self._welcome(connection, now)
+
+    def review(self, acknowledged: int, now: float) -> float:
+        """Ping, and apply the leases. Returns when the next of them runs out."""
+        lease_s, next_at = self._settings.lease_s, float("inf")
+        for connection in list(self.connections.values()):
+            lapse_at = connection.heard_at + lease_s
+            if lapse_at <= now and not connection.name:
+                self.expel(connection, "it did not say hello")
+            elif connection.welcomed:
+                self._update_status(connection, now)
+                if lapse_at > now:
+                    next_at = min(next_at, lapse_at)
+                self._intake.update_safe(connection, acknowledged)
+                is_due = now - connection.pinged_at >= self._settings.heartbeat_s * 0.9
+                if is_due and not connection.watches:  # Else it is pinged with each report.
+                    connection.ping(now)
+            while connection.barred:
+                self._bar(*connection.barred.popitem())
+        for user in list(self._users.values()):
+            self._review_user(user)
+        return next_at
+
+    def send_reports(self, now: float) -> None:
+        """Tell each client that has a watch how old the objects can be."""
+        for connection in self.connections.values():
+            if connection.watches:
+                self._send_report(connection, now)
+
+    def _send_report(self, connection: Connection, now: float) -> None:
+        connection.report = self._freshness.report_for(connection)
+        if connection.welcomed:
+            connection.ping(now)
+
+    def _review_user(self, user: User) -> None:
+        if not (user.connections or user.objects or self.gates.has_lately_reported(user)):
+            del self._users[user.uid]
+        held = {one: self._held_bytes(one) for one in user.connections}
+        excess = sum(held.values()) - (limit := self._settings.user_backlog_bytes)
+        while excess > 0:
+            largest = max(held, key=held.__getitem__)
+            excess -= held.pop(largest)
+            if not largest.closed:
+                why = f"the clients of uid {user.uid} may leave {limit} bytes waiting"
+                self.expel(largest, f"{why} (user_backlog_bytes), and it left the most")
+
+    def _held_bytes(self, connection: Connection) -> int:
+        waiting = connection.received - connection.taken if connection.inbox else 0
+        if connection.closed:
+            return waiting
+        unread = max(connection.backlog_bytes, self.count_unsent(connection.number))
+        return waiting + connection.unframed_bytes + unread
+
+    def _update_status(self, connection: Connection, now: float) -> None:
+        waited_s = now - connection.inbox[0][1] if connection.inbox else 0.0
+        connection.held_back = waited_s > self._settings.lease_s / (
+            6 if connection.held_back else 2
+        )
+        status = kinds.HELD_BACK if connection.held_back else kinds.LIVE
+        status = status if connection.well else kinds.WATCHDOG
+        status = kinds.OWNER_SILENT if now < self._doubted_until else status
+        if now - connection.heard_at >= self._settings.lease_s:
+            status = kinds.OWNER_SILENT
+            self._intake.restoring.pop(connection, None)
+        self._owners.set_status(connection, status)
+
+    def _welcome(self, connection: Connection, now: float) -> None:
+        settings = self._settings
+        connection.welcome(
+            now,
+            lease=float(settings.lease_s),
+            remember=float(settings.remember_s),
+            publish=connection.gate.publishable.patterns if connection.gate else None,
+        )
+
+    def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
+        op = fields["op"]
+        if (op == "hello") == bool(connection.name):
+            raise DecodeError("hello must come first, and once")
+        if op == "credit":
+            if channel := connection.channels.get(field(fields, "channel", int)):
+                channel.handle_credit(field(fields, "records", int), field(fields, "size", int))
+                self.credited.emit(channel)
+        elif op == "ping":
+            was_well, connection.well = connection.well, field(fields, "well", bool)
+            connection.heard_at = now
+            at = field(fields, "at", float) if "at" in fields else now
+            end = field(fields, "end", int) if "end" in fields else connection.received
+            connection.handle_ping(end, at if -math.inf < at < now else now)
+            if "clock" in fields:
+                connection.clock_offset = at - field(fields, "clock", float)
+            self._update_status(connection, now)
+            if was_well != connection.well:
+                self.health_changed.emit()
+        elif op == "bye":
+            connection.final_end = field(fields, "end", int)
+        elif op == "hello":
+            self._handle_hello(connection, fields, now)
+        elif op == "open":
+            self._handle_open(connection, fields)
+        elif op == "seed":
+            self._handle_seed(connection, fields, now)
+        elif op == "keep":
+            self._handle_keep(connection, fields)
+        elif op == "close":
+            done = None
+            if "id" in fields:
+                done = partial(connection.tell, "reply", id=field(fields, "id", int))
+            self._close_channel(connection, field(fields, "channel", int), done)
+            if fields.get("spec"):
+                self._saved.remove(connection, _read_spec(fields))
+        elif op == "refused" and connection.gate:  # Its library has refused a call in our name.
+            connection.gate.refusal([Need("publish", field(fields, "subject", str)[:300])])
+        elif "id" in fields:
+            number = field(fields, "id", int)
+            if connection.gate and (refusal := self._refusal_of(connection, fields)):
+                connection.tell("reply", id=number, error=refusal)
+            elif handler := self.request_handlers.get(op):
+                handler(connection, number, fields)
+            else:
+                self._handle_query(connection, number, fields)
+
+    def _refusal_of(self, connection: Connection, request: dict[str, Any]) -> str | None:
+        assert connection.gate
+        if request["op"] != "resume":
+            return connection.gate.refusal(needs_to_ask(request))
+        specs = self._saved.resumable(connection)  # All or none: no display starts with a hole.
+        refusal = connection.gate.refusal(need for spec in specs for need in needs_to_open(spec))
+        return refusal and f"{refusal}, which is saved: register anew, without resume()"
+
+    def _handle_hello(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
+        if (version := field(fields, "version", int)) != frames.VERSION:
+            raise DecodeError(f"it speaks version {version}, and this daemon {frames.VERSION}")
+        try:
+            connection.publisher = check_name(field(fields, "name", str))
+        except ValueError as error:
+            raise DecodeError(str(error)) from None
+        session = field(fields, "session", int)
+        if session <= 0:
+            raise DecodeError("its session is not positive")
+        connection.name, connection.session = fields["name"], session
+        connection.pid = field(fields, "pid", int)
+        connection.named = field(fields, "named", bool)
+        secret = fields.get("secret")
+        connection.is_proven = type(secret) is bytes and session_of(secret) == session
+        connection.gate = self.gates.gate_for(connection)
+        if connection.gate and (refusal := connection.gate.refusal_to_stay()):
+            self._deny(connection, refusal)
+            return
+        # What an earlier connection left unsent would now arrive after newer values.
+        for other in [*self.connections.values(), *self._intake.waiting]:
+            if other.session == session and other is not connection:
+                other.final_end = None
+                self.handle_closed(other.number, discard=True)
+                self._intake.handle_closed(other, discard=True)
+        connection.returning = field(fields, "returning", bool)
+        connection.final_end = -1 if fields.get("says_bye") else None
+        if field(fields, "restoring", bool):
+            self._intake.restoring[connection] = None
+        self._callers[session] = connection
+        self._saved.handle_hello(connection)
+        if self.open_for_data:
+            self._welcome(connection, now)
+
+    def _handle_open(self, connection: Connection, fields: dict[str, Any]) -> None:
+        number, replaces = field(fields, "channel", int), field(fields, "replaces", int)
+        if number in connection.channels or not 0 < number < 1 << 32:
+            raise DecodeError("a channel's number is in use, or out of range")
+        old = connection.channels.get(replaces)
+        try:
+            spec = _read_spec(fields)
+            if connection.gate and (refusal := connection.gate.refusal(needs_to_open(spec))):
+                raise DecodeError(refusal)
+            old = old if old and old.spec == spec else None  # Or it could dodge the limits.
+            if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
+                raise DecodeError(refusal)
+            if not old and len(connection.channels) >= (limit := self._settings.max_registrations):
+                raise DecodeError(f"a client may have {limit} registrations (max_registrations)")
+            if not old and makes_offer(spec) and (refusal := self._offered.refusal_of(spec)):
+                raise DecodeError(refusal)
+        except DecodeError as error:
+            connection.tell("reply", id=number, error=str(error))
+            return
+        self._stream.send()  # What was published before is not for it.
+        channel = self._registration.open(connection, number, spec, field(fields, "seeded", bool))
+        if fields.get("paced") and (watch := self._registration.watches.get(channel)):
+            watch.pace(self._clock.now)
+        connection.user.count(spec, 1)
+        self._saved.hold(connection, spec)
+        if spec["kind"] == "watch" and connection.watches == 1:
+            self._send_report(connection, self._clock.now)
+        if old:
+            if field(fields, "late", bool) and not old.mute:
+                self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
+            self._close_channel(connection, replaces)
+        reply = partial(connection.tell, "reply", id=number)
+        done = partial(self._disk.then, reply) if connection.named else reply
+        self._offered.open(channel, self._registration.watches.get(channel), fields["seeded"], done)
+
+    def _handle_seed(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
+        channel = connection.channels.get(field(fields, "channel", int))
+        watch = self._registration.watches.get(channel) if channel else None
+        if watch is None or watch.started:
+            return
+        if len(watch.seeds) > self._settings.max_objects:
+            raise DecodeError("a watch remembers more objects than max_objects")
+        claims, size = field(fields, "claims", bytes), kinds.CLAIM_BYTES
+        spec, known = watch.channel.spec, []
+        prefix = "" if "keeps" in spec else f"{spec['domain']}."
+        for index, tag in enumerate(list_field(fields, "tags", str)):
+            claim = kinds.unpack_claim(claims[index * size : (index + 1) * size])
+            key = f"{prefix}{tag}".encode()
+            if len(key) > MAX_KEY_BYTES:
+                raise DecodeError("a tag is too long")
+            claim = claim._replace(epoch=self._owners.credible(claim.epoch))
+            if claim.host not in (sources := self._roster.sources) and len(sources) > MAX_SOURCES:
+                claim = claim._replace(host=0)  # It stays stale unless its owner answers.
+            known.append((key, claim, self._roster.source_for(claim.host, now)))
+        self._registration.seed(watch, known, field(fields, "last", bool))
+
+    def _handle_keep(self, connection: Connection, fields: dict[str, Any]) -> None:
+        channel = connection.channels.get(field(fields, "channel", int))
+        watch = self._registration.watches.get(channel) if channel else None
+        key, claim = field(fields, "tag", str).encode(), field(fields, "claim", bytes)
+        if watch and watch.keeps and covers(watch.pattern, key):
+            attributes = field(fields, "attributes", dict)
+            self._keeping.handle_handed_over(key, kinds.unpack_claim(claim), attributes)
+
+    def _close_channel(
+        self, connection: Connection, number: int, done: Callable[[], None] | None = None
+    ) -> None:
+        if channel := connection.channels.get(number):
+            connection.user.count(channel.spec, -1)
+            connection.barred.pop(channel, None)
+            self._saved.release(connection, channel.spec)
+            self._registration.close(channel)
+        if channel and makes_offer(channel.spec):
+            self._offered.close(channel, done)
+        elif done:
+            done()
+
+    def _handle_query(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        op = fields["op"]
+        value: object
+        if query := self.queries.get(op):
+            value = query()
+        elif op == "resume":
+            value = self._saved.resume(connection)
+        elif op == "forget":
+            value = self._saved.forget(field(fields, "name", str))
+        elif op == "forget_host":
+            value = self._roster.forget_by_name(field(fields, "name", str))
+        else:
+            connection.tell("reply", id=number, error=f"the daemon does not know {op[:60]!r}")
+            return
+        try:
+            reply = frames.control("reply", id=number, value=value)
+        except ValueError:
+            reply = frames.control("reply", id=number, error="the answer is over 16 MB")
+        if op.startswith("forget"):
+            self._disk.then(lambda: connection.send(reply))
+        else:
+            connection.send(reply)
+
+
+def _read_spec(fields: dict[str, Any]) -> Spec:
+    try:
+        return checked_spec(fields.get("spec"))
+    except (TypeError, ValueError) as error:
+        raise DecodeError(str(error)) from None

@@ -1,0 +1,130 @@
+"""State that outlives its host: a recorder's daemon passes on the objects that are out of reach.
+
+They are only ever stale, under their owner's claim. A host that takes one treats it as it treats
+what a display remembers, so the owner's next word about it is final.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.kinds import Claim
+from odsbus._protocol.records import Batch, Cursor, claim_context
+from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.jobs import slices
+from odsbus.daemons.host.objects.real_publisher import RealPublisher
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream, add_object
+
+_SLICE_BYTES = 32 * 1024
+
+
+class LastKnownState:
+    def __init__(
+        self,
+        publishers: RealPublishers,
+        roster: Roster,
+        asks: SnapshotRequests,
+        stream: Stream,
+        settings: Settings,
+        clock: Clock,
+    ) -> None:
+        self._publishers = publishers
+        self._roster = roster
+        self._asks = asks
+        self._stream = stream
+        self._settings = settings
+        self._clock = clock
+
+    def add_to_answer(self, batch: Batch, wanted: Trie, with_deletions: bool) -> Iterator[None]:
+        publishers = self._publishers
+        if with_deletions:
+            yield from self._add_deletions(batch, wanted)
+        for keys in slices(list(publishers.unreachable)):
+            for key in keys:
+                if key in publishers.unreachable and wanted.match(key):
+                    self._add(batch.add, publishers.table[key])
+                if batch.size >= _SLICE_BYTES:
+                    yield
+            yield
+
+    def _add_deletions(self, batch: Batch, wanted: Trie) -> Iterator[None]:
+        """Those that the daemon which made them can no longer tell of. Every host does this."""
+        tombstones = self._publishers.tombstones
+        for keys in slices(tombstones.keys()):
+            for key in keys:
+                if (claim := tombstones.get(key)) and wanted.match(key):
+                    source = self._roster.sources.get(claim.host)
+                    if not (
+                        source
+                        and source.state is HostState.UP
+                        and source.incarnation == claim.incarnation
+                    ):
+                        add_object(batch, kinds.STATUS, key, claim)
+            yield
+
+    def handle_handed_over(self, key: bytes, claim: Claim, attributes: dict[str, Any]) -> None:
+        """From a recorder here, which knows more than this daemon if either has restarted."""
+        entry = self._publishers.table.get(key)
+        if entry and entry.attributes is None and entry.claim[:2] == claim[:2]:
+            self._publishers.fill(entry, attributes)
+            self.announce(entry)
+
+    def handle_record(self, record: Cursor) -> None:
+        publishers, key, claim = self._publishers, record.key(), record.claim()
+        left_s = contexts.read_seconds(record, kinds.EXPIRY_CONTEXT) or 0.0
+        if len(key) > MAX_KEY_BYTES or not left_s > 0:
+            raise DecodeError("a kept object's tag is too long, or its time is over")
+        record.tag()  # Raises if a watch could not read it.
+        entry, watches = publishers.table.get(key), publishers.watches.match(key)
+        if not watches or (
+            entry and (entry.attributes is not None or entry.claim[:2] != claim[:2])
+        ):
+            return
+        attributes = record.attributes()
+        if entry is None:
+            source = self._roster.source_for(claim.host, self._clock.now)
+            if _has_spoken(source, claim, min(watch.ask for watch in watches)):
+                return
+            first_ask = next(iter(source.pending), self._asks.next_number)
+            if not publishers.seed(key, claim, source, first_ask):
+                return
+            entry = publishers.table[key]
+            publishers.unreachable[key] -= max(0.0, self._settings.remember_s - left_s)
+            if source.state is HostState.UP and not source.pending:
+                entry.absent = source.token
+        publishers.fill(entry, attributes)
+
+    def announce(self, entry: RealPublisher) -> None:
+        """For the watches that were answered while its host was not yet given up."""
+        self._add(self._stream.add_record, entry)
+
+    def _add(
+        self, add: Callable[[int, bytes, object, bytes], object], entry: RealPublisher
+    ) -> None:
+        if not (entry.is_lost and any(watch.keeps and not watch.closed for watch in entry.watches)):
+            return
+        since = self._publishers.unreachable.get(entry.key, self._clock.now)
+        if entry.source.name and entry.source.state is not HostState.UP:
+            since = self._clock.now  # Nothing expires while its host is missing.
+        left_s = since + self._settings.remember_s - self._clock.now
+        if entry.attributes is not None and left_s > self._settings.lease_s:
+            extras = claim_context(entry.claim)
+            extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, left_s)
+            with contextlib.suppress(ValueError):  # See add_object.
+                add(kinds.REMEMBERED, create_subject(entry.key), entry.attributes, extras)
+
+
+def _has_spoken(source: Source, claim: Claim, ask: int) -> bool:
+    """Whether its host has answered without the object, and was in a position to know it."""
+    if source.state is not HostState.UP or next(iter(source.pending), ask + 1) <= ask:
+        return False
+    return claim.incarnation == source.incarnation or claim.session in source.restored

@@ -1,0 +1,13 @@
+cimport cython
+from odsbus._protocol.records cimport Cursor
+from odsbus._protocol.values.attributes cimport AttributeStore
+
+@cython.final
+cdef class OwnedEntry(AttributeStore):
+    cdef public object writer
+    cdef public int marked
+    cdef bytes _history
+    cdef long long _writes
+    cdef public object key, epoch, owner, size, grown
+
+    cdef bint apply(self, Cursor record, object make_room) except -1

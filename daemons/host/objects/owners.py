@@ -1,0 +1,472 @@
+"""The objects that this host's clients own, and who wins when two claim one tag."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from odsbus._protocol import history, kinds
+from odsbus._protocol.kinds import LIVE, Claim
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.subjects import MAX_SUBJECT_BYTES, covers
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
+from odsbus.daemons.host.objects.owned_entry import ATTRIBUTE_BYTES, OwnedEntry, Owner
+from odsbus.daemons.host.objects.tombstones import Tombstones
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+_OBJECT_BYTES = 512  # What Python spends on keeping one.
+_NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
+_MAX_RESTORED_SESSIONS = 4096
+_MAX_UNSEEN_EPOCH = 1 << 60
+_TAKEN_OVER = "was taken over by a later create()"
+
+
+def outranks(known: Claim, incoming: Claim) -> bool:
+    """Whether the holder of `incoming` should be told of `known`."""
+    if known[:2] <= incoming[:2]:
+        return False
+    if incoming.status >= kinds.DELETED:
+        return diverges(known, incoming)
+    return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
+
+
+def _charge(attributes: dict[str, Any], encoded_size: int) -> int:
+    names = sum(map(len, attributes)) + ATTRIBUTE_BYTES * len(attributes)
+    return _OBJECT_BYTES + names + encoded_size
+
+
+def _tell_lost(loser: Connection, key: bytes, epoch: int, reason: str, **more: object) -> None:
+    is_superseded = reason == _TAKEN_OVER
+    loser.tell("lost", key=key, epoch=epoch, reason=reason, superseded=is_superseded, **more)
+
+
+def mark_of(claim: Claim) -> int:
+    """The status that a client gives its object. It may choose among these only."""
+    is_its_own = claim.status in (LIVE, kinds.NO_ACTIVE_MEMBER, kinds.CONFLICT)
+    return claim.status if is_its_own else kinds.MARKED
+
+
+class Owners:
+    """A loser keeps its entry, superseded, until the winner deletes the object. So a watcher that
+    hears only the loser sees it stale, and not deleted."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        stream: Stream,
+        unmerged: UnmergedVersions,
+        settings: Settings,
+        clock: Clock,
+        advisories: Advisories,
+        sources: dict[int, Source],
+    ) -> None:
+        self.table: dict[bytes, OwnedEntry] = {}
+        self.domains: dict[bytes, int] = {}  # How many of the table's objects each has.
+        self.tombstones = Tombstones(settings)
+        self.restored: dict[int, None] = {}
+        self.jobs = Jobs()
+        self._engine = engine
+        self._stream = stream
+        self._unmerged = unmerged
+        self._settings = settings
+        self._clock = clock
+        self._advisories = advisories
+        self._sources = sources
+        self._owners: dict[Connection, Owner] = {}
+        # Owners whose objects are live, or whose staleness is not yet all in the stream.
+        self.shown_live: dict[Owner, None] = {}
+        self._abandoned: OrderedDict[bytes, float] = OrderedDict()  # Nobody can revive these.
+        self._departed: dict[int, list[Owner]] = {}  # By session, while they have objects.
+        self._nobody = Connection(0, {}, 0.0, 0.0)
+        self._nobody.closed = True
+        self._scales = Batch()
+
+    def claim(self, entry: OwnedEntry) -> Claim:
+        own = self._engine.identity
+        session = entry.owner.connection.session
+        return Claim(entry.epoch, own.host, own.incarnation, session, entry.status, entry.history)
+
+    def count_for(self, connection: Connection) -> int:
+        owner = self._owners.get(connection)
+        return len(owner.keys) if owner else 0
+
+    def credible(self, epoch: int) -> int:
+        """A client's word must not push the bus's clock to where it would run out."""
+        return epoch if epoch <= max(_MAX_UNSEEN_EPOCH, self._engine.epoch) else self._engine.epoch
+
+    # What clients do.
+
+    def create(
+        self,
+        connection: Connection,
+        key: bytes,
+        attributes: dict[str, Any],
+        wanted: Claim,
+        size: int,
+    ) -> Claim | None:
+        """The claim to publish the creation with, or None if the client was refused."""
+        size = _charge(attributes, size)
+        if refusal := self._lack_of_room(connection, key, size):
+            connection.tell("owned", error=refusal)
+            return None
+        entry = self._insert(
+            connection, key, wanted._replace(epoch=self._engine.next_epoch()), attributes, size
+        )
+        connection.tell("owned", epoch=entry.epoch)
+        return self.claim(entry)
+
+    def restore(
+        self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
+    ) -> None:
+        epoch, marked = self.credible(old.epoch), old.status != LIVE
+        self._engine.see_epoch(epoch)
+        entry, grave = self.table.get(key), self.tombstones.get(key)
+        refusal, size = None, _charge(attributes, size)
+        if old.status == kinds.SUPERSEDED:
+            if not (entry or grave or self._lack_of_room(connection, key, _OBJECT_BYTES)):
+                entry = self._insert(connection, key, Claim(epoch), {}, _OBJECT_BYTES)
+                entry.writer = None
+                self._abandoned[key] = self._clock.now
+                self.announce(entry)
+            return
+        if entry and entry.epoch > epoch and entry.status != LIVE and not marked:
+            epoch = self._engine.next_epoch()
+        elif entry and (entry.epoch > epoch or (entry.epoch == epoch and entry.writer is None)):
+            refusal = _TAKEN_OVER
+        elif grave and grave.epoch >= epoch:
+            if grave.status == kinds.DELETED or marked:
+                refusal = "was deleted while its owner was away"
+            else:
+                epoch = self._engine.next_epoch()
+        if refusal:
+            self._keep_if_lacking(key, old, attributes)
+            _tell_lost(connection, key, old.epoch, refusal)
+            return
+        if refusal := self._lack_of_room(connection, key, size):
+            connection.restored_in_part = True
+            connection.tell_denied(key, old.epoch, f"it could not be restored: {refusal}")
+            return
+        if epoch != old.epoch:
+            connection.tell("reclaimed", key=key, epoch=old.epoch, new=epoch)
+        elif entry and entry.epoch == epoch:
+            # Changes may have been lost with its last connection. Unless watching hosts see it
+            # turn stale first, they take the state under the same claim for one that they have.
+            self._stream.add_object(kinds.STATUS, key, self.claim(entry).having(kinds.OWNER_GONE))
+        self.announce(self._insert(connection, key, old._replace(epoch=epoch), attributes, size))
+
+    def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
+        """A member has deleted an object that it does not own here. With epoch 0, just now."""
+        own, entry = self._engine.identity, self.table.get(key)
+        known = self.claim(entry) if entry else self.tombstones.get(key)
+        epoch = self.credible(old.epoch) or self._engine.next_epoch()
+        self._engine.see_epoch(epoch)
+        claim = Claim(
+            epoch, own.host, own.incarnation, connection.session, kinds.DELETED, old.history
+        )
+        if known and known.epoch > epoch:
+            if diverges(known, claim):
+                self._unmerged.keep(key, claim, None, known)
+        elif known != claim:
+            if entry:
+                self._displace(entry, claim)
+            self.tombstones.add(key, claim, self._clock.now)
+            is_event = entry or not old.epoch
+            self._stream.add_object(kinds.DELETE if is_event else kinds.STATUS, key, claim)
+
+    def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:
+        """If the winner's history is no longer known here, the active member is the judge."""
+        entry = self.table.get(key)
+        winner = self.claim(entry) if entry else self.tombstones.get(key)
+        if winner and loser.history and (lacks_writes(winner, loser) or not winner.history):
+            self._unmerged.keep(key, loser, attributes, winner)
+
+    def answer_unmerged(self, key: bytes, theirs: Claim) -> bool:
+        """Another host holds a version that it thinks lost. Returns whether it is dealt with."""
+        entry = self.table.get(key)
+        ours = self.claim(entry) if entry else self.tombstones.get(key)
+        if ours is None or ours.status == kinds.SUPERSEDED or ours[:2] < theirs[:2]:
+            return False
+        if entry and ours.status == LIVE and lacks_writes(ours, theirs):
+            if entry.owner.connection.roles_for(key):
+                return False
+            # Its owner has left the group, so nobody can merge. It is now an ordinary object.
+            self._unmerged.report_dropped(key, "its owner is no longer a member of its group")
+            entry.history = b""
+            self._claim_again(entry)
+        elif not lacks_writes(ours, theirs) and ours.status <= kinds.DELETED:
+            self._stream.add_object(kinds.RIVAL, key, ours)
+        else:
+            return False
+        return True
+
+    def finish_restoring(self, connection: Connection) -> None:
+        """What the session owned on an earlier connection and has not restored, it has deleted."""
+        if connection.restored_in_part:  # What it was refused would seem deleted too.
+            return
+        for owner in list(self._departed.get(connection.session, ())):
+            for entry in [self.table[key] for key in owner.keys]:
+                if entry.writer:
+                    self.delete(entry, kinds.DELETED)
+        self.restored[connection.session] = None
+        if len(self.restored) > _MAX_RESTORED_SESSIONS:
+            del self.restored[next(iter(self.restored))]
+        self._stream.add(kinds.RESTORED, connection.session)
+
+    def make_room(self, entry: OwnedEntry, changes: dict[str, Any], size: int) -> bool:
+        """Before a change that may make it larger. Without room, it is taken from its owner.
+
+        Measuring is costly, and most changes only replace a value. So it waits until the user
+        could be past its limit, and then until this object could have doubled.
+        """
+        settings, user = self._settings, entry.owner.connection.user
+        size += _NAME_BYTES * len(changes)
+        entry.grown += size
+        user.unmeasured_bytes += size
+        room = settings.user_object_bytes - user.object_bytes
+        if user.unmeasured_bytes <= room or entry.grown <= min(entry.size, room):
+            return True
+        attributes = entry.attributes | changes
+        try:
+            self._scales.add(kinds.STATE, b"", attributes)
+            measured = Cursor(self._scales.take())
+            measured.next()
+            size = _charge(attributes, measured.data_size)
+        except ValueError:
+            size = entry.size + entry.grown
+        if refusal := user.refusal_to_own(0, size - entry.size, settings):
+            self._take_away(entry, refusal)
+            return False
+        user.object_bytes += size - entry.size
+        user.unmeasured_bytes -= entry.grown
+        entry.size, entry.grown = size, 0
+        return True
+
+    def bar(self, connection: Connection, refusal_of: Callable[[bytes], str | None]) -> None:
+        """Take away the objects that it may no longer write. No change is taken in meanwhile."""
+        if owner := self._owners.get(connection):
+            self.jobs.add(self._bar_all(owner, refusal_of))
+
+    def mark(self, entry: OwnedEntry, status: int) -> None:
+        entry.marked = status
+        self.announce(entry)
+
+    def delete(self, entry: OwnedEntry, status: int) -> None:
+        self._stream.add_object(kinds.DELETE, entry.key, self.bury(entry, status))
+
+    def bury(self, entry: OwnedEntry, status: int) -> Claim:
+        after = history.written(entry.history, 1) if status == kinds.DELETED else b""
+        claim = self.claim(entry)._replace(status=status, history=after)
+        self._remove(entry)
+        self.tombstones.add(entry.key, claim, self._clock.now)
+        return claim
+
+    def set_status(self, connection: Connection, status: int) -> None:
+        owner, connection.status = self._owners.get(connection), status
+        if owner is None or owner.status == status:
+            return
+        owner.status = status
+        if status == LIVE:
+            self.shown_live[owner] = None
+        if status == kinds.OWNER_GONE:
+            del self._owners[connection]
+            if owner.keys:
+                self._departed.setdefault(connection.session, []).append(owner)
+        self.jobs.add(self._announce_all(owner, status))
+
+    # What other hosts say.
+
+    def contest(self, key: bytes, theirs: Claim, is_hearsay: bool) -> None:
+        entry = self.table.get(key)
+        ours = self.claim(entry) if entry else self.tombstones.get(key)
+        if ours is None:
+            return
+        if theirs[:2] <= ours[:2]:
+            if not is_hearsay and outranks(ours, theirs):
+                self._stream.add_object(kinds.RIVAL, key, ours)
+        elif theirs.status == kinds.SUPERSEDED and ours.history and ours.status != LIVE:
+            pass  # The claim that has beaten theirs will come, and its history with it.
+        elif entry is None:
+            if diverges(theirs, ours):
+                self._unmerged.keep(key, ours, None, theirs)
+            self.tombstones.discard(key)
+        elif theirs.status == kinds.DELETED:
+            self._dispossess(entry, "was taken over, and deleted", theirs)
+            self.delete(entry, kinds.DELETED)
+        elif ours.status == LIVE and self._may_claim_again(entry, theirs):
+            self._claim_again(entry)
+        elif entry.writer and theirs.status < kinds.DELETED:
+            self._dispossess(entry, _TAKEN_OVER, theirs)
+            self._abandoned[key] = self._abandoned.get(key, self._clock.now)
+            self.announce(entry)
+
+    def _may_claim_again(self, entry: OwnedEntry, theirs: Claim) -> bool:
+        """A live owner beats one that is stale, and an active member one that wrote nothing."""
+        if theirs.status != LIVE:
+            return True
+        is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
+        return is_active and history.is_idle_takeover(theirs.history, entry.history)
+
+    def _claim_again(self, entry: OwnedEntry) -> None:
+        old, entry.epoch = entry.epoch, self._engine.next_epoch()
+        entry.owner.connection.tell("reclaimed", key=entry.key, epoch=old, new=entry.epoch)
+        self.announce(entry)
+
+    def purge(self, pattern: bytes) -> None:
+        self.jobs.add(self._purge_all(pattern))
+
+    def expire(self, keeps_deletions: bool) -> None:
+        now = self._clock.now
+        if not keeps_deletions:
+            self.tombstones.expire(now)
+        if self._next_expired(now) and not self.jobs.queue:
+            self.jobs.add(self._expire_all(now))
+
+    def announce(self, entry: OwnedEntry) -> None:
+        claim = self.claim(entry)
+        if claim.status == kinds.SUPERSEDED:
+            self._stream.add_object(kinds.STATUS, entry.key, claim)
+        else:
+            self._stream.add_object(kinds.STATE, entry.key, claim, entry.attributes)
+
+    def _announce_all(self, owner: Owner, status: int) -> Iterator[None]:
+        for keys in slices(list(owner.keys)):
+            if owner.status != status:
+                return  # A later job has the news.
+            for entry in [self.table[key] for key in keys if key in owner.keys]:
+                if status == LIVE:
+                    self.announce(entry)
+                else:
+                    self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
+                if status == kinds.OWNER_GONE:
+                    self._abandoned.setdefault(entry.key, self._clock.now)
+            yield
+        if owner.status == status != LIVE:
+            self.shown_live.pop(owner, None)
+
+    def _bar_all(self, owner: Owner, refusal_of: Callable[[bytes], str | None]) -> Iterator[None]:
+        for keys in slices(list(owner.keys)):
+            for entry in [self.table[key] for key in keys if key in owner.keys]:
+                is_written = entry.writer and owner.status != kinds.OWNER_GONE
+                if is_written and (refusal := refusal_of(entry.key)):
+                    self._take_away(entry, refusal)
+            yield
+
+    def _take_away(self, entry: OwnedEntry, refusal: str) -> None:
+        """To all others, its owner has gone."""
+        connection = entry.owner.connection
+        connection.tell_denied(entry.key, entry.epoch, refusal)
+        del entry.owner.keys[entry.key]
+        entry.owner = Owner(connection)
+        entry.owner.status, entry.owner.keys[entry.key] = kinds.OWNER_GONE, None
+        entry.writer = self._nobody
+        self._abandoned.setdefault(entry.key, self._clock.now)
+        self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
+
+    def _purge_all(self, pattern: bytes) -> Iterator[None]:
+        for entries in slices(list(self.table.values())):
+            for entry in entries:
+                stale = entry.status != LIVE and self.table.get(entry.key) is entry
+                if stale and covers(pattern, entry.key):
+                    self._dispossess(entry, "was purged while it was stale", Claim())
+                    self.delete(entry, kinds.PURGED)
+            yield
+
+    def _next_expired(self, now: float) -> bytes | None:
+        key, since = next(iter(self._abandoned.items()), (None, now))
+        return key if now - since > self._settings.remember_s else None
+
+    def _expire_all(self, now: float) -> Iterator[None]:
+        while key := self._next_expired(now):
+            self.delete(self.table[key], kinds.EXPIRED)
+            if len(self._abandoned) % SLICE_ITEMS == 0:
+                yield
+
+    def _insert(
+        self,
+        connection: Connection,
+        key: bytes,
+        claim: Claim,
+        attributes: dict[str, Any],
+        size: int,
+    ) -> OwnedEntry:
+        claim = claim._replace(host=self._engine.identity.host, session=connection.session)
+        if earlier := self.table.get(key):
+            self._displace(earlier, claim)
+        elif (grave := self.tombstones.get(key)) and diverges(claim, grave):
+            self._unmerged.keep(key, grave, None, claim)
+        self.tombstones.discard(key)
+        owner = self._owners.get(connection)
+        if owner is None:
+            owner = self._owners[connection] = Owner(connection)
+            owner.status = connection.status
+            if owner.status == LIVE:
+                self.shown_live[owner] = None
+        entry = self.table[key] = OwnedEntry(key, claim.epoch, owner, attributes)
+        entry.marked, entry.history, entry.size = mark_of(claim), claim.history, size
+        owner.keys[key] = None
+        self._count_in_domain(key, 1)
+        connection.user.objects += 1
+        connection.user.object_bytes += size
+        return entry
+
+    def _displace(self, entry: OwnedEntry, winner: Claim) -> None:
+        """By another client of this host, or by its own."""
+        if entry.owner.connection.session != winner.session:
+            self._dispossess(entry, _TAKEN_OVER, winner)
+        self._remove(entry)
+
+    def _remove(self, entry: OwnedEntry) -> None:
+        owner = entry.owner
+        del self.table[entry.key], owner.keys[entry.key]
+        self._count_in_domain(entry.key, -1)
+        self._abandoned.pop(entry.key, None)
+        user = owner.connection.user
+        user.objects -= 1
+        user.object_bytes -= entry.size
+        user.unmeasured_bytes -= entry.grown
+        departed = self._departed.get(owner.connection.session, [])
+        if not owner.keys and owner in departed:
+            departed.remove(owner)
+            if not departed:
+                del self._departed[owner.connection.session]
+
+    def _count_in_domain(self, key: bytes, change: int) -> None:
+        domain = key.partition(b".")[0]
+        if count := self.domains.get(domain, 0) + change:
+            self.domains[domain] = count
+        else:
+            del self.domains[domain]
+
+    def _dispossess(self, entry: OwnedEntry, reason: str, winner: Claim) -> None:
+        ours, loser = self.claim(entry), entry.writer
+        entry.writer, entry.history = None, b""
+        is_connected = loser is not None and not loser.closed
+        # Two members that both run may each have created the tag. What a dead one left is just old.
+        if (lacks_writes if is_connected else diverges)(winner, ours):
+            self._unmerged.keep(entry.key, ours, entry.attributes, winner)
+        if is_connected:
+            _tell_lost(loser, entry.key, entry.epoch, reason, history=ours.history)
+            if winner.host:
+                self._report_conflict(entry.key, loser.name, winner.host)
+
+    def _report_conflict(self, key: bytes, loser: str, winning_host: int) -> None:
+        domain, _, tag = key.decode().partition(".")
+        winner = self._sources.get(winning_host)
+        host = (winner.name if winner else "") or "another host"
+        text = f"{tag} in {domain} had two owners: {loser} here lost it to a client on {host}"
+        fields = {"domain": domain, "tag": tag, "loser": loser, "host": host}
+        self._advisories.tell("owner.conflict", text, **fields)
+
+    def _lack_of_room(self, connection: Connection, key: bytes, size: int) -> str | None:
+        earlier, user = self.table.get(key), connection.user
+        if earlier is None and len(self.table) >= (limit := self._settings.max_objects):
+            return f"this host has {limit} objects, its limit (max_objects)"
+        if earlier and earlier.owner.connection.user is user:
+            return user.refusal_to_own(0, size - earlier.size, self._settings)
+        return user.refusal_to_own(1, size, self._settings)

@@ -1,0 +1,90 @@
+"""The tower paper's RealPublisher: a watching host's copy of one object.
+
+It stands in for the object's owner on this host. Each change crosses the network once, and the
+RealPublisher passes it to all local watches. A new watch gets its initial state from here too.
+"""
+
+from typing import Any
+
+import cython
+from cython.cimports.cpython.dict import PyDict_Update
+from cython.cimports.odsbus.daemons.host.objects.watch import WatchFeed
+
+from odsbus._protocol import kinds
+from odsbus._protocol.history import written
+from odsbus._protocol.kinds import Claim
+from odsbus._protocol.records import Cursor
+from odsbus._protocol.values.attributes import AttributeStore
+from odsbus.daemons.host.hosts.source import HostState, Source
+
+_SET = cython.declare(cython.int, kinds.SET)
+
+
+class RealPublisher(AttributeStore):
+    """One object, under the highest claim that this host has seen.
+
+    Its attributes are unknown while only a watch remembers it.
+    """
+
+    def __init__(self, key: bytes, claim: Claim, source: Source) -> None:
+        AttributeStore.__init__(self, None)
+        self.key = key
+        self.claim = claim
+        self.source = source
+        self.watches: list[WatchFeed] = []
+        self.following: object = None  # The source's token, while its changes keep this current.
+        self.absent: object = None  # The source's token, if its snapshot lacked this object.
+        self.seeded_at = 0  # The first snapshot request that can show it to be gone.
+        self.is_second_hand = False  # Its attributes did not come from its claim's owner.
+
+    @property
+    def claim(self) -> Claim:
+        claim: Claim = self._claim
+        if self._writes and claim.history:
+            return claim._replace(history=written(claim.history, self._writes))
+        return claim
+
+    @claim.setter
+    def claim(self, claim: Claim) -> None:
+        self._claim, self._is_live, self._writes = claim, claim.status == kinds.LIVE, 0
+
+    @property
+    def is_lost(self) -> bool:
+        """Its own host cannot speak of it: that is out of reach, or does not have it."""
+        return self.source.state is not HostState.UP or self.absent is self.source.token
+
+    def handle_change(self, record: Cursor) -> cython.int:
+        """A SET or an UPDATE has come from its owner: apply it, and pass it to the watches."""
+        if self._decoded is None:
+            record.attributes()  # It must be readable all the same.
+            return 0
+        self._writes += 1
+        watch: WatchFeed
+        # A stale object's watches get all of it when it is live again.
+        watches: list[WatchFeed] = self.watches if self._is_live else []
+        if record.kind == _SET:
+            value = record.value()
+            if not self.replace(record):
+                self.put(record, value)
+            for watch in watches:
+                watch.show_set(record, value)
+            return 0
+        changes: dict[str, Any] = record.attributes()
+        PyDict_Update(self._settled(), changes)
+        for watch in watches:
+            if watch.plain:
+                watch.channel.copy(record)
+            else:
+                watch.show_change(record.key(), record, changes)
+        return 0
+
+    def turn_stale(self, status: int, even_if_stale: bool = False) -> None:
+        """The watches are told if it was live, or with `even_if_stale`."""
+        was_live = self._is_live
+        self.claim = self.claim.having(status)
+        if was_live or even_if_stale:
+            self.show_status(self.claim)
+
+    def show_status(self, claim: Claim) -> None:
+        for watch in self.watches:
+            watch.show_status(self.key, claim)

@@ -1,0 +1,350 @@
+"""RealPublishers: this host's copy of each watched object, which passes its events to watches."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from odsbus._protocol import history, kinds
+from odsbus._protocol.kinds import LIVE, Claim
+from odsbus._protocol.records import Cursor
+from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import covers
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, Source
+from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
+from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
+from odsbus.daemons.host.objects.owners import outranks
+from odsbus.daemons.host.objects.real_publisher import RealPublisher
+from odsbus.daemons.host.objects.tombstones import Tombstones
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges
+from odsbus.daemons.host.objects.watch import WatchFeed
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.stream import Stream
+
+_MAX_PASSED_ON = 1000
+
+
+class RealPublishers:
+    def __init__(
+        self,
+        stream: Stream,
+        unmerged: UnmergedVersions,
+        settings: Settings,
+        clock: Clock,
+    ) -> None:
+        self.table: dict[bytes, RealPublisher] = {}
+        self.watches = Trie()
+        self.jobs = Jobs()  # Until these are done, some watch may show what it should not.
+        self.chores = Jobs()
+        self.unreachable: OrderedDict[bytes, float] = OrderedDict()  # With the time since when.
+        self.lost = Signal[RealPublisher]()  # Its own host can no longer speak of it.
+        self._stream = stream
+        self._unmerged = unmerged
+        self._settings = settings
+        self._clock = clock
+        self.tombstones = Tombstones(settings)
+        self._rivals = OutrankedOwners(stream)
+        self._answers: list[tuple[Source, object, SnapshotRequest]] = []
+        self._sweep_queued = False
+
+    # Records from a trusted source.
+
+    def handle_state(self, source: Source, key: bytes, claim: Claim, record: Cursor) -> None:
+        entry = self.table.get(key)
+        if entry and entry.following is source.token and entry.claim == claim:
+            return  # An answer to another host.
+        is_followed = entry and entry.following is source.token
+        if not (is_followed or self._is_vouched_for(source, key, source.begun)):
+            return
+        if self._is_outranked(source, key, entry, claim):
+            if entry and entry.attributes is None:  # The winner's values may never come.
+                self.fill(entry, record.attributes())
+            return
+        if self._would_undo(key, entry, claim):
+            return
+        if entry is None or entry.attributes is None or entry.is_second_hand:
+            watches = self.watches.match(key)
+            if not watches:
+                return
+            attributes = record.attributes()
+            self.tombstones.discard(key)
+            entry = entry or self._insert(key, claim, source)
+            entry.watches, entry.is_second_hand = watches, False
+        else:
+            attributes = record.attributes()
+        entry.attributes = attributes
+        self._follow(entry, source, claim)
+        for watch in entry.watches:
+            if watch.plain:
+                watch.channel.copy(record)
+            else:
+                watch.show(entry)
+
+    def handle_status(self, source: Source, key: bytes, claim: Claim) -> None:
+        entry = self.table.get(key)
+        if claim.status == LIVE or self._is_outranked(source, key, entry, claim):
+            return
+        if entry is None:
+            return
+        is_same = entry.claim[:2] == claim[:2]
+        in_doubt = entry.following is not entry.source.token
+        if claim.status == kinds.SUPERSEDED and (is_same or in_doubt):
+            claim = claim._replace(history=entry.claim.history)  # That of the values kept here.
+            self._follow(entry, source, claim)  # No state will come, and it is not deleted.
+        elif not is_same:
+            return
+        entry.turn_stale(claim.status, even_if_stale=True)
+
+    def handle_delete(self, key: bytes, claim: Claim) -> None:
+        self._rivals.forget(key, claim.host)
+        entry = self.table.get(key)
+        known = entry.claim if entry else self.tombstones.get(key)
+        # A host that has lost its state folder restores its objects under a new id.
+        same_owner = known and (known.epoch, known.session) == (claim.epoch, claim.session)
+        if known and known[:2] > claim[:2] and not same_owner:
+            return
+        if entry and self._would_undo(key, entry, claim):
+            return
+        if entry:
+            if entry.source.host != claim.host and not same_owner:
+                self._note_displaced(entry)
+            self._bury(entry, claim)
+        elif claim.status == kinds.DELETED and self.watches.match(key):
+            self.tombstones.add(key, claim, self._clock.now)
+
+    # What follows from a source's standing.
+
+    def doubt(self, source: Source, status: int) -> None:
+        """Some of the source's changes may have been missed: all its objects are stale."""
+        source.token = object()
+        if source.objects:
+            self.jobs.add(self._doubt_all(source, status))
+        if status in (kinds.HOST_SILENT, kinds.HOST_RESTARTED):
+            # Its last deletions may have reached this host, and not the others.
+            for key, claim in self.tombstones.latest_of(source.incarnation, _MAX_PASSED_ON):
+                self._stream.add_object(kinds.STATUS, key, claim)
+
+    def handle_answered(self, source: Source, ask: SnapshotRequest) -> None:
+        if source.objects and ask.patterns:
+            self._answers.append((source, source.token, ask))
+
+    def judge_absent(self, all_have_answered: Callable[[int], bool]) -> None:
+        """What one host's answer lacks, another's may bring: it may have been taken over."""
+        answers, self._answers = self._answers, []
+        for source, token, ask in answers:
+            if all_have_answered(ask.number):
+                self.jobs.add(self._judge_all(source, token, ask))
+            elif token is source.token:
+                self._answers.append((source, token, ask))
+
+    def handle_restored(self, source: Source, session: int) -> None:
+        source.restored.add(session)
+        if source.objects:
+            self.jobs.add(self._judge_all(source, source.token, None))
+
+    # What watches need.
+
+    def seed(self, key: bytes, claim: Claim, source: Source, next_ask: int) -> bool:
+        """A watch remembers this object. Returns whether only an answer can tell its fate."""
+        grave = self.tombstones.get(key)
+        if key in self.table or (grave and grave[:2] >= claim[:2]):
+            return False
+        self.tombstones.discard(key)
+        entry = self._insert(key, claim._replace(status=kinds.DAEMON_LOST, history=b""), source)
+        entry.seeded_at = next_ask
+        self.unreachable[key] = self._clock.now
+        return True
+
+    def fill(self, entry: RealPublisher, attributes: dict[str, Any]) -> None:
+        """Give an object that is only remembered some values, to be shown as stale.
+
+        A watch that remembers it keeps its own, which may be later ones.
+        """
+        entry.attributes, entry.is_second_hand = attributes, True
+        for watch in self.watches.match(entry.key):
+            if watch.started and watch not in entry.watches and entry.key not in watch.seeds:
+                entry.watches.append(watch)
+                watch.show(entry)
+
+    def release(self, watch: WatchFeed) -> None:
+        """Drop the objects that the closed watch was the last to want."""
+        if watch.is_exact:
+            self._release(watch.pattern)
+        elif not self._sweep_queued:
+            self._sweep_queued = True
+            self.chores.add(self._sweep())
+
+    def purge(self, pattern: bytes) -> None:
+        self.jobs.add(self._purge_all(pattern))
+
+    def expire_objects_of(self, source: Source) -> None:
+        if not self.jobs.queue:  # It is called again for as long as any are left.
+            self.jobs.add(self._drop_all(source))
+
+    def expire(self, keeps_deletions: bool) -> None:
+        now = self._clock.now
+        if not keeps_deletions:
+            self.tombstones.expire(now)
+        self._rivals.repeat(self.table)
+        if self._next_expired(now) and not self.chores.queue:
+            self.chores.add(self._expire_all(now))
+
+    def _purge_all(self, pattern: bytes) -> Iterator[None]:
+        """Only those whose own host cannot do it."""
+        for keys in slices(list(self.unreachable)):
+            for entry in [self.table[key] for key in keys if key in self.unreachable]:
+                if entry.is_lost and covers(pattern, entry.key):
+                    self._drop(entry, kinds.PURGED)
+            yield
+
+    def _next_expired(self, now: float) -> bytes | None:
+        key, since = next(iter(self.unreachable.items()), (None, now))
+        return key if now - since > self._settings.remember_s else None
+
+    def _expire_all(self, now: float) -> Iterator[None]:
+        """An object's time starts to run once its host is back without it, or is forgotten."""
+        for count in itertools.count(1):
+            if (key := self._next_expired(now)) is None:
+                return
+            source = self.table[key].source
+            since = source.since if source.state is HostState.UP else now
+            if source.name and now - since <= self._settings.remember_s:
+                self.unreachable[key] = since
+                self.unreachable.move_to_end(key)
+            else:
+                self._drop(self.table[key], kinds.EXPIRED)
+            if count % SLICE_ITEMS == 0:
+                yield
+
+    def _drop_all(self, source: Source) -> Iterator[None]:
+        for entries in slices(list(source.objects.values())):
+            for entry in entries:
+                if self._belongs(entry, source) and source.state is not HostState.UP:
+                    self._drop(entry, kinds.EXPIRED)
+            yield
+
+    def _is_vouched_for(self, source: Source, key: bytes, ask: int) -> bool:
+        """Only the answer to a watch that is still open shows that a far object's news crosses."""
+        if source.route is None:
+            return True
+        is_watched = any(watch.ask <= ask for watch in self.watches.match(key))
+        return is_watched and source.route.imports.has_key(key)  # It may have had a wider route.
+
+    def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
+        if entry.source is not source:
+            self._note_displaced(entry)
+            del entry.source.objects[entry.key]
+            entry.source, source.objects[entry.key] = source, entry
+        entry.claim, entry.following = claim, source.token
+        self._rivals.hush(entry.key)
+        self.unreachable.pop(entry.key, None)
+
+    def _note_displaced(self, entry: RealPublisher) -> None:
+        if entry.claim.status == LIVE and entry.following is entry.source.token:
+            self._rivals.note(entry.key, entry.source)
+
+    def _is_outranked(
+        self, source: Source, key: bytes, entry: RealPublisher | None, claim: Claim
+    ) -> bool:
+        self._rivals.forget(key, source.host)
+        known = entry.claim if entry else self.tombstones.get(key)
+        if known is None or known[:2] < claim[:2]:
+            return False
+        if known[:2] == claim[:2]:
+            return entry is None
+        if claim.status == LIVE:
+            self._rivals.note(key, source)
+            if entry is None or entry.following is not entry.source.token:
+                self._rivals.warn(key, known)
+        elif entry is None and outranks(known, claim):
+            self._stream.add_object(kinds.RIVAL, key, known)
+        return True
+
+    def _would_undo(self, key: bytes, entry: RealPublisher | None, claim: Claim) -> bool:
+        """Whether a member's claim lacks a write or a deletion that this host has seen. The watches
+        then keep what they have, until the active member has merged the two."""
+        known = claim.history and (entry.claim if entry else self.tombstones.get(key))
+        if not (known and known[:2] < claim[:2] and diverges(claim, known)):
+            return False
+        self._unmerged.keep(key, known, entry.attributes if entry else None, claim)
+        if entry and not history.includes(known.history, claim.history):
+            entry.turn_stale(kinds.CONFLICT)
+        return True
+
+    def _doubt_all(self, source: Source, status: int) -> Iterator[None]:
+        for entries in slices(list(source.objects.values())):
+            for entry in entries:
+                if self._belongs(entry, source) and entry.following is not source.token:
+                    entry.turn_stale(status)
+                    self._rivals.warn(entry.key, entry.claim)
+                    self.unreachable.setdefault(entry.key, self._clock.now)
+                    self.lost.emit(entry)
+            yield
+
+    def _judge_all(
+        self, source: Source, token: object, ask: SnapshotRequest | None
+    ) -> Iterator[None]:
+        """Absence means deletion only if the owner could have spoken: in the run that we last saw
+        the object in, or in one into which its session has restored all that it owns."""
+        asked = Trie()
+        for pattern in ask.patterns if ask else ():
+            asked.add(pattern, True)
+        doubtful = [entry for entry in source.objects.values() if entry.following is not token]
+        for entries in slices(doubtful):
+            if source.token is not token:
+                return
+            for entry in entries:
+                if not self._belongs(entry, source) or entry.following is token:
+                    continue
+                if ask and entry.seeded_at <= ask.number and asked.match(entry.key):
+                    is_absent = self._is_vouched_for(source, entry.key, ask.number)
+                    entry.absent = token if is_absent else entry.absent
+                claim = entry.claim
+                if entry.absent is not token:
+                    continue
+                if claim.incarnation == source.incarnation or claim.session in source.restored:
+                    self._rivals.warn(entry.key, claim.having(kinds.PURGED))
+                    self._drop(entry, kinds.PURGED)
+                else:
+                    self._rivals.warn(entry.key, claim.having(kinds.HOST_RESTARTED))
+                    if ask:
+                        self.lost.emit(entry)
+            yield
+
+    def _belongs(self, entry: RealPublisher, source: Source) -> bool:
+        """It may have been dropped, or taken over, since a job listed it."""
+        return source.objects.get(entry.key) is entry
+
+    def _sweep(self) -> Iterator[None]:
+        self._sweep_queued = False
+        for keys in slices(list(self.table)):
+            for key in keys:
+                self._release(key)
+            yield
+
+    def _release(self, key: bytes) -> None:
+        if entry := self.table.get(key):
+            entry.watches = [watch for watch in entry.watches if not watch.closed]
+            if not entry.watches and not self.watches.match(key):
+                self._remove(entry)
+
+    def _insert(self, key: bytes, claim: Claim, source: Source) -> RealPublisher:
+        entry = self.table[key] = source.objects[key] = RealPublisher(key, claim, source)
+        return entry
+
+    def _bury(self, entry: RealPublisher, claim: Claim) -> None:
+        self._rivals.warn(entry.key, claim)
+        self._drop(entry, claim.status)
+        # Only the owner's word is final: an object that expired can be restored by it.
+        if claim.status == kinds.DELETED:
+            self.tombstones.add(entry.key, claim, self._clock.now)
+
+    def _drop(self, entry: RealPublisher, status: int) -> None:
+        self._remove(entry)
+        entry.show_status(entry.claim.having(status))
+
+    def _remove(self, entry: RealPublisher) -> None:
+        del self.table[entry.key], entry.source.objects[entry.key]
+        self.unreachable.pop(entry.key, None)

@@ -1,0 +1,181 @@
+"""Registration: where clients open and close subscriptions and watches, and watches get Synced."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from odsbus._protocol import kinds
+from odsbus._protocol.kinds import Claim
+from odsbus._protocol.specs import Spec, max_age_s
+from odsbus._protocol.subjects import covers
+from odsbus.daemons.host.clients.channel import Backlogs, Channel
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clients.subscriptions import Subscriptions
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
+from odsbus.daemons.host.hosts.source import MissingHosts, Route, Source
+from odsbus.daemons.host.jobs import SLICE_ITEMS
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.daemons.host.objects.watch import WatchFeed
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.signals import Signal
+
+
+class Registration:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        backlogs: Backlogs,
+        subscriptions: Subscriptions,
+        publishers: RealPublishers,
+        asks: SnapshotRequests,
+    ) -> None:
+        self.subscriptions = subscriptions
+        self.servants = Subscriptions()  # Those that take calls now.
+        self.watches: dict[Channel, WatchFeed] = {}
+        # A watch goes from visiting, by way of stalled while its client has no room, to unsettled,
+        # where it is owed a Synced, and on to settled.
+        self.visiting: OrderedDict[WatchFeed, None] = OrderedDict()
+        self._stalled: dict[WatchFeed, None] = {}
+        self._unsettled: dict[int, dict[WatchFeed, None]] = {}  # By the ask that they wait for.
+        self._settled: dict[WatchFeed, None] = {}
+        self._missing = MissingHosts([], set())  # As the settled watches know it.
+        self.merging: dict[WatchFeed, None] = {}
+        self.report_slow = backlogs.report_slow
+        self.opened = Signal[Channel]()
+        self.closed = Signal[Channel]()
+        self._publishers = publishers
+        self._asks = asks
+        self._backlogs = backlogs
+        self._clock = clock
+        self._settings = settings
+
+    @property
+    def is_sweeping(self) -> bool:
+        """Whether objects that no watch wants may still be in the table."""
+        return bool(self._publishers.chores.queue)
+
+    def report_loss(self, route: Route | None, reason: str) -> None:
+        """Messages and one-way calls may have been lost, of this site or on that route."""
+        (route.subscriptions if route else self.subscriptions).report_gap(reason)
+        self.servants.report_gap(reason)
+
+    def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> Channel:
+        age_s = max_age_s(spec, self._settings.lease_s)
+        channel = Channel(number, connection, spec, age_s, self._backlogs)
+        connection.channels[number] = channel
+        if spec["kind"] == "subscribe":
+            self.subscriptions.add(channel)
+        elif spec["kind"] == "watch":
+            self._open_watch(channel, seeded)
+        self.opened.emit(channel)
+        return channel
+
+    def _open_watch(self, channel: Channel, seeded: bool) -> None:
+        watch = self.watches[channel] = WatchFeed(channel, self.merging, self._publishers.table)
+        # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
+        others = self._publishers.watches.match(watch.pattern)
+        wider = next((other for other in others if covers(other.pattern, watch.pattern)), None)
+        watch.ask = wider.ask if wider else self._asks.want(watch.pattern, self._clock.now)
+        self._publishers.watches.add(watch.pattern, watch)
+        self._asks.patterns[watch.pattern] += 1
+        channel.connection.watches += 1
+        if not seeded:
+            self._start(watch)
+
+    def seed(self, watch: WatchFeed, known: list[tuple[bytes, Claim, Source]], last: bool) -> None:
+        asks, unknown = self._asks, False
+        for key, claim, source in known:
+            if covers(watch.pattern, key):
+                watch.seeds[key] = None
+                unknown |= self._publishers.seed(key, claim, source, asks.next_number)
+        watch.has_unknown_seeds |= unknown
+        if last:
+            if watch.has_unknown_seeds:
+                watch.ask = asks.want(watch.pattern, self._clock.now)
+            self._start(watch)
+
+    def close(self, channel: Channel) -> None:
+        del channel.connection.channels[channel.number]
+        channel.close()
+        self.closed.emit(channel)
+        watch = self.watches.pop(channel, None)
+        if channel.spec["kind"] == "subscribe":
+            self.subscriptions.remove(channel)
+        if watch is None:
+            return
+        watch.closed = True
+        channel.connection.watches -= 1
+        if not channel.connection.watches:
+            channel.connection.report = {}
+        for waiting in (self.visiting, self._stalled, self._settled, self.merging):
+            waiting.pop(watch, None)
+        self._unsettled.get(watch.ask, {}).pop(watch, None)
+        self._publishers.watches.remove(watch.pattern, watch)
+        self._asks.patterns[watch.pattern] -= 1
+        if not self._asks.patterns[watch.pattern]:
+            del self._asks.patterns[watch.pattern]
+        self._publishers.release(watch)
+
+    def report_gap_to_watches(self, reason: str) -> None:
+        for channel, watch in self.watches.items():
+            if not watch.in_gap:
+                channel.add(kinds.GAP, b"", reason)
+            watch.told, watch.in_gap = None, True
+            if watch.unvisited is not None and not watch.unvisited:
+                self._owe_synced(watch)
+
+    def handle_credit(self, channel: Channel) -> None:
+        watch = self.watches.get(channel)
+        if watch and watch.is_paced:
+            watch.adapt_pace(self._clock.now, self._settings.lease_s)
+        if watch and watch in self._stalled:
+            del self._stalled[watch]
+            self.visiting[watch] = None
+
+    def run_slice(self, now: float) -> bool:
+        """Returns whether a watch has got the last of its initial state."""
+        finished, work = False, 0
+        while self.visiting and work < SLICE_ITEMS:
+            watch, _ = self.visiting.popitem(last=False)
+            work += watch.visit(self._publishers.table)
+            if not watch.unvisited:
+                self._owe_synced(watch)
+                finished = True
+            else:
+                (self.visiting if watch.has_room else self._stalled)[watch] = None
+        for watch in [one for one in self.merging if one.release_at <= now]:
+            del self.merging[watch]
+            watch.release_merged(now)
+        return finished
+
+    def poll_deadline(self) -> float:
+        if self.visiting:
+            return 0.0
+        return min([watch.release_at for watch in self.merging], default=float("inf"))
+
+    def settle(self, missing: MissingHosts, are_answered: Callable[[int], bool]) -> None:
+        """Send Synced to each watch that has all it can get, and again when `missing` changes."""
+        if missing != self._missing:
+            self._missing = missing
+            self._tell(self._settled)
+        for ask in [ask for ask in self._unsettled if are_answered(ask)]:
+            watches = self._unsettled.pop(ask)
+            self._tell(watches)
+            self._settled |= watches
+
+    def _tell(self, watches: dict[WatchFeed, None]) -> None:
+        for watch in watches:
+            news = (self._missing.names, not self._missing.affects(watch.channel.spec["domain"]))
+            if watch.told != news:
+                watch.told, watch.in_gap = news, False
+                is_complete = news[0] and news[1]  # Without missing hosts that goes without saying.
+                watch.channel.add(kinds.SYNCED, kinds.COMPLETE if is_complete else b"", news[0])
+
+    def _owe_synced(self, watch: WatchFeed) -> None:
+        self._settled.pop(watch, None)
+        self._unsettled.setdefault(watch.ask, {})[watch] = None
+
+    def _start(self, watch: WatchFeed) -> None:
+        watch.started = True
+        self.visiting[watch] = None

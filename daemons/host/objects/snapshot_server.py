@@ -1,0 +1,171 @@
+"""Answers requests for initial state, in rounds. One round serves all who asked before it began."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import field, typed
+from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
+from odsbus._protocol.records import Batch
+from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import check_pattern, literal_prefix
+from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.jobs import slices
+from odsbus.daemons.host.objects.tombstones import Tombstones
+from odsbus.daemons.host.stream import add_object
+
+_MIN_PACKED_BYTES = 2048
+_SLICE_BYTES = 32 * 1024
+MAX_QUEUED = 4096  # Beyond that an ask is dropped, and its host repeats it.
+_REMEMBERED = 8192
+# Hosts that start together ask at nearly the same time; a large state waits a moment for them.
+_GATHER_FROM_OBJECTS = 1000
+_GATHER_S = 0.3
+
+
+def _answer_start() -> bytes:
+    batch = Batch(BATCH_PREFIX)
+    batch.wrap(kinds.PART, b"", b"")
+    return batch.take()
+
+
+ANSWER_START = _answer_start()  # By this a relay tells initial state from news.
+
+
+class ObjectTable(Protocol):
+    """One host's objects. Each entry has `attributes`."""
+
+    table: dict[bytes, Any]
+    tombstones: Tombstones
+    restored: dict[int, None]
+
+    def claim(self, entry: Any) -> Claim: ...
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotQuery:
+    incarnation: int
+    number: int
+    patterns: list[bytes]
+    claims: bool  # Of all objects, deleted ones too.
+    graves: bool = False  # The claims of deleted objects that match.
+    is_relayed: bool = False  # A relay asks, in the name of its route.
+
+
+class SnapshotServer:
+    """With a rate its answers are paced and compressed; without, they are for this host itself.
+
+    `emit` must put its payload in the stream at once, since a record is as of its place there.
+    """
+
+    def __init__(
+        self,
+        owners: ObjectTable,
+        emit: Callable[[bytes, int], None],
+        bytes_per_s: float | None,
+        add_kept: Callable[[Batch, Trie, bool], Iterable[None]] = lambda *_: (),
+    ) -> None:
+        self.due_at = float("inf")
+        self.rounds = 0
+        self._began_at = -float("inf")
+        self._owners = owners
+        self._emit = emit
+        self._add_kept = add_kept
+        self._bytes_per_s = bytes_per_s
+        self._queued: list[SnapshotQuery] = []
+        self._seen: dict[tuple[int, int], None] = {}
+        self._round: Iterator[None] | None = None
+        self._batch = Batch(BATCH_PREFIX)
+
+    def ask(self, question: SnapshotQuery, spacing_s: float, now: float) -> None:
+        identity = (question.incarnation, question.number)
+        if identity in self._seen or len(self._queued) >= MAX_QUEUED:
+            return
+        self._seen[identity] = None
+        if len(self._seen) > _REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        self._queued.append(question)
+        if self._round is None:
+            wide = question.claims or any(literal_prefix(one) != one for one in question.patterns)
+            gather = self._bytes_per_s and wide and len(self._owners.table) >= _GATHER_FROM_OBJECTS
+            start_at = max(now + _GATHER_S if gather else now, self._began_at + spacing_s)
+            self.due_at = min(self.due_at, start_at)
+
+    def ask_again(self, question: SnapshotQuery, spacing_s: float, now: float) -> None:
+        """For an asker that may have had to discard the last answer."""
+        if question not in self._queued:
+            self._seen.pop((question.incarnation, question.number), None)
+            self.ask(question, spacing_s, now)
+
+    def run_slice(self, now: float) -> None:
+        if self._round is None:
+            self._round, self._queued = self._answer(self._queued), []
+            self.rounds += 1
+            self._began_at = now
+        if next(self._round, True):
+            self._round = None
+        count, payload = self._batch.count, self._batch.take()
+        pause_s = len(payload) / self._bytes_per_s if self._bytes_per_s else 0.0
+        # Counting from when it was due keeps the rate, however coarse the timer.
+        next_at = max(self.due_at, now - 0.005) + pause_s
+        self.due_at = next_at if self._round or self._queued else float("inf")
+        if self._bytes_per_s and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
+            packed = zlib.compress(payload[len(BATCH_PREFIX) :], 1)
+            if len(packed) < len(payload) * 0.9:
+                self._batch.add(kinds.PACKED, b"", packed)
+                payload = self._batch.take()
+        if payload:
+            self._emit(ANSWER_START + payload[len(BATCH_PREFIX) :], count)
+
+    def _answer(self, questions: list[SnapshotQuery]) -> Iterator[None]:
+        owners, batch = self._owners, self._batch
+        asks = [number for one in questions for number in (one.incarnation, one.number)]
+        patterns = list(dict.fromkeys(pattern for one in questions for pattern in one.patterns))
+        claims = any(one.claims for one in questions)
+        graves = any(one.graves for one in questions)
+        wanted = Trie()
+        for pattern in patterns:
+            wanted.add(pattern, True)
+        if claims:
+            keys = [*owners.table, *owners.tombstones.keys()]
+        elif all(literal_prefix(pattern) == pattern for pattern in patterns):
+            keys = patterns
+        else:
+            keys = [*owners.table, *(owners.tombstones.keys() if graves else ())]
+        batch.add(kinds.BEGIN, b"", {"asks": asks})
+        for index, some in enumerate(slices(keys)):
+            if index:
+                yield
+            for key in some:
+                entry = owners.table.get(key)
+                is_wanted = bool(wanted.match(key))
+                if not (is_wanted or claims):
+                    continue
+                claim = owners.claim(entry) if entry else owners.tombstones.get(key)
+                if entry and claim and is_wanted and claim.status != kinds.SUPERSEDED:
+                    add_object(batch, kinds.STATE, key, claim, entry.attributes)
+                elif claim and (entry or claims or graves):
+                    add_object(batch, kinds.STATUS, key, claim)
+                if batch.size >= _SLICE_BYTES:
+                    yield
+        yield from self._add_kept(batch, wanted, graves)
+        batch.add(kinds.END, b"", {"asks": asks, "restored": list(owners.restored)})
+
+
+def read_pattern(value: object) -> bytes:
+    try:
+        return check_pattern(value)
+    except (TypeError, ValueError) as error:
+        raise DecodeError(str(error)) from None
+
+
+def read_question(source: Source, fields: object) -> SnapshotQuery:
+    """A relay asks in the name of its route, and for deleted objects too."""
+    patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
+    number, claims = field(fields, "id", int), field(fields, "claims", bool)
+    route = field(fields, "for", int)
+    graves = bool(route or typed(fields, dict).get("deleted"))
+    return SnapshotQuery(route or source.incarnation, number, patterns, claims, graves, bool(route))

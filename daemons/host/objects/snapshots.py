@@ -1,0 +1,125 @@
+"""The exchange of snapshots, by which watches get their initial state.
+
+A host puts a request in its stream, and every host answers in its own, between live changes. The
+host serves its own watches in the same way. Once all have answered, those watches get `Synced`.
+"""
+
+from functools import cache, partial
+
+from odsbus._protocol import kinds
+from odsbus._protocol.frames import field, list_field
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
+from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, Source
+from odsbus.daemons.host.objects.last_known_state import LastKnownState
+from odsbus.daemons.host.objects.owners import Owners
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.objects.snapshot_server import SnapshotQuery, SnapshotServer, read_question
+from odsbus.daemons.host.objects.watch import WatchFeed
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream
+
+
+class Snapshots:
+    """Sends this host's requests, has others' served, and follows the snapshots that come."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        stream: Stream,
+        roster: Roster,
+        asks: SnapshotRequests,
+        owners: Owners,
+        publishers: RealPublishers,
+        registration: Registration,
+        last_known: LastKnownState,
+    ) -> None:
+        self.server = SnapshotServer(
+            owners, self._send, settings.state_bytes_per_s, last_known.add_to_answer
+        )
+        self.own_server = SnapshotServer(owners, self._deliver_here, None)
+        self.has_ended = False  # A snapshot has, since the last `settle`.
+        self._clock = clock
+        self._stream = stream
+        self._roster = roster
+        self._asks = asks
+        self._publishers = publishers
+        self._registration = registration
+
+    def request_own(self, ask: SnapshotRequest) -> None:
+        own = self._roster.own
+        if ask.number in own.pending:
+            doubts = self._has_doubts(ask)
+            query = SnapshotQuery(own.incarnation, ask.number, ask.patterns, False, doubts)
+            self.own_server.ask(query, 0.0, self._clock.now)
+
+    def send_requests(self, interest_number: int) -> None:
+        for ask in self._asks.poll_due(self._clock.now):
+            patterns = [pattern.decode() for pattern in ask.patterns]
+            fields = {"id": ask.number, "patterns": patterns, "claims": ask.claims, "of": ask.of}
+            more = {"wants": interest_number, "for": 0, "deleted": self._has_doubts(ask)}
+            self._stream.add(kinds.ASK, fields | more)
+
+    def handle_request(self, source: Source, fields: object) -> None:
+        roster = self._roster
+        if field(fields, "of", int) not in (0, roster.own.incarnation):
+            return
+        query = read_question(source, fields)
+        if query.is_relayed or source is not roster.own:
+            if query.claims:  # It has missed some of this host's stream.
+                roster.expected.send_list_soon()
+            self.server.ask(query, roster.spacing_s, self._clock.now)
+
+    def handle_begin(self, source: Source, fields: object) -> None:
+        for ask in self._served(source, fields):
+            source.begun = max(source.begun, ask.number)
+            ask.begun.add(source.host)
+
+    def handle_end(self, source: Source, fields: object) -> None:
+        for ask in self._served(source, fields):
+            if source.host in ask.begun and ask.number in source.pending:
+                del source.pending[ask.number]
+                source.restored.update(list_field(fields, "restored", int))
+                self._publishers.handle_answered(source, ask)
+                self.has_ended = True
+
+    def settle(self) -> bool:
+        """Delete what the snapshots lack, then send Synced. Returns whether it has finished."""
+        now = self._clock.now
+        are_answered = cache(partial(self._roster.are_answered, now=now))
+        self._publishers.judge_absent(are_answered)
+        if self._publishers.jobs.queue:
+            return False
+        self.has_ended = False
+        self._registration.settle(self._roster.missing(now), are_answered)
+        return True
+
+    def is_complete_for(self, watch: WatchFeed) -> bool:
+        """Whether it has been sent all that can be had of its objects."""
+        answered = self._roster.are_answered(watch.ask, self._clock.now)
+        return watch.told is not None and answered and not self._publishers.jobs.queue
+
+    def _served(self, source: Source, fields: object) -> list[SnapshotRequest]:
+        """Those of this host's open requests that a snapshot's BEGIN or END names."""
+        if source.state is not HostState.UP:
+            return []
+        pairs, own = list_field(fields, "asks", int), self._roster.own.incarnation
+        return [
+            source.pending[number]
+            for asker, number in zip(pairs[::2], pairs[1::2], strict=False)
+            if asker == own and number in source.pending
+        ]
+
+    def _has_doubts(self, ask: SnapshotRequest) -> bool:
+        """Whether watches here may show objects that have been deleted."""
+        return ask.claims or bool(self._publishers.unreachable)
+
+    def _send(self, payload: bytes, count: int) -> None:
+        self._roster.expected.send(self._clock.now)
+        self._stream.send_whole(payload, count)
+
+    def _deliver_here(self, payload: bytes, count: int) -> None:
+        self._stream.looped_back.emit(payload)

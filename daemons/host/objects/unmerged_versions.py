@@ -1,0 +1,144 @@
+"""Versions of a standby group's objects that have lost to a claim which lacks their last write.
+
+That happens when a member takes an object over without having had all of its writes, as it does
+during a partition. Whichever host has the losing version keeps it, and multicasts it until a claim
+includes it. The group's active member takes it in, or gives both versions to the application.
+"""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from odsbus._protocol import history, kinds
+from odsbus._protocol.kinds import Claim
+from odsbus._protocol.records import Cursor
+from odsbus._protocol.subjects import covers
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.jobs import SLICE_ITEMS
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream, add_object
+
+_MAX_VERSIONS = 8  # Of one object.
+_NEVER = float("inf")
+
+
+@dataclass(slots=True)
+class _Version:
+    claim: Claim  # The winner's epoch and host, with the loser's history.
+    attributes: dict[str, Any] | None  # None for a deletion.
+    kept_at: float
+    send_at: float
+    sends: int = 0
+
+
+def lacks_writes(winner: Claim, loser: Claim) -> bool:
+    """Whether something would be lost if `winner` simply replaced `loser`."""
+    both_deleted = winner.status >= kinds.DELETED and loser.status >= kinds.DELETED
+    if both_deleted or not (winner.history and loser.history):
+        return False
+    return not history.includes(winner.history, loser.history)
+
+
+def diverges(winner: Claim, loser: Claim) -> bool:
+    """The same, unless `winner` is a new object that only has the same tag."""
+    return lacks_writes(winner, loser) and history.are_related(winner.history, loser.history)
+
+
+class UnmergedVersions:
+    def __init__(
+        self,
+        stream: Stream,
+        advisories: Advisories,
+        settings: Settings,
+        rng: Random,
+        clock: Clock,
+    ) -> None:
+        self.by_key: OrderedDict[bytes, list[_Version]] = OrderedDict()
+        self.due_at = _NEVER  # When to call `send`.
+        self._stream = stream
+        self._advisories = advisories
+        self._settings = settings
+        self._rng = rng
+        self._clock = clock
+
+    def keep(
+        self, key: bytes, loser: Claim, attributes: dict[str, Any] | None, winner: Claim
+    ) -> _Version:
+        now, versions = self._clock.now, self.by_key.setdefault(key, [])
+        for known in versions:
+            if history.includes(known.claim.history, loser.history):
+                if winner[:2] > known.claim[:2]:
+                    known.claim = known.claim._replace(epoch=winner.epoch, host=winner.host)
+                return known
+        status = kinds.DELETED if attributes is None else kinds.CONFLICT
+        claim = Claim(winner.epoch, winner.host, status=status, history=loser.history)
+        # Many hosts may have it. The first to send it quiets the others.
+        send_at = now + self._settings.lease_s * self._rng.uniform(0.002, 0.02)
+        version = _Version(claim, attributes and dict(attributes), now, send_at)
+        versions[:] = [
+            one for one in versions if not history.includes(claim.history, one.claim.history)
+        ]
+        versions.append(version)
+        self.due_at = min(self.due_at, send_at)
+        if len(versions) > _MAX_VERSIONS:
+            del versions[0]
+            self.report_dropped(key, "it has too many")
+        if len(self.by_key) > self._settings.max_tombstones:
+            self.report_dropped(self.by_key.popitem(last=False)[0], "too many objects have one")
+        return version
+
+    def handle_claim(self, key: bytes, claim: Claim) -> None:
+        """Forget the versions that it includes. A `create()` outside the group replaces all."""
+        if claim.status == kinds.SUPERSEDED or key not in self.by_key:
+            return
+        self.by_key[key] = [
+            one
+            for one in self.by_key[key]
+            if claim[:2] < one.claim[:2] or lacks_writes(claim, one.claim)
+        ]
+        if not self.by_key[key]:
+            del self.by_key[key]
+
+    def handle_record(self, key: bytes, claim: Claim, record: Cursor, is_wanted: bool) -> None:
+        """A host has sent one. Hosts with a member of its group keep it too."""
+        if is_wanted or key in self.by_key:
+            attributes = None if claim.status >= kinds.DELETED else record.attributes()
+            version = self.keep(key, claim, attributes, claim)
+            if history.includes(claim.history, version.claim.history):
+                self._put_off(version)
+
+    def show_all(self, channel: Channel, pattern: bytes) -> None:
+        for key, versions in self.by_key.items():
+            for one in versions if covers(pattern, key) else ():
+                add_object(channel, kinds.UNMERGED, key, one.claim, one.attributes)
+
+    def send(self, now: float, may_expire: bool) -> None:
+        due = [
+            (key, one) for key, some in self.by_key.items() for one in some if one.send_at <= now
+        ]
+        for key, version in due[: 8 * SLICE_ITEMS]:
+            if may_expire and now - version.kept_at > self._settings.remember_s:
+                self.by_key[key].remove(version)
+                if not self.by_key[key]:
+                    del self.by_key[key]
+                self.report_dropped(key, "no active member has settled it")
+            else:
+                self._put_off(version)
+                self._stream.add_object(kinds.UNMERGED, key, version.claim, version.attributes)
+        soonest = min(
+            (one.send_at for some in self.by_key.values() for one in some), default=_NEVER
+        )
+        self.due_at = max(soonest, now + self._settings.lease_s / 100)
+
+    def _put_off(self, version: _Version) -> None:
+        version.sends += 1
+        wait_s = self._settings.lease_s * min(version.sends, 12) / 6
+        version.send_at = self._clock.now + wait_s * self._rng.uniform(0.8, 1)
+
+    def report_dropped(self, key: bytes, why: str) -> None:
+        domain, _, tag = key.decode(errors="replace").partition(".")
+        text = f"a conflicting version of {tag} in {domain} is dropped: {why}"
+        self._advisories.tell("owner.dropped", text, domain=domain, tag=tag)

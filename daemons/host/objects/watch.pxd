@@ -1,0 +1,13 @@
+cimport cython
+from odsbus._protocol.records cimport Cursor
+from odsbus.daemons.host.clients.channel cimport Channel
+
+@cython.final
+cdef class WatchFeed:
+    cdef dict __dict__
+    cdef readonly Channel channel
+    cdef readonly bint plain
+    cdef frozenset _names
+    cdef double _interval_s
+
+    cdef show_set(self, Cursor record, object value)

@@ -1,0 +1,176 @@
+"""The daemon's side of one watch: which attributes it gets, how often, and its initial state."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import cython
+
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.kinds import Claim
+from odsbus._protocol.records import Cursor, context
+from odsbus._protocol.specs import watched_keys
+from odsbus._protocol.subjects import covers, literal_prefix, modify_prefix
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.connection import Role
+from odsbus.daemons.host.jobs import SLICE_ITEMS
+from odsbus.daemons.host.stream import add_object
+
+_GONE = Claim(status=kinds.PURGED)
+# The initial state is written only as it is read, so that it is fresh and holds nobody back.
+_AHEAD_RECORDS = frames.UNCREDITED_RECORDS
+_AHEAD_BYTES = 512 * 1024
+_PACED_RECORDS = 8
+
+
+class WatchedObject(Protocol):
+    """What a watch needs of a RealPublisher."""
+
+    key: bytes
+    watches: list["WatchFeed"]
+    is_second_hand: bool
+
+    @property
+    def claim(self) -> Claim: ...
+    @property
+    def attributes(self) -> Any: ...
+
+
+class WatchFeed:
+    def __init__(
+        self,
+        channel: Channel,
+        merging: dict["WatchFeed", None],
+        table: Mapping[bytes, WatchedObject],
+    ) -> None:
+        spec = channel.spec
+        self.channel = channel
+        self.pattern = watched_keys(spec)
+        self.keeps = bool(spec.get("keeps"))
+        self.is_exact = literal_prefix(self.pattern) == self.pattern
+        self.started = self.closed = self.in_gap = self.has_unknown_seeds = False
+        self.seeds: dict[bytes, None] = {}  # What its client already shows.
+        self.unvisited: deque[bytes] | None = None  # None until its first visit.
+        self.ask = 0  # It is synced once the asks up to this one are answered.
+        # Its last Synced: the missing hosts, and whether it is complete. None while one is owed.
+        self.told: tuple[list[str], bool] | None = None
+        self.release_at = 0.0
+        self.is_paced = False
+        self._ahead_records, self._credited_at = _AHEAD_RECORDS, 0.0
+        self._names = None if spec["attributes"] is None else frozenset(spec["attributes"])
+        self._interval_s = 1 / spec["max_rate"] if spec["max_rate"] else 0.0
+        self._merging = merging
+        self._table = table
+        self.role = Role(spec["group"], self.pattern) if "group" in spec else None
+        self._merged: dict[bytes, dict[str, Any]] = {}
+        # Most watches want a change as it came.
+        self.plain: cython.bint = self._names is None and not self._interval_s
+
+    def _list(self, table: Mapping[bytes, WatchedObject]) -> deque[bytes]:
+        if self.is_exact:
+            keys = [self.pattern] if self.pattern in table else []
+        else:
+            prefix = literal_prefix(self.pattern)
+            keys = [key for key in table if key.startswith(prefix)]
+        return deque([*(key for key in keys if key not in self.seeds), *self.seeds])
+
+    @property
+    def has_room(self) -> bool:
+        records, size = self.channel.unread_records, int(self.channel.backlog_bytes)
+        return records < self._ahead_records and size < _AHEAD_BYTES
+
+    def pace(self, now: float) -> None:
+        """Its reader has been too slow. Write only as much initial state as it reads in a moment,
+        or changes would wait behind that state, and be too late again."""
+        self.is_paced, self._ahead_records, self._credited_at = True, _PACED_RECORDS, now
+
+    def adapt_pace(self, now: float, lease_s: float) -> None:
+        took_s, self._credited_at = now - self._credited_at, now
+        if took_s < lease_s / 30:
+            self._ahead_records = min(2 * self._ahead_records, _AHEAD_RECORDS)
+        elif took_s > lease_s / 6:
+            self._ahead_records = max(self._ahead_records // 2, 1)
+
+    def visit(self, table: Mapping[bytes, WatchedObject]) -> int:
+        """Write a slice of the initial state. Returns how much work that was, in objects."""
+        work = 1
+        if self.unvisited is None:
+            self.unvisited = self._list(table)
+            work += 0 if self.is_exact else len(table) // 50
+        while self.unvisited and self.has_room and work <= SLICE_ITEMS:
+            work += 1
+            key = self.unvisited.popleft()
+            entry, seeded = table.get(key), key in self.seeds
+            if entry is None:
+                if seeded:
+                    self.show_status(key, _GONE)
+            elif self in entry.watches or not covers(self.pattern, key):
+                continue
+            elif entry.attributes is not None and not (seeded and entry.is_second_hand):
+                entry.watches.append(self)
+                self.show(entry)
+            elif seeded:
+                entry.watches.append(self)
+                self.show_status(key, entry.claim)
+        if not self.unvisited:
+            self.seeds = {}
+        return work
+
+    def show(self, entry: WatchedObject) -> None:
+        assert entry.attributes is not None
+        self._release(entry.key)
+        wanted = self._wanted(entry.attributes)
+        add_object(self.channel, kinds.STATE, entry.key, entry.claim, wanted)
+
+    def show_status(self, key: bytes, claim: Claim) -> None:
+        self._release(key)
+        add_object(self.channel, kinds.STATUS, key, claim)
+
+    def show_unmerged(self, key: bytes, record: Cursor) -> None:
+        self._release(key)
+        self.channel.copy(record)
+
+    def show_set(self, record: Cursor, value: object) -> None:
+        if self._interval_s or record.contexts_size:
+            self.show_change(record.key(), record, {record.attribute(): value})
+        elif self._names is None or record.attribute() in self._names:
+            self.channel.copy(record)
+
+    def show_change(self, key: bytes, record: Cursor, attributes: dict[str, Any]) -> None:
+        wanted = self._wanted(attributes)
+        if not wanted:
+            return
+        if record.contexts_size and (question := record.context(kinds.QUESTION_CONTEXT)):
+            self._release(key)  # A confirmed change is never merged, or kept waiting.
+            self._write_change(key, wanted, context(kinds.QUESTION_CONTEXT, question))
+        elif self._interval_s:
+            self._merged.setdefault(key, {}).update(wanted)
+            self._merging[self] = None
+        elif len(wanted) == len(attributes):
+            self.channel.copy(record)
+        else:
+            self._write_change(key, wanted)
+
+    def release_merged(self, now: float) -> None:
+        self.release_at = now + self._interval_s
+        merged, self._merged = self._merged, {}
+        for key, attributes in merged.items():
+            self._write_change(key, attributes)
+
+    def _release(self, key: bytes) -> None:
+        if self._merged and (attributes := self._merged.pop(key, None)):
+            self._write_change(key, attributes)
+
+    def _write_change(self, key: bytes, attributes: dict[str, Any], contexts: bytes = b"") -> None:
+        # A member cannot count the writes itself, since it gets them merged.
+        if self.role and (entry := self._table.get(key)) and (history := entry.claim.history):
+            contexts += context(kinds.HISTORY_CONTEXT, history)
+        try:
+            self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes, contexts)
+        except ValueError:  # See add_object.
+            add_object(self.channel, kinds.STATUS, key, Claim(status=kinds.DATA_LOST))
+
+    def _wanted(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        if self._names is None:
+            return attributes
+        return {name: value for name, value in attributes.items() if name in self._names}

@@ -1,0 +1,20 @@
+"""Typed events, by which a subsystem informs those that depend on it without importing them."""
+
+from collections.abc import Callable
+from typing import Generic, ParamSpec
+
+_Arguments = ParamSpec("_Arguments")
+
+
+class Signal(Generic[_Arguments]):
+    """Calls its handlers at once, in the order that `Host` has connected them."""
+
+    def __init__(self) -> None:
+        self.handlers: list[Callable[_Arguments, object]] = []
+
+    def connect(self, *handlers: Callable[_Arguments, object]) -> None:
+        self.handlers += handlers
+
+    def emit(self, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> None:
+        for handler in self.handlers:
+            handler(*arguments, **named)

@@ -1,0 +1,110 @@
+"""What this host wants of other sites. Relays are told, and say when it is in effect."""
+
+from collections.abc import Callable
+
+from odsbus._protocol import kinds
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.source import Route
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.sites.interest import MESSAGES, OBJECTS, Tally, written
+from odsbus.daemons.host.stream import Stream
+
+
+class HostInterest:
+    def __init__(
+        self, clock: Clock, settings: Settings, stream: Stream, registration: Registration
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._stream = stream
+        self.number = 0
+        self._registration = registration
+        self.routes: dict[str, Route] = {}  # By site: those that this host follows.
+        self._tally = Tally(linger_s=0)
+        self._wants: dict[Channel, bytes] = {}
+        self._unopened: set[Channel] = set()  # Their clients expect nothing yet.
+        self._opening: dict[Channel, tuple[Callable[[], None], float]] = {}
+        self._is_awaited = False
+        self._repeat_at = 0.0
+
+    def then(self, channel: Channel, done: Callable[[], None]) -> None:
+        """Call `done` once other sites send what it subscribes to, or else after a lease."""
+        if self._must_wait(channel):
+            self._opening[channel] = (done, self._clock.now + self._settings.lease_s)
+        else:
+            self._unopened.discard(channel)
+            done()
+
+    def handle_followed(self, route: Route) -> None:
+        for channel in self._registration.subscriptions.channels:
+            self._enqueue(route, channel)
+        self._repeat_at = 0.0
+        self._clock.wake()
+
+    def handle_confirmed(self, route: Route, number: int) -> None:
+        route.confirmed = max(route.confirmed, number)
+        for channel in [one for one, needs in route.waiting.items() if needs <= number]:
+            del route.waiting[channel]
+            route.subscriptions.add(channel)
+            if channel not in self._unopened:
+                reason = f"{route.site} has come within reach: what it sent before is missing"
+                channel.add(kinds.GAP, b"", reason)
+        self._clock.wake()
+
+    def step(self) -> None:
+        for channel, (done, until) in list(self._opening.items()):
+            if self._clock.now >= until or not self._must_wait(channel):
+                del self._opening[channel]
+                self._unopened.discard(channel)
+                done()
+        if not self.routes:
+            return
+        # A closed watch's objects may yet be handed to a new one, so they must be kept current.
+        added, removed = self._tally.poll(self._clock.now, not self._registration.is_sweeping)
+        is_unheard = any(route.confirmed < self.number for route in self.routes.values())
+        if not self._repeat_at or (is_unheard and self._clock.now >= self._repeat_at):
+            self._tell(True, list(self._tally.told), [])
+        elif added or removed or self._is_awaited:
+            self._tell(False, added, removed, keep_timer=is_unheard)
+
+    def _tell(
+        self, is_all: bool, added: list[bytes], removed: list[bytes], keep_timer: bool = False
+    ) -> None:
+        self.number, self._is_awaited = self.number + 1, False
+        if not keep_timer:
+            self._repeat_at = self._clock.now + self._settings.lease_s / 3
+        news = {"add": written(added), "remove": written(removed)}
+        self._stream.add(kinds.WANTS, {"number": self.number, "all": is_all} | news)
+
+    def handle_opened(self, channel: Channel) -> None:
+        if watch := self._registration.watches.get(channel):
+            want = OBJECTS + watch.pattern
+        elif channel.spec["kind"] == "subscribe" and not channel.spec["pattern"].startswith("_"):
+            want = MESSAGES + channel.spec["pattern"].encode()
+        else:
+            return
+        self._wants[channel] = want
+        self._unopened.add(channel)
+        self._tally.add(want)
+        for route in self.routes.values():
+            self._enqueue(route, channel)
+            self._clock.wake()
+
+    def handle_closed(self, channel: Channel) -> None:
+        if want := self._wants.pop(channel, None):
+            self._tally.remove(want)
+            self._unopened.discard(channel)
+            for route in self.routes.values():
+                route.waiting.pop(channel, None)
+                if channel in route.subscriptions.channels:
+                    route.subscriptions.remove(channel)
+
+    def _enqueue(self, route: Route, channel: Channel) -> None:
+        want = self._wants.get(channel, b"")
+        if want.startswith(MESSAGES) and route.imports.meets_subjects(want[1:]):
+            route.waiting[channel], self._is_awaited = self.number + 1, True
+
+    def _must_wait(self, channel: Channel) -> bool:
+        return any(channel in one.waiting and not one.is_late for one in self.routes.values())

@@ -1,0 +1,310 @@
+"""One circuit, at the daemon that a router has opened it on.
+
+the site with the lesser name                   the other
+             terms  ------------------------->  is it better than the route that we have?
+  announces the route  <----------------------  greeting
+          greeting  ------------------------->  announces the route
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.frames import field, list_field, typed
+from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.hosts.source import FarHost, HostState, Source
+from odsbus.daemons.host.objects.snapshot_server import read_question
+from odsbus.daemons.host.sites import formats
+from odsbus.daemons.host.sites.relay import circuit_state
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
+from odsbus.daemons.host.sites.relay.exporter import Exporter
+from odsbus.daemons.host.sites.relay.importer import Importer
+from odsbus.daemons.host.sites.relay.inbound_frames import InboundFrames
+from odsbus.daemons.host.sites.relay.site_interest import SiteInterest
+from odsbus.transports.certified.listener_records import read_number
+from odsbus.transports.pgm.freshness import Freshness
+
+VERSION = 1
+_PATIENCE = 0.9  # Of the lease, so that the news has reached every display by its end.
+_HANDSHAKE_LEASES = 2
+_SHORTEST_BEAT_S = 0.01
+_MAX_LATE_S = 60.0  # A new circuit starts without a backlog, and measures the far clock anew.
+_WIRE_RETRY_S = 0.001
+
+
+class Circuit:
+    def __init__(
+        self, across: CircuitState, judge_terms: Callable[["Circuit", object], None]
+    ) -> None:
+        self.across = across
+        self._local = across.local
+        self.epoch = 0
+        self.fault: str | None = None  # Why it is to be closed.
+        self.is_exporting = self.is_announced = False
+        self._judge_terms = judge_terms
+        self._parcels = InboundFrames(across.local, across.channel)
+        self._importer = Importer(across, self._parcels.age_s)
+        self._exporter = Exporter(across, self._handle_request)
+        self._demand = SiteInterest(across, self._importer.drop_unwanted)
+        self._opened_at = self._current_at = across.local.clock.now
+        self._beat_at = self._announce_at = 0.0
+        self._beat_s = across.local.settings.heartbeat_s
+        self._is_late = False
+        self._domains_told: dict[int, list[str] | None] = {}  # By host of this site.
+
+    def propose(self, **terms: object) -> None:
+        self.across.id = self._local.rng.getrandbits(62) + 1
+        epoch = self._local.engine.next_epoch()
+        self.across.tell(
+            circuit_state.TERMS, version=VERSION, route=self.across.id, epoch=epoch, **terms
+        )
+
+    def greet(self) -> None:
+        self.is_exporting = True
+        hosts = [one for one in self._local.roster.sources.values() if one.is_near]
+        for source in hosts:
+            self._exporter.inquiry.handle_change(source, source.state is HostState.UP)
+        states = [formats.UP if one.state is HostState.UP else formats.SILENT for one in hosts]
+        listed = [self._far(one, state).fields() for one, state in zip(hosts, states, strict=True)]
+        self.across.tell(
+            circuit_state.GREETING,
+            version=VERSION,
+            epoch=self.epoch,
+            hosts=listed,
+            heartbeat_s=float(self._beat_s),
+        )
+
+    # From this site.
+
+    def export(self, source: Source, payload: bytes, end: int) -> None:
+        if self.is_exporting and not self.fault and source.is_near:
+            try:
+                self._exporter.take(source, payload, end)
+            except ValueError:
+                self.handle_change(source, formats.LOST)
+
+    def handle_change(self, source: Source, state: str) -> None:
+        if not self.is_exporting:
+            return
+        self._exporter.inquiry.handle_change(source, source.state is HostState.UP)
+        self._exporter.ends.pop(source.host, None)
+        self.across.tell(circuit_state.HOST, **self._far(source, state).fields())
+        if source.state is not HostState.UP:
+            self._demand.handle_down(source)
+        self._announce_soon()
+
+    def _handle_request(self, source: Source, record: Cursor) -> None:
+        """A host that is finding its feet must learn of the route before this one answers it."""
+        fields = record.value()
+        if record.kind == kinds.WANTS:
+            self._demand.handle_wants(source, fields)
+        elif record.kind == kinds.WHO:
+            self._announce_soon()
+        elif not (question := read_question(source, fields)).is_relayed:
+            if question.claims:
+                self._announce_soon()
+            needs, of = self._demand.needs(source, field(fields, "wants", int)), fields["of"]
+            for host, mirror in self._importer.mirrors.items() if needs is not None else ():
+                if of in (0, self.across.hosts[host].incarnation):
+                    mirror.ask(question, needs or 0)
+
+    # From the far site.
+
+    def handle_parcel(self, body: bytes) -> None:
+        try:
+            self._parcels.receive(body)
+        except DecodeError as error:
+            self.fault = self.fault or f"the far relay is at fault: {error}"
+        self._local.clock.wake()
+
+    def _unpack(self, body: bytes) -> None:
+        record, count = Cursor(body, frames.EVENTS_HEADER.size), 0
+        while record.next() and not self.fault:
+            if record.kind == kinds.RELAYED and self.is_announced:
+                origin = formats.read_origin(record)
+                self._importer.take(origin, record.wrapped())
+                count += origin.records
+                continue
+            count += 1
+            if record.kind == kinds.GAP:
+                self.fault = "the link is too slow for what is wanted"
+            elif record.kind == kinds.CIRCUIT:
+                self._handle_word(record.subject(), record.value(), InboundFrames.sent_at(body))
+        self._parcels.count(count)
+
+    def _handle_word(self, word: bytes, fields: object, sent_at: float) -> None:
+        across = self.across
+        if word in (circuit_state.TERMS, circuit_state.GREETING):
+            if (version := field(fields, "version", int)) != VERSION:
+                raise DecodeError(f"it speaks version {version}, and this daemon {VERSION}")
+            self._local.engine.see_epoch(epoch := across.plausible(read_number(fields, "epoch")))
+            if word == circuit_state.TERMS and not across.id:
+                across.id = read_number(fields, "route") or 1
+                self._judge_terms(self, fields)
+            elif word == circuit_state.GREETING and across.id and not self.is_announced:
+                # Each end judges by its own lease, so the shorter one sets the beat.
+                self._beat_s = min(
+                    self._beat_s, max(_SHORTEST_BEAT_S, field(fields, "heartbeat_s", float))
+                )
+                self._handle_greeting(epoch, formats.read_far_hosts(fields))
+        elif not self.is_announced:
+            raise DecodeError("it did not begin with a greeting")
+        elif word == circuit_state.BEAT:
+            self._handle_beat(fields, sent_at)
+        elif word == circuit_state.HOST:
+            far = formats.read_far_host(fields)
+            self._meet(far)
+            self._local.stream.add(kinds.FAR, {"route": across.id} | far.fields())
+            self._announce_soon()
+        elif word == circuit_state.WANTS:
+            self._exporter.handle_wants(fields)
+        elif word == circuit_state.WANTED:
+            self._demand.handle_wanted()
+        elif word == circuit_state.ANSWERED:
+            self._importer.handle_answered(fields)
+
+    def _handle_greeting(self, epoch: int, hosts: list[FarHost]) -> None:
+        for far in hosts:
+            self._meet(far)
+        if not self.fault:
+            if not self.is_exporting:
+                self.epoch = epoch
+                self.greet()
+            self.is_announced, self._current_at = True, self._local.clock.now
+            self.announce()
+
+    def _meet(self, far: FarHost) -> None:
+        twin = self._local.roster.sources.get(far.host)
+        if twin and twin.is_near and twin.state is HostState.UP and far.state == formats.UP:
+            self.fault = (
+                f"{far.name} there has the id of {twin.name} here: both routers are on one bus, or "
+                "a state folder was copied"
+            )
+        self._importer.handle_host(far)
+
+    def _handle_beat(self, fields: object, sent_at: float) -> None:
+        """Only a beat renews the lease: it follows all that the far relay knew of its hosts."""
+        pairs = list_field(fields, "ends", int)
+        self._local.engine.see_epoch(self.across.plausible(read_number(fields, "clock")))
+        then = self._local.clock.now - self._parcels.age_s(sent_at)
+        self._current_at = max(self._current_at, then)
+        fields = {"ages": [], "hosts": []} | typed(fields, dict)
+        self._pass_on(formats.read_freshness(fields, then), formats.read_far_hosts(fields))
+        for host, end in zip(pairs[::2], pairs[1::2], strict=False):
+            if mirror := self._importer.mirrors.get(host):
+                mirror.end = end & 0xFFFFFFFF
+                mirror.tombstones.expire(self._local.clock.now)
+
+    def _pass_on(self, freshness: Freshness, with_new_domains: list[FarHost]) -> None:
+        hosts = self.across.hosts
+        for far in with_new_domains:
+            if far.host in hosts:
+                hosts[far.host] = replace(hosts[far.host], domains=far.domains)
+        news = {
+            "route": self.across.id,
+            "uptime_s": self._local.clock.now - self._local.engine.started_at,
+            "ages": formats.written_ages(freshness, self._local.clock.now),
+            "hosts": [far.fields() for far in with_new_domains],
+        }
+        self._local.stream.add(kinds.FAR_AGES, news)
+
+    # Its turn.
+
+    def step(self) -> None:
+        across = self.across
+        try:
+            while not self.fault and (body := self._parcels.pop()):
+                self._unpack(body)
+            self._parcels.end_turn()
+            if self.is_announced and not self.fault:
+                self._tend()
+        except ValueError as error:
+            self.fault = f"the far relay is at fault: {error}"
+        if across.channel.overflows:
+            self.fault = "the link is too slow for what is wanted"
+        waited_s = self._local.clock.now - self._opened_at
+        if not self.is_announced and waited_s > _HANDSHAKE_LEASES * self._local.settings.lease_s:
+            self.fault = "the far relay does not answer"
+
+    def _tend(self) -> None:
+        across = self.across
+        lease_s, age_s = self._local.settings.lease_s, self._local.clock.now - self._current_at
+        is_late = age_s >= lease_s * (0.5 if self._is_late else _PATIENCE)
+        if is_late != self._is_late or self._local.clock.now >= self._announce_at:
+            self._is_late = is_late
+            self.announce()
+        if age_s > lease_s + _MAX_LATE_S:
+            self.fault = "the link is too slow for what is wanted"
+        if not is_late:
+            self._local.clock.wake(self._current_at + lease_s * _PATIENCE)
+        self._demand.step()
+        self._exporter.inquiry.step()
+        if self._local.engine.sender.backed_up:
+            self._local.clock.wake(self._local.clock.now + _WIRE_RETRY_S)
+        else:
+            for mirror in self._importer.mirrors.values():
+                mirror.work()
+        if self._local.clock.now >= self._beat_at:
+            self._beat_at = self._local.clock.now + self._beat_s
+            self._local.stream.send()  # The beat vouches for all that clients have sent.
+            ends = [number for pair in self._exporter.ends.items() for number in pair]
+            self._exporter.ends.clear()
+            ages = formats.written_ages(
+                across.local.freshness.of_this_site(), self._local.clock.now
+            )
+            across.tell(
+                circuit_state.BEAT,
+                clock=self._local.engine.epoch,
+                ends=ends,
+                ages=ages,
+                hosts=self._with_new_domains(),
+            )
+        self._local.clock.wake(self._beat_at)
+
+    def _announce_soon(self) -> None:
+        self._announce_at = 0.0
+        self._local.clock.wake()
+
+    def announce(self, ended: str = "") -> None:
+        across = self.across
+        self._announce_at = self._local.clock.now + self._local.settings.lease_s / 3
+        near = [
+            one.state is HostState.UP for one in self._local.roster.sources.values() if one.is_near
+        ]
+        are_up = near + [one.state == formats.UP for one in across.hosts.values()]
+        news = {
+            "route": across.id,
+            "epoch": self.epoch,
+            "site": across.site,
+            "here": across.channel.spec["site"],
+            "hops": across.hops,
+            "imports": across.imports.text,
+            "hosts": [one.fields() for one in across.hosts.values()],
+            "reach": sum(are_up),
+            "late": self._is_late,
+            "ended": ended,
+        }
+        self._local.stream.add(kinds.ROUTE, news)
+
+    def _far(self, source: Source, state: str) -> FarHost:
+        has_published = self._local.roster.has_sent_messages(source)
+        domains = self._domains_told[source.host] = source.facts.listed_domains()
+        if domains is not None:
+            domains = [
+                one for one in domains if self.across.exports.meets_keys(f"{one}.>".encode())
+            ]
+        has_objects = source.has_objects
+        return FarHost(
+            source.host, source.incarnation, source.name, state, has_published, has_objects, domains
+        )
+
+    def _with_new_domains(self) -> list[dict[str, Any]]:
+        told, sources = self._domains_told, self._local.roster.sources
+        for host in told.keys() - sources.keys():
+            del told[host]
+        changed = [
+            sources[host] for host in told if told[host] != sources[host].facts.listed_domains()
+        ]
+        return [self._far(one, formats.UP).fields() for one in changed if one.is_near]

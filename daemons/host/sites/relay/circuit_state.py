@@ -1,0 +1,131 @@
+"""What the parts of one circuit share."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus.daemons.host.clients.channel import Backlogs, Channel
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.directory.offers import Directory
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.source import FarHost
+from odsbus.daemons.host.objects.freshness import FreshnessReports
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.sites.interest import Interest
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+_REMEMBERED = 20_000
+_MEMOS = 65536
+_MAX_LEAD = 1 << 52  # What a million restarts add to a clock.
+
+# The subjects of CIRCUIT records.
+TERMS, GREETING, BEAT, HOST, WANTS, WANTED, ANSWERED, CREDIT = (
+    b"terms",
+    b"greeting",
+    b"beat",
+    b"host",
+    b"wants",
+    b"wanted",
+    b"answered",
+    b"credit",
+)
+
+
+class Recent(OrderedDict[int, None]):
+    """The numbers that were noted last."""
+
+    def note(self, number: int) -> None:
+        self[number] = None
+        self.move_to_end(number)
+        if len(self) > _REMEMBERED:
+            self.popitem(last=False)
+
+
+class Memo(dict[bytes, bool]):
+    """The verdict on each recent subject."""
+
+    def __init__(self, judge: Callable[[bytes], bool]) -> None:
+        self._judge = judge
+
+    def __missing__(self, subject: bytes) -> bool:
+        if len(self) >= _MEMOS:
+            self.clear()
+        verdict = self[subject] = self._judge(subject)
+        return verdict
+
+
+def changed_key(subject: bytes) -> bytes:
+    """The object that a SET or an UPDATE is of, or else a key that nothing matches."""
+    match subject.split(b".", 3):
+        case [b"ODS", domain, b"modify", rest] if b"." in rest:
+            return domain + b"." + rest.rpartition(b".")[0]
+    return b"_"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LocalBus:
+    """This site's side of every circuit: what a relay reads from, and publishes to."""
+
+    clock: Clock
+    settings: Settings
+    engine: Engine
+    stream: Stream
+    roster: Roster
+    backlogs: Backlogs
+    freshness: FreshnessReports
+    directory: Directory
+    registry: ListenerRegistry
+    ledgers: dict[int, int]  # By host.
+    rng: Random
+
+
+@dataclass(slots=True)
+class CircuitState:
+    """What the importing and the exporting half of one circuit both know."""
+
+    local: LocalBus
+    channel: Channel
+    site: str
+    hops: int
+    imports: RouteScope
+    exports: RouteScope
+    id: int = 0
+    hosts: dict[int, FarHost] = field(default_factory=dict)
+    wanted_here: Interest = field(default_factory=Interest)
+    wanted_there: Interest = field(default_factory=Interest)
+    # The sessions whose questions have crossed, so that their answers may cross back.
+    askers_here: Recent = field(default_factory=Recent)
+    askers_there: Recent = field(default_factory=Recent)
+    holders_there: Recent = field(default_factory=Recent)
+
+    def tell(self, subject: bytes, **fields: object) -> None:
+        """Tell the relay at the other end."""
+        self.channel.add(kinds.CIRCUIT, subject, fields)
+
+    def plausible(self, epoch: int) -> int:
+        """Every host here would take it up and save it, and epochs could run out for good."""
+        if epoch > self.local.engine.epoch + _MAX_LEAD:
+            raise DecodeError("its epoch clock is implausibly far ahead")
+        return epoch
+
+    def is_run_there(self, incarnation: object) -> bool:
+        return any(far.incarnation == incarnation for far in self.hosts.values())
+
+    def is_served_there(self, subject: bytes) -> bool:
+        routes = [offer.source.route for offer in self.local.directory.servants(subject)]
+        return any(one and one.id == self.id for one in routes) and self.exports.has_subject(
+            subject
+        )
+
+    def is_ledger_here(self, ledger: int) -> bool:
+        sources = self.local.roster.sources
+        return any(
+            its == ledger and host in sources and sources[host].is_near
+            for host, its in self.local.ledgers.items()
+        )

@@ -1,0 +1,170 @@
+"""The circuits of this host's routers. Of all that could join two sites, one is in use.
+
+Routers keep opening circuits, and daemons refuse those that are no better than the route that they
+have. One is better if more hosts are up at its two ends, or as many and it has fewer hops. So a
+router that is cut off from its own site loses the route to one that is not. Any is better
+than one that has worked, and has now been late for a lease.
+"""
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import frames
+from odsbus._protocol.frames import field
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.source import HostState, Route, Source
+from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.sites import formats
+from odsbus.daemons.host.sites.relay.circuit import Circuit
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
+from odsbus.daemons.host.sites.routes import MAX_SITES
+from odsbus.transports.pgm.events import PeerChange
+
+_HEAD_START_S = 0.6  # Of a path over one with a hop more, or each would be used in turn.
+_MAX_HEAD_START_S = 1.5
+_PROVEN_S = 30.0
+_STATES = {
+    PeerChange.JOINED: formats.UP,
+    PeerChange.REVIVED: formats.UP,
+    PeerChange.LOST: formats.LOST,
+    PeerChange.LAPSED: formats.SILENT,
+    PeerChange.LEFT: formats.LEFT,
+    PeerChange.ENDED: formats.RESTARTED,
+    None: formats.FORGOTTEN,
+}
+
+
+class Circuits:
+    def __init__(self, local: LocalBus, routes: dict[str, Route]) -> None:
+        self.open_ones: dict[Channel, Circuit] = {}
+        self.refused = Signal[Channel, str]()  # The channel must be closed, for that reason.
+        self._local = local
+        self._routes = routes
+        self._challenged_at: dict[str, float] = {}
+        self._sought: dict[str, tuple[float, float]] = {}  # When first and last, without a route.
+
+    def open(self, channel: Channel) -> None:
+        spec = channel.spec
+        imports, exports = RouteScope(spec["imports"]), RouteScope(spec["exports"])
+        across = CircuitState(self._local, channel, spec["pattern"], spec["hops"], imports, exports)
+        if not self.open_ones:  # Only now, so that other hosts pay nothing for each batch.
+            self._local.stream.sent.connect(self._export_own)
+        circuit = self.open_ones[channel] = Circuit(across, self._judge_terms)
+        circuit.fault = self._refusal(spec["site"])
+        if spec["site"] < across.site and not circuit.fault:
+            self._propose(circuit)
+        self._local.clock.wake()
+
+    def close(self, channel: Channel) -> None:
+        circuit = self.open_ones.pop(channel, None)
+        if circuit and not self.open_ones:
+            self._local.stream.sent.handlers.remove(self._export_own)
+        if circuit and circuit.is_announced:
+            circuit.announce(ended=circuit.fault or "its router, or the link, is lost")
+
+    def handle_parcel(self, connection: Connection, body: bytes) -> None:
+        if len(body) < frames.EVENTS_HEADER.size:
+            raise DecodeError("a parcel is cut short")
+        channel = connection.channels.get(frames.EVENTS_HEADER.unpack_from(body)[0])
+        if channel in self.open_ones:
+            self.open_ones[channel].handle_parcel(body)
+
+    def export(self, source: Source, payload: bytes, end: int) -> None:
+        for circuit in self.open_ones.values():
+            circuit.export(source, payload, end & 0xFFFFFFFF)
+
+    def _export_own(self, payload: bytes, end: int) -> None:
+        self.export(self._local.roster.own, payload, end)
+
+    def handle_change(self, source: Source, change: PeerChange | None) -> None:
+        for circuit in self.open_ones.values() if source.is_near else ():
+            circuit.handle_change(source, _STATES[change])
+
+    def step(self) -> None:
+        for channel, circuit in list(self.open_ones.items()):
+            route, across = self._routes.get(circuit.across.site), circuit.across
+            if circuit.is_exporting and route and route.rank > (circuit.epoch, across.id):
+                circuit.fault = f"{frames.STANDBY}the router on {route.relay.name} has taken over"
+            elif not channel.connection.is_responsive(self._local.clock.now):
+                circuit.fault = "its router is silent"
+            circuit.step()
+            if circuit.fault:
+                self.refused.emit(channel, circuit.fault)
+
+    def _refusal(self, site: str) -> str | None:
+        if other := next((one for one in self._routes.values() if one.here != site), None):
+            return f"the router on {other.relay.name} calls this site {other.here}, and not {site}"
+        if len(self.open_ones) > 2 * MAX_SITES:
+            return f"a host may have {2 * MAX_SITES} circuits"
+        if (
+            not self._local.directory.is_complete()
+        ):  # Then every other router has announced its routes.
+            return f"{frames.STANDBY}the daemon is still meeting the hosts of its site"
+        return None
+
+    def _propose(self, circuit: Circuit) -> None:
+        across = circuit.across
+        route = self._routes.get(across.site)
+        if route:
+            self._sought.pop(across.site, None)
+            again_at = self._challenged_at.get(across.site, 0.0) + self._local.settings.lease_s / 6
+            if self._local.clock.now < again_at:
+                circuit.fault = _in_use(route)
+                return
+            self._challenged_at = {
+                site: at for site, at in self._challenged_at.items() if site in self._routes
+            }
+            self._challenged_at[across.site] = self._local.clock.now
+        elif self._sought_for_s(across.site) < min(
+            (across.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S
+        ):
+            circuit.fault = f"{frames.STANDBY}a shorter path may yet be found"
+            return
+        circuit.propose(
+            hosts=self._steady_hosts(),
+            rival_reach=route.reach if route else 0,
+            rival_hops=route.hops if route else 0,
+            rival_failing=self._is_failing(route),
+        )
+
+    def _is_failing(self, route: Route | None) -> bool:
+        """Not one that was late from its start: any other would be too, with the same to carry."""
+        if not (route and route.is_late and route.late_since - route.followed_at >= _PROVEN_S):
+            return False
+        return self._local.clock.now - route.late_since >= self._local.settings.lease_s
+
+    def _sought_for_s(self, site: str) -> float:
+        now, lease_s = self._local.clock.now, self._local.settings.lease_s
+        self._sought = {
+            key: at for key, at in self._sought.items() if now - at[1] < max(lease_s, 2)
+        }
+        first, _ = self._sought[site] = (self._sought.get(site, (now, now))[0], now)
+        return now - first
+
+    def _judge_terms(self, circuit: Circuit, terms: object) -> None:
+        across, route = circuit.across, self._routes.get(circuit.across.site)
+        offered = (field(terms, "hosts", int) + self._steady_hosts(), -across.hops)
+        rival = (field(terms, "rival_reach", int), -field(terms, "rival_hops", int))
+        if field(terms, "rival_failing", bool) or self._is_failing(route):
+            route, rival = None, (0, 0)
+        if route and offered <= (route.reach, -route.hops):
+            circuit.fault = _in_use(route)
+        elif offered <= rival:
+            circuit.fault = f"{frames.STANDBY}the route in use reaches as many hosts"
+        else:
+            circuit.epoch = self._local.engine.next_epoch()
+            circuit.greet()
+
+    def _steady_hosts(self) -> int:
+        """Not those that are just coming or going, which the route in use may count otherwise."""
+        long_ago = self._local.clock.now - self._local.settings.lease_s
+        return sum(
+            one is self._local.roster.own
+            or (one.since <= long_ago and self._local.roster.is_heard(one))
+            for one in self._local.roster.sources.values()
+            if one.is_near and one.state is HostState.UP
+        )
+
+
+def _in_use(route: Route) -> str:
+    return f"{frames.STANDBY}the router on {route.relay.name} has the route"

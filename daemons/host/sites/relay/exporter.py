@@ -1,0 +1,260 @@
+"""A relay's way out: of each host's stream, it sends the far site what that wants and may have."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
+from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.subjects import narrowed
+from odsbus.daemons.host.forwarding.from_network import ABOUT_AN_OBJECT, unpacked
+from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.objects.snapshot_server import ANSWER_START, read_pattern
+from odsbus.daemons.host.sites.formats import Origin
+from odsbus.daemons.host.sites.interest import read_wants
+from odsbus.daemons.host.sites.relay import circuit_state, envelopes, offers
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, changed_key
+from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
+from odsbus.daemons.host.stream import add_object
+from odsbus.transports.certified.envelope import Envelope, read_envelope
+from odsbus.transports.certified.listener_records import Acks, write_acks
+
+_MIN_PACKED_BYTES = 1024
+
+Handler = Callable[[Source, Cursor], None]
+
+
+class Exporter:
+    def __init__(self, across: CircuitState, handle_request: Handler) -> None:
+        self.inquiry = SnapshotFetcher(across)
+        self.ends: dict[int, int] = {}  # Where streams have got to, since this was last emptied.
+        self._across = across
+        self._local = across.local
+        self._out = Batch(BATCH_PREFIX)
+        self._messages = Memo(self._is_subscribed)
+        self._changes = Memo(self._is_followed)
+        self._fetched: dict[object, int] = {}  # Answers without credit, and their places.
+        self._handle_request = handle_request
+        self._handlers: dict[int, Handler] = dict.fromkeys(ABOUT_AN_OBJECT, self._object) | {
+            kinds.ONEWAY: self._call,
+            kinds.CALL: self._call,
+            kinds.REPLY: self._reply,
+            kinds.CERTIFIED: self._certified,
+            kinds.RESTORED: lambda _, record: self._copy(record),
+            kinds.LOSS: self._loss,
+            kinds.PURGE: self._purge,
+            kinds.OFFERS: self._offers,
+            kinds.WHO: self._who,
+            kinds.KEEP: self._keep,
+            kinds.KEPT: self._kept,
+            kinds.OWED: self._owed,
+            kinds.FETCH: self._fetch,
+            kinds.ACKED: self._acked,
+            kinds.SETTLED: self._settled,
+            kinds.ASK: handle_request,
+            kinds.WANTS: handle_request,
+        }
+
+    def handle_wants(self, news: object) -> None:
+        added, removed = read_wants(news, "add"), read_wants(news, "remove")
+        self._across.wanted_there.change(added, removed)
+        self._messages.clear()
+        self._changes.clear()
+        self.inquiry.handle_wants(added, removed)
+        self._across.tell(circuit_state.WANTED)
+
+    def take(self, source: Source, payload: bytes, end: int) -> None:
+        """Raises ValueError for a batch that cannot be read, and then sends nothing of it."""
+        self.ends[source.host] = end
+        try:
+            if not payload.startswith(ANSWER_START):
+                self._sift(source, Cursor(payload, len(BATCH_PREFIX)))
+                self._send(source, end, is_answer=False)
+            elif self.inquiry.awaits(source):
+                self._sift_answer(source, Cursor(payload, len(BATCH_PREFIX)), end)
+                self._send(source, end, is_answer=True)
+        finally:
+            self._out.take()
+
+    def _sift(self, source: Source, record: Cursor) -> None:
+        out, messages, changes = self._out, self._messages, self._changes
+        while record.next():
+            kind = record.kind
+            if kind == kinds.MESSAGE:
+                if messages[record.subject()]:
+                    out.copy(record)
+            elif kind == kinds.SET or kind == kinds.UPDATE:
+                if changes[record.subject()]:
+                    out.copy(record)
+                    if record.contexts_size:
+                        self._note_asker(record)
+            elif handler := self._handlers.get(kind):
+                handler(source, record)
+
+    def _sift_answer(self, source: Source, record: Cursor, end: int, nested: bool = False) -> None:
+        """Only answers to this relay cross. Any other holds nothing that the far one lacks."""
+        across = self._across
+        while record.next():
+            if record.kind == kinds.PACKED and not nested:
+                self._sift_answer(source, Cursor(unpacked(record.value())), end, True)
+            elif record.kind in (kinds.BEGIN, kinds.END):
+                fields = record.value()
+                if (number := self.inquiry.handle_marker(source, record.kind, fields)) is not None:
+                    self._send(source, end, is_answer=True)
+                    restored = list_field(fields, "restored", int)
+                    across.tell(
+                        circuit_state.ANSWERED,
+                        host=source.host,
+                        end=end,
+                        wants=number,
+                        restored=restored,
+                    )
+            elif record.kind in ABOUT_AN_OBJECT and self.inquiry.has_begun(source):
+                key = record.key()
+                if across.wanted_there.watches(key) and across.exports.has_key(key):
+                    self._out.copy(record)
+
+    def _send(self, source: Source, end: int, is_answer: bool) -> None:
+        if count := self._out.count:
+            payload = self._out.take()
+            if is_answer and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
+                self._out.add(kinds.PACKED, b"", zlib.compress(payload[len(BATCH_PREFIX) :], 1))
+                payload = self._out.take()
+            origin = Origin(0, source.host, end, count, is_answer)
+            self._across.channel.wrap(kinds.RELAYED, payload, origin.context(), count)
+
+    # Messages and objects.
+
+    def _is_subscribed(self, subject: bytes) -> bool:
+        return self._across.wanted_there.subscribes(subject) and self._across.exports.has_subject(
+            subject
+        )
+
+    def _is_followed(self, subject: bytes) -> bool:
+        key, wanted = changed_key(subject), self._across.wanted_there
+        is_wanted = wanted.watches(key) or wanted.subscribes(subject)
+        return is_wanted and self._across.exports.has_key(key)
+
+    def _object(self, _: Source, record: Cursor) -> None:
+        across, key = self._across, record.key()
+        if not across.exports.has_key(key):
+            return
+        is_event = record.kind in (kinds.CREATE, kinds.DELETE)
+        if across.wanted_there.watches(key) or (
+            is_event and across.wanted_there.subscribes(record.subject())
+        ):
+            self._copy(record)
+        elif across.wanted_here.watches(key):  # The far site may have another owner of it.
+            kind = kinds.RIVAL if record.kind == kinds.RIVAL else kinds.STATUS
+            add_object(self._out, kind, key, record.claim())
+
+    def _loss(self, _: Source, record: Cursor) -> None:
+        across = self._across
+        if across.wanted_there.subscribes_to_any() or across.local.directory.has_servant_on(
+            across.id
+        ):
+            self._copy(record)
+
+    def _purge(self, _: Source, record: Cursor) -> None:
+        for pattern in narrowed([read_pattern(record.value())], self._across.exports.keys):
+            self._add(kinds.PURGE, pattern.decode())
+
+    # Calls, and the directory.
+
+    def _call(self, source: Source, record: Cursor) -> None:
+        if self._across.is_served_there(record.subject()):
+            self._note_asker(record)
+            sent_at = self._local.clock.now - self._local.roster.age_s(source, record)
+            self._out.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, sent_at))
+
+    def _note_asker(self, record: Cursor) -> None:
+        if question := contexts.read_question(record):
+            self._across.askers_here.note(question.session)
+
+    def _reply(self, _: Source, record: Cursor) -> None:
+        if contexts.read_answer(record)[0] in self._across.askers_there:
+            self._copy(record)
+
+    def _offers(self, _: Source, record: Cursor) -> None:
+        news = record.value()
+        passing = offers.passing_offers(news, self._across.imports, offers.own_name)
+        is_all, withdrawn = field(news, "all", bool), list_field(news, "withdrawn", int)
+        if is_all or passing or withdrawn:
+            facts = self._facts(news) if is_all else {}
+            self._add(
+                kinds.OFFERS, {"all": is_all, "offers": passing, "withdrawn": withdrawn} | facts
+            )
+
+    def _who(self, source: Source, record: Cursor) -> None:
+        self._handle_request(source, record)
+        incarnations = record.value()
+        if type(incarnations) is list and (
+            there := list(filter(self._across.is_run_there, incarnations))
+        ):
+            self._add(kinds.WHO, there)
+
+    def _keep(self, _: Source, record: Cursor) -> None:
+        request = record.value()
+        self._add(kinds.KEEP, {"id": field(request, "id", int)} | self._facts(request))
+
+    def _kept(self, _: Source, record: Cursor) -> None:
+        if self._across.is_run_there(field(record.value(), "run", int)):
+            self._copy(record)
+
+    # Certified delivery.
+
+    def _facts(self, facts: object) -> dict[str, Any]:
+        passing = offers.passing_enrolments(facts, self._across.imports, offers.own_name)
+        listeners = [one.fields() for one in passing]
+        return {"listeners": listeners, "acks": write_acks(self._acks_for_others(facts))}
+
+    def _acks_for_others(self, fields: object) -> Acks:
+        acks = offers.renamed_acks(fields, offers.own_name)
+        return {key: one for key, one in acks.items() if not self._across.is_ledger_here(key[1])}
+
+    def _certified(self, _: Source, record: Cursor) -> None:
+        envelope = envelopes.for_far_site(self._across, read_envelope(record))
+        if envelope and (envelope.live or not self._is_on_its_way(envelope)):
+            self._out.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
+
+    def _is_on_its_way(self, answer: Envelope) -> bool:
+        """A listener asks again while a slow link still carries the answer."""
+        channel = self._across.channel
+        credited = channel.credited_records
+        self._fetched = {key: place for key, place in self._fetched.items() if place >= credited}
+        key = (answer.ledger, *((feed.holder, feed.after) for feed in answer.feeds))
+        if key in self._fetched:
+            return True
+        self._fetched[key] = credited + channel.backlog_records
+        return False
+
+    def _owed(self, _: Source, record: Cursor) -> None:
+        news = record.value()
+        pairs = zip(list_field(news, "holders", int), list_field(news, "last", int), strict=False)
+        if owed := {one: last for one, last in pairs if one in self._across.holders_there}:
+            self._add(kinds.OWED, news | {"holders": list(owed), "last": list(owed.values())})
+
+    def _fetch(self, _: Source, record: Cursor) -> None:
+        if not self._across.is_ledger_here(field(record.value(), "ledger", int)):
+            self._copy(record)
+
+    def _acked(self, _: Source, record: Cursor) -> None:
+        if acks := self._acks_for_others(record.value()):
+            self._add(kinds.ACKED, {"acks": write_acks(acks)})
+
+    def _settled(self, _: Source, record: Cursor) -> None:
+        suffix = f"@{self._across.site}"
+
+        def theirs(name: str) -> str | None:
+            return name.removesuffix(suffix) if name.endswith(suffix) else None
+
+        if acks := offers.renamed_acks(record.value(), theirs):
+            self._add(kinds.SETTLED, {"acks": write_acks(acks)})
+
+    def _copy(self, record: Cursor) -> None:
+        self._out.copy(record)
+
+    def _add(self, kind: int, value: object) -> None:
+        self._out.add(kind, b"", value)

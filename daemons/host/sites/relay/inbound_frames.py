@@ -1,0 +1,85 @@
+"""The parcels that have come over a circuit: they wait for room on this bus, and earn credit."""
+
+from collections import deque
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.frames import field
+from odsbus._protocol.records import Batch, Cursor
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.sites.relay.circuit_state import CREDIT, LocalBus
+from odsbus.transports.pgm.lease import PeerLease
+
+_MAX_WAITING_BYTES = 2 * frames.MAX_FRAME_BYTES  # A window, and the largest parcel, with room over.
+_BYTES_PER_TURN = 64 * 1024
+_WIRE_RETRY_S = 0.001
+
+
+class InboundFrames:
+    def __init__(self, local: LocalBus, channel: Channel) -> None:
+        self._local = local
+        self._channel = channel
+        self._waiting: deque[bytes] = deque()
+        self._waiting_bytes = self._turn_bytes = self._turn_records = 0
+        self._floor_at = 0.0
+        self._lease: PeerLease | None = None
+
+    def receive(self, body: bytes) -> None:
+        record = Cursor(body, frames.EVENTS_HEADER.size)
+        if record.next() and record.kind == kinds.CIRCUIT and record.subject() == CREDIT:
+            credit = record.value()
+            self._channel.handle_credit(field(credit, "records", int), field(credit, "size", int))
+            return
+        sent_at, now = self.sent_at(body), self._local.clock.now
+        if not abs(sent_at) < 1e12:
+            raise DecodeError("a parcel's time is out of range")
+        self._lease = self._lease or PeerLease(sent_at, now)
+        self._lease.handle_heartbeat(0, sent_at, -float("inf"), now)
+        self._waiting.append(body)
+        self._waiting_bytes += len(body)
+        if self._waiting_bytes > _MAX_WAITING_BYTES:
+            raise DecodeError("it sent more than it had credit for")
+
+    @staticmethod
+    def sent_at(body: bytes) -> float:
+        return float(frames.EVENTS_HEADER.unpack_from(body)[1])
+
+    def age_s(self, sent_at: float) -> float:
+        """How much longer ago that time on the far clock is than the quickest parcel took."""
+        return self._lease.age_s(sent_at, self._local.clock.now) if self._lease else 0.0
+
+    def pop(self) -> bytes | None:
+        """The next one, if it is its turn. Call `count` for it, and at last `end_turn`."""
+        if not self._waiting:
+            return None
+        if self._local.engine.sender.backed_up:
+            self._local.clock.wake(self._local.clock.now + _WIRE_RETRY_S)
+        elif self._local.clock.now < self._floor_at and self._is_held():
+            self._local.clock.wake(min(self._floor_at, self._local.clock.now + _WIRE_RETRY_S))
+        elif self._turn_bytes >= _BYTES_PER_TURN:
+            self._local.clock.wake()
+        else:
+            body = self._waiting.popleft()
+            self._waiting_bytes -= len(body)
+            self._turn_bytes += len(body)
+            return body
+        return None
+
+    def _is_held(self) -> bool:
+        """Not by a circuit, or two sites that send at once would each wait for the other."""
+        return any(one.spec["kind"] != "circuit" for one in self._local.backlogs.holding)
+
+    def count(self, records: int) -> None:
+        self._turn_records += records
+        floor_s = min(records / self._local.settings.floor_messages_per_s, 1.0)
+        self._floor_at = self._local.clock.now + floor_s
+
+    def end_turn(self) -> None:
+        """Credit goes past the channel, which may itself be waiting for some."""
+        if self._turn_bytes:
+            batch = Batch(frames.EVENTS_HEADER.pack(self._channel.number, self._local.clock.now))
+            batch.add(
+                kinds.CIRCUIT, CREDIT, {"records": self._turn_records, "size": self._turn_bytes}
+            )
+            self._channel.connection.send_events(frames.frame(frames.EVENTS, batch.take()))
+            self._turn_bytes = self._turn_records = 0

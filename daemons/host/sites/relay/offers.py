@@ -1,0 +1,94 @@
+"""Offers and listeners' registrations, as they leave a site and as they enter one.
+
+Where it is stored for, a far listener is called `name@site`. So each site has its own names, and no
+site can take or acknowledge what is kept for another's listener. Standby groups stay in their site.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.specs import MAX_PATTERNS
+from odsbus._protocol.subjects import MAX_NAME_BYTES, narrowed
+from odsbus.daemons.host.directory.offers import LISTENER, SERVANT
+from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
+from odsbus.transports.certified.listener_records import (
+    Acks,
+    ListenerRecord,
+    read_acks,
+    read_listener_record,
+    read_name,
+    read_number,
+    read_patterns,
+)
+
+_NOTHING = "_"  # Matches nothing that can be published. No pattern at all would retire it.
+
+Rename = Callable[[str], str | None]
+
+
+def own_name(name: str) -> str | None:
+    return None if "@" in name else name
+
+
+def far_name(site: str, name: str) -> str | None:
+    renamed = f"{name}@{site}"
+    return renamed if own_name(name) and len(renamed.encode()) <= MAX_NAME_BYTES else None
+
+
+def renamed_acks(fields: object, rename: Rename) -> Acks:
+    return {
+        (new, ledger): ranges
+        for (name, ledger), ranges in read_acks(fields).items()
+        if (new := rename(name))
+    }
+
+
+def passing_offers(news: object, scope: RouteScope, rename: Rename) -> list[dict[str, Any]]:
+    """`scope` is what may reach the servants."""
+    offers = []
+    for terms in list_field(news, "offers", dict):
+        kind = field(terms, "kind", str)
+        read_number(terms, "id")
+        if kind == SERVANT and (patterns := _within(read_patterns(terms), scope)):
+            offers.append(terms | {"patterns": patterns})
+        elif kind == LISTENER and (name := rename(read_name(terms, "name"))):
+            offers.append(terms | {"name": name})
+    return offers
+
+
+def passing_enrolments(facts: object, scope: RouteScope, rename: Rename) -> list[ListenerRecord]:
+    passing = []
+    for one in map(read_listener_record, list_field(facts, "listeners", dict)):
+        if name := rename(one.name):
+            patterns = one.patterns and (_within(one.patterns, scope) or [_NOTHING])
+            passing.append(replace(one, name=name, patterns=patterns))
+    return passing
+
+
+def to_be_stored(across: CircuitState, enrolment: ListenerRecord) -> ListenerRecord | None:
+    known = across.local.registry.enrolments.get(enrolment.name)
+    if known is None:
+        return enrolment if enrolment.patterns not in ([], [_NOTHING]) else None
+    if known.epoch > enrolment.epoch or not (known.patterns and enrolment.patterns):
+        return enrolment
+    # A detour may be narrower than the usual way, and then the rest must still be kept.
+    kept = [
+        one
+        for one in known.patterns
+        if across.hops > 1 and one not in _within([one], across.exports)
+    ]
+    patterns = [one for one in dict.fromkeys(kept + enrolment.patterns) if one != _NOTHING]
+    patterns = patterns[:MAX_PATTERNS] or [_NOTHING]
+    if known.epoch < enrolment.epoch:
+        return replace(enrolment, patterns=patterns)
+    if set(patterns) == set(known.patterns):
+        return known
+    # The same registration, through other import and export patterns.
+    return replace(enrolment, patterns=patterns, host=(known.host + 1) % (1 << 63))
+
+
+def _within(patterns: list[str], scope: RouteScope) -> list[str]:
+    return [one.decode() for one in narrowed([one.encode() for one in patterns], scope.subjects)]

@@ -1,0 +1,236 @@
+"""Hot standby: which member of a group is active. Each host decides for its own members.
+
+The heaviest member is to be active; of equals, one that already is, and then the oldest. It waits
+until no other is, and one that is outranked stands down first. So while hosts hear each other, two
+are never active at once. When they do not, the `Quorum` decides which side may act.
+
+A newcomer is cold until it has seen an active member, and comes after all who are warm. If the last
+owner's host has restarted, only they still have the objects.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from odsbus._protocol import contexts, kinds
+from odsbus._protocol.frames import typed
+from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.connection import Connection, Role
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.directory.offers import MEMBER, Directory, Offer
+from odsbus.daemons.host.hosts.host_facts import MAX_GROUPS
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.objects.snapshots import Snapshots
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.daemons.host.objects.watch import WatchFeed
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.standby.quorum import HOLD, TAKEOVER, Quorum
+from odsbus.transports.pgm.engine import Engine
+
+_POLL_S = 0.01
+# Of the lease. A silent client stops acting by its own clock just before its role is given away.
+_SILENCE = 0.85
+
+
+@dataclass(slots=True, eq=False)
+class _Member:
+    watch: WatchFeed
+    role: Role
+    offer: Offer | None = None
+    heard: bool = False  # Every live host has seen its offer, and this one theirs.
+    warm: bool = False
+    told_active: bool | None = None
+    unanswered: int = 0  # How often it was told to stand by, and has not yet said that it does.
+    wants_renewal: bool = False
+    renew_at: float = 0.0
+    term: int = 0
+    # Until enough hosts have heard of its term, a tie goes to the host that was active before.
+    term_began_at: float | None = None
+    predecessor: Source | None = None
+
+
+class StandbyGroups:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        roster: Roster,
+        directory: Directory,
+        registry: ListenerRegistry,
+        unmerged: UnmergedVersions,
+        snapshots: Snapshots,
+        quorum: Quorum,
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._roster = roster
+        self.quorum = quorum
+        self.has_new_roles = False  # Since this was last reset.
+        self._directory = directory
+        self._registry = registry
+        self._unmerged = unmerged
+        self._snapshots = snapshots
+        self._members: dict[Channel, _Member] = {}
+
+    def open(self, watch: WatchFeed, is_returning: bool) -> None:
+        assert watch.role
+        self._members[watch.channel] = _Member(watch, watch.role, warm=is_returning)
+        watch.channel.connection.roles[watch.channel.number] = watch.role
+        self._publish_groups()
+        self._clock.wake()
+
+    def close(self, channel: Channel) -> Offer | None:
+        """Returns its offer, to be withdrawn once its last changes are on the bus."""
+        member = self._members.pop(channel, None)
+        if member is None:
+            return None
+        del channel.connection.roles[channel.number]
+        self.has_new_roles = True
+        self._publish_groups()
+        return member.offer
+
+    def handle_role(self, connection: Connection, record: Cursor) -> None:
+        channel = connection.channels.get(typed(record.value(), int))
+        member = self._members.get(channel) if channel else None
+        if member is None:
+            return
+        if record.subject() == kinds.RENEW:
+            member.wants_renewal = True
+        elif member.unanswered:
+            member.unanswered -= 1
+            if member.offer and member.offer.active:
+                member.offer.active = False
+                self._directory.announce(member.offer)
+        self._clock.wake()
+
+    def step(self) -> None:
+        if self._roster.expected.has_changed:
+            self._roster.expected.has_changed = False
+            sources = self._roster.sources.values()
+            self._engine.echo({one.host for one in sources if one.facts.groups and one.is_near})
+        if self._members or not self._roster.link_is_up:
+            self.quorum.refresh()
+        for member in list(self._members.values()):
+            connection, until = member.watch.channel.connection, self._may_act_until(member)
+            if not connection.is_fit(self._clock.now):
+                self._suspend(member, "it was silent, or neglected its watchdog")
+            elif until <= self._clock.now:
+                self._suspend(member, "a member is out of reach, and its host has no majority")
+            elif member.offer is None:
+                self._join(member)
+            elif member.heard and not member.unanswered:
+                self._elect(member, member.offer)
+            if member.told_active:
+                member.role.active_until = self._client_until(member)
+                self._clock.wake(until)
+            member.role.may_merge = bool(member.told_active) and self._is_sole(member)
+
+    def _is_sole(self, member: _Member) -> bool:
+        offers = self._directory.named(MEMBER, member.role.group)
+        is_rivalled = any(one.active for one in offers if one is not member.offer)
+        return self._directory.is_complete() and not is_rivalled
+
+    def _publish_groups(self) -> None:
+        roster, groups = self._roster, {one.role.group for one in self._members.values()}
+        if groups != roster.own.facts.groups:
+            roster.own.facts.groups = groups
+            roster.expected.change_own_facts()
+
+    def _may_act_until(self, member: _Member) -> float:
+        quorum, group = self.quorum, member.role.group
+        began_at = member.term_began_at if member.told_active else None
+        if began_at is not None and quorum.heard_at(group, None) > began_at:
+            began_at = member.term_began_at = None
+        tie_breaker = quorum.last_active(group) if began_at is None else member.predecessor
+        return quorum.heard_at(group, tie_breaker) + self._settings.lease_s * HOLD
+
+    def _client_until(self, member: _Member) -> float:
+        silent_at = member.watch.channel.connection.heard_at + self._settings.lease_s * _SILENCE
+        return min(self._may_act_until(member), silent_at)
+
+    def _suspend(self, member: _Member, reason: str) -> None:
+        self._stand_by(member, reason)
+        if member.offer:
+            self._directory.withdraw(member.offer)
+            member.offer, member.heard = None, False
+
+    def _join(self, member: _Member) -> None:
+        if self._knows_enough(member):
+            spec, epoch = member.watch.channel.spec, self._engine.next_epoch()
+            member.warm |= any(one.active for one in self._directory.named(MEMBER, spec["group"]))
+            terms = {"weight": spec["weight"], "epoch": epoch, "warm": member.warm}
+            member.offer = self._directory.offer(MEMBER, spec["group"], **terms)
+            self._registry.roll_call(partial(self._handle_heard, member, member.offer))
+
+    def _handle_heard(self, member: _Member, offer: Offer, _: str | None) -> None:
+        member.heard |= member.offer is offer
+
+    def _elect(self, member: _Member, offer: Offer) -> None:
+        offers = self._directory.named(MEMBER, offer.name)
+        alive = [one for one in offers if self._roster.is_heard(one.source, TAKEOVER)]
+        if not offer.warm and any(one.active for one in alive):
+            member.warm, offer.warm, member.heard = True, True, False
+            self._directory.announce(offer)
+            self._registry.roll_call(partial(self._handle_heard, member, offer))
+            return
+        for one in alive:
+            if peer := self._engine.members.peers.get(one.source.incarnation):
+                self._clock.wake(peer.lease.current_at + self._settings.lease_s * TAKEOVER)
+        best = max(alive, key=lambda one: (one.warm, one.weight, one.active, -one.epoch, one.id))
+        if best is not offer:
+            self._stand_by(member, f"a member on {best.source.name} comes first", kinds.HANDOVER)
+            return
+        # Two groups that claim the same tags take them from each other, but not flat out.
+        is_renewal_due = member.wants_renewal and self._clock.now >= member.renew_at
+        needs_term = not offer.active or self.quorum.last_active(offer.name) is not self._roster.own
+        if not (needs_term or is_renewal_due) or any(
+            one.active for one in alive if one is not offer
+        ):
+            return
+        if needs_term and (obstacle := self.quorum.obstacle(offer.name)):
+            self._stand_by(member, obstacle)
+        elif self._knows_enough(member):
+            if needs_term:
+                self._begin_term(member)
+            self._activate(member, offer)
+
+    def _begin_term(self, member: _Member) -> None:
+        group = member.role.group
+        member.predecessor, member.term_began_at = self.quorum.last_active(group), self._clock.now
+        self._engine.see_epoch(member.predecessor.facts.terms[group] if member.predecessor else 0)
+        terms = self._roster.own.facts.terms
+        terms.pop(group, None)
+        member.term = terms[group] = self._engine.next_epoch()
+        if len(terms) > MAX_GROUPS:
+            del terms[next(iter(terms))]
+        self._roster.expected.change_own_facts()
+
+    def _activate(self, member: _Member, offer: Offer) -> None:
+        watch = member.watch
+        member.told_active, member.wants_renewal, self.has_new_roles = True, False, True
+        member.role.active_until = self._client_until(member)
+        watch.release_merged(self._clock.now)
+        self._unmerged.show_all(watch.channel, watch.pattern)
+        term = contexts.term_context(member.term, member.role.active_until)
+        watch.channel.add(kinds.ROLE, b"", None, term)
+        member.renew_at = self._clock.now + (self._settings.lease_s / 3 if offer.active else 0)
+        offer.active = offer.warm = member.warm = True
+        self._directory.announce(offer)
+
+    def _stand_by(self, member: _Member, reason: str, subject: bytes = b"") -> None:
+        if member.told_active is not False:
+            member.told_active, member.role.active_until, self.has_new_roles = False, 0.0, True
+            member.role.may_merge = False
+            member.unanswered += 1
+            member.watch.channel.add(kinds.ROLE, subject, reason)
+
+    def _knows_enough(self, member: _Member) -> bool:
+        """Who else there is, and the latest state of the group's objects."""
+        if self._directory.is_complete() and self._snapshots.is_complete_for(member.watch):
+            return True
+        self._clock.wake(self._clock.now + _POLL_S)
+        return False

@@ -1,0 +1,133 @@
+"""Whether a member of a standby group may be active, given which hosts hear each other.
+
+Each host's heartbeats echo, for every host that has a member, up to when it has heard that host.
+An echo is a lease: the active member may go on for `HOLD` after the time in it. It needs the echoes
+of all hosts with a member of its group, or else of a majority of the expected hosts.
+
+To take over from a host that is out of reach, a member needs a majority that has not heard that
+host for `TAKEOVER`. Two majorities share a host, and `TAKEOVER` is longer than `HOLD`, so the old
+member has stopped by then. Exactly half will do if the host of the last active member is among
+them. A bus of two hosts has no majority to ask.
+"""
+
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.settings import Settings
+from odsbus.transports.pgm.engine import Engine
+
+# Shares of the lease.
+HOLD = 0.75
+TAKEOVER = 0.8
+_POLL_AFTER = 1 / 4
+_POLL_EVERY = 1 / 20
+
+_NEVER = float("inf")
+
+
+class Quorum:
+    def __init__(self, clock: Clock, settings: Settings, engine: Engine, roster: Roster) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._engine = engine
+        self._roster = roster
+        self.listening_since = (
+            self._clock.now
+        )  # Silence proves nothing if this host was itself deaf.
+        self._hosts: list[Source] = []
+        self._poll_at = 0.0
+
+    def refresh(self) -> None:
+        """Call before the other methods, in each step."""
+        self._hosts = [one for one in self._roster.sources.values() if one.is_near]
+        if not self._roster.link_is_up:
+            self.listening_since = self._clock.now
+        for host in self._hosts:
+            if host is self._roster.own:
+                host.echoed_at = self._engine.announced_at
+            elif peer := self._engine.members.peers.get(host.incarnation):
+                echoes = {} if peer.echoes is None else peer.echoes
+                heard_at = peer.lease.current_at if peer.echoes is None else -_NEVER
+                host.echoed_at = max(host.echoed_at, echoes.get(self._roster.own.host, heard_at))
+
+    def last_active(self, group: str) -> Source | None:
+        known = [one for one in self._hosts if group in one.facts.terms]
+        return max(known, key=lambda one: (one.facts.terms[group], one.host), default=None)
+
+    def heard_at(self, group: str, tie_breaker: Source | None) -> float:
+        """The latest time at which enough hosts are known to have heard this one."""
+        own = self._roster.own
+        members = self._other_members(group)
+        if not members or len(self._hosts) <= 2:
+            return own.echoed_at
+        by_members = min(one.echoed_at for one in members)
+        by_majority = self._majority_at({one: one.echoed_at for one in self._hosts}, tie_breaker)
+        is_urgent = self._clock.now - by_members > self._lease_s * _POLL_AFTER * 1.5
+        self._poll(self._hosts if is_urgent else members, self._lease_s * _POLL_AFTER)
+        return min(own.echoed_at, max(by_members, by_majority))
+
+    def obstacle(self, group: str) -> str | None:
+        """Why a member here cannot take over now, even if it comes first."""
+        own = self._roster.own
+        if self._roster.lacks_any_peer:
+            return "this host has not heard any other host yet"
+        # A host that is known only by its name may have a member.
+        unknown = [one for one in self._hosts if one.host == placeholder_id(one.name)]
+        members = self._other_members(group)
+        away = [one for one in members + unknown if not self._roster.is_heard(one, TAKEOVER)]
+        if not away:
+            return None
+        last_active, silence_s = self.last_active(group), self._lease_s * TAKEOVER
+        names = ", ".join(sorted(one.name for one in away))
+        has_listened = self._clock.now - self.listening_since >= silence_s
+        if len(self._hosts) <= 2:
+            is_allowed = has_listened or (last_active is own and not self._roster.link_is_up)
+            return None if is_allowed else f"{names} is out of reach, and this host's link was down"
+        witnesses = {
+            one: one.echoed_at if self._has_lost(one, away, silence_s) else -_NEVER
+            for one in self._hosts
+        }
+        witnesses[own] = own.echoed_at if has_listened else -_NEVER
+        if self._clock.now - self._majority_at(witnesses, last_active) < self._lease_s * HOLD / 2:
+            return None
+        self._poll(self._hosts, 0.0)
+        return f"{names} is out of reach, and no majority of the hosts is known to have lost it"
+
+    @property
+    def _lease_s(self) -> float:
+        return self._settings.lease_s
+
+    def _other_members(self, group: str) -> list[Source]:
+        own = self._roster.own
+        return [one for one in self._hosts if group in one.facts.groups and one is not own]
+
+    def _majority_at(self, times: dict[Source, float], tie_breaker: Source | None) -> float:
+        latest_first, half = sorted(times.values(), reverse=True), len(times) // 2
+        if len(times) % 2 or tie_breaker not in times:
+            return latest_first[half]
+        return max(latest_first[half], min(latest_first[half - 1], times[tie_breaker]))
+
+    def _has_lost(self, witness: Source, away: list[Source], silence_s: float) -> bool:
+        peer = self._engine.members.peers.get(witness.incarnation)
+        if peer is None or witness in away:
+            return False
+        echoes = peer.echoes or {}
+        return all(
+            peer.sent_at - echoes.get(one.host, peer.started_at) >= silence_s for one in away
+        )
+
+    def _poll(self, hosts: list[Source], older_than_s: float) -> None:
+        """Ask for a heartbeat now, so that a few lost ones do not end a term."""
+        incarnations = [
+            one.incarnation
+            for one in hosts
+            if one.state is HostState.UP
+            and one is not self._roster.own
+            and self._clock.now - one.echoed_at > older_than_s
+        ]
+        if incarnations and self._clock.now >= self._poll_at:
+            self._poll_at = self._clock.now + self._lease_s * _POLL_EVERY
+            self._engine.ask_for_heartbeats(incarnations)
+        if incarnations:
+            self._clock.wake(self._clock.now + self._lease_s * _POLL_EVERY / 4)

@@ -1,0 +1,309 @@
+"""Builds the daemon's subsystems, and wires them together. No other module does either.
+
+Each subsystem is handed those below it that it calls. What it has to tell those above it, it emits
+as a `Signal`, and what they take from the bus or from clients is entered in tables of handlers.
+"""
+
+from functools import partial
+from random import Random
+from typing import Any
+
+from odsbus._protocol import kinds
+from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.calls.dispatcher import CallDispatcher
+from odsbus.daemons.host.calls.servants import Servants
+from odsbus.daemons.host.certified import ledger_requests
+from odsbus.daemons.host.certified.ack_tracker import AckTracker
+from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
+from odsbus.daemons.host.certified.ledger_queue import LedgerQueue, LedgerSummary
+from odsbus.daemons.host.certified.publisher import CertifiedPublisher
+from odsbus.daemons.host.clients.channel import Backlogs
+from odsbus.daemons.host.clients.subscriptions import Subscriptions
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.diagnostics import status
+from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.diagnostics.survey import Surveys
+from odsbus.daemons.host.diagnostics.survey_reports import SurveyReports
+from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
+from odsbus.daemons.host.directory.offers import Directory
+from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
+from odsbus.daemons.host.forwarding.from_network import NetworkForwarder
+from odsbus.daemons.host.hosts.expected_hosts import ExpectedHosts
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
+from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
+from odsbus.daemons.host.local_protocol.server import LocalServer
+from odsbus.daemons.host.objects.freshness import FreshnessReports
+from odsbus.daemons.host.objects.last_known_state import LastKnownState
+from odsbus.daemons.host.objects.owners import Owners
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.objects.snapshots import Snapshots
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.daemons.host.saved_state import SavedState, WriteQueue
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.sites.host_interest import HostInterest
+from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
+from odsbus.daemons.host.sites.relay.circuits import Circuits
+from odsbus.daemons.host.sites.routes import Routes
+from odsbus.daemons.host.standby.groups import StandbyGroups
+from odsbus.daemons.host.standby.quorum import Quorum
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+
+class Subsystems:
+    """All parts of one host. Only `Host` and the code that does the I/O hold this."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        engine: Engine,
+        saved: SavedState,
+        ledger: LedgerSummary,
+        rng: Random,
+    ) -> None:
+        self.network: dict[str, Any] = {}  # Filled in by whoever does the I/O, for `status`.
+        self.disk = disk = WriteQueue()
+        self.advisories = advisories = Advisories(clock)
+        self.stream = stream = Stream(engine)
+        self.backlogs = backlogs = Backlogs(clock, settings, advisories)
+        subscriptions = Subscriptions()
+
+        # Hosts.
+        identity = engine.identity
+        own = Source(identity.host, identity.name, HostState.UP, clock.now, identity.incarnation)
+        sources = {own.host: own}
+        expected = ExpectedHosts(sources, own, saved, stream, disk, settings, clock.now)
+        self.snapshot_requests = requests = SnapshotRequests(sources, settings)
+        self.roster = roster = Roster(
+            clock, settings, engine, advisories, disk, expected, requests, subscriptions
+        )
+
+        # Objects.
+        self.unmerged = unmerged = UnmergedVersions(stream, advisories, settings, rng, clock)
+        self.owners = owners = Owners(
+            engine, stream, unmerged, settings, clock, advisories, sources
+        )
+        self.publishers = publishers = RealPublishers(stream, unmerged, settings, clock)
+        self.registration = registration = Registration(
+            clock, settings, backlogs, subscriptions, publishers, requests
+        )
+        self.last_known = last_known = LastKnownState(
+            publishers, roster, requests, stream, settings, clock
+        )
+        self.snapshots = snapshots = Snapshots(
+            clock, settings, stream, roster, requests, owners, publishers, registration, last_known
+        )
+
+        # Forwarding.
+        self.from_clients = from_clients = ClientForwarder(
+            clock, engine, stream, owners, unmerged, backlogs, settings
+        )
+        self.from_network = NetworkForwarder(
+            engine, roster, owners, publishers, registration, last_known, unmerged, clock
+        )
+        self.freshness = freshness = FreshnessReports(
+            clock, settings, engine, roster, backlogs, owners, publishers, from_clients.waiting
+        )
+
+        # Calls, certified delivery and hot standby.
+        self.ledger_queue = queue = LedgerQueue(ledger, advisories)
+        self.registry = registry = ListenerRegistry(
+            clock, settings, engine, stream, roster, advisories, queue, ledger
+        )
+        self.directory = directory = Directory(
+            clock, settings, engine, stream, roster, rng, registry
+        )
+        self.calls = CallDispatcher(clock, engine, stream, roster, directory, registration.servants)
+        self.servants = Servants(clock, directory, registration.servants)
+        self.certified = CertifiedPublisher(
+            clock, settings, engine, stream, roster, advisories, queue, directory, registry, ledger
+        )
+        self.ledger_requests = ledger_requests.LedgerRequests(
+            roster, advisories, queue, directory, registry, self.certified
+        )
+        self.durable = durable = DurableSubscriptions(
+            clock,
+            settings,
+            engine,
+            stream,
+            roster,
+            directory,
+            registry,
+            subscriptions,
+            registration.servants,
+        )
+        self.acks = AckTracker(clock, settings, stream, roster, registry, durable.ledgers)
+        quorum = Quorum(clock, settings, engine, roster)
+        self.groups = StandbyGroups(
+            clock, settings, engine, roster, directory, registry, unmerged, snapshots, quorum
+        )
+
+        # Other sites.
+        self.interest = interest = HostInterest(clock, settings, stream, registration)
+        self.routes = Routes(clock, settings, engine, roster, advisories, registration, interest)
+        local_bus = LocalBus(
+            clock=clock,
+            settings=settings,
+            engine=engine,
+            stream=stream,
+            roster=roster,
+            backlogs=backlogs,
+            freshness=freshness,
+            directory=directory,
+            registry=registry,
+            ledgers=durable.ledgers,
+            rng=rng,
+        )
+        self.circuits = Circuits(local_bus, interest.routes)
+
+        # The local protocol, and diagnostics.
+        self.offered = OfferedChannels(
+            clock, directory, registry, self.servants, durable, self.groups, self.circuits, interest
+        )
+        self.server = LocalServer(
+            clock=clock,
+            intake=from_clients,
+            registration=registration,
+            offered=self.offered,
+            callers=self.calls.callers,
+            owners=owners,
+            keeping=last_known,
+            roster=roster,
+            saved=SavedRegistrations(saved.registrations, disk, settings),
+            stream=stream,
+            disk=disk,
+            advisories=advisories,
+            settings=settings,
+            freshness=freshness,
+        )
+        self.inspected = Inspected(
+            clock=clock,
+            settings=settings,
+            network=self.network,
+            engine=engine,
+            roster=roster,
+            routes=interest.routes,
+            advisories=advisories,
+            connections=self.server.connections,
+            from_clients=from_clients,
+            registration=registration,
+            owners=owners,
+            publishers=publishers,
+            snapshot_server=snapshots.server,
+            directory=directory,
+            registry=registry,
+            ledger_queue=queue,
+        )
+        self.surveys = Surveys(
+            clock, settings, engine, stream, roster, SurveyReports(self.inspected, rng)
+        )
+
+        self._clock = clock
+        self._connect_signals()
+        self._enter_handlers()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing waits for the ledger or for another host's."""
+        return self.certified.is_idle and self.acks.is_idle
+
+    def review(self) -> None:
+        """Apply the clients' leases and watchdogs to what they offer."""
+        self.calls.review()
+        self.servants.review()
+        self.durable.review()
+        self._clock.wake()
+
+    def step(self, ready: bool) -> None:
+        """Give a turn to each subsystem that may have called `Clock.wake`."""
+        self._clock.due_at = float("inf")
+        self.directory.review(ready)
+        self.registry.end_roll_call()
+        self.offered.step()
+        self.calls.step()
+        self.durable.step()
+        self.groups.step()
+        if self.groups.has_new_roles:
+            self.groups.has_new_roles = False
+            self.servants.review()
+        self.certified.step()
+        self.acks.step()
+        self.surveys.step()
+        self.circuits.step()
+        self.interest.step()
+        self.directory.send_news(ready)
+        self.registry.send_roll_call()  # Last, since it vouches for the offers before it.
+
+    def _connect_signals(self) -> None:
+        roster, registration, server = self.roster, self.registration, self.server
+        self.stream.looped_back.connect(self.from_network.deliver_own)
+        self.routes.relayed.connect(self.from_network.deliver)
+
+        roster.expected.forgot.connect(roster.handle_forgotten)
+        roster.state_changed.connect(self.directory.handle_host_state, self.routes.handle_break)
+        roster.changed.connect(self.circuits.handle_change)
+        roster.objects_doubted.connect(self.publishers.doubt)
+        roster.objects_given_up.connect(self.publishers.expire_objects_of)
+        roster.changes_lost.connect(registration.report_gap_to_watches)
+        roster.messages_lost.connect(registration.report_loss)
+
+        self.snapshot_requests.made.connect(self.snapshots.request_own)
+        self.publishers.lost.connect(self.last_known.announce)
+        registration.opened.connect(self.interest.handle_opened)
+        registration.closed.connect(self.interest.handle_closed)
+        self.directory.withdrawn.connect(self.calls.handle_withdrawn)
+        self.certified.released.connect(self.ledger_requests.check_drains)
+
+        self.from_clients.violated.connect(server.expel)
+        self.durable.refused.connect(server.refuse)
+        self.circuits.refused.connect(server.refuse)
+        server.credited.connect(registration.handle_credit, self.durable.handle_credit)
+        server.circuit_frame.connect(self.circuits.handle_parcel)
+        server.health_changed.connect(self.review)
+
+    def _enter_handlers(self) -> None:
+        self.from_clients.handlers.update(
+            {
+                **dict.fromkeys((kinds.ONEWAY, kinds.CALL, kinds.REPLY), self.calls.admit),
+                kinds.COMMIT: self.certified.admit,
+                kinds.ROLE: self.groups.handle_role,
+            }
+        )
+        of_routes = (kinds.RELAYED, kinds.ROUTE, kinds.FAR, kinds.FAR_AGES, kinds.WANTED)
+        self.from_network.handlers.update(
+            {
+                **dict.fromkeys((kinds.ONEWAY, kinds.CALL), self.calls.handle_call),
+                kinds.REPLY: self.calls.handle_reply,
+                kinds.CERTIFIED: self.durable.handle_certified,
+                **dict.fromkeys(of_routes, self.routes.deliver),
+                **dict.fromkeys((kinds.SURVEY, kinds.REPORT), self.surveys.deliver),
+            }
+        )
+        self.from_network.value_handlers.update(
+            {
+                kinds.ASK: self.snapshots.handle_request,
+                kinds.BEGIN: self.snapshots.handle_begin,
+                kinds.END: self.snapshots.handle_end,
+                kinds.OFFERS: self.directory.handle_offers,
+                kinds.WHO: self.directory.handle_who,
+                kinds.KEEP: self.registry.handle_keep,
+                kinds.KEPT: self.registry.handle_kept,
+                kinds.OWED: self.durable.handle_owed,
+                kinds.FETCH: self.certified.handle_fetch,
+                kinds.ACKED: self.certified.handle_acked,
+                kinds.SETTLED: self.acks.handle_settled,
+            }
+        )
+        self.server.request_handlers.update(
+            {
+                "ack": self.acks.handle_ack,
+                "survey": self.surveys.handle_request,
+                **dict.fromkeys(ledger_requests.OPS, self.ledger_requests.handle),
+            }
+        )
+        self.server.queries["status"] = partial(status.describe, self.inspected)

@@ -1,0 +1,192 @@
+"""The checks of the network between the hosts: who hears whom, and how large a packet passes."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from odsbus._cli.text import counted, listed
+from odsbus._protocol.kinds import ANY_OTHER_HOST
+from odsbus.daemons._survey.reports import IF_ALONE
+from odsbus.daemons.tools.doctor import checks
+from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding
+
+_LARGEST_USED_MTU = 9000
+
+_Way = tuple[str, str]  # From a sender to a receiver.
+
+
+def multicast(evidence: Evidence) -> Iterator[Finding]:
+    status = evidence.status
+    if not status["group"]:
+        return
+    is_off = any(one["topic"] in ("interface.down", "nats.down") for one in status["conditions"])
+    is_astray = not evidence.heard and checks.is_misplaced(evidence, checks.elsewhere(evidence))
+    if is_off or is_astray:
+        yield Finding("multicast", NOTE, "not checked, until the interface is cured")
+        return
+    findings = [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]
+    yield from findings
+    if findings:
+        return
+    if len(evidence.reports) > 1:
+        hosts = listed(report["host"] for report in evidence.reports)
+        yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
+    elif evidence.heard or checks.outsiders(evidence):
+        yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
+    elif ANY_OTHER_HOST in status["missing"]:
+        fault = _alone(evidence, f"no other host is heard, and {evidence.name} has never heard one")
+        yield fault._replace(cure=f"{fault.cure}. {IF_ALONE}")
+    else:
+        yield Finding("multicast", NOTE, "this is the only host at its site")
+
+
+def _mode(evidence: Evidence) -> str:
+    return str(evidence.status["carrier"]) if evidence.uses_udp else "traffic"
+
+
+def _cure(evidence: Evidence, out_of: list[str], into: list[str]) -> str:
+    if not evidence.uses_udp:
+        return "check the NATS cluster's routes, and the permissions of those hosts' NATS users"
+    ends = [f"out of {listed(out_of)}"] * bool(out_of) + [f"in to {listed(into)}"] * bool(into)
+    allow = f"let UDP to {evidence.status['group']} {' and '.join(ends)} (`nft list ruleset`)"
+    if _mode(evidence) == "broadcast":
+        return f"{allow}; broadcast crosses no router"
+    reports = "MLD" if "[" in evidence.status["group"] else "IGMP"
+    return f"{allow}, and {reports} too; a switch that snoops {reports} needs a querier"
+
+
+def _dropped_here(evidence: Evidence) -> list[str]:
+    place = (evidence.status["interface"], evidence.status["group"])
+    return [one.name for one in evidence.overheard if one.is_dropped and one[1:3] == place]
+
+
+def _at_this_host(evidence: Evidence) -> Iterator[Finding]:
+    status, here = evidence.status, [evidence.name]
+    for condition in status["conditions"]:
+        if condition["topic"] == "multicast.blocked" and "sending" in condition["text"]:
+            yield Finding("multicast", FAULT, condition["text"], _cure(evidence, here, []))
+    if dropped := _dropped_here(evidence):
+        text = (
+            f"{_mode(evidence)} is blocked on its way in: packets from {listed(dropped)} reach "
+            f"{status['interface']}, and this host's firewall or rp_filter drops them"
+        )
+        cure = f"let UDP to {status['group']} in (`nft list ruleset`, `sysctl -ar rp_filter`)"
+        yield Finding("multicast", FAULT, text, cure)
+
+
+def _alive(evidence: Evidence) -> set[str]:
+    """The hosts that some host hears."""
+    alive = evidence.heard | {evidence.name}
+    for report in evidence.reports:
+        alive |= {host["name"] for host in report["hosts"] if host["heard"]} | {*report["unjoined"]}
+    return alive
+
+
+def _broken_ways(evidence: Evidence) -> set[_Way]:
+    alive, ways = _alive(evidence), set[_Way]()
+    for report in evidence.reports:
+        ways |= {(report["host"], name) for name in report["unjoined"]}
+        for host in report["hosts"]:
+            if host["heard"] and not host["hears_us"]:
+                ways.add((report["host"], host["name"]))
+            elif not host["heard"] and host["state"] != "gone" and host["name"] in alive:
+                ways.add((host["name"], report["host"]))
+    explained = {(one["host"], host) for host, one in evidence.conditions("key.wrong")}
+    return ways - explained - {(name, evidence.name) for name in _dropped_here(evidence)}
+
+
+def _blocked(evidence: Evidence) -> Iterator[Finding]:
+    """The host that the most broken ways have in common is the likeliest place of the cause."""
+    broken = _broken_ways(evidence)
+    left = sorted(broken)
+    while left:
+        ends = Counter((end, way[end]) for way in left for end in (1, 0))
+        (end, name), _ = ends.most_common(1)[0]
+        ways, left = [w for w in left if w[end] == name], [w for w in left if w[end] != name]
+        senders, receivers = (sorted({way[side] for way in ways}) for side in (0, 1))
+        how = "both ways" if all(way[::-1] in broken for way in ways) else "one way"
+        text = (
+            f"{_mode(evidence)} is blocked {how}: it does not get from {listed(senders)} "
+            f"to {listed(receivers)}"
+        )
+        cure = _cure(evidence, senders * (len(senders) == 1), receivers * (len(receivers) == 1))
+        if any(len(one["keys"]) > 1 for one in evidence.reports if one["host"] in senders):
+            cure = f"give {listed(receivers)} the key that the others seal with. Otherwise {cure}"
+        yield Finding("multicast", FAULT, text, cure)
+
+
+def _absent(evidence: Evidence) -> Iterator[Finding]:
+    known = _alive(evidence) | checks.outsiders(evidence) | {*_dropped_here(evidence)}
+    known |= {one.name for one in checks.elsewhere(evidence)}
+    states = {
+        host["name"]: host["state"]
+        for report in sorted(evidence.reports, key=lambda report: report["own"])
+        for host in report["hosts"]
+        if host["name"] not in known
+    }
+    forget = "if a host is gone for good, run `odsbus saved forget-host NAME` once, on any host"
+    if gone := sorted(name for name, state in states.items() if state == "gone"):
+        text = f"the daemon was stopped on {listed(gone)}"
+        yield Finding("multicast", FAULT, text, f"start it again; {forget}")
+    silent = sorted(states.keys() - gone)
+    if silent and not evidence.heard:
+        fault = _alone(evidence, f"no other host is heard, though {listed(silent)} should be")
+        yield fault._replace(cure=f"{fault.cure}; {forget}")
+    elif silent:
+        text = f"no host hears {listed(silent)}: down, unplugged, or unable to send to the group"
+        yield Finding("multicast", FAULT, text, f"run `odsbus doctor` there; {forget}")
+
+
+def _alone(evidence: Evidence, what: str) -> Finding:
+    text = f"{what}: they are down, or {_mode(evidence)} is blocked on its way here"
+    cure = (
+        "run `odsbus doctor` on another host. If it is up, compare --group and --interface, then "
+        f"{_cure(evidence, [], [evidence.name])}"
+    )
+    return Finding("multicast", FAULT, text, cure)
+
+
+def mtu(evidence: Evidence) -> Iterator[Finding]:
+    if not (evidence.uses_udp and evidence.status["packet_bytes"]):
+        return
+    sizes = checks.by_value(evidence, lambda report: min(report["mtu"], _LARGEST_USED_MTU))
+    broken = _broken_ways(evidence)
+    lost = sorted(way for way in _stuck(evidence) if not {way, way[::-1]} & broken)
+    own = evidence.status["mtu"]
+    if len(sizes) > 1:
+        best = min(sizes, key=lambda size: (-len(sizes[size]), size))
+        odd = [one for one in evidence.reports if one["host"] not in sizes[best]]
+        text = (
+            f"mismatched MTU: {checks.spread(sizes)}. A packet that is too large is never repaired"
+        )
+        where = listed(report["host"] for report in odd)
+        cure = f"run `ip link set {odd[0]['interface']} mtu {best}` on {where}"
+        yield Finding("mtu", FAULT, text, cure)
+    elif lost:
+        ways = listed((f"from {sender} to {receiver}" for sender, receiver in lost), 4)
+        text = f"mismatched MTU, or heavy loss: small packets get {ways}, but large ones do not"
+        cure = (
+            f"give those hosts, and every switch and tunnel between them, one MTU (here it is "
+            f"{own}); or lower the hosts' with `ip link set {evidence.status['interface']} mtu N`"
+        )
+        yield Finding("mtu", FAULT, text, cure)
+    elif len(evidence.reports) > 1:
+        hosts = counted(len(evidence.reports), "host")
+        yield Finding("mtu", OK, f"{own}, and full packets pass among the {hosts} that answered")
+    else:
+        yield Finding("mtu", NOTE, f"{own} here, with no other host's to compare")
+
+
+def _stuck(evidence: Evidence) -> set[_Way]:
+    """The ways that heartbeats take, and probes or data do not."""
+    names = {report["host"] for report in evidence.reports}
+    ways = set[_Way]()
+    for report in evidence.reports:
+        ways |= {(name, report["host"]) for name in report["unprobed"] if name in names}
+        for host in report["hosts"]:
+            if host["heard"] and host["state"] == "silent" and host["packets_awaited"]:
+                ways.add((host["name"], report["host"]))
+    for host in evidence.near:
+        if host["name"] in evidence.unanswered and host["hears_us"]:
+            ways |= {(evidence.name, host["name"])} if host["packets_unacknowledged"] else set()
+            ways |= {(host["name"], evidence.name)} if host["packets_awaited"] else set()
+    return ways

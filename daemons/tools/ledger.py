@@ -1,0 +1,108 @@
+"""`odsbus ledger`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import odsbus
+from odsbus._cli import socket_option
+from odsbus._cli.text import counted, duration, print_line
+from odsbus._protocol.values.json_form import plain, to_json
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@click.group(invoke_without_command=True)
+@_json_option
+@socket_option
+@click.pass_context
+def ledger(context: click.Context, as_json: bool, socket: str | None) -> None:
+    """Show what this host's ledger owes each listener, check it, or retire a listener."""
+    if context.invoked_subcommand:
+        given = {"as_json": as_json, "socket": socket}
+        context.default_map = {context.invoked_subcommand: given}
+    else:
+        report = _request(socket, "ledger")
+        print_line(to_json(report) if as_json else "\n".join(_lines(report)))
+
+
+@ledger.command()
+@click.option(
+    "--state-dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Check the ledger in the state folder of a daemon that is not running.",
+)
+@_json_option
+@socket_option
+def verify(state_dir: Path | None, as_json: bool, socket: str | None) -> None:
+    """Check every message's checksum, and the file's structure. Exits 1 if anything is damaged."""
+    report = _verify_folder(state_dir) if state_dir else _request(socket, "verify")
+    summary = f"{counted(report['messages'], 'message')} checked"
+    lines = [
+        *map(plain, report["problems"]),
+        summary + ("" if report["problems"] else ", all whole"),
+    ]
+    print_line(to_json(report) if as_json else "\n".join(lines))
+    if report["problems"]:
+        cure = "`odsbus ledger discard NUMBER` gives up a message" if report["damaged"] else ""
+        raise click.ClickException(f"the ledger is damaged{cure and ': '}{cure}")
+
+
+@ledger.command()
+@click.argument("name")
+@socket_option
+def retire(name: str, socket: str | None) -> None:
+    """Drop the backlog of the listener NAME on every host, and keep nothing more for it."""
+    if not name.isprintable() or not 0 < len(name.encode()) <= 128:
+        raise click.UsageError(f"{name!r} cannot be a listener's name")
+    _request(socket, "retire", name=name)
+
+
+@ledger.command()
+@click.argument("number", type=click.IntRange(1, 2**63 - 1), metavar="NUMBER")
+@socket_option
+def discard(number: int, socket: str | None) -> None:
+    """Give up the damaged message NUMBER. Its listeners get a gap, and then go on."""
+    _request(socket, "discard", sequence=number)
+
+
+def _request(socket: str | None, op: str, **fields: object) -> Any:
+    with odsbus.connect(socket=socket) as bus:
+        return bus._request(op, None, **fields)
+
+
+def _verify_folder(folder: Path) -> dict[str, Any]:
+    # Imported here, so that `odsbus --help` stays quick.
+    from odsbus.daemons.host.io.ledger_thread import LedgerThread
+    from odsbus.daemons.host.settings import Settings
+    from odsbus.transports.certified import upkeep
+
+    if not (folder / "ledger.db").is_file():
+        raise click.ClickException(f"{folder} holds no ledger.db: is it a daemon's state folder?")
+    with contextlib.closing(LedgerThread(folder, Settings(), upgrade=False)) as worker:
+        if worker.ledger:
+            return upkeep.verify(worker.ledger)
+        if "locked" in str(worker.opened.problem):
+            raise click.ClickException(f"a daemon is using {folder}: leave out --state-dir")
+        raise click.ClickException(str(worker.opened.problem))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    used_mb, limit_mb = report["used_bytes"] / 2**20, report["limit_bytes"] / 2**20
+    held = f"{counted(report['messages'], 'message')} and {counted(report['ids'], 'id')}"
+    for_ids = f", and {report['id_bytes'] / 2**20:.1f} MB for ids" if report["ids"] else ""
+    yield f"{held}, {used_mb:.1f} of {limit_mb:.0f} MB{for_ids}"
+    if report["retained"]:
+        retained = f"{counted(report['retained'], 'message')} retained for unknown listeners"
+        yield f"{retained}, {report['retained_bytes'] / 2**20:.1f} MB"
+    if report["listeners"]:
+        yield f"\n{'listener':<20} {'state':<10} {'backlog':>9} {'oldest':>8}  patterns"
+    for one in report["listeners"]:
+        state = "connected" if one["connected"] else "away" if one["registered"] else "expected"
+        oldest = "" if one["oldest_s"] is None else duration(one["oldest_s"])
+        patterns = " ".join(map(plain, one["patterns"]))
+        yield f"{plain(one['name']):<20} {state:<10} {one['backlog']:>9} {oldest:>8}  {patterns}"

@@ -1,0 +1,112 @@
+"""`odsbus status`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import odsbus
+from odsbus._cli import socket_option
+from odsbus._cli.text import counted, duration, listed, print_line, size
+from odsbus._protocol.kinds import ANY_OTHER_HOST
+from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._survey.reports import IF_ALONE, ledger_of
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@socket_option
+def status(as_json: bool, socket: str | None) -> None:
+    """Show this host's view of the bus. Exits 1 with no daemon, or if a host is missing."""
+    with odsbus.connect(socket=socket) as bus:
+        report = bus.status()
+        report["ledger"] = ledger_of(bus, report)
+    report["clients"] = [client for client in report["clients"] if client["name"] != bus.name]
+    print_line(to_json(report) if as_json else "\n".join(_lines(report)))
+    if ANY_OTHER_HOST in report["missing"]:
+        raise click.ClickException(
+            f"{plain(report['host'])} has never heard another host, so no watch here is synced. "
+            f"`odsbus doctor` looks for the cause. {IF_ALONE}"
+        )
+    if report["missing"]:
+        raise click.ClickException(
+            f"missing: {listed(report['missing'])}. `odsbus doctor` looks for the cause. If a host "
+            "is gone for good, `odsbus saved forget-host NAME` has every host stop expecting it"
+        )
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    counters = report["counters"]
+    where = "local only" if report["local_only"] else f"{report['interface']} {report['address']}"
+    if report.get("carrier") == "nats":
+        where = f"NATS server {report['server'] or 'NOT REACHED'}"
+    mtu = f", MTU {report['mtu']}" if report.get("mtu") and not report["local_only"] else ""
+    uptime = duration(report["uptime_s"])
+    yield f"host     {plain(report['host'])}, odsbus {report['version']}, up {uptime}"
+    keys = " and ".join(report["keys"]) or "none"
+    yield f"network  {where}{mtu}, group {report['group'] or 'none'}, key {keys}"
+    yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
+    yield (
+        f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received, "
+        f"{report['queued_packets']} waiting to be sent"
+    )
+    yield (
+        f"repairs  {counters['repairs_sent']} sent, {counters['repairs_received']} received, "
+        f"{counted(counters['unrepaired_losses'], 'loss')} beyond repair"
+    )
+    dropped = [
+        f"{count} {name.removeprefix('dropped_').replace('_', ' ')}"
+        for name, count in counters.items()
+        if name.startswith("dropped_") and count
+    ]
+    if dropped:
+        yield f"dropped  {', '.join(dropped)}"
+    if report["ledger_in_use"]:
+        yield f"ledger   {_ledger(report['ledger'])}"
+    for route in report["routes"]:
+        way = f"by the router on {plain(route['relay'])}, {counted(route['hops'], 'hop')}"
+        late = ", NOTHING RECENT COMES" if route["late"] else ""
+        yield f"site     {plain(route['site'])} {way}{late}"
+    for trouble in report["troubles"]:
+        yield f"TROUBLE  {plain(trouble)}"
+    yield f"\nother hosts: {len(report['hosts'])}"
+    yield from map(_host, report["hosts"])
+    yield f"\nclients: {len(report['clients'])}"
+    yield from map(_client, report["clients"])
+
+
+def _ledger(ledger: dict[str, Any] | None) -> str:
+    if ledger is None:
+        return "DOES NOT ANSWER"
+    owed = sum(listener["backlog"] for listener in ledger["listeners"])
+    behind = listed(listener["name"] for listener in ledger["listeners"] if listener["backlog"])
+    used = f"{size(ledger['used_bytes'])} of {size(ledger['limit_bytes'])}"
+    return f"{used}, {counted(owed, 'message')} owed{behind and ' to '}{behind}"
+
+
+def _host(host: dict[str, Any]) -> str:
+    is_up = host["state"] == "up"
+    notes = [f"{'up' if is_up else host['state'].upper()} for {duration(host['for_s'])}"]
+    if host["hears_us"] is False:
+        notes.append("DOES NOT HEAR THIS HOST")
+    elif is_up and not (host["in_pace"] or host["site"]):
+        notes.append("OUT OF THE PACE")
+    if host["packets_missed"]:
+        notes.append(f"{counted(host['packets_missed'], 'packet')} missed")
+    where = "other site" if host["site"] else host["address"] or ""
+    return f"  {plain(host['name']):<20} {where:<15} {', '.join(notes)}"
+
+
+def _client(client: dict[str, Any]) -> str:
+    held = {
+        "subscription": client["subscriptions"],
+        "watch": client["watches"],
+        "servant": client["servants"],
+        "object": client["objects"],
+        "gap": client["gaps"],
+    }
+    notes = [counted(count, noun) for noun, count in held.items() if count]
+    if client["silent"] or client["slow"]:
+        state = "SILENT" if client["silent"] else "SLOW"
+        notes.append(f"{state} with {client['backlog_bytes']} bytes unread")
+    return f"  {plain(client['name']):<20} pid {client['pid']:<11} {', '.join(notes)}".rstrip()

@@ -1,0 +1,149 @@
+"""`odsbus trace`."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import odsbus
+from odsbus._cli import json_option, seconds, socket_option, usage_errors
+from odsbus._cli.text import print_line
+from odsbus._protocol.subjects import check_pattern, covers
+from odsbus._protocol.values.json_form import to_json
+
+if TYPE_CHECKING:
+    from odsbus.daemons.tools.trace.sources import Timed
+
+_GROUP = "239.255.79.68:7500"
+_TYPES = ("heartbeat", "data", "repair", "nak", "ncf", "malformed")
+
+_Packet = dict[str, Any]
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True))
+@click.option(
+    "--key-file", type=click.Path(path_type=Path), metavar="FILE", help="Open sealed packets."
+)
+@click.option("--interface", metavar="NAME|ADDRESS", help="Where to listen. Default: the daemon's.")
+@click.option("--group", metavar="ADDRESS:PORT", help="Default: the daemon's; in a FILE, any.")
+@click.option("--subject", metavar="PATTERN", help="Only records with such a subject.")
+@click.option("--host", "hosts", metavar="NAME", multiple=True, help="Only packets from this host.")
+@click.option("--type", "types", type=click.Choice(_TYPES), multiple=True, help="Only these.")
+@click.option("--count", type=click.IntRange(1, sys.maxsize), metavar="N", help="End after N.")
+@click.option("--timeout", type=seconds, metavar="S", help="Listen for this long.")
+@json_option
+@socket_option
+def trace(
+    file: str | None,
+    key_file: Path | None,
+    interface: str | None,
+    group: str | None,
+    subject: str | None,
+    hosts: tuple[str, ...],
+    types: tuple[str, ...],
+    count: int | None,
+    timeout: float | None,
+    as_json: bool,
+    socket: str | None,
+) -> None:
+    """Decode the bus's packets: live, or from a pcap or pcapng FILE (- for standard input)."""
+    # Imported here, so that `odsbus --help` stays quick.
+    from odsbus.daemons.tools.trace.decoding import Decoder
+    from odsbus.daemons.tools.trace.lines import lines_of
+    from odsbus.transports.security import keys
+
+    with usage_errors():
+        pattern = None if subject is None else check_pattern(subject)
+    if file is not None and (interface or timeout is not None):
+        raise click.UsageError("--interface and --timeout are for listening, and not for a FILE")
+    try:
+        bus_keys = keys.load(key_file) if key_file else []
+    except keys.KeyFileError as error:
+        raise click.ClickException(str(error)) from None
+    shown, names = 0, dict[int, str]()
+    if file is None and not (interface and group):
+        interface, group, names = _like_the_daemon(interface, group, socket)
+    decoder = Decoder(bus_keys, names)
+    with _live(interface, group, timeout) if file is None else _read(file, group) as source:
+        packets = (packet for timed in source for packet in decoder.decode(*timed))
+        for packet in itertools.islice(_chosen(packets, pattern, hosts, types), count):
+            print_line(to_json(packet) if as_json else "\n".join(lines_of(packet)))
+            shown += 1
+    if file is None and count and shown < count:
+        raise click.ClickException(f"only {shown} of {count} packets came within {timeout:g} s")
+
+
+@contextlib.contextmanager
+def _read(file: str, group: str | None) -> Iterator[Iterable["Timed"]]:
+    from odsbus.daemons.tools.trace.sources import from_capture
+    from odsbus.transports.udp.carrier import parse_group
+    from odsbus.transports.udp.pcap import CaptureError
+
+    with usage_errors():
+        wanted = parse_group(group) if group else None
+    with open(0 if file == "-" else file, "rb") as stream:
+        try:
+            yield from_capture(stream, wanted)
+        except CaptureError as error:
+            raise CaptureError(f"{'standard input' if file == '-' else file}: {error}") from None
+
+
+@contextlib.contextmanager
+def _live(
+    interface: str | None, group: str | None, timeout: float | None
+) -> Iterator[Iterable["Timed"]]:
+    from odsbus.daemons.tools.trace.sources import listening
+    from odsbus.transports.udp.carrier import parse_group
+
+    with contextlib.ExitStack() as stack:
+        with usage_errors():
+            source = stack.enter_context(
+                listening(interface, parse_group(group or _GROUP), timeout)
+            )
+        click.echo("ready", err=True)
+        yield source
+
+
+def _like_the_daemon(
+    interface: str | None, group: str | None, socket: str | None
+) -> tuple[str | None, str | None, dict[int, str]]:
+    """Its interface and group, unless others are given, and the names of the runs it knows."""
+    try:
+        with odsbus.connect(socket=socket) as bus:
+            status = bus.status()
+    except odsbus.NoDaemon as error:
+        if interface or group:
+            return interface, group, {}
+        raise odsbus.NoDaemon(f"{error}. Or give --interface and --group, or a FILE") from None
+    if not (status["interface"] or interface or group):
+        where = "NATS" if status.get("carrier") == "nats" else "no network"
+        raise click.ClickException(f"the daemon uses {where}, so there are no UDP packets to trace")
+    names = {int(host["run"], 16): host["name"] for host in status["hosts"]}
+    names[int(status["run"], 16)] = status["host"]
+    its_group = status["group"] if status["interface"] else None
+    return interface or status["interface"], group or its_group, names
+
+
+def _chosen(
+    packets: Iterable[_Packet], pattern: bytes | None, hosts: Iterable[str], types: Iterable[str]
+) -> Iterator[_Packet]:
+    warned = False
+    for packet in packets:
+        kind = "malformed" if packet["type"] == "cut" else packet["type"]
+        if (hosts and packet["host"] not in hosts) or (types and kind not in types):
+            continue
+        if pattern is None:
+            yield packet
+        elif "records" in packet:
+            named = [one for one in packet["records"] if one["subject"]]
+            if records := [one for one in named if covers(pattern, one["subject"].encode())]:
+                yield packet | {"records": records}
+        elif kind in ("data", "repair") and not warned:
+            warned = True
+            text = f"packets sealed with the key {packet['key']} are left out: give its --key-file"
+            click.echo(text, err=True)

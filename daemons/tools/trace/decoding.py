@@ -1,0 +1,170 @@
+"""Turns datagrams into what they say: a dict for each packet."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from random import Random
+from typing import Any
+
+import construct
+
+from odsbus._errors import DecodeError
+from odsbus.daemons.tools.trace.batches import Fragments, records_of
+from odsbus.transports.pgm import control, layout, packets
+from odsbus.transports.pgm.packets import Packet
+from odsbus.transports.pgm.settings import EngineCounters
+from odsbus.transports.security.keys import BusKey
+from odsbus.transports.security.sealing import Sealer
+from odsbus.transports.udp.captured_frames import Datagram
+
+_TYPES = {
+    packets.SPM: "heartbeat",
+    packets.ODATA: "data",
+    packets.RDATA: "repair",
+    packets.NAK: "nak",
+    packets.NCF: "ncf",
+    packets.SPMR: "spmr",
+}
+_MAX_RUNS = 4096  # Whose names and places are remembered. The oldest is forgotten.
+_FRAGMENT = 0x01
+_FirstPacket = construct.Struct(*layout.Packet.subcons[:-1], "size" / construct.Tell)
+
+_Fields = dict[str, Any]
+
+
+class Decoder:
+    def __init__(self, keys: list[BusKey], names: dict[int, str]) -> None:
+        """`names` are those of the runs that are known before any heartbeat."""
+        self._sealer = Sealer(keys, EngineCounters(), _MAX_RUNS // 4, Random())
+        self._fragments = Fragments()
+        self._names = dict(names)
+        self._next: dict[int, int] = {}
+
+    def decode(self, time: float | None, datagram: Datagram) -> Iterator[_Fields]:
+        for data in _segments(datagram.data):
+            shown: _Fields = {
+                "time": _moment(time),
+                "address": datagram.source or None,
+                "host": None,
+                "type": "malformed",
+                "bytes": len(data),
+            }
+            try:
+                self._describe(data, datagram.port, shown)
+            except DecodeError as error:
+                shown["problem"] = str(error)
+                if len(datagram.data) < datagram.size and shown["type"] == "malformed":
+                    shown |= {"type": "cut", "problem": _why_cut(datagram)}
+            yield shown
+
+    def _describe(self, data: bytes, port: int, shown: _Fields) -> None:
+        packet = packets.read_packet(data)
+        seal = packets.remove_seal(data)[1] if data[6:8] != b"\0\0" else None
+        shown |= {"type": _TYPES[packet.type], "run": f"{packet.incarnation:016x}"}
+        shown["key"] = seal[:4].hex() if seal else None
+        readable = not seal
+        if seal and shown["key"] in self._sealer.fingerprints:
+            if opened := self._sealer.open([data], port):
+                data, readable = opened[0], True
+                packet = packets.read_packet(data)
+            else:
+                shown["problem"] = "its seal does not hold: it is forged or damaged"
+        elif not seal and self._sealer.fingerprints:
+            shown["problem"] = "it is not sealed, so hosts with the key drop it"
+        if packet.type == packets.SPM:
+            shown |= self._heartbeat(packet, is_trusted="problem" not in shown)
+        elif packet.type in (packets.ODATA, packets.RDATA):
+            shown |= {"host": self._names.get(packet.incarnation), "number": packet.number}
+            shown["unseen"] = self._count_unseen(packet) if "problem" not in shown else 0
+            if readable:
+                self._add_records(packet, data, shown)
+        elif packet.type != packets.SPMR:
+            nak = control.read_nak(packet)
+            sender = nak.asker if packet.type == packets.NAK else nak.incarnation
+            shown |= {"host": self._names.get(sender), "of": self._name(nak.incarnation)}
+            shown["numbers"] = nak.numbers
+
+    def _heartbeat(self, packet: Packet, is_trusted: bool) -> _Fields:
+        beat = control.read_heartbeat(packet)
+        if beat.sender.name and (is_trusted or packet.incarnation not in self._names):
+            _remember(self._names, packet.incarnation, beat.sender.name)
+        return {
+            "host": beat.sender.name or None,
+            "address": control.address_text(packet.address),
+            "number": beat.number,
+            "trail": beat.trail,
+            "lead": beat.lead,
+            "uptime_s": beat.uptime_s,
+            "final": beat.final,
+            "probe": bool(packet.payload),
+            "joins": [self._name(incarnation) for incarnation, _ in beat.joins],
+            "welcomes": len(beat.welcomes),
+            "acks": [
+                {"of": self._name(incarnation), "next": have, "allowed": allow, "missed": lost}
+                for incarnation, have, allow, lost in beat.acks
+            ],
+            "polls": [self._name(incarnation) for (incarnation,) in beat.polls],
+            "unheard": [self._name(incarnation) for (incarnation,) in beat.unheard],
+        }
+
+    def _count_unseen(self, packet: Packet) -> int:
+        """The packets of its sender that the trace has skipped, so that a hole is never silent."""
+        if packet.type != packets.ODATA:
+            return 0
+        ahead = packets.signed_distance(
+            packet.number, self._next.get(packet.incarnation, packet.number)
+        )
+        if ahead >= 0:
+            _remember(self._next, packet.incarnation, packet.number + 1)
+        return max(0, int(ahead))
+
+    def _add_records(self, packet: Packet, data: bytes, shown: _Fields) -> None:
+        batch: bytes | None = packet.payload
+        if packet.total != len(packet.payload):
+            shown["fragment"] = {"offset": packet.offset, "total": packet.total}
+            batch = self._fragments.add((packet.incarnation, _first_number(data)), packet)
+        shown["records"] = records = []
+        for record in records_of(batch) if batch else ():
+            records.append(record)  # One by one, to keep those before any that is damaged.
+
+    def _name(self, incarnation: int) -> str:
+        return self._names.get(incarnation) or f"{incarnation:016x}"
+
+
+def _remember(table: dict[int, Any], incarnation: int, value: object) -> None:
+    table.pop(incarnation, None)
+    table[incarnation] = value
+    if len(table) > _MAX_RUNS:
+        del table[next(iter(table))]
+
+
+def _segments(data: bytes) -> list[bytes]:
+    """A capture on a sender or a receiver shows packets that the kernel handles together as one."""
+    try:
+        packets.read_packet(data)
+    except DecodeError:
+        with contextlib.suppress(construct.ConstructError, ValueError):
+            size = _FirstPacket.parse(data).size
+            packets.read_packet(data[:size])
+            return [data[start : start + size] for start in range(0, len(data), size)]
+    return [data]
+
+
+def _first_number(data: bytes) -> int:
+    try:
+        options = layout.Packet.parse(data).options.list
+    except (construct.ConstructError, ValueError) as error:
+        raise DecodeError(f"a fragment's options are malformed: {error}") from None
+    return next(int(one.body.first) for one in options if one.head.type == _FRAGMENT)
+
+
+def _moment(time: float | None) -> datetime | None:
+    with contextlib.suppress(OverflowError, ValueError, OSError):
+        return None if time is None else datetime.fromtimestamp(time, UTC)
+    return None
+
+
+def _why_cut(datagram: Datagram) -> str:
+    if datagram.fragmented:
+        return f"IP has fragmented its {datagram.size} bytes: an MTU on the way is too small"
+    return f"only {len(datagram.data)} of its {datagram.size} bytes were captured: use -s 0"

@@ -1,0 +1,68 @@
+"""Where the datagrams of a trace come from: a capture, or the network."""
+
+import contextlib
+import select
+import time
+from collections.abc import Iterator
+from io import BufferedReader
+
+from odsbus._errors import Error
+from odsbus.daemons.host.settings import Settings
+from odsbus.transports.pgm import packets
+from odsbus.transports.udp import interfaces
+from odsbus.transports.udp.captured_frames import LINKS, Datagram, datagram_in
+from odsbus.transports.udp.carrier import Group, UdpCarrier
+from odsbus.transports.udp.pcap import CaptureError, read_frames
+
+_OPTION_FLAGS = 0x03
+
+Timed = tuple[float | None, Datagram]
+
+
+def is_pgm(datagram: Datagram) -> bool:
+    """Our PGM header repeats the UDP port, which tells a bus's packets from others on any port."""
+    data, port = datagram.data, datagram.port.to_bytes(2)
+    if len(data) < 6 or data[4] > packets.SPMR or data[5] > _OPTION_FLAGS:
+        return False
+    return port == (data[:2] if data[4] in (packets.NAK, packets.SPMR) else data[2:4])
+
+
+def from_capture(file: BufferedReader, group: Group | None) -> Iterator[Timed]:
+    frames = found = 0
+    ports: set[int] = set()
+    unknown_link = None
+    for frame in read_frames(file):
+        frames += 1
+        if frame.link not in LINKS:
+            unknown_link = frame.link
+        elif datagram := datagram_in(frame.link, frame.data):
+            if group is None and is_pgm(datagram):
+                ports.add(datagram.port)
+            if datagram.port in ports or group == (datagram.destination, datagram.port):
+                found += 1
+                yield frame.time, datagram
+    if unknown_link is not None and not found:
+        raise CaptureError(
+            f"its frames are of link type {unknown_link}: capture on Ethernet, or on `any`"
+        )
+    if not found:
+        raise CaptureError(f"none of its {frames} frames is a packet of {group or 'a bus'}")
+
+
+@contextlib.contextmanager
+def listening(name: str | None, group: Group, seconds: float | None) -> Iterator[Iterator[Timed]]:
+    """It joins the group, and sends nothing to it. Raises ValueError for a bad interface."""
+    interface = interfaces.find(name, group.version)
+    if interface.problem:
+        raise Error(f"cannot listen on {interface.name}: {interface.problem}")
+    with contextlib.closing(UdpCarrier(interface, group, Settings())) as carrier:
+        yield _receive(carrier, group, float("inf") if seconds is None else seconds)
+
+
+def _receive(carrier: UdpCarrier, group: Group, seconds: float) -> Iterator[Timed]:
+    until = time.monotonic() + seconds
+    while (left_s := until - time.monotonic()) > 0:
+        select.select([carrier], [], [], min(left_s, 60))
+        now = time.time()
+        for data in carrier.receive():
+            yield now, Datagram("", group.address, group.port, data, len(data), False)

@@ -1,0 +1,175 @@
+"""`odsbus why`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import odsbus
+from odsbus._cli import seconds, socket_option, usage_errors
+from odsbus._cli.text import counted, duration, listed, print_line, size
+from odsbus._protocol.subjects import check_subject, create_subject, object_key
+from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._survey import reports
+
+_MAX_LISTEN_S = 60
+_VERBS = {"subscribe": "subscribes to", "watch": "watches", "serve": "serves"}
+
+_Fields = dict[str, Any]
+
+
+@click.command()
+@click.argument("subject")
+@click.option("--domain", metavar="DOMAIN", help="SUBJECT is the tag of an object in this domain.")
+@click.option(
+    "--seconds",
+    "listen_s",
+    type=seconds,
+    default="2",
+    metavar="S",
+    show_default=True,
+    help="How long every host counts what passes.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@socket_option
+def why(
+    subject: str, domain: str | None, listen_s: float, as_json: bool, socket: str | None
+) -> None:
+    """Show who publishes SUBJECT, who gets it, and what was refused or dropped."""
+    if "*" in subject or ">" in subject:
+        raise click.UsageError(f"bad subject {subject!r}: give one subject, without wildcards")
+    with usage_errors():
+        asked = create_subject(object_key(domain, subject)) if domain else check_subject(subject)
+    if listen_s > _MAX_LISTEN_S:
+        raise click.UsageError(f"--seconds may be at most {_MAX_LISTEN_S}")
+    with odsbus.connect(socket=socket) as bus:
+        answers = reports.ask(bus, "subject", asked.decode(), listen_s)
+    found = {"subject": asked.decode(), "seconds": listen_s} | _gather(answers)
+    found["verdict"] = _verdict(found)
+    print_line(to_json(found) if as_json else "\n".join(_lines(found)))
+
+
+def _gather(answers: reports.Survey) -> _Fields:
+    reports, status = answers.reports, answers.status
+
+    def of_all(name: str) -> list[_Fields]:
+        return [{"host": report["host"]} | one for report in reports for one in report[name]]
+
+    seen = of_all("seen")
+    counts = {(one["host"], one["client"]): one["count"] for one in seen}
+    publishers = [
+        one | {"count": counts.get((one["host"], one["client"]), 0)} for one in of_all("publishers")
+    ]
+    # One that has ended since, or is at another site, is known only from what it sent.
+    for name in sorted({one["client"] for one in seen} - {one["client"] for one in publishers}):
+        count = max(one["count"] for one in seen if one["client"] == name)
+        publishers.append({"host": None, "client": name, "pid": None, "count": count})
+    arrived = {one["host"]: sum(each["count"] for each in one["seen"]) for one in reports}
+    far = [host["name"] for host in status["hosts"] if host["site"]]
+    owners = of_all("owners")
+    for name in sorted({report["far_owner"] for report in reports} - {""}):
+        owners.append({"host": name, "client": "a client", "state": "live"})
+    return {
+        "owners": owners,
+        "publishers": publishers,
+        "takers": [one | {"arrived": arrived[one["host"]]} for one in of_all("takers")],
+        "away": sorted({name for report in reports for name in report["away"]}),
+        "stale": [{"host": one["host"], "reason": one["stale"]} for one in reports if one["stale"]],
+        "events": sorted(of_all("events"), key=lambda event: -event["ago_s"]),
+        "stopped_early": any(report["stopped_early"] for report in reports),
+        "left_out": sum(report["left_out"] for report in reports),
+        "unanswered": sorted({*answers.unanswered, *status["missing"]} - set(far)),
+        "not_asked": far,
+    }
+
+
+def _verdict(found: _Fields) -> str:
+    """The first link of the chain that is broken."""
+    takers, window = found["takers"], f"in {found['seconds']:g} s"
+    sent = sum(one["count"] for one in found["publishers"])
+    live = [one for one in found["owners"] if one["state"] == "live"]
+    getting = [one for one in takers if not one["filtered"]]
+    lagging = [one["client"] for one in getting if one["slow"] or one["silent"]]
+    refused = any(event["topic"] == "access.refused" for event in found["events"])
+    hint = ". An access rule has refused it: see below" if refused else ""
+    if found["unanswered"]:
+        hint += f". Nothing is known of {listed(found['unanswered'])}: run `odsbus doctor`"
+    if found["not_asked"] and not (sent and getting):
+        hint += ". Other sites were not asked: run this there too"
+    if found["owners"] and not live:
+        return f"its object is stale: {plain(found['owners'][0]['state'])}{hint}"
+    if found["stale"]:
+        hosts, reason = (one["host"] for one in found["stale"]), found["stale"][0]["reason"]
+        return f"its object is shown as stale on {listed(hosts)}: {plain(reason)}{hint}"
+    if not (found["publishers"] or live):
+        if found["subject"].startswith("ODS.") and not found["not_asked"]:
+            return f"nobody owns such an object{hint}"
+        return f"nobody publishes it: none {window}, and none before from a connected client{hint}"
+    if not getting:
+        if found["away"]:
+            return f"nobody gets it now: {listed(found['away'])} away{hint}"
+        but = " (the watches leave this attribute out)" if takers else ""
+        return f"nobody gets it{but}{hint}"
+    if lagging:
+        return f"it is not being read in time by {listed(dict.fromkeys(lagging))}{hint}"
+    if not sent:
+        return f"nothing was published {window}{hint}"
+    if starved := sorted({one["host"] for one in getting if not one["arrived"]}):
+        return f"it was published, but nothing arrived on {listed(starved)} {window}{hint}"
+    clients = {(one["host"], one["client"]) for one in getting}
+    count = f"at least {sent}" if found["stopped_early"] else sent
+    return f"it flows: {count} published {window}, for {counted(len(clients), 'client')}{hint}"
+
+
+def _lines(found: _Fields) -> Iterator[str]:
+    yield f"{plain(found['subject'])}: {found['verdict']}"
+    sections = {
+        "owned by": [f"{_who(one)}: {plain(one['state'])}" for one in found["owners"]],
+        "published by": [f"{_who(one)}: {_sent(one, found)}" for one in found["publishers"]],
+        "goes to": [
+            *map(_taker, found["takers"]),
+            *(f"the listener {plain(name)} is AWAY" for name in found["away"]),
+        ],
+        "stale": [f"on {plain(one['host'])}: {plain(one['reason'])}" for one in found["stale"]],
+        "refused or dropped": [_event(event) for event in found["events"]],
+        "not known": [
+            *([f"{listed(found['unanswered'])} did not answer"] if found["unanswered"] else []),
+            *([f"{listed(found['not_asked'])}: other sites"] if found["not_asked"] else []),
+            *([f"{found['left_out']} more clients were not listed"] if found["left_out"] else []),
+        ],
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield f"\n{title}"
+            yield from (f"  {line}" for line in lines)
+    if not (found["publishers"] or found["takers"] or found["subject"].startswith("ODS.")):
+        yield "\nSubjects are case-sensitive. For the tag of an object, add --domain."
+
+
+def _who(one: _Fields) -> str:
+    where = f"on {plain(one['host'])}" if one["host"] else "(not connected at this site now)"
+    return f"{plain(one['client'])} {where}"
+
+
+def _sent(publisher: _Fields, found: _Fields) -> str:
+    least = "at least " * found["stopped_early"]
+    count = f"{least}{publisher['count']}" if publisher["count"] else "earlier, but none"
+    return f"{count} in {found['seconds']:g} s"
+
+
+def _taker(one: _Fields) -> str:
+    durable = f" as {plain(one['durable'])}" if one["durable"] else ""
+    notes = ["NOT THIS ATTRIBUTE" if one["filtered"] else f"{one['arrived']} reached its host"]
+    if one["silent"] or one["slow"]:
+        state = "SILENT" if one["silent"] else "SLOW"
+        notes.append(f"{state} with {size(one['backlog_bytes'])} unread")
+    notes += [counted(one["gaps"], "gap")] if one["gaps"] else []
+    what = f"{_VERBS.get(one['kind'], 'takes')} {plain(one['pattern'])}{durable}"
+    return f"{_who(one)} {what}: {', '.join(notes)}"
+
+
+def _event(event: _Fields) -> str:
+    times = f" ({event['times']} times)" if event["times"] > 1 else ""
+    return (
+        f"{duration(event['ago_s'])} ago on {plain(event['host'])}: {plain(event['text'])}{times}"
+    )

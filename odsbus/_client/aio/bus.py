@@ -1,0 +1,286 @@
+"""The async client: the threaded client's verbs, awaited, under trio or asyncio.
+
+A cancelled `publish`, `set`, `update` or `delete` has sent nothing, and a cancelled `get` has
+taken no event. A cancelled `create`, call, confirmed change or certified message may have happened.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Literal
+
+import anyio
+
+from odsbus._client.aio.driver import AsyncDriver
+from odsbus._client.aio.handles import (
+    AsyncCollector,
+    AsyncMember,
+    AsyncOwnedObject,
+    AsyncServer,
+    AsyncSubscription,
+    AsyncTransaction,
+    AsyncWatch,
+)
+from odsbus._client.core import operations
+from odsbus._client.core.calls.caller import TIMEOUT_S
+from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.operations import request
+from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
+from odsbus._client.handle_bases import BusBase
+from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._protocol.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
+from odsbus._protocol.subjects import check_domain, key_pattern, object_key
+from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._results import Listener, Replies
+from odsbus._socket_path import SocketPath
+
+
+@asynccontextmanager
+async def open_bus(
+    name: str | None = None,
+    *,
+    socket: SocketPath = None,
+    timeout: float | None = 0,
+    watchdog: float | None = None,
+    idl_types: bool = False,
+) -> AsyncIterator["AsyncBus"]:
+    """Connect for the length of an `async with` block. The arguments are those of `connect()`."""
+    wire = DaemonSocket(name, socket, watchdog, idl_types)
+    failure: BaseException | None = None
+    async with anyio.create_task_group() as tasks:
+        link = AsyncDriver(wire, tasks)
+        try:
+            await link.start(timeout)
+            yield AsyncBus(link)
+        except anyio.get_cancelled_exc_class():
+            raise
+        except BaseException as error:
+            failure = error  # Raised outside, or the task group would wrap it in a group.
+        finally:
+            await link.close()
+            tasks.cancel_scope.cancel()
+    if failure:
+        raise failure
+
+
+class AsyncBus:
+    """See `Bus`. Get one from `open_bus()`."""
+
+    def __init__(self, link: AsyncDriver) -> None:
+        self._link = link
+
+    @property
+    def name(self) -> str:
+        return self._link.core.name
+
+    @property
+    def socket(self) -> str:
+        return self._link.wire.path
+
+    @property
+    def connected(self) -> bool:
+        return self._link.core.connected
+
+    async def publish(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+        require_listener: bool = True,
+    ) -> None:
+        if certified:
+            self._link.check_outside_transaction()
+            parcel = CommitBatch().publish(subject, value, headers, id, expires, require_listener)
+            await self._link.run(self._link.core.commits.commit(parcel, timeout))
+        elif id is None and expires is None and timeout is None:
+            await self._link.before_publishing()
+            self._link.outbox.publish(subject, value, headers)
+            self._link.after_publishing()
+        else:
+            refuse_certified_options(id=id, expires=expires, timeout=timeout)
+
+    async def flush(self, timeout: float | None = None) -> None:
+        await self._link.run(operations.flush(self._link.core, timeout))
+
+    async def subscribe(
+        self,
+        pattern: str,
+        *,
+        callback: Callable[[SubscriptionEvent], object] | None = None,
+        durable: str | None = None,
+    ) -> AsyncSubscription:
+        """`callback` may be an async function. It runs in a task of its own."""
+        spec = subscription_spec(pattern, durable)
+        return await AsyncSubscription(self._link)._open(spec, callback)
+
+    def transaction(self, *, timeout: float | None = None) -> AsyncTransaction:
+        return AsyncTransaction(self._link, timeout)
+
+    async def certify(
+        self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
+    ) -> None:
+        await self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
+
+    async def listeners(self, *, timeout: float | None = None) -> list[Listener]:
+        found: list[Listener] = await self._link.run(self._link.core.commits.listeners(timeout))
+        return found
+
+    async def drain(self, timeout: float | None = None) -> int:
+        dropped: int = await self._link.run(self._link.core.commits.drain(timeout))
+        return dropped
+
+    async def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        durable: str | None = None,
+        interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> AsyncServer:
+        spec = servant_spec(patterns, reply, durable)
+        return await AsyncServer(self._link, servant, interface, on_gap)._open(spec)
+
+    def proxy(
+        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        from odsbus._corba.proxy import new_proxy
+
+        return new_proxy(self._link, subject, interface, timeout, is_async=True)
+
+    async def invoke(
+        self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        return await self._link.run(
+            self._link.core.calls.invoke(subject, method, arguments, timeout)
+        )
+
+    async def invoke_all(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> Replies:
+        steps = self._link.core.calls.invoke_all(subject, method, arguments, expect, timeout)
+        replies: Replies = await self._link.run(steps)
+        return replies
+
+    async def invoke_each(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> AsyncCollector:
+        steps = self._link.core.calls.invoke_each(subject, method, arguments, expect, timeout)
+        return AsyncCollector(self._link, await self._link.run(steps))
+
+    async def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+        require_listener: bool = True,
+    ) -> None:
+        link = self._link
+        if certified:
+            link.check_outside_transaction()
+            parcel = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
+            await link.run(link.core.commits.commit(parcel, timeout))
+        else:
+            refuse_certified_options(id=id, timeout=timeout)
+            await link.change(link.core.calls.invoke_oneway, subject, method, arguments, expires)
+
+    def domain(self, name: str) -> "AsyncDomain":
+        return AsyncDomain(self._link, name)
+
+    async def resume(
+        self, *, callback: Callable[[Any], object] | None = None
+    ) -> list[AsyncSubscription | AsyncWatch]:
+        resumed: list[AsyncSubscription | AsyncWatch] = []
+        for spec in await self._request("resume"):
+            events = (AsyncWatch if spec["kind"] == "watch" else AsyncSubscription)(self._link)
+            resumed.append(await events._open(spec, callback))
+        return resumed
+
+    def alive(self) -> None:
+        self._link.core.alive()
+        self._link.write()
+
+    async def status(self) -> dict[str, Any]:
+        status: dict[str, Any] = await self._request("status")
+        return status
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _request(self, op: str) -> Any:
+        return await self._link.run(request(self._link.core, op, WELCOME_S, {}))
+
+
+class AsyncDomain(BusBase):
+    """See `Domain`."""
+
+    def __init__(self, link: AsyncDriver, name: str) -> None:
+        self._name = check_domain(name).decode()
+        self._link = link
+
+    async def create(
+        self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
+    ) -> AsyncOwnedObject:
+        link, key = self._link, object_key(self.name, tag)
+        await link.before_publishing()
+        owned, pending = link.core.ownership.create(
+            key, {} if attributes is None else attributes, bool(stale)
+        )
+        await link.wait(pending.ready)
+        pending.result()
+        return AsyncOwnedObject(link, owned)
+
+    async def create_all(
+        self, objects: Mapping[str, Mapping[str, Any]]
+    ) -> dict[str, AsyncOwnedObject]:
+        link = self._link
+        link.check_outside_transaction()
+        made = await link.run(operations.create_all(link.core, self.name, objects))
+        return {owned.tag: AsyncOwnedObject(link, owned) for owned in made}
+
+    async def watch(
+        self,
+        tags: str = ">",
+        attributes: Iterable[str] | None = None,
+        *,
+        callback: Callable[[WatchEvent], object] | None = None,
+        max_rate: float | None = None,
+        max_age: MaxAge = "lease",
+    ) -> AsyncWatch:
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
+        return await AsyncWatch(self._link)._open(spec, callback)
+
+    async def standby(
+        self,
+        group: str,
+        tags: str,
+        *,
+        weight: int = 0,
+        callback: Callable[[Active[AsyncOwnedObject] | Standby], object] | None = None,
+    ) -> AsyncMember:
+        spec = member_spec(self.name, tags, group, weight)
+        return await AsyncMember(self._link)._open(spec, callback)
+
+    async def purge(self, tags: str) -> None:
+        await self._link.before_publishing()
+        self._link.core.purge(key_pattern(self.name, tags))
+        self._link.write()

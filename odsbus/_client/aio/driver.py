@@ -1,0 +1,228 @@
+"""Drives the client core from tasks, under trio or asyncio."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskGroup
+
+from odsbus._client.core.operations import CLOSE_S, wind_up
+from odsbus._client.core.pending import Steps
+from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket
+from odsbus._client.transactions import Block, refuse_inside
+from odsbus._clock import boottime
+from odsbus._errors import Closed
+
+_T = TypeVar("_T")
+# A checkpoint costs as much as a hundred messages, so a busy caller gets one this often.
+_TURN_S = 0.001
+_WRITE_RETRY_S = 0.001
+_NEVER = float("inf")
+
+
+class AsyncDriver:
+    def __init__(self, wire: DaemonSocket, tasks: TaskGroup) -> None:
+        self.core = wire.core
+        self.outbox = wire.core.outbox
+        self.tasks = tasks
+        self.wire = wire
+        self.core.perform = self.perform
+        self.transactions: list[Block] = []
+        # The reader and the keeper run until close(), even once the caller is cancelled. Otherwise
+        # its shielded clean-up would wait for ever for an answer that no task reads.
+        self._reading = anyio.CancelScope(shield=True)
+        self._keeping = anyio.CancelScope(shield=True)
+        self._changed: anyio.Event | None = None
+        self._keeper_call = anyio.Event()
+        self._lingering = False
+        self._published_at = self._turn_ends_at = 0.0
+
+    async def start(self, timeout: float | None) -> None:
+        deadline = boottime() + (float("inf") if timeout is None else timeout)
+        core, wire = self.core, self.wire
+        while not wire.dial():
+            if boottime() >= deadline:
+                raise wire.no_daemon()
+            await anyio.sleep(RETRY_S)
+        self.tasks.start_soon(_run_in, self._reading, self._read)
+        self.tasks.start_soon(_run_in, self._keeping, self._keep)
+
+        def settled() -> bool | None:
+            is_final = core.outbox.denied or boottime() >= deadline
+            return core.connected or bool(is_final and not wire.socket) or None
+
+        await self.wait(settled, max(deadline - boottime(), WELCOME_S))
+        if not core.connected:
+            raise wire.no_daemon()
+
+    async def take_turn(self) -> None:
+        if boottime() >= self._turn_ends_at:
+            await anyio.lowlevel.checkpoint()
+            self._turn_ends_at = boottime() + _TURN_S
+
+    def check_outside_transaction(self) -> None:
+        if self.transactions:
+            refuse_inside(self.transactions)
+
+    async def before_publishing(self) -> None:
+        """Wait out any back-pressure. A call that is cancelled here has sent nothing."""
+        if self.transactions:
+            refuse_inside(self.transactions)
+        await self.take_turn()
+        if self.outbox.full:
+            await self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
+        self.core.check_open()
+
+    async def change(self, write: Callable[..., None], *arguments: object) -> None:
+        await self.before_publishing()
+        write(*arguments)
+        self.after_publishing()
+
+    def after_publishing(self) -> None:
+        if self.outbox.ripe or boottime() - self._published_at > BUSY_S:
+            self.write()
+        else:
+            self._linger()
+        self._published_at = boottime()
+
+    def write(self) -> None:
+        self.wire.write()
+        if self.wire.unsent or self.wire.broken:
+            self._linger()
+
+    async def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
+        """The first result of `ready` that is not None, or None if the time runs out."""
+        # The event loop's own clock stops while the machine is suspended.
+        deadline = _NEVER if timeout is None else boottime() + timeout
+        with anyio.move_on_after(timeout):
+            while True:
+                result, was_full = ready(), self.outbox.full
+                self.write()
+                if result is not None:
+                    return result
+                if was_full and not self.outbox.full:
+                    self.wake()
+                    continue
+                if self.core.closed and deadline == _NEVER:
+                    raise Closed(self.core.closed)
+                self._changed = self._changed or anyio.Event()
+                await self._changed.wait()
+                if boottime() >= deadline:
+                    break
+        result = ready()
+        self.write()
+        return result
+
+    async def run(self, steps: Steps[_T], wait: Callable[..., Awaitable[Any]] | None = None) -> _T:
+        """Take an operation's steps, and return its result."""
+        try:
+            await self.take_turn()
+            ready, deadline = next(steps)
+            while True:
+                result = await (wait or self.wait)(ready, deadline - boottime())
+                ready, deadline = steps.send(result)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        finally:
+            steps.close()
+            self.write()
+
+    def perform(self, action: Callable[..., None], *arguments: object) -> None:
+        """Do something to the core that never waits."""
+        action(*arguments)
+        self.write()
+
+    def wake(self) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    async def close(self) -> None:
+        """Also runs while the caller is being cancelled, so it does its own I/O."""
+        wire = self.wire
+        if self.core.closed:
+            self._stop_tasks()
+            return
+        self.outbox.closed = True
+        try:
+            with anyio.CancelScope(shield=True):
+                await self.run(wind_up(self.core, CLOSE_S), self._wait_unaided)
+            wire.write()
+            wire.report_leftovers()
+        finally:
+            self._stop_tasks()
+            self.core.close()
+            self._hang_up()
+
+    def _stop_tasks(self) -> None:
+        self._reading.cancel()
+        self._keeping.cancel()
+
+    async def _wait_unaided(self, ready: Callable[[], _T | None], timeout: float) -> _T | None:
+        wire = self.wire
+        with anyio.move_on_after(timeout):
+            while (result := ready()) is None:
+                if wire.broken:
+                    self._hang_up()
+                if wire.socket is None and not wire.dial():
+                    await anyio.sleep(RETRY_S)
+                wire.write()
+                await anyio.sleep(_WRITE_RETRY_S)
+                wire.read()
+            return result
+        return None
+
+    def _linger(self) -> None:
+        if not self._lingering:
+            self._lingering = True
+            self._keeper_call.set()
+
+    def _hang_up(self) -> None:
+        if self.wire.socket:
+            old = self.wire.hang_up()
+            anyio.notify_closing(old)
+            old.close()
+        self.wire.log_warnings()
+        self.wake()
+
+    async def _read(self) -> None:
+        wire = self.wire
+        while not self.core.closed:
+            if wire.socket is None:
+                await anyio.sleep(RETRY_S)
+                if self.core.closed or not (wire.socket or wire.dial()):
+                    self.wake()
+                continue
+            with contextlib.suppress(anyio.ClosedResourceError):
+                await anyio.wait_readable(wire.socket)
+            wire.read()
+            self.write()
+            if wire.broken:
+                self._hang_up()
+            self.wake()
+
+    async def _keep(self) -> None:
+        wire = self.wire
+        while not self.core.closed:
+            with anyio.move_on_after(_WRITE_RETRY_S if wire.unsent else self.core.tick_s):
+                await self._keeper_call.wait()
+            self._keeper_call, self._lingering = anyio.Event(), False
+            wire.check_main_thread()
+            # After the event loop was blocked, the reader may not yet have seen what is there.
+            overdue = not self.core.handle_tick()
+            if overdue and not wire.read():
+                wire.broken = True
+            was_full = self.outbox.full
+            wire.write()
+            if wire.broken:
+                self._hang_up()
+            if self.core.poll_overdue() or overdue or was_full:
+                self.wake()
+            wire.log_warnings()
+
+
+async def _run_in(scope: anyio.CancelScope, task: Callable[[], Awaitable[None]]) -> None:
+    with scope:
+        await task()

@@ -1,0 +1,321 @@
+"""A member of a hot-standby group: it follows the group's objects, ready to take them over.
+
+While it is active it also merges. The daemon gives it each version of an object that a partition
+has left out of the current one. If that version includes all writes of the current one, it replaces
+it. If each has writes that the other lacks, the object turns stale and the application chooses.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from odsbus._client.core.inbox import WatchInbox
+from odsbus._client.core.objects.owned_object import OwnedState
+from odsbus._client.core.objects.standby_versions import (
+    Activate,
+    StandBy,
+    Unmerged,
+    Version,
+    distinct_values,
+    latest,
+)
+from odsbus._client.core.pending import Pending
+from odsbus._errors import Refused
+from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
+from odsbus._protocol import history, kinds
+from odsbus._protocol.subjects import covers, key_pattern
+from odsbus._protocol.values.copies import copied
+
+if TYPE_CHECKING:
+    from odsbus._client.core.client import ClientCore
+
+_STOOD_DOWN = "belongs to a group whose active member this client no longer is"
+_UNREAD_EVENTS = 16
+_MARKED = kinds.reason(kinds.MARKED)
+_HANDOVER = 1 / 6  # Of the lease. If no successor has the objects by then, they turn stale.
+_NEVER = float("inf")
+
+
+class StandbyMember:
+    """Reads its watch at once, whatever the application does. To a driver it is an inbox."""
+
+    awaits_present = False
+
+    def __init__(
+        self, core: "ClientCore", watch: WatchInbox, handle_for: Callable[[OwnedState], Any]
+    ) -> None:
+        self.watch = watch
+        self.spec = watch.spec
+        self.on_ready: Callable[[], None] | None = None
+        self._core = core
+        self._ownership = core.ownership
+        self._handle_for = handle_for
+        self._pattern = key_pattern(self.spec["domain"], self.spec["pattern"])
+        self._prefix = self.spec["domain"].encode() + b"."
+        self._events: deque[Active[Any] | Standby] = deque()
+        self._active_on = 0  # The channel on which the daemon made it active.
+        self._term = 0
+        self._until = 0.0  # On the daemon's clock.
+        self._mark_at = _NEVER
+        self._told = self._renewing = self._was_rivalled = self._has_news = False
+        self._live_until: dict[str, float] = {}  # Of objects that were lost while they were live.
+        self._unmerged: dict[str, list[Version]] = {}  # They wait for the takeover that follows.
+        self._rivals: dict[str, list[Version]] = {}  # The other versions of objects in conflict.
+        self._unreported: set[str] = set()  # Conflicts of which the application has had no event.
+        watch.on_ready = self._follow
+        core.ownership.memberships.append(self)
+        self._follow()
+
+    @property
+    def active(self) -> bool:
+        """By the clock, so that it is right in a process that has just been woken."""
+        is_told = bool(self._active_on) and self.watch.ended is None
+        return is_told and not self._core.has_passed(self._until) and self._core.is_well()
+
+    @property
+    def ended(self) -> Any:
+        return self.watch.ended
+
+    def governs(self, key: bytes) -> bool:
+        return covers(self._pattern, key)
+
+    def has_input(self) -> bool:
+        return bool(self._events)
+
+    def pop(self) -> Any:
+        is_open = self.ended is None or isinstance(self.ended, Refused)  # It is owed its Standby.
+        if not (self._events and is_open):
+            return None
+        event = self._events.popleft()
+        if isinstance(event, Active) and not self._events:
+            self._unreported -= event.conflicts.keys()
+        return event
+
+    def extend(self, channel: int, until: float) -> None:
+        if channel == self._active_on:
+            self._until = max(self._until, until)
+
+    def check_active(self) -> bool:
+        """Stands down if its time has run out, so that the application gets the event."""
+        if self._active_on and self.ended is None and not self.active:
+            self._stand_down("it was silent, or could not hear its daemon in time")
+            self._renew()
+        return self.active
+
+    def handle_tick(self) -> None:
+        self.check_active()
+        if self._core.clock() >= self._mark_at:
+            self._mark_unattended()
+
+    def create(
+        self, key: bytes, attributes: Mapping[str, Any], status: int
+    ) -> tuple[OwnedState, Pending]:
+        """The application's `create()`, which replaces every version that it can know of."""
+        tag = key.partition(b".")[2].decode()
+        is_undecided = tag in self._unreported
+        parents = [] if is_undecided else list(self._rivals.get(tag, ()))
+        own = self._own_version(tag)
+        parents += [own] if own else self._shown_version(tag)
+        its_history = self._ownership.new_branch([one.history for one in parents], 1)
+        status = kinds.CONFLICT if is_undecided else status
+        owned, pending = self._ownership.add(key, attributes, status, its_history)
+        owned.before_write = self._before_write
+        if not is_undecided:
+            self._rivals.pop(tag, None)
+        return owned, pending
+
+    def _before_write(self, owned: OwnedState) -> None:
+        if self.ended is None and not self.check_active():
+            return
+        # A write that was made without knowing of the conflict does not settle it.
+        if owned.status == kinds.CONFLICT and (owned.tag not in self._unreported or self.ended):
+            parents = [*(one.history for one in self._rivals.pop(owned.tag, ())), owned.history]
+            owned.create(owned.attributes, kinds.MARKED, self._ownership.new_branch(parents, 1))
+            self._ownership.await_epoch(owned)
+
+    # Following the watch.
+
+    def _follow(self) -> None:
+        while (event := self.watch.pop()) is not None:
+            if isinstance(event, Activate):
+                self._take_over(event)
+            elif isinstance(event, StandBy):
+                self._stand_down(event.reason, event.is_handover)
+                self._core.outbox.add(kinds.ROLE, b"", self.watch.channel)
+            elif isinstance(event, Unmerged) and self.check_active():
+                self._merge(event.tag, [event.version])
+            elif isinstance(event, Unmerged):
+                self._unmerged[event.tag] = latest(
+                    [*self._unmerged.get(event.tag, ()), event.version]
+                )
+            elif isinstance(event, Gap) and self._active_on not in (0, self.watch.channel):
+                self._stand_down(event.reason)
+            elif isinstance(event, Deleted):
+                self._live_until.pop(event.tag, None)
+            elif isinstance(event, Created | Live | Stale):
+                self._note(event)
+        if self._has_news:
+            self._tell_active()
+
+    def _note(self, event: Created | Live | Stale) -> None:
+        if isinstance(event, Stale) and event.reason != _MARKED:
+            self._live_until[event.tag] = self._core.clock()
+        else:
+            self._live_until.pop(event.tag, None)
+        if self._active_on and self._lacks(event.tag):  # Another was active beyond a partition.
+            claim = kinds.unpack_claim(self.watch.view.shown[event.tag].claim)
+            self._was_rivalled |= claim.session != self._core.session
+            self._renew()
+
+    def _renew(self) -> None:
+        if not self._renewing:
+            self._renewing = True
+            self._core.outbox.add(kinds.ROLE, kinds.RENEW, self.watch.channel)
+
+    def _lacks(self, tag: str) -> bool:
+        shown = self.watch.view.shown[tag]
+        claim = kinds.unpack_claim(shown.claim)
+        owned = self._ownership.owned.get(self._prefix + tag.encode())
+        if claim.session == self._core.session:
+            return owned is None and shown.stale  # If it is live, its deletion is on the way.
+        return owned is None or 0 < owned.epoch <= claim.epoch
+
+    # Taking over, and merging.
+
+    def _take_over(self, order: Activate) -> None:
+        unmerged, self._unmerged, self._renewing = self._unmerged, {}, False
+        if self._core.has_passed(order.until):  # This process was stopped, and the order is old.
+            self.check_active()
+            self._renew()
+            return
+        self._has_news |= self._was_rivalled or not self._active_on or order.term != self._term
+        self._active_on, self._was_rivalled = self.watch.channel, False
+        self._term, self._until, self._mark_at = order.term, order.until, _NEVER
+        lacking = [tag for tag in self.watch.view.shown if self._lacks(tag)]
+        for owned in self._owned():
+            owned.ended, owned.before_write = None, self._before_write
+        for tag in dict.fromkeys([*lacking, *unmerged]):
+            self._merge(tag, unmerged.get(tag, []))
+        for owned in self._owned():
+            if owned.status == kinds.NO_ACTIVE_MEMBER:
+                owned.status = kinds.LIVE
+                owned.restore()
+                if not owned.epoch:
+                    self._ownership.await_epoch(owned)
+
+    def _merge(self, tag: str, incoming: list[Version]) -> None:
+        key, own, rivals = (
+            self._prefix + tag.encode(),
+            self._own_version(tag),
+            self._rivals.get(tag, []),
+        )
+        is_lacking = tag in self.watch.view.shown and self._lacks(tag)
+        shown = self._shown_version(tag) if is_lacking else []
+        if shown and not (own and history.are_related(own.history, shown[0].history)):
+            own = None  # The tag has been created anew since.
+        known = [*shown, *([own] if own else []), *rivals]
+        versions = latest([*known, *incoming])
+        if rivals and not is_lacking and key in self._ownership.owned and versions == latest(known):
+            return  # The same conflict, once more.
+        versions.sort(key=lambda one: one.attributes is None)
+        try:
+            self._adopt(tag, versions, self._status_for(tag, is_lacking, bool(incoming)))
+        except ValueError as error:  # Another client library wrote it.
+            self._core.warnings.append(f"{tag} cannot be taken over: {error}")
+        self._has_news |= is_lacking or versions != [own]
+
+    def _adopt(self, tag: str, versions: list[Version], status: int) -> None:
+        """Claim the object with the first of these versions, of which none includes another."""
+        key, first, ownership = self._prefix + tag.encode(), versions[0], self._ownership
+        if len(distinct_values(versions)) > 1:
+            status, self._rivals[tag] = kinds.CONFLICT, versions[1:]
+            its_history = ownership.new_branch([first.history], 0)
+            self._unreported.add(tag)
+            self._core.warnings.append(
+                f"{tag} was written on both sides of a partition, and is stale until it is written "
+                "again: see Active.conflicts"
+            )
+        else:
+            self._rivals.pop(tag, None)
+            parents = [one.history for one in reversed(versions)]
+            its_history = ownership.new_branch(parents, int(len(versions) > 1))
+        if first.attributes is None:
+            ownership.delete_version(key, its_history)
+        elif owned := ownership.owned.get(key):  # The application's handle stays valid.
+            owned.create(first.attributes, status, its_history)
+            ownership.await_epoch(owned)
+        else:
+            owned, _ = ownership.add(key, first.attributes, status, its_history)
+            owned.before_write = self._before_write
+
+    def _status_for(self, tag: str, is_lacking: bool, is_merged: bool) -> int:
+        """Values that nobody has vouched for lately stay stale until the application writes."""
+        if not is_lacking:
+            owned = self._ownership.owned.get(self._prefix + tag.encode())
+            return kinds.MARKED if owned and owned.status == kinds.MARKED else kinds.LIVE
+        if not self.watch.view.shown[tag].stale:
+            return kinds.LIVE
+        if tag not in self._live_until:
+            return kinds.MARKED
+        # A version to merge shows that another member has looked after it until now.
+        is_recent = self._core.clock() - self._live_until[tag] < 2 * self._core.lease_s
+        return kinds.LIVE if is_recent or is_merged else kinds.MARKED
+
+    def _own_version(self, tag: str) -> Version | None:
+        key = self._prefix + tag.encode()
+        if owned := self._ownership.owned.get(key):
+            return Version(owned.history, owned.copy_attributes())
+        deletion = self._ownership.deletions.get(key)
+        return Version(deletion.history, None) if deletion else None
+
+    def _shown_version(self, tag: str) -> list[Version]:
+        shown = self.watch.view.shown.get(tag)
+        return [Version(shown.history, shown.copy_attributes())] if shown else []
+
+    # Standing down, and telling the application.
+
+    def _stand_down(self, reason: str, is_handover: bool = False) -> None:
+        if self._has_news:
+            self._tell_active()
+        was_active, self._active_on, self._renewing = self._active_on, 0, False
+        if was_active:
+            for owned in self._owned():
+                owned.ended = _STOOD_DOWN
+            self._mark_at = self._core.clock() + self._core.lease_s * _HANDOVER
+            if not is_handover:
+                self._mark_unattended()
+        if was_active or not self._told:
+            self._tell(Standby(reason))
+
+    def _mark_unattended(self) -> None:
+        """Another member may be writing them, out of this host's hearing."""
+        self._mark_at = _NEVER
+        for owned in self._owned():
+            if owned.status == kinds.LIVE:
+                owned.mark(kinds.NO_ACTIVE_MEMBER)
+
+    def _owned(self) -> list[OwnedState]:
+        return [one for key, one in self._ownership.owned.items() if self.governs(key)]
+
+    def _tell_active(self) -> None:
+        self._has_news, objects = False, {owned.tag: owned for owned in self._owned()}
+        self._rivals = {
+            tag: rivals
+            for tag, rivals in self._rivals.items()
+            if tag in objects and objects[tag].status == kinds.CONFLICT
+        }
+        self._unreported &= self._rivals.keys()
+        conflicts = {}
+        for tag, rivals in self._rivals.items():
+            values = distinct_values([Version(b"", objects[tag].attributes), *rivals])
+            conflicts[tag] = [one and copied(one) for one in values]
+        handles = {tag: self._handle_for(owned) for tag, owned in objects.items()}
+        self._tell(Active(handles, self._term, conflicts))
+
+    def _tell(self, event: Active[Any] | Standby) -> None:
+        self._told = True
+        self._events.append(event)
+        if len(self._events) > _UNREAD_EVENTS:  # Each Active has all that the earlier ones had.
+            self._events.popleft()
+        if self.on_ready:
+            self.on_ready()

@@ -1,0 +1,57 @@
+"""What a daemon tells a member of a standby group, and how versions of an object are compared."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from odsbus._client.core.objects.view import form_of
+from odsbus._protocol import contexts, history, kinds
+from odsbus._protocol.records import Cursor
+
+
+class Version(NamedTuple):
+    history: bytes
+    attributes: dict[str, Any] | None  # None for a deletion.
+
+
+class Unmerged(NamedTuple):
+    """A version that lost to a claim which lacks its last write."""
+
+    tag: str
+    version: Version
+
+
+class Activate(NamedTuple):
+    term: int
+    until: float  # On the daemon's clock.
+
+
+class StandBy(NamedTuple):
+    reason: str
+    is_handover: bool  # Another member is about to take the objects over.
+
+
+def read_for_member(record: Cursor) -> Unmerged | Activate | StandBy:
+    if record.kind == kinds.UNMERGED:
+        claim = record.claim()
+        attributes = None if claim.status >= kinds.DELETED else record.attributes()
+        return Unmerged(record.tag(), Version(claim.history, attributes))
+    if (reason := record.value()) is None:
+        return Activate(*contexts.read_term(record))
+    return StandBy(str(reason), record.subject() == kinds.HANDOVER)
+
+
+def latest(versions: Iterable[Version]) -> list[Version]:
+    """Those that no other one includes. Of two that include each other, the first."""
+    kept: list[Version] = []
+    for version in versions:
+        if not any(history.includes(one.history, version.history) for one in kept):
+            kept = [one for one in kept if not history.includes(version.history, one.history)]
+            kept.append(version)
+    return kept
+
+
+def distinct_values(versions: Iterable[Version]) -> list[dict[str, Any] | None]:
+    by_form: dict[object, dict[str, Any] | None] = {}
+    for _, attributes in versions:
+        by_form.setdefault(form_of(attributes and dict(sorted(attributes.items()))), attributes)
+    return list(by_form.values())

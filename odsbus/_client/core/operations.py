@@ -1,0 +1,122 @@
+"""Opening, flushing and closing, as steps that either client can wait through."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from odsbus._client.core.calls.servant_inbox import ServantInbox
+from odsbus._client.core.certified.durable_inbox import CertifiedInbox
+from odsbus._client.core.client import ClientCore
+from odsbus._client.core.inbox import Inbox
+from odsbus._client.core.objects.owned_object import OwnedState
+from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._client.core.pending import Pending, Steps
+from odsbus._errors import Timeout
+from odsbus._protocol.specs import Spec, checked_timeout, makes_offer
+from odsbus._protocol.subjects import object_key
+from odsbus._results import running_call
+
+CLOSE_S = 1.0
+_CREATED_AT_ONCE = 250
+_NEVER = float("inf")
+
+
+def open_channel(
+    core: ClientCore, spec: Spec, remembered: RememberedObjects | None = None
+) -> Steps[Any]:
+    core.check_open()
+    inbox, pending = core.open(spec, remembered)
+    try:
+        yield pending.ready, _NEVER
+        pending.result()
+    except BaseException:
+        core.close_inbox(inbox, unsave=False)
+        raise
+    return inbox
+
+
+def close_channel(core: ClientCore, inbox: Inbox, unsave: bool) -> Steps[None]:
+    """An offer is gone from the other hosts by the end, so that a successor can take its place."""
+    deadline = core.clock() + CLOSE_S
+    if isinstance(inbox, CertifiedInbox) and inbox.listener and core.connected:
+        yield _acks_settled(core), deadline
+    pending = core.close_inbox(inbox, unsave)
+    is_in_own_call = getattr(inbox, "running", False) and running_call.get(None)
+    if not (pending.done or is_in_own_call):
+        yield pending.ready, deadline
+
+
+def create_all(
+    core: ClientCore, domain: str, objects: Mapping[str, Mapping[str, Any]]
+) -> Steps[list[OwnedState]]:
+    if not isinstance(objects, Mapping):
+        raise TypeError(
+            f"objects must map tags to attributes, and not be a {type(objects).__name__}"
+        )
+    made, unanswered = [], deque[Pending]()
+    for key, attributes in [(object_key(domain, tag), one) for tag, one in objects.items()]:
+        # Waiting a little behind keeps the daemon busy, and lets its answers be read.
+        if len(unanswered) == 2 * _CREATED_AT_ONCE:
+            yield unanswered[_CREATED_AT_ONCE - 1].ready, _NEVER
+            for _ in range(_CREATED_AT_ONCE):
+                unanswered.popleft().result()
+        if core.outbox.full:
+            yield (lambda: bool(core.closed) or not core.outbox.full or None), _NEVER
+        core.check_open()
+        owned, pending = core.ownership.create(key, attributes)
+        made.append(owned)
+        unanswered.append(pending)
+    for pending in unanswered:
+        if not pending.done:
+            yield pending.ready, _NEVER
+        pending.result()
+    return made
+
+
+def flush(core: ClientCore, timeout: float | None) -> Steps[None]:
+    core.check_open()
+    deadline = core.clock() + checked_timeout(None if timeout is None else max(0, timeout))
+    acks_settled, pending = _acks_settled(core), core.flush()
+    try:
+        if not (yield pending.ready, deadline):
+            raise Timeout(f"not every host acknowledged within {timeout} s")
+    finally:
+        core.abandon(pending)
+    pending.result()
+    if not (acks_settled() or (yield acks_settled, deadline)):
+        raise Timeout(f"the acknowledgements were not stored within {timeout} s")
+    if core.closed:
+        core.check_open()
+
+
+def wind_up(core: ClientCore, timeout: float) -> Steps[None]:
+    """Hand the daemon what is left, before the connection is closed."""
+    start, offers = core.clock(), [one for one in core.inboxes if makes_offer(one.spec)]
+    servants = [inbox for inbox in offers if isinstance(inbox, ServantInbox)]
+    if any(inbox.running for inbox in servants):  # Perhaps the very call that asked for this.
+        yield (lambda: not any(inbox.running for inbox in servants) or None), start + timeout / 2
+    if core.has_published():
+        yield core.flush(taken_only=True).ready, start + timeout
+    if core.acks.settled < core.acks.given:
+        yield _acks_settled(core), start + timeout
+    withdrawals = [core.close_inbox(inbox, unsave=False) for inbox in offers]
+    if withdrawals:
+        yield (lambda: all(one.done for one in withdrawals) or None), start + timeout
+    core.say_goodbye()
+
+
+def _acks_settled(core: ClientCore) -> Callable[[], bool | None]:
+    given = core.acks.given
+    return lambda: core.acks.settled >= given or bool(core.closed) or None
+
+
+def request(core: ClientCore, op: str, timeout: float | None, fields: dict[str, Any]) -> Steps[Any]:
+    core.check_open()
+    deadline = float("inf") if timeout is None else core.clock() + timeout
+    pending = core.request(op, **fields)
+    try:
+        if not (yield pending.ready, deadline):
+            raise Timeout(f"the daemon was silent within {timeout} s")
+    finally:
+        core.abandon(pending)
+    return pending.result()

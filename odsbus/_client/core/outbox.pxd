@@ -1,0 +1,28 @@
+cimport cython
+from odsbus._protocol.records cimport Batch, Cursor
+
+@cython.final
+cdef class Outbox:
+    cdef readonly bint connected, used, waiting, ripe, full
+    cdef public bint closed
+    cdef public object denied
+    cdef object _permitted, _refuse
+    cdef set _subjects
+    cdef Batch _batch, _scratch
+    cdef bint _batch_has_messages
+    cdef list _frames
+    cdef Py_ssize_t _queued_bytes, _buffer_bytes
+    cdef long long _window, _sent, _taken, _safe, _last_message_end
+
+    cpdef bytes permitted(self, object subject)
+    cpdef Py_ssize_t publish(self, object subject, object value, object headers) except -1
+    cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*) except -1
+    cdef Cursor prepare(self, int kind, bytes subject, object value)
+    cdef add_change(self, Cursor change)
+    cpdef int add_records(self, bytes records) except -1
+    cpdef poll_frames(self, list[bytes] out)
+    cdef Py_ssize_t _add_while_away(self, int kind, bytes subject, object value, bytes contexts) except -1
+    cdef int _copy_from(self, bytes records) except -1
+    cdef int _added(self, int kind) except -1
+    cdef int _seal(self) except -1
+    cdef int _update_flags(self) except -1

@@ -1,0 +1,19 @@
+cimport cython
+
+@cython.final
+cdef class DaemonSocket:
+    cdef object __weakref__
+    cdef readonly object core, socket, path
+    cdef readonly int descriptor
+    cdef readonly bytes unsent
+    cdef readonly bint busy
+    cdef public bint broken
+    cdef Py_ssize_t _sent
+    cdef object _given_path, _give_up_at
+    cdef str _problem
+
+    cpdef write(self)
+    cpdef bint read(self) except -1
+    cdef bint _exclusively(self, bint writing) except -1
+    cdef bint _write(self) except -1
+    cdef bint _read(self) except -1

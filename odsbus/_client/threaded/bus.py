@@ -1,0 +1,341 @@
+"""The threaded client. Every method may be called from any thread, and from callbacks."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Literal, Protocol, Self
+
+from odsbus._client.core import operations
+from odsbus._client.core.calls.caller import TIMEOUT_S
+from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.objects.owned_object import OwnedState
+from odsbus._client.core.operations import request
+from odsbus._client.core.pending import Pending
+from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
+from odsbus._client.handle_bases import BusBase, check_callback
+from odsbus._client.threaded.callbacks import Callbacks, Dispatch
+from odsbus._client.threaded.driver import ThreadedDriver
+from odsbus._client.threaded.handles import (
+    Collector,
+    Member,
+    OwnedObject,
+    Server,
+    Subscription,
+    Transaction,
+    Watch,
+)
+from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._protocol.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
+from odsbus._protocol.subjects import check_domain, key_pattern, object_key
+from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._results import Listener, Replies
+from odsbus._socket_path import SocketPath
+
+
+def connect(
+    name: str | None = None,
+    *,
+    socket: SocketPath = None,
+    timeout: float | None = 0,
+    dispatch: Dispatch | None = None,
+    watchdog: float | None = None,
+    idl_types: bool = False,
+) -> "Bus":
+    """Connect to this host's daemon. From then on the client reconnects by itself.
+
+    Raises NoDaemon if there is none within `timeout` seconds; None waits for ever.
+    Raises Refused if its rules do not admit this user, or this name.
+    Raises RuntimeError if no thread can be started, or gevent or eventlet has patched threads.
+    With `dispatch`, callbacks run inside `fn` wherever `dispatch(fn)` runs it.
+    With `watchdog`, this client's objects are stale unless `alive()` is called that often.
+    With `idl_types`, a value that has an IDL type arrives as an `IdlValue`, and not as plain.
+    """
+    check_callback(dispatch, "dispatch")
+    return Bus(ThreadedDriver(DaemonSocket(name, socket, watchdog, idl_types), timeout), dispatch)
+
+
+class _Publish(Protocol):
+    def __call__(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+        require_listener: bool = True,
+    ) -> None: ...
+
+
+class Bus:
+    """A connection to the bus. Get one from `connect()`."""
+
+    def __init__(self, link: ThreadedDriver, dispatch: Dispatch | None) -> None:
+        self._link = link
+        self._callbacks = Callbacks(link, dispatch)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def name(self) -> str:
+        return str(self._link.core.name)
+
+    @property
+    def socket(self) -> str:
+        """The path of the daemon's socket."""
+        return self._link.path
+
+    @property
+    def connected(self) -> bool:
+        """False while the daemon is away."""
+        return bool(self._link.core.connected)
+
+    @cached_property
+    def publish(self) -> _Publish:
+        """`publish(subject, value)` sends a copy of the value to every matching subscription.
+
+        It blocks under back-pressure. If `certified`, it returns once the message is on disk for
+        each matching listener, and raises NoListener if there is none. With
+        `require_listener=False` such a message is dropped instead.
+        """
+        return self._link.publish  # The compiled method: a Python frame would cost much.
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until every host in the pace has all that this client has sent, and its
+        acknowledgements are stored.
+
+        Raises Timeout, or NoDaemon if messages were in flight when the daemon was lost.
+        """
+        self._link.run(operations.flush(self._link.core, timeout))
+
+    def subscribe(
+        self,
+        pattern: str,
+        *,
+        callback: Callable[[SubscriptionEvent], object] | None = None,
+        durable: str | None = None,
+    ) -> Subscription:
+        """Whatever is published on a matching subject after this returns arrives, or a `Gap`.
+
+        With `durable`, certified messages are kept for the listener of that name until its `ack()`.
+        """
+        spec = subscription_spec(pattern, durable)
+        return Subscription(self._link, self._callbacks, spec, callback)
+
+    def transaction(self, *, timeout: float | None = None) -> Transaction:
+        """For a `with` block, whose certified messages and calls are stored all or none.
+
+        Inside the block, this bus refuses to publish or to change objects in any other way.
+        """
+        return Transaction(self._link, timeout)
+
+    def certify(
+        self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
+    ) -> None:
+        """Keep this host's certified messages that match for listeners yet to register."""
+        self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
+
+    def listeners(self, *, timeout: float | None = None) -> list[Listener]:
+        """Those that this host's ledger keeps certified messages for."""
+        found: list[Listener] = self._link.run(self._link.core.commits.listeners(timeout))
+        return found
+
+    def drain(self, timeout: float | None = None) -> int:
+        """Wait until the ledger holds none of what has been published under this name.
+
+        Returns how many of those messages left it without being acknowledged.
+        """
+        dropped: int = self._link.run(self._link.core.commits.drain(timeout))
+        return dropped
+
+    def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        durable: str | None = None,
+        interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> Server:
+        """Run the servant's public methods for the calls on matching subjects, one at a time.
+
+        `on_gap` runs between two calls, and gets a `Gap` if one-way calls may have been missed.
+        """
+        spec = servant_spec(patterns, reply, durable)
+        return Server(self._link, self._callbacks, spec, servant, interface, on_gap)
+
+    def proxy(
+        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        """An object with the operations and attributes of an IDL interface, as calls."""
+        from odsbus._corba.proxy import new_proxy
+
+        return new_proxy(self._link, subject, interface, timeout, is_async=False)
+
+    def invoke(
+        self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
+    ) -> Any:
+        """Run the method on every servant of the subject, and return the first reply.
+
+        Raises RemoteError, NoServant if the call did not run, or Timeout if it may have.
+        """
+        return self._link.run(self._link.core.calls.invoke(subject, method, arguments, timeout))
+
+    def invoke_all(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> Replies:
+        """Wait for the replies of the clients in `expect`, or else of all living servants."""
+        steps = self._link.core.calls.invoke_all(subject, method, arguments, expect, timeout)
+        replies: Replies = self._link.run(steps)
+        return replies
+
+    def invoke_each(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        expect: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> Collector:
+        """Like `invoke_all`, but returns once the call is sent, to hand out replies singly."""
+        steps = self._link.core.calls.invoke_each(subject, method, arguments, expect, timeout)
+        return Collector(self._link, self._link.run(steps))
+
+    def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        certified: bool = False,
+        id: str | None = None,
+        expires: float | None = None,
+        timeout: float | None = None,
+        require_listener: bool = True,
+    ) -> None:
+        """Send a call as `publish` sends a message: nobody replies, and nobody need serve it.
+
+        A plain call that has not started within `expires` seconds, by default 5, never starts.
+        """
+        link = self._link
+        if certified:
+            link.check_outside_transaction()
+            parcel = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
+            link.run(link.core.commits.commit(parcel, timeout))
+        else:
+            refuse_certified_options(id=id, timeout=timeout)
+            link.change(link.core.calls.invoke_oneway, subject, method, arguments, expires)
+
+    def domain(self, name: str) -> "Domain":
+        return Domain(self, name)
+
+    def resume(
+        self, *, callback: Callable[[Any], object] | None = None
+    ) -> list[Subscription | Watch]:
+        """Open again the subscriptions and watches that the daemon has saved under this name."""
+        return [
+            (Watch if spec["kind"] == "watch" else Subscription)(
+                self._link, self._callbacks, spec, callback
+            )
+            for spec in self._request("resume")
+        ]
+
+    def alive(self) -> None:
+        """Tell the watchdog that the application is well."""
+        self._link.perform(self._link.core.alive)
+
+    def status(self) -> dict[str, Any]:
+        """The daemon's view of the bus, as `odsbus status --json` prints it."""
+        status: dict[str, Any] = self._request("status")
+        return status
+
+    def close(self) -> None:
+        """Give the daemon a second to take what is left, and log what it did not.
+
+        This client's objects turn stale. They are not deleted.
+        """
+        self._link.close()
+
+    def _request(self, op: str, timeout: float | None = WELCOME_S, **fields: object) -> Any:
+        return self._link.run(request(self._link.core, op, timeout, fields))
+
+
+class Domain(BusBase):
+    """A space of objects, such as one airport's. Get one from `Bus.domain()`."""
+
+    def __init__(self, bus: Bus, name: str) -> None:
+        self._name = check_domain(name).decode()
+        self._bus = bus
+
+    def create(
+        self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
+    ) -> OwnedObject:
+        """Create the object, or take it over and replace all its attributes.
+
+        If `stale`, it starts as `mark_stale()` leaves it.
+        """
+        link, key = self._bus._link, object_key(self.name, tag)
+
+        def begin() -> tuple[OwnedState, Pending]:
+            link.core.check_open()
+            made: tuple[OwnedState, Pending] = link.core.ownership.create(
+                key, {} if attributes is None else attributes, bool(stale)
+            )
+            return made
+
+        owned, pending = link.change(begin)
+        link.wait(pending.ready)
+        pending.result()
+        return OwnedObject(link, owned)
+
+    def create_all(self, objects: Mapping[str, Mapping[str, Any]]) -> dict[str, OwnedObject]:
+        """As `create` for each tag, with one wait for many. After an error, some may exist."""
+        link = self._bus._link
+        link.check_outside_transaction()
+        made = link.run(operations.create_all(link.core, self.name, objects))
+        return {owned.tag: OwnedObject(link, owned) for owned in made}
+
+    def watch(
+        self,
+        tags: str = ">",
+        attributes: Iterable[str] | None = None,
+        *,
+        callback: Callable[[WatchEvent], object] | None = None,
+        max_rate: float | None = None,
+        max_age: MaxAge = "lease",
+    ) -> Watch:
+        """Follow the objects whose tags match: first all that exist, then `Synced`, then changes.
+
+        `attributes` limits it to those; [] shows only creation, deletion and staleness.
+        `max_rate` merges changes into at most so many a second for each object.
+        A watch that falls `max_age` seconds behind gets a `Gap` and the present.
+        """
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
+        return Watch(self._bus._link, self._bus._callbacks, spec, callback)
+
+    def standby(
+        self,
+        group: str,
+        tags: str,
+        *,
+        weight: int = 0,
+        callback: Callable[[Active[OwnedObject] | Standby], object] | None = None,
+    ) -> Member:
+        """Join a group whose heaviest living member is active, and owns the objects that match."""
+        spec = member_spec(self.name, tags, group, weight)
+        return Member(self._bus._link, self._bus._callbacks, spec, callback)
+
+    def purge(self, tags: str) -> None:
+        """Delete the stale objects whose tags match, on every host."""
+        link = self._bus._link
+        link.change(link.core.purge, key_pattern(self.name, tags))

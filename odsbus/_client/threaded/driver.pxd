@@ -1,0 +1,35 @@
+cimport cython
+from odsbus._client.threaded.lock cimport Lock
+from odsbus._client.core.outbox cimport Outbox
+from odsbus._client.core.objects.owned_object cimport OwnedState
+from odsbus._client.daemon_socket cimport DaemonSocket
+
+@cython.final
+cdef class ThreadedDriver:
+    cdef readonly object core
+    cdef readonly list transactions
+    cdef public object on_tick
+    cdef readonly bint inherited
+    cdef Lock _lock
+    cdef Outbox _outbox
+    cdef DaemonSocket _wire
+    cdef list _controls
+    cdef object _changed, _keeper_call
+    cdef unsigned long _reader
+    cdef int _followers, _wake_fd
+    cdef bint _lingering, _close_wanted
+    cdef double _published_at, _written_at, _ticked_at, _tended_at, _tick_s
+
+    cdef set_attribute(self, OwnedState owned, object name, object value)
+    cpdef take(self, object pop)
+    cpdef wait(self, object ready, object timeout=*)
+    cpdef call_keeper(self)
+    cdef _begin_change(self)
+    cdef _after_publishing(self)
+    cdef _write(self)
+    cdef _wait(self, object ready, double deadline)
+    cdef _wake(self)
+    cdef _catch_up(self)
+    cdef _follow(self, double timeout_s)
+    cdef _read(self, double timeout_s)
+    cdef _settle(self)

@@ -1,0 +1,263 @@
+"""What the threaded client hands out: objects, streams of events, servers and transactions."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
+
+from odsbus._client.core import operations
+from odsbus._client.core.calls.caller import PendingCall
+from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
+from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._client.core.objects.standby_member import StandbyMember
+from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._client.core.pending import Steps
+from odsbus._client.daemon_socket import log
+from odsbus._client.handle_bases import (
+    CollectorBase,
+    MemberBase,
+    OwnedObjectBase,
+    ServerBase,
+    SubscriptionBase,
+    WatchBase,
+    check_callback,
+)
+from odsbus._client.process import check_real_threads
+from odsbus._client.threaded.callbacks import Callbacks
+from odsbus._client.threaded.driver import ThreadedDriver
+from odsbus._client.threaded.get_and_set import CompiledGet, CompiledSet
+from odsbus._client.transactions import Block
+from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._protocol.specs import Spec, servant_spec
+from odsbus._results import Reply, running_call
+
+_Event = TypeVar("_Event")
+
+
+class OwnedObject(OwnedObjectBase, CompiledSet):
+    """An object that this client owns. Once it does not, writing raises NotOwner."""
+
+    def mark_stale(self) -> None:
+        """Show the object as stale until its next `set` or `update`."""
+        self._link.change(self._owned.mark_stale)
+
+    def delete(self) -> None:
+        self._link.change(self._link.core.ownership.delete, self._owned)
+
+
+class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
+    def __init__(
+        self,
+        link: ThreadedDriver,
+        callbacks: Callbacks,
+        spec: Spec,
+        callback: Callable[[Any], object] | None,
+        remembered: RememberedObjects | None = None,
+    ) -> None:
+        check_callback(callback)
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("an async callback needs the async client, odsbus.open_bus()")
+        self._callbacks = callbacks
+        if callback is not None:
+            check_real_threads()
+
+        def steps() -> Steps[None]:
+            opened = yield from operations.open_channel(link.core, spec, remembered)
+            CompiledGet.__init__(self, link, self._reader(link, opened), callback is not None)
+            if callback is not None:
+                callbacks.add(self._inbox, callback)
+
+        link.run(steps())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._close(unsave=failure is None)  # After a crash, resume() should find it.
+
+    def __iter__(self) -> Self:
+        return self
+
+    if TYPE_CHECKING:
+
+        def __next__(self) -> _Event: ...
+
+        def get(self, timeout: float | None = None) -> _Event:
+            """The next event. Raises Timeout if none comes in time, and Closed after `close()`."""
+
+    def close(self) -> None:
+        """Stop. Events not yet handed out are dropped, and iteration ends."""
+        self._close(unsave=True)
+
+    def _close(self, unsave: bool) -> None:
+        link = self._link
+        try:
+            link.run(operations.close_channel(link.core, self._channel_inbox(), unsave))
+        finally:
+            link.wake()
+
+    def _reader(self, link: ThreadedDriver, inbox: Any) -> Any:
+        return inbox
+
+
+class Subscription(_Events[SubscriptionEvent]):
+    """Yields `Message` and `Gap`. Get one from `Bus.subscribe()`."""
+
+
+class Watch(WatchBase, _Events[WatchEvent]):
+    """Yields the events of objects. Get one from `Domain.watch()`."""
+
+
+class Member(MemberBase, _Events[Active[OwnedObject] | Standby]):
+    """Yields `Active` and `Standby`. Get one from `Domain.standby()`."""
+
+    def serve(
+        self,
+        patterns: str | Iterable[str],
+        servant: object,
+        *,
+        reply: Literal["always", "never"] = "always",
+        interface: type | None = None,
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> "Server":
+        """As `Bus.serve()`, but the servant takes calls only while this member is active."""
+        spec = servant_spec(patterns, reply, while_active=self.group)
+        return Server(self._link, self._callbacks, spec, servant, interface, on_gap)
+
+    def _reader(self, link: ThreadedDriver, inbox: Any) -> Any:
+        return StandbyMember(link.core, inbox, partial(OwnedObject, link))
+
+
+class Server(ServerBase):
+    """A servant's place on the bus. Get one from `Bus.serve()`."""
+
+    def __init__(
+        self,
+        link: ThreadedDriver,
+        callbacks: Callbacks,
+        spec: Spec,
+        servant: object,
+        interface: type | None,
+        on_gap: Callable[[Gap], object] | None,
+    ) -> None:
+        check_servant(servant, can_await=False)
+        check_callback(on_gap, "on_gap")
+        if inspect.iscoroutinefunction(on_gap):
+            raise TypeError("an async on_gap needs the async client, odsbus.open_bus()")
+        self._on_gap = on_gap or self._log_gap
+        self._link = link
+        self._method = methods_of(servant, interface)
+        check_real_threads()
+
+        def steps() -> Steps[None]:
+            self._inbox = yield from operations.open_channel(link.core, spec)
+            self._inbox.keeps_types |= interface is not None
+            callbacks.add(self._inbox, self._run)
+
+        link.run(steps())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Take no more calls. One that is running is finished and answered."""
+        self._link.run(operations.close_channel(self._link.core, self._inbox, False))
+
+    def _run(self, invocation: Invocation | Gap) -> None:
+        if isinstance(invocation, Gap):
+            self._on_gap(invocation)
+            return
+        call, link = invocation.call, self._link
+        value, failure, token = None, None, running_call.set(call)
+        try:
+            value = self._method(call.method)(*invocation.arguments)
+        except BaseException as error:
+            failure = error
+            if not isinstance(error, Exception):
+                raise
+            if not invocation.is_answered:
+                log.exception("%s on %s raised", call.method, call.subject)
+        finally:
+            running_call.reset(token)
+            link.perform(invocation.finish, value, failure)
+            if link.core.outbox.closed:
+                link.wake()
+
+
+class Collector(CollectorBase):
+    """Yields each `Reply` as it comes. Get one from `Bus.invoke_each()`."""
+
+    def __init__(self, link: ThreadedDriver, poll: PendingCall) -> None:
+        self._link = link
+        self._poll = poll
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Reply:
+        reply: Reply | None = self._link.run(self._link.core.calls.next_reply(self._poll))
+        if reply is None:
+            raise StopIteration
+        return reply
+
+    def close(self) -> None:
+        """Want no more replies. The servants still run the call."""
+        self._link.perform(self._end)
+        self._link.wake()
+
+    def _end(self) -> None:
+        self._link.core.calls.end(self._poll)
+        self._poll.unread.clear()
+
+
+class Transaction:
+    """Stores what it was given when its block ends, or nothing. See `Bus.transaction()`."""
+
+    def __init__(self, link: ThreadedDriver, timeout: float | None) -> None:
+        self._link = link
+        self._timeout = timeout
+        self._parcel = CommitBatch(is_open=False)
+
+    def __enter__(self) -> Self:
+        if self._parcel.is_open:
+            raise RuntimeError("this transaction is already open")
+        self._parcel, self._block = CommitBatch(), Block(self._link.transactions)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._block.end()
+        self._parcel.is_open = False
+        if failure is None:
+            self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))
+
+    def publish(
+        self,
+        subject: str,
+        value: Any,
+        *,
+        headers: dict[str, Any] | None = None,
+        id: str | None = None,
+        expires: float | None = None,
+        require_listener: bool = True,
+    ) -> None:
+        self._parcel.publish(subject, value, headers, id, expires, require_listener)
+
+    def invoke_oneway(
+        self,
+        subject: str,
+        method: str,
+        *arguments: Any,
+        id: str | None = None,
+        expires: float | None = None,
+        require_listener: bool = True,
+    ) -> None:
+        self._parcel.invoke(subject, method, arguments, id, expires, require_listener)

@@ -1,1 +1,0 @@
-"""Values, records and frames as bytes. docs/wire.md describes the formats."""

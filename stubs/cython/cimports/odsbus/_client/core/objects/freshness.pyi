@@ -1,0 +1,1 @@
+from odsbus._client.core.objects.freshness import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._client.core.outbox import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._client.freshness import *  # noqa: F403

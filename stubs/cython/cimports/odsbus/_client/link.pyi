@@ -1,1 +1,0 @@
-from odsbus._client.link import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._client.outbox import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._client.owned import *  # noqa: F403

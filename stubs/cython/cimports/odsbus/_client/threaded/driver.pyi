@@ -1,0 +1,1 @@
+from odsbus._client.threaded.driver import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._codec.attributes import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._codec.copies import *  # noqa: F403

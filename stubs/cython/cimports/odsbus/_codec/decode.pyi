@@ -1,1 +1,0 @@
-from odsbus._codec.decode import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._codec.encode import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._codec.frames import *  # noqa: F403

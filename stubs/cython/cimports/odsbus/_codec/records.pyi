@@ -1,1 +1,0 @@
-from odsbus._codec.records import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._codec.typecode import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.frames import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.records import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.subjects import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.values.attributes import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.values.copies import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.values.decode import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.values.encode import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus._protocol.values.typecode import *  # noqa: F403

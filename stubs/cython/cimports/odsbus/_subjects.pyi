@@ -1,1 +1,0 @@
-from odsbus._subjects import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus.daemons.host.clients.channel import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus.daemons.host.clients.subscriptions import *  # noqa: F403

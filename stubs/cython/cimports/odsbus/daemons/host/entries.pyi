@@ -1,1 +1,0 @@
-from odsbus.daemons.host.entries import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus.daemons.host.objects.owned_entry import *  # noqa: F403

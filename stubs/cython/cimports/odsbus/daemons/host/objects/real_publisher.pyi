@@ -1,0 +1,1 @@
+from odsbus.daemons.host.objects.real_publisher import *  # noqa: F403

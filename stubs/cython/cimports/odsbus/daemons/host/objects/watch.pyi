@@ -1,0 +1,1 @@
+from odsbus.daemons.host.objects.watch import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus.daemons.host.routing import *  # noqa: F403

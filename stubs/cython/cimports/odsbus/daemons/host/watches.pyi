@@ -1,1 +1,0 @@
-from odsbus.daemons.host.watches import *  # noqa: F403

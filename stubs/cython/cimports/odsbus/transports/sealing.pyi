@@ -1,1 +1,0 @@
-from odsbus.transports.sealing import *  # noqa: F403

@@ -1,0 +1,1 @@
+from odsbus.transports.security.sealing import *  # noqa: F403

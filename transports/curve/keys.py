@@ -1,0 +1,93 @@
+"""The keys and addresses of links over ZeroMQ."""
+
+import base64
+import ipaddress
+import re
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from odsbus.transports.security.secret_file import KeyFileError, read_secrets, write_secret
+
+_FORMAT_VERSION = "1"
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9][A-Za-z0-9._-]*))(?::([0-9]{1,5}))?")
+
+
+@dataclass(frozen=True, slots=True)
+class KeyPair:
+    secret: bytes = field(repr=False)
+
+    @property
+    def public(self) -> str:
+        return (
+            X25519PrivateKey.from_private_bytes(self.secret).public_key().public_bytes_raw().hex()
+        )
+
+
+@dataclass(frozen=True)
+class KeyKind:
+    name: str
+    maker: str  # The command that makes one.
+
+    @property
+    def _prefix(self) -> str:
+        return f"odsbus-{self.name}-key-"
+
+    def generate(self, path: Path) -> KeyPair:
+        pair = KeyPair(secrets.token_bytes(32))
+        write_secret(
+            path, f"{self._prefix}{_FORMAT_VERSION} {base64.b64encode(pair.secret).decode()}"
+        )
+        return pair
+
+    def load(self, path: Path) -> KeyPair:
+        lines = list(read_secrets(path, self.maker).values())
+        label, *words = lines[0].split() if len(lines) == 1 else [""]
+        if not label.startswith(self._prefix):
+            raise KeyFileError(
+                f"{path} must hold one {self.name} key, and no bus key: use `{self.maker}`"
+            )
+        if label != self._prefix + _FORMAT_VERSION:
+            raise KeyFileError(f"{path} is a key of a later release, or is damaged")
+        if not re.fullmatch(r"[A-Za-z0-9+/]{43}=", "".join(words)):
+            raise KeyFileError(f"{path} is cut short or damaged: copy the key file again")
+        return KeyPair(base64.b64decode("".join(words)))
+
+    def public_key(self, text: str) -> str:
+        if not re.fullmatch(
+            r"[0-9a-fA-F]{64}", text.strip()
+        ):  # Not quoted: it may be a secret one.
+            raise ValueError(
+                f"it must be the 64 hexadecimal digits that `{self.maker}` printed there"
+            )
+        return text.strip().lower()
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def address(text: str, default_port: int) -> Address:
+    found = _ADDRESS.fullmatch(text)
+    port = int(found[3] or default_port) if found else 0
+    if not found or not 0 < port < 65536 or (found[2] or "").isdigit():
+        raise ValueError(
+            f"{text[:80]!r} is not HOST or HOST:PORT; an IPv6 address goes in brackets"
+        )
+    return Address(found[1] or found[2], port)
+
+
+def listening_address(text: str, default_port: int) -> Address:
+    found = address(text, default_port)
+    try:
+        ipaddress.ip_address(found.host)
+    except ValueError:
+        raise ValueError(f"{text[:80]!r} must be an address of this host, or 0.0.0.0") from None
+    return found

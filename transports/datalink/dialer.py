@@ -1,0 +1,116 @@
+"""Keeps one link of a client connected."""
+
+import contextlib
+from typing import Any
+
+import zmq
+
+from odsbus.transports.curve import keys
+from odsbus.transports.curve.keys import Address, KeyPair
+from odsbus.transports.datalink.connection import LinkConnection
+from odsbus.transports.datalink.packets import MAX_PACKET_BYTES
+
+HANDSHAKE_S = 30  # Six round trips, on the slowest of links.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
+_ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+
+Socket = zmq.Socket[bytes]
+
+
+def new_socket(context: zmq.Context[Socket], kind: int, key: KeyPair) -> Socket:
+    made = context.socket(kind)
+    made.curve_secretkey, made.curve_publickey = key.secret, bytes.fromhex(key.public)
+    made.linger, made.maxmsgsize, made.handshake_ivl = 0, MAX_PACKET_BYTES, HANDSHAKE_S * 1000
+    made.sndhwm, made.rcvhwm = (
+        50_000,
+        256,
+    )  # The first is beyond the largest window of small packets.
+    return made
+
+
+class Dialer:
+    """A link is one TCP connection. ZeroMQ may not renew it by itself: packets would be lost."""
+
+    def __init__(self, address: Address, key: KeyPair, gateway_key: str) -> None:
+        self.address = address
+        self.problem = "it is connecting"
+        self.wire: LinkConnection | None = None
+        self.sockets: list[Socket] = []  # The link's, and its monitor.
+        self._key, self._gateway_key = key, gateway_key
+        self._context: zmq.Context[Socket] = (
+            zmq.Context()
+        )  # Its own, or a slow name server would stop all.
+        self._dial_at = self._dialled_at = 0.0
+        self._pause_s = _FIRST_PAUSE_S
+        self._attempts = 0
+
+    def is_due(self, now: float) -> bool:
+        return not self.sockets and now >= self._dial_at
+
+    def dial(self, hello: bytes, now: float) -> None:
+        self._attempts, self._dialled_at = self._attempts + 1, now
+        data = new_socket(self._context, zmq.DEALER, self._key)
+        data.curve_serverkey = bytes.fromhex(self._gateway_key)
+        data.reconnect_ivl, data.ipv6, data.connect_timeout = -1, ":" in self.address.host, 5000
+        self.sockets = [
+            data,
+            data.get_monitor_socket(
+                _ENDINGS | zmq.EVENT_CONNECT_RETRIED, f"inproc://{self._attempts}"
+            ),
+        ]
+        try:
+            data.connect(f"tcp://{self.address}")
+            data.send(hello, zmq.NOBLOCK)
+        except zmq.ZMQError as error:
+            self.hang_up(f"it cannot be reached: {error}", now)
+
+    def receive(self) -> list[bytes]:
+        found: list[bytes] = []
+        with contextlib.suppress(zmq.Again):
+            while self.sockets and len(found) < 256:
+                found.append(self.sockets[0].recv(zmq.NOBLOCK))
+        return found
+
+    def fault(self, now: float) -> str:
+        with contextlib.suppress(zmq.Again):
+            event: Any = int.from_bytes(
+                self.sockets[1].recv_multipart(zmq.NOBLOCK)[0][:2], "little"
+            )
+            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                return f"the gateway does not know this client's key, {self._key.public}"
+            if self.wire:
+                return "the connection was closed"
+            if event == zmq.EVENT_DISCONNECTED:
+                return "it closed the connection at once: check gateway_key"
+            return "nothing answers there"
+        return (
+            "it does not answer" if not self.wire and now - self._dialled_at > HANDSHAKE_S else ""
+        )
+
+    def send(self, packet: bytes) -> bool:
+        try:
+            self.sockets[0].send(packet, zmq.NOBLOCK)
+        except zmq.ZMQError:
+            return False
+        return True
+
+    def hang_up(self, problem: str, now: float) -> None:
+        is_proven = self.wire and now - self._dialled_at > _LONGEST_PAUSE_S
+        self._pause_s = _FIRST_PAUSE_S if is_proven else min(_LONGEST_PAUSE_S, 1.5 * self._pause_s)
+        self.problem, self.wire, self._dial_at = problem, None, now + self._pause_s
+        if self.sockets:
+            self.sockets[0].disable_monitor()
+        for one in self.sockets:
+            one.close(0)
+        self.sockets = []
+
+    def close(self) -> None:
+        if self.sockets:  # A moment for the goodbye.
+            self.sockets[0].disable_monitor()
+            self.sockets.pop(0).close(100 if self.wire else 0)
+        self.hang_up("the session is closed", 0)
+        self._context.term()
+
+
+DEFAULT_PORT = 7503
+KEYS = keys.KeyKind("link", "odsbus link keygen FILE")

@@ -1,0 +1,92 @@
+"""The SQLite file in which each end keeps what it owes and what it has had."""
+
+import os
+import sqlite3
+from collections.abc import Iterable
+from typing import Any
+
+from odsbus._errors import Error
+from odsbus._protocol.values.json_form import from_json, to_json
+from odsbus.transports.datalink.packing import Codecs
+
+FORMAT = 1
+CLIENT, GATEWAY = 0x6F646C63, 0x6F646C67  # As SQLite's application_id.
+
+_TABLES = """
+CREATE TABLE facts (owner TEXT, name TEXT, value TEXT, PRIMARY KEY (owner, name)) WITHOUT ROWID;
+CREATE TABLE outbox (id INTEGER PRIMARY KEY, owner TEXT, number INTEGER, label TEXT, data BLOB);
+CREATE TABLE parts (owner TEXT, number INTEGER, start INTEGER, data BLOB,
+    PRIMARY KEY (owner, number, start));
+CREATE TABLE inbox (id INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT, queue TEXT, rank INTEGER,
+    begun INTEGER DEFAULT 0, data BLOB);
+CREATE TABLE dictionaries (content BLOB PRIMARY KEY);
+CREATE INDEX outbox_by_owner ON outbox (owner);
+CREATE INDEX inbox_in_order ON inbox (owner, queue, rank, id);
+"""
+
+
+class LinkStore:
+    """One transaction is always open. Nothing may be sent or acknowledged before `commit`."""
+
+    def __init__(self, path: str | os.PathLike[str], kind: int, tables: str = "") -> None:
+        try:
+            if path != ":memory:" and not os.path.exists(path):
+                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            self.connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise Error(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
+        try:
+            self._prepare(kind, tables)
+        except sqlite3.Error as error:
+            self.connection.close()
+            cause = "another program has it open" if "locked" in str(error) else error
+            raise Error(f"cannot use {path}: {cause}") from None
+
+    def _prepare(self, kind: int, tables: str) -> None:
+        self.run("PRAGMA locking_mode = EXCLUSIVE")
+        if not self.run("SELECT 1 FROM sqlite_master"):
+            self.connection.executescript(
+                f"PRAGMA auto_vacuum = FULL; BEGIN; {_TABLES} {tables} "
+                f"PRAGMA application_id = {kind}; PRAGMA user_version = {FORMAT}; COMMIT"
+            )
+        if self.run("PRAGMA application_id") != [(kind,)]:
+            raise sqlite3.Error(
+                f"it is not the state of a link's {'client' if kind == CLIENT else 'gateway'}"
+            )
+        if self.run("PRAGMA user_version") != [(FORMAT,)]:
+            raise sqlite3.Error("it is from a later release")
+        self.connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT"
+        )
+
+    def run(self, sql: str, *parameters: Any) -> list[Any]:
+        return self.connection.execute(sql, parameters).fetchall()
+
+    def insert(self, sql: str, *parameters: Any) -> int:
+        return self.connection.execute(sql, parameters).lastrowid or 0
+
+    def commit(self) -> None:
+        self.connection.commit()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def get(self, owner: str, name: str, default: Any = None) -> Any:
+        found = self.run("SELECT value FROM facts WHERE owner = ? AND name = ?", owner, name)
+        return from_json(found[0][0]) if found else default
+
+    def put(self, owner: str, name: str, value: Any) -> None:
+        if value is None:
+            self.run("DELETE FROM facts WHERE owner = ? AND name = ?", owner, name)
+        else:
+            self.run("REPLACE INTO facts VALUES (?, ?, ?)", owner, name, to_json(value))
+
+    def all(self, owner: str) -> dict[str, Any]:
+        found = self.run("SELECT name, value FROM facts WHERE owner = ?", owner)
+        return {name: from_json(value) for name, value in found}
+
+    def codecs(self, dictionaries: Iterable[bytes]) -> Codecs:
+        """A dictionary is kept for good, since what is on its way may need it."""
+        for content in dictionaries:
+            self.run("INSERT OR IGNORE INTO dictionaries VALUES (?)", content)
+        return Codecs(content for (content,) in self.run("SELECT content FROM dictionaries"))

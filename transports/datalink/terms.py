@@ -1,0 +1,79 @@
+"""What the two ends have agreed on, and what follows from it for each type of message."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from odsbus._protocol.subjects import covers
+
+DEFAULT_PRIORITY, URGENT, MAX_PRIORITY = 4, 7, 9
+CONTROL = MAX_PRIORITY + 1
+ROUTINE_SHARE = 0.8  # The rest of each queue is kept for what is urgent.
+MAX_SECURITY = 9
+_CACHED_TYPES = 10_000
+
+
+def matches(pattern: str, subject: str) -> bool:
+    return covers(pattern.encode(), subject.encode())
+
+
+@dataclass
+class Terms:
+    """The gateway's word. A client that has not yet had it goes by the defaults."""
+
+    rules: list[dict[str, Any]] = field(default_factory=list)
+    links: dict[str, dict[str, Any]] = field(default_factory=dict)  # By class, the best first.
+    levels: list[list[Any]] = field(default_factory=list)  # Patterns with their security.
+    clearance: int = MAX_SECURITY
+    publish: list[str] = field(default_factory=lambda: [">"])
+    dictionaries: dict[str, str] = field(default_factory=dict)  # Ids by name, of those both have.
+
+    def __post_init__(self) -> None:
+        self._cache: dict[str, dict[str, Any]] = {}
+
+    def settings(self, subject: str) -> dict[str, Any]:
+        """Each comes from the first rule that matches and has it."""
+        if subject not in self._cache:
+            if len(self._cache) >= _CACHED_TYPES:
+                self._cache.clear()
+            found = [rule for rule in self.rules if subject and matches(rule["match"], subject)]
+            self._cache[subject] = {
+                name: one for rule in reversed(found) for name, one in rule.items()
+            }
+        return self._cache[subject]
+
+    def priority(self, subject: str, asked: object) -> int:
+        is_fit = type(asked) is int and 0 <= asked <= MAX_PRIORITY
+        return int(self.settings(subject).get("priority", asked if is_fit else DEFAULT_PRIORITY))
+
+    def security(self, subject: str, asked: object = 0) -> int:
+        """A level that cannot be read is beyond all."""
+        level = asked if type(asked) is int and asked >= 0 else MAX_SECURITY + 1
+        names, tokens = [subject] * bool(subject), subject.split(".")
+        if self.levels and tokens[:3:2] == ["ODS", "modify"]:  # An object's change has its level.
+            tokens[2] = "create"
+            names += [".".join(tokens[:end]) for end in range(4, len(tokens))]
+        return max(
+            [
+                level,
+                *(
+                    int(one)
+                    for pattern, one in self.levels
+                    for name in names
+                    if matches(pattern, name)
+                ),
+            ]
+        )
+
+    def route(self, subject: str, security: int) -> tuple[str, ...]:
+        """The classes of link that may carry it, the best first."""
+        wanted = self.settings(subject).get("links", self.links)
+        return tuple(
+            one for one in wanted if one in self.links and self.links[one]["security"] >= security
+        )
+
+    def compression(self, subject: str, link: str) -> str:
+        chosen = self.settings(subject).get("compression")
+        if isinstance(chosen, dict):
+            chosen = chosen.get(link)
+        method, _, name = str(chosen or self.links[link]["compression"]).partition(":")
+        return self.dictionaries.get(name, method)

@@ -1,0 +1,99 @@
+"""A sender's view of one receiver: what it has, what it allows, and whether it holds the pace."""
+
+from odsbus.transports.pgm.control import WRAP
+from odsbus.transports.pgm.events import PeerChange
+from odsbus.transports.pgm.repair_backoff import RepairBackoff
+from odsbus.transports.pgm.settings import NEVER, EngineLimits
+
+_LOSS_SAMPLE_PACKETS = 50
+_LOSSY_SAMPLES = 2  # One bad sample may be a short outage.
+
+
+class ReceiverFlow:
+    """`end` is always the number after the last packet that we sent."""
+
+    def __init__(self, have: int, end: int, limits: EngineLimits, now: float) -> None:
+        self.have = have
+        self.allow = have + limits.window_packets
+        self.counts = True
+        self.trouble: PeerChange | None = None
+        self.futility = RepairBackoff(limits)
+        self._limits = limits
+        self._progress_at = now
+        self._overrun_since = NEVER
+        self._lost = 0
+        self._sample = (now, end, 0)
+        self._bad_samples = 0
+        self._repair_tokens = 0.0
+        self._tokens_at = -NEVER
+
+    def handle_ack(
+        self, have: int, allow: int, lost: int, end: int, now: float
+    ) -> PeerChange | None:
+        progressed = have > self.have or have == end
+        self.have, self.allow, self._lost = have, allow, lost
+        if not progressed:
+            return None
+        self._progress_at = now
+        if end - have > self._limits.window_packets:
+            return None
+        self._overrun_since = NEVER
+        if self._bad_samples >= _LOSSY_SAMPLES:
+            return None
+        self.counts = True
+        return self._set_trouble(None)
+
+    def judge(self, heard_at: float, end: int, now: float) -> PeerChange | None:
+        """Called now and then. Returns what has changed for the receiver."""
+        limits = self._limits
+        if now - heard_at > limits.lease_s:  # Silence is reported as a lapse.
+            self.counts = False
+            self._progress_at, self._overrun_since = now, NEVER
+            return None
+        if self.have >= end:
+            self._progress_at = now
+        if end - self.have > limits.window_packets:
+            self._overrun_since = min(self._overrun_since, now)
+        self._sample_loss(end, now)
+        if self._bad_samples >= _LOSSY_SAMPLES:
+            self.counts = False
+            return self._set_trouble(PeerChange.LOSSY)
+        overrun = now - self._overrun_since >= limits.pace_timeout_s
+        if overrun or now - self._progress_at > limits.lease_s:
+            self.counts = False
+            return self._set_trouble(PeerChange.SLOW)
+        return None
+
+    def repairs_allowed(self, now: float) -> float:
+        if self.counts:
+            return NEVER
+        rate = self._limits.capped_repairs_per_s
+        earned = self._repair_tokens + rate * (now - self._tokens_at)
+        self._repair_tokens, self._tokens_at = min(earned, max(1.0, rate / 4)), now
+        return self._repair_tokens
+
+    def spend_repairs(self, count: int) -> None:
+        if not self.counts:
+            self._repair_tokens -= count
+
+    def _sample_loss(self, end: int, now: float) -> None:
+        since, end_then, lost_then = self._sample
+        sent, lost = end - end_then, (self._lost - lost_then) & WRAP
+        if now - since < self._limits.pace_timeout_s:
+            return
+        if sent >= _LOSS_SAMPLE_PACKETS:
+            # Recovery needs half the share, so that a host on the edge does not flap.
+            lossy = self._bad_samples >= _LOSSY_SAMPLES
+            bad = lost >= sent * self._limits.lossy_share * (0.5 if lossy else 1)
+            self._bad_samples = self._bad_samples + 1 if bad else 0
+        elif now - since > self._limits.lease_s and self.have >= end:
+            self._bad_samples = 0
+        else:
+            return
+        self._sample = (now, end, self._lost)
+
+    def _set_trouble(self, trouble: PeerChange | None) -> PeerChange | None:
+        if trouble == self.trouble:
+            return None
+        self.trouble = trouble
+        return trouble or PeerChange.RECOVERED

@@ -1,0 +1,57 @@
+"""A note of a host that is heard but has not answered, so that it can be named.
+
+It may be joining, it may not hear us, or it may be a recording. Only a recording that is played at
+its own pace can pass for one of the others. No join depends on these notes.
+"""
+
+from odsbus.transports.pgm.control import Heartbeat
+from odsbus.transports.pgm.settings import NEVER, EngineLimits
+
+_FIRST_JOIN_RETRY_S = 0.02
+
+
+class UnjoinedHost:
+    def __init__(self, beat: Heartbeat, address: bytes, limits: EngineLimits, now: float) -> None:
+        self.identity = beat.sender
+        self.address = address
+        self.heard_at = self.join_at = now
+        self.live = False  # It has answered, or its clock has kept time with ours for a lease.
+        self.doubted = False  # It has had its time to show that.
+        self.deaf = False
+        self._limits = limits
+        self._noted_at = self._advanced_at = self._steady_since = self._unanswered_since = now
+        self._uptime_s = beat.uptime_s
+        self._started_at = now - beat.uptime_s
+        self._joins = 0
+
+    @property
+    def met_at(self) -> float:
+        """When it was first heard, if it is live. Until then it has not been met."""
+        return self._noted_at if self.live else NEVER
+
+    def handle_heartbeat(self, uptime_s: float, answered: bool, now: float) -> None:
+        self.heard_at = now
+        if answered:
+            self._unanswered_since, self.live, self.doubted = now, True, False
+        if uptime_s <= self._uptime_s:
+            return
+        self._uptime_s, self._advanced_at = uptime_s, now
+        limits = self._limits
+        if abs(now - uptime_s - self._started_at) > limits.lease_s / 3:
+            self._started_at, self._steady_since = now - uptime_s, now
+        elif now - self._steady_since >= limits.lease_s - limits.heartbeat_s:
+            self.live, self.doubted = True, False
+
+    def handle_join_sent(self, now: float) -> None:
+        wait_s = _FIRST_JOIN_RETRY_S * 1.5 ** min(self._joins, 20)
+        self.join_at = now + min(wait_s, self._limits.heartbeat_s)
+        self._joins += 1
+
+    def review(self, now: float) -> None:
+        lease_s = self._limits.lease_s
+        if now - self._advanced_at > lease_s:
+            self.live, self.doubted, self.deaf = False, True, False
+        elif not self.live:
+            self.doubted |= now - self._noted_at > 2 * lease_s
+        elif self._advanced_at - self._unanswered_since > lease_s:
+            self.deaf = True
