@@ -186,6 +186,7 @@ class Host:
             delivered: Delivered = event
             host = delivered.sender.host
             source = self._sources.get(host) or self.roster.source_for(host, now)
+            source.delivered_upto = delivered.end
             if self._circuits:
                 self.subsystems.circuits.export(source, delivered.payload, delivered.end)
             self._from_network.deliver(source, delivered.payload)

@@ -50,6 +50,7 @@ from odsbus.daemons.host.sites.relay.circuits import Circuits
 from odsbus.daemons.host.sites.routes import Routes
 from odsbus.daemons.host.standby.groups import StandbyGroups
 from odsbus.daemons.host.standby.quorum import Quorum
+from odsbus.daemons.host.standby.takeover_checks import TakeoverChecks
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
@@ -77,7 +78,7 @@ class Subsystems:
         identity = engine.identity
         own = Source(identity.host, identity.name, HostState.UP, clock.now, identity.incarnation)
         sources = {own.host: own}
-        expected = ExpectedHosts(sources, own, saved, stream, disk, settings, clock.now)
+        expected = ExpectedHosts(sources, own, saved, engine, stream, disk, settings, clock.now)
         self.snapshot_requests = requests = SnapshotRequests(sources, settings)
         self.roster = roster = Roster(
             clock, settings, engine, advisories, disk, expected, requests, subscriptions
@@ -139,8 +140,18 @@ class Subsystems:
         )
         self.acks = AckTracker(clock, settings, stream, roster, registry, durable.ledgers)
         quorum = Quorum(clock, settings, engine, roster)
+        self.takeover_checks = TakeoverChecks(clock, settings, stream, roster, publishers, unmerged)
         self.groups = StandbyGroups(
-            clock, settings, engine, roster, directory, registry, unmerged, snapshots, quorum
+            clock,
+            settings,
+            engine,
+            roster,
+            directory,
+            registry,
+            unmerged,
+            snapshots,
+            quorum,
+            self.takeover_checks,
         )
 
         # Other sites.
@@ -293,6 +304,8 @@ class Subsystems:
                 kinds.WHO: self.directory.handle_who,
                 kinds.KEEP: self.registry.handle_keep,
                 kinds.KEPT: self.registry.handle_kept,
+                kinds.TAKEOVER: self.takeover_checks.handle_takeover,
+                kinds.WITNESSED: self.takeover_checks.handle_witnessed,
                 kinds.OWED: self.durable.handle_owed,
                 kinds.FETCH: self.certified.handle_fetch,
                 kinds.ACKED: self.certified.handle_acked,

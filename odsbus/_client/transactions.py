@@ -12,6 +12,8 @@ class Block:
     """The `with` block of an open transaction. Create it in the thread or task that runs it."""
 
     def __init__(self, open_blocks: "list[Block]") -> None:
+        if any(block.contains_caller() for block in open_blocks[:]):
+            raise RuntimeError("transactions cannot be nested: use the one that is already open")
         self._thread = threading.get_ident()
         self._task = _current_task()
         self._outer_frames = set(_stack())

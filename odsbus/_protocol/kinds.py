@@ -57,6 +57,8 @@ REMEMBERED: Final = 47
 FAR_AGES: Final = 48
 HOSTS: Final = 49
 UNMERGED: Final = 50
+TAKEOVER: Final = 51
+WITNESSED: Final = 52
 
 # Subjects that qualify a FLUSH, a GAP, a ROLE and a SYNCED.
 TAKEN_ONLY: Final = b"taken"
@@ -64,6 +66,7 @@ REOPEN: Final = b"reopen"
 STALLED: Final = b"stalled"
 RENEW: Final = b"renew"
 HANDOVER: Final = b"handover"
+DOUBTED: Final = b"doubted"
 COMPLETE: Final = b"complete"
 
 HEADERS_CONTEXT: Final = 1

@@ -130,3 +130,11 @@ def test_the_threaded_client_tells_the_tasks_of_one_thread_apart(host):
 
     asyncio.run(main())
     assert messages.get(PATIENCE_S).value == "another task"
+
+
+def test_a_transaction_inside_another_is_refused(host):
+    bus = host.connect()
+    with bus.transaction(), pytest.raises(RuntimeError, match="cannot be nested"):
+        bus.transaction().__enter__()
+    with bus.transaction():
+        pass

@@ -30,6 +30,7 @@ class Day:
         self.faults = faults
         self.faults_struck = set()
         self.lost_state_at = {}  # By host: when its daemon last ended.
+        self.stopped_cleanly = set()
         self._healed = False
         if faults:
             world.loss = rng.choice([0, 0.02, 0.1]) if loss is None else loss
@@ -78,6 +79,7 @@ class Day:
             world.after(duration_s, self._thaw, host)
         elif fault == "stop":
             host.stop()
+            self.stopped_cleanly.add(host)
             self.lost_state_at[host] = world.now + 2.1
             world.after(2.1 + duration_s, self._restart, host)
         elif fault in ("daemon", "machine"):

@@ -176,12 +176,14 @@ class Scenario(Day):
                 self.kinds_seen |= display.kinds
 
     def _check_lacks_nothing(self, display, pattern, read, created_before):
-        """A host's first object can be created unseen. The host is then only named as missing."""
+        """A host's first object can be created unseen. The host is then only named as missing, or
+        not at all if it had left the bus."""
         for owner in self.programs:
             for tag, (_, life, _) in owner.objects.items():
                 since = self._on_the_bus_since.get(life, created_before)
                 if since < created_before and matches(pattern, tag) and tag not in read:
                     is_named = owner.host.name in [name.split("@")[0] for name in display.missing]
+                    is_named |= owner.host in self.stopped_cleanly
                     is_first = is_named and owner.host not in map(self._host_of.get, display.lives)
                     is_excused = is_first or tag in self.truth.deleted_tags
                     assert is_excused, f"{display.name} is synced, and lacks {tag}"

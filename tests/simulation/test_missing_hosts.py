@@ -177,3 +177,15 @@ def test_a_stale_copy_under_an_older_claim_does_not_take_a_display_back():
     display.thaw()
     world.run_for(LEASE_S)
     assert [one.attributes["n"] for one in events if hasattr(one, "attributes")] == [1, 2]
+
+
+def test_an_expected_name_that_nearly_matches_a_host_is_pointed_out():
+    world = World(0)
+    host, _ = ready_hosts(world, 2)
+    host.core.roster.expect(["HOST2.example.org"], needs_peer=True)
+    world.run_for(LEASE_S + 1)
+    (trouble,) = host.core.advisories.troubles.values()
+    assert trouble.startswith("HOST2.example.org is in expect_hosts")
+    assert "but host2 is up" in trouble
+    host.core.roster.forget_by_name("HOST2.example.org")
+    assert not host.core.advisories.troubles

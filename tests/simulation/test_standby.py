@@ -5,7 +5,7 @@ import pytest
 import odsbus
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.day import LEASE_S
-from tests.simulation.hosts import Client, connected, objects_of, ready_hosts
+from tests.simulation.hosts import Client, HostNode, connected, objects_of, ready_hosts
 from tests.simulation.world import World
 
 
@@ -48,9 +48,10 @@ class Group:
         for tag in ("RWY", "LH224"):
             self.primary.objects[tag] = self.primary.create(tag, {"state": "open"})
         self.events = [[] for _ in self.hosts]
+        self.displays = [connected(host, "display") for host in self.hosts]
         self.watches = [
-            connected(host, "display").watch(events.append)
-            for host, events in zip(self.hosts, self.events, strict=True)
+            display.watch(events.append)
+            for display, events in zip(self.displays, self.events, strict=True)
         ]
         world.run_for(LEASE_S)
 
@@ -308,3 +309,139 @@ def test_a_lone_member_whose_machine_restarts_replaces_its_old_objects_without_a
     group.world.run_for(LEASE_S)
     group.all_show(RWY="new", LH224="new")
     assert again.conflicts == []
+
+
+def lose_the_primary_after_unseen_changes(cut_s, is_watched):
+    group = Group()
+    if not is_watched:
+        group.displays[2].kill()
+        group.world.run_for(LEASE_S)
+    group.cut_off(1)
+    group.world.run_for(cut_s)
+    group.primary.set("RWY", "closed")
+    group.primary.delete("LH224")
+    group.primary.create("NEW", {"state": "new"})
+    group.world.run_for(0.1)
+    group.primary.kill()
+    group.hosts[0].kill()
+    group.world.heal()
+    group.world.run_until(lambda: group.standby.active, within_s=2 * LEASE_S)
+    return group
+
+
+@pytest.mark.parametrize("cut_s", [0.1, 3.2])
+def test_a_successor_gets_what_only_a_display_s_host_has_of_its_predecessor(cut_s):
+    group = lose_the_primary_after_unseen_changes(cut_s, is_watched=True)
+    first = next(one for one in group.standby.events if one.kind == "active")
+    taken = {tag: one.copy_attributes()["state"] for tag, one in first.objects.items()}
+    assert (taken, first.conflicts) == ({"RWY": "closed", "NEW": "new"}, {})
+    group.world.run_for(1)
+    expected = {tag: odsbus.ObjectState({"state": state}, False) for tag, state in taken.items()}
+    assert [objects_of(watch) for watch in group.watches[1:]] == [expected] * 2
+
+
+@pytest.mark.parametrize("cut_s", [0.1, 3.2])
+def test_a_successor_that_has_missed_changes_for_good_takes_its_objects_over_as_stale(cut_s):
+    group = lose_the_primary_after_unseen_changes(cut_s, is_watched=False)
+    group.world.run_for(1)
+    assert [one.stale for one in objects_of(group.watches[1]).values()] == [True, True]
+
+
+def test_a_witness_whose_daemon_is_stopped_still_counts():
+    group = Group()
+    group.hosts[2].stop()
+    group.world.run_for(LEASE_S)
+    group.cut_off(0)
+    group.run_with_one_active(2 * LEASE_S)
+    group.hosts[2].start()
+    group.run_with_one_active(2 * LEASE_S)
+    assert group.standby.active
+
+
+def test_a_host_that_leaves_during_a_partition_cannot_be_a_witness_for_both_sides():
+    group = Group(4)
+    group.cut_off(1)
+    group.world.run_for(2 * LEASE_S)
+    for host in group.hosts[2:]:
+        host.stop()
+    group.world.run_for(LEASE_S)
+    group.world.heal()
+    group.cut_off(0)
+    for host in group.hosts[2:]:
+        host.start()
+    group.run_with_one_active(3 * LEASE_S)
+    assert group.standby.active
+
+
+def test_a_host_that_first_appears_during_a_partition_makes_no_second_majority():
+    group = Group(4)
+    group.cut_off(0, 2)
+    group.world.run_for(2 * LEASE_S)
+    HostNode(group.world)
+    group.cut_off(0, 2)
+    group.run_with_one_active(3 * LEASE_S)
+    assert group.primary.active
+
+
+def test_hosts_that_leave_a_whole_bus_no_longer_count():
+    group = Group(6)
+    for host in group.hosts[3:]:
+        host.stop()
+    group.world.run_for(LEASE_S)
+    group.hosts[0].frozen = True
+    group.world.run_until(lambda: group.standby.active, within_s=LEASE_S)
+
+
+def test_forgetting_the_other_of_two_hosts_gives_a_term_above_the_one_that_it_took():
+    group = Group(2)
+    group.cut_off(0)
+    group.world.run_until(lambda: group.standby.active, within_s=LEASE_S)
+    group.hosts[1].kill()
+    group.world.run_for(LEASE_S)
+    taken = next(one for one in group.standby.events if one.kind == "active")
+    assert group.primary.events[-1].term < taken.term
+    assert group.hosts[0].core.roster.forget_by_name("host2")
+    group.world.run_for(1)
+    assert group.primary.events[-1].term > taken.term
+
+
+def test_a_watch_is_not_synced_while_a_standby_s_host_is_missing():
+    group = Group(2)
+    group.cut_off(1)
+    group.world.run_for(LEASE_S + 0.1)
+    assert not group.watches[0].is_synced()
+
+
+def test_a_successor_s_servant_is_told_that_one_way_calls_may_have_been_lost():
+    group = Group()
+    for member in (group.primary, group.standby):
+        member.serve(lambda *_: None, "FDPS", while_active="fdps")
+    group.world.run_for(1)
+    assert group.primary.gaps == group.standby.gaps == []
+    group.primary.frozen = True
+    group.world.run_for(LEASE_S)
+    assert len(group.standby.gaps) == 1
+
+
+def test_an_object_that_one_side_deleted_and_the_other_wrote_is_stale_on_every_display():
+    group = Group(2)
+    group.cut_off(1)
+    group.world.run_until(lambda: group.standby.active, within_s=LEASE_S)
+    group.primary.set("RWY", "closed")
+    group.standby.delete("RWY")
+    group.heal()
+    group.world.run_for(LEASE_S)
+    stale = odsbus.ObjectState({"state": "closed"}, True)
+    assert [objects_of(watch).get("RWY") for watch in group.watches] == [stale, stale]
+
+
+def test_a_write_that_never_left_its_host_survives_the_restart_of_that_host_s_daemon():
+    group = Group()
+    group.cut_off(0, one_way=True)
+    group.primary.set("RWY", "closed")
+    group.world.run_until(lambda: group.standby.active, within_s=2 * LEASE_S)
+    group.world.run_for(0.5)
+    group.hosts[0].kill()
+    group.hosts[0].start()
+    group.heal()
+    group.all_show(RWY="closed", LH224="open")

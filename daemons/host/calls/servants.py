@@ -1,5 +1,6 @@
 """This host's servants, and whether each takes calls now."""
 
+from odsbus._protocol import kinds
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
@@ -18,7 +19,7 @@ class Servants:
 
     def open(self, channel: Channel) -> None:
         self._offers[channel] = None
-        self._review(channel, is_fit=True)
+        self._review(channel, is_fit=True, is_new=True)
 
     def close(self, channel: Channel) -> Offer | None:
         """Returns its offer, to be withdrawn once its last replies are on the bus."""
@@ -30,12 +31,16 @@ class Servants:
         for channel in self._offers:
             self._review(channel, channel.connection.is_fit(self._clock.now))
 
-    def _review(self, channel: Channel, is_fit: bool) -> None:
+    def _review(self, channel: Channel, is_fit: bool, is_new: bool = False) -> None:
         spec, table = channel.spec, self._taking_calls
         group, offer = spec.get("while_active"), self._offers[channel]
         takes_calls = group is None or channel.connection.is_active_in(group)
         if takes_calls != (channel in table.channels):
             (table.add if takes_calls else table.remove)(channel)
+            roles = channel.connection.roles.values()
+            is_successor = any(role.group == group and role.is_successor for role in roles)
+            if takes_calls and is_successor and not is_new:
+                channel.add(kinds.GAP, b"", "this member has taken over: one-way calls may be lost")
         if offer and not (is_fit and takes_calls):
             self._directory.withdraw(offer)
             self._offers[channel] = None

@@ -28,6 +28,7 @@ class Role:
     active_until: float = 0.0  # Zero while it stands by.
     # It is known to be the only active member. Two that merged would take objects from each other.
     may_merge: bool = False
+    is_successor: bool = False  # Some member was active before its present term.
 
 
 class Connection:

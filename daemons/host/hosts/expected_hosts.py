@@ -2,7 +2,8 @@
 
 A host is expected once it has been heard, once another host tells of it, or if the configuration
 names it. One that has owned objects or has a member of a standby group stays expected until an
-operator forgets it. Any other is forgotten when it leaves, or after `remember_s` of silence.
+operator forgets it. Any other is forgotten when it leaves, or after `remember_s` of silence, unless
+a standby group needs it as a witness.
 
 A host can be forgotten and come back many times, and the news of either can arrive late. So each
 host has a generation, which rises by one at each such change, and the higher generation holds.
@@ -24,10 +25,13 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.certified.listener_records import read_name, read_number
+from odsbus.transports.pgm.engine import Engine
 
 _MAX_FORGOTTEN = 1000
 # On a large bus only the hosts with the lowest ids list those that are up, and not all of them.
 _FULL_LISTERS = 8
+_LEAST_HOSTS_WITH_A_GROUP = 3  # Fewer have no witness.
+_SPREAD = 0.1  # Of the lease. By then every host in reach has heard of a new one.
 _NEVER = float("inf")
 
 
@@ -55,6 +59,7 @@ class ExpectedHosts:
         sources: dict[int, Source],
         own: Source,
         remembered: SavedState,
+        engine: Engine,
         stream: Stream,
         disk: WriteQueue,
         settings: Settings,
@@ -65,6 +70,7 @@ class ExpectedHosts:
         self.due_at = _NEVER  # When to call `send`.
         self.sources = sources
         self.own = own
+        self._engine = engine
         self._stream = stream
         self._disk = disk
         self._settings = settings
@@ -118,15 +124,32 @@ class ExpectedHosts:
         self.has_changed = True
         if source.name:
             saved = source.facts.fields() | {"generation": source.generation}
+            saved["is_voter"] = source.is_voter
             self._disk.write("host_facts", source.host, json.dumps(saved | _has_objects(source)))
 
     def may_forget(self, source: Source) -> bool:
-        """Without an operator. While a member is away, every host counts towards a majority."""
-        if source.has_objects or source.facts.groups or source.name in self._configured:
+        """Without an operator. That must not take a witness from a standby group."""
+        if self._must_keep(source):
             return False
-        return source.has_left or not any(
-            one.facts.groups and one.state is not HostState.UP for one in self.sources.values()
-        )
+        near = [one for one in self.sources.values() if one.is_near]
+        if not (source.is_near and any(one.facts.groups for one in near)):
+            return True
+        return len(near) > _LEAST_HOSTS_WITH_A_GROUP and self._members_heard_at() > source.since
+
+    def admit_voters(self, now: float) -> None:
+        """A host that appears during a partition has no vote, or each side could be a majority."""
+        new = [one for one in self.sources.values() if one.is_near and not one.is_voter]
+        heard_at = min(now, self._members_heard_at()) if new else now
+        for source in new:
+            if heard_at > source.known_at + self._settings.lease_s * _SPREAD:
+                source.is_voter = True
+                self.save(source)
+
+    def _members_heard_at(self) -> float:
+        """Up to when all other hosts with a member of a standby group have been heard."""
+        others = [one for one in self.sources.values() if one.facts.groups and one is not self.own]
+        peers = [self._engine.members.peers.get(one.incarnation) for one in others]
+        return min((peer.lease.current_at if peer else -_NEVER for peer in peers), default=_NEVER)
 
     def forget(self, source: Source, cause: Cause) -> None:
         if cause is Cause.OPERATOR and source.is_near:  # Or a configuration would bring it back.
@@ -218,23 +241,22 @@ class ExpectedHosts:
         generation = max(source.generation if source else -1, known.generation if known else -1)
         if gone.generation <= generation:
             return
-        is_kept = (
-            source
-            and source.name
-            and gone.cause is Cause.IDLE
-            and (source.has_objects or source.facts.groups or source.name in self._configured)
-        )
+        is_idle = gone.cause is Cause.IDLE
+        is_kept = source and source.name and is_idle and self._must_keep(source)
         if source and (source.state is HostState.UP or is_kept):
             source.generation = gone.generation + 1
             self.save(source)
             self.send_list_soon()
-        else:
+        elif not (source and source.name and is_idle) or self.may_forget(source):
             self._apply_forgotten(host, gone)
+
+    def _must_keep(self, source: Source) -> bool:
+        return bool(source.has_objects or source.facts.groups or source.name in self._configured)
 
     def _add(self, host: int, name: str, state: HostState, since: float, now: float) -> Source:
         source = self.sources.setdefault(host, Source(host, name, state, since))
         source.name, source.state, source.since = name, state, since
-        source.expected_until = now + self._settings.lease_s
+        source.known_at, source.expected_until = now, now + self._settings.lease_s
         self._disk.write("host_up", host, name)
         self._disk.write("host_silent", host)
         self.has_changed = True
@@ -255,6 +277,7 @@ class ExpectedHosts:
         self._disk.write("forget_facts", source.host)
         self.forgot.emit(source)
         source.facts, source.has_objects, self.has_changed = HostFacts(), False, True
+        source.is_voter = False
 
     def _note_forgotten(self, host: int, gone: Forgotten) -> None:
         self.forgotten[host] = gone
@@ -269,7 +292,7 @@ class ExpectedHosts:
     def _load(self, remembered: SavedState, now: float) -> None:
         for host, (name, silent_s) in remembered.roster.items():
             source = self.sources[host] = Source(host, name, HostState.EXPECTED, now - silent_s)
-            source.expected_until = now + self._settings.lease_s
+            source.known_at, source.expected_until = now, now + self._settings.lease_s
             source.has_objects = source.facts.any_domain = True  # Unless more was saved.
         for host, text in remembered.facts.items():
             try:
@@ -278,6 +301,7 @@ class ExpectedHosts:
                     known.facts = read_facts(saved)
                     known.generation = field(saved, "generation", int)
                     known.has_objects = field(saved, "has_objects", bool)
+                    known.is_voter = field(saved, "is_voter", bool)
                 else:
                     self.forgotten[host] = _read_forgotten(saved)
             except ValueError:  # It is damaged. The host then counts for every domain.

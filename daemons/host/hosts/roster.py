@@ -9,7 +9,7 @@ from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts
+from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts, placeholder_id
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, Source, spacing_s
 from odsbus.daemons.host.saved_state import WriteQueue
@@ -211,6 +211,7 @@ class Roster:
 
     def review(self, now: float) -> None:
         expected, settings = self.expected, self._settings
+        expected.admit_voters(now)
         for source in list(self.sources.values()):
             if source.state is HostState.EXPECTED and now >= source.expected_until:
                 source.state = HostState.SILENT
@@ -219,11 +220,13 @@ class Roster:
                     self._tell_down(source, "has not been heard since this daemon started")
             if source.state in (HostState.UP, HostState.EXPECTED):
                 continue
+            if source.name and source.host == placeholder_id(source.name):
+                self._advise_of_misspelling(source)
             if not source.name:
                 self._release(source)
             elif self._is_replaced(source, now):
                 expected.forget(source, Cause.REPLACED)
-            elif now - source.since > settings.remember_s and expected.may_forget(source):
+            elif self._is_idle(source, now) and expected.may_forget(source):
                 expected.forget(source, Cause.IDLE)
         if not self.lacks_any_peer:
             self._advisories.troubles.pop(_NO_PEER, None)
@@ -242,6 +245,21 @@ class Roster:
         for source in absent:
             self.expected.forget(source, Cause.OPERATOR)
         return bool(absent)
+
+    def _is_idle(self, source: Source, now: float) -> bool:
+        return source.has_left or now - source.since > self._settings.remember_s
+
+    def _advise_of_misspelling(self, source: Source) -> None:
+        """A name in `expect_hosts` that differs from a real one only by case or by a domain."""
+        stem = source.name.casefold().partition(".")[0]
+        for other in self.sources.values():
+            if other.state is HostState.UP and other.name.casefold().partition(".")[0] == stem:
+                text = (
+                    f"{source.name} is in expect_hosts and has never been heard, but {other.name} "
+                    "is up. Names must match exactly: correct it, and run "
+                    f"`odsbus saved forget-host {source.name}`"
+                )
+                self._advisories.begin(f"name {source.name}", "host.down", text, host=source.name)
 
     def _is_replaced(self, source: Source, now: float) -> bool:
         """A host of its name has started for the first time since: it lost its state folder."""
@@ -262,6 +280,7 @@ class Roster:
 
     def handle_forgotten(self, source: Source) -> None:
         self.changed.emit(source, None)
+        self._advisories.troubles.pop(f"name {source.name}", None)
         source.name = ""
         if source.state is HostState.EXPECTED:
             source.state = HostState.GONE
@@ -284,13 +303,16 @@ class Roster:
         self._come_up(source, was_far, now)
 
     def _begin_run(self, source: Source, peer: Identity) -> None:
-        source.incarnation, source.name = peer.incarnation, peer.name
+        if not source.name:
+            source.known_at = self._clock.now
+        source.previous = (source.incarnation, source.delivered_upto, source.has_holes)
+        source.incarnation, source.name, source.delivered_upto = peer.incarnation, peer.name, None
         source.restored = set()
         source.trusted_from = 0
         source.has_published = False
 
     def _come_up(self, source: Source, after_break: bool, now: float) -> None:
-        was_missing, source.has_left = source.was_named, False
+        was_missing, source.has_left, source.has_holes = source.was_named, False, False
         source.state, source.since, source.was_named = HostState.UP, now, False
         if source.missed_changes:
             self.changes_lost.emit(f"{source.name} was out of reach")
@@ -342,6 +364,7 @@ class Roster:
                 self.expected.forget(source, Cause.IDLE)
 
     def _go_down(self, source: Source, status: int) -> None:
+        source.has_holes |= source.resynced_by in source.pending
         source.pending.clear()
         self.state_changed.emit(source, True)
         for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):

@@ -63,6 +63,13 @@ class Source:
     # It counts as missing until it has answered the asks up to this number.
     missing_upto: int = 0
     echoed_at: float = -float("inf")  # Up to when it is known to have heard this host.
+    known_at: float = 0.0  # When this host learned of it.
+    # Every host with a member of a standby group must have heard of it, so it may be a witness.
+    is_voter: bool = False
+    delivered_upto: int | None = None  # The sequence number after the last batch of its stream.
+    has_holes: bool = False  # It went down before it had made up for a break in its stream.
+    # Its previous incarnation, how far that was delivered, and whether with holes.
+    previous: tuple[int, int | None, bool] = (0, None, False)
     has_left: bool = False  # Its daemon was stopped, and has not been heard since.
     was_named: bool = False  # As missing, since it went down.
     resynced_by: int = 0  # The last ask for all that it has.

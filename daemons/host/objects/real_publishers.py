@@ -62,7 +62,8 @@ class RealPublishers:
             if entry and entry.attributes is None:  # The winner's values may never come.
                 self.fill(entry, record.attributes())
             return
-        if self._would_undo(key, entry, claim):
+        # An object in conflict is shown as stale even where its deletion was seen.
+        if self._would_undo(key, entry, claim) and (entry or claim.status != kinds.CONFLICT):
             return
         if entry is None or entry.attributes is None or entry.is_second_hand:
             watches = self.watches.match(key)

@@ -90,6 +90,11 @@ class UnmergedVersions:
             self.report_dropped(self.by_key.popitem(last=False)[0], "too many objects have one")
         return version
 
+    def send_now(self, key: bytes, claim: Claim, attributes: dict[str, Any] | None) -> None:
+        """A version that a member which is about to take over may lack. It is not repeated."""
+        status = kinds.DELETED if attributes is None else kinds.CONFLICT
+        self._stream.add_object(kinds.UNMERGED, key, claim.having(status), attributes)
+
     def handle_claim(self, key: bytes, claim: Claim) -> None:
         """Forget the versions that it includes. A `create()` outside the group replaces all."""
         if claim.status == kinds.SUPERSEDED or key not in self.by_key:

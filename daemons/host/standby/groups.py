@@ -25,13 +25,17 @@ from odsbus.daemons.host.hosts.source import Source
 from odsbus.daemons.host.objects.snapshots import Snapshots
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.objects.watch import WatchFeed
+from odsbus.daemons.host.saved_state import ERA_BITS
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.standby.quorum import HOLD, TAKEOVER, Quorum
+from odsbus.daemons.host.standby.takeover_checks import TakeoverCheck, TakeoverChecks
 from odsbus.transports.pgm.engine import Engine
 
 _POLL_S = 0.01
 # Of the lease. A silent client stops acting by its own clock just before its role is given away.
 _SILENCE = 0.85
+# More than the epoch of a host that is out of reach can have risen, short of a thousand restarts.
+_UNKNOWN_EPOCHS = 1000 << ERA_BITS
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +53,11 @@ class _Member:
     # Until enough hosts have heard of its term, a tie goes to the host that was active before.
     term_began_at: float | None = None
     predecessor: Source | None = None
+    seen_active: tuple[int, int] = (0, 0)  # The host and incarnation of the last active member.
+    check: TakeoverCheck | None = None
+    is_doubted: bool = False  # It has missed changes of its predecessor, and has not been told.
+    # It has been active on a bus of two while the other host, which may be too, was out of reach.
+    may_be_rivalled: bool = False
 
 
 class StandbyGroups:
@@ -63,6 +72,7 @@ class StandbyGroups:
         unmerged: UnmergedVersions,
         snapshots: Snapshots,
         quorum: Quorum,
+        checks: TakeoverChecks,
     ) -> None:
         self._clock = clock
         self._settings = settings
@@ -74,13 +84,14 @@ class StandbyGroups:
         self._registry = registry
         self._unmerged = unmerged
         self._snapshots = snapshots
+        self._checks = checks
         self._members: dict[Channel, _Member] = {}
 
     def open(self, watch: WatchFeed, is_returning: bool) -> None:
         assert watch.role
         self._members[watch.channel] = _Member(watch, watch.role, warm=is_returning)
         watch.channel.connection.roles[watch.channel.number] = watch.role
-        self._publish_groups()
+        self._publish_groups(watch.channel.spec["domain"])
         self._clock.wake()
 
     def close(self, channel: Channel) -> Offer | None:
@@ -119,7 +130,7 @@ class StandbyGroups:
             if not connection.is_fit(self._clock.now):
                 self._suspend(member, "it was silent, or neglected its watchdog")
             elif until <= self._clock.now:
-                self._suspend(member, "a member is out of reach, and its host has no majority")
+                self._suspend(member, self._why_not_heard(member))
             elif member.offer is None:
                 self._join(member)
             elif member.heard and not member.unanswered:
@@ -129,15 +140,23 @@ class StandbyGroups:
                 self._clock.wake(until)
             member.role.may_merge = bool(member.told_active) and self._is_sole(member)
 
+    def _why_not_heard(self, member: _Member) -> str:
+        if self.quorum.unheard_members(member.role.group):
+            return "a member is out of reach, and this host has no majority"
+        return "the other members' hosts have not yet confirmed that they hear this one"
+
     def _is_sole(self, member: _Member) -> bool:
         offers = self._directory.named(MEMBER, member.role.group)
         is_rivalled = any(one.active for one in offers if one is not member.offer)
         return self._directory.is_complete() and not is_rivalled
 
-    def _publish_groups(self) -> None:
+    def _publish_groups(self, domain: str | None = None) -> None:
+        """A member counts as an owner in its domain, since it may take over while it is cut off."""
         roster, groups = self._roster, {one.role.group for one in self._members.values()}
-        if groups != roster.own.facts.groups:
-            roster.own.facts.groups = groups
+        facts = roster.own.facts
+        if groups != facts.groups or (domain and domain not in facts.domains):
+            facts.groups = groups
+            roster.expected.note_domains(roster.own, [domain] if domain else [])
             roster.expected.change_own_facts()
 
     def _may_act_until(self, member: _Member) -> float:
@@ -172,7 +191,10 @@ class StandbyGroups:
     def _elect(self, member: _Member, offer: Offer) -> None:
         offers = self._directory.named(MEMBER, offer.name)
         alive = [one for one in offers if self._roster.is_heard(one.source, TAKEOVER)]
-        if not offer.warm and any(one.active for one in alive):
+        if active := next((one for one in alive if one.active), None):
+            member.seen_active = (active.source.host, active.source.incarnation)
+            member.check = None
+        if active and not offer.warm:
             member.warm, offer.warm, member.heard = True, True, False
             self._directory.announce(offer)
             self._registry.roll_call(partial(self._handle_heard, member, offer))
@@ -187,16 +209,48 @@ class StandbyGroups:
         # Two groups that claim the same tags take them from each other, but not flat out.
         is_renewal_due = member.wants_renewal and self._clock.now >= member.renew_at
         needs_term = not offer.active or self.quorum.last_active(offer.name) is not self._roster.own
-        if not (needs_term or is_renewal_due) or any(
-            one.active for one in alive if one is not offer
-        ):
+        needs_term |= self._outbid_forgotten_rival(member)
+        is_rivalled = any(one.active for one in alive if one is not offer)
+        if is_rivalled or not (needs_term or is_renewal_due):
             return
         if needs_term and (obstacle := self.quorum.obstacle(offer.name)):
             self._stand_by(member, obstacle)
-        elif self._knows_enough(member):
+        elif self._knows_enough(member) and (offer.active or self._has_checked(member)):
             if needs_term:
                 self._begin_term(member)
             self._activate(member, offer)
+
+    def _outbid_forgotten_rival(self, member: _Member) -> bool:
+        """An operator has forgotten the other host of two, whose last term is not known here.
+        Devices would refuse this member's term if that one was higher."""
+        quorum, group = self.quorum, member.role.group
+        if quorum.other_members(group):
+            is_alone = not quorum.has_witnesses and bool(quorum.unheard_members(group))
+            member.may_be_rivalled = is_alone
+        elif member.may_be_rivalled:
+            member.may_be_rivalled = False
+            self._engine.see_epoch(self._engine.epoch + _UNKNOWN_EPOCHS)
+            self._roster.own.facts.terms.pop(group, None)
+            return True
+        return False
+
+    def _has_checked(self, member: _Member) -> bool:
+        """Whether the other hosts have said what they have of its predecessor's last changes."""
+        predecessor = self.quorum.last_active(member.role.group)
+        if predecessor is None or predecessor is self._roster.own:
+            return True
+        host, incarnation = member.seen_active
+        incarnation = incarnation if host == predecessor.host else 0
+        is_same = incarnation in (0, predecessor.incarnation)
+        if is_same and self._roster.is_heard(predecessor, TAKEOVER):
+            return True  # Its own daemon has told all.
+        member.check = member.check or self._checks.begin(
+            predecessor, incarnation, member.watch.pattern
+        )
+        if not self._checks.is_done(member.check):
+            return False
+        member.is_doubted, member.check = member.check.has_missed_changes, None
+        return True
 
     def _begin_term(self, member: _Member) -> None:
         group = member.role.group
@@ -216,12 +270,14 @@ class StandbyGroups:
         watch.release_merged(self._clock.now)
         self._unmerged.show_all(watch.channel, watch.pattern)
         term = contexts.term_context(member.term, member.role.active_until)
-        watch.channel.add(kinds.ROLE, b"", None, term)
+        watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)
+        member.is_doubted, member.role.is_successor = False, member.predecessor is not None
         member.renew_at = self._clock.now + (self._settings.lease_s / 3 if offer.active else 0)
         offer.active = offer.warm = member.warm = True
         self._directory.announce(offer)
 
     def _stand_by(self, member: _Member, reason: str, subject: bytes = b"") -> None:
+        member.check = None
         if member.told_active is not False:
             member.told_active, member.role.active_until, self.has_new_roles = False, 0.0, True
             member.role.may_merge = False

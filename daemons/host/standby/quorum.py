@@ -10,6 +10,8 @@ member has stopped by then. Exactly half will do if the host of the last active 
 them. A bus of two hosts has no majority to ask.
 """
 
+from functools import partial
+
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
 from odsbus.daemons.host.hosts.roster import Roster
@@ -32,9 +34,7 @@ class Quorum:
         self._settings = settings
         self._engine = engine
         self._roster = roster
-        self.listening_since = (
-            self._clock.now
-        )  # Silence proves nothing if this host was itself deaf.
+        self.listening_since = clock.now  # Silence proves nothing if this host was itself deaf.
         self._hosts: list[Source] = []
         self._poll_at = 0.0
 
@@ -58,14 +58,23 @@ class Quorum:
     def heard_at(self, group: str, tie_breaker: Source | None) -> float:
         """The latest time at which enough hosts are known to have heard this one."""
         own = self._roster.own
-        members = self._other_members(group)
-        if not members or len(self._hosts) <= 2:
+        members = self.other_members(group)
+        if not members or not self.has_witnesses:
             return own.echoed_at
         by_members = min(one.echoed_at for one in members)
         by_majority = self._majority_at({one: one.echoed_at for one in self._hosts}, tie_breaker)
         is_urgent = self._clock.now - by_members > self._lease_s * _POLL_AFTER * 1.5
         self._poll(self._hosts if is_urgent else members, self._lease_s * _POLL_AFTER)
         return min(own.echoed_at, max(by_members, by_majority))
+
+    def unheard_members(self, group: str) -> list[Source]:
+        return [
+            one for one in self.other_members(group) if not self._roster.is_heard(one, TAKEOVER)
+        ]
+
+    @property
+    def has_witnesses(self) -> bool:
+        return len(self._hosts) > 2
 
     def obstacle(self, group: str) -> str | None:
         """Why a member here cannot take over now, even if it comes first."""
@@ -74,14 +83,14 @@ class Quorum:
             return "this host has not heard any other host yet"
         # A host that is known only by its name may have a member.
         unknown = [one for one in self._hosts if one.host == placeholder_id(one.name)]
-        members = self._other_members(group)
+        members = self.other_members(group)
         away = [one for one in members + unknown if not self._roster.is_heard(one, TAKEOVER)]
         if not away:
             return None
         last_active, silence_s = self.last_active(group), self._lease_s * TAKEOVER
         names = ", ".join(sorted(one.name for one in away))
         has_listened = self._clock.now - self.listening_since >= silence_s
-        if len(self._hosts) <= 2:
+        if not self.has_witnesses:
             is_allowed = has_listened or (last_active is own and not self._roster.link_is_up)
             return None if is_allowed else f"{names} is out of reach, and this host's link was down"
         witnesses = {
@@ -98,11 +107,18 @@ class Quorum:
     def _lease_s(self) -> float:
         return self._settings.lease_s
 
-    def _other_members(self, group: str) -> list[Source]:
+    def other_members(self, group: str) -> list[Source]:
         own = self._roster.own
         return [one for one in self._hosts if group in one.facts.groups and one is not own]
 
     def _majority_at(self, times: dict[Source, float], tie_breaker: Source | None) -> float:
+        # A host that the other side may not know of counts against this one, but never for it.
+        own, heard = self._roster.own, partial(self._roster.is_heard, share=TAKEOVER)
+        times = {
+            one: time if one.is_voter or one is own else -_NEVER
+            for one, time in times.items()
+            if one.is_voter or one is own or not heard(one)
+        }
         latest_first, half = sorted(times.values(), reverse=True), len(times) // 2
         if len(times) % 2 or tie_breaker not in times:
             return latest_first[half]

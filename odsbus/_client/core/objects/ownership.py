@@ -34,6 +34,9 @@ class Ownership:
         self.memberships: list[StandbyMember] = []
         # Of standby groups' objects. A daemon that restarts would forget them.
         self.deletions: OrderedDict[bytes, Deletion] = OrderedDict()
+        # Standby groups' objects that another member has taken. A daemon that restarts would forget
+        # those of their last writes that have not been merged yet.
+        self.displaced: OrderedDict[bytes, OwnedState] = OrderedDict()
         self._rng = Random(session)
         self._outbox = outbox
         self._clock = clock
@@ -126,6 +129,10 @@ class Ownership:
             self._disown(owned)
             if fields.get("history") and fields["history"] != owned.history:
                 owned.hand_in()
+            if fields.get("history"):
+                self.displaced[key] = owned
+                if len(self.displaced) > _MAX_SUPERSEDED:
+                    self.displaced.popitem(last=False)
             if fields.get("superseded"):
                 self._superseded[owned.key] = (owned.epoch, self._clock())
                 if len(self._superseded) > _MAX_SUPERSEDED:
@@ -144,6 +151,11 @@ class Ownership:
             if now - lost_at < remember_s:
                 claim = claim_context(kinds.Claim(epoch, status=kinds.SUPERSEDED))
                 self._outbox.add(kinds.STATE, create_subject(key), {}, claim)
+        for key, owned in list(self.displaced.items()):
+            if any(one.ended is None and one.lacks_writes_of(owned) for one in self.memberships):
+                owned.hand_in()
+            else:
+                del self.displaced[key]
         if self.has_owned:
             self._outbox.add(kinds.RESTORED, b"", None)
 

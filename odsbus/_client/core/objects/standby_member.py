@@ -58,6 +58,7 @@ class StandbyMember:
         self._until = 0.0  # On the daemon's clock.
         self._mark_at = _NEVER
         self._told = self._renewing = self._was_rivalled = self._has_news = False
+        self._is_doubted = False  # What it is about to take over may be outdated.
         self._live_until: dict[str, float] = {}  # Of objects that were lost while they were live.
         self._unmerged: dict[str, list[Version]] = {}  # They wait for the takeover that follows.
         self._rivals: dict[str, list[Version]] = {}  # The other versions of objects in conflict.
@@ -78,6 +79,16 @@ class StandbyMember:
 
     def governs(self, key: bytes) -> bool:
         return covers(self._pattern, key)
+
+    def lacks_writes_of(self, displaced: OwnedState) -> bool:
+        """Whether the object that has replaced it may yet have to be merged with it."""
+        shown = self.watch.view.shown.get(displaced.tag)
+        if shown is None or not self.governs(displaced.key):
+            return False
+        claim = kinds.unpack_claim(shown.claim)
+        return claim.epoch <= displaced.epoch or not history.includes(
+            shown.history, displaced.history
+        )
 
     def has_input(self) -> bool:
         return bool(self._events)
@@ -152,6 +163,7 @@ class StandbyMember:
                 self._stand_down(event.reason)
             elif isinstance(event, Deleted):
                 self._live_until.pop(event.tag, None)
+                self._ownership.displaced.pop(self._prefix + event.tag.encode(), None)
             elif isinstance(event, Created | Live | Stale):
                 self._note(event)
         if self._has_news:
@@ -184,6 +196,7 @@ class StandbyMember:
 
     def _take_over(self, order: Activate) -> None:
         unmerged, self._unmerged, self._renewing = self._unmerged, {}, False
+        self._is_doubted |= order.is_doubted
         if self._core.has_passed(order.until):  # This process was stopped, and the order is old.
             self.check_active()
             self._renew()
@@ -196,6 +209,7 @@ class StandbyMember:
             owned.ended, owned.before_write = None, self._before_write
         for tag in dict.fromkeys([*lacking, *unmerged]):
             self._merge(tag, unmerged.get(tag, []))
+        self._is_doubted = False
         for owned in self._owned():
             if owned.status == kinds.NO_ACTIVE_MEMBER:
                 owned.status = kinds.LIVE
@@ -250,6 +264,8 @@ class StandbyMember:
 
     def _status_for(self, tag: str, is_lacking: bool, is_merged: bool) -> int:
         """Values that nobody has vouched for lately stay stale until the application writes."""
+        if self._is_doubted:
+            return kinds.MARKED
         if not is_lacking:
             owned = self._ownership.owned.get(self._prefix + tag.encode())
             return kinds.MARKED if owned and owned.status == kinds.MARKED else kinds.LIVE

@@ -23,6 +23,7 @@ class Unmerged(NamedTuple):
 class Activate(NamedTuple):
     term: int
     until: float  # On the daemon's clock.
+    is_doubted: bool  # The member has missed some of its predecessor's changes.
 
 
 class StandBy(NamedTuple):
@@ -36,7 +37,7 @@ def read_for_member(record: Cursor) -> Unmerged | Activate | StandBy:
         attributes = None if claim.status >= kinds.DELETED else record.attributes()
         return Unmerged(record.tag(), Version(claim.history, attributes))
     if (reason := record.value()) is None:
-        return Activate(*contexts.read_term(record))
+        return Activate(*contexts.read_term(record), record.subject() == kinds.DOUBTED)
     return StandBy(str(reason), record.subject() == kinds.HANDOVER)
 
 

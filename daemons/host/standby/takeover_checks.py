@@ -1,0 +1,164 @@
+"""Finds out what a member has missed of its predecessor, before it takes over.
+
+A member's host may have lost the active member's host earlier than the others did. So it says how
+far it has that host's stream, and each other host answers whether it has more. If so, the one that
+has most is asked for its copies of the group's objects. If those are not complete, the successor's
+values may be outdated, and it takes them over as stale.
+"""
+
+from dataclasses import dataclass
+
+from odsbus._protocol import frames, kinds
+from odsbus._protocol.subjects import covers
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.objects.real_publishers import RealPublishers
+from odsbus.daemons.host.objects.snapshot_server import read_pattern
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.packets import signed_distance
+
+# Shares of the lease.
+_REPEAT = 1 / 30
+_PATIENCE = 1 / 3
+_UNKNOWN = -1  # For a sequence number.
+_WRAP = 0xFFFFFFFF
+_MAX_DELETIONS = 10_000
+
+
+@dataclass(slots=True)
+class TakeoverCheck:
+    """One member's question to the other hosts, and their answers so far."""
+
+    fields: dict[str, object]
+    awaited: list[Source]
+    give_up_at: float
+    repeat_at: float = 0.0
+    # The best answer so far: how many packets that host is ahead, and whether it has all objects.
+    best: tuple[int, bool] = (0, False)
+    best_source: Source | None = None
+    has_missed_changes: bool = False
+
+
+class TakeoverChecks:
+    """Asks for this host's members, and answers for other hosts'."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        stream: Stream,
+        roster: Roster,
+        publishers: RealPublishers,
+        unmerged: UnmergedVersions,
+    ) -> None:
+        self._clock = clock
+        self._lease_s = settings.lease_s
+        self._stream = stream
+        self._roster = roster
+        self._publishers = publishers
+        self._unmerged = unmerged
+        self._open: dict[int, TakeoverCheck] = {}
+        self._count = 0
+        self._served = (0, 0)  # The asker and id for which copies were last sent.
+
+    def begin(self, predecessor: Source, incarnation: int, pattern: bytes) -> TakeoverCheck:
+        """`incarnation` is the one in which `predecessor` was last seen active, or 0."""
+        now, own, self._count = self._clock.now, self._roster.own, self._count + 1
+        upto, has_holes = _position(predecessor, incarnation or predecessor.incarnation)
+        fields: dict[str, object] = {"id": self._count, "host": predecessor.host}
+        fields |= {"run": incarnation, "upto": _UNKNOWN if has_holes else upto}
+        others = [one for one in self._roster.sources.values() if one not in (own, predecessor)]
+        check = TakeoverCheck(
+            fields | {"pattern": pattern.decode(), "from": 0},
+            [one for one in others if one.is_near],
+            now + self._lease_s * _PATIENCE,
+        )
+        self._open = {number: one for number, one in self._open.items() if one.give_up_at > now}
+        self._open[self._count] = check
+        return check
+
+    def is_done(self, check: TakeoverCheck) -> bool:
+        """Call in each step until it is. Hosts that have been quiet lately are not waited for."""
+        now = self._clock.now
+        if now >= check.give_up_at or not any(map(self._may_answer, check.awaited)):
+            if check.best_source is None or check.fields["from"]:
+                return True
+            check.fields["from"], check.awaited = check.best_source.host, [check.best_source]
+            check.repeat_at, check.give_up_at = now, now + self._lease_s * _PATIENCE
+        if now >= check.repeat_at:
+            check.repeat_at = now + self._lease_s * _REPEAT
+            self._stream.add(kinds.TAKEOVER, check.fields)
+        self._clock.wake(check.repeat_at)
+        return False
+
+    def handle_takeover(self, asker: Source, fields: object) -> None:
+        own, number = self._roster.own, frames.field(fields, "id", int)
+        chosen = frames.field(fields, "from", int)
+        if asker is own or not asker.is_near or chosen not in (0, own.host):
+            return
+        pattern = read_pattern(frames.field(fields, "pattern", str))
+        theirs, ahead, is_whole = frames.field(fields, "upto", int), 0, False
+        if source := self._roster.sources.get(frames.field(fields, "host", int)):
+            incarnation = frames.field(fields, "run", int) or source.incarnation
+            ours, _ = _position(source, incarnation)
+            if ours != _UNKNOWN:
+                ahead = 1 if theirs == _UNKNOWN else max(0, signed_distance(ours, theirs & _WRAP))
+            if ahead and incarnation == source.incarnation:
+                is_whole = self._has_all(source, pattern)
+            if chosen and self._served != (asker.incarnation, number):
+                self._served = (asker.incarnation, number)
+                self._send_copies(source, pattern)
+        answer = {"run": asker.incarnation, "id": number, "ahead": ahead, "whole": is_whole}
+        self._stream.add(kinds.WITNESSED, answer | {"sent": bool(chosen)})
+
+    def handle_witnessed(self, source: Source, fields: object) -> None:
+        check = self._open.get(frames.field(fields, "id", int))
+        is_ours = frames.field(fields, "run", int) == self._roster.own.incarnation
+        if not (check and is_ours and source in check.awaited):
+            return
+        answer = frames.field(fields, "ahead", int), frames.field(fields, "whole", bool)
+        if frames.field(fields, "sent", bool):
+            check.has_missed_changes = not answer[1]
+        elif check.fields["from"]:
+            return  # A repeat of its first answer.
+        elif answer[0] > 0 and answer > check.best:
+            check.best, check.best_source, check.has_missed_changes = answer, source, True
+        check.awaited.remove(source)
+        self._clock.wake()
+
+    def _may_answer(self, source: Source) -> bool:
+        return self._roster.is_heard(source, _PATIENCE)
+
+    def _has_all(self, source: Source, pattern: bytes) -> bool:
+        """Whether this host watches all those objects, and each was live when `source` was lost."""
+        if source.state is not HostState.UP or source.resynced_by in source.pending:
+            return False
+        watches = self._publishers.watches.match(pattern)
+        return any(one.told and covers(one.pattern, pattern) for one in watches) and all(
+            entry.claim.status == kinds.LIVE
+            for key, entry in source.objects.items()
+            if covers(pattern, key)
+        )
+
+    def _send_copies(self, source: Source, pattern: bytes) -> None:
+        for key, entry in source.objects.items():
+            if covers(pattern, key) and entry.claim.history and entry.attributes is not None:
+                self._unmerged.send_now(key, entry.claim, entry.attributes)
+        for key, claim in self._publishers.tombstones.latest_of(source.incarnation, _MAX_DELETIONS):
+            if covers(pattern, key) and claim.history:
+                self._unmerged.send_now(key, claim, None)
+
+
+def _position(source: Source, incarnation: int) -> tuple[int, bool]:
+    """How far that incarnation's stream was delivered here, and whether something was missed."""
+    if incarnation == source.incarnation:
+        upto = source.delivered_upto
+        has_holes = source.has_holes or source.resynced_by in source.pending
+    elif incarnation == source.previous[0]:
+        _, upto, has_holes = source.previous
+    else:
+        return _UNKNOWN, True
+    return _UNKNOWN if upto is None else upto & _WRAP, has_holes
