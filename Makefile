@@ -25,7 +25,8 @@ bytecode: $(VENV)/dev
 test: bytecode
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# mypy cannot follow package_dir, so it reads a copy that is laid out as an installed one is.
+# mypy and import-linter cannot follow package_dir, so they read a copy that is laid out as an
+# installed one is. For import-linter, Cython's cimports are then turned into plain imports.
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,6 +36,8 @@ lint: $(VENV)/dev
 	cp -r transports daemons build/typed/odsbus
 	cd build/typed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml \
 	    --cache-dir $(CURDIR)/.mypy_cache -p odsbus
+	find build/typed -name '*.py' | xargs sed -i 's/^from cython.cimports.odsbus/from odsbus/'
+	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache $(CURDIR)/pyproject.toml
 
 soak: $(VENV)/dev
 	$(BIN)/python -m tests.simulation.soak $(ARGS)

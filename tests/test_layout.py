@@ -1,11 +1,9 @@
-"""The import rules between the folders, and the public names."""
+"""What the protocol cores may import, and the public names. `make lint` checks the layers."""
 
 import ast
 import configparser
 import re
 from pathlib import Path
-
-import pytest
 
 import odsbus
 
@@ -27,48 +25,6 @@ def imported(path):
 def module_name(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
     return name if name.startswith("odsbus") else f"odsbus.{name}"
-
-
-def is_allowed(parts, name):
-    def within(*packages):
-        return any(f"{name}.".startswith(f"{package}.") for package in packages)
-
-    if not within("odsbus"):
-        return True
-    if parts[0] == "daemons" and parts[1] != "host":
-        public = [f"odsbus.{one}" for one in odsbus.__all__]
-        shared = ["odsbus._cli", "odsbus.daemons.store"]
-        shared += ["odsbus.daemons.feed"] * (parts[1] == "monitor")
-        return name == "odsbus" or within(f"odsbus.daemons.{parts[1]}", *shared, *public)
-    if parts[0] == "daemons":
-        return within("odsbus.daemons.host") or not within("odsbus.daemons")
-    return not within("odsbus.daemons") and (
-        parts[0] == "transports" or not within("odsbus.transports")
-    )
-
-
-def test_each_folder_imports_only_what_it_may():
-    breaches = [
-        f"{path.relative_to(ROOT)} imports {name}"
-        for path in SOURCES
-        for name in imported(path)
-        if not is_allowed(path.relative_to(ROOT).parts, name)
-    ]
-    assert len(SOURCES) > 50
-    assert breaches == []
-
-
-@pytest.mark.parametrize(
-    ("path", "name"),
-    [
-        ("odsbus/x.py", "odsbus.transports.udp.carrier"),
-        ("transports/x.py", "odsbus.daemons.host"),
-        ("daemons/host/x.py", "odsbus.daemons.feed"),
-        ("daemons/feed/x.py", "odsbus._protocol.records"),
-    ],
-)
-def test_the_rules_forbid(path, name):
-    assert not is_allowed(Path(path).parts, name)
 
 
 def test_the_protocol_cores_do_no_io():

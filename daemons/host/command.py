@@ -72,8 +72,9 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
     """Run this host's daemon, until SIGTERM or Ctrl-C. SIGHUP reloads its rules and keys."""
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus._cli.text import counted
+    from odsbus.daemons.host import service
     from odsbus.daemons.host.config.configuration import Configuration
-    from odsbus.daemons.host.io import service, socket_file, state_file
+    from odsbus.daemons.host.io import socket_file, state_file
     from odsbus.transports.security import keys
 
     sources = {ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT}

@@ -7,9 +7,9 @@ import cython
 from cython.cimports.libc.math import INFINITY
 
 from odsbus._protocol import kinds
-from odsbus.daemons.host.certified.ledger_queue import LedgerSummary
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.ledger_queue import LedgerSummary
 from odsbus.daemons.host.objects.snapshot_server import SnapshotServer
 from odsbus.daemons.host.saved_state import ERA_BITS, SavedState
 from odsbus.daemons.host.settings import Settings

@@ -19,7 +19,6 @@ PATIENCE = 0.9
 class Settings(EngineLimits):
     """docs/daemon.md says what each costs, and what happens past it."""
 
-    socket_buffer_bytes: int = 4 * _MB
     backlog_bytes: int = 64 * _MB
     client_backlog_bytes: int = 256 * _MB
     max_clients: int = 1000

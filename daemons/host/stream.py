@@ -11,6 +11,7 @@ from odsbus._protocol.subjects import create_subject, modify_prefix
 from odsbus.daemons.host.signals import Signal
 from odsbus.transports.pgm.engine import Engine
 
+ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
 BATCH_BYTES = 28 * 1024  # A batch of this size takes no more.
 
 

@@ -15,7 +15,6 @@ from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified import ledger_requests
 from odsbus.daemons.host.certified.ack_tracker import AckTracker
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
-from odsbus.daemons.host.certified.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
@@ -32,6 +31,7 @@ from odsbus.daemons.host.hosts.expected_hosts import ExpectedHosts
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
 from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
 from odsbus.daemons.host.local_protocol.server import LocalServer

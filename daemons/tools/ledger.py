@@ -1,6 +1,7 @@
 """`odsbus ledger`."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -77,18 +78,22 @@ def _request(socket: str | None, op: str, **fields: object) -> Any:
 
 def _verify_folder(folder: Path) -> dict[str, Any]:
     # Imported here, so that `odsbus --help` stays quick.
-    from odsbus.daemons.host.io.ledger_thread import LedgerThread
-    from odsbus.daemons.host.settings import Settings
     from odsbus.transports.certified import upkeep
+    from odsbus.transports.certified.file import LedgerFile, UnusableLedger
+    from odsbus.transports.certified.ledger import Ledger
 
     if not (folder / "ledger.db").is_file():
         raise click.ClickException(f"{folder} holds no ledger.db: is it a daemon's state folder?")
-    with contextlib.closing(LedgerThread(folder, Settings(), upgrade=False)) as worker:
-        if worker.ledger:
-            return upkeep.verify(worker.ledger)
-        if "locked" in str(worker.opened.problem):
-            raise click.ClickException(f"a daemon is using {folder}: leave out --state-dir")
-        raise click.ClickException(str(worker.opened.problem))
+    try:
+        with contextlib.closing(LedgerFile(folder, upgrade=False)) as file:
+            return upkeep.verify(Ledger(file, 0, time.monotonic, time.time))
+    except UnusableLedger as error:
+        if "locked" in str(error):
+            raise click.ClickException(
+                f"a daemon is using {folder}: leave out --state-dir"
+            ) from None
+        cure = "Mend that, or move it away and lose what it holds, and restart the daemon"
+        raise click.ClickException(f"cannot use {folder / 'ledger.db'}: {error}. {cure}") from None
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:

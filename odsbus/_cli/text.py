@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-import odsbus
+from odsbus._events import Changed, Created, Deleted, Live, Message, Stale, Synced
 from odsbus._protocol.values.json_form import (
     plain,
     to_json,
@@ -44,15 +44,15 @@ def event_json(event: Any) -> str:
 
 def event_line(event: Any) -> str:
     match event:
-        case odsbus.Message():
+        case Message():
             return f"{plain(event.subject)} {plain(event.value)}"
-        case odsbus.Created() | odsbus.Changed() | odsbus.Live():
+        case Created() | Changed() | Live():
             words = [f"{plain(name)}={to_json(value)}" for name, value in event.attributes.items()]
             stale = ["(stale)"] if getattr(event, "stale", False) else []
             return " ".join([event.kind, plain(event.tag), *stale, *words])
-        case odsbus.Deleted() | odsbus.Stale():
+        case Deleted() | Stale():
             return f"{event.kind} {plain(event.tag)} ({plain(event.reason)})"
-        case odsbus.Synced():
+        case Synced():
             return f"synced, but for {', '.join(event.missing)}" if event.missing else "synced"
     return f"gap ({plain(event.reason)})"
 

@@ -4,7 +4,7 @@ import keyword
 from contextlib import suppress
 from typing import Any
 
-from odsbus._corba.marshalling import CORBA, marshal, omniORB, orb, tcInternal, unmarshal
+from odsbus._protocol.values.corba_any import CORBA, marshal, omniORB, orb, tcInternal, unmarshal
 from odsbus._protocol.values.encode import encode_encapsulated
 from odsbus._protocol.values.idl_value import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef

@@ -9,8 +9,8 @@ from typing import Any
 
 from odsbus._client.core.calls.invocation import Declared
 from odsbus._corba.conversion import from_bus, plain_name, to_bus
-from odsbus._corba.marshalling import omniORB, orb
 from odsbus._errors import RemoteError
+from odsbus._protocol.values.corba_any import omniORB, orb
 
 _GET, _SET = "_get_", "_set_"
 

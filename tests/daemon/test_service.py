@@ -35,18 +35,18 @@ UNITS = [
 STUCK = """
 import sys, threading
 from odsbus._cli import main
-from odsbus.daemons.host.io import service
+from odsbus.daemons.host import service
 
 def stick():
     print("stuck", flush=True)
     sys.stdin.readline()
 
-def new_plane(*parts, new=service.DataPlane):
+def new_plane(*parts, new=service.EventLoop):
     plane = new(*parts)
     threading.Thread(target=lambda: (input(), plane.call(stick)), daemon=True).start()
     return plane
 
-service.DataPlane = new_plane
+service.EventLoop = new_plane
 main()
 """
 

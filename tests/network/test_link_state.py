@@ -12,18 +12,18 @@ from tests.processes import wait_until
 PROBED = """
 import sys, threading
 from odsbus._cli import main
-from odsbus.daemons.host.io import service
+from odsbus.daemons.host import service
 
 def answer(plane):
     for _ in sys.stdin:
         plane.call(lambda: print(plane.host.roster.link_is_up))
 
-def new_plane(*parts, new=service.DataPlane):
+def new_plane(*parts, new=service.EventLoop):
     plane = new(*parts)
     threading.Thread(target=answer, args=[plane], daemon=True).start()
     return plane
 
-service.DataPlane = new_plane
+service.EventLoop = new_plane
 main()
 """
 

@@ -15,9 +15,9 @@ HEARS_ITSELF = """
 import select, sys
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.udp import interfaces, carrier
-group = udp.parse_group(sys.argv[1])
+group = carrier.parse_group(sys.argv[1])
 interface = interfaces.find("eth0", group.version)
-one, other = (udp.UdpCarrier(interface, group, Settings()) for _ in range(2))
+one, other = (carrier.UdpCarrier(interface, group, Settings()) for _ in range(2))
 one.send([b"own"])
 other.send([b"other"])
 select.select([one], [], [], 10)

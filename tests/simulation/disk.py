@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from odsbus.daemons.host.certified.ledger_queue import LedgerSummary
+from odsbus.daemons.host.ledger_queue import LedgerSummary
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.file import create_tables
 from odsbus.transports.certified.ledger import Ledger

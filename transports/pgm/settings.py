@@ -17,6 +17,7 @@ class EngineLimits:
     repair_window_bytes: int = 128 * 1024 * 1024
     # A full window of small changes takes a subscriber at 10,000 a second less than a lease.
     window_packets: int = 384
+    socket_buffer_bytes: int = 4 * 1024 * 1024
     reorder_packets: int = 16384
     # Half of what a subscriber must read to hold the pace, so the floor never overruns it.
     floor_messages_per_s: float = 5000.0

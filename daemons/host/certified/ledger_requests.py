@@ -6,12 +6,12 @@ from typing import Any
 
 from odsbus._protocol.frames import field, list_field
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.certified.ledger_queue import LedgerQueue
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, answer
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory
 from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.objects.snapshot_server import read_pattern
 from odsbus.transports.certified import storing, upkeep
 from odsbus.transports.certified.ledger import Failure

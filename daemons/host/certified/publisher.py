@@ -9,13 +9,13 @@ from odsbus._protocol import contexts, kinds
 from odsbus._protocol.frames import field
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.certified.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.certified.ledger_queue import LedgerQueue
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -12,6 +11,7 @@ from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import Route
+from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration

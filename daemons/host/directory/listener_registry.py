@@ -11,10 +11,10 @@ from typing import Any
 
 from odsbus._protocol import frames, kinds
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.certified.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.certified import storing

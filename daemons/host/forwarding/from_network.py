@@ -1,6 +1,5 @@
 """The bus's own records, from any host's stream: state, claims, asks and their answers."""
 
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from cython.cimports.odsbus.daemons.host.objects.real_publisher import RealPubli
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.frames import typed
-from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
+from odsbus._protocol.kinds import BATCH_PREFIX, Claim
 from odsbus._protocol.subjects import MAX_KEY_BYTES
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
@@ -24,28 +23,18 @@ from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.objects.snapshot_server import (
     read_pattern,
+    unpacked,
 )
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.pgm.engine import Engine
 
-ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
 _MAX_RESTORED_SESSIONS = 8192
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
 _UP = cython.declare(object, HostState.UP)
 _PREFIX = cython.declare(bytes, BATCH_PREFIX)
-
-
-def unpacked(packed: object) -> bytes:
-    inflater = zlib.decompressobj()
-    try:
-        records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
-    except (zlib.error, TypeError) as error:
-        raise DecodeError(f"packed records are damaged: {error}") from None
-    if not inflater.eof:
-        raise DecodeError("packed records are cut short, or too large")
-    return records
 
 
 class NetworkForwarder:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from odsbus._clock import boottime
-from odsbus.daemons.host.certified.ledger_queue import LedgerSummary
+from odsbus.daemons.host.ledger_queue import LedgerSummary
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.file import LedgerFile, UnusableLedger

@@ -169,3 +169,14 @@ def read_question(source: Source, fields: object) -> SnapshotQuery:
     route = field(fields, "for", int)
     graves = bool(route or typed(fields, dict).get("deleted"))
     return SnapshotQuery(route or source.incarnation, number, patterns, claims, graves, bool(route))
+
+
+def unpacked(packed: object) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        records = inflater.decompress(packed, MAX_PACKED_BYTES)  # type: ignore[arg-type]
+    except (zlib.error, TypeError) as error:
+        raise DecodeError(f"packed records are damaged: {error}") from None
+    if not inflater.eof:
+        raise DecodeError("packed records are cut short, or too large")
+    return records

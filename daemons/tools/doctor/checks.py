@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from odsbus._cli.text import counted, duration, listed, size
-from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding, Overheard
+from odsbus.transports.pgm.settings import EngineLimits
 
 _T = TypeVar("_T")
 
-_GOOD_BUFFER_BYTES = Settings().socket_buffer_bytes
+_GOOD_BUFFER_BYTES = EngineLimits().socket_buffer_bytes
 _NOTABLE_LOSS, _LOSS_SAMPLE_PACKETS = 0.01, 200
 # The topics of advisories that another check explains.
 _EXPLAINED = ("interface.", "multicast.", "key.wrong", "nats.down", "host.alone")

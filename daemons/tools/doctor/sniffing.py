@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from odsbus._errors import DecodeError
-from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.tools.doctor.findings import Overheard
 from odsbus.daemons.tools.trace.sources import is_pgm
 from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm.settings import EngineLimits
 from odsbus.transports.udp import interfaces
 from odsbus.transports.udp.captured_frames import RAW_IP, datagram_in
 from odsbus.transports.udp.carrier import Group, UdpCarrier, parse_group
@@ -36,7 +36,7 @@ def overhear(status: dict[str, Any], everywhere: bool) -> list[Overheard]:
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for interface in _candidates(status["interface"], group, everywhere):
             with contextlib.suppress(OSError):  # Reading the wire takes CAP_NET_RAW.
-                carrier = UdpCarrier(interface, group, Settings())
+                carrier = UdpCarrier(interface, group, EngineLimits())
                 stack.callback(carrier.close)
                 read: _Reader = partial(_read_group, carrier, group)
                 selector.register(carrier, selectors.EVENT_READ, (interface.name, read, False))

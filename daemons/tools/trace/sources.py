@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from io import BufferedReader
 
 from odsbus._errors import Error
-from odsbus.daemons.host.settings import Settings
 from odsbus.transports.pgm import packets
+from odsbus.transports.pgm.settings import EngineLimits
 from odsbus.transports.udp import interfaces
 from odsbus.transports.udp.captured_frames import LINKS, Datagram, datagram_in
 from odsbus.transports.udp.carrier import Group, UdpCarrier
@@ -55,7 +55,7 @@ def listening(name: str | None, group: Group, seconds: float | None) -> Iterator
     interface = interfaces.find(name, group.version)
     if interface.problem:
         raise Error(f"cannot listen on {interface.name}: {interface.problem}")
-    with contextlib.closing(UdpCarrier(interface, group, Settings())) as carrier:
+    with contextlib.closing(UdpCarrier(interface, group, EngineLimits())) as carrier:
         yield _receive(carrier, group, float("inf") if seconds is None else seconds)
 
 

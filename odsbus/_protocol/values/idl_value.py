@@ -22,14 +22,14 @@ class IdlValue:
     @classmethod
     def from_any(cls, value: Any) -> Self:
         """Raises TypeError if its value does not fit its type, ValueError if it is of no use."""
-        from odsbus._corba.marshalling import marshal
+        from odsbus._protocol.values.corba_any import marshal
         from odsbus._protocol.values.decode import clear_padding
 
         return cls(clear_padding(marshal(value)))
 
     def to_any(self) -> Any:
         """As omniORBpy's `CORBA.Any`."""
-        from odsbus._corba.marshalling import unmarshal
+        from odsbus._protocol.values.corba_any import unmarshal
 
         plain = self.value  # Some types that have no plain form would crash omniORBpy.
         typed = unmarshal(self.cdr)

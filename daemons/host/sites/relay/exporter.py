@@ -9,15 +9,14 @@ from odsbus._protocol.frames import field, list_field
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import narrowed
-from odsbus.daemons.host.forwarding.from_network import ABOUT_AN_OBJECT, unpacked
 from odsbus.daemons.host.hosts.source import Source
-from odsbus.daemons.host.objects.snapshot_server import ANSWER_START, read_pattern
+from odsbus.daemons.host.objects.snapshot_server import ANSWER_START, read_pattern, unpacked
 from odsbus.daemons.host.sites.formats import Origin
 from odsbus.daemons.host.sites.interest import read_wants
 from odsbus.daemons.host.sites.relay import circuit_state, envelopes, offers
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, changed_key
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
-from odsbus.daemons.host.stream import add_object
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
 from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.listener_records import Acks, write_acks
 

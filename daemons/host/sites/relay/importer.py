@@ -12,14 +12,14 @@ from odsbus._protocol.kinds import BATCH_PREFIX
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.directory.offers import LISTENER
-from odsbus.daemons.host.forwarding.from_network import ABOUT_AN_OBJECT, unpacked
 from odsbus.daemons.host.hosts.source import FarHost
-from odsbus.daemons.host.objects.snapshot_server import read_pattern
+from odsbus.daemons.host.objects.snapshot_server import read_pattern, unpacked
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.formats import Origin
 from odsbus.daemons.host.sites.relay import envelopes, offers
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, changed_key
 from odsbus.daemons.host.sites.relay.mirror import Mirror
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
 from odsbus.transports.certified.listener_records import read_name, read_number, write_acks
 

@@ -120,7 +120,7 @@ class _Service:
         expected = configuration.options.expect_hosts
         is_alone = configuration.options.alone or not (network and network.exposure)
         self.host.roster.expect(expected or (), needs_peer=not is_alone and expected is None)
-        self.host.network = {
+        self.host.network |= {
             "interface": None,
             "address": None,
             "group": None,
