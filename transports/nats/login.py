@@ -40,6 +40,8 @@ def _read_line(options: dict[str, str], key: str) -> str:
     lines = _read_secret(options, key).strip("\ufeff\r\n").splitlines()
     if len(lines) != 1:
         raise ValueError(f"the NATS {key} {options[key]} must hold the secret alone, on one line")
+    if "\N{REPLACEMENT CHARACTER}" in lines[0]:
+        raise ValueError(f"the NATS {key} {options[key]} is not UTF-8: save the file as UTF-8")
     return lines[0]
 
 

@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 from odsbus._errors import Error
+from odsbus._text_files import decode_text
 
 _MAX_FILE_BYTES = 64 * 1024
 
@@ -42,8 +43,8 @@ def read_private(path: Path, what: str, cure: str = "that is a plain file of up 
         raise KeyFileError(f"{path} is not a {what}: {cure}")
     if mode & 0o066:
         raise KeyFileError(f"others can read or write the {what} {path}: `chmod 600` it")
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-    return data.decode("utf-16" if wide else "utf-8", errors="replace")
+    # Not strict, because a comment may be in a legacy code page. Callers validate the secret.
+    return decode_text(data, errors="replace")
 
 
 def read_secrets(path: Path, maker: str) -> dict[int, str]:
