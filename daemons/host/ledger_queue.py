@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.certified.ledger import Failure, Ledger, Task
-from odsbus.transports.certified.listener_records import Acks, ListenerRecord
+from odsbus.transports.certified.listener_records import Acks
 
 _TROUBLES = {"full": "ledger.full", "damaged": "ledger.damaged", "failed": "ledger.failed"}
 

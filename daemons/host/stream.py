@@ -6,6 +6,7 @@ import cython
 
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX, Claim
+from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.records import Batch, claim_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
 from odsbus.daemons.host.signals import Signal
@@ -47,6 +48,9 @@ class Stream:
     def add(self, kind: int, value: object) -> None:
         self.batch.add(kind, b"", value)
         self._added()
+
+    def add_message(self, kind: int, message: WireMessage) -> None:
+        self.add(kind, message.as_dict())
 
     def add_record(self, kind: int, subject: bytes, value: object, contexts: bytes) -> None:
         self.batch.add(kind, subject, value, contexts)

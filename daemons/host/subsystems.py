@@ -4,11 +4,18 @@ Each subsystem is handed those below it that it calls. What it has to tell those
 as a `Signal`, and what they take from the bus or from clients is entered in tables of handlers.
 """
 
+from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from odsbus._protocol import kinds
+from odsbus._protocol.messages.base import WireMessage
+from odsbus._protocol.messages.certified import AckList, FetchRequest, LastOwed
+from odsbus._protocol.messages.directory import BarrierReply, BarrierRequest, OfferList
+from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
+from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
+from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.calls.dispatcher import CallDispatcher
 from odsbus.daemons.host.calls.servants import Servants
@@ -53,6 +60,15 @@ from odsbus.daemons.host.standby.quorum import Quorum
 from odsbus.daemons.host.standby.takeover_checks import TakeoverChecks
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
+
+_Message = TypeVar("_Message", bound=WireMessage)
+
+
+def _reading(
+    message_type: type[_Message], handler: Callable[[Source, _Message], None]
+) -> Callable[[Source, Cursor], None]:
+    """A handler of records that reads each one's value as that type."""
+    return lambda source, record: handler(source, message_type.read(record.value()))
 
 
 class Subsystems:
@@ -293,23 +309,19 @@ class Subsystems:
                 kinds.CERTIFIED: self.durable.handle_certified,
                 **dict.fromkeys(of_routes, self.routes.deliver),
                 **dict.fromkeys((kinds.SURVEY, kinds.REPORT), self.surveys.deliver),
-            }
-        )
-        self.from_network.value_handlers.update(
-            {
-                kinds.ASK: self.snapshots.handle_request,
-                kinds.BEGIN: self.snapshots.handle_begin,
-                kinds.END: self.snapshots.handle_end,
-                kinds.OFFERS: self.directory.handle_offers,
                 kinds.WHO: self.directory.handle_who,
-                kinds.KEEP: self.registry.handle_keep,
-                kinds.KEPT: self.registry.handle_kept,
-                kinds.TAKEOVER: self.takeover_checks.handle_takeover,
-                kinds.WITNESSED: self.takeover_checks.handle_witnessed,
-                kinds.OWED: self.durable.handle_owed,
-                kinds.FETCH: self.certified.handle_fetch,
-                kinds.ACKED: self.certified.handle_acked,
-                kinds.SETTLED: self.acks.handle_settled,
+                kinds.ASK: _reading(SnapshotRequestMessage, self.snapshots.handle_request),
+                kinds.BEGIN: _reading(SnapshotBegin, self.snapshots.handle_begin),
+                kinds.END: _reading(SnapshotEnd, self.snapshots.handle_end),
+                kinds.OFFERS: _reading(OfferList, self.directory.handle_offers),
+                kinds.KEEP: _reading(BarrierRequest, self.registry.handle_keep),
+                kinds.KEPT: _reading(BarrierReply, self.registry.handle_kept),
+                kinds.TAKEOVER: _reading(TakeoverQuery, self.takeover_checks.handle_takeover),
+                kinds.WITNESSED: _reading(TakeoverReply, self.takeover_checks.handle_witnessed),
+                kinds.OWED: _reading(LastOwed, self.durable.handle_owed),
+                kinds.FETCH: _reading(FetchRequest, self.certified.handle_fetch),
+                kinds.ACKED: _reading(AckList, self.certified.handle_acked),
+                kinds.SETTLED: _reading(AckList, self.acks.handle_settled),
             }
         )
         self.server.request_handlers.update(

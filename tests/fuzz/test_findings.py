@@ -11,6 +11,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.contexts import receipt_context
 from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.messages.snapshots import SnapshotBegin
 from odsbus._protocol.records import claim_context
 from odsbus._protocol.specs import member_spec, subscription_spec, watch_spec
 from tests.codec import cdr
@@ -84,9 +85,9 @@ def test_a_number_over_63_bits_from_a_host_does_not_stop_the_daemon(hosts):
 
 
 def test_a_list_with_a_number_over_63_bits_is_refused():
-    assert frames.list_field({"runs": [-1, 2**63 - 1]}, "runs", int) == [-1, 2**63 - 1]
-    with pytest.raises(DecodeError, match="over 63 bits"):
-        frames.list_field({"runs": [1, 2**63]}, "runs", int)
+    assert SnapshotBegin.read({"asks": [-1, 2**63 - 1]}).requests == [-1, 2**63 - 1]
+    with pytest.raises(DecodeError, match=f"<= {2**63 - 1}"):
+        SnapshotBegin.read({"asks": [1, 2**63]})
 
 
 def test_a_tag_that_is_not_utf8_does_not_make_a_watch_open_anew_without_end(hosts):

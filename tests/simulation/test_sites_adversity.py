@@ -4,6 +4,7 @@ import pytest
 
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._protocol import kinds
+from odsbus._protocol.messages.circuits import HEARTBEAT, CircuitHeartbeat
 from odsbus._protocol.specs import subscription_spec
 from odsbus.daemons.host.directory import listener_registry
 from odsbus.daemons.host.settings import Settings
@@ -161,7 +162,7 @@ def test_a_far_host_in_any_state_but_up_is_stale(state):
 
 def test_a_far_clock_that_has_run_away_is_not_taken_up(caplog):
     sites = Sites()
-    circuit_at(sites.hosts["A0"]).across.tell(circuit_state.BEAT, clock=2**62 - 1, ends=[])
+    circuit_at(sites.hosts["A0"]).across.tell(HEARTBEAT, CircuitHeartbeat(2**62 - 1, []))
     sites.world.run_until(lambda: "implausibly far ahead" in caplog.text, 1)
     assert sites.hosts["B0"].core.engine.epoch < 2**40
 

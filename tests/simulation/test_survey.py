@@ -37,7 +37,10 @@ def survey(client, **fields):
 
 def surveyed(client, topic, **fields):
     """As the commands have it."""
-    own, answer = describe(client.host.core), survey(client, topic=topic, **fields)
+    own, answer = (
+        describe(client.host.core.subsystems.inspected),
+        survey(client, topic=topic, **fields),
+    )
     reports = [read_report(topic, one["data"]) | one for one in answer["reports"]]
     return Survey(own, reports, answer["unanswered"])
 
@@ -210,7 +213,7 @@ def test_a_flood_of_surveys_is_refused_past_its_bound_and_spaced_out():
     ("fields", "cause"),
     [
         ({"topic": "weather"}, "does not know that survey"),
-        ({"topic": "subject"}, "'subject' is missing"),
+        ({"topic": "subject"}, "lacks `subject`"),
         ({"topic": "subject", "subject": "A.*", "listen_s": 0.0}, "wildcards"),
         ({"topic": "subject", "subject": "A", "listen_s": float("nan")}, "0 to 60 s"),
     ],

@@ -8,15 +8,12 @@ import json
 import sqlite3
 from dataclasses import dataclass, field
 
+from odsbus._protocol.messages.base import Unsigned, checked
+from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
 from odsbus.transports.certified.file import read_sealed, sealed
-from odsbus.transports.certified.listener_records import (
-    MAX_LISTENERS,
-    Acks,
-    ListenerRecord,
-    read_listener_record,
-)
+from odsbus.transports.certified.listener_records import MAX_LISTENERS, Acks, checked_listener
 from odsbus.transports.certified.ranges import flattened, paired
 
 _CACHED_SUBJECTS = 65536
@@ -59,10 +56,10 @@ class Accounts:
         self._trie: Trie | None = None
         self._cache: dict[tuple[bytes, bool], list[Account]] = {}
         for number, name, enrolment, expected, *feed in read_sealed(database, "listeners"):
-            known = read_listener_record(json.loads(enrolment)) if enrolment else None
-            self.by_name[name] = Account(number, name, known, json.loads(expected), *feed)
+            known = enrolment and checked_listener(ListenerRecord.read(json.loads(enrolment)))
+            self.by_name[name] = Account(number, name, known or None, json.loads(expected), *feed)
         for name, ledger, ranges in read_sealed(database, "acks"):
-            self.acks[name, ledger] = paired(json.loads(ranges))
+            self.acks[name, ledger] = paired(checked(json.loads(ranges), list[Unsigned]))
 
     @property
     def has_unsaved(self) -> bool:
@@ -135,7 +132,7 @@ class Accounts:
             if not (one.enrolment or one.expected):
                 execute("DELETE FROM listeners WHERE id = ?", (one.id,))
                 continue
-            enrolment = json.dumps(one.enrolment.fields()) if one.enrolment else None
+            enrolment = json.dumps(one.enrolment.as_dict()) if one.enrolment else None
             terms = (one.id, one.name, enrolment, json.dumps(one.expected))
             execute(
                 "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

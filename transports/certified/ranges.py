@@ -38,9 +38,7 @@ def flattened(ranges: Ranges) -> list[int]:
     return [number for pair in ranges for number in pair]
 
 
-def paired(numbers: object) -> Ranges:
-    if type(numbers) is not list or len(numbers) % 2 or any(type(n) is not int for n in numbers):
+def paired(numbers: list[int]) -> Ranges:
+    if len(numbers) % 2:
         raise DecodeError("ranges are not pairs of numbers")
-    if any(number >> 63 for number in numbers):
-        raise DecodeError("a sequence number is out of range")
     return merged(zip(numbers[::2], numbers[1::2], strict=True))

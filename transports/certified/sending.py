@@ -1,7 +1,8 @@
 """Ledger tasks that read for listeners. What cannot be read is never passed over."""
 
+from odsbus._protocol.messages.certified import Feed
 from odsbus.transports.certified import envelope, storing
-from odsbus.transports.certified.envelope import Envelope, Feed
+from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger
 from odsbus.transports.certified.listener_records import Acks

@@ -6,15 +6,17 @@ import cython
 from cython.cimports.odsbus._protocol.records import Batch, Cursor
 
 from odsbus._protocol import contexts, kinds
+from odsbus._protocol.messages.certified import Feed
+from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.records import context
 from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.transports.certified import envelope, ids, retention
 from odsbus.transports.certified.accounts import Account
-from odsbus.transports.certified.envelope import Envelope, Feed
+from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import checksum
 from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import LedgerLimits
-from odsbus.transports.certified.listener_records import Acks, ListenerRecord
+from odsbus.transports.certified.listener_records import Acks
 
 _MAX_NAMED_SUBJECTS = 5
 _ROW_BYTES = 64  # What a row and its index entry take, beside its text.
@@ -251,7 +253,7 @@ def _store(
             upto = sequences[indexes[-1]]
             again = ledger.accounts.note_sent(account, holder, upto)
             picks = envelope.picks_of(indexes, len(entries))
-            feeds.append(Feed(holder, last or 0, upto, again, picks))
+            feeds.append(Feed(holder, last or 0, upto, again, picks, more=False, stalled=""))
         ledger.insert("owed", "?, column1", (account.id,), [(sequences[one],) for one in indexes])
     records = envelope.compacted([entry.record for entry in entries])
     return Envelope(ledger.id, True, sequences, feeds, records)

@@ -10,7 +10,9 @@ from typing import Any
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import list_field
+from odsbus._protocol.messages.certified import AckList
+from odsbus._protocol.messages.names import checked_name
+from odsbus._protocol.messages.to_daemon import AckRequest
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -18,10 +20,9 @@ from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
-from odsbus.transports.certified.listener_records import Acks, read_acks, read_name, write_acks
+from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, without
 
-_MAX_RANGES = 10_000
 _MAX_ORPHANS = (
     1000  # Requests whose client has gone. Past it, the oldest one's messages come again.
 )
@@ -64,13 +65,15 @@ class AckTracker:
             raise DecodeError("it acknowledged more before the last was answered")
         if len(self._requests) >= self._settings.max_clients + _MAX_ORPHANS:
             del self._requests[next(one for one in self._requests if one.closed)]
-        request = _Request(connection, number, _read_ranges(fields), self._clock.now)
+        request = _Request(
+            connection, number, _read_ranges(AckRequest.read(fields)), self._clock.now
+        )
         self._requests[connection] = request
         self._tend(request)
         self._finish_if_settled(request)
 
-    def handle_settled(self, source: Source, news: object) -> None:
-        acks = read_acks(news)
+    def handle_settled(self, source: Source, settled: AckList) -> None:
+        acks = read_acks(settled.acks)
         self._settle(acks)
         self._registry.handle_settled(acks)
 
@@ -88,7 +91,7 @@ class AckTracker:
         lease_s = self._settings.lease_s
         if self._clock.now >= request.repeat_at:
             request.repeat_at = self._clock.now + lease_s / 3
-            self._stream.add(kinds.ACKED, {"acks": write_acks(request.acks)})
+            self._stream.add_message(kinds.ACKED, AckList(write_acks(request.acks)))
         if self._clock.now < request.spread_at:
             return
         overdue = self._clock.now - request.came_at >= lease_s
@@ -116,17 +119,8 @@ class AckTracker:
         )
 
 
-def _read_ranges(fields: dict[str, Any]) -> Acks:
+def _read_ranges(request: AckRequest) -> Acks:
     acks: Acks = {}
-    for entry in list_field(fields, "ranges", list)[: _MAX_RANGES + 1]:
-        match entry:
-            case [str(name), int(ledger), int(after), int(upto)]:
-                if (ledger | after | upto) >> 63:
-                    raise DecodeError("a number in an acknowledgement is out of range")
-                key = (read_name({"": name}, ""), ledger)
-                acks.setdefault(key, []).append((after, upto))
-            case _:
-                raise DecodeError("an acknowledgement is not a name and three numbers")
-    if sum(map(len, acks.values())) > _MAX_RANGES:
-        raise DecodeError(f"it acknowledged more than {_MAX_RANGES} ranges at once")
+    for name, ledger, after, upto in request.ranges:
+        acks.setdefault((checked_name(name), ledger), []).append((after, upto))
     return {key: merged(ranges) for key, ranges in acks.items()}

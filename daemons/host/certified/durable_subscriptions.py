@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.messages.certified import Feed, FetchRequest, LastOwed
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
@@ -21,8 +22,8 @@ from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
-from odsbus.transports.certified.envelope import Envelope, Feed, read_envelope
-from odsbus.transports.certified.listener_records import MAX_LISTENERS, read_number
+from odsbus.transports.certified.envelope import Envelope, read_envelope
+from odsbus.transports.certified.listener_records import MAX_LISTENERS
 from odsbus.transports.certified.ranges import flattened
 from odsbus.transports.pgm.engine import Engine
 
@@ -101,13 +102,9 @@ class DurableSubscriptions:
         if holding and any(position.behind for position in holding.positions.values()):
             self._clock.wake()
 
-    def handle_owed(self, source: Source, news: object) -> None:
-        ledger = self.ledgers[source.host] = read_number(news, "ledger")
-        holders, last = (
-            frames.list_field(news, "holders", int),
-            frames.list_field(news, "last", int),
-        )
-        for holder, sequence in zip(holders, last, strict=False):
+    def handle_owed(self, source: Source, owed: LastOwed) -> None:
+        ledger = self.ledgers[source.host] = owed.ledger
+        for holder, sequence in zip(owed.holders, owed.last, strict=False):
             if holding := self._by_holder.get(holder):
                 position = self._position(holding, source, ledger)
                 if sequence > position.upto:
@@ -269,7 +266,7 @@ class DurableSubscriptions:
                     self._clock.now + self._settings.lease_s / 3,
                 )
                 acked = self._registry.acks.get((holding.name, position.ledger), [])
-                request = {"ledger": position.ledger, "listener": holding.name, "holder": offer.id}
-                self._stream.add(
-                    kinds.FETCH, request | {"after": position.upto, "acked": flattened(acked)}
+                request = FetchRequest(
+                    position.ledger, holding.name, offer.id, position.upto, flattened(acked)
                 )
+                self._stream.add_message(kinds.FETCH, request)

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.messages.names import checked_name, checked_pattern
+from odsbus._protocol.messages.to_daemon import (
+    CertifyRequest,
+    ControlHeader,
+    CountedRequest,
+    DiscardRequest,
+    NameRequest,
+)
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, answer
 from odsbus.daemons.host.clients.connection import Connection
@@ -12,10 +19,8 @@ from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.ledger_queue import LedgerQueue
-from odsbus.daemons.host.objects.snapshot_server import read_pattern
 from odsbus.transports.certified import storing, upkeep
 from odsbus.transports.certified.ledger import Failure
-from odsbus.transports.certified.listener_records import read_name
 
 OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
 _MAX_OPEN = 10_000
@@ -51,26 +56,28 @@ class LedgerRequests:
         self._drains: dict[_Drain, None] = {}
 
     def handle(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
-        op, submit = fields["op"], self._origin.submit_in_turn
+        op, submit = ControlHeader.read(fields).op, self._origin.submit_in_turn
         if self._open >= _MAX_OPEN:
             answer(connection, number, Failure("too many requests wait for the ledger"))
             return
         done = partial(self._finish, connection, number)
         if op == "certify":
-            pattern = read_pattern(fields.get("pattern")).decode()
-            names = [read_name({"": name}, "") for name in list_field(fields, "listeners", str)]
+            request = CertifyRequest.read(fields)
+            pattern = checked_pattern(request.pattern).decode()
+            names = [checked_name(name) for name in request.listeners]
             submit(partial(storing.certify, pattern=pattern, names=names), done)
         elif op == "drain":
             look = partial(upkeep.drained, publisher=connection.name, waiting=None)
             submit(look, partial(self._start_drain, connection, number))
         elif op == "counted":
-            count, name = field(fields, "count", int), connection.name
+            count, name = CountedRequest.read(fields).count, connection.name
             self._desk.submit(lambda ledger: ledger.count_unacknowledged(name, -count), done)
         elif op == "retire":
-            submit(upkeep.describe, partial(self._retire, read_name(fields, "name"), done))
+            name = checked_name(NameRequest.read(fields).name)
+            submit(upkeep.describe, partial(self._retire, name, done))
         elif op == "discard":
             text = f"a damaged certified message on {self._roster.own.name} was given up"
-            task = partial(upkeep.discard, sequence=field(fields, "sequence", int), text=text)
+            task = partial(upkeep.discard, sequence=DiscardRequest.read(fields).sequence, text=text)
             self._desk.submit(task, done)
         elif op == "verify":
             self._desk.submit(upkeep.verify, partial(self._handle_verified, done))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.frames import field
+from odsbus._protocol.messages.certified import AckList, FetchRequest, LastOwed
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
@@ -120,22 +120,21 @@ class CertifiedPublisher:
         done = partial(self._handle_committed, connection, number, size)
         self._in_turn(partial(self._submit_commit, request, done))
 
-    def handle_fetch(self, source: Source, request: object) -> None:
-        if field(request, "ledger", int) != self._desk.ledger_id:
+    def handle_fetch(self, source: Source, request: FetchRequest) -> None:
+        if request.ledger != self._desk.ledger_id:
             return
-        name, holder = field(request, "listener", str), field(request, "holder", int)
+        name, holder = request.listener, request.holder
         self.follow_holders()
         if self._holders.get(name) == holder:
-            after = field(request, "after", int)
-            acked = {(name, self._desk.ledger_id): paired(field(request, "acked", list))}
+            acked = {(name, self._desk.ledger_id): paired(request.acked)}
             self._submit_acks()
             self._fetches[holder] = partial(
-                sending.fetch, name=name, holder=holder, after=after, acked=acked
+                sending.fetch, name=name, holder=holder, after=request.after, acked=acked
             )
             self._clock.wake()
 
-    def handle_acked(self, source: Source, news: object) -> None:
-        self._acknowledge(read_acks(news))
+    def handle_acked(self, source: Source, acked: AckList) -> None:
+        self._acknowledge(read_acks(acked.acks))
 
     def follow_holders(self) -> None:
         if self._directory.changed:
@@ -273,7 +272,7 @@ class CertifiedPublisher:
         def settled(result: int | Failure) -> None:
             if not isinstance(result, Failure):
                 self._follow_id(result)
-                self._stream.add(kinds.SETTLED, {"acks": write_acks(own)})
+                self._stream.add_message(kinds.SETTLED, AckList(write_acks(own)))
                 self.released.emit()
 
         if own:
@@ -282,8 +281,8 @@ class CertifiedPublisher:
     def _tell_owed(self, last_owed: dict[int, int] | Failure) -> None:
         """Repeated while anything is owed, so that no loss on the way can stall a listener."""
         if last_owed and not isinstance(last_owed, Failure):
-            news = {"holders": list(last_owed), "last": list(last_owed.values())}
-            self._stream.add(kinds.OWED, {"ledger": self._desk.ledger_id} | news)
+            owed = LastOwed(self._desk.ledger_id, list(last_owed), list(last_owed.values()))
+            self._stream.add_message(kinds.OWED, owed)
 
     def _send(self, envelope: Envelope) -> None:
         self._follow_id(envelope.ledger)

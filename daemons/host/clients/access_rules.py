@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
 from odsbus._protocol.permitted_subjects import Permitted
 from odsbus._protocol.specs import Spec
 from odsbus._protocol.subjects import create_subject
@@ -97,14 +98,11 @@ def needs_to_open(spec: Spec) -> Iterator[Need]:
     yield from (Need("name", spec[key]) for key in ("durable", "group") if key in spec)
 
 
-def needs_to_ask(request: dict[str, Any]) -> Iterator[Need]:
-    """What is malformed in it is left for its handler to report."""
-    op, ranges = request["op"], request.get("ranges")
+def needs_to_ask(op: str, fields: dict[str, Any]) -> Iterator[Need]:
     if op == "certify":
-        yield Need("publish", str(request.get("pattern"))[:255])
+        yield Need("publish", CertifyRequest.read(fields).pattern[:255])
     elif op == "ack":
-        entries = ranges if type(ranges) is list else []
-        names = {str(entry[0])[:128] for entry in entries if type(entry) is list and entry}
+        names = {name[:128] for name, *_ in AckRequest.read(fields).ranges}
         yield from (Need("name", name) for name in names)
     elif op not in _OPEN_REQUESTS:
         yield Need("inspect" if op in _INSPECTIONS else "admin", op[:60])

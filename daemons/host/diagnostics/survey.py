@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import frames, kinds
+from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.messages.hosts import SurveyRequest
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.values.encode import encode
 from odsbus.daemons.host.clients.connection import Connection
@@ -83,7 +84,7 @@ class Surveys:
         try:
             if len(self._unsent) + len(self._open) >= _MAX_OPEN:
                 raise DecodeError(f"{_MAX_OPEN} surveys are under way on this host: try again")
-            question = read_question(fields)
+            question = read_question(SurveyRequest.read(fields))
             if question is None:
                 raise DecodeError("the daemon does not know that survey: upgrade it")
         except DecodeError as error:
@@ -100,10 +101,9 @@ class Surveys:
             if self._open:
                 self._take_piece(source, record.value())
         elif len(self._answers) < _MAX_ANSWERS:
-            fields = record.value()
-            number = frames.field(fields, "id", int)
-            if number >= 0 and (question := read_question(fields)):
-                self._answers[self._answer(source.incarnation, number, question)] = 0.0
+            request = SurveyRequest.read(record.value())
+            if request.id >= 0 and (question := read_question(request)):
+                self._answers[self._answer(source.incarnation, request.id, question)] = 0.0
                 self._clock.wake()
 
     def step(self) -> None:
@@ -140,7 +140,7 @@ class Surveys:
             if source.state is HostState.UP and source.is_near:
                 survey.awaited[source] = []
         self._stream.send()
-        self._stream.add(kinds.SURVEY, {"id": self._count, **survey.question._asdict()})
+        self._stream.add_message(kinds.SURVEY, SurveyRequest(self._count, *survey.question))
         self._stream.send()
 
     def _answer(self, incarnation: int, number: int, question: SurveyQuestion) -> Iterator[float]:

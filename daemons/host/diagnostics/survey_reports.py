@@ -6,7 +6,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from odsbus._errors import DecodeError
-from odsbus._protocol.frames import field
+from odsbus._protocol.messages.hosts import SurveyRequest
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
 from odsbus.daemons.host.diagnostics.inspected import Inspected
@@ -30,14 +30,15 @@ class SurveyQuestion(NamedTuple):
     listen_s: float
 
 
-def read_question(fields: object) -> SurveyQuestion | None:
+def read_question(request: SurveyRequest) -> SurveyQuestion | None:
     """None for the topic of a later release."""
-    topic = field(fields, "topic", str)
+    topic, subject, listen_s = request.topic, request.subject, request.listen_s
     if topic not in ("load", "network", "subject"):
         return None
     if topic != "subject":
         return SurveyQuestion(topic, "", 0.0)
-    subject, listen_s = field(fields, "subject", str), field(fields, "listen_s", float)
+    if subject is None or listen_s is None:
+        raise DecodeError("a survey of a subject lacks `subject` or `listen_s`")
     try:
         check_subject(subject)
     except ValueError as error:

@@ -5,11 +5,14 @@ stored the facts that came with it. By then, too, all that it had offered before
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
-from odsbus._protocol import frames, kinds
+from msgspec.structs import replace
+
+from odsbus._protocol import kinds
+from odsbus._protocol.messages.certified import AckedRanges
+from odsbus._protocol.messages.directory import BarrierReply, BarrierRequest, ListenerRecord
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
@@ -22,9 +25,8 @@ from odsbus.transports.certified.ledger import Failure
 from odsbus.transports.certified.listener_records import (
     MAX_LISTENERS,
     Acks,
-    ListenerRecord,
+    checked_listener,
     read_acks,
-    read_listener_record,
     write_acks,
 )
 from odsbus.transports.certified.ranges import merged, without
@@ -91,8 +93,8 @@ class ListenerRegistry:
         now, stored = self.enrolments.get(name), self._stored.get(name)
         return bool(now and stored and replace(stored, epoch=now.epoch, host=now.host) == now)
 
-    def facts(self) -> dict[str, Any]:
-        return _facts(list(self.enrolments.values()), self.acks)
+    def stored(self) -> tuple[list[ListenerRecord], list[AckedRanges]]:
+        return list(self.enrolments.values()), write_acks(self.acks)
 
     def roll_call(self, done: Done, acks: Acks | None = None) -> None:
         self._next.waiting.append(done)
@@ -106,11 +108,15 @@ class ListenerRegistry:
         self._next.enrolments.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
         self.roll_call(done)
 
-    def merge(self, facts: object, is_hearsay: bool, done: Done | None = None) -> None:
-        enrolments = [
-            read_listener_record(one) for one in frames.list_field(facts, "listeners", dict)
-        ]
-        acks, forgotten, news = read_acks(facts), list[str](), []
+    def merge(
+        self,
+        listeners: list[ListenerRecord],
+        acked: list[AckedRanges],
+        is_hearsay: bool,
+        done: Done | None = None,
+    ) -> None:
+        enrolments = [checked_listener(one) for one in listeners]
+        acks, forgotten, news = read_acks(acked), list[str](), []
         for one in enrolments:
             self._engine.see_epoch(one.epoch)
             known = self.enrolments.get(one.name)
@@ -141,25 +147,21 @@ class ListenerRegistry:
             self._replace_acks(left)
             self._desk.submit(partial(storing.learn, enrolments=[], forgotten=[], acks=left))
 
-    def handle_keep(self, source: Source, request: object) -> None:
-        number, incarnation = frames.field(request, "id", int), source.incarnation
+    def handle_keep(self, source: Source, request: BarrierRequest) -> None:
+        number, incarnation = request.id, source.incarnation
 
         def answer(problem: str | None) -> None:
             if source is not self._roster.own:
-                self._stream.add(kinds.KEPT, {"run": incarnation, "id": number})
+                self._stream.add_message(kinds.KEPT, BarrierReply(incarnation, number))
             elif self._running and self._running.number == number:
                 self._running.problem = problem
                 self._note_present(source)
 
-        self.merge(request, is_hearsay=False, done=answer)
+        self.merge(request.listeners, request.acks, is_hearsay=False, done=answer)
 
-    def handle_kept(self, source: Source, answer: object) -> None:
-        incarnation, number = frames.field(answer, "run", int), frames.field(answer, "id", int)
-        if (
-            incarnation == self._roster.own.incarnation
-            and self._running
-            and self._running.number == number
-        ):
+    def handle_kept(self, source: Source, reply: BarrierReply) -> None:
+        is_ours = reply.incarnation == self._roster.own.incarnation
+        if is_ours and self._running and self._running.number == reply.id:
             self._note_present(source)
 
     def end_roll_call(self) -> None:
@@ -195,9 +197,8 @@ class ListenerRegistry:
         if call := self._running:
             if self._clock.now >= call.repeat_at:
                 call.repeat_at = self._clock.now + self._settings.lease_s / 3
-                self._stream.add(
-                    kinds.KEEP, {"id": call.number} | _facts(call.enrolments, call.acks)
-                )
+                request = BarrierRequest(call.number, call.enrolments, write_acks(call.acks))
+                self._stream.add_message(kinds.KEEP, request)
             self._clock.wake(call.repeat_at)
 
     def _note_present(self, source: Source) -> None:
@@ -248,7 +249,3 @@ class ListenerRegistry:
             self.acks[key] = ranges
             if not ranges:
                 del self.acks[key]
-
-
-def _facts(enrolments: list[ListenerRecord], acks: Acks) -> dict[str, Any]:
-    return {"listeners": [one.fields() for one in enrolments], "acks": write_acks(acks)}

@@ -5,12 +5,17 @@ stored about listeners, when another host joins or asks. A host that has nothing
 it is asked, and a host asks only after a break or once one of its clients needs to know.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from odsbus._errors import DecodeError
-from odsbus._protocol import frames, kinds
+from odsbus._protocol import kinds
+from odsbus._protocol.messages.directory import OfferList, OfferTerms
+from odsbus._protocol.messages.names import checked_name, checked_patterns
+from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -19,7 +24,6 @@ from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
-from odsbus.transports.certified.listener_records import read_name, read_number, read_patterns
 from odsbus.transports.pgm.engine import Engine
 
 SERVANT, LISTENER, MEMBER = "servant", "listener", "member"
@@ -38,8 +42,17 @@ class Offer:
     epoch: int = 0
     warm: bool = False  # A member that has had its group's objects.
 
-    def terms(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self)[1:]}
+    def terms(self) -> OfferTerms:
+        return OfferTerms(
+            self.id,
+            self.kind,
+            self.name,
+            self.patterns,
+            self.active,
+            self.weight,
+            self.epoch,
+            self.warm,
+        )
 
 
 class Directory:
@@ -129,22 +142,23 @@ class Directory:
                 self._ask(source)
         self._clock.wake()
 
-    def handle_who(self, source: Source, incarnations: object) -> None:
+    def handle_who(self, source: Source, record: Cursor) -> None:
+        incarnations = record.value()
         if type(incarnations) is list and self._roster.own.incarnation in incarnations:
             self._all_due = True
             self._clock.wake()
 
-    def handle_offers(self, source: Source, news: object) -> None:
+    def handle_offers(self, source: Source, news: OfferList) -> None:
         if source is self._roster.own:
             return
-        if is_all := frames.field(news, "all", bool):
-            self._registry.merge(news, is_hearsay=True)
+        if news.all:
+            self._registry.merge(*news.stored(), is_hearsay=True)
         if source.state is not HostState.UP:
             return
-        offers = [_read_offer(source, one) for one in frames.list_field(news, "offers", dict)]
+        offers = [_read_offer(source, one) for one in news.offers]
         held = self._by_source.get(source, {})
-        gone = set(frames.list_field(news, "withdrawn", int))
-        if is_all:
+        gone = set(news.withdrawn)
+        if news.all:
             gone = held.keys() - {offer.id for offer in offers}
             self._known.add(source)
             self._asked_at.pop(source, None)
@@ -174,12 +188,12 @@ class Directory:
         if self._all_due and ready and self._clock.now >= all_at:
             self._all_due, self._all_sent_at = False, self._clock.now
             offers = [one.terms() for one in self._by_source.get(self._roster.own, {}).values()]
-            news = {"all": True, "offers": offers, "withdrawn": []}
-            self._stream.add(kinds.OFFERS, news | self._registry.facts())
+            news = OfferList(True, offers, [], *self._registry.stored())
+            self._stream.add_message(kinds.OFFERS, news)
         elif self._unsent:
             offers = [offer.terms() for offer in self._unsent.values() if offer]
             withdrawn = [number for number, offer in self._unsent.items() if not offer]
-            self._stream.add(kinds.OFFERS, {"all": False, "offers": offers, "withdrawn": withdrawn})
+            self._stream.add_message(kinds.OFFERS, OfferList(False, offers, withdrawn))
         self._unsent.clear()
         if self._all_due and ready:
             self._clock.wake(all_at)
@@ -228,18 +242,8 @@ class Directory:
         self._clock.wake()
 
 
-def _read_offer(source: Source, terms: dict[str, Any]) -> Offer:
-    kind, patterns = frames.field(terms, "kind", str), read_patterns(terms)
-    if patterns and kind != SERVANT:
+def _read_offer(source: Source, terms: OfferTerms) -> Offer:
+    if terms.patterns and terms.kind != SERVANT:
         raise DecodeError("only a servant has patterns")
-    return Offer(
-        source,
-        read_number(terms, "id"),
-        kind,
-        read_name(terms, "name"),
-        patterns,
-        frames.field(terms, "active", bool),
-        frames.field(terms, "weight", int),
-        read_number(terms, "epoch", 62),
-        frames.field(terms, "warm", bool),
-    )
+    checked_name(terms.name)
+    return Offer(source, **asdict(replace(terms, patterns=checked_patterns(terms.patterns))))

@@ -12,6 +12,7 @@ from cython.cimports.odsbus.daemons.host.objects.owned_entry import OwnedEntry
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
+from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.records import Batch, Cursor, claim_context
 from odsbus._protocol.subjects import (
     check_publishable_bytes,
@@ -24,7 +25,6 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.objects.owners import Owners, mark_of
-from odsbus.daemons.host.objects.snapshot_server import read_pattern
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
@@ -247,7 +247,7 @@ class ClientForwarder:
         elif kind == kinds.LOSS:
             self._stream.add(kind, str(record.value())[:1000])
         elif kind == kinds.PURGE:
-            self._stream.add(kind, read_pattern(record.value()).decode())
+            self._stream.add(kind, checked_pattern(record.value()).decode())
         elif kind == kinds.FLUSH:
             number = record.value()
             if type(number) is not int or number >> 63:

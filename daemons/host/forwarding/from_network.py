@@ -1,7 +1,6 @@
 """The bus's own records, from any host's stream: state, claims, asks and their answers."""
 
 from collections.abc import Callable
-from typing import Any
 
 import cython
 from cython.cimports.odsbus._protocol.records import Cursor, cursor_on
@@ -11,8 +10,9 @@ from cython.cimports.odsbus.daemons.host.objects.real_publisher import RealPubli
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import typed
 from odsbus._protocol.kinds import BATCH_PREFIX, Claim
+from odsbus._protocol.messages.base import Int, checked
+from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.subjects import MAX_KEY_BYTES
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
@@ -21,10 +21,7 @@ from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.objects.snapshot_server import (
-    read_pattern,
-    unpacked,
-)
+from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.pgm.engine import Engine
@@ -49,9 +46,8 @@ class NetworkForwarder:
         unmerged: UnmergedVersions,
         clock: Clock,
     ) -> None:
-        # By kind, for other subsystems: those that take the record, and those that take its value.
+        # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[Source, Cursor], None]] = {}
-        self.value_handlers: dict[int, Callable[[Source, Any], None]] = {}
         self._own = roster.own
         self._engine = engine
         self._roster = roster
@@ -122,8 +118,6 @@ class NetworkForwarder:
             self._roster.expected.handle_list(source, record.value(), self._clock.now)
         elif handler := self.handlers.get(kind):
             handler(source, record)
-        elif value_handler := self.value_handlers.get(kind):
-            value_handler(source, record.value())
         elif kind == kinds.PACKED:
             source.has_objects |= source.facts.any_domain  # Else it has said whether it has any.
             # An answer has nothing new for a host that has asked for nothing.
@@ -136,10 +130,10 @@ class NetworkForwarder:
         elif source.state is not HostState.UP:
             return
         elif kind == kinds.RESTORED and len(source.restored) < _MAX_RESTORED_SESSIONS:
-            session = typed(record.value(), int)
+            session = checked(record.value(), Int)
             self._publishers.handle_restored(source, session)
         elif kind == kinds.PURGE and source.trusted:
-            pattern = read_pattern(record.value())
+            pattern = checked_pattern(record.value())
             self._owners.purge(pattern)
             self._publishers.purge(pattern)
 

@@ -13,18 +13,26 @@ import hashlib
 import json
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from odsbus._errors import DecodeError
+from msgspec.structs import asdict
+
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import field, list_field
-from odsbus.daemons.host.hosts.host_facts import HostFacts, read_facts
+from odsbus._protocol.messages.base import Int, WireMessage
+from odsbus._protocol.messages.hosts import (
+    ForgottenGeneration,
+    ForgottenHost,
+    HostDescription,
+    HostList,
+    ListedFacts,
+)
+from odsbus._protocol.messages.names import checked_name
+from odsbus.daemons.host.hosts.host_facts import HostFacts, facts_of
 from odsbus.daemons.host.hosts.source import MAX_SOURCES, HostState, Source, spacing_s
 from odsbus.daemons.host.saved_state import SavedState, WriteQueue
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
-from odsbus.transports.certified.listener_records import read_name, read_number
 from odsbus.transports.pgm.engine import Engine
 
 _MAX_FORGOTTEN = 1000
@@ -46,6 +54,21 @@ class Cause(StrEnum):
 class Forgotten(NamedTuple):
     generation: int
     cause: Cause
+
+
+class _SavedHost(ListedFacts):
+    """An expected host in the state file, as JSON."""
+
+    generation: Int
+    is_voter: bool
+    has_objects: bool
+
+
+class _SavedForgottenHost(WireMessage):
+    """A forgotten host in the state file, as JSON."""
+
+    generation: ForgottenGeneration
+    cause: str
 
 
 def placeholder_id(name: str) -> int:
@@ -118,14 +141,18 @@ class ExpectedHosts:
         """Call after changing this host's groups or terms."""
         self.own.facts.revision += 1
         self.save(self.own)
-        self._stream.add(kinds.HOSTS, {"hosts": [self._describe(self.own, 0.0)], "forgotten": []})
+        self._stream.add_message(kinds.HOSTS, HostList([self._describe(self.own, 0.0)], []))
 
     def save(self, source: Source) -> None:
         self.has_changed = True
         if source.name:
-            saved = source.facts.fields() | {"generation": source.generation}
-            saved["is_voter"] = source.is_voter
-            self._disk.write("host_facts", source.host, json.dumps(saved | _has_objects(source)))
+            saved = _SavedHost(
+                **asdict(source.facts.listed()),
+                generation=source.generation,
+                is_voter=source.is_voter,
+                has_objects=source.has_objects,
+            )
+            self._disk.write("host_facts", source.host, json.dumps(saved.as_dict()))
 
     def may_forget(self, source: Source) -> bool:
         """Without an operator. That must not take a witness from a standby group."""
@@ -174,38 +201,36 @@ class ExpectedHosts:
         if sum(host < self.own.host for host in up) >= _FULL_LISTERS:
             named = [one for one in named if one is self.own or one.state is not HostState.UP]
         forgotten = [
-            {"host": host, "generation": one.generation, "cause": one.cause.value}
+            ForgottenHost(host, one.generation, one.cause.value)
             for host, one in self.forgotten.items()
             if one.cause is not Cause.IDLE or len(named) >= len(up)
         ]
         hosts = [self._describe(one, now) for one in named]
-        self._stream.add(kinds.HOSTS, {"hosts": hosts, "forgotten": forgotten})
+        self._stream.add_message(kinds.HOSTS, HostList(hosts, forgotten))
 
-    def handle_list(self, sender: Source, news: object, now: float) -> None:
+    def handle_list(self, sender: Source, value: object, now: float) -> None:
         if sender is self.own or not sender.is_near:
             return
-        for one in list_field(news, "forgotten", dict):
-            self._hear_forgotten(read_number(one, "host"), _read_forgotten(one))
-        for one in list_field(news, "hosts", dict):
+        listed = HostList.read(value)
+        for forgotten in listed.forgotten:
+            self._hear_forgotten(forgotten.host, _read_forgotten(forgotten))
+        for one in listed.hosts:
             self._hear_of(one, now)
 
-    def _describe(self, source: Source, now: float) -> dict[str, Any]:
+    def _describe(self, source: Source, now: float) -> HostDescription:
         is_missing = source.state in (HostState.SILENT, HostState.GONE)
-        return {
-            "host": source.host,
-            "name": source.name,
-            "generation": source.generation,
-            "missing_s": float(now - source.since) if is_missing else -1.0,
-            **_has_objects(source),
-            **source.facts.fields(),
-        }
+        missing_s = float(now - source.since) if is_missing else -1.0
+        facts = asdict(source.facts.listed())
+        return HostDescription(
+            source.host, source.name, source.generation, missing_s, source.has_objects, **facts
+        )
 
-    def _hear_of(self, news: dict[str, Any], now: float) -> None:
-        host, generation = read_number(news, "host"), read_number(news, "generation", 62)
+    def _hear_of(self, news: HostDescription, now: float) -> None:
+        host, generation = news.host, news.generation
         source, gone = self.sources.get(host), self.forgotten.get(host)
         if gone and gone.generation > generation:
             return
-        facts = read_facts(news)
+        facts = facts_of(news)
         if source is self.own:  # Its last writes to the disk may have been lost.
             source.generation = max(source.generation, generation)
             self.note_domains(source, sorted(facts.domains))
@@ -218,12 +243,12 @@ class ExpectedHosts:
         source.generation = max(source.generation, generation)
         # What a peer only presumes of a host must not outlast that host's own word.
         if facts.revision or not (source.facts.revision or source.state is HostState.UP):
-            source.has_objects |= field(news, "has_objects", bool)
+            source.has_objects |= news.has_objects
         if source.facts.merge(facts) or before != (source.generation, source.has_objects):
             self.save(source)
 
-    def _learn(self, host: int, news: dict[str, Any], now: float) -> Source | None:
-        name, missing_s = read_name(news, "name"), field(news, "missing_s", float)
+    def _learn(self, host: int, news: HostDescription, now: float) -> Source | None:
+        name, missing_s = checked_name(news.name), news.missing_s
         is_placeholder = host == placeholder_id(name)
         if is_placeholder and any(one.name == name for one in self.sources.values()):
             return None
@@ -281,7 +306,7 @@ class ExpectedHosts:
 
     def _note_forgotten(self, host: int, gone: Forgotten) -> None:
         self.forgotten[host] = gone
-        saved = {"generation": gone.generation, "cause": gone.cause.value}
+        saved = _SavedForgottenHost(gone.generation, gone.cause.value).as_dict()
         self._disk.write("host_facts", host, json.dumps(saved))
         if len(self.forgotten) > _MAX_FORGOTTEN:
             idle = (one for one, its in self.forgotten.items() if its.cause is Cause.IDLE)
@@ -296,25 +321,19 @@ class ExpectedHosts:
             source.has_objects = source.facts.any_domain = True  # Unless more was saved.
         for host, text in remembered.facts.items():
             try:
-                saved = json.loads(text)
                 if known := self.sources.get(host):
-                    known.facts = read_facts(saved)
-                    known.generation = field(saved, "generation", int)
-                    known.has_objects = field(saved, "has_objects", bool)
-                    known.is_voter = field(saved, "is_voter", bool)
+                    saved = _SavedHost.read(json.loads(text))
+                    known.facts, known.generation = facts_of(saved), saved.generation
+                    known.has_objects, known.is_voter = saved.has_objects, saved.is_voter
                 else:
-                    self.forgotten[host] = _read_forgotten(saved)
+                    self.forgotten[host] = _read_forgotten(
+                        _SavedForgottenHost.read(json.loads(text))
+                    )
             except ValueError:  # It is damaged. The host then counts for every domain.
                 continue
         self.own.facts.groups, self.own.facts.revision = set(), remembered.starts << 31 | 1
 
 
-def _has_objects(source: Source) -> dict[str, bool]:
-    return {"has_objects": source.has_objects}
-
-
-def _read_forgotten(fields: object) -> Forgotten:
-    generation, cause = read_number(fields, "generation", 61), field(fields, "cause", str)
-    if not generation:
-        raise DecodeError("a forgotten host has no generation")
-    return Forgotten(generation, Cause(cause) if cause in tuple(Cause) else Cause.IDLE)
+def _read_forgotten(host: ForgottenHost | _SavedForgottenHost) -> Forgotten:
+    cause = Cause(host.cause) if host.cause in tuple(Cause) else Cause.IDLE
+    return Forgotten(host.generation, cause)

@@ -1,14 +1,8 @@
 """What the hosts of a bus remember about one of them, and tell each other."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from odsbus._errors import DecodeError
-from odsbus._protocol import frames
-from odsbus.transports.certified.listener_records import read_number
-
-MAX_DOMAINS = 64  # A host that has owned objects in more counts for every domain.
-MAX_GROUPS = 20_000  # As many as a host can have members.
+from odsbus._protocol.messages.hosts import MAX_DOMAINS, GroupTerm, HostDescription, ListedFacts
 
 
 @dataclass(slots=True)
@@ -41,26 +35,15 @@ class HostFacts:
             return True
         return is_news
 
-    def fields(self) -> dict[str, Any]:
-        return {
-            "domains": sorted(self.domains),
-            "any_domain": self.any_domain,
-            "groups": sorted(self.groups),
-            "terms": [{"group": group, "term": term} for group, term in self.terms.items()],
-            "revision": self.revision,
-        }
+    def listed(self) -> ListedFacts:
+        terms = [GroupTerm(group, term) for group, term in self.terms.items()]
+        return ListedFacts(
+            sorted(self.domains), self.any_domain, sorted(self.groups), terms, self.revision
+        )
 
 
-def read_facts(fields: object) -> HostFacts:
-    domains = frames.list_field(fields, "domains", str)
-    groups = frames.list_field(fields, "groups", str)
-    terms = frames.list_field(fields, "terms", dict)
-    if len(domains) > MAX_DOMAINS or max(len(groups), len(terms)) > MAX_GROUPS:
-        raise DecodeError("a host has too many domains or groups")
+def facts_of(listed: ListedFacts | HostDescription) -> HostFacts:
+    terms = {one.group: one.term for one in listed.terms}
     return HostFacts(
-        set(domains),
-        frames.field(fields, "any_domain", bool),
-        set(groups),
-        {frames.field(one, "group", str): read_number(one, "term", 62) for one in terms},
-        read_number(fields, "revision"),
+        set(listed.domains), listed.any_domain, set(listed.groups), terms, listed.revision
     )

@@ -1,9 +1,10 @@
 """The hosts that objects can come from, this one included, and the asks for their state."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
+from odsbus._protocol.messages.sites import FarHost
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.hosts.host_facts import HostFacts
@@ -103,23 +104,6 @@ class MissingHosts(NamedTuple):
         if self.domains is None:
             return True
         return bool(self.domains) if domain in ("*", ">") else domain in self.domains
-
-
-@dataclass(frozen=True, slots=True)
-class FarHost:
-    host: int
-    incarnation: int
-    name: str
-    state: str
-    # As its own site knows it, whether or not any of that has crossed.
-    has_published: bool
-    has_objects: bool
-    # Those in which it has owned objects that may cross. None means that they are unknown.
-    domains: list[str] | None = None
-
-    def fields(self) -> dict[str, Any]:
-        named = asdict(self).items()
-        return {"run" if name == "incarnation" else name: value for name, value in named}
 
 
 @dataclass(slots=True, eq=False)

@@ -9,10 +9,24 @@ import cython
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.messages.names import checked_name
+from odsbus._protocol.messages.to_daemon import (
+    ChannelCredit,
+    ClientBye,
+    ClientHello,
+    ClientPing,
+    CloseChannel,
+    ControlHeader,
+    HelloVersion,
+    KeepObject,
+    NameRequest,
+    OpenChannel,
+    PublishRefused,
+    SeedWatch,
+)
 from odsbus._protocol.session import session_of
 from odsbus._protocol.specs import Spec, checked_spec, makes_offer
-from odsbus._protocol.subjects import MAX_KEY_BYTES, check_name, covers, key_pattern
+from odsbus._protocol.subjects import MAX_KEY_BYTES, covers, key_pattern
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import (
@@ -283,71 +297,70 @@ class LocalServer:
         if (op == "hello") == bool(connection.name):
             raise DecodeError("hello must come first, and once")
         if op == "credit":
-            if channel := connection.channels.get(field(fields, "channel", int)):
-                channel.handle_credit(field(fields, "records", int), field(fields, "size", int))
+            credit = ChannelCredit.read(fields)
+            if channel := connection.channels.get(credit.channel):
+                channel.handle_credit(credit.records, credit.size)
                 self.credited.emit(channel)
         elif op == "ping":
-            was_well, connection.well = connection.well, field(fields, "well", bool)
-            connection.heard_at = now
-            at = field(fields, "at", float) if "at" in fields else now
-            end = field(fields, "end", int) if "end" in fields else connection.received
-            connection.handle_ping(end, at if -math.inf < at < now else now)
-            if "clock" in fields:
-                connection.clock_offset = at - field(fields, "clock", float)
-            self._update_status(connection, now)
-            if was_well != connection.well:
-                self.health_changed.emit()
+            self._handle_ping(connection, ClientPing.read(fields), now)
         elif op == "bye":
-            connection.final_end = field(fields, "end", int)
+            connection.final_end = ClientBye.read(fields).end
         elif op == "hello":
-            self._handle_hello(connection, fields, now)
+            if (version := HelloVersion.read(fields).version) != frames.VERSION:
+                raise DecodeError(f"it speaks version {version}, and this daemon {frames.VERSION}")
+            self._handle_hello(connection, ClientHello.read(fields), now)
         elif op == "open":
-            self._handle_open(connection, fields)
+            self._handle_open(connection, OpenChannel.read(fields))
         elif op == "seed":
-            self._handle_seed(connection, fields, now)
+            self._handle_seed(connection, SeedWatch.read(fields), now)
         elif op == "keep":
-            self._handle_keep(connection, fields)
+            self._handle_keep(connection, KeepObject.read(fields))
         elif op == "close":
-            done = None
-            if "id" in fields:
-                done = partial(connection.tell, "reply", id=field(fields, "id", int))
-            self._close_channel(connection, field(fields, "channel", int), done)
-            if fields.get("spec"):
-                self._saved.remove(connection, _read_spec(fields))
-        elif op == "refused" and connection.gate:  # Its library has refused a call in our name.
-            connection.gate.refusal([Need("publish", field(fields, "subject", str)[:300])])
-        elif "id" in fields:
-            number = field(fields, "id", int)
-            if connection.gate and (refusal := self._refusal_of(connection, fields)):
+            self._handle_close(connection, CloseChannel.read(fields))
+        elif op == "refused" and connection.gate:
+            connection.gate.refusal([Need("publish", PublishRefused.read(fields).subject[:300])])
+        elif (number := ControlHeader.read(fields).id) is not None:
+            if connection.gate and (refusal := self._refusal_of(connection, op, fields)):
                 connection.tell("reply", id=number, error=refusal)
             elif handler := self.request_handlers.get(op):
                 handler(connection, number, fields)
             else:
-                self._handle_query(connection, number, fields)
+                self._handle_query(connection, op, number, fields)
 
-    def _refusal_of(self, connection: Connection, request: dict[str, Any]) -> str | None:
+    def _handle_ping(self, connection: Connection, ping: ClientPing, now: float) -> None:
+        was_well, connection.well = connection.well, ping.well
+        connection.heard_at = now
+        at = now if ping.at is None else ping.at
+        end = connection.received if ping.end is None else ping.end
+        connection.handle_ping(end, at if -math.inf < at < now else now)
+        if ping.clock is not None:
+            connection.clock_offset = at - ping.clock
+        self._update_status(connection, now)
+        if was_well != connection.well:
+            self.health_changed.emit()
+
+    def _handle_close(self, connection: Connection, request: CloseChannel) -> None:
+        done = None if request.id is None else partial(connection.tell, "reply", id=request.id)
+        self._close_channel(connection, request.channel, done)
+        if request.spec:
+            self._saved.remove(connection, _read_spec(request.spec))
+
+    def _refusal_of(self, connection: Connection, op: str, fields: dict[str, Any]) -> str | None:
         assert connection.gate
-        if request["op"] != "resume":
-            return connection.gate.refusal(needs_to_ask(request))
+        if op != "resume":
+            return connection.gate.refusal(needs_to_ask(op, fields))
         specs = self._saved.resumable(connection)  # All or none: no display starts with a hole.
         refusal = connection.gate.refusal(need for spec in specs for need in needs_to_open(spec))
         return refusal and f"{refusal}, which is saved: register anew, without resume()"
 
-    def _handle_hello(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
-        if (version := field(fields, "version", int)) != frames.VERSION:
-            raise DecodeError(f"it speaks version {version}, and this daemon {frames.VERSION}")
-        try:
-            connection.publisher = check_name(field(fields, "name", str))
-        except ValueError as error:
-            raise DecodeError(str(error)) from None
-        session = field(fields, "session", int)
+    def _handle_hello(self, connection: Connection, hello: ClientHello, now: float) -> None:
+        connection.publisher = checked_name(hello.name).encode()
+        session, secret = hello.session, hello.secret
         if session <= 0:
             raise DecodeError("its session is not positive")
-        connection.name, connection.session = fields["name"], session
-        connection.pid = field(fields, "pid", int)
-        connection.named = field(fields, "named", bool)
-        secret = fields.get("secret")
-        connection.is_proven = type(secret) is bytes and session_of(secret) == session
+        connection.name, connection.session = hello.name, session
+        connection.pid, connection.named = hello.pid, hello.named
+        connection.is_proven = secret is not None and session_of(secret) == session
         connection.gate = self.gates.gate_for(connection)
         if connection.gate and (refusal := connection.gate.refusal_to_stay()):
             self._deny(connection, refusal)
@@ -358,22 +371,22 @@ class LocalServer:
                 other.final_end = None
                 self.handle_closed(other.number, discard=True)
                 self._intake.handle_closed(other, discard=True)
-        connection.returning = field(fields, "returning", bool)
-        connection.final_end = -1 if fields.get("says_bye") else None
-        if field(fields, "restoring", bool):
+        connection.returning = hello.returning
+        connection.final_end = -1 if hello.says_bye else None
+        if hello.restoring:
             self._intake.restoring[connection] = None
         self._callers[session] = connection
         self._saved.handle_hello(connection)
         if self.open_for_data:
             self._welcome(connection, now)
 
-    def _handle_open(self, connection: Connection, fields: dict[str, Any]) -> None:
-        number, replaces = field(fields, "channel", int), field(fields, "replaces", int)
+    def _handle_open(self, connection: Connection, request: OpenChannel) -> None:
+        number, replaces = request.channel, request.replaces
         if number in connection.channels or not 0 < number < 1 << 32:
             raise DecodeError("a channel's number is in use, or out of range")
         old = connection.channels.get(replaces)
         try:
-            spec = _read_spec(fields)
+            spec = _read_spec(request.spec)
             if connection.gate and (refusal := connection.gate.refusal(needs_to_open(spec))):
                 raise DecodeError(refusal)
             old = old if old and old.spec == spec else None  # Or it could dodge the limits.
@@ -387,32 +400,32 @@ class LocalServer:
             connection.tell("reply", id=number, error=str(error))
             return
         self._stream.send()  # What was published before is not for it.
-        channel = self._registration.open(connection, number, spec, field(fields, "seeded", bool))
-        if fields.get("paced") and (watch := self._registration.watches.get(channel)):
+        channel = self._registration.open(connection, number, spec, request.seeded)
+        if request.paced and (watch := self._registration.watches.get(channel)):
             watch.pace(self._clock.now)
         connection.user.count(spec, 1)
         self._saved.hold(connection, spec)
         if spec["kind"] == "watch" and connection.watches == 1:
             self._send_report(connection, self._clock.now)
         if old:
-            if field(fields, "late", bool) and not old.mute:
+            if request.late and not old.mute:
                 self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
             self._close_channel(connection, replaces)
         reply = partial(connection.tell, "reply", id=number)
         done = partial(self._disk.then, reply) if connection.named else reply
-        self._offered.open(channel, self._registration.watches.get(channel), fields["seeded"], done)
+        self._offered.open(channel, self._registration.watches.get(channel), request.seeded, done)
 
-    def _handle_seed(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
-        channel = connection.channels.get(field(fields, "channel", int))
+    def _handle_seed(self, connection: Connection, request: SeedWatch, now: float) -> None:
+        channel = connection.channels.get(request.channel)
         watch = self._registration.watches.get(channel) if channel else None
         if watch is None or watch.started:
             return
         if len(watch.seeds) > self._settings.max_objects:
             raise DecodeError("a watch remembers more objects than max_objects")
-        claims, size = field(fields, "claims", bytes), kinds.CLAIM_BYTES
+        claims, size = request.claims, kinds.CLAIM_BYTES
         spec, known = watch.channel.spec, []
         prefix = "" if "keeps" in spec else f"{spec['domain']}."
-        for index, tag in enumerate(list_field(fields, "tags", str)):
+        for index, tag in enumerate(request.tags):
             claim = kinds.unpack_claim(claims[index * size : (index + 1) * size])
             key = f"{prefix}{tag}".encode()
             if len(key) > MAX_KEY_BYTES:
@@ -421,15 +434,15 @@ class LocalServer:
             if claim.host not in (sources := self._roster.sources) and len(sources) > MAX_SOURCES:
                 claim = claim._replace(host=0)  # It stays stale unless its owner answers.
             known.append((key, claim, self._roster.source_for(claim.host, now)))
-        self._registration.seed(watch, known, field(fields, "last", bool))
+        self._registration.seed(watch, known, request.last)
 
-    def _handle_keep(self, connection: Connection, fields: dict[str, Any]) -> None:
-        channel = connection.channels.get(field(fields, "channel", int))
+    def _handle_keep(self, connection: Connection, request: KeepObject) -> None:
+        channel = connection.channels.get(request.channel)
         watch = self._registration.watches.get(channel) if channel else None
-        key, claim = field(fields, "tag", str).encode(), field(fields, "claim", bytes)
+        key = request.tag.encode()
         if watch and watch.keeps and covers(watch.pattern, key):
-            attributes = field(fields, "attributes", dict)
-            self._keeping.handle_handed_over(key, kinds.unpack_claim(claim), attributes)
+            claim = kinds.unpack_claim(request.claim)
+            self._keeping.handle_handed_over(key, claim, request.attributes)
 
     def _close_channel(
         self, connection: Connection, number: int, done: Callable[[], None] | None = None
@@ -444,17 +457,18 @@ class LocalServer:
         elif done:
             done()
 
-    def _handle_query(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
-        op = fields["op"]
+    def _handle_query(
+        self, connection: Connection, op: str, number: int, fields: dict[str, Any]
+    ) -> None:
         value: object
         if query := self.queries.get(op):
             value = query()
         elif op == "resume":
             value = self._saved.resume(connection)
         elif op == "forget":
-            value = self._saved.forget(field(fields, "name", str))
+            value = self._saved.forget(NameRequest.read(fields).name)
         elif op == "forget_host":
-            value = self._roster.forget_by_name(field(fields, "name", str))
+            value = self._roster.forget_by_name(NameRequest.read(fields).name)
         else:
             connection.tell("reply", id=number, error=f"the daemon does not know {op[:60]!r}")
             return
@@ -468,8 +482,8 @@ class LocalServer:
             connection.send(reply)
 
 
-def _read_spec(fields: dict[str, Any]) -> Spec:
+def _read_spec(value: object) -> Spec:
     try:
-        return checked_spec(fields.get("spec"))
+        return checked_spec(value)
     except (TypeError, ValueError) as error:
         raise DecodeError(str(error)) from None

@@ -7,11 +7,12 @@ from typing import Any, Protocol
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import field, typed
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
+from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.records import Batch
 from odsbus._protocol.subject_trie import Trie
-from odsbus._protocol.subjects import check_pattern, literal_prefix
+from odsbus._protocol.subjects import literal_prefix
 from odsbus.daemons.host.hosts.source import Source
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.tombstones import Tombstones
@@ -135,7 +136,7 @@ class SnapshotServer:
             keys = patterns
         else:
             keys = [*owners.table, *(owners.tombstones.keys() if graves else ())]
-        batch.add(kinds.BEGIN, b"", {"asks": asks})
+        batch.add(kinds.BEGIN, b"", SnapshotBegin(asks).as_dict())
         for index, some in enumerate(slices(keys)):
             if index:
                 yield
@@ -152,23 +153,15 @@ class SnapshotServer:
                 if batch.size >= _SLICE_BYTES:
                     yield
         yield from self._add_kept(batch, wanted, graves)
-        batch.add(kinds.END, b"", {"asks": asks, "restored": list(owners.restored)})
+        batch.add(kinds.END, b"", SnapshotEnd(asks, list(owners.restored)).as_dict())
 
 
-def read_pattern(value: object) -> bytes:
-    try:
-        return check_pattern(value)
-    except (TypeError, ValueError) as error:
-        raise DecodeError(str(error)) from None
-
-
-def read_question(source: Source, fields: object) -> SnapshotQuery:
-    """A relay asks in the name of its route, and for deleted objects too."""
-    patterns = [read_pattern(pattern) for pattern in field(fields, "patterns", list)]
-    number, claims = field(fields, "id", int), field(fields, "claims", bool)
-    route = field(fields, "for", int)
-    graves = bool(route or typed(fields, dict).get("deleted"))
-    return SnapshotQuery(route or source.incarnation, number, patterns, claims, graves, bool(route))
+def query_of(source: Source, request: SnapshotRequestMessage) -> SnapshotQuery:
+    """A relay requests in the name of its route, and always needs the tombstones too."""
+    patterns = [checked_pattern(pattern) for pattern in request.patterns]
+    requester, is_relayed = request.route or source.incarnation, bool(request.route)
+    graves = is_relayed or request.deleted is True
+    return SnapshotQuery(requester, request.id, patterns, request.claims, graves, is_relayed)
 
 
 def unpacked(packed: object) -> bytes:

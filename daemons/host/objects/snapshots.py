@@ -7,7 +7,7 @@ host serves its own watches in the same way. Once all have answered, those watch
 from functools import cache, partial
 
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
@@ -16,7 +16,7 @@ from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.objects.snapshot_server import SnapshotQuery, SnapshotServer, read_question
+from odsbus.daemons.host.objects.snapshot_server import SnapshotQuery, SnapshotServer, query_of
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
@@ -59,30 +59,31 @@ class Snapshots:
     def send_requests(self, interest_number: int) -> None:
         for ask in self._asks.poll_due(self._clock.now):
             patterns = [pattern.decode() for pattern in ask.patterns]
-            fields = {"id": ask.number, "patterns": patterns, "claims": ask.claims, "of": ask.of}
-            more = {"wants": interest_number, "for": 0, "deleted": self._has_doubts(ask)}
-            self._stream.add(kinds.ASK, fields | more)
+            message = SnapshotRequestMessage(
+                ask.number, patterns, ask.claims, ask.of, interest_number, 0, self._has_doubts(ask)
+            )
+            self._stream.add_message(kinds.ASK, message)
 
-    def handle_request(self, source: Source, fields: object) -> None:
+    def handle_request(self, source: Source, message: SnapshotRequestMessage) -> None:
         roster = self._roster
-        if field(fields, "of", int) not in (0, roster.own.incarnation):
+        if message.of not in (0, roster.own.incarnation):
             return
-        query = read_question(source, fields)
+        query = query_of(source, message)
         if query.is_relayed or source is not roster.own:
             if query.claims:  # It has missed some of this host's stream.
                 roster.expected.send_list_soon()
             self.server.ask(query, roster.spacing_s, self._clock.now)
 
-    def handle_begin(self, source: Source, fields: object) -> None:
-        for ask in self._served(source, fields):
+    def handle_begin(self, source: Source, marker: SnapshotBegin) -> None:
+        for ask in self._served(source, marker):
             source.begun = max(source.begun, ask.number)
             ask.begun.add(source.host)
 
-    def handle_end(self, source: Source, fields: object) -> None:
-        for ask in self._served(source, fields):
+    def handle_end(self, source: Source, marker: SnapshotEnd) -> None:
+        for ask in self._served(source, marker):
             if source.host in ask.begun and ask.number in source.pending:
                 del source.pending[ask.number]
-                source.restored.update(list_field(fields, "restored", int))
+                source.restored.update(marker.restored)
                 self._publishers.handle_answered(source, ask)
                 self.has_ended = True
 
@@ -102,14 +103,14 @@ class Snapshots:
         answered = self._roster.are_answered(watch.ask, self._clock.now)
         return watch.told is not None and answered and not self._publishers.jobs.queue
 
-    def _served(self, source: Source, fields: object) -> list[SnapshotRequest]:
+    def _served(self, source: Source, marker: SnapshotBegin) -> list[SnapshotRequest]:
         """Those of this host's open requests that a snapshot's BEGIN or END names."""
         if source.state is not HostState.UP:
             return []
-        pairs, own = list_field(fields, "asks", int), self._roster.own.incarnation
+        own = self._roster.own.incarnation
         return [
             source.pending[number]
-            for asker, number in zip(pairs[::2], pairs[1::2], strict=False)
+            for asker, number in marker.served()
             if asker == own and number in source.pending
         ]
 

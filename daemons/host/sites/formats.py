@@ -3,17 +3,18 @@
 import struct
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import field, list_field, typed
+from odsbus._protocol.messages.hosts import MAX_DOMAINS
+from odsbus._protocol.messages.names import checked_name
+from odsbus._protocol.messages.sites import MAX_FAR_HOSTS, FarHost
 from odsbus._protocol.records import Cursor, context
-from odsbus.daemons.host.hosts.host_facts import MAX_DOMAINS
-from odsbus.daemons.host.hosts.source import FarHost
-from odsbus.transports.certified.listener_records import read_name, read_number
 from odsbus.transports.pgm.freshness import Freshness
 
 _ORIGIN = struct.Struct("<QQII?")
-MAX_FAR_HOSTS = 1000
+
 
 # What has become of a far host.
 UP, LOST, SILENT, LEFT, RESTARTED, FORGOTTEN = (
@@ -46,34 +47,20 @@ def read_origin(record: Cursor) -> Origin:
     return Origin(*_ORIGIN.unpack_from(data))
 
 
-def read_far_host(fields: object) -> FarHost:
-    host, incarnation = read_number(fields, "host"), read_number(fields, "run")
-    state = field(fields, "state", str)
-    state = state if state in (UP, LOST, LEFT, RESTARTED, FORGOTTEN) else SILENT
-    has = field(fields, "has_published", bool), field(fields, "has_objects", bool)
-    domains = None
-    if typed(fields, dict).get("domains") is not None:
-        domains = list_field(fields, "domains", str)[: MAX_DOMAINS + 1]
-    return FarHost(host, incarnation, read_name(fields, "name"), state, *has, domains)
-
-
-def read_far_hosts(fields: object) -> list[FarHost]:
-    listed = list_field(fields, "hosts", dict)
-    if len(listed) > MAX_FAR_HOSTS:
-        raise DecodeError(f"a site has more than {MAX_FAR_HOSTS} hosts")
-    return [read_far_host(one) for one in listed]
+def checked_far_host(far: FarHost) -> FarHost:
+    """A state from a later release counts as silent."""
+    checked_name(far.name)
+    state = far.state if far.state in (UP, LOST, LEFT, RESTARTED, FORGOTTEN) else SILENT
+    return replace(far, state=state, domains=far.domains and far.domains[: MAX_DOMAINS + 1])
 
 
 def written_ages(freshness: Freshness, now: float) -> list[int]:
     return [number for pair in freshness.ages(now, MAX_FAR_HOSTS) for number in pair]
 
 
-def read_freshness(fields: object, then: float) -> Freshness:
+def read_freshness(ages: list[int], then: float) -> Freshness:
     """`ages` lists ids and milliseconds in turn, as of the time `then`."""
-    numbers = list_field(fields, "ages", int)
-    if len(numbers) > 2 * (MAX_FAR_HOSTS + 1) or min(numbers, default=0) < 0:
-        raise DecodeError("a list of ages is too long, or has a negative number")
-    return Freshness.from_ages(zip(numbers[::2], numbers[1::2], strict=False), then)
+    return Freshness.from_ages(zip(ages[::2], ages[1::2], strict=False), then)
 
 
 def note(hosts: dict[int, FarHost], news: FarHost) -> None:

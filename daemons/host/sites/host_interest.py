@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from odsbus._protocol import kinds
+from odsbus._protocol.messages.sites import InterestChange
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.source import Route
@@ -75,8 +76,8 @@ class HostInterest:
         self.number, self._is_awaited = self.number + 1, False
         if not keep_timer:
             self._repeat_at = self._clock.now + self._settings.lease_s / 3
-        news = {"add": written(added), "remove": written(removed)}
-        self._stream.add(kinds.WANTS, {"number": self.number, "all": is_all} | news)
+        change = InterestChange(self.number, is_all, written(added), written(removed))
+        self._stream.add_message(kinds.WANTS, change)
 
     def handle_opened(self, channel: Channel) -> None:
         if watch := self._registration.watches.get(channel):

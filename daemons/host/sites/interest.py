@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Iterable
 
 from odsbus._errors import DecodeError
-from odsbus._protocol.frames import list_field
+from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.subject_trie import Trie
-from odsbus.daemons.host.objects.snapshot_server import read_pattern
 
 MESSAGES, OBJECTS = b"m", b"o"
 MAX_WANTS = 20_000  # Past it, all that may cross is wanted.
 _EVERYTHING = {MESSAGES + b">", OBJECTS + b">"}
 
 
-def read_wants(fields: object, name: str) -> list[bytes]:
-    wants = [one[:1].encode() + read_pattern(one[1:]) for one in list_field(fields, name, str)]
+def read_wants(texts: list[str]) -> list[bytes]:
+    wants = [one[:1].encode() + checked_pattern(one[1:]) for one in texts]
     if any(want[:1] not in (MESSAGES, OBJECTS) for want in wants):
         raise DecodeError("a want is of an unknown kind")
     return wants

@@ -4,24 +4,29 @@ A far host's stream comes inside its relay's. So it is down when the route is, a
 relay's stream ends the route.
 """
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import field, list_field
+from odsbus._protocol.messages.names import checked_name, checked_pattern
+from odsbus._protocol.messages.sites import (
+    FarAges,
+    FarHost,
+    InterestApplied,
+    RouteAnnouncement,
+    RouteMessage,
+)
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import FarHost, HostState, Route, Source
+from odsbus.daemons.host.hosts.source import HostState, Route, Source
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.objects.snapshot_server import read_pattern
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.host_interest import HostInterest
-from odsbus.transports.certified.listener_records import read_name, read_number
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange
@@ -67,18 +72,18 @@ class Routes:
         if record.kind == kinds.RELAYED:
             self._handle_relayed(relay, record)
         elif record.kind == kinds.ROUTE:
-            self._handle_route(relay, record.value())
+            self._handle_route(relay, RouteAnnouncement.read(record.value()))
         elif record.kind in (kinds.FAR, kinds.FAR_AGES, kinds.WANTED):
             news = record.value()
-            route = self._by_id.get(field(news, "route", int))
+            route = self._by_id.get(RouteMessage.read(news).route)
             if route is None or route.relay is not relay:
                 return
             if record.kind == kinds.FAR:
-                self._handle_far_host(route, formats.read_far_host(news))
+                self._handle_far_host(route, formats.checked_far_host(FarHost.read(news)))
             elif record.kind == kinds.FAR_AGES:
-                self._handle_ages(route, news)
+                self._handle_ages(route, FarAges.read(news))
             else:
-                self._handle_wanted(route, list_field(news, "numbers", int))
+                self._handle_wanted(route, InterestApplied.read(news).numbers)
 
     def handle_break(self, relay: Source, after_break: bool) -> None:
         now, pause_s = self._clock.now, self._settings.lease_s / 3
@@ -108,9 +113,9 @@ class Routes:
         else:
             self._engine.counters.dropped_duplicate += 1
 
-    def _handle_route(self, relay: Source, news: object) -> None:
-        number, site = read_number(news, "route"), read_name(news, "site")
-        epoch, ended = read_number(news, "epoch", 62), field(news, "ended", str)
+    def _handle_route(self, relay: Source, news: RouteAnnouncement) -> None:
+        number, site = news.route, checked_name(news.site)
+        epoch, ended = news.epoch, news.ended
         self._engine.see_epoch(epoch)
         route = self.by_site.get(site)
         if route and route.id == number and route.relay is relay:
@@ -119,9 +124,9 @@ class Routes:
             else:
                 self._update(route, news)
         elif not ended and (route.rank < (epoch, number) if route else self._may_follow(number)):
-            imports = [read_pattern(one).decode() for one in field(news, "imports", str).split()]
-            hosts = {one.host: one for one in formats.read_far_hosts(news)}
-            here, hops = read_name(news, "here"), field(news, "hops", int)
+            imports = [checked_pattern(one).decode() for one in news.imports.split()]
+            hosts = {one.host: one for one in [formats.checked_far_host(far) for far in news.hosts]}
+            here, hops = checked_name(news.here), news.hops
             if route:
                 self._end(route, f"the router on {relay.name} takes over")
             scope = RouteScope(" ".join(imports))
@@ -132,7 +137,7 @@ class Routes:
         has_room = len(self.by_site) < MAX_SITES and number not in self._by_id
         return has_room and self._clock.now >= self._shunned.get(number, 0.0)
 
-    def _follow(self, route: Route, news: object) -> None:
+    def _follow(self, route: Route, news: RouteAnnouncement) -> None:
         self.by_site[route.site] = self._by_id[route.id] = route
         self._interest.handle_followed(route)
         # Other hosts that it does not list stay missing: its router may be cut off from them.
@@ -146,9 +151,9 @@ class Routes:
         route.is_late = True
         self._update(route, news)
 
-    def _update(self, route: Route, news: object) -> None:
-        route.reach = field(news, "reach", int)
-        was_late, route.is_late = route.is_late, field(news, "late", bool)
+    def _update(self, route: Route, news: RouteAnnouncement) -> None:
+        route.reach = news.reach
+        was_late, route.is_late = route.is_late, news.late
         if route.is_late and not was_late:
             route.late_since = self._clock.now
             self._cut_off(route, "nothing recent has come over the link")
@@ -204,11 +209,11 @@ class Routes:
             self._roster.meet_far(source, identity, is_up, self._clock.now)
             self._roster.expected.note_domains(source, far.domains)
 
-    def _handle_ages(self, route: Route, news: object) -> None:
+    def _handle_ages(self, route: Route, news: FarAges) -> None:
         before = route.freshness
-        then = self._roster.time_of(route.relay, field(news, "uptime_s", float))
-        route.freshness = formats.read_freshness(news, then)
-        for far in formats.read_far_hosts(news):
+        then = self._roster.time_of(route.relay, news.uptime_s)
+        route.freshness = formats.read_freshness(news.ages, then)
+        for far in [formats.checked_far_host(far) for far in news.hosts]:
             if known := route.hosts.get(far.host):
                 route.hosts[far.host] = replace(known, domains=far.domains)
             if (source := self._roster.sources.get(far.host)) and source.route is route:

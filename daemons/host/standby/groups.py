@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.frames import typed
+from odsbus._protocol.messages.base import Int, checked
+from odsbus._protocol.messages.hosts import MAX_GROUPS
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.connection import Connection, Role
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MEMBER, Directory, Offer
-from odsbus.daemons.host.hosts.host_facts import MAX_GROUPS
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import Source
 from odsbus.daemons.host.objects.snapshots import Snapshots
@@ -105,7 +105,7 @@ class StandbyGroups:
         return member.offer
 
     def handle_role(self, connection: Connection, record: Cursor) -> None:
-        channel = connection.channels.get(typed(record.value(), int))
+        channel = connection.channels.get(checked(record.value(), Int))
         member = self._members.get(channel) if channel else None
         if member is None:
             return

@@ -8,13 +8,14 @@ values may be outdated, and it takes them over as stale.
 
 from dataclasses import dataclass
 
-from odsbus._protocol import frames, kinds
+from odsbus._protocol import kinds
+from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
-from odsbus.daemons.host.objects.snapshot_server import read_pattern
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
@@ -32,7 +33,7 @@ _MAX_DELETIONS = 10_000
 class TakeoverCheck:
     """One member's question to the other hosts, and their answers so far."""
 
-    fields: dict[str, object]
+    query: TakeoverQuery
     awaited: list[Source]
     give_up_at: float
     repeat_at: float = 0.0
@@ -68,11 +69,10 @@ class TakeoverChecks:
         """`incarnation` is the one in which `predecessor` was last seen active, or 0."""
         now, own, self._count = self._clock.now, self._roster.own, self._count + 1
         upto, has_holes = _position(predecessor, incarnation or predecessor.incarnation)
-        fields: dict[str, object] = {"id": self._count, "host": predecessor.host}
-        fields |= {"run": incarnation, "upto": _UNKNOWN if has_holes else upto}
+        upto = _UNKNOWN if has_holes else upto
         others = [one for one in self._roster.sources.values() if one not in (own, predecessor)]
         check = TakeoverCheck(
-            fields | {"pattern": pattern.decode(), "from": 0},
+            TakeoverQuery(self._count, predecessor.host, incarnation, upto, pattern.decode(), 0),
             [one for one in others if one.is_near],
             now + self._lease_s * _PATIENCE,
         )
@@ -84,25 +84,24 @@ class TakeoverChecks:
         """Call in each step until it is. Hosts that have been quiet lately are not waited for."""
         now = self._clock.now
         if now >= check.give_up_at or not any(map(self._may_answer, check.awaited)):
-            if check.best_source is None or check.fields["from"]:
+            if check.best_source is None or check.query.copies_from:
                 return True
-            check.fields["from"], check.awaited = check.best_source.host, [check.best_source]
+            check.query.copies_from, check.awaited = check.best_source.host, [check.best_source]
             check.repeat_at, check.give_up_at = now, now + self._lease_s * _PATIENCE
         if now >= check.repeat_at:
             check.repeat_at = now + self._lease_s * _REPEAT
-            self._stream.add(kinds.TAKEOVER, check.fields)
+            self._stream.add_message(kinds.TAKEOVER, check.query)
         self._clock.wake(check.repeat_at)
         return False
 
-    def handle_takeover(self, asker: Source, fields: object) -> None:
-        own, number = self._roster.own, frames.field(fields, "id", int)
-        chosen = frames.field(fields, "from", int)
+    def handle_takeover(self, asker: Source, query: TakeoverQuery) -> None:
+        own, number, chosen = self._roster.own, query.id, query.copies_from
         if asker is own or not asker.is_near or chosen not in (0, own.host):
             return
-        pattern = read_pattern(frames.field(fields, "pattern", str))
-        theirs, ahead, is_whole = frames.field(fields, "upto", int), 0, False
-        if source := self._roster.sources.get(frames.field(fields, "host", int)):
-            incarnation = frames.field(fields, "run", int) or source.incarnation
+        pattern = checked_pattern(query.pattern)
+        theirs, ahead, is_whole = query.upto, 0, False
+        if source := self._roster.sources.get(query.host):
+            incarnation = query.incarnation or source.incarnation
             ours, _ = _position(source, incarnation)
             if ours != _UNKNOWN:
                 ahead = 1 if theirs == _UNKNOWN else max(0, signed_distance(ours, theirs & _WRAP))
@@ -111,21 +110,21 @@ class TakeoverChecks:
             if chosen and self._served != (asker.incarnation, number):
                 self._served = (asker.incarnation, number)
                 self._send_copies(source, pattern)
-        answer = {"run": asker.incarnation, "id": number, "ahead": ahead, "whole": is_whole}
-        self._stream.add(kinds.WITNESSED, answer | {"sent": bool(chosen)})
+        reply = TakeoverReply(asker.incarnation, number, ahead, is_whole, bool(chosen))
+        self._stream.add_message(kinds.WITNESSED, reply)
 
-    def handle_witnessed(self, source: Source, fields: object) -> None:
-        check = self._open.get(frames.field(fields, "id", int))
-        is_ours = frames.field(fields, "run", int) == self._roster.own.incarnation
+    def handle_witnessed(self, source: Source, reply: TakeoverReply) -> None:
+        check = self._open.get(reply.id)
+        is_ours = reply.incarnation == self._roster.own.incarnation
         if not (check and is_ours and source in check.awaited):
             return
-        answer = frames.field(fields, "ahead", int), frames.field(fields, "whole", bool)
-        if frames.field(fields, "sent", bool):
-            check.has_missed_changes = not answer[1]
-        elif check.fields["from"]:
+        lead = reply.ahead, reply.whole
+        if reply.sent:
+            check.has_missed_changes = not reply.whole
+        elif check.query.copies_from:
             return  # A repeat of its first answer.
-        elif answer[0] > 0 and answer > check.best:
-            check.best, check.best_source, check.has_missed_changes = answer, source, True
+        elif reply.ahead > 0 and lead > check.best:
+            check.best, check.best_source, check.has_missed_changes = lead, source, True
         check.awaited.remove(source)
         self._clock.wake()
 

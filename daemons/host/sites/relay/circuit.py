@@ -7,23 +7,37 @@ the site with the lesser name                   the other
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+
+from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.frames import field, list_field, typed
+from odsbus._protocol.messages import circuits
+from odsbus._protocol.messages.circuits import (
+    CircuitGreeting,
+    CircuitHeartbeat,
+    CircuitInterest,
+    CircuitSnapshotSent,
+    CircuitTerms,
+    CircuitVersion,
+)
+from odsbus._protocol.messages.sites import (
+    FarAges,
+    FarHost,
+    InterestChange,
+    RouteAnnouncement,
+    RouteMessage,
+)
+from odsbus._protocol.messages.snapshots import SnapshotRequestMessage
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.hosts.source import FarHost, HostState, Source
-from odsbus.daemons.host.objects.snapshot_server import read_question
+from odsbus.daemons.host.hosts.source import HostState, Route, Source
+from odsbus.daemons.host.objects.snapshot_server import query_of
 from odsbus.daemons.host.sites import formats
-from odsbus.daemons.host.sites.relay import circuit_state
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 from odsbus.daemons.host.sites.relay.exporter import Exporter
 from odsbus.daemons.host.sites.relay.importer import Importer
 from odsbus.daemons.host.sites.relay.inbound_frames import InboundFrames
 from odsbus.daemons.host.sites.relay.site_interest import SiteInterest
-from odsbus.transports.certified.listener_records import read_number
 from odsbus.transports.pgm.freshness import Freshness
 
 VERSION = 1
@@ -36,7 +50,7 @@ _WIRE_RETRY_S = 0.001
 
 class Circuit:
     def __init__(
-        self, across: CircuitState, judge_terms: Callable[["Circuit", object], None]
+        self, across: CircuitState, judge_terms: Callable[["Circuit", CircuitTerms], None]
     ) -> None:
         self.across = across
         self._local = across.local
@@ -54,12 +68,12 @@ class Circuit:
         self._is_late = False
         self._domains_told: dict[int, list[str] | None] = {}  # By host of this site.
 
-    def propose(self, **terms: object) -> None:
+    def propose(self, hosts: int, current: Route | None, current_is_failing: bool) -> None:
         self.across.id = self._local.rng.getrandbits(62) + 1
         epoch = self._local.engine.next_epoch()
-        self.across.tell(
-            circuit_state.TERMS, version=VERSION, route=self.across.id, epoch=epoch, **terms
-        )
+        reach, hops = (current.reach, current.hops) if current else (0, 0)
+        terms = CircuitTerms(VERSION, self.across.id, epoch, hosts, reach, hops, current_is_failing)
+        self.across.tell(circuits.TERMS, terms)
 
     def greet(self) -> None:
         self.is_exporting = True
@@ -67,14 +81,9 @@ class Circuit:
         for source in hosts:
             self._exporter.inquiry.handle_change(source, source.state is HostState.UP)
         states = [formats.UP if one.state is HostState.UP else formats.SILENT for one in hosts]
-        listed = [self._far(one, state).fields() for one, state in zip(hosts, states, strict=True)]
-        self.across.tell(
-            circuit_state.GREETING,
-            version=VERSION,
-            epoch=self.epoch,
-            hosts=listed,
-            heartbeat_s=float(self._beat_s),
-        )
+        listed = [self._far(one, state) for one, state in zip(hosts, states, strict=True)]
+        greeting = CircuitGreeting(VERSION, self.epoch, listed, float(self._beat_s))
+        self.across.tell(circuits.GREETING, greeting)
 
     # From this site.
 
@@ -90,25 +99,32 @@ class Circuit:
             return
         self._exporter.inquiry.handle_change(source, source.state is HostState.UP)
         self._exporter.ends.pop(source.host, None)
-        self.across.tell(circuit_state.HOST, **self._far(source, state).fields())
+        self.across.tell(circuits.FAR_HOST, self._far(source, state))
         if source.state is not HostState.UP:
             self._demand.handle_down(source)
         self._announce_soon()
 
     def _handle_request(self, source: Source, record: Cursor) -> None:
-        """A host that is finding its feet must learn of the route before this one answers it."""
-        fields = record.value()
+        """A WHO, or a request for all claims, comes from a host that has started or has lost data.
+        That host may not know the route, and would ignore snapshots from it, so announce it."""
+        value = record.value()
         if record.kind == kinds.WANTS:
-            self._demand.handle_wants(source, fields)
+            self._demand.handle_wants(source, InterestChange.read(value))
         elif record.kind == kinds.WHO:
             self._announce_soon()
-        elif not (question := read_question(source, fields)).is_relayed:
-            if question.claims:
-                self._announce_soon()
-            needs, of = self._demand.needs(source, field(fields, "wants", int)), fields["of"]
-            for host, mirror in self._importer.mirrors.items() if needs is not None else ():
-                if of in (0, self.across.hosts[host].incarnation):
-                    mirror.ask(question, needs or 0)
+        else:
+            self._handle_snapshot_request(source, SnapshotRequestMessage.read(value))
+
+    def _handle_snapshot_request(self, source: Source, request: SnapshotRequestMessage) -> None:
+        query = query_of(source, request)
+        if query.is_relayed:
+            return
+        if query.claims:
+            self._announce_soon()
+        if (needs := self._demand.needs(source, request.interest_number)) is not None:
+            for host, mirror in self._importer.mirrors.items():
+                if request.of in (0, self.across.hosts[host].incarnation):
+                    mirror.ask(query, needs)
 
     # From the far site.
 
@@ -131,46 +147,52 @@ class Circuit:
             if record.kind == kinds.GAP:
                 self.fault = "the link is too slow for what is wanted"
             elif record.kind == kinds.CIRCUIT:
-                self._handle_word(record.subject(), record.value(), InboundFrames.sent_at(body))
+                self._handle_message(record.subject(), record.value(), InboundFrames.sent_at(body))
         self._parcels.count(count)
 
-    def _handle_word(self, word: bytes, fields: object, sent_at: float) -> None:
-        across = self.across
-        if word in (circuit_state.TERMS, circuit_state.GREETING):
-            if (version := field(fields, "version", int)) != VERSION:
+    def _handle_message(self, subject: bytes, value: object, sent_at: float) -> None:
+        if subject in (circuits.TERMS, circuits.GREETING):
+            if (version := CircuitVersion.read(value).version) != VERSION:
                 raise DecodeError(f"it speaks version {version}, and this daemon {VERSION}")
-            self._local.engine.see_epoch(epoch := across.plausible(read_number(fields, "epoch")))
-            if word == circuit_state.TERMS and not across.id:
-                across.id = read_number(fields, "route") or 1
-                self._judge_terms(self, fields)
-            elif word == circuit_state.GREETING and across.id and not self.is_announced:
-                # Each end judges by its own lease, so the shorter one sets the beat.
-                self._beat_s = min(
-                    self._beat_s, max(_SHORTEST_BEAT_S, field(fields, "heartbeat_s", float))
-                )
-                self._handle_greeting(epoch, formats.read_far_hosts(fields))
+            if subject == circuits.TERMS:
+                self._handle_terms(CircuitTerms.read(value))
+            else:
+                self._handle_greeting(CircuitGreeting.read(value))
         elif not self.is_announced:
             raise DecodeError("it did not begin with a greeting")
-        elif word == circuit_state.BEAT:
-            self._handle_beat(fields, sent_at)
-        elif word == circuit_state.HOST:
-            far = formats.read_far_host(fields)
+        elif subject == circuits.HEARTBEAT:
+            self._handle_beat(CircuitHeartbeat.read(value), sent_at)
+        elif subject == circuits.FAR_HOST:
+            far = formats.checked_far_host(FarHost.read(value))
             self._meet(far)
-            self._local.stream.add(kinds.FAR, {"route": across.id} | far.fields())
+            self._local.stream.add(
+                kinds.FAR, RouteMessage(self.across.id).as_dict() | far.as_dict()
+            )
             self._announce_soon()
-        elif word == circuit_state.WANTS:
-            self._exporter.handle_wants(fields)
-        elif word == circuit_state.WANTED:
+        elif subject == circuits.INTEREST:
+            self._exporter.handle_wants(CircuitInterest.read(value))
+        elif subject == circuits.INTEREST_APPLIED:
             self._demand.handle_wanted()
-        elif word == circuit_state.ANSWERED:
-            self._importer.handle_answered(fields)
+        elif subject == circuits.SNAPSHOT_SENT:
+            self._importer.handle_answered(CircuitSnapshotSent.read(value))
 
-    def _handle_greeting(self, epoch: int, hosts: list[FarHost]) -> None:
-        for far in hosts:
+    def _handle_terms(self, terms: CircuitTerms) -> None:
+        self._local.engine.see_epoch(self.across.plausible(terms.epoch))
+        if not self.across.id:
+            self.across.id = terms.route or 1
+            self._judge_terms(self, terms)
+
+    def _handle_greeting(self, greeting: CircuitGreeting) -> None:
+        self._local.engine.see_epoch(self.across.plausible(greeting.epoch))
+        if not self.across.id or self.is_announced:
+            return
+        # Each end applies its own lease, so the shorter one sets the interval.
+        self._beat_s = min(self._beat_s, max(_SHORTEST_BEAT_S, greeting.heartbeat_s))
+        for far in [formats.checked_far_host(one) for one in greeting.hosts]:
             self._meet(far)
         if not self.fault:
             if not self.is_exporting:
-                self.epoch = epoch
+                self.epoch = greeting.epoch
                 self.greet()
             self.is_announced, self._current_at = True, self._local.clock.now
             self.announce()
@@ -184,15 +206,14 @@ class Circuit:
             )
         self._importer.handle_host(far)
 
-    def _handle_beat(self, fields: object, sent_at: float) -> None:
+    def _handle_beat(self, heartbeat: CircuitHeartbeat, sent_at: float) -> None:
         """Only a beat renews the lease: it follows all that the far relay knew of its hosts."""
-        pairs = list_field(fields, "ends", int)
-        self._local.engine.see_epoch(self.across.plausible(read_number(fields, "clock")))
+        self._local.engine.see_epoch(self.across.plausible(heartbeat.epoch))
         then = self._local.clock.now - self._parcels.age_s(sent_at)
         self._current_at = max(self._current_at, then)
-        fields = {"ages": [], "hosts": []} | typed(fields, dict)
-        self._pass_on(formats.read_freshness(fields, then), formats.read_far_hosts(fields))
-        for host, end in zip(pairs[::2], pairs[1::2], strict=False):
+        hosts = [formats.checked_far_host(one) for one in heartbeat.hosts]
+        self._pass_on(formats.read_freshness(heartbeat.ages, then), hosts)
+        for host, end in zip(heartbeat.ends[::2], heartbeat.ends[1::2], strict=False):
             if mirror := self._importer.mirrors.get(host):
                 mirror.end = end & 0xFFFFFFFF
                 mirror.tombstones.expire(self._local.clock.now)
@@ -202,13 +223,10 @@ class Circuit:
         for far in with_new_domains:
             if far.host in hosts:
                 hosts[far.host] = replace(hosts[far.host], domains=far.domains)
-        news = {
-            "route": self.across.id,
-            "uptime_s": self._local.clock.now - self._local.engine.started_at,
-            "ages": formats.written_ages(freshness, self._local.clock.now),
-            "hosts": [far.fields() for far in with_new_domains],
-        }
-        self._local.stream.add(kinds.FAR_AGES, news)
+        now = self._local.clock.now
+        uptime_s, ages = now - self._local.engine.started_at, formats.written_ages(freshness, now)
+        message = FarAges(self.across.id, uptime_s, ages, with_new_domains)
+        self._local.stream.add_message(kinds.FAR_AGES, message)
 
     # Its turn.
 
@@ -254,13 +272,10 @@ class Circuit:
             ages = formats.written_ages(
                 across.local.freshness.of_this_site(), self._local.clock.now
             )
-            across.tell(
-                circuit_state.BEAT,
-                clock=self._local.engine.epoch,
-                ends=ends,
-                ages=ages,
-                hosts=self._with_new_domains(),
+            heartbeat = CircuitHeartbeat(
+                self._local.engine.epoch, ends, ages, self._with_new_domains()
             )
+            across.tell(circuits.HEARTBEAT, heartbeat)
         self._local.clock.wake(self._beat_at)
 
     def _announce_soon(self) -> None:
@@ -274,19 +289,19 @@ class Circuit:
             one.state is HostState.UP for one in self._local.roster.sources.values() if one.is_near
         ]
         are_up = near + [one.state == formats.UP for one in across.hosts.values()]
-        news = {
-            "route": across.id,
-            "epoch": self.epoch,
-            "site": across.site,
-            "here": across.channel.spec["site"],
-            "hops": across.hops,
-            "imports": across.imports.text,
-            "hosts": [one.fields() for one in across.hosts.values()],
-            "reach": sum(are_up),
-            "late": self._is_late,
-            "ended": ended,
-        }
-        self._local.stream.add(kinds.ROUTE, news)
+        announcement = RouteAnnouncement(
+            route=across.id,
+            epoch=self.epoch,
+            site=across.site,
+            here=across.channel.spec["site"],
+            hops=across.hops,
+            imports=across.imports.text,
+            hosts=list(across.hosts.values()),
+            reach=sum(are_up),
+            late=self._is_late,
+            ended=ended,
+        )
+        self._local.stream.add_message(kinds.ROUTE, announcement)
 
     def _far(self, source: Source, state: str) -> FarHost:
         has_published = self._local.roster.has_sent_messages(source)
@@ -300,11 +315,11 @@ class Circuit:
             source.host, source.incarnation, source.name, state, has_published, has_objects, domains
         )
 
-    def _with_new_domains(self) -> list[dict[str, Any]]:
+    def _with_new_domains(self) -> list[FarHost]:
         told, sources = self._domains_told, self._local.roster.sources
         for host in told.keys() - sources.keys():
             del told[host]
         changed = [
             sources[host] for host in told if told[host] != sources[host].facts.listed_domains()
         ]
-        return [self._far(one, formats.UP).fields() for one in changed if one.is_near]
+        return [self._far(one, formats.UP) for one in changed if one.is_near]

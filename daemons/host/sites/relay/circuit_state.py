@@ -7,13 +7,14 @@ from random import Random
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
+from odsbus._protocol.messages.base import WireMessage
+from odsbus._protocol.messages.sites import FarHost
 from odsbus.daemons.host.clients.channel import Backlogs, Channel
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import FarHost
 from odsbus.daemons.host.objects.freshness import FreshnessReports
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sites.interest import Interest
@@ -23,18 +24,6 @@ from odsbus.transports.pgm.engine import Engine
 _REMEMBERED = 20_000
 _MEMOS = 65536
 _MAX_LEAD = 1 << 52  # What a million restarts add to a clock.
-
-# The subjects of CIRCUIT records.
-TERMS, GREETING, BEAT, HOST, WANTS, WANTED, ANSWERED, CREDIT = (
-    b"terms",
-    b"greeting",
-    b"beat",
-    b"host",
-    b"wants",
-    b"wanted",
-    b"answered",
-    b"credit",
-)
 
 
 class Recent(OrderedDict[int, None]):
@@ -104,9 +93,9 @@ class CircuitState:
     askers_there: Recent = field(default_factory=Recent)
     holders_there: Recent = field(default_factory=Recent)
 
-    def tell(self, subject: bytes, **fields: object) -> None:
+    def tell(self, subject: bytes, message: WireMessage) -> None:
         """Tell the relay at the other end."""
-        self.channel.add(kinds.CIRCUIT, subject, fields)
+        self.channel.add(kinds.CIRCUIT, subject, message.as_dict())
 
     def plausible(self, epoch: int) -> int:
         """Every host here would take it up and save it, and epochs could run out for good."""

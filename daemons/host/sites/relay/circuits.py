@@ -8,7 +8,7 @@ than one that has worked, and has now been late for a lease.
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames
-from odsbus._protocol.frames import field
+from odsbus._protocol.messages.circuits import CircuitTerms
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.hosts.route_scope import RouteScope
@@ -120,12 +120,7 @@ class Circuits:
         ):
             circuit.fault = f"{frames.STANDBY}a shorter path may yet be found"
             return
-        circuit.propose(
-            hosts=self._steady_hosts(),
-            rival_reach=route.reach if route else 0,
-            rival_hops=route.hops if route else 0,
-            rival_failing=self._is_failing(route),
-        )
+        circuit.propose(self._steady_hosts(), route, self._is_failing(route))
 
     def _is_failing(self, route: Route | None) -> bool:
         """Not one that was late from its start: any other would be too, with the same to carry."""
@@ -141,11 +136,11 @@ class Circuits:
         first, _ = self._sought[site] = (self._sought.get(site, (now, now))[0], now)
         return now - first
 
-    def _judge_terms(self, circuit: Circuit, terms: object) -> None:
+    def _judge_terms(self, circuit: Circuit, terms: CircuitTerms) -> None:
         across, route = circuit.across, self._routes.get(circuit.across.site)
-        offered = (field(terms, "hosts", int) + self._steady_hosts(), -across.hops)
-        rival = (field(terms, "rival_reach", int), -field(terms, "rival_hops", int))
-        if field(terms, "rival_failing", bool) or self._is_failing(route):
+        offered = (terms.hosts + self._steady_hosts(), -across.hops)
+        rival = (terms.current_reach, -terms.current_hops)
+        if terms.current_is_failing or self._is_failing(route):
             route, rival = None, (0, 0)
         if route and offered <= (route.reach, -route.hops):
             circuit.fault = _in_use(route)

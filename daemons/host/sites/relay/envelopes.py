@@ -1,10 +1,13 @@
 """Cuts an envelope of certified messages down to what the far site is owed, or subscribes to."""
 
+from msgspec.structs import replace
+
 from odsbus._protocol import kinds
+from odsbus._protocol.messages.certified import Feed
 from odsbus._protocol.records import Batch, Cursor
 from odsbus.daemons.host.hosts.route_scope import RouteScope
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
-from odsbus.transports.certified.envelope import Envelope, Feed, picks_of
+from odsbus.transports.certified.envelope import Envelope, picks_of
 
 
 def may_cross(record: Cursor, scope: RouteScope) -> bool:
@@ -31,7 +34,7 @@ def for_far_site(across: CircuitState, envelope: Envelope) -> Envelope | None:
         if record.next() and index in chosen:
             batch.copy(record)
     feeds = [
-        feed._replace(picks=picks_of([n for n, at in enumerate(kept) if feed.takes(at)], len(kept)))
+        replace(feed, picks=picks_of([n for n, at in enumerate(kept) if feed.takes(at)], len(kept)))
         for feed in feeds
     ]
     sequences = [envelope.sequences[index] for index in kept]
@@ -62,4 +65,4 @@ def _up_to_barred(feed: Feed, envelope: Envelope, barred: dict[int, str]) -> Fee
     if envelope.live:
         return None  # It will fetch, and be told.
     why = f"routers do not let {barred[first]} cross to this site, and a message on it is next"
-    return feed._replace(upto=envelope.sequences[first] - 1, more=False, stalled=why)
+    return replace(feed, upto=envelope.sequences[first] - 1, more=False, stalled=why)

@@ -2,18 +2,30 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any
+
+from msgspec import UNSET
 
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.frames import field, list_field
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
+from odsbus._protocol.messages import circuits
+from odsbus._protocol.messages.base import WireMessage
+from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest, LastOwed
+from odsbus._protocol.messages.circuits import CircuitInterest, CircuitSnapshotSent
+from odsbus._protocol.messages.directory import (
+    BarrierReply,
+    BarrierRequest,
+    ListenerRecord,
+    OfferList,
+)
+from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source import Source
-from odsbus.daemons.host.objects.snapshot_server import ANSWER_START, read_pattern, unpacked
+from odsbus.daemons.host.objects.snapshot_server import ANSWER_START, unpacked
 from odsbus.daemons.host.sites.formats import Origin
 from odsbus.daemons.host.sites.interest import read_wants
-from odsbus.daemons.host.sites.relay import circuit_state, envelopes, offers
+from odsbus.daemons.host.sites.relay import envelopes, offers
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, changed_key
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
@@ -56,13 +68,13 @@ class Exporter:
             kinds.WANTS: handle_request,
         }
 
-    def handle_wants(self, news: object) -> None:
-        added, removed = read_wants(news, "add"), read_wants(news, "remove")
+    def handle_wants(self, change: CircuitInterest) -> None:
+        added, removed = read_wants(change.add), read_wants(change.remove)
         self._across.wanted_there.change(added, removed)
         self._messages.clear()
         self._changes.clear()
         self.inquiry.handle_wants(added, removed)
-        self._across.tell(circuit_state.WANTED)
+        self._across.tell(circuits.INTEREST_APPLIED, WireMessage())
 
     def take(self, source: Source, payload: bytes, end: int) -> None:
         """Raises ValueError for a batch that cannot be read, and then sends nothing of it."""
@@ -98,18 +110,14 @@ class Exporter:
         while record.next():
             if record.kind == kinds.PACKED and not nested:
                 self._sift_answer(source, Cursor(unpacked(record.value())), end, True)
-            elif record.kind in (kinds.BEGIN, kinds.END):
-                fields = record.value()
-                if (number := self.inquiry.handle_marker(source, record.kind, fields)) is not None:
+            elif record.kind == kinds.BEGIN:
+                self.inquiry.handle_begin(source, SnapshotBegin.read(record.value()))
+            elif record.kind == kinds.END:
+                marker = SnapshotEnd.read(record.value())
+                if (number := self.inquiry.handle_end(source, marker)) is not None:
                     self._send(source, end, is_answer=True)
-                    restored = list_field(fields, "restored", int)
-                    across.tell(
-                        circuit_state.ANSWERED,
-                        host=source.host,
-                        end=end,
-                        wants=number,
-                        restored=restored,
-                    )
+                    sent = CircuitSnapshotSent(source.host, end, number, marker.restored)
+                    across.tell(circuits.SNAPSHOT_SENT, sent)
             elif record.kind in ABOUT_AN_OBJECT and self.inquiry.has_begun(source):
                 key = record.key()
                 if across.wanted_there.watches(key) and across.exports.has_key(key):
@@ -157,7 +165,7 @@ class Exporter:
             self._copy(record)
 
     def _purge(self, _: Source, record: Cursor) -> None:
-        for pattern in narrowed([read_pattern(record.value())], self._across.exports.keys):
+        for pattern in narrowed([checked_pattern(record.value())], self._across.exports.keys):
             self._add(kinds.PURGE, pattern.decode())
 
     # Calls, and the directory.
@@ -177,14 +185,12 @@ class Exporter:
             self._copy(record)
 
     def _offers(self, _: Source, record: Cursor) -> None:
-        news = record.value()
+        value = record.value()
+        news = OfferList.read(value)
         passing = offers.passing_offers(news, self._across.imports, offers.own_name)
-        is_all, withdrawn = field(news, "all", bool), list_field(news, "withdrawn", int)
-        if is_all or passing or withdrawn:
-            facts = self._facts(news) if is_all else {}
-            self._add(
-                kinds.OFFERS, {"all": is_all, "offers": passing, "withdrawn": withdrawn} | facts
-            )
+        if news.all or passing or news.withdrawn:
+            stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
+            self._add(kinds.OFFERS, offers.rewritten(value, news, passing, *stored))
 
     def _who(self, source: Source, record: Cursor) -> None:
         self._handle_request(source, record)
@@ -195,22 +201,24 @@ class Exporter:
             self._add(kinds.WHO, there)
 
     def _keep(self, _: Source, record: Cursor) -> None:
-        request = record.value()
-        self._add(kinds.KEEP, {"id": field(request, "id", int)} | self._facts(request))
+        request = BarrierRequest.read(record.value())
+        stored = self._facts(request.listeners, request.acks)
+        self._add(kinds.KEEP, BarrierRequest(request.id, *stored).as_dict())
 
     def _kept(self, _: Source, record: Cursor) -> None:
-        if self._across.is_run_there(field(record.value(), "run", int)):
+        if self._across.is_run_there(BarrierReply.read(record.value()).incarnation):
             self._copy(record)
 
     # Certified delivery.
 
-    def _facts(self, facts: object) -> dict[str, Any]:
-        passing = offers.passing_enrolments(facts, self._across.imports, offers.own_name)
-        listeners = [one.fields() for one in passing]
-        return {"listeners": listeners, "acks": write_acks(self._acks_for_others(facts))}
+    def _facts(
+        self, listeners: list[ListenerRecord], acks: list[AckedRanges]
+    ) -> tuple[list[ListenerRecord], list[AckedRanges]]:
+        passing = offers.passing_enrolments(listeners, self._across.imports, offers.own_name)
+        return passing, write_acks(self._acks_for_others(acks))
 
-    def _acks_for_others(self, fields: object) -> Acks:
-        acks = offers.renamed_acks(fields, offers.own_name)
+    def _acks_for_others(self, listed: list[AckedRanges]) -> Acks:
+        acks = offers.renamed_acks(listed, offers.own_name)
         return {key: one for key, one in acks.items() if not self._across.is_ledger_here(key[1])}
 
     def _certified(self, _: Source, record: Cursor) -> None:
@@ -230,18 +238,20 @@ class Exporter:
         return False
 
     def _owed(self, _: Source, record: Cursor) -> None:
-        news = record.value()
-        pairs = zip(list_field(news, "holders", int), list_field(news, "last", int), strict=False)
+        value = record.value()
+        news = LastOwed.read(value)
+        pairs = zip(news.holders, news.last, strict=False)
         if owed := {one: last for one, last in pairs if one in self._across.holders_there}:
-            self._add(kinds.OWED, news | {"holders": list(owed), "last": list(owed.values())})
+            narrowed_to = LastOwed(news.ledger, list(owed), list(owed.values()))
+            self._add(kinds.OWED, value | narrowed_to.as_dict())  # Unknown fields pass on.
 
     def _fetch(self, _: Source, record: Cursor) -> None:
-        if not self._across.is_ledger_here(field(record.value(), "ledger", int)):
+        if not self._across.is_ledger_here(FetchRequest.read(record.value()).ledger):
             self._copy(record)
 
     def _acked(self, _: Source, record: Cursor) -> None:
-        if acks := self._acks_for_others(record.value()):
-            self._add(kinds.ACKED, {"acks": write_acks(acks)})
+        if acks := self._acks_for_others(AckList.read(record.value()).acks):
+            self._add(kinds.ACKED, AckList(write_acks(acks)).as_dict())
 
     def _settled(self, _: Source, record: Cursor) -> None:
         suffix = f"@{self._across.site}"
@@ -249,8 +259,8 @@ class Exporter:
         def theirs(name: str) -> str | None:
             return name.removesuffix(suffix) if name.endswith(suffix) else None
 
-        if acks := offers.renamed_acks(record.value(), theirs):
-            self._add(kinds.SETTLED, {"acks": write_acks(acks)})
+        if acks := offers.renamed_acks(AckList.read(record.value()).acks, theirs):
+            self._add(kinds.SETTLED, AckList(write_acks(acks)).as_dict())
 
     def _copy(self, record: Cursor) -> None:
         self._out.copy(record)

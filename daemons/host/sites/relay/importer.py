@@ -3,17 +3,23 @@ this host's stream. A record that may not cross is an error, for the far relay k
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.frames import field, list_field, typed
 from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.messages.base import Int, checked
+from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest
+from odsbus._protocol.messages.circuits import CircuitSnapshotSent
+from odsbus._protocol.messages.directory import BarrierRequest, ListenerRecord, OfferList
+from odsbus._protocol.messages.names import checked_name, checked_pattern
+from odsbus._protocol.messages.sites import FarHost
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.directory.offers import LISTENER
-from odsbus.daemons.host.hosts.source import FarHost
-from odsbus.daemons.host.objects.snapshot_server import read_pattern, unpacked
+from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.formats import Origin
 from odsbus.daemons.host.sites.relay import envelopes, offers
@@ -21,7 +27,7 @@ from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, ch
 from odsbus.daemons.host.sites.relay.mirror import Mirror
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
-from odsbus.transports.certified.listener_records import read_name, read_number, write_acks
+from odsbus.transports.certified.listener_records import write_acks
 
 _AS_THEY_ARE = frozenset((kinds.LOSS, kinds.WHO, kinds.KEPT, kinds.OWED))
 
@@ -49,7 +55,7 @@ class Importer:
             kinds.OFFERS: self._offers,
             kinds.KEEP: self._keep,
             kinds.FETCH: self._fetch,
-            kinds.ACKED: lambda record: self._acknowledge(record.value()),
+            kinds.ACKED: lambda record: self._acknowledge(AckList.read(record.value()).acks),
             kinds.SETTLED: self._settled,
         }
 
@@ -60,12 +66,12 @@ class Importer:
         if far.host in across.hosts and across.hosts[far.host].state == formats.UP:
             self.mirrors[far.host] = Mirror(across.local, partial(self._put_answer, far.host))
 
-    def handle_answered(self, news: object) -> None:
-        if mirror := self.mirrors.get(field(news, "host", int)):
-            mirror.end = read_number(news, "end", 32)
-            for session in list_field(news, "restored", int):
+    def handle_answered(self, sent: CircuitSnapshotSent) -> None:
+        if mirror := self.mirrors.get(sent.host):
+            mirror.end = sent.end
+            for session in sent.restored:
                 mirror.note_restored(session)
-            mirror.handle_answered(field(news, "wants", int))
+            mirror.handle_answered(sent.interest_number)
 
     def drop_unwanted(self, among: list[bytes] | None) -> None:
         for mirror in self.mirrors.values():
@@ -114,7 +120,7 @@ class Importer:
                 self._mirror(mirror, record)
                 out.copy(record)
             elif kind == kinds.RESTORED and mirror:
-                mirror.note_restored(typed(record.value(), int))
+                mirror.note_restored(checked(record.value(), Int))
                 out.copy(record)
             elif kind in _AS_THEY_ARE:
                 out.copy(record)
@@ -139,7 +145,7 @@ class Importer:
             mirror.apply(key, claim, record)
 
     def _purge(self, record: Cursor) -> None:
-        pattern = read_pattern(record.value())
+        pattern = checked_pattern(record.value())
         if not any(covers(allowed, pattern) for allowed in self._across.imports.keys):
             raise DecodeError(f"it would purge {pattern.decode()}, which may not cross")
         self._out.copy(record)
@@ -165,33 +171,36 @@ class Importer:
             self._out.copy(record)
 
     def _offers(self, record: Cursor) -> None:
-        news = record.value()
+        value = record.value()
+        news = OfferList.read(value)
         passing = offers.passing_offers(news, self._across.exports, self._rename)
-        for terms in passing:
-            self._across.plausible(read_number(terms, "epoch"))
-            if terms["kind"] == LISTENER:
-                self._across.holders_there.note(terms["id"])
-        is_all, withdrawn = field(news, "all", bool), list_field(news, "withdrawn", int)
-        for number in withdrawn:
+        for terms in passing.values():
+            self._across.plausible(terms.epoch)
+            if terms.kind == LISTENER:
+                self._across.holders_there.note(terms.id)
+        for number in news.withdrawn:
             self._across.holders_there.pop(number, None)
-        facts = self._facts(news) if is_all else {}
-        self._add(kinds.OFFERS, {"all": is_all, "offers": passing, "withdrawn": withdrawn} | facts)
+        stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
+        self._add(kinds.OFFERS, offers.rewritten(value, news, passing, *stored))
 
     def _keep(self, record: Cursor) -> None:
-        request = record.value()
-        self._add(kinds.KEEP, {"id": field(request, "id", int)} | self._facts(request))
+        request = BarrierRequest.read(record.value())
+        stored = self._facts(request.listeners, request.acks)
+        self._add(kinds.KEEP, BarrierRequest(request.id, *stored).as_dict())
 
-    def _facts(self, facts: object) -> dict[str, Any]:
+    def _facts(
+        self, listeners: list[ListenerRecord], acks: list[AckedRanges]
+    ) -> tuple[list[ListenerRecord], list[AckedRanges]]:
         """The far site stores its listeners' acknowledgements. Here only the ledger needs them."""
-        self._acknowledge(facts)
-        passing = offers.passing_enrolments(facts, self._across.exports, self._rename)
+        self._acknowledge(acks)
+        passing = offers.passing_enrolments(listeners, self._across.exports, self._rename)
         self._across.plausible(max((one.epoch for one in passing), default=0))
         stored = [offers.to_be_stored(self._across, one) for one in passing]
-        return {"listeners": [one.fields() for one in stored if one], "acks": []}
+        return [one for one in stored if one], []
 
-    def _acknowledge(self, fields: object) -> None:
-        if acks := offers.renamed_acks(fields, self._rename):
-            self._add(kinds.ACKED, {"acks": write_acks(acks)})
+    def _acknowledge(self, listed: list[AckedRanges]) -> None:
+        if acks := offers.renamed_acks(listed, self._rename):
+            self._add(kinds.ACKED, AckList(write_acks(acks)).as_dict())
 
     def _certified(self, record: Cursor) -> None:
         envelope = read_envelope(record)
@@ -204,14 +213,16 @@ class Importer:
         self._out.copy(record)
 
     def _fetch(self, record: Cursor) -> None:
-        request = record.value()
-        if name := self._rename(read_name(request, "listener")):
-            self._add(kinds.FETCH, request | {"listener": name})
+        value = record.value()
+        request = FetchRequest.read(value)
+        if name := self._rename(checked_name(request.listener)):
+            renamed = replace(request, listener=name)
+            self._add(kinds.FETCH, value | renamed.as_dict())  # Unknown fields pass on.
 
     def _settled(self, record: Cursor) -> None:
-        acks = offers.renamed_acks(record.value(), offers.own_name)
+        acks = offers.renamed_acks(AckList.read(record.value()).acks, offers.own_name)
         theirs = {key: one for key, one in acks.items() if not self._across.is_ledger_here(key[1])}
-        self._add(kinds.SETTLED, {"acks": write_acks(theirs)})
+        self._add(kinds.SETTLED, AckList(write_acks(theirs)).as_dict())
 
     def _add(self, kind: int, value: object) -> None:
         self._out.add(kind, b"", value)

@@ -4,10 +4,10 @@ from collections import deque
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.frames import field
+from odsbus._protocol.messages.circuits import CREDIT, CircuitCredit
 from odsbus._protocol.records import Batch, Cursor
 from odsbus.daemons.host.clients.channel import Channel
-from odsbus.daemons.host.sites.relay.circuit_state import CREDIT, LocalBus
+from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
 from odsbus.transports.pgm.lease import PeerLease
 
 _MAX_WAITING_BYTES = 2 * frames.MAX_FRAME_BYTES  # A window, and the largest parcel, with room over.
@@ -27,8 +27,8 @@ class InboundFrames:
     def receive(self, body: bytes) -> None:
         record = Cursor(body, frames.EVENTS_HEADER.size)
         if record.next() and record.kind == kinds.CIRCUIT and record.subject() == CREDIT:
-            credit = record.value()
-            self._channel.handle_credit(field(credit, "records", int), field(credit, "size", int))
+            credit = CircuitCredit.read(record.value())
+            self._channel.handle_credit(credit.records, credit.size)
             return
         sent_at, now = self.sent_at(body), self._local.clock.now
         if not abs(sent_at) < 1e12:
@@ -79,7 +79,7 @@ class InboundFrames:
         if self._turn_bytes:
             batch = Batch(frames.EVENTS_HEADER.pack(self._channel.number, self._local.clock.now))
             batch.add(
-                kinds.CIRCUIT, CREDIT, {"records": self._turn_records, "size": self._turn_bytes}
+                kinds.CIRCUIT, CREDIT, CircuitCredit(self._turn_records, self._turn_bytes).as_dict()
             )
             self._channel.connection.send_events(frames.frame(frames.EVENTS, batch.take()))
             self._turn_bytes = self._turn_records = 0

@@ -5,24 +5,20 @@ site can take or acknowledge what is kept for another's listener. Standby groups
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from odsbus._protocol.frames import field, list_field
+from msgspec import UnsetType
+from msgspec.structs import replace
+
+from odsbus._protocol.messages.certified import AckedRanges
+from odsbus._protocol.messages.directory import ListenerRecord, OfferList, OfferTerms
+from odsbus._protocol.messages.names import checked_name, checked_patterns
 from odsbus._protocol.specs import MAX_PATTERNS
 from odsbus._protocol.subjects import MAX_NAME_BYTES, narrowed
 from odsbus.daemons.host.directory.offers import LISTENER, SERVANT
 from odsbus.daemons.host.hosts.route_scope import RouteScope
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
-from odsbus.transports.certified.listener_records import (
-    Acks,
-    ListenerRecord,
-    read_acks,
-    read_listener_record,
-    read_name,
-    read_number,
-    read_patterns,
-)
+from odsbus.transports.certified.listener_records import Acks, checked_listener, read_acks
 
 _NOTHING = "_"  # Matches nothing that can be published. No pattern at all would retire it.
 
@@ -38,30 +34,43 @@ def far_name(site: str, name: str) -> str | None:
     return renamed if own_name(name) and len(renamed.encode()) <= MAX_NAME_BYTES else None
 
 
-def renamed_acks(fields: object, rename: Rename) -> Acks:
+def renamed_acks(listed: list[AckedRanges], rename: Rename) -> Acks:
     return {
         (new, ledger): ranges
-        for (name, ledger), ranges in read_acks(fields).items()
+        for (name, ledger), ranges in read_acks(listed).items()
         if (new := rename(name))
     }
 
 
-def passing_offers(news: object, scope: RouteScope, rename: Rename) -> list[dict[str, Any]]:
-    """`scope` is what may reach the servants."""
-    offers = []
-    for terms in list_field(news, "offers", dict):
-        kind = field(terms, "kind", str)
-        read_number(terms, "id")
-        if kind == SERVANT and (patterns := _within(read_patterns(terms), scope)):
-            offers.append(terms | {"patterns": patterns})
-        elif kind == LISTENER and (name := rename(read_name(terms, "name"))):
-            offers.append(terms | {"name": name})
+def passing_offers(news: OfferList, scope: RouteScope, rename: Rename) -> dict[int, OfferTerms]:
+    """The offers that are routed, by their index. `scope` is what may reach the servants."""
+    offers = {}
+    for index, terms in enumerate(news.offers):
+        if terms.kind == SERVANT and (patterns := _within(checked_patterns(terms.patterns), scope)):
+            offers[index] = replace(terms, patterns=patterns)
+        elif terms.kind == LISTENER and (name := rename(checked_name(terms.name))):
+            offers[index] = replace(terms, name=name)
     return offers
 
 
-def passing_enrolments(facts: object, scope: RouteScope, rename: Rename) -> list[ListenerRecord]:
+def rewritten(
+    value: Any,
+    news: OfferList,
+    passing: dict[int, OfferTerms],
+    listeners: list[ListenerRecord] | UnsetType,
+    acks: list[AckedRanges] | UnsetType,
+) -> dict[str, Any]:
+    """The OFFERS to send on. `news` was read from `value`, whose offers keep any fields that only a
+    later release knows."""
+    offers = [value["offers"][index] | terms.as_dict() for index, terms in passing.items()]
+    return OfferList(news.all, [], news.withdrawn, listeners, acks).as_dict() | {"offers": offers}
+
+
+def passing_enrolments(
+    listeners: list[ListenerRecord], scope: RouteScope, rename: Rename
+) -> list[ListenerRecord]:
     passing = []
-    for one in map(read_listener_record, list_field(facts, "listeners", dict)):
+    for one in map(checked_listener, listeners):
         if name := rename(one.name):
             patterns = one.patterns and (_within(one.patterns, scope) or [_NOTHING])
             passing.append(replace(one, name=name, patterns=patterns))

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import frames, kinds
+from odsbus._protocol import kinds
+from odsbus._protocol.messages import circuits
+from odsbus._protocol.messages.circuits import CircuitInterest
+from odsbus._protocol.messages.sites import InterestApplied, InterestChange
 from odsbus._protocol.subjects import literal_prefix
 from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.sites.interest import MAX_WANTS, OBJECTS, Tally, read_wants, written
-from odsbus.daemons.host.sites.relay import circuit_state
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 
 
@@ -32,12 +34,12 @@ class SiteInterest:
         self._in_flight: deque[tuple[list[bytes], list[bytes]]] = deque()
         self._promised: dict[Source, deque[tuple[int, int]]] = {}  # Our number, and the host's.
 
-    def handle_wants(self, source: Source, news: object) -> None:
-        number, share = frames.field(news, "number", int), self._shares.get(source)
-        added, removed = read_wants(news, "add"), read_wants(news, "remove")
+    def handle_wants(self, source: Source, change: InterestChange) -> None:
+        number, share = change.number, self._shares.get(source)
+        added, removed = read_wants(change.add), read_wants(change.remove)
         if source.state is not HostState.UP:
             return
-        if frames.field(news, "all", bool):
+        if change.all:
             share = self._shares.setdefault(source, _Share(source.incarnation))
             kept = set(added)
             removed = [want for want in share.wants if want not in kept]
@@ -101,13 +103,13 @@ class SiteInterest:
         if added or removed:
             self._sent += 1
             self._in_flight.append((added, removed))
-            self._across.tell(circuit_state.WANTS, add=written(added), remove=written(removed))
+            self._across.tell(circuits.INTEREST, CircuitInterest(written(added), written(removed)))
             self._last_adding = self._sent if added else self._last_adding
             if any(want.startswith(OBJECTS) for want in added):
                 self._last_watching = self._sent
 
     def _tell(self, numbers: list[int]) -> None:
-        self._local.stream.add(kinds.WANTED, {"route": self._across.id, "numbers": numbers})
+        self._local.stream.add_message(kinds.WANTED, InterestApplied(self._across.id, numbers))
 
     def _may_cross(self, want: bytes) -> bool:
         imports = self._across.imports

@@ -2,10 +2,9 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
 
 from odsbus._protocol import kinds
-from odsbus._protocol.frames import list_field
+from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source import Source
 from odsbus.daemons.host.sites.interest import MAX_WANTS, OBJECTS
@@ -14,7 +13,7 @@ from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 
 @dataclass(slots=True, eq=False)
 class _Ask:
-    fields: dict[str, Any]
+    message: SnapshotRequestMessage
     upto: int
     repeat_at: float = 0.0
 
@@ -55,21 +54,21 @@ class SnapshotFetcher:
     def has_begun(self, source: Source) -> bool:
         return self._hosts[source].has_begun
 
-    def handle_marker(self, source: Source, kind: int, fields: object) -> int | None:
-        """Returns the number of the wants that are answered, if this ends our answer."""
-        progress, pairs = self._hosts[source], list_field(fields, "asks", int)
-        ask = progress.ask
-        if ask is None or (self._across.id, ask.fields["id"]) not in zip(
-            pairs[::2], pairs[1::2], strict=False
+    def handle_begin(self, source: Source, marker: SnapshotBegin) -> None:
+        progress = self._hosts[source]
+        if progress.ask and (self._across.id, progress.ask.message.id) in marker.served():
+            progress.has_begun = True
+
+    def handle_end(self, source: Source, marker: SnapshotEnd) -> int | None:
+        """If it ends the snapshot for this relay, returns the interest number that it covers."""
+        ask = self._hosts[source].ask
+        if not (
+            ask and self.has_begun(source) and (self._across.id, ask.message.id) in marker.served()
         ):
             return None
-        if kind == kinds.BEGIN:
-            progress.has_begun = True
-        elif progress.has_begun:
-            self._hosts[source] = _Progress(ask.upto)
-            self._local.clock.wake()
-            return ask.upto
-        return None
+        self._hosts[source] = _Progress(ask.upto)
+        self._local.clock.wake()
+        return ask.upto
 
     def step(self) -> None:
         behind = dict[int, list[Source]]()
@@ -87,11 +86,13 @@ class SnapshotFetcher:
                 and self._local.clock.now >= progress.ask.repeat_at
             ):
                 progress.ask.repeat_at = self._local.clock.now + self._local.settings.lease_s / 3
-                self._local.stream.add(kinds.ASK, progress.ask.fields)
+                self._local.stream.add_message(kinds.ASK, progress.ask.message)
 
     def _ask_after(self, answered: int, incarnation: int) -> _Ask:
         allowed = self._across.exports.keys
         patterns = narrowed([one for one, at in self._patterns.items() if at > answered], allowed)
         listed = [one.decode() for one in (patterns if len(patterns) <= MAX_WANTS else allowed)]
-        fields = {"id": next(self._numbers), "patterns": listed, "claims": False, "of": incarnation}
-        return _Ask(fields | {"wants": 0, "for": self._across.id}, self._last_watching)
+        message = SnapshotRequestMessage(
+            next(self._numbers), listed, False, incarnation, 0, self._across.id
+        )
+        return _Ask(message, self._last_watching)
