@@ -1,6 +1,5 @@
-"""What the services need of a database. SQL is written with `?`, in what both kinds understand."""
+"""The interface to a store's database. SQL must suit both backends, and use `?` for parameters."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
@@ -14,7 +13,11 @@ URL_FORM = "write a store on PostgreSQL as postgresql://USER@HOST:PORT/DATABASE"
 
 
 class StoreError(odsbus.Error):
-    """Its text names the store."""
+    """A store cannot be opened, read or written. The message names the store."""
+
+
+class DisplacedError(StoreError):
+    """The store is no longer as this writer left it, usually since another has taken over."""
 
 
 class Database(Protocol):
@@ -24,42 +27,23 @@ class Database(Protocol):
     is_postgres: bool
 
     def run(self, sql: str, *parameters: object) -> list[Row]:
-        """A list as a parameter goes with `AMONG(?)` in the SQL."""
+        """Returns the statement's rows. To test against a list parameter, write `AMONG(?)`."""
 
     def insert(self, table: str, columns: str, rows: Sequence[Row], replacing: str = "") -> None:
-        """`replacing` names the columns of a key, whose earlier rows give way."""
+        """If `replacing` names the columns of a key, rows with the same key are overwritten."""
 
     def transaction(self) -> AbstractContextManager[None]:
-        """All that is read in it is of one moment. What is written is on disk at its end."""
+        """Reads see one consistent snapshot. Writes are on disk when the block ends."""
 
     def has_table(self, table: str) -> bool: ...
 
     def query(self, sql: str) -> tuple[list[str], Iterator[Row]]:
-        """A user's statement, which can change nothing. Returns its columns' names too."""
+        """Runs a user's statement read-only, and returns the column names and the rows."""
 
     def try_lock(self, role: str) -> bool:
-        """Until this connection ends."""
+        """Takes the exclusive lock for `role` if it is free, until this connection closes."""
 
     def close(self) -> None: ...
-
-
-def open_database(place: str, mode: Mode) -> Database:
-    scheme, is_url, _ = place.partition("://")
-    if not is_url:
-        if re.search(r"^postgres(ql)?:|\b(password|dbname)=", place):
-            raise StoreError(URL_FORM)
-        from odsbus.daemons._recording.sqlite import Sqlite
-
-        return Sqlite(place, mode)
-    if scheme not in ("postgres", "postgresql"):
-        raise StoreError(f"a store is a file's path or a postgresql:// URL, not {scheme[:20]}://")
-    try:
-        from odsbus.daemons._recording.postgres import Postgres
-    except ImportError as error:
-        raise StoreError(
-            f"PostgreSQL needs psycopg ({error}). Install it with: pip install 'odsbus[postgres]'"
-        ) from None
-    return Postgres(place, mode)
 
 
 def replacing_clause(columns: str, key: str) -> str:

@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from odsbus.daemons._recording.database import URL_FORM, Mode, Row, StoreError, replacing_clause
 
-# A server that is cut off must be noticed, and so must a client, which holds locks.
+# Both ends must notice a dead connection: the client to reconnect, the server to free its locks.
 _DEFAULTS = {
     "connect_timeout": 5,
     "tcp_user_timeout": 5000,
@@ -23,32 +23,34 @@ _WRITER_SETTINGS = (
     "tcp_keepalives_idle = 5",
     "tcp_keepalives_interval = 1",
     "tcp_keepalives_count = 5",
-    # Tables grow faster than their statistics, and all that a writer asks has an index.
+    # Tables grow faster than their statistics, and each of a writer's queries has an index.
     "plan_cache_mode = force_custom_plan",
     "enable_seqscan = off",
     "jit = off",
 )
 
 
-def _terms_of(url: str) -> dict[str, Any]:
-    """No error quotes the URL: where it is wrong, any part of it could be the password."""
+def _connection_parameters(url: str) -> dict[str, Any]:
+    """Errors never quote the URL, because any part of a malformed one could be the password."""
     with suppress(psycopg.Error, ValueError):
-        terms: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
-        place = f"{terms.get('host')}{terms.get('dbname')}"
-        if "@" not in place and re.fullmatch(r"[\d,]*", str(terms.get("port", ""))):
-            return terms
+        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+        place = f"{options.get('host')}{options.get('dbname')}"
+        if "@" not in place and re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
+            return options
     raise StoreError(f"{URL_FORM}, with %40 for @ and %2F for / in a password")
 
 
 class Postgres:
+    """Implements `Database` with psycopg."""
+
     is_postgres = True
 
     def __init__(self, url: str, mode: Mode) -> None:
-        terms = _terms_of(url)
-        self.name = f"postgresql://{terms.get('host', '')}/{terms.get('dbname', '')}"
+        options = _connection_parameters(url)
+        self.name = f"postgresql://{options.get('host', '')}/{options.get('dbname', '')}"
         self._connection: psycopg.Connection[Row]
-        with self._translated():
-            self._connection = psycopg.connect(autocommit=True, **terms)
+        with self._as_store_errors():
+            self._connection = psycopg.connect(autocommit=True, **options)
             if mode == "read":
                 self._connection.read_only = True
                 self._connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
@@ -62,7 +64,7 @@ class Postgres:
 
     def run(self, sql: str, *parameters: object) -> list[Row]:
         sql = sql.replace("AMONG(?)", "= ANY(?)").replace("?", "%s").replace("BLOB", "BYTEA")
-        with self._translated():
+        with self._as_store_errors():
             cursor = self._connection.execute(sql.encode(), parameters or None)
             return cursor.fetchall() if cursor.description else []
 
@@ -73,7 +75,11 @@ class Postgres:
         if replacing:
             self.run(f"CREATE TEMP TABLE IF NOT EXISTS {target} (LIKE {table})")
         copying = f"COPY {target} ({columns}) FROM STDIN".encode()
-        with self._translated(), self._connection.cursor() as cursor, cursor.copy(copying) as copy:
+        with (
+            self._as_store_errors(),
+            self._connection.cursor() as cursor,
+            cursor.copy(copying) as copy,
+        ):
             for row in rows:
                 copy.write_row(row)
         if replacing:
@@ -83,15 +89,15 @@ class Postgres:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._translated(), self._connection.transaction():
+        with self._as_store_errors(), self._connection.transaction():
             yield
 
     def has_table(self, table: str) -> bool:
         return self.run("SELECT to_regclass(?)", table) != [(None,)]
 
     def query(self, sql: str) -> tuple[list[str], Iterator[Row]]:
-        """A cursor takes one statement, so none can end the read-only transaction around it."""
-        with self._translated():
+        """A server cursor takes one statement, so the SQL cannot end the read-only transaction."""
+        with self._as_store_errors():
             self._connection.autocommit = False
             cursor = self._connection.cursor("query")
             cursor.itersize = 1000
@@ -103,7 +109,7 @@ class Postgres:
         return [column.name for column in cursor.description or ()], self._rows(cursor)
 
     def _rows(self, cursor: psycopg.ServerCursor[Row]) -> Iterator[Row]:
-        with self._translated(), cursor:
+        with self._as_store_errors(), cursor:
             yield from cursor
 
     def try_lock(self, role: str) -> bool:
@@ -114,7 +120,7 @@ class Postgres:
         self._connection.close()
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:

@@ -1,4 +1,4 @@
-"""Reading a recording. Other services may import this."""
+"""Reads a recording: its period, its log entries, and the state at any time."""
 
 import sys
 import time
@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 import odsbus
 from odsbus._cli.text import listed
 from odsbus._protocol.values.json_form import from_json
-from odsbus.daemons._recording.database import Database, StoreError, open_database
-from odsbus.daemons._recording.picture import WATCHES, Picture
+from odsbus.daemons._recording.backends import open_database
+from odsbus.daemons._recording.database import Database, StoreError
+from odsbus.daemons._recording.recorded_state import WATCHES_PART, RecordedState
 from odsbus.daemons._recording.schema import read_header
 from odsbus.daemons._recording.scope import matches
 
 _PAGE_EVENTS = 10_000
-_PENDING_S = 1.5  # What is this recent may still be on its way to the disk.
+_PENDING_S = 1.5  # Events this recent may not have been committed yet.
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
+    """One row of the table `log`, with `value` decoded. The field names are column names."""
+
     id: int
     time: float
     kind: str
@@ -38,8 +41,8 @@ def iso(seconds: float) -> str:
 
 
 @contextmanager
-def open_recording(place: str) -> Iterator["Recording"]:
-    database = open_database(place, "read")
+def open_recording(location: str) -> Iterator["Recording"]:
+    database = open_database(location, "read")
     try:
         yield Recording(database)
     finally:
@@ -47,6 +50,8 @@ def open_recording(place: str) -> Iterator["Recording"]:
 
 
 class Recording:
+    """Read access to the recording in an open database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -59,47 +64,50 @@ class Recording:
     def domains(self) -> list[str]:
         return sorted(name for (name,) in self._database.run("SELECT name FROM domains"))
 
-    def holes(self, most: int, before: float = 1e99) -> list[tuple[float, float]]:
+    def holes(self, limit: int, before: float = 1e99) -> list[tuple[float, float]]:
         """The latest periods in which the recorder did not run."""
         sql = (
             "SELECT time, value FROM log WHERE kind = 'hole' AND time <= ? ORDER BY id DESC LIMIT ?"
         )
         return [
-            (start, from_json(end)["until"]) for start, end in self._database.run(sql, before, most)
+            (start, from_json(end)["until"])
+            for start, end in self._database.run(sql, before, limit)
         ]
 
     def snapshot(
         self, domain: str, at: float, tags: str = ">"
     ) -> tuple[list[odsbus.Created], odsbus.Synced | odsbus.Gap]:
-        """The objects, and whether they are known to be all of those that were being recorded."""
+        """Returns the objects at a time, and whether the recorder was in sync with them then."""
         while self.period()[1] < at < time.time() < at + _PENDING_S:
             time.sleep(0.05)
-        picture, _ = self.picture(at, domain)
-        objects = picture.domains.get(domain, {})
+        state, _ = self.state_at(at, domain)
+        objects = state.domains.get(domain, {})
         wanted = sorted(tag for tag in objects if tags == ">" or matches(tags, tag))
-        shown = [odsbus.Created(tag, objects[tag].attributes, objects[tag].stale) for tag in wanted]
-        return shown, picture.standing(domain, tags, at)
+        created = [
+            odsbus.Created(tag, objects[tag].attributes, objects[tag].stale) for tag in wanted
+        ]
+        return created, state.sync_status(domain, tags, at)
 
-    def picture(self, at: float, domain: str | None = None) -> tuple[Picture, int]:
-        """Of one domain or all, with the id of the last event in it."""
-        with self._database.transaction(), self._soundly():
+    def state_at(self, at: float, domain: str | None = None) -> tuple[RecordedState, int]:
+        """Returns the state of one domain or all, and the id of the last entry applied."""
+        with self._database.transaction(), self._detecting_damage():
             since, until = self.period()
             if at < since:
                 raise StoreError(f"{self._database.name} begins later, at {iso(since)}")
             last = self._last_id(at)
-            picture, after = self._checkpoint(last, domain)
+            state, after = self._checkpoint(last, domain)
             for entry in self._entries(after, last, domain, messages=False):
-                picture.apply(*entry[2:9])
+                state.apply(*entry[2:9])
         if at > until:
             reason = f"the recording ends at {iso(until)}"
-            picture.apply("hole", None, None, None, reason, None, None)
-        return picture, last
+            state.apply("hole", None, None, None, reason, None, None)
+        return state, last
 
-    def entries(self, after: int, end: float, domain: str | None) -> Iterator[Entry]:
-        """A domain's events, and all messages. It holds no transaction open between pages."""
+    def entries(self, after: int, end: float, domain: str | None) -> Iterator[LogEntry]:
+        """Yields a domain's events and all messages. No transaction stays open between pages."""
         last = self._last_id(end)
         for start in range(after, last, _PAGE_EVENTS):
-            with self._database.transaction(), self._soundly():
+            with self._database.transaction(), self._detecting_damage():
                 if not self._database.run("SELECT 1 FROM log WHERE id = ?", start + 1):
                     raise StoreError(f"{self._database.name} has dropped the rest as too old")
                 page = list(self._entries(start, min(start + _PAGE_EVENTS, last), domain, True))
@@ -110,34 +118,34 @@ class Recording:
         found = run("SELECT id FROM log WHERE time <= ? ORDER BY time DESC, id DESC LIMIT 1", at)
         return int((found or run("SELECT min(after) FROM checkpoints"))[0][0])
 
-    def _checkpoint(self, last: int, domain: str | None) -> tuple[Picture, int]:
-        run, picture = self._database.run, Picture()
+    def _checkpoint(self, last: int, domain: str | None) -> tuple[RecordedState, int]:
+        run, state = self._database.run, RecordedState()
         [[after]] = run("SELECT max(after) FROM checkpoints WHERE after <= ?", last)
         sql = "SELECT domain, data FROM checkpoints WHERE after = ?"
         if domain is None:
             parts = run(sql, after)
         else:
-            parts = run(f"{sql} AND domain IN (?, ?)", after, WATCHES, domain)
+            parts = run(f"{sql} AND domain IN (?, ?)", after, WATCHES_PART, domain)
         if not parts:
             raise ValueError("a checkpoint is missing")
         for part in parts:
-            picture.add_part(*part)
-        return picture, after
+            state.load_checkpoint_part(*part)
+        return state, after
 
     def _entries(
         self, after: int, last: int, domain: str | None, messages: bool
-    ) -> Iterator[Entry]:
-        sql = f"SELECT {', '.join(Entry._fields)} FROM log WHERE id > ? AND id <= ?"
+    ) -> Iterator[LogEntry]:
+        sql = f"SELECT {', '.join(LogEntry._fields)} FROM log WHERE id > ? AND id <= ?"
         sql += "" if messages else " AND kind <> 'message'"
         sql += "" if domain is None else " AND (domain IS NULL OR domain IN ('*', ?))"
         rows = self._database.run(f"{sql} ORDER BY id", after, last, *([domain] if domain else []))
         # One call for all values is several times quicker than one for each.
         values = from_json(f"[{','.join([row[5] or 'null' for row in rows])}]")
         for row, value in zip(rows, values, strict=True):
-            yield Entry(*row[:5], value, *row[6:])  # type: ignore[call-arg]
+            yield LogEntry(*row[:5], value, *row[6:])  # type: ignore[call-arg]
 
     @contextmanager
-    def _soundly(self) -> Iterator[None]:
+    def _detecting_damage(self) -> Iterator[None]:
         try:
             yield
         except (ValueError, KeyError, TypeError, zlib.error) as error:

@@ -43,12 +43,14 @@ _POSTGRES = {
 
 
 class Header(NamedTuple):
+    """The only row of the table `recording`. The field names are column names."""
+
     id: str
     since: float | None  # None until something is recorded.
     until: float | None
     last: int  # The id of the last event.
     keep_days: float
-    recorder: str  # New at each of its starts.
+    recorder: str  # A token that changes whenever a recorder starts.
     listeners: str
 
 

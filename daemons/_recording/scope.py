@@ -1,4 +1,4 @@
-"""What the recorder's patterns ask for: which objects, and which messages."""
+"""Works out which objects and which messages the recorder's patterns select."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ _CREATIONS, _CHANGES = "ODS.*.create.>", "ODS.*.modify.>"
 
 @dataclass(frozen=True)
 class Scope:
+    """The patterns that the recorder watches, and those that it subscribes to."""
+
     objects: list[str]  # Each a domain, which may be `*`, and a pattern of tags.
     messages: list[str]
 
@@ -20,7 +22,7 @@ def matches(pattern: str, name: str) -> bool:
     return covers(pattern.encode(), name.encode())
 
 
-def meets(pattern: str, other: str) -> bool:
+def overlaps(pattern: str, other: str) -> bool:
     return common(pattern.encode(), other.encode()) is not None
 
 
@@ -29,7 +31,7 @@ def is_about_an_object(subject: str) -> bool:
 
 
 def scope_of(patterns: Iterable[str]) -> Scope:
-    """Raises ValueError. An object goes by the subject of its creation, as in access rules."""
+    """Raises ValueError. Objects are selected by their creation subject, as in access rules."""
     checked = list(dict.fromkeys(check_pattern(one).decode() for one in patterns))
     if len(checked) > MAX_PATTERNS:
         raise ValueError(f"at most {MAX_PATTERNS} patterns can be recorded, not {len(checked)}")
@@ -42,7 +44,7 @@ def scope_of(patterns: Iterable[str]) -> Scope:
         [one for one in checked if not one.startswith("_")], [_CREATIONS]
     )
     objects = [".".join(one.split(".", 3)[1::2]) for one in creations]
-    # No message is meant by ODS.FRA.>, and subscribing would bring each change a second time.
-    others = [one for one in checked if not (one.startswith("ODS.") and meets(one, _CREATIONS))]
+    # ODS.FRA.> selects only objects. Subscribing to it too would deliver each change twice.
+    others = [one for one in checked if not (one.startswith("ODS.") and overlaps(one, _CREATIONS))]
     widest = [one for one in others if not any(o != one and matches(o, one) for o in others)]
     return Scope(objects, widest)

@@ -14,24 +14,31 @@ from odsbus.daemons._recording.database import Mode, Row, StoreError, replacing_
 _BUSY_S = 5.0
 _ROWS_AT_ONCE = 1024
 _APPLICATION_ID = 0x4F445353
-_RECURSIVE = 33
-_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, _RECURSIVE)
+_SQLITE_RECURSIVE = 33
+_READ_ACTIONS = (
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    _SQLITE_RECURSIVE,
+)
 
 
 class Sqlite:
+    """Implements `Database` with a file in WAL mode, and refuses other programs' databases."""
+
     is_postgres = False
 
-    def __init__(self, place: str, mode: Mode) -> None:
-        self.name = place
-        self._path = Path(place).resolve()
+    def __init__(self, location: str, mode: Mode) -> None:
+        self.name = location
+        self._path = Path(location).resolve()
         self._writes = mode != "read"
         self._lock_file: int | None = None
         if not (self._path.parent.is_dir() if self._writes else self._path.exists()):
-            raise StoreError(f"{place}: there is no such {'folder' if self._writes else 'file'}")
+            raise StoreError(f"{location}: there is no such {'folder' if self._writes else 'file'}")
         if self._path.exists() and not self._path.is_file():
-            raise StoreError(f"{place} is not a file")
+            raise StoreError(f"{location} is not a file")
         address = f"{self._path.as_uri()}?mode={'rwc' if self._writes else 'ro'}"
-        with self._translated():
+        with self._as_store_errors():
             self._connection = sqlite3.connect(
                 address, _BUSY_S, isolation_level=None, check_same_thread=False, uri=True
             )
@@ -57,18 +64,18 @@ class Sqlite:
     def run(self, sql: str, *parameters: object) -> list[Row]:
         sql = sql.replace("AMONG(?)", "IN (SELECT value FROM json_each(?))")
         values = [json.dumps(one) if type(one) is list else one for one in parameters]
-        with self._translated():
+        with self._as_store_errors():
             return self._connection.execute(sql, values).fetchall()
 
     def insert(self, table: str, columns: str, rows: Sequence[Row], replacing: str = "") -> None:
-        """Many rows to a statement: each step gives up the GIL, and can wait long to regain it."""
+        """Puts many rows in a statement: each releases the GIL, which is slow to regain."""
         slots, start = f"({', '.join('?' * len(columns.split(', ')))})", 0
         while start < len(rows):
             # Powers of two, so that the prepared statements are few.
             count = min(_ROWS_AT_ONCE, 1 << (len(rows) - start).bit_length() - 1)
             sql = f"INSERT INTO {table} ({columns}) VALUES {', '.join([slots] * count)}"
             values = list(chain.from_iterable(rows[start : start + count]))
-            with self._translated():
+            with self._as_store_errors():
                 self._connection.execute(sql + replacing_clause(columns, replacing), values)
             start += count
 
@@ -87,25 +94,25 @@ class Sqlite:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
 
     def query(self, sql: str) -> tuple[list[str], Iterator[Row]]:
-        """A read-only connection could still write other files, by ATTACH or VACUUM INTO."""
+        """Needs an authorizer: even a read-only connection can ATTACH or VACUUM INTO a file."""
         self.run("SELECT * FROM json_each('[]'), json_tree('[]')")  # Their first use is a write.
         self._connection.set_authorizer(
-            lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+            lambda action, *_: sqlite3.SQLITE_OK if action in _READ_ACTIONS else sqlite3.SQLITE_DENY
         )
         self._connection.set_progress_handler(lambda: 0, 100_000)  # So that Ctrl-C is noticed.
-        with self._translated():
+        with self._as_store_errors():
             cursor = self._connection.execute(sql)
         if cursor.description is None:
             raise StoreError(f"{self.name}: give a statement that returns rows, such as SELECT")
         return [column[0] for column in cursor.description], self._rows(cursor)
 
     def _rows(self, cursor: sqlite3.Cursor) -> Iterator[Row]:
-        with self._translated():
+        with self._as_store_errors():
             while rows := cursor.fetchmany(_ROWS_AT_ONCE):
                 yield from rows
 
     def try_lock(self, role: str) -> bool:
-        """In a file of its own: closing any descriptor of the database would drop its locks."""
+        """Locks a separate file: closing a descriptor of the database would drop SQLite's locks."""
         try:
             self._lock_file = os.open(f"{self._path}-{role}", os.O_RDWR | os.O_CREAT, 0o644)
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -116,8 +123,11 @@ class Sqlite:
         return True
 
     def close(self) -> None:
-        """The last to close must be a reader. A writer would remove the files beside the
-        database, and those who may not write to its folder could then not open it."""
+        """Makes sure that the last connection to close is a read-only one.
+
+        A writer that closed last would remove the -wal and -shm files, and users who cannot write
+        to the folder could then not open the database.
+        """
         with suppress(sqlite3.Error), ExitStack() as last:
             if self._writes:
                 self._connection.execute("PRAGMA busy_timeout = 0")
@@ -131,7 +141,7 @@ class Sqlite:
             self._lock_file = None
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, UnicodeError) as error:

@@ -1,0 +1,8 @@
+"""Reads aircraft tracks from users' files, for `odsbus feed` and `odsbus monitor`.
+
+`files` is the entry point. It opens a file with `streams`, detects the format, and returns the
+reports (see `report`) in time order. `asterix` and `sbs` decode messages. `delimited_text`,
+`json_table` and `parquet_table` produce rows of cells, which `table` turns into reports by one of
+the `column_layouts`. `addresses`, `cells` and `times` parse single values, and
+`eurocontrol_flights` finds the aircraft for a flight id.
+"""

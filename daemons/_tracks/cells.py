@@ -40,16 +40,16 @@ def decimal_mark_of(coordinates: Iterable[str]) -> str | None:
 
 
 def read_number(cell: object, name: str, mark: str | None) -> float | None:
-    """A finite number or None. With no decimal `mark`, only what reads one way is accepted."""
+    """Returns a finite number or None. Without a decimal `mark`, ambiguous numbers are refused."""
     if type(cell) is float:
         number = cell
     elif isinstance(cell, str):
         try:
-            number = float(cell) if mark == "." else _read_spelled_number(cell, name, mark)
+            number = float(cell) if mark == "." else _read_formatted_number(cell, name, mark)
         except ValueError:
             if is_unknown(cell):
                 return None
-            number = _read_spelled_number(cell, name, mark)
+            number = _read_formatted_number(cell, name, mark)
     elif cell is None:
         return None
     elif isinstance(cell, int | Decimal) and not isinstance(cell, bool):
@@ -59,7 +59,7 @@ def read_number(cell: object, name: str, mark: str | None) -> float | None:
     return number if isfinite(number) else None
 
 
-def _read_spelled_number(cell: str, name: str, mark: str | None) -> float:
+def _read_formatted_number(cell: str, name: str, mark: str | None) -> float:
     text = _NEGATIVE_AS_IN_ACCOUNTS.sub(r"-\1\2", cell.strip().translate(_TYPESET))
     if is_unknown(text) or text.lstrip("+-").lower() in ("inf", "infinity", "\u221e"):
         return float("nan")

@@ -1,4 +1,4 @@
-"""A file of any known format to its reports, in time order."""
+"""Detects the format of a track file, and reads its reports in time order."""
 
 import io
 from operator import attrgetter
@@ -6,45 +6,45 @@ from pathlib import Path
 
 from odsbus.daemons._tracks import parquet_table
 from odsbus.daemons._tracks.asterix import is_asterix, read_asterix
-from odsbus.daemons._tracks.delimited import Sheet, find_sheet
-from odsbus.daemons._tracks.flights import Flights, flights_file_beside
+from odsbus.daemons._tracks.column_layouts import EUROCONTROL, find_layout, no_layout, positions_of
+from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
+from odsbus.daemons._tracks.eurocontrol_flights import Flights, flights_file_beside
 from odsbus.daemons._tracks.json_table import json_table, looks_like_json
-from odsbus.daemons._tracks.layouts import EUROCONTROL, find_layout, no_layout, positions_of
-from odsbus.daemons._tracks.opening import as_text, first_text, head_of, numbered_lines, open_bytes
-from odsbus.daemons._tracks.report import Findings, Recording, SourceError
+from odsbus.daemons._tracks.report import Findings, SourceError, TrackFile
 from odsbus.daemons._tracks.sbs import is_sbs, read_sbs
-from odsbus.daemons._tracks.table import Table, read_table
+from odsbus.daemons._tracks.streams import as_text, first_text, head_of, numbered_lines, open_bytes
+from odsbus.daemons._tracks.table import TrackTable, read_table
 
 
-def read_recording(path: Path, flights_path: Path | None = None) -> Recording:
-    """At least one report, or `SourceError`. Reports of equal time keep the order of the file."""
+def read_recording(path: Path, flights_path: Path | None = None) -> TrackFile:
+    """Returns at least one report, or raises SourceError. Equal times keep the file's order."""
     findings = Findings()
     try:
         with open_bytes(path) as stream:
             content = None if is_asterix(head_of(stream)) else _open_content(stream, findings)
-            by_flight = isinstance(content, Table) and content.layout is EUROCONTROL
+            by_flight = isinstance(content, TrackTable) and content.layout is EUROCONTROL
             if flights_path and not by_flight:
                 raise SourceError("it has addresses of its own. Leave out --flights.")
             if content is None:
-                recording = read_asterix(stream, findings)
+                track_file = read_asterix(stream, findings)
             elif isinstance(content, Sheet):
-                recording = read_sbs(content, findings)
+                track_file = read_sbs(content, findings)
             elif by_flight:
                 flights = Flights(flights_path or flights_file_beside(path), findings)
-                recording = _read_sorted(content, flights, findings)
+                track_file = _read_sorted(content, flights, findings)
                 findings.notes += flights.notes()
             else:
-                recording = _read_sorted(content, None, findings)
-        if not recording.reports and findings.unusable:
+                track_file = _read_sorted(content, None, findings)
+        if not track_file.reports and findings.unusable:
             raise SourceError(f"no row can be used. {findings.describe_unusable()}")
-        if not recording.reports:
+        if not track_file.reports:
             raise SourceError("it has no reports. Export it again.")
     except SourceError as error:
         raise SourceError(f"{path}: {error}") from error
-    return recording
+    return track_file
 
 
-def _open_content(stream: io.BufferedReader, findings: Findings) -> Table | Sheet:
+def _open_content(stream: io.BufferedReader, findings: Findings) -> TrackTable | Sheet:
     """A table with named columns, or the lines of SBS-1 messages."""
     if head_of(stream).startswith(parquet_table.MAGIC):
         return parquet_table.parquet_table(stream.read())
@@ -63,10 +63,10 @@ def _open_content(stream: io.BufferedReader, findings: Findings) -> Table | Shee
         return sheet
     columns = layout.columns
     mark = sheet.decimal_mark(positions_of(header, (columns.latitude, columns.longitude)))
-    return Table("CSV", layout, sheet.select(columns, findings), mark)
+    return TrackTable("CSV", layout, sheet.select(columns, findings), mark)
 
 
-def _read_sorted(table: Table, flights: Flights | None, findings: Findings) -> Recording:
+def _read_sorted(table: TrackTable, flights: Flights | None, findings: Findings) -> TrackFile:
     reports = read_table(table, flights, findings)
     reports.sort(key=attrgetter("time"))
-    return Recording(f"{table.layout.name} {table.format}", reports, findings)
+    return TrackFile(f"{table.layout.name} {table.format}", reports, findings)

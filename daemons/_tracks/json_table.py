@@ -8,10 +8,10 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
-from odsbus.daemons._tracks.layouts import Layout, find_layout, no_layout, positions_of
-from odsbus.daemons._tracks.opening import MAX_LINE_CHARS
+from odsbus.daemons._tracks.column_layouts import Layout, find_layout, no_layout, positions_of
 from odsbus.daemons._tracks.report import Findings, SourceError, check_row_count, quoted
-from odsbus.daemons._tracks.table import Table
+from odsbus.daemons._tracks.streams import MAX_LINE_CHARS
+from odsbus.daemons._tracks.table import TrackTable
 
 # Records are decoded one by one. Columns must be decoded whole, which takes many times their size.
 MAX_COLUMNS_CHARS = 64 << 20
@@ -20,14 +20,14 @@ _RECORDS_FOR_LAYOUT = 1000
 _START = re.compile(r'\s*(\[\s*([{\[\]]|$)|\{\s*["\'}])')
 _COLUMNS_START = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*[{\[]')
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
-_CURE = "Export it again, or correct it there."
+_REMEDY = "Export it again, or correct it there."
 
 
 def looks_like_json(text: str) -> bool:
     return bool(_START.match(text))
 
 
-def json_table(text: io.TextIOWrapper, findings: Findings) -> Table:
+def json_table(text: io.TextIOWrapper, findings: Findings) -> TrackTable:
     start = text.read(_CHUNK_CHARS)
     if _COLUMNS_START.match(start) and not _is_record(start.partition("\n")[0]):
         return _column_table(start + text.read(MAX_COLUMNS_CHARS))
@@ -37,7 +37,7 @@ def json_table(text: io.TextIOWrapper, findings: Findings) -> Table:
         raise SourceError("it has no records. Export it again.")
     keys = {key for _, record in sample if isinstance(record, dict) for key in record}
     layout = _layout_of(list(keys))
-    return Table("JSON", layout, _record_rows(chain(sample, records), layout, findings))
+    return TrackTable("JSON", layout, _record_rows(chain(sample, records), layout, findings))
 
 
 def _is_record(line: str) -> bool:
@@ -80,7 +80,7 @@ def _records(buffer: str, text: io.TextIOWrapper) -> Iterator[tuple[str, object]
             except (ValueError, RecursionError) as error:
                 raise SourceError(
                     f"line {line}, record {number} is not valid JSON of up to {MAX_LINE_CHARS:,} "
-                    f"characters ({_cause(error)}). {_CURE}"
+                    f"characters ({_cause(error)}). {_REMEDY}"
                 ) from error
             yield f"line {line}, record {number}", record
     if in_array:
@@ -101,7 +101,7 @@ def _record_rows(
             findings.reject(place, f"{quoted(record)} is not a JSON object")
 
 
-def _column_table(text: str) -> Table:
+def _column_table(text: str) -> TrackTable:
     if len(text) > MAX_COLUMNS_CHARS:
         raise SourceError(
             f"JSON by columns is read up to {MAX_COLUMNS_CHARS >> 20} MB. Export it with "
@@ -113,7 +113,7 @@ def _column_table(text: str) -> Table:
         where = "it"
         if isinstance(error, json.JSONDecodeError):
             where = f"line {error.lineno}, column {error.colno}"
-        raise SourceError(f"{where} is not valid JSON ({_cause(error)}). {_CURE}") from error
+        raise SourceError(f"{where} is not valid JSON ({_cause(error)}). {_REMEDY}") from error
     names = list(document)
     layout = _layout_of(names)
     columns: list[dict[str, object]] = []
@@ -131,7 +131,7 @@ def _column_table(text: str) -> Table:
     rows = (
         (f"index {quoted(label)}", [column.get(label) for column in columns]) for label in ordered
     )
-    return Table("JSON", layout, rows)
+    return TrackTable("JSON", layout, rows)
 
 
 def _cause(error: Exception) -> str:

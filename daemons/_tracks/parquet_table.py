@@ -1,19 +1,19 @@
-"""Parquet, through pyarrow."""
+"""Reads a table of reports from parquet, with pyarrow."""
 
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
-from odsbus.daemons._tracks.layouts import find_layout, no_layout, positions_of
-from odsbus.daemons._tracks.opening import MAX_FILE_BYTES
+from odsbus.daemons._tracks.column_layouts import find_layout, no_layout, positions_of
 from odsbus.daemons._tracks.report import SourceError, check_row_count, quoted
-from odsbus.daemons._tracks.table import Table
+from odsbus.daemons._tracks.streams import MAX_FILE_BYTES
+from odsbus.daemons._tracks.table import TrackTable
 
 MAGIC = b"PAR1"
 _BATCH_ROWS = 8192
 
 
-def parquet_table(content: bytes) -> Table:
+def parquet_table(content: bytes) -> TrackTable:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -36,7 +36,7 @@ def parquet_table(content: bytes) -> Table:
             f"it holds over {MAX_FILE_BYTES >> 20:,} MB. Split it into shorter periods."
         )
     wanted = [None if at is None else names[at] for at in positions_of(names, layout.columns)]
-    return Table("parquet", layout, _rows(file, wanted))
+    return TrackTable("parquet", layout, _rows(file, wanted))
 
 
 def _rows(file: Any, wanted: list[str | None]) -> Iterator[tuple[str, Sequence[object]]]:

@@ -1,4 +1,4 @@
-"""What every reader produces: reports, and an account of what it could not use."""
+"""What every reader produces: reports, and an account of the rows that it could not use."""
 
 import reprlib
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # A track ends after this long without a report.
 SILENCE_S = 60
-# A recording is sorted in memory, at about 350 bytes a row.
+# A file is sorted in memory, at about 350 bytes a row.
 MAX_ROWS = 5_000_000
 MAX_LISTED_ROWS = 20
 _SHORT = reprlib.Repr()
@@ -30,7 +30,7 @@ class Report(NamedTuple):
 
 
 class SourceError(Exception):
-    """The file or receiver cannot be used. The message gives the cause and the cure."""
+    """The file or receiver cannot be used. The message gives the cause and the remedy."""
 
 
 class BadRow(Exception):
@@ -39,7 +39,7 @@ class BadRow(Exception):
 
 @dataclass
 class Findings:
-    """What the user should know about a source. Holds no unescaped text from it."""
+    """Collects unusable rows and notes for the user. Text from the source is always escaped."""
 
     unusable: int = 0
     listed: list[str] = field(default_factory=list)
@@ -50,16 +50,16 @@ class Findings:
         if len(self.listed) < MAX_LISTED_ROWS:
             self.listed.append(f"{place}: {reason}")
 
-    def describe_unusable(self) -> str:
-        lines = [f"{counted(self.unusable, 'unusable row')}:", *self.listed]
+    def describe_unusable(self, noun: str = "row") -> str:
+        lines = [counted(self.unusable, f"unusable {noun}") + ":", *self.listed]
         if self.unusable > len(self.listed):
             lines.append(f"and {self.unusable - len(self.listed):,} more")
         return "\n  ".join(lines)
 
 
 @dataclass(frozen=True)
-class Recording:
-    """A whole file. Without `has_times`, the reports' times only set a pace, starting at 0."""
+class TrackFile:
+    """The reports of a whole file. Without `has_times`, their times are made up, from 0."""
 
     format: str
     reports: list[Report]

@@ -1,4 +1,4 @@
-"""SBS-1 (BaseStation) messages. Each tells a part of an aircraft's state; reports tell all."""
+"""Reads SBS-1 (BaseStation) messages, and merges their partial states into full reports."""
 
 from collections import OrderedDict
 from itertools import chain
@@ -6,14 +6,14 @@ from operator import attrgetter
 
 from odsbus.daemons._tracks.addresses import read_address
 from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
-from odsbus.daemons._tracks.delimited import Sheet
+from odsbus.daemons._tracks.delimited_text import Sheet
 from odsbus.daemons._tracks.report import (
     SILENCE_S,
     BadRow,
     Findings,
-    Recording,
     Report,
     SourceError,
+    TrackFile,
     check_row_count,
     counted,
     quoted,
@@ -27,7 +27,7 @@ _FIELDS = 22
 _ADDRESS, _GENERATED, _LOGGED, _CALLSIGN, _ALTITUDE, _SPEED, _TRACK = 4, 6, 8, 10, 11, 12, 13
 _LATITUDE, _LONGITUDE, _VERTICAL_RATE, _ON_GROUND = 14, 15, 16, 21
 _FROM_AIRCRAFT = {"MSG", "MLAT"}
-# What BaseStation says about its own screen and lists.
+# Status lines about the BaseStation program's own display and lists.
 _FROM_BASESTATION = {"SEL", "ID", "AIR", "STA", "CLK"}
 
 
@@ -41,7 +41,7 @@ def is_sbs(cells: list[str]) -> bool:
 
 
 def read_message(cells: list[str], time: float, mark: str | None = ".") -> Report | None:
-    """What one line says, or None if it does not come from an aircraft."""
+    """Returns the partial report in one line, or None for a status line."""
     kind = cells[0].strip().upper()
     if kind in _FROM_BASESTATION:
         return None
@@ -67,11 +67,12 @@ def read_message(cells: list[str], time: float, mark: str | None = ".") -> Repor
     )
 
 
-class Merger:
-    """Completes each message with what its aircraft said before. `now` never goes back."""
+class MessageMerger:
+    """Fills the gaps in each message from its aircraft's earlier ones. `now` never goes back."""
 
     def __init__(self) -> None:
-        # By address, least recently heard first: when heard, when located, and the state.
+        # By address, least recently heard first: the times of the last message and of the last
+        # position, and the merged state.
         self._aircraft: OrderedDict[str, tuple[float, float, Report]] = OrderedDict()
 
     def merge(self, message: Report, now: float) -> Report:
@@ -96,7 +97,7 @@ class Merger:
         return report
 
 
-def read_sbs(sheet: Sheet, findings: Findings) -> Recording:
+def read_sbs(sheet: Sheet, findings: Findings) -> TrackFile:
     mark = sheet.decimal_mark((_LATITUDE, _LONGITUDE))
     times = TimeReader(mark)
     timed: list[Report] = []
@@ -110,9 +111,9 @@ def read_sbs(sheet: Sheet, findings: Findings) -> Recording:
             message = read_message(cells, 0, mark)
             if message is None:
                 others += 1
-            elif stamp := _stamp(cells, _GENERATED) or _stamp(cells, _LOGGED):
+            elif time_text := _date_and_time(cells, _GENERATED) or _date_and_time(cells, _LOGGED):
                 has_times = True
-                timed.append(message._replace(time=times.read(stamp, place)))
+                timed.append(message._replace(time=times.read(time_text, place)))
             else:
                 untimed.append((number, message))
         except BadRow as reason:
@@ -123,7 +124,7 @@ def read_sbs(sheet: Sheet, findings: Findings) -> Recording:
     if has_times:
         for number, _ in untimed:
             findings.reject(f"line {number}", "the time is missing")
-        times.settle(timed, findings)
+        times.resolve(timed, findings)
         findings.notes.append("SBS-1 times have no zone, and are read as UTC")
         messages = sorted(timed, key=attrgetter("time"))
     else:
@@ -135,11 +136,11 @@ def read_sbs(sheet: Sheet, findings: Findings) -> Recording:
             message._replace(time=index / UNTIMED_LINES_PER_S)
             for index, (_, message) in enumerate(untimed)
         ]
-    merger = Merger()
+    merger = MessageMerger()
     for index, message in enumerate(messages):
         messages[index] = merger.merge(message, message.time)
-    return Recording("SBS-1", messages, findings, has_times)
+    return TrackFile("SBS-1", messages, findings, has_times)
 
 
-def _stamp(cells: list[str], date_at: int) -> str:
+def _date_and_time(cells: list[str], date_at: int) -> str:
     return f"{cells[date_at].strip()} {cells[date_at + 1].strip()}".strip()

@@ -1,4 +1,4 @@
-"""Rows of cells to reports. CSV, JSON and parquet all end here."""
+"""Converts rows of cells to reports, whether they come from CSV, JSON or parquet."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from math import isfinite
 
 from odsbus.daemons._tracks.addresses import read_address
 from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
-from odsbus.daemons._tracks.flights import Flights
-from odsbus.daemons._tracks.layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
+from odsbus.daemons._tracks.column_layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
+from odsbus.daemons._tracks.eurocontrol_flights import Flights
 from odsbus.daemons._tracks.report import BadRow, Findings, Report, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
 
 @dataclass(frozen=True)
-class Table:
+class TrackTable:
     """Each row is its place in the file ("line 7") and its cells, in the order of `Columns`."""
 
     format: str
@@ -22,7 +22,7 @@ class Table:
     decimal_mark: str | None = "."
 
 
-def read_table(table: Table, flights: Flights | None, findings: Findings) -> list[Report]:
+def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -> list[Report]:
     """The usable rows, in file order. With `flights`, rows are identified by flight id."""
     mark, metric = table.decimal_mark, table.layout.metric
     times = TimeReader(mark, table.layout.ticks_per_second)
@@ -51,7 +51,7 @@ def read_table(table: Table, flights: Flights | None, findings: Findings) -> lis
         motion = altitude, groundspeed, track_deg, vertical_rate
         reports.append(Report(address, time, callsign, latitude, longitude, *motion, on_ground))
         check_row_count(len(reports))
-    times.settle(reports, findings)
+    times.resolve(reports, findings)
     _note_empty_columns(table.layout, reports, findings)
     return reports
 

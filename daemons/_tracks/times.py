@@ -1,4 +1,4 @@
-"""Times in their many spellings, to Unix seconds. A time without a zone is UTC."""
+"""Parses times in their many formats to Unix seconds. A time without a zone is UTC."""
 
 import re
 from datetime import UTC, datetime
@@ -23,14 +23,18 @@ _ROUNDED = re.compile(r"\s*\d([.,]\d{1,5})?[eE]\+?\d+\s*")
 _MAX_CELL_CHARS = 80
 
 
-class _EitherOrder(float):
-    """The day-first reading of a date such as 02/08/2017, until the whole file is known."""
+class _AmbiguousTime(float):
+    """A time with an ambiguous date, such as 02/08/2017. Its value is the day-first reading."""
 
     month_first: float
 
 
 class TimeReader:
-    """Reads the times of one file. Call `settle` at its end: a later row can explain an earlier."""
+    """Parses the times of one file.
+
+    Call `resolve` at the end of the file, because a later row can show whether the day or the month
+    comes first in an earlier one.
+    """
 
     def __init__(self, decimal_mark: str | None = ".", ticks_per_second: int = 1) -> None:
         self._decimal_mark = decimal_mark
@@ -49,10 +53,10 @@ class TimeReader:
             seconds = self._from_ticks(self._read_number(cell))
         if not 0 <= seconds < _YEAR_2100_S:
             raise BadRow(f"time {quoted(cell)} is not between 1970 and 2100")
-        return seconds if isinstance(seconds, _EitherOrder) else _tidy(seconds)
+        return seconds if isinstance(seconds, _AmbiguousTime) else int_if_whole(seconds)
 
-    def settle(self, reports: list[Report], findings: Findings) -> None:
-        """Refuses a file whose times are in doubt, and fixes the order of day and month."""
+    def resolve(self, reports: list[Report], findings: Findings) -> None:
+        """Settles the order of day and month. Refuses ambiguous or rounded times."""
         seen = self._seen
         if "rounded" in seen and "exact" not in seen:
             raise SourceError(
@@ -74,11 +78,11 @@ class TimeReader:
                 "or the month comes first. Save dates as year-month-day."
             )
         for index, report in enumerate(reports):
-            if isinstance(report.time, _EitherOrder):
+            if isinstance(report.time, _AmbiguousTime):
                 seconds = report.time.month_first if "month first" in seen else float(report.time)
-                reports[index] = report._replace(time=_tidy(seconds))
+                reports[index] = report._replace(time=int_if_whole(seconds))
 
-    def _note(self, kind: str, cell: str, place: str) -> None:
+    def _keep_example(self, kind: str, cell: str, place: str) -> None:
         if kind not in self._seen:
             self._seen[kind] = f"{place}: {quoted(cell)}"
 
@@ -102,42 +106,42 @@ class TimeReader:
             if len(text) > _MAX_CELL_CHARS:
                 raise ValueError(text)
             if _ISO.fullmatch(text):
-                self._note("exact", text, place)
+                self._keep_example("exact", text, place)
                 return _timestamp(datetime.fromisoformat(text))
             if ":" in text:
-                return self._read_spelled(text, place)
+                return self._read_formatted(text, place)
             number = self._read_number(text)
         except (ValueError, BadRow):
             raise BadRow(
                 f"time {quoted(text)} is neither Unix time nor a date and time such as "
                 "2017-08-02 11:44:08"
             ) from None
-        self._note("rounded" if _ROUNDED.fullmatch(text) else "exact", text, place)
+        self._keep_example("rounded" if _ROUNDED.fullmatch(text) else "exact", text, place)
         if _FIRST_DAY_NUMBER <= number < _LAST_DAY_NUMBER:
-            self._note("day number", text, place)
+            self._keep_example("day number", text, place)
             return round((number - _DAY_NUMBER_OF_1970) * 86_400, 3)
         return self._from_ticks(number)
 
-    def _read_spelled(self, text: str, place: str) -> float:
+    def _read_formatted(self, text: str, place: str) -> float:
         match = _DATE_AND_CLOCK.fullmatch(text.lower())
         if not match:
             raise ValueError(text)
         readings = {
             order: _on_date(date, match) for order, date in _dates_of(match["date"]).items()
         }
-        self._note("exact" if match["second"] else "rounded", text, place)
+        self._keep_example("exact" if match["second"] else "rounded", text, place)
         if len(readings) == 1:
             [(order, seconds)] = readings.items()
-            self._note(order, text, place)
+            self._keep_example(order, text, place)
             return seconds
-        self._note("either order", text, place)
-        undecided = _EitherOrder(readings["day first"])
+        self._keep_example("either order", text, place)
+        undecided = _AmbiguousTime(readings["day first"])
         undecided.month_first = readings["month first"]
         return undecided
 
 
 def _dates_of(text: str) -> dict[str, tuple[int, int, int]]:
-    """Each (year, month, day) that `text` may mean, by what that says of the file's order."""
+    """Returns each (year, month, day) that `text` may mean, keyed by the order it implies."""
     words = re.findall(r"\d+|[a-z]+", _ORDINAL.sub("", _WEEKDAY.sub("", text)))
     if len(words) == 1 and len(words[0]) == 8:
         words = [words[0][:4], words[0][4:6], words[0][6:]]
@@ -179,6 +183,7 @@ def _timestamp(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def _tidy(seconds: float) -> float:
+def int_if_whole(seconds: float) -> float:
+    """Keeps whole seconds from being published as `1700000000.0`."""
     whole = int(seconds)
     return whole if whole == seconds else seconds

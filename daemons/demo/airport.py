@@ -12,9 +12,11 @@ RUNWAYS = ("25C", "18")
 
 @dataclass(frozen=True, slots=True)
 class Phase:
+    """One stage of a departure."""
+
     name: str
     owner: str | None  # The controller in charge.
-    steps: tuple[int, int]  # The least and the most that it takes.
+    steps: tuple[int, int]  # The shortest and the longest duration, in simulation steps.
 
 
 PHASES = (
@@ -49,12 +51,14 @@ _AMBULANCE_STEPS = (2, 2, 2, 3, 2, 6)
 
 
 @dataclass(slots=True)
-class _Flight:
+class _Departure:
+    """One departing flight's plan and progress."""
+
     plan: dict[str, str]
     steps_left: list[int]  # For each phase.
     urgent: bool
     phase: int = 0
-    handover: str | None = None  # How the one from start-up to taxi went.
+    handover: str | None = None  # The outcome of the handover from start-up to taxi.
 
     @property
     def steps_to_runway(self) -> int:
@@ -62,20 +66,24 @@ class _Flight:
 
 
 class Airport:
-    """Is busy from the start, with an ambulance flight that shows every phase in short order."""
+    """Moves departures through their phases, one step at a time.
+
+    It starts with traffic under way, and with an ambulance flight that goes through every phase
+    quickly.
+    """
 
     def __init__(self, rng: Random) -> None:
         self._rng = rng
         self._now = 12 * 60 * STEPS_PER_MINUTE
         self._next_flight_at = self._now
-        self._flights: dict[str, _Flight] = {}  # By tag, oldest first.
+        self._flights: dict[str, _Departure] = {}  # By tag, oldest first.
         self._weather = {"wind_deg": 230, "wind_kt": 12, "qnh_hpa": 1016}
         for _ in range(30 * STEPS_PER_MINUTE):
             self.step()
         self._add(_AMBULANCE, list(_AMBULANCE_STEPS), urgent=True)
 
     def objects(self) -> dict[str, dict[str, Any]]:
-        """The attributes of all there is, by tag."""
+        """Returns the attributes of every object, by tag."""
         objects: dict[str, dict[str, Any]] = {"CLOCK": {"time": _clock(self._now)}}
         objects["WX.EDDF"] = dict(self._weather)
         departures: dict[str, int] = {}
@@ -102,11 +110,13 @@ class Airport:
         if self._now % (60 * STEPS_PER_MINUTE) == 0:
             self._drift("qnh_hpa", 1, 1000, 1030)
 
-    def handle_handover(self, tag: str, silent: list[str]) -> None:
-        """Unless both controllers have seen it, the flight stays with start-up, to try again."""
+    def handle_handover(self, tag: str, unconfirmed_by: list[str]) -> None:
+        """If a controller did not confirm, the flight stays with start-up and tries again."""
         flight = self._flights[tag]
-        flight.handover = f"not confirmed by {' and '.join(silent)}" if silent else CONFIRMED
-        if silent:
+        flight.handover = (
+            f"not confirmed by {' and '.join(unconfirmed_by)}" if unconfirmed_by else CONFIRMED
+        )
+        if unconfirmed_by:
             flight.phase = _START_UP
             flight.steps_left[_START_UP] = 3 * STEPS_PER_MINUTE
 
@@ -121,13 +131,13 @@ class Airport:
             "SID": route,
             "destination": destination,
         }
-        self._flights[f"FDS.{callsign}"] = _Flight(plan, steps, urgent)
+        self._flights[f"FDS.{callsign}"] = _Departure(plan, steps, urgent)
 
     def _unused(self, name: str, choices: list[str]) -> str:
         taken = {flight.plan[name] for flight in self._flights.values()}
         return self._rng.choice([choice for choice in choices if choice not in taken])
 
-    def _advance(self, tag: str, flight: _Flight) -> None:
+    def _advance(self, tag: str, flight: _Departure) -> None:
         left = flight.steps_left
         if flight.phase < _LINE_UP and not flight.urgent and self._rng.random() < 0.005:
             left[flight.phase] += 2 * STEPS_PER_MINUTE  # A late bag, or a tug in the way.
@@ -140,7 +150,7 @@ class Airport:
             flight.phase += 1
 
     def _sequence(self, runway: str) -> list[str]:
-        """Who is on the runway, then who is urgent, then the others as they will get there."""
+        """Orders a runway's flights: the one on it, urgent ones, then the rest by arrival at it."""
         ranks = {
             tag: (flight.phase < _LINE_UP, not flight.urgent, flight.steps_to_runway)
             for tag, flight in self._flights.items()

@@ -10,35 +10,39 @@ from odsbus.daemons.demo.airport import DOMAIN
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
+class ControllerRole:
+    """One controller's job."""
+
     name: str  # A flight's `owner` while this controller is in charge of it.
     title: str
     upcoming_phase: str  # The last one before the handover.
 
 
 ROLES = (
-    Role("startup", "Start-up", "planned"),
-    Role("taxi", "Taxi", "start-up"),
-    Role("runway", "Runway", "taxi"),
+    ControllerRole("startup", "Start-up", "planned"),
+    ControllerRole("taxi", "Taxi", "start-up"),
+    ControllerRole("runway", "Runway", "taxi"),
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
-    """An object as a position may show it."""
+class DisplayedObject:
+    """An object as a position knows it. A missing host makes only its own objects stale."""
 
     tag: str
     attributes: dict[str, Any]
-    doubtful: bool  # It is stale. A missing host does not make the objects of others so.
+    stale: bool
 
     def __getitem__(self, name: str) -> str:
-        """As text that is safe to show: anyone on the bus may have written it."""
+        """Returns an attribute as escaped text, because anyone on the bus may have written it."""
         value = self.attributes.get(name)
         return "" if value is None else plain(value)
 
 
 class Position:
-    def __init__(self, role: Role, host: str, socket: str) -> None:
+    """One controller's connection and watch, and the flights that concern that controller."""
+
+    def __init__(self, role: ControllerRole, host: str, socket: str) -> None:
         self.role = role
         self.host = host
         self._socket = socket
@@ -55,12 +59,12 @@ class Position:
         self._bus.close()
 
     def confirm(self) -> None:
-        """Call once what `poll` handed out is on the screen."""
+        """Confirms the events from `poll`. Call it once they are on the screen."""
         while self._unconfirmed:
             self._unconfirmed.pop().confirm()
 
     def poll(self) -> Iterator[Any]:
-        """The events that have come. The position is as of the last one handed out."""
+        """Yields the waiting events. The position's objects are as of the event last yielded."""
         while not self.is_dead:
             try:
                 event = self.watch.get(0)
@@ -69,21 +73,25 @@ class Position:
             self._unconfirmed.append(event)
             yield event
 
-    def item(self, tag: str) -> Item | None:
+    def item(self, tag: str) -> DisplayedObject | None:
         state = None if self.is_dead else self.watch.objects.get(tag)
-        return Item(tag, state.attributes, state.stale) if state else None
+        return DisplayedObject(tag, state.attributes, state.stale) if state else None
 
-    def items(self, prefix: str) -> list[Item]:
+    def clock_text(self) -> str:
+        clock = self.item("CLOCK")
+        return clock["time"] if clock and not clock.stale else "--:--"
+
+    def items(self, prefix: str) -> list[DisplayedObject]:
         tags = sorted(tag for tag in self.watch.objects if tag.startswith(prefix))
         return [item for tag in tags if (item := self.item(tag))]
 
-    def active(self) -> list[Item]:
+    def active(self) -> list[DisplayedObject]:
         return self._flights("owner", self.role.name)
 
-    def upcoming(self) -> list[Item]:
+    def upcoming(self) -> list[DisplayedObject]:
         return self._flights("phase", self.role.upcoming_phase)
 
-    def _flights(self, name: str, value: str) -> list[Item]:
+    def _flights(self, name: str, value: str) -> list[DisplayedObject]:
         """In the order of departure, also across midnight."""
         clock = self.item("CLOCK")
         now = clock["time"] if clock else ""

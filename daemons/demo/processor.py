@@ -17,12 +17,14 @@ _CONFIRM_S = 0.8
 
 
 class Processor:
+    """Keeps the objects on the bus equal to those of the simulation."""
+
     def __init__(self, domain: odsbus.Domain) -> None:
         self._domain = domain
         self._owned: dict[str, odsbus.OwnedObject] = {}
 
     def publish(self, objects: dict[str, dict[str, Any]]) -> dict[str, list[str]]:
-        """Send what differs from last time. An object that a visitor took over is left to them.
+        """Sends what has changed. An object that another program took over is left alone.
 
         Returns, for each flight that was handed to the taxi controller, who did not confirm it.
         """
@@ -70,7 +72,7 @@ def running_processor(airport: Airport, socket: str) -> Iterator[Callable[[], No
 def _run(airport: Airport, processor: Processor, stopping: threading.Event) -> None:
     due = monotonic()
     while not stopping.wait(max(0, due - monotonic())):
-        for tag, silent in processor.publish(airport.objects()).items():
-            airport.handle_handover(tag, silent)
+        for tag, unconfirmed_by in processor.publish(airport.objects()).items():
+            airport.handle_handover(tag, unconfirmed_by)
         airport.step()
         due = max(due + STEP_S, monotonic() - _MAX_CATCH_UP_S)

@@ -1,4 +1,4 @@
-"""One run of the demo: puts the processor and the positions on their hosts, and shows them."""
+"""The demo for terminals: runs the processor and the positions on their hosts, and shows them."""
 
 import shlex
 import sys
@@ -12,18 +12,18 @@ import odsbus
 from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import print_line
 from odsbus.daemons.demo.airport import DOMAIN, Airport
+from odsbus.daemons.demo.event_log import line_for, line_for_event
 from odsbus.daemons.demo.hosts import running_hosts
-from odsbus.daemons.demo.journal import entry, line_for
 from odsbus.daemons.demo.positions import ROLES, Position
 from odsbus.daemons.demo.processor import running_processor
 
 _PROCESSOR_HOST = "server"
 _POSITION_HOSTS = {"startup": "apron", "taxi": "apron", "runway": "tower"}
 _FRAME_S = 0.1
-_JOURNAL_LINES = 200
+_EVENT_LOG_LINES = 200
 _OUTAGE_FROM_S, _OUTAGE_UNTIL_S = 6, 14
 
-# Takes the journal's new lines, once a frame.
+# Takes the event log's new lines, once a frame.
 _Show = Callable[[list[str]], None]
 
 
@@ -47,7 +47,10 @@ def run(seconds: float) -> None:
             check()
             lines = _play_outage(positions, time.monotonic() - started_at)
             lines += [
-                line for one in positions for event in one.poll() if (line := entry(one, event))
+                line
+                for one in positions
+                for event in one.poll()
+                if (line := line_for_event(one, event))
             ]
             show(lines)
             for position in positions:
@@ -81,12 +84,12 @@ def _display(positions: list[Position], hint: str) -> Iterator[_Show]:
     from odsbus.daemons.demo.screen import render
 
     console = Console()
-    journal: deque[str] = deque(maxlen=_JOURNAL_LINES)
+    event_log: deque[str] = deque(maxlen=_EVENT_LOG_LINES)
     with Live(console=console, screen=True, auto_refresh=False) as live:
 
         def draw(lines: list[str]) -> None:
-            journal.extend(lines)
-            live.update(render(console, positions, journal, hint), refresh=True)
+            event_log.extend(lines)
+            live.update(render(console, positions, event_log, hint), refresh=True)
 
         yield draw
 

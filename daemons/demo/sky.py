@@ -18,6 +18,8 @@ _TURN_DEG_PER_S = 1.5
 
 @dataclass(slots=True)
 class _Aircraft:
+    """A simulated aircraft, which turns back towards Frankfurt when it is too far away."""
+
     callsign: str
     east_nm: float
     north_nm: float
@@ -32,7 +34,7 @@ class _Aircraft:
             if abs(off_deg) > 40:
                 self.heading_deg += math.copysign(_TURN_DEG_PER_S * seconds, off_deg)
         if rng.random() < seconds / 1200:
-            self.cleared_ft = _a_level(rng)
+            self.cleared_ft = _random_altitude_ft(rng)
         climb_fpm = max(-1800.0, min(1800.0, (self.cleared_ft - self.altitude_ft) * 10))
         self.altitude_ft += climb_fpm * seconds / 60
         speed_kt, heading = 220 + self.altitude_ft / 160, math.radians(self.heading_deg)
@@ -54,7 +56,7 @@ class _Aircraft:
         }
 
 
-def _a_level(rng: Random) -> float:
+def _random_altitude_ft(rng: Random) -> float:
     return 1000 * round(rng.triangular(5, 41, 37))
 
 
@@ -64,8 +66,11 @@ def main(count: int) -> None:
     for _ in range(count):
         distance, bearing = radius_nm * rng.random() ** 0.6, rng.uniform(0, math.tau)
         place = distance * math.sin(bearing), distance * math.cos(bearing)
-        callsign, level = f"{rng.choice(_AIRLINES)}{rng.randint(10, 1999)}", _a_level(rng)
-        cleared = level if rng.random() < 0.7 else _a_level(rng)
+        callsign, level = (
+            f"{rng.choice(_AIRLINES)}{rng.randint(10, 1999)}",
+            _random_altitude_ft(rng),
+        )
+        cleared = level if rng.random() < 0.7 else _random_altitude_ft(rng)
         fleet.append(_Aircraft(callsign, *place, rng.uniform(0, 360), level, cleared))
     with odsbus.connect("radar", timeout=None) as bus:
         tracks = [

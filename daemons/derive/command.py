@@ -51,13 +51,15 @@ def derive(
 
     Run it twice with one store, for a hot-standby pair.
     """
-    from odsbus.daemons.derive.loading import load_rules
-    from odsbus.daemons.derive.service import Service
+    from odsbus.daemons.derive.rules_file import load_rules
+    from odsbus.daemons.derive.service import DeriveService
 
     rules = load_rules(file)
     if check:
         print_line("the rules are good")
         return
-    place, folder = store or str(file.with_suffix(".db")), file.absolute().parent
+    location, folder = store or str(file.with_suffix(".db")), file.absolute().parent
     with logs.to_stderr(logs.Style(log_format or "text")):
-        Service(rules, folder, place, weight, keep_days * 86400, socket, stop_event()).run()
+        DeriveService(
+            rules, folder, location, weight, keep_days * 86400, socket, stop_event()
+        ).run()

@@ -14,14 +14,14 @@ import cython
 import odsbus
 from odsbus._protocol.values.json_form import from_json
 from odsbus.daemons._recording.database import StoreError
-from odsbus.daemons.derive.journal import Stored
-from odsbus.daemons.derive.step import Step
-from odsbus.daemons.derive.working_set import Entry, WorkingSet
+from odsbus.daemons.derive.rule_call import RuleCall
+from odsbus.daemons.derive.store import StoredInput
+from odsbus.daemons.derive.working_set import InstanceEntry, WorkingSet
 
 MAX_WAITING_EACH = 100_000
 MAX_WAITING, MAX_WAITING_BYTES = 1_000_000, 512 * 1024 * 1024
 _LONGEST_PAUSE_S = 60.0
-_FAULTS = (Exception, SystemExit)
+_USER_ERRORS = (Exception, SystemExit)
 
 _log = logging.getLogger("odsbus.derive")
 
@@ -30,11 +30,12 @@ Source = odsbus.derive.Source[Any]
 
 @dataclass(slots=True, eq=False)
 class _Stall:
-    """One instance's inputs from one source that cannot be applied yet."""
+    """One instance's inputs from one source that wait for a missing or failing input."""
 
     source: Source
     key: str
-    inputs: dict[int, tuple[Stored, float]] = field(default_factory=dict)  # In order of arrival.
+    # By sequence number, in order of arrival, each with its arrival time.
+    inputs: dict[int, tuple[StoredInput, float]] = field(default_factory=dict)
     highest: float = -inf
     error: str | None = None
     tries: int = 0
@@ -45,8 +46,12 @@ class _Stall:
         return float(next(iter(self.inputs.values()))[1] + self.source._terms["patience"])
 
 
-class Engine:
-    """`now` is a steady clock. Whoever commits takes `finished`, `rejected` and `messages`."""
+class DerivationEngine:
+    """Applies each instance's inputs in sequence, holding back early ones and dropping repeats.
+
+    `now` is monotonic, and `time` is wall time. At each commit, the caller stores and empties
+    `finished`, `rejected` and `messages`.
+    """
 
     def __init__(
         self,
@@ -55,13 +60,13 @@ class Engine:
         alive: Callable[[], None] = lambda: None,
     ) -> None:
         self.finished: list[int] = []
-        self.rejected: list[tuple[Stored, str]] = []
+        self.rejected: list[tuple[StoredInput, str]] = []
         self.messages: list[tuple[str, str]] = []
         self.counts = Counter[str]()
         self.waiting = Counter[str]()  # By origin.
         self._rules = rules
         self._alive = alive
-        self._step = Step(working_set, rules.domain)
+        self._call = RuleCall(working_set, rules.domain)
         self._working_set = working_set
         self._stalls: dict[tuple[str, str], _Stall] = {}
         self._timers: list[tuple[float, str, str]] = []
@@ -72,7 +77,7 @@ class Engine:
     def stalled(self) -> int:
         return len(self._stalls)
 
-    def take(self, inputs: Iterable[Stored], now: float, time: float) -> None:
+    def take(self, inputs: Iterable[StoredInput], now: float, time: float) -> None:
         self._now, self._time = now, time
         placed = []
         for stored in inputs:
@@ -81,17 +86,17 @@ class Engine:
                     raise ValueError("the rules no longer have its source")
                 value = from_json(stored.value)
                 placed.append((source, stored, value, *source._place_of(value)))
-            except _FAULTS as error:
+            except _USER_ERRORS as error:
                 self.reject(stored, f"{error or type(error).__name__}")
-        self._working_set.bring((one[0]._kind.__name__, one[3]) for one in placed)
+        self._working_set.ensure_loaded((one[0]._kind.__name__, one[3]) for one in placed)
         for one in placed:
             try:
                 self._offer(*one)
             except OverflowError as error:
                 self.reject(one[1], str(error))
 
-    def review(self, now: float, time: float, grace_s: float = 0.0) -> None:
-        """Call the hooks of those that have waited for their source's patience, and the grace."""
+    def check_stalls(self, now: float, time: float, grace_s: float = 0.0) -> None:
+        """Retries or reports the stalls that have lasted their source's patience plus `grace_s`."""
         self._now, self._time = now, time
         while self._timers and self._timers[0][0] + grace_s <= now:
             due_at, *name = heapq.heappop(self._timers)
@@ -102,7 +107,7 @@ class Engine:
                 except OverflowError:  # There is no room for its instance yet.
                     self._wake_at(stall, now + _LONGEST_PAUSE_S)
 
-    def reject(self, stored: Stored, reason: str) -> None:
+    def reject(self, stored: StoredInput, reason: str) -> None:
         reason = reason[:1000].encode(errors="replace").decode().replace("\0", " ")
         _log.warning(
             "input %d from %s is in the table rejected: %s", stored.id, stored.origin, reason
@@ -112,36 +117,42 @@ class Engine:
         self.rejected.append((stored, reason))
 
     def _offer(
-        self, source: Source, stored: Stored, value: Any, key: str, number: int, is_snapshot: bool
+        self,
+        source: Source,
+        stored: StoredInput,
+        value: Any,
+        key: str,
+        number: int,
+        is_snapshot: bool,
     ) -> None:
         entry = self._working_set.get((source._kind.__name__, key))
         expected = entry.next.get(source.name, source._terms["first"])
         stall = self._stalls.get((source.name, key))
-        twin = stall and stall.inputs.get(number)
-        is_correction = twin and number == expected and twin[0].value != stored.value
-        if number < expected or (twin and not (is_snapshot or is_correction)):
+        same_number = stall and stall.inputs.get(number)
+        is_correction = same_number and number == expected and same_number[0].value != stored.value
+        if number < expected or (same_number and not (is_snapshot or is_correction)):
             self.counts["duplicates"] += 1
             self.finished.append(stored.id)
         elif number > expected and not is_snapshot:
             self._hold(source, key, number, stored)
         elif not (error := self._apply(source, entry, stored, value, number)):
             if stall:
-                self._go_on(stall, entry, skips=number > expected or bool(twin))
-            elif entry.doubts:  # From before a restart.
-                self._doubt(_Stall(source, key), entry, False)
-        elif twin:
+                self._resume(stall, entry, skips=number > expected or bool(same_number))
+            elif entry.stale_causes:  # From before a restart.
+                self._set_stale(_Stall(source, key), entry, False)
+        elif same_number:
             self.reject(stored, error)
         elif stall := self._hold(source, key, number, stored):
             stall.error = error if number == expected else stall.error
-            self._doubt(stall, entry, True)
+            self._set_stale(stall, entry, True)
 
-    def _hold(self, source: Source, key: str, number: int, stored: Stored) -> _Stall | None:
+    def _hold(self, source: Source, key: str, number: int, stored: StoredInput) -> _Stall | None:
         stall = self._stalls.get((source.name, key)) or _Stall(source, key)
         is_full: cython.bint = (
             self._waiting_count >= MAX_WAITING or self._waiting_bytes >= MAX_WAITING_BYTES
         )
         if stall.inputs and (is_full or len(stall.inputs) >= MAX_WAITING_EACH):
-            # The latest always waits, or nothing would show that its instance is behind.
+            # Keep the highest number, or nothing would show that the instance is behind.
             dropped = stored if number < stall.highest else self._release(stall, int(stall.highest))
             self.reject(dropped, "too many inputs wait for earlier ones")
             if dropped is stored:
@@ -154,7 +165,8 @@ class Engine:
             self._wake_at(stall, stall.overdue_at)
         return stall
 
-    def _go_on(self, stall: _Stall, entry: Entry, skips: bool) -> None:
+    def _resume(self, stall: _Stall, entry: InstanceEntry, skips: bool) -> None:
+        """Applies the waiting inputs now in sequence. With `skips`, rejects those passed over."""
         source, inputs = stall.source, stall.inputs
         for number in [one for one in inputs if one < entry.next[source.name]] if skips else ():
             self.reject(self._release(stall, number), "its instance was resynchronised past it")
@@ -167,12 +179,12 @@ class Engine:
             self._release(stall, number)
         if not inputs:
             del self._stalls[source.name, stall.key]
-        elif stall.tries and not stall.error:  # What it lacks now is something else.
+        elif stall.tries and not stall.error:  # The instance now waits for a different input.
             stall.tries = 0
             self._wake_at(stall, max(stall.overdue_at, self._now))
         is_late = bool(stall.error or (inputs and stall.overdue_at <= self._now))
-        if is_late or entry.doubts:
-            self._doubt(stall, entry, is_late)
+        if is_late or entry.stale_causes:
+            self._set_stale(stall, entry, is_late)
 
     def _time_out(self, stall: _Stall) -> None:
         source = stall.source
@@ -180,7 +192,7 @@ class Engine:
             return self._wake_at(stall, stall.overdue_at)
         entry = self._working_set.get((source._kind.__name__, stall.key))
         if stall.error:
-            self._go_on(stall, entry, skips=False)
+            self._resume(stall, entry, skips=False)
             if not stall.inputs:
                 return None
         first = entry.next.get(source.name, source._terms["first"])
@@ -195,46 +207,46 @@ class Engine:
         patience_s = source._terms["patience"]
         pause_s = min(patience_s * 2 ** min(stall.tries - 1, 20), _LONGEST_PAUSE_S)
         self._wake_at(stall, self._now + max(pause_s, patience_s))
-        self._doubt(stall, entry, True)
+        self._set_stale(stall, entry, True)
         if source._hook and (number := self._resynchronise(source, entry, missing)) is not None:
             entry.next[source.name] = number + 1
-            self._go_on(stall, entry, skips=True)
+            self._resume(stall, entry, skips=True)
         return None
 
     def _resynchronise(
-        self, source: Source, entry: Entry, missing: odsbus.derive.Missing
+        self, source: Source, entry: InstanceEntry, missing: odsbus.derive.Missing
     ) -> int | None:
         assert source._hook
         self._alive()
         try:
-            number = source._hook(self._step.begin(source._kind, entry), missing)
+            number = source._hook(self._call.begin(source._kind, entry), missing)
             if number is not None and (type(number) is not int or number < missing.first):
                 raise ValueError(f"it must return None, or {missing.first} or more, not {number!r}")
-            self._step.commit(self._time, self.messages)
+            self._call.commit(self._time, self.messages)
         except StoreError:
             raise
-        except _FAULTS as error:
-            _log.error("on_missing failed for %s %s: %s", *entry.name, described(error))
+        except _USER_ERRORS as error:
+            _log.error("on_missing failed for %s %s: %s", *entry.name, describe_error(error))
             return None
         return number
 
     def _apply(
-        self, source: Source, entry: Entry, stored: Stored, value: Any, number: int
+        self, source: Source, entry: InstanceEntry, stored: StoredInput, value: Any, number: int
     ) -> str | None:
-        """Returns why it failed."""
+        """Runs the rules for one input. Returns None, or a description of their error."""
         self._alive()
         given = odsbus.derive.Input(value, number, stored.origin, stored.time)
         fields = (value if type(value) is dict else {}).items()
         try:
-            instance = self._step.begin(source._kind, entry)
+            instance = self._call.begin(source._kind, entry)
             for where, rule in source._rules:
                 if where.items() <= fields:
                     rule(instance, given)
-            self._step.commit(self._time, self.messages)
+            self._call.commit(self._time, self.messages)
         except StoreError:
             raise
-        except _FAULTS as error:
-            why = described(error)
+        except _USER_ERRORS as error:
+            why = describe_error(error)
             _log.error("%s %s is stalled at %d from %s: %s", *entry.name, number, source.name, why)
             return why
         entry.next[source.name] = number + 1
@@ -242,21 +254,23 @@ class Engine:
         self.counts["applied"] += 1
         return None
 
-    def _doubt(self, stall: _Stall, entry: Entry, is_in_doubt: bool) -> None:
-        """What its rules have worked on may be wrong too."""
+    def _set_stale(self, stall: _Stall, entry: InstanceEntry, is_stale: bool) -> None:
+        """Marks or unmarks the instance as stale, and all the instances that its rules used."""
         label = entry.label + stall.source.name
-        if (label in entry.doubts) == is_in_doubt:
+        if (label in entry.stale_causes) == is_stale:
             return
         for one in [entry, *(self._working_set.get((kind, key)) for kind, key in entry.related)]:
-            one.doubts = [other for other in one.doubts if other != label] + [label] * is_in_doubt
-            self._working_set.touch(one)
+            one.stale_causes = [other for other in one.stale_causes if other != label] + [
+                label
+            ] * is_stale
+            self._working_set.mark_changed(one)
 
-    def _release(self, stall: _Stall, number: int) -> Stored:
+    def _release(self, stall: _Stall, number: int) -> StoredInput:
         stored, _ = stall.inputs.pop(number)
         self._count_waiting(stored, -1)
         return stored
 
-    def _count_waiting(self, stored: Stored, sign: int) -> None:
+    def _count_waiting(self, stored: StoredInput, sign: int) -> None:
         self._waiting_count += sign
         self._waiting_bytes += sign * len(stored.value)
         self.waiting[stored.origin] += sign
@@ -268,11 +282,11 @@ class Engine:
         heapq.heappush(self._timers, (due_at, stall.source.name, stall.key))
 
 
-def described(error: BaseException) -> str:
-    """With the last place in the user's own code."""
+def describe_error(error: BaseException) -> str:
+    """Describes an error, with the innermost file and line of the user's own code."""
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        is_ours = frame.f_globals.get("__name__", "").partition(".")[0] == "odsbus"
-        if not (is_ours or frame.f_code.co_filename.startswith("<")):
+        is_odsbus = frame.f_globals.get("__name__", "").partition(".")[0] == "odsbus"
+        if not (is_odsbus or frame.f_code.co_filename.startswith("<")):
             place = f"{frame.f_code.co_filename}:{line}: "
     return f"{place}{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""One member of a hot-standby pair. The bus says who is to be active, and the store admits one."""
+"""Runs one member of a hot-standby pair."""
 
 import contextlib
 import gc
@@ -11,23 +11,29 @@ from pathlib import Path
 
 import odsbus
 from odsbus._cli.text import counted, print_line
+from odsbus.daemons._recording.database import DisplacedError
 from odsbus.daemons._service import systemd
-from odsbus.daemons.derive.journal import DisplacedError, Journal
-from odsbus.daemons.derive.term import BEAT_S, Term
+from odsbus.daemons.derive.pipeline import HEARTBEAT_S, Pipeline
+from odsbus.daemons.derive.store import DerivationStore
 
 _WATCHDOG_S = 10.0  # For a rule that hangs.
 _IDLE_S = 0.01
 _RETRY_S = 1.0
-_SILENT_BEATS = 6
+_SILENT_HEARTBEATS = 6
 
 _log = logging.getLogger("odsbus.derive")
 
 
 @dataclass
-class Service:
+class DeriveService:
+    """Joins the standby group, and runs the pipeline while the bus makes this member active.
+
+    If a split bus makes both members active, the store lets only one of them commit.
+    """
+
     rules: odsbus.derive.Rules
     folder: Path
-    store: str
+    store_location: str
     weight: int
     keep_s: float
     socket: str | None
@@ -35,16 +41,19 @@ class Service:
     _is_ready: bool = False
 
     def run(self) -> None:
-        """After a failure it leaves the group, so that its partner can try."""
+        """Runs until stopped. After a failure it leaves the group, so that its partner can try."""
         rules = self.rules
         while not self.stopping.is_set():
             try:
-                with closing(Journal(self.store, rules.name)) as journal, self._connect() as bus:
+                with (
+                    closing(DerivationStore(self.store_location, rules.name)) as store,
+                    self._connect() as bus,
+                ):
                     # The group has no objects: taking over those of a partner would only double
                     # the work, since the store has their true values.
                     tags, domain = f"derive.{rules.name}", bus.domain(rules.domain)
                     with domain.standby(rules.name, tags, weight=self.weight) as member:
-                        self._serve(journal, bus, member)
+                        self._serve(store, bus, member)
             except odsbus.Error as error:
                 if not self._is_ready:
                     raise
@@ -55,7 +64,7 @@ class Service:
     def _connect(self) -> odsbus.Bus:
         return odsbus.connect(self.rules.name, socket=self.socket, watchdog=_WATCHDOG_S)
 
-    def _serve(self, journal: Journal, bus: odsbus.Bus, member: odsbus.Member) -> None:
+    def _serve(self, store: DerivationStore, bus: odsbus.Bus, member: odsbus.Member) -> None:
         while not self.stopping.is_set():
             bus.alive()
             systemd.alive()
@@ -64,19 +73,21 @@ class Service:
                     self._announce(f"standby: {event.reason}")
             if member.active:
                 try:
-                    self._act(journal, bus, member)
+                    self._run_active(store, bus, member)
                 except DisplacedError as error:
                     _log.warning("%s", error)
-                    self._yield_to_holder(journal, bus, member)
+                    self._yield_to_holder(store, bus, member)
 
-    def _act(self, journal: Journal, election: odsbus.Bus, member: odsbus.Member) -> None:
-        """On a connection of its own: closing that turns all its objects stale at once."""
-        fed_at = 0.0
+    def _run_active(
+        self, store: DerivationStore, election: odsbus.Bus, member: odsbus.Member
+    ) -> None:
+        """Publishes on its own connection, so that closing it makes all objects stale at once."""
+        alive_at = 0.0
 
         def alive() -> None:
-            nonlocal fed_at
-            if time.monotonic() - fed_at > BEAT_S:
-                fed_at = time.monotonic()
+            nonlocal alive_at
+            if time.monotonic() - alive_at > HEARTBEAT_S:
+                alive_at = time.monotonic()
                 election.alive()
                 bus.alive()
                 systemd.alive()
@@ -86,22 +97,24 @@ class Service:
         gc.set_threshold(100_000, 20, 100)
         with (
             self._connect() as bus,
-            closing(Term(self.rules, self.folder, journal, bus, self.keep_s, alive)) as term,
+            closing(Pipeline(self.rules, self.folder, store, bus, self.keep_s, alive)) as pipeline,
         ):
-            self._announce(f"active, with {counted(term.begin(), 'instance')}")
+            self._announce(f"active, with {counted(pipeline.begin(), 'instance')}")
             while member.active and not self.stopping.is_set():
                 alive()
-                if not term.turn():
+                if not pipeline.run_batch():
                     time.sleep(_IDLE_S)
-            term.end()
+            pipeline.end()
 
-    def _yield_to_holder(self, journal: Journal, bus: odsbus.Bus, member: odsbus.Member) -> None:
-        """On a split bus both are active. Taking the store in turns would serve neither side."""
-        commits, silent = journal.commits(), 0
-        while member.active and silent < _SILENT_BEATS and not self.stopping.wait(BEAT_S):
+    def _yield_to_holder(
+        self, store: DerivationStore, bus: odsbus.Bus, member: odsbus.Member
+    ) -> None:
+        """Waits while the other member commits. Taking turns on a split bus would serve neither."""
+        commits, silent = store.commits(), 0
+        while member.active and silent < _SILENT_HEARTBEATS and not self.stopping.wait(HEARTBEAT_S):
             bus.alive()
             systemd.alive()
-            before, commits = commits, journal.commits()
+            before, commits = commits, store.commits()
             silent = silent + 1 if commits == before else 0
 
     def _announce(self, role: str) -> None:

@@ -1,4 +1,4 @@
-"""The instances that are in memory, the objects that they show, and their windows."""
+"""The instances that are in memory, the objects that they show, and their time windows."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ import cython
 from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons._recording.database import Row
 
-Name = tuple[str, str]  # An instance's kind and key.
+InstanceName = tuple[str, str]  # An instance's kind and key.
 
 MAX_INSTANCES = 1_000_000
 
@@ -20,44 +20,53 @@ _log = logging.getLogger("odsbus.derive")
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
-    name: Name
+class InstanceEntry:
+    """One instance's state, and its progress through the inputs of each source."""
+
+    name: InstanceName
     state: str = "{}"  # As JSON, as of the last commit.
     objects: dict[str, dict[str, Any]] = field(default_factory=dict)
-    next: dict[str, int] = field(default_factory=dict)  # By source.
-    related: list[list[str]] = field(default_factory=list)  # Those that its rules have used.
-    doubts: list[str] = field(default_factory=list)  # The stalls that make its objects stale.
+    next: dict[str, int] = field(default_factory=dict)  # The next sequence number, by source.
+    # The instances that its rules have used.
+    related: list[list[str]] = field(default_factory=list)
+    # The labels of the stalls that make its objects stale.
+    stale_causes: list[str] = field(default_factory=list)
     start: float = -inf
     end: float = inf
     changed_at: float = 0.0
-    is_in: bool = False
+    is_in_window: bool = False
     fields: dict[str, Any] | None = None  # The state, while rules work on it.
     shown: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
-        """How the doubts start that come from its own stalls. A source's name follows."""
+        """The prefix of the labels of this instance's own stalls. The source's name follows it."""
         return "\t".join([*self.name, ""])
 
 
 @cython.cfunc
-def _entry_of(row: Row, objects: Any, progress: Any) -> Entry:
-    numbers, related, doubts, start, end, changed_at = progress
+def _entry_of(row: Row, objects: Any, progress: Any) -> InstanceEntry:
+    numbers, related, stale_causes, start, end, changed_at = progress
     window = (-inf if start is None else start, inf if end is None else end)
-    return Entry(
-        row[:2], row[2], objects, numbers, related, doubts, *window, changed_at, row[5] > 0
+    return InstanceEntry(
+        row[:2], row[2], objects, numbers, related, stale_causes, *window, changed_at, row[5] > 0
     )
 
 
 class WorkingSet:
-    """`fetch` reads those of a kind from the store. Call `settle` before each commit."""
+    """Holds the instances that are within their window, and others until the next commit.
+
+    `fetch` reads instances from the store by kind and keys. Call `collect_changes` before each
+    commit.
+    """
 
     def __init__(self, fetch: Callable[[str, list[str]], list[Row]], keep_s: float) -> None:
-        self.showing: dict[str, list[Entry]] = {}  # By tag.
+        self.showing: dict[str, list[InstanceEntry]] = {}  # By tag.
         self.unsent: dict[str, None] = {}  # The tags whose objects may differ from the bus's.
-        self._entries: dict[Name, Entry] = {}
-        self._changed: dict[Name, Entry] = {}
-        self._visitors: list[Name] = []  # In memory only until the next commit, unless they stay.
+        self._entries: dict[InstanceName, InstanceEntry] = {}
+        self._changed: dict[InstanceName, InstanceEntry] = {}
+        # Dropped at the next commit, unless they are within their window.
+        self._eviction_candidates: list[InstanceName] = []
         self._fetch = fetch
         self._keep_s = keep_s
 
@@ -67,14 +76,14 @@ class WorkingSet:
     def load(self, rows: list[Row]) -> None:
         objects = from_json(f"[{','.join([row[3] for row in rows])}]")
         progress = json.loads(f"[{','.join([row[4] for row in rows])}]")
-        for row, shown, steps in zip(rows, objects, progress, strict=True):
-            entry = _entry_of(row, shown, steps)
+        for row, shown, saved in zip(rows, objects, progress, strict=True):
+            entry = _entry_of(row, shown, saved)
             self._entries[entry.name] = entry
-            if entry.is_in:
+            if entry.is_in_window:
                 self._show(entry, tuple(entry.objects))
 
-    def bring(self, names: Iterable[Name]) -> None:
-        """One query for many."""
+    def ensure_loaded(self, names: Iterable[InstanceName]) -> None:
+        """Loads or creates the instances that are not in memory, with one query for each kind."""
         absent: dict[str, Any] = {}  # The keys of each kind.
         for name in names:
             if name not in self._entries:
@@ -82,48 +91,50 @@ class WorkingSet:
         for kind, keys in absent.items():
             self.load(self._fetch(kind, list(keys)))
             for name in [(kind, key) for key in keys]:
-                self._visitors.append(name)
+                self._eviction_candidates.append(name)
                 if name not in self._entries and len(self._entries) < MAX_INSTANCES:
-                    self._entries[name] = Entry(name)
+                    self._entries[name] = InstanceEntry(name)
 
-    def get(self, name: Name) -> Entry:
+    def get(self, name: InstanceName) -> InstanceEntry:
         if name not in self._entries:
-            self.bring([name])
+            self.ensure_loaded([name])
             if name not in self._entries:
                 raise OverflowError(f"the working set has its {MAX_INSTANCES:,} instances")
         return self._entries[name]
 
-    def touch(self, entry: Entry) -> None:
+    def mark_changed(self, entry: InstanceEntry) -> None:
         self._changed[entry.name] = entry
 
-    def settle(self, now: float) -> tuple[list[Row], list[Name], list[str]]:
-        """The rows to write, the instances to forget, and the tags that have lost an instance."""
+    def collect_changes(self, now: float) -> tuple[list[Row], list[InstanceName], list[str]]:
+        """Returns the rows to write, the instances to delete, and the withdrawn tags."""
         rows, forgotten, withdrawn = [], [], []
         for entry in self._changed.values():
             if entry.fields is not None:
                 entry.state, entry.fields = to_json(entry.fields), None
-            entry.is_in = entry.start <= now < entry.end
-            due = entry.end if entry.is_in else entry.start
+            entry.is_in_window = entry.start <= now < entry.end
+            due = entry.end if entry.is_in_window else entry.start
             if now >= entry.end:
                 due = max(entry.end, entry.changed_at) + self._keep_s
-            withdrawn += self._show(entry, tuple(entry.objects) if entry.is_in else ())
-            if not entry.is_in:
-                self._visitors.append(entry.name)
+            withdrawn += self._show(entry, tuple(entry.objects) if entry.is_in_window else ())
+            if not entry.is_in_window:
+                self._eviction_candidates.append(entry.name)
             if due <= now:
                 forgotten.append(entry.name)
                 continue
             start = entry.start if entry.start > -inf else None
             end = entry.end if entry.end < inf else None
-            progress = [entry.next, entry.related, entry.doubts, start, end, entry.changed_at]
+            progress = [entry.next, entry.related, entry.stale_causes, start, end, entry.changed_at]
             texts = (entry.state, to_json(entry.objects), to_json(progress))
-            rows.append((*entry.name, *texts, int(entry.is_in), due if isfinite(due) else None))
-        for name in self._visitors:
-            if name in self._entries and not self._entries[name].is_in:
+            rows.append(
+                (*entry.name, *texts, int(entry.is_in_window), due if isfinite(due) else None)
+            )
+        for name in self._eviction_candidates:
+            if name in self._entries and not self._entries[name].is_in_window:
                 del self._entries[name]
-        self._changed, self._visitors = {}, []
+        self._changed, self._eviction_candidates = {}, []
         return rows, forgotten, withdrawn
 
-    def _show(self, entry: Entry, tags: tuple[str, ...]) -> list[str]:
+    def _show(self, entry: InstanceEntry, tags: tuple[str, ...]) -> list[str]:
         for tag in tags:
             self.unsent[tag] = None
         if tags == entry.shown:
@@ -135,10 +146,11 @@ class WorkingSet:
             if not self.showing[tag]:
                 del self.showing[tag]
         for tag in tags:
-            if entry not in (rivals := self.showing.setdefault(tag, [])):
-                rivals.append(entry)
-                if len(rivals) > 1:  # The same one must win, whichever came first.
-                    rivals.sort(key=lambda one: one.name)
-                    _log.warning("several instances show %s: it is %s %s's", tag, *rivals[0].name)
+            if entry not in (entries := self.showing.setdefault(tag, [])):
+                entries.append(entry)
+                # Sorted, so that the winner does not depend on which came first.
+                if len(entries) > 1:
+                    entries.sort(key=lambda one: one.name)
+                    _log.warning("several instances show %s: it is %s %s's", tag, *entries[0].name)
         entry.shown = tags
         return gone

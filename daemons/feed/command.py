@@ -66,7 +66,7 @@ def feed(
 
 
 def _read_address(url: str) -> tuple[str, int]:
-    from odsbus.daemons.feed.receiver import parse_address
+    from odsbus.daemons.feed.sbs_receiver import parse_address
 
     try:
         return parse_address(url)

@@ -11,6 +11,8 @@ def _print(kind: str, tag: str, **fields: object) -> None:
 
 @dataclass(frozen=True)
 class PrintedTrack:
+    """Stands in for an owned object, and prints each write."""
+
     tag: str
 
     def update(self, attributes: dict[str, Any]) -> None:
@@ -21,6 +23,8 @@ class PrintedTrack:
 
 
 class PrintedDomain:
+    """Stands in for a domain, and prints each creation."""
+
     def create(self, tag: str, attributes: dict[str, Any]) -> PrintedTrack:
         _print("created", tag, attributes=attributes, stale=False)
         return PrintedTrack(tag)

@@ -1,14 +1,14 @@
-"""Plays a recording at the pace of its times, or a receiver as it comes."""
+"""Publishes a file's reports at the pace of their times, or a receiver's as they arrive."""
 
 import time
 from collections.abc import Callable, Sequence
 from math import inf
 
 from odsbus.daemons._tracks.report import Report
-from odsbus.daemons.feed.receiver import Receiver
-from odsbus.daemons.feed.tracks import Tracks
+from odsbus.daemons.feed.publisher import TrackPublisher
+from odsbus.daemons.feed.sbs_receiver import SbsReceiver
 
-# Recordings can have days between flights. With no track to show, nobody wants to sit them out.
+# A file can have days between flights. While there is no track, pauses are cut to this.
 MAX_EMPTY_WAIT_S = 10.0
 # The longest that a request to stop goes unnoticed.
 POLL_S = 0.1
@@ -16,7 +16,7 @@ POLL_S = 0.1
 
 def play(
     reports: Sequence[Report],
-    tracks: Tracks,
+    publisher: TrackPublisher,
     speed: float,
     *,
     stopping: Callable[[], bool] = lambda: False,
@@ -38,9 +38,9 @@ def play(
 
     for report in reports:
         if report.time > now:
-            while (expiry := tracks.next_expiry()) < report.time and not stopping():
+            while (expiry := publisher.next_expiry()) < report.time and not stopping():
                 wait_for(expiry)
-                tracks.expire(expiry)
+                publisher.expire(expiry)
                 now = expiry
             if expiry == inf:
                 started -= max(0.0, (report.time - now) / speed - MAX_EMPTY_WAIT_S)
@@ -48,13 +48,13 @@ def play(
             wait_for(now)
         if stopping():
             return
-        tracks.publish(report, now)
+        publisher.publish(report, now)
 
 
-def follow(receiver: Receiver, tracks: Tracks, stopping: Callable[[], bool]) -> None:
-    """Publishes what arrives. Tracks expire by the clock, also while nothing does."""
+def follow(receiver: SbsReceiver, publisher: TrackPublisher, stopping: Callable[[], bool]) -> None:
+    """Publishes reports as they arrive. Tracks expire by the clock, even if nothing arrives."""
     while not stopping():
         now, reports = receiver.poll()
-        tracks.expire(now)
+        publisher.expire(now)
         for report in reports:
-            tracks.publish(report, now)
+            publisher.publish(report, now)

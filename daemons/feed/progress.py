@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(done: Callable[[], int], total: int | None) -> Iterator[None]:
-    """Draws on stderr from a thread of its own, so the publishing loop pays nothing for it."""
+    """Draws on stderr from its own thread, so that it does not slow the publishing loop."""
     from rich.console import Console
     from rich.live import Live
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn

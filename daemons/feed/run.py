@@ -16,8 +16,8 @@ from odsbus.daemons._tracks.report import Findings, counted
 from odsbus.daemons.feed.dry_run import PrintedDomain
 from odsbus.daemons.feed.player import follow, play
 from odsbus.daemons.feed.progress import progress_bar
-from odsbus.daemons.feed.receiver import Receiver
-from odsbus.daemons.feed.tracks import Domain, Tracks
+from odsbus.daemons.feed.publisher import TrackDomain, TrackPublisher
+from odsbus.daemons.feed.sbs_receiver import SbsReceiver
 
 FLUSH_TIMEOUT_S = 30
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -32,56 +32,56 @@ class Target:
 
 
 def feed_file(path: Path, flights: Path | None, speed: float, target: Target) -> None:
-    recording = read_recording(path, flights)
-    reports, findings = recording.reports, recording.findings
+    track_file = read_recording(path, flights)
+    reports, findings = track_file.reports, track_file.findings
     span = timedelta(seconds=round(reports[-1].time - reports[0].time))
-    _tell(f"read {counted(len(reports), 'report')} of {recording.format}, over {span}")
+    _notify(f"read {counted(len(reports), 'report')} of {track_file.format}, over {span}")
     for note in findings.notes:
-        _tell(f"note: {note}")
-    with _publishing(target, findings, len(reports), recording.has_times) as (tracks, stopping):
+        _notify(f"note: {note}")
+    with _publishing(target, findings, len(reports), track_file.has_times) as (publisher, stopping):
         if findings.unusable:
-            _tell(findings.describe_unusable())
-        play(reports, tracks, speed, stopping=stopping)
+            _notify(findings.describe_unusable())
+        play(reports, publisher, speed, stopping=stopping)
 
 
 def feed_live(address: tuple[str, int], target: Target) -> None:
-    with closing(Receiver(address, _tell)) as receiver:
+    with closing(SbsReceiver(address, _notify)) as receiver:
         findings = receiver.findings
-        with _publishing(target, findings, None, has_times=True) as (tracks, stopping):
-            follow(receiver, tracks, stopping)
+        with _publishing(target, findings, None, has_times=True) as (publisher, stopping):
+            follow(receiver, publisher, stopping)
             if findings.unusable:
-                _tell(findings.describe_unusable())
+                _notify(findings.describe_unusable())
 
 
 @contextmanager
 def _publishing(
     target: Target, findings: Findings, total: int | None, has_times: bool
-) -> Iterator[tuple[Tracks, Callable[[], bool]]]:
+) -> Iterator[tuple[TrackPublisher, Callable[[], bool]]]:
     with ExitStack() as stack:
         signals = stack.enter_context(_caught_signals())
         domain = stack.enter_context(_open_domain(target))
-        tracks = stack.enter_context(Tracks(domain, has_times))
+        publisher = stack.enter_context(TrackPublisher(domain, has_times))
         prints_to_terminal = target.domain is None and sys.stdout.isatty()
         if sys.stderr.isatty() and not prints_to_terminal:
             stack.enter_context(
-                progress_bar(lambda: tracks.published + tracks.left_to_others, total)
+                progress_bar(lambda: publisher.published + publisher.left_to_others, total)
             )
-        yield tracks, lambda: bool(signals)
+        yield publisher, lambda: bool(signals)
     summary = [
         f"{'printed' if target.domain is None else 'published'} "
-        f"{counted(tracks.published, 'report')} in {counted(tracks.created, 'track')}",
+        f"{counted(publisher.published, 'report')} in {counted(publisher.created, 'track')}",
         counted(findings.unusable, "unusable row"),
     ]
-    if tracks.left_to_others:
-        left_out = counted(tracks.left_to_others, "report")
+    if publisher.left_to_others:
+        left_out = counted(publisher.left_to_others, "report")
         summary.append(f"{left_out} left out, as another publisher took over the track")
-    _tell(("stopped: " if signals else "") + "; ".join(summary))
+    _notify(("stopped: " if signals else "") + "; ".join(summary))
     if signal.SIGINT in signals:
         raise click.exceptions.Exit(128 + signal.SIGINT)
 
 
 @contextmanager
-def _open_domain(target: Target) -> Iterator[Domain]:
+def _open_domain(target: Target) -> Iterator[TrackDomain]:
     if target.domain is None:
         yield PrintedDomain()
         return
@@ -96,20 +96,22 @@ def _open_domain(target: Target) -> Iterator[Domain]:
 
 @contextmanager
 def _caught_signals() -> Iterator[list[int]]:
-    """The first signal is only noted, so that no write is cut in half. A second one acts."""
+    """Records the first stop signal, so that no write is interrupted. A second acts as usual."""
     caught: list[int] = []
     # A signal that is ignored, as under nohup, stays so.
-    usual = {n: signal.getsignal(n) for n in _STOP_SIGNALS if signal.getsignal(n) != signal.SIG_IGN}
+    handlers = {
+        n: signal.getsignal(n) for n in _STOP_SIGNALS if signal.getsignal(n) != signal.SIG_IGN
+    }
 
     def restore() -> None:
-        for number, handler in usual.items():
+        for number, handler in handlers.items():
             signal.signal(number, handler)
 
     def note(number: int, frame: object) -> None:
         caught.append(number)
         restore()
 
-    for number in usual:
+    for number in handlers:
         signal.signal(number, note)
     try:
         yield caught
@@ -117,6 +119,6 @@ def _caught_signals() -> Iterator[list[int]]:
         restore()
 
 
-def _tell(text: str) -> None:
+def _notify(text: str) -> None:
     # Not click.echo: the progress bar replaces sys.stderr to keep such lines above itself.
     print(text, file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""One aircraft's state, from its noisy reports."""
+"""Estimates one aircraft's state from its noisy reports."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _MAX_ROLLING_KT = cython.declare(cython.double, 200)
 _MAX_RATE_FPM = cython.declare(cython.double, 20_000)
 _ALTITUDE_NOISE_FT = cython.declare(cython.double, 800)
 _POSITION_NOISE_KM = cython.declare(cython.double, 3)
-_DOUBT_S = cython.declare(cython.double, 8)  # A jump that lasts so long was no spike.
+_MAX_SPIKE_S = cython.declare(cython.double, 8)  # A jump that lasts so long was no spike.
 _SPEED_S = cython.declare(cython.double, 4)
 _TREND_S = cython.declare(cython.double, 10)
 _COURSE_S = cython.declare(cython.double, 20)
 _KM_S_PER_KT = cython.declare(cython.double, sphere.KM_S_PER_KT)
 _RADIUS_KM = cython.declare(cython.double, sphere.RADIUS_KM)
 
-# What is not known is NaN.
+# The packed state has a double for each of these. Unknown values are NaN.
 FIELDS = (
     "time",
     "latitude",
@@ -76,7 +76,7 @@ class Trend:
 @cython.final
 @cython.cclass
 class Fix:
-    """A place at a time. `look_from` sets the way from an earlier one, as seen from this."""
+    """A position at a time. `measure_from` sets `east_km` and `north_km` from an earlier fix."""
 
     time: cython.double
     latitude: cython.double
@@ -85,7 +85,7 @@ class Fix:
     north_km: cython.double
 
     @cython.cfunc
-    def look_from(self, earlier: Fix) -> cython.double:
+    def measure_from(self, earlier: Fix) -> cython.double:
         """Returns the distance."""
         before: cython.double = earlier.latitude * M_PI / 180
         after: cython.double = self.latitude * M_PI / 180
@@ -111,26 +111,30 @@ def _fix(time: cython.double, latitude: cython.double, longitude: cython.double)
 @cython.final
 @cython.cclass
 class Aircraft:
+    """Filters spikes out of one aircraft's reports, and derives its trends and origin."""
+
     callsign = cython.declare(object, visibility="readonly")
     state = cython.declare(bytes, visibility="readonly")  # As FIELDS.
     heard = cython.declare(cython.double, visibility="readonly")
-    time = cython.declare(cython.double, visibility="readonly")  # Of its position.
-    lacks_altitude = cython.declare(cython.bint, visibility="readonly")  # In flight.
+    # The time of its last accepted position.
+    time = cython.declare(cython.double, visibility="readonly")
+    # It is in flight, at an unknown altitude.
+    lacks_altitude = cython.declare(cython.bint, visibility="readonly")
     _place: Fix
-    _anchor: Fix  # Speed and track are measured from this,
-    _milestone: Fix  # and the course from this.
-    _next_milestone: Fix
+    _speed_fix: Fix  # Speed and track are measured from this fix.
+    _course_fix: Fix  # The course is measured from this older fix.
+    _next_course_fix: Fix
     _origin: Fix
     _origin_altitude: cython.double
     _origin_track: cython.double
-    _strays_since: cython.double
+    _outliers_since: cython.double
     _measured_speed: cython.double
     _measured_track: cython.double
     _course: cython.double
     _altitude: cython.double
     _altitude_at: cython.double
     _spikes_since: cython.double
-    _lowest: cython.double  # Since it was slow, if it ever was.
+    _lowest: cython.double  # The lowest altitude since it was last slow, if it ever was.
     _gained: cython.double
     _turned: cython.double  # The track, not wrapped at 360.
     _climb: Trend
@@ -141,15 +145,15 @@ class Aircraft:
     def __init__(self) -> None:
         self.state = b""
         self.heard = self.time = self._altitude_at = -INFINITY
-        self._place = self._anchor = self._origin = _fix(-INFINITY, NAN, NAN)
-        self._milestone = self._next_milestone = self._place
-        self._strays_since = self._spikes_since = INFINITY
+        self._place = self._speed_fix = self._origin = _fix(-INFINITY, NAN, NAN)
+        self._course_fix = self._next_course_fix = self._place
+        self._outliers_since = self._spikes_since = INFINITY
         self._measured_speed = self._measured_track = self._course = self._turned = NAN
         self._altitude = self._lowest = self._gained = NAN
         self._climb, self._turn, self._acceleration = Trend(), Trend(), Trend()
 
     def take(self, report: Report) -> bool:
-        """Whether it had a new position, and not a stray, a repeated or no one."""
+        """Updates the state. Returns False if the position is absent, repeated or an outlier."""
         _, moment, callsign, latitude, longitude, altitude, knots, degrees, fpm, flag = report
         time: cython.double = moment
         speed: cython.double = NAN if knots is None else knots
@@ -163,7 +167,7 @@ class Aircraft:
         if (
             latitude is None
             or longitude is None
-            or not self._move(_fix(time, latitude, longitude), 0 if flag else speed)
+            or not self._update_position(_fix(time, latitude, longitude), 0 if flag else speed)
         ):
             return False
         if isnan(speed):
@@ -173,20 +177,21 @@ class Aircraft:
             before: cython.double = track if isnan(self._turned) else self._turned
             self._turned = before + (track - before + 180) % 360 - 180
 
-        if flag:  # It flickers both ways, and a parked aircraft can report any speed.
+        # The on-ground flag flickers both ways, and a parked aircraft can report any speed.
+        if flag:
             flies: cython.bint = speed > _MAX_ROLLING_KT or abs(rate) > 500
             self._on_ground = not (flies and self._measured_speed >= _FLYING_KT)
         elif speed >= _FLYING_KT and not self._measured_speed < _FLYING_KT:
             self._on_ground = False
         is_slow: cython.bint = self._on_ground or speed < _FLYING_KT
-        if self._on_ground:  # Transponders there send wild altitudes.
+        if self._on_ground:  # Transponders on the ground send wild altitudes.
             self._altitude, self._climb = NAN, Trend()
         elif altitude is not None:
-            self._level(time, altitude)
+            self._update_altitude(time, altitude)
         elif time - self._altitude_at > STALE_S:
             self._altitude = NAN
         climb: cython.double = self._climb.rate(self._altitude_at, self._altitude) * 60
-        self._follow_origin(is_slow, track)
+        self._update_origin(is_slow, track)
         self.state = _pack(
             self.time,
             self._place.latitude,
@@ -212,43 +217,43 @@ class Aircraft:
         return bool(self.time > before_at)
 
     @cython.cfunc
-    def _move(self, place: Fix, speed: cython.double) -> cython.bint:
+    def _update_position(self, place: Fix, speed: cython.double) -> cython.bint:
         time: cython.double = place.time
         if place.latitude == self._place.latitude and place.longitude == self._place.longitude:
             if speed >= _FLYING_KT:  # A receiver repeats what it last knew.
                 return True
         elif (
-            place.look_from(self._place)
+            place.measure_from(self._place)
             > _POSITION_NOISE_KM + (time - self.time) * _MAX_SPEED_KT * _KM_S_PER_KT
         ):
-            self._strays_since = min(self._strays_since, time)
-            if time - self._strays_since < _DOUBT_S:
+            self._outliers_since = min(self._outliers_since, time)
+            if time - self._outliers_since < _MAX_SPIKE_S:
                 return False
-            self._anchor = self._milestone = self._next_milestone = _fix(-INFINITY, NAN, NAN)
-        self.time, self._place, self._strays_since = time, place, INFINITY
-        if time - self._anchor.time >= _SPEED_S:
+            self._speed_fix = self._course_fix = self._next_course_fix = _fix(-INFINITY, NAN, NAN)
+        self.time, self._place, self._outliers_since = time, place, INFINITY
+        if time - self._speed_fix.time >= _SPEED_S:
             knots: cython.double = (
-                place.look_from(self._anchor) / (time - self._anchor.time) / _KM_S_PER_KT
+                place.measure_from(self._speed_fix) / (time - self._speed_fix.time) / _KM_S_PER_KT
             )
             self._measured_speed = _MAX_SPEED_KT if knots > _MAX_SPEED_KT else knots
-            self._measured_track, self._anchor = place.direction(), place
-            if time - self._next_milestone.time >= _COURSE_S:
-                self._milestone, self._next_milestone = self._next_milestone, place
-            self._course = place.direction() if place.look_from(self._milestone) > 0 else NAN
+            self._measured_track, self._speed_fix = place.direction(), place
+            if time - self._next_course_fix.time >= _COURSE_S:
+                self._course_fix, self._next_course_fix = self._next_course_fix, place
+            self._course = place.direction() if place.measure_from(self._course_fix) > 0 else NAN
         return True
 
     @cython.cfunc
-    def _level(self, time: cython.double, altitude: cython.double) -> None:
+    def _update_altitude(self, time: cython.double, altitude: cython.double) -> None:
         elapsed: cython.double = min(time, self._spikes_since) - self._altitude_at
         if abs(altitude - self._altitude) > _ALTITUDE_NOISE_FT + elapsed * _MAX_RATE_FPM / 60:
             self._spikes_since = min(self._spikes_since, time)
-            if time - self._spikes_since < _DOUBT_S:
+            if time - self._spikes_since < _MAX_SPIKE_S:
                 return
             self._climb = Trend()
         self._altitude, self._altitude_at, self._spikes_since = altitude, time, INFINITY
 
     @cython.cfunc
-    def _follow_origin(self, is_slow: cython.bint, track: cython.double) -> None:
+    def _update_origin(self, is_slow: cython.bint, track: cython.double) -> None:
         if is_slow or isnan(self._origin.latitude):
             self._origin, self._origin_track = self._place, NAN
             self._origin_altitude = NAN if is_slow else self._altitude

@@ -17,7 +17,7 @@ from odsbus.daemons._service.options import moment
 from odsbus.daemons._tracks.report import SourceError
 
 if TYPE_CHECKING:
-    from odsbus.daemons.monitor.offline import Run
+    from odsbus.daemons.monitor.offline import OfflineRun
     from odsbus.daemons.monitor.settings import Monitor
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -142,16 +142,16 @@ def monitor(
     try:
         with closing(_open(given)) as opened:
             if is_live:
-                _watch(opened, str(domain), given["socket"], given["log_format"])
+                _run_live(opened, str(domain), given["socket"], given["log_format"])
                 return
             for line in opened.faults() + opened.notes():
                 print(line, file=sys.stderr)
             if check:
                 _list_rules(opened)
                 sys.exit(1 if opened.faults() or opened.notes() else 0)
-            from odsbus.daemons.monitor.offline import Run
+            from odsbus.daemons.monitor.offline import OfflineRun
 
-            run = Run(opened, given["as_json"])
+            run = OfflineRun(opened, given["as_json"])
             if file:
                 _read_file(run, file, given["flights"], start, end)
             else:
@@ -193,8 +193,8 @@ def _list_rules(opened: "Monitor") -> None:
         print_line(f"{name:20} {rule.view.statement.file}:{rule.view.statement.line}")
 
 
-def _watch(opened: "Monitor", name: str, socket: str | None, log_format: str | None) -> None:
-    from odsbus.daemons.monitor.live import WATCHDOG_S, Live
+def _run_live(opened: "Monitor", name: str, socket: str | None, log_format: str | None) -> None:
+    from odsbus.daemons.monitor.live import WATCHDOG_S, LiveMonitor
 
     stopping = stop_event()
     with (
@@ -203,22 +203,26 @@ def _watch(opened: "Monitor", name: str, socket: str | None, log_format: str | N
     ):
         with usage_errors("--domain: "):
             domain = bus.domain(name)
-        Live(opened, bus, domain).run(stopping)
+        LiveMonitor(opened, bus, domain).run(stopping)
 
 
-def _read_file(run: "Run", file: Path, flights: Path | None, start: float, end: float) -> None:
+def _read_file(
+    run: "OfflineRun", file: Path, flights: Path | None, start: float, end: float
+) -> None:
     from odsbus.daemons._tracks.files import read_recording
 
-    recording = read_recording(file, flights)
-    findings = recording.findings
+    track_file = read_recording(file, flights)
+    findings = track_file.findings
     for note in findings.notes + [findings.describe_unusable()] * bool(findings.unusable):
         print(f"{file}: {note}", file=sys.stderr)
-    if not recording.has_times:
+    if not track_file.has_times:
         print(f"{file}: it has no times, so 100 messages count as a second", file=sys.stderr)
-    run.of_reports(one for one in recording.reports if start <= one.time <= end)
+    run.of_reports(one for one in track_file.reports if start <= one.time <= end)
 
 
-def _read_store(run: "Run", store: str, domain: str | None, start: float, end: float) -> None:
+def _read_store(
+    run: "OfflineRun", store: str, domain: str | None, start: float, end: float
+) -> None:
     from odsbus.daemons._recording.reader import open_recording
 
     with open_recording(store) as recording:

@@ -8,38 +8,40 @@ from contextlib import suppress
 import odsbus
 from odsbus._cli.text import counted, listed, print_line
 from odsbus.daemons._service import systemd
-from odsbus.daemons.monitor.board import Board
-from odsbus.daemons.monitor.clock import PREFIX, Clock
-from odsbus.daemons.monitor.cycles import Cycles
-from odsbus.daemons.monitor.engine import Result
+from odsbus.daemons.monitor.alert_publisher import AlertPublisher
+from odsbus.daemons.monitor.data_clock import PREFIX, DataClock
+from odsbus.daemons.monitor.evaluation.engine import BatchResult
+from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor
-from odsbus.daemons.monitor.status import Status
+from odsbus.daemons.monitor.status_publisher import StatusPublisher
 from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
 
 WATCHDOG_S = 15
 WARM_UP_S = 60
-_TURN_S = 0.5
+_READ_S = 0.5
 _QUIET_S = 0.02
-_LOOK_S = 0.5
+_CHECK_S = 0.5
 _BEHIND_S = 8
 
 _log = logging.getLogger("odsbus.monitor")
 
 
-class Live:
+class LiveMonitor:
+    """The main loop on the bus: reads track events, evaluates cycles, and publishes the results."""
+
     def __init__(self, monitor: Monitor, bus: odsbus.Bus, domain: odsbus.Domain) -> None:
         self._monitor, self._bus, self._domain = monitor, bus, domain
-        self._cycles = Cycles(monitor.engine, monitor.settings.cycle_s, self._handle)
-        self._clock = Clock(self._cycles, monitor.settings.region)
-        # Whatever an earlier monitor left. Its values are not looked at, so there are few events.
+        self._scheduler = CycleScheduler(monitor.engine, monitor.settings.cycle_s, self._handle)
+        self._clock = DataClock(self._scheduler, monitor.settings.region)
+        # Objects left by an earlier monitor. No attributes are watched, so events are few.
         self._leftovers = [domain.watch(tags, [], max_age=None) for tags in ("ALERT.>", "RULE.>")]
         self._watch = domain.watch(f"{PREFIX}>", max_age=None)
-        self._board, self._status = Board(domain), Status(domain, monitor.engine)
-        # Both go by the events. The watch's own `synced` and `stale` also count the time for which
-        # reports wait to be read, and no report must be left out for that.
+        self._alerts, self._status = AlertPublisher(domain), StatusPublisher(domain, monitor.engine)
+        # These two follow the events. The watch's own `synced` and `stale` also reflect how long
+        # reports have waited to be read, which is no reason to leave a report out.
         self._is_in_sync = False
         self._stale_tags: set[str] = set()
-        self._level_at = self._looked_at = time.monotonic()
+        self._caught_up_at = self._checked_at = time.monotonic()
         self._warm_s = 0.0
         self._refused = 0
 
@@ -48,12 +50,12 @@ class Live:
         while not stopping.is_set():
             self._alive()
             self._read()
-            self._doubt()
-            if not self._is_behind(_TURN_S):
+            self._update_staleness()
+            if not self._is_behind(_READ_S):
                 self._clock.tick(time.time())
-            self._cycles.flush()
-            if time.monotonic() - self._looked_at >= _LOOK_S or not is_ready:
-                self._look_around()
+            self._scheduler.flush()
+            if time.monotonic() - self._checked_at >= _CHECK_S or not is_ready:
+                self._check_files_and_status()
             if self._is_in_sync and not is_ready:
                 line = f"{counted(len(self._monitor.engine.names), 'rule')} on {self._domain.name}"
                 self._bus.flush()
@@ -66,14 +68,15 @@ class Live:
         systemd.alive()
 
     def _read(self) -> None:
-        watch, until = self._watch, time.monotonic() + _TURN_S
+        watch, until = self._watch, time.monotonic() + _READ_S
         wait_s = 5 * _QUIET_S
         while time.monotonic() < until:
             try:
                 event = watch.get(wait_s)
             except odsbus.Timeout:
-                self._level_at = time.monotonic()
-                time.sleep(0 if wait_s else _QUIET_S)  # A busy sky is read in bunches.
+                self._caught_up_at = time.monotonic()
+                # Under load, this lets events gather into larger batches.
+                time.sleep(0 if wait_s else _QUIET_S)
                 return
             wait_s = 0
             self._take(event)
@@ -85,7 +88,7 @@ class Live:
                 self._report(tag)
             case odsbus.Created(tag, _, True) | odsbus.Stale(tag):
                 stale.add(tag)
-                clock.doubt(tag[len(PREFIX) :])
+                clock.mark_stale(tag[len(PREFIX) :])
             case odsbus.Created(tag) | odsbus.Live(tag):
                 stale.discard(tag)
                 self._report(tag)
@@ -109,59 +112,59 @@ class Live:
         return bool(self._watch.missing) and not self._watch.synced
 
     def _is_behind(self, seconds: float) -> bool:
-        return time.monotonic() - self._level_at > seconds
+        return time.monotonic() - self._caught_up_at > seconds
 
-    def _doubt(self) -> None:
-        is_blind = not self._is_in_sync or self._is_behind(_BEHIND_S)
-        self._board.doubt(is_blind, self._may_lack_tracks, self._clock.stale)
+    def _update_staleness(self) -> None:
+        is_all_stale = not self._is_in_sync or self._is_behind(_BEHIND_S)
+        self._alerts.set_staleness(is_all_stale, self._may_lack_tracks, self._clock.stale)
 
-    def _handle(self, result: Result) -> None:
+    def _handle(self, result: BatchResult) -> None:
         self._alive()
-        self._doubt()
-        self._board.show(result.changes)
+        self._update_staleness()
+        self._alerts.publish(result.changes)
         self._status.note(result)
-        self._warm_s += len(result.cycles) * self._cycles.cycle_s
+        self._warm_s += len(result.cycles) * self._scheduler.cycle_s
 
-    def _look_around(self) -> None:
-        changes = self._monitor.follow_files(self._cycles.flush)
+    def _check_files_and_status(self) -> None:
+        changes = self._monitor.follow_files(self._scheduler.flush)
         if changes is not None:
             _log.info(
                 "it has read its files again: %s", counted(len(self._monitor.engine.names), "rule")
             )
-            self._board.show(changes)
-        self._status.show(self._problems())
+            self._alerts.publish(changes)
+        self._status.publish(self._problems())
         if self._leftovers:
             self._purge_leftovers()
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
 
     def _problems(self) -> list[str]:
         refused, self._refused = (
-            self._cycles.tracker.refused > self._refused,
-            self._cycles.tracker.refused,
+            self._scheduler.tracker.refused > self._refused,
+            self._scheduler.tracker.refused,
         )
-        troubles = {
+        conditions = {
             "it is not in sync with the tracks": not self._is_in_sync,
             "it is behind the tracks": self._is_behind(_BEHIND_S),
             f"nothing is heard from {listed(self._watch.missing)}": bool(self._watch.missing),
             "some tracks are left out: their time is far from that of the others": bool(
-                self._clock.astray
+                self._clock.outliers
             ),
             f"some tracks are left out: there can be {MAX_AIRCRAFT:,}": refused,
         }
-        found = [text for text, is_so in troubles.items() if is_so]
+        found = [text for text, is_so in conditions.items() if is_so]
         return found + self._monitor.faults() + self._monitor.notes()
 
     def _purge_leftovers(self) -> None:
-        """An alert stays, stale, until its rule has had the time to raise it again."""
+        """Purges an earlier monitor's stale alerts once their rules have had time to fire."""
         for watch in self._leftovers:
             with suppress(odsbus.Timeout):
                 while True:
                     watch.get(0)
-        if self._may_lack_tracks:  # The time starts again when those tracks are back.
+        if self._may_lack_tracks:  # The warm-up starts again when those tracks are back.
             self._warm_s = 0.0
         if not all(watch.synced for watch in self._leftovers):
             return
-        own, rules = self._board.tags() | self._status.tags(), self._monitor.engine.rules
+        own, rules = self._alerts.tags() | self._status.tags(), self._monitor.engine.rules
         left = [
             tag
             for watch in self._leftovers

@@ -1,4 +1,4 @@
-"""The rules at full speed on a file or a store, with a line for each alert."""
+"""Runs the rules at full speed on a file or a store, and prints a line for each alert."""
 
 import sys
 from collections.abc import Iterable
@@ -9,96 +9,102 @@ from odsbus._cli.text import print_line
 from odsbus._protocol.values.json_form import plain, to_json
 from odsbus.daemons._recording.reader import Recording, iso, warn_of_missing
 from odsbus.daemons._tracks.report import Report
-from odsbus.daemons.monitor.clock import PREFIX, Clock, is_within
-from odsbus.daemons.monitor.cycles import Cycles
-from odsbus.daemons.monitor.engine import Change, Result
+from odsbus.daemons.monitor.airspace.weather import NO_RASTER
+from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
+from odsbus.daemons.monitor.evaluation.engine import AlertChange, BatchResult
+from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor
 from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
-from odsbus.daemons.monitor.weather import NO_RASTER
 
 _MAX_REASONS = 100
 
 
-class Run:
+class OfflineRun:
+    """Feeds recorded reports to the scheduler, and prints each alert when it ends."""
+
     def __init__(self, monitor: Monitor, as_json: bool) -> None:
         self.lines = 0
         self.reasons: set[str] = set()  # Why some rule had no answer in some cycle.
         self._monitor, self._as_json = monitor, as_json
-        self._cycles = Cycles(monitor.engine, monitor.settings.cycle_s, self._handle)
+        self._scheduler = CycleScheduler(monitor.engine, monitor.settings.cycle_s, self._handle)
 
     @property
     def has_failed(self) -> bool:
-        """A time without weather is in the nature of the data."""
+        """A period without a weather raster is normal, and is not a failure."""
         return bool(self.reasons - {NO_RASTER})
 
     def of_reports(self, reports: Iterable[Report]) -> None:
         region = self._monitor.settings.region
         for report in reports:
             if is_within(report, region):
-                self._cycles.take(report)
+                self._scheduler.take(report)
             elif report.latitude is not None:
-                self._cycles.tracker.delete(report.icao24)
+                self._scheduler.tracker.delete(report.icao24)
         self._finish()
 
     def of_store(self, recording: Recording, domain: str, start: float, end: float) -> None:
-        """As a live monitor would have seen it."""
-        clock = Clock(self._cycles, self._monitor.settings.region)
-        picture, after = recording.picture(start, domain)
+        """Replays the store's events as a live monitor would have seen them."""
+        clock = DataClock(self._scheduler, self._monitor.settings.region)
+        state, after = recording.state_at(start, domain)
 
-        def tell(tag: str, wall: float) -> None:
-            name, recorded = tag.removeprefix(PREFIX), picture.domains.get(domain, {}).get(tag)
+        def pass_to_clock(tag: str, wall: float) -> None:
+            name, recorded = tag.removeprefix(PREFIX), state.domains.get(domain, {}).get(tag)
             if recorded is None:
                 clock.delete(name)
             else:
                 clock.report(name, recorded.attributes, wall, recorded.stale)
 
         def tracks() -> list[str]:
-            return [tag for tag in picture.domains.get(domain, {}) if tag.startswith(PREFIX)]
+            return [tag for tag in state.domains.get(domain, {}) if tag.startswith(PREFIX)]
 
-        warn_of_missing(start, picture.missing())
+        warn_of_missing(start, state.missing())
         for tag in tracks():
-            tell(tag, start)
+            pass_to_clock(tag, start)
         if tracks():
             clock.gain_sync(start)
         has_begun = bool(tracks())
         for entry in recording.entries(after, end, domain):
             if entry.kind == "message":
                 continue
-            picture.apply(*entry[2:9])
+            state.apply(*entry[2:9])
             if has_begun:
                 clock.tick(entry.time)
             if entry.kind == "hole":
                 print(f"gap at {iso(entry.time)}: {plain(entry.reason)}", file=sys.stderr)
                 for tag in tracks():
-                    tell(tag, entry.time)
+                    pass_to_clock(tag, entry.time)
             elif entry.kind == "synced":
                 warn_of_missing(entry.time, entry.value)
             elif entry.kind not in ("gap", "start") and (entry.name or "").startswith(PREFIX):
-                tell(entry.name or "", entry.time)
+                pass_to_clock(entry.name or "", entry.time)
                 if not has_begun:
                     clock.gain_sync(entry.time)
                     has_begun = True
         self._finish()
 
     def _finish(self) -> None:
-        cycles = self._cycles
-        if cycles.next > -inf:
-            cycles.cut()
-        cycles.flush()
+        scheduler = self._scheduler
+        if scheduler.next > -inf:
+            scheduler.end_cycle()
+        scheduler.flush()
         rules = self._monitor.engine.rules.values()
         self._print(
-            [Change(one.view, alert) for one in rules for alert in one.keeper.raised.values()]
+            [
+                AlertChange(one.view, alert)
+                for one in rules
+                for alert in one.alert_set.raised.values()
+            ]
         )
-        if cycles.tracker.refused:
+        if scheduler.tracker.refused:
             self._warn(
-                f"{cycles.tracker.refused:,} reports were left out: "
+                f"{scheduler.tracker.refused:,} reports were left out: "
                 f"there can be {MAX_AIRCRAFT:,} aircraft"
             )
 
-    def _handle(self, result: Result) -> None:
+    def _handle(self, result: BatchResult) -> None:
         self._print([change for change in result.changes if change.alert.has_ended])
         for outcome in result.outcomes.values():
-            for reason in dict.fromkeys(outcome.blind.values()):
+            for reason in dict.fromkeys(outcome.unanswered.values()):
                 self._warn(reason)
 
     def _warn(self, reason: str) -> None:
@@ -106,13 +112,13 @@ class Run:
             self.reasons.add(reason)
             print(reason, file=sys.stderr)
 
-    def _print(self, changes: list[Change]) -> None:
+    def _print(self, changes: list[AlertChange]) -> None:
         changes.sort(key=lambda one: (one.alert.end, one.alert.start, one.view.name, one.alert.key))
         if changes:
             print_line("\n".join(map(self._line, changes)))
         self.lines += len(changes)
 
-    def _line(self, change: Change) -> str:
+    def _line(self, change: AlertChange) -> str:
         alert, rule = change.alert, change.view.name
         values: dict[str, Any] = change.attributes(alert.peak)
         values |= {

@@ -1,4 +1,4 @@
-"""The earth as a sphere. Vectors from its centre have no trouble with poles or the date line."""
+"""Geometry on a spherical earth. It uses vectors, which work at the poles and the date line."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def headings(latitude: Any, longitude: Any, track_deg: Any) -> Array:
 
 
 def moved(latitude: Any, longitude: Any, track_deg: Any, distance_km: Any) -> tuple[Array, Array]:
-    """Along a great circle."""
+    """Returns the latitude and longitude reached along a great circle."""
     angle = distance_km / RADIUS_KM
     here, ahead = unit_vectors(latitude, longitude), headings(latitude, longitude, track_deg)
     x, y, z = here * np.cos(angle) + ahead * np.sin(angle)
@@ -51,7 +51,7 @@ def bearings(latitude: Any, longitude: Any, to_latitude: Any, to_longitude: Any)
 
 
 def cells_around(latitude: float, longitude: float, radius_km: float) -> list[int]:
-    """Each cell that comes so near."""
+    """Returns the grid cells that may come within `radius_km` of the position."""
     reach, columns = np.degrees(radius_km / RADIUS_KM), 360 * CELLS_PER_DEGREE
     narrowest = np.cos(np.radians(min(90, abs(latitude) + reach)))
     width = min(180, reach / max(narrowest, 1e-9))

@@ -1,4 +1,4 @@
-"""The tables that rules can read beside the tracks, from the files that describe the airspace."""
+"""Gathers the tables that rules can read besides the tracks."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from odsbus.daemons.monitor.airports import read_airports
-from odsbus.daemons.monitor.batch import Batch, Rows
-from odsbus.daemons.monitor.flight_plans import read_plans
+from odsbus.daemons.monitor.airspace.airports import read_airports
+from odsbus.daemons.monitor.airspace.flight_plans import read_plans
+from odsbus.daemons.monitor.airspace.weather import Weather
+from odsbus.daemons.monitor.airspace.zones import Zones
 from odsbus.daemons.monitor.tracker import Cycle
-from odsbus.daemons.monitor.weather import Weather
-from odsbus.daemons.monitor.zones import Zones
+from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows
 
 
 @dataclass(frozen=True)
 class Files:
+    """The paths of the files that describe the airspace."""
+
     airports: Path | None = None
     runways: Path | None = None
     zones: tuple[Path, ...] = ()
@@ -25,8 +27,11 @@ class Files:
     weather_shift_s: float = 0
 
 
-class Surroundings:
-    """Raises SourceError for a file that cannot be used. `notes` tell of the parts left out."""
+class AirspaceTables:
+    """Holds the `fixed` tables, and computes `clock`, `overflights` and `rain` for each batch.
+
+    Raises SourceError for a file that cannot be used. `notes` lists the parts that were left out.
+    """
 
     def __init__(self, files: Files, cycle_s: float) -> None:
         self.notes: list[str] = []
@@ -37,19 +42,21 @@ class Surroundings:
         self.fixed |= read_plans(files.plans, self.notes) | {"zones": self._zones.table}
 
     def schemas(self) -> dict[str, Any]:
-        """Of the tables that change from cycle to cycle."""
-        batch = Batch.of([Cycle(0, [], [], b"", (), (), ())])
+        """The schemas of the tables that change from cycle to cycle."""
+        batch = CycleBatch.of([Cycle(0, [], [], b"", (), (), ())])
         schemas = dict.fromkeys(("tracks", "history"), batch.tracks.table.schema)
         for name in ("clock", "overflights", "rain"):
             schemas[name] = self.rows(name, batch, {}, 0).table.schema
         return schemas
 
-    def rows(self, name: str, batch: Batch, blind: dict[int, str], since: float) -> Rows:
-        """It adds to `blind` the cycles for which the table is not known."""
+    def rows(
+        self, name: str, batch: CycleBatch, unanswered: dict[int, str], since: float
+    ) -> CycleRows:
+        """Computes one table, and adds the cycles for which it is unknown to `unanswered`."""
         if name == "overflights":
             return self._zones.overflights(batch)
         if name == "rain":
-            return self.weather.rain(batch, blind)
+            return self.weather.rain(batch, unanswered)
         count = len(batch.cycles)
         clock = pa.table(
             {
@@ -58,4 +65,4 @@ class Surroundings:
                 "running_s": batch.times - since,
             }
         )
-        return Rows.in_order(clock, np.arange(count), count)
+        return CycleRows.in_order(clock, np.arange(count), count)

@@ -1,4 +1,4 @@
-"""Keeps the aircraft that have been heard lately, and cuts the cycles out of them."""
+"""Keeps the aircraft that have been heard lately, and takes a snapshot of them for each cycle."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,27 +10,32 @@ MAX_AIRCRAFT = 100_000
 
 
 class Cycle(NamedTuple):
+    """The state of all aircraft at one time."""
+
     now: float
-    aircraft: list[str]  # Those with a position that are not stale, as the next two fields.
+    # Those with a position that are not stale. The next two fields are in this order.
+    aircraft: list[str]
     callsigns: list[str | None]
     states: bytes
     fresh: Collection[str]  # Those that have reported since the cycle before.
     stale: Collection[str]
     known: Collection[str]
     without_altitude: Collection[str] = ()
-    has_doubt: bool = False  # Some are stale on the bus.
+    has_stale_on_bus: bool = False  # Some tracks are stale on the bus.
 
 
 class Tracker:
+    """Routes reports to their aircraft, and drops aircraft that are deleted or silent."""
+
     def __init__(self) -> None:
         self.refused = 0
-        self.doubted: set[str] = set()  # Stale on the bus. They are kept however long that lasts.
+        self.stale_on_bus: set[str] = set()  # These are kept however long they stay stale.
         self._aircraft: dict[str, Aircraft] = {}
         self._fresh: set[str] = set()
         self._deleted: set[str] = set()
 
     @property
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         return bool(self._fresh or self._deleted)
 
     def take(self, report: Report) -> None:
@@ -44,27 +49,29 @@ class Tracker:
         elif report.time < aircraft.heard:
             return
         self._deleted.discard(name)
-        self.doubted.discard(name)
+        self.stale_on_bus.discard(name)
         if aircraft.take(report):
             self._fresh.add(name)
 
     def delete(self, name: str) -> None:
-        self.doubted.discard(name)
+        self.stale_on_bus.discard(name)
         if name in self._aircraft:
             self._deleted.add(name)
 
     def cut(self, now: float) -> Cycle:
-        everyone, doubted = self._aircraft, self.doubted
+        all_aircraft, stale_on_bus = self._aircraft, self.stale_on_bus
         for name in self._deleted - self._fresh:  # The last report still gets its cycle.
-            del everyone[name]
+            del all_aircraft[name]
             self._deleted.remove(name)
-        stale = {name for name, one in everyone.items() if now - one.time > STALE_S}
-        for name in [one for one in stale - doubted if now - everyone[one].heard > SILENCE_S]:
-            del everyone[name]
+        stale = {name for name, one in all_aircraft.items() if now - one.time > STALE_S}
+        for name in [
+            one for one in stale - stale_on_bus if now - all_aircraft[one].heard > SILENCE_S
+        ]:
+            del all_aircraft[name]
             stale.remove(name)
             self._deleted.discard(name)
-        stale |= doubted
-        live = {name: one for name, one in everyone.items() if name not in stale}
+        stale |= stale_on_bus
+        live = {name: one for name, one in all_aircraft.items() if name not in stale}
         fresh, self._fresh = self._fresh, set()
         return Cycle(
             now,
@@ -75,5 +82,5 @@ class Tracker:
             stale,
             stale.union(live),
             {name for name, one in live.items() if one.lacks_altitude},
-            bool(doubted),
+            bool(stale_on_bus),
         )

@@ -89,12 +89,12 @@ def state(domain: str, tags: str, store: str, at: float, as_json: bool) -> None:
     with usage_errors():
         key_pattern(domain, tags)
     with open_recording(store) as recording:
-        objects, standing = recording.snapshot(domain, at, tags)
-    print_line("\n".join(map(event_json if as_json else event_line, [*objects, standing])))
-    if isinstance(standing, odsbus.Gap):
-        raise click.ClickException(f"the state may be wrong: {standing.reason}")
-    if standing.missing:
-        hosts = ", ".join(standing.missing)
+        objects, sync_status = recording.snapshot(domain, at, tags)
+    print_line("\n".join(map(event_json if as_json else event_line, [*objects, sync_status])))
+    if isinstance(sync_status, odsbus.Gap):
+        raise click.ClickException(f"the state may be wrong: {sync_status.reason}")
+    if sync_status.missing:
+        hosts = ", ".join(sync_status.missing)
         raise click.ClickException(f"the state may be incomplete, as nothing came from {hosts}")
 
 
@@ -121,7 +121,7 @@ def replay(
     odsbus replay --store tower.db --domain REVIEW --from 2026-03-05T12:30 --speed 10
     """
     from odsbus.daemons._recording.reader import iso, open_recording
-    from odsbus.daemons.store.replay import Player, choose_source, clear
+    from odsbus.daemons.store.replay import Replayer, choose_source, clear_domain
 
     with open_recording(store) as recording, odsbus.connect(socket=socket) as bus:
         since, until = recording.period()
@@ -132,12 +132,12 @@ def replay(
             raise click.UsageError(
                 f"the period is empty: the store has {iso(since)} to {iso(until)}"
             )
-        clear(target, is_source=domain == source)
+        clear_domain(target, is_source=domain == source)
         print_line(f"ready {iso(start)} to {iso(end)}, into {domain}")
-        player = Player(bus, target)
-        player.play(recording, source, start, end, speed)
-    if player.left_out:
-        count = counted(player.left_out, "event")
+        replayer = Replayer(bus, target)
+        replayer.play(recording, source, start, end, speed)
+    if replayer.left_out:
+        count = counted(replayer.left_out, "event")
         raise click.ClickException(f"{count} could not be published: try a shorter domain")
 
 
@@ -159,8 +159,8 @@ def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
     odsbus query --store tower.db "SELECT utc, tag, reason FROM events WHERE kind = 'stale'"
     odsbus query --store tower.db "SELECT * FROM events" --output all.parquet
     """
-    from odsbus.daemons._recording.database import open_database
-    from odsbus.daemons.store.export import WRITERS, unique
+    from odsbus.daemons._recording.backends import open_database
+    from odsbus.daemons.store.export import WRITERS, unique_names
 
     is_terminal = output is None and sys.stdout.isatty()
     form = (
@@ -175,7 +175,7 @@ def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
     with closing(open_database(store, "read")) as database:
         names, rows = database.query(sql)
         if output is None:
-            WRITERS[form](unique(names), rows, sys.stdout.buffer)
+            WRITERS[form](unique_names(names), rows, sys.stdout.buffer)
             sys.stdout.buffer.flush()
             return
         # A query that fails halfway must leave an earlier export whole.
@@ -185,7 +185,7 @@ def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
             with draft.open("wb") as file:
                 if output.is_file():
                     os.fchmod(file.fileno(), output.stat().st_mode & 0o777)
-                WRITERS[form](unique(names), rows, file)
+                WRITERS[form](unique_names(names), rows, file)
             if is_file:
                 draft.replace(output.resolve())
         finally:

@@ -1,4 +1,4 @@
-"""A query's rows as CSV, JSON, parquet or text."""
+"""Writes a query's rows as CSV, JSON, parquet or text."""
 
 import base64
 import csv
@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 
-def unique(names: list[str]) -> list[str]:
+def unique_names(names: list[str]) -> list[str]:
     taken: dict[str, None] = {}
     for name in names:
         choices = (f"{name}_{n}" if n > 1 else name for n in range(1, len(names) + 2))
@@ -30,8 +30,8 @@ def unique(names: list[str]) -> list[str]:
     return list(taken)
 
 
-def _simple(cell: Any) -> Any:
-    """PostgreSQL has more types than any of the formats."""
+def _basic_value(cell: Any) -> Any:
+    """Reduces PostgreSQL's many types to the few that the export formats have."""
     if cell is None or type(cell) in (str, int, float, bytes, bool, dict):
         return cell
     if isinstance(cell, Decimal):
@@ -39,7 +39,7 @@ def _simple(cell: Any) -> Any:
             return str(cell)
         return int(cell) if cell.is_finite() and cell == cell.to_integral_value() else float(cell)
     if isinstance(cell, list | tuple):
-        return [_simple(item) for item in cell]
+        return [_basic_value(item) for item in cell]
     return cell.isoformat() if isinstance(cell, datetime | date | time) else str(cell)
 
 
@@ -52,6 +52,7 @@ def _as_text(cell: Any) -> str:
 
 
 def _for_a_spreadsheet(cell: Any) -> Any:
+    """Escapes text that a spreadsheet would run as a formula."""
     if cell is None or type(cell) in (int, float):
         return cell
     text = _as_text(cell)
@@ -63,7 +64,7 @@ def write_csv(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
     try:
         writer = csv.writer(text)
         writer.writerow(map(_for_a_spreadsheet, names))
-        writer.writerows([_for_a_spreadsheet(_simple(cell)) for cell in row] for row in rows)
+        writer.writerows([_for_a_spreadsheet(_basic_value(cell)) for cell in row] for row in rows)
     finally:
         text.detach()
 
@@ -71,7 +72,7 @@ def write_csv(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
 def write_json(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
     for row in rows:
         out.write(
-            f"{to_json(dict(zip(names, map(_simple, row), strict=True)))}\n".encode(
+            f"{to_json(dict(zip(names, map(_basic_value, row), strict=True)))}\n".encode(
                 errors="backslashreplace"
             )
         )
@@ -79,11 +80,11 @@ def write_json(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
 
 def write_text(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
     """For a terminal. The first rows set the columns' widths."""
-    lines = ([("" if cell is None else plain(_simple(cell))) for cell in row] for row in rows)
+    lines = ([("" if cell is None else plain(_basic_value(cell))) for cell in row] for row in rows)
     first = [[plain(name) for name in names], *islice(lines, 1000)]
     widths = [min(40, max(map(len, column))) for column in zip(*first, strict=True)]
-    for some in first, lines:
-        for cells in some:
+    for group_of_lines in first, lines:
+        for cells in group_of_lines:
             out.write(
                 f"{'  '.join(map(str.ljust, cells, widths)).rstrip()}\n".encode(
                     errors="backslashreplace"
@@ -121,7 +122,7 @@ def write_parquet(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None
 
 def _groups(rows: Iterator[Row]) -> Iterator[list[list[Any]]]:
     while group := list(islice(rows, _GROUP_ROWS)):
-        yield [list(map(_simple, column)) for column in zip(*group, strict=True)]
+        yield [list(map(_basic_value, column)) for column in zip(*group, strict=True)]
 
 
 def _kind(cell: Any) -> object:

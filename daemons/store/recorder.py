@@ -1,4 +1,4 @@
-"""`odsbus record` at work: a thread reads each watch and subscription, and this one writes."""
+"""The main loop of `odsbus record`, which commits what the reader threads have queued."""
 
 import contextlib
 import gc
@@ -13,25 +13,32 @@ from typing import Any, TypeVar
 
 import odsbus
 from odsbus._cli.text import listed, print_line
-from odsbus.daemons._recording.database import StoreError
+from odsbus.daemons._recording.database import DisplacedError, StoreError
 from odsbus.daemons._recording.reader import iso
 from odsbus.daemons._recording.scope import Scope, matches
 from odsbus.daemons._service import systemd
 from odsbus.daemons._service.durable_names import listen_when_free
-from odsbus.daemons.store.intake import Clock, Intake, Item, note, subscription_reader, watch_reader
-from odsbus.daemons.store.writer import DisplacedError, Writer
+from odsbus.daemons.store.event_queue import EventQueue, MonotonicWallClock
+from odsbus.daemons.store.event_readers import ReaderThread, subscription_handler, watch_handler
+from odsbus.daemons.store.intake import QueuedRow, note
+from odsbus.daemons.store.writer import Writer
 
 _COMMIT_S = 0.2
 _RETRY_S = 1.0
 _DRAIN_S = 2.0
 _SYNC_S = 5.0
-_REMEMBER_S = 3600  # As long as displays keep a stale object, by default.
+_STALE_EXPIRY_S = 3600  # As long as displays keep a stale object, by default.
 _Result = TypeVar("_Result")
 
 _log = logging.getLogger("odsbus.record")
 
 
 class Recorder:
+    """Opens a watch or subscription for each pattern, and stores their events in batches.
+
+    It retries while the store fails, and marks any period that it missed as a hole.
+    """
+
     def __init__(
         self,
         writer: Writer,
@@ -44,7 +51,7 @@ class Recorder:
         self._scope = scope
         self._socket = socket
         self._stopping = stopping
-        self._clock = Clock(writer.until or 0.0)
+        self._clock = MonotonicWallClock(writer.until or 0.0)
         self._is_ready = False
         self._listeners = {
             pattern: f"record-{writer.id}-{zlib.crc32(pattern.encode()):08x}"
@@ -61,7 +68,7 @@ class Recorder:
             )
         for name in sorted(set(writer.listeners) - set(self._listeners.values())):
             _log.warning(
-                "ledgers may still keep messages for an earlier pattern: %s", _retiring(name)
+                "ledgers may still keep messages for an earlier pattern: %s", _retire_command(name)
             )
         writer.listeners = list(self._listeners.values())
         while not self._stopping.is_set():
@@ -75,48 +82,50 @@ class Recorder:
                 self._record(bus)
         for name in writer.listeners:
             _log.info(
-                "ledgers keep messages until it is back. If it is not to be: %s", _retiring(name)
+                "ledgers keep messages until it is back. If it is not to be: %s",
+                _retire_command(name),
             )
 
     def _record(self, bus: odsbus.Bus) -> None:
-        """Until it is told to stop, or the store has been away for too long."""
-        intake = Intake(self._clock)
+        """Records until told to stop, or until the queue overflows because the store is down."""
+        queue = EventQueue(self._clock)
         self._begin(bus)
-        readers = [_Reader(*pair, intake) for pair in self._open(bus, intake)]
+        readers = [ReaderThread(*pair, queue) for pair in self._open(bus, queue)]
         if not self._is_ready:
             for reader in readers[: len(self._scope.objects)]:
-                reader.await_synced()
-            self._store(*intake.take())
+                reader.await_synced(_SYNC_S)
+            self._store(*queue.take())
             self._announce()
-        while not (self._stopping.is_set() or intake.overflowed_at):
-            intake.is_due.wait(_COMMIT_S)
-            self._store(*intake.take())
+        while not (self._stopping.is_set() or queue.overflowed_at):
+            queue.is_due.wait(_COMMIT_S)
+            self._store(*queue.take())
             if any(reader.error for reader in readers):
                 break
         with contextlib.suppress(odsbus.Error):
-            bus.status()  # Its answer comes behind the events that the daemon had.
+            bus.status()  # The reply follows all events that the daemon had queued for us.
         for reader in readers:
             reader.stop_at = time.monotonic() + _DRAIN_S
         while any(reader.is_alive() for reader in readers):
-            intake.is_due.wait(0.05)
-            self._store(*intake.take())
-        self._store(*intake.take())
+            queue.is_due.wait(0.05)
+            self._store(*queue.take())
+        self._store(*queue.take())
         for error in [reader.error for reader in readers if reader.error]:
             raise error
-        if intake.overflowed_at:
+        if queue.overflowed_at:
             _log.warning("the store was away for too long: the recording has a hole")
 
     def _begin(self, bus: odsbus.Bus) -> None:
+        """Marks the time since the last run as a hole, and the start of this run."""
         writer, scope = self._writer, self._scope
         kept = scope.objects
-        if writer.until is not None and time.time() - writer.until > _REMEMBER_S:
+        if writer.until is not None and time.time() - writer.until > _STALE_EXPIRY_S:
             kept = [pattern for pattern in kept if _may_be_on_missing_host(bus, pattern)]
         now = self._clock()
-        marks: list[Item] = []
+        marks: list[QueuedRow] = []
         if (end := writer.until) is not None:
             reason = f"nothing was recorded from {iso(end)} to {iso(now)}"
             marks.append((end, *note("hole", value={"until": now}, reason=reason)))
-            for domain, objects in writer.picture.domains.items():
+            for domain, objects in writer.state.domains.items():
                 for tag, recorded in objects.items():
                     if not recorded.stale:
                         marks.append((end, *note("stale", domain, tag, reason="recorder away")))
@@ -126,26 +135,28 @@ class Recorder:
         self._store([*marks, (now, *note("start", value=patterns))], now)
 
     def _objects_outside(self, patterns: list[str]) -> Iterator[tuple[str, str]]:
-        for domain, objects in self._writer.picture.domains.items():
+        for domain, objects in self._writer.state.domains.items():
             for tag in objects:
                 if not any(matches(one, f"{domain}.{tag}") for one in patterns):
                     yield domain, tag
 
-    def _open(self, bus: odsbus.Bus, intake: Intake) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+    def _open(
+        self, bus: odsbus.Bus, queue: EventQueue
+    ) -> Iterator[tuple[Any, Callable[[Any], None]]]:
         objects, messages = self._scope.objects, self._scope.messages
         for index, pattern in enumerate(objects):
             watch = self._watch(bus, pattern, objects[:index])
-            yield watch, watch_reader(watch, objects[:index], intake)
+            yield watch, watch_handler(watch, objects[:index], queue)
         for index, pattern in enumerate(messages):
             subscription = listen_when_free(
                 bus, pattern, self._listeners.get(pattern), systemd.alive
             )
-            yield subscription, subscription_reader(pattern, messages[:index], intake)
+            yield subscription, subscription_handler(pattern, messages[:index], queue)
 
     def _watch(self, bus: odsbus.Bus, pattern: str, earlier: list[str]) -> odsbus.Watch:
         remembered = {
             key: (bytes.fromhex(recorded.claim), recorded.attributes)
-            for domain, objects in self._writer.picture.domains.items()
+            for domain, objects in self._writer.state.domains.items()
             for tag, recorded in objects.items()
             if matches(pattern, key := f"{domain}.{tag}")
             and not any(matches(other, key) for other in earlier)
@@ -165,14 +176,14 @@ class Recorder:
         print_line(f"ready {line}")
         systemd.ready(line)
 
-    def _store(self, items: list[Item], until: float) -> None:
+    def _store(self, items: list[QueuedRow], until: float) -> None:
         writer = self._writer
-        writer.prepare(self._insist(partial(writer.drop_repeated, items)), until)
-        self._insist(writer.commit)
+        writer.prepare(self._retry(partial(writer.drop_repeated, items)), until)
+        self._retry(writer.commit)
         for message in [item[-1] for item in items if item[-1]]:
             message.ack()
 
-    def _insist(self, step: Callable[[], _Result]) -> _Result:
+    def _retry(self, step: Callable[[], _Result]) -> _Result:
         problem = ""
         while True:
             systemd.alive()
@@ -194,39 +205,8 @@ class Recorder:
             return result
 
 
-class _Reader(threading.Thread):
-    def __init__(self, events: Any, read: Callable[[Any], None], intake: Intake) -> None:
-        super().__init__(name=f"record {events.pattern}", daemon=True)
-        self.stop_at = float("inf")
-        self.error: Exception | None = None
-        self._has_synced = False
-        self._events = events
-        self._read = read
-        self._intake = intake
-        self.start()
-
-    def await_synced(self) -> None:
-        deadline = time.monotonic() + _SYNC_S
-        while not self._has_synced and self.is_alive() and time.monotonic() < deadline:
-            time.sleep(0.01)
-
-    def run(self) -> None:
-        get, read = self._events.get, self._read
-        try:
-            while time.monotonic() < self.stop_at:
-                try:
-                    read(event := get(0.1))
-                    self._has_synced = self._has_synced or event.kind == "synced"
-                except odsbus.Timeout:
-                    self._intake.tick()
-                    if self.stop_at < float("inf"):
-                        return
-        except Exception as error:
-            self.error = error
-
-
 def _may_be_on_missing_host(bus: odsbus.Bus, pattern: str) -> bool:
-    """Such objects do not expire. True also if the bus does not say in time."""
+    """Objects of a missing host do not expire. A time-out also counts as true."""
     with odsbus.relay.watch(bus, pattern) as watch, contextlib.suppress(odsbus.Timeout):
         while watch.get(_SYNC_S).kind != "synced":
             systemd.alive()
@@ -234,5 +214,5 @@ def _may_be_on_missing_host(bus: odsbus.Bus, pattern: str) -> bool:
     return True
 
 
-def _retiring(name: str) -> str:
+def _retire_command(name: str) -> str:
     return f"odsbus ledger retire {shlex.quote(name)}"

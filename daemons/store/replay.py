@@ -7,10 +7,10 @@ from typing import Any
 import odsbus
 from odsbus._cli.text import counted, listed
 from odsbus._protocol.values.json_form import from_json, plain
-from odsbus.daemons._recording.reader import Entry, Recording, iso, warn_of_missing
+from odsbus.daemons._recording.reader import LogEntry, Recording, iso, warn_of_missing
 
 _SYNC_S = 30
-_LONGEST_HOLE_S = 2.0  # Nobody wants to sit out the time in which the recorder did not run.
+_LONGEST_HOLE_S = 2.0  # A period in which the recorder did not run is cut to this.
 
 
 def choose_source(recording: Recording, wanted: str | None) -> str | None:
@@ -22,8 +22,11 @@ def choose_source(recording: Recording, wanted: str | None) -> str | None:
     return wanted or next(iter(domains), None)
 
 
-def clear(domain: odsbus.Domain, is_source: bool) -> None:
-    """Stale objects are taken for what an earlier replay left, but not in the recorded domain."""
+def clear_domain(domain: odsbus.Domain, is_source: bool) -> None:
+    """Purges the stale objects that an earlier replay left.
+
+    Raises Refused if objects in the domain may have a real owner.
+    """
     with domain.watch(">", [], max_age=None) as watch:
         while not isinstance(event := watch.get(_SYNC_S), odsbus.Synced):
             pass
@@ -49,9 +52,11 @@ def clear(domain: odsbus.Domain, is_source: bool) -> None:
                 raise odsbus.Refused(f"an owner in {domain.name} has come back: nothing was played")
 
 
-class Player:
+class Replayer:
+    """Publishes log entries at their recorded pace. `left_out` counts those that failed."""
+
     def __init__(self, bus: odsbus.Bus, domain: odsbus.Domain) -> None:
-        self.played = self.left_out = 0
+        self.left_out = 0
         self._bus = bus
         self._domain = domain
         self._objects: dict[str, odsbus.OwnedObject] = {}
@@ -60,10 +65,10 @@ class Player:
     def play(
         self, recording: Recording, source: str | None, start: float, end: float, speed: float
     ) -> None:
-        picture, after = recording.picture(start, source)
-        for tag, recorded in picture.domains.get(source or "", {}).items():
+        state, after = recording.state_at(start, source)
+        for tag, recorded in state.domains.get(source or "", {}).items():
             self._create(tag, recorded.attributes, recorded.stale)
-        warn_of_missing(start, picture.missing())
+        warn_of_missing(start, state.missing())
         origin = time.monotonic()
 
         def wait_for(moment: float) -> None:
@@ -81,7 +86,7 @@ class Player:
         wait_for(end)
         self._bus.flush()
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: LogEntry) -> None:
         kind, tag = entry.kind, entry.name or ""
         if kind in ("gap", "hole"):
             print(f"gap at {iso(entry.time)}: {plain(entry.reason)}", file=sys.stderr)
@@ -100,7 +105,6 @@ class Player:
                 self._create(tag, entry.value, bool(entry.stale))
             else:
                 self._change(self._objects[tag], entry)
-            self.played += 1
         except (ValueError, KeyError):  # Such as a subject that the domain's name makes too long.
             self.left_out += 1
 
@@ -108,7 +112,7 @@ class Player:
         self._objects[tag] = self._domain.create(tag, attributes, stale=stale)
         (self._stale.add if stale else self._stale.discard)(tag)
 
-    def _change(self, owned: odsbus.OwnedObject, entry: Entry) -> None:
+    def _change(self, owned: odsbus.OwnedObject, entry: LogEntry) -> None:
         if entry.kind == "stale":
             owned.mark_stale()
             self._stale.add(owned.tag)

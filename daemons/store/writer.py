@@ -4,27 +4,27 @@ import json
 import secrets
 from collections.abc import Sequence
 
-from odsbus.daemons._recording.database import Database, Row, StoreError, open_database
-from odsbus.daemons._recording.picture import Picture
+from odsbus.daemons._recording.backends import open_database
+from odsbus.daemons._recording.database import Database, DisplacedError, Row, StoreError
 from odsbus.daemons._recording.reader import Recording
+from odsbus.daemons._recording.recorded_state import RecordedState
 from odsbus.daemons._recording.schema import LOG_COLUMNS, create_if_absent, read_header
-from odsbus.daemons.store.intake import Item
+from odsbus.daemons.store.intake import QueuedRow
 
-# A reader goes through at most this many events after one, or as many as there are objects.
+# A checkpoint is written after this many events, or as many as there are objects if that is more.
 _CHECKPOINT_EVENTS = 20_000
 _CHECKPOINT_S = 600.0
 _PRUNED_AT_ONCE = 20_000
 
 
-class DisplacedError(StoreError):
-    """The store is no longer as this recorder left it."""
-
-
 class Writer:
-    """`prepare` takes in a batch. `commit` may fail, and be called again until it works."""
+    """Appends batches of rows to a recording, and holds its recorder lock.
 
-    def __init__(self, place: str, keep_days: float | None) -> None:
-        self._place = place
+    Call `prepare` once for each batch, then `commit`. If `commit` fails, it can be called again.
+    """
+
+    def __init__(self, location: str, keep_days: float | None) -> None:
+        self._location = location
         self._token = secrets.token_hex(8)
         database = self._connect()
         self._database: Database | None = database
@@ -33,9 +33,9 @@ class Writer:
         self.name, self.id, self.until = database.name, header.id, header.until
         self.keep_days = keep_days or header.keep_days
         self.listeners: list[str] = json.loads(header.listeners)
-        self.picture = Picture()
+        self.state = RecordedState()
         if header.until is not None:
-            self.picture, _ = Recording(database).picture(header.until)
+            self.state, _ = Recording(database).state_at(header.until)
         database.run("UPDATE recording SET recorder = ?", self._token)
         self._last = header.last
         checkpoints = database.run(
@@ -47,30 +47,31 @@ class Writer:
         self._parts: list[Row] = []
         self._domains: set[str] = set()
 
-    def drop_repeated(self, items: list[Item]) -> list[Item]:
-        """Certified messages that were stored before a crash, and not acknowledged."""
-        doubtful = [item for item in items if item[-1] and item[-1].redelivered]
-        if not doubtful:
+    def drop_repeated(self, items: list[QueuedRow]) -> list[QueuedRow]:
+        """Drops certified messages that were stored, but not acknowledged, before a crash."""
+        redelivered = [item for item in items if item[-1] and item[-1].redelivered]
+        if not redelivered:
             return items
         sql = "SELECT publisher, message_id FROM log WHERE message_id AMONG(?)"
-        stored = set(self._run(sql, [item[8] for item in doubtful]))
+        stored = set(self._run(sql, [item[8] for item in redelivered]))
         return [
             one for one in items if not (one[-1] and one[-1].redelivered and one[7:9] in stored)
         ]
 
-    def prepare(self, items: Sequence[Item], until: float) -> None:
-        objects, rows, changes = self.picture.domains, self._rows, self._changes
+    def prepare(self, items: Sequence[QueuedRow], until: float) -> None:
+        objects, rows, changes = self.state.domains, self._rows, self._changes
         if self._checkpoint is None:
             self._add_checkpoint(items[0][0] if items else until)
         for number, item in enumerate(items, self._last + 1):
             kind = item[1]
-            if kind == "changed":  # Most are, and to pass a null costs more than to pass a value.
+            # Most rows are changes. They go without their null columns, which are costly to bind.
+            if kind == "changed":
                 changes.append((number, item[0], kind, item[2], item[3], item[4]))
                 objects[item[2]][item[3]].attributes.update(item[11])
                 continue
             rows.append((number, *item[:11]))
             if kind != "message":
-                self.picture.apply(kind, item[2], item[3], item[11], item[5], item[6], item[10])
+                self.state.apply(kind, item[2], item[3], item[11], item[5], item[6], item[10])
                 if kind == "created":
                     self._domains.add(item[2])
         self._last += len(items)
@@ -78,13 +79,15 @@ class Writer:
         assert self._checkpoint
         after, time = self._checkpoint
         is_old = until - time > min(_CHECKPOINT_S, self.keep_days * 86400 / 4)
-        if self._last - after >= (1 if is_old else max(_CHECKPOINT_EVENTS, self.picture.count())):
+        if self._last - after >= (1 if is_old else max(_CHECKPOINT_EVENTS, self.state.count())):
             self._add_checkpoint(until)
 
     def _add_checkpoint(self, time: float) -> None:
         self._checkpoint = (self._last, time)
-        self._domains.update(self.picture.domains)
-        self._parts += [(self._last, *part[:2], time, part[2]) for part in self.picture.parts()]
+        self._domains.update(self.state.domains)
+        self._parts += [
+            (self._last, *part[:2], time, part[2]) for part in self.state.checkpoint_parts()
+        ]
 
     def commit(self) -> None:
         try:
@@ -105,7 +108,7 @@ class Writer:
                 f"{self.name} has lost events that it had committed, as after a failover or a "
                 "restore. Start the recorder again, and it marks the hole"
             )
-        if last < self._last:  # Or only the answer to the last try was lost.
+        if last < self._last:  # Otherwise the last try did commit, and only its reply was lost.
             database.insert("log", "id, time, kind, domain, name, value", self._changes)
             database.insert("log", LOG_COLUMNS, self._rows)
         key = "after, domain, part"
@@ -117,7 +120,10 @@ class Writer:
         database.run(sql, since, self.until, self._last, self.keep_days, json.dumps(self.listeners))
 
     def _prune(self, database: Database, since: float) -> float:
-        """All before a checkpoint goes at once for readers, and from the disk in slices."""
+        """Expires the events before a checkpoint, and returns the recording's new start.
+
+        Readers lose them all at once, but the rows are deleted a slice at a time.
+        """
         assert self.until is not None
         sql = "SELECT after, time FROM checkpoints WHERE time <= ? ORDER BY time DESC, after DESC"
         for after, time in database.run(f"{sql} LIMIT 1", self.until - self.keep_days * 86400):
@@ -139,7 +145,7 @@ class Writer:
             raise
 
     def _connect(self) -> Database:
-        database = open_database(self._place, "create")
+        database = open_database(self._location, "create")
         try:
             if not database.try_lock("recorder"):
                 raise StoreError(f"another recorder is writing to {database.name}")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from odsbus.daemons._tracks import json_table, opening, report
+from odsbus.daemons._tracks import json_table, report, streams
 from odsbus.daemons._tracks.report import MAX_LISTED_ROWS, SourceError
 from tests.feed.helpers import OPENSKY, OPENSKY_REPORTS
 
@@ -79,7 +79,7 @@ def test_numbers_that_are_not_finite_are_unknown(read):
 
 
 def test_the_size_limit_applies_after_unpacking(read, monkeypatch):
-    monkeypatch.setattr(opening, "MAX_FILE_BYTES", 1 << 20)
+    monkeypatch.setattr(streams, "MAX_FILE_BYTES", 1 << 20)
     with pytest.raises(SourceError, match="over 1 MB"):
         read(gzip.compress(b"[" + b" " * (2 << 20)))
 

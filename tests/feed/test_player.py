@@ -4,15 +4,15 @@ import pytest
 
 import odsbus
 from odsbus.daemons.feed.player import MAX_EMPTY_WAIT_S, POLL_S, play
-from odsbus.daemons.feed.tracks import Tracks
+from odsbus.daemons.feed.publisher import TrackPublisher
 from tests.feed.helpers import NotingDomain, report
 
 
 def played(rows, speed, domain=None, has_times=True, **options):
     domain = domain or NotingDomain()
     reports = [report(address, 1_700_000_000 + time) for address, time in rows]
-    with Tracks(domain, has_times) as tracks:
-        play(reports, tracks, speed, clock=domain.clock, sleep=domain.clock.sleep, **options)
+    with TrackPublisher(domain, has_times) as publisher:
+        play(reports, publisher, speed, clock=domain.clock, sleep=domain.clock.sleep, **options)
     return domain
 
 
@@ -69,14 +69,14 @@ def test_stopping_ends_a_wait_and_deletes_the_tracks():
 
 def test_a_track_that_another_feed_took_is_left_to_it():
     domain = NotingDomain()
-    with Tracks(domain) as tracks:
+    with TrackPublisher(domain) as publisher:
         for address in "abc":
-            tracks.publish(report(address, 0), 0)
+            publisher.publish(report(address, 0), 0)
         domain.taken = {"TRACK.a", "TRACK.b"}
         for address in "aac":
-            tracks.publish(report(address, 1), 1)
+            publisher.publish(report(address, 1), 1)
     assert domain.kinds()[3:] == [("changed", "c"), ("deleted", "c")]
-    assert (tracks.published, tracks.left_to_others) == (4, 2)
+    assert (publisher.published, publisher.left_to_others) == (4, 2)
 
 
 def test_a_failure_is_reported_and_not_that_of_the_cleanup():
@@ -84,7 +84,7 @@ def test_a_failure_is_reported_and_not_that_of_the_cleanup():
         raise odsbus.BufferFull(kind)
 
     domain = NotingDomain()
-    with pytest.raises(odsbus.BufferFull, match="changed"), Tracks(domain) as tracks:
-        tracks.publish(report("a", 0), 0)
+    with pytest.raises(odsbus.BufferFull, match="changed"), TrackPublisher(domain) as publisher:
+        publisher.publish(report("a", 0), 0)
         domain.note = refuse
-        tracks.publish(report("a", 1), 1)
+        publisher.publish(report("a", 1), 1)

@@ -5,8 +5,8 @@ import pytest
 
 from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons.feed.player import follow
-from odsbus.daemons.feed.receiver import Receiver
-from odsbus.daemons.feed.tracks import Tracks
+from odsbus.daemons.feed.publisher import TrackPublisher
+from odsbus.daemons.feed.sbs_receiver import SbsReceiver
 from tests.feed.helpers import Clock, NotingDomain, sbs_line
 
 
@@ -14,8 +14,8 @@ class Live:
     def __init__(self, decoder):
         self.clock, self.told = Clock(), []
         self.domain = NotingDomain(self.clock)
-        self.tracks = Tracks(self.domain)
-        self.receiver = Receiver(
+        self.publisher = TrackPublisher(self.domain)
+        self.receiver = SbsReceiver(
             decoder.getsockname(),
             self.told.append,
             clock=self.clock,
@@ -25,7 +25,7 @@ class Live:
 
     def until(self, condition):
         deadline = time.monotonic() + 30
-        follow(self.receiver, self.tracks, lambda: condition() or time.monotonic() > deadline)
+        follow(self.receiver, self.publisher, lambda: condition() or time.monotonic() > deadline)
         assert condition()
 
 
@@ -40,9 +40,9 @@ def test_messages_cut_anywhere_are_merged_and_get_their_time_of_arrival(decoder,
     second = sbs_line(lat=47.5, lon=8.5).replace("\n", "\r\n").encode()
     with decoder.accept()[0] as connection:
         connection.sendall(sbs_line(callsign="SWR40").encode() + second[:40])
-        live.until(lambda: live.tracks.published == 1)
+        live.until(lambda: live.publisher.published == 1)
         connection.sendall(second[40:])
-        live.until(lambda: live.tracks.published == 2)
+        live.until(lambda: live.publisher.published == 2)
     last = live.domain.attributes[-1]
     assert (last["time"], last["callsign"], last["latitude"]) == (1_700_000_000.25, "SWR40", 47.5)
 
@@ -50,7 +50,7 @@ def test_messages_cut_anywhere_are_merged_and_get_their_time_of_arrival(decoder,
 def test_tracks_expire_while_the_source_is_quiet(decoder, live):
     with decoder.accept()[0] as connection:
         connection.sendall(sbs_line().encode())
-        live.until(lambda: live.tracks.published == 1)
+        live.until(lambda: live.publisher.published == 1)
         live.clock.now = 61
         live.until(lambda: len(live.domain.events) == 2)
     assert live.domain.events[1] == (61, "deleted", "4b1900")
@@ -63,7 +63,7 @@ def test_a_dropped_connection_is_made_again_and_its_last_part_forgotten(decoder,
     live.until(lambda: len(live.told) == 3)
     with decoder.accept()[0] as connection:
         connection.sendall(sbs_line().encode())
-        live.until(lambda: live.tracks.published == 2)
+        live.until(lambda: live.publisher.published == 2)
     assert [line.split()[0] for line in live.told] == ["connected", "lost", "connected"]
     assert live.domain.kinds() == [("created", "4b1900"), ("changed", "4b1900")]
 
@@ -80,7 +80,7 @@ def test_bad_lines_are_counted_and_the_rest_goes_on(decoder, live):
     line = sbs_line().encode()
     with decoder.accept()[0] as connection:
         connection.sendall(line + b"x" * 20_000 + b"\n\n\xff\x1b\n" + line)
-        live.until(lambda: live.tracks.published == 2)
+        live.until(lambda: live.publisher.published == 2)
     assert live.receiver.findings.listed == [
         "line 2: it has over 1,024 bytes",
         r"line 4: '\udcff\x1b' does not start an SBS-1 message",

@@ -23,6 +23,7 @@ SAVED = {
     "CR": OPENSKY.replace("\n", "\r"),
     "UTF-16 with tabs": OPENSKY.replace(",", "\t").encode("utf-16"),
     "UTF-16 without BOM": OPENSKY.encode("utf-16-be"),
+    "stray zero byte": b"\0" + OPENSKY.encode(),
     "decimal commas": GERMAN.replace("False", "FALSCH").replace("True", "WAHR"),
     "thousands points": GERMAN.replace("1524,0", "1.524").replace("10668,0", "10.668,0"),
     "code page": ("Flüge\n" + GERMAN.replace("10668", "10\u00a0668")).encode("cp1252"),

@@ -1,7 +1,7 @@
 """Data time when reports stop, on a virtual wall clock."""
 
-from odsbus.daemons.monitor.clock import Clock
-from odsbus.daemons.monitor.cycles import Cycles
+from odsbus.daemons.monitor.data_clock import DataClock
+from odsbus.daemons.monitor.scheduler import CycleScheduler
 from tests.monitor.helpers import flight, opened
 
 
@@ -9,13 +9,13 @@ def test_a_feed_that_falls_silent_turns_its_alerts_stale_and_a_gap_stops_time(tm
     with opened(
         tmp_path, "CREATE VIEW mine AS SELECT aircraft FROM tracks", only=("mine",)
     ) as monitor:
-        cycles = Cycles(monitor.engine, 4, lambda _: None)
-        clock, raised = Clock(cycles, None), monitor.engine.rules["mine"].keeper.raised
+        scheduler = CycleScheduler(monitor.engine, 4, lambda _: None)
+        clock, raised = DataClock(scheduler, None), monitor.engine.rules["mine"].alert_set.raised
 
         def at(wall):
             clock.report("a", track, wall)  # As when an attribute that is no report changes.
             clock.tick(wall)
-            cycles.flush()
+            scheduler.flush()
             return [one.stale for one in raised.values()]
 
         track = flight("a", 0, 0, 5000, 90, 200, (4, 0))[0]._asdict()

@@ -7,7 +7,7 @@ import pyproj
 import pytest
 import rasterio
 
-from odsbus.daemons.monitor.rasters import read_period, read_raster
+from odsbus.daemons.monitor.airspace.rasters import read_period, read_raster
 from tests import needs
 from tests.commands.helpers import imported_by
 from tests.monitor.helpers import (
@@ -138,7 +138,7 @@ PLAN = {"callsign": "A", "departure_time": T0, "arrival_time": T0}
         ("--plans", "", "it is empty"),
         ("--weather", "rain", "neither a RADOLAN composite nor a GeoTIFF"),
         ("--weather", "II*\0 and no more", "cannot be read as a GeoTIFF"),
-        ("--rules", "C\0R\0", "not text in UTF-8"),
+        ("--rules", "CREATE\0\0", "not text in UTF-8"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, option, content, cause):
@@ -181,3 +181,11 @@ def test_a_period_and_a_region_cut_a_file_and_plain_lines_are_for_people(tmp_pat
 
 def test_its_help_loads_no_database():
     assert not {"duckdb", "numpy"} & imported_by("monitor", "--help")[1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_rules_are_read_in_any_unicode_encoding(tmp_path, encoding):
+    path = tmp_path / "rules.sql"
+    path.write_text("CREATE VIEW mine AS SELECT aircraft FROM tracks\r\n", encoding)
+    result = invoke("--check", "--rules", path)
+    assert (result.exit_code, "mine" in result.stdout) == (0, True), result.stderr

@@ -11,16 +11,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from odsbus.daemons.monitor.batch import Batch
-from odsbus.daemons.monitor.cycles import Cycles
-from odsbus.daemons.monitor.engine import Engine
-from odsbus.daemons.monitor.groups import Groups
-from odsbus.daemons.monitor.options import Options, read_options
-from odsbus.daemons.monitor.rule_files import split
-from odsbus.daemons.monitor.sequences import Sequences
+from odsbus.daemons.monitor.evaluation.engine import RuleEngine
+from odsbus.daemons.monitor.evaluation.group_matcher import GroupMatcher
+from odsbus.daemons.monitor.evaluation.pattern_matcher import PatternMatcher
+from odsbus.daemons.monitor.language.options import ViewOptions, read_options
+from odsbus.daemons.monitor.language.statements import split
+from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor, Settings
-from odsbus.daemons.monitor.surroundings import Files, Surroundings
+from odsbus.daemons.monitor.surroundings import AirspaceTables, Files
 from odsbus.daemons.monitor.tracker import Cycle, Tracker
+from odsbus.daemons.monitor.tracking.batch import CycleBatch
 from tests.monitor.helpers import T0, airport_options, arrival, flight, in_order, saved, square
 
 # Each gives a key, an aircraft and a number. A later one may read an earlier one.
@@ -98,7 +98,9 @@ def naive(reports, times, steadying):
                     tracker.take(report)
             cycle = tracker.cut(time)
         cycles.append(cycle)
-        tables.append({"tracks": Batch.of([cycle]).tracks.table, "clock": pa.table({"now": [now]})})
+        tables.append(
+            {"tracks": CycleBatch.of([cycle]).tracks.table, "clock": pa.table({"now": [now]})}
+        )
         past = [
             one["tracks"].filter(
                 pa.array([name in then.fresh for name in then.aircraft], pa.bool_())
@@ -160,8 +162,10 @@ def test_batches_of_any_size_equal_a_full_recomputation(steps, steadying, sizes)
         for rule in QUERIES
     )
     expected = naive(reports, times, [(*one[:3], one[3] or not one[1]) for one in steadying])
-    with closing(Engine(split(text, "rules"), Surroundings(Files(), 4), lambda _: True)) as engine:
-        assert engine.book.faults == []
+    with closing(
+        RuleEngine(split(text, "rules"), AirspaceTables(Files(), 4), lambda _: True)
+    ) as engine:
+        assert engine.catalog.faults == []
         tracker, done = Tracker(), 0
         for size in itertools.cycle(sizes):
             if done == len(times):
@@ -173,18 +177,18 @@ def test_batches_of_any_size_equal_a_full_recomputation(steps, steadying, sizes)
                 cycles.append(tracker.cut(now))
             outcomes = engine.evaluate(cycles).outcomes
             done += len(cycles)
-            assert not any(one.blind for one in outcomes.values())
+            assert not any(one.unanswered for one in outcomes.values())
             for rule, states in expected.items():
                 shown = {
                     key: one.values
-                    for key, one in engine.rules[f"shown_{rule}"].keeper.raised.items()
+                    for key, one in engine.rules[f"shown_{rule}"].alert_set.raised.items()
                 }
                 assert shown == {
                     key: pytest.approx(one[:3]) for key, one in states[done - 1].items()
                 }
                 if rule in engine.rules:
                     stale = {
-                        key for key, one in engine.rules[rule].keeper.raised.items() if one.stale
+                        key for key, one in engine.rules[rule].alert_set.raised.items() if one.stale
                     }
                     assert stale == {key for key, one in states[done - 1].items() if one[3]}
 
@@ -224,13 +228,13 @@ def test_the_shipped_rules_give_the_same_in_one_batch_as_cycle_by_cycle(tmp_path
     def alerts(is_live):
         results = []
         with closing(Monitor(Settings(files, (rules,)))) as monitor:
-            cycles = Cycles(monitor.engine, 4, results.append)
+            cycles = CycleScheduler(monitor.engine, 4, results.append)
             for report in in_order(*flights):
                 cycles.take(report)
                 if is_live:
                     cycles.flush()
             cycles.flush()
-            assert not any(one.blind for result in results for one in result.outcomes.values())
+            assert not any(one.unanswered for result in results for one in result.outcomes.values())
         changes = {one.alert: one.view.name for result in results for one in result.changes}
         return sorted(
             (rule, one.key, one.start, one.end, one.values, one.stale, one.has_ended)
@@ -265,7 +269,7 @@ def test_groups_equal_a_search_of_all_sets_over_all_the_past(graphs, kind, size,
             reached |= {name for pair in pairs if reached & set(pair) for name in pair}
         return reached >= set(members)
 
-    groups = Groups(Options(groups=kind, size=size, lasting=lasting))
+    groups = GroupMatcher(ViewOptions(groups=kind, size=size, lasting=lasting))
     for now, pairs in enumerate(graphs):
         rows = groups.step(cycle_at(now), [("-".join(pair), pair, ()) for pair in pairs])
         old = {}
@@ -297,7 +301,7 @@ ELEMENT = st.tuples(
 )
 def test_sequences_equal_a_regular_expression_over_all_the_past(before, after, text, within):
     pattern = " ".join(map("".join, [*before, ("b", ""), *after]))
-    sequences = Sequences(read_options(f"pattern = '{pattern}', within = {within}"))
+    sequences = PatternMatcher(read_options(f"pattern = '{pattern}', within = {within}"))
     for now, letter in enumerate(text):
         sequences.step(cycle_at(now), [("a", ("a",), (letter,))])
         starts = [

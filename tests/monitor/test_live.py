@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 import odsbus
-from odsbus.daemons.monitor.live import Live
+from odsbus.daemons.monitor.live import LiveMonitor
 from odsbus.daemons.monitor.settings import Monitor, Settings
 from tests.commands.helpers import run
 from tests.monitor.helpers import (
@@ -259,7 +259,7 @@ def test_reports_that_have_waited_for_over_a_lease_are_still_used(site):
     sky, bus = Sky(host), host.connect()
     sky.step(a=9500)
     with closing(Monitor(Settings())) as opened:
-        live = Live(opened, bus, bus.domain("FRA"))
+        live = LiveMonitor(opened, bus, bus.domain("FRA"))
         wait_until(lambda: live._read() or live._watch.synced)
         sky.step(a=9600)
         sky.step(a=9700)

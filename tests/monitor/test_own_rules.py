@@ -2,8 +2,8 @@
 
 import pytest
 
-from odsbus.daemons.monitor import queries
-from odsbus.daemons.monitor.cycles import Cycles
+from odsbus.daemons.monitor.evaluation import queries
+from odsbus.daemons.monitor.scheduler import CycleScheduler
 from tests.monitor.helpers import (
     T0,
     by_rule,
@@ -194,10 +194,10 @@ def test_shared_views_run_once_and_costly_ones_only_for_candidates(tmp_path):
     """
     results = []
     with opened(tmp_path, rules, only=("one", "other", "costly")) as monitor:
-        cycles = Cycles(monitor.engine, 4, results.append)
+        scheduler = CycleScheduler(monitor.engine, 4, results.append)
         for report in in_order(signals("..xx"), signals("....", "aaaaa2")):
-            cycles.take(report)
-            cycles.flush()
+            scheduler.take(report)
+            scheduler.flush()
     ran = [
         {name: one.queries for name, one in result.outcomes.items() if one.queries}
         for result in results
@@ -223,17 +223,20 @@ def test_a_window_outlasts_a_typo_and_a_count_is_held_while_tracks_are_stale_on_
                SELECT callsign AS key FROM tracks;
                CREATE VIEW mine AS SELECT 1 AS key, count(*) AS n FROM seen HAVING n > 0"""
     with opened(tmp_path, rules, only=("mine",)) as monitor:
-        cycles, reports = Cycles(monitor.engine, 4, lambda _: None), iter(signals("abcddd"))
+        scheduler, reports = (
+            CycleScheduler(monitor.engine, 4, lambda _: None),
+            iter(signals("abcddd")),
+        )
         for text in rules, rules.replace("callsign", "typo"), rules:
-            saved(tmp_path, "rules.sql", text + " " * int(cycles.next > 0))
-            assert [monitor.follow_files(cycles.flush) for _ in range(2)][-1] in (None, [])
-            cycles.take(next(reports))
-            cycles.take(next(reports))
-            cycles.cut()
-            cycles.flush()
-        [alert] = monitor.engine.rules["mine"].keeper.raised.values()
+            saved(tmp_path, "rules.sql", text + " " * int(scheduler.next > 0))
+            assert [monitor.follow_files(scheduler.flush) for _ in range(2)][-1] in (None, [])
+            scheduler.take(next(reports))
+            scheduler.take(next(reports))
+            scheduler.cut()
+            scheduler.flush()
+        [alert] = monitor.engine.rules["mine"].alert_set.raised.values()
         assert (alert.values, alert.stale) == ((3,), False)  # All but the one in the typo's time.
-        cycles.tracker.doubted.add("aaaaa1")
-        cycles.advance(T0 + 200)
-        cycles.flush()
+        scheduler.tracker.stale_on_bus.add("aaaaa1")
+        scheduler.advance(T0 + 200)
+        scheduler.flush()
         assert (alert.stale, alert.has_ended) == (True, False)

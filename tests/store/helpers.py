@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime
 
-from odsbus.daemons._recording.database import open_database
+from odsbus.daemons._recording.backends import open_database
 from odsbus.daemons.store.intake import note
 from odsbus.daemons.store.writer import Writer
 from tests.commands.helpers import run

@@ -157,8 +157,8 @@ def test_an_output_that_was_sent_and_not_yet_noted_is_not_doubled(host, rules, f
     bus, life = host.connect(), life_of("DL1", 0.0, random.Random(0))[:2]
     heard = bus.subscribe("GATES.>", durable="heard")
     log(rules, "a", *life, life[1] | {"seq": 3, "gate": "Z9"})
-    die = "from odsbus.daemons.derive.outlets import Outlets; import os"
-    die += "; Outlets.show_objects = lambda _: os._exit(9)"
+    die = "from odsbus.daemons.derive.output_publisher import OutputPublisher; import os"
+    die += "; OutputPublisher.publish_objects = lambda _: os._exit(9)"
     script = f"{die}; import odsbus._cli; odsbus._cli.main()"
     assert host.python(script, "derive", rules, "--store", file_store).wait() == 9
     assert column(file_store, "SELECT subject FROM outbox") == ["GATES.changed"]
@@ -251,7 +251,7 @@ def test_objects_are_stale_while_a_log_is_out_of_reach(host, rules):
     life, logs = life_of("DL1", 0.0, random.Random(0)), rules.with_name("logs")
     watch = host.connect().domain("ATL").watch("FLIGHT.>", max_age=None)
     log(rules, "a", *life[:2])
-    script = "from odsbus.daemons.derive import term; term._BEHIND_S = 0.2"
+    script = "from odsbus.daemons.derive import pipeline; pipeline._BEHIND_S = 0.2"
     host.python(f"{script}; import odsbus._cli; odsbus._cli.main()", "derive", rules)
     read_until(watch, odsbus.Created)
     logs.rename(logs.with_name("away"))

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from odsbus.daemons.derive import engine, working_set
-from odsbus.daemons.derive.journal import Stored
+from odsbus.daemons.derive.store import StoredInput
 from odsbus.derive import Missing, Rules
 
 
@@ -47,26 +47,26 @@ class Rig:
 
         self.set = working_set.WorkingSet(fetch, keep_s=1000)
         self.set.load([row for row in self.table.values() if row[5]])
-        self.engine, self.rejected = engine.Engine(self.rules, self.set), []
+        self.engine, self.rejected = engine.DerivationEngine(self.rules, self.set), []
         self.engine.take(list(self._inputs.values()), self.now, self.now)
         self._commit()
 
     def feed(self, *values):
         texts = [one if isinstance(one, str) else json.dumps(one) for one in values]
-        inputs = [Stored(next(self._ids), self.now, "s", "t", text) for text in texts]
+        inputs = [StoredInput(next(self._ids), self.now, "s", "t", text) for text in texts]
         self._inputs |= {one.id: one for one in inputs}
         self.engine.take(inputs, self.now, self.now)
         self._commit()
 
     def wait(self, seconds):
         self.now += seconds
-        self.engine.review(self.now, self.now)
+        self.engine.check_stalls(self.now, self.now)
         for name in [name for name, row in self.table.items() if (row[6] or 1e99) <= self.now]:
-            self.set.touch(self.set.get(name))
+            self.set.mark_changed(self.set.get(name))
         self._commit()
 
     def _commit(self):
-        rows, forgotten, _ = self.set.settle(self.now)
+        rows, forgotten, _ = self.set.collect_changes(self.now)
         self.table |= {row[:2]: row for row in rows}
         for name in forgotten:
             del self.table[name]
@@ -80,7 +80,7 @@ class Rig:
         return json.loads(self.table["Log", key][2]).get("seen", [])
 
     def stale(self):
-        return sorted(tag for tag, entries in self.set.showing.items() if entries[0].doubts)
+        return sorted(tag for tag, entries in self.set.showing.items() if entries[0].stale_causes)
 
 
 def inputs(key, *numbers, **more):

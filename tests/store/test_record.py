@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.daemons._recording.database import StoreError, open_database
+from odsbus.daemons._recording.backends import open_database
+from odsbus.daemons._recording.database import StoreError
 from odsbus.daemons._recording.reader import open_recording
 from odsbus.daemons._recording.scope import Scope, scope_of
-from odsbus.daemons.store import intake, writer
+from odsbus.daemons.store import event_queue, intake, writer
 from tests import needs
 from tests.commands.helpers import HOSTILE, run
 from tests.processes import read_until, wait_until
@@ -139,7 +140,8 @@ def test_it_rides_out_a_crash_of_the_server(host, postgres):
 
 
 def test_a_store_that_is_away_for_too_long_gets_a_hole(host, file_store):
-    small = "from odsbus.daemons.store import intake as i; i._MAX_EVENTS = i._PACED_EVENTS = 50"
+    small = "from odsbus.daemons.store import event_queue as q"
+    small += "; q._MAX_EVENTS = q._THROTTLE_EVENTS = 50"
     quick = "from odsbus.daemons._recording import sqlite; sqlite._BUSY_S = 0.01"
     script = f"{small}; {quick}; import odsbus._cli; odsbus._cli.main()"
     recording = host.python(script, "record", ">", "--store", file_store)
@@ -292,7 +294,7 @@ def test_a_commit_whose_answer_was_lost_is_not_written_twice(file_store):
 
 def test_times_never_go_back_and_meet_the_clock_again():
     now = {"wall": 1000.0, "steady": 0.0}
-    clock, times = intake.Clock(0, lambda: now["wall"], lambda: now["steady"]), []
+    clock, times = event_queue.MonotonicWallClock(0, lambda: now["wall"], lambda: now["steady"]), []
     for second in range(30):
         now = {"wall": 1000.0 + second - (10 if second >= 3 else 0), "steady": float(second)}
         times.append(clock())

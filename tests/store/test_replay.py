@@ -10,7 +10,7 @@ import pytest
 import odsbus
 from odsbus.daemons._recording.reader import open_recording
 from odsbus.daemons._tracks.files import read_recording
-from odsbus.daemons.feed.tracks import Tracks
+from odsbus.daemons.feed.publisher import TrackPublisher
 from tests import needs
 from tests.commands.helpers import run
 from tests.processes import read_until
@@ -51,7 +51,7 @@ def test_real_traffic_is_recorded_as_a_live_watcher_saw_it_and_replays_the_same(
     owner, watch = server.connect("radar"), tower.connect().domain("KIX").watch(max_age=None)
     read_until(watch, odsbus.Synced)
     pauses = set(rng.sample(range(len(reports)), 100))
-    tracks, events, shown = Tracks(owner.domain("KIX")), [], []
+    tracks, events, shown = TrackPublisher(owner.domain("KIX")), [], []
     counter = owner.domain("KIX").create("COUNT", {"n": -1})
     for number, report in enumerate(reports):
         tracks.expire(report.time)

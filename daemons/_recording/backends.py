@@ -1,0 +1,24 @@
+"""Opens a store with the backend that its path or URL calls for."""
+
+import re
+
+from odsbus.daemons._recording.database import URL_FORM, Database, Mode, StoreError
+
+
+def open_database(location: str, mode: Mode) -> Database:
+    scheme, is_url, _ = location.partition("://")
+    if not is_url:
+        if re.search(r"^postgres(ql)?:|\b(password|dbname)=", location):
+            raise StoreError(URL_FORM)
+        from odsbus.daemons._recording.sqlite import Sqlite
+
+        return Sqlite(location, mode)
+    if scheme not in ("postgres", "postgresql"):
+        raise StoreError(f"a store is a file's path or a postgresql:// URL, not {scheme[:20]}://")
+    try:
+        from odsbus.daemons._recording.postgres import Postgres
+    except ImportError as error:
+        raise StoreError(
+            f"PostgreSQL needs psycopg ({error}). Install it with: pip install 'odsbus[postgres]'"
+        ) from None
+    return Postgres(location, mode)

@@ -1,0 +1,157 @@
+"""The demo for browsers: the tower example on three hosts, and switches that break it."""
+
+import os
+import shlex
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+import odsbus
+from odsbus._cli.terminal import exit_on_termination
+from odsbus._cli.text import print_line
+from odsbus.daemons.demo.airport import DOMAIN
+from odsbus.daemons.demo.child_process import ChildProcess
+from odsbus.daemons.demo.hosts import Host, StartError, reserved_port
+from odsbus.daemons.demo.lossy_network import LossyNetwork
+
+# The switches are served from the last host, so no switch kills that one.
+_HOSTS = ("server", "tower", "ops")
+_TOWER = "odsbus._tower"
+_PUBLISHERS = {
+    "fdps": ("server", f"{_TOWER}.fdps"),
+    "workflow": ("server", f"{_TOWER}.workflow"),
+    "field": ("ops", f"{_TOWER}.field"),
+    "radar": ("server", "odsbus.daemons.demo.sky", "150"),
+}
+_LOSS = 0.2
+_POLL_S = 0.2
+
+
+class _Program(ChildProcess):
+    """A Python module that runs as a client of one of the demo's hosts."""
+
+    def __init__(self, name: str, folder: Path, host: str, *arguments: str) -> None:
+        self._name = name
+        environment = {key: value for key, value in os.environ.items() if "ODSBUS_" not in key}
+        environment["ODSBUS_SOCKET"] = str(folder / f"{host}.sock")
+        runner = "odsbus.daemons.demo.module_runner"
+        super().__init__([runner, *arguments], folder / f"{name}.log", environment)
+
+    def await_ready(self) -> str:
+        """Returns the last word of the ready line, which for a gateway is its address."""
+        if not (line := self._read_line()).startswith("ready"):
+            lines = self._log_lines() or ["it has ended"]
+            raise StartError(f"the demo's {self._name} did not start: {lines[-1]}")
+        return line.split()[-1]
+
+
+class _Processes:
+    """Starts and kills the demo's processes by name, from any thread."""
+
+    def __init__(self) -> None:
+        self.running: dict[str, Host | _Program] = {}
+        self._starters: dict[str, Callable[[], Host | _Program]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, name: str, start: Callable[[], Host | _Program]) -> None:
+        self._starters[name] = start
+        self.set_running(name, True)
+
+    def set_running(self, name: str, is_wanted: bool) -> None:
+        with self._lock:
+            process = self.running.get(name)
+            if process and is_wanted and process.is_running:
+                return
+            if process:
+                process.kill()
+            if is_wanted and name in self._starters:
+                self.running[name] = self._starters[name]()
+
+    def close(self) -> None:
+        self._starters.clear()
+        for name in reversed(self.running):
+            self.set_running(name, False)
+
+
+class _Switches:
+    """The servant that the demo's page calls. Turning a switch on causes its fault."""
+
+    def __init__(self, processes: _Processes, network: LossyNetwork) -> None:
+        self._processes = processes
+        self._network = network
+
+    def flip(self, name: str, is_on: bool) -> None:
+        if name == "loss":
+            self._network.loss = _LOSS if is_on else 0.0
+        elif name == "cut":
+            self._network.cut_off = frozenset(["tower"] if is_on else [])
+        elif name in self.positions():
+            self._processes.set_running(name, not is_on)
+        else:
+            raise ValueError(f"there is no switch {name!r}")
+
+    def positions(self) -> dict[str, bool]:
+        names = (*_HOSTS[:-1], *_PUBLISHERS)
+        killed = {name: not self._processes.running[name].is_running for name in names}
+        return killed | {"loss": self._network.loss > 0, "cut": bool(self._network.cut_off)}
+
+
+def run(seconds: float) -> None:
+    if not (find_spec("hypercorn") and find_spec("starlette")):
+        raise StartError("--web needs the gateway. Install it with: pip install 'odsbus[web]'")
+    exit_on_termination()
+    print("starting three daemons on loopback, and the tower", file=sys.stderr, flush=True)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="odsbus-demo-")))
+        network, processes = (
+            LossyNetwork(_HOSTS, stack.enter_context(reserved_port())),
+            _Processes(),
+        )
+        stack.callback(processes.close)
+        addresses = _start(processes, folder, network)
+        bus = stack.enter_context(odsbus.connect("demo", socket=folder / "ops.sock"))
+        switches = _Switches(processes, network)
+        switches_object = bus.domain("demo").create("switches", addresses | switches.positions())
+        bus.serve("DEMO", switches)
+        ops, tower = addresses.values()
+        print_line(f"ready {ops}pages/")
+        print_line(f"  the tower and its switches  {ops}pages/")
+        print_line(f"  one position alone          {tower}pages/")
+        print_line(f"  the operations console      {ops}")
+        socket = shlex.quote(bus.socket)
+        print_line(f"  in a terminal               odsbus watch {DOMAIN} --socket {socket}")
+        ends_at = time.monotonic() + seconds
+        while (left_s := ends_at - time.monotonic()) > 0:
+            time.sleep(min(left_s, _POLL_S))
+            if changes := dict(switches.positions().items() - switches_object.attributes.items()):
+                switches_object.update(changes)
+
+
+def _start(processes: _Processes, folder: Path, network: LossyNetwork) -> dict[str, str]:
+    """Returns the two gateways' addresses."""
+
+    def start_gateway(host: str, *options: str) -> str:
+        name, command = f"gateway-{host}", ("odsbus", "web", "--port", "0", *options)
+        processes.add(name, partial(_Program, name, folder, host, *command))
+        return str(processes.running[name].await_ready())
+
+    for name in _HOSTS:
+        processes.add(name, partial(Host, name, folder, network.group_of(name)))
+    for name in _HOSTS:
+        processes.running[name].await_ready()
+    for name, (host, *command) in _PUBLISHERS.items():
+        processes.add(name, partial(_Program, name, folder, host, *command))
+    calls = ("--allow-invoke", "DEMO", "--allow-invoke", "TOWER.weather")
+    ops = start_gateway("ops", "--pages", str(Path(__file__).with_name("pages")), *calls)
+    config = str(files(_TOWER) / "odsbus.toml")
+    tower = start_gateway("tower", "--config", config, "--allow-origin", ops)
+    for name in _PUBLISHERS:
+        processes.running[name].await_ready()
+    return {"ops_url": ops, "tower_url": tower}

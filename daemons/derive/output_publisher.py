@@ -1,0 +1,153 @@
+"""Publishes committed results on the bus: certified messages, and objects."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import odsbus
+from odsbus._protocol.values.json_form import from_json
+from odsbus.daemons.derive.store import Output
+from odsbus.daemons.derive.working_set import WorkingSet
+
+_TIMEOUT_S = 5.0
+_TRANSACTION_MESSAGES, _TRANSACTION_CHARACTERS = 10_000, 1024 * 1024
+_OBJECTS_AT_ONCE = 10_000
+_WARNING_INTERVAL_S = 60.0
+
+_log = logging.getLogger("odsbus.derive")
+
+
+class OutputPublisher:
+    """Sends the outbox, and keeps the objects on the bus equal to those of the working set."""
+
+    def __init__(
+        self,
+        bus: odsbus.Bus,
+        domain: str,
+        store_id: str,
+        working_set: WorkingSet,
+        alive: Callable[[], None],
+    ) -> None:
+        self.sent_upto = 0  # The outbox may drop its rows up to here.
+        self._bus = bus
+        self._domain = bus.domain(domain)
+        self._store_id = store_id
+        self._working_set = working_set
+        self._alive = alive
+        self._is_all_stale = True
+        self._warn_at = 0.0
+        self._sent: dict[str, tuple[odsbus.OwnedObject, dict[str, Any], bool]] = {}
+
+    def send(self, outputs: Sequence[Output]) -> None:
+        """An output that is sent again has the same id, so the ledger drops the repeat."""
+        group, size = list[Output](), 0
+        for output in [one for one in outputs if one.subject]:
+            size += len(output.value)
+            if group and (size > _TRANSACTION_CHARACTERS or len(group) >= _TRANSACTION_MESSAGES):
+                self._publish(group)
+                group, size = [], len(output.value)
+            group.append(output)
+        self._publish(group)
+        showing = self._working_set.showing
+        if tags := [one.value for one in outputs if not one.subject and one.value not in showing]:
+            for tag in dict.fromkeys(tags):
+                self._delete(tag)
+            self._bus.flush(_TIMEOUT_S)
+        if outputs:
+            self.sent_upto = outputs[-1].id
+
+    def _publish(self, outputs: list[Output]) -> None:
+        """Never waits for a listener: none may come, and objects would be held up too."""
+        try:
+            self._commit(outputs, require_listener=True)
+        except odsbus.NoListener as error:
+            self._commit(outputs, require_listener=False)
+            if time.monotonic() >= self._warn_at:
+                self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
+                cause = str(error).partition(", so ")[0]
+                _log.warning(
+                    "%s: such messages reach only plain subscribers, and are not kept", cause
+                )
+
+    def _commit(self, outputs: list[Output], require_listener: bool) -> None:
+        self._alive()
+        with self._bus.transaction(timeout=_TIMEOUT_S) as transaction:
+            for number, subject, value in outputs:
+                identity = f"{self._store_id}-{number}"
+                transaction.publish(
+                    str(subject), from_json(value), id=identity, require_listener=require_listener
+                )
+
+    def _delete(self, tag: str) -> None:
+        """An object that an earlier engine left must be taken over before it can be deleted."""
+        sent = self._sent.pop(tag, None)
+        owned = sent[0] if sent and sent[0].owned else self._domain.create(tag, stale=True)
+        with contextlib.suppress(odsbus.NotOwner):
+            owned.delete()
+        self._alive()
+
+    def publish_objects(self) -> None:
+        self._is_all_stale = False
+        tags, self._working_set.unsent = list(self._working_set.unsent), {}
+        showing = self._working_set.showing
+        for start in range(0, len(tags), _OBJECTS_AT_ONCE):
+            self._alive()
+            new = {}
+            for tag in tags[start : start + _OBJECTS_AT_ONCE]:
+                if entries := showing.get(tag):
+                    attributes, stale = entries[0].objects[tag], bool(entries[0].stale_causes)
+                    if tag in self._sent and self._change(tag, attributes, stale):
+                        continue
+                    if stale:
+                        owned = self._domain.create(tag, attributes, stale=True)
+                        self._sent[tag] = (owned, attributes, True)
+                    else:
+                        new[tag] = attributes
+            for tag, owned in self._domain.create_all(new).items():
+                self._sent[tag] = (owned, new[tag], False)
+
+    def _change(self, tag: str, attributes: dict[str, Any], stale: bool) -> bool:
+        """Updates the object in place. Returns False if it must be created again instead."""
+        owned, old, was_stale = self._sent[tag]
+        changes = {
+            name: value
+            for name, value in attributes.items()
+            if name not in old or not _is_same(old[name], value)
+        }
+        if not old.keys() <= attributes.keys() or (stale and changes) or (was_stale and not stale):
+            return False
+        try:
+            if changes:
+                owned.update(changes)
+            elif stale and not was_stale:
+                owned.mark_stale()
+        # Leave it to `find_lost`, because this engine may have been displaced.
+        except odsbus.NotOwner:
+            return True
+        self._sent[tag] = (owned, attributes, stale)
+        return True
+
+    def mark_all_stale(self) -> bool:
+        """Marks all objects stale until `publish_objects`. Returns False if they already were."""
+        if self._is_all_stale:
+            return False
+        self._is_all_stale = True
+        for tag, (_, attributes, _) in self._sent.items():
+            self._change(tag, attributes, True)
+            self._working_set.unsent[tag] = None
+        return True
+
+    def find_lost(self) -> None:
+        """Has objects that another program took over or purged recreated after the next commit."""
+        for tag in [tag for tag, sent in self._sent.items() if not sent[0].owned]:
+            del self._sent[tag]
+            self._working_set.unsent[tag] = None
+
+
+def _is_same(old: object, new: object) -> bool:
+    """Compares values and types at any depth, so that 1 differs from True and from 1.0."""
+    if type(old) is not type(new) or old != new:
+        return False
+    return type(old) not in (list, dict) or repr(old) == repr(new)

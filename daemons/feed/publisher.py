@@ -1,0 +1,88 @@
+"""Creates, updates and expires the `TRACK.` objects that a feed owns."""
+
+from collections import OrderedDict
+from math import inf
+from typing import Any, Protocol
+
+import odsbus
+from odsbus.daemons._tracks.report import SILENCE_S, Report
+
+_ATTRIBUTES = Report._fields[1:]
+
+
+class OwnedTrack(Protocol):
+    """The part of `odsbus.OwnedObject` that a feed uses."""
+
+    def update(self, attributes: dict[str, Any], /) -> object: ...
+    def delete(self) -> object: ...
+
+
+class TrackDomain(Protocol):
+    """The part of `odsbus.Domain` that a feed uses."""
+
+    def create(self, tag: str, attributes: dict[str, Any], /) -> OwnedTrack: ...
+
+
+class TrackPublisher:
+    """Owns an object for each aircraft heard lately. Leaving the `with` block deletes them all.
+
+    `now` is in seconds of data time, and never goes back.
+    """
+
+    def __init__(self, domain: TrackDomain, has_times: bool = True) -> None:
+        self._domain = domain
+        self._has_times = has_times
+        # By address, least recently heard first. A track that another owner took stays as None,
+        # so that two feeds do not take it from each other in turn.
+        self._heard: OrderedDict[str, tuple[float, OwnedTrack | None]] = OrderedDict()
+        self.published = 0
+        self.created = 0
+        self.left_to_others = 0
+
+    def __enter__(self) -> "TrackPublisher":
+        return self
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        try:
+            self.expire(inf)
+        except (odsbus.Error, OSError):
+            # The first failure is the one to report.
+            if error is None:
+                raise
+
+    def publish(self, report: Report, now: float) -> None:
+        attributes = dict(zip(_ATTRIBUTES, report[1:], strict=True))
+        if not self._has_times:
+            attributes["time"] = None
+        track: OwnedTrack | None
+        if known := self._heard.get(report.icao24):
+            track = known[1]
+            try:
+                if track is not None:
+                    track.update(attributes)
+            except odsbus.NotOwner:
+                track = None
+            self._heard.move_to_end(report.icao24)
+        else:
+            track = self._domain.create(f"TRACK.{report.icao24}", attributes)
+            self.created += 1
+        self._heard[report.icao24] = now, track
+        if track is None:
+            self.left_to_others += 1
+        else:
+            self.published += 1
+
+    def next_expiry(self) -> float:
+        for heard, _ in self._heard.values():
+            return heard + SILENCE_S
+        return inf
+
+    def expire(self, now: float) -> None:
+        """Deletes the tracks that have had no report for SILENCE_S at `now`."""
+        while self._heard and self.next_expiry() <= now:
+            _, (_, track) = self._heard.popitem(last=False)
+            try:
+                if track is not None:
+                    track.delete()
+            except odsbus.NotOwner:
+                continue

@@ -1,0 +1,138 @@
+"""Receives live SBS-1 messages from a TCP port."""
+
+import socket
+import time
+from collections.abc import Callable, Iterator
+from urllib.parse import urlsplit
+
+from odsbus.daemons._tracks.report import BadRow, Findings, Report, SourceError
+from odsbus.daemons._tracks.sbs import MessageMerger, is_sbs, read_message
+from odsbus.daemons._tracks.times import int_if_whole
+
+MAX_LINE_BYTES = 1024
+CONNECT_TIMEOUT_S = 3.0
+RETRY_S = 1.0
+# How much may arrive without one SBS-1 line before the port is taken to be the wrong one.
+MAX_UNRECOGNISED_BYTES = 4096
+_POLL_S = 0.1
+
+
+def parse_address(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    extra = parts.username or parts.path.strip("/") or parts.query
+    if parts.scheme != "tcp" or not parts.hostname or not parts.port or extra:
+        raise ValueError(url)
+    # A name that the resolver could not even encode is a ValueError too.
+    parts.hostname.encode("idna")
+    return parts.hostname, parts.port
+
+
+class SbsReceiver:
+    """A connection to a decoder. The first attempt must succeed; later it reconnects by itself.
+
+    Reports are stamped with their arrival time, because the decoder's times have no zone.
+    """
+
+    def __init__(
+        self,
+        address: tuple[str, int],
+        notify: Callable[[str], object],
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        wall_clock: Callable[[], float] = time.time,
+        sleep: Callable[[float], object] = time.sleep,
+    ) -> None:
+        self.findings = Findings()
+        self._address = address
+        self._name = f"{address[0]} port {address[1]}"
+        self._notify, self._clock, self._wall_clock, self._sleep = notify, clock, wall_clock, sleep
+        self._merger = MessageMerger()
+        self._partial = b""
+        self._line_number = 0
+        self._unrecognised_bytes: int | None = 0
+        self._retry_at = 0.0
+        self._socket: socket.socket | None = None
+        try:
+            self._connect()
+        except OSError as error:
+            raise SourceError(
+                f"cannot connect to {self._name}: {error.strerror or error}. Check that the "
+                "decoder runs and serves SBS-1 there (usually on port 30003)."
+            ) from error
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    def poll(self) -> tuple[float, list[Report]]:
+        """Waits briefly, and returns the clock's time and any reports that have arrived."""
+        data = self._receive()
+        now = self._clock()
+        reports = [self._merger.merge(message, now) for message in self._messages(data)]
+        if self._unrecognised_bytes is not None:
+            self._unrecognised_bytes += len(data)
+            if self._unrecognised_bytes > MAX_UNRECOGNISED_BYTES:
+                raise SourceError(
+                    f"{self._name} does not send SBS-1. Decoders usually serve it on port 30003; "
+                    "30002 and 30005 have other formats."
+                )
+        return now, reports
+
+    def _connect(self) -> None:
+        connection = socket.create_connection(self._address, CONNECT_TIMEOUT_S)
+        connection.settimeout(_POLL_S)
+        # We never send, so only keepalive probes can tell a dead link from a lack of traffic.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 15)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)
+        self._socket, self._partial = connection, b""
+        self._notify(f"connected to {self._name}")
+
+    def _receive(self) -> bytes:
+        if self._socket is None:
+            self._reconnect_when_due()
+            return b""
+        try:
+            if data := self._socket.recv(1 << 16):
+                return data
+            cause = "closed by the other end"
+        except OSError as error:
+            # Our own time-out has no error number, unlike that of the probes.
+            if isinstance(error, TimeoutError) and error.errno is None:
+                return b""
+            cause = str(error.strerror)
+        self.close()
+        self._retry_at = self._clock() + RETRY_S
+        self._notify(f"lost {self._name} ({cause}); trying again every {RETRY_S:g} s")
+        return b""
+
+    def _reconnect_when_due(self) -> None:
+        if self._clock() < self._retry_at:
+            self._sleep(_POLL_S)
+            return
+        try:
+            self._connect()
+        except OSError:
+            self._retry_at = self._clock() + RETRY_S
+
+    def _messages(self, data: bytes) -> Iterator[Report]:
+        *lines, partial = (self._partial + data).split(b"\n")
+        # One byte over the limit is enough to refuse the line once it ends.
+        self._partial = partial[: MAX_LINE_BYTES + 1]
+        arrival = int_if_whole(round(self._wall_clock(), 3))
+        for line in lines:
+            self._line_number += 1
+            if not line.strip():
+                continue
+            try:
+                if len(line) > MAX_LINE_BYTES:
+                    raise BadRow(f"it has over {MAX_LINE_BYTES:,} bytes")
+                cells = line.decode("utf-8-sig", "surrogateescape").strip().split(",")
+                if self._unrecognised_bytes is not None and is_sbs(cells):
+                    self._unrecognised_bytes = None
+                if message := read_message(cells, arrival):
+                    yield message
+            except BadRow as reason:
+                self.findings.reject(f"line {self._line_number}", reason)

@@ -1,0 +1,182 @@
+"""Reads OurAirports' files into the tables `airports`, `runways` and `runway_cells`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from odsbus.daemons._tracks.cells import read_flag, read_number, read_position
+from odsbus.daemons._tracks.column_layouts import missing_from, positions_of
+from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, quoted
+from odsbus.daemons._tracks.streams import as_text, numbered_lines, open_bytes
+from odsbus.daemons.monitor.sphere import bearings, cells_around, distances_km, moved
+
+MAX_ROWS = 200_000
+REACH_KM = 25
+_KM_PER_FT = 0.0003048
+
+_AIRPORT = (
+    "ident",
+    "latitude_deg",
+    "longitude_deg",
+    "elevation_ft",
+    "id",
+    "type",
+    "name",
+    "iata_code",
+)
+_END = ("ident", "latitude_deg", "longitude_deg", "elevation_ft", "heading_degT")
+_RUNWAY = (
+    "airport_ref",
+    "airport_ident",
+    "closed",
+    "length_ft",
+    *(f"{end}_{name}" for end in ("le", "he") for name in _END),
+)
+_NO_RUNWAY = ("closed", "heliport", "balloonport")
+_TEXT, _NUMBER = pa.string(), pa.float64()
+_AIRPORTS = pa.schema(
+    dict.fromkeys(("airport", "name", "iata", "type"), _TEXT)
+    | dict.fromkeys(("latitude", "longitude", "elevation_ft"), _NUMBER)
+)
+_RUNWAYS = pa.schema(
+    dict.fromkeys(("airport", "runway"), _TEXT)
+    | dict.fromkeys(("latitude", "longitude", "elevation_ft", "heading_deg", "length_km"), _NUMBER)
+)
+
+Record = dict[str, Any]
+_Reader = Callable[[list[str], str | None], None]
+
+
+def read_airports(
+    airports_path: Path | None, runways_path: Path | None, notes: list[str]
+) -> dict[str, Any]:
+    airports: dict[str, Record] = {}
+    by_id: dict[str, Record] = {}
+    runways: list[Record] = []
+
+    def take_airport(cells: list[str], mark: str | None) -> None:
+        ident, north, east, elevation, number, kind, name, iata = cells
+        latitude, longitude = read_position(north, east, mark)
+        if not ident or latitude is None or longitude is None:
+            raise BadRow("it lacks an ident or a position")
+        if ident in airports:
+            raise BadRow(f"{quoted(ident)} comes twice")
+        values = (
+            ident,
+            name or None,
+            iata or None,
+            kind.lower() or None,
+            latitude,
+            longitude,
+            _elevation(elevation, mark),
+        )
+        airports[ident] = by_id[_plain_id(number)] = dict(zip(_AIRPORTS.names, values, strict=True))
+
+    def take_runway(cells: list[str], mark: str | None) -> None:
+        number = _plain_id(cells[0])
+        airport = (number and by_id.get(number)) or airports.get(cells[1])
+        if airport and not read_flag(cells[2], "closed"):
+            runways.extend(_ends(airport, cells, mark))
+
+    if airports_path:
+        _read(airports_path, _AIRPORT, _AIRPORT[:3], take_airport, notes)
+    if runways_path:
+        _read(runways_path, _RUNWAY, _RUNWAY[4:7], take_runway, notes)
+        if not runways:
+            notes.append(
+                f"{runways_path}: none of its runways is at one of the airports, with a position"
+            )
+    # Without a known runway, an airport is a point that can be approached from any side.
+    served = {runway["airport"] for runway in runways}
+    runways += [
+        one
+        for one in airports.values()
+        if one["airport"] not in served and one["type"] not in _NO_RUNWAY
+    ]
+    ends = pa.Table.from_pylist(runways, _RUNWAYS)
+    cells = [cells_around(one["latitude"], one["longitude"], REACH_KM) for one in runways]
+    near = ends.take(np.repeat(np.arange(len(cells)), np.array([len(one) for one in cells], int)))
+    return {
+        "airports": pa.Table.from_pylist(list(airports.values()), _AIRPORTS),
+        "runways": ends,
+        "runway_cells": near.append_column(
+            "cell", pa.array([cell for one in cells for cell in one], pa.int64())
+        ),
+    }
+
+
+def _ends(airport: Record, cells: list[str], mark: str | None) -> Iterator[Record]:
+    ends = cells[4:9], cells[9:]
+    places = [read_position(end[1], end[2], mark) for end in ends]
+    length_ft = read_number(cells[3], "length_ft", mark)
+    for known, other in (0, 1), (1, 0):
+        heading = read_number(ends[known][4], "heading", mark)
+        if (
+            None in places[other]
+            and None not in places[known]
+            and length_ft
+            and heading is not None
+        ):
+            north, east = moved(*places[known], heading, length_ft * _KM_PER_FT)
+            places[other] = float(north), float(east)
+    for end, here, there in zip(ends, places, reversed(places), strict=True):
+        if None in here or end[0].upper().startswith("H"):  # A helipad.
+            continue
+        heading, length = read_number(end[4], "heading", mark), (length_ft or 0) * _KM_PER_FT
+        # Positions are more reliable than the stated heading and length.
+        if None not in there and here != there:
+            heading, length = float(bearings(*here, *there)), float(distances_km(*here, *there))
+        elevation = _elevation(end[3], mark)
+        if heading is not None:
+            height = airport["elevation_ft"] if elevation is None else elevation
+            values = airport["airport"], end[0] or None, *here, height, heading, length or None
+            yield dict(zip(_RUNWAYS.names, values, strict=True))
+
+
+def _elevation(cell: str, mark: str | None) -> float | None:
+    return read_number(cell, "elevation", mark)
+
+
+def _plain_id(cell: str) -> str:
+    """Spreadsheets group digits, and add decimals."""
+    return "".join(
+        filter(str.isalnum, cell.removesuffix(".0").removesuffix(".00").removesuffix(",00"))
+    )
+
+
+def _read(
+    path: Path, columns: Sequence[str], required: Sequence[str], take: _Reader, notes: list[str]
+) -> None:
+    findings, used = Findings(), 0
+    try:
+        with open_bytes(path) as stream:
+            sheet = find_sheet(
+                numbered_lines(as_text(stream)), lambda cells: not missing_from(cells, required)
+            )
+            if not isinstance(sheet, Sheet):
+                raise SourceError(
+                    f"it has no columns {', '.join(required)}. "
+                    "Give a file in the format of OurAirports."
+                )
+            mark = sheet.decimal_mark(positions_of(sheet.first[1], required[1:]))
+            for place, cells in sheet.select(columns, findings):
+                try:
+                    take(
+                        [(cell or "").strip().encode(errors="replace").decode() for cell in cells],
+                        mark,
+                    )
+                    used += 1
+                except BadRow as reason:
+                    findings.reject(place, reason)
+                if used > MAX_ROWS:
+                    raise SourceError(f"it has over {MAX_ROWS:,} rows. Keep those of your region.")
+        if not used and findings.unusable:
+            raise SourceError(f"no row can be used. {findings.describe_unusable()}")
+    except SourceError as error:
+        raise SourceError(f"{path}: {error}") from error
+    if findings.unusable:
+        notes.append(f"{path}: {findings.describe_unusable()}")

@@ -1,0 +1,76 @@
+"""Reads JSON files and their fields, for zones and flight plans."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, quoted
+from odsbus.daemons.monitor.text_files import read_text
+
+MAX_FILE_BYTES = 256 << 20
+_BETWEEN = re.compile(r"[\s\x1e]*")
+
+
+def read_values(path: Path) -> list[Any]:
+    """One JSON value, or several after one another."""
+    try:
+        text, values, at = read_text(path, MAX_FILE_BYTES), [], 0
+        decoder = json.JSONDecoder()
+        while (space := _BETWEEN.match(text, at)) and space.end() < len(text):
+            value, at = decoder.raw_decode(text, space.end())
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise SourceError(f"{path}:{error.lineno}: it is not JSON: {error.msg}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise SourceError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    if not values:  # Perhaps it is being written.
+        raise SourceError(f"{path}: it is empty")
+    return values
+
+
+def take_each(
+    path: Path,
+    noun: str,
+    items: Iterable[Any],
+    take: Callable[[dict[str, Any]], None],
+    notes: list[str],
+) -> None:
+    findings, number = Findings(), 0
+    for number, item in enumerate(items, 1):
+        try:
+            take(fields_of(item))
+        except BadRow as reason:
+            findings.reject(f"{noun} {number}", reason)
+    if findings.unusable:
+        listed = findings.describe_unusable(noun)
+        if findings.unusable == number:
+            raise SourceError(f"{path}: {listed}")
+        notes.append(f"{path}: {listed}")
+
+
+def fields_of(item: Any) -> dict[str, Any]:
+    if not isinstance(item, dict):
+        raise BadRow(f"{quoted(item)} is not an object")
+    return {name.strip().lower(): value for name, value in item.items()}
+
+
+def text_of(value: Any, name: str) -> str | None:
+    if value is None:
+        return None
+    if type(value) not in (str, int) or len(str(value)) > 200:
+        raise BadRow(f"{name} {quoted(value)} is not text of up to 200 characters")
+    return str(value).strip().encode(errors="replace").decode() or None
+
+
+def number_of(value: Any, name: str) -> float | None:
+    if value is None:
+        return None
+    try:
+        if not isinstance(value, bool) and isfinite(float(value)):
+            return float(value)
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise BadRow(f"{name} {quoted(value)} is not a number")
