@@ -1,1 +1,6 @@
-"""Protocol engines, which do no I/O, and the carriers that do it for them. Not public."""
+"""How data travels between hosts and sites. Nothing here is public.
+
+`pgm` is the reliable multicast, and does no I/O. `security` seals its packets, and `udp` and `nats`
+are the carriers that move them (see `carrier`). `certified` is the ledger on disk. `curve` secures
+the ZeroMQ links between sites, and `datalink` is the protocol of `odsbus link`.
+"""

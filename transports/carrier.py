@@ -1,4 +1,4 @@
-"""What the daemon needs of whatever carries its datagrams to the other hosts."""
+"""The interface between the daemon and the network that carries its datagrams."""
 
 from typing import Protocol
 
@@ -6,12 +6,12 @@ from odsbus.transports.pgm.control import NetworkPath
 
 
 class Carrier(Protocol):
-    """Neither sending nor receiving blocks. A datagram that cannot be sent counts as lost."""
+    """Sends and receives without blocking. A datagram that cannot be sent counts as lost."""
 
     path: NetworkPath
 
     def fileno(self) -> int:
-        """Readable while `receive` has something."""
+        """Readable while `receive` has datagrams to return."""
 
     def receive(self) -> list[bytes]: ...
 
@@ -21,5 +21,8 @@ class Carrier(Protocol):
 
 
 def window_for(packet_bytes: int, window_packets: int, buffer_bytes: int) -> int:
-    """A window counts as packets of 1,500 bytes, and must fit the buffer with its overhead."""
+    """The receive window, in packets, that fits the socket buffer.
+
+    `window_packets` is configured for an MTU of 1,500 bytes, so larger packets get fewer.
+    """
     return max(4, min(window_packets * 1472, buffer_bytes) // max(packet_bytes, 1472))

@@ -1,4 +1,4 @@
-"""Datagrams on their way through a message broker: in bundles, and between two threads."""
+"""Packs datagrams into NATS messages (bundles), and queues them between two threads."""
 
 import os
 import threading
@@ -37,13 +37,13 @@ def read_bundle(bundle: bytes) -> list[bytes]:
 
 
 class DatagramQueue:
-    """Like a socket's buffer: readable while it holds any, and it drops what has no room."""
+    """A thread-safe queue that acts like a socket: readable unless empty, and lossy when full."""
 
-    _OVERHEAD_BYTES = 64  # What Python spends on keeping one.
+    _OVERHEAD_BYTES = 64  # The memory that Python needs per datagram, beyond its bytes.
 
     def __init__(self, most_bytes: int) -> None:
         self.dropped = 0
-        self._most_bytes = most_bytes
+        self._max_bytes = most_bytes
         self._size_bytes = 0
         self._datagrams: deque[bytes] = deque()
         self._lock = threading.Lock()
@@ -56,7 +56,7 @@ class DatagramQueue:
         with self._lock:
             was_empty = not self._datagrams
             for datagram in datagrams:
-                if self._size_bytes < self._most_bytes:
+                if self._size_bytes < self._max_bytes:
                     self._datagrams.append(datagram)
                     self._size_bytes += len(datagram) + self._OVERHEAD_BYTES
                 else:

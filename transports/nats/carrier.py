@@ -1,7 +1,7 @@
 """Carries the engine's datagrams over one subject of a NATS cluster.
 
-Core NATS promises no more than UDP does, and the engine asks no more: what a server takes with it
-when it dies is repaired. nats-py needs asyncio, which runs on a thread of its own.
+Core NATS can lose messages as UDP can, as when a server dies, and the engine repairs them in the
+same way. nats-py needs asyncio, which runs on a thread of its own.
 """
 
 import asyncio
@@ -21,11 +21,13 @@ from odsbus.transports.pgm.control import NetworkPath
 from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
 
 _DATAGRAMS_AT_ONCE = 64
-_LAST_WORDS_S = 0.5
-_LEAST_PATIENCE_S = 0.25
+_FINAL_FLUSH_S = 0.5
+_MIN_PING_TIMEOUT_S = 0.25
 
 
 class CarrierState(NamedTuple):
+    """Which server the carrier is connected to, or why it has none."""
+
     server: str | None = None
     own_address: str | None = None
     # Why each server that was tried since the last good connection was given up.
@@ -38,11 +40,14 @@ async def _end_other_tasks() -> None:
     if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks, timeout=_LAST_WORDS_S / 4)
+        await asyncio.wait(tasks, timeout=_FINAL_FLUSH_S / 4)
 
 
 class NatsCarrier:
-    """A `Carrier`. `on_change` is called on its thread when a server connects or fails."""
+    """A `Carrier` that tries the cluster's servers in turn.
+
+    `on_change` is called on the carrier's thread when a server connects or fails.
+    """
 
     def __init__(
         self,
@@ -64,7 +69,7 @@ class NatsCarrier:
         self._on_change = on_change
         self._incoming, self._outgoing = DatagramQueue(buffer_bytes), DatagramQueue(buffer_bytes)
         self._connection: NatsConnection | None = None
-        self._moving = False
+        self._is_switching_server = False
         self._loop = asyncio.new_event_loop()
         # Every fault is reported through `on_change`. These would add tracebacks to the log.
         self._loop.set_exception_handler(lambda *_: None)
@@ -90,12 +95,12 @@ class NatsCarrier:
             self._outgoing.put(datagrams)
 
     def move_on(self) -> None:
-        """To the next server."""
+        """Leave the current server, and connect to the next."""
         self._loop.call_soon_threadsafe(self._leave_server)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._task.cancel)
-        self._thread.join(2 * _LAST_WORDS_S)
+        self._thread.join(2 * _FINAL_FLUSH_S)
         if not self._thread.is_alive():
             for owned in (self._loop, self._incoming, self._outgoing):
                 owned.close()
@@ -114,7 +119,11 @@ class NatsCarrier:
             connection, raised = NatsConnection(self._cluster, server, self._handle_bundle), None
             try:
                 await connection.open(self._name, self.path.packet_bytes, self._buffer_bytes)
-                self._connection, self.heard_at, self._moving = connection, boottime(), False
+                self._connection, self.heard_at, self._is_switching_server = (
+                    connection,
+                    boottime(),
+                    False,
+                )
                 self._on_change(
                     CarrierState(server, connection.own_address, tuple(problems.items()))
                 )
@@ -126,18 +135,18 @@ class NatsCarrier:
                 self._connection, problem = None, connection.explain(raised)
                 await connection.close()
                 await _end_other_tasks()
-            if not self._moving:
+            if not self._is_switching_server:
                 problems[server] = problem
             if len(problems) == len(servers):
                 self._on_change(
                     CarrierState(problems=tuple((one, problems[one]) for one in servers))
                 )
-            elif not self._moving:
+            elif not self._is_switching_server:
                 self._on_change(CarrierState(is_searching=True))
-            self._moving = False
+            self._is_switching_server = False
 
     async def _use(self, connection: NatsConnection) -> None:
-        jobs = (self._write(connection), self._watch(connection), connection.ended.wait())
+        jobs = (self._write(connection), self._ping_server(connection), connection.ended.wait())
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -145,7 +154,7 @@ class NatsCarrier:
                 task.result()
         except asyncio.CancelledError:  # The daemon's last heartbeats say that it has left.
             with contextlib.suppress(Exception):
-                async with asyncio.timeout(_LAST_WORDS_S):
+                async with asyncio.timeout(_FINAL_FLUSH_S):
                     await connection.publish(self._outgoing.take(_DATAGRAMS_AT_ONCE))
                     await connection.flush()
             raise
@@ -167,15 +176,15 @@ class NatsCarrier:
                 await readable.wait()
                 self._loop.remove_reader(self._outgoing.fileno())
 
-    async def _watch(self, connection: NatsConnection) -> None:
-        """Gives a frozen server up soon enough that no lease runs out."""
+    async def _ping_server(self, connection: NatsConnection) -> None:
+        """Raises if the server is frozen, soon enough that no lease runs out."""
         while not connection.ended.is_set():
             await asyncio.sleep(self._limits.heartbeat_s / 2)
-            await connection.check(max(self._limits.lease_s / 4, _LEAST_PATIENCE_S))
+            await connection.check(max(self._limits.lease_s / 4, _MIN_PING_TIMEOUT_S))
 
     def _leave_server(self) -> None:
         if self._connection:
-            self._moving = True
+            self._is_switching_server = True
             self._connection.ended.set()
 
     def _handle_bundle(self, bundle: bytes) -> None:

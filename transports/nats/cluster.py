@@ -17,6 +17,8 @@ _SERVER = re.compile(r"([\w.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::(\d{1,5}))?", 
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
+    """The servers, bus name and login options of a NATS group."""
+
     servers: tuple[str, ...]  # Each is HOST:PORT.
     name: str
     tls: bool
@@ -31,12 +33,12 @@ class Cluster:
 
 
 def names_a_cluster(group: str) -> bool:
-    """True of bad attempts too, so that they get an error that does not quote them."""
+    """Also true of malformed URLs, so that their error does not quote a password."""
     return "://" in group or "@" in group or group.lower().startswith(("nats", "tls"))
 
 
 def parse_cluster(group: str, folder: Path = Path()) -> Cluster:
-    """Relative names of files start at `folder`."""
+    """File names in the options are relative to `folder`."""
     place, _, query = group.strip().partition("?")
     scheme, _, rest = place.partition("://")
     if "@" in place:

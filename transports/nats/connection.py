@@ -23,9 +23,11 @@ _CLOSE_S = 0.5
 
 
 class NatsConnection:
-    """nats-py does not reconnect it: that waits on a frozen server, and follows the servers' hints.
+    """Publishes and receives bundles on one server, and never reconnects.
 
-    Any exception from a method means that it is finished, and `explain` says why.
+    nats-py's own reconnection is off, because it waits on a frozen server and follows the servers'
+    hints. Any exception from a method means that the connection is finished, and `explain` says
+    why.
     """
 
     def __init__(self, cluster: Cluster, server: str, on_bundle: Callable[[bytes], None]) -> None:
@@ -38,7 +40,7 @@ class NatsConnection:
 
     @property
     def own_address(self) -> str | None:
-        """As the server sees it."""
+        """This host's address, as the server sees it."""
         return self._client.client_ip
 
     async def open(self, name: str, packet_bytes: int, unread_bytes: int) -> None:
@@ -82,7 +84,7 @@ class NatsConnection:
             await self._client.rtt()
 
     async def check(self, within_s: float) -> None:
-        """A PONG may be queued behind data, so whatever comes from the server will do."""
+        """Ping the server. Its PONG may be queued behind data, so any message also counts."""
         before = self._client.stats["in_msgs"]
         try:
             await self._client.rtt(within_s)  # type: ignore[arg-type]
@@ -91,7 +93,7 @@ class NatsConnection:
                 raise
 
     async def close(self) -> None:
-        """At once. nats-py has no public way: it would wait until a frozen server had read all."""
+        """Abort the socket, as nats-py's `close` would wait for a frozen server to read."""
         if writer := getattr(self._client._transport, "_bare_io_writer", None):
             writer.transport.abort()
         with contextlib.suppress(Exception):

@@ -1,4 +1,4 @@
-"""Heartbeats, NAKs and NCFs: what their fields and options mean."""
+"""Reads and writes the control packets: heartbeats (SPMs), NAKs and NCFs."""
 
 import ipaddress
 import struct
@@ -38,16 +38,16 @@ _LISTS = {
 
 
 class Identity(NamedTuple):
-    """One run of the daemon on one host. A plain PGM source has host 0."""
+    """One incarnation of the daemon on one host. A plain PGM source has host 0."""
 
     incarnation: int
     host: int
     name: str
-    starts: int = 0  # How often it has been started.
+    starts: int = 0  # How often the host's daemon has been started.
 
 
 class NetworkPath(NamedTuple):
-    """What the engine must know of the network that it is on."""
+    """The addresses and size limits of the network that the engine sends on."""
 
     address: bytes
     group: bytes
@@ -76,20 +76,20 @@ class Heartbeat:
     echoes: list[Any] = field(default_factory=list)
 
 
-def write_heartbeat(beat: Heartbeat, path: NetworkPath) -> list[bytes]:
-    """As many SPMs as its lists need, numbered from `beat.number`."""
+def write_heartbeat(heartbeat: Heartbeat, path: NetworkPath) -> list[bytes]:
+    """Returns as many SPMs as the lists need, numbered from `heartbeat.number`."""
     common = [
-        (_HOST, _write_host(beat.sender)),
-        (_CLOCK, _TWO_U64.pack(int(beat.uptime_s * 1e6), beat.epoch)),
+        (_HOST, _write_host(heartbeat.sender)),
+        (_CLOCK, _TWO_U64.pack(int(heartbeat.uptime_s * 1e6), heartbeat.epoch)),
     ]
-    if beat.ages:  # On every page, since each one renews the lease.
-        common.append((_AGES, b"".join([_ID_AND_U32.pack(*entry) for entry in beat.ages])))
-    if beat.final:
+    if heartbeat.ages:  # In every SPM, since each renews the lease.
+        common.append((_AGES, b"".join([_ID_AND_U32.pack(*entry) for entry in heartbeat.ages])))
+    if heartbeat.final:
         common.append((_FIN, b""))
     room = path.packet_bytes - 52 - sum(4 + len(body) for _, body in common)
     pages, left = [common.copy()], room
     for number, (name, item) in _LISTS.items():
-        entries = getattr(beat, name)
+        entries = getattr(heartbeat, name)
         step = max(1, min(_MAX_BODY_BYTES, room - 4) // item.size)
         for start in range(0, len(entries), step):
             body = b"".join([item.pack(*entry) for entry in entries[start : start + step]])
@@ -99,43 +99,47 @@ def write_heartbeat(beat: Heartbeat, path: NetworkPath) -> list[bytes]:
             pages[-1].append((number, body))
             left -= 4 + len(body)
     written = []
-    for number, options in enumerate(pages, beat.number):
-        fields = _SPM_FIELDS.pack(number & WRAP, beat.trail & WRAP, beat.lead & WRAP)
+    for number, options in enumerate(pages, heartbeat.number):
+        fields = _SPM_FIELDS.pack(number & WRAP, heartbeat.trail & WRAP, heartbeat.lead & WRAP)
         fields += _address(path.address)
         written.append(
-            packets.write_control(packets.SPM, beat.sender.incarnation, path.port, fields, options)
+            packets.write_control(
+                packets.SPM, heartbeat.sender.incarnation, path.port, fields, options
+            )
         )
     return written
 
 
 def padded(heartbeat: bytes, path: NetworkPath) -> bytes:
-    """With a payload of zeros, which makes it as large as a packet may be."""
+    """The heartbeat with a payload of zeros that fills the packet, to probe the MTU."""
     head, _ = packets.split(heartbeat)
     size = max(0, path.packet_bytes - len(head))
     return packets.join(head[:14] + size.to_bytes(2) + head[16:], bytes(size))
 
 
 def read_heartbeat(packet: Packet) -> Heartbeat:
-    beat = Heartbeat(Identity(packet.incarnation, 0, ""), packet.number, packet.trail, packet.lead)
+    heartbeat = Heartbeat(
+        Identity(packet.incarnation, 0, ""), packet.number, packet.trail, packet.lead
+    )
     try:
         for number, body in packet.options:
             if number == _HOST:
-                beat.sender = _read_host(packet.incarnation, body)
+                heartbeat.sender = _read_host(packet.incarnation, body)
             elif number == _CLOCK:
-                uptime_us, beat.epoch = _TWO_U64.unpack_from(body)
-                beat.uptime_s = uptime_us / 1e6
+                uptime_us, heartbeat.epoch = _TWO_U64.unpack_from(body)
+                heartbeat.uptime_s = uptime_us / 1e6
             elif number == _AGES:
-                beat.ages = list(_ID_AND_U32.iter_unpack(body))
+                heartbeat.ages = list(_ID_AND_U32.iter_unpack(body))
             elif number == _FIN:
-                beat.final = True
+                heartbeat.final = True
             elif number in _LISTS:
                 name, item = _LISTS[number]
-                getattr(beat, name).extend(item.iter_unpack(body))
+                getattr(heartbeat, name).extend(item.iter_unpack(body))
     except (struct.error, construct.ConstructError, UnicodeError) as error:
         raise DecodeError(f"an option of an SPM is malformed: {error}") from None
-    if beat.epoch >> 62:
+    if heartbeat.epoch >> 62:
         raise DecodeError("an epoch clock is out of range")
-    return beat
+    return heartbeat
 
 
 @lru_cache(maxsize=1024)
@@ -155,7 +159,7 @@ def _read_host(incarnation: int, body: bytes) -> Identity:
 
 
 class Nak(NamedTuple):
-    """A NAK or an NCF about the source `run`. A plain PGM receiver has `asker` 0."""
+    """A NAK or an NCF for packets of `incarnation`. A plain PGM receiver has `asker` 0."""
 
     incarnation: int
     source: bytes

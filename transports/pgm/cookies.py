@@ -1,4 +1,4 @@
-"""The nonces of JOINs. Each holds the time that it was made, so nothing is kept to check it."""
+"""The nonces of JOINs. Each encodes when it was made, so checking it needs no stored state."""
 
 import hashlib
 from random import Random
@@ -10,10 +10,10 @@ _MASK = (1 << 64) - 1
 
 
 class Cookies:
-    """A nonce is the time plus a keyed hash of the run that it is for.
+    """Makes and checks nonces: the time plus a keyed hash of the challenged incarnation.
 
-    One from another life of this daemon, or for another run, is as good as a random number: it
-    passes with a chance of 2**-45 at the default lease.
+    A nonce made before this daemon restarted, or for another incarnation, is as good as a random
+    number: it passes with a chance of 2**-45 at the default lease.
     """
 
     def __init__(self, valid_s: float, rng: Random) -> None:
@@ -23,11 +23,14 @@ class Cookies:
     def make(self, incarnation: int, now: float) -> int:
         return (self._offset(incarnation) + int(now / _TICK_S)) & _MASK
 
-    def find(self, beat: Heartbeat, since: float, now: float) -> tuple[float, int, int] | None:
-        """The WELCOME in it for a recent nonce made after `since`: its age, start and flags."""
-        if beat.welcomes:
-            present = self.make(beat.sender.incarnation, now)
-            for nonce, first, flags in reversed(beat.welcomes):
+    def find(self, heartbeat: Heartbeat, since: float, now: float) -> tuple[float, int, int] | None:
+        """Finds a WELCOME that returns a recent nonce of ours, made after `since`.
+
+        Returns the nonce's age, and the WELCOME's first sequence number and flags.
+        """
+        if heartbeat.welcomes:
+            present = self.make(heartbeat.sender.incarnation, now)
+            for nonce, first, flags in reversed(heartbeat.welcomes):
                 age_s = ((present - nonce) & _MASK) * _TICK_S
                 if age_s < min(self._valid_s, now - since - _TICK_S):
                     return age_s, first, flags

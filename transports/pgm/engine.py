@@ -25,14 +25,15 @@ _RDATA = cython.declare(cython.int, packets.RDATA)
 
 
 def new_incarnation(rng: Random) -> int:
-    """Below 2**63, so that it is a value, and with a source port that is not zero."""
+    """Below 2**63, to fit a signed CDR integer, and with a source port that is not zero."""
     return 1 << 62 | rng.getrandbits(62)
 
 
 class Engine:
-    """Owns no socket, clock or thread. `now` is monotonic.
+    """Sends this host's stream, and delivers each peer's stream in order.
 
-    After any input, take the events, then the datagrams, then ask for the deadline.
+    It owns no socket, clock or thread, and `now` is monotonic. After any input, poll the events,
+    then the datagrams, then the deadline.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Engine:
             identity, self.sender, self.members, limits, rng, self.counters, now, first_spm
         )
         self._peers = self.members.peers
-        # Those that have not joined share one cap on repairs, since their NAKs could be replays.
+        # Unjoined hosts share one cap on repairs, since their NAKs could be replays.
         self._unjoined_flow = ReceiverFlow(first, first, limits, now)
         self._unjoined_flow.counts = False
         self._holding = self._probing = False
@@ -88,21 +89,21 @@ class Engine:
         self._path, self._port, self._packet_bytes = path, path.port, path.packet_bytes
 
     def send(self, payload: bytes, messages: cython.longlong = 1) -> None:
-        """Queue a payload that holds so many messages. Stop while `sender.backed_up`."""
+        """Queue a payload that holds `messages` messages. Stop while `sender.backed_up`."""
         self.sender.enqueue(payload, messages, self._port, self._packet_bytes)
 
     def want_acknowledged(self, now: float) -> int:
-        """Ask for ACKs of all that is queued: safe once `acknowledged()` reaches the result."""
+        """Poll for ACKs of all queued packets. Returns the value `acknowledged()` must reach."""
         self._heartbeats.poll_until(self.sender.queued_end, now)
         return self.sender.queued_end
 
     def acknowledged(self) -> int:
-        """Every host in the pace has all packets below this."""
-        haves = [peer.flow.have for peer in self._peers.values() if peer.flow.counts]
-        return min(haves, default=self.sender.window.end)
+        """Every flow-controlled receiver has all packets below this sequence number."""
+        acknowledged_ends = [peer.flow.have for peer in self._peers.values() if peer.flow.counts]
+        return min(acknowledged_ends, default=self.sender.window.end)
 
     def hold(self, holding: cython.bint) -> None:
-        """While holding, senders get no new allowance."""
+        """While holding, ACKs do not open the window, which slows the senders."""
         if self._holding and not holding:
             for peer in self._peers.values():
                 if peer.granted - peer.window.next <= self.path.window_packets * 3 // 4:
@@ -121,11 +122,11 @@ class Engine:
         self.epoch = max(self.epoch, epoch)
 
     def note_freshness(self, freshness: Freshness) -> None:
-        """It holds for all that is queued. Heartbeats report it once that much has been sent."""
+        """Record the freshness of all queued data. Heartbeats report it once the data is sent."""
         self._heartbeats.note_freshness(freshness)
 
     def echo(self, hosts: set[int]) -> None:
-        """Have each heartbeat say up to when this host has the streams of those hosts."""
+        """Report in each heartbeat how current this host's copy of each host's stream is."""
         self._heartbeats.echoed_hosts = hosts
 
     def ask_for_heartbeats(self, incarnations: list[int]) -> None:
@@ -137,12 +138,12 @@ class Engine:
         return float(self._heartbeats.sent_at)
 
     def probe(self, now: float) -> None:
-        """Repeat the next heartbeat at full size. Unlike data, it holds nothing up if lost."""
+        """Repeat the next heartbeat at full size, to test the MTU. Its loss delays no data."""
         self._probing = True
-        self._heartbeats.beat_soon(now)
+        self._heartbeats.send_soon(now)
 
     def leave(self, now: float) -> None:
-        """Tell the peers that this run is over. Go on polling until `left`."""
+        """Tell the peers that this incarnation is ending. Go on polling until `left`."""
         self._heartbeats.leave(now)
 
     @property
@@ -182,7 +183,7 @@ class Engine:
         return events
 
     def poll_data(self, now: float) -> list[bytes]:
-        """What of `poll_datagrams` is urgent: repairs and new data."""
+        """The urgent part of `poll_datagrams`: repairs and new data."""
         out, self._outgoing = self._outgoing, []
         if self.sender.backed_up:
             out += self.sender.poll_data(self._allow, now)
@@ -195,11 +196,11 @@ class Engine:
         if self.sender.backed_up:  # The ACK that would open the window may have been lost.
             self._heartbeats.poll_soon(now)
         if self.is_heartbeat_due(now):
-            beats = self._heartbeats.poll_heartbeat(self.path, self.epoch, self._holding, now)
-            out += beats
-            if self._probing and beats:
+            heartbeats = self._heartbeats.poll_heartbeat(self.path, self.epoch, self._holding, now)
+            out += heartbeats
+            if self._probing and heartbeats:
                 self._probing = False
-                out.append(control.padded(beats[-1], self.path))
+                out.append(control.padded(heartbeats[-1], self.path))
         return out
 
     def poll_deadline(self) -> float:
@@ -212,48 +213,54 @@ class Engine:
     def _handle_heartbeat(self, packet: Packet, now: float) -> None:
         if packet.incarnation == self.identity.incarnation:
             return
-        beat = control.read_heartbeat(packet)
+        heartbeat = control.read_heartbeat(packet)
         own = self.identity.incarnation
-        for incarnation, nonce in beat.joins:
+        for incarnation, nonce in heartbeat.joins:
             if incarnation == own:
-                self._heartbeats.welcome(nonce, beat.uptime_s, now)
-        peer = self._peers.get(packet.incarnation) or self._meet(beat, packet.address, now)
+                self._heartbeats.welcome(nonce, heartbeat.uptime_s, now)
+        peer = self._peers.get(packet.incarnation) or self._handle_unknown_sender(
+            heartbeat, packet.address, now
+        )
         if peer and packet.payload:
             peer.probed_at = now
-        if peer is None or signed_distance(beat.number, peer.last_heartbeat) <= 0:
+        if peer is None or signed_distance(heartbeat.number, peer.last_heartbeat) <= 0:
             return
         window = peer.window
-        peer.last_heartbeat, peer.heard_at, peer.address = beat.number, now, packet.address
-        peer.final = beat.final
-        self.epoch = max(self.epoch, beat.epoch)
-        window.handle_edges(beat.trail, beat.lead)
-        end = window.next + signed_distance(beat.lead, window.next) + 1
-        sent_after = self._check_delay(peer, beat, now)
-        peer.lease.handle_heartbeat(end, beat.uptime_s, sent_after, now, beat.ages)
-        peer.sent_at = now - peer.lease.age_s(beat.uptime_s, now)
-        if beat.echoes and peer.echoes is not None:
+        peer.last_heartbeat, peer.heard_at, peer.address = heartbeat.number, now, packet.address
+        peer.final = heartbeat.final
+        self.epoch = max(self.epoch, heartbeat.epoch)
+        window.handle_edges(heartbeat.trail, heartbeat.lead)
+        end = window.next + signed_distance(heartbeat.lead, window.next) + 1
+        sent_after = self._check_delay(peer, heartbeat, now)
+        peer.lease.handle_heartbeat(end, heartbeat.uptime_s, sent_after, now, heartbeat.ages)
+        peer.sent_at = now - peer.lease.age_s(heartbeat.uptime_s, now)
+        if heartbeat.echoes and peer.echoes is not None:
             if len(peer.echoes) > 2 * self._limits.max_hosts:
                 peer.echoes.clear()
-            peer.echoes.update((host, peer.sent_at - ms / 1000) for host, ms in beat.echoes)
-        for incarnation, have, allow, lost in beat.acks:
+            peer.echoes.update((host, peer.sent_at - ms / 1000) for host, ms in heartbeat.echoes)
+        for incarnation, have, allow, lost in heartbeat.acks:
             if incarnation == own:
                 self._handle_ack(peer, have, allow, lost, now)
-        if (own,) in beat.polls:
-            peer.asked_end = end
+        if (own,) in heartbeat.polls:
+            peer.poll_lead_end = end
             self._heartbeats.acknowledge(peer)
-        if (own,) in beat.unheard:
+        if (own,) in heartbeat.unheard:
             peer.unheard = (min(peer.unheard[0], now), now)
         self._touched[packet.incarnation] = peer
 
-    def _check_delay(self, peer: Peer, beat: Heartbeat, now: float) -> float:
-        """A heartbeat that looks old may have been held up, or our map of its clock may be off.
+    def _check_delay(self, peer: Peer, heartbeat: Heartbeat, now: float) -> float:
+        """Returns a time after which the heartbeat was provably sent, or minus infinity.
 
-        The answer to a JOIN tells which. Returns the time after which it was provably sent.
+        A heartbeat that looks old was either delayed, or our mapping of the peer's clock is wrong.
+        The peer's answer to a JOIN tells which.
         """
-        limits, age_s = self._limits, peer.lease.age_s(beat.uptime_s, now)
+        limits, age_s = self._limits, peer.lease.age_s(heartbeat.uptime_s, now)
         if age_s <= limits.heartbeat_s / 10 or not peer.identity.host:
             return -NEVER
-        if beat.welcomes and (round_trip_s := self.members.round_trip_of(beat, now)) is not None:
+        if (
+            heartbeat.welcomes
+            and (round_trip_s := self.members.round_trip_of(heartbeat, now)) is not None
+        ):
             return now - round_trip_s
         if now >= peer.challenge_at or (peer.lease.lapsed and age_s > limits.heartbeat_s):
             peer.challenge_at = now + limits.lease_s / 3
@@ -261,20 +268,22 @@ class Engine:
             self._heartbeats.join_soon(self.members.join_at(peer.identity))
         return -NEVER
 
-    def _meet(self, beat: Heartbeat, address: bytes, now: float) -> Peer | None:
-        if beat.sender.host:
+    def _handle_unknown_sender(
+        self, heartbeat: Heartbeat, address: bytes, now: float
+    ) -> Peer | None:
+        if heartbeat.sender.host:
             uptime_s = now - self.started_at
-            peer = self.members.handle_stranger(beat, address, uptime_s, now)
+            peer = self.members.handle_unjoined(heartbeat, address, uptime_s, now)
             if peer:
-                # What it sent since we started comes first, and may be that old.
-                catch_up_s = min(uptime_s, beat.uptime_s, self._limits.lease_s)
+                # The peer first repairs what it sent since we started, which may be that old.
+                catch_up_s = min(uptime_s, heartbeat.uptime_s, self._limits.lease_s)
                 peer.lease.freshness = Freshness(now - catch_up_s, {})
                 self._update_allowance()
             else:
-                self._heartbeats.join_soon(self.members.join_at(beat.sender))
+                self._heartbeats.join_soon(self.members.join_at(heartbeat.sender))
             return peer
-        if self._accept_plain and len(self._peers) < self._limits.max_hosts and not beat.final:
-            return self.members.admit(beat, address, beat.lead + 1, now)
+        if self._accept_plain and len(self._peers) < self._limits.max_hosts and not heartbeat.final:
+            return self.members.admit(heartbeat, address, heartbeat.lead + 1, now)
         self.counters.dropped_foreign += 1
         return None
 
@@ -286,7 +295,7 @@ class Engine:
         if allow > peer.flow.allow:
             self._heartbeats.handle_progress(now)
         if change := peer.flow.handle_ack(have, allow, lost, end, now):
-            self.members.tell(peer.identity, change)
+            self.members.report_change(peer.identity, change)
         self._update_allowance()
 
     def _update_allowance(self) -> None:
@@ -298,12 +307,12 @@ class Engine:
         ours = packet.incarnation == self.identity.incarnation
         if packet.type == packets.SPMR:
             if ours:
-                self._heartbeats.beat_soon(now + _SPM_REQUEST_WAIT_S)
+                self._heartbeats.send_soon(now + _SPM_REQUEST_WAIT_S)
         elif ours and packet.type == packets.NAK:
             nak = control.read_nak(packet)
             flow = None
-            if asker := self._peers.get(nak.asker):
-                flow = asker.flow
+            if requester := self._peers.get(nak.asker):
+                flow = requester.flow
             elif any(
                 one.identity.incarnation == nak.asker
                 for one in self.members.unjoined_hosts.values()
@@ -319,10 +328,10 @@ class Engine:
             self._find_holes(source, now)
             window = source.window
             for number in control.read_nak(packet).numbers:
-                window.gaps.overheard(window.next + signed_distance(number, window.next), now)
+                window.gaps.suppress_nak(window.next + signed_distance(number, window.next), now)
 
     def _follow_up(self, peer: Peer, now: float) -> None:
-        """What a peer's packets call for, done once for all that came together."""
+        """Update a peer's NAKs, lease and ACK, once for all packets that arrived together."""
         window, lease = peer.window, peer.lease
         if self._peers.get(peer.incarnation) is not peer:
             return
@@ -339,7 +348,7 @@ class Engine:
         # Half a lease must be left, or a host that is always nearly a lease behind would flap.
         if lease.lapsed and now - lease.current_at < self._limits.lease_s / 2:
             lease.lapsed = False
-            self.members.tell(peer.identity, PeerChange.REVIVED)
+            self.members.report_change(peer.identity, PeerChange.REVIVED)
         if window.next >= peer.ack_at and peer.identity.host:
             self._heartbeats.acknowledge(peer)
 
@@ -373,7 +382,9 @@ class Engine:
     def _review(self, now: float) -> None:
         self._review_at = min(self.members.review(now), now + self._limits.heartbeat_s / 2)
         self._update_allowance()
-        haves = [peer.flow.have for peer in self._peers.values() if peer.identity.host]
+        acknowledged_ends = [peer.flow.have for peer in self._peers.values() if peer.identity.host]
         # Plain receivers send no ACKs, so for them the whole window is kept.
-        everyone_has = -1 if self._accept_plain else min(haves, default=self.sender.window.end)
+        everyone_has = (
+            -1 if self._accept_plain else min(acknowledged_ends, default=self.sender.window.end)
+        )
         self.sender.window.expire(everyone_has, now)

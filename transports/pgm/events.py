@@ -1,4 +1,4 @@
-"""What the engine tells the layer above it."""
+"""The events that the engine reports to the daemon."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -20,24 +20,28 @@ class Delivered:
 
 
 class PeerChange(Enum):
+    """What has happened to another host."""
+
     JOINED = auto()  # Its stream is followed from here on.
     LOST = auto()  # Part of its stream cannot be repaired.
     LAPSED = auto()  # Its lease ran out. What it sent may still arrive, late.
-    REVIVED = auto()
+    REVIVED = auto()  # Its lease is current again.
     LEFT = auto()  # It exited, and all that it sent has been delivered.
-    ENDED = auto()  # A new run replaced it, or it was forgotten. Its last packets may be lost.
-    SLOW = auto()  # It no longer holds the pace.
-    LOSSY = auto()
-    RECOVERED = auto()
+    ENDED = auto()  # Replaced by a new incarnation, or forgotten. Its last packets may be lost.
+    SLOW = auto()  # It fell behind, and is excluded from flow control.
+    LOSSY = auto()  # It keeps losing packets, and is excluded from flow control.
+    RECOVERED = auto()  # It is flow-controlled again.
     DEAF = auto()  # We hear it, but it does not hear us.
-    HEARING = auto()
-    VANISHED = auto()  # It was deaf, never joined, and is no longer heard.
+    HEARING = auto()  # It hears us again.
+    VANISHED = auto()  # It never heard us, never joined, and is no longer heard.
     REFUSED = auto()  # The bus is full.
     OLDER_TWIN = auto()  # A daemon that started before this one has the same host id.
 
 
 @dataclass(frozen=True, slots=True)
 class PeerChanged:
+    """A change in the state of one incarnation of another host."""
+
     peer: Identity
     change: PeerChange
 

@@ -1,4 +1,4 @@
-"""A sender's view of one receiver: what it has, what it allows, and whether it holds the pace."""
+"""Flow control: how far one receiver lets us send, and whether we still wait for it."""
 
 from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.events import PeerChange
@@ -10,14 +10,18 @@ _LOSSY_SAMPLES = 2  # One bad sample may be a short outage.
 
 
 class ReceiverFlow:
-    """`end` is always the number after the last packet that we sent."""
+    """Tracks one receiver's ACKs, and excludes it from flow control while it is slow or lossy.
+
+    The receiver has all packets below `have`, and accepts those below `allow`. `end` is always the
+    number after the last packet that we sent.
+    """
 
     def __init__(self, have: int, end: int, limits: EngineLimits, now: float) -> None:
         self.have = have
         self.allow = have + limits.window_packets
-        self.counts = True
-        self.trouble: PeerChange | None = None
-        self.futility = RepairBackoff(limits)
+        self.counts = True  # The receiver is flow-controlled: we wait for its ACKs.
+        self.exclusion: PeerChange | None = None
+        self.backoff = RepairBackoff(limits)
         self._limits = limits
         self._progress_at = now
         self._overrun_since = NEVER
@@ -41,10 +45,10 @@ class ReceiverFlow:
         if self._bad_samples >= _LOSSY_SAMPLES:
             return None
         self.counts = True
-        return self._set_trouble(None)
+        return self._set_exclusion(None)
 
-    def judge(self, heard_at: float, end: int, now: float) -> PeerChange | None:
-        """Called now and then. Returns what has changed for the receiver."""
+    def review(self, heard_at: float, end: int, now: float) -> PeerChange | None:
+        """Apply the time-outs. Returns SLOW or LOSSY if the receiver has just become so."""
         limits = self._limits
         if now - heard_at > limits.lease_s:  # Silence is reported as a lapse.
             self.counts = False
@@ -57,11 +61,11 @@ class ReceiverFlow:
         self._sample_loss(end, now)
         if self._bad_samples >= _LOSSY_SAMPLES:
             self.counts = False
-            return self._set_trouble(PeerChange.LOSSY)
+            return self._set_exclusion(PeerChange.LOSSY)
         overrun = now - self._overrun_since >= limits.pace_timeout_s
         if overrun or now - self._progress_at > limits.lease_s:
             self.counts = False
-            return self._set_trouble(PeerChange.SLOW)
+            return self._set_exclusion(PeerChange.SLOW)
         return None
 
     def repairs_allowed(self, now: float) -> float:
@@ -92,8 +96,8 @@ class ReceiverFlow:
             return
         self._sample = (now, end, self._lost)
 
-    def _set_trouble(self, trouble: PeerChange | None) -> PeerChange | None:
-        if trouble == self.trouble:
+    def _set_exclusion(self, exclusion: PeerChange | None) -> PeerChange | None:
+        if exclusion == self.exclusion:
             return None
-        self.trouble = trouble
-        return trouble or PeerChange.RECOVERED
+        self.exclusion = exclusion
+        return exclusion or PeerChange.RECOVERED

@@ -12,7 +12,7 @@ class Freshness(NamedTuple):
 
     The owners and hosts in `late` are exceptions, each with an earlier time of its own, so that
     one hung program does not make all other objects look old. An owner is named by its session,
-    and a host by its id. Times are on the clock of whoever holds this value.
+    and a host by its id. Times are on the clock of the process that holds this value.
     """
 
     as_of: float

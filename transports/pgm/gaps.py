@@ -1,9 +1,9 @@
-"""The holes in one sender's stream, and when to ask for each.
+"""The packets missing from one sender's stream (holes), and when to send a NAK for each.
 
-Some repairs can never arrive, as when the packets exceed this host's MTU. Every host receives
-them all the same. So when the oldest holes stay open through many NAKs, only those are asked for,
-as often as before. Nothing behind them could be delivered anyway. As soon as one of them is
-filled, all the others are asked for again.
+Some repairs can never arrive, as when the packets exceed this host's MTU, yet they load every host.
+So when the oldest holes stay open through many NAKs, only those are requested, as often as before.
+No later packet could be delivered anyway. As soon as one of the oldest is filled, all the others
+are requested again.
 """
 
 import math
@@ -23,7 +23,7 @@ _FUTILE_S = 1.0
 
 
 class RoundTrip:
-    """From a NAK to its repair, smoothed as TCP does it (RFC 6298)."""
+    """Estimates the time from a NAK to its repair, smoothed as in TCP (RFC 6298)."""
 
     def __init__(self, first_s: float) -> None:
         self.mean_s = min(first_s, _MAX_TIMEOUT_S)
@@ -40,7 +40,7 @@ class RoundTrip:
 
     @property
     def usual_s(self) -> float:
-        """Shorter than any time-out, so a sender never takes a repeated NAK for a crossed one."""
+        """Shorter than any time-out, so the sender never ignores a repeated NAK as too early."""
         return min(self.mean_s + 2 * self._deviation_s, _MAX_TIMEOUT_S / 2)
 
     @property
@@ -50,7 +50,7 @@ class RoundTrip:
 
 
 def back_off_s(peers: int, round_trip_s: float, rng: Random) -> float:
-    """A wait that few of the receivers draw short: the truncated exponential of RFC 5401."""
+    """The random wait before a NAK, which is rarely short: RFC 5401's truncated exponential."""
     if peers <= 1:
         return 0.0
     steepness = math.log(peers) + 1
@@ -60,12 +60,16 @@ def back_off_s(peers: int, round_trip_s: float, rng: Random) -> float:
 
 @dataclass(slots=True)
 class _Hole:
+    """One missing packet, and the NAKs sent for it."""
+
     due_at: float
-    asked_at: float = NEVER
-    asks: int = 0
+    nak_at: float = NEVER
+    naks_sent: int = 0
 
 
 class Gaps:
+    """Schedules the NAKs for one sender's missing packets. `due_at` is when the next is due."""
+
     def __init__(self, round_trip_s: float) -> None:
         self.round_trip = RoundTrip(round_trip_s)
         self.due_at = NEVER
@@ -89,23 +93,23 @@ class Gaps:
             self._end_back_off(now)
         hole = self.holes.pop(number, None)
         # After a second NAK nobody can tell which of the two was answered.
-        if hole and by_repair and hole.asks == 1 and hole.asked_at <= now:
-            self.round_trip.sample(now - hole.asked_at)
+        if hole and by_repair and hole.naks_sent == 1 and hole.nak_at <= now:
+            self.round_trip.sample(now - hole.nak_at)
         if not self.holes:
             self.due_at = NEVER
 
     def give_up_below(self, number: int) -> None:
         self.holes = {n: hole for n, hole in self.holes.items() if n >= number}
 
-    def overheard(self, number: int, now: float) -> None:
-        """Another host has asked, so wait for the repair. Once only: it may never reach us."""
+    def suppress_nak(self, number: int, now: float) -> None:
+        """Another host sent this NAK, so wait for the repair. Only once, as it may be lost."""
         hole = self.holes.get(number)
-        if hole and hole.asks == 0:
-            hole.asks = 1
+        if hole and hole.naks_sent == 0:
+            hole.naks_sent = 1
             hole.due_at = now + self.round_trip.timeout_s
 
     def poll_due(self, now: float) -> list[int]:
-        """The packets to ask for now."""
+        """The sequence numbers to send NAKs for now."""
         if now - self._polled_at > _FUTILE_S:  # The sender was silent, or there were no holes.
             self._end_back_off(now)
         self._polled_at = now
@@ -117,12 +121,12 @@ class Gaps:
             self._is_backed_off = True
         wanted = oldest if self._is_backed_off else self.holes
         due = [number for number in wanted if self.holes[number].due_at <= now]
-        if any(self.holes[number].asks for number in due):
+        if any(self.holes[number].naks_sent for number in due):
             self.round_trip.timed_out()
         again_at = now + self.round_trip.timeout_s
         for number in due:
             hole = self.holes[number]
-            hole.due_at, hole.asked_at, hole.asks = again_at, now, hole.asks + 1
+            hole.due_at, hole.nak_at, hole.naks_sent = again_at, now, hole.naks_sent + 1
         self.due_at = min([self.holes[number].due_at for number in wanted], default=NEVER)
         return due
 

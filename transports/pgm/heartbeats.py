@@ -1,4 +1,4 @@
-"""When this host sends an SPM, and what it says in it."""
+"""When this host sends a heartbeat (SPM), and which options it carries."""
 
 from collections import deque
 from random import Random
@@ -12,17 +12,18 @@ from odsbus.transports.pgm.settings import NEVER, EngineCounters, EngineLimits
 
 _FINAL_SPACING_S = 0.005
 _FIRST_POLL_S = 0.003
-_JOIN_SPACING_S = 0.00025  # For each known run: on a large bus, one SPM then answers many.
+_JOIN_SPACING_S = 0.00025  # Per known host, so that on a large bus one SPM answers many.
 _DISCOVERY_HEARTBEATS = 10
 _FINAL_HEARTBEATS = 5
 _MAX_WELCOMES = 1024
-_MAX_UNSENT_NOTES = 64
+_MAX_UNSENT_FRESHNESS = 64
 
 
 class HeartbeatSender:
-    """Three timers ask for an SPM: heartbeat, join and poll. `due_at` is the earliest.
+    """Sends the periodic SPMs, and extra ones that carry JOINs, WELCOMEs, polls and ACKs.
 
-    The sender's `tail_at` is a fourth.
+    `due_at` is the earliest of three timers: heartbeat, join and poll. The sender's `tail_at` is a
+    fourth, which the engine checks separately.
     """
 
     def __init__(
@@ -46,23 +47,23 @@ class HeartbeatSender:
         self._rng = rng
         self._counters = counters
         self._number = first_number
-        self._wanted = sender.queued_end
+        self._ack_wanted_end = sender.queued_end
         self._heartbeat_at = now
         self._join_at = self._poll_at = NEVER
         self._poll_s = _FIRST_POLL_S
         self._joined_at = -NEVER
-        self._owed: dict[int, Peer] = {}
+        self._acks_due: dict[int, Peer] = {}
         self._welcomes: dict[int, float] = {}  # By nonce: when that joiner started.
 
         self._polled: list[int] = []
         self._freshness: Freshness | None = None  # Of the packets that have been sent.
-        self._unsent_notes: deque[tuple[int, Freshness]] = deque()  # With the queue's end then.
+        self._unsent_freshness: deque[tuple[int, Freshness]] = deque()  # By `queued_end`.
 
     def note_freshness(self, freshness: Freshness) -> None:
-        notes, end = self._unsent_notes, self._sender.queued_end
-        if notes and (notes[-1][0] == end or len(notes) == _MAX_UNSENT_NOTES):
-            notes.pop()
-        notes.append((end, freshness))
+        unsent, end = self._unsent_freshness, self._sender.queued_end
+        if unsent and (unsent[-1][0] == end or len(unsent) == _MAX_UNSENT_FRESHNESS):
+            unsent.pop()
+        unsent.append((end, freshness))
         self._freshness = self._freshness or Freshness(self.started_at, {})
 
     def poll_now(self, incarnations: list[int]) -> None:
@@ -70,7 +71,7 @@ class HeartbeatSender:
         self._schedule()
 
     def acknowledge(self, peer: Peer) -> None:
-        self._owed[peer.identity.incarnation] = peer
+        self._acks_due[peer.identity.incarnation] = peer
         self.due_at = -NEVER
 
     def welcome(self, nonce: int, uptime_s: float, now: float) -> None:
@@ -89,77 +90,77 @@ class HeartbeatSender:
             self._schedule()
 
     def poll_until(self, wanted: int, now: float) -> None:
-        self._wanted = wanted
+        self._ack_wanted_end = wanted
         self._poll_at, self._poll_s = now, _FIRST_POLL_S
         self._schedule()
 
     def handle_progress(self, now: float) -> None:
-        """An ACK brought news, so the polls need not back off."""
+        """An ACK opened the window further, so reset the back-off of the polls."""
         if self._poll_at != NEVER:
             self._poll_s = _FIRST_POLL_S
             self._poll_at = min(self._poll_at, now + 2 * _FIRST_POLL_S)
             self._schedule()
 
-    def beat_soon(self, at: float) -> None:
+    def send_soon(self, at: float) -> None:
         self._heartbeat_at = min(self._heartbeat_at, at)
         self._schedule()
 
     def leave(self, now: float) -> None:
         self.finals_left = _FINAL_HEARTBEATS
-        self.beat_soon(now)
+        self.send_soon(now)
 
     def poll_heartbeat(
         self, path: NetworkPath, epoch: int, holding: bool, now: float
     ) -> list[bytes]:
         window = self._sender.window
-        beat = Heartbeat(self._own, self._number, window.trail, window.end - 1)
-        beat.uptime_s, beat.epoch = now - self.started_at, epoch
-        needed = bool(self._owed)
+        heartbeat = Heartbeat(self._own, self._number, window.trail, window.end - 1)
+        heartbeat.uptime_s, heartbeat.epoch = now - self.started_at, epoch
+        needed = bool(self._acks_due)
         if now >= self._heartbeat_at:
             needed = True
-            self._add_routine(beat, now)
+            self._add_periodic(heartbeat, now)
         if now >= self._sender.tail_at:
             needed |= self._sender.poll_tail(now) or bool(self._members.peers)
         if now >= self._join_at:
-            self._add_joins(beat, now)
+            self._add_joins(heartbeat, now)
         if now >= self._poll_at:
-            self._add_polls(beat, now)
-        for peer in self._owed.values():
-            self._add_ack(beat, peer, path.window_packets, holding)
-        self._owed.clear()
+            self._add_polls(heartbeat, now)
+        for peer in self._acks_due.values():
+            self._add_ack(heartbeat, peer, path.window_packets, holding)
+        self._acks_due.clear()
         if self._polled:
-            beat.polls, self._polled = (
-                list({*beat.polls, *((incarnation,) for incarnation in self._polled)}),
+            heartbeat.polls, self._polled = (
+                list({*heartbeat.polls, *((incarnation,) for incarnation in self._polled)}),
                 [],
             )
         self._schedule()
-        if not (needed or beat.joins or beat.welcomes or beat.polls):
+        if not (needed or heartbeat.joins or heartbeat.welcomes or heartbeat.polls):
             return []
-        self._add_ages(beat, now)
+        self._add_ages(heartbeat, now)
         self.sent_at = now
-        written = write_heartbeat(beat, path)
+        written = write_heartbeat(heartbeat, path)
         self._number += len(written)
         self._counters.heartbeats_sent += len(written)
         return written
 
     def _schedule(self) -> None:
         timers = min(self._heartbeat_at, self._join_at, self._poll_at)
-        self.due_at = -NEVER if self._owed or self._polled else timers
+        self.due_at = -NEVER if self._acks_due or self._polled else timers
 
-    def _add_ages(self, beat: Heartbeat, now: float) -> None:
-        notes = self._unsent_notes
-        while notes and notes[0][0] <= self._sender.window.end:
-            self._freshness = notes.popleft()[1]
+    def _add_ages(self, heartbeat: Heartbeat, now: float) -> None:
+        unsent = self._unsent_freshness
+        while unsent and unsent[0][0] <= self._sender.window.end:
+            self._freshness = unsent.popleft()[1]
         if self._freshness:
-            beat.ages = self._freshness.ages(now)
+            heartbeat.ages = self._freshness.ages(now)
         if self.echoed_hosts:
-            beat.echoes = [
+            heartbeat.echoes = [
                 (peer.identity.host, age_ms(now - peer.lease.current_at))
                 for peer in self._members.peers.values()
                 if peer.identity.host in self.echoed_hosts
             ]
 
-    def _add_routine(self, beat: Heartbeat, now: float) -> None:
+    def _add_periodic(self, heartbeat: Heartbeat, now: float) -> None:
         limits = self._limits
         wait_s = limits.heartbeat_s * self._rng.uniform(0.9, 1.0)
         if now - self.started_at < limits.discovery_s:
@@ -167,47 +168,52 @@ class HeartbeatSender:
         if self.finals_left:
             self.finals_left -= 1
             wait_s = _FINAL_SPACING_S
-        beat.final = self.finals_left is not None
+        heartbeat.final = self.finals_left is not None
         self._heartbeat_at = now + wait_s
         for incarnation, peer in self._members.peers.items():
             if not peer.identity.host:
                 continue
             if now - peer.heard_at > limits.lease_s:
-                beat.unheard.append((incarnation,))
+                heartbeat.unheard.append((incarnation,))
                 continue
             if peer.acked != peer.window.next:
-                self._owed[incarnation] = peer
-            # A poll also draws a heartbeat from a peer whose last ones were lost.
+                self._acks_due[incarnation] = peer
+            # A poll also prompts a heartbeat from a peer whose last ones were lost.
             quiet = now - peer.heard_at > 2.2 * limits.heartbeat_s
             if quiet or not peer.flow.counts or peer.flow.have < peer.polled_end:
-                beat.polls.append((incarnation,))
-            peer.polled_end = beat.lead + 1
+                heartbeat.polls.append((incarnation,))
+            peer.polled_end = heartbeat.lead + 1
 
-    def _add_joins(self, beat: Heartbeat, now: float) -> None:
-        beat.joins = self._members.poll_joins(now)
+    def _add_joins(self, heartbeat: Heartbeat, now: float) -> None:
+        heartbeat.joins = self._members.poll_joins(now)
         for nonce, started_at in self._welcomes.items():
             first, missed = self._sender.window.start_for(now - started_at, now)
-            beat.welcomes.append((nonce, first & WRAP, int(missed)))
+            heartbeat.welcomes.append((nonce, first & WRAP, int(missed)))
         self._welcomes.clear()
         self._joined_at, self._join_at = now, NEVER
         self.join_soon(self._members.next_join_at())
 
-    def _add_polls(self, beat: Heartbeat, now: float) -> None:
-        blocked_at = beat.lead + 1 if self._sender.backed_up else -1
+    def _add_polls(self, heartbeat: Heartbeat, now: float) -> None:
+        blocked_at = heartbeat.lead + 1 if self._sender.backed_up else -1
         late = [
             (incarnation,)
             for incarnation, peer in self._members.peers.items()
-            if peer.flow.counts and (peer.flow.have < self._wanted or peer.flow.allow <= blocked_at)
+            if peer.flow.counts
+            and (peer.flow.have < self._ack_wanted_end or peer.flow.allow <= blocked_at)
         ]
-        beat.polls += [entry for entry in late if entry not in beat.polls]
+        heartbeat.polls += [entry for entry in late if entry not in heartbeat.polls]
         self._poll_at = now + self._poll_s if late else NEVER
         self._poll_s = min(2 * self._poll_s, self._limits.heartbeat_s / 4)
 
-    def _add_ack(self, beat: Heartbeat, peer: Peer, window_packets: int, holding: bool) -> None:
+    def _add_ack(
+        self, heartbeat: Heartbeat, peer: Peer, window_packets: int, holding: bool
+    ) -> None:
         have = peer.acked = peer.window.next
         peer.granted = max(peer.granted, have if holding else have + window_packets)
         peer.ack_at = have + max(1, window_packets // 4)
-        if have < peer.asked_end:
-            peer.ack_at = min(peer.ack_at, peer.asked_end)
+        if have < peer.poll_lead_end:
+            peer.ack_at = min(peer.ack_at, peer.poll_lead_end)
         lost = peer.window.gaps.found
-        beat.acks.append((peer.identity.incarnation, have & WRAP, peer.granted & WRAP, lost & WRAP))
+        heartbeat.acks.append(
+            (peer.identity.incarnation, have & WRAP, peer.granted & WRAP, lost & WRAP)
+        )

@@ -11,10 +11,10 @@ _MAX_CHECKPOINTS = 64
 
 
 class PeerLease:
-    """`current_at` is the latest moment, on our clock, up to which we have all that it sent.
+    """Tracks the latest time, on our clock, up to which we have all that a peer sent.
 
-    `freshness` is what the sender then said of its objects. That can be much older, since a change
-    may wait in its owner's process, or in the sender's queue.
+    That time is `current_at`. `freshness` is the age that the peer then reported for its objects.
+    It can be much older, since a change may wait in its owner's process, or in the peer's queue.
     """
 
     def __init__(self, uptime_s: float, now: float) -> None:
@@ -33,9 +33,9 @@ class PeerLease:
         now: float,
         ages: Sequence[tuple[int, int]] = (),
     ) -> None:
-        """`sent_after` is a time on our clock at which it had provably not been sent yet."""
-        # The quickest heartbeat so far maps its clock onto ours, so one that lay in a buffer is
-        # seen to be old. Only a proof moves the map forward at once: its clock may have paused.
+        """`sent_after` is a time on our clock at which the heartbeat was provably not yet sent."""
+        # The quickest heartbeat so far maps the peer's clock onto ours, so a delayed one is seen to
+        # be old. The mapping moves later only by drift, or by `sent_after` if that clock paused.
         slowest = self._started_at + _CLOCK_DRIFT * (now - self._measured_at)
         self._started_at = min(max(slowest, sent_after - uptime_s), now - uptime_s)
         self._measured_at = now
@@ -45,7 +45,7 @@ class PeerLease:
         points.append((end, self._started_at + uptime_s, ages))
 
     def age_s(self, uptime_s: float, now: float) -> float:
-        """How long ago the sender had been up for that long."""
+        """The time since the peer's uptime was `uptime_s`."""
         return now - self._started_at - uptime_s
 
     def handle_progress(self, delivered_end: cython.longlong) -> None:

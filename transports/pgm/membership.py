@@ -1,7 +1,7 @@
-"""Who is on the bus. A run that we hear is a stranger until it echoes our cookie, then a peer.
+"""Who is on the bus. An incarnation is unjoined until it returns our cookie, and then a peer.
 
-A peer's lease lapses and revives any number of times. It ends by leaving, by being replaced with a
-new run of its host, or by being forgotten.
+A peer's lease can lapse and revive any number of times. A peer ends when it leaves, is replaced by
+a new incarnation of its host, or is forgotten.
 """
 
 from random import Random
@@ -30,6 +30,8 @@ def _remember(table: dict[int, _Value], key: int, value: _Value, limits: EngineL
 
 
 class Membership:
+    """Admits and removes peers, and reports each change as a `PeerChanged` event."""
+
     def __init__(
         self,
         own: Identity,
@@ -40,64 +42,66 @@ class Membership:
         counters: EngineCounters,
     ) -> None:
         self.peers: dict[int, Peer] = {}
-        self.unjoined_hosts: dict[int, UnjoinedHost] = {}  # By host, so old runs cannot fill it.
+        # By host id, so that replays of old incarnations cannot fill the table.
+        self.unjoined_hosts: dict[int, UnjoinedHost] = {}
         self._own = own
         self._window = window
         self._limits = limits
         self._cookies = Cookies(limits.lease_s, rng)
         self._events = events
         self._counters = counters
-        # Where each ended run stood, in case a late packet of an older run ended it by mistake.
+        # The next sequence number of each ended incarnation, in case a late packet from an older
+        # one ended it by mistake.
         self._ended: dict[int, int] = {}
         self._admitted: dict[int, tuple[int, float]] = {}  # By host: its count of starts, and when.
-        self._challenges: dict[int, None] = {}  # The runs that the next SPM with JOINs asks, once.
+        self._challenges: dict[int, None] = {}  # Incarnations that are owed a single JOIN.
 
-    def handle_stranger(
-        self, beat: Heartbeat, address: bytes, uptime_s: float, now: float
+    def handle_unjoined(
+        self, heartbeat: Heartbeat, address: bytes, uptime_s: float, now: float
     ) -> Peer | None:
-        """Take a heartbeat from a run that is no peer; returns the peer that it has become."""
-        sender = beat.sender
+        """Handle a heartbeat from an unjoined incarnation. Returns the new peer if it joins."""
+        sender = heartbeat.sender
         starts, admitted_at = self._admitted.get(sender.host, (sender.starts, -NEVER))
-        # An answer that was held back must not end the run that has been admitted since.
-        answer = self._cookies.find(beat, admitted_at, now)
-        if answer is None:
-            if not (beat.final and sender.incarnation in self._ended):
-                noteworthy = sender.host != self._own.host and sender.starts >= starts
-                if not (noteworthy and self._note(beat, address, False, now)):
+        # A delayed WELCOME must not end an incarnation that has been admitted since.
+        welcome = self._cookies.find(heartbeat, admitted_at, now)
+        if welcome is None:
+            if not (heartbeat.final and sender.incarnation in self._ended):
+                is_trackable = sender.host != self._own.host and sender.starts >= starts
+                if not (is_trackable and self._track_unjoined(heartbeat, address, False, now)):
                     self.challenge(sender.incarnation)
             return None
         if sender.host == self._own.host:
-            if beat.uptime_s > uptime_s:
-                self.tell(sender, PeerChange.OLDER_TWIN)
+            if heartbeat.uptime_s > uptime_s:
+                self.report_change(sender, PeerChange.OLDER_TWIN)
             return None
         if not self._make_room(sender, now):
-            self._note(beat, address, True, now)
+            self._track_unjoined(heartbeat, address, True, now)
             self._counters.dropped_too_many_hosts += 1
-            self.tell(sender, PeerChange.REFUSED)
+            self.report_change(sender, PeerChange.REFUSED)
             return None
         unjoined = self.unjoined_hosts.pop(sender.host, None)
         if unjoined and unjoined.deaf:
-            self.tell(sender, PeerChange.HEARING)
-        round_trip_s, first, flags = answer
+            self.report_change(sender, PeerChange.HEARING)
+        round_trip_s, first, flags = welcome
         first += max(0, signed_distance(self._ended.pop(sender.incarnation, first), first))
-        peer = self.admit(beat, address, first, now, round_trip_s)
+        peer = self.admit(heartbeat, address, first, now, round_trip_s)
         self._admitted.pop(sender.host, None)
         _remember(self._admitted, sender.host, (sender.starts, now), self._limits)
         if flags & 1 or sender.starts - starts > 1:
-            self.tell(sender, PeerChange.LOST)
+            self.report_change(sender, PeerChange.LOST)
         return peer
 
     def challenge(self, incarnation: int) -> None:
         if len(self._challenges) < 2 * self._limits.max_hosts:
             self._challenges[incarnation] = None
 
-    def round_trip_of(self, beat: Heartbeat, now: float) -> float | None:
-        """How long ago the JOIN was sent that it answers, if that was within the last lease."""
-        answer = self._cookies.find(beat, -NEVER, now)
-        return answer[0] if answer else None
+    def round_trip_of(self, heartbeat: Heartbeat, now: float) -> float | None:
+        """The age of the JOIN that this heartbeat answers, if it is less than a lease."""
+        welcome = self._cookies.find(heartbeat, -NEVER, now)
+        return welcome[0] if welcome else None
 
     def join_at(self, sender: Identity) -> float:
-        """When the next JOIN for that run is due."""
+        """When the next JOIN for that incarnation is due."""
         if sender.incarnation in self._challenges:
             return -NEVER
         unjoined = self.unjoined_hosts.get(sender.host)
@@ -105,31 +109,33 @@ class Membership:
 
     def admit(
         self,
-        beat: Heartbeat,
+        heartbeat: Heartbeat,
         address: bytes,
         first: int,
         now: float,
         round_trip_s: float = _GUESSED_ROUND_TRIP_S,
     ) -> Peer:
-        limits, sender = self._limits, beat.sender
+        limits, sender = self._limits, heartbeat.sender
         gaps = Gaps(round_trip_s)
         window = ReceiveWindow(
             sender, first, gaps, limits.reorder_packets, self._events, self._counters
         )
-        have, _ = self._window.start_for(beat.uptime_s, now)
+        have, _ = self._window.start_for(heartbeat.uptime_s, now)
         flow = ReceiverFlow(have, self._window.end, limits, now)
         flow.counts = bool(sender.host)
-        peer = self.peers[sender.incarnation] = Peer(beat, address, window, flow, round_trip_s, now)
-        self.tell(sender, PeerChange.JOINED)
+        peer = self.peers[sender.incarnation] = Peer(
+            heartbeat, address, window, flow, round_trip_s, now
+        )
+        self.report_change(sender, PeerChange.JOINED)
         return peer
 
     def remove(self, peer: Peer, change: PeerChange) -> None:
         if peer.window.next < peer.window.end:
             self._counters.unrepaired_losses += 1
-            self.tell(peer.identity, PeerChange.LOST)
+            self.report_change(peer.identity, PeerChange.LOST)
         del self.peers[peer.identity.incarnation]
         _remember(self._ended, peer.identity.incarnation, peer.window.next, self._limits)
-        self.tell(peer.identity, change)
+        self.report_change(peer.identity, change)
 
     def poll_joins(self, now: float) -> list[tuple[int, int]]:
         """The JOINs that are due."""
@@ -141,7 +147,7 @@ class Membership:
         return [(incarnation, self._cookies.make(incarnation, now)) for incarnation in incarnations]
 
     def unjoined(self) -> list[UnjoinedHost]:
-        """The strangers that may be live hosts, and not echoes of a run that has ended."""
+        """The unjoined hosts that may be live, rather than replays of an ended incarnation."""
         return [
             unjoined
             for unjoined in self.unjoined_hosts.values()
@@ -158,7 +164,9 @@ class Membership:
             was_deaf = unjoined.deaf
             unjoined.review(now)
             if unjoined.deaf != was_deaf:
-                self.tell(unjoined.identity, PeerChange.VANISHED if was_deaf else PeerChange.DEAF)
+                self.report_change(
+                    unjoined.identity, PeerChange.VANISHED if was_deaf else PeerChange.DEAF
+                )
             if now - unjoined.heard_at > lease_s:
                 del self.unjoined_hosts[host]
         next_lapse_at = NEVER
@@ -168,49 +176,51 @@ class Membership:
                 continue
             if not peer.identity.host:
                 continue
-            if change := peer.flow.judge(peer.heard_at, self._window.end, now):
-                self.tell(peer.identity, change)
-            self._review_hearing(peer)
+            if change := peer.flow.review(peer.heard_at, self._window.end, now):
+                self.report_change(peer.identity, change)
+            self._review_one_way(peer)
             if peer.lease.lapsed:
                 continue
             lapse_at = peer.lease.current_at + lease_s
             if lapse_at <= now:
                 peer.lease.lapsed = True
-                self.tell(peer.identity, PeerChange.LAPSED)
+                self.report_change(peer.identity, PeerChange.LAPSED)
             else:
                 next_lapse_at = min(next_lapse_at, lapse_at)
         return next_lapse_at
 
-    def tell(self, peer: Identity, change: PeerChange) -> None:
+    def report_change(self, peer: Identity, change: PeerChange) -> None:
         self._events.append(PeerChanged(peer, change))
 
-    def _note(self, beat: Heartbeat, address: bytes, answered: bool, now: float) -> bool:
-        """Returns whether its run has a note. Only a later run of its host takes a note's place."""
-        sender = beat.sender
+    def _track_unjoined(
+        self, heartbeat: Heartbeat, address: bytes, answered: bool, now: float
+    ) -> bool:
+        """Returns whether the sender is tracked. Only a later incarnation replaces an entry."""
+        sender = heartbeat.sender
         unjoined = self.unjoined_hosts.get(sender.host)
         if unjoined is None and len(self.unjoined_hosts) >= 2 * self._limits.max_hosts:
             self._counters.dropped_too_many_hosts += 1
             return False
         if unjoined is None or sender.starts > unjoined.identity.starts:
             if unjoined and unjoined.deaf:
-                self.tell(unjoined.identity, PeerChange.VANISHED)
+                self.report_change(unjoined.identity, PeerChange.VANISHED)
             unjoined = self.unjoined_hosts[sender.host] = UnjoinedHost(
-                beat, address, self._limits, now
+                heartbeat, address, self._limits, now
             )
         if unjoined.identity.incarnation != sender.incarnation:
             return False
-        unjoined.handle_heartbeat(beat.uptime_s, answered, now)
+        unjoined.handle_heartbeat(heartbeat.uptime_s, answered, now)
         return True
 
-    def _review_hearing(self, peer: Peer) -> None:
-        # Saying so once is normal as a partition heals.
+    def _review_one_way(self, peer: Peer) -> None:
+        # A single UNHEARD is normal while a partition heals.
         since, until = peer.unheard
         if peer.heard_at - until > 3 * self._limits.heartbeat_s:
             since, until = peer.unheard = (NEVER, -NEVER)
         deaf = until - since > 1.5 * self._limits.heartbeat_s
         if deaf != peer.deaf:
             peer.deaf = deaf
-            self.tell(peer.identity, PeerChange.DEAF if deaf else PeerChange.HEARING)
+            self.report_change(peer.identity, PeerChange.DEAF if deaf else PeerChange.HEARING)
 
     def _make_room(self, newcomer: Identity, now: float) -> bool:
         for peer in list(self.peers.values()):

@@ -177,7 +177,7 @@ def write_repair(original: bytes, trail: cython.ulonglong) -> bytes:
 
 
 def split(packet: bytes) -> tuple[bytes, bytes]:
-    """Of one of our own packets: all up to its payload, without the checksum; and the payload."""
+    """Splits a packet of ours into its head, with the checksum zeroed, and its payload."""
     end: cython.Py_ssize_t = len(packet) - _get(cython.cast(cython.p_const_uchar, packet) + 14, 2)
     return _head(packet, end, end), packet[end:]
 
@@ -222,7 +222,7 @@ def add_seal(head: bytes, seal: bytes, payload: bytes) -> bytes:
 
 
 def remove_seal(datagram: bytes) -> tuple[bytes, bytes | None, bytes]:
-    """What `add_seal` was given. The seal is None if there is none."""
+    """The reverse of `add_seal`: head, seal and payload. The seal is None if there is none."""
     size: cython.Py_ssize_t = len(datagram)
     data: cython.p_const_uchar = datagram
     if size < _HEADER or _sum(data, size) != 0xFFFF:

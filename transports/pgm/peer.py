@@ -1,4 +1,4 @@
-"""What this host knows of another run that has joined."""
+"""The state that this host keeps for each peer."""
 
 import cython
 
@@ -10,35 +10,36 @@ from odsbus.transports.pgm.settings import NEVER
 
 
 class Peer:
+    """An incarnation of another host that has joined: its stream, lease and flow control."""
+
     def __init__(
         self,
-        beat: Heartbeat,
+        heartbeat: Heartbeat,
         address: bytes,
         window: ReceiveWindow,
         flow: ReceiverFlow,
         round_trip_s: float,
         now: float,
     ) -> None:
-        self.identity = beat.sender
-        self.incarnation = beat.sender.incarnation
+        self.identity = heartbeat.sender
+        self.incarnation = heartbeat.sender.incarnation
         self.address = address
         self.window = window
-        self.lease = PeerLease(
-            beat.uptime_s, now - round_trip_s
-        )  # The earliest it can have been sent.
+        # The heartbeat was sent at most a round trip ago.
+        self.lease = PeerLease(heartbeat.uptime_s, now - round_trip_s)
         self.challenge_at = now
         self.flow = flow
         self.heard_at = now
-        self.last_heartbeat = (beat.number - 1) & WRAP
-        self.granted = window.next  # The allowance that we gave it.
-        self.acked = window.next  # What we last told it that we have.
+        self.last_heartbeat = (heartbeat.number - 1) & WRAP
+        self.granted = window.next  # We have allowed it to send the packets below this.
+        self.acked = window.next  # Our last ACK covered the packets below this.
         self.ack_at: cython.double = window.next  # It gets an ACK as soon as we have this much.
-        self.asked_end = 0  # Its leading edge when it last polled us.
+        self.poll_lead_end = 0  # Its leading edge when it last polled us.
         self.polled_end = 0  # Our leading edge at our last heartbeat, which it should acknowledge.
         self.probed_at = -NEVER  # When a heartbeat of the full packet size last came.
         self.final = self.deaf = False
         self.sent_at = -NEVER  # Its latest heartbeat, on our clock.
-        self.started_at = now - beat.uptime_s
+        self.started_at = now - heartbeat.uptime_s
         # By host: up to when it has that host's stream, on our clock. None if it does not say.
-        self.echoes: dict[int, float] | None = {} if beat.ages else None
+        self.echoes: dict[int, float] | None = {} if heartbeat.ages else None
         self.unheard = (NEVER, -NEVER)  # From when to when it said that it does not hear us.

@@ -15,7 +15,11 @@ _RDATA = cython.declare(cython.int, RDATA)
 
 
 class ReceiveWindow:
-    """All before `next` is delivered or reported lost; all before `end` is known to exist."""
+    """Delivers one sender's payloads in order, and reports those that cannot be repaired.
+
+    Every packet below `next` is delivered or reported lost. Every packet below `end` is known to
+    exist.
+    """
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class ReceiveWindow:
     def _deliver(self, packet: Packet) -> None:
         self.next += 1
         if packet.offset != self._fragment_bytes or packet.total > _MAX_PAYLOAD_BYTES:
-            # The rest of a payload that began before the join or a reported loss is no news.
+            # Skip silently the rest of a payload that began before the join or a reported loss.
             if self._fragments or packet.offset == 0:
                 self._report_loss()
             return

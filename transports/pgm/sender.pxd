@@ -7,7 +7,7 @@ cdef class Sender:
     cdef readonly long long queued_end
     cdef readonly bint backed_up
     cdef readonly double tail_at
-    cdef unsigned long long _run
+    cdef unsigned long long _incarnation
     cdef object _limits, _counters
     cdef list _queue
     cdef long long _window_packets

@@ -1,4 +1,4 @@
-"""The sending half: a queue of packets, released at the receivers' pace, and their repair."""
+"""The sending half of the engine: original data and repairs."""
 
 import cython
 from cython.cimports.libc.math import INFINITY
@@ -17,6 +17,12 @@ _FLOOR_SLACK_S = 0.01  # How late a timer may be without slowing the floor.
 
 
 class Sender:
+    """Queues packets, releases them as flow control allows, and answers NAKs.
+
+    The floor is a minimum rate at which packets go out even if a receiver allows none, so that no
+    host can stall the others. `backed_up` is true while any packet is queued.
+    """
+
     def __init__(
         self, incarnation: int, first: int, limits: EngineLimits, counters: EngineCounters
     ) -> None:
@@ -28,32 +34,32 @@ class Sender:
         self._tail_s = _FIRST_TAIL_S
         self._repeat_at = INFINITY
         self._lossy_until = -INFINITY
-        self._run = incarnation
+        self._incarnation = incarnation
         self._limits = limits
         self._window_packets = limits.window_packets
         self._packet_floor_s = 1 / limits.floor_packets_per_s
         self._message_floor_s = 1 / limits.floor_messages_per_s
         self._counters = counters
-        self._queue: list[tuple[list[bytes], float]] = []  # Packets, and each one's time.
+        self._queue: list[tuple[list[bytes], float]] = []  # Packets, and the floor's interval.
         self._floor_at = -INFINITY
 
     def enqueue(
         self, payload: bytes, messages: cython.longlong, port: cython.int, packet_bytes: cython.int
     ) -> None:
         trail = self.window.trail
-        written = write_data(self._run, port, self.queued_end, trail, payload, packet_bytes)
+        written = write_data(self._incarnation, port, self.queued_end, trail, payload, packet_bytes)
         self.queued_end += len(written)
         floor_s = max(self._packet_floor_s, self._message_floor_s * messages / len(written))
         self._queue.append((written, floor_s))
         self.backed_up = True
 
     def poll_data(self, allow: float, now: float) -> list[bytes]:
-        """The packets below `allow`, and those beyond it that the floor lets out."""
+        """Releases the packets below `allow`, and further ones at the floor rate."""
         released: list[bytes] = []
         waiting: list[bytes]
         floor_s: float
         count: cython.Py_ssize_t
-        # With nobody in the pace, a window at a time still gives the other work its turn.
+        # At most a window at a time, even with no flow-controlled receiver, so other work can run.
         room = cython.cast(cython.Py_ssize_t, min(allow - self.window.end, self._window_packets))
         while self.backed_up:
             waiting, floor_s = self._queue[0]
@@ -92,7 +98,7 @@ class Sender:
         return [self.window.repeat_last()]
 
     def poll_tail(self, now: float) -> bool:
-        """Call at `tail_at`. Returns whether it is the first since the data."""
+        """Call at `tail_at`. Returns whether this is the first call since data was sent."""
         is_first: bool = self._tail_s == _FIRST_TAIL_S
         self._tail_s *= 4
         self.tail_at = now + self._tail_s if self._tail_s < self._limits.heartbeat_s else INFINITY
@@ -105,22 +111,22 @@ class Sender:
         return 0.0 if allow > self.window.end else min(self._floor_at, due_at)
 
     def handle_nak(
-        self, nak: Nak, asker: ReceiverFlow | None, path: NetworkPath, now: float
+        self, nak: Nak, flow: ReceiverFlow | None, path: NetworkPath, now: float
     ) -> list[bytes]:
         """The repairs that a NAK calls for, and the NCF."""
         window, counters = self.window, self._counters
         counters.naks_received += 1
-        allowed = asker.repairs_allowed(now) if asker else INFINITY
+        allowed = flow.repairs_allowed(now) if flow else INFINITY
         round_trip_s = nak.round_trip_s if nak.asker else _PLAIN_ROUND_TRIP_S
         repairs: list[bytes] = []
         confirmed = []
-        asked = [window.end + packets.signed_distance(one, window.end) for one in nak.numbers]
-        wanted = held = [number for number in asked if window.trail <= number < window.end]
-        counters.repairs_too_late += len(asked) - len(held)
-        if asker and held:
-            wanted = asker.futility.worth_repairing(held, asker.have, window, now)
+        requested = [window.end + packets.signed_distance(one, window.end) for one in nak.numbers]
+        wanted = held = [number for number in requested if window.trail <= number < window.end]
+        counters.repairs_too_late += len(requested) - len(held)
+        if flow and held:
+            wanted = flow.backoff.select_repairs(held, flow.have, window, now)
             counters.repairs_capped += len(held) - len(wanted)
-            if allowed > 0 and asker.futility.probe in wanted:
+            if allowed > 0 and flow.backoff.probe in wanted:
                 allowed = max(allowed, 1)  # A probe that the cap withheld would seem to be lost.
         for number in wanted:
             if len(repairs) + 1 > allowed:
@@ -131,8 +137,11 @@ class Sender:
         if not repairs:
             return []
         counters.repairs_sent += len(repairs)
-        if asker:
-            asker.spend_repairs(len(repairs))
-        if asker and asker.counts:  # A host that is out of the pace must not cost the others more.
+        if flow:
+            flow.spend_repairs(len(repairs))
+        if flow and flow.counts:  # An excluded receiver must not add traffic for the others.
             self._lossy_until = now + self._limits.lease_s
-        return [*repairs, write_nak(packets.NCF, Nak(self._run, nak.source, confirmed), path)]
+        return [
+            *repairs,
+            write_nak(packets.NCF, Nak(self._incarnation, nak.source, confirmed), path),
+        ]

@@ -7,7 +7,7 @@ NEVER = float("inf")
 
 @dataclass(frozen=True, slots=True)
 class EngineLimits:
-    """docs/daemon.md says what each costs, and what happens past it."""
+    """The engine's time-outs and bounds. docs/daemon.md gives the cost and effect of each."""
 
     lease_s: float = 3.0
     discovery_s: float = 0.3
@@ -19,7 +19,7 @@ class EngineLimits:
     window_packets: int = 384
     socket_buffer_bytes: int = 4 * 1024 * 1024
     reorder_packets: int = 16384
-    # Half of what a subscriber must read to hold the pace, so the floor never overruns it.
+    # Half the rate that a flow-controlled subscriber must read, so the floor never overruns it.
     floor_messages_per_s: float = 5000.0
     floor_packets_per_s: float = 300.0
     pace_timeout_s: float = 1.0
@@ -33,6 +33,8 @@ class EngineLimits:
 
 @dataclass(slots=True)
 class EngineCounters:
+    """Totals since the daemon started. The field names are keys of the daemon's status."""
+
     packets_sent: int = 0
     packets_received: int = 0
     heartbeats_sent: int = 0

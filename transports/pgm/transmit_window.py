@@ -1,4 +1,4 @@
-"""The in-memory ledger: packets that were sent, kept for repairs and for late joiners."""
+"""The transmit window: packets that were sent, kept in memory for repairs and late joiners."""
 
 from collections import deque
 
@@ -7,9 +7,8 @@ import cython
 from odsbus.transports.pgm.packets import write_repair
 from odsbus.transports.pgm.settings import NEVER, EngineLimits
 
-_PACKET_OVERHEAD_BYTES = cython.declare(
-    cython.Py_ssize_t, 200
-)  # What Python spends on keeping one.
+# The memory that Python needs for each stored packet, beyond its bytes.
+_PACKET_OVERHEAD_BYTES = cython.declare(cython.Py_ssize_t, 200)
 _SHORT_CATCH_UP = 32
 
 
@@ -20,7 +19,7 @@ class TransmitWindow:
         self.trail = self.end = first
         self.size_bytes = 0
         self._limits = limits
-        self._most_bytes = limits.repair_window_bytes
+        self._max_bytes = limits.repair_window_bytes
         self._packets: dict[int, bytes] = {}
         self._repaired_at: dict[int, float] = {}
         self._bursts: deque[tuple[float, int, int]] = deque()  # When, its end, its size.
@@ -34,11 +33,11 @@ class TransmitWindow:
             size += len(packet) + _PACKET_OVERHEAD_BYTES
         self._bursts.append((now, self.end, size))
         self.size_bytes += size
-        while self.size_bytes > self._most_bytes and len(self._bursts) > 1:
+        while self.size_bytes > self._max_bytes and len(self._bursts) > 1:
             self._free_oldest()
 
     def expire(self, acknowledged: int, now: float) -> None:
-        """Free what is too old, and what all have unless a host yet to join could want it."""
+        """Free old packets. Acknowledged ones are kept for a lease, for hosts yet to join."""
         while self._bursts:
             sent_at, end, _ = self._bursts[0]
             keep_s = self._limits.lease_s if end <= acknowledged else self._limits.repair_window_s
@@ -47,7 +46,7 @@ class TransmitWindow:
             self._free_oldest()
 
     def repair(self, number: int, round_trip_s: float, now: float) -> bytes | None:
-        """The RDATA for a packet in the ledger, unless the NAK for it crossed an earlier one."""
+        """The RDATA for a packet, or None if it was repaired less than a round trip ago."""
         if now - self._repaired_at.get(number, -NEVER) < round_trip_s:
             return None
         self._repaired_at[number] = now
@@ -60,7 +59,7 @@ class TransmitWindow:
         return write_repair(self._packets[self.end - 1], self.trail)
 
     def start_for(self, listening_s: float, now: float) -> tuple[int, bool]:
-        """Where a host starts that has listened for so long, and whether it has missed any."""
+        """A joiner's first sequence number, and whether it missed any in its `listening_s`."""
         since = now - min(listening_s, self._limits.lease_s)
         start, earlier_at = self.trail, self._last_freed_sent_at
         for sent_at, end, _ in reversed(self._bursts):
@@ -68,7 +67,7 @@ class TransmitWindow:
                 start, earlier_at = end, sent_at
                 break
         missed = earlier_at >= now - listening_s
-        # One that has a gap anyway is not worth a long catch-up, which all hosts would hear.
+        # A joiner with a gap gets only a short catch-up, since every host receives the repairs.
         return max(start, self.end - _SHORT_CATCH_UP) if missed else start, missed
 
     def _free_oldest(self) -> None:

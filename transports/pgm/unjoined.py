@@ -1,7 +1,7 @@
-"""A note of a host that is heard but has not answered, so that it can be named.
+"""Hosts that we hear but that have not answered our JOIN, tracked so that we can report them.
 
-It may be joining, it may not hear us, or it may be a recording. Only a recording that is played at
-its own pace can pass for one of the others. No join depends on these notes.
+Such a host may be joining, may not hear us, or may be a recording. Only a recording that is
+replayed in real time can pass for a live host. No join depends on this state.
 """
 
 from odsbus.transports.pgm.control import Heartbeat
@@ -11,23 +11,27 @@ _FIRST_JOIN_RETRY_S = 0.02
 
 
 class UnjoinedHost:
-    def __init__(self, beat: Heartbeat, address: bytes, limits: EngineLimits, now: float) -> None:
-        self.identity = beat.sender
+    """Times the JOINs to one unjoined host, and decides whether that host is live."""
+
+    def __init__(
+        self, heartbeat: Heartbeat, address: bytes, limits: EngineLimits, now: float
+    ) -> None:
+        self.identity = heartbeat.sender
         self.address = address
         self.heard_at = self.join_at = now
         self.live = False  # It has answered, or its clock has kept time with ours for a lease.
-        self.doubted = False  # It has had its time to show that.
-        self.deaf = False
+        self.doubted = False  # It has failed to prove in time that it is live.
+        self.deaf = False  # It is live, but has not answered for a lease.
         self._limits = limits
-        self._noted_at = self._advanced_at = self._steady_since = self._unanswered_since = now
-        self._uptime_s = beat.uptime_s
-        self._started_at = now - beat.uptime_s
+        self._first_heard_at = self._advanced_at = self._steady_since = self._unanswered_since = now
+        self._uptime_s = heartbeat.uptime_s
+        self._started_at = now - heartbeat.uptime_s
         self._joins = 0
 
     @property
     def met_at(self) -> float:
         """When it was first heard, if it is live. Until then it has not been met."""
-        return self._noted_at if self.live else NEVER
+        return self._first_heard_at if self.live else NEVER
 
     def handle_heartbeat(self, uptime_s: float, answered: bool, now: float) -> None:
         self.heard_at = now
@@ -52,6 +56,6 @@ class UnjoinedHost:
         if now - self._advanced_at > lease_s:
             self.live, self.doubted, self.deaf = False, True, False
         elif not self.live:
-            self.doubted |= now - self._noted_at > 2 * lease_s
+            self.doubted |= now - self._first_heard_at > 2 * lease_s
         elif self._advanced_at - self._unanswered_since > lease_s:
             self.deaf = True

@@ -24,6 +24,8 @@ _JOINT = re.compile(f"(?<==)\ufeff?(?={_PREFIX})")
 
 @dataclass(frozen=True, slots=True)
 class BusKey:
+    """The secret that all hosts of a bus share, from which each session's key is derived."""
+
     secret: bytes = field(repr=False)
 
     @property

@@ -1,7 +1,7 @@
 cimport cython
 
 @cython.final
-cdef class _Incarnation:
+cdef class _PeerSession:
     cdef bytes session
     cdef object cipher
     cdef unsigned long long newest
@@ -14,9 +14,9 @@ cdef class Sealer:
     cdef dict __dict__
     cdef dict _keys
     cdef readonly dict _sessions, _unjoined
-    cdef bytes _name
+    cdef bytes _session
     cdef unsigned long long _counter
-    cdef long long _left
+    cdef long long _session_packets_left
 
     cpdef list seal(self, list[bytes] datagrams)
     cpdef list open(self, list[bytes] datagrams, int port)

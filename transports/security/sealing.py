@@ -1,9 +1,9 @@
 """Seals the engine's packets on their way to the carrier, and opens those that come from it.
 
-Each is sealed as it is sent, a repair anew, under a key of this sender's session and a counter that
-grows for as long as the daemon runs. So no nonce is used twice, a repair has the key of the moment,
-and a receiver can tell a packet of a peer that it has had from one that it has not, whatever its
-session. Of a run that has not joined, nothing is kept.
+Every packet, even a repair, is sealed as it is sent, with the key of the sender's current session
+and a counter that grows for as long as the daemon runs. So no nonce is used twice, a repair uses
+the current key, and a receiver recognises a replayed packet of a peer, whatever its session. No
+state is kept for an incarnation that has not joined.
 """
 
 import contextlib
@@ -29,35 +29,35 @@ _COUNTER = struct.Struct("!Q")
 _SEAL_BYTES = cython.declare(cython.Py_ssize_t, _SESSION_BYTES + _COUNTER.size + _TAG_BYTES)
 _OVERHEAD_BYTES = 4 + 4 + _SEAL_BYTES  # OPT_LENGTH may be needed too.
 _PACKETS_PER_SESSION = 1 << 26  # Well within what AES-GCM can take under one key.
-_REORDERING = cython.declare(cython.uint, 4096)
+_REPLAY_WINDOW = cython.declare(cython.uint, 4096)
 _MAX_OUTSIDERS = 16
 
 
-class _Incarnation:
-    """A peer's latest session, and which of its packets have come."""
+class _PeerSession:
+    """A peer's latest session, and the counters already received from that peer."""
 
     def __init__(self, session: bytes, cipher: AESGCM, newest: cython.ulonglong) -> None:
         self.session = session
         self.cipher = cipher
         self.newest = newest
-        self._seen = bytearray(_REORDERING)  # A ring, by counter, of those up to the newest.
-        self._seen[newest % _REORDERING] = True
+        self._seen = bytearray(_REPLAY_WINDOW)  # A ring, by counter, of those up to the newest.
+        self._seen[newest % _REPLAY_WINDOW] = True
 
     def is_new(self, number: cython.ulonglong) -> cython.bint:
         step: cython.ulonglong
         if number > self.newest:
-            for step in range(min(number - self.newest, _REORDERING)):
-                self._seen[(number - step) % _REORDERING] = False
+            for step in range(min(number - self.newest, _REPLAY_WINDOW)):
+                self._seen[(number - step) % _REPLAY_WINDOW] = False
             self.newest = number
-        elif self.newest - number >= _REORDERING or self._seen[number % _REORDERING]:
+        elif self.newest - number >= _REPLAY_WINDOW or self._seen[number % _REPLAY_WINDOW]:
             return False
-        self._seen[number % _REORDERING] = True
+        self._seen[number % _REPLAY_WINDOW] = True
         return True
 
 
 @dataclass(frozen=True, slots=True)
 class Outsider:
-    """What a heartbeat that could not be opened says of its host. Anyone could have written it."""
+    """A host whose key differs from ours, as its unauthenticated heartbeat describes it."""
 
     name: str
     address: bytes
@@ -65,20 +65,23 @@ class Outsider:
 
 
 class Sealer:
-    """Owns no socket or clock. Without keys it seals nothing, and drops what is sealed."""
+    """Encrypts outgoing packets, and drops incoming ones that are forged or replayed.
+
+    It owns no socket or clock. Without keys it seals nothing, and drops sealed heartbeats.
+    """
 
     def __init__(
         self, keys: list[BusKey], counters: EngineCounters, max_hosts: int, rng: Random
     ) -> None:
-        # For each, whether it has been heard since its reader last looked. The reader prunes it.
+        # Whether each was heard since the daemon last looked. The daemon resets and prunes this.
         self.outsiders: dict[Outsider, bool] = {}
         self._counters = counters
         self._max_hosts = max_hosts
         self._rng = rng
         self._counter = rng.getrandbits(62)
-        self._incarnations: dict[int, _Incarnation] = {}
-        self._sessions: dict[bytes, _Incarnation] = {}
-        self._unjoined: dict[int, _Incarnation] = {}  # Of the last call of `open` alone.
+        self._incarnations: dict[int, _PeerSession] = {}
+        self._sessions: dict[bytes, _PeerSession] = {}
+        self._unjoined: dict[int, _PeerSession] = {}  # From the last call of `open` only.
         self.use_keys(keys)
 
     @property
@@ -87,9 +90,9 @@ class Sealer:
 
     def use_keys(self, keys: list[BusKey]) -> None:
         self._keys = {key.id: key for key in keys}
-        for name in [name for name in self._sessions if name[:4] not in self._keys]:
-            del self._sessions[name]
-        self._left = 0
+        for session in [session for session in self._sessions if session[:4] not in self._keys]:
+            del self._sessions[session]
+        self._session_packets_left = 0
 
     def inner_path(self, path: NetworkPath) -> NetworkPath:
         """The carrier's path, with room left for the seal."""
@@ -98,22 +101,31 @@ class Sealer:
     def seal(self, datagrams: list[bytes]) -> list[bytes]:
         if not self._keys:
             return datagrams
-        if self._left <= 0:
+        if self._session_packets_left <= 0:
             self._begin_session()
-        self._left -= len(datagrams)
-        sealed, name, key_id, encrypt = [], self._name, self._name[:4], self._cipher.encrypt
+        self._session_packets_left -= len(datagrams)
+        sealed, session, key_id, encrypt = (
+            [],
+            self._session,
+            self._session[:4],
+            self._cipher.encrypt,
+        )
         for datagram in datagrams:
             self._counter += 1
             head, payload = split(datagram)
             counter: bytes = _COUNTER.pack(self._counter)
             data: bytes = encrypt(key_id + counter, payload, head)
-            sealed.append(add_seal(head, name + counter + data[-_TAG_BYTES:], data[:-_TAG_BYTES]))
+            sealed.append(
+                add_seal(head, session + counter + data[-_TAG_BYTES:], data[:-_TAG_BYTES])
+            )
         return sealed
 
     def open(self, datagrams: list[bytes], port: cython.int) -> list[bytes]:
-        """Those that the engine may see. Once it has, call `follow`."""
+        """Returns the authentic packets, decrypted. Call `follow` once the engine has had them."""
         if not self._keys:
-            return [one for one in datagrams if len(one) < 5 or one[4] or self._is_bare(one, port)]
+            return [
+                one for one in datagrams if len(one) < 5 or one[4] or self._is_unsealed(one, port)
+            ]
         opened = []
         self._unjoined.clear()
         for datagram in datagrams:
@@ -125,28 +137,28 @@ class Sealer:
         return opened
 
     def follow(self, peers: Container[int]) -> None:
-        """Start to drop replays of the runs that the packets just opened have made peers."""
-        incarnation: _Incarnation
+        """Start to drop replays from the incarnations that the last `open` turned into peers."""
+        peer: _PeerSession
         while self._unjoined:
-            number, incarnation = self._unjoined.popitem()
-            if number not in peers:
+            incarnation, peer = self._unjoined.popitem()
+            if incarnation not in peers:
                 continue
             if len(self._incarnations) >= self._max_hosts:
                 for ended in [one for one in self._incarnations if one not in peers]:
                     self._sessions.pop(
-                        cython.cast(_Incarnation, self._incarnations.pop(ended)).session, None
+                        cython.cast(_PeerSession, self._incarnations.pop(ended)).session, None
                     )
-            self._incarnations[number] = self._sessions[incarnation.session] = incarnation
+            self._incarnations[incarnation] = self._sessions[peer.session] = peer
 
     def _begin_session(self) -> None:
-        """With the run's first counter, 126 random bits would have to meet an earlier run's."""
+        """A nonce repeats only if 126 random bits do: the session's, and the first counter's."""
         number, key = next(iter(self._keys.items()))
-        self._name = number + self._rng.randbytes(_SESSION_BYTES - len(number))
-        self._cipher = _cipher_for(key, self._name)
-        self._left = _PACKETS_PER_SESSION
+        self._session = number + self._rng.randbytes(_SESSION_BYTES - len(number))
+        self._cipher = _cipher_for(key, self._session)
+        self._session_packets_left = _PACKETS_PER_SESSION
 
-    def _is_bare(self, heartbeat: bytes, port: int) -> bool:
-        """No data is taken from a host whose heartbeats are dropped."""
+    def _is_unsealed(self, heartbeat: bytes, port: int) -> bool:
+        """Checking heartbeats is enough, since a host cannot join without them."""
         with contextlib.suppress(DecodeError):
             _, seal, _ = remove_seal(heartbeat)
             if seal is not None:
@@ -158,32 +170,32 @@ class Sealer:
         seal: bytes | None
         payload: bytes
         head, seal, payload = remove_seal(datagram)
-        name: bytes = seal[:_SESSION_BYTES] if seal and len(seal) == _SEAL_BYTES else b""
-        incarnation: _Incarnation | None = self._sessions.get(name)
-        if seal is None or (incarnation is None and name[:4] not in self._keys):
+        session: bytes = seal[:_SESSION_BYTES] if seal and len(seal) == _SEAL_BYTES else b""
+        peer: _PeerSession | None = self._sessions.get(session)
+        if seal is None or (peer is None and session[:4] not in self._keys):
             self._note_outsider(datagram, seal, port)
             return None
         counter: bytes = seal[_SESSION_BYTES:-_TAG_BYTES]
-        cipher = incarnation.cipher if incarnation else _cipher_for(self._keys[name[:4]], name)
+        cipher = peer.cipher if peer else _cipher_for(self._keys[session[:4]], session)
         try:
-            plain = cipher.decrypt(name[:4] + counter, payload + seal[-_TAG_BYTES:], head)
+            plain = cipher.decrypt(session[:4] + counter, payload + seal[-_TAG_BYTES:], head)
         except InvalidTag:
             self._counters.dropped_forged += 1
             return None
         (number,) = _COUNTER.unpack(counter)
         packet = join(head, plain)
-        if incarnation is None:
+        if peer is None:
             sender = _sender_of(packet)
-            incarnation = self._incarnations.get(sender) or self._unjoined.get(sender)
-            if incarnation is None:
-                self._unjoined[sender] = _Incarnation(name, cipher, number)
+            peer = self._incarnations.get(sender) or self._unjoined.get(sender)
+            if peer is None:
+                self._unjoined[sender] = _PeerSession(session, cipher, number)
                 return packet
-            if number > incarnation.newest:
+            if number > peer.newest:
                 if sender in self._incarnations:
-                    self._sessions.pop(incarnation.session, None)
-                    self._sessions[name] = incarnation
-                incarnation.session, incarnation.cipher = name, cipher
-        if incarnation.is_new(number):
+                    self._sessions.pop(peer.session, None)
+                    self._sessions[session] = peer
+                peer.session, peer.cipher = session, cipher
+        if peer.is_new(number):
             return packet
         self._counters.dropped_replayed += 1
         return None

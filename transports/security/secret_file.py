@@ -1,4 +1,4 @@
-"""Files of keys, which only their owner may read. No error quotes what one holds."""
+"""Files of secrets, which only their owner may read. No error quotes their content."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ _MAX_FILE_BYTES = 64 * 1024
 
 
 class KeyFileError(Error):
-    pass
+    """A file of secrets cannot be read, written or understood."""
 
 
 def write_secret(path: Path, line: str) -> None:
@@ -48,7 +48,7 @@ def read_private(path: Path, what: str, cure: str = "that is a plain file of up 
 
 
 def read_secrets(path: Path, maker: str) -> dict[int, str]:
-    """Its lines by number, without blanks and comments. `maker` is the command that makes one."""
+    """The lines by number, without blanks and comments. `maker` is the command to suggest."""
     lines = read_private(path, "key file", f"make one with `{maker}`").splitlines()
     texts = {number: line.strip("\ufeff \t") for number, line in enumerate(lines, 1)}
     return {number: text for number, text in texts.items() if text and not text.startswith("#")}

@@ -26,7 +26,7 @@ _LARGEST_SEND_BYTES = cython.declare(cython.Py_ssize_t, 65000)
 _DATAGRAMS_AT_ONCE = cython.declare(cython.Py_ssize_t, 128)
 # The lengths of the arrays below, which must be written out there.
 _READS_AT_ONCE = cython.declare(cython.int, 8)
-_MOST_SEGMENTS = cython.declare(cython.Py_ssize_t, 64)
+_MAX_SEGMENTS = cython.declare(cython.Py_ssize_t, 64)
 
 
 @cython.cclass
@@ -37,10 +37,10 @@ class BatchedSocket:
     _in_fd: cython.int
     _out_fd: cython.int
     _segmenting: cython.bint
-    _space: bytes
+    _buffer: bytes
     _messages = cython.declare(mmsghdr[8])
     _slots = cython.declare(iovec[8])
-    _notes = cython.declare(cmsghdr[16])  # Two for each message: a control message and its data.
+    _control_messages = cython.declare(cmsghdr[16])  # Per message: a header and its data.
     _pieces = cython.declare(iovec[64])
 
     def __init__(self, in_fd: int, out_fd: int) -> None:
@@ -48,18 +48,18 @@ class BatchedSocket:
         self._in_fd, self._out_fd = in_fd, out_fd
         self._segmenting = True
         # Left unwritten, so that only the pages that datagrams reach are ever resident.
-        self._space = PyBytes_FromStringAndSize(cython.NULL, _READS_AT_ONCE * _LARGEST_READ_BYTES)
-        space: cython.p_char = self._space
+        self._buffer = PyBytes_FromStringAndSize(cython.NULL, _READS_AT_ONCE * _LARGEST_READ_BYTES)
+        space: cython.p_char = self._buffer
         index: cython.Py_ssize_t
         for index in range(_READS_AT_ONCE):
             self._slots[index].iov_base = space + index * _LARGEST_READ_BYTES
             self._slots[index].iov_len = _LARGEST_READ_BYTES
             message = cython.address(self._messages[index].msg_hdr)
             message.msg_iov, message.msg_iovlen = cython.address(self._slots[index]), 1
-            message.msg_control = cython.address(self._notes[2 * index])
+            message.msg_control = cython.address(self._control_messages[2 * index])
 
     def forget_sockets(self) -> None:
-        """Before they are closed, since their numbers will then be those of other files."""
+        """Call before closing the sockets, since other files will reuse their descriptors."""
         self._in_fd = self._out_fd = -1
 
     def receive(self) -> list[bytes]:
@@ -71,7 +71,7 @@ class BatchedSocket:
                 self._messages[index].msg_hdr.msg_controllen = 2 * cython.sizeof(cmsghdr)
             count = recvmmsg(self._in_fd, self._messages, _READS_AT_ONCE, 0, cython.NULL)
             for index in range(count):
-                self._cut(index, datagrams)
+                self._split_segments(index, datagrams)
         return datagrams
 
     def send(self, datagrams: list[bytes]) -> None:
@@ -81,20 +81,20 @@ class BatchedSocket:
             count: cython.Py_ssize_t = self._gather(datagrams, start)
             failure: cython.int = self._send_pieces(count)
             if count > 1 and failure in (errno.EIO, errno.EINVAL, errno.EMSGSIZE):
-                self._segmenting = False  # The device or the kernel cannot.
+                self._segmenting = False  # The device or the kernel lacks UDP segmentation.
                 continue
             if failure not in (errno.EAGAIN, errno.ENOBUFS):
                 self.send_error = repr(os.strerror(failure)) if failure else None
             start += count
 
     @cython.cfunc
-    def _cut(self, index: cython.int, datagrams: list[bytes]) -> cython.int:
+    def _split_segments(self, index: cython.int, datagrams: list[bytes]) -> cython.int:
         data: cython.p_char = cython.cast(cython.p_char, self._slots[index].iov_base)
         total: cython.int = self._messages[index].msg_len
         size: cython.int = total
-        note = CMSG_FIRSTHDR(cython.address(self._messages[index].msg_hdr))
-        if note:  # The kernel has joined several of this size.
-            memcpy(cython.address(size), CMSG_DATA(note), cython.sizeof(size))
+        control = CMSG_FIRSTHDR(cython.address(self._messages[index].msg_hdr))
+        if control:  # The kernel has joined several datagrams of this size.
+            memcpy(cython.address(size), CMSG_DATA(control), cython.sizeof(size))
         while 0 < size < total:
             datagrams.append(PyBytes_FromStringAndSize(data, size))
             data += size
@@ -104,9 +104,9 @@ class BatchedSocket:
 
     @cython.cfunc
     def _gather(self, datagrams: list[bytes], start: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Point `_pieces` at those that can go together. Returns their count."""
+        """Point `_pieces` at the datagrams that one system call can send. Returns their count."""
         size: cython.Py_ssize_t = len(datagrams[start])
-        most: cython.Py_ssize_t = min(len(datagrams) - start, _MOST_SEGMENTS)
+        most: cython.Py_ssize_t = min(len(datagrams) - start, _MAX_SEGMENTS)
         most = min(most, _LARGEST_SEND_BYTES // max(1, size)) if self._segmenting else 1
         count: cython.Py_ssize_t = 0
         while count < max(1, most):
@@ -131,10 +131,10 @@ class BatchedSocket:
             size: cython.ushort = self._pieces[0].iov_len
             memset(space, 0, cython.sizeof(space))
             message.msg_control, message.msg_controllen = space, CMSG_SPACE(cython.sizeof(size))
-            note = CMSG_FIRSTHDR(cython.address(message))
-            note.cmsg_level, note.cmsg_type = IPPROTO_UDP, _UDP_SEGMENT
-            note.cmsg_len = CMSG_LEN(cython.sizeof(size))
-            memcpy(CMSG_DATA(note), cython.address(size), cython.sizeof(size))
+            control = CMSG_FIRSTHDR(cython.address(message))
+            control.cmsg_level, control.cmsg_type = IPPROTO_UDP, _UDP_SEGMENT
+            control.cmsg_len = CMSG_LEN(cython.sizeof(size))
+            memcpy(CMSG_DATA(control), cython.address(size), cython.sizeof(size))
         if sendmsg(self._out_fd, cython.address(message), 0) < 0:
             return errno.errno  # type: ignore[no-any-return]
         return 0

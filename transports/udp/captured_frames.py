@@ -25,6 +25,8 @@ _UDP_HEADER = struct.Struct("!HHH2x")
 
 
 class Datagram(NamedTuple):
+    """A UDP datagram as it was captured, with its addresses."""
+
     source: str
     destination: str
     port: int

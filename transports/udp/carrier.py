@@ -26,12 +26,14 @@ _HOPS = 16
 
 
 class Group(NamedTuple):
+    """The multicast or broadcast address, and the port, that a bus uses."""
+
     address: str
     port: int
 
     @property
     def version(self) -> int:
-        """Of IP."""
+        """The IP version, 4 or 6."""
         return 6 if ":" in self.address else 4
 
     @property
@@ -46,6 +48,8 @@ class Group(NamedTuple):
 
 
 class _Sizes(Protocol):
+    """The settings that size a carrier's buffers."""
+
     @property
     def socket_buffer_bytes(self) -> int: ...
     @property
@@ -82,7 +86,7 @@ def _packed(address: str) -> bytes:
 
 
 class UdpCarrier(BatchedSocket):
-    """A `Carrier`. The interface must have been found for the group's version of IP."""
+    """A `Carrier` over UDP. The interface's address must be of the group's IP version."""
 
     def __init__(self, interface: Interface, group: Group, sizes: _Sizes) -> None:
         assert interface.address
@@ -135,17 +139,17 @@ class UdpCarrier(BatchedSocket):
 
     def _use_ipv6_multicast(self, interface: Interface, group: bytes) -> None:
         level, request = socket.IPPROTO_IPV6, group + struct.pack("i", interface.index)
-        _confine(interface, self._in, self._out)
+        _bind_to_device(interface, self._in, self._out)
         self._out.setsockopt(level, socket.IPV6_MULTICAST_HOPS, 0 if interface.loopback else _HOPS)
         self._membership = level, socket.IPV6_LEAVE_GROUP, socket.IPV6_JOIN_GROUP, request
         # A router may have announced a smaller MTU than the link's. Connecting sends nothing.
         with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
-            _confine(interface, probe)
+            _bind_to_device(interface, probe)
             probe.connect(self._destination)
             self.mtu = min(self.mtu, probe.getsockopt(level, _IPV6_MTU))
 
     def _use_broadcast(self, interface: Interface) -> None:
-        _confine(interface, self._in, self._out)
+        _bind_to_device(interface, self._in, self._out)
         self._out.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
 
     def _open_sending(self, interface: Interface, buffer_bytes: int) -> None:
@@ -179,7 +183,7 @@ class UdpCarrier(BatchedSocket):
         return given_bytes
 
     def _drop_own_packets(self, own_address: bytes) -> None:
-        """They loop back for other daemons on this machine. A filter saves waking for them."""
+        """Our packets loop back for other daemons here. A BPF filter avoids waking for them."""
         source = (-0x100000 & 0xFFFFFFFF) + (12 if len(own_address) == 4 else 8)  # In IP's header.
         loads = [((0x28, 0, 0, 0), self._out.getsockname()[1])]  # The UDP source port.
         for start in range(0, len(own_address), 4):
@@ -195,7 +199,7 @@ class UdpCarrier(BatchedSocket):
             self._in.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, pointer)
 
 
-def _confine(interface: Interface, *sockets: socket.socket) -> None:
+def _bind_to_device(interface: Interface, *sockets: socket.socket) -> None:
     """Neither a broadcast address nor an IPv6 membership keeps other interfaces' packets out."""
     for one in sockets:
         one.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(interface.name))

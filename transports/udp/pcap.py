@@ -21,16 +21,20 @@ _RESOLUTION, _OFFSET = 9, 14
 
 
 class CaptureError(Error):
-    pass
+    """A capture is damaged or unusable."""
 
 
 class Frame(NamedTuple):
+    """One captured frame. `link` is its pcap link type."""
+
     time: float | None  # Unix seconds.
     link: int
     data: bytes
 
 
 class _Interface(NamedTuple):
+    """The link type and time base of one interface in a pcapng file."""
+
     link: int
     ticks_per_s: int
     offset_s: int
@@ -44,7 +48,7 @@ def is_capture(head: bytes) -> bool:
 
 
 def read_frames(file: BufferedReader) -> Iterator[Frame]:
-    """Raises CaptureError where the file stops making sense, after the frames before that."""
+    """Yields the frames up to any damage, and then raises CaptureError."""
     count = 0
     try:
         for frame in _frames(gzip.GzipFile(fileobj=file) if _is_gzip(file) else file):
