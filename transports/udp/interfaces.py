@@ -1,38 +1,34 @@
-"""This machine's network interfaces, and the choice of one. It is never guessed."""
+"""Lists this machine's network interfaces, and finds the one that the user named."""
 
 import contextlib
-import ctypes
 import dataclasses
-import fcntl
 import ipaddress
-import os
 import socket
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_IFF_UP, _IFF_LOOPBACK, _IFF_RUNNING = 0x1, 0x8, 0x40
+import psutil
+
 _LINKS_AND_ADDRESSES = 0x1 | 0x10 | 0x100  # RTMGRP_LINK, _IPV4_IFADDR and _IPV6_IFADDR.
 _MIN_MTU = 576
-_SIOCGIFMTU = 0x8921
 _LOOPBACK_ADDRESS = "127.0.0.1"
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass(frozen=True, slots=True)
 class Interface:
+    """The state of a network interface, with one of its addresses."""
+
     name: str
     index: int
     address: str | None
     mtu: int
     up: bool
     loopback: bool
-    version: int = 4  # Of IP, and so of `address`.
+    version: int = 4  # The IP version of `address`.
 
     @property
     def problem(self) -> str | None:
-        """Why it cannot be used now."""
+        """Why the interface cannot be used now, or None."""
         if not self.up:
             return "it is down"
         if self.address is None:
@@ -40,18 +36,9 @@ class Interface:
         return f"its MTU is below {_MIN_MTU}" if self.mtu < _MIN_MTU else None
 
 
-class _IfAddrs(ctypes.Structure):
-    _fields_ = (
-        ("next", ctypes.c_void_p),
-        ("name", ctypes.c_char_p),
-        ("flags", ctypes.c_uint),
-        ("address", ctypes.c_void_p),
-    )
-
-
 def find(wanted: str | None, version: int = 4) -> Interface:
     """By name or address; loopback if None. Raises ValueError, with the candidates."""
-    known = _all(version)
+    known = list(_all(version))
     with contextlib.suppress(ValueError):  # An IPv6 address has many spellings.
         wanted = wanted and str(ipaddress.ip_address(wanted))
     matches = [one for one in known if (wanted or _LOOPBACK_ADDRESS) in (one.name, one.address)]
@@ -88,52 +75,30 @@ def change_notices() -> Iterator[socket.socket | None]:
 
 
 def _is_link_local(address: str | None) -> bool:
-    """Such an IPv6 address is the last resort: no router passes on what is sent from it."""
+    """A link-local IPv6 address is the last resort, as routers do not forward its packets."""
     return bool(address and address.startswith("fe80:"))
 
 
-def _read_address(pointer: int, name: str, version: int) -> str | None:
-    family = ctypes.c_ushort.from_address(pointer).value
-    if (family, version) == (socket.AF_INET, 4):
-        return socket.inet_ntoa(ctypes.string_at(pointer + 4, 4))
-    if (family, version) == (socket.AF_INET6, 6):
-        address = str(ipaddress.IPv6Address(ctypes.string_at(pointer + 8, 16)))
-        # It is listed, but cannot be bound, until the kernel has found that nobody else has it.
-        with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.bind((address, 0, 0, socket.if_nametoindex(name)))
-            return address
-    return None
+def _can_bind(address: str, index: int) -> bool:
+    """An IPv6 address is listed, but cannot be bound, until duplicate address detection ends."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+        probe.bind((address, 0, 0, index))
+        return True
+    return False
 
 
-def _all(version: int) -> list[Interface]:
+def _all(version: int) -> Iterator[Interface]:
     """One entry for each address of that version of IP, and one for each interface with none."""
-    flags_of: dict[str, int] = {}
-    addresses: dict[str, list[str | None]] = {}
-    first = ctypes.c_void_p()
-    if _libc.getifaddrs(ctypes.byref(first)):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    try:
-        pointer = first.value
-        while pointer:
-            entry = _IfAddrs.from_address(pointer)
-            name = os.fsdecode(entry.name).partition(":")[0]  # eth0:1 is a label on eth0.
-            flags_of[name] = entry.flags
-            if entry.address and (address := _read_address(entry.address, name, version)):
-                addresses.setdefault(name, []).append(address)
-            pointer = entry.next
-    finally:
-        _libc.freeifaddrs(first)
-    found = []
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        for name, flags in flags_of.items():
-            try:
-                index = socket.if_nametoindex(name)
-                reply = fcntl.ioctl(probe, _SIOCGIFMTU, struct.pack("16s24x", os.fsencode(name)))
-            except OSError:  # It has just been removed.
-                continue
-            (mtu,) = struct.unpack_from("i", reply, 16)
-            up = bool(flags & _IFF_UP and flags & _IFF_RUNNING)
-            loopback = bool(flags & _IFF_LOOPBACK)
-            for one in sorted(addresses.get(name, [None]), key=_is_link_local):
-                found.append(Interface(name, index, one, mtu, up, loopback, version))
-    return found
+    family = socket.AF_INET6 if version == 6 else socket.AF_INET
+    addresses: dict[str, list[str]] = {}
+    for label, entries in psutil.net_if_addrs().items():
+        listed = addresses.setdefault(label.partition(":")[0], [])  # eth0:1 is a label on eth0.
+        listed += [one.address.partition("%")[0] for one in entries if one.family == family]
+    links = psutil.net_if_stats()
+    for index, name in socket.if_nameindex():
+        if link := links.get(name):  # Unless it has only just been added.
+            flags = link.flags.split(",")
+            up = "up" in flags and "running" in flags
+            usable = [a for a in addresses.get(name, []) if version == 4 or _can_bind(a, index)]
+            for address in sorted(usable, key=_is_link_local) or (None,):
+                yield Interface(name, index, address, link.mtu, up, "loopback" in flags, version)
