@@ -21,7 +21,7 @@ _Fields = dict[str, Any]
 
 def load_between(before: Survey, now: Survey, own_name: str) -> _Fields:
     earlier = {report["host_id"]: report for report in before.reports}
-    hosts, clients, listeners = list(_unheard(now)), [], []
+    hosts, clients, listeners = list(_hosts_without_report(now)), [], []
     for report in now.reports:
         then = earlier.get(report["host_id"])
         if then and report["uptime_s"] <= then["uptime_s"]:  # It has restarted.
@@ -35,7 +35,7 @@ def load_between(before: Survey, now: Survey, own_name: str) -> _Fields:
     return {"time": datetime.now(UTC), "hosts": hosts, "clients": clients, "listeners": listeners}
 
 
-def _unheard(survey: Survey) -> Iterator[_Fields]:
+def _hosts_without_report(survey: Survey) -> Iterator[_Fields]:
     """Hosts of other sites are not asked, so they are shown as this host sees them."""
     status, reported = survey.status, {report["host_id"] for report in survey.reports}
     blank: _Fields = dict.fromkeys(_FIGURES) | {"troubles": []}
@@ -50,17 +50,17 @@ def _unheard(survey: Survey) -> Iterator[_Fields]:
 
 
 def _host(then: _Fields | None, report: _Fields) -> _Fields:
-    counters, rates = (
-        report["counters"],
-        dict[str, float | None].fromkeys([*_RATES, "loss_percent"]),
-    )
+    counters = report["counters"]
+    rates = dict[str, float | None].fromkeys([*_RATES, "loss_percent"])
     if then:
         seconds = report["uptime_s"] - then["uptime_s"]
-        more = {name: max(0, count - then["counters"][name]) for name, count in counters.items()}
-        more["repairs_sent"] += more["repeats_sent"]
-        rates = {rate: round(more[name] / seconds, 1) for rate, name in _RATES.items()}
+        increase = {
+            name: max(0, count - then["counters"][name]) for name, count in counters.items()
+        }
+        increase["repairs_sent"] += increase["repeats_sent"]
+        rates = {rate: round(increase[name] / seconds, 1) for rate, name in _RATES.items()}
         missed = max(0, report["packets_missed"] - then["packets_missed"])
-        due = max(1, missed, more["packets_received"] - more["dropped_duplicate"])
+        due = max(1, missed, increase["packets_received"] - increase["dropped_duplicate"])
         rates["loss_percent"] = round(100 * missed / due, 2)
     return {
         "name": report["host"],

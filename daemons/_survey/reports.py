@@ -1,4 +1,4 @@
-"""Asks every host of the bus, through this host's daemon."""
+"""Requests a report from every host of this site, through this host's daemon."""
 
 import contextlib
 import math
@@ -12,10 +12,10 @@ from odsbus._protocol.values.decode import decode
 IF_ALONE = "If this host is meant to be alone, set `alone = true` under [daemon], or give --alone"
 
 _MAX_REPORT_BYTES = 4 * 1024 * 1024
-_DAEMON_S = 5.0  # What the daemon may take, beyond the survey's own time.
-_LEDGER_S = 2.0
+_DAEMON_MARGIN_S = 5.0  # What the daemon may take, beyond the survey's own time.
+_LEDGER_TIMEOUT_S = 2.0
 
-# A report's shape is given by the value that stands in for each field if another release lacks it.
+# The fields of each report, with the default to use if another release omits or mistypes one.
 _DAEMON = {
     "host_id": "",
     "version": "unknown",
@@ -78,15 +78,17 @@ _SHAPES: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    status: dict[str, Any]  # Of this host, just before.
+    """The reports that the hosts returned for one request."""
+
+    status: dict[str, Any]  # This host's status, just before the survey.
     reports: list[dict[str, Any]]  # Each with its `host`, and whether that is our `own`.
     unanswered: list[str]  # Hosts that were up, and gave no report that could be read.
 
 
 def ask(bus: odsbus.Bus, topic: str, subject: str = "", listen_s: float = 0.0) -> Survey:
     status = bus.status()
-    patience_s = listen_s + status["lease_s"] + _DAEMON_S
-    answer = bus._request("survey", patience_s, topic=topic, subject=subject, listen_s=listen_s)
+    timeout_s = listen_s + status["lease_s"] + _DAEMON_MARGIN_S
+    answer = bus._request("survey", timeout_s, topic=topic, subject=subject, listen_s=listen_s)
     reports, unanswered = [], answer["unanswered"]
     for one in answer["reports"]:
         if (report := read_report(topic, one["data"])) is None:
@@ -116,8 +118,8 @@ def _shaped(value: Any, shape: Any) -> Any:
 
 
 def ledger_of(bus: odsbus.Bus, status: dict[str, Any]) -> dict[str, Any] | None:
-    """What this host's ledger owes; None if it has never been used, has failed or is stuck."""
+    """The report of this host's ledger; None if the ledger is unused, failed or stuck."""
     if status["ledger_in_use"]:
         with contextlib.suppress(odsbus.Refused, odsbus.Timeout):
-            return dict(bus._request("ledger", _LEDGER_S))
+            return dict(bus._request("ledger", _LEDGER_TIMEOUT_S))
     return None

@@ -1,4 +1,4 @@
-"""`odsbus keygen`."""
+"""`odsbus keygen`: makes a bus key or a web token."""
 
 import secrets
 from pathlib import Path

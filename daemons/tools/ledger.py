@@ -1,4 +1,4 @@
-"""`odsbus ledger`."""
+"""`odsbus ledger`: shows, verifies and repairs this host's ledger."""
 
 import contextlib
 import time
@@ -78,6 +78,8 @@ def _request(socket: str | None, op: str, **fields: object) -> Any:
 
 def _verify_folder(folder: Path) -> dict[str, Any]:
     # Imported here, so that `odsbus --help` stays quick.
+    import sqlite3
+
     from odsbus.transports.certified import upkeep
     from odsbus.transports.certified.file import LedgerFile, UnusableLedger
     from odsbus.transports.certified.ledger import Ledger
@@ -88,7 +90,7 @@ def _verify_folder(folder: Path) -> dict[str, Any]:
         with contextlib.closing(LedgerFile(folder, upgrade=False)) as file:
             return upkeep.verify(Ledger(file, 0, time.monotonic, time.time))
     except UnusableLedger as error:
-        if "locked" in str(error):
+        if getattr(error.__context__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise click.ClickException(
                 f"a daemon is using {folder}: leave out --state-dir"
             ) from None

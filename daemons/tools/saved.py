@@ -1,4 +1,4 @@
-"""`odsbus saved`."""
+"""`odsbus saved`: lists and removes saved registrations, and forgets missing hosts."""
 
 from typing import Any
 

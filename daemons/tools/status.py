@@ -1,4 +1,4 @@
-"""`odsbus status`."""
+"""`odsbus status`: shows this host's view of the bus."""
 
 from collections.abc import Iterator
 from typing import Any

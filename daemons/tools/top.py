@@ -1,4 +1,4 @@
-"""`odsbus top`."""
+"""`odsbus top`: shows the load of every host and client."""
 
 import shutil
 import time
@@ -44,8 +44,8 @@ def top(once: bool, as_json: bool, interval: float, socket: str | None) -> None:
             load = load_between(before, reports.ask(bus, "load"), bus.name)
             width = shutil.get_terminal_size().columns if can_draw() else None
             print_line(to_json(load) if as_json else top_screen.as_text(load, width))
-            if amiss := [host["name"] for host in load["hosts"] if host["state"] != "up"]:
-                raise click.ClickException(f"no report from {listed(amiss)}: run `odsbus doctor`")
+            if missing := [host["name"] for host in load["hosts"] if host["state"] != "up"]:
+                raise click.ClickException(f"no report from {listed(missing)}: run `odsbus doctor`")
         elif as_json:
             for load in _loads(bus, interval, interval):
                 print_line(to_json(load))
@@ -55,7 +55,7 @@ def top(once: bool, as_json: bool, interval: float, socket: str | None) -> None:
 
 
 def _loads(bus: odsbus.Bus, first_s: float, interval_s: float) -> Iterator[dict[str, Any]]:
-    """While the daemon is away they hold an `error`, and no figures that would be old."""
+    """One load per interval. While the daemon is away, each holds only an `error`."""
     before, pause_s = None, first_s
     while True:
         try:

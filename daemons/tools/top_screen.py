@@ -1,4 +1,4 @@
-"""The load of the bus as text. What is amiss comes first, and shows in words."""
+"""Draws the screen of `odsbus top`. Problems come first, in words as well as colour."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -31,7 +31,9 @@ def _name(name: str) -> str:
     return clipped(plain(name), _MAX_NAME)
 
 
-class _Layout(NamedTuple):
+class _ColumnSpec(NamedTuple):
+    """How one field of the load is shown as a column."""
+
     heading: str
     field: str
     show: Callable[[Any], str] = str
@@ -39,38 +41,40 @@ class _Layout(NamedTuple):
 
 
 _HOSTS = (
-    _Layout("host", "name", _name, False),
-    _Layout("state", "state", _state, False),
-    _Layout("pub/s", "published_per_s", _rate),
-    _Layout("loss", "loss_percent", "{:.1f}%".format),
-    _Layout("repairs/s", "repairs_per_s", _rate),
-    _Layout("lost", "lost"),
-    _Layout("backlog", "backlog_bytes", size),
-    _Layout("owed", "owed"),
-    _Layout("clients", "clients"),
-    _Layout("objects", "objects"),
-    _Layout("out/s", "packets_sent_per_s", _rate),
-    _Layout("in/s", "packets_received_per_s", _rate),
-    _Layout("queued", "queued_packets"),
-    _Layout("address", "address", _name, False),
-    _Layout("version", "version", _name, False),
+    _ColumnSpec("host", "name", _name, False),
+    _ColumnSpec("state", "state", _state, False),
+    _ColumnSpec("pub/s", "published_per_s", _rate),
+    _ColumnSpec("loss", "loss_percent", "{:.1f}%".format),
+    _ColumnSpec("repairs/s", "repairs_per_s", _rate),
+    _ColumnSpec("lost", "lost"),
+    _ColumnSpec("backlog", "backlog_bytes", size),
+    _ColumnSpec("owed", "owed"),
+    _ColumnSpec("clients", "clients"),
+    _ColumnSpec("objects", "objects"),
+    _ColumnSpec("out/s", "packets_sent_per_s", _rate),
+    _ColumnSpec("in/s", "packets_received_per_s", _rate),
+    _ColumnSpec("queued", "queued_packets"),
+    _ColumnSpec("address", "address", _name, False),
+    _ColumnSpec("version", "version", _name, False),
 )
 _CLIENTS = (
-    _Layout("client", "name", _name, False),
-    _Layout("host", "host", _name, False),
-    _Layout("state", "state", _state, False),
-    _Layout("pub/s", "published_per_s", _rate),
-    _Layout("gets/s", "delivered_per_s", _rate),
-    _Layout("backlog", "backlog_bytes", size),
-    _Layout("gaps", "gaps"),
-    _Layout("objects", "objects"),
-    _Layout("pid", "pid"),
+    _ColumnSpec("client", "name", _name, False),
+    _ColumnSpec("host", "host", _name, False),
+    _ColumnSpec("state", "state", _state, False),
+    _ColumnSpec("pub/s", "published_per_s", _rate),
+    _ColumnSpec("gets/s", "delivered_per_s", _rate),
+    _ColumnSpec("backlog", "backlog_bytes", size),
+    _ColumnSpec("gaps", "gaps"),
+    _ColumnSpec("objects", "objects"),
+    _ColumnSpec("pid", "pid"),
 )
 _LISTENERS = (
-    _Layout("listener", "name", _name, False),
-    _Layout("state", "connected", lambda connected: "connected" if connected else "AWAY", False),
-    _Layout("owed", "backlog"),
-    _Layout("by", "host", _name, False),
+    _ColumnSpec("listener", "name", _name, False),
+    _ColumnSpec(
+        "state", "connected", lambda connected: "connected" if connected else "AWAY", False
+    ),
+    _ColumnSpec("owed", "backlog"),
+    _ColumnSpec("by", "host", _name, False),
 )
 
 
@@ -104,7 +108,7 @@ def _lines(load: _Fields, width: int, height: int | None) -> list[Text]:
     lines = [_heading(load), *troubles]
     tables = {"host": _HOSTS, "listener": _LISTENERS, "client": _CLIENTS}
     counts = {noun: len(load[f"{noun}s"]) for noun in tables if load[f"{noun}s"]}
-    room = _shared(counts, height - len(lines) - 2 * len(counts) - 1) if height else counts
+    room = _share_rows(counts, height - len(lines) - 2 * len(counts) - 1) if height else counts
     left_out, hidden = [], 0
     for noun, count in counts.items():
         rows = load[f"{noun}s"][: room[noun]]
@@ -123,18 +127,18 @@ def _lines(load: _Fields, width: int, height: int | None) -> list[Text]:
 
 def _heading(load: _Fields) -> Text:
     hosts = load["hosts"]
-    amiss = sum(host["state"] != "up" for host in hosts)
+    missing = sum(host["state"] != "up" for host in hosts)
     clients = sum(host["clients"] or 0 for host in hosts)
     published = sum(host["published_per_s"] or 0 for host in hosts)
     return Text.assemble(
-        (f"{counted(amiss, 'host').upper()} MISSING, " if amiss else "", _ALARM),
-        f"{counted(len(hosts) - amiss, 'host')} up, {counted(clients, 'client')}, ",
+        (f"{counted(missing, 'host').upper()} MISSING, " if missing else "", _ALARM),
+        f"{counted(len(hosts) - missing, 'host')} up, {counted(clients, 'client')}, ",
         f"{_rate(published)} published a second, at {load['time']:%H:%M:%S}Z",
     )
 
 
-def _shared(counts: dict[str, int], rows: int) -> dict[str, int]:
-    """Rows for each table. What a short one leaves goes to the longer ones."""
+def _share_rows(counts: dict[str, int], rows: int) -> dict[str, int]:
+    """Divides the rows among the tables. Rows that a short table leaves go to longer ones."""
     shares = {}
     for done, noun in enumerate(sorted(counts, key=counts.__getitem__)):
         shares[noun] = min(counts[noun], max(1, rows // (len(counts) - done)))
@@ -142,7 +146,7 @@ def _shared(counts: dict[str, int], rows: int) -> dict[str, int]:
     return shares
 
 
-def _column(layout: _Layout, rows: list[_Fields]) -> Column:
-    values = [row[layout.field] for row in rows]
-    cells = ["-" if value in (None, "") else layout.show(value) for value in values]
-    return Column(layout.heading, cells, layout.numeric)
+def _column(spec: _ColumnSpec, rows: list[_Fields]) -> Column:
+    values = [row[spec.field] for row in rows]
+    cells = ["-" if value in (None, "") else spec.show(value) for value in values]
+    return Column(spec.heading, cells, spec.numeric)

@@ -1,4 +1,4 @@
-"""`odsbus why`."""
+"""`odsbus why`: explains why a subject does or does not reach its subscribers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -60,7 +60,7 @@ def _gather(answers: reports.Survey) -> _Fields:
     publishers = [
         one | {"count": counts.get((one["host"], one["client"]), 0)} for one in of_all("publishers")
     ]
-    # One that has ended since, or is at another site, is known only from what it sent.
+    # A publisher that has exited, or is at another site, is known only from its messages.
     for name in sorted({one["client"] for one in seen} - {one["client"] for one in publishers}):
         count = max(one["count"] for one in seen if one["client"] == name)
         publishers.append({"host": None, "client": name, "pid": None, "count": count})
@@ -84,17 +84,17 @@ def _gather(answers: reports.Survey) -> _Fields:
 
 
 def _verdict(found: _Fields) -> str:
-    """The first link of the chain that is broken."""
+    """Names the first step that fails on the way from owner or publisher to receiver."""
     takers, window = found["takers"], f"in {found['seconds']:g} s"
     sent = sum(one["count"] for one in found["publishers"])
     live = [one for one in found["owners"] if one["state"] == "live"]
-    getting = [one for one in takers if not one["filtered"]]
-    lagging = [one["client"] for one in getting if one["slow"] or one["silent"]]
+    receivers = [one for one in takers if not one["filtered"]]
+    lagging = [one["client"] for one in receivers if one["slow"] or one["silent"]]
     refused = any(event["topic"] == "access.refused" for event in found["events"])
     hint = ". An access rule has refused it: see below" if refused else ""
     if found["unanswered"]:
         hint += f". Nothing is known of {listed(found['unanswered'])}: run `odsbus doctor`"
-    if found["not_asked"] and not (sent and getting):
+    if found["not_asked"] and not (sent and receivers):
         hint += ". Other sites were not asked: run this there too"
     if found["owners"] and not live:
         return f"its object is stale: {plain(found['owners'][0]['state'])}{hint}"
@@ -105,7 +105,7 @@ def _verdict(found: _Fields) -> str:
         if found["subject"].startswith("ODS.") and not found["not_asked"]:
             return f"nobody owns such an object{hint}"
         return f"nobody publishes it: none {window}, and none before from a connected client{hint}"
-    if not getting:
+    if not receivers:
         if found["away"]:
             return f"nobody gets it now: {listed(found['away'])} away{hint}"
         but = " (the watches leave this attribute out)" if takers else ""
@@ -114,9 +114,9 @@ def _verdict(found: _Fields) -> str:
         return f"it is not being read in time by {listed(dict.fromkeys(lagging))}{hint}"
     if not sent:
         return f"nothing was published {window}{hint}"
-    if starved := sorted({one["host"] for one in getting if not one["arrived"]}):
-        return f"it was published, but nothing arrived on {listed(starved)} {window}{hint}"
-    clients = {(one["host"], one["client"]) for one in getting}
+    if not_reached := sorted({one["host"] for one in receivers if not one["arrived"]}):
+        return f"it was published, but nothing arrived on {listed(not_reached)} {window}{hint}"
+    clients = {(one["host"], one["client"]) for one in receivers}
     count = f"at least {sent}" if found["stopped_early"] else sent
     return f"it flows: {count} published {window}, for {counted(len(clients), 'client')}{hint}"
 
@@ -127,7 +127,7 @@ def _lines(found: _Fields) -> Iterator[str]:
         "owned by": [f"{_who(one)}: {plain(one['state'])}" for one in found["owners"]],
         "published by": [f"{_who(one)}: {_sent(one, found)}" for one in found["publishers"]],
         "goes to": [
-            *map(_taker, found["takers"]),
+            *map(_receiver_line, found["takers"]),
             *(f"the listener {plain(name)} is AWAY" for name in found["away"]),
         ],
         "stale": [f"on {plain(one['host'])}: {plain(one['reason'])}" for one in found["stale"]],
@@ -157,7 +157,7 @@ def _sent(publisher: _Fields, found: _Fields) -> str:
     return f"{count} in {found['seconds']:g} s"
 
 
-def _taker(one: _Fields) -> str:
+def _receiver_line(one: _Fields) -> str:
     durable = f" as {plain(one['durable'])}" if one["durable"] else ""
     notes = ["NOT THIS ATTRIBUTE" if one["filtered"] else f"{one['arrived']} reached its host"]
     if one["silent"] or one["slow"]:

@@ -1,4 +1,9 @@
-"""The frame of the `odsbus` command. Subcommands are entry points, imported on demand."""
+"""The frame of the `odsbus` command, and the subcommands that are plain clients.
+
+Subcommands are entry points, imported on demand. `pub`, `sub`, `call`, `watch` and `idl` are here,
+and the rest are in `odsbus.daemons`. All share the options below, and the output helpers in `text`,
+`columns` and `terminal`.
+"""
 
 import os
 import re
@@ -23,7 +28,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 def seconds(text: str) -> float:
-    """The type of an option. click's FloatRange would let NaN through."""
+    """Parses an option in seconds. click's FloatRange would let NaN through."""
     with suppress(ValueError):
         if float(text) >= 0:
             return float(text)
@@ -32,7 +37,7 @@ def seconds(text: str) -> float:
 
 
 def speed(text: str) -> float:
-    """The type of an option."""
+    """Parses an option that is a positive factor, or `max`."""
     with suppress(ValueError):
         if (factor := float("inf" if text.lower() == "max" else text)) > 0:
             return factor
@@ -49,7 +54,10 @@ def usage_errors(prefix: str = "") -> Iterator[None]:
 
 
 class TakesNegativeNumbers(click.Command):
-    """Hides `-5` and `-3 hPa` from the parser of options, behind what no argument can hold."""
+    """A command whose arguments may start with a minus sign, as `-5` and `-3 hPa` do.
+
+    Such words get a leading NUL, which no real argument can hold, while click parses the options.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [re.sub(r"^(?=-[\d.])", "\0", word) for word in args])
@@ -64,6 +72,8 @@ class TakesNegativeNumbers(click.Command):
 
 
 class _Commands(click.Group):
+    """Loads subcommands from entry points, and turns their exceptions into exit statuses."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(entry_points(group="odsbus.commands").names)
 

@@ -9,6 +9,8 @@ GAP = 2
 
 
 class Column(NamedTuple):
+    """A heading and its cells. Numeric columns are aligned to the right."""
+
     heading: str
     cells: list[str]
     numeric: bool = False
@@ -19,7 +21,7 @@ class Column(NamedTuple):
 
 
 def fitting(columns: Iterable[Column], width: int) -> list[Column]:
-    """Whole columns: a number that is cut short would be a wrong one."""
+    """The leading columns that fit, but at least two. None is cut, which would falsify numbers."""
     kept: list[Column] = []
     for column in columns:
         width -= column.width + GAP

@@ -4,7 +4,7 @@ import click
 
 import odsbus
 from odsbus._cli import TakesNegativeNumbers, socket_option, usage_errors
-from odsbus._cli.certified import (
+from odsbus._cli.certified_options import (
     allow_no_listener_option,
     check_allow_no_listener,
     explaining_no_listener,

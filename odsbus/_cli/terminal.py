@@ -1,4 +1,4 @@
-"""Whether a command can draw, and how it is told to end."""
+"""Detects a terminal that can redraw, and handles the signals that end a command."""
 
 import os
 import signal

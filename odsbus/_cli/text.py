@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from odsbus._events import Changed, Created, Deleted, Live, Message, Stale, Synced
-from odsbus._protocol.values.json_form import (
-    plain,
-    to_json,
-)
+from odsbus._protocol.values.json_form import plain, to_json
 
 
 def counted(count: int, noun: str) -> str:
@@ -30,7 +27,7 @@ def size(count: int) -> str:
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    """Names from other programs, as a part of a sentence."""
+    """Names as `a, b and c`, with control characters escaped."""
     shown = [plain(name) for name in names]
     if len(shown) > most:
         shown[most - 1 :] = [f"{len(shown) - most + 1} more"]

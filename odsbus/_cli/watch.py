@@ -11,7 +11,7 @@ from odsbus._cli.text import event_json, event_line, print_line
 from odsbus._events import WatchEvent
 from odsbus._protocol.specs import watch_spec
 
-_SNAPSHOT_PATIENCE_S = 30
+_SNAPSHOT_TIMEOUT_S = 30
 
 
 @click.command(short_help="Show the objects of DOMAIN as they change.")
@@ -45,15 +45,17 @@ def watch(
         watch_spec(domain, tags, names, None, None)
     with odsbus.connect(socket=socket) as bus:
         if can_draw() and not as_json:
-            from odsbus._cli import table
+            from odsbus._cli import watch_table
 
             if not snapshot:
                 exit_on_termination()
-            events = bus.domain(domain).watch(tags, names or None, max_rate=table.FRAMES_PER_S)
+            events = bus.domain(domain).watch(
+                tags, names or None, max_rate=watch_table.FRAMES_PER_S
+            )
             missing = (
-                table.show_once(events, _until_synced(events))
+                watch_table.show_once(events, _until_synced(events))
                 if snapshot
-                else table.show_live(events)
+                else watch_table.show_live(events)
             )
         else:
             missing = _print_lines(bus.domain(domain).watch(tags, names or None), as_json, snapshot)
@@ -68,10 +70,10 @@ def _until_synced(events: odsbus.Watch) -> Iterator[WatchEvent]:
     """A script must not wait for ever for a daemon that has gone."""
     while True:
         try:
-            event = events.get(_SNAPSHOT_PATIENCE_S)
+            event = events.get(_SNAPSHOT_TIMEOUT_S)
         except odsbus.Timeout:
             raise click.ClickException(
-                f"the state is incomplete after {_SNAPSHOT_PATIENCE_S} s of silence: "
+                f"the state is incomplete after {_SNAPSHOT_TIMEOUT_S} s of silence: "
                 "see `odsbus status`"
             ) from None
         yield event

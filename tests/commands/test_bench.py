@@ -9,8 +9,13 @@ from click.testing import CliRunner
 
 import odsbus
 from odsbus._cli import _odsbus
-from odsbus.daemons.tools.bench import run as measuring
-from odsbus.daemons.tools.bench.protocol import EVERYONE, Report, responder_subject, stream_subject
+from odsbus.daemons.tools.bench import measurement
+from odsbus.daemons.tools.bench.protocol import (
+    EVERYONE,
+    StreamReport,
+    responder_subject,
+    stream_subject,
+)
 from odsbus.daemons.tools.bench.responder import MAX_RUNS
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON, finish
 from tests.daemon.rules import allow
@@ -81,7 +86,7 @@ def test_lost_messages_and_strangers_fail_a_run(host):
         def report(self, run):
             return [True, 0, 0.0, 2, 3, 4]
 
-    class Stranger:
+    class OtherServant:
         def begin(self, run):
             return None
 
@@ -89,7 +94,7 @@ def test_lost_messages_and_strangers_fail_a_run(host):
     assert result.exit_code == 1
     assert "no responder: start `odsbus bench --respond`" in result.stderr
     host.connect().serve([EVERYONE, responder_subject("a")], Forgetful())
-    host.connect("stranger").serve(EVERYONE, Stranger())
+    host.connect("stranger").serve(EVERYONE, OtherServant())
     result = bench(host, "--seconds", "0.1", "--rate", "1")
     assert result.exit_code == 1
     assert f"{HOSTILE_AS_JSON}: 1 message lost, 2 gaps" in result.stderr
@@ -112,7 +117,7 @@ def test_a_responder_tells_of_a_gap_and_keeps_only_the_latest_runs(host):
     def report():
         bus.publish(stream_subject("1"), None)
         with suppress(odsbus.NoServant):
-            said = Report(*bus.invoke(subject, "report", "1"))
+            said = StreamReport(*bus.invoke(subject, "report", "1"))
             return said.ended and said
 
     said = wait_until(report)
@@ -128,12 +133,12 @@ def test_a_refusal_names_the_rule_that_is_needed(site):
     assert "needs `subscribe` and `serve` for odsbus.bench.>" in responder.stderr
 
 
-def test_the_pace_makes_up_for_no_stall(monkeypatch):
+def test_the_rate_makes_up_for_no_stall(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(measuring, "monotonic", lambda: now[0])
-    monkeypatch.setattr(measuring, "sleep", lambda seconds: now.append(now.pop() + seconds))
+    monkeypatch.setattr(measurement, "monotonic", lambda: now[0])
+    monkeypatch.setattr(measurement, "sleep", lambda seconds: now.append(now.pop() + seconds))
     times = []
-    for _ in measuring.paced(2, 4):
+    for _ in measurement.at_rate(2, 4):
         times.append(now[0])
         now[0] += len(times) == 2
     assert times == [0, 0.25, 1.25, 1.5, 1.75]

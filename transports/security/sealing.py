@@ -104,12 +104,8 @@ class Sealer:
         if self._session_packets_left <= 0:
             self._begin_session()
         self._session_packets_left -= len(datagrams)
-        sealed, session, key_id, encrypt = (
-            [],
-            self._session,
-            self._session[:4],
-            self._cipher.encrypt,
-        )
+        sealed, session, encrypt = [], self._session, self._cipher.encrypt
+        key_id = session[:4]
         for datagram in datagrams:
             self._counter += 1
             head, payload = split(datagram)

@@ -97,10 +97,10 @@ def _respond(bus: odsbus.Bus) -> None:
 
 
 def _measure(bus: odsbus.Bus, seconds: float, rate: float, size: int, as_json: bool) -> None:
-    from odsbus.daemons.tools.bench import run, table
+    from odsbus.daemons.tools.bench import measurement, table
 
     try:
-        result = run.measure(bus, seconds, rate, size)
+        result = measurement.measure(bus, seconds, rate, size)
     except odsbus.NoServant:
         raise click.ClickException(
             "no responder: start `odsbus bench --respond` on the hosts to measure. "

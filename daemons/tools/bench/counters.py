@@ -1,16 +1,18 @@
-"""How far a daemon's counters have moved."""
+"""Measures the increase of a daemon's counters during a benchmark."""
 
 import odsbus
 
 
-class Counters:
+class CounterBaseline:
+    """The daemon's counters at the time that this object was made."""
+
     def __init__(self, bus: odsbus.Bus) -> None:
         self._bus = bus
         self._before = bus.status()
         self.host: str = self._before["host"]
 
-    def rise(self, *names: str) -> list[int | None]:
-        """Since this was made. None if the daemon has restarted, and so counts anew."""
+    def increase(self, *names: str) -> list[int | None]:
+        """None for each counter if the daemon has restarted, which resets them."""
         before, now = self._before, self._bus.status()
         if now["run"] != before["run"]:
             return [None] * len(names)

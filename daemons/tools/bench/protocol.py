@@ -18,7 +18,7 @@ def stream_subject(run: str) -> str:
     return f"odsbus.bench.run.{run}"
 
 
-class Report(NamedTuple):
+class StreamReport(NamedTuple):
     """What a responder has seen of one run."""
 
     ended: bool

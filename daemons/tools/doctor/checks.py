@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from odsbus._cli.text import counted, duration, listed, size
-from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding, Overheard
+from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding, SniffedHost
 from odsbus.transports.pgm.settings import EngineLimits
 
 _T = TypeVar("_T")
@@ -40,7 +40,7 @@ def by_value(evidence: Evidence, value_of: Callable[[Any], _T]) -> dict[_T, list
     return grouped((value_of(report), report["host"]) for report in evidence.reports)
 
 
-def spread(groups: dict[Any, list[str]]) -> str:
+def describe_groups(groups: dict[Any, list[str]]) -> str:
     return "; ".join(f"{value} on {listed(names)}" for value, names in groups.items())
 
 
@@ -55,17 +55,17 @@ def daemon(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("sites", NOTE, f"{state} at other sites, and not checked: {listed(names)}")
 
 
-def elsewhere(evidence: Evidence) -> list[Overheard]:
+def heard_elsewhere(evidence: Evidence) -> list[SniffedHost]:
     """The hosts that the daemon would hear on another interface, or in another group."""
     status, heard = evidence.status, evidence.heard
     place = (status["interface"], status["group"])
-    found = [one for one in evidence.overheard if one[1:3] != place and one.name not in heard]
+    found = [one for one in evidence.sniffed if one.place != place and one.name not in heard]
     same_group = [one for one in found if one.group == status["group"]]
     return same_group or [one for one in found if one.interface == status["interface"]]
 
 
-def is_misplaced(evidence: Evidence, found: list[Overheard]) -> bool:
-    """Whether those are the bus that this host is meant for, and not one beside it."""
+def is_misplaced(evidence: Evidence, found: list[SniffedHost]) -> bool:
+    """Whether the hosts found are this host's intended bus, rather than a neighbouring one."""
     status = evidence.status
     if any(one.name in status["missing"] for one in found):
         return True
@@ -81,9 +81,9 @@ def interface(evidence: Evidence) -> Iterator[Finding]:
         cure = f"check its cable and `ip address show {name}`, or give the right --interface"
         nats = "check that a server of --group is up and can be reached, and its credentials"
         yield Finding("interface", FAULT, condition["text"], cure if name else nats)
-    places = grouped((one[1:3], one.name) for one in elsewhere(evidence))
+    places = grouped((one.place, one.name) for one in heard_elsewhere(evidence))
     for (where, its_group), names in places.items():
-        found = [one for one in elsewhere(evidence) if one[1:3] == (where, its_group)]
+        found = [one for one in heard_elsewhere(evidence) if one.place == (where, its_group)]
         if not is_misplaced(evidence, found):
             text = f"another bus is heard on {where}, in {its_group}: {listed(names)}"
             yield Finding("interface", NOTE, text)
@@ -105,7 +105,7 @@ def interface(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("interface", OK, f"connected to the NATS server {status.get('server')}")
 
 
-def outsiders(evidence: Evidence) -> set[str]:
+def hosts_with_other_keys(evidence: Evidence) -> set[str]:
     return {condition["host"] for _, condition in evidence.conditions("key.wrong")}
 
 
@@ -119,20 +119,20 @@ def keys(evidence: Evidence) -> Iterator[Finding]:
         for one in evidence.status["conditions"]
         if one["topic"] == "key.wrong"
     }
-    for name, (witness, text) in sorted(wrong.items()):
+    for name, (reporter, text) in sorted(wrong.items()):
         if evidence.heard:
-            copy = f"copy the key file of {witness} to {name}"
+            copy = f"copy the key file of {reporter} to {name}"
         elif len(wrong) > 1:
             copy = f"this host is the odd one out: copy the key file of {name} to {evidence.name}"
         else:
-            copy = f"copy the bus's key file to whichever of {name} and {witness} lacks it"
+            copy = f"copy the bus's key file to whichever of {name} and {reporter} lacks it"
         cure = f"{copy}, and send that daemon SIGHUP; if it has no key, restart it with --key-file"
-        said = "" if witness == evidence.name else f"on {witness}: "
+        said = "" if reporter == evidence.name else f"on {reporter}: "
         yield Finding("keys", FAULT, said + text.partition(". Give both")[0], cure)
     held = by_value(evidence, lambda report: " and ".join(report["keys"]) or "none")
     if len(held) > 1:
         cure = "finish the change of keys: give every host the same key file, and send SIGHUP"
-        yield Finding("keys", NOTE, f"the hosts hold different keys: {spread(held)}", cure)
+        yield Finding("keys", NOTE, f"the hosts hold different keys: {describe_groups(held)}", cure)
     elif len(own) > 1:
         text = f"the bus is sealed with {own[0]}, but {' and '.join(own[1:])} still opens it"
         cure = "finish the change of keys: leave only the new one in each key file, and send SIGHUP"
@@ -168,24 +168,24 @@ def buffers(evidence: Evidence) -> Iterator[Finding]:
 
 def versions(evidence: Evidence) -> Iterator[Finding]:
     running = by_value(evidence, lambda report: report["version"])
-    near = [host for host in evidence.near if host["name"] in evidence.unanswered]
-    able = [host for host in near if host["state"] == "up" and host["hears_us"]]
-    if mute := [host["name"] for host in able if not host["packets_unacknowledged"]]:
-        text = f"no report came from {listed(mute)}: an older release, or too busy to answer"
+    site_hosts = [host for host in evidence.site_hosts if host["name"] in evidence.unanswered]
+    reachable = [host for host in site_hosts if host["state"] == "up" and host["hears_us"]]
+    if unreported := [host["name"] for host in reachable if not host["packets_unacknowledged"]]:
+        text = f"no report came from {listed(unreported)}: an older release, or too busy to answer"
         yield Finding(
             "versions", FAULT, text, "run `odsbus status` there, and upgrade it if it is old"
         )
     if len(running) > 1:
         cure = "finish the upgrade: only adjacent releases are sure to work together"
-        yield Finding("versions", NOTE, f"the releases differ: {spread(running)}", cure)
-    elif not mute:
+        yield Finding("versions", NOTE, f"the releases differ: {describe_groups(running)}", cure)
+    elif not unreported:
         yield Finding("versions", OK, f"every host that answered runs {evidence.status['version']}")
 
 
 def settings(evidence: Evidence) -> Iterator[Finding]:
     leases = by_value(evidence, lambda report: f"{report['lease_s']:g} s")
     if len(leases) > 1:
-        text = f"the leases differ: {spread(leases)}"
+        text = f"the leases differ: {describe_groups(leases)}"
         yield Finding("settings", FAULT, text, "give every host the same lease_s under [limits]")
     names = Counter(report["host"] for report in evidence.reports)
     for name in [name for name, count in names.items() if count > 1]:
@@ -194,7 +194,7 @@ def settings(evidence: Evidence) -> Iterator[Finding]:
 
 
 def troubles(evidence: Evidence) -> Iterator[Finding]:
-    """A host that cannot be reached falls out of the pace too, which is then only a symptom."""
+    """Other active conditions. `host.slow` for an unreachable host is only a symptom."""
     reached = {report["host"] for report in evidence.reports}
     lasting = grouped(
         ((one["topic"], one["text"]), report["host"])

@@ -1,32 +1,28 @@
 """Gathers the evidence, and puts it through the checks."""
 
 import dataclasses
+import os
+import socket
 import time
 from typing import Any
 
 import odsbus
-from odsbus._socket_path import socket_path, start_command
+from odsbus._socket_path import SYSTEM_SOCKET, short_path, socket_path, start_command
 from odsbus.daemons._survey import reports
 from odsbus.daemons.tools.doctor import checks, reach
 from odsbus.daemons.tools.doctor.findings import FAULT, Evidence, Finding
-from odsbus.daemons.tools.doctor.sniffing import overhear
+from odsbus.daemons.tools.doctor.sniffing import sniff_hosts
 
-_MAX_SURVEYS = 6  # A probe may be lost as any packet may, so one that is not heard is repeated.
+_MAX_SURVEYS = 6  # An MTU probe can be lost by chance, so the survey is repeated.
 _SETTLING_S = 1.0  # By then a daemon has heard every host, and named those with other keys.
 
 
-def diagnose(socket: str | None, search: bool) -> list[Finding]:
+def diagnose(given_socket: str | None, search: bool) -> list[Finding]:
     try:
-        with odsbus.connect(socket=socket) as bus:
+        with odsbus.connect(socket=given_socket) as bus:
             evidence = _gather(bus, search)
     except (odsbus.NoDaemon, odsbus.Timeout) as error:
-        start = start_command(socket_path(socket))
-        cure = f"read its log, then restart its service or run `{start}`"
-        if "systemctl" in str(error):
-            cure = "`journalctl -u odsbus` says why it stopped"
-        if "Permission denied" in str(error):
-            cure = "run the doctor as a user who may use the bus"
-        return [Finding("daemon", FAULT, str(error), cure)]
+        return [Finding("daemon", FAULT, str(error), _cure_for_no_daemon(given_socket))]
     return [
         *checks.daemon(evidence),
         *checks.interface(evidence),
@@ -41,26 +37,47 @@ def diagnose(socket: str | None, search: bool) -> list[Finding]:
     ]
 
 
+def _cure_for_no_daemon(given: str | None) -> str:
+    """Connects once more, because the cure depends on the system's error."""
+    path = socket_path(given)
+    try:
+        with socket.socket(socket.AF_UNIX) as probe, short_path(path) as address:
+            probe.setblocking(False)
+            probe.connect(address)
+    except PermissionError:
+        return "run the doctor as a user who may use the bus"
+    except (FileNotFoundError, ConnectionRefusedError):
+        is_chosen = given or os.environ.get("ODSBUS_SOCKET")
+        has_service = os.path.isdir(os.path.dirname(SYSTEM_SOCKET))
+        if has_service and (path == SYSTEM_SOCKET or not is_chosen):
+            return "`journalctl -u odsbus` says why it stopped"
+    except OSError:
+        pass
+    return f"read its log, then restart its service or run `{start_command(path)}`"
+
+
 def _gather(bus: odsbus.Bus, search: bool) -> Evidence:
     _await_joins(bus)
     for _ in range(_MAX_SURVEYS):
         answers, status = reports.ask(bus, "network"), bus.status()
         names = {report["host"] for report in answers.reports}
         probed = not any(names.intersection(report["unprobed"]) for report in answers.reports)
-        if probed and _hearing(status) == _hearing(answers.status):
+        if probed and _connectivity(status) == _connectivity(answers.status):
             break
     evidence = Evidence(status, answers.reports, answers.unanswered, [])
     if not evidence.uses_udp:
         return evidence
     # Listening joins the group, which a machine that is meant to be local only must not show.
     everywhere = search or not (evidence.heard or status["local_only"])
-    if everywhere or not all(host["heard"] or host["state"] == "gone" for host in evidence.near):
-        return dataclasses.replace(evidence, overheard=overhear(status, everywhere))
+    if everywhere or not all(
+        host["heard"] or host["state"] == "gone" for host in evidence.site_hosts
+    ):
+        return dataclasses.replace(evidence, sniffed=sniff_hosts(status, everywhere))
     return evidence
 
 
-def _hearing(status: dict[str, Any]) -> list[tuple[str, str, bool, bool]]:
-    """If this changes during a survey, its reports are from before a fault that is now known."""
+def _connectivity(status: dict[str, Any]) -> list[tuple[str, str, bool, bool]]:
+    """Who hears whom. If that changes during a survey, its reports are out of date."""
     return [(one["name"], one["state"], one["heard"], one["hears_us"]) for one in status["hosts"]]
 
 

@@ -11,7 +11,7 @@ from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Find
 
 _LARGEST_USED_MTU = 9000
 
-_Way = tuple[str, str]  # From a sender to a receiver.
+_Direction = tuple[str, str]  # From a sender to a receiver.
 
 
 def multicast(evidence: Evidence) -> Iterator[Finding]:
@@ -19,8 +19,10 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     if not status["group"]:
         return
     is_off = any(one["topic"] in ("interface.down", "nats.down") for one in status["conditions"])
-    is_astray = not evidence.heard and checks.is_misplaced(evidence, checks.elsewhere(evidence))
-    if is_off or is_astray:
+    is_misplaced = not evidence.heard and checks.is_misplaced(
+        evidence, checks.heard_elsewhere(evidence)
+    )
+    if is_off or is_misplaced:
         yield Finding("multicast", NOTE, "not checked, until the interface is cured")
         return
     findings = [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]
@@ -30,10 +32,12 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     if len(evidence.reports) > 1:
         hosts = listed(report["host"] for report in evidence.reports)
         yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
-    elif evidence.heard or checks.outsiders(evidence):
+    elif evidence.heard or checks.hosts_with_other_keys(evidence):
         yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
     elif ANY_OTHER_HOST in status["missing"]:
-        fault = _alone(evidence, f"no other host is heard, and {evidence.name} has never heard one")
+        fault = _isolation_fault(
+            evidence, f"no other host is heard, and {evidence.name} has never heard one"
+        )
         yield fault._replace(cure=f"{fault.cure}. {IF_ALONE}")
     else:
         yield Finding("multicast", NOTE, "this is the only host at its site")
@@ -56,7 +60,7 @@ def _cure(evidence: Evidence, out_of: list[str], into: list[str]) -> str:
 
 def _dropped_here(evidence: Evidence) -> list[str]:
     place = (evidence.status["interface"], evidence.status["group"])
-    return [one.name for one in evidence.overheard if one.is_dropped and one[1:3] == place]
+    return [one.name for one in evidence.sniffed if one.is_dropped and one.place == place]
 
 
 def _at_this_host(evidence: Evidence) -> Iterator[Finding]:
@@ -81,29 +85,33 @@ def _alive(evidence: Evidence) -> set[str]:
     return alive
 
 
-def _broken_ways(evidence: Evidence) -> set[_Way]:
-    alive, ways = _alive(evidence), set[_Way]()
+def _blocked_directions(evidence: Evidence) -> set[_Direction]:
+    alive, directions = _alive(evidence), set[_Direction]()
     for report in evidence.reports:
-        ways |= {(report["host"], name) for name in report["unjoined"]}
+        directions |= {(report["host"], name) for name in report["unjoined"]}
         for host in report["hosts"]:
             if host["heard"] and not host["hears_us"]:
-                ways.add((report["host"], host["name"]))
+                directions.add((report["host"], host["name"]))
             elif not host["heard"] and host["state"] != "gone" and host["name"] in alive:
-                ways.add((host["name"], report["host"]))
+                directions.add((host["name"], report["host"]))
     explained = {(one["host"], host) for host, one in evidence.conditions("key.wrong")}
-    return ways - explained - {(name, evidence.name) for name in _dropped_here(evidence)}
+    return directions - explained - {(name, evidence.name) for name in _dropped_here(evidence)}
 
 
 def _blocked(evidence: Evidence) -> Iterator[Finding]:
-    """The host that the most broken ways have in common is the likeliest place of the cause."""
-    broken = _broken_ways(evidence)
+    """Blames first the host that the most blocked directions have in common."""
+    broken = _blocked_directions(evidence)
     left = sorted(broken)
     while left:
-        ends = Counter((end, way[end]) for way in left for end in (1, 0))
+        ends = Counter((end, direction[end]) for direction in left for end in (1, 0))
         (end, name), _ = ends.most_common(1)[0]
-        ways, left = [w for w in left if w[end] == name], [w for w in left if w[end] != name]
-        senders, receivers = (sorted({way[side] for way in ways}) for side in (0, 1))
-        how = "both ways" if all(way[::-1] in broken for way in ways) else "one way"
+        directions, left = [w for w in left if w[end] == name], [w for w in left if w[end] != name]
+        senders, receivers = (
+            sorted({direction[side] for direction in directions}) for side in (0, 1)
+        )
+        how = (
+            "both ways" if all(direction[::-1] in broken for direction in directions) else "one way"
+        )
         text = (
             f"{_mode(evidence)} is blocked {how}: it does not get from {listed(senders)} "
             f"to {listed(receivers)}"
@@ -115,8 +123,8 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _absent(evidence: Evidence) -> Iterator[Finding]:
-    known = _alive(evidence) | checks.outsiders(evidence) | {*_dropped_here(evidence)}
-    known |= {one.name for one in checks.elsewhere(evidence)}
+    known = _alive(evidence) | checks.hosts_with_other_keys(evidence) | {*_dropped_here(evidence)}
+    known |= {one.name for one in checks.heard_elsewhere(evidence)}
     states = {
         host["name"]: host["state"]
         for report in sorted(evidence.reports, key=lambda report: report["own"])
@@ -129,14 +137,16 @@ def _absent(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("multicast", FAULT, text, f"start it again; {forget}")
     silent = sorted(states.keys() - gone)
     if silent and not evidence.heard:
-        fault = _alone(evidence, f"no other host is heard, though {listed(silent)} should be")
+        fault = _isolation_fault(
+            evidence, f"no other host is heard, though {listed(silent)} should be"
+        )
         yield fault._replace(cure=f"{fault.cure}; {forget}")
     elif silent:
         text = f"no host hears {listed(silent)}: down, unplugged, or unable to send to the group"
         yield Finding("multicast", FAULT, text, f"run `odsbus doctor` there; {forget}")
 
 
-def _alone(evidence: Evidence, what: str) -> Finding:
+def _isolation_fault(evidence: Evidence, what: str) -> Finding:
     text = f"{what}: they are down, or {_mode(evidence)} is blocked on its way here"
     cure = (
         "run `odsbus doctor` on another host. If it is up, compare --group and --interface, then "
@@ -149,21 +159,24 @@ def mtu(evidence: Evidence) -> Iterator[Finding]:
     if not (evidence.uses_udp and evidence.status["packet_bytes"]):
         return
     sizes = checks.by_value(evidence, lambda report: min(report["mtu"], _LARGEST_USED_MTU))
-    broken = _broken_ways(evidence)
-    lost = sorted(way for way in _stuck(evidence) if not {way, way[::-1]} & broken)
+    broken = _blocked_directions(evidence)
+    lost = sorted(
+        direction
+        for direction in _directions_losing_large_packets(evidence)
+        if not {direction, direction[::-1]} & broken
+    )
     own = evidence.status["mtu"]
     if len(sizes) > 1:
         best = min(sizes, key=lambda size: (-len(sizes[size]), size))
         odd = [one for one in evidence.reports if one["host"] not in sizes[best]]
-        text = (
-            f"mismatched MTU: {checks.spread(sizes)}. A packet that is too large is never repaired"
-        )
+        found = checks.describe_groups(sizes)
+        text = f"mismatched MTU: {found}. A packet that is too large is never repaired"
         where = listed(report["host"] for report in odd)
         cure = f"run `ip link set {odd[0]['interface']} mtu {best}` on {where}"
         yield Finding("mtu", FAULT, text, cure)
     elif lost:
-        ways = listed((f"from {sender} to {receiver}" for sender, receiver in lost), 4)
-        text = f"mismatched MTU, or heavy loss: small packets get {ways}, but large ones do not"
+        pairs = listed((f"from {sender} to {receiver}" for sender, receiver in lost), 4)
+        text = f"mismatched MTU, or heavy loss: small packets get {pairs}, but large ones do not"
         cure = (
             f"give those hosts, and every switch and tunnel between them, one MTU (here it is "
             f"{own}); or lower the hosts' with `ip link set {evidence.status['interface']} mtu N`"
@@ -176,17 +189,19 @@ def mtu(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("mtu", NOTE, f"{own} here, with no other host's to compare")
 
 
-def _stuck(evidence: Evidence) -> set[_Way]:
-    """The ways that heartbeats take, and probes or data do not."""
+def _directions_losing_large_packets(evidence: Evidence) -> set[_Direction]:
+    """The directions in which heartbeats arrive, but probes or data do not."""
     names = {report["host"] for report in evidence.reports}
-    ways = set[_Way]()
+    directions = set[_Direction]()
     for report in evidence.reports:
-        ways |= {(name, report["host"]) for name in report["unprobed"] if name in names}
+        directions |= {(name, report["host"]) for name in report["unprobed"] if name in names}
         for host in report["hosts"]:
             if host["heard"] and host["state"] == "silent" and host["packets_awaited"]:
-                ways.add((host["name"], report["host"]))
-    for host in evidence.near:
+                directions.add((host["name"], report["host"]))
+    for host in evidence.site_hosts:
         if host["name"] in evidence.unanswered and host["hears_us"]:
-            ways |= {(evidence.name, host["name"])} if host["packets_unacknowledged"] else set()
-            ways |= {(host["name"], evidence.name)} if host["packets_awaited"] else set()
-    return ways
+            directions |= (
+                {(evidence.name, host["name"])} if host["packets_unacknowledged"] else set()
+            )
+            directions |= {(host["name"], evidence.name)} if host["packets_awaited"] else set()
+    return directions

@@ -1,4 +1,4 @@
-"""Listens for heartbeats beside the daemon: on other interfaces, and before the firewall."""
+"""Listens for heartbeats that the daemon may miss: on other interfaces, or before a firewall."""
 
 import contextlib
 import selectors
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from odsbus._errors import DecodeError
-from odsbus.daemons.tools.doctor.findings import Overheard
+from odsbus.daemons.tools.doctor.findings import SniffedHost
 from odsbus.daemons.tools.trace.sources import is_pgm
 from odsbus.transports.pgm import control, packets
 from odsbus.transports.pgm.settings import EngineLimits
@@ -22,17 +22,17 @@ from odsbus.transports.udp.interfaces import Interface
 _ALL_PROTOCOLS = 3
 _MAX_INTERFACES = 64
 _MAX_HEARD = 1000
-_ENOUGH_HEARTBEATS = 3  # Seen on the wire and by no socket, to call them dropped.
+_ENOUGH_HEARTBEATS = 3  # With so many on the wire and none at a socket, they count as dropped.
 _SHORTEST_S = 0.6  # Every host has sent a heartbeat by then.
 
 _Reader = Callable[[], list[tuple[Group, bytes]]]
 
 
-def overhear(status: dict[str, Any], everywhere: bool) -> list[Overheard]:
-    """For up to a lease. It sends nothing, but the kernel reports that it has joined the group."""
+def sniff_hosts(status: dict[str, Any], everywhere: bool) -> list[SniffedHost]:
+    """Listens for up to a lease. It sends nothing but the kernel's group membership reports."""
     group, own = parse_group(status["group"]), int(status["host_id"], 16)
-    joined: set[Overheard] = set()
-    on_the_wire: Counter[Overheard] = Counter()
+    joined: set[SniffedHost] = set()
+    on_the_wire: Counter[SniffedHost] = Counter()
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for interface in _candidates(status["interface"], group, everywhere):
             with contextlib.suppress(OSError):  # Reading the wire takes CAP_NET_RAW.
@@ -83,12 +83,12 @@ def _read_wire(wire: socket.socket) -> list[tuple[Group, bytes]]:
     return []
 
 
-def _sender_of(data: bytes, interface: str, group: Group, own: int) -> Overheard | None:
+def _sender_of(data: bytes, interface: str, group: Group, own: int) -> SniffedHost | None:
     if data[4:5] == bytes([packets.SPM]):
         with contextlib.suppress(DecodeError):
             sender = control.read_heartbeat(packets.read_packet(data)).sender
             seal = packets.remove_seal(data)[1]
             if sender.host not in (0, own):
                 key = seal[:4].hex() if seal else None
-                return Overheard(sender.name, interface, str(group), key, False)
+                return SniffedHost(sender.name, interface, str(group), key, False)
     return None

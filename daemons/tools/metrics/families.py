@@ -34,7 +34,9 @@ _CLIENT_COUNTERS = {
 _Fields = dict[str, Any]
 
 
-class _Once(Collector):
+class _FixedCollector(Collector):
+    """Hands prometheus-client the metrics of one scrape."""
+
     def __init__(self, families: Iterable[Metric]) -> None:
         self._families = families
 
@@ -52,7 +54,7 @@ def exposition(status: _Fields, healthy: bool) -> bytes:
         families += [*_daemon(status), *_hosts(status), *_sites(status)]
         families += [*_clients(status), *_ledger(status)]
     registry = CollectorRegistry()
-    registry.register(_Once(families))
+    registry.register(_FixedCollector(families))
     return generate_latest(registry)
 
 

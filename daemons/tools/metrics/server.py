@@ -21,8 +21,8 @@ from odsbus.daemons._survey.reports import ledger_of
 from odsbus.daemons.tools.metrics import families
 
 _MAX_CONNECTIONS = 32  # Past it the oldest is closed, so idle ones cannot keep a scraper out.
-_PATIENCE_S = 10
-# The troubles with which this host cannot keep its promises. Others are only reported.
+_REQUEST_TIMEOUT_S = 10
+# The conditions that break this host's guarantees. Others are only reported.
 # Blocked multicast shows as a missing host or as one way, and matters only if there are others.
 _UNHEALTHY = ("interface.down", "multicast.one_way", "nats.", "ledger.", "disk.", "site.")
 
@@ -32,7 +32,7 @@ _log = logging.getLogger("odsbus.metrics")
 def serve(address: tuple[str, int], bus_socket: SocketPath) -> None:
     host = f"[{address[0]}]" if ":" in address[0] else address[0]
     try:
-        server = _Server(address, bus_socket)
+        server = _MetricsServer(address, bus_socket)
     except OSError as error:
         raise odsbus.Error(
             f"cannot listen on {host}:{address[1]}: {error.strerror}. Give another --listen"
@@ -57,7 +57,9 @@ def problems_of(status: dict[str, Any]) -> list[str]:
     return missing + [one["text"] for one in lasting if one["topic"].startswith(_UNHEALTHY)]
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class _MetricsServer(socketserver.ThreadingTCPServer):
+    """Accepts a bounded number of connections, and fetches the daemon's status for them."""
+
     allow_reuse_address = daemon_threads = True
     request_queue_size = _MAX_CONNECTIONS
 
@@ -66,25 +68,25 @@ class _Server(socketserver.ThreadingTCPServer):
         self._bus_socket = bus_socket
         self._lock = threading.Lock()
         self._connections: dict[socket.socket, None] = {}
-        self._asking: dict[bool, Future[dict[str, Any]]] = {}
+        self._pending: dict[bool, Future[dict[str, Any]]] = {}
         self._problems: list[str] = []
-        super().__init__(address, _Handler)
+        super().__init__(address, _MetricsRequestHandler)
 
     def status(self, with_ledger: bool) -> dict[str, Any]:
-        """Requests that come together share one question to the daemon."""
+        """Concurrent requests share one request to the daemon."""
         with self._lock:
-            is_first = with_ledger not in self._asking
-            answer = self._asking.setdefault(with_ledger, Future())
+            is_first = with_ledger not in self._pending
+            answer = self._pending.setdefault(with_ledger, Future())
         if is_first:
             try:
-                answer.set_result(self._ask(with_ledger))
+                answer.set_result(self._fetch_status(with_ledger))
             except Exception as error:
                 answer.set_exception(error)
             with self._lock:
-                del self._asking[with_ledger]
+                del self._pending[with_ledger]
         return answer.result()
 
-    def _ask(self, with_ledger: bool) -> dict[str, Any]:
+    def _fetch_status(self, with_ledger: bool) -> dict[str, Any]:
         try:
             with odsbus.connect(socket=self._bus_socket) as bus:
                 status = bus.status()
@@ -124,9 +126,11 @@ class _Server(socketserver.ThreadingTCPServer):
             _log.exception("a request failed")
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = _PATIENCE_S
+class _MetricsRequestHandler(BaseHTTPRequestHandler):
+    """Answers /metrics and /health."""
+
+    server: _MetricsServer
+    timeout = _REQUEST_TIMEOUT_S
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]

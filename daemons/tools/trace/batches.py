@@ -26,13 +26,15 @@ _MAX_DEPTH = 3
 
 
 class Fragments:
+    """Reassembles fragmented batches, whose packets may come in any order."""
+
     def __init__(self) -> None:
         self._pieces: dict[tuple[int, int], dict[int, bytes]] = {}
         self._sizes: dict[tuple[int, int], int] = {}
         self._waiting_bytes = 0
 
     def add(self, batch: tuple[int, int], packet: Packet) -> bytes | None:
-        """The batch, named by its run and first packet, if this packet completes it."""
+        """Returns the batch if this packet completes it. `batch` is incarnation, first packet."""
         if not packet.offset + len(packet.payload) <= packet.total <= MAX_PAYLOAD_BYTES:
             raise DecodeError("a fragment lies outside its batch")
         pieces = self._pieces.setdefault(batch, {})
@@ -53,7 +55,7 @@ class Fragments:
 
 
 def records_of(batch: bytes) -> Iterator[dict[str, Any]]:
-    """Records that hold others are followed by those, which name them in `within`."""
+    """A record that wraps others comes before them, and they give its kind as `within`."""
     return _records(_unprefixed(batch), [])
 
 

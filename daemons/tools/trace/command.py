@@ -67,11 +67,11 @@ def trace(
         raise click.ClickException(str(error)) from None
     shown, names = 0, dict[int, str]()
     if file is None and not (interface and group):
-        interface, group, names = _like_the_daemon(interface, group, socket)
+        interface, group, names = _daemon_defaults(interface, group, socket)
     decoder = Decoder(bus_keys, names)
     with _live(interface, group, timeout) if file is None else _read(file, group) as source:
         packets = (packet for timed in source for packet in decoder.decode(*timed))
-        for packet in itertools.islice(_chosen(packets, pattern, hosts, types), count):
+        for packet in itertools.islice(_filtered(packets, pattern, hosts, types), count):
             print_line(to_json(packet) if as_json else "\n".join(lines_of(packet)))
             shown += 1
     if file is None and count and shown < count:
@@ -109,10 +109,10 @@ def _live(
         yield source
 
 
-def _like_the_daemon(
+def _daemon_defaults(
     interface: str | None, group: str | None, socket: str | None
 ) -> tuple[str | None, str | None, dict[int, str]]:
-    """Its interface and group, unless others are given, and the names of the runs it knows."""
+    """The daemon's interface and group, unless given, and its host names by incarnation."""
     try:
         with odsbus.connect(socket=socket) as bus:
             status = bus.status()
@@ -129,7 +129,7 @@ def _like_the_daemon(
     return interface or status["interface"], group or its_group, names
 
 
-def _chosen(
+def _filtered(
     packets: Iterable[_Packet], pattern: bytes | None, hosts: Iterable[str], types: Iterable[str]
 ) -> Iterator[_Packet]:
     warned = False

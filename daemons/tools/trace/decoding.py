@@ -1,4 +1,4 @@
-"""Turns datagrams into what they say: a dict for each packet."""
+"""Decodes datagrams into a dict for each packet."""
 
 import contextlib
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _TYPES = {
     packets.NCF: "ncf",
     packets.SPMR: "spmr",
 }
-_MAX_RUNS = 4096  # Whose names and places are remembered. The oldest is forgotten.
+_MAX_INCARNATIONS = 4096  # Past it, the name and position of the oldest are forgotten.
 _FRAGMENT = 0x01
 _FirstPacket = construct.Struct(*layout.Packet.subcons[:-1], "size" / construct.Tell)
 
@@ -33,9 +33,11 @@ _Fields = dict[str, Any]
 
 
 class Decoder:
+    """Opens and decodes packets, and learns the hosts' names from their heartbeats."""
+
     def __init__(self, keys: list[BusKey], names: dict[int, str]) -> None:
-        """`names` are those of the runs that are known before any heartbeat."""
-        self._sealer = Sealer(keys, EngineCounters(), _MAX_RUNS // 4, Random())
+        """`names` has the host names, by incarnation, that are known before any heartbeat."""
+        self._sealer = Sealer(keys, EngineCounters(), _MAX_INCARNATIONS // 4, Random())
         self._fragments = Fragments()
         self._names = dict(names)
         self._next: dict[int, int] = {}
@@ -85,30 +87,30 @@ class Decoder:
             shown["numbers"] = nak.numbers
 
     def _heartbeat(self, packet: Packet, is_trusted: bool) -> _Fields:
-        beat = control.read_heartbeat(packet)
-        if beat.sender.name and (is_trusted or packet.incarnation not in self._names):
-            _remember(self._names, packet.incarnation, beat.sender.name)
+        heartbeat = control.read_heartbeat(packet)
+        if heartbeat.sender.name and (is_trusted or packet.incarnation not in self._names):
+            _remember(self._names, packet.incarnation, heartbeat.sender.name)
         return {
-            "host": beat.sender.name or None,
+            "host": heartbeat.sender.name or None,
             "address": control.address_text(packet.address),
-            "number": beat.number,
-            "trail": beat.trail,
-            "lead": beat.lead,
-            "uptime_s": beat.uptime_s,
-            "final": beat.final,
+            "number": heartbeat.number,
+            "trail": heartbeat.trail,
+            "lead": heartbeat.lead,
+            "uptime_s": heartbeat.uptime_s,
+            "final": heartbeat.final,
             "probe": bool(packet.payload),
-            "joins": [self._name(incarnation) for incarnation, _ in beat.joins],
-            "welcomes": len(beat.welcomes),
+            "joins": [self._name(incarnation) for incarnation, _ in heartbeat.joins],
+            "welcomes": len(heartbeat.welcomes),
             "acks": [
                 {"of": self._name(incarnation), "next": have, "allowed": allow, "missed": lost}
-                for incarnation, have, allow, lost in beat.acks
+                for incarnation, have, allow, lost in heartbeat.acks
             ],
-            "polls": [self._name(incarnation) for (incarnation,) in beat.polls],
-            "unheard": [self._name(incarnation) for (incarnation,) in beat.unheard],
+            "polls": [self._name(incarnation) for (incarnation,) in heartbeat.polls],
+            "unheard": [self._name(incarnation) for (incarnation,) in heartbeat.unheard],
         }
 
     def _count_unseen(self, packet: Packet) -> int:
-        """The packets of its sender that the trace has skipped, so that a hole is never silent."""
+        """How many of the sender's packets the trace missed just before this one."""
         if packet.type != packets.ODATA:
             return 0
         ahead = packets.signed_distance(
@@ -134,12 +136,12 @@ class Decoder:
 def _remember(table: dict[int, Any], incarnation: int, value: object) -> None:
     table.pop(incarnation, None)
     table[incarnation] = value
-    if len(table) > _MAX_RUNS:
+    if len(table) > _MAX_INCARNATIONS:
         del table[next(iter(table))]
 
 
 def _segments(data: bytes) -> list[bytes]:
-    """A capture on a sender or a receiver shows packets that the kernel handles together as one."""
+    """Splits packets that the kernel's offloading has joined into one captured datagram."""
     try:
         packets.read_packet(data)
     except DecodeError:

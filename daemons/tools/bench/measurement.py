@@ -9,8 +9,13 @@ from time import monotonic, sleep
 from typing import Any
 
 import odsbus
-from odsbus.daemons.tools.bench.counters import Counters
-from odsbus.daemons.tools.bench.protocol import EVERYONE, Report, responder_subject, stream_subject
+from odsbus.daemons.tools.bench.counters import CounterBaseline
+from odsbus.daemons.tools.bench.protocol import (
+    EVERYONE,
+    StreamReport,
+    responder_subject,
+    stream_subject,
+)
 
 _MAX_CALLS_PER_S = 1000  # With the longest run, this bounds the round trips that are kept.
 _MAX_CATCH_UP_S = 0.02  # After a stall there is no burst to make up for it.
@@ -20,15 +25,17 @@ _POLL_S = 0.05
 
 @dataclass(slots=True)
 class _Target:
+    """One responder, and its results so far."""
+
     name: str
     host: str | None = None
     subject: str = ""
     trips_s: list[float] = field(default_factory=list)
-    report: Report | None = None
+    report: StreamReport | None = None
     error: str | None = None
 
     @contextmanager
-    def keeping_failure(self) -> Iterator[None]:
+    def recording_failure(self) -> Iterator[None]:
         """One responder's failure must not end the run for the others."""
         try:
             yield
@@ -40,18 +47,18 @@ class _Target:
 
 def measure(bus: odsbus.Bus, seconds: float, rate: float, size: int) -> dict[str, Any]:
     """Raises NoServant if there is no responder."""
-    run, counters = secrets.token_hex(8), Counters(bus)
+    run, counters = secrets.token_hex(8), CounterBaseline(bus)
     payload = secrets.token_bytes(size)  # Random, so that no link can compress it.
     targets = _begin(bus, run)
     _time_round_trips(bus, targets, payload, seconds / 2, min(rate, _MAX_CALLS_PER_S))
     sent = 0
     if _answering(targets):
         publish, subject = bus.publish, stream_subject(run)
-        for _ in paced(seconds / 2, rate):
+        for _ in at_rate(seconds / 2, rate):
             publish(subject, payload)
             sent += 1
         _collect_reports(bus, targets, run)
-    naks, repairs = counters.rise("naks_received", "repairs_sent")
+    naks, repairs = counters.increase("naks_received", "repairs_sent")
     return {
         "host": counters.host,
         "size": size,
@@ -62,7 +69,7 @@ def measure(bus: odsbus.Bus, seconds: float, rate: float, size: int) -> dict[str
     }
 
 
-def paced(seconds: float, rate: float) -> Iterator[None]:
+def at_rate(seconds: float, rate: float) -> Iterator[None]:
     """Yields at once, and then at that rate until the time is up."""
     due = monotonic()
     end, interval_s = due + seconds, 1 / rate
@@ -103,8 +110,8 @@ def _time_round_trips(
 ) -> None:
     """One call at a time, so that no reply waits behind another."""
     for target in _answering(targets):
-        for _ in paced(seconds / len(targets), rate):
-            with target.keeping_failure():
+        for _ in at_rate(seconds / len(targets), rate):
+            with target.recording_failure():
                 start = monotonic()
                 bus.invoke(target.subject, "echo", payload)
                 target.trips_s.append(monotonic() - start)
@@ -118,8 +125,8 @@ def _collect_reports(bus: odsbus.Bus, targets: list[_Target], run: str) -> None:
         bus.publish(stream_subject(run), None)  # Each time, since a gap may take it.
         sleep(_POLL_S)
         for target in waiting:
-            with target.keeping_failure():
-                report = Report(*bus.invoke(target.subject, "report", run))
+            with target.recording_failure():
+                report = StreamReport(*bus.invoke(target.subject, "report", run))
                 target.report = report if report.ended else None
         waiting = [target for target in _answering(waiting) if target.report is None]
     for target in waiting:
