@@ -152,10 +152,13 @@ def test_real_captures_of_a_sealed_bus_agree_with_tshark_in_every_format(site, l
         assert (repeat["number"], repeat["records"]) == (sent["number"], sent["records"])
     records = [record for packet in shown for record in packet.get("records", ())]
     assert sum(record.get("within") == "packed" for record in records) >= 100
-    nak = next(packet for packet in shown if packet["type"] == "nak")
-    repair = next(packet for packet in shown if packet["type"] == "repair")
+    # Joining can cost a repair too, so look for that of the large message's dropped fragment.
+    fragments = {packet["number"] for packet in shown if "fragment" in packet}
+    nak = next(one for one in shown if one["type"] == "nak" and fragments & {*one["numbers"]})
+    repair = next(
+        one for one in shown if one["type"] == "repair" and one["number"] in nak["numbers"]
+    )
     assert (nak["host"], nak["of"], repair["host"]) == ("receiver", "sender", "sender")
-    assert repair["number"] in nak["numbers"]
     assert "LH" not in trace(alone).stdout
 
     command = ["tshark", "-r", alone, "-d", "udp.port==7500,pgm", "-T", "fields"]
