@@ -7,6 +7,7 @@ import click
 
 import odsbus
 from odsbus._cli import seconds, socket_option, usage_errors
+from odsbus.daemons._service import logs
 from odsbus.daemons.iiop.errors import StartError
 from odsbus.daemons.iiop.options import Options
 from odsbus.daemons.iiop.subjects import check_message_subject
@@ -55,6 +56,7 @@ _INSTALL = (
 )
 @click.option("--to-channel", metavar="PATTERN", help="Push these messages' values into it.")
 @click.option("--from-channel", metavar="SUBJECT", help="Publish its events on this subject.")
+@logs.format_option
 @socket_option
 def iiop(
     port: int,
@@ -66,6 +68,7 @@ def iiop(
     channel: str | None,
     to_channel: str | None,
     from_channel: str | None,
+    log_format: str | None,
     socket: str | None,
 ) -> None:
     """Let CORBA programs publish and subscribe, until SIGTERM or Ctrl-C.
@@ -91,7 +94,7 @@ def iiop(
     try:
         from odsbus.daemons.iiop.run import serve
 
-        serve(options)
+        serve(options, logs.Style(log_format or "text"))
     except StartError as error:
         raise click.ClickException(str(error)) from None
 

@@ -1,6 +1,5 @@
 """One run of the gateway, from its `ready` line to the signal that ends it."""
 
-import logging
 import os
 import resource
 import signal
@@ -14,6 +13,7 @@ import trio
 
 import odsbus
 from odsbus._cli import usage_errors
+from odsbus.daemons._service import logs, systemd
 from odsbus.daemons.iiop.adapters import Adapters
 from odsbus.daemons.iiop.bridge import Bridge
 from odsbus.daemons.iiop.channel import check_url
@@ -32,15 +32,12 @@ _STOP_S = 2.0
 _in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True)
 
 
-def serve(options: Options) -> NoReturn:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    logging.getLogger("odsbus").addHandler(handler)
-    log.setLevel(logging.INFO)
+def serve(options: Options, log_style: logs.Style) -> NoReturn:
     # Each subscriber and owner takes three descriptors, and the usual limit is 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    trio.run(Gateway(options).run)
+    with logs.to_stderr(log_style):
+        trio.run(Gateway(options).run)
     # A call to a hung subscriber cannot be cancelled, and the ORB's own exit would wait for it.
     sys.stderr.flush()
     os._exit(0)
@@ -76,6 +73,7 @@ class Gateway:
                 async with trio.open_nursery() as serving:
                     serving.start_soon(self._serve)
                     await anext(signals)
+                    systemd.stopping()
                     serving.cancel_scope.cancel()
                 bridging.cancel_scope.relative_deadline = _STOP_S
                 if self._bridge:
@@ -90,6 +88,8 @@ class Gateway:
         """The naming service and the channel are tried once before `ready`, and then for ever."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_repeat, self._tend, _TEND_S)
+            if watchdog_s := systemd.watchdog_s():
+                nursery.start_soon(_repeat, systemd.alive, watchdog_s)
             if self._binding:
                 renew = partial(self._binding.renew, self._adapters.registration)
                 await _in_thread(renew)
@@ -100,6 +100,7 @@ class Gateway:
                 click.echo(f"ready {self._address}")
             except OSError as error:
                 log.warning("cannot write to standard output: %s", error.strerror)
+            systemd.ready(self._address)
 
     def _tend(self) -> None:
         self._subscribers.shed_backlogs()

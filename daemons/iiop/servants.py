@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from omniORB import CORBA
 
@@ -13,13 +13,11 @@ from odsbus.daemons.iiop.options import lease_seconds
 from odsbus.daemons.iiop.orb import ODS, ODS__POA, to_reference
 from odsbus.daemons.iiop.owner import Owner, check_connected
 from odsbus.daemons.iiop.owners import Owners
+from odsbus.daemons.iiop.references import ReferenceFactory
 from odsbus.daemons.iiop.store import Request
 from odsbus.daemons.iiop.subjects import Key, checked_key
 from odsbus.daemons.iiop.subscribers import Subscribers
 from odsbus.daemons.iiop.values import from_any
-
-if TYPE_CHECKING:
-    from odsbus.daemons.iiop.adapters import Adapters
 
 
 @contextmanager
@@ -42,7 +40,7 @@ def idl_errors() -> Iterator[None]:
 class RegistrationServant(ODS__POA.Registration):
     subscribers: Subscribers
     owners: Owners
-    adapters: "Adapters"
+    references: ReferenceFactory
 
     @idl_errors()
     def subscribe(
@@ -60,22 +58,22 @@ class RegistrationServant(ODS__POA.Registration):
 
     @idl_errors()
     def register_owner(self, name: str, lease_ms: int) -> Any:
-        return self.adapters.owner_reference(self.owners.register(name, lease_seconds(lease_ms)))
+        return self.references.owner_reference(self.owners.register(name, lease_seconds(lease_ms)))
 
     @idl_errors()
     def reference_for(self, subject: str) -> Any:
-        return self.adapters.subject_reference(subject)
+        return self.references.subject_reference(subject)
 
 
 @dataclass(eq=False)
 class OwnerServant(ODS__POA.Owner):
     owner: Owner
     owners: Owners
-    adapters: "Adapters"
+    references: ReferenceFactory
 
     @idl_errors()
     def publisher(self, domain: str, tag: str) -> Any:
-        return self.adapters.publisher_reference(self.owner.name, checked_key(domain, tag))
+        return self.references.publisher_reference(self.owner.name, checked_key(domain, tag))
 
     @idl_errors()
     def alive(self) -> None:

@@ -1,6 +1,7 @@
 """`odsbus iiop` and `odsbus idl` as commands."""
 
 import configparser
+import json
 import socket
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 
 from odsbus._cli import _odsbus
 from tests.commands.helpers import finish, imported_by
+from tests.processes import PATIENCE_S
 
 ROOT = Path(__file__).parents[2]
 WITHOUT_OMNIORB = """
@@ -35,6 +37,35 @@ def test_the_ready_line_has_the_address_and_only_loopback_is_bound(gateway):
     ]
     gateway.stop()
     assert (gateway.process.rest(), gateway.process.stderr) == ([], "")
+
+
+def test_systemd_hears_of_readiness_signs_of_life_and_the_stop(site, new_gateway, monkeypatch):
+    gateway = new_gateway()  # Its daemon is already up, and so does not get the variables.
+    monkeypatch.setenv("NOTIFY_SOCKET", f"{site.folder}/notify")
+    monkeypatch.setenv("WATCHDOG_USEC", "1500000")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"{site.folder}/notify")
+        manager.settimeout(PATIENCE_S)
+
+        def next_state():
+            while (message := manager.recv(4096)) == b"WATCHDOG=1":
+                pass
+            return message.decode()
+
+        gateway.start()
+        assert next_state() == f"READY=1\nSTATUS={gateway.address}"
+        assert manager.recv(4096) == b"WATCHDOG=1"
+        gateway.stop()
+        assert next_state() == "STOPPING=1"
+
+
+def test_the_log_can_be_json(new_gateway, new_port):
+    absent = f"corbaname::127.0.0.1:{new_port()}#ODS"
+    gateway = new_gateway("--log-format", "json", "--naming", absent).start()
+    gateway.stop()
+    [line] = map(json.loads, gateway.process.stderr.splitlines())
+    assert line["level"] == "warning"
+    assert line["text"].startswith(f"cannot bind {absent}")
 
 
 @pytest.mark.parametrize(
