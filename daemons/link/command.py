@@ -63,7 +63,7 @@ def link(
 def keygen(file: Path) -> None:
     """Write a new secret key, for a gateway or a client, and print its public key."""
     with _extra():
-        from odsbus.transports.datalink.dialer import KEYS
+        from odsbus.transports.datalink.sockets import KEYS
     print_line(KEYS.generate(file).public)
 
 

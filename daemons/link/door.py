@@ -1,6 +1,5 @@
 """The sockets on which clients come in, one for each class of link."""
 
-import contextlib
 import json
 import logging
 import re
@@ -9,10 +8,12 @@ import zmq
 
 from odsbus.daemons.link.session import Session
 from odsbus.daemons.link.sessions import Hello, Sessions
+from odsbus.transports.curve import sockets as curve
+from odsbus.transports.curve.sockets import Socket
 from odsbus.transports.datalink import packets as packets
 from odsbus.transports.datalink.connection import LinkConnection
-from odsbus.transports.datalink.dialer import Socket, new_socket
 from odsbus.transports.datalink.packets import Breach
+from odsbus.transports.datalink.sockets import new_socket
 
 _AT_ONCE = 256
 _DEAD_S = 120
@@ -25,53 +26,37 @@ Route = tuple[str, bytes]  # A class of link, and ZeroMQ's name for a connection
 class Door:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions, self._commons = sessions, sessions.commons
-        self._context: zmq.Context[Socket] = zmq.Context()
-        self._gate = self._context.socket(zmq.REP)
-        self._gate.bind("inproc://zeromq.zap.01")
+        self._zmq: zmq.Context[Socket] = zmq.Context()
+        self._authenticator = curve.ZapAuthenticator(self._zmq)
         self._sockets: dict[str, Socket] = {}
         self._connections: dict[Route, tuple[Session, LinkConnection]] = {}
         self._outgoing: list[tuple[Route, bytes]] = []
         self.follow_settings()
         for name, link in self._commons.settings.links.items():
-            one = self._sockets[name] = new_socket(
-                self._context, zmq.ROUTER, self._commons.settings.key
-            )
-            one.curve_server, one.zap_domain, one.router_mandatory = True, b"odsbus", True
-            one.ipv6 = ":" in link.listen.host
-            # A connection cannot be closed from here, so the kernel must find those that are dead.
-            one.tcp_keepalive, one.tcp_keepalive_idle, one.tcp_maxrt = 1, _DEAD_S, _DEAD_S * 1000
+            self._sockets[name] = new_socket(self._zmq, zmq.ROUTER, self._commons.settings.key)
             try:
-                one.bind(f"tcp://{link.listen}")
-            except zmq.ZMQError as error:
+                curve.listen(self._sockets[name], link.listen, _DEAD_S)
+            except OSError:
                 self.close()
-                raise OSError(
-                    f"cannot listen on {link.listen}: {zmq.strerror(error.errno or 0)}"
-                ) from None
+                raise
 
     @property
     def sockets(self) -> list[Socket]:
-        return [self._gate, *self._sockets.values()]
+        return [self._authenticator.socket, *self._sockets.values()]
 
     def follow_settings(self) -> None:
         self._clients = {one.public_key: one for one in self._commons.settings.clients.values()}
 
     def close(self) -> None:
-        self._context.destroy(0)
+        self._zmq.destroy(0)
 
     def read(self, now: float) -> None:
-        with contextlib.suppress(zmq.Again):
-            for _ in range(_AT_ONCE):
-                self._judge(self._gate.recv_multipart(zmq.NOBLOCK))
+        for address, key in self._authenticator.answer_requests(self._clients):
+            _log.warning("refused a client at %s: its public key %s is not listed", address, key)
         for link, socket in self._sockets.items():
-            with contextlib.suppress(zmq.Again):
-                for _ in range(_AT_ONCE):
-                    frames = socket.recv_multipart(zmq.NOBLOCK, copy=False)
-                    self._handle(
-                        (link, frames[0].bytes),
-                        str(frames[-1].get("User-Id")),
-                        frames[-1].bytes,
-                        now,
-                    )
+            for frames in curve.receive_waiting(socket, _AT_ONCE):
+                route = link, frames[0].bytes
+                self._handle(route, curve.client_key(frames), frames[-1].bytes, now)
 
     def collect(self, now: float, wall: float) -> None:
         routes = {wire: route for route, (_, wire) in self._connections.items()}
@@ -95,18 +80,6 @@ class Door:
             except zmq.ZMQError:
                 failed.add(route)
                 self._drop(route, "")
-
-    def _judge(self, request: list[bytes]) -> None:
-        version, number, _, address, _, mechanism, *credentials = request
-        key = credentials[0].hex() if mechanism == b"CURVE" and credentials else ""
-        status = b"200" if key in self._clients else b"400"
-        self._gate.send_multipart([version, number, status, b"", key.encode(), b""])
-        if key not in self._clients:
-            _log.warning(
-                "refused a client at %s: its public key %s is not listed",
-                address.decode(errors="replace"),
-                key,
-            )
 
     def _handle(self, route: Route, key: str, packet: bytes, now: float) -> None:
         session, wire = self._connections.get(route, (None, None))

@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 from odsbus.daemons._service import config, logs
 from odsbus.daemons._service.watch_relay import check_pattern
 from odsbus.daemons.link.rules import MODULES
-from odsbus.transports.curve import keys
-from odsbus.transports.datalink.dialer import DEFAULT_PORT, KEYS
+from odsbus.transports.curve.addresses import Address, parse_listening_address
+from odsbus.transports.curve.keys import KeyPair
 from odsbus.transports.datalink.packing import METHODS, read_dictionary
+from odsbus.transports.datalink.sockets import DEFAULT_PORT, KEYS
 from odsbus.transports.datalink.terms import MAX_SECURITY
 
 MAX_CLIENTS = 5000
@@ -24,7 +25,7 @@ _LISTS = ("links", "clients", "services", "dictionaries", "levels")
 
 @dataclass(frozen=True)
 class Link:
-    listen: keys.Address
+    listen: Address
     security: int
     compression: str
 
@@ -50,7 +51,7 @@ class Service:
 @dataclass(frozen=True)
 class Settings:
     name: str
-    key: keys.KeyPair
+    key: KeyPair
     state: Path
     modules: list[str]
     lease_s: float
@@ -107,7 +108,7 @@ def load(path: Path, log_format: str | None) -> Settings:
         table.number("unreachable_s", 120),
         table.number("forget_s", 7 * 86400),
         math.ceil(queue_mb * (1 << 20)),
-        links or {"default": Link(keys.Address("127.0.0.1", DEFAULT_PORT), 0, "zstd")},
+        links or {"default": Link(Address("127.0.0.1", DEFAULT_PORT), 0, "zstd")},
         clients,
         services,
         dictionaries,
@@ -151,7 +152,7 @@ def _security(table: config.Table) -> int:
 
 def _link(table: config.Table, dictionaries: dict[str, bytes]) -> Link:
     table.only("class", "listen", "security", "compression").require("listen")
-    listen = table.parsed("listen", lambda text: keys.listening_address(text, DEFAULT_PORT))
+    listen = table.parsed("listen", lambda text: parse_listening_address(text, DEFAULT_PORT))
     assert listen
     methods = [*METHODS, *(f"zstd:{name}" for name in dictionaries)]
     return Link(listen, _security(table), table.choice("compression", methods, "zstd"))

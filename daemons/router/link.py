@@ -9,7 +9,7 @@ from typing import Any
 
 from odsbus import relay
 from odsbus.daemons.router.paths import Path, Rules
-from odsbus.transports.curve.keys import Address
+from odsbus.transports.curve.addresses import Address
 
 VERSION = 1
 HELLO, BEAT, PATHS, OPEN, PARCEL, END = range(1, 7)

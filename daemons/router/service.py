@@ -13,7 +13,8 @@ from odsbus.daemons._service import systemd
 from odsbus.daemons.router.core import TICK_S, Router
 from odsbus.daemons.router.link import Peer
 from odsbus.daemons.router.settings import Settings
-from odsbus.daemons.router.sockets import Dialer, Listener, Socket
+from odsbus.daemons.router.sockets import Dialer, Listener
+from odsbus.transports.curve.sockets import Socket
 
 _BLOCKED_S = 0.002  # A ROUTER socket cannot say when one of its peers has room again.
 

@@ -8,8 +8,8 @@ from odsbus.daemons._service import config, logs
 from odsbus.daemons.router import keys
 from odsbus.daemons.router.link import Peer
 from odsbus.daemons.router.paths import Rules
-from odsbus.transports.curve import keys as curve
-from odsbus.transports.curve.keys import Address
+from odsbus.transports.curve.addresses import Address, parse_address, parse_listening_address
+from odsbus.transports.curve.keys import KeyPair
 
 DEFAULT_PORT = 7502
 MAX_PEERS = 128
@@ -20,7 +20,7 @@ _PEER_KEYS = ("site", "public_key", "connect", "import", "export")
 @dataclass(frozen=True, slots=True)
 class Settings:
     site: str
-    key: curve.KeyPair
+    key: KeyPair
     listen: Address | None
     link_timeout_s: float
     peers: dict[str, Peer]  # By public key.
@@ -80,8 +80,8 @@ def _site(text: str) -> str:
 
 
 def _address(text: str) -> Address:
-    return curve.address(text, DEFAULT_PORT)
+    return parse_address(text, DEFAULT_PORT)
 
 
 def _listening_address(text: str) -> Address:
-    return curve.listening_address(text, DEFAULT_PORT)
+    return parse_listening_address(text, DEFAULT_PORT)

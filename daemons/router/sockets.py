@@ -7,7 +7,6 @@ import contextlib
 import logging
 import socket
 import threading
-from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -16,15 +15,23 @@ from zmq.utils.monitor import recv_monitor_message
 
 from odsbus.daemons.router.core import Router
 from odsbus.daemons.router.link import PIECE_BYTES, Link, Peer
-from odsbus.transports.curve.keys import Address, KeyPair
+from odsbus.transports.curve import sockets as curve
+from odsbus.transports.curve.addresses import Address
+from odsbus.transports.curve.keys import KeyPair
+from odsbus.transports.curve.sockets import Socket
 
 # The first byte of each message. A goodbye has the reason.
 _FIRST, _NEXT, _GOODBYE = b"\0", b"\1", b"\2"
 _QUEUED_PIECES = 256
 _PIECES_AT_ONCE = 128
 _LINKS_PER_PEER = 4
-_REDIAL_S = 0.25
+_REDIAL_S, _REDIAL_AFTER_REFUSAL_S = 0.25, 1.0
 _TCP_TIMEOUT_S = 20
+_REFUSALS = (
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH,
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL,
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL,
+)
 _FAILURES: dict[int, str] = {
     zmq.EVENT_CLOSED: "nothing listens there, or there is no route to it",
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "this router's public key is not on its list of peers",
@@ -34,24 +41,14 @@ _FAILURES: dict[int, str] = {
 }
 
 log = logging.getLogger("odsbus.router")
-Socket = zmq.Socket[bytes]
 
 
 def _new_socket(context: zmq.Context[Socket], kind: int, key: KeyPair) -> Socket:
-    made = context.socket(kind)
-    made.curve_secretkey, made.curve_publickey = key.secret, bytes.fromhex(key.public)
+    made = curve.new_socket(context, kind, key)
     made.linger, made.maxmsgsize = 100, 2 * PIECE_BYTES
     made.sndhwm = made.rcvhwm = _QUEUED_PIECES
     made.handshake_ivl = 5000
-    made.tcp_maxrt = _TCP_TIMEOUT_S * 1000
-    made.tcp_keepalive, made.tcp_keepalive_idle = 1, _TCP_TIMEOUT_S
     return made
-
-
-def _waiting(source: Socket) -> Iterator[list[zmq.Frame]]:
-    with contextlib.suppress(zmq.Again):
-        for _ in range(_PIECES_AT_ONCE):
-            yield source.recv_multipart(zmq.NOBLOCK, copy=False)
 
 
 class _Pipe:
@@ -59,6 +56,7 @@ class _Pipe:
 
     def __init__(self, router: Router, link: Link, target: Socket, envelope: list[bytes]) -> None:
         self.link = link
+        self.received_goodbye = False
         self._router = router
         self._socket = target
         self._envelope = envelope
@@ -66,6 +64,7 @@ class _Pipe:
 
     def receive(self, message: bytes, now: float) -> None:
         if message.startswith(_GOODBYE):
+            self.received_goodbye = True
             self.link.fault = f"it hung up: {message[1:300].decode(errors='replace')}"
         else:
             self._router.handle_piece(self.link, message[1:], now)
@@ -99,28 +98,21 @@ class Listener:
         self.peers: dict[str, Peer] = {}
         self._router = router
         self._pipes: dict[bytes, _Pipe] = {}
-        # Without an answer from here, ZeroMQ would let in any key at all.
-        self._gate = context.socket(zmq.REP)
-        self._gate.linger = 0
-        self._gate.bind("inproc://zeromq.zap.01")
+        self._authenticator = curve.ZapAuthenticator(context)
         self._socket = _new_socket(context, zmq.ROUTER, key)
-        self._socket.curve_server, self._socket.zap_domain = True, b"odsbus"
-        self._socket.router_mandatory, self._socket.ipv6 = True, ":" in address.host
-        try:
-            self._socket.bind(f"tcp://{address}")
-        except zmq.ZMQError as error:
-            raise OSError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
+        curve.listen(self._socket, address, _TCP_TIMEOUT_S)
 
     @property
     def sockets(self) -> list[Socket]:
-        return [self._gate, self._socket]
+        return [self._authenticator.socket, self._socket]
 
     def read(self, now: float) -> None:
-        for request in _waiting(self._gate):
-            self._judge([frame.bytes for frame in request])
-        for frames in _waiting(self._socket):
+        for address, key in self._authenticator.answer_requests(self.peers):
+            text = "refused a router at %s: its public key %s is not on the list of peers"
+            log.warning(text, address, key, extra={"topic": "peer.refused"})
+        for frames in curve.receive_waiting(self._socket, _PIECES_AT_ONCE):
             route, message = frames[0].bytes, frames[-1].bytes
-            key = str(frames[-1].get("User-Id"))
+            key = curve.client_key(frames)
             if route not in self._pipes and message.startswith(_FIRST) and key in self.peers:
                 self._accept(route, self.peers[key], now)
             pipe = self._pipes.get(route)
@@ -146,19 +138,6 @@ class Listener:
         link = self._router.add_link(peer, now)
         self._pipes[route] = _Pipe(self._router, link, self._socket, [route])
 
-    def _judge(self, request: list[bytes]) -> None:
-        version, number, _, address, _, mechanism, *credentials = request
-        key = credentials[0].hex() if mechanism == b"CURVE" and credentials else ""
-        is_allowed = key in self.peers
-        self._gate.send_multipart(
-            [version, number, b"200" if is_allowed else b"400", b"", key.encode(), b""]
-        )
-        if not is_allowed:
-            text = "refused a router at %s: its public key %s is not on the list of peers"
-            log.warning(
-                text, address.decode(errors="replace"), key, extra={"topic": "peer.refused"}
-            )
-
 
 class Dialer:
     """Keeps a link to one peer."""
@@ -182,12 +161,16 @@ class Dialer:
             self._dial(now)
             return
         link, (data, monitor) = self._pipe.link, self.sockets
-        for frames in _waiting(data):
+        for frames in curve.receive_waiting(data, _PIECES_AT_ONCE):
             self._pipe.receive(frames[-1].bytes, now)
+        is_refused = self._pipe.received_goodbye
         while not link.fault and monitor.poll(0) and not data.poll(0):
-            link.fault = _FAILURES.get(recv_monitor_message(monitor)["event"])
-        if link.fault:
-            self._hang_up(now, "" if link.router else link.fault)
+            event = recv_monitor_message(monitor)["event"]
+            link.fault, is_refused = _FAILURES.get(event), event in _REFUSALS
+        if link.fault and link.router:  # The router logs the loss of a link that was up.
+            self._hang_up(now + _REDIAL_S, "")
+        elif link.fault:
+            self._hang_up(now + (_REDIAL_AFTER_REFUSAL_S if is_refused else _REDIAL_S), link.fault)
 
     def write(self) -> bool:
         return bool(self._pipe and not self._pipe.link.fault and self._pipe.send())
@@ -201,11 +184,9 @@ class Dialer:
             one.close()
         self._pipe, self.sockets = None, []
 
-    def _hang_up(self, now: float, failure: str) -> None:
-        """A link that had been up is reported by the router."""
+    def _hang_up(self, redial_at: float, failure: str) -> None:
         self.close(failure)
-        is_refused = "key" in failure or "hung up" in failure
-        self._dial_at = now + _REDIAL_S * (4 if is_refused else 1)
+        self._dial_at = redial_at
         if failure and failure != self._told:
             site, address = self._peer.site, self._peer.connect
             extra = {"topic": "link.failed", "fields": {"site": site}}
@@ -220,14 +201,14 @@ class Dialer:
             return
         lookup, self._lookup = self._lookup, None
         if error := lookup.exception():
-            self._hang_up(now, f"its name cannot be looked up: {error}")
+            self._hang_up(now + _REDIAL_S, f"its name cannot be looked up: {error}")
             return
         found = lookup.result()
         address = Address(*found[self._attempts % len(found)][4][:2])
         self._attempts += 1
         data = _new_socket(self._context, zmq.DEALER, self._key)
-        data.curve_serverkey = bytes.fromhex(self._peer.public_key)
-        data.reconnect_ivl, data.ipv6 = -1, ":" in address.host
+        curve.prepare_client(data, address, self._peer.public_key)
+        curve.detect_dead_peer(data, _TCP_TIMEOUT_S)
         name = f"inproc://monitor-{id(self)}-{self._attempts}"
         self.sockets = [data, data.get_monitor_socket(sum(_FAILURES), name)]
         data.connect(f"tcp://{address}")

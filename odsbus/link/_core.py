@@ -55,6 +55,7 @@ class Core:
         self.changed = threading.Condition()
         self.store, self.dialers = store, dialers
         self.closed = ""  # Why it is.
+        self.has_failed = False  # It was closed by an error, and not by the program.
         self.lease_s: float = store.get("", "lease", 15)
         self.run = secrets.token_hex(4)
         self.session: str = store.get("", "session") or secrets.token_hex(8)
@@ -139,7 +140,9 @@ class Core:
 
     def _fail(self, error: Exception) -> None:
         """Memory may now be ahead of the disk, so nothing more is safe."""
-        self.closed = self.closed or f"the session has failed, and must be opened again: {error}"
+        if not self.closed:
+            self.has_failed = True
+            self.closed = f"the session has failed, and must be opened again: {error}"
         _log.error("%s", self.closed, exc_info=None if isinstance(error, sqlite3.Error) else error)
         self.changed.notify_all()
 

@@ -31,7 +31,7 @@ class Events(Generic[_Event]):
             while True:
                 yield self.get()
         except Closed:
-            if not self._is_closed and "failed" in self._core.closed:
+            if not self._is_closed and self._core.has_failed:
                 raise
 
     def __enter__(self) -> Self:

@@ -17,10 +17,11 @@ from odsbus.link._core import Core
 from odsbus.link._inbox import message_of
 from odsbus.link._subscription import Subscription
 from odsbus.link._watch import Watch
-from odsbus.transports.curve import keys
-from odsbus.transports.datalink.dialer import DEFAULT_PORT, KEYS, Dialer
+from odsbus.transports.curve.addresses import parse_address
+from odsbus.transports.datalink.dialer import Dialer
 from odsbus.transports.datalink.packing import Fields, pack, read_dictionary
 from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.sockets import DEFAULT_PORT, KEYS
 from odsbus.transports.datalink.store import CLIENT, LinkStore
 from odsbus.transports.datalink.terms import CONTROL, matches
 
@@ -43,7 +44,7 @@ def connect(
 ) -> "Session":
     """Returns at once. The session connects by itself, on each of the gateway's addresses."""
     addresses = [
-        keys.address(one, DEFAULT_PORT)
+        parse_address(one, DEFAULT_PORT)
         for one in ([gateway] if isinstance(gateway, str) else gateway)
     ]
     if not 1 <= len(addresses) <= 16:

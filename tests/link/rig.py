@@ -8,7 +8,7 @@ from pathlib import Path
 
 import odsbus
 import odsbus.link
-from odsbus.transports.datalink.dialer import KEYS
+from odsbus.transports.datalink.sockets import KEYS
 from tests.processes import PATIENCE_S, wait_until
 
 ALL = {"subscribe": [">"], "publish": ["UP.>"], "invoke": [">"], "security": 2, "dispatcher": "ops"}

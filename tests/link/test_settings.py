@@ -4,7 +4,7 @@ import pytest
 
 from odsbus.daemons._service.config import ConfigError
 from odsbus.daemons.link import settings
-from odsbus.transports.datalink.dialer import KEYS
+from odsbus.transports.datalink.sockets import KEYS
 from tests.commands.helpers import run
 
 HEAD = '[link]\nkey_file = "key"\nstate = "link.db"\n'

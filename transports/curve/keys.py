@@ -1,19 +1,16 @@
 """The keys and addresses of links over ZeroMQ."""
 
 import base64
-import ipaddress
 import re
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from odsbus.transports.security.secret_file import KeyFileError, read_secrets, write_secret
 
 _FORMAT_VERSION = "1"
-_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9][A-Za-z0-9._-]*))(?::([0-9]{1,5}))?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,30 +61,3 @@ class KeyKind:
                 f"it must be the 64 hexadecimal digits that `{self.maker}` printed there"
             )
         return text.strip().lower()
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def address(text: str, default_port: int) -> Address:
-    found = _ADDRESS.fullmatch(text)
-    port = int(found[3] or default_port) if found else 0
-    if not found or not 0 < port < 65536 or (found[2] or "").isdigit():
-        raise ValueError(
-            f"{text[:80]!r} is not HOST or HOST:PORT; an IPv6 address goes in brackets"
-        )
-    return Address(found[1] or found[2], port)
-
-
-def listening_address(text: str, default_port: int) -> Address:
-    found = address(text, default_port)
-    try:
-        ipaddress.ip_address(found.host)
-    except ValueError:
-        raise ValueError(f"{text[:80]!r} must be an address of this host, or 0.0.0.0") from None
-    return found

@@ -5,27 +5,15 @@ from typing import Any
 
 import zmq
 
-from odsbus.transports.curve import keys
-from odsbus.transports.curve.keys import Address, KeyPair
+from odsbus.transports.curve import sockets as curve
+from odsbus.transports.curve.addresses import Address
+from odsbus.transports.curve.keys import KeyPair
+from odsbus.transports.curve.sockets import Socket
 from odsbus.transports.datalink.connection import LinkConnection
-from odsbus.transports.datalink.packets import MAX_PACKET_BYTES
+from odsbus.transports.datalink.sockets import HANDSHAKE_S, new_socket
 
-HANDSHAKE_S = 30  # Six round trips, on the slowest of links.
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
 _ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-
-Socket = zmq.Socket[bytes]
-
-
-def new_socket(context: zmq.Context[Socket], kind: int, key: KeyPair) -> Socket:
-    made = context.socket(kind)
-    made.curve_secretkey, made.curve_publickey = key.secret, bytes.fromhex(key.public)
-    made.linger, made.maxmsgsize, made.handshake_ivl = 0, MAX_PACKET_BYTES, HANDSHAKE_S * 1000
-    made.sndhwm, made.rcvhwm = (
-        50_000,
-        256,
-    )  # The first is beyond the largest window of small packets.
-    return made
 
 
 class Dialer:
@@ -50,8 +38,8 @@ class Dialer:
     def dial(self, hello: bytes, now: float) -> None:
         self._attempts, self._dialled_at = self._attempts + 1, now
         data = new_socket(self._context, zmq.DEALER, self._key)
-        data.curve_serverkey = bytes.fromhex(self._gateway_key)
-        data.reconnect_ivl, data.ipv6, data.connect_timeout = -1, ":" in self.address.host, 5000
+        curve.prepare_client(data, self.address, self._gateway_key)
+        data.connect_timeout = 5000
         self.sockets = [
             data,
             data.get_monitor_socket(
@@ -110,7 +98,3 @@ class Dialer:
             self.sockets.pop(0).close(100 if self.wire else 0)
         self.hang_up("the session is closed", 0)
         self._context.term()
-
-
-DEFAULT_PORT = 7503
-KEYS = keys.KeyKind("link", "odsbus link keygen FILE")

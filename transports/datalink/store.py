@@ -39,7 +39,9 @@ class LinkStore:
             self._prepare(kind, tables)
         except sqlite3.Error as error:
             self.connection.close()
-            cause = "another program has it open" if "locked" in str(error) else error
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # Without the extended part.
+            is_locked = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+            cause = "another program has it open" if is_locked else error
             raise Error(f"cannot use {path}: {cause}") from None
 
     def _prepare(self, kind: int, tables: str) -> None:
