@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from odsbus._errors import Error
+from odsbus._text_files import decode_text
 
 FORMAT_VERSION = 1
 _TABLES = ("daemon", "limits", "allow", "log", "router", "metrics", "web", "link")
@@ -29,15 +30,16 @@ check_option = click.option(
 
 
 class ConfigError(Error):
-    """Its text names the file and the key."""
+    """The configuration is unreadable or wrong. The message names the file and the key."""
 
 
-def load(path: Path | None, homes: Mapping[str, Collection[str]] | None = None) -> "Table":
-    """The whole file, or an empty one for None.
+def load(path: Path | None, key_tables: Mapping[str, Collection[str]] | None = None) -> "Table":
+    """Reads the whole file. A path of None gives an empty table.
 
-    `homes` gives the keys of the caller's tables, to tell where a stray one belongs.
+    `key_tables` lists the keys of each of the caller's tables, so that the error for a misplaced
+    key can say where it belongs.
     """
-    document = Table(_read(path) if path else {}, path or Path(), "", homes or {})
+    document = Table(_read(path) if path else {}, path or Path(), "", key_tables or {})
     version = document._values.get("version", FORMAT_VERSION)
     if type(version) is not int or version != FORMAT_VERSION:
         raise document.error(
@@ -52,8 +54,7 @@ def _read(path: Path) -> dict[str, Any]:
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise ConfigError(f"{path}: it is over 1 MB, so it cannot be a configuration file")
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(decode_text(data))
     except OSError as error:
         raise ConfigError(f"{path}: it cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -71,15 +72,19 @@ def suggestion(word: str, known: Collection[str], what: str = "keys") -> str:
 
 
 class Table:
-    """Typed access to one table. What is absent gives the default; what is wrong, ConfigError."""
+    """Typed access to one TOML table. An absent key gives the default; a bad one, ConfigError."""
 
     def __init__(
-        self, values: dict[str, Any], file: Path, name: str, homes: Mapping[str, Collection[str]]
+        self,
+        values: dict[str, Any],
+        file: Path,
+        name: str,
+        key_tables: Mapping[str, Collection[str]],
     ) -> None:
         self._values = values
         self._file = file
         self._prefix = f"{name}." if name else ""
-        self._homes = homes
+        self._key_tables = key_tables
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -93,8 +98,9 @@ class Table:
 
     def only(self, *known: str) -> "Table":
         for key in [key for key in self._values if key not in known]:
-            home = next((name for name, keys in self._homes.items() if key in keys), None)
-            if home and not {f"{key}s", key.removesuffix("s")} & set(known):  # Not a mere plural.
+            home = next((name for name, keys in self._key_tables.items() if key in keys), None)
+            # A key that is only the singular or plural of a known one is taken for a typo.
+            if home and not {f"{key}s", key.removesuffix("s")} & set(known):
                 raise self.error(key, f"it belongs under [{home}]")
             if key == "version":
                 raise self.error(key, "it belongs above the first table")
@@ -109,13 +115,13 @@ class Table:
     def table(self, key: str) -> "Table":
         how = f"a table: write [{self._prefix}{key}] on a line of its own"
         values = self._get(key, {}, dict, how)
-        return Table(values, self._file, self._prefix + key, self._homes)
+        return Table(values, self._file, self._prefix + key, self._key_tables)
 
     def tables(self, key: str) -> list["Table"]:
-        """Those written `[[key]]`. Errors count them from 1."""
+        """The tables written `[[key]]`. Errors number them from 1."""
         how = f"a list of tables: write [[{self._prefix}{key}]] above each"
         return [
-            Table(values, self._file, f"{self._prefix}{key}[{place}]", self._homes)
+            Table(values, self._file, f"{self._prefix}{key}[{place}]", self._key_tables)
             for place, values in enumerate(self._list(key, dict, how), 1)
         ]
 
@@ -135,7 +141,7 @@ class Table:
         return value
 
     def path(self, key: str) -> Path | None:
-        """A relative one starts at the file's folder, wherever the server was started."""
+        """A relative path starts at the configuration file's folder, not at the working folder."""
         value = self.text(key, None)
         if value and value.startswith("~"):
             raise self.error(key, "~ is not expanded here: write the whole path")

@@ -1,4 +1,4 @@
-"""Taking a listener's name over from a predecessor."""
+"""Registers a durable listener whose name may still be held by an earlier process."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,10 @@ _FREED_S = 15.0
 def listen_when_free(
     bus: odsbus.Bus, pattern: str, name: str | None, alive: Callable[[], None]
 ) -> odsbus.Subscription:
-    """One that was stopped, or whose host has died, holds the name for a lease more."""
+    """Subscribes, and retries for a while if the name is held. It calls `alive` between tries.
+
+    A listener that was stopped, or whose host has died, keeps its name for one more lease.
+    """
     deadline = time.monotonic() + _FREED_S
     while True:
         try:

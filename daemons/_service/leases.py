@@ -1,4 +1,4 @@
-"""For services that pass a watch on under a lease of their own."""
+"""The bus's lease and the age of a watch's values, for gateways that have leases of their own."""
 
 import odsbus
 from odsbus._clock import boottime
@@ -12,8 +12,9 @@ def lease_of(bus: odsbus.Bus) -> float:
 
 
 def age_s(bus: odsbus.Bus, watch: odsbus.Watch) -> float:
-    """How old a value can be that the events so far have left live. Any thread may ask."""
+    """The greatest age of any value that the watch's events so far show as live. Thread-safe."""
     view, report = watch._inbox.view, watch._inbox.report_in_effect()
-    told = () if view.owed else view.overdue  # The late owners whose objects have had a Stale.
+    # Late owners whose objects are already shown as stale.
+    told = () if view.owed else view.overdue
     late = [one.as_of for who, one in report.late.items() if who not in told]
     return float(boottime() - min([report.expires_at - lease_of(bus), *late]))

@@ -21,7 +21,8 @@ from odsbus.daemons._service.config import Table
 
 FORMATS = ("text", "json")
 LEVELS = {"info": logging.INFO, "warning": logging.WARNING}
-BURST_LINES = 200  # Of one topic in a period: every host of a full bus can be named once.
+# For each topic in a period. It is enough to name every host of a full bus once.
+BURST_LINES = 200
 PERIOD_S = 60.0
 _MAX_TOPICS = 256
 _QUEUED_LINES = 1000
@@ -39,12 +40,14 @@ format_option = click.option(
 
 @dataclass(frozen=True, slots=True)
 class Style:
+    """The log's format and level, as the user chose them."""
+
     format: str = "text"
     level: str = "info"
 
 
 def read_style(document: Table, log_format: str | None = None) -> Style:
-    """The table `[log]`, below the option."""
+    """Reads the table `[log]`. The option `--log-format` overrides it."""
     table = document.table("log").only("format", "level")
     in_file = table.choice("format", FORMATS, "text")
     return Style(log_format or in_file, table.choice("level", LEVELS, "info"))
@@ -53,7 +56,7 @@ def read_style(document: Table, log_format: str | None = None) -> Style:
 @contextlib.contextmanager
 def to_stderr(style: Style) -> Iterator[None]:
     """Logging never blocks: if nobody reads stderr, lines are dropped and counted."""
-    logger, handler = logging.getLogger("odsbus"), _Handler(style.format == "json")
+    logger, handler = logging.getLogger("odsbus"), _StderrHandler(style.format == "json")
     logger.setLevel(LEVELS[style.level])
     logger.addHandler(handler)
     try:
@@ -64,6 +67,8 @@ def to_stderr(style: Style) -> Iterator[None]:
 
 
 class RateLimit:
+    """Admits `BURST_LINES` lines of each topic in a period, and counts the rest."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._ends_at = clock() + PERIOD_S
@@ -83,7 +88,9 @@ class RateLimit:
         return {topic: n - BURST_LINES for topic, n in counts.items() if n > BURST_LINES}
 
 
-class _Handler(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """Formats and limits log lines, and writes them to stderr on a thread of its own."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -129,7 +136,8 @@ class _Handler(logging.Handler):
                 line = ""
             for one in [line, *self._summaries(at_once=line is None)]:
                 data = f"{one}\n".encode(errors="backslashreplace") if one else b""
-                with contextlib.suppress(OSError):  # Not sys.stderr, whose lock exit would need.
+                # Not through sys.stderr: a blocked write would hold its lock, which exit needs.
+                with contextlib.suppress(OSError):
                     while data:
                         data = data[os.write(2, data) :]
 

@@ -1,4 +1,4 @@
-"""Tells systemd how a server stands, by the protocol of sd_notify(3). Without it, does nothing."""
+"""Reports a server's state to systemd, as sd_notify(3) does. Without systemd it does nothing."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import time
 
 
 def ready(status: str = "") -> None:
-    """Once it serves, and again after each reload, whether that worked or not."""
+    """Call when the server starts serving, and after each reload, even a failed one."""
     _send("READY=1", *([f"STATUS={' '.join(status.split())}"] if status else []))
 
 
@@ -39,5 +39,5 @@ def _send(*lines: str) -> None:
             contextlib.suppress(OSError),
             socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
         ):
-            manager.settimeout(1)  # Its queue is full at times, when many units start at once.
+            manager.settimeout(1)  # systemd's queue can be full when many units start.
             manager.sendto("\n".join(lines).encode(errors="replace"), address)

@@ -1,4 +1,4 @@
-"""What a gateway needs beyond the public API, to keep a watch's guarantees for a far display."""
+"""What a gateway needs beyond the public API, to keep a watch's guarantees for a remote display."""
 
 from collections.abc import Iterable
 
@@ -64,11 +64,11 @@ def has_live_objects(watch: odsbus.AsyncWatch) -> bool:
 
 
 def may_have_unread_objects(watch: odsbus.AsyncWatch, last: odsbus.WatchEvent | None) -> bool:
-    """Whether new objects may wait unread that came before the report in effect.
+    """Whether objects that were created before the current freshness report may still be unread.
 
-    `last` is the event just handed out. Such objects are always ahead of the unread changes, so
-    none is left once a live object has changed. Before `Synced`, though, a `Changed` can come from
-    an object that was sent again in full, which counts as a new one.
+    `last` is the event just handed out. New objects are always handed out before changes, so none
+    is left once a live object has changed. That holds only after `Synced`: before it, a `Changed`
+    can come from an object that was sent again in full, which is queued like a new one.
     """
     inbox, view = watch._inbox, watch._inbox.view
     has_changed = isinstance(last, odsbus.Changed) and view.is_confirmed_live(last.tag)

@@ -1,5 +1,4 @@
-"""References and the servants behind them. An object key says all that a call needs to know, so
-references outlive the process, and no table of them is kept."""
+"""Finds the servant for each incoming call, from the object id in its reference."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -11,17 +10,22 @@ import odsbus
 from odsbus.daemons.iiop import servants
 from odsbus.daemons.iiop.errors import UnknownOwner
 from odsbus.daemons.iiop.orb import ODS__POA
-from odsbus.daemons.iiop.owners import Owners
+from odsbus.daemons.iiop.publishers.table import CorbaOwnerTable
 from odsbus.daemons.iiop.references import ReferenceFactory
 from odsbus.daemons.iiop.subjects import checked_key, object_of
-from odsbus.daemons.iiop.subscribers import Subscribers
+from odsbus.daemons.iiop.subscribers.table import SubscriberTable
 
 
-class Adapters:
-    """The adapters' names are in the references that programs hold, so they never change."""
+class ObjectAdapters:
+    """Gives each object adapter its servant locator, and starts and stops taking calls."""
 
     def __init__(
-        self, root: Any, address: str, bus: odsbus.Bus, owners: Owners, subscribers: Subscribers
+        self,
+        root: Any,
+        address: str,
+        bus: odsbus.Bus,
+        owners: CorbaOwnerTable,
+        subscribers: SubscriberTable,
     ) -> None:
         self._bus = bus
         self._owners = owners
@@ -35,7 +39,7 @@ class Adapters:
             "ODS": self._subject_servant,
         }
         for name, adapter in references.adapters.items():
-            adapter.set_servant_manager(_Locator(servant_makers[name]))
+            adapter.set_servant_manager(_ServantLocator(servant_makers[name]))
         plain_keys = omniORB.orb.resolve_initial_references("omniINSPOA")
         plain_keys.activate_object_with_id(b"ODS", _Forwarder(self.registration))
         self._managers = [root.the_POAManager, plain_keys.the_POAManager]
@@ -65,7 +69,9 @@ class Adapters:
         return servants.SubjectServant(self._bus, subject)
 
 
-class _Locator(PortableServer.ServantLocator):
+class _ServantLocator(PortableServer.ServantLocator):
+    """Supplies a servant for each call, or raises OBJECT_NOT_EXIST."""
+
     def __init__(self, make_servant: Callable[[str], Any]) -> None:
         self._make_servant = make_servant
 
@@ -80,9 +86,9 @@ class _Locator(PortableServer.ServantLocator):
 
 
 class _Forwarder(ODS__POA.Registration):
-    """Sends the callers of the corbaloc: address on to the Registration's full reference.
+    """Forwards callers of the corbaloc: address to the Registration's full reference.
 
-    Only that one names code sets, without which an ORB can send nothing but Latin-1.
+    Only the full reference names code sets, without which an ORB can send nothing but Latin-1.
     """
 
     # Under the Registration's own id, omniORB would answer a narrow by itself.

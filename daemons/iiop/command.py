@@ -8,8 +8,8 @@ import click
 import odsbus
 from odsbus._cli import seconds, socket_option, usage_errors
 from odsbus.daemons._service import logs
-from odsbus.daemons.iiop.errors import StartError
-from odsbus.daemons.iiop.options import Options
+from odsbus.daemons.iiop.errors import GatewayStartError
+from odsbus.daemons.iiop.options import IiopOptions
 from odsbus.daemons.iiop.subjects import check_message_subject
 
 _INSTALL = (
@@ -84,7 +84,7 @@ def iiop(
     _check_bridge(channel, to_channel, from_channel)
     if not 0 < drop_after <= 86400:
         raise click.UsageError("--drop-after must be above 0, and at most 86400 seconds")
-    options = Options(
+    options = IiopOptions(
         listen, port, socket, state_dir, drop_after, naming, channel, to_channel, from_channel
     )
     try:
@@ -92,10 +92,10 @@ def iiop(
     except ImportError as error:
         raise click.ClickException(f"the gateway needs omniORBpy ({error}). {_INSTALL}") from None
     try:
-        from odsbus.daemons.iiop.run import serve
+        from odsbus.daemons.iiop.gateway import serve
 
         serve(options, logs.Style(log_format or "text"))
-    except StartError as error:
+    except GatewayStartError as error:
         raise click.ClickException(str(error)) from None
 
 

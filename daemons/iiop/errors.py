@@ -5,11 +5,11 @@ import logging
 log = logging.getLogger("odsbus.iiop")
 
 
-class StartError(Exception):
+class GatewayStartError(Exception):
     """The gateway cannot start. The text names the cause and the cure."""
 
 
-class StoreError(Exception):
+class StateWriteError(Exception):
     """The state folder cannot be written."""
 
 

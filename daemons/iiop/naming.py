@@ -11,8 +11,11 @@ from odsbus.daemons.iiop.errors import log
 from odsbus.daemons.iiop.orb import describe, to_object
 
 
-class Binding:
-    """Raises ValueError for a bad URL. The name stays bound at exit: the reference stays valid."""
+class NameBinding:
+    """One name in a naming service. Raises ValueError for a bad URL.
+
+    The name is left bound at exit, because the reference stays valid across restarts.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -29,7 +32,7 @@ class Binding:
             raise problem from None
 
     def renew(self, registration: Any) -> None:
-        """After the first time, only if the name is gone: two gateways must not fight over it."""
+        """Binds the name. Later calls do so only if it is gone, so two gateways do not compete."""
         try:
             root = self._root._unchecked_narrow(CosNaming.NamingContext)
             if not (self._has_bound and self._is_bound(root)):

@@ -1,4 +1,4 @@
-"""What one gateway is told to do, and the bounds that every gateway keeps."""
+"""The gateway's options, and its fixed limits."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,9 @@ MIN_LEASE_MS, MAX_LEASE_MS = 500, 60_000
 
 
 @dataclass(frozen=True)
-class Options:
+class IiopOptions:
+    """The checked arguments of `odsbus iiop`."""
+
     listen: str
     port: int
     socket: str | None

@@ -10,7 +10,7 @@ from omniORB import CORBA
 
 import odsbus
 from odsbus._cli.idl import idl_path
-from odsbus.daemons.iiop.errors import StartError
+from odsbus.daemons.iiop.errors import GatewayStartError
 from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
 
 _SETTINGS = {
@@ -25,14 +25,14 @@ _SETTINGS = {
 
 
 def _compile_stubs() -> tuple[Any, Any]:
-    """Stubs fit only the omniORBpy that made them, so none are shipped."""
+    """Stubs work only with the omniORBpy that generated them, so none are shipped."""
     # The omniidl beside this Python has its back end; the system's may not.
     folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
     os.environ["PATH"] = os.pathsep.join(folders)
     try:
         omniORB.importIDL(idl_path())
     except (ImportError, OSError) as error:
-        raise StartError(
+        raise GatewayStartError(
             f"omniidl cannot compile {idl_path()}: {str(error).strip()}. "
             "Install it with: pip install 'odsbus[corba]'"
         ) from None
@@ -43,8 +43,11 @@ ODS, ODS__POA = _compile_stubs()
 
 
 def _survive_unknown_value_boxes() -> None:
-    """omniORBpy asks whether None is a subclass when an any holds a value box that it has no stub
-    for, and the TypeError then crashes the process. With an answer, it raises MARSHAL."""
+    """Works around a crash in omniORBpy on an any that holds a value box for which it has no stub.
+
+    omniORBpy then asks whether None is a subclass, and the TypeError kills the process. If the
+    check returns False instead, it raises MARSHAL.
+    """
 
     class Tolerant(type):
         def __subclasscheck__(cls, other: object) -> bool:
@@ -64,7 +67,7 @@ def start_orb(listen: str, port: int) -> Any:
     try:
         return CORBA.ORB_init(["odsbus", *words]).resolve_initial_references("RootPOA")
     except CORBA.INITIALIZE as error:
-        raise StartError(
+        raise GatewayStartError(
             f"cannot listen on {listen}:{port} ({describe(error)}): if the port is in use or the "
             "address is not this machine's, choose another --port or --listen"
         ) from None

@@ -11,8 +11,8 @@ from omniORB import CORBA, PortableServer
 
 import odsbus
 from odsbus.daemons.iiop.orb import ODS, to_object, to_reference
-from odsbus.daemons.iiop.owner import Owner
-from odsbus.daemons.iiop.subjects import Key, object_of
+from odsbus.daemons.iiop.publishers.owner import CorbaOwner
+from odsbus.daemons.iiop.subjects import ObjectName, object_of
 
 # These names are in the references that programs hold, so they must never change.
 _ADAPTER_NAMES = ("registration", "owner", "publisher", "ODS")
@@ -28,12 +28,12 @@ class ReferenceFactory:
             b"1", CORBA.id(ODS.Registration)
         )
 
-    def owner_reference(self, owner: Owner) -> Any:
-        """Of this registration alone, so that one that was replaced cannot vouch for the next."""
+    def owner_reference(self, owner: CorbaOwner) -> Any:
+        """Includes the owner's id, so a replaced owner cannot renew its successor's lease."""
         identity = f"{owner.name}\n{owner.id}".encode()
         return self.adapters["owner"].create_reference_with_id(identity, CORBA.id(ODS.Owner))
 
-    def publisher_reference(self, name: str, key: Key) -> Any:
+    def publisher_reference(self, name: str, key: ObjectName) -> Any:
         identity = "\n".join([name, *key]).encode()
         ours = to_reference(
             self.adapters["publisher"].create_reference_with_id(
@@ -44,7 +44,7 @@ class ReferenceFactory:
         return to_object(replace(ours, profiles=ours.profiles + on_bus.profiles))
 
     def subject_reference(self, subject: str) -> Any:
-        object_of(subject)  # Refuses now what could never be called.
+        object_of(subject)  # Raises now for a subject on which every call would fail.
         return to_object(odsbus.ObjectRef.for_subjects(subject, gateway=self._address))
 
 

@@ -8,15 +8,15 @@ from typing import Any
 from omniORB import CORBA
 
 import odsbus
-from odsbus.daemons.iiop.errors import StoreError, UnknownOwner, ascii_only
+from odsbus.daemons.iiop.errors import StateWriteError, UnknownOwner, ascii_only
 from odsbus.daemons.iiop.options import lease_seconds
 from odsbus.daemons.iiop.orb import ODS, ODS__POA, to_reference
-from odsbus.daemons.iiop.owner import Owner, check_connected
-from odsbus.daemons.iiop.owners import Owners
+from odsbus.daemons.iiop.publishers.owner import CorbaOwner, check_connected
+from odsbus.daemons.iiop.publishers.table import CorbaOwnerTable
 from odsbus.daemons.iiop.references import ReferenceFactory
-from odsbus.daemons.iiop.store import Request
-from odsbus.daemons.iiop.subjects import Key, checked_key
-from odsbus.daemons.iiop.subscribers import Subscribers
+from odsbus.daemons.iiop.store import SubscriptionRequest
+from odsbus.daemons.iiop.subjects import ObjectName, checked_key
+from odsbus.daemons.iiop.subscribers.table import SubscriberTable
 from odsbus.daemons.iiop.values import from_any
 
 
@@ -28,7 +28,7 @@ def idl_errors() -> Iterator[None]:
         raise ODS.BadArgument(ascii_only(error)) from None
     except odsbus.NotOwner as error:
         raise ODS.NotOwner(ascii_only(error)) from None
-    except (odsbus.Refused, odsbus.BufferFull, StoreError) as error:
+    except (odsbus.Refused, odsbus.BufferFull, StateWriteError) as error:
         raise ODS.Refused(ascii_only(error)) from None
     except UnknownOwner:
         raise CORBA.OBJECT_NOT_EXIST(0, CORBA.COMPLETED_NO) from None
@@ -38,8 +38,10 @@ def idl_errors() -> Iterator[None]:
 
 @dataclass(eq=False)
 class RegistrationServant(ODS__POA.Registration):
-    subscribers: Subscribers
-    owners: Owners
+    """Implements `ODS::Registration`, the entry point for subscribers and publishers."""
+
+    subscribers: SubscriberTable
+    owners: CorbaOwnerTable
     references: ReferenceFactory
 
     @idl_errors()
@@ -49,7 +51,7 @@ class RegistrationServant(ODS__POA.Registration):
         if callback is None:
             raise ValueError("the callback is a nil reference")
         attributes = None if attrs == ["*"] else sorted(set(attrs))
-        request = Request(domain, tags, attributes, lease_seconds(lease_ms))
+        request = SubscriptionRequest(domain, tags, attributes, lease_seconds(lease_ms))
         self.subscribers.subscribe(str(to_reference(callback)), request)
 
     @idl_errors()
@@ -67,8 +69,10 @@ class RegistrationServant(ODS__POA.Registration):
 
 @dataclass(eq=False)
 class OwnerServant(ODS__POA.Owner):
-    owner: Owner
-    owners: Owners
+    """Implements `ODS::Owner` for one registered publisher."""
+
+    owner: CorbaOwner
+    owners: CorbaOwnerTable
     references: ReferenceFactory
 
     @idl_errors()
@@ -86,8 +90,10 @@ class OwnerServant(ODS__POA.Owner):
 
 @dataclass(eq=False)
 class PublisherServant(ODS__POA.RealPublisher):
-    writer: Owner | Owners  # The whole table, for a reference that names no owner.
-    key: Key
+    """Implements `ODS::RealPublisher` for one object."""
+
+    writer: CorbaOwner | CorbaOwnerTable  # The whole table, for a reference that names no owner.
+    key: ObjectName
 
     def set_long(self, name: str, value: int) -> None:
         self.set_any(name, CORBA.Any(CORBA.TC_long, value))
@@ -126,6 +132,8 @@ class PublisherServant(ODS__POA.RealPublisher):
 
 @dataclass(eq=False)
 class SubjectServant(ODS__POA.Subject):
+    """Implements `ODS::Subject`, which publishes plain messages."""
+
     bus: odsbus.Bus
     subject: str
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from odsbus.daemons.iiop.errors import StartError, StoreError
-from odsbus.daemons.iiop.subjects import Key
+from odsbus.daemons.iiop.errors import GatewayStartError, StateWriteError
+from odsbus.daemons.iiop.subjects import ObjectName
 
 FORMAT_VERSION = 1
 
@@ -40,8 +40,8 @@ ON CONFLICT (object, name) DO UPDATE SET value = excluded.value
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a subscriber has asked for."""
+class SubscriptionRequest:
+    """What a subscriber has asked for. The fields' names are stored as JSON keys."""
 
     domain: str
     tags: str
@@ -51,22 +51,26 @@ class Request:
 
 @dataclass(frozen=True)
 class SavedSubscriber:
+    """A subscriber's row, with the tags that it shows."""
+
     id: int
     reference: str
-    request: Request
+    request: SubscriptionRequest
     shown: list[str]
 
 
 @dataclass(frozen=True)
 class SavedOwner:
+    """An owner's row, with the row number of each of its objects."""
+
     id: int
     name: str
     lease_s: float
-    objects: dict[Key, int]
+    objects: dict[ObjectName, int]
 
 
-class Store:
-    """For any thread. A write is on the disk when it returns, or raises StoreError."""
+class GatewayStore:
+    """The gateway's database. Thread-safe. A write is on disk when it returns, or it raises."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "iiop.db"
@@ -81,22 +85,22 @@ class Store:
             self.subscribers = self._load_subscribers()
             self.owners = self._load_owners()
         except BlockingIOError:
-            raise StartError(
+            raise GatewayStartError(
                 f"another gateway uses the state folder {folder}: stop it, or give this one its "
                 "own --port and --state-dir"
             ) from None
         except OSError as error:
-            raise StartError(
+            raise GatewayStartError(
                 f"cannot use the state folder {folder}: {error.strerror}. "
                 "Choose another with --state-dir"
             ) from None
         except (sqlite3.Error, ValueError, TypeError) as error:
-            raise StartError(
+            raise GatewayStartError(
                 f"cannot read {self._path}: {error}. Move it away to start without the saved "
                 "subscribers and owners"
             ) from None
 
-    def add_subscriber(self, reference: str, request: Request) -> SavedSubscriber:
+    def add_subscriber(self, reference: str, request: SubscriptionRequest) -> SavedSubscriber:
         with self._transaction() as database:
             (number,) = database.execute(
                 "INSERT OR REPLACE INTO subscribers VALUES (NULL, ?, ?) RETURNING id",
@@ -116,7 +120,7 @@ class Store:
             database.execute(add if shown else remove, (tag, subscriber))
 
     def add_owner(self, name: str, lease_s: float) -> SavedOwner:
-        """Replaces one of that name, and forgets its objects."""
+        """Replaces any owner of that name, and forgets that owner's objects."""
         with self._transaction() as database:
             (number,) = database.execute(
                 "INSERT OR REPLACE INTO owners VALUES (NULL, ?, ?) RETURNING id", (name, lease_s)
@@ -127,8 +131,8 @@ class Store:
         with self._transaction() as database:
             database.execute("DELETE FROM owners WHERE id = ?", (owner,))
 
-    def add_object(self, owner: int, key: Key, attributes: Mapping[str, bytes]) -> int:
-        """Replaces one with that key, whoever owned it."""
+    def add_object(self, owner: int, key: ObjectName, attributes: Mapping[str, bytes]) -> int:
+        """Replaces any object with that key, whoever owned it."""
         with self._transaction() as database:
             (number,) = database.execute(
                 "INSERT OR REPLACE INTO objects VALUES (NULL, ?, ?, ?) RETURNING id", (owner, *key)
@@ -160,7 +164,7 @@ class Store:
                 self._database.execute(f"PRAGMA synchronous = {synchronous}")
                 yield self._database
         except sqlite3.Error as error:
-            raise StoreError(f"the gateway cannot write {self._path}: {error}") from None
+            raise StateWriteError(f"the gateway cannot write {self._path}: {error}") from None
 
     def _prepare(self) -> None:
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -179,7 +183,7 @@ class Store:
             SavedSubscriber(
                 number,
                 reference,
-                Request(**json.loads(request)),
+                SubscriptionRequest(**json.loads(request)),
                 [tag for (tag,) in run("SELECT tag FROM shown WHERE subscriber = ?", (number,))],
             )
             for number, reference, request in run("SELECT * FROM subscribers").fetchall()
@@ -193,7 +197,7 @@ class Store:
                 number,
                 name,
                 lease_s,
-                {Key(domain, tag): row for domain, tag, row in run(query, (number,))},
+                {ObjectName(domain, tag): row for domain, tag, row in run(query, (number,))},
             )
             for number, name, lease_s in run("SELECT * FROM owners").fetchall()
         ]

@@ -8,8 +8,8 @@ import odsbus
 _OBJECT_PREFIX = re.compile(r"ODS\.(?P<domain>[^.]+)\.(?P<event>modify|create)\.")
 
 
-class Key(NamedTuple):
-    """Names one object."""
+class ObjectName(NamedTuple):
+    """The domain and tag that identify an object on the bus."""
 
     domain: str
     tag: str
@@ -19,14 +19,14 @@ class Key(NamedTuple):
         return f"ODS.{self.domain}.modify.{self.tag}.>"
 
 
-def checked_key(domain: str, tag: str) -> Key:
+def checked_key(domain: str, tag: str) -> ObjectName:
     if "." in domain:
         raise ValueError(f"bad domain {domain!r}: it holds a dot")
     _check_literal(f"ODS.{domain}.modify.{tag}.special")
-    return Key(domain, tag)
+    return ObjectName(domain, tag)
 
 
-def object_of(subject: str) -> Key | None:
+def object_of(subject: str) -> ObjectName | None:
     """None for the subject of plain messages."""
     prefix = _OBJECT_PREFIX.match(subject)
     if not prefix:

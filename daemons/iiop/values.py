@@ -1,4 +1,4 @@
-"""Between CORBA anys and the bus's values. What has no form on the other side is a ValueError."""
+"""Converts between CORBA anys and the bus's values. What has no equivalent raises ValueError."""
 
 import keyword
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
-_MAX_DEPTH = 200  # One of a value's 32 levels takes up to five here.
+_MAX_DEPTH = 200  # A value has up to 32 levels, and each takes up to five here.
 _INDIRECT = (-1, 0xFFFFFFFF)  # In stubs, and as it is received.
 # Not wchar: omniORBpy 4.3.3 reads only its first byte, and so gives a wrong character.
 _ALREADY_PLAIN = frozenset(
@@ -108,7 +108,7 @@ def _keeping_types(value: Any, flat: Any) -> Any:
 
 
 def _plain(descriptor: Any, value: Any, depth: int) -> Any:
-    """By omniORBpy's descriptors of types: its TypeCode objects fail on a recursive type."""
+    """Walks omniORBpy's type descriptors, because its TypeCode objects fail on recursive types."""
     kind, *parts = (descriptor,) if isinstance(descriptor, int) else descriptor
     if kind in _ALREADY_PLAIN:
         return value

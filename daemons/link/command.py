@@ -13,6 +13,7 @@ from odsbus._cli import socket_option
 from odsbus._cli.terminal import stop_event
 from odsbus._cli.text import print_line
 from odsbus._protocol.values.json_form import from_json
+from odsbus._text_files import decode_text
 from odsbus.daemons._service import config, logs
 from odsbus.daemons._service.options import moment
 
@@ -46,11 +47,12 @@ def link(
     if config is None:
         raise click.UsageError("give --config FILE, with a table [link]")
     with _extra():
-        from odsbus.daemons.link import gateway, notary, settings
+        from odsbus.daemons.link import gateway, settings
+        from odsbus.daemons.link.processing import signing
     read = partial(settings.load, config, log_format)
     chosen = read()
     if check:
-        signer = notary.signing_key(chosen.key).public_key().public_bytes_raw().hex()
+        signer = signing.signing_key(chosen.key).public_key().public_bytes_raw().hex()
         print_line(f"{config} is good: public key {chosen.key.public}, signing key {signer}")
         return
     with logs.to_stderr(chosen.log):
@@ -73,19 +75,14 @@ def keygen(file: Path) -> None:
 def validity(file: Path, at: float) -> None:
     """Print valid, not-yet-valid, expired or unknown, for AIXM, IWXXM or JSON."""
     with _extra():
-        from odsbus.daemons.link import documents
-        from odsbus.daemons.link.content import Content
+        from odsbus.daemons.link.content import documents
+        from odsbus.daemons.link.content.message import MessageContent
     with file.open("rb") as stream:
         data = stream.read(documents.MAX_BYTES + 1)
-    content = Content("", data)
+    content = MessageContent("", data)
     if content.document is None:
         try:
-            content = Content(
-                "",
-                from_json(
-                    data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-                ),
-            )
+            content = MessageContent("", from_json(decode_text(data)))
         except ValueError:
             print_line("unknown")
             raise click.ClickException(

@@ -1,4 +1,4 @@
-"""The gateway's loop. In each turn it takes what has come, commits, and only then answers."""
+"""The gateway's loop. Each turn handles input, commits the store, and only then sends output."""
 
 import logging
 import signal
@@ -16,12 +16,12 @@ import odsbus
 from odsbus._cli.text import counted, print_line
 from odsbus.daemons._service import systemd
 from odsbus.daemons._service.leases import boottime
-from odsbus.daemons.link import notary, sources
-from odsbus.daemons.link.commons import Commons
-from odsbus.daemons.link.control import Control
-from odsbus.daemons.link.door import Door
-from odsbus.daemons.link.sessions import Sessions
-from odsbus.daemons.link.settings import Settings
+from odsbus.daemons.link.control import ControlServant
+from odsbus.daemons.link.listener import ClientListener
+from odsbus.daemons.link.processing import multi_source, signing
+from odsbus.daemons.link.sessions.context import GatewayContext
+from odsbus.daemons.link.sessions.table import SessionTable
+from odsbus.daemons.link.settings import LinkSettings
 from odsbus.transports.datalink.store import GATEWAY, LinkStore
 
 _TICK_MS = 100
@@ -32,65 +32,72 @@ _log = logging.getLogger("odsbus.link")
 
 
 def serve(
-    settings: Settings, read: Callable[[], Settings], socket: str | None, stopping: threading.Event
+    settings: LinkSettings,
+    read: Callable[[], LinkSettings],
+    socket: str | None,
+    stopping: threading.Event,
 ) -> None:
     asked_to_reload: list[object] = []
     signal.signal(signal.SIGHUP, lambda *_: asked_to_reload.append(None))
     try:
         with (
-            closing(LinkStore(settings.state, GATEWAY, notary.TABLES + sources.TABLES)) as store,
+            closing(
+                LinkStore(settings.state, GATEWAY, signing.TABLES + multi_source.TABLES)
+            ) as store,
             odsbus.connect(settings.name, socket=socket) as bus,
         ):
-            commons = Commons(settings, store, bus)
-            sessions = Sessions(commons)
-            with closing(commons.errands), closing(Door(sessions)) as door:
-                bus.serve(f"{settings.prefix}.control", Control(sessions))
+            context = GatewayContext(settings, store, bus)
+            sessions = SessionTable(context)
+            with closing(context.work_queue), closing(ClientListener(sessions)) as listener:
+                bus.serve(f"{settings.prefix}.control", ControlServant(sessions))
                 is_ready = False
                 while not stopping.is_set():
                     if asked_to_reload:
                         asked_to_reload.clear()
-                        _reload(read, sessions, door)
-                    _turn(sessions, door)
-                    if not is_ready and (is_ready := commons.feeds.is_ready):
-                        _announce(commons)
+                        _reload(read, sessions, listener)
+                    _turn(sessions, listener)
+                    if not is_ready and (is_ready := context.subscriptions.is_ready):
+                        _announce(context)
     except sqlite3.Error as error:
         raise odsbus.Error(
             f"{settings.state}: {error}. Nothing that was acknowledged is lost"
         ) from None
 
 
-def _turn(sessions: Sessions, door: Door) -> None:
-    commons, errands = sessions.commons, sessions.commons.errands
-    awaited: list[Any] = [errands.fd, *door.sockets]
+def _turn(sessions: SessionTable, listener: ClientListener) -> None:
+    context, work_queue = sessions.context, sessions.context.work_queue
+    awaited: list[Any] = [work_queue.fd, *listener.sockets]
     zmq.zmq_poll([(one, zmq.POLLIN) for one in awaited], _TICK_MS)
     systemd.alive()
     until = time.monotonic() + _SLICE_S
-    while time.monotonic() < until and (step := errands.take()):
+    while time.monotonic() < until and (step := work_queue.take()):
         step()
-    errands.rearm()
+    work_queue.rearm()
     now, wall = boottime(), time.time()
-    door.read(now)
-    sessions.attend(wall)
-    door.collect(now, wall)
-    commons.store.commit()
-    door.send()
-    commons.feeds.go(now)
-    for courier in commons.couriers.values():
-        courier.go(now)
-    while commons.after_commit:
-        commons.after_commit.pop(0)()
+    listener.read(now)
+    sessions.tick(wall)
+    listener.collect(now, wall)
+    context.store.commit()
+    listener.send()
+    context.subscriptions.start_pending(now)
+    for bus_publisher in context.bus_publishers.values():
+        bus_publisher.start_pending(now)
+    while context.after_commit:
+        context.after_commit.pop(0)()
 
 
-def _announce(commons: Commons) -> None:
-    settings = commons.settings
+def _announce(context: GatewayContext) -> None:
+    settings = context.settings
     links = ", ".join(f"{name} on {one.listen}" for name, one in settings.links.items())
     line = f"{links}, {counted(len(settings.clients), 'client')}, public key {settings.key.public}"
     print_line(f"ready {line}")
     systemd.ready(line)
 
 
-def _reload(read: Callable[[], Settings], sessions: Sessions, door: Door) -> None:
-    before = sessions.commons.settings
+def _reload(
+    read: Callable[[], LinkSettings], sessions: SessionTable, listener: ClientListener
+) -> None:
+    before = sessions.context.settings
     try:
         after = read()
     except odsbus.Error as error:
@@ -100,9 +107,9 @@ def _reload(read: Callable[[], Settings], sessions: Sessions, door: Door) -> Non
         name for name in _NEED_A_RESTART if getattr(before, name) != getattr(after, name)
     ]:
         _log.warning("a change of %s needs a restart", ", ".join(changed))
-    sessions.commons.settings = replace(
+    sessions.context.settings = replace(
         after, **{name: getattr(before, name) for name in _NEED_A_RESTART}
     )
-    sessions.follow_settings()
-    door.follow_settings()
+    sessions.apply_settings()
+    listener.apply_settings()
     _log.info("it has read its configuration again: %s", counted(len(after.clients), "client"))

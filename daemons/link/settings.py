@@ -24,14 +24,18 @@ _LISTS = ("links", "clients", "services", "dictionaries", "levels")
 
 
 @dataclass(frozen=True)
-class Link:
+class LinkClass:
+    """One class of link, such as a satellite link: an entry of `[[link.links]]`."""
+
     listen: Address
     security: int
     compression: str
 
 
 @dataclass(frozen=True)
-class Client:
+class ClientSettings:
+    """A client and its permissions. The fields' names are the keys of `[[link.clients]]`."""
+
     name: str
     public_key: str
     subscribe: list[str]
@@ -43,13 +47,17 @@ class Client:
 
 
 @dataclass(frozen=True)
-class Service:
+class HttpService:
+    """An HTTP service that clients may query: an entry of `[[link.services]]`."""
+
     url: str
     post: bool
 
 
 @dataclass(frozen=True)
-class Settings:
+class LinkSettings:
+    """The gateway's checked configuration."""
+
     name: str
     key: KeyPair
     state: Path
@@ -58,9 +66,9 @@ class Settings:
     unreachable_s: float
     forget_s: float
     queue_bytes: int
-    links: dict[str, Link]
-    clients: dict[str, Client]
-    services: dict[str, Service]
+    links: dict[str, LinkClass]
+    clients: dict[str, ClientSettings]
+    services: dict[str, HttpService]
     dictionaries: dict[str, bytes]
     levels: list[tuple[str, int]]
     socket: Path | None
@@ -68,7 +76,7 @@ class Settings:
 
     @property
     def prefix(self) -> str:
-        """Of the subjects on which it meets its dispatchers."""
+        """The first token of the subjects that the gateway shares with its dispatchers."""
         return self.name.upper()
 
 
@@ -78,7 +86,7 @@ def check_name(text: str) -> str:
     return text
 
 
-def load(path: Path, log_format: str | None) -> Settings:
+def load(path: Path, log_format: str | None) -> LinkSettings:
     document = config.load(path, {"link": (*_KEYS, *_LISTS)})
     table = document.table("link").only(*_KEYS, *_LISTS).require("key_file", "state")
     key_file, state = table.path("key_file"), table.path("state")
@@ -99,7 +107,7 @@ def load(path: Path, log_format: str | None) -> Settings:
     levels = [
         one.only("match", "security").require("match", "security") for one in table.tables("levels")
     ]
-    return Settings(
+    return LinkSettings(
         table.parsed("name", check_name) or "link",
         KEYS.load(key_file),
         state,
@@ -108,7 +116,7 @@ def load(path: Path, log_format: str | None) -> Settings:
         table.number("unreachable_s", 120),
         table.number("forget_s", 7 * 86400),
         math.ceil(queue_mb * (1 << 20)),
-        links or {"default": Link(Address("127.0.0.1", DEFAULT_PORT), 0, "zstd")},
+        links or {"default": LinkClass(Address("127.0.0.1", DEFAULT_PORT), 0, "zstd")},
         clients,
         services,
         dictionaries,
@@ -150,17 +158,17 @@ def _security(table: config.Table) -> int:
     return level
 
 
-def _link(table: config.Table, dictionaries: dict[str, bytes]) -> Link:
+def _link(table: config.Table, dictionaries: dict[str, bytes]) -> LinkClass:
     table.only("class", "listen", "security", "compression").require("listen")
     listen = table.parsed("listen", lambda text: parse_listening_address(text, DEFAULT_PORT))
     assert listen
     methods = [*METHODS, *(f"zstd:{name}" for name in dictionaries)]
-    return Link(listen, _security(table), table.choice("compression", methods, "zstd"))
+    return LinkClass(listen, _security(table), table.choice("compression", methods, "zstd"))
 
 
-def _client(table: config.Table, services: dict[str, Service]) -> Client:
-    table.only(*Client.__annotations__).require("name", "public_key")
-    return Client(
+def _client(table: config.Table, services: dict[str, HttpService]) -> ClientSettings:
+    table.only(*ClientSettings.__annotations__).require("name", "public_key")
+    return ClientSettings(
         table.text("name", ""),
         str(table.parsed("public_key", KEYS.public_key)),
         table.each("subscribe", _pattern),
@@ -172,7 +180,7 @@ def _client(table: config.Table, services: dict[str, Service]) -> Client:
     )
 
 
-def _service(table: config.Table) -> Service:
+def _service(table: config.Table) -> HttpService:
     def check(url: str) -> str:
         parts = urlsplit(url)
         if (
@@ -185,7 +193,7 @@ def _service(table: config.Table) -> Service:
             raise ValueError("it must be an http:// or https:// address, without spaces or a #")
         return url
 
-    return Service(
+    return HttpService(
         str(table.only("name", "url", "post").require("url").parsed("url", check)),
         table.flag("post"),
     )

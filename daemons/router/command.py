@@ -39,11 +39,11 @@ def router(
     read = partial(settings.load, config, log_format)
     chosen = read()
     try:
-        from odsbus.daemons.router.service import Service
+        from odsbus.daemons.router.service import RouterService
     except ImportError as error:
         raise click.ClickException(f"{error}. Use: pip install 'odsbus[router]'") from None
     if check:
         click.echo(f"{config} is good: site {chosen.site}, public key {chosen.key.public}")
         return
     with logs.to_stderr(chosen.log):
-        Service(chosen, read, socket or os.environ.get("ODSBUS_SOCKET")).run()
+        RouterService(chosen, read, socket or os.environ.get("ODSBUS_SOCKET")).run()

@@ -1,7 +1,8 @@
-"""The router, free of I/O: it greets its peers, tells them its paths, and offers circuits.
+"""The router's protocol, without I/O: greets peers, advertises paths, and proposes circuits.
 
-Each router tells each peer its shortest path to every router that has a daemon. Of two sites, the
-one with the lesser name offers its daemon each path in turn, and the daemons choose.
+Each router advertises to each peer its shortest path to every router that has a daemon. Between two
+sites, the router of the site whose name sorts first proposes each path to its daemon in turn, and
+the two daemons choose which circuit to use.
 """
 
 import logging
@@ -12,22 +13,25 @@ from odsbus import relay
 from odsbus.daemons.router import link as wire
 from odsbus.daemons.router.link import Link, Peer, read_fields
 from odsbus.daemons.router.paths import Path, read_path
-from odsbus.daemons.router.switch import Daemon, Switch
+from odsbus.daemons.router.switch import DaemonRelay, Switch
 
 TICK_S = 0.05
 MAX_PATHS = 256
 _BEAT_S = 0.25
 _OFFER_S = 0.2
-_AFTER_FAULT_S = 1.0  # A fault tends to come again.
+_AFTER_FAULT_S = 1.0  # The pause before the next proposal, since a fault tends to recur.
 
 log = logging.getLogger("odsbus.router")
 
 
 class Router:
-    """Give input to `handle_*`, call `step`, and send each link's pieces. Close a link that has a
-    `fault`; to lose one, set that."""
+    """One router's links, and the paths that are known through them.
 
-    def __init__(self, site: str, daemon: Daemon, rng: Random, link_timeout_s: float) -> None:
+    Pass input to `handle_*`, call `step`, and then send each link's pieces. Close the connection of
+    a link whose `fault` is set, and set `fault` yourself when a connection is lost.
+    """
+
+    def __init__(self, site: str, daemon: DaemonRelay, rng: Random, link_timeout_s: float) -> None:
         self.links: dict[Link, None] = {}
         self.link_timeout_s = link_timeout_s
         self._site = site
@@ -38,12 +42,12 @@ class Router:
         self._paths_changed = self._had_daemon = False
         self._offer_at: dict[str, float] = {}
         self._turns: Counter[str] = Counter()
-        self._told: dict[str, str] = {}  # The last thing logged of each site.
+        self._last_logged: dict[str, str] = {}  # The last problem logged for each site.
 
     def add_link(self, peer: Peer, now: float) -> Link:
         link = Link(peer, now)
         self.links[link] = None
-        link.tell(wire.HELLO, version=wire.VERSION, site=self._site, router=self._id)
+        link.send_fields(wire.HELLO, version=wire.VERSION, site=self._site, router=self._id)
         return link
 
     def handle_event(self, event: relay.Parcel | relay.Ended) -> None:
@@ -107,7 +111,9 @@ class Router:
             if rules and self._id not in path.routers and len(path.routers) <= relay.MAX_HOPS:
                 link.paths.append(Path(path.site, path.routers, rules))
             elif is_its_own:
-                self._tell(path.site, "nothing can cross: neither imports what the other exports")
+                self._log_problem(
+                    path.site, "nothing can cross: neither imports what the other exports"
+                )
 
     def _drop(self, link: Link, why: str) -> None:
         del self.links[link]
@@ -132,7 +138,7 @@ class Router:
                     best[path.routers[-1]] = onward
             if (paths := list(best.values())) != link.advertised:
                 link.advertised = paths
-                link.tell(wire.PATHS, paths=[one.fields() for one in paths])
+                link.send_fields(wire.PATHS, paths=[one.fields() for one in paths])
         ours = [path.site for _, path in candidates if path.site > self._site]
         self._offer_at = {site: self._offer_at.get(site, self._now) for site in ours}
         self._turns = Counter({site: self._turns[site] for site in ours})
@@ -141,12 +147,12 @@ class Router:
         try:
             rules = path.rules & link.peer.rules.swapped()
         except ValueError as error:
-            self._tell(path.site, f"{link.peer.site} cannot reach it through here: {error}")
+            self._log_problem(path.site, f"{link.peer.site} cannot reach it through here: {error}")
             return None
         return Path(path.site, (self._id, *path.routers), rules) if rules else None
 
     def _offer(self) -> None:
-        """Even while a circuit is in use, since another path may have become the better one."""
+        """Proposes paths even while a circuit is in use, since a better path may have appeared."""
         candidates = self._candidates()
         open_to = Counter(own.site for own in self._switch.own.values())
         for site, at in self._offer_at.items():
@@ -159,14 +165,14 @@ class Router:
 
     def _handle_ended(self, site: str, reason: str, standby: bool) -> None:
         if not standby:
-            self._tell(site, reason)
+            self._log_problem(site, reason)
             if site in self._offer_at and not reason.startswith("the link to"):
                 self._offer_at[site] = self._now + _AFTER_FAULT_S
 
-    def _tell(self, site: str, text: str) -> None:
-        if self._told.get(site) != text:
-            if len(self._told) >= MAX_PATHS:
-                self._told.clear()
-            self._told[site] = text
+    def _log_problem(self, site: str, text: str) -> None:
+        if self._last_logged.get(site) != text:
+            if len(self._last_logged) >= MAX_PATHS:
+                self._last_logged.clear()
+            self._last_logged[site] = text
             extra = {"topic": "circuit.ended", "fields": {"site": site}}
             log.warning("no circuit to %s: %s", site, text, extra=extra)

@@ -1,4 +1,4 @@
-"""A router's kind of key."""
+"""Writes and reads the key files of routers."""
 
 from odsbus.transports.curve.keys import KeyKind
 

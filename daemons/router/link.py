@@ -1,4 +1,4 @@
-"""A link: one connection to a peer, as frames. It never loses or reorders any while it lasts."""
+"""The framing on a link between two routers. While a link is up it loses and reorders nothing."""
 
 import json
 import struct
@@ -15,13 +15,15 @@ VERSION = 1
 HELLO, BEAT, PATHS, OPEN, PARCEL, END = range(1, 7)
 
 _HEADER = struct.Struct("<IBQ")  # The body's size, the kind, and a circuit's label.
-# Small, since each is a sign of life, and must come in time on a thin link.
+# Each piece also shows that the link is alive, so it must arrive in time even on a slow link.
 PIECE_BYTES = 8 * 1024
 MAX_QUEUED_BYTES = 128 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Peer:
+    """Another router, as the configuration lists it."""
+
     site: str
     public_key: str
     connect: Address | None
@@ -29,13 +31,15 @@ class Peer:
 
 
 class Link:
+    """The state of one connection to a peer. It splits frames into pieces, and joins them again."""
+
     def __init__(self, peer: Peer, now: float) -> None:
         self.peer = peer
-        self.router = 0  # Its peer's id, from the hello on.
-        self.paths: list[Path] = []  # By way of it, under this router's rules.
+        self.router = 0  # The peer's router id, or 0 until its hello has come.
+        self.paths: list[Path] = []  # Paths through this peer, narrowed by our rules for it.
         self.advertised: list[Path] | None = None
         self.heard_at = self.beat_at = now
-        self.fault: str | None = None  # Set once it is of no more use.
+        self.fault: str | None = None  # Why the link must be closed.
         self.queued_bytes = 0
         self._queue: deque[bytes | memoryview] = deque()
         self._received = bytearray()
@@ -47,7 +51,7 @@ class Link:
             self._queue += [_HEADER.pack(len(body), kind, label), body]
             self.queued_bytes += _HEADER.size + len(body)
 
-    def tell(self, kind: int, label: int = 0, **fields: object) -> None:
+    def send_fields(self, kind: int, label: int = 0, **fields: object) -> None:
         self.send(kind, label, json.dumps(fields).encode())
 
     def take_piece(self) -> bytes:

@@ -1,4 +1,4 @@
-"""Paths to other routers, and what may cross on each."""
+"""Paths to other routers, and the subjects that may cross each path."""
 
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -14,7 +14,7 @@ def _common(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """As seen from one end. Both lists are as `relay.common` gives them."""
+    """The patterns that one end may import and export, in the form that `relay.common` returns."""
 
     imports: tuple[str, ...] = (">",)
     exports: tuple[str, ...] = (">",)
@@ -35,8 +35,10 @@ class Rules:
 
 @dataclass(frozen=True, slots=True)
 class Path:
+    """The routers that lead to a site, and the subjects that all of them let through."""
+
     site: str
-    routers: tuple[int, ...]  # From the next one to the last, which is in that site.
+    routers: tuple[int, ...]  # From the next hop to the router in `site`.
     rules: Rules
 
     def fields(self) -> dict[str, Any]:
@@ -44,7 +46,7 @@ class Path:
 
 
 def read_path(fields: Any) -> Path:
-    """Raises ValueError for one that a peer should not have sent."""
+    """Raises ValueError if the path is malformed."""
     match fields:
         case {"site": str(site), "routers": list(routers), "imports": [*ins], "exports": [*outs]}:
             if not all(type(one) is int for one in routers) or not routers:

@@ -12,8 +12,8 @@ from odsbus import Error, relay
 from odsbus.daemons._service import systemd
 from odsbus.daemons.router.core import TICK_S, Router
 from odsbus.daemons.router.link import Peer
-from odsbus.daemons.router.settings import Settings
-from odsbus.daemons.router.sockets import Dialer, Listener
+from odsbus.daemons.router.settings import RouterSettings
+from odsbus.daemons.router.sockets import LinkListener, PeerDialer
 from odsbus.transports.curve.sockets import Socket
 
 _BLOCKED_S = 0.002  # A ROUTER socket cannot say when one of its peers has room again.
@@ -21,17 +21,21 @@ _BLOCKED_S = 0.002  # A ROUTER socket cannot say when one of its peers has room 
 log = logging.getLogger("odsbus.router")
 
 
-class Service:
-    def __init__(self, settings: Settings, reread: Callable[[], Settings], socket: str | None):
+class RouterService:
+    """Runs a `Router` until SIGTERM or SIGINT, and reloads its configuration on SIGHUP."""
+
+    def __init__(
+        self, settings: RouterSettings, reread: Callable[[], RouterSettings], socket: str | None
+    ):
         self._settings = settings
         self._reread = reread
         self._relay = relay.Relay(socket or settings.socket)
         self._router = Router(settings.site, self._relay, SystemRandom(), settings.link_timeout_s)
         self._context: zmq.Context[Socket] = zmq.Context()
-        self._listener: Listener | None = None
-        self._dialers: dict[Peer, Dialer] = {}
+        self._listener: LinkListener | None = None
+        self._dialers: dict[Peer, PeerDialer] = {}
         self._signals: set[int] = set()
-        self._daemon_news = ""
+        self._daemon_status = ""
 
     def run(self) -> None:
         settings = self._settings
@@ -39,7 +43,7 @@ class Service:
             signal.signal(number, lambda caught, _: self._signals.add(caught))
         try:
             if settings.listen:
-                self._listener = Listener(
+                self._listener = LinkListener(
                     self._context, self._router, settings.key, settings.listen
                 )
             self._use_peers(settings.peers)
@@ -65,22 +69,22 @@ class Service:
                 systemd.alive()
             self._wait(self._turn(now))
 
-    def _ends(self) -> list[Listener | Dialer]:
+    def _endpoints(self) -> list[LinkListener | PeerDialer]:
         return [*self._dialers.values(), *([self._listener] if self._listener else [])]
 
     def _turn(self, now: float) -> float:
-        """Returns how long it may wait."""
-        for end in self._ends():
+        """Handles all waiting input and output. Returns how many seconds the loop may sleep."""
+        for end in self._endpoints():
             end.read(now)
         self._router.step(now)
         for event in self._relay.poll():
             self._router.handle_event(event)
         self._report_daemon()
-        return _BLOCKED_S if sum(end.write() for end in self._ends()) else TICK_S
+        return _BLOCKED_S if sum(end.write() for end in self._endpoints()) else TICK_S
 
     def _wait(self, seconds: float) -> None:
         wanted: list[tuple[Socket | int, int]] = [
-            (one, zmq.POLLIN) for end in self._ends() for one in end.sockets
+            (one, zmq.POLLIN) for end in self._endpoints() for one in end.sockets
         ]
         if (daemon := self._relay.fileno()) >= 0:
             wanted.append((daemon, zmq.POLLIN | (zmq.POLLOUT if self._relay.has_unsent else 0)))
@@ -90,11 +94,11 @@ class Service:
             time.sleep(seconds)
 
     def _report_daemon(self) -> None:
-        news = "the daemon is connected" if self._relay.connected else self._relay.problem
-        if news and news != self._daemon_news:
-            self._daemon_news = news
+        status = "the daemon is connected" if self._relay.connected else self._relay.problem
+        if status and status != self._daemon_status:
+            self._daemon_status = status
             level = logging.INFO if self._relay.connected else logging.WARNING
-            log.log(level, "%s", news, extra={"topic": "daemon"})
+            log.log(level, "%s", status, extra={"topic": "daemon"})
 
     def _reload(self) -> None:
         systemd.reloading()
@@ -113,7 +117,7 @@ class Service:
     def _use_peers(
         self, peers: dict[str, Peer], why: str = "its list of peers has changed"
     ) -> None:
-        """Links to peers that are as before stay up."""
+        """Applies a list of peers. Links to unchanged peers stay up."""
         for link in self._router.links:
             if link.peer != peers.get(link.peer.public_key):
                 link.fault = link.fault or why
@@ -121,7 +125,9 @@ class Service:
             self._dialers.pop(peer).close(why)
         for peer in peers.values():
             if peer.connect and peer not in self._dialers:
-                self._dialers[peer] = Dialer(self._context, self._router, self._settings.key, peer)
+                self._dialers[peer] = PeerDialer(
+                    self._context, self._router, self._settings.key, peer
+                )
         if self._listener:
             self._listener.peers = peers
             self._listener.write()

@@ -18,7 +18,9 @@ _PEER_KEYS = ("site", "public_key", "connect", "import", "export")
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RouterSettings:
+    """The router's checked configuration."""
+
     site: str
     key: KeyPair
     listen: Address | None
@@ -28,7 +30,7 @@ class Settings:
     log: logs.Style
 
 
-def load(path: Path, log_format: str | None) -> Settings:
+def load(path: Path, log_format: str | None) -> RouterSettings:
     document = config.load(path, {"router": _KEYS, "[router.peers]": _PEER_KEYS})
     if "router" not in document:
         raise document.error("router", "it is missing: a router needs the table [router]")
@@ -47,7 +49,7 @@ def load(path: Path, log_format: str | None) -> Settings:
         peers[peer.public_key] = peer
     if not 0 < len(peers) <= MAX_PEERS:
         raise table.error("peers", f"a router has 1 to {MAX_PEERS} peers, not {len(peers)}")
-    return Settings(
+    return RouterSettings(
         site=table.parsed("site", _site) or "",
         key=key,
         listen=listen,

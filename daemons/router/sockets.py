@@ -1,6 +1,6 @@
-"""Links over ZeroMQ with CURVE: those that peers make, and those that this router makes.
+"""Carries links over ZeroMQ: `LinkListener` accepts them, and `PeerDialer` opens them.
 
-A link is one TCP connection. ZeroMQ may not make it anew by itself, as that would lose pieces.
+A link is exactly one TCP connection. When that breaks, the link ends and a new one is opened.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from odsbus.transports.curve.addresses import Address
 from odsbus.transports.curve.keys import KeyPair
 from odsbus.transports.curve.sockets import Socket
 
-# The first byte of each message. A goodbye has the reason.
+# The first byte of each message. In a goodbye, the reason follows.
 _FIRST, _NEXT, _GOODBYE = b"\0", b"\1", b"\2"
 _QUEUED_PIECES = 256
 _PIECES_AT_ONCE = 128
@@ -51,8 +51,8 @@ def _new_socket(context: zmq.Context[Socket], kind: int, key: KeyPair) -> Socket
     return made
 
 
-class _Pipe:
-    """One link's messages, on a socket that it may share."""
+class _LinkTransport:
+    """Sends and receives one link's pieces. Accepted links share a socket."""
 
     def __init__(self, router: Router, link: Link, target: Socket, envelope: list[bytes]) -> None:
         self.link = link
@@ -70,7 +70,7 @@ class _Pipe:
             self._router.handle_piece(self.link, message[1:], now)
 
     def send(self) -> bool:
-        """Returns whether anything is left."""
+        """Sends as much as the socket takes. Returns whether anything is left."""
         try:
             while self._unsent or self.link.queued_bytes:
                 self._unsent = self._unsent or _NEXT + self.link.take_piece()
@@ -91,13 +91,15 @@ def _say_goodbye(target: Socket, envelope: list[bytes], reason: str) -> None:
         target.send_multipart([*envelope, _GOODBYE + reason.encode()[:300]], zmq.NOBLOCK)
 
 
-class Listener:
+class LinkListener:
+    """Accepts links from the routers in `peers`, on one socket."""
+
     def __init__(
         self, context: zmq.Context[Socket], router: Router, key: KeyPair, address: Address
     ) -> None:
         self.peers: dict[str, Peer] = {}
         self._router = router
-        self._pipes: dict[bytes, _Pipe] = {}
+        self._transports: dict[bytes, _LinkTransport] = {}
         self._authenticator = curve.ZapAuthenticator(context)
         self._socket = _new_socket(context, zmq.ROUTER, key)
         curve.listen(self._socket, address, _TCP_TIMEOUT_S)
@@ -113,57 +115,62 @@ class Listener:
         for frames in curve.receive_waiting(self._socket, _PIECES_AT_ONCE):
             route, message = frames[0].bytes, frames[-1].bytes
             key = curve.client_key(frames)
-            if route not in self._pipes and message.startswith(_FIRST) and key in self.peers:
+            if route not in self._transports and message.startswith(_FIRST) and key in self.peers:
                 self._accept(route, self.peers[key], now)
-            pipe = self._pipes.get(route)
-            # A peer can choose its routing id, so it must not get another's link by that.
-            if pipe and pipe.link.peer.public_key == key:
-                pipe.receive(message, now)
-            elif not (pipe or message.startswith(_GOODBYE)):
+            transport = self._transports.get(route)
+            # A peer can choose its routing id, so check that the link belongs to its key.
+            if transport and transport.link.peer.public_key == key:
+                transport.receive(message, now)
+            elif not (transport or message.startswith(_GOODBYE)):
                 _say_goodbye(self._socket, [route], "it had given this link up")
 
     def write(self) -> bool:
-        for route in [route for route, pipe in self._pipes.items() if pipe.link.fault]:
-            pipe = self._pipes.pop(route)
-            pipe.say_goodbye()
-            if not pipe.link.router:  # One that had been up is reported by the router.
+        for route in [
+            route for route, transport in self._transports.items() if transport.link.fault
+        ]:
+            transport = self._transports.pop(route)
+            transport.say_goodbye()
+            if not transport.link.router:  # The router logs the loss of a link that was up.
                 text, extra = "no link from %s: %s", {"topic": "link.failed"}
-                log.warning(text, pipe.link.peer.site, pipe.link.fault, extra=extra)
-        return sum(pipe.send() for pipe in self._pipes.values()) > 0
+                log.warning(text, transport.link.peer.site, transport.link.fault, extra=extra)
+        return sum(transport.send() for transport in self._transports.values()) > 0
 
     def _accept(self, route: bytes, peer: Peer, now: float) -> None:
-        others = [pipe.link for pipe in self._pipes.values() if pipe.link.peer == peer]
+        others = [
+            transport.link for transport in self._transports.values() if transport.link.peer == peer
+        ]
         for link in others[: 1 - _LINKS_PER_PEER]:
             link.fault = "newer links have its key"
         link = self._router.add_link(peer, now)
-        self._pipes[route] = _Pipe(self._router, link, self._socket, [route])
+        self._transports[route] = _LinkTransport(self._router, link, self._socket, [route])
 
 
-class Dialer:
-    """Keeps a link to one peer."""
+class PeerDialer:
+    """Opens a link to one peer, and opens another whenever that one ends."""
 
     def __init__(
         self, context: zmq.Context[Socket], router: Router, key: KeyPair, peer: Peer
     ) -> None:
-        self.sockets: list[Socket] = []  # The link's, and its monitor.
+        # The data socket and its monitor, while there is a link.
+        self.sockets: list[Socket] = []
         self._context = context
         self._router = router
         self._key = key
         self._peer = peer
-        self._pipe: _Pipe | None = None
+        self._transport: _LinkTransport | None = None
         self._lookup: Future[list[Any]] | None = None
         self._dial_at = 0.0
         self._attempts = 0
-        self._told = ""
+        self._last_logged = ""
 
     def read(self, now: float) -> None:
-        if self._pipe is None:
+        if self._transport is None:
             self._dial(now)
             return
-        link, (data, monitor) = self._pipe.link, self.sockets
+        link, (data, monitor) = self._transport.link, self.sockets
         for frames in curve.receive_waiting(data, _PIECES_AT_ONCE):
-            self._pipe.receive(frames[-1].bytes, now)
-        is_refused = self._pipe.received_goodbye
+            self._transport.receive(frames[-1].bytes, now)
+        is_refused = self._transport.received_goodbye
         while not link.fault and monitor.poll(0) and not data.poll(0):
             event = recv_monitor_message(monitor)["event"]
             link.fault, is_refused = _FAILURES.get(event), event in _REFUSALS
@@ -173,25 +180,25 @@ class Dialer:
             self._hang_up(now + (_REDIAL_AFTER_REFUSAL_S if is_refused else _REDIAL_S), link.fault)
 
     def write(self) -> bool:
-        return bool(self._pipe and not self._pipe.link.fault and self._pipe.send())
+        return bool(self._transport and not self._transport.link.fault and self._transport.send())
 
     def close(self, why: str) -> None:
-        if self._pipe:
-            self._pipe.link.fault = self._pipe.link.fault or why
-            self._pipe.say_goodbye()
+        if self._transport:
+            self._transport.link.fault = self._transport.link.fault or why
+            self._transport.say_goodbye()
             self.sockets[0].disable_monitor()
         for one in self.sockets:
             one.close()
-        self._pipe, self.sockets = None, []
+        self._transport, self.sockets = None, []
 
     def _hang_up(self, redial_at: float, failure: str) -> None:
         self.close(failure)
         self._dial_at = redial_at
-        if failure and failure != self._told:
+        if failure and failure != self._last_logged:
             site, address = self._peer.site, self._peer.connect
             extra = {"topic": "link.failed", "fields": {"site": site}}
             log.warning("no link to %s at %s: %s", site, address, failure, extra=extra)
-        self._told = failure
+        self._last_logged = failure
 
     def _dial(self, now: float) -> None:
         assert self._peer.connect
@@ -212,11 +219,13 @@ class Dialer:
         name = f"inproc://monitor-{id(self)}-{self._attempts}"
         self.sockets = [data, data.get_monitor_socket(sum(_FAILURES), name)]
         data.connect(f"tcp://{address}")
-        self._pipe = _Pipe(self._router, self._router.add_link(self._peer, now), data, [])
+        self._transport = _LinkTransport(
+            self._router, self._router.add_link(self._peer, now), data, []
+        )
 
 
 def _look_up(address: Address) -> Future[list[Any]]:
-    """ZeroMQ would ask the name server on the thread that carries every link."""
+    """Resolves a name on its own thread. ZeroMQ would block the thread that serves all links."""
     answer: Future[list[Any]] = Future()
 
     def ask() -> None:

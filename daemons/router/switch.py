@@ -19,8 +19,8 @@ _MAX_CIRCUITS = 1024  # On one link.
 _MAX_REASON = 500
 
 
-class Daemon(Protocol):
-    """As `relay.Relay` is."""
+class DaemonRelay(Protocol):
+    """The part of `relay.Relay` that the router uses to talk to its daemon."""
 
     @property
     def connected(self) -> bool: ...
@@ -31,69 +31,79 @@ class Daemon(Protocol):
     def end(self, circuit: int) -> None: ...
 
 
-class End(NamedTuple):
+class CircuitEnd(NamedTuple):
+    """One end of a circuit in this router: a link or the daemon, and the circuit's label there."""
+
     link: Link | None  # None for the daemon.
     label: int
 
 
 @dataclass(slots=True)
-class _Own:
+class _LocalCircuit:
     """A circuit that ends at this host's daemon."""
 
     site: str
-    unsent: Path | None = None  # No other router hears of it unless the daemon has a use for it.
+    # The path, until OPEN is sent. That waits until the daemon sends on the circuit.
+    unsent: Path | None = None
 
 
 class Switch:
+    """Opens and ends circuits, and forwards each parcel to its circuit's other end."""
+
     def __init__(
         self,
         site: str,
         router: int,
-        daemon: Daemon,
+        daemon: DaemonRelay,
         links: dict[Link, None],
         rng: Random,
         on_ended: Callable[[str, str, bool], None],
     ) -> None:
-        self.own: dict[int, _Own] = {}
+        self.own: dict[int, _LocalCircuit] = {}
         self._site = site
         self._router = router
         self._daemon = daemon
         self._links = links
         self._rng = rng
-        self._on_ended = on_ended  # With the far site, the reason, and whether it stands by.
-        self._joined: dict[End, End] = {}
+        # Called with the far site, the reason, and whether the circuit was merely not needed.
+        self._on_ended = on_ended
+        self._joined: dict[CircuitEnd, CircuitEnd] = {}
         self._counts: Counter[Link | None] = Counter()
 
     def propose(self, link: Link, path: Path) -> int:
         """Offer the daemon a circuit on that path."""
         number = self._open_here(path.site, len(path.routers), path)
         self.own[number].unsent = path
-        self._join(End(None, number), End(link, self._new_label()))
+        self._join(CircuitEnd(None, number), CircuitEnd(link, self._new_label()))
         return number
 
     def handle_event(self, event: relay.Parcel | relay.Ended) -> None:
-        here = End(None, event.circuit)
+        here = CircuitEnd(None, event.circuit)
         if isinstance(event, relay.Ended):
             self._end(here, event.reason, event.standby, self._site)
         elif (there := self._joined.get(here)) and there.link:
             own = self.own[event.circuit]
             if own.unsent:
                 path, own.unsent = own.unsent, None
-                there.link.tell(wire.OPEN, there.label, origin=self._site, hops=1, **path.fields())
+                there.link.send_fields(
+                    wire.OPEN, there.label, origin=self._site, hops=1, **path.fields()
+                )
             there.link.send(wire.PARCEL, there.label, event.data)
 
     def handle_frame(self, link: Link, kind: int, label: int, body: bytes) -> None:
         """Raises ValueError if the peer is at fault."""
-        came = End(link, label)
+        source = CircuitEnd(link, label)
         if kind == wire.OPEN:
-            if came in self._joined:
+            if source in self._joined:
                 raise ValueError("it opened a circuit twice")
-            if refusal := self._handle_open(came, link, body):
-                link.tell(wire.END, label, reason=refusal, standby=False, site=self._site)
+            if refusal := self._handle_open(source, link, body):
+                link.send_fields(wire.END, label, reason=refusal, standby=False, site=self._site)
         elif kind == wire.END:
             fields = read_fields(body, reason=str, standby=bool, site=str)
-            self._end(came, fields["reason"][:_MAX_REASON], fields["standby"], fields["site"][:32])
-        elif kind == wire.PARCEL and (onward := self._joined.get(came)):
+            self._end(
+                source, fields["reason"][:_MAX_REASON], fields["standby"], fields["site"][:32]
+            )
+        elif kind == wire.PARCEL and (onward := self._joined.get(source)):
             if onward.link:
                 onward.link.send(wire.PARCEL, onward.label, body)
             else:
@@ -104,8 +114,8 @@ class Switch:
             self._end(end, f"the link to {link.peer.site} is down: {why}", False, self._site)
         del self._counts[link]
 
-    def _handle_open(self, came: End, link: Link, body: bytes) -> str | None:
-        """Returns why not. Its rules are as the origin sees them."""
+    def _handle_open(self, source: CircuitEnd, link: Link, body: bytes) -> str | None:
+        """Opens the circuit, or returns why not. The frame's rules are as the origin sees them."""
         fields = read_fields(body, origin=str, hops=int)
         path, origin, hops = read_path(fields), fields["origin"], fields["hops"]
         relay.check_site(origin)
@@ -121,7 +131,7 @@ class Switch:
             if path.site != self._site or origin == self._site:
                 raise ValueError(f"it opened a circuit from {origin} to {path.site} here")
             far = Path(origin, (), path.rules.swapped())
-            self._join(came, End(None, self._open_here(origin, hops, far)))
+            self._join(source, CircuitEnd(None, self._open_here(origin, hops, far)))
             return None
         rest = Path(path.site, path.routers[1:], path.rules)
         for onward in self._links:
@@ -131,35 +141,39 @@ class Switch:
                 and is_free
                 and onward.peer.rules.allows(rest.rules)
             ):
-                self._join(came, there := End(onward, self._new_label()))
-                onward.tell(wire.OPEN, there.label, origin=origin, hops=hops + 1, **rest.fields())
+                self._join(source, there := CircuitEnd(onward, self._new_label()))
+                onward.send_fields(
+                    wire.OPEN, there.label, origin=origin, hops=hops + 1, **rest.fields()
+                )
                 return None
         return "the next link on its path is down"
 
     def _open_here(self, site: str, hops: int, path: Path) -> int:
         number = self._daemon.open(self._site, site, hops, path.rules.imports, path.rules.exports)
-        self.own[number] = _Own(site)
+        self.own[number] = _LocalCircuit(site)
         return number
 
     def _new_label(self) -> int:
         return self._rng.getrandbits(64)
 
-    def _join(self, one: End, other: End) -> None:
+    def _join(self, one: CircuitEnd, other: CircuitEnd) -> None:
         self._joined[one], self._joined[other] = other, one
         self._counts.update([one.link, other.link])
 
-    def _end(self, came: End, reason: str, standby: bool, site: str) -> None:
+    def _end(self, source: CircuitEnd, reason: str, standby: bool, site: str) -> None:
         """`site` is where the reason arose."""
-        onward = self._joined.pop(came, None)
+        onward = self._joined.pop(source, None)
         if onward is None:
             return
         del self._joined[onward]
-        self._counts.subtract([came.link, onward.link])
-        own = next((self.own.pop(end.label) for end in (came, onward) if not end.link), None)
+        self._counts.subtract([source.link, onward.link])
+        own = next((self.own.pop(end.label) for end in (source, onward) if not end.link), None)
         if onward.link is None:
             self._daemon.end(onward.label)
         elif not (own and own.unsent):
-            onward.link.tell(wire.END, onward.label, reason=reason, standby=standby, site=site)
+            onward.link.send_fields(
+                wire.END, onward.label, reason=reason, standby=standby, site=site
+            )
         if own:
             self._on_ended(
                 own.site, reason if site == self._site else f"at {site}, {reason}", standby

@@ -12,11 +12,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from odsbus._protocol.values.json_form import to_json
-from odsbus.daemons.web.guard import Guard
-from odsbus.daemons.web.health import Health
-from odsbus.daemons.web.past import Past
-from odsbus.daemons.web.session import Sessions
-from odsbus.daemons.web.settings import Settings
+from odsbus.daemons.web.access import AccessMiddleware
+from odsbus.daemons.web.health import HealthCollector
+from odsbus.daemons.web.history import HistoryRoutes
+from odsbus.daemons.web.session import BusEndpoint
+from odsbus.daemons.web.settings import WebSettings
 
 _HERE = Path(__file__).parent
 _CLIENT = {"odsbus.js": "text/javascript", "odsbus.d.ts": "text/plain"}
@@ -25,7 +25,7 @@ _CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; fo
 
 
 class _Files(StaticFiles):
-    """Leaves out hidden files, such as a folder's .git."""
+    """Serves static files, but not hidden ones such as a folder's .git."""
 
     def lookup_path(self, path: str) -> tuple[str, os.stat_result | None]:
         if any(part.startswith(".") for part in Path(path).parts):
@@ -39,16 +39,16 @@ class _Files(StaticFiles):
             await send({"type": "websocket.close"})
 
 
-def application(settings: Settings, bus_socket: str | Path | None) -> ASGIApp:
-    routes: list[BaseRoute] = [WebSocketRoute("/bus", Sessions(settings, bus_socket))]
+def application(settings: WebSettings, bus_socket: str | Path | None) -> ASGIApp:
+    routes: list[BaseRoute] = [WebSocketRoute("/bus", BusEndpoint(settings, bus_socket))]
     routes += [_file(f"/{name}", _HERE / "static" / name, kind) for name, kind in _CLIENT.items()]
     if settings.pages:
         routes.append(Mount("/pages", _Files(directory=settings.pages, html=True)))
     if settings.console:
-        routes += _console(Health(bus_socket), Past(settings.store))
+        routes += _console(HealthCollector(bus_socket), HistoryRoutes(settings.store))
     elif settings.pages:
         routes.append(Route("/", RedirectResponse("pages/")))
-    return Guard(Starlette(routes=routes), settings)
+    return AccessMiddleware(Starlette(routes=routes), settings)
 
 
 def _file(route: str, path: Path, kind: str, headers: dict[str, str] | None = None) -> Route:
@@ -58,7 +58,7 @@ def _file(route: str, path: Path, kind: str, headers: dict[str, str] | None = No
     return Route(route, respond)
 
 
-def _console(health: Health, past: Past) -> list[BaseRoute]:
+def _console(health: HealthCollector, history: HistoryRoutes) -> list[BaseRoute]:
     async def report(request: Request) -> Response:
         try:
             since = float(request.query_params.get("since", -math.inf))
@@ -70,7 +70,7 @@ def _console(health: Health, past: Past) -> list[BaseRoute]:
     return [
         _file("/", _HERE / "console" / "index.html", "text/html", policy),
         Route("/console/health", report),
-        Route("/console/period", past.period),
-        Route("/console/state", past.state),
+        Route("/console/period", history.period),
+        Route("/console/state", history.state),
         Mount("/console", _Files(directory=_HERE / "console")),
     ]

@@ -1,7 +1,7 @@
-"""Carries a watch's or a subscription's events to a page, a batch at a time as the page asks.
+"""Sends a watch's or a subscription's events to a page, one batch each time that the page asks.
 
-Nothing is queued here. A page that is slow leaves its watch unread, and so gets from the client
-library what any slow reader gets: a gap, and the present.
+Nothing is queued here. A slow page leaves its watch unread, so the client library treats it like
+any slow reader: it gets a gap, and then the current state.
 """
 
 import itertools
@@ -14,17 +14,17 @@ import trio
 import odsbus
 from odsbus._cli.text import event_json
 from odsbus.daemons._service import watch_relay
-from odsbus.daemons.web.claims import Claims
-from odsbus.daemons.web.freshness import Reports
+from odsbus.daemons.web.claims import ClaimSigner
+from odsbus.daemons.web.freshness import PageFreshness
 from odsbus.daemons.web.requests import Request, field
 
 _MAX_BATCH_EVENTS = 1000
-_MAX_BATCH_CHARACTERS = 256 * 1024  # But for the last event.
+_MAX_BATCH_CHARACTERS = 256 * 1024  # The last event of a batch may exceed it.
 _MAX_UNCONFIRMED = 1000
 _REPORT_POLLS_A_LEASE = 15
 
 
-class Confirmations:
+class PendingConfirmations:
     """The changes that wait for a page to show them. The oldest are forgotten."""
 
     def __init__(self) -> None:
@@ -42,25 +42,27 @@ class Confirmations:
             event.confirm()
 
 
-class Channel:
+class PageChannel:
+    """The batching and flow control that watches and subscriptions share."""
+
     _events: odsbus.AsyncWatch | odsbus.AsyncSubscription
 
     def __init__(self) -> None:
         self._wanted = 0
         self._asked = trio.Event()
-        self._life = trio.CancelScope()
-        self._patience_s: float | None = None  # How long a batch waits for its first event.
-        self._level_at = 0.0  # When the page last had all there was.
+        self._cancel_scope = trio.CancelScope()
+        self._timeout_s: float | None = None  # How long a batch waits for its first event.
+        self._caught_up_at = 0.0  # When the page last had no unread events.
 
     def ask_for(self, count: int) -> None:
         self._wanted = max(1, min(count, _MAX_BATCH_EVENTS))
         self._asked.set()
 
     def close(self) -> None:
-        self._life.cancel()
+        self._cancel_scope.cancel()
 
-    async def carry(self, number: int, send: Callable[[str], Awaitable[None]]) -> None:
-        with self._life:
+    async def run(self, number: int, send: Callable[[str], Awaitable[None]]) -> None:
+        with self._cancel_scope:
             await self._open()
             try:
                 await send(f'{{"op": "opened", "id": {number}}}')
@@ -86,7 +88,7 @@ class Channel:
 
     async def _first_event(self) -> Any:
         try:
-            return await self._events.get(self._patience_s)
+            return await self._events.get(self._timeout_s)
         except odsbus.Timeout:
             return None
 
@@ -98,9 +100,10 @@ class Channel:
             try:
                 event = await self._events.get(0)
             except odsbus.Error as error:
-                is_level = isinstance(error, odsbus.Timeout)
-                event = None if texts else await self._first_event()  # A refusal comes again.
-                self._level_at = watch_relay.boottime() if is_level else self._level_at
+                is_caught_up = isinstance(error, odsbus.Timeout)
+                # An error other than a time-out is raised again by the next `get`.
+                event = None if texts else await self._first_event()
+                self._caught_up_at = watch_relay.boottime() if is_caught_up else self._caught_up_at
             if event is None:
                 break
             texts.append(self._text(event))
@@ -108,7 +111,9 @@ class Channel:
         return texts
 
 
-class Subscribing(Channel):
+class SubscriptionChannel(PageChannel):
+    """A page's subscription. If the page is a lease behind, its backlog becomes a gap."""
+
     def __init__(self, bus: odsbus.AsyncBus, request: Request, lease_s: float) -> None:
         super().__init__()
         self._bus = bus
@@ -117,30 +122,32 @@ class Subscribing(Channel):
 
     async def _open(self) -> None:
         self._events = await self._bus.subscribe(self._pattern)
-        self._level_at = watch_relay.boottime()
+        self._caught_up_at = watch_relay.boottime()
 
     async def _batch(self) -> list[str]:
-        if watch_relay.boottime() - self._level_at <= self._lease_s:
+        if watch_relay.boottime() - self._caught_up_at <= self._lease_s:
             return await super()._batch()
         await self._events.close()
         await self._open()
         return [event_json(odsbus.Gap("this page fell too far behind"))]
 
 
-class Watching(Channel):
+class WatchChannel(PageChannel):
+    """A page's watch. It adds claims, freshness reports and confirmation numbers to the events."""
+
     _events: odsbus.AsyncWatch
 
     def __init__(
         self,
         bus: odsbus.AsyncBus,
         request: Request,
-        claims: Claims,
-        waiting: Confirmations,
+        claims: ClaimSigner,
+        waiting: PendingConfirmations,
         lease_s: float,
     ) -> None:
         super().__init__()
         self._domain = bus.domain(field(request, "domain", str))
-        self._terms = (
+        self._watch_arguments = (
             field(request, "tags", str, ">"),
             field(request, "attributes", list, None),
             field(request, "max_rate", float, None),
@@ -151,14 +158,16 @@ class Watching(Channel):
         self._waiting = waiting
         self._lease_s = lease_s
         self._wants_reports = field(request, "reports", bool, False)
-        self._reports: Reports | None = None
+        self._reports: PageFreshness | None = None
 
     async def _open(self) -> None:
         remembered, self._remembered = self._remembered, {}
-        self._events = await watch_relay.watch_again(self._domain, remembered, *self._terms)
+        self._events = await watch_relay.watch_again(
+            self._domain, remembered, *self._watch_arguments
+        )
         if self._wants_reports:
-            self._reports = Reports(self._events, self._domain.name, self._lease_s)
-            self._patience_s = self._lease_s / _REPORT_POLLS_A_LEASE
+            self._reports = PageFreshness(self._events, self._domain.name, self._lease_s)
+            self._timeout_s = self._lease_s / _REPORT_POLLS_A_LEASE
 
     def _idle_report(self) -> dict[str, Any] | None:
         return self._reports.poll(None) if self._reports else None

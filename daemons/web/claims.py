@@ -1,8 +1,8 @@
-"""The claims that a page keeps for its objects, and hands back after a break.
+"""Signs the claims of ownership that a page keeps for its objects, and sends back on reconnecting.
 
-The daemon judges by them what was deleted meanwhile, and what has only lost its owner. A false one
-could hide an object from other displays, so they are signed. The key is the host's id, which no
-page is told and which outlives the gateway.
+The daemon uses claims to tell a deleted object from one that has only lost its owner. A forged
+claim could hide an object from other displays, so claims are signed. The key is the host's id,
+which no page is told and which outlives the gateway.
 """
 
 import contextlib
@@ -12,7 +12,9 @@ from base64 import b64decode, b64encode
 _SIGNATURE_BYTES = 12
 
 
-class Claims:
+class ClaimSigner:
+    """Signs and verifies claims with one host's key."""
+
     def __init__(self, host_id: str) -> None:
         self._key = f"odsbus web claim 1 {host_id}".encode()
 
@@ -20,7 +22,7 @@ class Claims:
         return b64encode(claim + self._signature(domain, tag, claim)).decode()
 
     def verified(self, domain: str, pairs: list[object]) -> dict[str, bytes]:
-        """By tag. Those of another host's gateway are left out, and so stay stale or come anew."""
+        """The valid claims, by tag. An object without one stays stale, or is sent again."""
         claims = {}
         for pair in pairs:
             match pair:

@@ -11,8 +11,8 @@ import odsbus
 from odsbus.daemons._service import watch_relay
 
 
-class Reports:
-    """Times are on the gateway's clock, `gateway.boottime`."""
+class PageFreshness:
+    """Converts one watch's freshness reports for a page. Times are the gateway's `boottime`."""
 
     def __init__(self, watch: odsbus.AsyncWatch, domain: str, lease_s: float) -> None:
         self._watch = watch

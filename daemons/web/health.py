@@ -21,20 +21,21 @@ _CHARTED = ("published_per_s", "packets_sent_per_s", "loss_percent", "repairs_pe
 _log = logging.getLogger("odsbus.web")
 
 
-class Health:
-    """It has a thread of its own, since a survey can wait for a lease."""
+class HealthCollector:
+    """Collects the hosts' load and advisories, on a thread because a survey can take a lease."""
 
     def __init__(self, bus_socket: str | Path | None) -> None:
         self._bus_socket = bus_socket
         self._latest: dict[str, Any] = {"error": "the first survey is not back yet"}
         self._history: deque[dict[str, Any]] = deque(maxlen=int(_HISTORY_S / _WATCHED_S))
         self._advisories: deque[dict[str, Any]] = deque(maxlen=_MAX_ADVISORIES)
-        self._domains: dict[str, None] = {}  # Also of hosts that have died: objects outlive them.
+        # Includes the domains of hosts that have died, since objects outlive their hosts.
+        self._domains: dict[str, None] = {}
         self._looked_at = threading.Event()
         threading.Thread(target=self._run, name="health", daemon=True).start()
 
     def report(self, since: float) -> dict[str, Any]:
-        """Each `at` is on the clock that `now` reads."""
+        """The latest survey, and the history after `since`. `at` and `now` share one clock."""
         self._looked_at.set()
         now = time.monotonic()
         since = max(since if since <= now else 0, now - _HISTORY_S)

@@ -18,7 +18,7 @@ _KINDS = {
 
 
 def field(request: Request, name: str, kind: type, default: Any = _REQUIRED) -> Any:
-    """Null counts as absent."""
+    """One field of a request, checked for its type. Null counts as absent."""
     value = request.get(name)
     if value is None and default is not _REQUIRED:
         return default
@@ -30,7 +30,7 @@ def field(request: Request, name: str, kind: type, default: Any = _REQUIRED) -> 
 
 
 def error_text(number: int | None, error: BaseException) -> str:
-    """For the request of that id, or without one for the whole connection."""
+    """The error frame for a request, or for the whole connection if `number` is None."""
     fields = {"op": "error", "id": number, "name": type(error).__name__, "message": str(error)}
     if isinstance(error, odsbus.RemoteError):
         fields |= {"type": error.type, "message": error.message}

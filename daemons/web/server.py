@@ -16,13 +16,13 @@ from odsbus._cli.text import print_line
 from odsbus.daemons._service import systemd
 from odsbus.daemons.web.app import application
 from odsbus.daemons.web.session import MAX_REQUEST_BYTES
-from odsbus.daemons.web.settings import Settings
+from odsbus.daemons.web.settings import WebSettings
 
 # Hypercorn cannot cancel a write, so the kernel must end a connection that takes nothing.
 _STUCK_MS = 10_000
 
 
-def configured(settings: Settings) -> hypercorn.Config:
+def configured(settings: WebSettings) -> hypercorn.Config:
     config = hypercorn.Config()
     config.errorlog = logging.getLogger("odsbus.web.http")
     config.errorlog.setLevel(logging.WARNING)
@@ -44,7 +44,7 @@ def configured(settings: Settings) -> hypercorn.Config:
     return config
 
 
-def serve(settings: Settings, bus_socket: str | Path | None) -> None:
+def serve(settings: WebSettings, bus_socket: str | Path | None) -> None:
     config, is_ipv6 = configured(settings), ":" in settings.address
     host = f"[{settings.address}]" if is_ipv6 else settings.address
     try:

@@ -12,10 +12,15 @@ from starlette.types import Receive, Scope, Send
 import odsbus
 from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons._service.watch_relay import boottime
-from odsbus.daemons.web.channels import Channel, Confirmations, Subscribing, Watching
-from odsbus.daemons.web.claims import Claims
+from odsbus.daemons.web.channels import (
+    PageChannel,
+    PendingConfirmations,
+    SubscriptionChannel,
+    WatchChannel,
+)
+from odsbus.daemons.web.claims import ClaimSigner
 from odsbus.daemons.web.requests import Request, error_text, field
-from odsbus.daemons.web.settings import Settings
+from odsbus.daemons.web.settings import WebSettings
 
 VERSION = 1
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
@@ -35,10 +40,10 @@ class _GoneError(Exception):
     """The page has closed its socket, or is silent."""
 
 
-class Sessions:
+class BusEndpoint:
     """The ASGI application behind /bus."""
 
-    def __init__(self, settings: Settings, bus_socket: str | Path | None) -> None:
+    def __init__(self, settings: WebSettings, bus_socket: str | Path | None) -> None:
         self._settings = settings
         self._bus_socket = bus_socket
         self._count = 0
@@ -78,7 +83,7 @@ class Sessions:
             _log.warning("refused a page the name %.100r", name)
             raise odsbus.Refused(f"pages may not be called {name[:100]!r}: see --allow-name")
         async with odsbus.open_bus(name, socket=self._bus_socket) as bus:
-            session = _Session(bus, await bus.status(), settings, outgoing)
+            session = _PageSession(bus, await bus.status(), settings, outgoing)
             await session.run(hello, heard_at, receive)
 
 
@@ -87,8 +92,8 @@ async def _write(texts: trio.MemoryReceiveChannel[str], send: Send) -> None:
         await send({"type": "websocket.send", "text": text})
 
 
-async def _read(receive: Receive, patience_s: float) -> Request:
-    with trio.move_on_after(patience_s):
+async def _read(receive: Receive, timeout_s: float) -> Request:
+    with trio.move_on_after(timeout_s):
         message = await receive()
         if message["type"] == "websocket.receive":
             try:
@@ -101,21 +106,23 @@ async def _read(receive: Receive, patience_s: float) -> Request:
     raise _GoneError
 
 
-class _Session:
+class _PageSession:
+    """Handles one page's requests, and sends it heartbeats."""
+
     def __init__(
         self,
         bus: odsbus.AsyncBus,
         status: dict[str, Any],
-        settings: Settings,
+        settings: WebSettings,
         outgoing: trio.MemorySendChannel[str],
     ) -> None:
         self._bus = bus
         self._lease_s: float = status["lease_s"]
-        self._claims = Claims(status["host_id"])
+        self._claims = ClaimSigner(status["host_id"])
         self._settings = settings
         self._send = outgoing.send
-        self._channels: dict[int, Channel] = {}
-        self._confirmations = Confirmations()
+        self._channels: dict[int, PageChannel] = {}
+        self._confirmations = PendingConfirmations()
         self._calls = 0
         self._echo = ""
         self._heard_at = 0.0  # When the ping that is echoed came.
@@ -135,9 +142,9 @@ class _Session:
         raise ending
 
     def _beat(self, op: str, **more: object) -> str:
-        """The echo tells the page how old all that came before it is, at most.
+        """A heartbeat. It echoes the page's last ping, which bounds the age of all earlier frames.
 
-        With `heard_at` the page can turn the times in a report into times on its own clock.
+        With `heard_at` the page can convert the times in a report to its own clock.
         """
         beat = {"clock": boottime(), "echo": self._echo, "heard_at": self._heard_at}
         return to_json({"op": op, "daemon": self._bus.connected} | beat | more)
@@ -162,7 +169,7 @@ class _Session:
                 tasks.start_soon(self._invoke, number, request)
             elif op in ("watch", "subscribe"):
                 self._channels[number] = self._new_channel(number, request)
-                tasks.start_soon(self._carry, number)
+                tasks.start_soon(self._run_channel, number)
             elif op == "confirm":
                 self._confirmations.confirm(number)
             elif op not in ("more", "close"):
@@ -173,18 +180,18 @@ class _Session:
             await self._send(error_text(number, error))
         return None
 
-    def _new_channel(self, number: int, request: Request) -> Channel:
+    def _new_channel(self, number: int, request: Request) -> PageChannel:
         if number in self._channels:
             raise ValueError(f"the id {number} is in use")
         if len(self._channels) >= _MAX_CHANNELS:
             raise odsbus.Refused(f"a page may have {_MAX_CHANNELS} watches and subscriptions")
         if request["op"] == "subscribe":
-            return Subscribing(self._bus, request, self._lease_s)
-        return Watching(self._bus, request, self._claims, self._confirmations, self._lease_s)
+            return SubscriptionChannel(self._bus, request, self._lease_s)
+        return WatchChannel(self._bus, request, self._claims, self._confirmations, self._lease_s)
 
-    async def _carry(self, number: int) -> None:
+    async def _run_channel(self, number: int) -> None:
         try:
-            await self._channels[number].carry(number, self._send)
+            await self._channels[number].run(number, self._send)
         except _REFUSALS as error:
             await self._send(error_text(number, error))
         finally:

@@ -1,4 +1,4 @@
-"""The table `[web]`, below the command's options."""
+"""The table `[web]` of the configuration, and the options that override it."""
 
 import ipaddress
 import re
@@ -21,7 +21,9 @@ _HOST = r"([a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])"
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class WebSettings:
+    """The web gateway's checked configuration."""
+
     address: str
     port: int
     tokens: list[str] = field(repr=False)
@@ -44,7 +46,7 @@ class Settings:
         return any(fnmatchcase(name, re.sub(r"([?[])", r"[\1]", one)) for one in self.names)
 
 
-def read_settings(table: Table, options: dict[str, Any]) -> Settings:
+def read_settings(table: Table, options: dict[str, Any]) -> WebSettings:
     """Raises ValueError for a bad option. Lists add to the file's."""
     table.only(*KEYS)
     address = table.parsed("address", _address) or "127.0.0.1"
@@ -63,7 +65,7 @@ def read_settings(table: Table, options: dict[str, Any]) -> Settings:
     pages = options["pages"] or table.path("pages")
     if pages and not pages.is_dir():
         raise table.error("pages", f"{pages} is not a folder")
-    return Settings(
+    return WebSettings(
         address=address,
         port=port if options["port"] is None else options["port"],
         tokens=_read_tokens(token_file) if token_file else [],

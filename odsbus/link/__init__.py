@@ -1,4 +1,8 @@
-"""The client of `odsbus link`: the bus over thin links that break. It needs the extra `link`."""
+"""The client of `odsbus link`: the bus over slow links that break. It needs the extra `link`.
+
+`connect` returns a `Session`, from which you get each `Subscription` and `Watch`. They share the
+state and the network thread in `_core`. Received messages wait on disk in `_inbox`.
+"""
 
 try:
     from odsbus.link._session import Session, connect

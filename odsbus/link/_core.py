@@ -1,4 +1,4 @@
-"""A client's state. One thread serves its links, and every thread holds `changed` to touch it."""
+"""The state behind a `Session`, and the thread that serves its links."""
 
 import contextlib
 import json
@@ -16,24 +16,24 @@ import zmq
 
 from odsbus._clock import boottime
 from odsbus._errors import Closed, Timeout
-from odsbus.link._inbox import Inbox
-from odsbus.transports.datalink import packets as packets
-from odsbus.transports.datalink.assembly import Assembly
+from odsbus.link._inbox import MessageInbox
+from odsbus.transports.datalink import packets
 from odsbus.transports.datalink.channel import ReliableChannel
-from odsbus.transports.datalink.dialer import Dialer
+from odsbus.transports.datalink.dialer import GatewayDialer
 from odsbus.transports.datalink.outbox import LinkOutbox
 from odsbus.transports.datalink.packing import Codecs, Fields, pack
-from odsbus.transports.datalink.queue import Item, Label
+from odsbus.transports.datalink.reassembly import Reassembler
+from odsbus.transports.datalink.scheduler import ItemLabel, OutboxItem
 from odsbus.transports.datalink.store import LinkStore
-from odsbus.transports.datalink.terms import Terms
+from odsbus.transports.datalink.terms import SessionTerms
 
 _TICK_MS = 100
 
 _log = logging.getLogger("odsbus")
 
 
-class Beat(NamedTuple):
-    """What one beat of the gateway says of one watch."""
+class WatchStatus(NamedTuple):
+    """What one beat from the gateway says about one watch."""
 
     sent_after: float
     lag_s: float | None  # None if the gateway cannot tell.
@@ -42,34 +42,43 @@ class Beat(NamedTuple):
     is_complete: bool
 
 
-class Follower(Protocol):
+class WatchHandler(Protocol):
+    """What the core calls on each open watch."""
+
     def _open(self) -> None: ...
     def _handle(self, fields: Fields) -> None: ...
-    def _hear(self, beat: Beat) -> None: ...
+    def _handle_beat(self, beat: WatchStatus) -> None: ...
 
 
-class Core:
+class SessionCore:
+    """Connects to the gateway, and routes received items to the inbox, requests and watches.
+
+    Every thread must hold `changed` while it uses this state.
+    """
+
     def __init__(
-        self, store: LinkStore, codecs: Codecs, dialers: list[Dialer], max_bytes: int
+        self, store: LinkStore, codecs: Codecs, dialers: list[GatewayDialer], max_bytes: int
     ) -> None:
         self.changed = threading.Condition()
         self.store, self.dialers = store, dialers
-        self.closed = ""  # Why it is.
+        self.closed = ""  # Why the session is closed, or "" while it is open.
         self.has_failed = False  # It was closed by an error, and not by the program.
         self.lease_s: float = store.get("", "lease", 15)
-        self.run = secrets.token_hex(4)
+        self.incarnation = secrets.token_hex(4)
         self.session: str = store.get("", "session") or secrets.token_hex(8)
         store.put("", "session", self.session)
         self.terms = _terms(store.get("", "terms", {}))
-        self.inbox = Inbox(store, codecs, max_bytes)
+        self.inbox = MessageInbox(store, codecs, max_bytes)
         self.outbox = LinkOutbox(store, "", codecs, self.terms, max_bytes, self._handle_end)
-        self.channel = ReliableChannel(self.outbox, Assembly(store, "", self._accept), self._hear)
+        self.channel = ReliableChannel(
+            self.outbox, Reassembler(store, "", self._accept), self._handle_beat
+        )
         self.replies: dict[str, Fields | None] = {}
-        self.watches: dict[str, Follower] = {}
+        self.watches: dict[str, WatchHandler] = {}
         self.refusal = ""
         self.expired = 0
         self._codecs = codecs
-        self._gateway_run = ""
+        self._gateway_incarnation = ""
         self._sent_before = self.outbox.last_number
         self._count = 0
         for item in [one for one in self.outbox.items.values() if one.label.note == "ask"]:
@@ -80,8 +89,8 @@ class Core:
         self._thread.start()
 
     @contextlib.contextmanager
-    def acting(self) -> Iterator[None]:
-        """What is done inside is on disk at its end."""
+    def transaction(self) -> Iterator[None]:
+        """Takes the lock. At the end it commits the store, and wakes the network thread."""
         with self.changed:
             self.check_open()
             try:
@@ -115,16 +124,16 @@ class Core:
     def problem(self) -> str:
         return (
             ""
-            if self.channel.wires
+            if self.channel.connections
             else "; ".join(f"{one.address}: {one.problem}" for one in self.dialers)
         )
 
     def new_id(self) -> str:
         self._count += 1
-        return f"{self.run}{self._count:x}"
+        return f"{self.incarnation}{self._count:x}"
 
-    def tell(self, op: str, **fields: Any) -> Item:
-        return self.outbox.add(Label("", time.time()), pack({"op": op, **fields}))
+    def notify(self, op: str, **fields: Any) -> OutboxItem:
+        return self.outbox.add(ItemLabel("", time.time()), pack({"op": op, **fields}))
 
     def close(self, reason: str) -> None:
         with self.changed:
@@ -139,7 +148,7 @@ class Core:
         self.store.close()
 
     def _fail(self, error: Exception) -> None:
-        """Memory may now be ahead of the disk, so nothing more is safe."""
+        """Closes the session, because its state in memory may now be ahead of the disk."""
         if not self.closed:
             self.has_failed = True
             self.closed = f"the session has failed, and must be opened again: {error}"
@@ -166,7 +175,7 @@ class Core:
                 self._fail(error)
         finally:
             for dialer in self.dialers:
-                if dialer.wire:
+                if dialer.connection:
                     dialer.send(packets.GOODBYE)
                 dialer.close()
 
@@ -178,58 +187,66 @@ class Core:
                 for packet in dialer.receive():
                     self._handle_packet(dialer, packet, now)
                 if dialer.sockets and (fault := dialer.fault(now)):
-                    raise packets.Breach(fault)
-            except packets.Breach as error:
+                    raise packets.LinkFault(fault)
+            except packets.LinkFault as error:
                 self._drop(dialer, str(error), now)
         self.channel.set_filled(self.inbox.filled)
         outgoing = self.channel.poll(now, time.time())
         self.store.commit()
-        for dialer in [one for one in self.dialers if one.wire]:
-            assert dialer.wire
-            if not self.channel.has(dialer.wire):
+        for dialer in [one for one in self.dialers if one.connection]:
+            assert dialer.connection
+            if not self.channel.has(dialer.connection):
                 self._drop(dialer, f"nothing has come for {self.lease_s:g} s", now)
-            elif not all(dialer.send(packet) for wire, packet in outgoing if wire is dialer.wire):
+            elif not all(
+                dialer.send(packet)
+                for connection, packet in outgoing
+                if connection is dialer.connection
+            ):
                 self._drop(dialer, "the connection was closed", now)
 
-    def _drop(self, dialer: Dialer, problem: str, now: float) -> None:
-        if dialer.wire or problem != dialer.problem:
+    def _drop(self, dialer: GatewayDialer, problem: str, now: float) -> None:
+        if dialer.connection or problem != dialer.problem:
             _log.warning("the link to %s is down: %s", dialer.address, problem)
-        if dialer.wire:
-            self.channel.detach(dialer.wire)
+        if dialer.connection:
+            self.channel.detach(dialer.connection)
         dialer.hang_up(problem, now)
 
     def _hello(self) -> bytes:
-        words = {"version": packets.VERSION, "session": self.session, "run": self.run}
+        words = {"version": packets.VERSION, "session": self.session, "run": self.incarnation}
         words |= {
             "epoch": self.store.get("", "epoch"),
             "sent": self._sent_before,
-            "had": self.channel.assembly.highest,
+            "had": self.channel.reassembler.highest,
         }
         return (
             packets.HELLO
             + json.dumps(words | {"dictionaries": list(self._codecs.dictionaries)[-64:]}).encode()
         )
 
-    def _handle_packet(self, dialer: Dialer, packet: bytes, now: float) -> None:
+    def _handle_packet(self, dialer: GatewayDialer, packet: bytes, now: float) -> None:
         if packet.startswith(packets.GOODBYE):
-            raise packets.Breach(f"the gateway says: {packet[1:].decode(errors='replace')}")
-        if dialer.wire and self.channel.has(dialer.wire) and packet.startswith(packets.DATA):
-            self.channel.handle_packet(dialer.wire, packet, now)
-        elif not dialer.wire and packet.startswith(packets.WELCOME):
+            raise packets.LinkFault(f"the gateway says: {packet[1:].decode(errors='replace')}")
+        if (
+            dialer.connection
+            and self.channel.has(dialer.connection)
+            and packet.startswith(packets.DATA)
+        ):
+            self.channel.handle_packet(dialer.connection, packet, now)
+        elif not dialer.connection and packet.startswith(packets.WELCOME):
             self._handle_welcome(dialer, json.loads(packet[1:]), now)
         else:
-            raise packets.Breach("it was replaced, or is out of step")
+            raise packets.LinkFault("it was replaced, or is out of step")
 
-    def _handle_welcome(self, dialer: Dialer, welcome: Fields, now: float) -> None:
+    def _handle_welcome(self, dialer: GatewayDialer, welcome: Fields, now: float) -> None:
         store, link = self.store, welcome["link"]
         is_new = welcome["epoch"] != store.get("", "epoch")
-        if is_new or welcome["run"] != self._gateway_run:
-            for wire in list(self.channel.wires.values()):
-                self.channel.detach(wire)
-        elif link in self.channel.wires:
-            raise packets.Breach(f"another of its addresses is also of the class {link}")
+        if is_new or welcome["run"] != self._gateway_incarnation:
+            for connection in list(self.channel.connections.values()):
+                self.channel.detach(connection)
+        elif link in self.channel.connections:
+            raise packets.LinkFault(f"another of its addresses is also of the class {link}")
         if is_new and store.get("", "epoch"):
-            self._begin_again()
+            self._restore_session()
         self.lease_s = welcome["lease_s"]
         for name, value in (
             ("epoch", welcome["epoch"]),
@@ -237,52 +254,50 @@ class Core:
             ("lease", self.lease_s),
         ):
             store.put("", name, value)
-        # Until new terms have come, the links that they will name must carry them.
-        self._agree(
+        # Use the welcome's links at once: the full terms can only arrive over those links.
+        self._apply_terms(
             store.get("", "terms", {})
             | {name: welcome[name] for name in ("links", "levels", "dictionaries")}
         )
-        if self._gateway_run and (is_new or welcome["run"] != self._gateway_run):
+        if self._gateway_incarnation and (is_new or welcome["run"] != self._gateway_incarnation):
             for watch in list(self.watches.values()):
                 watch._open()
-        self._gateway_run = welcome["run"]
-        dialer.wire, dialer.problem = self.channel.attach(link, self.lease_s, now), ""
+        self._gateway_incarnation = welcome["run"]
+        dialer.connection, dialer.problem = self.channel.attach(link, self.lease_s, now), ""
 
-    def _begin_again(self) -> None:
-        """The gateway has ended the session, or lost its state."""
+    def _restore_session(self) -> None:
+        """Sets the session up again, after the gateway has ended it or lost its state."""
         for item in [
             one for one in self.outbox.items.values() if one.label.note == "ask" and one.number
         ]:
             self.outbox.cancel(item)
         self.outbox.renumber()
-        self.channel.assembly.forget()
+        self.channel.reassembler.forget()
         if settings := self.store.get("", "settings"):
-            self.tell("configure", again=True, **settings)
+            self.notify("configure", again=True, **settings)
         for pattern in self.inbox.patterns:
-            self.tell("subscribe", pattern=pattern)
+            self.notify("subscribe", pattern=pattern)
             self.inbox.add_gap(
                 pattern, "the gateway had ended the session, and what waited there is lost"
             )
 
-    def _agree(self, terms: Fields) -> None:
+    def _apply_terms(self, terms: Fields) -> None:
         self.store.put("", "terms", terms)
         self.terms = _terms(terms)
-        self.outbox.agree(self.terms)
+        self.outbox.apply_terms(self.terms)
         for item in list(self.outbox.items.values()):
-            if item.label.is_bulk and item.size and item.lane and not item.lane.links:
+            if item.label.is_bulk and item.size and item.send_queue and not item.send_queue.links:
                 expired = self.expired
                 self.outbox.cancel(item)
-                self.expired, self.refusal = (
-                    expired,
-                    f"no link may carry a message on {item.label.subject}",
-                )
+                self.expired = expired
+                self.refusal = f"no link may carry a message on {item.label.subject}"
                 _log.warning("%s: it was dropped", self.refusal)
 
     def _accept(self, data: bytes, link: str) -> None:
         try:
             fields = self._codecs.unpack(data)
         except ValueError as error:
-            raise packets.Breach(f"an item cannot be read: {error}") from None
+            raise packets.LinkFault(f"an item cannot be read: {error}") from None
         match fields["op"]:
             case "message" | "gap" | "ended":
                 self.inbox.add(fields, link)
@@ -291,21 +306,25 @@ class Core:
             case "object" | "unwatched" if fields["watch"] in self.watches:
                 self.watches[fields["watch"]]._handle(fields)
             case "terms":
-                self._agree(fields["value"])
+                self._apply_terms(fields["value"])
             case "refused":
                 self.refusal = fields["reason"]
                 _log.warning("%s", self.refusal)
 
-    def _hear(self, sent_after: float | None, lags: Any) -> None:
+    def _handle_beat(self, sent_after: float | None, lags: Any) -> None:
         bus_age_s, *complete = lags.get(packets.BUS, [0])
         for name, (lag_s, *missing) in lags.items():
             if name in self.watches and sent_after is not None:
                 is_complete = not missing or name in complete
-                self.watches[name]._hear(Beat(sent_after, lag_s, bus_age_s, missing, is_complete))
+                self.watches[name]._handle_beat(
+                    WatchStatus(sent_after, lag_s, bus_age_s, missing, is_complete)
+                )
 
-    def _handle_end(self, label: Label, data: bytes | None) -> None:
+    def _handle_end(self, label: ItemLabel, data: bytes | None) -> None:
         self.expired += data is None and label.is_bulk
 
 
-def _terms(given: Fields) -> Terms:
-    return Terms(**{one.name: given[one.name] for one in fields_of(Terms) if one.name in given})
+def _terms(given: Fields) -> SessionTerms:
+    return SessionTerms(
+        **{one.name: given[one.name] for one in fields_of(SessionTerms) if one.name in given}
+    )

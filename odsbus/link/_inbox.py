@@ -1,4 +1,4 @@
-"""The messages that a client has had and its program has not yet dealt with."""
+"""The messages that a client has received and its program has not yet acknowledged."""
 
 import time
 from collections.abc import Callable
@@ -24,7 +24,9 @@ def message_of(fields: Fields, signer: str) -> Message:
     return Message(fields["subject"], fields["value"], fields["publisher"], headers)
 
 
-class Inbox:
+class MessageInbox:
+    """A queue on disk for each subscription."""
+
     def __init__(self, store: LinkStore, codecs: Codecs, max_bytes: int) -> None:
         self.patterns: list[str] = store.get("", "patterns", [])
         self._store, self._codecs, self._max_bytes = store, codecs, max_bytes
@@ -46,7 +48,7 @@ class Inbox:
         self._delete("owner = '' AND queue = ?", pattern)
 
     def add(self, fields: Fields, link: str) -> None:
-        """What is urgent overtakes here too. The end of a subscription comes last."""
+        """Queues by priority. A gap comes first, and the end of a subscription last."""
         unread_gap = "SELECT 1 FROM inbox WHERE owner = '' AND queue = ? AND rank = ? AND NOT begun"
         if fields["op"] == "gap" and self._store.run(unread_gap, fields["pattern"], -CONTROL):
             return

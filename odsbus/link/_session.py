@@ -1,4 +1,4 @@
-"""A client's verbs."""
+"""`connect`, and the `Session` that it returns."""
 
 import contextlib
 import math
@@ -13,14 +13,14 @@ from odsbus import _errors as errors
 from odsbus._events import Message
 from odsbus._protocol.subjects import check_attribute, check_pattern, check_publishable, key_pattern
 from odsbus._protocol.values.encode import encode
-from odsbus.link._core import Core
+from odsbus.link._core import SessionCore
 from odsbus.link._inbox import message_of
 from odsbus.link._subscription import Subscription
 from odsbus.link._watch import Watch
 from odsbus.transports.curve.addresses import parse_address
-from odsbus.transports.datalink.dialer import Dialer
+from odsbus.transports.datalink.dialer import GatewayDialer
 from odsbus.transports.datalink.packing import Fields, pack, read_dictionary
-from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.scheduler import ItemLabel
 from odsbus.transports.datalink.sockets import DEFAULT_PORT, KEYS
 from odsbus.transports.datalink.store import CLIENT, LinkStore
 from odsbus.transports.datalink.terms import CONTROL, matches
@@ -30,16 +30,16 @@ _ERRORS: dict[str, type[Exception]] = {"ValueError": ValueError} | {
     one.__name__: one for one in (errors.Refused, errors.NoServant, errors.NoDaemon, errors.Timeout)
 }
 
-Place = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
 def connect(
     gateway: str | Iterable[str],
     *,
     gateway_key: str,
-    key_file: Place,
-    state: Place,
-    dictionaries: Iterable[Place] = (),
+    key_file: FilePath,
+    state: FilePath,
+    dictionaries: Iterable[FilePath] = (),
     queue_mb: float = 64,
 ) -> "Session":
     """Returns at once. The session connects by itself, on each of the gateway's addresses."""
@@ -57,23 +57,25 @@ def connect(
         raise ValueError(f"gateway_key: {error}") from None
     key, contents = KEYS.load(Path(key_file)), [read_dictionary(Path(one)) for one in dictionaries]
     store = LinkStore(state, CLIENT)
-    dialers = [Dialer(one, key, public) for one in dict.fromkeys(addresses)]
-    return Session(Core(store, store.codecs(contents), dialers, math.ceil(queue_mb * (1 << 20))))
+    dialers = [GatewayDialer(one, key, public) for one in dict.fromkeys(addresses)]
+    return Session(
+        SessionCore(store, store.codecs(contents), dialers, math.ceil(queue_mb * (1 << 20)))
+    )
 
 
 class Session:
-    """Any thread may use it."""
+    """A client's session with the gateway. It outlives connections. Any thread may use it."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: SessionCore) -> None:
         self._core = core
         self._subscriptions: dict[str, Subscription] = {}
         self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
 
     @property
     def links(self) -> list[str]:
-        """The classes of those that are up."""
+        """The classes of the links that are up."""
         with self._core.changed:
-            return [] if self._core.closed else sorted(self._core.channel.wires)
+            return [] if self._core.closed else sorted(self._core.channel.connections)
 
     @property
     def problem(self) -> str:
@@ -83,15 +85,15 @@ class Session:
 
     @property
     def patterns(self) -> list[str]:
-        """Of its subscriptions, also those from before this program's start."""
+        """The patterns of its subscriptions, including those made by earlier runs."""
         with self._core.changed:
             return list(self._core.inbox.patterns)
 
     def offer(self, *, timeout: float | None = 60) -> dict[str, Any]:
-        return dict(self._ask("offer", timeout)["value"])
+        return dict(self._request("offer", timeout)["value"])
 
     def report(self, *, timeout: float | None = 60) -> dict[str, Any]:
-        return dict(self._ask("report", timeout)["value"])
+        return dict(self._request("report", timeout)["value"])
 
     def configure(
         self,
@@ -109,15 +111,15 @@ class Session:
             "modules": chosen,
         }
         encode(settings)
-        self._ask("configure", timeout, **settings)
-        with self._core.acting():
+        self._request("configure", timeout, **settings)
+        with self._core.transaction():
             self._core.store.put("", "settings", settings)
 
     def subscribe(self, pattern: str, *, timeout: float | None = 60) -> Subscription:
-        """One that the session has already is returned at once, with what has come for it."""
+        """Subscribes. An existing subscription is returned at once, with its unread messages."""
         check_pattern(pattern)
         core = self._core
-        with core.acting():
+        with core.transaction():
             if pattern not in core.inbox.patterns or pattern in core.store.get("", "unsure", []):
                 self._subscribe(pattern, timeout)
             if pattern not in self._subscriptions or self._subscriptions[pattern]._is_closed:
@@ -140,7 +142,7 @@ class Session:
         )
         if max_age is not None and not max_age > 0:
             raise ValueError(f"max_age must be a number of seconds above 0, not {max_age!r}")
-        with self._core.acting():
+        with self._core.transaction():
             self._watches.add(watch := Watch(self._core, domain, tags, names, max_age))
             return watch
 
@@ -153,7 +155,7 @@ class Session:
         id: str | None = None,
         expires: float | None = None,
     ) -> None:
-        """Returns once it is on this client's disk."""
+        """Queues a message. Returns once it is on this client's disk."""
         check_publishable(subject)
         core, headers, now = self._core, dict(headers or {}), time.time()
         encode(value)
@@ -163,7 +165,7 @@ class Session:
             raise ValueError("an id has 1 to 255 bytes")
         if expires is not None and not 0 < expires < 1e10:
             raise ValueError(f"expires must be a number of seconds above 0, not {expires!r}")
-        with core.acting():
+        with core.transaction():
             terms = core.terms
             security = terms.security(subject, headers.get("security", 0))
             if not any(matches(one, subject) for one in terms.publish):
@@ -182,12 +184,14 @@ class Session:
             data = pack(fields | {"headers": headers, "value": value})
             priority = terms.priority(subject, headers.get("priority"))
             self._check_room(data, priority)
-            core.outbox.add(Label(subject, now, priority, security, end, end, is_bulk=True), data)
+            core.outbox.add(
+                ItemLabel(subject, now, priority, security, end, end, is_bulk=True), data
+            )
 
     def invoke(self, subject: str, method: str, *arguments: Any, timeout: float | None = 60) -> Any:
         check_publishable(subject)
         encode(list(arguments))
-        return self._ask(
+        return self._request(
             "invoke", timeout, subject, subject=subject, method=method, value=list(arguments)
         )["value"]
 
@@ -208,8 +212,8 @@ class Session:
             "parameters": {name: str(one) for name, one in (parameters or {}).items()},
         }
         encode([asked, body])
-        reply = self._ask("query", timeout, subject, value=body, **asked)
-        with self._core.acting():
+        reply = self._request("query", timeout, subject, value=body, **asked)
+        with self._core.transaction():
             try:
                 return message_of(reply, self._core.store.get("", "signer"))
             except ValueError as error:
@@ -218,18 +222,17 @@ class Session:
     def flush(self, timeout: float | None = None) -> int:
         """Waits until the gateway has all that was published. Returns how many expired instead."""
         core, began = self._core, time.monotonic()
-        with core.acting():
-            owed = [order for order, item in core.outbox.items.items() if item.label.is_bulk]
+        with core.transaction():
+            pending = [order for order, item in core.outbox.items.items() if item.label.is_bulk]
 
-            def is_paid() -> bool:
-                while owed and not ((item := core.outbox.items.get(owed[-1])) and item.size):
-                    owed.pop()
-                return not owed
+            def is_delivered() -> bool:
+                while pending and not ((item := core.outbox.items.get(pending[-1])) and item.size):
+                    pending.pop()
+                return not pending
 
-            core.wait(is_paid, timeout, "acknowledgement")
-            self._ask(
-                "ping", timeout and max(0, began + timeout - time.monotonic())
-            )  # A refusal comes before its answer.
+            core.wait(is_delivered, timeout, "acknowledgement")
+            # Any refusal of those messages arrives before the reply to this ping.
+            self._request("ping", timeout and max(0, began + timeout - time.monotonic()))
             refusal, expired, core.refusal, core.expired = core.refusal, core.expired, "", 0
         if refusal:
             raise errors.Refused(refusal)
@@ -239,8 +242,8 @@ class Session:
         """Flushes, and has both ends forget the session. Unread messages are dropped."""
         self.flush(timeout)
         core = self._core
-        with core.acting():
-            self._ask("end", timeout)
+        with core.transaction():
+            self._request("end", timeout)
             for table in "facts", "outbox", "parts", "inbox":
                 core.store.run(f"DELETE FROM {table}")
             core.store.commit()
@@ -248,10 +251,10 @@ class Session:
         self._close()
 
     def close(self) -> None:
-        """The session goes on at the gateway, for the next program with this state."""
-        with contextlib.suppress(errors.Closed), self._core.acting():
+        """Disconnects. The gateway keeps the session for the next program with this state file."""
+        with contextlib.suppress(errors.Closed), self._core.transaction():
             for subscription in self._subscriptions.values():
-                subscription._settle()
+                subscription._remove_handed_out()
         self._close()
 
     def __enter__(self) -> Self:
@@ -266,30 +269,34 @@ class Session:
     def _close(self) -> None:
         self._core.close("the session is closed")
         for watch in self._watches:
-            watch._abandon()
+            watch._mark_all_stale()
 
     def _subscribe(self, pattern: str, timeout: float | None) -> None:
-        """Messages can come before the answer, and the program can die in between."""
+        """Saves the pattern first, because messages can come before the reply.
+
+        It stays under "unsure" until the reply, so that it is asked for again after a crash.
+        """
         core = self._core
         unsure = set(core.store.get("", "unsure", []))
         core.inbox.open(pattern)
         core.store.put("", "unsure", sorted(unsure | {pattern}))
         try:
-            self._ask("subscribe", timeout, pattern=pattern)
+            self._request("subscribe", timeout, pattern=pattern)
         except (errors.Refused, ValueError):
             core.inbox.close(pattern)
             raise
         core.store.put("", "unsure", sorted(set(core.store.get("", "unsure")) - {pattern}))
 
-    def _ask(self, op: str, timeout: float | None, kind: str = "", /, **fields: Any) -> Fields:
+    def _request(self, op: str, timeout: float | None, kind: str = "", /, **fields: Any) -> Fields:
         core = self._core
-        with core.acting():
+        with core.transaction():
             request = core.new_id()
             data = pack({"op": op, "request": request, "timeout": timeout, **fields})
             if kind:
                 self._check_room(data, CONTROL)
-            due = time.time() if kind else None  # Someone waits, so it goes first of its priority.
-            item = core.outbox.add(Label(kind, time.time(), due=due, note="ask"), data)
+            # A caller is waiting, so this goes first among the items of its priority.
+            due = time.time() if kind else None
+            item = core.outbox.add(ItemLabel(kind, time.time(), due=due, note="ask"), data)
             core.replies[request] = None
             try:
                 core.wait(lambda: core.replies[request], timeout, "answer")

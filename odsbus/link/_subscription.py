@@ -4,20 +4,22 @@ from functools import partial
 
 from odsbus._errors import Refused
 from odsbus._events import SubscriptionEvent
-from odsbus.link._core import Core
-from odsbus.link._events import Events
+from odsbus.link._core import SessionCore
+from odsbus.link._event_source import EventSource
 
 
-class Subscription(Events[SubscriptionEvent]):
-    def __init__(self, core: Core, pattern: str) -> None:
+class Subscription(EventSource[SubscriptionEvent]):
+    """The messages and gaps of one pattern, with the most urgent first."""
+
+    def __init__(self, core: SessionCore, pattern: str) -> None:
         super().__init__(core, pattern)
         self._handed_out: int | None = None
 
     def get(self, timeout: float | None = None) -> SubscriptionEvent:
         """The next event. Asking for it acknowledges the one before."""
         core, inbox = self._core, self._core.inbox
-        with core.acting():
-            self._settle()
+        with core.transaction():
+            self._remove_handed_out()
             core.wait(
                 lambda: self._is_closed or (not self._handed_out and inbox.first(self.pattern)),
                 timeout,
@@ -37,11 +39,11 @@ class Subscription(Events[SubscriptionEvent]):
             self.close()
 
     def _acknowledge(self, row: int) -> None:
-        with self._core.acting():
+        with self._core.transaction():
             if row == self._handed_out:
-                self._settle()
+                self._remove_handed_out()
 
-    def _settle(self) -> None:
+    def _remove_handed_out(self) -> None:
         if self._handed_out:
             self._core.inbox.remove(self._handed_out)
             self._core.store.commit()
@@ -49,4 +51,4 @@ class Subscription(Events[SubscriptionEvent]):
 
     def _end(self) -> None:
         self._core.inbox.close(self.pattern)
-        self._core.tell("unsubscribe", pattern=self.pattern)
+        self._core.notify("unsubscribe", pattern=self.pattern)

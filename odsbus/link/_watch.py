@@ -1,4 +1,4 @@
-"""A watch over a link. Its objects are stale unless the gateway has lately vouched for them."""
+"""A watch over a link. Its objects are stale unless a recent beat has shown them to be current."""
 
 import copy
 import time
@@ -20,11 +20,11 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
-from odsbus.link._core import Beat, Core
-from odsbus.link._events import Events
+from odsbus.link._core import SessionCore, WatchStatus
+from odsbus.link._event_source import EventSource
 from odsbus.transports.datalink.differences import differences, fingerprint
 from odsbus.transports.datalink.packing import Fields, pack
-from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.scheduler import ItemLabel
 
 
 class _Objects(Mapping[str, ObjectState]):
@@ -57,12 +57,15 @@ class _Objects(Mapping[str, ObjectState]):
         return {tag: state for tag in self if (state := self.get(tag))}
 
 
-class Watch(Events[WatchEvent]):
-    """Events are made on demand, so a slow reader gets the present, and nothing piles up."""
+class Watch(EventSource[WatchEvent]):
+    """The objects of a domain that match a pattern, and their events.
+
+    Events are made when you ask for them, so a slow reader gets the current state and no backlog.
+    """
 
     def __init__(
         self,
-        core: Core,
+        core: SessionCore,
         domain: str,
         tags: str,
         attributes: list[str] | None,
@@ -73,22 +76,23 @@ class Watch(Events[WatchEvent]):
         self._shown: dict[str, ObjectState] = {}
         self.objects: Mapping[str, ObjectState] = _Objects(self._shown, self._is_old)
         self._attributes, self._max_age = attributes, max_age
-        self._latest: dict[str, tuple[dict[str, Any], str]] = {}  # With why it is stale.
-        self._unseen: OrderedDict[str, str] = OrderedDict()  # With why it was deleted.
+        self._latest: dict[str, tuple[dict[str, Any], str]] = {}  # Attributes, and why stale.
+        # The tags with unread changes. For a deleted object, the value is the reason.
+        self._unseen: OrderedDict[str, str] = OrderedDict()
         self._id = self._refusal = ""
-        self._level_at, self._opened_at = -inf, boottime()
-        self._doubted_at = self._heard_at = -inf
-        self._vouched_at = -inf  # The latest `_level_at` that there has been.
-        # For each tag with an unread change, oldest first: `_vouched_at` from before that change.
+        self._current_as_of, self._opened_at = -inf, boottime()
+        self._invalidated_at = self._heard_at = -inf
+        self._last_current_as_of = -inf  # The highest value that `_current_as_of` has had.
+        # For each tag with an unread change, oldest first: `_last_current_as_of` before it.
         self._unread_since: OrderedDict[str, float] = OrderedDict()
-        self._was_read_as_old = False  # And no event has said so.
+        self._was_read_as_old = False  # Since the last Synced.
         self._missing: list[str] = []
         self._is_complete = False
-        self._told: tuple[list[str], bool] | None = None  # Those two, as of the last Synced.
-        self._told_missing: list[str] = []
-        self._doubt: str | None = (
-            None  # None until it is first level, or has waited too long for that.
-        )
+        # `_missing` and `_is_complete` as of the last Synced.
+        self._last_synced: tuple[list[str], bool] | None = None
+        self._last_missing: list[str] = []
+        # Why all objects are stale, or "". None until the first sync, or until that is overdue.
+        self._stale_reason: str | None = None
         self._open()
 
     @property
@@ -96,21 +100,26 @@ class Watch(Events[WatchEvent]):
         """Whether `objects` has every object that matches, as far as the link's lease can tell."""
         with self._core.changed:
             longest_unread = next(iter(self._unread_since), "")
-            return bool(self._told and self._told[1] and not self._is_old(longest_unread))
+            return bool(
+                self._last_synced and self._last_synced[1] and not self._is_old(longest_unread)
+            )
 
     @property
     def missing(self) -> list[str]:
         """The hosts that the last `Synced` named."""
-        return list(self._told_missing)
+        return list(self._last_missing)
 
     @property
     def _max_age_s(self) -> float:
         return self._max_age or self._core.lease_s
 
     def _is_old(self, tag: str) -> bool:
-        """By the clock, so that it holds even if nobody reads events, or no thread runs."""
-        level_at = self._level_at
-        is_old = boottime() - min(level_at, self._unread_since.get(tag, level_at)) > self._max_age_s
+        """Reads the clock, so the answer is right even if nobody reads events or no thread runs."""
+        current_as_of = self._current_as_of
+        is_old = (
+            boottime() - min(current_as_of, self._unread_since.get(tag, current_as_of))
+            > self._max_age_s
+        )
         self._was_read_as_old |= is_old
         return is_old
 
@@ -120,9 +129,9 @@ class Watch(Events[WatchEvent]):
         def is_ready() -> bool:
             if not self._is_closed and (event := self._next()):
                 found.append(event)
-            return bool(found or self._is_closed or (self._refusal and self._doubt))
+            return bool(found or self._is_closed or (self._refusal and self._stale_reason))
 
-        with self._core.acting():
+        with self._core.transaction():
             self._core.wait(is_ready, timeout, "event")
             self._check_open()
         if not found:
@@ -130,16 +139,16 @@ class Watch(Events[WatchEvent]):
         return found[0]
 
     def _open(self) -> None:
-        """With what it has already, which after a restart of the gateway need not cross again."""
+        """Sends fingerprints of the known objects, so that the gateway sends only what differs."""
         core = self._core
         if core.watches.pop(self._id, None):
-            core.tell("unwatch", watch=self._id)
-        self._id, self._level_at = core.new_id(), -inf
+            core.notify("unwatch", watch=self._id)
+        self._id, self._current_as_of = core.new_id(), -inf
         core.watches[self._id] = self
         known = {tag: fingerprint(one, bool(stale)) for tag, (one, stale) in self._latest.items()}
         asked = {"domain": self.domain, "tags": self.pattern, "attributes": self._attributes}
         data = pack({"op": "watch", "watch": self._id, "value": known, **asked})
-        core.outbox.add(Label("", time.time()), data)
+        core.outbox.add(ItemLabel("", time.time()), data)
 
     def _handle(self, fields: Fields) -> None:
         if fields["op"] == "unwatched":
@@ -153,57 +162,68 @@ class Watch(Events[WatchEvent]):
             before = self._latest[tag][0] if "partial" in fields else {}
             self._latest[tag] = before | fields["value"], fields.get("stale", "")
         self._unseen[tag] = fields.get("deleted", "")
-        self._unread_since.setdefault(tag, self._vouched_at)
+        self._unread_since.setdefault(tag, self._last_current_as_of)
         if tag not in self._latest and tag not in self._shown:
             del self._unseen[tag], self._unread_since[tag]
 
-    def _hear(self, beat: Beat) -> None:
-        """A beat on a slow link may come after a later one."""
+    def _handle_beat(self, beat: WatchStatus) -> None:
+        """Beats can arrive out of order, since links differ in speed."""
         if beat.lag_s is None:
-            self._level_at, self._doubted_at = -inf, max(self._doubted_at, beat.sent_after)
-        elif beat.sent_after >= self._doubted_at:
-            # The link's own beats need half of its lease. What is left also covers the bus.
+            self._current_as_of = -inf
+            self._invalidated_at = max(self._invalidated_at, beat.sent_after)
+        elif beat.sent_after >= self._invalidated_at:
+            # Beats need half of the link's lease. Only the rest of max_age can cover the bus's
+            # delay.
             spare_s = max(0.0, self._max_age_s - self._core.lease_s / 2)
-            level_at = beat.sent_after - beat.lag_s - min(beat.bus_age_s, spare_s)
-            self._level_at = max(self._level_at, level_at)
-            self._vouched_at = max(self._vouched_at, level_at)
+            current_as_of = beat.sent_after - beat.lag_s - min(beat.bus_age_s, spare_s)
+            self._current_as_of = max(self._current_as_of, current_as_of)
+            self._last_current_as_of = max(self._last_current_as_of, current_as_of)
             if beat.sent_after >= self._heard_at:
                 self._heard_at = beat.sent_after
                 self._missing, self._is_complete = beat.missing, beat.is_complete
 
     def _end(self) -> None:
         if self._core.watches.pop(self._id, None):
-            self._core.tell("unwatch", watch=self._id)
-        self._abandon()
+            self._core.notify("unwatch", watch=self._id)
+        self._mark_all_stale()
 
-    def _abandon(self) -> None:
-        self._told = None
+    def _mark_all_stale(self) -> None:
+        self._last_synced = None
         self._shown.update(
             {tag: ObjectState(one.attributes, True) for tag, one in self._shown.items()}
         )
 
     def _next(self) -> WatchEvent | None:
         now, max_age = boottime(), self._max_age_s
-        doubt = self._refusal or (self._core.problem and f"no link is up: {self._core.problem}")
-        if not doubt and now - self._level_at > max_age:
-            doubt = f"the gateway has not vouched for these objects in {max_age:g} s"
-        if self._doubt is None and doubt and not self._refusal and now - self._opened_at <= max_age:
+        stale_reason = self._refusal or (
+            self._core.problem and f"no link is up: {self._core.problem}"
+        )
+        if not stale_reason and now - self._current_as_of > max_age:
+            stale_reason = f"the gateway has not vouched for these objects in {max_age:g} s"
+        if (
+            self._stale_reason is None
+            and stale_reason
+            and not self._refusal
+            and now - self._opened_at <= max_age
+        ):
             return None
-        if self._doubt is None or bool(doubt) != bool(self._doubt):
-            self._doubt = doubt
+        if self._stale_reason is None or bool(stale_reason) != bool(self._stale_reason):
+            self._stale_reason = stale_reason
             self._unseen.update({tag: self._unseen.get(tag, "") for tag in self._shown})
-            if doubt:
-                self._told = None
-                return Gap(doubt)
+            if stale_reason:
+                self._last_synced = None
+                return Gap(stale_reason)
         while self._unseen:
             tag, deleted = self._unseen.popitem(last=False)
             event = self._compare(tag, deleted)
             self._unread_since.pop(tag, None)
             if event:
                 return event
-        standing = self._missing, self._is_complete
-        if not doubt and (self._told != standing or self._was_read_as_old):
-            self._told, self._told_missing, self._was_read_as_old = standing, self._missing, False
+        sync_state = self._missing, self._is_complete
+        if not stale_reason and (self._last_synced != sync_state or self._was_read_as_old):
+            self._last_synced = sync_state
+            self._last_missing = self._missing
+            self._was_read_as_old = False
             return Synced(list(self._missing))
         return None
 
@@ -212,7 +232,7 @@ class Watch(Events[WatchEvent]):
         if tag not in self._latest:
             return Deleted(tag, deleted) if self._shown.pop(tag, None) else None
         attributes, stale = self._latest[tag]
-        reason, attributes = stale or self._doubt, copy.deepcopy(attributes)
+        reason, attributes = stale or self._stale_reason, copy.deepcopy(attributes)
         if shown is None:
             self._shown[tag] = ObjectState(attributes, bool(reason))
             return Created(tag, dict(attributes), bool(reason))

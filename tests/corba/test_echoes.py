@@ -1,8 +1,8 @@
-from odsbus.daemons.iiop.echoes import MAX_AWAITED, Echoes
+from odsbus.daemons.iiop.events.echo_filter import MAX_AWAITED, EchoFilter
 
 
 def test_each_push_accounts_for_one_equal_event():
-    echoes = Echoes()
+    echoes = EchoFilter()
     for value in 1, 1, float("nan"):
         echoes.expect(value)
     taken = [echoes.take(value) for value in (True, 1.0, 1, 1, 1, float("nan"))]
@@ -10,7 +10,7 @@ def test_each_push_accounts_for_one_equal_event():
 
 
 def test_past_the_bound_the_oldest_is_forgotten():
-    echoes = Echoes()
+    echoes = EchoFilter()
     for value in range(MAX_AWAITED + 1):
         echoes.expect(value)
     assert (echoes.take(0), echoes.take(MAX_AWAITED)) == (False, True)

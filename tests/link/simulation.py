@@ -3,13 +3,13 @@
 import random
 from collections import deque
 
-from odsbus.transports.datalink.assembly import Assembly
 from odsbus.transports.datalink.channel import ReliableChannel
 from odsbus.transports.datalink.outbox import LinkOutbox
 from odsbus.transports.datalink.packing import Codecs, pack
-from odsbus.transports.datalink.queue import Label
+from odsbus.transports.datalink.reassembly import Reassembler
+from odsbus.transports.datalink.scheduler import ItemLabel
 from odsbus.transports.datalink.store import CLIENT, LinkStore
-from odsbus.transports.datalink.terms import Terms
+from odsbus.transports.datalink.terms import SessionTerms
 
 LEASE_S = 15
 TICK_S = 0.05
@@ -21,7 +21,7 @@ LINKS = {
 
 class End:
     def __init__(self, rules):
-        self.store, self.terms = LinkStore(":memory:", CLIENT), Terms(rules, LINKS)
+        self.store, self.terms = LinkStore(":memory:", CLIENT), SessionTerms(rules, LINKS)
         self.store.run("CREATE TABLE arrived (n, link, time, data)")
         self.now, self.sent, self.expired = 0, {}, set()
         self.restart()
@@ -31,7 +31,7 @@ class End:
         self.store.connection.rollback()
         self.outbox = LinkOutbox(self.store, "", Codecs(), self.terms, 1 << 30, self._ended)
         self.channel = ReliableChannel(
-            self.outbox, Assembly(self.store, "", self._accept), lambda *_: None
+            self.outbox, Reassembler(self.store, "", self._accept), lambda *_: None
         )
 
     def send(self, subject, data, expires=None):
@@ -39,7 +39,7 @@ class End:
         self.sent[number] = subject, data
         end = expires and self.now + expires
         self.outbox.add(
-            Label(subject, self.now, due=end, expires=end, is_bulk=True, note=number),
+            ItemLabel(subject, self.now, due=end, expires=end, is_bulk=True, note=number),
             pack({"n": number, "value": data}),
         )
         self.store.commit()
@@ -63,8 +63,11 @@ class End:
 class Path:
     """One way of a connection. What is in it can arrive after its sender has given it up."""
 
-    def __init__(self, source, target, wire, far_wire, bytes_per_s, delay_s):
-        self.source, self.target, self.wire, self.far_wire = source, target, wire, far_wire
+    def __init__(self, source, target, connection, far_connection, bytes_per_s, delay_s):
+        self.source = source
+        self.target = target
+        self.connection = connection
+        self.far_connection = far_connection
         self.bytes_per_s, self.delay_s = bytes_per_s, delay_s
         self.flying, self.free_at, self.is_cut = deque(), 0, False
 
@@ -76,15 +79,15 @@ class World:
 
     def connect(self, link, bytes_per_s=4000, delay_s=0.6):
         one, other = self.ends
-        wires = [end.channel.attach(link, LEASE_S, self.now) for end in self.ends]
+        connections = [end.channel.attach(link, LEASE_S, self.now) for end in self.ends]
         self.paths += [
-            Path(one, other, *wires, bytes_per_s, delay_s),
-            Path(other, one, *wires[::-1], bytes_per_s, delay_s),
+            Path(one, other, *connections, bytes_per_s, delay_s),
+            Path(other, one, *connections[::-1], bytes_per_s, delay_s),
         ]
 
     def cut(self, link):
         for path in self.paths:
-            path.is_cut |= path.wire.link == link
+            path.is_cut |= path.connection.link == link
 
     def run(self, seconds, crash_chance=0.0):
         for _ in range(round(seconds / TICK_S)):
@@ -93,7 +96,9 @@ class World:
                 end.now = self.now
                 self._turn(end, self.rng.random() < crash_chance)
             self.paths = [
-                one for one in self.paths if not one.is_cut and one.target.channel.has(one.far_wire)
+                one
+                for one in self.paths
+                if not one.is_cut and one.target.channel.has(one.far_connection)
             ]
 
     def run_until_idle(self, within_s):
@@ -111,8 +116,8 @@ class World:
                 and path.flying[0][0] <= self.now
             ):
                 packet = path.flying.popleft()[1]
-                if end.channel.has(path.far_wire):
-                    end.channel.handle_packet(path.far_wire, packet, self.now)
+                if end.channel.has(path.far_connection):
+                    end.channel.handle_packet(path.far_connection, packet, self.now)
         outgoing = end.channel.poll(self.now, self.now)
         if crashes:  # Before its commit, or between that and sending.
             if self.rng.random() < 0.5:
@@ -120,8 +125,8 @@ class World:
             self.crashes += 1
             return end.restart()
         end.store.commit()
-        for wire, packet in outgoing:
-            for path in [one for one in self.paths if one.wire is wire]:
+        for connection, packet in outgoing:
+            for path in [one for one in self.paths if one.connection is connection]:
                 self.bytes += len(packet) + 90
                 path.free_at = max(path.free_at, self.now) + (len(packet) + 90) / path.bytes_per_s
                 path.flying.append((path.free_at + path.delay_s, packet))

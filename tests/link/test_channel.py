@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odsbus.transports.datalink import packets as packets
+from odsbus.transports.datalink import packets
 from odsbus.transports.datalink.packing import MAX_ITEM_BYTES, Codecs, pack
 from tests.link.simulation import World
 
@@ -142,9 +142,9 @@ def test_any_bytes_are_taken_or_named_a_breach(given):
     world.run(0.05)
     for data in given:
         try:
-            end.channel.handle_packet(end.channel.wires["slow"], packets.DATA + data, 1)
+            end.channel.handle_packet(end.channel.connections["slow"], packets.DATA + data, 1)
         except (
-            packets.Breach,
+            packets.LinkFault,
             ValueError,
             KeyError,
         ):  # The last two from this test's own reader of items.

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 import pytest
 from click.testing import CliRunner
 
-from odsbus.daemons.link import filters
 from odsbus.daemons.link.command import link
-from odsbus.daemons.link.content import Content
-from odsbus.daemons.link.places import Shape
+from odsbus.daemons.link.content.geography import Shape
+from odsbus.daemons.link.content.message import MessageContent
+from odsbus.daemons.link.processing import filters
+from odsbus.daemons.link.processing.multi_source import summary_statistics
 from odsbus.daemons.link.rules import MODULES, check_rules
-from odsbus.daemons.link.sources import figures
 from odsbus.transports.datalink.packing import Codecs, dictionary_id, pack
 from tests import needs
 
@@ -130,7 +130,7 @@ def test_no_entity_is_resolved_and_nothing_is_fetched(tmp_path):
             )
             (tmp_path / "file").write_text(text)
             assert validity(tmp_path / "file", "2026-01-10") == ("unknown", 1)
-            assert filters.projected(Content("N", text), {"strip": ["empty"]}) == (text, [])
+            assert filters.projected(MessageContent("N", text), {"strip": ["empty"]}) == (text, [])
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
@@ -183,7 +183,8 @@ DONLON = {"corridor": [[52.3, -40], [52.3, -25]], "corridor_km": 50}
 )
 def test_filters_on_real_documents(name, settings, objection):
     assert (
-        filters.objection(Content("N", file(name).read_bytes()), checked(**settings)) == objection
+        filters.drop_reason(MessageContent("N", file(name).read_bytes()), checked(**settings))
+        == objection
     )
 
 
@@ -198,7 +199,7 @@ def test_shapes_meet_across_the_date_line_and_the_pole_and_not_through_the_earth
 
 
 def test_a_real_notam_is_cut_down_by_paths_a_mask_and_stripping():
-    content = Content("N", text := file("DN_RWY.CLS_1").read_text())
+    content = MessageContent("N", text := file("DN_RWY.CLS_1").read_text())
     by_path, _ = filters.projected(
         content,
         checked(
@@ -222,15 +223,15 @@ def test_a_real_notam_is_cut_down_by_paths_a_mask_and_stripping():
     ]
     stripped, _ = filters.projected(content, checked(strip=["comments", "empty", "nil"]))
     assert len(stripped) < 0.6 * len(text)
-    assert (Content("N", stripped).validity, Content("N", stripped).place) == (
+    assert (MessageContent("N", stripped).validity, MessageContent("N", stripped).extent) == (
         content.validity,
-        content.place,
+        content.extent,
     )
 
 
 def test_a_trend_is_within_each_source():
     samples = [(0, "a", 10), (10, "a", 11), (20, "b", 50), (30, "b", 51)]
-    assert figures(samples)["trend_per_s"] == 0.1
+    assert summary_statistics(samples)["trend_per_s"] == 0.1
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import time
 import pytest
 
 import odsbus
-from odsbus.daemons.link.errands import Errands
-from odsbus.daemons.link.mirror import Mirror
+from odsbus.daemons.link.bus.work_queue import WorkQueue
+from odsbus.daemons.link.sessions.watches import RemoteWatch
 from tests import needs
 from tests.link.rig import take, toml, values
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
@@ -128,14 +128,14 @@ def test_a_message_that_no_link_may_carry_is_refused_and_not_kept(gateway):
 
 
 def test_a_watch_s_events_go_before_messages_and_their_wait_counts_as_lag():
-    errands, order = Errands(), []
+    work_queue, order = WorkQueue(), []
     for name in "message", "message", "change":
-        errands.post(lambda name=name: order.append(name), is_urgent=name == "change")
-    assert errands.urgent_wait_s() > 0
-    while step := errands.take():
+        work_queue.post(lambda name=name: order.append(name), is_urgent=name == "change")
+    assert work_queue.urgent_wait_s() > 0
+    while step := work_queue.take():
         step()
-    assert (order[0], errands.urgent_wait_s()) == ("change", 0)
+    assert (order[0], work_queue.urgent_wait_s()) == ("change", 0)
     asked = {"domain": "FRA", "tags": ">", "attributes": None, "value": {}}
-    mirror = Mirror("1", asked, None, None, lambda: None)
-    mirror.handle(odsbus.Synced([]), 0)
-    assert (mirror.lag(0), mirror.lag(6.91)) == ([0], [7])
+    remote_watch = RemoteWatch("1", asked, None, None, lambda: None)
+    remote_watch.handle(odsbus.Synced([]), 0)
+    assert (remote_watch.lag(0), remote_watch.lag(6.91)) == ([0], [7])

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import odsbus
 from odsbus._clock import boottime
-from odsbus.daemons.link.mirror import Mirror
-from odsbus.transports.datalink.terms import Terms
+from odsbus.daemons.link.sessions.watches import RemoteWatch
+from odsbus.transports.datalink.terms import SessionTerms
 from tests.link.rig import take
 from tests.network.test_suspend import Machine
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
@@ -120,14 +120,14 @@ def test_a_returned_host_is_named_until_its_objects_have_crossed():
     writers = []
     outbox = SimpleNamespace(add_later=lambda _, write: writers.append(write))
     asked = {"domain": "FRA", "tags": ">", "attributes": None, "value": {}}
-    mirror = Mirror("1", asked, outbox, Terms, lambda: None)
-    mirror.handle(odsbus.Synced(["beta"]), 0)
-    mirror.handle(odsbus.Created("NEW", {}), 0)
-    mirror.handle(odsbus.Synced([]), 0)
+    remote_watch = RemoteWatch("1", asked, outbox, SessionTerms, lambda: None)
+    remote_watch.handle(odsbus.Synced(["beta"]), 0)
+    remote_watch.handle(odsbus.Created("NEW", {}), 0)
+    remote_watch.handle(odsbus.Synced([]), 0)
     assert writers.pop()() is not None
-    assert (mirror.lag(0)[1:], mirror.is_complete) == (["beta"], False)
-    mirror.handle_arrival("NEW")
-    assert (mirror.lag(0), mirror.is_complete) == ([0], True)
+    assert (remote_watch.lag(0)[1:], remote_watch.is_complete) == (["beta"], False)
+    remote_watch.handle_arrival("NEW")
+    assert (remote_watch.lag(0), remote_watch.is_complete) == ([0], True)
 
 
 def test_a_watch_that_nobody_reads_turns_stale_by_the_clock(host, start):
@@ -151,8 +151,8 @@ def test_the_time_spent_on_the_bus_counts_towards_the_links_lease(host, gateway)
     lease_s, core = gateway.settings["lease_s"], session._core
     with core.changed:
         for bus_age_s, is_synced in (3, False), (0, True):
-            watch._level_at = watch._doubted_at = -inf
-            core._hear(boottime() - lease_s + 2.5, {watch._id: [0], "bus": [bus_age_s]})
+            watch._current_as_of = watch._invalidated_at = -inf
+            core._handle_beat(boottime() - lease_s + 2.5, {watch._id: [0], "bus": [bus_age_s]})
             assert watch.synced == is_synced
 
 

@@ -8,6 +8,8 @@ _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9][A-Za-z0-9._-]*))(?:
 
 
 class Address(NamedTuple):
+    """A host's name or IP address, and a TCP port."""
+
     host: str
     port: int
 

@@ -1,4 +1,4 @@
-"""The keys and addresses of links over ZeroMQ."""
+"""CURVE key pairs, and the files that hold them."""
 
 import base64
 import re
@@ -15,6 +15,8 @@ _FORMAT_VERSION = "1"
 
 @dataclass(frozen=True, slots=True)
 class KeyPair:
+    """An X25519 secret key. `public` is its public key in hexadecimal."""
+
     secret: bytes = field(repr=False)
 
     @property
@@ -26,8 +28,10 @@ class KeyPair:
 
 @dataclass(frozen=True)
 class KeyKind:
+    """Writes and reads one program's key files. A label in each file keeps the kinds apart."""
+
     name: str
-    maker: str  # The command that makes one.
+    keygen_command: str  # The command that makes such a key, for error messages.
 
     @property
     def _prefix(self) -> str:
@@ -41,11 +45,11 @@ class KeyKind:
         return pair
 
     def load(self, path: Path) -> KeyPair:
-        lines = list(read_secrets(path, self.maker).values())
+        lines = list(read_secrets(path, self.keygen_command).values())
         label, *words = lines[0].split() if len(lines) == 1 else [""]
         if not label.startswith(self._prefix):
             raise KeyFileError(
-                f"{path} must hold one {self.name} key, and no bus key: use `{self.maker}`"
+                f"{path} must hold one {self.name} key, and no bus key: use `{self.keygen_command}`"
             )
         if label != self._prefix + _FORMAT_VERSION:
             raise KeyFileError(f"{path} is a key of a later release, or is damaged")
@@ -54,10 +58,9 @@ class KeyKind:
         return KeyPair(base64.b64decode("".join(words)))
 
     def public_key(self, text: str) -> str:
-        if not re.fullmatch(
-            r"[0-9a-fA-F]{64}", text.strip()
-        ):  # Not quoted: it may be a secret one.
+        # The error does not quote the text, which may be a secret key.
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()):
             raise ValueError(
-                f"it must be the 64 hexadecimal digits that `{self.maker}` printed there"
+                f"it must be the 64 hexadecimal digits that `{self.keygen_command}` printed there"
             )
         return text.strip().lower()

@@ -1,18 +1,15 @@
-"""Reliable delivery both ways over whichever links are up. It owns no socket and no clock.
-
-Hand it packets, then `poll`; commit the store, and only then send what that gave.
-"""
+"""Reliable delivery in both directions, over whichever links are up. It has no socket or clock."""
 
 from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from odsbus.transports.datalink import packets as packets
-from odsbus.transports.datalink.assembly import Assembly
+from odsbus.transports.datalink import packets
 from odsbus.transports.datalink.connection import BEATS_IN_LEASE, LinkConnection
-from odsbus.transports.datalink.outbox import LinkOutbox, Sent
-from odsbus.transports.datalink.packets import Breach, Record
-from odsbus.transports.datalink.queue import FULL, NEARLY_FULL
+from odsbus.transports.datalink.outbox import LinkOutbox, SentPiece
+from odsbus.transports.datalink.packets import LinkFault, Record
+from odsbus.transports.datalink.reassembly import Reassembler
+from odsbus.transports.datalink.scheduler import FULL, NEARLY_FULL
 from odsbus.transports.datalink.terms import ROUTINE_SHARE
 
 _RECORD_BYTES = 8
@@ -20,53 +17,61 @@ _ANSWERS_IN_PACKET = 2000
 
 
 class ReliableChannel:
+    """One end of a session's transport.
+
+    Pass it packets, call `poll`, commit the store, and only then send the packets from `poll`.
+    """
+
     def __init__(
-        self, outbox: LinkOutbox, assembly: Assembly, hear: Callable[[float | None, Any], None]
+        self,
+        outbox: LinkOutbox,
+        reassembler: Reassembler,
+        on_beat: Callable[[float | None, Any], None],
     ) -> None:
-        self.outbox, self.assembly = outbox, assembly
-        self.wires: dict[str, LinkConnection] = {}
-        self._hear = hear
+        self.outbox, self.reassembler = outbox, reassembler
+        self.connections: dict[str, LinkConnection] = {}
+        self._on_beat = on_beat
         self._fullness = self._other_fullness = 0
 
     def attach(self, link: str, lease_s: float, now: float) -> LinkConnection:
-        if link in self.wires:
-            self.detach(self.wires[link])
-        wire = self.wires[link] = LinkConnection(link, lease_s, now)
-        return wire
+        if link in self.connections:
+            self.detach(self.connections[link])
+        connection = self.connections[link] = LinkConnection(link, lease_s, now)
+        return connection
 
-    def detach(self, wire: LinkConnection) -> None:
-        if self.has(wire):
-            del self.wires[wire.link]
-            for flight in wire.flights:
-                for piece in flight.pieces:
+    def detach(self, connection: LinkConnection) -> None:
+        if self.has(connection):
+            del self.connections[connection.link]
+            for packet in connection.in_flight:
+                for piece in packet.pieces:
                     self.outbox.lose(piece)
 
-    def has(self, wire: LinkConnection) -> bool:
-        return self.wires.get(wire.link) is wire
+    def has(self, connection: LinkConnection) -> bool:
+        return self.connections.get(connection.link) is connection
 
     def beat_soon(self) -> None:
-        for wire in self.wires.values():
-            wire.beat_at = -inf
+        for connection in self.connections.values():
+            connection.beat_at = -inf
 
     def set_filled(self, share: float) -> None:
-        """Asks the other end to hold back its routine messages, and then the urgent ones too."""
+        """Reports how full our inbox is, so the other end pauses routine, then urgent, items."""
         fullness = FULL if share >= 1 else NEARLY_FULL if share >= ROUTINE_SHARE else 0
         if fullness != self._fullness:
             self._fullness = fullness
             self.beat_soon()
 
-    def handle_packet(self, wire: LinkConnection, packet: bytes, now: float) -> None:
-        """Raises Breach."""
-        wire.heard_at, has_pieces = now, False
+    def handle_packet(self, connection: LinkConnection, packet: bytes, now: float) -> None:
+        """Raises LinkFault."""
+        connection.heard_at, has_pieces = now, False
         acknowledged, records = packets.read_data(packet)
         for kind, numbers, data in records:
             if kind == packets.PIECE:
-                answer = self.assembly.handle_piece(
-                    numbers[0], numbers[1], numbers[2], data, wire.link
+                answer = self.reassembler.handle_piece(
+                    numbers[0], numbers[1], numbers[2], data, connection.link
                 )
-                wire.answers += [answer] if answer else []
+                connection.answers += [answer] if answer else []
             elif kind == packets.CANCEL:
-                wire.answers.append(self.assembly.handle_cancel(*numbers))
+                connection.answers.append(self.reassembler.handle_cancel(*numbers))
             elif kind == packets.DONE:
                 self.outbox.handle_done(*numbers)
             elif kind == packets.HAVE:
@@ -74,49 +79,65 @@ class ReliableChannel:
             elif kind == packets.LACK:
                 self.outbox.handle_lack(*numbers)
             else:
-                sent_after, news = wire.handle_beat(data, now)
+                sent_after, payload = connection.handle_beat(data, now)
                 if (
-                    type(news) is not list
-                    or len(news) != 2
-                    or news[0] not in (0, NEARLY_FULL, FULL)
+                    type(payload) is not list
+                    or len(payload) != 2
+                    or payload[0] not in (0, NEARLY_FULL, FULL)
                 ):
-                    raise Breach("a beat cannot be read")
-                self._other_fullness = news[0]
-                self._hear(sent_after, news[1])
+                    raise LinkFault("a beat cannot be read")
+                self._other_fullness = payload[0]
+                self._on_beat(sent_after, payload[1])
             has_pieces = has_pieces or kind in (packets.PIECE, packets.CANCEL)
-        wire.received += has_pieces
-        for piece in wire.acknowledge(acknowledged, now):
+        connection.received += has_pieces
+        for piece in connection.acknowledge(acknowledged, now):
             self.outbox.confirm(piece)
 
     def poll(
-        self, now: float, wall: float, news: Callable[[], Any] = lambda: None
+        self, now: float, wall: float, payload: Callable[[], Any] = lambda: None
     ) -> list[tuple[LinkConnection, bytes]]:
-        """Drops the links that have been silent for a lease. `news` goes out with each beat."""
-        for wire in [one for one in self.wires.values() if now - one.heard_at > one.lease_s]:
-            self.detach(wire)
+        """The packets to send. Drops links silent for a lease. `payload` fills each beat."""
+        for connection in [
+            one for one in self.connections.values() if now - one.heard_at > one.lease_s
+        ]:
+            self.detach(connection)
         self.outbox.expire(wall)
         found = []
-        for wire in self.wires.values():
-            records, wire.answers = wire.answers, []
-            while (
-                len(records) > _ANSWERS_IN_PACKET
-            ):  # The acknowledgement must not come before them.
-                found.append((wire, packets.write_data(wire.told, records[:_ANSWERS_IN_PACKET])))
+        for connection in self.connections.values():
+            records, connection.answers = connection.answers, []
+            # These repeat the old acknowledgement, since the new one must not overtake answers.
+            while len(records) > _ANSWERS_IN_PACKET:
+                found.append(
+                    (
+                        connection,
+                        packets.write_data(connection.last_ack, records[:_ANSWERS_IN_PACKET]),
+                    )
+                )
                 del records[:_ANSWERS_IN_PACKET]
-            if now - wire.beat_at >= wire.lease_s / BEATS_IN_LEASE:
-                records.append(wire.beat([self._fullness, news()], now))
-            while (pieces := self._fill(wire, records)) or records or wire.told < wire.received:
-                packet = packets.write_data(wire.received, records)
+            if now - connection.beat_at >= connection.lease_s / BEATS_IN_LEASE:
+                records.append(connection.beat([self._fullness, payload()], now))
+            while (
+                (pieces := self._fill(connection, records))
+                or records
+                or connection.last_ack < connection.received
+            ):
+                packet = packets.write_data(connection.received, records)
                 if pieces:
-                    wire.note_sent(len(packet), pieces, now)
-                found.append((wire, packet))
-                records, wire.told = [], wire.received
+                    connection.note_sent(len(packet), pieces, now)
+                found.append((connection, packet))
+                records, connection.last_ack = [], connection.received
         return found
 
-    def _fill(self, wire: LinkConnection, records: list[Record]) -> list[Sent]:
-        pieces, room = [], wire.piece if wire.has_room else 0
+    def _fill(self, connection: LinkConnection, records: list[Record]) -> list[SentPiece]:
+        pieces, room = [], connection.piece_bytes if connection.has_room else 0
         while room > 4 * _RECORD_BYTES and (
-            taken := self.outbox.take(wire.link, self.wires, self._other_fullness, wire.piece, room)
+            taken := self.outbox.take(
+                connection.link,
+                self.connections,
+                self._other_fullness,
+                connection.piece_bytes,
+                room,
+            )
         ):
             records.append(taken[0])
             pieces.append(taken[1])

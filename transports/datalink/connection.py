@@ -1,65 +1,73 @@
-"""One connection. It lets so little into the network's buffers that an urgent item soon gets by."""
+"""The send window and the beats of one connection."""
 
 import json
 from collections import deque
 from math import inf, isfinite
 from typing import Any, NamedTuple
 
-from odsbus.transports.datalink.outbox import Sent
-from odsbus.transports.datalink.packets import BEAT, MAX_PIECE_BYTES, Breach, Record
+from odsbus.transports.datalink.outbox import SentPiece
+from odsbus.transports.datalink.packets import BEAT, MAX_PIECE_BYTES, LinkFault, Record
 
-QUEUE_S = 0.45  # How long a packet should wait in those buffers.
+QUEUE_S = 0.45  # How long a packet may wait in the network's buffers.
 BEATS_IN_LEASE = 4
 _MIN_WINDOW, _MAX_WINDOW = 1500, 1 << 20
 _MIN_PIECE = 600
 _OVERHEAD = 90  # Of CURVE, TCP and IP.
-_BASE_S = 600  # For so long, at least, the shortest round trip is remembered.
+_BASE_S = 600  # The shortest round trip is remembered for at least this long.
 
 
-class Flight(NamedTuple):
+class PacketInFlight(NamedTuple):
+    """A packet with pieces that the other end has not yet acknowledged."""
+
     sent_at: float
     size: int
-    delivered: int  # By the time that it was sent.
-    was_idle: bool  # The window was not full, so its pace says little.
-    pieces: list[Sent]
+    delivered: int  # Bytes acknowledged on the connection when this packet was sent.
+    was_idle: bool  # The window was not full, so the measured rate may be too low.
+    pieces: list[SentPiece]
 
 
 class LinkConnection:
+    """Limits the bytes in flight to what the link carries in one round trip plus `QUEUE_S`.
+
+    That keeps the network's buffers short, so an urgent item never waits long behind others.
+    """
+
     def __init__(self, link: str, lease_s: float, now: float) -> None:
         self.link, self.lease_s = link, lease_s
         self.heard_at = now
         self.beat_at = -inf
-        self.received = self.told = (
-            0  # Packets with pieces, and how many of them it has acknowledged.
-        )
+        # How many packets with pieces have come, and how many of them we have acknowledged.
+        self.received = self.last_ack = 0
         self.answers: list[Record] = []
-        self.flights: deque[Flight] = deque()
+        self.in_flight: deque[PacketInFlight] = deque()
         self._window = 3000.0
-        self._flying = self._delivered = self._acknowledged = 0
+        self._bytes_in_flight = self._delivered = self._acknowledged = 0
         self._bases, self._base_at = (inf, inf), now
-        self._stamp: tuple[float, float] | None = None  # The other end's last, and when it came.
+        # The other end's last timestamp, and when it came.
+        self._stamp: tuple[float, float] | None = None
 
     @property
-    def piece(self) -> int:
+    def piece_bytes(self) -> int:
         return int(min(MAX_PIECE_BYTES, max(_MIN_PIECE, self._window / 12)))
 
     @property
     def has_room(self) -> bool:
-        return self._flying + self.piece / 2 <= self._window
+        return self._bytes_in_flight + self.piece_bytes / 2 <= self._window
 
-    def note_sent(self, size: int, pieces: list[Sent], now: float) -> None:
+    def note_sent(self, size: int, pieces: list[SentPiece], now: float) -> None:
         size += _OVERHEAD
-        self._flying += size
-        self.flights.append(Flight(now, size, self._delivered, self.has_room, pieces))
+        self._bytes_in_flight += size
+        self.in_flight.append(PacketInFlight(now, size, self._delivered, self.has_room, pieces))
 
-    def acknowledge(self, count: int, now: float) -> list[Sent]:
-        if not 0 <= count - self._acknowledged <= len(self.flights):
-            raise Breach("it has acknowledged what was not sent")
-        landed = [self.flights.popleft() for _ in range(count - self._acknowledged)]
+    def acknowledge(self, count: int, now: float) -> list[SentPiece]:
+        if not 0 <= count - self._acknowledged <= len(self.in_flight):
+            raise LinkFault("it has acknowledged what was not sent")
+        acknowledged = [self.in_flight.popleft() for _ in range(count - self._acknowledged)]
         self._acknowledged = count
-        if landed:
-            size, last = sum(one.size for one in landed), landed[-1]
-            self._flying, self._delivered = self._flying - size, self._delivered + size
+        if acknowledged:
+            size, last = sum(one.size for one in acknowledged), acknowledged[-1]
+            self._bytes_in_flight = self._bytes_in_flight - size
+            self._delivered = self._delivered + size
             trip = max(now - last.sent_at, 1e-4)
             base = self._note_trip(trip, now)
             # What the link carries in its own round trip, and in the time that buffers may add.
@@ -70,30 +78,30 @@ class LinkConnection:
                     self._window + size,
                     max(_MIN_WINDOW, self._window - size / 2, fitting),
                 )
-        return [piece for one in landed for piece in one.pieces]
+        return [piece for one in acknowledged for piece in one.pieces]
 
-    def beat(self, news: Any, now: float) -> Record:
-        """It echoes the other end's clock, put forward by the time for which it was held."""
+    def beat(self, payload: Any, now: float) -> Record:
+        """Builds a beat, which echoes the other end's last timestamp, plus the time since."""
         echo = self._stamp and round(self._stamp[0] + now - self._stamp[1], 2)
         self.beat_at = now
         return Record(
-            BEAT, (), json.dumps([round(now, 2), echo, news], separators=(",", ":")).encode()
+            BEAT, (), json.dumps([round(now, 2), echo, payload], separators=(",", ":")).encode()
         )
 
     def handle_beat(self, data: bytes, now: float) -> tuple[float | None, Any]:
-        """The earliest time, by this end's clock, at which it can have been sent; and its news."""
+        """Returns the earliest time, on our clock, at which the beat was sent; and its payload."""
         try:
-            stamp, echo, news = json.loads(data)
+            stamp, echo, payload = json.loads(data)
             if not (isfinite(stamp) and isfinite(echo or 0)):
                 raise ValueError
         except (ValueError, TypeError, OverflowError, RecursionError):
-            raise Breach("a beat cannot be read") from None
+            raise LinkFault("a beat cannot be read") from None
         if self._stamp is None:
             self.beat_at = -inf
         self._stamp = stamp, now
         if echo is not None:
             self._note_trip(max(0, now - echo), now)
-        return echo, news
+        return echo, payload
 
     def _note_trip(self, seconds: float, now: float) -> float:
         if now - self._base_at > _BASE_S:

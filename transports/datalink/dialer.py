@@ -16,18 +16,20 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
 _ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
-class Dialer:
-    """A link is one TCP connection. ZeroMQ may not renew it by itself: packets would be lost."""
+class GatewayDialer:
+    """The client's socket for one address of the gateway, with back-off between attempts.
+
+    A link is exactly one TCP connection. After `hang_up`, call `dial` again when `is_due`.
+    """
 
     def __init__(self, address: Address, key: KeyPair, gateway_key: str) -> None:
         self.address = address
         self.problem = "it is connecting"
-        self.wire: LinkConnection | None = None
-        self.sockets: list[Socket] = []  # The link's, and its monitor.
+        self.connection: LinkConnection | None = None
+        self.sockets: list[Socket] = []  # The data socket and its monitor, while dialled.
         self._key, self._gateway_key = key, gateway_key
-        self._context: zmq.Context[Socket] = (
-            zmq.Context()
-        )  # Its own, or a slow name server would stop all.
+        # A context for each dialer, or a slow name server would block all links.
+        self._context: zmq.Context[Socket] = zmq.Context()
         self._dial_at = self._dialled_at = 0.0
         self._pause_s = _FIRST_PAUSE_S
         self._attempts = 0
@@ -66,13 +68,15 @@ class Dialer:
             )
             if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
                 return f"the gateway does not know this client's key, {self._key.public}"
-            if self.wire:
+            if self.connection:
                 return "the connection was closed"
             if event == zmq.EVENT_DISCONNECTED:
                 return "it closed the connection at once: check gateway_key"
             return "nothing answers there"
         return (
-            "it does not answer" if not self.wire and now - self._dialled_at > HANDSHAKE_S else ""
+            "it does not answer"
+            if not self.connection and now - self._dialled_at > HANDSHAKE_S
+            else ""
         )
 
     def send(self, packet: bytes) -> bool:
@@ -83,9 +87,9 @@ class Dialer:
         return True
 
     def hang_up(self, problem: str, now: float) -> None:
-        is_proven = self.wire and now - self._dialled_at > _LONGEST_PAUSE_S
+        is_proven = self.connection and now - self._dialled_at > _LONGEST_PAUSE_S
         self._pause_s = _FIRST_PAUSE_S if is_proven else min(_LONGEST_PAUSE_S, 1.5 * self._pause_s)
-        self.problem, self.wire, self._dial_at = problem, None, now + self._pause_s
+        self.problem, self.connection, self._dial_at = problem, None, now + self._pause_s
         if self.sockets:
             self.sockets[0].disable_monitor()
         for one in self.sockets:
@@ -93,8 +97,8 @@ class Dialer:
         self.sockets = []
 
     def close(self) -> None:
-        if self.sockets:  # A moment for the goodbye.
+        if self.sockets:  # Linger briefly, so that the goodbye is sent.
             self.sockets[0].disable_monitor()
-            self.sockets.pop(0).close(100 if self.wire else 0)
+            self.sockets.pop(0).close(100 if self.connection else 0)
         self.hang_up("the session is closed", 0)
         self._context.term()

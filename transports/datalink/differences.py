@@ -11,7 +11,10 @@ def fingerprint(attributes: dict[str, Any], stale: bool) -> str:
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any] | None:
-    """None if an attribute has gone. By their bytes, since 1 equals True, and NaN nothing."""
+    """The changed attributes, or None if one was removed.
+
+    Values are compared as bytes, because in Python 1 equals True and NaN differs from itself.
+    """
     if before.keys() - after.keys():
         return None
     return {

@@ -1,4 +1,4 @@
-"""What one end owes the other. An item stays, on disk, until the other end has it on its own."""
+"""The items that one end has to send. Each stays on disk until the other end has stored it."""
 
 import heapq
 from collections.abc import Callable, Collection
@@ -7,23 +7,26 @@ from typing import NamedTuple
 from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.transports.datalink.packets import CANCEL, PIECE, Record
 from odsbus.transports.datalink.packing import Codecs
-from odsbus.transports.datalink.queue import Item, Label, Lane, Queue
+from odsbus.transports.datalink.scheduler import ItemLabel, ItemScheduler, OutboxItem, SendQueue
 from odsbus.transports.datalink.store import LinkStore
-from odsbus.transports.datalink.terms import CONTROL, ROUTINE_SHARE, URGENT, Terms
+from odsbus.transports.datalink.terms import CONTROL, ROUTINE_SHARE, URGENT, SessionTerms
 
 MAX_ITEMS = 100_000
 
 
-class Sent(NamedTuple):
-    item: Item
+class SentPiece(NamedTuple):
+    """A piece in flight: its item, the offset of its end, and the queue that it came from."""
+
+    item: OutboxItem
     end: int
-    lane: Lane
+    send_queue: SendQueue
 
 
 class LinkOutbox:
-    """An item gets its number with its first piece, so one that expires unsent leaves no trace.
+    """Stores items, cuts them into pieces, and resends the pieces that were lost.
 
-    `ended` hears of each item once: with its bytes if it has arrived, else with None.
+    An item is numbered when its first piece is sent, so one that expires unsent leaves no gap.
+    `ended` is called once for each item: with its bytes if it arrived, and otherwise with None.
     """
 
     def __init__(
@@ -31,28 +34,26 @@ class LinkOutbox:
         store: LinkStore,
         owner: str,
         codecs: Codecs,
-        terms: Terms,
+        terms: SessionTerms,
         max_bytes: int,
-        ended: Callable[[Label, bytes | None], None],
+        ended: Callable[[ItemLabel, bytes | None], None],
     ) -> None:
-        self.bytes = self.count = 0  # Of those on disk.
-        self.items: dict[int, Item] = {}
+        self.bytes = self.count = 0  # Of the items on disk.
+        self.items: dict[int, OutboxItem] = {}
         self.max_bytes = max_bytes
-        self._store, self._owner, self._codecs, self._terms, self._ended = (
-            store,
-            owner,
-            codecs,
-            terms,
-            ended,
-        )
-        self._queue = Queue()
-        self._numbered: dict[int, Item] = {}
+        self._store = store
+        self._owner = owner
+        self._codecs = codecs
+        self._terms = terms
+        self._ended = ended
+        self._scheduler = ItemScheduler()
+        self._numbered: dict[int, OutboxItem] = {}
         self._expiries: list[tuple[float, int]] = []
         self._order = 0
         self.last_number: int = store.get(owner, "last number", 0)
         sql = "SELECT id, number, label, length(data) FROM outbox WHERE owner = ? ORDER BY id"
         for row, number, label, size in store.run(sql, owner):
-            item = self._admit(Label(*from_json(label)))
+            item = self._admit(ItemLabel(*from_json(label)))
             item.row, item.number, item.size = row, number, size
             self.bytes, self.count = self.bytes + size, self.count + 1
             if number:
@@ -62,31 +63,31 @@ class LinkOutbox:
         share = 1 if priority >= URGENT else ROUTINE_SHARE
         return self.bytes + size <= share * self.max_bytes and self.count < share * MAX_ITEMS
 
-    def add(self, label: Label, data: bytes) -> Item:
+    def add(self, label: ItemLabel, data: bytes) -> OutboxItem:
         item = self._admit(label)
         self._write(item, data)
         return item
 
-    def add_later(self, label: Label, make: Callable[[], bytes | None]) -> Item:
+    def add_later(self, label: ItemLabel, make: Callable[[], bytes | None]) -> OutboxItem:
         item = self._admit(label)
         item.make = make
         return item
 
-    def agree(self, terms: Terms) -> None:
+    def apply_terms(self, terms: SessionTerms) -> None:
         self._terms = terms
-        self._queue.clear()
+        self._scheduler.clear()
         for item in self.items.values():
             self._place(item)
             if item.is_waiting:
-                self._queue.push(item)
+                self._scheduler.push(item)
 
     def renumber(self) -> None:
-        """For another end that knows nothing of this one. No link may be up."""
+        """Restarts the numbering, for a peer that has lost its state. No link may be up."""
         for item in list(self._numbered.values()):
             if item.data:
                 item.number = item.sent = item.confirmed = 0
                 item.data = b""
-                self._queue.push(item)
+                self._scheduler.push(item)
             else:
                 self._remove(item)
         self._numbered, self.last_number = {}, 0
@@ -97,12 +98,12 @@ class LinkOutbox:
         while self._expiries and self._expiries[0][0] <= wall:
             if item := self.items.get(heapq.heappop(self._expiries)[1]):
                 self.cancel(item)
-        self._queue.tidy(len(self.items))
+        self._scheduler.tidy(len(self.items))
         if len(self._expiries) > 2 * len(self.items) + 100:
             self._expiries = sorted(one for one in self._expiries if one[1] in self.items)
 
-    def cancel(self, item: Item) -> None:
-        """One that is begun stays, empty, until the other end has heard that it is void."""
+    def cancel(self, item: OutboxItem) -> None:
+        """Drops an item. A partly sent one stays, emptied, until the other end confirms that."""
         if item.order not in self.items or (item.number and not item.data):
             return
         if not item.number:
@@ -110,35 +111,36 @@ class LinkOutbox:
         elif item.is_waiting:
             self._write(item, b"")
             item.data, item.sent, item.confirmed = b"", 0, 0
-        else:  # All of it is on its way. If that link breaks, it is looked at again.
+        else:  # All of it is in flight. Cancel it only if that link breaks.
             item.label = item.label._replace(expires=0)
             return
         self._ended(item.label, None)
 
     def take(
         self, link: str, up: Collection[str], fullness: int, piece: int, room: int
-    ) -> tuple[Record, Sent] | None:
-        while item := self._queue.choose(link, up, fullness, piece):
+    ) -> tuple[Record, SentPiece] | None:
+        while item := self._scheduler.choose(link, up, fullness, piece):
             if item.number or self._begin(item, link):
-                assert item.lane
+                assert item.send_queue
                 start, item.sent = item.sent, min(item.size, item.sent + room)
                 item.is_waiting = item.sent < item.size
-                item.lane.link, item.lane.unconfirmed = link, item.lane.unconfirmed + 1
-                self._queue.spend(link, item, item.sent - start)
+                item.send_queue.link = link
+                item.send_queue.unconfirmed = item.send_queue.unconfirmed + 1
+                self._scheduler.spend(link, item, item.sent - start)
                 record = Record(
                     PIECE, (item.number, start, item.size), item.data[start : item.sent]
                 )
-                return record if item.data else Record(CANCEL, (item.number,)), Sent(
-                    item, item.sent, item.lane
+                return record if item.data else Record(CANCEL, (item.number,)), SentPiece(
+                    item, item.sent, item.send_queue
                 )
         return None
 
-    def confirm(self, sent: Sent) -> None:
-        sent.lane.unconfirmed -= 1
+    def confirm(self, sent: SentPiece) -> None:
+        sent.send_queue.unconfirmed -= 1
         sent.item.confirmed = max(sent.item.confirmed, min(sent.end, sent.item.size))
 
-    def lose(self, sent: Sent) -> None:
-        sent.lane.unconfirmed -= 1
+    def lose(self, sent: SentPiece) -> None:
+        sent.send_queue.unconfirmed -= 1
         self._rewind(sent.item, sent.item.confirmed)
 
     def handle_have(self, number: int, size: int) -> None:
@@ -157,33 +159,33 @@ class LinkOutbox:
             if item.data:
                 self._ended(item.label, item.data)
 
-    def _rewind(self, item: Item, size: int) -> None:
+    def _rewind(self, item: OutboxItem, size: int) -> None:
         if item.order in self.items:
             item.sent = size
             if not item.is_waiting:
-                self._queue.push(item)
+                self._scheduler.push(item)
             if item.label.expires == 0:
                 self.cancel(item)
 
-    def _admit(self, label: Label) -> Item:
+    def _admit(self, label: ItemLabel) -> OutboxItem:
         self._order += 1
-        item = self.items[self._order] = Item(self._order, label)
+        item = self.items[self._order] = OutboxItem(self._order, label)
         self._place(item)
-        self._queue.push(item)
+        self._scheduler.push(item)
         if label.expires is not None:
             heapq.heappush(self._expiries, (label.expires, item.order))
         return item
 
-    def _place(self, item: Item) -> None:
+    def _place(self, item: OutboxItem) -> None:
         label, terms = item.label, self._terms
         priority = terms.priority(label.subject, label.priority) if label.subject else CONTROL
-        self._queue.place(
+        self._scheduler.place(
             item,
             priority,
             terms.route(label.subject, terms.security(label.subject, label.security)),
         )
 
-    def _begin(self, item: Item, link: str) -> bool:
+    def _begin(self, item: OutboxItem, link: str) -> bool:
         data = item.make() if item.make else self._read(item)
         if data is None:
             self._remove(item)
@@ -195,18 +197,16 @@ class LinkOutbox:
         self._store.put(self._owner, "last number", item.number)
         return True
 
-    def _read(self, item: Item) -> bytes:
+    def _read(self, item: OutboxItem) -> bytes:
         return bytes(self._store.run("SELECT data FROM outbox WHERE id = ?", item.row)[0][0])
 
-    def _write(self, item: Item, data: bytes) -> None:
+    def _write(self, item: OutboxItem, data: bytes) -> None:
         self.bytes, self.count = self.bytes + len(data) - item.size, self.count + (not item.row)
         row = item.row or None, self._owner, item.number, to_json(list(item.label)), data
-        item.row, item.size = (
-            self._store.insert("REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)", *row),
-            len(data),
-        )
+        item.row = self._store.insert("REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)", *row)
+        item.size = len(data)
 
-    def _remove(self, item: Item) -> None:
+    def _remove(self, item: OutboxItem) -> None:
         del self.items[item.order]
         item.is_waiting = False
         if item.row:

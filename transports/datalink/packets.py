@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 VERSION = 1
 MAX_PACKET_BYTES = 128 * 1024
-# In a beat's news, beside the watches: how old values can be on reaching the gateway, and then the
-# watches that are complete although they name missing hosts.
+# A key in a beat's payload, beside the watches' ids. Its value is the greatest age of values on
+# reaching the gateway, followed by the watches that are complete despite missing hosts.
 BUS = "bus"
 MAX_PIECE_BYTES = 32 * 1024
 
 HELLO, WELCOME, GOODBYE, DATA = b"H", b"W", b"G", b"D"
 PIECE, CANCEL, DONE, HAVE, LACK, BEAT = range(6)
-# Each kind of record has so many numbers, and perhaps then a length and bytes.
+# For each kind of record: how many numbers it has, and whether a length and bytes follow.
 _SHAPES = {
     PIECE: (3, True),
     CANCEL: (1, False),
@@ -23,11 +23,13 @@ _SHAPES = {
 }
 
 
-class Breach(Exception):
-    """The other end has broken the protocol, or a limit. The link is given up."""
+class LinkFault(Exception):
+    """The link must be closed: it has failed, or the other end broke the protocol or a limit."""
 
 
 class Record(NamedTuple):
+    """One entry in a data packet."""
+
     kind: int
     numbers: tuple[int, ...] = ()
     data: bytes = b""
@@ -55,18 +57,18 @@ def read_data(packet: bytes) -> tuple[int, Iterator[Record]]:
             if byte < 0x80:
                 at += count + 1
                 return value
-        raise Breach("a number is cut short, or too long")
+        raise LinkFault("a number is cut short, or too long")
 
     def records() -> Iterator[Record]:
         nonlocal at
         while at < len(packet):
             if (kind := number()) not in _SHAPES:
-                raise Breach(f"there is no record of kind {kind}")
+                raise LinkFault(f"there is no record of kind {kind}")
             count, has_data = _SHAPES[kind]
             numbers = tuple(number() for _ in range(count))
             length = number() if has_data else 0
             if (at := at + length) > len(packet):
-                raise Breach("a record is cut short")
+                raise LinkFault("a record is cut short")
             yield Record(kind, numbers, packet[at - length : at])
 
     return number(), records()

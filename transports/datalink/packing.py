@@ -21,14 +21,14 @@ Fields = dict[str, Any]
 
 
 def value_bytes(value: Any) -> bytes:
-    """Text and bytes go as they are: escaped, a document would no longer match a dictionary."""
+    """Text and bytes are not escaped, or a document would no longer match a zstd dictionary."""
     if type(value) is str:
         return b"t" + value.encode()
     return b"b" + value if type(value) is bytes else b"j" + to_json(value).encode()
 
 
 def pack(fields: Fields) -> bytes:
-    """Without compression. Raises ValueError."""
+    """Encodes an item without compression. Raises ValueError."""
     head = to_json({name: one for name, one in fields.items() if name != "value"}).encode()
     data = b"".join(
         [_NONE, head, b"\n", value_bytes(fields["value"]) if "value" in fields else b""]
@@ -43,6 +43,8 @@ def dictionary_id(content: bytes) -> str:
 
 
 class Codecs:
+    """Compresses and decodes items, with the zstd dictionaries that this end has."""
+
     def __init__(self, dictionaries: Iterable[bytes] = ()) -> None:
         self.dictionaries = {
             dictionary_id(one): zstandard.ZstdCompressionDict(one, zstandard.DICT_TYPE_RAWCONTENT)
@@ -51,13 +53,12 @@ class Codecs:
         self._compressors: dict[tuple[str, int], zstandard.ZstdCompressor] = {}
 
     def compress(self, packed: bytes, method: str) -> bytes:
-        """`method` may be a dictionary's id. What would not shrink stays as it is."""
+        """`method` may be a dictionary's id. An item that would not shrink is left as it is."""
         if method == "none" or not packed.startswith(_NONE):
             return packed
-        plain, is_small = (
-            packed[1:],
-            len(packed) <= 256 << 10,
-        )  # A large one would hold up the rest.
+        # A large item gets a fast level, or compressing it would delay all others.
+        plain = packed[1:]
+        is_small = len(packed) <= 256 << 10
         if method == "gzip":
             return min(packed, _GZIP + gzip.compress(plain, 9 if is_small else 1, mtime=0), key=len)
         key, dictionary = (method, 19 if is_small else 3), self.dictionaries.get(method)

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from odsbus._events import Message
 from odsbus.transports.datalink.packing import value_bytes
 
-Record = dict[str, Any]
+Provenance = dict[str, Any]
 
 _SIGNED = ("id", "subject", "digest", "original", "source", "publisher", "time", "steps")
 _NAMESPACES = {"gmd": "http://www.isotc211.org/2005/gmd", "gco": "http://www.isotc211.org/2005/gco"}
@@ -24,15 +24,15 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(value_bytes(value)).hexdigest()
 
 
-def signed_bytes(record: Record) -> bytes:
+def signed_bytes(record: Provenance) -> bytes:
     return b"odsbus provenance 1\n" + json.dumps([record[name] for name in _SIGNED]).encode()
 
 
-def verified(sent: Record, fields: dict[str, Any], key: str) -> Record:
-    """What a client can work out is not sent. Raises ValueError."""
+def verified(sent: Provenance, fields: dict[str, Any], key: str) -> Provenance:
+    """Completes the record from the message, and checks its signature. Raises ValueError."""
     try:
         digest = digest_of(fields["value"])
-        record: Record = (
+        record: Provenance = (
             {"original": digest}
             | sent
             | {name: fields[name] for name in ("id", "subject", "publisher")}
@@ -53,7 +53,7 @@ def lineage(message: Message) -> str:
     return lineage_of(message.headers["provenance"])
 
 
-def lineage_of(record: Record) -> str:
+def lineage_of(record: Provenance) -> str:
     def add(parent: ElementTree.Element, path: str, text: str | None = None) -> ElementTree.Element:
         for name in path.split("/"):
             parent = ElementTree.SubElement(parent, name if ":" in name else f"gmd:{name}")

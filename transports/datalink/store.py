@@ -1,4 +1,4 @@
-"""The SQLite file in which each end keeps what it owes and what it has had."""
+"""The SQLite file in which each end keeps its unsent items, received items and session state."""
 
 import os
 import sqlite3
@@ -26,7 +26,10 @@ CREATE INDEX inbox_in_order ON inbox (owner, queue, rank, id);
 
 
 class LinkStore:
-    """One transaction is always open. Nothing may be sent or acknowledged before `commit`."""
+    """One transaction is always open. Send and acknowledge nothing before `commit`.
+
+    `get`, `put` and `all` keep JSON values by owner and name.
+    """
 
     def __init__(self, path: str | os.PathLike[str], kind: int, tables: str = "") -> None:
         try:
@@ -88,7 +91,7 @@ class LinkStore:
         return {name: from_json(value) for name, value in found}
 
     def codecs(self, dictionaries: Iterable[bytes]) -> Codecs:
-        """A dictionary is kept for good, since what is on its way may need it."""
+        """Saves the dictionaries for good, since an item in transit may need an old one."""
         for content in dictionaries:
             self.run("INSERT OR IGNORE INTO dictionaries VALUES (?)", content)
         return Codecs(content for (content,) in self.run("SELECT content FROM dictionaries"))

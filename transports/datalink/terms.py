@@ -1,4 +1,4 @@
-"""What the two ends have agreed on, and what follows from it for each type of message."""
+"""The rules that both ends apply, and what they give each subject: priority, links and so on."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,21 +17,22 @@ def matches(pattern: str, subject: str) -> bool:
 
 
 @dataclass
-class Terms:
-    """The gateway's word. A client that has not yet had it goes by the defaults."""
+class SessionTerms:
+    """Set by the gateway, which sends these fields by name. A client starts with the defaults."""
 
     rules: list[dict[str, Any]] = field(default_factory=list)
     links: dict[str, dict[str, Any]] = field(default_factory=dict)  # By class, the best first.
     levels: list[list[Any]] = field(default_factory=list)  # Patterns with their security.
     clearance: int = MAX_SECURITY
     publish: list[str] = field(default_factory=lambda: [">"])
-    dictionaries: dict[str, str] = field(default_factory=dict)  # Ids by name, of those both have.
+    # Ids by name, of the dictionaries that both ends have.
+    dictionaries: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._cache: dict[str, dict[str, Any]] = {}
 
     def settings(self, subject: str) -> dict[str, Any]:
-        """Each comes from the first rule that matches and has it."""
+        """The subject's settings. Each comes from the first matching rule that has it."""
         if subject not in self._cache:
             if len(self._cache) >= _CACHED_TYPES:
                 self._cache.clear()
@@ -46,7 +47,7 @@ class Terms:
         return int(self.settings(subject).get("priority", asked if is_fit else DEFAULT_PRIORITY))
 
     def security(self, subject: str, asked: object = 0) -> int:
-        """A level that cannot be read is beyond all."""
+        """The subject's level, or `asked` if that is higher. An invalid one exceeds all levels."""
         level = asked if type(asked) is int and asked >= 0 else MAX_SECURITY + 1
         names, tokens = [subject] * bool(subject), subject.split(".")
         if self.levels and tokens[:3:2] == ["ODS", "modify"]:  # An object's change has its level.
@@ -65,7 +66,7 @@ class Terms:
         )
 
     def route(self, subject: str, security: int) -> tuple[str, ...]:
-        """The classes of link that may carry it, the best first."""
+        """The classes of link that may carry the subject, the best first."""
         wanted = self.settings(subject).get("links", self.links)
         return tuple(
             one for one in wanted if one in self.links and self.links[one]["security"] >= security

@@ -1,0 +1,4 @@
+"""CORBA programs that own objects.
+
+`table` registers them, and `owner` applies the writes of each to the bus and to the store.
+"""

@@ -1,0 +1,239 @@
+"""One CORBA publisher, represented on the bus by a connection whose watchdog is its lease.
+
+All publishers share one `CorbaObjectTable`, since an object can pass from one to another.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, NamedTuple
+
+import odsbus
+from odsbus.daemons.iiop import values
+from odsbus.daemons.iiop.errors import UnknownOwner, log
+from odsbus.daemons.iiop.options import MAX_OBJECTS
+from odsbus.daemons.iiop.store import GatewayStore, SavedOwner
+from odsbus.daemons.iiop.subjects import ObjectName
+
+Anys = Mapping[str, Any]
+_Write = tuple[ObjectName, Mapping[str, Any] | None]  # A change, or with None a creation.
+_LOOKUP_S = 10.0
+
+
+@dataclass
+class ObjectEntry:
+    """An object that a CORBA publisher owns, with its row in the store."""
+
+    owner: "CorbaOwner"
+    row: int
+    on_bus: odsbus.OwnedObject | None = None  # None until it is restored.
+
+
+class ObjectLookup(NamedTuple):
+    """What a query of the bus found."""
+
+    is_live: dict[str, bool]  # By tag, for the objects that are on the bus now.
+    missing: list[str]  # Missing hosts, which may own further objects.
+
+
+class CorbaObjectTable:
+    """The objects of all CORBA publishers, in memory and in the store.
+
+    `lock` makes creations reach the bus and the disk in the same order.
+    """
+
+    def __init__(self, bus: odsbus.Bus, store: GatewayStore) -> None:
+        self.bus = bus
+        self.store = store
+        self.objects: dict[ObjectName, ObjectEntry] = {}
+        self.lock = threading.RLock()
+
+    def look_up(self, domain: str, tags: str) -> ObjectLookup:
+        deadline = monotonic() + _LOOKUP_S
+        with self.bus.domain(domain).watch(tags, [], max_age=None) as watch:
+            while (event := watch.get(max(0.0, deadline - monotonic()))).kind != "synced":
+                if isinstance(event, odsbus.Gap):
+                    raise odsbus.NoDaemon("the state of the bus is not known")
+            found = {tag: not state.stale for tag, state in watch.objects.items()}
+            return ObjectLookup(found, [] if watch.synced else watch.missing)
+
+    def of(self, owner: "CorbaOwner") -> dict[ObjectName, ObjectEntry]:
+        return {key: entry for key, entry in self.objects.copy().items() if entry.owner is owner}
+
+    def forget_lost(self) -> None:
+        """Forgets objects that another owner has taken over, or a restart would restore them."""
+        for key, entry in self.objects.copy().items():
+            if entry.on_bus and not entry.on_bus.owned:
+                self.forget(key, entry)
+
+    def forget(self, key: ObjectName, entry: ObjectEntry) -> None:
+        with self.lock:
+            self.store.remove_object(entry.row)
+            if self.objects.get(key) is entry:
+                del self.objects[key]
+
+
+class CorbaOwner:
+    """Applies one publisher's writes to the bus, and saves them.
+
+    After a restart of the gateway its objects stay stale until the publisher's next call, which
+    restores them from the store.
+    """
+
+    def __init__(self, saved: SavedOwner, table: CorbaObjectTable, bus: odsbus.Bus | None) -> None:
+        self.id, self.name, self.lease_s = saved.id, saved.name, saved.lease_s
+        self.heard_at = monotonic()
+        self._table = table
+        self._bus = bus
+        self._closed = False
+        self._lock = threading.Lock()
+        table.objects.update({key: ObjectEntry(self, row) for key, row in saved.objects.items()})
+
+    @property
+    def implicit(self) -> bool:
+        """Made by the gateway, for one object that was created through a subject's reference."""
+        return self.name.startswith("_")
+
+    def alive(self) -> None:
+        with self._call():
+            pass
+
+    def create(self, key: ObjectName, anys: Anys) -> None:
+        attributes, packed = _both_forms(anys)
+        table = self._table
+        with self._call(first=(key, None)) as bus, table.lock:
+            if key not in table.objects and len(table.objects) >= MAX_OBJECTS:
+                raise odsbus.Refused(f"the gateway holds {MAX_OBJECTS} objects: delete some")
+            created = bus.domain(key.domain).create(key.tag, attributes)
+            with _stale_unless_saved(created):
+                row = table.store.add_object(self.id, key, packed)
+            table.objects[key] = ObjectEntry(self, row, created)
+
+    def change(self, key: ObjectName, anys: Anys, *, together: bool, renews: bool = True) -> None:
+        attributes, packed = _both_forms(anys)
+        with self._call(renews, (key, attributes)), self._writing(key) as (entry, on_bus):
+            if together:
+                on_bus.update(attributes)
+            else:
+                on_bus.set(*attributes.popitem())
+            with _stale_unless_saved(on_bus):
+                self._table.store.update_object(entry.row, packed)
+
+    def delete(self, key: ObjectName, *, renews: bool = True) -> None:
+        with self._call(renews) as bus, self._writing(key) as (entry, on_bus):
+            check_connected(bus)
+            on_bus.delete()
+            self._table.forget(key, entry)
+
+    def disconnect(self) -> None:
+        self._closed = True
+        if self._bus:
+            self._bus.close()  # Ends a write that waits under back-pressure.
+
+    def close(self) -> None:
+        self.disconnect()
+        with self._lock, self._table.lock:
+            self.disconnect()  # A call may have been restoring it.
+            for key in self._table.of(self):
+                del self._table.objects[key]
+
+    @contextmanager
+    def _call(self, renews: bool = True, first: _Write | None = None) -> Iterator[odsbus.Bus]:
+        """Wraps each call. It renews the lease last, so an object turns live with its new value."""
+        with self._lock:
+            if self._closed:
+                raise UnknownOwner(self.name)
+            if renews:
+                self.heard_at = monotonic()
+                self._bus = self._bus or self._restore(first)
+            elif self._bus is None:
+                raise odsbus.NoDaemon(f"{self.name} has not been heard since the gateway started")
+            yield self._bus
+            if renews:
+                self._bus.alive()
+
+    @contextmanager
+    def _writing(self, key: ObjectName) -> Iterator[tuple[ObjectEntry, odsbus.OwnedObject]]:
+        entry = self._table.objects.get(key)
+        if entry is None or entry.owner is not self or entry.on_bus is None:
+            raise odsbus.NotOwner(
+                f"{key.tag} was not created by this owner, or was deleted or taken over: "
+                "obj_created makes it this owner's"
+            )
+        try:
+            yield entry, entry.on_bus
+        except odsbus.NotOwner:
+            self._table.forget(key, entry)
+            raise
+
+    def _restore(self, first: _Write | None) -> odsbus.Bus:
+        """Connects, and creates the saved objects again.
+
+        `first` is the write that caused this. Its object must not appear with the old value.
+        """
+        table = self._table
+        mine = table.of(self)
+        live = {
+            ObjectName(domain, tag)
+            for domain in {key.domain for key in mine}
+            for tag, is_live in table.look_up(domain, ">").is_live.items()
+            if is_live
+        }
+        bus = connect_owner(self.name, self.lease_s, table.bus.socket)
+        try:
+            for key, entry in mine.items():
+                with table.lock:
+                    if key in live:  # Another owner has it now, and create() would take it back.
+                        table.forget(key, entry)
+                    elif table.objects.get(key) is entry:
+                        changes = first[1] if first and first[0] == key else {}
+                        if changes is not None:
+                            self._restore_object(bus, key, entry, changes)
+                bus.alive()
+        except BaseException:
+            bus.close()
+            raise
+        return bus
+
+    def _restore_object(
+        self, bus: odsbus.Bus, key: ObjectName, entry: ObjectEntry, changes: Anys
+    ) -> None:
+        saved = self._table.store.attributes(entry.row)
+        try:
+            attributes = {name: values.from_any(values.unpack(saved[name])) for name in saved}
+            create = bus.domain(key.domain).create
+            with suppress(ValueError):  # The call itself will be refused.
+                entry.on_bus = create(key.tag, attributes | dict(changes))
+                return
+            entry.on_bus = create(key.tag, attributes)
+        except ValueError as error:
+            log.warning("%s of %s stays stale until it is created: %s", key.tag, self.name, error)
+            self._table.forget(key, entry)
+
+
+def check_connected(bus: odsbus.Bus) -> None:
+    """Call before a write that is not saved, which would be lost if the gateway died too."""
+    if not bus.connected:
+        raise odsbus.NoDaemon("the daemon is away")
+
+
+def connect_owner(name: str, lease_s: float, socket: str) -> odsbus.Bus:
+    return odsbus.connect(None if name.startswith("_") else name, socket=socket, watchdog=lease_s)
+
+
+def _both_forms(anys: Anys) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The attributes as values for the bus, and as CDR for the store."""
+    attributes = {name: values.from_any(value) for name, value in anys.items()}
+    return attributes, {name: values.pack(value) for name, value in anys.items()}
+
+
+@contextmanager
+def _stale_unless_saved(on_bus: odsbus.OwnedObject) -> Iterator[None]:
+    """The publisher is told that the call failed, so displays must not rely on it."""
+    try:
+        yield
+    except Exception:
+        on_bus.mark_stale()
+        raise

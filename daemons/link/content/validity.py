@@ -1,0 +1,178 @@
+"""Reads when a message is valid: from its fields, its AIXM time slices, or its IWXXM period."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from math import inf, isfinite
+from typing import Any
+
+from odsbus.daemons.link.content.documents import Element, child, children, name_of, text_of
+
+VALID, EARLY, EXPIRED, UNKNOWN = "valid", "not-yet-valid", "expired", "unknown"
+
+Period = tuple[float, float]  # Includes its start, but not its end.
+
+
+@dataclass(frozen=True)
+class Validity:
+    """The periods in which a message is valid, and when it was issued."""
+
+    # None if unknown, and empty if the message is withdrawn.
+    periods: tuple[Period, ...] | None = None
+    issued: float | None = None
+    amends: bool = False  # It corrects or cancels another, so it matters even when it has expired.
+
+    def at(self, time: float) -> str:
+        if self.periods is None:
+            return UNKNOWN
+        if any(start <= time < end for start, end in self.periods):
+            return VALID
+        return EARLY if any(time < start for start, _ in self.periods) else EXPIRED
+
+    @property
+    def start(self) -> float | None:
+        return min((start for start, _ in self.periods or ()), default=None)
+
+    @property
+    def end(self) -> float | None:
+        return None if self.periods is None else max((end for _, end in self.periods), default=-inf)
+
+
+def read_time(value: Any) -> float | None:
+    """Unix seconds, a datetime, or ISO 8601, which without a zone is UTC."""
+    if type(value) in (int, float):
+        return float(value) if isfinite(value) else None
+    if type(value) is str and re.match(r"\s*\d{4}-\d\d-\d\d", value):
+        with suppress(ValueError, OverflowError):
+            text, is_midnight = re.subn("T24:00", "T00:00", value.strip().upper())
+            value = datetime.fromisoformat(re.sub(r"^(.{10})Z$", r"\1", text)) + timedelta(
+                days=is_midnight
+            )
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return None
+
+
+def of_fields(fields: Mapping[str, Any]) -> Validity:
+    given = [fields.get(name) for name in ("valid_from", "valid_until")]
+    start, end = times = [read_time(one) for one in given]
+    issued = read_time(fields.get("issued"))
+    if given == [None, None] or any(
+        one is not None and time is None for one, time in zip(given, times, strict=True)
+    ):
+        return Validity(None, issued)
+    return Validity(
+        _real([(-inf if start is None else start, inf if end is None else end)]), issued
+    )
+
+
+def of_document(root: Element) -> Validity:
+    amends = (
+        any(text_of(one).strip("0") for one in root.iter("{*}correctionNumber"))
+        or any(text_of(child(one, "type")) in ("C", "R") for one in root.iter("{*}NOTAM"))
+        or root.find(".//{*}cancelledReportValidPeriod") is not None
+    )
+    return replace(_of_members(root), amends=amends)
+
+
+def _of_members(root: Element) -> Validity:
+    """A bulletin or a collection is valid while any of its members is."""
+    times = (read_time(text_of(one)) for one in root.iter("{*}issueTime", "{*}issued"))
+    issued = max((one for one in times if one is not None), default=None)
+    reports = [one.getparent() for one in root.iter("{*}issueTime") if "iwxxm" in one.tag]
+    try:
+        if reports:
+            holders = [child(one, "validPeriod") for one in reports]
+            holders = [
+                _old_period(report) if one is None else one
+                for report, one in zip(reports, holders, strict=True)
+            ]
+            periods = [_period(one) for one in holders]
+        else:
+            periods = list(_slice_periods(root))
+    except ValueError:
+        return Validity(None, issued)
+    return Validity(_real(periods) if periods else None, issued)
+
+
+def _old_period(report: Element) -> Element | None:
+    """Before IWXXM 3 a TAF had a validTime. Its cancellation has only the period cancelled."""
+    found = child(report, "validTime")
+    return child(report, "cancelledReportValidPeriod") if found is None else found
+
+
+def _real(periods: list[Period]) -> tuple[Period, ...]:
+    return tuple(one for one in periods if one[0] < one[1])
+
+
+def _slice_periods(root: Element) -> Iterator[Period]:
+    """A correction replaces the slice of the same feature, interpretation and sequence number."""
+    latest: dict[Any, tuple[int, Element]] = {}
+    for holder in root.iter("{*}timeSlice"):
+        feature = holder.getparent()
+        for one in holder.iterchildren("*") if feature is not None else ():
+            identity = text_of(child(feature, "identifier")) or feature
+            sequence = text_of(child(one, "sequenceNumber"))
+            key = (
+                identity,
+                name_of(feature),
+                text_of(child(one, "interpretation")),
+                int(sequence) if sequence else one,
+            )
+            correction = int(text_of(child(one, "correctionNumber")) or 0)
+            if correction >= latest.get(key, (-1,))[0]:
+                latest[key] = correction, one
+    # For a Digital NOTAM only the event counts, since the features that it affects may exist before
+    # and after it.
+    events = [one for key, one in latest.items() if key[1] == "Event"]
+    for _, one in events or latest.values():
+        valid, life = child(one, "validTime"), child(one, "featureLifetime")
+        if valid is not None and valid.get("nilReason") == "inapplicable":
+            yield 0, 0
+            continue
+        is_snapshot = text_of(child(one, "interpretation")) == "SNAPSHOT"
+        if is_snapshot and life is None:
+            continue  # It says what was so at one moment, and not for how long.
+        start, end = _period(valid, may_be_instant=True)
+        if (
+            life is not None
+            and child(life, "TimePeriod") is not None
+            and (end == inf and child(valid, "TimePeriod") is None)
+        ):
+            end = _period(life)[1]
+        yield start, end
+
+
+def _period(holder: Element | None, may_be_instant: bool = False) -> Period:
+    """Raises ValueError. An instant starts a period that has no end."""
+    if holder is None:
+        raise ValueError
+    if may_be_instant and (instant := child(holder, "TimeInstant")) is not None:
+        return _position(instant, "timePosition", "", -inf), inf
+    if (period := child(holder, "TimePeriod")) is None:
+        raise ValueError
+    return _position(period, "beginPosition", "begin", -inf), _position(
+        period, "endPosition", "end", inf
+    )
+
+
+def _position(parent: Element, name: str, nested: str, unbounded: float) -> float:
+    found = [
+        *children(parent, name),
+        *(
+            one
+            for holder in children(parent, nested or name)
+            for one in holder.iter("{*}timePosition")
+        ),
+    ]
+    if not found:
+        raise ValueError
+    vague, time = found[0].get("indeterminatePosition"), read_time(text_of(found[0]))
+    # A time beside an unknown end is an estimate. Such a NOTAM stands until it is replaced.
+    if vague and (time is None or (unbounded == inf and vague in ("unknown", "after"))):
+        return unbounded
+    if time is None:
+        raise ValueError
+    return time
