@@ -71,6 +71,10 @@ class Advisories:
         if self.troubles.pop(trouble, None):
             self.tell(topic, text, **fields)
 
+    def clear(self, trouble: str) -> None:
+        """End a condition without an advisory."""
+        self.troubles.pop(trouble, None)
+
     def take_queued(self) -> list[tuple[bytes, dict[str, object]]]:
         """Subjects and values. `tell` only queues them, since a channel can give rise to an
         advisory while it is being written to."""

@@ -251,7 +251,7 @@ class Host:
         self._backlogs.flush()
         self.engine.has_caught_up = False
         self._unsettled |= self.subsystems.freshness.refresh()
-        self.server.send_reports(now)
+        self.server.send_reports()
 
     def _wind_down(self, now: float) -> float:
         engine = self.engine

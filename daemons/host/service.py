@@ -213,7 +213,7 @@ class _Service:
         if listener:
             self._plane.use_listener(listener)
             text = f"the socket file {path} was removed or replaced, and has been bound again"
-        self.host.advisories.troubles.pop("socket", None)
+        self.host.advisories.clear("socket")
         self.host.advisories.tell("socket.rebound", text, path=path)
 
     async def _work_on_ledger(self) -> None:
@@ -261,5 +261,5 @@ class _Service:
         if problem:
             self.host.advisories.begin("disk", "disk.failed", problem)
         else:
-            self.host.advisories.troubles.pop("disk", None)
+            self.host.advisories.clear("disk")
         self.host.disk.handle_written(count)

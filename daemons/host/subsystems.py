@@ -39,14 +39,17 @@ from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
+from odsbus.daemons.host.local_protocol.channel_requests import ChannelRequests
 from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
 from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
 from odsbus.daemons.host.local_protocol.server import LocalServer
+from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.freshness import FreshnessReports
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.objects.restoration import Restoration
 from odsbus.daemons.host.objects.snapshots import Snapshots
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.saved_state import SavedState, WriteQueue
@@ -105,6 +108,8 @@ class Subsystems:
         self.owners = owners = Owners(
             engine, stream, unmerged, settings, clock, advisories, sources
         )
+        restoration = Restoration(clock, engine, stream, owners, unmerged)
+        conflicts = Conflicts(engine, stream, owners, unmerged)
         self.publishers = publishers = RealPublishers(stream, unmerged, settings, clock)
         self.registration = registration = Registration(
             clock, settings, backlogs, subscriptions, publishers, requests
@@ -118,10 +123,10 @@ class Subsystems:
 
         # Forwarding.
         self.from_clients = from_clients = ClientForwarder(
-            clock, engine, stream, owners, unmerged, backlogs, settings
+            clock, engine, stream, owners, restoration, unmerged, backlogs, settings
         )
         self.from_network = NetworkForwarder(
-            engine, roster, owners, publishers, registration, last_known, unmerged, clock
+            engine, roster, owners, conflicts, publishers, registration, last_known, unmerged, clock
         )
         self.freshness = freshness = FreshnessReports(
             clock, settings, engine, roster, backlogs, owners, publishers, from_clients.waiting
@@ -192,21 +197,31 @@ class Subsystems:
         self.offered = OfferedChannels(
             clock, directory, registry, self.servants, durable, self.groups, self.circuits, interest
         )
+        saved_registrations = SavedRegistrations(saved.registrations, disk, settings)
+        self.channel_requests = ChannelRequests(
+            clock=clock,
+            settings=settings,
+            stream=stream,
+            disk=disk,
+            roster=roster,
+            owners=owners,
+            registration=registration,
+            last_known=last_known,
+            freshness=freshness,
+            offered=self.offered,
+            saved=saved_registrations,
+        )
         self.server = LocalServer(
             clock=clock,
             intake=from_clients,
-            registration=registration,
-            offered=self.offered,
+            channels=self.channel_requests,
             callers=self.calls.callers,
             owners=owners,
-            keeping=last_known,
             roster=roster,
-            saved=SavedRegistrations(saved.registrations, disk, settings),
-            stream=stream,
+            saved=saved_registrations,
             disk=disk,
             advisories=advisories,
             settings=settings,
-            freshness=freshness,
         )
         self.inspected = Inspected(
             clock=clock,
@@ -287,8 +302,8 @@ class Subsystems:
         self.certified.released.connect(self.ledger_requests.check_drains)
 
         self.from_clients.violated.connect(server.expel)
-        self.durable.refused.connect(server.refuse)
-        self.circuits.refused.connect(server.refuse)
+        self.durable.refused.connect(self.channel_requests.refuse)
+        self.circuits.refused.connect(self.channel_requests.refuse)
         server.credited.connect(registration.handle_credit, self.durable.handle_credit)
         server.circuit_frame.connect(self.circuits.handle_parcel)
         server.health_changed.connect(self.review)

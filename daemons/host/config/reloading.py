@@ -78,10 +78,10 @@ class Reloader:
         waiting = self._first.awaiting_restart(new)
         text = f"{new.file} was read again, with {counted(len(new.rules), 'rule')}"
         text += f". Only a restart changes {', '.join(waiting)}" if waiting else ""
-        advisories.troubles.pop(_TROUBLE, None)
+        advisories.clear(_TROUBLE)
         advisories.tell("config.reloaded", text, restart=waiting)
 
     def _handle_unreadable(self, problem: str) -> None:
         advisories = self._plane.host.advisories
-        advisories.troubles.pop(_TROUBLE, None)  # Each attempt gets its answer.
+        advisories.clear(_TROUBLE)  # Each attempt gets its answer.
         advisories.begin(_TROUBLE, "config.failed", f"{problem}. The old rules stay in use")

@@ -212,7 +212,7 @@ class ListenerRegistry:
             return self._make_any_room(enrolment, forgotten)
         far = sum("@" in one.name and bool(one.patterns) for one in self.enrolments.values())
         if far < _MAX_FAR_LISTENERS and self._make_any_room(enrolment, forgotten):
-            self._advisories.troubles.pop("far listeners", None)
+            self._advisories.clear("far listeners")
             return True
         text = "nothing is kept for new listeners of other sites, which are too many: retire some"
         self._advisories.begin("far listeners", "site.listeners", text)

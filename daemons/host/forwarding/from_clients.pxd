@@ -15,7 +15,7 @@ cdef class ClientForwarder:
     cdef Backlogs _backlogs
     cdef Clock _clock
     cdef readonly object handlers, violated
-    cdef object _owners, _unmerged, _make_room
+    cdef object _owners, _restoration, _unmerged, _make_room
     cdef double _floor_at, _floor_messages_per_s
     cdef Py_ssize_t _budget
     cdef list _flush_numbers

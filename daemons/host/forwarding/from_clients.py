@@ -25,6 +25,7 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.objects.owners import Owners, mark_of
+from odsbus.daemons.host.objects.restoration import Restoration
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
@@ -49,6 +50,7 @@ class ClientForwarder:
         engine: Engine,
         stream: Stream,
         owners: Owners,
+        restoration: Restoration,
         unmerged: UnmergedVersions,
         backlogs: Backlogs,
         settings: Settings,
@@ -61,6 +63,7 @@ class ClientForwarder:
         self._engine = engine
         self._stream = stream
         self._owners = owners
+        self._restoration = restoration
         self._unmerged = unmerged
         self._backlogs = backlogs
         self._floor_messages_per_s = settings.floor_messages_per_s
@@ -224,12 +227,12 @@ class ClientForwarder:
             self._create(connection, record)
         elif kind == kinds.STATE:
             key, claim = _checked_key(record), record.claim()
-            owners.restore(connection, key, claim, record.attributes(), record.data_size)
+            self._restoration.restore(connection, key, claim, record.attributes(), record.data_size)
         elif kind in (kinds.DELETE, kinds.STATUS):
             entry = owners.table.get(record.key())
             entry = entry if entry and entry.writer is connection else None
             if kind == kinds.DELETE and record.contexts_size:
-                owners.restore_deletion(connection, _checked_key(record), record.claim())
+                self._restoration.restore_deletion(connection, _checked_key(record), record.claim())
             elif entry and kind == kinds.STATUS:
                 owners.mark(
                     entry, mark_of(record.claim()) if record.contexts_size else kinds.MARKED
@@ -242,7 +245,7 @@ class ClientForwarder:
             claim = claim._replace(epoch=owners.credible(claim.epoch))
             self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
         elif kind == kinds.RESTORED:
-            owners.finish_restoring(connection)
+            self._restoration.finish_restoring(connection)
             self.restoring.pop(connection, None)
         elif kind == kinds.LOSS:
             self._stream.add(kind, str(record.value())[:1000])

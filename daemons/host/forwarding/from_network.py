@@ -17,6 +17,7 @@ from odsbus._protocol.subjects import MAX_KEY_BYTES
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
@@ -40,6 +41,7 @@ class NetworkForwarder:
         engine: Engine,
         roster: Roster,
         owners: Owners,
+        conflicts: Conflicts,
         publishers: RealPublishers,
         registration: Registration,
         keeping: LastKnownState,
@@ -52,6 +54,7 @@ class NetworkForwarder:
         self._engine = engine
         self._roster = roster
         self._owners = owners
+        self._conflicts = conflicts
         self._publishers = publishers
         self._registration = registration
         self._subscriptions = registration.subscriptions
@@ -148,7 +151,7 @@ class NetworkForwarder:
 
     def _handle_unmerged(self, record: Cursor) -> None:
         key, claim = self._read_object(record)
-        if not claim.history or self._owners.answer_unmerged(key, claim):
+        if not claim.history or self._conflicts.answer_unmerged(key, claim):
             return
         watches = [one for one in self._publishers.watches.match(key) if one.role]
         self._unmerged.handle_record(key, claim, record, is_wanted=bool(watches))
@@ -165,7 +168,7 @@ class NetworkForwarder:
             self._unmerged.handle_claim(key, claim)
         if kind == kinds.RIVAL:
             if source.trusted:
-                self._owners.contest(key, claim, is_hearsay=True)
+                self._conflicts.contest(key, claim, is_hearsay=True)
             return
         if claim.host == source.host:  # Else it passes on a deletion for a host that is gone.
             source.has_objects, domain = True, key.partition(b".")[0].decode(errors="replace")
@@ -177,7 +180,7 @@ class NetworkForwarder:
             source.missed_changes |= source.state is not HostState.UP
             return
         if source is not self._roster.own:
-            self._owners.contest(key, claim, is_hearsay=False)
+            self._conflicts.contest(key, claim, is_hearsay=False)
         if is_deletion:
             self._publishers.handle_delete(key, claim)
         elif kind == kinds.STATUS:

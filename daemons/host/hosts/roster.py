@@ -10,6 +10,7 @@ from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts, placeholder_id
+from odsbus.daemons.host.hosts.host_advisories import HostAdvisories
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, Source, spacing_s
 from odsbus.daemons.host.saved_state import WriteQueue
@@ -18,8 +19,6 @@ from odsbus.daemons.host.signals import Signal
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange
-
-_ALONE, _NO_PEER = "alone", "no peer"
 
 
 class Roster:
@@ -50,7 +49,7 @@ class Roster:
         self._clock = clock
         self._settings = settings
         self._engine = engine
-        self._advisories = advisories
+        self._advisories = HostAdvisories(advisories, settings, self.sources)
         self._disk = disk
         self._asks = asks
         self._subscriptions = subscriptions
@@ -164,7 +163,7 @@ class Roster:
             if source and source.incarnation == peer.incarnation:
                 self._handle_break(source, change, now)
         else:
-            self._advise(peer, change)
+            self._advisories.report_change(peer, change)
 
     def meet_far(self, source: Source, peer: Identity, is_up: bool, now: float) -> None:
         """A route says how a host of its site stands. What that sent before may be missing."""
@@ -199,7 +198,7 @@ class Roster:
             self._asks.paused_until = now + heartbeat_s / 4
         self._lost_at = now
         reason = f"data from {source.name} was lost"
-        self._advisories.tell("data.lost", reason, host=source.name)
+        self._advisories.report_loss(source, reason)
         self.messages_lost.emit(source.route, reason)
         self.changed.emit(source, PeerChange.LOST)
         if source.state is HostState.UP:
@@ -217,11 +216,13 @@ class Roster:
                 source.state = HostState.SILENT
                 if source.name:
                     self._disk.write("host_silent", source.host)
-                    self._tell_down(source, "has not been heard since this daemon started")
+                    self._advisories.report_down(
+                        source, "has not been heard since this daemon started"
+                    )
             if source.state in (HostState.UP, HostState.EXPECTED):
                 continue
             if source.name and source.host == placeholder_id(source.name):
-                self._advise_of_misspelling(source)
+                self._advisories.check_spelling(source)
             if not source.name:
                 self._release(source)
             elif self._is_replaced(source, now):
@@ -229,13 +230,9 @@ class Roster:
             elif self._is_idle(source, now) and expected.may_forget(source):
                 expected.forget(source, Cause.IDLE)
         if not self.lacks_any_peer:
-            self._advisories.troubles.pop(_NO_PEER, None)
+            self._advisories.clear_no_peer()
         elif now - self.own.since >= settings.lease_s:
-            text = (
-                "no other host has been heard, so no watch here is synced. `odsbus doctor` looks "
-                "for the cause. If this host is meant to be alone, start its daemon with --alone"
-            )
-            self._advisories.begin(_NO_PEER, "host.alone", text)
+            self._advisories.report_no_peer()
 
     def forget_by_name(self, name: str) -> bool:
         """For an operator, on every host. Returns whether a host of that name was missing."""
@@ -248,18 +245,6 @@ class Roster:
 
     def _is_idle(self, source: Source, now: float) -> bool:
         return source.has_left or now - source.since > self._settings.remember_s
-
-    def _advise_of_misspelling(self, source: Source) -> None:
-        """A name in `expect_hosts` that differs from a real one only by case or by a domain."""
-        stem = source.name.casefold().partition(".")[0]
-        for other in self.sources.values():
-            if other.state is HostState.UP and other.name.casefold().partition(".")[0] == stem:
-                text = (
-                    f"{source.name} is in expect_hosts and has never been heard, but {other.name} "
-                    "is up. Names must match exactly: correct it, and run "
-                    f"`odsbus saved forget-host {source.name}`"
-                )
-                self._advisories.begin(f"name {source.name}", "host.down", text, host=source.name)
 
     def _is_replaced(self, source: Source, now: float) -> bool:
         """A host of its name has started for the first time since: it lost its state folder."""
@@ -280,12 +265,10 @@ class Roster:
 
     def handle_forgotten(self, source: Source) -> None:
         self.changed.emit(source, None)
-        self._advisories.troubles.pop(f"name {source.name}", None)
-        source.name = ""
+        source.name, name = "", source.name
         if source.state is HostState.EXPECTED:
             source.state = HostState.GONE
-        if not self.others_missing():
-            self._advisories.troubles.pop(_ALONE, None)
+        self._advisories.clear_forgotten(name, self.others_missing())
 
     def _release(self, source: Source) -> None:
         """It is forgotten, or known only from the objects that a watch remembers."""
@@ -319,10 +302,9 @@ class Roster:
             source.missed_changes = False
         peer = self._engine.members.peers.get(source.incarnation)
         self.expected.handle_up(source, tells_its_domains=not peer or peer.echoes is not None)
-        self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
+        self._advisories.report_up(source)
         if source.is_near:
             self._needs_peer = False
-            self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
         self.changed.emit(source, PeerChange.JOINED)
         self._resync(source, after_break, now)
         if was_missing:
@@ -352,7 +334,7 @@ class Roster:
         if was_up:
             source.since = now
             self._disk.write("host_silent", source.host)
-            self._tell_down(source, words, suspicious=change is PeerChange.LAPSED)
+            self._advisories.report_down(source, words, suspicious=change is PeerChange.LAPSED)
         if change is not PeerChange.LEFT and self._may_have_lost_messages(source, was_up):
             reason = f"{source.name or 'a host'} {words}: its last messages may be missing"
             self.messages_lost.emit(source.route, reason)
@@ -367,8 +349,7 @@ class Roster:
         source.has_holes |= source.resynced_by in source.pending
         source.pending.clear()
         self.state_changed.emit(source, True)
-        for trouble in (f"pace of {source.host}", f"hearing of {source.host}"):
-            self._advisories.troubles.pop(trouble, None)
+        self._advisories.clear_down(source)
         self.objects_doubted.emit(source, status)
 
     def has_sent_messages(self, source: Source) -> bool:
@@ -380,34 +361,3 @@ class Roster:
         """A host that only ever listened costs nobody a gap, unless its run ended out of reach."""
         on_objects = source.has_objects and self._subscriptions.on_objects > 0
         return not was_up or self.has_sent_messages(source) or on_objects
-
-    def _tell_down(self, source: Source, words: str, suspicious: bool = True) -> None:
-        self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)
-        near = sum(one.state is HostState.UP and one.is_near for one in self.sources.values())
-        if suspicious and source.is_near and near == 1:
-            text = (
-                "no other host is heard: they are down, or multicast is blocked on the way here. "
-                "Check the firewall, and IGMP snooping on the switches; on NATS, that the cluster "
-                "is whole. Rejoining the group"
-            )
-            self._advisories.begin(_ALONE, "multicast.blocked", text)
-
-    def _advise(self, peer: Identity, change: PeerChange) -> None:
-        name, advisories = peer.name, self._advisories
-        pace, hearing = f"pace of {peer.host}", f"hearing of {peer.host}"
-        if change in (PeerChange.SLOW, PeerChange.LOSSY):
-            why = "keeps losing packets" if change is PeerChange.LOSSY else "does not keep up"
-            text = f"{name} {why}: it no longer holds the pace, and its repairs are rate-capped"
-            advisories.begin(pace, "host.slow", text, host=name)
-        elif change is PeerChange.RECOVERED:
-            advisories.end(pace, "host.recovered", f"{name} holds the pace again", host=name)
-        elif change is PeerChange.DEAF:
-            text = f"multicast is one-way: {name} is heard here, but does not hear this host"
-            advisories.begin(hearing, "multicast.one_way", text, host=name)
-        elif change is PeerChange.HEARING:
-            advisories.end(hearing, "multicast.restored", f"{name} hears this host", host=name)
-        elif change is PeerChange.VANISHED:
-            advisories.troubles.pop(hearing, None)
-        elif change is PeerChange.REFUSED:
-            text = f"a host cannot join: the bus has its {self._settings.max_hosts} (max_hosts)"
-            advisories.begin("full", "host.refused", text, host=name)

@@ -17,11 +17,11 @@ class Keyring:
         self._sealer.use_keys(keys)
         first, *others = self._sealer.fingerprints
         text = f"sealing with the key {first}" + "".join(f", and taking {one}" for one in others)
-        self._advisories.troubles.pop("key file", None)
+        self._advisories.clear("key file")
         self._advisories.tell("key.reloaded", text)
 
     def handle_unreadable(self, problem: str) -> None:
-        self._advisories.troubles.pop("key file", None)  # Each attempt gets its answer.
+        self._advisories.clear("key file")  # Each attempt gets its answer.
         self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
 
     def review(self, now: float) -> None:
@@ -30,7 +30,7 @@ class Keyring:
                 self.outsiders[outsider], self._sealer.outsiders[outsider] = now, False
             if now - self.outsiders[outsider] > self._lease_s:
                 del self.outsiders[outsider], self._sealer.outsiders[outsider]
-                self._advisories.troubles.pop(repr(outsider), None)
+                self._advisories.clear(repr(outsider))
             else:
                 text = self._describe(outsider)
                 self._advisories.begin(repr(outsider), "key.wrong", text, host=outsider.name)

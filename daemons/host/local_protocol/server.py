@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import cython
@@ -25,8 +24,7 @@ from odsbus._protocol.messages.to_daemon import (
     SeedWatch,
 )
 from odsbus._protocol.session import session_of
-from odsbus._protocol.specs import Spec, checked_spec, makes_offer
-from odsbus._protocol.subjects import MAX_KEY_BYTES, covers, key_pattern
+from odsbus._protocol.subjects import covers, key_pattern
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import (
@@ -43,17 +41,12 @@ from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import MAX_SOURCES
-from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
+from odsbus.daemons.host.local_protocol.channel_requests import ChannelRequests
 from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
-from odsbus.daemons.host.objects.freshness import FreshnessReports
-from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
-from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
-from odsbus.daemons.host.stream import Stream
 
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
 _DATA = cython.declare(cython.int, frames.DATA)
@@ -64,18 +57,14 @@ class LocalServer:
         self,
         clock: Clock,
         intake: ClientForwarder,
-        registration: Registration,
-        offered: OfferedChannels,
+        channels: ChannelRequests,
         callers: dict[int, Connection],
         owners: Owners,
-        keeping: LastKnownState,
         roster: Roster,
         saved: SavedRegistrations,
-        stream: Stream,
         disk: WriteQueue,
         advisories: Advisories,
         settings: Settings,
-        freshness: FreshnessReports,
     ) -> None:
         self.connections: dict[int, Connection] = {}
         self.unwritten: dict[Connection, None] = {}
@@ -91,20 +80,16 @@ class LocalServer:
         self.count_unsent: Callable[[int], int] = lambda number: 0
         self._users: dict[int, User] = {}
         self._intake = intake
-        self._registration = registration
+        self._channels = channels
         self._clock = clock
-        self._offered = offered
         self._callers = callers
         self._owners = owners
-        self._keeping = keeping
         self._roster = roster
         self._saved = saved
-        self._stream = stream
         self._disk = disk
         self._advisories = advisories
         self._settings = settings
         self._lease_s = settings.lease_s
-        self._freshness = freshness
         self._doubted_until = 0.0
 
     def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> None:
@@ -150,7 +135,7 @@ class LocalServer:
             connection.closed = True
             self.unwritten[connection] = None
             for channel in list(connection.channels):
-                self._close_channel(connection, channel)
+                self._channels.close(connection, channel)
             if self._callers.get(connection.session) is connection:
                 del self._callers[connection.session]
             self._saved.handle_closed(connection)
@@ -172,11 +157,6 @@ class LocalServer:
         connection.final_end = None  # It lives on, and will itself report what it has lost.
         self.handle_closed(connection.number)
 
-    def refuse(self, channel: Channel, reason: str) -> None:
-        channel.connection.tell("reply", id=channel.number, error=reason)
-        self._close_channel(channel.connection, channel.number)
-        self._saved.remove(channel.connection, channel.spec)
-
     def use_rules(self, rules: Sequence[AccessRule]) -> None:
         """They apply at once, also to what is open, owned or waiting."""
         self.gates.use(rules)
@@ -194,7 +174,7 @@ class LocalServer:
         governed: dict[bytes, str] = {}  # A member that is turned out leaves no object live.
         for channel in list(connection.channels.values()):
             if refusal := gate.refusal(needs_to_open(spec := channel.spec)):
-                self._bar(channel, refusal)
+                self._channels.deny(channel, refusal)
                 if "group" in spec:
                     governed[key_pattern(spec["domain"], spec["pattern"])] = refusal
 
@@ -203,11 +183,6 @@ class LocalServer:
             return next(found, None) or gate.refusal([object_need("publish", key)])
 
         self._owners.bar(connection, refusal_of)
-
-    def _bar(self, channel: Channel, refusal: str) -> None:
-        """It stays saved, so that a mistaken rule loses nothing."""
-        channel.connection.tell("reply", id=channel.number, error=refusal)
-        self._close_channel(channel.connection, channel.number)
 
     def _deny(self, connection: Connection, refusal: str) -> None:
         connection.tell("goodbye", reason=refusal, denied=True)
@@ -235,21 +210,16 @@ class LocalServer:
                 if is_due and not connection.watches:  # Else it is pinged with each report.
                     connection.ping(now)
             while connection.barred:
-                self._bar(*connection.barred.popitem())
+                self._channels.deny(*connection.barred.popitem())
         for user in list(self._users.values()):
             self._review_user(user)
         return next_at
 
-    def send_reports(self, now: float) -> None:
+    def send_reports(self) -> None:
         """Tell each client that has a watch how old the objects can be."""
         for connection in self.connections.values():
             if connection.watches:
-                self._send_report(connection, now)
-
-    def _send_report(self, connection: Connection, now: float) -> None:
-        connection.report = self._freshness.report_for(connection)
-        if connection.welcomed:
-            connection.ping(now)
+                self._channels.send_report(connection)
 
     def _review_user(self, user: User) -> None:
         if not (user.connections or user.objects or self.gates.has_lately_reported(user)):
@@ -310,13 +280,13 @@ class LocalServer:
                 raise DecodeError(f"it speaks version {version}, and this daemon {frames.VERSION}")
             self._handle_hello(connection, ClientHello.read(fields), now)
         elif op == "open":
-            self._handle_open(connection, OpenChannel.read(fields))
+            self._channels.handle_open(connection, OpenChannel.read(fields))
         elif op == "seed":
-            self._handle_seed(connection, SeedWatch.read(fields), now)
+            self._channels.handle_seed(connection, SeedWatch.read(fields))
         elif op == "keep":
-            self._handle_keep(connection, KeepObject.read(fields))
+            self._channels.handle_keep(connection, KeepObject.read(fields))
         elif op == "close":
-            self._handle_close(connection, CloseChannel.read(fields))
+            self._channels.handle_close(connection, CloseChannel.read(fields))
         elif op == "refused" and connection.gate:
             connection.gate.refusal([Need("publish", PublishRefused.read(fields).subject[:300])])
         elif (number := ControlHeader.read(fields).id) is not None:
@@ -338,12 +308,6 @@ class LocalServer:
         self._update_status(connection, now)
         if was_well != connection.well:
             self.health_changed.emit()
-
-    def _handle_close(self, connection: Connection, request: CloseChannel) -> None:
-        done = None if request.id is None else partial(connection.tell, "reply", id=request.id)
-        self._close_channel(connection, request.channel, done)
-        if request.spec:
-            self._saved.remove(connection, _read_spec(request.spec))
 
     def _refusal_of(self, connection: Connection, op: str, fields: dict[str, Any]) -> str | None:
         assert connection.gate
@@ -380,83 +344,6 @@ class LocalServer:
         if self.open_for_data:
             self._welcome(connection, now)
 
-    def _handle_open(self, connection: Connection, request: OpenChannel) -> None:
-        number, replaces = request.channel, request.replaces
-        if number in connection.channels or not 0 < number < 1 << 32:
-            raise DecodeError("a channel's number is in use, or out of range")
-        old = connection.channels.get(replaces)
-        try:
-            spec = _read_spec(request.spec)
-            if connection.gate and (refusal := connection.gate.refusal(needs_to_open(spec))):
-                raise DecodeError(refusal)
-            old = old if old and old.spec == spec else None  # Or it could dodge the limits.
-            if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
-                raise DecodeError(refusal)
-            if not old and len(connection.channels) >= (limit := self._settings.max_registrations):
-                raise DecodeError(f"a client may have {limit} registrations (max_registrations)")
-            if not old and makes_offer(spec) and (refusal := self._offered.refusal_of(spec)):
-                raise DecodeError(refusal)
-        except DecodeError as error:
-            connection.tell("reply", id=number, error=str(error))
-            return
-        self._stream.send()  # What was published before is not for it.
-        channel = self._registration.open(connection, number, spec, request.seeded)
-        if request.paced and (watch := self._registration.watches.get(channel)):
-            watch.pace(self._clock.now)
-        connection.user.count(spec, 1)
-        self._saved.hold(connection, spec)
-        if spec["kind"] == "watch" and connection.watches == 1:
-            self._send_report(connection, self._clock.now)
-        if old:
-            if request.late and not old.mute:
-                self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
-            self._close_channel(connection, replaces)
-        reply = partial(connection.tell, "reply", id=number)
-        done = partial(self._disk.then, reply) if connection.named else reply
-        self._offered.open(channel, self._registration.watches.get(channel), request.seeded, done)
-
-    def _handle_seed(self, connection: Connection, request: SeedWatch, now: float) -> None:
-        channel = connection.channels.get(request.channel)
-        watch = self._registration.watches.get(channel) if channel else None
-        if watch is None or watch.started:
-            return
-        if len(watch.seeds) > self._settings.max_objects:
-            raise DecodeError("a watch remembers more objects than max_objects")
-        claims, size = request.claims, kinds.CLAIM_BYTES
-        spec, known = watch.channel.spec, []
-        prefix = "" if "keeps" in spec else f"{spec['domain']}."
-        for index, tag in enumerate(request.tags):
-            claim = kinds.unpack_claim(claims[index * size : (index + 1) * size])
-            key = f"{prefix}{tag}".encode()
-            if len(key) > MAX_KEY_BYTES:
-                raise DecodeError("a tag is too long")
-            claim = claim._replace(epoch=self._owners.credible(claim.epoch))
-            if claim.host not in (sources := self._roster.sources) and len(sources) > MAX_SOURCES:
-                claim = claim._replace(host=0)  # It stays stale unless its owner answers.
-            known.append((key, claim, self._roster.source_for(claim.host, now)))
-        self._registration.seed(watch, known, request.last)
-
-    def _handle_keep(self, connection: Connection, request: KeepObject) -> None:
-        channel = connection.channels.get(request.channel)
-        watch = self._registration.watches.get(channel) if channel else None
-        key = request.tag.encode()
-        if watch and watch.keeps and covers(watch.pattern, key):
-            claim = kinds.unpack_claim(request.claim)
-            self._keeping.handle_handed_over(key, claim, request.attributes)
-
-    def _close_channel(
-        self, connection: Connection, number: int, done: Callable[[], None] | None = None
-    ) -> None:
-        if channel := connection.channels.get(number):
-            connection.user.count(channel.spec, -1)
-            connection.barred.pop(channel, None)
-            self._saved.release(connection, channel.spec)
-            self._registration.close(channel)
-        if channel and makes_offer(channel.spec):
-            self._offered.close(channel, done)
-        elif done:
-            done()
-
     def _handle_query(
         self, connection: Connection, op: str, number: int, fields: dict[str, Any]
     ) -> None:
@@ -480,10 +367,3 @@ class LocalServer:
             self._disk.then(lambda: connection.send(reply))
         else:
             connection.send(reply)
-
-
-def _read_spec(value: object) -> Spec:
-    try:
-        return checked_spec(value)
-    except (TypeError, ValueError) as error:
-        raise DecodeError(str(error)) from None

@@ -20,29 +20,19 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
-_OBJECT_BYTES = 512  # What Python spends on keeping one.
+OBJECT_BYTES = 512  # What Python spends on keeping one.
 _NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
-_MAX_RESTORED_SESSIONS = 4096
 _MAX_UNSEEN_EPOCH = 1 << 60
-_TAKEN_OVER = "was taken over by a later create()"
+TAKEN_OVER = "was taken over by a later create()"
 
 
-def outranks(known: Claim, incoming: Claim) -> bool:
-    """Whether the holder of `incoming` should be told of `known`."""
-    if known[:2] <= incoming[:2]:
-        return False
-    if incoming.status >= kinds.DELETED:
-        return diverges(known, incoming)
-    return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
-
-
-def _charge(attributes: dict[str, Any], encoded_size: int) -> int:
+def charged_bytes(attributes: dict[str, Any], encoded_size: int) -> int:
     names = sum(map(len, attributes)) + ATTRIBUTE_BYTES * len(attributes)
-    return _OBJECT_BYTES + names + encoded_size
+    return OBJECT_BYTES + names + encoded_size
 
 
-def _tell_lost(loser: Connection, key: bytes, epoch: int, reason: str, **more: object) -> None:
-    is_superseded = reason == _TAKEN_OVER
+def tell_lost(loser: Connection, key: bytes, epoch: int, reason: str, **more: object) -> None:
+    is_superseded = reason == TAKEN_OVER
     loser.tell("lost", key=key, epoch=epoch, reason=reason, superseded=is_superseded, **more)
 
 
@@ -82,7 +72,7 @@ class Owners:
         # Owners whose objects are live, or whose staleness is not yet all in the stream.
         self.shown_live: dict[Owner, None] = {}
         self._abandoned: OrderedDict[bytes, float] = OrderedDict()  # Nobody can revive these.
-        self._departed: dict[int, list[Owner]] = {}  # By session, while they have objects.
+        self.departed: dict[int, list[Owner]] = {}  # By session, while they have objects.
         self._nobody = Connection(0, {}, 0.0, 0.0)
         self._nobody.closed = True
         self._scales = Batch()
@@ -111,112 +101,15 @@ class Owners:
         size: int,
     ) -> Claim | None:
         """The claim to publish the creation with, or None if the client was refused."""
-        size = _charge(attributes, size)
-        if refusal := self._lack_of_room(connection, key, size):
+        size = charged_bytes(attributes, size)
+        if refusal := self.lack_of_room(connection, key, size):
             connection.tell("owned", error=refusal)
             return None
-        entry = self._insert(
+        entry = self.insert(
             connection, key, wanted._replace(epoch=self._engine.next_epoch()), attributes, size
         )
         connection.tell("owned", epoch=entry.epoch)
         return self.claim(entry)
-
-    def restore(
-        self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
-    ) -> None:
-        epoch, marked = self.credible(old.epoch), old.status != LIVE
-        self._engine.see_epoch(epoch)
-        entry, grave = self.table.get(key), self.tombstones.get(key)
-        refusal, size = None, _charge(attributes, size)
-        if old.status == kinds.SUPERSEDED:
-            if not (entry or grave or self._lack_of_room(connection, key, _OBJECT_BYTES)):
-                entry = self._insert(connection, key, Claim(epoch), {}, _OBJECT_BYTES)
-                entry.writer = None
-                self._abandoned[key] = self._clock.now
-                self.announce(entry)
-            return
-        if entry and entry.epoch > epoch and entry.status != LIVE and not marked:
-            epoch = self._engine.next_epoch()
-        elif entry and (entry.epoch > epoch or (entry.epoch == epoch and entry.writer is None)):
-            refusal = _TAKEN_OVER
-        elif grave and grave.epoch >= epoch:
-            if grave.status == kinds.DELETED or marked:
-                refusal = "was deleted while its owner was away"
-            else:
-                epoch = self._engine.next_epoch()
-        if refusal:
-            self._keep_if_lacking(key, old, attributes)
-            _tell_lost(connection, key, old.epoch, refusal)
-            return
-        if refusal := self._lack_of_room(connection, key, size):
-            connection.restored_in_part = True
-            connection.tell_denied(key, old.epoch, f"it could not be restored: {refusal}")
-            return
-        if epoch != old.epoch:
-            connection.tell("reclaimed", key=key, epoch=old.epoch, new=epoch)
-        elif entry and entry.epoch == epoch:
-            # Changes may have been lost with its last connection. Unless watching hosts see it
-            # turn stale first, they take the state under the same claim for one that they have.
-            self._stream.add_object(kinds.STATUS, key, self.claim(entry).having(kinds.OWNER_GONE))
-        self.announce(self._insert(connection, key, old._replace(epoch=epoch), attributes, size))
-
-    def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
-        """A member has deleted an object that it does not own here. With epoch 0, just now."""
-        own, entry = self._engine.identity, self.table.get(key)
-        known = self.claim(entry) if entry else self.tombstones.get(key)
-        epoch = self.credible(old.epoch) or self._engine.next_epoch()
-        self._engine.see_epoch(epoch)
-        claim = Claim(
-            epoch, own.host, own.incarnation, connection.session, kinds.DELETED, old.history
-        )
-        if known and known.epoch > epoch:
-            if diverges(known, claim):
-                self._unmerged.keep(key, claim, None, known)
-        elif known != claim:
-            if entry:
-                self._displace(entry, claim)
-            self.tombstones.add(key, claim, self._clock.now)
-            is_event = entry or not old.epoch
-            self._stream.add_object(kinds.DELETE if is_event else kinds.STATUS, key, claim)
-
-    def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:
-        """If the winner's history is no longer known here, the active member is the judge."""
-        entry = self.table.get(key)
-        winner = self.claim(entry) if entry else self.tombstones.get(key)
-        if winner and loser.history and (lacks_writes(winner, loser) or not winner.history):
-            self._unmerged.keep(key, loser, attributes, winner)
-
-    def answer_unmerged(self, key: bytes, theirs: Claim) -> bool:
-        """Another host holds a version that it thinks lost. Returns whether it is dealt with."""
-        entry = self.table.get(key)
-        ours = self.claim(entry) if entry else self.tombstones.get(key)
-        if ours is None or ours.status == kinds.SUPERSEDED or ours[:2] < theirs[:2]:
-            return False
-        if entry and ours.status == LIVE and lacks_writes(ours, theirs):
-            if entry.owner.connection.roles_for(key):
-                return False
-            # Its owner has left the group, so nobody can merge. It is now an ordinary object.
-            self._unmerged.report_dropped(key, "its owner is no longer a member of its group")
-            entry.history = b""
-            self._claim_again(entry)
-        elif not lacks_writes(ours, theirs) and ours.status <= kinds.DELETED:
-            self._stream.add_object(kinds.RIVAL, key, ours)
-        else:
-            return False
-        return True
-
-    def finish_restoring(self, connection: Connection) -> None:
-        """What the session owned on an earlier connection and has not restored, it has deleted."""
-        if connection.restored_in_part:  # What it was refused would seem deleted too.
-            return
-        for owner in list(self._departed.get(connection.session, ())):
-            for entry in [self.table[key] for key in owner.keys]:
-                if entry.writer:
-                    self.delete(entry, kinds.DELETED)
-        self.restored[connection.session] = None
-        if len(self.restored) > _MAX_RESTORED_SESSIONS:
-            del self.restored[next(iter(self.restored))]
-        self._stream.add(kinds.RESTORED, connection.session)
 
     def make_room(self, entry: OwnedEntry, changes: dict[str, Any], size: int) -> bool:
         """Before a change that may make it larger. Without room, it is taken from its owner.
@@ -236,7 +129,7 @@ class Owners:
             self._scales.add(kinds.STATE, b"", attributes)
             measured = Cursor(self._scales.take())
             measured.next()
-            size = _charge(attributes, measured.data_size)
+            size = charged_bytes(attributes, measured.data_size)
         except ValueError:
             size = entry.size + entry.grown
         if refusal := user.refusal_to_own(0, size - entry.size, settings):
@@ -276,46 +169,10 @@ class Owners:
         if status == kinds.OWNER_GONE:
             del self._owners[connection]
             if owner.keys:
-                self._departed.setdefault(connection.session, []).append(owner)
+                self.departed.setdefault(connection.session, []).append(owner)
         self.jobs.add(self._announce_all(owner, status))
 
-    # What other hosts say.
-
-    def contest(self, key: bytes, theirs: Claim, is_hearsay: bool) -> None:
-        entry = self.table.get(key)
-        ours = self.claim(entry) if entry else self.tombstones.get(key)
-        if ours is None:
-            return
-        if theirs[:2] <= ours[:2]:
-            if not is_hearsay and outranks(ours, theirs):
-                self._stream.add_object(kinds.RIVAL, key, ours)
-        elif theirs.status == kinds.SUPERSEDED and ours.history and ours.status != LIVE:
-            pass  # The claim that has beaten theirs will come, and its history with it.
-        elif entry is None:
-            if diverges(theirs, ours):
-                self._unmerged.keep(key, ours, None, theirs)
-            self.tombstones.discard(key)
-        elif theirs.status == kinds.DELETED:
-            self._dispossess(entry, "was taken over, and deleted", theirs)
-            self.delete(entry, kinds.DELETED)
-        elif ours.status == LIVE and self._may_claim_again(entry, theirs):
-            self._claim_again(entry)
-        elif entry.writer and theirs.status < kinds.DELETED:
-            self._dispossess(entry, _TAKEN_OVER, theirs)
-            self._abandoned[key] = self._abandoned.get(key, self._clock.now)
-            self.announce(entry)
-
-    def _may_claim_again(self, entry: OwnedEntry, theirs: Claim) -> bool:
-        """A live owner beats one that is stale, and an active member one that wrote nothing."""
-        if theirs.status != LIVE:
-            return True
-        is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
-        return is_active and history.is_idle_takeover(theirs.history, entry.history)
-
-    def _claim_again(self, entry: OwnedEntry) -> None:
-        old, entry.epoch = entry.epoch, self._engine.next_epoch()
-        entry.owner.connection.tell("reclaimed", key=entry.key, epoch=old, new=entry.epoch)
-        self.announce(entry)
+    # Expiry and announcements.
 
     def purge(self, pattern: bytes) -> None:
         self.jobs.add(self._purge_all(pattern))
@@ -326,6 +183,16 @@ class Owners:
             self.tombstones.expire(now)
         if self._next_expired(now) and not self.jobs.queue:
             self.jobs.add(self._expire_all(now))
+
+    def abandon(self, entry: OwnedEntry) -> None:
+        """Announce that a claim has lost, and let its entry expire after `remember_s`."""
+        self._abandoned.setdefault(entry.key, self._clock.now)
+        self.announce(entry)
+
+    def claim_of(self, key: bytes) -> Claim | None:
+        """This host's claim on the object, or that of its deletion."""
+        entry = self.table.get(key)
+        return self.claim(entry) if entry else self.tombstones.get(key)
 
     def announce(self, entry: OwnedEntry) -> None:
         claim = self.claim(entry)
@@ -373,7 +240,7 @@ class Owners:
             for entry in entries:
                 stale = entry.status != LIVE and self.table.get(entry.key) is entry
                 if stale and covers(pattern, entry.key):
-                    self._dispossess(entry, "was purged while it was stale", Claim())
+                    self.dispossess(entry, "was purged while it was stale", Claim())
                     self.delete(entry, kinds.PURGED)
             yield
 
@@ -387,7 +254,7 @@ class Owners:
             if len(self._abandoned) % SLICE_ITEMS == 0:
                 yield
 
-    def _insert(
+    def insert(
         self,
         connection: Connection,
         key: bytes,
@@ -397,7 +264,7 @@ class Owners:
     ) -> OwnedEntry:
         claim = claim._replace(host=self._engine.identity.host, session=connection.session)
         if earlier := self.table.get(key):
-            self._displace(earlier, claim)
+            self.displace(earlier, claim)
         elif (grave := self.tombstones.get(key)) and diverges(claim, grave):
             self._unmerged.keep(key, grave, None, claim)
         self.tombstones.discard(key)
@@ -415,10 +282,10 @@ class Owners:
         connection.user.object_bytes += size
         return entry
 
-    def _displace(self, entry: OwnedEntry, winner: Claim) -> None:
+    def displace(self, entry: OwnedEntry, winner: Claim) -> None:
         """By another client of this host, or by its own."""
         if entry.owner.connection.session != winner.session:
-            self._dispossess(entry, _TAKEN_OVER, winner)
+            self.dispossess(entry, TAKEN_OVER, winner)
         self._remove(entry)
 
     def _remove(self, entry: OwnedEntry) -> None:
@@ -430,11 +297,11 @@ class Owners:
         user.objects -= 1
         user.object_bytes -= entry.size
         user.unmeasured_bytes -= entry.grown
-        departed = self._departed.get(owner.connection.session, [])
+        departed = self.departed.get(owner.connection.session, [])
         if not owner.keys and owner in departed:
             departed.remove(owner)
             if not departed:
-                del self._departed[owner.connection.session]
+                del self.departed[owner.connection.session]
 
     def _count_in_domain(self, key: bytes, change: int) -> None:
         domain = key.partition(b".")[0]
@@ -443,7 +310,7 @@ class Owners:
         else:
             del self.domains[domain]
 
-    def _dispossess(self, entry: OwnedEntry, reason: str, winner: Claim) -> None:
+    def dispossess(self, entry: OwnedEntry, reason: str, winner: Claim) -> None:
         ours, loser = self.claim(entry), entry.writer
         entry.writer, entry.history = None, b""
         is_connected = loser is not None and not loser.closed
@@ -451,7 +318,7 @@ class Owners:
         if (lacks_writes if is_connected else diverges)(winner, ours):
             self._unmerged.keep(entry.key, ours, entry.attributes, winner)
         if is_connected:
-            _tell_lost(loser, entry.key, entry.epoch, reason, history=ours.history)
+            tell_lost(loser, entry.key, entry.epoch, reason, history=ours.history)
             if winner.host:
                 self._report_conflict(entry.key, loser.name, winner.host)
 
@@ -463,7 +330,7 @@ class Owners:
         fields = {"domain": domain, "tag": tag, "loser": loser, "host": host}
         self._advisories.tell("owner.conflict", text, **fields)
 
-    def _lack_of_room(self, connection: Connection, key: bytes, size: int) -> str | None:
+    def lack_of_room(self, connection: Connection, key: bytes, size: int) -> str | None:
         earlier, user = self.table.get(key), connection.user
         if earlier is None and len(self.table) >= (limit := self._settings.max_objects):
             return f"this host has {limit} objects, its limit (max_objects)"

@@ -13,8 +13,8 @@ from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, Source
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
+from odsbus.daemons.host.objects.conflicts import outranks
 from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
-from odsbus.daemons.host.objects.owners import outranks
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges

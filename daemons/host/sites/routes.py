@@ -161,7 +161,7 @@ class Routes:
             for far in route.hosts.values():
                 self._show(route, far)
             text = f"site {route.site} is within reach, by the router on {route.relay.name}"
-            self._advisories.troubles.pop(f"site {route.site}", None)
+            self._advisories.clear(f"site {route.site}")
             self._advisories.tell("site.up", text, site=route.site)
 
     def _end(self, route: Route, why: str) -> None:

@@ -1,0 +1,167 @@
+"""Handles the control messages by which a client opens, seeds and closes its channels."""
+
+from collections.abc import Callable
+from functools import partial
+
+from odsbus._errors import DecodeError
+from odsbus._protocol import kinds
+from odsbus._protocol.messages.to_daemon import (
+    CloseChannel,
+    KeepObject,
+    OpenChannel,
+    SeedWatch,
+)
+from odsbus._protocol.specs import Spec, checked_spec, makes_offer
+from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
+from odsbus.daemons.host.clients.access_rules import (
+    needs_to_open,
+)
+from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.hosts.source import MAX_SOURCES
+from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
+from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
+from odsbus.daemons.host.objects.freshness import FreshnessReports
+from odsbus.daemons.host.objects.last_known_state import LastKnownState
+from odsbus.daemons.host.objects.owners import Owners
+from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.saved_state import WriteQueue
+from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.stream import Stream
+
+
+class ChannelRequests:
+    """Checks a registration against the access rules and limits, saves it, and opens it."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        stream: Stream,
+        disk: WriteQueue,
+        roster: Roster,
+        owners: Owners,
+        registration: Registration,
+        last_known: LastKnownState,
+        freshness: FreshnessReports,
+        offered: OfferedChannels,
+        saved: SavedRegistrations,
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._stream = stream
+        self._disk = disk
+        self._roster = roster
+        self._owners = owners
+        self._registration = registration
+        self._last_known = last_known
+        self._freshness = freshness
+        self._offered = offered
+        self._saved = saved
+
+    def handle_open(self, connection: Connection, request: OpenChannel) -> None:
+        number, replaces = request.channel, request.replaces
+        if number in connection.channels or not 0 < number < 1 << 32:
+            raise DecodeError("a channel's number is in use, or out of range")
+        old = connection.channels.get(replaces)
+        try:
+            spec = _read_spec(request.spec)
+            if connection.gate and (refusal := connection.gate.refusal(needs_to_open(spec))):
+                raise DecodeError(refusal)
+            old = old if old and old.spec == spec else None  # Or it could dodge the limits.
+            if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
+                raise DecodeError(refusal)
+            if not old and len(connection.channels) >= (limit := self._settings.max_registrations):
+                raise DecodeError(f"a client may have {limit} registrations (max_registrations)")
+            if not old and makes_offer(spec) and (refusal := self._offered.refusal_of(spec)):
+                raise DecodeError(refusal)
+        except DecodeError as error:
+            connection.tell("reply", id=number, error=str(error))
+            return
+        self._stream.send()  # What was published before is not for it.
+        channel = self._registration.open(connection, number, spec, request.seeded)
+        if request.paced and (watch := self._registration.watches.get(channel)):
+            watch.pace(self._clock.now)
+        connection.user.count(spec, 1)
+        self._saved.hold(connection, spec)
+        if spec["kind"] == "watch" and connection.watches == 1:
+            self.send_report(connection)
+        if old:
+            if request.late and not old.mute:
+                self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
+            self.close(connection, replaces)
+        reply = partial(connection.tell, "reply", id=number)
+        done = partial(self._disk.then, reply) if connection.named else reply
+        self._offered.open(channel, self._registration.watches.get(channel), request.seeded, done)
+
+    def handle_seed(self, connection: Connection, request: SeedWatch) -> None:
+        channel = connection.channels.get(request.channel)
+        watch = self._registration.watches.get(channel) if channel else None
+        if watch is None or watch.started:
+            return
+        if len(watch.seeds) > self._settings.max_objects:
+            raise DecodeError("a watch remembers more objects than max_objects")
+        claims, size = request.claims, kinds.CLAIM_BYTES
+        spec, known = watch.channel.spec, []
+        prefix = "" if "keeps" in spec else f"{spec['domain']}."
+        for index, tag in enumerate(request.tags):
+            claim = kinds.unpack_claim(claims[index * size : (index + 1) * size])
+            key = f"{prefix}{tag}".encode()
+            if len(key) > MAX_KEY_BYTES:
+                raise DecodeError("a tag is too long")
+            claim = claim._replace(epoch=self._owners.credible(claim.epoch))
+            if claim.host not in (sources := self._roster.sources) and len(sources) > MAX_SOURCES:
+                claim = claim._replace(host=0)  # It stays stale unless its owner answers.
+            known.append((key, claim, self._roster.source_for(claim.host, self._clock.now)))
+        self._registration.seed(watch, known, request.last)
+
+    def handle_keep(self, connection: Connection, request: KeepObject) -> None:
+        channel = connection.channels.get(request.channel)
+        watch = self._registration.watches.get(channel) if channel else None
+        key = request.tag.encode()
+        if watch and watch.keeps and covers(watch.pattern, key):
+            claim = kinds.unpack_claim(request.claim)
+            self._last_known.handle_handed_over(key, claim, request.attributes)
+
+    def handle_close(self, connection: Connection, request: CloseChannel) -> None:
+        done = None if request.id is None else partial(connection.tell, "reply", id=request.id)
+        self.close(connection, request.channel, done)
+        if request.spec:
+            self._saved.remove(connection, _read_spec(request.spec))
+
+    def refuse(self, channel: Channel, reason: str) -> None:
+        channel.connection.tell("reply", id=channel.number, error=reason)
+        self.close(channel.connection, channel.number)
+        self._saved.remove(channel.connection, channel.spec)
+
+    def deny(self, channel: Channel, refusal: str) -> None:
+        """It stays saved, so that a mistaken rule loses nothing."""
+        channel.connection.tell("reply", id=channel.number, error=refusal)
+        self.close(channel.connection, channel.number)
+
+    def close(
+        self, connection: Connection, number: int, done: Callable[[], None] | None = None
+    ) -> None:
+        if channel := connection.channels.get(number):
+            connection.user.count(channel.spec, -1)
+            connection.barred.pop(channel, None)
+            self._saved.release(connection, channel.spec)
+            self._registration.close(channel)
+        if channel and makes_offer(channel.spec):
+            self._offered.close(channel, done)
+        elif done:
+            done()
+
+    def send_report(self, connection: Connection) -> None:
+        connection.report = self._freshness.report_for(connection)
+        if connection.welcomed:
+            connection.ping(self._clock.now)
+
+
+def _read_spec(value: object) -> Spec:
+    try:
+        return checked_spec(value)
+    except (TypeError, ValueError) as error:
+        raise DecodeError(str(error)) from None

@@ -1,0 +1,85 @@
+"""Decides who keeps an object that this host and another both claim."""
+
+from odsbus._protocol import history, kinds
+from odsbus._protocol.kinds import LIVE, Claim
+from odsbus.daemons.host.objects.owned_entry import OwnedEntry
+from odsbus.daemons.host.objects.owners import (
+    TAKEN_OVER,
+    Owners,
+)
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+
+def outranks(known: Claim, incoming: Claim) -> bool:
+    """Whether the holder of `incoming` should be told of `known`."""
+    if known[:2] <= incoming[:2]:
+        return False
+    if incoming.status >= kinds.DELETED:
+        return diverges(known, incoming)
+    return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
+
+
+class Conflicts:
+    """The higher (epoch, host) wins. A live owner that loses to a stale one claims again."""
+
+    def __init__(
+        self, engine: Engine, stream: Stream, owners: Owners, unmerged: UnmergedVersions
+    ) -> None:
+        self._engine = engine
+        self._stream = stream
+        self._owners = owners
+        self._unmerged = unmerged
+
+    def contest(self, key: bytes, theirs: Claim, is_hearsay: bool) -> None:
+        entry, ours = self._owners.table.get(key), self._owners.claim_of(key)
+        if ours is None:
+            return
+        if theirs[:2] <= ours[:2]:
+            if not is_hearsay and outranks(ours, theirs):
+                self._stream.add_object(kinds.RIVAL, key, ours)
+        elif theirs.status == kinds.SUPERSEDED and ours.history and ours.status != LIVE:
+            pass  # The claim that has beaten theirs will come, and its history with it.
+        elif entry is None:
+            if diverges(theirs, ours):
+                self._unmerged.keep(key, ours, None, theirs)
+            self._owners.tombstones.discard(key)
+        elif theirs.status == kinds.DELETED:
+            self._owners.dispossess(entry, "was taken over, and deleted", theirs)
+            self._owners.delete(entry, kinds.DELETED)
+        elif ours.status == LIVE and self._may_claim_again(entry, theirs):
+            self._claim_again(entry)
+        elif entry.writer and theirs.status < kinds.DELETED:
+            self._owners.dispossess(entry, TAKEN_OVER, theirs)
+            self._owners.abandon(entry)
+
+    def answer_unmerged(self, key: bytes, theirs: Claim) -> bool:
+        """Another host holds a version that it thinks lost. Returns whether it is dealt with."""
+        entry, ours = self._owners.table.get(key), self._owners.claim_of(key)
+        if ours is None or ours.status == kinds.SUPERSEDED or ours[:2] < theirs[:2]:
+            return False
+        if entry and ours.status == LIVE and lacks_writes(ours, theirs):
+            if entry.owner.connection.roles_for(key):
+                return False
+            # Its owner has left the group, so nobody can merge. It is now an ordinary object.
+            self._unmerged.report_dropped(key, "its owner is no longer a member of its group")
+            entry.history = b""
+            self._claim_again(entry)
+        elif not lacks_writes(ours, theirs) and ours.status <= kinds.DELETED:
+            self._stream.add_object(kinds.RIVAL, key, ours)
+        else:
+            return False
+        return True
+
+    def _may_claim_again(self, entry: OwnedEntry, theirs: Claim) -> bool:
+        """A live owner beats one that is stale, and an active member one that wrote nothing."""
+        if theirs.status != LIVE:
+            return True
+        is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
+        return is_active and history.is_idle_takeover(theirs.history, entry.history)
+
+    def _claim_again(self, entry: OwnedEntry) -> None:
+        old, entry.epoch = entry.epoch, self._engine.next_epoch()
+        entry.owner.connection.tell("reclaimed", key=entry.key, epoch=old, new=entry.epoch)
+        self._owners.announce(entry)

@@ -1,0 +1,121 @@
+"""Takes back the objects of a client that has reconnected, as after a restart of its daemon."""
+
+from typing import Any
+
+from odsbus._protocol import kinds
+from odsbus._protocol.kinds import LIVE, Claim
+from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clock import Clock
+from odsbus.daemons.host.objects.owners import (
+    OBJECT_BYTES,
+    TAKEN_OVER,
+    Owners,
+    charged_bytes,
+    tell_lost,
+)
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
+from odsbus.daemons.host.stream import Stream
+from odsbus.transports.pgm.engine import Engine
+
+_MAX_RESTORED_SESSIONS = 4096
+
+
+class Restoration:
+    """Restores each object under its old claim, unless it was taken over or deleted meanwhile."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        engine: Engine,
+        stream: Stream,
+        owners: Owners,
+        unmerged: UnmergedVersions,
+    ) -> None:
+        self._clock = clock
+        self._engine = engine
+        self._stream = stream
+        self._owners = owners
+        self._unmerged = unmerged
+
+    def restore(
+        self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
+    ) -> None:
+        epoch, marked = self._owners.credible(old.epoch), old.status != LIVE
+        self._engine.see_epoch(epoch)
+        entry, grave = self._owners.table.get(key), self._owners.tombstones.get(key)
+        refusal, size = None, charged_bytes(attributes, size)
+        if old.status == kinds.SUPERSEDED:
+            if not (entry or grave or self._owners.lack_of_room(connection, key, OBJECT_BYTES)):
+                entry = self._owners.insert(connection, key, Claim(epoch), {}, OBJECT_BYTES)
+                entry.writer = None
+                self._owners.abandon(entry)
+            return
+        if entry and entry.epoch > epoch and entry.status != LIVE and not marked:
+            epoch = self._engine.next_epoch()
+        elif entry and (entry.epoch > epoch or (entry.epoch == epoch and entry.writer is None)):
+            refusal = TAKEN_OVER
+        elif grave and grave.epoch >= epoch:
+            if grave.status == kinds.DELETED or marked:
+                refusal = "was deleted while its owner was away"
+            else:
+                epoch = self._engine.next_epoch()
+        if refusal:
+            self._keep_if_lacking(key, old, attributes)
+            tell_lost(connection, key, old.epoch, refusal)
+            return
+        if refusal := self._owners.lack_of_room(connection, key, size):
+            connection.restored_in_part = True
+            connection.tell_denied(key, old.epoch, f"it could not be restored: {refusal}")
+            return
+        if epoch != old.epoch:
+            connection.tell("reclaimed", key=key, epoch=old.epoch, new=epoch)
+        elif entry and entry.epoch == epoch:
+            # Changes may have been lost with its last connection. Unless watching hosts see it
+            # turn stale first, they take the state under the same claim for one that they have.
+            self._stream.add_object(
+                kinds.STATUS, key, self._owners.claim(entry).having(kinds.OWNER_GONE)
+            )
+        self._owners.announce(
+            self._owners.insert(connection, key, old._replace(epoch=epoch), attributes, size)
+        )
+
+    def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
+        """A member has deleted an object that it does not own here. With epoch 0, just now."""
+        own, entry, known = (
+            self._engine.identity,
+            self._owners.table.get(key),
+            self._owners.claim_of(key),
+        )
+        epoch = self._owners.credible(old.epoch) or self._engine.next_epoch()
+        self._engine.see_epoch(epoch)
+        claim = Claim(
+            epoch, own.host, own.incarnation, connection.session, kinds.DELETED, old.history
+        )
+        if known and known.epoch > epoch:
+            if diverges(known, claim):
+                self._unmerged.keep(key, claim, None, known)
+        elif known != claim:
+            if entry:
+                self._owners.displace(entry, claim)
+            self._owners.tombstones.add(key, claim, self._clock.now)
+            is_event = entry or not old.epoch
+            self._stream.add_object(kinds.DELETE if is_event else kinds.STATUS, key, claim)
+
+    def finish_restoring(self, connection: Connection) -> None:
+        """What the session owned on an earlier connection and has not restored, it has deleted."""
+        if connection.restored_in_part:  # What it was refused would seem deleted too.
+            return
+        for owner in list(self._owners.departed.get(connection.session, ())):
+            for entry in [self._owners.table[key] for key in owner.keys]:
+                if entry.writer:
+                    self._owners.delete(entry, kinds.DELETED)
+        self._owners.restored[connection.session] = None
+        if len(self._owners.restored) > _MAX_RESTORED_SESSIONS:
+            del self._owners.restored[next(iter(self._owners.restored))]
+        self._stream.add(kinds.RESTORED, connection.session)
+
+    def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:
+        """If the winner's history is no longer known here, the active member is the judge."""
+        winner = self._owners.claim_of(key)
+        if winner and loser.history and (lacks_writes(winner, loser) or not winner.history):
+            self._unmerged.keep(key, loser, attributes, winner)
