@@ -17,10 +17,12 @@ _GOOD_NEWS = (
     "nats.up",
 )
 _MAX_LOG_LINES = 1000
-_MAX_RECENT = 512  # Past it the one that has not recurred for longest is forgotten.
+_MAX_RECENT = 512  # Beyond this, the advisory that has not recurred for longest is forgotten.
 
 
 class Advisory(NamedTuple):
+    """The latest advisory with some text, and how often that text has recurred."""
+
     topic: str
     text: str
     fields: dict[str, object]
@@ -29,15 +31,17 @@ class Advisory(NamedTuple):
 
 
 def _sendable(text: str) -> str:
-    """It may quote a path that is not UTF-8."""
+    """Escapes what is not UTF-8, such as a quoted path."""
     return text.encode(errors="backslashreplace").decode()
 
 
 class Advisories:
+    """Queues advisories for clients and the log, and tracks the conditions that still hold."""
+
     def __init__(self, clock: Clock) -> None:
         # Level, text, topic and fields.
         self.log: deque[tuple[str, str, str, dict[str, object]]] = deque(maxlen=_MAX_LOG_LINES)
-        self.troubles: dict[str, str] = {}  # What is wrong right now, for `status`.
+        self.conditions: dict[str, str] = {}  # What is wrong right now, for `status`.
         self.counts: Counter[str] = Counter()  # By topic.
         self.recent: dict[str, Advisory] = {}  # By text, the oldest first.
         self._begun: dict[str, Advisory] = {}
@@ -55,25 +59,29 @@ class Advisories:
         if len(self.recent) > _MAX_RECENT:
             del self.recent[next(iter(self.recent))]
 
-    def begin(self, trouble: str, topic: str, text: str, **fields: object) -> None:
+    def begin(self, condition: str, topic: str, text: str, **fields: object) -> None:
         text = _sendable(text)
-        if self.troubles.get(trouble) != text:
-            self.troubles[trouble] = text
+        if self.conditions.get(condition) != text:
+            self.conditions[condition] = text
             self.tell(topic, text, **fields)
-            self._begun = {key: told for key, told in self._begun.items() if key in self.troubles}
-            self._begun[trouble] = self.recent[text]
+            self._begun = {
+                key: advisory for key, advisory in self._begun.items() if key in self.conditions
+            }
+            self._begun[condition] = self.recent[text]
 
-    def lasting(self) -> list[Advisory]:
-        """The advisory that began each of the troubles."""
-        return [told for trouble, told in self._begun.items() if trouble in self.troubles]
+    def of_conditions(self) -> list[Advisory]:
+        """The advisory that began each current condition."""
+        return [
+            advisory for condition, advisory in self._begun.items() if condition in self.conditions
+        ]
 
-    def end(self, trouble: str, topic: str, text: str, **fields: object) -> None:
-        if self.troubles.pop(trouble, None):
+    def end(self, condition: str, topic: str, text: str, **fields: object) -> None:
+        if self.conditions.pop(condition, None):
             self.tell(topic, text, **fields)
 
-    def clear(self, trouble: str) -> None:
+    def clear(self, condition: str) -> None:
         """End a condition without an advisory."""
-        self.troubles.pop(trouble, None)
+        self.conditions.pop(condition, None)
 
     def take_queued(self) -> list[tuple[bytes, dict[str, object]]]:
         """Subjects and values. `tell` only queues them, since a channel can give rise to an

@@ -4,7 +4,7 @@ import cython
 
 
 class Clock:
-    """Whoever does the I/O sets `now`. Subsystems read it, and ask for their next step."""
+    """The event loop sets `now`. Subsystems read it, and call `wake` to schedule a step."""
 
     def __init__(self, now: float) -> None:
         self.now: cython.double = now

@@ -13,7 +13,8 @@ from odsbus.daemons._service.config import check_option, config_option
 
 
 class _NotToBeRestarted(click.ClickException):
-    """Each start of a copy turns the original's objects stale, so the unit gives up on this."""
+    """Exits with a code on which systemd does not restart the daemon. Each start of a daemon with a
+    copied host id would turn the original's objects stale."""
 
     exit_code = os.EX_CONFIG
 

@@ -22,8 +22,8 @@ cdef class Host:
     cdef Stream _stream
     cdef Backlogs _backlogs
     cdef NetworkForwarder _from_network
-    cdef object _asks, _expected, _registration, _snapshots, _unmerged
-    cdef object _snapshot_server, _own_server, _owners_jobs, _publishers_jobs, _chores
+    cdef object _requests, _expected, _registration, _snapshots, _unmerged
+    cdef object _snapshot_server, _own_server, _owners_jobs, _publishers_jobs, _cleanup_jobs
     cdef dict _circuits, _sources
     cdef double _review_at, _note_at, _linger_until, _stall_s
     cdef bint _unsettled, _wire_was_free

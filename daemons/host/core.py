@@ -30,16 +30,16 @@ def _due_at(part: Any) -> float:
 
 
 @cython.cfunc
-def _answer(answerer: SnapshotServer, now: float) -> float:
-    """Give it a slice, if one is due. Returns when the next is."""
-    if now < (due_at := _due_at(answerer)):
+def _serve(server: SnapshotServer, now: float) -> float:
+    """Let the server write a slice of a snapshot, if one is due. Returns when the next is."""
+    if now < (due_at := _due_at(server)):
         return due_at
-    answerer.run_slice(now)
-    return _due_at(answerer)
+    server.run_slice(now)
+    return _due_at(server)
 
 
 class Host:
-    """Owns no socket, clock, thread or file. `now` is monotonic.
+    """One host's protocol logic. It owns no socket, clock, thread or file. `now` is monotonic.
 
     Give input to `engine.handle_datagram`, `server.handle_*`, `disk.handle_written` and
     `ledger_queue.handle_results`. Then call `step`, send the datagrams that it returns, write
@@ -50,7 +50,7 @@ class Host:
     def __init__(
         self,
         name: str,
-        remembered: SavedState,
+        saved_state: SavedState,
         ledger: LedgerSummary,
         path: NetworkPath,
         settings: Settings,
@@ -62,12 +62,12 @@ class Host:
         self.started_at = self.deadline = now
         self.ready = self.stopped = False
         self.clock = Clock(now)
-        identity = Identity(new_incarnation(rng), remembered.host, name, remembered.starts)
+        identity = Identity(new_incarnation(rng), saved_state.host, name, saved_state.starts)
         self.engine = Engine(identity, path, settings, rng, now, first_number=first_number)
-        self._era = remembered.era
-        self.engine.epoch = (remembered.era + 1) << ERA_BITS
+        self._era = saved_state.era
+        self.engine.epoch = (saved_state.era + 1) << ERA_BITS
         self.subsystems = built = Subsystems(
-            self.clock, settings, self.engine, remembered, ledger, rng
+            self.clock, settings, self.engine, saved_state, ledger, rng
         )
         self.network, self.disk, self.advisories = built.network, built.disk, built.advisories
         self.server, self.ledger_queue, self.roster = built.server, built.ledger_queue, built.roster
@@ -76,11 +76,11 @@ class Host:
         self._stream, self._backlogs = built.stream, built.backlogs
         self._sources, self._expected = built.roster.sources, built.roster.expected
         self._registration, self._unmerged = built.registration, built.unmerged
-        self._asks, self._snapshots = built.snapshot_requests, built.snapshots
+        self._requests, self._snapshots = built.snapshot_requests, built.snapshots
         self._snapshot_server, self._own_server = built.snapshots.server, built.snapshots.own_server
-        self._circuits, self._owners_jobs = built.circuits.open_ones, built.owners.jobs.queue
+        self._circuits, self._owners_jobs = built.circuits.by_channel, built.owners.jobs.queue
         self._publishers_jobs = built.publishers.jobs.queue
-        self._chores = built.publishers.chores.queue
+        self._cleanup_jobs = built.publishers.cleanup.queue
         self._stall_s = settings.lease_s * _STALL_SHARE
         self._review_at = self._note_at = now
         self._unsettled = False
@@ -93,7 +93,7 @@ class Host:
         stalled_s, self.clock.now = now - self.clock.now, now
         if stalled_s > self._stall_s:
             self.server.handle_stall(now)
-        if stalled_s > self._stall_s / 2:  # Other hosts may have been heard, had it been running.
+        if stalled_s > self._stall_s / 2:  # Silence during a stall says nothing about other hosts.
             self.subsystems.groups.quorum.listening_since = now
 
     def stop(self, now: float) -> None:
@@ -105,7 +105,8 @@ class Host:
         return self.forward(now) + self.attend(now)
 
     def forward(self, now: float) -> list[bytes]:
-        """The first half of a step: pass on what has come. Its output need not wait for more."""
+        """The first half of a step: pass on the records that have come. Send its output at once, to
+        keep latency low."""
         self.set_time(now)
         engine = self.engine
         self._wire_was_free = not engine.sender.backed_up
@@ -123,24 +124,24 @@ class Host:
         return engine.poll_data(now)
 
     def attend(self, now: float) -> list[bytes]:
-        """The second half: all else."""
-        engine, asks, wire_is_free = self.engine, self._asks, self._wire_was_free
+        """The second half of a step: timers, snapshots, long jobs and heartbeats."""
+        engine, requests, wire_is_free = self.engine, self._requests, self._wire_was_free
         if now >= self.clock.due_at:
             self.subsystems.step(self.ready)
         if now >= _due_at(self._expected):
             self._expected.send(now)
         if now >= _due_at(self._unmerged) and wire_is_free:
             self._unmerged.send(now, may_expire=not self._expected.awaits_an_owner)
-        if asks.wanted:
-            asks.flush(now)
-        if now >= _due_at(asks):
+        if requests.new_patterns:
+            requests.flush(now)
+        if now >= _due_at(requests):
             interest = self.subsystems.interest
             interest.step()  # A relay serves a request by the interest that came before it.
             self._snapshots.send_requests(interest.number)
         self._stream.send()
         work_at = self._work(wire_is_free, now)
         if self.from_clients.flushing:
-            self.from_clients.answer_flushes()
+            self.from_clients.reply_to_flushes()
         if self.roster.fatal:
             self.stopped = True
         elif self._linger_until < INFINITY:
@@ -149,7 +150,7 @@ class Host:
         while self.advisories.queued:
             self._publish_advisories()
             self._backlogs.flush()
-        engine.hold(len(self._backlogs.holding) > 0)
+        engine.hold(len(self._backlogs.throttling) > 0)
         if now >= self._note_at and engine.is_heartbeat_due(now):
             self._note_at = now + self.settings.heartbeat_s / 20
             self._stream.send()
@@ -161,11 +162,11 @@ class Host:
         self.deadline = min(
             work_at,
             self._review_at,
-            _due_at(asks),
+            _due_at(requests),
             _due_at(self._expected),
             INFINITY if engine.sender.backed_up else _due_at(self._unmerged),
             self.clock.due_at,
-            self._backlogs.judge_at,
+            self._backlogs.check_at,
             self.from_clients.poll_deadline(),
             engine.poll_deadline(),
         )
@@ -195,22 +196,23 @@ class Host:
             self._unsettled = True
 
     def _work(self, on_the_wire: cython.bint, now: float) -> float:
-        """Give every long job a slice. Returns when one wants the next."""
+        """Run a slice of every long job. Returns when the next slice is due."""
         registration = self._registration
-        # A restarted daemon must not answer before its clients have given their objects back.
-        answering: cython.bint = self.ready and not self.from_clients.restoring
+        # A restarted daemon must not serve snapshots before its clients have restored their
+        # objects.
+        serving: cython.bint = self.ready and not self.from_clients.restoring
         work_at: float = INFINITY
         if self._owners_jobs and on_the_wire:
             self.subsystems.owners.jobs.run_slice()
             self._stream.send()
             work_at = now
-        if answering:
-            work_at = min(work_at, _answer(self._own_server, now))
-        if answering and on_the_wire:
-            work_at = min(work_at, _answer(self._snapshot_server, now))
-        if self._publishers_jobs or self._chores:
+        if serving:
+            work_at = min(work_at, _serve(self._own_server, now))
+        if serving and on_the_wire:
+            work_at = min(work_at, _serve(self._snapshot_server, now))
+        if self._publishers_jobs or self._cleanup_jobs:
             self.subsystems.publishers.jobs.run_slice()
-            self.subsystems.publishers.chores.run_slice()
+            self.subsystems.publishers.cleanup.run_slice()
             self._unsettled, work_at = True, now
         if registration.visiting or registration.merging:
             self._unsettled |= registration.run_slice(now)
@@ -230,7 +232,7 @@ class Host:
         self._stream.send()
         lapse_at = self.server.review(self.engine.acknowledged(), now)
         self.roster.review(now)
-        self._asks.repeat(now)
+        self._requests.repeat(now)
         self.subsystems.review()
         # A host that is away could bring back an object whose deletion has been forgotten.
         keeps_deletions = self._expected.awaits_an_owner
@@ -246,7 +248,7 @@ class Host:
         self._review_at = min(next_at, lapse_at, INFINITY if self.ready else ready_at)
 
     def _send_reports(self, now: float) -> None:
-        """A report vouches for what has been written to the client before it."""
+        """Flush first, since a freshness report covers all that the client got before it."""
         self._stream.send()
         self._backlogs.flush()
         self.engine.has_caught_up = False

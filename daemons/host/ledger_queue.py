@@ -1,4 +1,4 @@
-"""The core's way to the ledger: tasks go to its thread in order, and results come back so."""
+"""The core's queue to the ledger's thread. Tasks run in order, and results come back in order."""
 
 from collections import deque
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.certified.ledger import Failure, Ledger, Task
 from odsbus.transports.certified.listener_records import Acks
 
-_TROUBLES = {"full": "ledger.full", "damaged": "ledger.damaged", "failed": "ledger.failed"}
+_TOPICS_BY_CAUSE = {"full": "ledger.full", "damaged": "ledger.damaged", "failed": "ledger.failed"}
 
 
 @dataclass(slots=True)
@@ -18,31 +18,36 @@ class LedgerSummary:
     """What the core must know of the ledger at its start."""
 
     id: int = 0
-    enrolments: list[ListenerRecord] = field(default_factory=list)
+    listener_records: list[ListenerRecord] = field(default_factory=list)
     acks: Acks = field(default_factory=dict)
     lost_commits: int = 0
     is_blank: bool = True
-    problem: str | None = None  # Why there is none.
+    problem: str | None = None  # Why the ledger could not be opened.
 
     @classmethod
     def of(cls, ledger: Ledger) -> "LedgerSummary":
         accounts = ledger.accounts
-        enrolments = [one.enrolment for one in accounts.by_name.values() if one.enrolment]
-        return cls(ledger.id, enrolments, dict(accounts.acks), ledger.lost_commits, ledger.is_blank)
+        listener_records = [
+            one.listener_record for one in accounts.by_name.values() if one.listener_record
+        ]
+        return cls(
+            ledger.id, listener_records, dict(accounts.acks), ledger.lost_commits, ledger.is_blank
+        )
 
 
 class LedgerQueue:
-    """Whoever runs `tasks` takes them away, and calls `handle_results` once they are on disk."""
+    """Holds tasks and their callbacks. The event loop takes `tasks` away, and calls
+    `handle_results` once they are on disk."""
 
-    def __init__(self, opened: LedgerSummary, advisories: Advisories) -> None:
-        self.ledger_id = opened.id
+    def __init__(self, summary: LedgerSummary, advisories: Advisories) -> None:
+        self.ledger_id = summary.id
         self.tasks: list[Task] = []
-        self.in_use = not opened.is_blank
-        self._problem = opened.problem
+        self.in_use = not summary.is_blank
+        self._problem = summary.problem
         self._advisories = advisories
         self._waiting: deque[Callable[[Any], None] | None] = deque()
-        if opened.problem:
-            advisories.begin("ledger unusable", "ledger.failed", opened.problem)
+        if summary.problem:
+            advisories.begin("ledger unusable", "ledger.failed", summary.problem)
 
     @property
     def is_idle(self) -> bool:
@@ -59,11 +64,11 @@ class LedgerQueue:
 
     def handle_results(self, results: list[Any]) -> None:
         for result in results:
-            if isinstance(result, Failure) and (topic := _TROUBLES.get(result.cause)):
+            if isinstance(result, Failure) and (topic := _TOPICS_BY_CAUSE.get(result.cause)):
                 self._advisories.begin(topic, topic, result.text)
             if done := self._waiting.popleft():
                 done(result)
 
     def handle_stored(self) -> None:
-        for trouble in ("ledger.full", "ledger.failed"):
-            self._advisories.end(trouble, "ledger.recovered", "the ledger takes messages again")
+        for condition in ("ledger.full", "ledger.failed"):
+            self._advisories.end(condition, "ledger.recovered", "the ledger takes messages again")

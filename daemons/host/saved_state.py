@@ -1,18 +1,21 @@
-"""What the daemon remembers across restarts, and the writes that keep the disk up with it."""
+"""What the daemon saves across restarts, and the queue of writes that keeps it up to date."""
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-# An epoch's upper half. Each run starts a new one, so its creations beat those of the run before.
+# An era is the upper half of an epoch. Each incarnation starts a new one, so its claims beat those
+# of the incarnation before.
 ERA_BITS = 32
 
-Write = tuple[Any, ...]  # The name of a statement in store.py, and its arguments.
+Write = tuple[Any, ...]  # The name of a statement in io/state_file.py, and its arguments.
 
 
 @dataclass(slots=True)
 class SavedState:
+    """The contents of the state file at the daemon's start."""
+
     host: int
     era: int = 0
     starts: int = 0
@@ -22,7 +25,7 @@ class SavedState:
 
 
 class WriteQueue:
-    """The writes that are due. Whoever does them calls `handle_written`, in order."""
+    """The writes that are due. The service does them in order, and calls `handle_written`."""
 
     def __init__(self) -> None:
         self.writes: list[Write] = []

@@ -1,4 +1,4 @@
-"""The daemon's life under trio: start-up, signals, the disk, the log and the interface."""
+"""Runs the daemon's process under trio: start-up, signals, the disk, the log and the network."""
 
 import contextlib
 import gc
@@ -41,7 +41,7 @@ _log = logging.getLogger("odsbus.daemon")
 
 
 class Fatal(Exception):
-    pass
+    """The daemon has stopped because another one has its host id."""
 
 
 def describe(network: Network | None, fingerprints: list[str]) -> str:
@@ -95,6 +95,8 @@ async def _print(line: str) -> None:
 
 
 class _Service:
+    """Builds the core, and runs its event loop on a thread beside the tasks that may block."""
+
     def __init__(
         self,
         configuration: Configuration,
@@ -109,13 +111,13 @@ class _Service:
         self._socket_file = socket_file
         self._store = store
         self._ledger = ledger
-        remembered, settings = store.remembered, configuration.settings
+        saved_state, settings = store.saved_state, configuration.settings
         name = configuration.options.name or socket.gethostname()
         if not configuration.options.name and not _is_usual(socket_file.path):
-            name += f"-{remembered.host & 0xFFFF:04x}"
+            name += f"-{saved_state.host & 0xFFFF:04x}"
         rng = random.SystemRandom()
         path = first_path(network)
-        self.host = Host(name, remembered, ledger.opened, path, settings, rng, boottime())
+        self.host = Host(name, saved_state, ledger.summary, path, settings, rng, boottime())
         self.host.server.use_rules(configuration.rules)
         expected = configuration.options.expect_hosts
         is_alone = configuration.options.alone or not (network and network.exposure)
@@ -131,9 +133,9 @@ class _Service:
         sealer = Sealer(bus_keys, engine.counters, settings.max_hosts, rng)
         engine.path = sealer.inner_path(path)
         self._keyring = Keyring(sealer, self.host.advisories, settings.lease_s)
-        self._plane = EventLoop(self.host, sealer, listener, self._report, ledger.submit)
-        self._attachment = Attachment(network, self._plane, self._keyring) if network else None
-        self._reloader = Reloader(configuration, self._plane, self._attachment, self._keyring)
+        self._event_loop = EventLoop(self.host, sealer, listener, self._report, ledger.submit)
+        self._attachment = Attachment(network, self._event_loop, self._keyring) if network else None
+        self._reloader = Reloader(configuration, self._event_loop, self._attachment, self._keyring)
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
         self._ready = trio.Event()
@@ -162,7 +164,9 @@ class _Service:
                     if ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
                     try:
-                        await trio.to_thread.run_sync(self._plane.run, thread_name="data plane")
+                        await trio.to_thread.run_sync(
+                            self._event_loop.run, thread_name="event loop"
+                        )
                     finally:
                         self._ledger.stop()
                         inputs.cancel_scope.cancel()
@@ -172,8 +176,8 @@ class _Service:
         try:
             await event()
             systemd.stopping()
-        finally:  # Also if another task has failed: the plane's thread cannot be cancelled.
-            self._plane.call(self._plane.stop)
+        finally:  # Also if another task has failed: the event loop cannot be cancelled.
+            self._event_loop.call(self._event_loop.stop)
 
     async def _reload_on(self, hangups: AsyncIterator[int]) -> None:
         await self._ready.wait()
@@ -181,9 +185,9 @@ class _Service:
             await self._reloader.reload()
 
     async def _feed_watchdog(self) -> None:
-        """Only while the data plane answers: a daemon whose loop is stuck is to be restarted."""
+        """Feed it only while the event loop responds, so that systemd restarts a stuck daemon."""
         while period_s := systemd.watchdog_s():
-            await round_trip(self._plane)
+            await round_trip(self._event_loop)
             await trio.to_thread.run_sync(systemd.alive)
             await trio.sleep(period_s)
 
@@ -198,12 +202,12 @@ class _Service:
             except ListenError as error:
                 is_lost = True
                 text = f"new clients cannot reach this daemon, which keeps trying: {error}"
-                self._plane.call(
+                self._event_loop.call(
                     partial(advisories.begin, "socket", "socket.lost", text, path=path)
                 )
             else:
                 if listener or is_lost:
-                    self._plane.call(partial(self._handle_rebound, listener))
+                    self._event_loop.call(partial(self._handle_rebound, listener))
                 is_lost = False
 
     def _handle_rebound(self, listener: socket.socket | None) -> None:
@@ -211,19 +215,19 @@ class _Service:
         path = self._socket_file.path
         text = f"the socket file {path} leads to this daemon again"
         if listener:
-            self._plane.use_listener(listener)
+            self._event_loop.use_listener(listener)
             text = f"the socket file {path} was removed or replaced, and has been bound again"
         self.host.advisories.clear("socket")
         self.host.advisories.tell("socket.rebound", text, path=path)
 
     async def _work_on_ledger(self) -> None:
         def report(results: list[object]) -> None:
-            self._plane.call(partial(self.host.ledger_queue.handle_results, results))
+            self._event_loop.call(partial(self.host.ledger_queue.handle_results, results))
 
         await trio.to_thread.run_sync(self._ledger.run, report, thread_name="ledger")
 
     def _report(self) -> None:
-        """Runs on the data plane's thread, and hands its news to trio's."""
+        """Runs on the event loop's thread: logs the advisories, and hands the writes to trio's."""
         host = self.host
         while host.advisories.log:
             level, text, topic, fields = host.advisories.log.popleft()
@@ -240,7 +244,7 @@ class _Service:
 
     async def _announce(self) -> None:
         await self._ready.wait()
-        where = describe(self._network, self._plane.sealer.fingerprints)
+        where = describe(self._network, self._event_loop.sealer.fingerprints)
         status = f"host {self.host.roster.own.name}, {where}"
         await trio.to_thread.run_sync(systemd.ready, status)
         await _print(f"ready {self._socket_file.path} {status}")
@@ -255,7 +259,7 @@ class _Service:
                 await trio.to_thread.run_sync(self._store.apply, writes)
             except sqlite3.Error as error:
                 problem = f"the state folder cannot be written, so nothing new is saved: {error}"
-            self._plane.call(partial(self._handle_written, len(writes), problem))
+            self._event_loop.call(partial(self._handle_written, len(writes), problem))
 
     def _handle_written(self, count: int, problem: str | None) -> None:
         if problem:

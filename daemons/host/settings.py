@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from odsbus.daemons._service.config import Table
 
 _MB = 1024 * 1024
-# Of the lease. A role is given up a little early, so that it has been taken over by the end.
-PATIENCE = 0.9
+# The share of the lease after which a silent client or host loses its roles. It is below 1, so that
+# a successor has taken over by the end of the lease.
+RESPONSIVE_SHARE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
 class Settings(EngineLimits):
-    """docs/daemon.md says what each costs, and what happens past it."""
+    """The daemon's limits. docs/daemon.md says what each costs, and what happens past it."""
 
     backlog_bytes: int = 64 * _MB
     client_backlog_bytes: int = 256 * _MB

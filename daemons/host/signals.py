@@ -7,7 +7,7 @@ _Arguments = ParamSpec("_Arguments")
 
 
 class Signal(Generic[_Arguments]):
-    """Calls its handlers at once, in the order that `Host` has connected them."""
+    """Calls its handlers at once, in the order in which `Subsystems` has connected them."""
 
     def __init__(self) -> None:
         self.handlers: list[Callable[_Arguments, object]] = []

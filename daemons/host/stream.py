@@ -1,4 +1,4 @@
-"""This host's one ordered stream: records are batched, then sent and delivered here alike."""
+"""This host's one ordered stream of records, for both the network and its own clients."""
 
 from typing import Protocol
 
@@ -33,7 +33,7 @@ def add_object(
 
 
 class Stream:
-    """All that this host says to the bus, in one order. It hears itself like any other host."""
+    """Batches records, gives each batch to the engine, and loops it back to this host."""
 
     def __init__(self, engine: Engine) -> None:
         self.batch = Batch(BATCH_PREFIX)

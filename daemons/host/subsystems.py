@@ -1,7 +1,7 @@
 """Builds the daemon's subsystems, and wires them together. No other module does either.
 
-Each subsystem is handed those below it that it calls. What it has to tell those above it, it emits
-as a `Signal`, and what they take from the bus or from clients is entered in tables of handlers.
+A subsystem gets the lower ones that it calls as arguments. It reaches higher ones only by emitting
+a `Signal`, or through the tables of handlers for records and requests that are filled in here.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.diagnostics import status
-from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.diagnostics.host_view import HostView
 from odsbus.daemons.host.diagnostics.survey import Surveys
 from odsbus.daemons.host.diagnostics.survey_reports import SurveyReports
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -213,7 +213,7 @@ class Subsystems:
         )
         self.server = LocalServer(
             clock=clock,
-            intake=from_clients,
+            from_clients=from_clients,
             channels=self.channel_requests,
             callers=self.calls.callers,
             owners=owners,
@@ -223,7 +223,7 @@ class Subsystems:
             advisories=advisories,
             settings=settings,
         )
-        self.inspected = Inspected(
+        self.view = HostView(
             clock=clock,
             settings=settings,
             network=self.network,
@@ -242,7 +242,7 @@ class Subsystems:
             ledger_queue=queue,
         )
         self.surveys = Surveys(
-            clock, settings, engine, stream, roster, SurveyReports(self.inspected, rng)
+            clock, settings, engine, stream, roster, SurveyReports(self.view, rng)
         )
 
         self._clock = clock
@@ -265,7 +265,7 @@ class Subsystems:
         """Give a turn to each subsystem that may have called `Clock.wake`."""
         self._clock.due_at = float("inf")
         self.directory.review(ready)
-        self.registry.end_roll_call()
+        self.registry.finish_barrier()
         self.offered.step()
         self.calls.step()
         self.durable.step()
@@ -279,7 +279,7 @@ class Subsystems:
         self.circuits.step()
         self.interest.step()
         self.directory.send_news(ready)
-        self.registry.send_roll_call()  # Last, since it vouches for the offers before it.
+        self.registry.send_barrier()  # Last, since it covers the offers before it.
 
     def _connect_signals(self) -> None:
         roster, registration, server = self.roster, self.registration, self.server
@@ -289,7 +289,7 @@ class Subsystems:
         roster.expected.forgot.connect(roster.handle_forgotten)
         roster.state_changed.connect(self.directory.handle_host_state, self.routes.handle_break)
         roster.changed.connect(self.circuits.handle_change)
-        roster.objects_doubted.connect(self.publishers.doubt)
+        roster.objects_stale.connect(self.publishers.mark_stale)
         roster.objects_given_up.connect(self.publishers.expire_objects_of)
         roster.changes_lost.connect(registration.report_gap_to_watches)
         roster.messages_lost.connect(registration.report_loss)
@@ -301,11 +301,11 @@ class Subsystems:
         self.directory.withdrawn.connect(self.calls.handle_withdrawn)
         self.certified.released.connect(self.ledger_requests.check_drains)
 
-        self.from_clients.violated.connect(server.expel)
+        self.from_clients.protocol_violated.connect(server.expel)
         self.durable.refused.connect(self.channel_requests.refuse)
         self.circuits.refused.connect(self.channel_requests.refuse)
         server.credited.connect(registration.handle_credit, self.durable.handle_credit)
-        server.circuit_frame.connect(self.circuits.handle_parcel)
+        server.circuit_frame.connect(self.circuits.handle_frame)
         server.health_changed.connect(self.review)
 
     def _enter_handlers(self) -> None:
@@ -346,4 +346,4 @@ class Subsystems:
                 **dict.fromkeys(ledger_requests.OPS, self.ledger_requests.handle),
             }
         )
-        self.server.queries["status"] = partial(status.describe, self.inspected)
+        self.server.queries["status"] = partial(status.describe, self.view)

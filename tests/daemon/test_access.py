@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 import odsbus
-from odsbus.daemons.host.clients.access_rules import AccessRule, Grant, needs_to_open
+from odsbus.daemons.host.clients.access_rules import AccessRule, Grant, permissions_to_open
 from tests.daemon.rules import (
     ALL,
     FLIGHTS,
@@ -171,10 +171,10 @@ def test_administration_and_inspection_need_their_own_rules(guarded):
 
 
 def test_only_relay_allows_a_circuit():
-    (need,) = needs_to_open({"kind": "circuit", "pattern": "apron"})
+    (need,) = permissions_to_open({"kind": "circuit", "pattern": "apron"})
     everything = {key: tuple(patterns) for key, patterns in ALL.items()}
-    assert not Grant([AccessRule(**everything, admin=True)]).meets(need)
-    assert Grant([AccessRule(relay=True)]).meets(need)
+    assert not Grant([AccessRule(**everything, admin=True)]).permits(need)
+    assert Grant([AccessRule(relay=True)]).permits(need)
 
 
 def test_a_listener_never_gets_a_backlog_that_it_may_not_read(guarded, free, both):

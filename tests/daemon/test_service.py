@@ -31,7 +31,7 @@ UNITS = [
     "odsbus-monitor.service",
 ]
 
-# Runs the daemon, and blocks its data plane when told to, as a bug would.
+# Runs the daemon, and blocks its event loop when told to, as a bug would.
 STUCK = """
 import sys, threading
 from odsbus._cli import main
@@ -41,12 +41,12 @@ def stick():
     print("stuck", flush=True)
     sys.stdin.readline()
 
-def new_plane(*parts, new=service.EventLoop):
-    plane = new(*parts)
-    threading.Thread(target=lambda: (input(), plane.call(stick)), daemon=True).start()
-    return plane
+def new_loop(*parts, new=service.EventLoop):
+    loop = new(*parts)
+    threading.Thread(target=lambda: (input(), loop.call(stick)), daemon=True).start()
+    return loop
 
-service.EventLoop = new_plane
+service.EventLoop = new_loop
 main()
 """
 
@@ -87,7 +87,7 @@ def test_systemd_hears_of_readiness_each_reload_and_the_stop(site, manager):
     assert manager.recv(4096) == b"STOPPING=1"
 
 
-def test_the_watchdog_starves_while_the_data_plane_is_stuck(site, manager, monkeypatch):
+def test_the_watchdog_starves_while_the_event_loop_is_stuck(site, manager, monkeypatch):
     monkeypatch.setenv("WATCHDOG_USEC", "30000")
     host = site.daemon("a")
     process = host.python(STUCK, "daemon", "--group", "none", "--state-dir", host.folder)

@@ -75,8 +75,8 @@ def _servant(me):
 
 def _clerk(me):
     def commit(number):
-        parcel = CommitBatch().publish("WF.plan", number, None, str(number), 60)
-        me.start(me.core.commits.commit(parcel.publish("WF.note", "a", None, None, None), 1))
+        batch = CommitBatch().publish("WF.plan", number, None, str(number), 60)
+        me.start(me.core.commits.commit(batch.publish("WF.note", "a", None, None, None), 1))
 
     me.start(me.core.commits.certify("WF.>", ["audit"], 1))
     commit(1)
@@ -133,8 +133,8 @@ def _latecomer(me):
 
 def _dispatcher(me):
     me.start(me.core.commits.certify("WF.>", ["worker"], 1))
-    parcel = CommitBatch().invoke("WF.push", "start", [1], "a", None)
-    me.start(me.core.commits.commit(parcel.invoke("WF.push", "stop", [], None, 60), 1))
+    batch = CommitBatch().invoke("WF.push", "start", [1], "a", None)
+    me.start(me.core.commits.commit(batch.invoke("WF.push", "stop", [], None, 60), 1))
     yield
     yield
     yield

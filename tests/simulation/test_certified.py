@@ -14,10 +14,10 @@ from tests.simulation.world import World
 
 
 def send(client, *numbers, subject="WF.step", ids=False, expires=None, **options):
-    parcel = CommitBatch()
+    batch = CommitBatch()
     for number in numbers:
-        parcel.publish(subject, number, None, str(number) if ids else None, expires, **options)
-    client.finish(client.core.commits.commit(parcel, None))
+        batch.publish(subject, number, None, str(number) if ids else None, expires, **options)
+    client.finish(client.core.commits.commit(batch, None))
 
 
 def drain(client, timeout=5):
@@ -121,7 +121,7 @@ def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known():
     world.run_for(3 * LEASE_S)
     send(publisher, 1)
     world.run_for(3)
-    assert not near.core.subsystems.registry.enrolments
+    assert not near.core.subsystems.registry.listener_records
     lost.clear()
     world.run_until(lambda: late.got == [1], within_s=5)
 
@@ -176,7 +176,7 @@ def test_a_host_that_stays_away_never_fills_the_ledger_and_its_listener_gets_a_g
     assert gap == "gap"
     assert 10 < len(rest) < 50
     assert [number for number, _ in rest] == list(range(100 - len(rest), 100))
-    assert near.core.advisories.troubles == {}
+    assert near.core.advisories.conditions == {}
     assert near.disk.ledger.space().retained == 0
     assert listen(far, "new").got == []
 
@@ -236,7 +236,7 @@ def test_past_their_budget_new_ids_are_refused_after_a_warning_and_all_else_goes
     assert listener.got == [*range(start), "no id"]
     world.run_for(30)
     assert (rows(host, "ids"), host.disk.ledger.space().ids) == (0, 0)
-    assert host.core.advisories.troubles == {}
+    assert host.core.advisories.conditions == {}
     send(publisher, 0, ids=True)
     assert drain(publisher) == 0
     assert listener.got[-1] == 0

@@ -60,13 +60,19 @@ def snapshot_old_values(monkeypatch):
     monkeypatch.setattr(snapshot_server, "add_object", broken)
 
 
-def never_doubt(monkeypatch):
-    monkeypatch.setattr(RealPublishers, "doubt", lambda *_: None)
+def never_mark_stale(monkeypatch):
+    monkeypatch.setattr(RealPublishers, "mark_stale", lambda *_: None)
 
 
 @pytest.mark.parametrize(
     "sabotage",
-    [never_repair, hide_losses, leave_objects_out_of_snapshots, snapshot_old_values, never_doubt],
+    [
+        never_repair,
+        hide_losses,
+        leave_objects_out_of_snapshots,
+        snapshot_old_values,
+        never_mark_stale,
+    ],
 )
 def test_the_simulation_fails_if_the_product_is_broken(sabotage, monkeypatch):
     sabotage(monkeypatch)

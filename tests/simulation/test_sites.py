@@ -5,7 +5,7 @@ import pytest
 import odsbus
 from odsbus._client.core import operations
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.sites.relay.mirror import Mirror
+from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode, connected
 from tests.simulation.joined import Sites, shown, values
@@ -43,7 +43,7 @@ def test_a_day_without_faults_shows_no_staleness_and_no_gap(seed):
 
 @pytest.mark.parametrize(
     ("target", "name"),
-    [(Roster, "cut_off"), (Mirror, "apply")],
+    [(Roster, "cut_off"), (FarHostMirror, "apply")],
 )
 def test_the_simulation_fails_if_the_product_is_broken(monkeypatch, target, name):
     monkeypatch.setattr(target, name, lambda *_: None)

@@ -1,4 +1,4 @@
-"""Sites under rare or slow troubles: detours, thin links, long runs, and a far daemon at fault."""
+"""Sites under rare or slow faults: detours, thin links, long runs, and a faulty far daemon."""
 
 import pytest
 
@@ -23,7 +23,9 @@ def link_in_use(sites):
 
 
 def circuit_at(host):
-    return next(one for one in host.core.subsystems.circuits.open_ones.values() if one.is_announced)
+    return next(
+        one for one in host.core.subsystems.circuits.by_channel.values() if one.is_announced
+    )
 
 
 def test_a_router_that_has_forgotten_its_own_site_does_not_keep_the_route():
@@ -79,11 +81,11 @@ def test_a_backlog_crosses_a_thin_link_about_once_and_leaves_its_site_live():
     sites = Sites(bytes_per_s=64_000)
     listener, _ = sites.subscribe("B1", "WF.>", durable="engine")
     listener.kill()
-    publisher, parcel = sites.client("A1"), CommitBatch()
+    publisher, batch = sites.client("A1"), CommitBatch()
     sites.world.run_for(LEASE_S + 1)  # Until nothing there wants them as plain messages.
     for _ in range(400):
-        parcel.publish("WF.step", bytes(1000), None, None, None)
-    publisher.finish(publisher.core.commits.commit(parcel, 5))
+        batch.publish("WF.step", bytes(1000), None, None, None)
+    publisher.finish(publisher.core.commits.commit(batch, 5))
     before = sites.cables[0].carried
     _, events = sites.subscribe("B1", "WF.>", durable="engine")
     sites.world.run_until(lambda: len(events) >= 400, 15)
@@ -115,7 +117,7 @@ def test_a_far_host_is_heard_after_its_numbers_have_gone_halfway_round(monkeypat
 
 
 def test_a_listener_is_fed_however_many_others_come_and_go(monkeypatch):
-    monkeypatch.setattr(circuit_state, "_REMEMBERED", 3)
+    monkeypatch.setattr(circuit_state, "_MAX_RECENT", 3)
     sites = Sites()
     _, events = sites.subscribe("B1", "WF.>", durable="engine")
     for _ in range(5):
@@ -131,7 +133,7 @@ def test_far_listeners_have_a_bound_of_their_own(monkeypatch):
     for name in "abc":
         sites.subscribe("B1", "WF.>", durable=name)
     sites.subscribe("A1", "WF.>", durable="own")
-    assert set(sites.hosts["A1"].core.subsystems.registry.enrolments) == {"a@B", "b@B", "own"}
+    assert set(sites.hosts["A1"].core.subsystems.registry.listener_records) == {"a@B", "b@B", "own"}
     assert any("too many: retire some" in text for text in sites.hosts["A1"].advisories)
 
 
@@ -162,7 +164,7 @@ def test_a_far_host_in_any_state_but_up_is_stale(state):
 
 def test_a_far_clock_that_has_run_away_is_not_taken_up(caplog):
     sites = Sites()
-    circuit_at(sites.hosts["A0"]).across.tell(HEARTBEAT, CircuitHeartbeat(2**62 - 1, []))
+    circuit_at(sites.hosts["A0"]).state.tell(HEARTBEAT, CircuitHeartbeat(2**62 - 1, []))
     sites.world.run_until(lambda: "implausibly far ahead" in caplog.text, 1)
     assert sites.hosts["B0"].core.engine.epoch < 2**40
 

@@ -38,7 +38,7 @@ def survey(client, **fields):
 def surveyed(client, topic, **fields):
     """As the commands have it."""
     own, answer = (
-        describe(client.host.core.subsystems.inspected),
+        describe(client.host.core.subsystems.view),
         survey(client, topic=topic, **fields),
     )
     reports = [read_report(topic, one["data"]) | one for one in answer["reports"]]
@@ -49,7 +49,12 @@ def as_shown(host):
     """The lines of its status, and of its metrics."""
     needs.module("prometheus_client")
     exposition = needs.module("odsbus.daemons.tools.metrics.families").exposition
-    report = describe(host.core) | {"local_only": True, "group": None, "keys": [], "ledger": None}
+    report = describe(host.core.subsystems.view) | {
+        "local_only": True,
+        "group": None,
+        "keys": [],
+        "ledger": None,
+    }
     return list(status._lines(report)), exposition(report, True).decode().splitlines()
 
 
@@ -175,7 +180,7 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     assert 'odsbus_site_up{site="B"} 1.0' in metrics
 
     cable.is_cut = True
-    world.run_until(lambda: describe(hosts["A1"].core)["missing"], 5, step_s=0.01)
+    world.run_until(lambda: describe(hosts["A1"].core.subsystems.view)["missing"], 5, step_s=0.01)
     assert 'odsbus_site_up{site="B"} 0.0' in as_shown(hosts["A1"])[1]
     world.run_for(3)
     shown, metrics = as_shown(hosts["A1"])
@@ -188,7 +193,7 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     assert (sorted(one["host"] for one in answers.reports), answers.unanswered) == (near, [])
     network = {"interface": "eth0", "group": "239.255.79.68:7500", "carrier": "multicast"}
     evidence = Evidence(answers.status | network, answers.reports, [], [])
-    findings = [*checks.daemon(evidence), *reach.multicast(evidence), *checks.troubles(evidence)]
+    findings = [*checks.daemon(evidence), *reach.multicast(evidence), *checks.conditions(evidence)]
     assert [(one.check, one.level) for one in findings] == [
         ("daemon", "ok"),
         ("sites", "note"),

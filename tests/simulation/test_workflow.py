@@ -6,8 +6,8 @@ import odsbus
 from odsbus._client.core import operations
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._protocol import kinds
+from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.standby import groups
 from odsbus.transports.certified.accounts import Accounts
 from odsbus.transports.certified.ledger import Ledger
 from tests.simulation.day import LEASE_S
@@ -52,9 +52,7 @@ def forget_ids(monkeypatch):
 
 
 def elect_unheard(monkeypatch):
-    monkeypatch.setattr(
-        groups.Parts, "is_heard", lambda self, source, _=0: source is self.roster.own
-    )
+    monkeypatch.setattr(Roster, "is_heard", lambda self, source, share=0: source is self.own)
 
 
 @pytest.mark.parametrize(
@@ -69,10 +67,10 @@ def test_the_simulation_fails_if_the_product_is_broken(sabotage, monkeypatch):
 
 
 def publish(client, *values):
-    parcel = CommitBatch()
+    batch = CommitBatch()
     for value in values:
-        parcel.publish("WF.step", value, None, None, None)
-    client.finish(client.core.commits.commit(parcel, None))
+        batch.publish("WF.step", value, None, None, None)
+    client.finish(client.core.commits.commit(batch, None))
 
 
 def listening(host, got):
@@ -136,12 +134,12 @@ def test_an_expiry_that_a_catching_up_listener_meets_first_is_still_reported():
     (host,) = ready_hosts(world, 1)
     publisher = connected(host, "fdps")
     publisher.finish(publisher.core.commits.certify("WF.>", ["engine"], None))
-    parcel = (
+    batch = (
         CommitBatch()
         .publish("WF.step", 1, None, None, 0.01)
         .publish("WF.step", 2, None, None, None)
     )
-    publisher.finish(publisher.core.commits.commit(parcel, None))
+    publisher.finish(publisher.core.commits.commit(batch, None))
     listening(host, got)
     assert publisher.finish(publisher.core.commits.drain(None)) == 1
     world.run_until(lambda: any("expired" in line for line in host.advisories), within_s=2)

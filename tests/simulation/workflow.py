@@ -32,12 +32,12 @@ class Publisher(Client):
     def act(self):
         if self.busy:
             return
-        day, parcel, self.busy = self.day, CommitBatch(), True
+        day, batch, self.busy = self.day, CommitBatch(), True
         last = max(day.attempted[self.name], day.stored[self.name] + day.rng.choice([1, 1, 5]))
         day.attempted[self.name] = last
         for number in range(day.stored[self.name] + 1, last + 1):
-            parcel.publish(_subject(number), number, None, str(number), None)
-        self.run(self.core.commits.commit(parcel, None), partial(self._handle_stored, last))
+            batch.publish(_subject(number), number, None, str(number), None)
+        self.run(self.core.commits.commit(batch, None), partial(self._handle_stored, last))
 
     def _handle_stored(self, last, outcome):
         outcome.result()
@@ -54,8 +54,8 @@ class Nameless(Publisher):
     def act(self):
         if not self.busy:
             number, self.busy = self.day.stored[self.name] + 1, True
-            parcel = CommitBatch().publish(_subject(number), number, None, None, None)
-            self.run(self.core.commits.commit(parcel, None), partial(self._handle_stored, number))
+            batch = CommitBatch().publish(_subject(number), number, None, None, None)
+            self.run(self.core.commits.commit(batch, None), partial(self._handle_stored, number))
 
 
 class Listener(Client):

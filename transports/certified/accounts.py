@@ -22,9 +22,11 @@ _MAX_EXPECTED_PATTERNS = 100
 
 @dataclass(slots=True, eq=False)
 class Account:
+    """One listener in this ledger: its patterns, and how far it has been sent its messages."""
+
     id: int
     name: str
-    enrolment: ListenerRecord | None = None
+    listener_record: ListenerRecord | None = None
     expected: list[str] = field(default_factory=list)  # By `certify`, until it registers itself.
     # Up to `sent` has gone to the holder of its name, and up to `sent_before` to earlier ones.
     holder: int = 0
@@ -33,11 +35,15 @@ class Account:
 
     @property
     def is_registered(self) -> bool:
-        return bool(self.enrolment and self.enrolment.patterns)
+        return bool(self.listener_record and self.listener_record.patterns)
 
     @property
     def patterns(self) -> list[str]:
-        return self.enrolment.patterns if self.enrolment and self.is_registered else self.expected
+        return (
+            self.listener_record.patterns
+            if self.listener_record and self.is_registered
+            else self.expected
+        )
 
     def covers(self, patterns: list[str]) -> bool:
         own = [one.encode() for one in self.patterns]
@@ -45,6 +51,8 @@ class Account:
 
 
 class Accounts:
+    """Finds the listeners of a subject, and writes changed accounts with the next commit."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self.by_name: dict[str, Account] = {}
         self.acks: Acks = {}  # For other hosts' ledgers, which were out of reach.
@@ -55,8 +63,10 @@ class Accounts:
         self._unsaved_acks: set[tuple[str, int]] = set()
         self._trie: Trie | None = None
         self._cache: dict[tuple[bytes, bool], list[Account]] = {}
-        for number, name, enrolment, expected, *feed in read_sealed(database, "listeners"):
-            known = enrolment and checked_listener(ListenerRecord.read(json.loads(enrolment)))
+        for number, name, listener_record, expected, *feed in read_sealed(database, "listeners"):
+            known = listener_record and checked_listener(
+                ListenerRecord.read(json.loads(listener_record))
+            )
             self.by_name[name] = Account(number, name, known or None, json.loads(expected), *feed)
         for name, ledger, ranges in read_sealed(database, "acks"):
             self.acks[name, ledger] = paired(checked(json.loads(ranges), list[Unsigned]))
@@ -73,31 +83,35 @@ class Accounts:
             found = self._cache[subject, is_call] = [
                 account
                 for account in dict.fromkeys(self._index().match(subject))
-                if not account.is_registered or account.enrolment.takes_calls == is_call
+                if not account.is_registered or account.listener_record.takes_calls == is_call
             ]
         return found
 
-    def enrol(self, enrolment: ListenerRecord, drops_backlog: bool) -> None:
-        account = self._account(enrolment.name)
-        known = account.enrolment
-        is_other_kind = known and known.patterns and known.takes_calls != enrolment.takes_calls
-        if enrolment.patterns and (is_other_kind or not account.covers(enrolment.patterns)):
+    def register(self, listener_record: ListenerRecord, drops_backlog: bool) -> None:
+        account = self._account(listener_record.name)
+        known = account.listener_record
+        is_other_kind = (
+            known and known.patterns and known.takes_calls != listener_record.takes_calls
+        )
+        if listener_record.patterns and (
+            is_other_kind or not account.covers(listener_record.patterns)
+        ):
             self.widened[account] = None
-        account.enrolment = enrolment
-        if enrolment.patterns or drops_backlog:
+        account.listener_record = listener_record
+        if listener_record.patterns or drops_backlog:
             account.expected = []
         if drops_backlog:
             self.retiring.add(account.id)
         self._changed(account)
 
     def forget(self, name: str) -> None:
-        """Its retirement need no longer be remembered."""
+        """Drop the record that a listener was retired."""
         if account := self.by_name.get(name):
-            account.enrolment = None
+            account.listener_record = None
             self._changed(account)
 
     def expect(self, names: list[str], pattern: str) -> str | None:
-        """Returns why not, if so."""
+        """Keep messages for listeners that have not registered yet. Returns a refusal, or None."""
         wanted = {name for name, account in self.by_name.items() if account.patterns}
         if len(wanted.union(names)) > max(MAX_LISTENERS, len(wanted)):
             return f"a ledger keeps messages for {MAX_LISTENERS} listeners: retire some"
@@ -129,11 +143,13 @@ class Accounts:
         """Call `handle_saved` once the transaction is committed."""
         execute = self._database.execute
         for one in self._unsaved:
-            if not (one.enrolment or one.expected):
+            if not (one.listener_record or one.expected):
                 execute("DELETE FROM listeners WHERE id = ?", (one.id,))
                 continue
-            enrolment = json.dumps(one.enrolment.as_dict()) if one.enrolment else None
-            terms = (one.id, one.name, enrolment, json.dumps(one.expected))
+            listener_record = (
+                json.dumps(one.listener_record.as_dict()) if one.listener_record else None
+            )
+            terms = (one.id, one.name, listener_record, json.dumps(one.expected))
             execute(
                 "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 sealed(*terms, one.holder, one.sent, one.sent_before),
@@ -147,7 +163,7 @@ class Accounts:
 
     def handle_saved(self) -> None:
         for account in self._unsaved:
-            if not (account.enrolment or account.expected):
+            if not (account.listener_record or account.expected):
                 del self.by_name[account.name]
         for key in self._unsaved_acks:
             if not self.acks[key]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.certified import EnvelopeHeader, Feed
+from odsbus._protocol.messages.certified import EnvelopeHeader, ListenerFeed
 from odsbus._protocol.records import Batch, Cursor, context
 from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import encode
@@ -14,10 +14,12 @@ MAX_BYTES = 256 * 1024  # An envelope ends with the message that takes it past t
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
+    """One CERTIFIED record: messages, their sequence numbers, and who takes which."""
+
     ledger: int
-    live: bool  # It is new, so plain subscribers get it too. Else it answers a FETCH.
+    live: bool  # The messages are new, so plain subscribers get them too. Else they were fetched.
     sequences: list[int]
-    feeds: list[Feed]
+    feeds: list[ListenerFeed]
     records: bytes
 
     def context(self) -> bytes:
@@ -37,7 +39,7 @@ def read_envelope(record: Cursor) -> Envelope:
 
 
 def compacted(records: list[bytes]) -> bytes:
-    """Records that each stand alone, as one batch without what repeats."""
+    """Joins self-contained records into one batch, which leaves out their repeated fields."""
     record, batch = Cursor(b"".join(records)), Batch()
     while record.next():
         batch.copy(record)

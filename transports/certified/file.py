@@ -74,7 +74,7 @@ _VACUUM_PAGES = 4096
 
 
 class UnusableLedger(Exception):
-    pass
+    """The ledger's file cannot be opened, or is damaged."""
 
 
 class Medium(Protocol):
@@ -132,7 +132,7 @@ def _upgrade() -> str:
 
 
 class LedgerFile:
-    """For one thread at a time. A commit returns once it is on disk.
+    """The ledger's files, for one thread at a time. A commit returns once it is on disk.
 
     Without `upgrade`, a file of an earlier format stays as it is, and can only be verified.
     """

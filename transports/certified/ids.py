@@ -31,6 +31,8 @@ _FORECAST_SHARE = 0.05  # A shorter burst than this share of the budget says lit
 
 
 class _Bucket(NamedTuple):
+    """A row of `id_buckets`: the ids that were stored between two times."""
+
     number: int
     first_at: float
     last_at: float

@@ -42,20 +42,20 @@ Task = Callable[["Ledger"], Any]
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """In place of a task's result. It has changed nothing."""
+    """Returned in place of the result of a task that has failed, and so has changed nothing."""
 
     text: str
     cause: str = "refused"  # Or "no_listener", "full", "ids_full", "damaged" or "failed".
 
 
 class Refusal(Exception):
-    """For a task to raise before it has written anything."""
+    """Raised by a task that declines, before it has written anything."""
 
     def __init__(self, text: str, cause: str = "refused") -> None:
         self.failure = Failure(text, cause)
 
 
-class Space(NamedTuple):
+class BudgetUse(NamedTuple):
     """The bytes that do not count against `limit_bytes`."""
 
     ids: int
@@ -63,7 +63,11 @@ class Space(NamedTuple):
 
 
 class Ledger:
-    """`monotonic` and `wall` are clocks. The wall clock only bridges the time between runs."""
+    """Runs tasks in transactions, and has the operations that they share.
+
+    `monotonic` and `wall` are clocks. The wall clock only bridges the time while the daemon is
+    stopped.
+    """
 
     def __init__(
         self,
@@ -144,7 +148,7 @@ class Ledger:
     # What tasks share.
 
     def save_accounts(self) -> None:
-        """Have them written with this commit. Call it before anything is stored for them."""
+        """Write the changed accounts with this commit. Call it before storing anything for them."""
         self._saving = True
         for listener in self.accounts.retiring - self._retired:
             self._retire(listener)
@@ -161,12 +165,12 @@ class Ledger:
         return self.last_renumbered
 
     def change_id(self) -> None:
-        """To listeners it is then a new ledger, of which they have had and acknowledged nothing."""
+        """Listeners then take it for a new ledger, of which they have had nothing."""
         self.id = self._arbitrary(63) or 1
 
-    def space(self) -> Space:
+    def space(self) -> BudgetUse:
         ((ids, retained),) = self.database.execute("SELECT ids, retained FROM space").fetchall()
-        return Space(ids, retained)
+        return BudgetUse(ids, retained)
 
     @contextlib.contextmanager
     def charging(self, budget: Literal["ids", "retained"]) -> Iterator[None]:
@@ -217,7 +221,7 @@ class Ledger:
         self.database.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def release(self, listener: int, ranges: Ranges) -> None:
-        """These are no longer owed to the listener. What nobody else is owed is dropped."""
+        """Stop owing these messages to the listener, and delete those that nobody else is owed."""
         for after, upto in ranges:
             self.database.execute(
                 "DELETE FROM messages WHERE sequence IN (SELECT sequence FROM owed AS own "

@@ -1,6 +1,6 @@
-"""Ledger tasks that read for listeners. What cannot be read is never passed over."""
+"""Ledger tasks that read messages for listeners. A damaged message stalls its listeners."""
 
-from odsbus._protocol.messages.certified import Feed
+from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus.transports.certified import envelope, storing
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import is_whole
@@ -68,5 +68,5 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Acks) -> En
         ledger.expire(sorted(set(owed).difference(sequences)))  # Before an ack passes over them.
     again = ledger.accounts.note_sent(account, holder, upto)
     ledger.save_accounts()
-    feed = Feed(holder, after, upto, again, b"", more, stalled)
+    feed = ListenerFeed(holder, after, upto, again, b"", more, stalled)
     return Envelope(ledger.id, False, sequences, [feed], envelope.compacted(records))

@@ -6,7 +6,7 @@ import cython
 from cython.cimports.odsbus._protocol.records import Batch, Cursor
 
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.messages.certified import Feed
+from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.records import context
 from odsbus._protocol.subjects import check_publishable_bytes
@@ -36,6 +36,8 @@ class Commit:
 @cython.final
 @cython.cclass
 class _Entry:
+    """One message of a commit, with the listeners that it is owed to."""
+
     record: bytes
     given_id: str | None
     expires_s: float
@@ -58,7 +60,7 @@ class _Entry:
 
 
 def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool) -> list[Envelope]:
-    """Store what is new of it, and return that for sending.
+    """Store the messages that are not repeats, and return them for sending.
 
     `retains` says that this host may not know all listeners.
     """
@@ -103,13 +105,16 @@ def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool)
 
 
 def learn(
-    ledger: Ledger, enrolments: list[tuple[ListenerRecord, bool]], forgotten: list[str], acks: Acks
+    ledger: Ledger,
+    listener_records: list[tuple[ListenerRecord, bool]],
+    forgotten: list[str],
+    acks: Acks,
 ) -> None:
-    """Each enrolment comes with whether it drops the listener's backlog."""
+    """Each listener's record comes with whether it drops that listener's backlog."""
     for name in forgotten:
         ledger.accounts.forget(name)
-    for enrolment, drops_backlog in enrolments:
-        ledger.accounts.enrol(enrolment, drops_backlog)
+    for listener_record, drops_backlog in listener_records:
+        ledger.accounts.register(listener_record, drops_backlog)
     ledger.accounts.replace_acks(acks)
     ledger.save_accounts()
 
@@ -253,7 +258,9 @@ def _store(
             upto = sequences[indexes[-1]]
             again = ledger.accounts.note_sent(account, holder, upto)
             picks = envelope.picks_of(indexes, len(entries))
-            feeds.append(Feed(holder, last or 0, upto, again, picks, more=False, stalled=""))
+            feeds.append(
+                ListenerFeed(holder, last or 0, upto, again, picks, more=False, stalled="")
+            )
         ledger.insert("owed", "?, column1", (account.id,), [(sequences[one],) for one in indexes])
     records = envelope.compacted([entry.record for entry in entries])
     return Envelope(ledger.id, True, sequences, feeds, records)

@@ -1,4 +1,4 @@
-"""Ledger tasks that look after it: expiry, forgetting, and what operators ask."""
+"""Ledger tasks for maintenance: expiry, freeing space, and operators' requests."""
 
 import sqlite3
 from collections import Counter
@@ -18,6 +18,8 @@ _MAX_PROBLEMS = 100
 
 
 class Tidied(NamedTuple):
+    """What one round of `tidy` found, and when the next is due."""
+
     expired: dict[tuple[str, str | None], int]  # As `Ledger.expired`.
     last_owed: dict[int, int]
     again_in_s: float
@@ -63,7 +65,8 @@ def _forget_tickets(ledger: Ledger, before: float) -> bool:
 
 
 def shrink_if_due(ledger: Ledger) -> None:
-    """Outside any transaction. While it is busy, a ledger keeps a little room to use again."""
+    """Give free pages back to the disk, outside any transaction. A busy ledger keeps a few to use
+    again."""
     if not ledger.was_tidied:
         return
     busy, ledger.written_since_tidy, ledger.was_tidied = ledger.written_since_tidy, False, False

@@ -19,11 +19,13 @@ from odsbus.transports.pgm.engine import Engine
 
 _MAX_HELD_BYTES = 64 * 1024 * 1024
 _HELD_OVERHEAD_BYTES = 512
-_MAX_FOLLOWED = 10_000  # Past it the oldest call is no longer told that its servants are gone.
+_MAX_FOLLOWED = 10_000  # Beyond this, the oldest caller is not told when its servants are gone.
 
 
 @dataclass(slots=True)
 class _AwaitedCall:
+    """A local client's call, and the servants that have yet to reply."""
+
     connection: Connection
     question: Question
     awaited: list[Offer]
@@ -31,6 +33,8 @@ class _AwaitedCall:
 
 
 class CallDispatcher:
+    """Sends calls, delivers calls and replies, and tells a caller when a servant is gone."""
+
     def __init__(
         self,
         clock: Clock,
@@ -116,8 +120,8 @@ class CallDispatcher:
                 record.publisher.decode(errors="replace"),
                 call.question.mode == contexts.FIRST,
             )
-            answered = [offer for offer in call.awaited if offer.name == name]
-            for offer in answered[:1] if is_first else answered:
+            replied = [offer for offer in call.awaited if offer.name == name]
+            for offer in replied[:1] if is_first else replied:
                 call.awaited.remove(offer)
             if not call.awaited or (is_first and not has_failed):
                 del self._followed[session, number]
@@ -128,7 +132,7 @@ class CallDispatcher:
         connection.send_events(frames.frame(frames.EVENTS, header + self._batch.take()))
 
     def _put(self, connection: Connection, record: Cursor) -> None:
-        """With the time at which it was made, since it may have waited in its caller's process."""
+        """Add a call to the stream, with the time it was made: it may have waited in the client."""
         called_at = contexts.read_seconds(record, kinds.CALLED_AT_CONTEXT)
         at = (
             self._clock.now
@@ -141,7 +145,7 @@ class CallDispatcher:
     def _send(
         self, connection: Connection, question: Question, record: Cursor, may_wait: bool
     ) -> bool:
-        """Returns false if it is too early to tell who serves it."""
+        """Returns false if it is too early to know the call's servants."""
         offers = self._directory.servants(record.subject())
         replying = [offer for offer in offers if offer.active]
         needs_all = not replying or question.mode == contexts.ALL
@@ -175,7 +179,7 @@ class CallDispatcher:
             connection.tell("reply", id=question.number, error=text)
             return
         self._held_bytes += len(records) + _HELD_OVERHEAD_BYTES
-        # Half its time is left for the servants that are known by then.
+        # Wait for at most half the time-out, so that the servants known by then can still reply.
         self._held.append((connection, question, records, self._clock.now + question.timeout_s / 2))
         self._clock.wake()
 

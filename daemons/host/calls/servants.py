@@ -8,8 +8,8 @@ from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
 
 
 class Servants:
-    """A servant is offered to other hosts while its client is fit. One that belongs to a member of
-    a standby group is offered, and gets calls, only while that member is active."""
+    """Offers each servant to other hosts while its client is healthy. The servant of a standby
+    member is offered, and gets calls, only while that member is active."""
 
     def __init__(self, clock: Clock, directory: Directory, taking_calls: Subscriptions) -> None:
         self._clock = clock
@@ -19,19 +19,19 @@ class Servants:
 
     def open(self, channel: Channel) -> None:
         self._offers[channel] = None
-        self._review(channel, is_fit=True, is_new=True)
+        self._review(channel, is_healthy=True, is_new=True)
 
     def close(self, channel: Channel) -> Offer | None:
-        """Returns its offer, to be withdrawn once its last replies are on the bus."""
+        """Returns the servant's offer, to be withdrawn once its last replies are on the bus."""
         if channel in self._taking_calls.channels:
             self._taking_calls.remove(channel)
         return self._offers.pop(channel, None)
 
     def review(self) -> None:
         for channel in self._offers:
-            self._review(channel, channel.connection.is_fit(self._clock.now))
+            self._review(channel, channel.connection.is_healthy(self._clock.now))
 
-    def _review(self, channel: Channel, is_fit: bool, is_new: bool = False) -> None:
+    def _review(self, channel: Channel, is_healthy: bool, is_new: bool = False) -> None:
         spec, table = channel.spec, self._taking_calls
         group, offer = spec.get("while_active"), self._offers[channel]
         takes_calls = group is None or channel.connection.is_active_in(group)
@@ -41,9 +41,9 @@ class Servants:
             is_successor = any(role.group == group and role.is_successor for role in roles)
             if takes_calls and is_successor and not is_new:
                 channel.add(kinds.GAP, b"", "this member has taken over: one-way calls may be lost")
-        if offer and not (is_fit and takes_calls):
+        if offer and not (is_healthy and takes_calls):
             self._directory.withdraw(offer)
             self._offers[channel] = None
-        elif is_fit and takes_calls and not offer:
+        elif is_healthy and takes_calls and not offer:
             terms = {"patterns": spec["pattern"].split(), "active": spec["reply"] == "always"}
             self._offers[channel] = self._directory.offer(SERVANT, channel.connection.name, **terms)

@@ -1,7 +1,8 @@
-"""Listeners' acknowledgements, until they are on a disk.
+"""Tracks listeners' acknowledgements until they are on a disk.
 
-That is the ledger's own disk if its host is in reach. If not, every live host stores them, so that
-the listener need not wait, and can move to another host without getting the messages again.
+Usually that is the ledger's disk. If the ledger's host is out of reach, every live host stores them
+instead, so that the listener need not wait, and can move to another host without getting the
+messages again.
 """
 
 from dataclasses import dataclass
@@ -24,21 +25,27 @@ from odsbus.transports.certified.listener_records import Acks, read_acks, write_
 from odsbus.transports.certified.ranges import merged, without
 
 _MAX_ORPHANS = (
-    1000  # Requests whose client has gone. Past it, the oldest one's messages come again.
+    # Requests whose client has gone. Beyond this the oldest is dropped, and its messages are
+    # delivered again.
+    1000
 )
 
 
 @dataclass(slots=True, eq=False)
 class _Request:
+    """The ranges of a client's `ack` request that are not yet stored."""
+
     connection: Connection
     number: int
     acks: Acks
     came_at: float
     repeat_at: float = 0.0
-    spread_at: float = 0.0
+    replicate_at: float = 0.0
 
 
 class AckTracker:
+    """Repeats each client's acknowledgements until they are stored, and then replies to it."""
+
     def __init__(
         self,
         clock: Clock,
@@ -69,7 +76,7 @@ class AckTracker:
             connection, number, _read_ranges(AckRequest.read(fields)), self._clock.now
         )
         self._requests[connection] = request
-        self._tend(request)
+        self._advance(request)
         self._finish_if_settled(request)
 
     def handle_settled(self, source: Source, settled: AckList) -> None:
@@ -85,23 +92,23 @@ class AckTracker:
 
     def step(self) -> None:
         for request in list(self._requests.values()):
-            self._tend(request)
+            self._advance(request)
 
-    def _tend(self, request: _Request) -> None:
+    def _advance(self, request: _Request) -> None:
         lease_s = self._settings.lease_s
         if self._clock.now >= request.repeat_at:
             request.repeat_at = self._clock.now + lease_s / 3
             self._stream.add_message(kinds.ACKED, AckList(write_acks(request.acks)))
-        if self._clock.now < request.spread_at:
+        if self._clock.now < request.replicate_at:
             return
         overdue = self._clock.now - request.came_at >= lease_s
         acks = {key: one for key, one in request.acks.items() if overdue or self._is_down(key[1])}
         if acks:
-            request.spread_at = float("inf")
-            self._registry.roll_call(partial(self._handle_spread, request, acks), acks)
+            request.replicate_at = float("inf")
+            self._registry.barrier(partial(self._handle_replicated, request, acks), acks)
 
-    def _handle_spread(self, request: _Request, acks: Acks, problem: str | None) -> None:
-        request.spread_at = self._clock.now + (self._settings.lease_s / 3 if problem else 0)
+    def _handle_replicated(self, request: _Request, acks: Acks, problem: str | None) -> None:
+        request.replicate_at = self._clock.now + (self._settings.lease_s / 3 if problem else 0)
         if not problem:
             self._settle(acks)
 

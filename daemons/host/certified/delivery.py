@@ -7,14 +7,14 @@ from cython.cimports.odsbus._protocol.records import Cursor
 
 from odsbus._protocol import kinds
 from odsbus._protocol.contexts import receipt_context
-from odsbus.daemons.host.clients.access_rules import Need
+from odsbus.daemons.host.clients.access_rules import Permission
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 
 
 def deliver_as_plain(records: bytes, subscriptions: Subscriptions, servants: Subscriptions) -> None:
-    """To those who are not listeners, these are plain messages and calls."""
+    """Deliver to the subscribers and servants that are not durable, as plain messages and calls."""
     record: Cursor = Cursor(records)
     while record.next():
         takers = subscriptions if record.kind == _MESSAGE else servants
@@ -29,11 +29,11 @@ def feed(channel: Any, envelope: Any, terms: Any, after: cython.longlong) -> boo
     record: Cursor = Cursor(envelope.records)
     overflows, ledger, takes_all = channel.overflows, envelope.ledger, not terms.picks
     redelivered_upto: cython.longlong = terms.redelivered_upto
-    gate: Any = channel.connection.gate
+    access_check: Any = channel.connection.access_check
     sequence: cython.longlong
     for index, sequence in enumerate(envelope.sequences):
         if record.next() and sequence > after and (takes_all or terms.takes(index)):
-            if gate is not None and _is_barred(channel, record):
+            if access_check is not None and _is_denied(channel, record):
                 return False
             channel.extend(record, receipt_context(ledger, sequence, sequence <= redelivered_upto))
             if channel.overflows != overflows:
@@ -42,12 +42,15 @@ def feed(channel: Any, envelope: Any, terms: Any, after: cython.longlong) -> boo
 
 
 @cython.cfunc
-def _is_barred(channel: Any, record: Cursor) -> cython.bint:
-    """A name can be owed more than its holder asked for. What is barred stays in the ledger."""
+def _is_denied(channel: Any, record: Cursor) -> cython.bint:
+    """A listener's name can be owed messages that its present holder may not read. The channel is
+    then closed, and the message stays in the ledger."""
     connection, action = channel.connection, "subscribe" if record.kind == _MESSAGE else "serve"
-    if record.kind == kinds.GAP or connection.gate.grant.subjects[action].covers(record.subject()):
+    if record.kind == kinds.GAP or connection.access_check.grant.subjects[action].covers(
+        record.subject()
+    ):
         return False
-    refusal = connection.gate.refusal([Need(action, record.subject_text())])
-    connection.barred[channel] = f"{refusal}, on which {channel.spec['durable']} is owed a message"
+    refusal = connection.access_check.refusal([Permission(action, record.subject_text())])
+    connection.denied[channel] = f"{refusal}, on which {channel.spec['durable']} is owed a message"
     channel.close()
     return True

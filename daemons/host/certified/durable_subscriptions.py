@@ -1,14 +1,14 @@
 """Certified delivery on the listener's host: holding a name, and feeding its channel in order.
 
-A listener takes new messages as they are multicast, as long as it has had all before them and has
-room. Otherwise it is behind, and fetches from the ledger until it has caught up.
+A listener takes new messages as they are multicast, as long as it has had all earlier ones and its
+channel has room. Otherwise it is behind, and fetches from the ledger until it has caught up.
 """
 
 from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.messages.certified import Feed, FetchRequest, LastOwed
+from odsbus._protocol.messages.certified import FetchRequest, LastOwed, ListenerFeed
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
@@ -34,9 +34,11 @@ _AHEAD_BYTES = 1024 * 1024
 
 @dataclass(slots=True)
 class _Position:
+    """How far a listener has got in one ledger."""
+
     ledger: int
     incarnation: int  # Of the ledger's daemon.
-    upto: int = 0  # All that it is owed up to here is in its channel.
+    upto: int = 0  # Every owed message up to this number is in the channel.
     behind: bool = False
     fetch_at: float = 0.0
     stalled: str = ""
@@ -44,6 +46,8 @@ class _Position:
 
 @dataclass(slots=True, eq=False)
 class _Subscription:
+    """A durable channel, its offer for the listener's name, and its positions in the ledgers."""
+
     channel: Channel
     name: str
     opened: Done | None
@@ -63,6 +67,8 @@ class _Subscription:
 
 
 class DurableSubscriptions:
+    """Gets each durable channel its listener's name, and feeds it from all hosts' ledgers."""
+
     def __init__(
         self,
         clock: Clock,
@@ -86,27 +92,27 @@ class DurableSubscriptions:
         self._subscriptions = subscriptions
         self._servants = servants
         self.refused = Signal[Channel, str]()  # The channel must be closed, for that reason.
-        self._holdings: dict[Channel, _Subscription] = {}
+        self._by_channel: dict[Channel, _Subscription] = {}
         self._by_holder: dict[int, _Subscription] = {}
 
     def open(self, channel: Channel, opened: Done) -> None:
-        self._holdings[channel] = _Subscription(channel, channel.spec["durable"], opened)
+        self._by_channel[channel] = _Subscription(channel, channel.spec["durable"], opened)
         self._clock.wake()
 
     def close(self, channel: Channel) -> None:
-        if holding := self._holdings.pop(channel, None):
-            self._let_go(holding)
+        if subscription := self._by_channel.pop(channel, None):
+            self._release_name(subscription)
 
     def handle_credit(self, channel: Channel) -> None:
-        holding = self._holdings.get(channel)
-        if holding and any(position.behind for position in holding.positions.values()):
+        subscription = self._by_channel.get(channel)
+        if subscription and any(position.behind for position in subscription.positions.values()):
             self._clock.wake()
 
     def handle_owed(self, source: Source, owed: LastOwed) -> None:
         ledger = self.ledgers[source.host] = owed.ledger
         for holder, sequence in zip(owed.holders, owed.last, strict=False):
-            if holding := self._by_holder.get(holder):
-                position = self._position(holding, source, ledger)
+            if subscription := self._by_holder.get(holder):
+                position = self._position(subscription, source, ledger)
                 if sequence > position.upto:
                     position.behind = True
                     self._clock.wake()
@@ -123,73 +129,80 @@ class DurableSubscriptions:
             delivery.deliver_as_plain(envelope.records, subscriptions, self._servants)
         self.ledgers[source.host] = envelope.ledger
         for feed in envelope.feeds:
-            if holding := self._by_holder.get(feed.holder):
-                position = self._position(holding, source, envelope.ledger)
-                self._feed(holding, position, envelope, feed)
+            if subscription := self._by_holder.get(feed.holder):
+                position = self._position(subscription, source, envelope.ledger)
+                self._feed(subscription, position, envelope, feed)
                 if feed.stalled and feed.stalled != position.stalled:
                     text = f"{feed.stalled} in the ledger on {source.name}: later ones wait for it"
-                    holding.channel.add(kinds.GAP, kinds.STALLED, text)
+                    subscription.channel.add(kinds.GAP, kinds.STALLED, text)
                 if not envelope.live:
                     position.stalled = feed.stalled
                 if position.behind:
                     self._clock.wake()
 
     def step(self) -> None:
-        for holding in list(self._holdings.values()):
+        for subscription in list(self._by_channel.values()):
             # A client cannot feed its watchdog while it waits in `subscribe`.
-            connection = holding.channel.connection
-            may_hold = connection.is_responsive if holding.opened else connection.is_fit
+            connection = subscription.channel.connection
+            may_hold = connection.is_responsive if subscription.opened else connection.is_healthy
             if not may_hold(self._clock.now):
-                self._let_go(holding)
-            elif holding.offer is None:
-                self._apply(holding)
-            elif holding.offer.active and self._keeps_name(holding):
-                self._fetch(holding, holding.offer)
-                self._finish_opening(holding)
+                self._release_name(subscription)
+            elif subscription.offer is None:
+                self._request_name(subscription)
+            elif subscription.offer.active and self._keeps_name(subscription):
+                self._fetch(subscription, subscription.offer)
+                self._finish_opening(subscription)
 
-    # Getting the name: offer, hear every host out, store the registration, and then hold it.
+    # A name is taken in steps: offer it, pass a barrier to learn of other holders, store the
+    # registration, and then mark the offer active.
 
-    def _apply(self, holding: _Subscription) -> None:
+    def _request_name(self, subscription: _Subscription) -> None:
         if self._directory.is_complete():
-            offer = self._directory.offer(LISTENER, holding.name, epoch=self._engine.next_epoch())
-            holding.offer = offer
-            self._registry.roll_call(partial(self._handle_heard, holding, offer))
+            offer = self._directory.offer(
+                LISTENER, subscription.name, epoch=self._engine.next_epoch()
+            )
+            subscription.offer = offer
+            self._registry.barrier(partial(self._handle_barrier, subscription, offer))
 
-    def _handle_heard(self, holding: _Subscription, offer: Offer, _: str | None) -> None:
-        if holding.offer is not offer or not self._keeps_name(holding):
+    def _handle_barrier(self, subscription: _Subscription, offer: Offer, _: str | None) -> None:
+        if subscription.offer is not offer or not self._keeps_name(subscription):
             return
-        spec = holding.channel.spec
-        if self._registry.has_room_for(holding.name):
-            stored = partial(self._handle_stored, holding, offer)
-            self._registry.enrol(
-                holding.name, spec["pattern"].split(), spec["kind"] == "serve", stored
+        spec = subscription.channel.spec
+        if self._registry.has_room_for(subscription.name):
+            stored = partial(self._handle_stored, subscription, offer)
+            self._registry.register(
+                subscription.name, spec["pattern"].split(), spec["kind"] == "serve", stored
             )
         else:
             self.refused.emit(
-                holding.channel, f"the bus has its {MAX_LISTENERS} listeners: retire some"
+                subscription.channel, f"the bus has its {MAX_LISTENERS} listeners: retire some"
             )
 
-    def _handle_stored(self, holding: _Subscription, offer: Offer, problem: str | None) -> None:
-        if holding.offer is not offer:
+    def _handle_stored(
+        self, subscription: _Subscription, offer: Offer, problem: str | None
+    ) -> None:
+        if subscription.offer is not offer:
             return
-        if problem and not self._registry.is_stored(holding.name):
-            self.refused.emit(holding.channel, f"{holding.name} cannot be registered: {problem}")
+        if problem and not self._registry.is_stored(subscription.name):
+            self.refused.emit(
+                subscription.channel, f"{subscription.name} cannot be registered: {problem}"
+            )
             return
-        offer.active, self._by_holder[offer.id] = True, holding
+        offer.active, self._by_holder[offer.id] = True, subscription
         self._directory.announce(offer)
-        if holding.opened:
-            self._registry.roll_call(partial(self._handle_announced, holding, offer))
+        if subscription.opened:
+            self._registry.barrier(partial(self._handle_announced, subscription, offer))
 
-    def _handle_announced(self, holding: _Subscription, offer: Offer, _: str | None) -> None:
-        if holding.offer is offer:
-            holding.is_announced = True
-            self._finish_opening(holding)
+    def _handle_announced(self, subscription: _Subscription, offer: Offer, _: str | None) -> None:
+        if subscription.offer is offer:
+            subscription.is_announced = True
+            self._finish_opening(subscription)
 
-    def _finish_opening(self, holding: _Subscription) -> None:
+    def _finish_opening(self, subscription: _Subscription) -> None:
         """A host that was just cut off has not heard of the listener, and retains messages for it
         only once it notices the cut. That can be a heartbeat later than here, so wait for two."""
-        opened = holding.opened
-        if opened is None or not holding.is_announced:
+        opened = subscription.opened
+        if opened is None or not subscription.is_announced:
             return
         sources = self._roster.sources.values()
         cut_at = [one.since for one in sources if one.state is HostState.SILENT]
@@ -197,76 +210,81 @@ class DurableSubscriptions:
         if self._clock.now < safe_at:
             self._clock.wake(safe_at)
         else:
-            holding.opened = None
+            subscription.opened = None
             opened(None)
 
-    def _keeps_name(self, holding: _Subscription) -> bool:
-        holder = holder_of(self._directory, holding.name)
-        if holder and holder is not holding.offer:
-            text = f"the listener name {holding.name!r} is held by a client on {holder.source.name}"
-            self.refused.emit(holding.channel, text)
+    def _keeps_name(self, subscription: _Subscription) -> bool:
+        holder = holder_of(self._directory, subscription.name)
+        if holder and holder is not subscription.offer:
+            where = f"a client on {holder.source.name}"
+            text = f"the listener name {subscription.name!r} is held by {where}"
+            self.refused.emit(subscription.channel, text)
             return False
         return True
 
-    def _let_go(self, holding: _Subscription) -> None:
-        if offer := holding.offer:
+    def _release_name(self, subscription: _Subscription) -> None:
+        if offer := subscription.offer:
             self._directory.withdraw(offer)
             self._by_holder.pop(offer.id, None)
-            holding.offer, holding.positions, holding.is_announced = None, {}, False
+            subscription.offer, subscription.positions, subscription.is_announced = None, {}, False
 
     # Feeding.
 
-    def _position(self, holding: _Subscription, source: Source, ledger: int) -> _Position:
-        self._notice_overflow(holding)
-        position = holding.positions.get(source.host)
+    def _position(self, subscription: _Subscription, source: Source, ledger: int) -> _Position:
+        self._notice_overflow(subscription)
+        position = subscription.positions.get(source.host)
         # A restarted daemon may have a ledger from a backup, which owes earlier messages again.
         # So all that it owes is fetched anew, and the client acknowledges what it has had.
         if position is None or (position.ledger, position.incarnation) != (
             ledger,
             source.incarnation,
         ):
-            position = holding.positions[source.host] = _Position(ledger, source.incarnation)
+            position = subscription.positions[source.host] = _Position(ledger, source.incarnation)
         return position
 
-    def _notice_overflow(self, holding: _Subscription) -> bool:
-        """Its channel has dropped what waited. The client skips what it has had."""
-        if holding.overflows == holding.channel.overflows:
+    def _notice_overflow(self, subscription: _Subscription) -> bool:
+        """If the channel dropped its backlog, fetch everything again. The client skips repeats."""
+        if subscription.overflows == subscription.channel.overflows:
             return False
-        holding.overflows, holding.fed_until = holding.channel.overflows, 0
-        for position in holding.positions.values():
+        subscription.overflows, subscription.fed_until = subscription.channel.overflows, 0
+        for position in subscription.positions.values():
             position.upto, position.behind = 0, True
         return True
 
     def _feed(
-        self, holding: _Subscription, position: _Position, envelope: Envelope, feed: Feed
+        self,
+        subscription: _Subscription,
+        position: _Position,
+        envelope: Envelope,
+        feed: ListenerFeed,
     ) -> None:
         if not envelope.live and not feed.stalled:
             position.fetch_at = 0.0
-        if feed.after > position.upto or (envelope.live and not holding.has_room):
+        if feed.after > position.upto or (envelope.live and not subscription.has_room):
             position.behind = True
             return
-        if not delivery.feed(holding.channel, envelope, feed, position.upto):
-            self._notice_overflow(holding)
+        if not delivery.feed(subscription.channel, envelope, feed, position.upto):
+            self._notice_overflow(subscription)
             return
-        channel = holding.channel
-        holding.fed_until = (
+        channel = subscription.channel
+        subscription.fed_until = (
             channel.credited_records + channel.backlog_records + len(envelope.sequences)
         )
         position.upto = max(position.upto, feed.upto)
         if not envelope.live:
             position.behind = feed.more
 
-    def _fetch(self, holding: _Subscription, offer: Offer) -> None:
-        """One request at a time. If it goes unanswered, the ledger's next OWED brings another."""
-        self._notice_overflow(holding)
-        for position in holding.positions.values() if holding.has_room else ():
+    def _fetch(self, subscription: _Subscription, offer: Offer) -> None:
+        """Send one request at a time. If it is lost, the ledger's next OWED causes another."""
+        self._notice_overflow(subscription)
+        for position in subscription.positions.values() if subscription.has_room else ():
             if position.behind and self._clock.now >= position.fetch_at:
                 position.behind, position.fetch_at = (
                     False,
                     self._clock.now + self._settings.lease_s / 3,
                 )
-                acked = self._registry.acks.get((holding.name, position.ledger), [])
+                acked = self._registry.acks.get((subscription.name, position.ledger), [])
                 request = FetchRequest(
-                    position.ledger, holding.name, offer.id, position.upto, flattened(acked)
+                    position.ledger, subscription.name, offer.id, position.upto, flattened(acked)
                 )
                 self._stream.add_message(kinds.FETCH, request)

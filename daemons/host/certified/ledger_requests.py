@@ -13,7 +13,7 @@ from odsbus._protocol.messages.to_daemon import (
     NameRequest,
 )
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.certified.publisher import CertifiedPublisher, answer
+from odsbus.daemons.host.certified.publisher import CertifiedPublisher, send_result
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory
@@ -24,41 +24,45 @@ from odsbus.transports.certified.ledger import Failure
 
 OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
 _MAX_OPEN = 10_000
-_MAX_DRAINS_EACH = 64  # Past it a client's oldest, which has most likely timed out, is refused.
+_MAX_DRAINS_EACH = 64  # Beyond this, a client's oldest is refused. It has most likely timed out.
 
 
 @dataclass(slots=True, eq=False)
 class _Drain:
+    """A `drain()` that waits until the ledger has none of its client's messages left."""
+
     connection: Connection
     number: int
     waiting: upkeep.Waiting
-    asking: bool = False
-    ask_again: bool = False
+    is_checking: bool = False
+    check_again: bool = False
 
 
 class LedgerRequests:
+    """Turns each control request into a ledger task, and replies with the result."""
+
     def __init__(
         self,
         roster: Roster,
         advisories: Advisories,
-        desk: LedgerQueue,
+        ledger_queue: LedgerQueue,
         directory: Directory,
         registry: ListenerRegistry,
-        origin: CertifiedPublisher,
+        publisher: CertifiedPublisher,
     ) -> None:
         self._roster = roster
         self._advisories = advisories
-        self._desk = desk
+        self._ledger_queue = ledger_queue
         self._directory = directory
         self._registry = registry
-        self._origin = origin
+        self._publisher = publisher
         self._open = 0
         self._drains: dict[_Drain, None] = {}
 
     def handle(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
-        op, submit = ControlHeader.read(fields).op, self._origin.submit_in_turn
+        op, submit = ControlHeader.read(fields).op, self._publisher.submit_when_complete
         if self._open >= _MAX_OPEN:
-            answer(connection, number, Failure("too many requests wait for the ledger"))
+            send_result(connection, number, Failure("too many requests wait for the ledger"))
             return
         done = partial(self._finish, connection, number)
         if op == "certify":
@@ -67,27 +71,29 @@ class LedgerRequests:
             names = [checked_name(name) for name in request.listeners]
             submit(partial(storing.certify, pattern=pattern, names=names), done)
         elif op == "drain":
-            look = partial(upkeep.drained, publisher=connection.name, waiting=None)
-            submit(look, partial(self._start_drain, connection, number))
+            check = partial(upkeep.drained, publisher=connection.name, waiting=None)
+            submit(check, partial(self._start_drain, connection, number))
         elif op == "counted":
             count, name = CountedRequest.read(fields).count, connection.name
-            self._desk.submit(lambda ledger: ledger.count_unacknowledged(name, -count), done)
+            self._ledger_queue.submit(
+                lambda ledger: ledger.count_unacknowledged(name, -count), done
+            )
         elif op == "retire":
             name = checked_name(NameRequest.read(fields).name)
             submit(upkeep.describe, partial(self._retire, name, done))
         elif op == "discard":
             text = f"a damaged certified message on {self._roster.own.name} was given up"
             task = partial(upkeep.discard, sequence=DiscardRequest.read(fields).sequence, text=text)
-            self._desk.submit(task, done)
+            self._ledger_queue.submit(task, done)
         elif op == "verify":
-            self._desk.submit(upkeep.verify, partial(self._handle_verified, done))
+            self._ledger_queue.submit(upkeep.verify, partial(self._handle_verified, done))
         else:
             submit(upkeep.describe, done)
         self._open += 1
 
     def _finish(self, connection: Connection, number: int, result: object) -> None:
         self._open -= 1
-        answer(connection, number, result)
+        send_result(connection, number, result)
 
     def _handle_verified(self, done: Any, result: dict[str, Any] | Failure) -> None:
         advisories = self._advisories
@@ -107,12 +113,14 @@ class LedgerRequests:
         elif holders:
             done(Failure(f"{name} is connected on {holders[0].source.name}: stop it first"))
         else:
-            self._registry.enrol(name, [], False, lambda why: done(Failure(why) if why else None))
+            self._registry.register(
+                name, [], False, lambda why: done(Failure(why) if why else None)
+            )
 
     def _start_drain(self, connection: Connection, number: int, result: object) -> None:
         self._open -= 1
         if not isinstance(result, upkeep.Waiting):
-            answer(connection, number, result)
+            send_result(connection, number, result)
             return
         own = [drain for drain in self._drains if drain.connection is connection]
         if len(own) >= _MAX_DRAINS_EACH:
@@ -127,20 +135,20 @@ class LedgerRequests:
                 self._check(drain)
 
     def _check(self, drain: _Drain) -> None:
-        drain.ask_again = drain.asking
-        if not drain.asking:
-            drain.asking = True
+        drain.check_again = drain.is_checking
+        if not drain.is_checking:
+            drain.is_checking = True
             task = partial(upkeep.drained, publisher=drain.connection.name, waiting=drain.waiting)
-            self._desk.submit(task, partial(self._handle_drained, drain))
+            self._ledger_queue.submit(task, partial(self._handle_drained, drain))
 
     def _handle_drained(self, drain: _Drain, result: object) -> None:
-        drain.asking = False
+        drain.is_checking = False
         if drain not in self._drains:
             return
         if isinstance(result, upkeep.Waiting):
             drain.waiting = result
-            if drain.ask_again:
+            if drain.check_again:
                 self._check(drain)
         else:
             del self._drains[drain]
-            answer(drain.connection, drain.number, result)
+            send_result(drain.connection, drain.number, result)

@@ -40,7 +40,7 @@ _RECOVERIES = {
 
 
 def holder_of(directory: Directory, name: str) -> Offer | None:
-    """The one that has the name keeps it, and of two the earlier."""
+    """The offer that gets a listener's name: an active one first, and then the earliest."""
     return min(
         directory.named(LISTENER, name),
         key=lambda offer: (not offer.active, offer.epoch, offer.source.host),
@@ -48,7 +48,7 @@ def holder_of(directory: Directory, name: str) -> Offer | None:
     )
 
 
-def answer(connection: Connection, number: int, result: object) -> None:
+def send_result(connection: Connection, number: int, result: object) -> None:
     if isinstance(result, Failure):
         code = _REPLY_CODES.get(result.cause, result.cause)
         connection.tell("reply", id=number, error=result.text, code=code)
@@ -57,6 +57,9 @@ def answer(connection: Connection, number: int, result: object) -> None:
 
 
 class CertifiedPublisher:
+    """Commits messages to the ledger and multicasts them. It also serves listeners' fetches, stores
+    their acknowledgements, and schedules the ledger's upkeep."""
+
     def __init__(
         self,
         clock: Clock,
@@ -65,10 +68,10 @@ class CertifiedPublisher:
         stream: Stream,
         roster: Roster,
         advisories: Advisories,
-        desk: LedgerQueue,
+        ledger_queue: LedgerQueue,
         directory: Directory,
         registry: ListenerRegistry,
-        opened: LedgerSummary,
+        summary: LedgerSummary,
     ) -> None:
         self._clock = clock
         self._settings = settings
@@ -77,7 +80,7 @@ class CertifiedPublisher:
         self._roster = roster
         self._advisories = advisories
         self.released = Signal[[]]()  # Messages may have left the ledger.
-        self._desk = desk
+        self._ledger_queue = ledger_queue
         self._directory = directory
         self._registry = registry
         self._held: deque[Callable[[], None]] = deque()
@@ -89,26 +92,29 @@ class CertifiedPublisher:
         self._acks: Acks = {}
         self._acks_at = self._stored_at = -float("inf")
         self._fetch_at = self._tidy_at = 0.0
-        if opened.lost_commits:
+        if summary.lost_commits:
             text = f"the ledger on {self._roster.own.name} lost its last commits to damage"
             self._report_damage(f"{text}: certified messages may be missing or come again")
-            desk.submit(
+            ledger_queue.submit(
                 partial(storing.report_lost_commits, text=f"{text}: messages may be missing")
             )
 
     @property
     def is_idle(self) -> bool:
-        return not (self._held or self._acks) and self._desk.is_idle
+        return not (self._held or self._acks) and self._ledger_queue.is_idle
 
-    def submit_in_turn(self, task: Task, done: Callable[[Any], None]) -> None:
-        """Once this host knows the listeners that registered while it was away."""
-        self._in_turn(partial(self._desk.submit, task, done))
+    def submit_when_complete(self, task: Task, done: Callable[[Any], None]) -> None:
+        """Submit once the directory is complete, so that the ledger knows of listeners that
+        registered while this host was away."""
+        self._when_complete(partial(self._ledger_queue.submit, task, done))
 
     def admit(self, connection: Connection, record: Cursor) -> None:
         number, oldest_open = contexts.read_ticket(record)
         size = record.data_size + _COMMIT_OVERHEAD_BYTES
         if self._queued_bytes + size > _MAX_QUEUED_BYTES:
-            answer(connection, number, Failure("64 MB already wait for the ledger's disk", "full"))
+            send_result(
+                connection, number, Failure("64 MB already wait for the ledger's disk", "full")
+            )
             return
         self._queued_bytes += size
         self._stored_at = self._clock.now
@@ -118,15 +124,15 @@ class CertifiedPublisher:
             connection.session, number, oldest_open, connection.name, record.wrapped()
         )
         done = partial(self._handle_committed, connection, number, size)
-        self._in_turn(partial(self._submit_commit, request, done))
+        self._when_complete(partial(self._submit_commit, request, done))
 
     def handle_fetch(self, source: Source, request: FetchRequest) -> None:
-        if request.ledger != self._desk.ledger_id:
+        if request.ledger != self._ledger_queue.ledger_id:
             return
         name, holder = request.listener, request.holder
         self.follow_holders()
         if self._holders.get(name) == holder:
-            acked = {(name, self._desk.ledger_id): paired(request.acked)}
+            acked = {(name, self._ledger_queue.ledger_id): paired(request.acked)}
             self._submit_acks()
             self._fetches[holder] = partial(
                 sending.fetch, name=name, holder=holder, after=request.after, acked=acked
@@ -143,7 +149,9 @@ class CertifiedPublisher:
             holders = {offer.name: offer.id for offer in best if offer and offer.active}
             if holders != self._holders:
                 self._holders = holders
-                self._desk.submit(partial(sending.set_holders, holders=holders), self._tell_owed)
+                self._ledger_queue.submit(
+                    partial(sending.set_holders, holders=holders), self._tell_owed
+                )
 
     def step(self) -> None:
         self.follow_holders()
@@ -162,17 +170,19 @@ class CertifiedPublisher:
             self._clock.wake(self._clock.now + _WIRE_RETRY_S)
         elif self._fetches:
             self._fetch_at = float("inf")
-            self._desk.submit(self._fetches.pop(next(iter(self._fetches))), self._handle_fetched)
-        if self._desk.in_use and self._clock.now >= self._tidy_at:
+            self._ledger_queue.submit(
+                self._fetches.pop(next(iter(self._fetches))), self._handle_fetched
+            )
+        if self._ledger_queue.in_use and self._clock.now >= self._tidy_at:
             self._tidy_at = float("inf")
             # Asking the directory makes it query every host, which most ledgers never need.
             knows_all = self._is_retaining and self._knows_all_listeners()
             task = partial(upkeep.tidy, limits=self._limits, knows_all_listeners=knows_all)
-            self._desk.submit(task, self._handle_tidied)
-        if self._desk.in_use:
+            self._ledger_queue.submit(task, self._handle_tidied)
+        if self._ledger_queue.in_use:
             self._clock.wake(self._tidy_at)
 
-    def _in_turn(self, submit: Callable[[], None]) -> None:
+    def _when_complete(self, submit: Callable[[], None]) -> None:
         if self._held or not self._directory.is_complete():
             self._held.append(submit)
         else:
@@ -198,18 +208,18 @@ class CertifiedPublisher:
         retains = not self._knows_all_listeners()
         self._is_retaining |= retains
         task = partial(storing.commit, request=request, limits=self._limits, retains=retains)
-        self._desk.submit(task, done)
+        self._ledger_queue.submit(task, done)
 
     def _handle_committed(
         self, connection: Connection, number: int, size: int, result: list[Envelope] | Failure
     ) -> None:
         self._queued_bytes -= size
         if isinstance(result, Failure):
-            answer(connection, number, result)
+            send_result(connection, number, result)
             return
         for envelope in result:
             self._send(envelope)
-            self._desk.handle_stored()
+            self._ledger_queue.handle_stored()
         connection.tell("reply", id=number)
 
     def _handle_fetched(self, result: Envelope | Failure | None) -> None:
@@ -248,8 +258,8 @@ class CertifiedPublisher:
             tell("ledger.expired", f"{text}: {count}", listener=listener)
 
     def _follow_id(self, ledger_id: int) -> None:
-        if ledger_id != self._desk.ledger_id:
-            self._desk.ledger_id = ledger_id
+        if ledger_id != self._ledger_queue.ledger_id:
+            self._ledger_queue.ledger_id = ledger_id
             self._report_damage(
                 "a listener has had later messages than the ledger knows of, as after restoring a "
                 "backup with the clock set back: certified messages may be missing or come again"
@@ -258,7 +268,7 @@ class CertifiedPublisher:
     def _acknowledge(self, acks: Acks) -> None:
         now = self._clock.now
         for key, ranges in acks.items():
-            if key[1] == self._desk.ledger_id:
+            if key[1] == self._ledger_queue.ledger_id:
                 if not self._acks:
                     self._acks_at = (
                         now + _ACK_DELAY_S if now < self._stored_at + _ACK_DELAY_S else now
@@ -276,12 +286,12 @@ class CertifiedPublisher:
                 self.released.emit()
 
         if own:
-            self._desk.submit(partial(storing.acknowledge, acks=own), settled)
+            self._ledger_queue.submit(partial(storing.acknowledge, acks=own), settled)
 
     def _tell_owed(self, last_owed: dict[int, int] | Failure) -> None:
-        """Repeated while anything is owed, so that no loss on the way can stall a listener."""
+        """Repeated while anything is owed, so that a lost message cannot stall a listener."""
         if last_owed and not isinstance(last_owed, Failure):
-            owed = LastOwed(self._desk.ledger_id, list(last_owed), list(last_owed.values()))
+            owed = LastOwed(self._ledger_queue.ledger_id, list(last_owed), list(last_owed.values()))
             self._stream.add_message(kinds.OWED, owed)
 
     def _send(self, envelope: Envelope) -> None:

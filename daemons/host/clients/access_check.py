@@ -1,4 +1,7 @@
-"""Holds one client to its grant, and reports each refusal. Without rules there is no gate."""
+"""Checks what a client does against its grant, and reports each refusal.
+
+A daemon without rules makes no `AccessCheck`, and so pays nothing for it.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -14,8 +17,8 @@ from odsbus.daemons.host.clients.access_rules import (
     AccessRule,
     Credentials,
     Grant,
-    Need,
-    object_need,
+    Permission,
+    object_permission,
 )
 from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.clock import Clock
@@ -36,7 +39,7 @@ _WORDS = {
 }
 
 
-class Client(Protocol):
+class CheckedClient(Protocol):
     """What the checks need to know of a connection."""
 
     name: str
@@ -53,7 +56,7 @@ class Client(Protocol):
 
 
 class AccessPolicy:
-    """The rules in force."""
+    """Holds the rules in force, makes each client's check, and rate-limits reports of refusals."""
 
     def __init__(self, advisories: Advisories, clock: Clock) -> None:
         self.rules: Sequence[AccessRule] = ()
@@ -64,7 +67,7 @@ class AccessPolicy:
     def use(self, rules: Sequence[AccessRule]) -> None:
         self.rules, self._grants = rules, {}
 
-    def gate_for(self, connection: Client) -> "AccessCheck | None":
+    def check_for(self, connection: CheckedClient) -> "AccessCheck | None":
         if not self.rules:
             return None
         who = connection.credentials
@@ -78,22 +81,27 @@ class AccessPolicy:
     def has_lately_reported(self, user: User) -> bool:
         return self._clock.now - user.reported_since <= _PERIOD_S
 
-    def _report(self, connection: Client, need: Need) -> str:
+    def _report(self, connection: CheckedClient, permission: Permission) -> str:
         user = connection.user
-        what = _WORDS[need.action].format(need.subject)
+        what = _WORDS[permission.action].format(permission.subject)
         text = f"no rule lets {connection.name} (uid {user.uid}) {what}"
         if not self.has_lately_reported(user):
             user.reported, user.reported_since = set(), self._clock.now
         if text not in user.reported and len(user.reported) < _REPORTS_PER_PERIOD:
             user.reported.add(text)
-            fields = {"client": connection.name, "user": user.uid, **need._asdict()}
+            fields = {"client": connection.name, "user": user.uid, **permission._asdict()}
             self._advisories.tell("access.refused", text, **fields)
         return text
 
 
 class AccessCheck:
+    """Applies one client's grant to its records and requests."""
+
     def __init__(
-        self, connection: Client, grant: Grant, report: Callable[[Client, Need], str]
+        self,
+        connection: CheckedClient,
+        grant: Grant,
+        report: Callable[[CheckedClient, Permission], str],
     ) -> None:
         self.grant = grant
         self.publishable = grant.subjects["publish"]
@@ -101,31 +109,32 @@ class AccessCheck:
         self._report = report
         self._told_at = -1
 
-    def refusal(self, needs: Iterable[Need]) -> str | None:
-        """The words for the first that is not met."""
-        for need in needs:
-            if not self.grant.meets(need):
-                return self._report(self._connection, need)
+    def refusal(self, required: Iterable[Permission]) -> str | None:
+        """The error text for the first permission that the client lacks, or None."""
+        for permission in required:
+            if not self.grant.permits(permission):
+                return self._report(self._connection, permission)
         return None
 
     def refusal_to_stay(self) -> str | None:
         connection = self._connection
-        if refusal := self.refusal([Need("connect", "")]):
+        if refusal := self.refusal([Permission("connect", "")]):
             return refusal
-        if not connection.is_proven:  # It could pose as another, and get its replies and objects.
+        # The client could pose as another, and get its replies and objects.
+        if not connection.is_proven:
             return "this daemon has rules, which need a client that proves its session: upgrade it"
         if not connection.named and is_default_name(connection.name, connection.session):
             return None
-        return self.refusal([Need("name", connection.name)])
+        return self.refusal([Permission("name", connection.name)])
 
     def passes(self, record: Cursor) -> bool:
-        """For the records that leave the compiled loop. One that does not pass is answered."""
+        """Check a record other than a message or a change. If it is refused, the client is told."""
         connection, kind = self._connection, record.kind
-        if kind == kinds.LOSS:  # It gives every subscriber a gap.
+        if kind == kinds.LOSS:  # A LOSS gives every subscriber a gap.
             return bool(self.publishable.patterns)
         if kind == kinds.STATE:
             return self._passes_restoring(record)
-        refusal = self.refusal(self._needs(record))
+        refusal = self.refusal(self._required(record))
         if refusal is None:
             return True
         if kind == kinds.CREATE:
@@ -139,42 +148,42 @@ class AccessCheck:
         return False
 
     def drop(self, subject: bytes) -> None:
-        """A message that its client sent before it knew the rules."""
-        self._tell_dropped(self._report(self._connection, Need("publish", subject.decode())))
+        """Refuse a message that the client sent before it knew the rules."""
+        self._tell_dropped(self._report(self._connection, Permission("publish", subject.decode())))
 
-    def _needs(self, record: Cursor) -> Iterable[Need]:
+    def _required(self, record: Cursor) -> Iterable[Permission]:
         kind = record.kind
         if kind in (kinds.CREATE, kinds.UNMERGED) or (
             kind == kinds.DELETE and record.contexts_size
         ):
-            yield object_need("publish", record.key())
+            yield object_permission("publish", record.key())
         elif kind == kinds.PURGE:
-            yield object_need("publish", check_pattern(str(record.value())))
+            yield object_permission("publish", check_pattern(str(record.value())))
         elif kind in (kinds.ONEWAY, kinds.CALL):
-            yield from self._needs_to_send(record)
+            yield from self._required_to_send(record)
         elif kind == kinds.COMMIT:
             inner = Cursor(record.wrapped())
             while inner.next():
-                yield from self._needs_to_send(inner)
-        elif kind == kinds.REPLY:  # The asker takes it only if the subject is that of its question.
+                yield from self._required_to_send(inner)
+        elif kind == kinds.REPLY:  # The caller accepts a reply only on the subject of its call.
             subject = check_subject(record.subject_text()).decode()
-            yield Need("subscribe" if _CREATION.match(subject) else "serve", subject)
+            yield Permission("subscribe" if _CREATION.match(subject) else "serve", subject)
 
-    def _needs_to_send(self, record: Cursor) -> Iterable[Need]:
+    def _required_to_send(self, record: Cursor) -> Iterable[Permission]:
         subject = record.subject()
         check_publishable_bytes(subject)
         check_no_receipt(record)
         if not self.publishable.covers(subject):
-            yield Need("publish", subject.decode())
+            yield Permission("publish", subject.decode())
 
     def _passes_restoring(self, record: Cursor) -> bool:
         connection, key, claim = self._connection, record.key(), record.claim()
-        need = object_need("publish", key)
-        if self.grant.meets(need):
+        permission = object_permission("publish", key)
+        if self.grant.permits(permission):
             return True
         connection.restored_in_part = True
         if claim.status != kinds.SUPERSEDED:
-            connection.tell_denied(key, claim.epoch, self._report(connection, need))
+            connection.tell_denied(key, claim.epoch, self._report(connection, permission))
         return False
 
     def _tell_dropped(self, refusal: str) -> None:
@@ -184,6 +193,6 @@ class AccessCheck:
 
 
 def check_no_receipt(record: Cursor) -> None:
-    """A listener would take it for its ledger's word, and skip certified messages."""
+    """A listener would take a forged receipt for its ledger's, and skip certified messages."""
     if record.context(kinds.RECEIPT_CONTEXT) is not None:
         raise DecodeError("only a ledger gives receipts")

@@ -19,7 +19,7 @@ _INSPECTIONS = frozenset(("survey", "saved", "verify"))
 
 
 class Credentials(NamedTuple):
-    """As the kernel gives them for the other end of the socket."""
+    """The process at the other end of a socket, according to the kernel."""
 
     pid: int
     uid: int
@@ -27,13 +27,17 @@ class Credentials(NamedTuple):
     groups: frozenset[int] = frozenset()
 
 
-class Need(NamedTuple):
+class Permission(NamedTuple):
+    """An action on a subject, which some rule must allow."""
+
     action: str
     subject: str  # Or the pattern, the name or the request.
 
 
 @dataclass(frozen=True, slots=True)
 class AccessRule:
+    """One `[[allow]]` table: whom it applies to, and what it allows."""
+
     everyone: bool = False
     users: frozenset[int] = frozenset()
     groups: frozenset[int] = frozenset()
@@ -69,40 +73,40 @@ class Grant:
         if rules:
             self._flags.add("connect")
 
-    def meets(self, need: Need) -> bool:
-        if need.action in self.subjects:
-            return self.subjects[need.action].covers(need.subject.encode())
-        if need.action == "name":
-            return any(fnmatchcase(need.subject, name) for name in self._names)
-        return need.action in self._flags
+    def permits(self, permission: Permission) -> bool:
+        if permission.action in self.subjects:
+            return self.subjects[permission.action].covers(permission.subject.encode())
+        if permission.action == "name":
+            return any(fnmatchcase(permission.subject, name) for name in self._names)
+        return permission.action in self._flags
 
 
-def object_need(action: str, key: bytes) -> Need:
+def object_permission(action: str, key: bytes) -> Permission:
     """Rules name an object by the subject of its creation. `key` may be a pattern."""
     if b"." not in key:
         key = b"*.>" if key == b">" else key + b".>"
-    return Need(action, create_subject(key).decode(errors="replace"))
+    return Permission(action, create_subject(key).decode(errors="replace"))
 
 
-def needs_to_open(spec: Spec) -> Iterator[Need]:
+def permissions_to_open(spec: Spec) -> Iterator[Permission]:
     kind, pattern = spec["kind"], spec["pattern"]
     if kind == "watch":
         for action in ("subscribe", "publish") if "group" in spec else ("subscribe",):
-            yield object_need(action, f"{spec['domain']}.{pattern}".encode())
+            yield object_permission(action, f"{spec['domain']}.{pattern}".encode())
         if spec.get("keeps"):
-            yield Need("relay", pattern)
+            yield Permission("relay", pattern)
     elif kind in ("subscribe", "serve"):
-        yield from (Need(kind, one) for one in pattern.split())
+        yield from (Permission(kind, one) for one in pattern.split())
     else:
-        yield Need("relay", pattern)
-    yield from (Need("name", spec[key]) for key in ("durable", "group") if key in spec)
+        yield Permission("relay", pattern)
+    yield from (Permission("name", spec[key]) for key in ("durable", "group") if key in spec)
 
 
-def needs_to_ask(op: str, fields: dict[str, Any]) -> Iterator[Need]:
+def permissions_to_request(op: str, fields: dict[str, Any]) -> Iterator[Permission]:
     if op == "certify":
-        yield Need("publish", CertifyRequest.read(fields).pattern[:255])
+        yield Permission("publish", CertifyRequest.read(fields).pattern[:255])
     elif op == "ack":
         names = {name[:128] for name, *_ in AckRequest.read(fields).ranges}
-        yield from (Need("name", name) for name in names)
+        yield from (Permission("name", name) for name in names)
     elif op not in _OPEN_REQUESTS:
-        yield Need("inspect" if op in _INSPECTIONS else "admin", op[:60])
+        yield Permission("inspect" if op in _INSPECTIONS else "admin", op[:60])

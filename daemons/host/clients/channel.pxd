@@ -8,8 +8,8 @@ cdef class Backlogs:
     cdef readonly Clock clock
     cdef readonly object settings
     cdef object _advisories
-    cdef readonly double judge_at
-    cdef readonly dict behind, holding
+    cdef readonly double check_at
+    cdef readonly dict behind, throttling
     cdef list _filling
     cdef long long _most_user_bytes
 

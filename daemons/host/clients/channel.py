@@ -1,4 +1,4 @@
-"""One subscription's or watch's way to its client: its backlog, and its hold on the pace."""
+"""The queue from one registration to its client, with credit-based flow control."""
 
 from collections import deque
 from typing import Any
@@ -14,21 +14,23 @@ from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.settings import Settings
 
 _CHUNK_BYTES = cython.declare(cython.Py_ssize_t, 60 * 1024)
-_CHUNK_OVERHEAD_BYTES = 150  # What Python spends on keeping one.
+_CHUNK_OVERHEAD_BYTES = 150  # Python's overhead for each waiting frame.
 _WINDOW_BYTES = cython.declare(cython.Py_ssize_t, 1024 * 1024)
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)  # No credit counts these.
 
-# A channel that is this far behind holds the publishers back, while it reads at either rate.
+# A channel that is this far behind throttles the publishers, as long as its client reads at one of
+# the two rates below.
 _BEHIND_RECORDS = cython.declare(cython.Py_ssize_t, 4 * frames.UNCREDITED_RECORDS)
 _BEHIND_BYTES = cython.declare(cython.Py_ssize_t, 4 * 1024 * 1024)
 _RECORDS_PER_S = 8000  # 10,000 is promised; credits come in steps, so the measure is coarse.
 _BYTES_PER_S = 8 * 1024 * 1024
-_JUDGE_S = 0.25
+_CHECK_S = 0.25
 _NAME_AFTER_S = 1.0
 
 
 class Backlogs:
-    """What all channels share."""
+    """Flushes the channels that have new records, and tracks those that are behind. While any is
+    `throttling`, publishers are slowed down."""
 
     def __init__(self, clock: Clock, settings: Settings, advisories: Advisories) -> None:
         self.settings = settings
@@ -36,17 +38,17 @@ class Backlogs:
         self._advisories = advisories
         self._filling: list[Channel] = []
         self.behind: dict[Channel, None] = {}
-        self.holding: dict[Channel, None] = {}
-        self.judge_at = float("inf")
-        # Clients' review keeps a user to its limit. This is for a burst between two reviews.
+        self.throttling: dict[Channel, None] = {}
+        self.check_at = float("inf")
+        # The server's periodic review enforces a user's limit. This bounds a burst between reviews.
         self._most_user_bytes = 2 * settings.user_backlog_bytes
 
     def flush(self) -> None:
         while self._filling:
             cython.cast(Channel, self._filling.pop()).flush()
-        if self.clock.now >= self.judge_at:
-            times = [channel.judge() for channel in list(self.behind)]
-            self.judge_at = min(times, default=float("inf"))
+        if self.clock.now >= self.check_at:
+            times = [channel.check_speed() for channel in list(self.behind)]
+            self.check_at = min(times, default=float("inf"))
 
     def report_slow(self, channel: Any, why: str) -> None:
         client, pattern = channel.connection.name, channel.spec["pattern"]
@@ -57,7 +59,11 @@ class Backlogs:
 
 
 class Channel:
-    """Past its limits it drops its backlog and sends a gap; a watch's then stays mute."""
+    """Batches records into frames, and sends them as the client gives credit.
+
+    Past its limits a channel drops its backlog and sends a gap. A watch's channel then stays mute,
+    since the client must reopen it.
+    """
 
     def __init__(
         self,
@@ -85,7 +91,7 @@ class Channel:
 
     @property
     def unread_records(self) -> int:
-        """Also those that have not been made into a frame yet."""
+        """The backlog, and the records that are not yet in a frame."""
         return int(self.backlog_records + self._batch.count)
 
     @property
@@ -162,12 +168,13 @@ class Channel:
             self._send(self._waiting.popleft()[2])
         self._account(-records, -size)
 
-    def judge(self) -> float:
-        """Decide whether it reads fast enough to hold the pace. Returns when to ask again."""
+    def check_speed(self) -> float:
+        """Decide whether the client reads fast enough to be waited for. Returns when to check
+        again."""
         now = self._backlogs.clock.now
         elapsed_s = now - self._sample_at
-        if elapsed_s < _JUDGE_S * 0.99:
-            return self._sample_at + _JUDGE_S
+        if elapsed_s < _CHECK_S * 0.99:
+            return self._sample_at + _CHECK_S
         was_slow = self.slow
         self.slow = (
             self._sample_records < _RECORDS_PER_S * elapsed_s
@@ -182,7 +189,7 @@ class Channel:
             self._named = True
             self._backlogs.report_slow(self, "it is falling behind")
         self._account(0, 0)
-        return now + _JUDGE_S
+        return now + _CHECK_S
 
     def close(self) -> None:
         self.mute = True
@@ -232,20 +239,21 @@ class Channel:
         self.connection.backlog_bytes += size
         self._user.backlog_bytes += size
         backlogs = self._backlogs
-        # It is judged until it has all but caught up, or a slow one could hover at the line.
+        # Keep checking until the channel has nearly caught up, or a slow reader could hover at the
+        # threshold.
         if self.backlog_records < _BEHIND_RECORDS // 4 and self.backlog_bytes < _BEHIND_BYTES // 4:
             if self in backlogs.behind:
                 del backlogs.behind[self]
-                backlogs.holding.pop(self, None)
+                backlogs.throttling.pop(self, None)
                 self.slow = self._named = False
             return 0
         if self not in backlogs.behind:
             backlogs.behind[self] = None
             self._sample_at, self._sample_records, self._sample_bytes = backlogs.clock.now, 0, 0
-            backlogs.judge_at = min(backlogs.judge_at, backlogs.clock.now + _JUDGE_S)
+            backlogs.check_at = min(backlogs.check_at, backlogs.clock.now + _CHECK_S)
         behind = self.backlog_records >= _BEHIND_RECORDS or self.backlog_bytes >= _BEHIND_BYTES
         if behind and not self.slow:
-            backlogs.holding[self] = None
+            backlogs.throttling[self] = None
         else:
-            backlogs.holding.pop(self, None)
+            backlogs.throttling.pop(self, None)
         return 0

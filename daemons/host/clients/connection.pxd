@@ -8,7 +8,7 @@ cdef class Connection:
     cdef readonly object number, inbox
     cdef readonly Framer framer
     cdef readonly PublishedSubjects subjects
-    cdef public object gate
+    cdef public object access_check
     cdef public bytes publisher
     cdef public bint welcomed, closed, has_sent_messages
     cdef public double heard_at

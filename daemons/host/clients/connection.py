@@ -12,7 +12,7 @@ from odsbus.daemons.host.clients.access_check import AccessCheck
 from odsbus.daemons.host.clients.access_rules import Credentials
 from odsbus.daemons.host.clients.published_subjects import PublishedSubjects
 from odsbus.daemons.host.clients.user_limits import User
-from odsbus.daemons.host.settings import PATIENCE
+from odsbus.daemons.host.settings import RESPONSIVE_SHARE
 
 # How much DATA a client may send beyond what has been put on the bus.
 WINDOW_BYTES = 256 * 1024
@@ -20,18 +20,21 @@ _MAX_UNREACHED_PINGS = 64
 
 
 @dataclass(slots=True)
-class Role:
+class StandbyRole:
     """A client's place in a standby group."""
 
     group: str
     pattern: bytes  # Of the group's objects.
     active_until: float = 0.0  # Zero while it stands by.
-    # It is known to be the only active member. Two that merged would take objects from each other.
+    # The member is known to be the only active one. Two that both merged would take objects from
+    # each other.
     may_merge: bool = False
     is_successor: bool = False  # Some member was active before its present term.
 
 
 class Connection:
+    """One client's identity, lease, unprocessed input, channels and unwritten output."""
+
     def __init__(
         self, number: int, unwritten: dict["Connection", None], now: float, lease_s: float
     ) -> None:
@@ -39,8 +42,8 @@ class Connection:
         self.name = ""  # Empty until its hello.
         self.credentials: Credentials | None = None
         self.user = User()
-        self.gate: AccessCheck | None = None
-        self.is_proven = False  # It knows the secret of its session.
+        self.access_check: AccessCheck | None = None
+        self.is_proven = False  # The client knows its session's secret.
         self.restored_in_part = False
         self.publisher = b""
         self.session = self.pid = 0
@@ -57,26 +60,26 @@ class Connection:
         self.clock_offset = 0.0  # Add it to a time on the client's clock.
         # Where its DATA ends: -1 until its goodbye, and None if it will say none.
         self.final_end: int | None = None
-        self.roles: dict[int, Role] = {}  # By channel.
+        self.roles: dict[int, StandbyRole] = {}  # By channel.
 
         self.inbox: deque[tuple[bytes, float]] = deque()  # Records, and when they came.
-        self.held_back = False  # They wait so long that its objects' values are out of date.
+        self.held_back = False  # The inbox is so late that the client's objects are out of date.
         self.received = self.taken = self.taken_told = self.safe = 0
         self.published = 0  # Records.
         self.subjects = PublishedSubjects()  # Of its recent messages.
-        self.permitted: set[bytes] = set()  # Subjects that its gate has passed.
+        self.permitted: set[bytes] = set()  # Subjects that have passed the access check.
         self.checkpoint: tuple[int, int] | None = None  # `taken`, and our stream's end with it.
         self.flushes: deque[tuple[int, int, int]] = deque()  # Request id, stream's end, `taken`.
 
         self.channels: dict[int, Any] = {}
         self.watches = 0  # How many of its channels are watches.
         self.report: dict[str, Any] = {}  # While it has watches: how old the objects can be.
-        self.barred: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
+        self.denied: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
         self.backlog_bytes = 0
         self.output: list[bytes] = []
         self._early: list[bytes] = []
         self._unwritten = unwritten
-        self._patience_s = lease_s * PATIENCE
+        self._responsive_s = lease_s * RESPONSIVE_SHARE
 
     def send(self, frame: bytes) -> None:
         if not self.closed:
@@ -84,7 +87,7 @@ class Connection:
             self._unwritten[self] = None
 
     def send_events(self, frame: bytes) -> None:
-        """Not before the welcome: until then the client holds no lease on this daemon."""
+        """Events wait for the welcome, since until then the client holds no lease."""
         if self.welcomed:
             self.send(frame)
         else:
@@ -107,20 +110,20 @@ class Connection:
         self.send(frames.control(op, **fields))
 
     def is_responsive(self, now: float) -> bool:
-        return bool(now - self.heard_at < self._patience_s)
+        return bool(now - self.heard_at < self._responsive_s)
 
-    def is_fit(self, now: float) -> bool:
-        """Whether it may be a servant, a listener or an active member."""
+    def is_healthy(self, now: float) -> bool:
+        """Whether the client may be a servant, a listener or an active member."""
         return self.well and self.is_responsive(now)
 
-    def roles_for(self, key: bytes) -> list[Role]:
+    def roles_for(self, key: bytes) -> list[StandbyRole]:
         return [role for role in self.roles.values() if covers(role.pattern, key)]
 
     def is_active_in(self, group: str) -> bool:
         return any(role.group == group and role.active_until for role in self.roles.values())
 
     def tell_denied(self, key: bytes, epoch: int, reason: str) -> None:
-        """That it may no longer write this object, which is stale and not deleted."""
+        """Tell the client that it may no longer write this object, which is now stale."""
         self.tell("lost", key=key, epoch=epoch, reason=reason, superseded=True, denied=True)
 
     def ping(self, now: float) -> None:

@@ -13,6 +13,8 @@ _MULTIPLIER = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 
 
 class PublishedSubjects:
+    """A bounded set of subjects' hashes, with open addressing."""
+
     def __init__(self) -> None:
         self._slots: cython.p_uint  # Made for the first subject. An empty slot holds 0.
         self._count = 0
@@ -21,33 +23,33 @@ class PublishedSubjects:
         PyMem_Free(self._slots)
 
     def __contains__(self, subject: bytes) -> bool:
-        mark: cython.uint = _mark_of(subject, len(subject))
-        return self._count > 0 and self._slots[self._place_of(mark)] == mark
+        digest: cython.uint = _hash_of(subject, len(subject))
+        return self._count > 0 and self._slots[self._place_of(digest)] == digest
 
     def add(self, subject: cython.p_const_uchar, size: cython.Py_ssize_t) -> cython.int:
         if not self._slots:
             self._slots = cython.cast(cython.p_uint, PyMem_Calloc(_SLOTS, cython.sizeof(_SLOTS)))
             if not self._slots:
                 raise MemoryError
-        mark: cython.uint = _mark_of(subject, size)
-        if self._slots[self._place_of(mark)] != mark:
+        digest: cython.uint = _hash_of(subject, size)
+        if self._slots[self._place_of(digest)] != digest:
             if self._count == _MOST:
                 memset(self._slots, 0, _SLOTS * cython.sizeof(_SLOTS))
                 self._count = 0
-            self._slots[self._place_of(mark)] = mark
+            self._slots[self._place_of(digest)] = digest
             self._count += 1
         return 0
 
-    def _place_of(self, mark: cython.uint) -> cython.uint:
-        place: cython.uint = (mark >> 1) & (_SLOTS - 1)
-        while self._slots[place] and self._slots[place] != mark:
+    def _place_of(self, digest: cython.uint) -> cython.uint:
+        place: cython.uint = (digest >> 1) & (_SLOTS - 1)
+        while self._slots[place] and self._slots[place] != digest:
             place = (place + 1) & (_SLOTS - 1)
         return place
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _mark_of(subject: cython.p_const_uchar, size: cython.Py_ssize_t) -> cython.uint:
+def _hash_of(subject: cython.p_const_uchar, size: cython.Py_ssize_t) -> cython.uint:
     mixed: cython.ulonglong = size
     word: cython.ulonglong = 0
     while size >= 8:
@@ -60,5 +62,5 @@ def _mark_of(subject: cython.p_const_uchar, size: cython.Py_ssize_t) -> cython.u
     while size:
         size -= 1
         word = word << 8 | subject[size]
-    mark: cython.uint = ((mixed ^ word) * _MULTIPLIER) >> 32
-    return mark | 1
+    digest: cython.uint = ((mixed ^ word) * _MULTIPLIER) >> 32
+    return digest | 1

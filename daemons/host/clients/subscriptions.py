@@ -12,7 +12,8 @@ _CACHED_SUBJECTS = cython.declare(cython.Py_ssize_t, 65536)
 
 
 class Subscriptions:
-    """Besides channels, it holds the taps of `odsbus why`, which only look like them."""
+    """A trie of channels' patterns, with a cache. `odsbus why` adds its counters as if they were
+    channels."""
 
     def __init__(self) -> None:
         self.channels: dict[Any, list[bytes]] = {}

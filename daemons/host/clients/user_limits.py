@@ -1,4 +1,4 @@
-"""What all clients of one user of the machine take of the daemon."""
+"""Counts what all clients of one Unix user take of the daemon, and applies the limits per user."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +12,10 @@ _ATTRIBUTES_PER_REGISTRATION = 10
 
 @dataclass(slots=True, eq=False)
 class User:
+    """The totals for one uid."""
+
     uid: int = -1
-    # A closed one counts until all that it sent is on the bus.
+    # A closed connection counts until all that it sent is on the bus.
     connections: dict[Any, None] = field(default_factory=dict)
     registrations: int = 0
     offers: int = 0
@@ -21,7 +23,7 @@ class User:
     object_bytes: int = 0
     unmeasured_bytes: int = 0  # The most that its objects can have grown by.
     backlog_bytes: int = 0
-    reported: set[str] = field(default_factory=set)  # Refusals, since that time.
+    reported: set[str] = field(default_factory=set)  # The refusals reported in this period.
     reported_since: float = -float("inf")
 
     def refusal_to_open(self, spec: Spec, settings: Settings) -> str | None:
@@ -36,7 +38,7 @@ class User:
         self.offers += step * _offers(spec)
 
     def refusal_to_own(self, objects: int, size: int, settings: Settings) -> str | None:
-        """Of so many more."""
+        """Why the user may not own that many more objects and bytes, or None."""
         if objects > 0 and self.objects + objects > (limit := settings.max_user_objects):
             return f"uid {self.uid} has {limit} objects, its limit (max_user_objects)"
         if size > 0 and self.object_bytes + size > (limit := settings.user_object_bytes):

@@ -1,4 +1,4 @@
-"""What the daemon is told to be: its file, with the environment and the flags above it."""
+"""The daemon's configuration. Flags override the environment, which overrides the file."""
 
 import contextlib
 import dataclasses
@@ -48,7 +48,10 @@ _HOMES = {
 
 
 class Configuration:
-    """Raises UsageError for a fault in `given`, and ConfigError for one in the file."""
+    """The checked options, limits, log style and rules. `given` has the flags and the environment.
+
+    Raises UsageError for a fault in `given`, and ConfigError for one in the file.
+    """
 
     def __init__(self, file: Path | None, given: Mapping[str, Any]) -> None:
         self.file = file
@@ -105,7 +108,8 @@ class Configuration:
         table = self._table
         values: dict[str, Any] = {key: table.parsed(key, parse) for key, parse in _PARSERS.items()}
         values |= {key: table.path(key) for key in ("key_file", "socket", "state_dir")}
-        # A key from above outranks `insecure` in the file. Nothing outranks a key.
+        # A key from a flag or the environment overrides `insecure` in the file. Nothing overrides a
+        # key.
         values["insecure"] = table.flag("insecure") and "key_file" not in self._given
         values["alone"] = table.flag("alone")
         listed = table.each("expect_hosts", _expected_host)

@@ -14,27 +14,29 @@ from odsbus.daemons.host.io.keyring import Keyring
 from odsbus.daemons.host.io.network import Attachment
 from odsbus.transports.security import keys
 
-_TROUBLE = "configuration"
+_CONDITION = "configuration"
 
 
-async def round_trip(plane: EventLoop) -> None:
-    """Returns once the data plane has run all that it was given before."""
+async def round_trip(event_loop: EventLoop) -> None:
+    """Returns once the event loop has run every call that it was given before."""
     done, token = trio.Event(), trio.lowlevel.current_trio_token()
-    plane.call(partial(token.run_sync_soon, done.set))
+    event_loop.call(partial(token.run_sync_soon, done.set))
     await done.wait()
 
 
 class Reloader:
+    """Reads the files on a worker thread, and applies them on the event loop's."""
+
     def __init__(
         self,
         configuration: Configuration,
-        plane: EventLoop,
+        event_loop: EventLoop,
         attachment: Attachment | None,
         keyring: Keyring,
     ) -> None:
         self._first = configuration
         self._key_file = configuration.options.key_file
-        self._plane = plane
+        self._event_loop = event_loop
         self._attachment = attachment
         self._keyring = keyring
 
@@ -46,12 +48,12 @@ class Reloader:
         await trio.to_thread.run_sync(systemd.reloading)
         # Names of users may be looked up over the network, which must not hold up a stop.
         await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
-        await round_trip(self._plane)
+        await round_trip(self._event_loop)
         await trio.to_thread.run_sync(systemd.ready)
 
     def _read(self) -> None:
         """A bad configuration does not stop a change of keys, nor the other way round."""
-        call = self._plane.call
+        call = self._event_loop.call
         if self._first.file:
             try:
                 new = self._first.read_again()
@@ -66,11 +68,12 @@ class Reloader:
             except keys.KeyFileError as error:
                 call(partial(self._keyring.handle_unreadable, str(error)))
 
-    # On the data plane's thread.
+    # On the event loop's thread.
 
     def _use(self, new: Configuration) -> None:
-        clients, advisories = self._plane.host.server, self._plane.host.advisories
-        if clients.gates.rules and not new.rules:  # A file that is half written looks just so.
+        clients, advisories = self._event_loop.host.server, self._event_loop.host.advisories
+        # A half-written file also has no rules.
+        if clients.access_policy.rules and not new.rules:
             problem = "allow: no rule is left, and only a restart lets everyone do everything"
             self._handle_unreadable(f"{new.file}: {problem}")
             return
@@ -78,10 +81,10 @@ class Reloader:
         waiting = self._first.awaiting_restart(new)
         text = f"{new.file} was read again, with {counted(len(new.rules), 'rule')}"
         text += f". Only a restart changes {', '.join(waiting)}" if waiting else ""
-        advisories.clear(_TROUBLE)
+        advisories.clear(_CONDITION)
         advisories.tell("config.reloaded", text, restart=waiting)
 
     def _handle_unreadable(self, problem: str) -> None:
-        advisories = self._plane.host.advisories
-        advisories.clear(_TROUBLE)  # Each attempt gets its answer.
-        advisories.begin(_TROUBLE, "config.failed", f"{problem}. The old rules stay in use")
+        advisories = self._event_loop.host.advisories
+        advisories.clear(_CONDITION)  # So that each failed attempt is reported.
+        advisories.begin(_CONDITION, "config.failed", f"{problem}. The old rules stay in use")

@@ -7,7 +7,7 @@ from typing import Any
 
 from odsbus._version import __version__
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.diagnostics.host_view import HostView
 from odsbus.daemons.host.hosts.source import HostState, Source
 from odsbus.daemons.host.jobs import slices
 from odsbus.transports.pgm.control import address_text
@@ -15,15 +15,15 @@ from odsbus.transports.pgm.control import address_text
 _CHANNELS_AT_ONCE = 1000
 
 
-def describe(host: Inspected) -> dict[str, Any]:
+def describe(host: HostView) -> dict[str, Any]:
     clients: list[dict[str, Any]] = []
     for _ in describe_clients(host, clients):
         pass
     return describe_daemon(host) | {"clients": clients}
 
 
-def describe_daemon(host: Inspected) -> dict[str, Any]:
-    """All but its clients."""
+def describe_daemon(host: HostView) -> dict[str, Any]:
+    """The status without the list of clients."""
     own, now, engine = host.roster.own, host.clock.now, host.engine
     others = [
         source for source in host.roster.sources.values() if source is not own and source.name
@@ -31,7 +31,7 @@ def describe_daemon(host: Inspected) -> dict[str, Any]:
     others.sort(key=lambda source: source.name)
     absent = {source.name for source in others if source.state is not HostState.UP}
     absent.update(host.roster.missing(now).names)
-    strangers = engine.members.unjoined()
+    unjoined = engine.members.unjoined()
     return {
         "host": own.name,
         "host_id": f"{own.host:016x}",
@@ -46,13 +46,13 @@ def describe_daemon(host: Inspected) -> dict[str, Any]:
             {"site": site, "relay": one.relay.name, "hops": one.hops, "late": one.is_late}
             for site, one in sorted(host.routes.items())
         ],
-        "joining": sum(not one.deaf for one in strangers),
-        "unjoined": sorted(one.identity.name for one in strangers if one.deaf),
+        "joining": sum(not one.deaf for one in unjoined),
+        "unjoined": sorted(one.identity.name for one in unjoined if one.deaf),
         "missing": sorted(absent),
-        "troubles": list(host.advisories.troubles.values()),
+        "troubles": list(host.advisories.conditions.values()),
         "conditions": [
-            {"topic": told.topic, "host": told.fields.get("host"), "text": told.text}
-            for told in host.advisories.lasting()
+            {"topic": advisory.topic, "host": advisory.fields.get("host"), "text": advisory.text}
+            for advisory in host.advisories.of_conditions()
         ],
         "advisories": dict(host.advisories.counts),
         "objects": len(host.owners.table),
@@ -68,7 +68,7 @@ def describe_daemon(host: Inspected) -> dict[str, Any]:
     }
 
 
-def _describe_host(host: Inspected, source: Source, now: float) -> dict[str, Any]:
+def _describe_host(host: HostView, source: Source, now: float) -> dict[str, Any]:
     peer = host.engine.members.peers.get(source.incarnation)
     heard = peer is not None and now - peer.heard_at <= host.settings.lease_s
     return {
@@ -89,7 +89,7 @@ def _describe_host(host: Inspected, source: Source, now: float) -> dict[str, Any
 
 
 def describe_clients(
-    host: Inspected, described: list[dict[str, Any]]
+    host: HostView, described: list[dict[str, Any]]
 ) -> Generator[float, None, None]:
     """Fills the list, and yields after each slice of the work."""
     work = 0
@@ -118,9 +118,7 @@ def describe_clients(
             yield 0.0
 
 
-def _describe_client(
-    host: Inspected, connection: Connection, kinds: Counter[str]
-) -> dict[str, Any]:
+def _describe_client(host: HostView, connection: Connection, kinds: Counter[str]) -> dict[str, Any]:
     return {
         "name": connection.name,
         "named": connection.named,

@@ -11,7 +11,7 @@ from odsbus._protocol.subjects import covers, create_subject, modify_prefix
 from odsbus.daemons.host.advisories import Advisory
 from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
 from odsbus.daemons.host.clients.channel import Channel
-from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.diagnostics.host_view import HostView
 from odsbus.daemons.host.directory.offers import LISTENER
 
 _MAX_LISTED = 100  # Of each kind. The report counts the rest.
@@ -21,7 +21,8 @@ _OBJECT = re.compile(rb"ODS\.([^.]+)\.(?:create\.(.+)|modify\.(.+)\.([^.]+))")
 
 
 class _Tap:
-    """Stands among the channels, so that no other subject pays for the counting."""
+    """Counts a subject's records by publisher. It is subscribed like a channel, so that other
+    subjects pay nothing for the counting."""
 
     def __init__(self, patterns: list[bytes]) -> None:
         self.spec = {"kind": "subscribe", "pattern": b" ".join(patterns).decode()}
@@ -41,9 +42,7 @@ class _Tap:
             self.counts[publisher] += 1
 
 
-def make(
-    host: Inspected, subject: bytes, listen_s: float
-) -> Generator[float, None, dict[str, Any]]:
+def make(host: HostView, subject: bytes, listen_s: float) -> Generator[float, None, dict[str, Any]]:
     """The `create` subject of an object stands for all of that object's."""
     key, attribute, patterns = None, None, [subject]
     if found := _OBJECT.fullmatch(subject):
@@ -63,12 +62,12 @@ def make(
         table.remove(tap)
 
     subjects = [subject]
-    if key:  # One change and several, which a subscriber's pattern may tell apart.
+    if key:  # An update of several attributes has its own subject, which a pattern may match.
         subjects += [modify_prefix(key) + b"special"] if subject == create_subject(key) else []
     channels = [one for table in tables for each in subjects for one in table.find(each)]
     watches = host.publishers.watches.match(key) if key else []
     channels = list(dict.fromkeys([*channels, *(watch.channel for watch in watches)]))
-    takers = [one for one in channels if not isinstance(one, _Tap)]
+    receivers = [one for one in channels if not isinstance(one, _Tap)]
     publishers = _publishers(host, subject, tap)
     return {
         "seen": [
@@ -77,17 +76,17 @@ def make(
         ],
         "stopped_early": stopped_early,
         "publishers": publishers[:_MAX_LISTED],
-        "takers": [_describe_taker(host, one, attribute) for one in takers[:_MAX_LISTED]],
-        "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, takers)),
+        "takers": [_describe_receiver(host, one, attribute) for one in receivers[:_MAX_LISTED]],
+        "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, receivers)),
         "owners": _owners(host, key),
         "far_owner": _far_owner(host, key),
         "stale": _staleness(host, key),
         "away": _listeners_away(host, subject)[:_MAX_LISTED],
-        "events": _events(host, subjects, key, takers),
+        "events": _events(host, subjects, key, receivers),
     }
 
 
-def _publishers(host: Inspected, subject: bytes, tap: _Tap) -> list[dict[str, Any]]:
+def _publishers(host: HostView, subject: bytes, tap: _Tap) -> list[dict[str, Any]]:
     return [
         {"client": one.name, "pid": one.pid}
         for one in host.connections.values()
@@ -95,7 +94,7 @@ def _publishers(host: Inspected, subject: bytes, tap: _Tap) -> list[dict[str, An
     ]
 
 
-def _describe_taker(host: Inspected, channel: Channel, attribute: str | None) -> dict[str, Any]:
+def _describe_receiver(host: HostView, channel: Channel, attribute: str | None) -> dict[str, Any]:
     spec, connection = channel.spec, channel.connection
     wanted = spec.get("attributes")
     return {
@@ -111,7 +110,7 @@ def _describe_taker(host: Inspected, channel: Channel, attribute: str | None) ->
     }
 
 
-def _owners(host: Inspected, key: bytes | None) -> list[dict[str, Any]]:
+def _owners(host: HostView, key: bytes | None) -> list[dict[str, Any]]:
     entry = host.owners.table.get(key) if key else None
     if entry is None:
         return []
@@ -121,14 +120,14 @@ def _owners(host: Inspected, key: bytes | None) -> list[dict[str, Any]]:
     return [{"client": entry.owner.connection.name, "state": state}]
 
 
-def _far_owner(host: Inspected, key: bytes | None) -> str | None:
-    """The host at another site whose object is live here. It is not asked itself."""
+def _far_owner(host: HostView, key: bytes | None) -> str | None:
+    """The far host that owns the object, if it is live here. Surveys do not reach far hosts."""
     entry = host.publishers.table.get(key) if key else None
     is_far = entry is not None and entry.source.is_far and not entry.claim.status
     return entry.source.name if entry and is_far else None
 
 
-def _staleness(host: Inspected, key: bytes | None) -> str | None:
+def _staleness(host: HostView, key: bytes | None) -> str | None:
     """Why this host's watches show the object as stale."""
     entry = host.publishers.table.get(key) if key else None
     if entry is None or not entry.claim.status:
@@ -137,43 +136,48 @@ def _staleness(host: Inspected, key: bytes | None) -> str | None:
     return kinds.reason(entry.claim.status) + owner
 
 
-def _listeners_away(host: Inspected, subject: bytes) -> list[str]:
+def _listeners_away(host: HostView, subject: bytes) -> list[str]:
     return [
         name
-        for name, enrolment in host.registry.enrolments.items()
-        if any(covers(pattern.encode(), subject) for pattern in enrolment.patterns)
+        for name, listener_record in host.registry.listener_records.items()
+        if any(covers(pattern.encode(), subject) for pattern in listener_record.patterns)
         and not host.directory.named(LISTENER, name)
     ]
 
 
 def _events(
-    host: Inspected, subjects: list[bytes], key: bytes | None, takers: list[Channel]
+    host: HostView, subjects: list[bytes], key: bytes | None, receivers: list[Channel]
 ) -> list[dict[str, Any]]:
     def matches(pattern: object) -> bool:
         return any(covers(one, each) for one in str(pattern).encode().split() for each in subjects)
 
-    def concerns(told: Advisory) -> bool:
-        fields = told.fields
-        if told.topic == "access.refused" and fields.get("action") in PATTERN_ACTIONS:
+    def concerns(advisory: Advisory) -> bool:
+        fields = advisory.fields
+        if advisory.topic == "access.refused" and fields.get("action") in PATTERN_ACTIONS:
             refused = str(fields.get("subject")).encode()
             of_object = _OBJECT.fullmatch(refused)
             if key and of_object:
                 its_tags = of_object[1] + b"." + (of_object[2] or of_object[3])
                 return covers(its_tags, key) or matches(fields.get("subject"))
             return matches(fields.get("subject"))
-        if told.topic == "consumer.slow":
+        if advisory.topic == "consumer.slow":
             tag = key.partition(b".")[2] if key else None
             pattern = fields.get("pattern")
             return matches(pattern) or bool(tag and covers(str(pattern).encode(), tag))
-        if told.topic == "owner.conflict":
+        if advisory.topic == "owner.conflict":
             return f"{fields.get('domain')}.{fields.get('tag')}".encode() == key
-        if told.topic == "ledger.expired":
-            enrolment = host.registry.enrolments.get(str(fields.get("listener")))
-            return bool(enrolment and matches(" ".join(enrolment.patterns)))
-        return told.topic == "data.lost" and bool(takers)
+        if advisory.topic == "ledger.expired":
+            listener_record = host.registry.listener_records.get(str(fields.get("listener")))
+            return bool(listener_record and matches(" ".join(listener_record.patterns)))
+        return advisory.topic == "data.lost" and bool(receivers)
 
     now, recent = host.clock.now, host.advisories.recent.values()
     return [
-        {"topic": told.topic, "text": told.text, "times": told.times, "ago_s": now - told.at}
-        for told in [told for told in recent if concerns(told)][-_MAX_EVENTS:]
+        {
+            "topic": advisory.topic,
+            "text": advisory.text,
+            "times": advisory.times,
+            "ago_s": now - advisory.at,
+        }
+        for advisory in [advisory for advisory in recent if concerns(advisory)][-_MAX_EVENTS:]
     ]

@@ -1,7 +1,7 @@
-"""Questions that an operator's command puts to every host.
+"""Surveys, by which an operator's command gets a report from every host.
 
-A SURVEY and each piece of a REPORT is a small packet of its own. Where large packets do not get
-through, one of them would stop its host's whole stream, and asking would cause an outage.
+A SURVEY and each piece of a REPORT is a small packet of its own. On a network that drops large
+packets, one large packet would stop its host's whole stream, so a survey would cause an outage.
 """
 
 import struct
@@ -20,9 +20,9 @@ from odsbus._protocol.values.encode import encode
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.diagnostics.survey_reports import (
-    SurveyQuestion,
+    SurveyQuery,
     SurveyReports,
-    read_question,
+    read_query,
 )
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, Source
@@ -30,27 +30,30 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
-_HEAD = struct.Struct("<QQHH")  # The asker's run, the survey's id, this piece's index, their count.
+# The requester's incarnation, the survey's id, this piece's index, and the number of pieces.
+_HEAD = struct.Struct("<QQHH")
 _PIECE_BYTES = 400  # With all headers and a seal, within the smallest MTU.
 _MAX_PIECES = 160
-_MAX_OPEN = 16  # Surveys of this host's clients. Past it they are refused.
-_MAX_ANSWERS = 64  # Reports being made. Past it a survey is not answered.
-_MAX_QUEUED_PACKETS = 4096  # Nor is it by a host that has this much waiting for the wire.
+_MAX_OPEN = 16  # Of this host's clients. More are refused.
+_MAX_REPORTS = 64  # Being made at once. Further surveys get no report.
+_MAX_QUEUED_PACKETS = 4096  # A host with this much waiting to be sent does not report.
 _SPACING_S = 0.05  # Between this host's surveys, however many its clients ask for.
 
 
 @dataclass(slots=True, eq=False)
 class _Open:
+    """A client's survey, and the reports that have come so far."""
+
     connection: Connection
     request: int
-    question: SurveyQuestion
+    query: SurveyQuery
     until: float = 0.0
     awaited: dict[Source, list[bytes]] = field(default_factory=dict)
     reports: list[dict[str, Any]] = field(default_factory=list)
 
 
 def _packed(report: dict[str, Any]) -> bytes:
-    """Empty if it cannot be sent. The asker then names this host as one that did not answer."""
+    """Empty if the report cannot be sent. This host is then listed as one that did not reply."""
     try:
         data = zlib.compress(encode(report), 1)
     except ValueError:
@@ -59,6 +62,8 @@ def _packed(report: dict[str, Any]) -> bytes:
 
 
 class Surveys:
+    """Sends local clients' surveys, collects the reports, and replies to other hosts' surveys."""
+
     def __init__(
         self,
         clock: Clock,
@@ -78,32 +83,33 @@ class Surveys:
         self._open: dict[int, _Open] = {}
         self._count = 0
         self._send_at = 0.0
-        self._answers: dict[Iterator[float], float] = {}  # With when each wants to go on.
+        self._being_made: dict[Iterator[float], float] = {}  # With when each wants to go on.
 
     def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
         try:
             if len(self._unsent) + len(self._open) >= _MAX_OPEN:
                 raise DecodeError(f"{_MAX_OPEN} surveys are under way on this host: try again")
-            question = read_question(SurveyRequest.read(fields))
-            if question is None:
+            query = read_query(SurveyRequest.read(fields))
+            if query is None:
                 raise DecodeError("the daemon does not know that survey: upgrade it")
         except DecodeError as error:
             connection.tell("reply", id=number, error=str(error))
         else:
-            self._unsent.append(_Open(connection, number, question))
+            self._unsent.append(_Open(connection, number, query))
             self._clock.wake()
 
     def deliver(self, source: Source, record: Cursor) -> None:
-        """A SURVEY or a REPORT. It only takes notes, since the stream may be calling."""
+        """Take a SURVEY or a REPORT. Sending is left to `step`, since `Stream.send` may be the
+        caller."""
         if source.state is not HostState.UP or source.is_far:
             return
         if record.kind == kinds.REPORT:
             if self._open:
                 self._take_piece(source, record.value())
-        elif len(self._answers) < _MAX_ANSWERS:
+        elif len(self._being_made) < _MAX_REPORTS:
             request = SurveyRequest.read(record.value())
-            if request.id >= 0 and (question := read_question(request)):
-                self._answers[self._answer(source.incarnation, request.id, question)] = 0.0
+            if request.id >= 0 and (query := read_query(request)):
+                self._being_made[self._make_report(source.incarnation, request.id, query)] = 0.0
                 self._clock.wake()
 
     def step(self) -> None:
@@ -114,19 +120,19 @@ class Surveys:
             self._send(self._unsent.popleft())
         if self._unsent:
             self._clock.wake(self._send_at)
-        if answer := next((one for one, at in self._answers.items() if at <= now), None):
-            del self._answers[answer]
-            if (at := next(answer, None)) is not None:
-                self._answers[answer] = at
-        if self._answers:
-            self._clock.wake(min(self._answers.values()))
+        if report := next((one for one, at in self._being_made.items() if at <= now), None):
+            del self._being_made[report]
+            if (at := next(report, None)) is not None:
+                self._being_made[report] = at
+        if self._being_made:
+            self._clock.wake(min(self._being_made.values()))
         for number, survey in list(self._open.items()):
-            if now < survey.until and any(map(self._can_answer, survey.awaited)):
+            if now < survey.until and any(map(self._can_report, survey.awaited)):
                 self._clock.wake(survey.until)
             else:
                 self._finish(self._open.pop(number))
 
-    def _can_answer(self, source: Source) -> bool:
+    def _can_report(self, source: Source) -> bool:
         peer = self._engine.members.peers.get(source.incarnation)
         return source.state is HostState.UP and not (peer and peer.deaf)
 
@@ -135,18 +141,18 @@ class Surveys:
             return
         self._count += 1
         self._open[self._count] = survey
-        survey.until = self._clock.now + survey.question.listen_s + self._settings.lease_s
+        survey.until = self._clock.now + survey.query.listen_s + self._settings.lease_s
         for source in self._roster.sources.values():
             if source.state is HostState.UP and source.is_near:
                 survey.awaited[source] = []
         self._stream.send()
-        self._stream.add_message(kinds.SURVEY, SurveyRequest(self._count, *survey.question))
+        self._stream.add_message(kinds.SURVEY, SurveyRequest(self._count, *survey.query))
         self._stream.send()
 
-    def _answer(self, incarnation: int, number: int, question: SurveyQuestion) -> Iterator[float]:
+    def _make_report(self, incarnation: int, number: int, query: SurveyQuery) -> Iterator[float]:
         sender = self._engine.sender
         yield 0.0  # So that the SURVEY itself is not counted as waiting for the wire.
-        data = _packed((yield from self._reports.make(question)))
+        data = _packed((yield from self._reports.make(query)))
         if incarnation == self._roster.own.incarnation:
             self._take_report(number, self._roster.own, data)
         elif sender.queued_end - sender.window.end < _MAX_QUEUED_PACKETS:

@@ -1,4 +1,4 @@
-"""What this host says of itself in answer to a survey."""
+"""This host's reports for surveys."""
 
 from collections.abc import Generator
 from itertools import islice
@@ -9,7 +9,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol.messages.hosts import SurveyRequest
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
-from odsbus.daemons.host.diagnostics.inspected import Inspected
+from odsbus.daemons.host.diagnostics.host_view import HostView
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.ledger import Failure
 
@@ -24,19 +24,21 @@ _PROBE_COUNTS_S = 15.0
 Report = Generator[float, None, dict[str, Any]]  # It yields the time at which to go on.
 
 
-class SurveyQuestion(NamedTuple):
+class SurveyQuery(NamedTuple):
+    """A survey's topic and arguments, once they are checked."""
+
     topic: str
     subject: str
     listen_s: float
 
 
-def read_question(request: SurveyRequest) -> SurveyQuestion | None:
+def read_query(request: SurveyRequest) -> SurveyQuery | None:
     """None for the topic of a later release."""
     topic, subject, listen_s = request.topic, request.subject, request.listen_s
     if topic not in ("load", "network", "subject"):
         return None
     if topic != "subject":
-        return SurveyQuestion(topic, "", 0.0)
+        return SurveyQuery(topic, "", 0.0)
     if subject is None or listen_s is None:
         raise DecodeError("a survey of a subject lacks `subject` or `listen_s`")
     try:
@@ -45,24 +47,27 @@ def read_question(request: SurveyRequest) -> SurveyQuestion | None:
         raise DecodeError(str(error)) from None
     if not 0 <= listen_s <= MAX_LISTEN_S:
         raise DecodeError(f"a survey may listen for 0 to {MAX_LISTEN_S:.0f} s")
-    return SurveyQuestion(topic, subject, listen_s)
+    return SurveyQuery(topic, subject, listen_s)
 
 
 class SurveyReports:
-    def __init__(self, host: Inspected, rng: Random) -> None:
+    """Makes this host's report on a topic, a slice at a time."""
+
+    def __init__(self, host: HostView, rng: Random) -> None:
         self._rng = rng
         self._host = host
         self._ledger: dict[str, Any] | None = None
         self._ledger_due_at = 0.0
         self._counting = False
 
-    def make(self, question: SurveyQuestion) -> Report:
-        if question.topic == "subject":
-            return subject_report.make(self._host, question.subject.encode(), question.listen_s)
-        return self._load() if question.topic == "load" else self._network()
+    def make(self, query: SurveyQuery) -> Report:
+        if query.topic == "subject":
+            return subject_report.make(self._host, query.subject.encode(), query.listen_s)
+        return self._load() if query.topic == "load" else self._network()
 
     def _daemon(self) -> dict[str, Any]:
-        """Only the hosts that are amiss are listed, or a survey would grow as their square."""
+        """Only hosts with a problem are listed, or a survey would grow with the square of their
+        number."""
         report = status.describe_daemon(self._host)
         near = [one for one in report["hosts"] if not one["site"]]
         report["packets_missed"] = sum(one["packets_missed"] for one in near)
@@ -111,7 +116,7 @@ class SurveyReports:
         }
 
     def _network(self) -> Report:
-        """It tells of earlier surveys' probes, and sends one for the next."""
+        """Report whose probes have not come lately, and send a probe for the next survey."""
         yield (
             self._host.clock.now + self._rng.random() * self._host.roster.spacing_s
         )  # All at once would fill buffers.

@@ -1,7 +1,8 @@
-"""What every host stores about listeners, and the roll call that makes sure of it.
+"""The listeners' registrations that every host stores, and the barrier that waits for all hosts.
 
-A roll call is answered by each live host once it has read this host's stream that far, and has
-stored the facts that came with it. By then, too, all that it had offered before is known here.
+Each live host replies to a barrier once it has read this host's stream that far, and has stored the
+registrations and acknowledgements that came with it. Its reply also follows its own earlier offers,
+so those are then known here.
 """
 
 from collections.abc import Callable
@@ -39,18 +40,23 @@ Done = Callable[[str | None], None]  # Gets why this host could not store the fa
 
 
 @dataclass(slots=True)
-class _RollCall:
-    enrolments: list[ListenerRecord] = field(default_factory=list)
+class _Barrier:
+    """What one barrier carries, who waits for it, and which hosts have yet to reply."""
+
+    listener_records: list[ListenerRecord] = field(default_factory=list)
     acks: Acks = field(default_factory=dict)
     waiting: list[Done] = field(default_factory=list)
     number: int = 0
-    absent: dict[Source, int] = field(default_factory=dict)  # With the run that was asked.
+    # With the incarnation that must reply.
+    awaited: dict[Source, int] = field(default_factory=dict)
     problem: str | None = None
     repeat_at: float = 0.0
     give_up_at: float = 0.0
 
 
 class ListenerRegistry:
+    """Merges registrations from all hosts into the ledger, and runs one barrier at a time."""
+
     def __init__(
         self,
         clock: Clock,
@@ -59,8 +65,8 @@ class ListenerRegistry:
         stream: Stream,
         roster: Roster,
         advisories: Advisories,
-        desk: LedgerQueue,
-        opened: LedgerSummary,
+        ledger_queue: LedgerQueue,
+        summary: LedgerSummary,
     ) -> None:
         self._clock = clock
         self._settings = settings
@@ -68,62 +74,62 @@ class ListenerRegistry:
         self._stream = stream
         self._roster = roster
         self._advisories = advisories
-        self.enrolments = {one.name: one for one in opened.enrolments}
+        self.listener_records = {one.name: one for one in summary.listener_records}
         # Acknowledgements whose ledger was out of reach, until it says that it has them.
-        self.acks = opened.acks
-        self.has_own_acks = any(ledger == desk.ledger_id for _, ledger in self.acks)
-        self._desk = desk
-        self._next = _RollCall()
-        self._running: _RollCall | None = None
+        self.acks = summary.acks
+        self.has_own_acks = any(ledger == ledger_queue.ledger_id for _, ledger in self.acks)
+        self._ledger_queue = ledger_queue
+        self._next = _Barrier()
+        self._running: _Barrier | None = None
         self._count = 0
-        self._stored = {one.name: one for one in opened.enrolments}
-        self._engine.see_epoch(max((one.epoch for one in opened.enrolments), default=0))
+        self._stored = {one.name: one for one in summary.listener_records}
+        self._engine.see_epoch(max((one.epoch for one in summary.listener_records), default=0))
 
     @property
     def is_empty(self) -> bool:
-        return not (self.enrolments or self.acks)
+        return not (self.listener_records or self.acks)
 
     def has_room_for(self, name: str) -> bool:
-        if name in self.enrolments or len(self.enrolments) < MAX_LISTENERS:
+        if name in self.listener_records or len(self.listener_records) < MAX_LISTENERS:
             return True
-        return not all(one.patterns for one in self.enrolments.values())
+        return not all(one.patterns for one in self.listener_records.values())
 
     def is_stored(self, name: str) -> bool:
         """Whether this host's disk has the name's registration, if only from an earlier time."""
-        now, stored = self.enrolments.get(name), self._stored.get(name)
+        now, stored = self.listener_records.get(name), self._stored.get(name)
         return bool(now and stored and replace(stored, epoch=now.epoch, host=now.host) == now)
 
     def stored(self) -> tuple[list[ListenerRecord], list[AckedRanges]]:
-        return list(self.enrolments.values()), write_acks(self.acks)
+        return list(self.listener_records.values()), write_acks(self.acks)
 
-    def roll_call(self, done: Done, acks: Acks | None = None) -> None:
+    def barrier(self, done: Done, acks: Acks | None = None) -> None:
         self._next.waiting.append(done)
         for key, ranges in (acks or {}).items():
             self._next.acks[key] = merged(self._next.acks.get(key, []) + ranges)
         self._clock.wake()
 
-    def enrol(self, name: str, patterns: list[str], takes_calls: bool, done: Done) -> None:
-        """Without patterns, retire it."""
+    def register(self, name: str, patterns: list[str], takes_calls: bool, done: Done) -> None:
+        """Register a listener on every host. Without patterns, retire it."""
         host, epoch = self._roster.own.host, self._engine.next_epoch()
-        self._next.enrolments.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
-        self.roll_call(done)
+        self._next.listener_records.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
+        self.barrier(done)
 
     def merge(
         self,
         listeners: list[ListenerRecord],
         acked: list[AckedRanges],
-        is_hearsay: bool,
+        is_second_hand: bool,
         done: Done | None = None,
     ) -> None:
-        enrolments = [checked_listener(one) for one in listeners]
+        listener_records = [checked_listener(one) for one in listeners]
         acks, forgotten, news = read_acks(acked), list[str](), []
-        for one in enrolments:
+        for one in listener_records:
             self._engine.see_epoch(one.epoch)
-            known = self.enrolments.get(one.name)
+            known = self.listener_records.get(one.name)
             if one.supersedes(known) and self._make_room(one, forgotten):
-                self.enrolments[one.name] = one
+                self.listener_records[one.name] = one
                 # An old retirement must not undo a `certify` that this host has had since.
-                drops = not one.patterns and (not is_hearsay or bool(known and known.patterns))
+                drops = not one.patterns and (not is_second_hand or bool(known and known.patterns))
                 news.append((one, drops))
         changed, fitted = self._merge_acks(acks, [one.name for one, drops in news if drops])
         problem = None if fitted else "too many acknowledgements wait for hosts that are down"
@@ -131,13 +137,13 @@ class ListenerRegistry:
         def stored(result: object) -> None:
             if news and not isinstance(result, Failure):
                 known = self._stored | {one.name: one for one, _ in news}
-                self._stored = {name: known[name] for name in known.keys() & self.enrolments}
+                self._stored = {name: known[name] for name in known.keys() & self.listener_records}
             if done:
                 done(result.text if isinstance(result, Failure) else problem)
 
-        if news or changed or (done and (enrolments or acks)):
-            task = partial(storing.learn, enrolments=news, forgotten=forgotten, acks=changed)
-            self._desk.submit(task, stored)
+        if news or changed or (done and (listener_records or acks)):
+            task = partial(storing.learn, listener_records=news, forgotten=forgotten, acks=changed)
+            self._ledger_queue.submit(task, stored)
         else:
             stored(None)
 
@@ -145,100 +151,111 @@ class ListenerRegistry:
         left = {key: without(self.acks[key], acks[key]) for key in acks if key in self.acks}
         if left:
             self._replace_acks(left)
-            self._desk.submit(partial(storing.learn, enrolments=[], forgotten=[], acks=left))
+            self._ledger_queue.submit(
+                partial(storing.learn, listener_records=[], forgotten=[], acks=left)
+            )
 
     def handle_keep(self, source: Source, request: BarrierRequest) -> None:
         number, incarnation = request.id, source.incarnation
 
-        def answer(problem: str | None) -> None:
+        def reply(problem: str | None) -> None:
             if source is not self._roster.own:
                 self._stream.add_message(kinds.KEPT, BarrierReply(incarnation, number))
             elif self._running and self._running.number == number:
                 self._running.problem = problem
-                self._note_present(source)
+                self._note_reply(source)
 
-        self.merge(request.listeners, request.acks, is_hearsay=False, done=answer)
+        self.merge(request.listeners, request.acks, is_second_hand=False, done=reply)
 
     def handle_kept(self, source: Source, reply: BarrierReply) -> None:
         is_ours = reply.incarnation == self._roster.own.incarnation
         if is_ours and self._running and self._running.number == reply.id:
-            self._note_present(source)
+            self._note_reply(source)
 
-    def end_roll_call(self) -> None:
-        call = self._running
-        if call is None:
+    def finish_barrier(self) -> None:
+        pending = self._running
+        if pending is None:
             return
         # This host's own disk is waited for, however long it takes.
-        call.absent = {
+        pending.awaited = {
             source: incarnation
-            for source, incarnation in call.absent.items()
+            for source, incarnation in pending.awaited.items()
             if source is self._roster.own
             or (
                 source.state is HostState.UP
                 and source.incarnation == incarnation
-                and self._clock.now < call.give_up_at
+                and self._clock.now < pending.give_up_at
             )
         }
-        if not call.absent:
+        if not pending.awaited:
             self._running = None
-            for done in call.waiting:
-                done(call.problem)
+            for done in pending.waiting:
+                done(pending.problem)
 
-    def send_roll_call(self) -> None:
-        """Call after the offers that it is to vouch for are in the stream."""
+    def send_barrier(self) -> None:
+        """Call after the offers that the barrier is to cover are in the stream."""
         if self._running is None and self._next.waiting:
-            self._running, self._next = self._next, _RollCall()
+            self._running, self._next = self._next, _Barrier()
             self._running.number = self._count = self._count + 1
             self._running.give_up_at = self._clock.now + self._settings.lease_s
             sources = self._roster.sources.values()
-            self._running.absent = {
+            self._running.awaited = {
                 one: one.incarnation for one in sources if one.state is HostState.UP
             }
-        if call := self._running:
-            if self._clock.now >= call.repeat_at:
-                call.repeat_at = self._clock.now + self._settings.lease_s / 3
-                request = BarrierRequest(call.number, call.enrolments, write_acks(call.acks))
+        if pending := self._running:
+            if self._clock.now >= pending.repeat_at:
+                pending.repeat_at = self._clock.now + self._settings.lease_s / 3
+                request = BarrierRequest(
+                    pending.number, pending.listener_records, write_acks(pending.acks)
+                )
                 self._stream.add_message(kinds.KEEP, request)
-            self._clock.wake(call.repeat_at)
+            self._clock.wake(pending.repeat_at)
 
-    def _note_present(self, source: Source) -> None:
+    def _note_reply(self, source: Source) -> None:
         assert self._running
-        self._running.absent.pop(source, None)
+        self._running.awaited.pop(source, None)
         self._clock.wake()
 
-    def _make_room(self, enrolment: ListenerRecord, forgotten: list[str]) -> bool:
-        known = self.enrolments.get(enrolment.name)
-        if "@" not in enrolment.name or not enrolment.patterns or (known and known.patterns):
-            return self._make_any_room(enrolment, forgotten)
-        far = sum("@" in one.name and bool(one.patterns) for one in self.enrolments.values())
-        if far < _MAX_FAR_LISTENERS and self._make_any_room(enrolment, forgotten):
+    def _make_room(self, listener_record: ListenerRecord, forgotten: list[str]) -> bool:
+        known = self.listener_records.get(listener_record.name)
+        if (
+            "@" not in listener_record.name
+            or not listener_record.patterns
+            or (known and known.patterns)
+        ):
+            return self._make_any_room(listener_record, forgotten)
+        far = sum("@" in one.name and bool(one.patterns) for one in self.listener_records.values())
+        if far < _MAX_FAR_LISTENERS and self._make_any_room(listener_record, forgotten):
             self._advisories.clear("far listeners")
             return True
         text = "nothing is kept for new listeners of other sites, which are too many: retire some"
         self._advisories.begin("far listeners", "site.listeners", text)
         return False
 
-    def _make_any_room(self, enrolment: ListenerRecord, forgotten: list[str]) -> bool:
-        if enrolment.name in self.enrolments or len(self.enrolments) < MAX_LISTENERS:
+    def _make_any_room(self, listener_record: ListenerRecord, forgotten: list[str]) -> bool:
+        if (
+            listener_record.name in self.listener_records
+            or len(self.listener_records) < MAX_LISTENERS
+        ):
             return True
-        retired = [one for one in self.enrolments.values() if not one.patterns]
+        retired = [one for one in self.listener_records.values() if not one.patterns]
         oldest = min(retired, key=lambda one: one.epoch, default=None)
-        if oldest is None or not enrolment.patterns:
+        if oldest is None or not listener_record.patterns:
             return False
-        forgotten.append(self.enrolments.pop(oldest.name).name)
+        forgotten.append(self.listener_records.pop(oldest.name).name)
         return True
 
     def _merge_acks(self, acks: Acks, retired: list[str]) -> tuple[Acks, bool]:
         changed: Acks = {key: [] for key in self.acks if key[0] in retired}
         room, fitted = _MAX_ACK_RANGES - sum(map(len, self.acks.values())), True
         for key, ranges in acks.items():
-            enrolment, known = self.enrolments.get(key[0]), self.acks.get(key, [])
+            listener_record, known = self.listener_records.get(key[0]), self.acks.get(key, [])
             both = merged(known + ranges)
             if len(both) - len(known) > room:
                 fitted = False
-            elif both != known and not (enrolment and not enrolment.patterns):
+            elif both != known and not (listener_record and not listener_record.patterns):
                 changed[key], room = both, room - len(both) + len(known)
-            if key[1] == self._desk.ledger_id:
+            if key[1] == self._ledger_queue.ledger_id:
                 self.has_own_acks = True
                 self._clock.wake()
         self._replace_acks(changed)

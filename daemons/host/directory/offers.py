@@ -1,8 +1,9 @@
-"""The directory: which servants, listeners and members of groups are alive, and where.
+"""The directory: which servants, listeners and standby members are alive, and where.
 
-Each host puts the changes to its own offers in its stream. It sends all of them, with what it has
-stored about listeners, when another host joins or asks. A host that has nothing stays quiet unless
-it is asked, and a host asks only after a break or once one of its clients needs to know.
+Each host puts the changes to its own offers in its stream. It sends all of them, with the listeners
+that it has stored, when another host joins or requests them. A host with no offers and no listeners
+sends nothing unless requested. A host requests offers only after it has missed data, or once one of
+its clients needs the directory.
 """
 
 from dataclasses import dataclass, field
@@ -32,12 +33,14 @@ MAX_OFFERS = 20_000  # On one host. Each pattern of a servant counts.
 
 @dataclass(slots=True, eq=False)
 class Offer:
+    """One live servant, listener or standby member, on any host."""
+
     source: Source
     id: int
     kind: str
     name: str  # A servant's client's, a listener's, or a group's.
     patterns: list[str] = field(default_factory=list)
-    active: bool = False  # It replies, holds its name, or acts for its group.
+    active: bool = False  # A servant replies, a listener holds its name, or a member is active.
     weight: int = 0
     epoch: int = 0
     warm: bool = False  # A member that has had its group's objects.
@@ -56,6 +59,8 @@ class Offer:
 
 
 class Directory:
+    """Indexes all hosts' offers, and announces this host's."""
+
     def __init__(
         self,
         clock: Clock,
@@ -78,10 +83,10 @@ class Directory:
         self._by_source: dict[Source, dict[int, Offer]] = {}
         self._by_name: dict[tuple[str, str], dict[Offer, None]] = {}
         self._servants = Trie()
-        self._known: set[Source] = set()  # All their offers are here.
-        self._asked_at: dict[Source, float] = {}
+        self._known: set[Source] = set()  # The hosts whose offers are all known here.
+        self._requested_at: dict[Source, float] = {}
         self._needed = self._complete = self._all_due = False
-        self._ask_at = self._all_sent_at = -float("inf")
+        self._request_at = self._all_sent_at = -float("inf")
         self._unsent: dict[int, Offer | None] = {}
 
     def named(self, kind: str, name: str) -> list[Offer]:
@@ -129,9 +134,9 @@ class Directory:
     # Other hosts.
 
     def handle_host_state(self, source: Source, after_break: bool) -> None:
-        """It has come up or gone down, or some of its stream is lost."""
+        """A host has come up or gone down, or some of its stream is lost."""
         self._known.discard(source)
-        self._asked_at.pop(source, None)
+        self._requested_at.pop(source, None)
         self._complete = False
         if source.state is not HostState.UP:
             for offer in list(self._by_source.get(source, {}).values()):
@@ -139,7 +144,7 @@ class Directory:
         else:
             self._all_due |= self._has_anything()
             if after_break:
-                self._ask(source)
+                self._request_offers(source)
         self._clock.wake()
 
     def handle_who(self, source: Source, record: Cursor) -> None:
@@ -152,7 +157,7 @@ class Directory:
         if source is self._roster.own:
             return
         if news.all:
-            self._registry.merge(*news.stored(), is_hearsay=True)
+            self._registry.merge(*news.stored(), is_second_hand=True)
         if source.state is not HostState.UP:
             return
         offers = [_read_offer(source, one) for one in news.offers]
@@ -161,7 +166,7 @@ class Directory:
         if news.all:
             gone = held.keys() - {offer.id for offer in offers}
             self._known.add(source)
-            self._asked_at.pop(source, None)
+            self._requested_at.pop(source, None)
             self._clock.wake()
         for number in sorted(gone & held.keys()):
             self._remove(held[number])
@@ -176,14 +181,15 @@ class Directory:
     def review(self, ready: bool) -> None:
         if self._needed:
             self._complete = self._gather() and ready
-        if self._asked_at and self._clock.now >= self._ask_at:
-            self._ask_at = self._clock.now + self._settings.lease_s / 3
-            self._stream.add(kinds.WHO, [source.incarnation for source in self._asked_at])
-        if self._asked_at:
-            self._clock.wake(self._ask_at)
+        if self._requested_at and self._clock.now >= self._request_at:
+            self._request_at = self._clock.now + self._settings.lease_s / 3
+            self._stream.add(kinds.WHO, [source.incarnation for source in self._requested_at])
+        if self._requested_at:
+            self._clock.wake(self._request_at)
 
     def send_news(self, ready: bool) -> None:
-        """A restarted daemon must not say what it has before its clients are back."""
+        """A restarted daemon must not send its full list before it is `ready`, when its clients are
+        back."""
         all_at = max(self._all_sent_at + self._roster.spacing_s, self._roster.recovery_paused_until)
         if self._all_due and ready and self._clock.now >= all_at:
             self._all_due, self._all_sent_at = False, self._clock.now
@@ -205,15 +211,17 @@ class Directory:
             if source.state is HostState.EXPECTED:
                 complete = False
             elif source.state is HostState.UP and source is not self._roster.own:
-                if source not in self._known and source not in self._asked_at:
-                    self._ask(source)
-                complete &= self._asked_at.get(source, long_ago) <= long_ago
+                if source not in self._known and source not in self._requested_at:
+                    self._request_offers(source)
+                complete &= self._requested_at.get(source, long_ago) <= long_ago
         return complete and all(one.met_at <= long_ago for one in self._engine.members.unjoined())
 
-    def _ask(self, source: Source) -> None:
-        self._asked_at[source] = self._clock.now
-        ask_at = max(self._clock.now + self._roster.spacing_s, self._roster.recovery_paused_until)
-        self._ask_at = min(self._ask_at, ask_at)
+    def _request_offers(self, source: Source) -> None:
+        self._requested_at[source] = self._clock.now
+        request_at = max(
+            self._clock.now + self._roster.spacing_s, self._roster.recovery_paused_until
+        )
+        self._request_at = min(self._request_at, request_at)
 
     def _has_anything(self) -> bool:
         return self._roster.own in self._by_source or not self._registry.is_empty

@@ -1,4 +1,4 @@
-"""Takes clients' records onto the bus, in turn and under back-pressure, and answers flushes."""
+"""Puts clients' records in this host's stream, and applies changes to the owned objects."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +35,7 @@ from odsbus.transports.pgm.engine import Engine
 _BYTES_PER_TURN = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _BATCH_BYTES = cython.declare(cython.Py_ssize_t, BATCH_BYTES)
 _WINDOW_BYTES = cython.declare(cython.Py_ssize_t, WINDOW_BYTES)
-_RARE_RECORD_BYTES = 1024  # What one that leaves the compiled loop counts for, in a turn.
+_RARE_RECORD_BYTES = 1024  # What a record other than a message or a change costs of the budget.
 _MAX_FLUSHES = 65536
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
@@ -44,6 +44,8 @@ _CLIENT_SUBJECTS = cython.declare(cython.Py_ssize_t, 4096)
 
 
 class ClientForwarder:
+    """Takes one frame from each client in turn, under flow control, and replies to flushes."""
+
     def __init__(
         self,
         clock: Clock,
@@ -71,7 +73,7 @@ class ClientForwarder:
         self._make_room = owners.make_room
         # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[Connection, Cursor], None]] = {}
-        self.violated = Signal[Connection, str]()  # It has broken the protocol, and must go.
+        self.protocol_violated = Signal[Connection, str]()  # The client must be disconnected.
         self._floor_at = 0.0
         self._budget = 0
         self._flush_numbers: list[int] = []
@@ -84,7 +86,7 @@ class ClientForwarder:
         self.waiting[connection] = None
 
     def handle_closed(self, connection: Connection, discard: bool) -> None:
-        """What it has sent still goes out, before its objects turn stale."""
+        """A closed client's records still go out, unless discarded. Then its objects turn stale."""
         self.flushing.pop(connection, None)
         if discard:
             connection.inbox.clear()
@@ -104,13 +106,14 @@ class ClientForwarder:
     def poll_deadline(self) -> float:
         if not self.waiting or self._engine.sender.backed_up:
             return INFINITY
-        return self._floor_at if self._backlogs.holding else 0.0
+        return self._floor_at if self._backlogs.throttling else 0.0
 
     def run(self, now: float, sharing: cython.bint) -> None:
-        """Take a turn's worth, or one frame if initial state is `sharing` the wire."""
+        """Forward up to a turn's budget, or only one frame while snapshots are `sharing` the
+        network."""
         self._budget = 1 if sharing else _BYTES_PER_TURN
         while self.waiting and self._budget > 0:
-            if self._backlogs.holding and now < self._floor_at:
+            if self._backlogs.throttling and now < self._floor_at:
                 return
             connection: Connection = next(iter(self.waiting))
             del self.waiting[connection]
@@ -125,7 +128,7 @@ class ClientForwarder:
             if self._stream.batch.size >= _BATCH_BYTES:
                 self._stream.send()
 
-    def answer_flushes(self) -> None:
+    def reply_to_flushes(self) -> None:
         acknowledged = self._engine.acknowledged()
         for connection in list(self.flushing):
             flushes = connection.flushes
@@ -157,7 +160,7 @@ class ClientForwarder:
         except ValueError as error:  # Also a value that it could read but not write.
             connection.inbox.clear()
             self._flush_numbers.clear()
-            self.violated.emit(connection, str(error))
+            self.protocol_violated.emit(connection, str(error))
             return 0
         if self._flush_numbers:
             self._start_flushes(connection, now)
@@ -171,34 +174,32 @@ class ClientForwarder:
         out: Batch = self._stream.batch
         table: dict[bytes, Any] = owners.table
         publisher: bytes = connection.publisher
-        gate: Any = connection.gate
+        access_check: Any = connection.access_check
         record: Cursor = cursor_on(records, 0)
         count: cython.Py_ssize_t = 0
         while record.next():
             count += 1
             record.publisher = publisher
-            if gate is not None and record.contexts_size:
+            if access_check is not None and record.contexts_size:
                 check_no_receipt(record)
             if record.kind == _MESSAGE:
                 if problem_to_publish(record._subject, record._subject_size) is not None:
                     check_publishable_bytes(record.subject())  # It raises, with the subject's name.
-                if gate is None or _is_permitted(connection, record.subject()):
+                if access_check is None or _is_permitted(connection, record.subject()):
                     out.copy(record)
                     connection.has_sent_messages = True
                     connection.subjects.add(record._subject, record._subject_size)
             elif _MESSAGE < record.kind <= _UPDATE:
                 entry: OwnedEntry | None = table.get(record.key())
-                if (
-                    entry is None or entry.writer is not connection
-                ):  # It has been told that it lost.
+                # A client that has lost the object has been told so.
+                if entry is None or entry.writer is not connection:
                     continue
-                if gate is not None:
+                if access_check is not None:
                     _check_is_change(record.subject())
                 if not entry.apply(record, self._make_room):
                     continue
-                if (
-                    entry.marked == _MARKED and record.contexts_size
-                ):  # Only a live one is confirmed.
+                # Watches confirm a change only if the object is live, so announce that first.
+                if entry.marked == _MARKED and record.contexts_size:
                     owners.mark(entry, kinds.LIVE)
                 out.copy(record)
                 entry._writes += 1
@@ -219,7 +220,7 @@ class ClientForwarder:
     def _handle(self, connection: Connection, record: Cursor) -> None:
         kind, owners = record.kind, self._owners
         self._budget -= _RARE_RECORD_BYTES
-        if connection.gate and not connection.gate.passes(record):
+        if connection.access_check and not connection.access_check.passes(record):
             return
         if handler := self.handlers.get(kind):
             handler(connection, record)
@@ -239,10 +240,12 @@ class ClientForwarder:
                 )
             elif entry:
                 subject = modify_prefix(entry.key) + b"delete"
-                self._forward(record, subject, None, owners.bury(entry, kinds.DELETED))
+                self._forward(
+                    record, subject, None, owners.replace_with_tombstone(entry, kinds.DELETED)
+                )
         elif kind == kinds.UNMERGED:
             claim = record.claim()._replace(status=kinds.CONFLICT)
-            claim = claim._replace(epoch=owners.credible(claim.epoch))
+            claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch))
             self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
         elif kind == kinds.RESTORED:
             self._restoration.finish_restoring(connection)
@@ -285,10 +288,10 @@ def _checked_key(record: Cursor) -> bytes:
 
 @cython.cfunc
 def _check_is_change(subject: bytes) -> cython.int:
-    """Its key was made without the first token and the verb, but subscribers go by those too."""
+    """The key ignores the subject's first and third tokens, but subscriptions match those too."""
     start: cython.p_char = subject
     verb: cython.Py_ssize_t = 4
-    while start[verb] != ord("."):  # It has one here, or it would have had no key.
+    while start[verb] != ord("."):  # The subject has this dot, or it would have had no key.
         verb += 1
     if memcmp(start, b"ODS.", 4) or memcmp(start + verb, b".modify.", 8):
         raise DecodeError("a change has a subject that is not its object's")
@@ -299,8 +302,8 @@ def _check_is_change(subject: bytes) -> cython.int:
 def _is_permitted(connection: Any, subject: bytes) -> cython.bint:
     subjects: set[bytes] = connection.permitted
     if subject not in subjects:
-        if not connection.gate.publishable.covers(subject):
-            connection.gate.drop(subject)
+        if not connection.access_check.publishable.covers(subject):
+            connection.access_check.drop(subject)
             return False
         if len(subjects) >= _CLIENT_SUBJECTS:
             subjects.clear()

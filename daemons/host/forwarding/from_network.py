@@ -1,4 +1,4 @@
-"""The bus's own records, from any host's stream: state, claims, asks and their answers."""
+"""Delivers the records of every host's stream, this host's own included."""
 
 from collections.abc import Callable
 
@@ -36,6 +36,9 @@ _PREFIX = cython.declare(bytes, BATCH_PREFIX)
 
 
 class NetworkForwarder:
+    """Copies messages to subscriptions and changes to RealPublishers, and hands every other record
+    to its subsystem."""
+
     def __init__(
         self,
         engine: Engine,
@@ -44,7 +47,7 @@ class NetworkForwarder:
         conflicts: Conflicts,
         publishers: RealPublishers,
         registration: Registration,
-        keeping: LastKnownState,
+        last_known: LastKnownState,
         unmerged: UnmergedVersions,
         clock: Clock,
     ) -> None:
@@ -60,7 +63,7 @@ class NetworkForwarder:
         self._subscriptions = registration.subscriptions
         self._watches = registration.watches
         self._watched = publishers.table
-        self._keeping = keeping
+        self._last_known = last_known
         self._unmerged = unmerged
         self._clock = clock
         self._unpacking = False
@@ -80,7 +83,6 @@ class NetworkForwarder:
         self.deliver(self._own, payload)
 
     def _route(self, source: Source, records: bytes, start: cython.Py_ssize_t) -> None:
-        """Give the records of a host's stream to those here who want them."""
         route = source.route
         subscriptions: Subscriptions = self._subscriptions if route is None else route.subscriptions
         watched: dict[bytes, RealPublisher] = self._watched
@@ -113,7 +115,7 @@ class NetworkForwarder:
             self._handle_object(source, record)
         elif kind == kinds.REMEMBERED:
             if source.trusted and source.is_near:
-                self._keeping.handle_record(record)
+                self._last_known.handle_record(record)
         elif kind == kinds.UNMERGED:
             if source.is_near:
                 self._handle_unmerged(record)
@@ -122,9 +124,10 @@ class NetworkForwarder:
         elif handler := self.handlers.get(kind):
             handler(source, record)
         elif kind == kinds.PACKED:
-            source.has_objects |= source.facts.any_domain  # Else it has said whether it has any.
-            # An answer has nothing new for a host that has asked for nothing.
-            # But from another site, it may be the first news of a rival for what this one owns.
+            # Otherwise the host has listed its domains.
+            source.has_objects |= source.facts.any_domain
+            # Skip a snapshot that this host has not requested, unless it is from another site: it
+            # may then be the first sign of a second owner of an object here.
             is_news = source.pending or (source.route and self._owners.table)
             if is_news and not self._unpacking:
                 self._unpack(source, record.value())
@@ -151,7 +154,7 @@ class NetworkForwarder:
 
     def _handle_unmerged(self, record: Cursor) -> None:
         key, claim = self._read_object(record)
-        if not claim.history or self._conflicts.answer_unmerged(key, claim):
+        if not claim.history or self._conflicts.handle_unmerged(key, claim):
             return
         watches = [one for one in self._publishers.watches.match(key) if one.role]
         self._unmerged.handle_record(key, claim, record, is_wanted=bool(watches))
@@ -168,19 +171,21 @@ class NetworkForwarder:
             self._unmerged.handle_claim(key, claim)
         if kind == kinds.RIVAL:
             if source.trusted:
-                self._conflicts.contest(key, claim, is_hearsay=True)
+                self._conflicts.contest(key, claim, is_second_hand=True)
             return
-        if claim.host == source.host:  # Else it passes on a deletion for a host that is gone.
+        # Otherwise the sender repeats a deletion by a host that is gone.
+        if claim.host == source.host:
             source.has_objects, domain = True, key.partition(b".")[0].decode(errors="replace")
             if domain not in source.facts.domains:
                 self._roster.expected.note_domains(source, [domain])
         is_deletion = claim.status >= kinds.DELETED
         if not (source.trusted or is_deletion):
-            # Old news, which could show a lost object as live. The answer to come replaces it.
+            # The record may be out of date, and show a lost object as live. The requested snapshot
+            # replaces it.
             source.missed_changes |= source.state is not HostState.UP
             return
         if source is not self._roster.own:
-            self._conflicts.contest(key, claim, is_hearsay=False)
+            self._conflicts.contest(key, claim, is_second_hand=False)
         if is_deletion:
             self._publishers.handle_delete(key, claim)
         elif kind == kinds.STATUS:

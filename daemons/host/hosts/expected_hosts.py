@@ -52,6 +52,8 @@ class Cause(StrEnum):
 
 
 class Forgotten(NamedTuple):
+    """Why a host is no longer expected, and since which generation."""
+
     generation: int
     cause: Cause
 
@@ -77,11 +79,13 @@ def placeholder_id(name: str) -> int:
 
 
 class ExpectedHosts:
+    """Adds, forgets and saves expected hosts, and merges in the lists of other hosts."""
+
     def __init__(
         self,
         sources: dict[int, Source],
         own: Source,
-        remembered: SavedState,
+        saved_state: SavedState,
         engine: Engine,
         stream: Stream,
         disk: WriteQueue,
@@ -101,7 +105,7 @@ class ExpectedHosts:
         self._configured: set[str] = set()
         self._sent_at = -_NEVER
         self._is_list_due = False
-        self._load(remembered, now)
+        self._load(saved_state, now)
 
     def configure(self, names: Iterable[str], now: float) -> None:
         self._configured = set(names)
@@ -120,10 +124,10 @@ class ExpectedHosts:
 
     # What this host finds out by itself.
 
-    def handle_up(self, source: Source, tells_its_domains: bool) -> None:
+    def handle_up(self, source: Source, reports_domains: bool) -> None:
         if gone := self.forgotten.pop(source.host, None):
             source.generation = gone.generation + 1
-        if source.is_near and not tells_its_domains:
+        if source.is_near and not reports_domains:
             source.facts.any_domain = True
         elif source.is_near and not source.facts.revision:
             source.facts.any_domain, source.has_objects = False, bool(source.facts.domains)
@@ -155,7 +159,8 @@ class ExpectedHosts:
             self._disk.write("host_facts", source.host, json.dumps(saved.as_dict()))
 
     def may_forget(self, source: Source) -> bool:
-        """Without an operator. That must not take a witness from a standby group."""
+        """Whether a host may be forgotten without an operator. A standby group must keep its
+        witnesses."""
         if self._must_keep(source):
             return False
         near = [one for one in self.sources.values() if one.is_near]
@@ -231,7 +236,7 @@ class ExpectedHosts:
         if gone and gone.generation > generation:
             return
         facts = facts_of(news)
-        if source is self.own:  # Its last writes to the disk may have been lost.
+        if source is self.own:  # This host's last writes to its disk may have been lost.
             source.generation = max(source.generation, generation)
             self.note_domains(source, sorted(facts.domains))
             return
@@ -241,7 +246,7 @@ class ExpectedHosts:
             source.facts.any_domain = facts.any_domain
         before = (source.generation, source.has_objects)
         source.generation = max(source.generation, generation)
-        # What a peer only presumes of a host must not outlast that host's own word.
+        # A third host's guess must not override what the host has said about itself.
         if facts.revision or not (source.facts.revision or source.state is HostState.UP):
             source.has_objects |= news.has_objects
         if source.facts.merge(facts) or before != (source.generation, source.has_objects):
@@ -314,12 +319,12 @@ class ExpectedHosts:
             del self.forgotten[oldest]
             self._disk.write("forget_facts", oldest)
 
-    def _load(self, remembered: SavedState, now: float) -> None:
-        for host, (name, silent_s) in remembered.roster.items():
+    def _load(self, saved_state: SavedState, now: float) -> None:
+        for host, (name, silent_s) in saved_state.roster.items():
             source = self.sources[host] = Source(host, name, HostState.EXPECTED, now - silent_s)
             source.known_at, source.expected_until = now, now + self._settings.lease_s
             source.has_objects = source.facts.any_domain = True  # Unless more was saved.
-        for host, text in remembered.facts.items():
+        for host, text in saved_state.facts.items():
             try:
                 if known := self.sources.get(host):
                     saved = _SavedHost.read(json.loads(text))
@@ -331,7 +336,7 @@ class ExpectedHosts:
                     )
             except ValueError:  # It is damaged. The host then counts for every domain.
                 continue
-        self.own.facts.groups, self.own.facts.revision = set(), remembered.starts << 31 | 1
+        self.own.facts.groups, self.own.facts.revision = set(), saved_state.starts << 31 | 1
 
 
 def _read_forgotten(host: ForgottenHost | _SavedForgottenHost) -> Forgotten:

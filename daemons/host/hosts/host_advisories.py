@@ -36,13 +36,13 @@ class HostAdvisories:
 
     def report_change(self, peer: Identity, change: PeerChange) -> None:
         name, advisories = peer.name, self._advisories
-        pace, hearing = f"pace of {peer.host}", f"hearing of {peer.host}"
+        slow, hearing = f"slow {peer.host}", f"hearing of {peer.host}"
         if change in (PeerChange.SLOW, PeerChange.LOSSY):
             why = "keeps losing packets" if change is PeerChange.LOSSY else "does not keep up"
             text = f"{name} {why}: it no longer holds the pace, and its repairs are rate-capped"
-            advisories.begin(pace, "host.slow", text, host=name)
+            advisories.begin(slow, "host.slow", text, host=name)
         elif change is PeerChange.RECOVERED:
-            advisories.end(pace, "host.recovered", f"{name} holds the pace again", host=name)
+            advisories.end(slow, "host.recovered", f"{name} holds the pace again", host=name)
         elif change is PeerChange.DEAF:
             text = f"multicast is one-way: {name} is heard here, but does not hear this host"
             advisories.begin(hearing, "multicast.one_way", text, host=name)
@@ -81,7 +81,7 @@ class HostAdvisories:
         self._advisories.clear(_NO_PEER)
 
     def clear_down(self, source: Source) -> None:
-        self._advisories.clear(f"pace of {source.host}")
+        self._advisories.clear(f"slow {source.host}")
         self._advisories.clear(f"hearing of {source.host}")
 
     def clear_forgotten(self, name: str, others_missing: bool) -> None:

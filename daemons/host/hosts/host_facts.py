@@ -7,6 +7,8 @@ from odsbus._protocol.messages.hosts import MAX_DOMAINS, GroupTerm, HostDescript
 
 @dataclass(slots=True)
 class HostFacts:
+    """The domains in which a host has owned objects, and its standby groups and terms."""
+
     domains: set[str] = field(default_factory=set)  # In which it has ever owned objects.
     any_domain: bool = False  # `domains` may be incomplete.
     # Only the host itself changes the next two. Of two copies, that of the higher revision holds.

@@ -1,4 +1,4 @@
-"""What a change in another host's standing means for objects, subscribers and operators."""
+"""Tracks whether each host is up, and signals what a change means for objects and subscriptions."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from odsbus.daemons.host.hosts.host_advisories import HostAdvisories
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, Source, spacing_s
 from odsbus.daemons.host.saved_state import WriteQueue
-from odsbus.daemons.host.settings import PATIENCE, Settings
+from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
 from odsbus.daemons.host.signals import Signal
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
@@ -22,7 +22,8 @@ from odsbus.transports.pgm.events import PeerChange
 
 
 class Roster:
-    """Keeps the state of every known host, and says what each change in it means."""
+    """Turns the engine's and the routes' events about hosts into states, signals and snapshot
+    requests."""
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class Roster:
         advisories: Advisories,
         disk: WriteQueue,
         expected: ExpectedHosts,
-        asks: SnapshotRequests,
+        requests: SnapshotRequests,
         subscriptions: Subscriptions,
     ) -> None:
         self.expected = expected
@@ -42,16 +43,16 @@ class Roster:
         # A host has come up or gone down. The flag says that some of its stream was missed.
         self.state_changed = Signal[Source, bool]()
         self.changed = Signal[Source, PeerChange | None]()  # By cause. None means forgotten.
-        self.objects_doubted = Signal[Source, int]()  # They are stale, with that status.
+        self.objects_stale = Signal[Source, int]()  # They are stale, with that status.
         self.objects_given_up = Signal[Source]()  # An operator has forgotten their host.
         self.changes_lost = Signal[str]()  # Watches are owed a Gap, with that reason.
-        self.messages_lost = Signal[Route | None, str]()  # So are subscriptions.
+        self.messages_lost = Signal[Route | None, str]()  # Subscriptions are owed a Gap.
         self._clock = clock
         self._settings = settings
         self._engine = engine
         self._advisories = HostAdvisories(advisories, settings, self.sources)
         self._disk = disk
-        self._asks = asks
+        self._requests = requests
         self._subscriptions = subscriptions
         self._needs_peer = False
         self._lost_at = -math.inf
@@ -63,7 +64,7 @@ class Roster:
 
     @property
     def lacks_any_peer(self) -> bool:
-        """It is on a network, has heard no host since it started, and knows of none."""
+        """Whether this host is on a network, but has neither heard nor been told of another."""
         return self._needs_peer and sum(one.is_near for one in self.sources.values()) == 1
 
     @property
@@ -75,15 +76,15 @@ class Roster:
 
     @property
     def recovery_paused_until(self) -> float:
-        """Until when nothing that was lost is asked for again."""
-        return self._asks.paused_until
+        """Until this time, no snapshots or offers are requested to make up for a loss."""
+        return self._requests.paused_until
 
     @property
     def spacing_s(self) -> float:
         return spacing_s(len(self.sources))
 
-    def is_heard(self, source: Source, share: float = PATIENCE) -> bool:
-        """Whether its stream has been current within that share of the lease."""
+    def is_heard(self, source: Source, share: float = RESPONSIVE_SHARE) -> bool:
+        """Whether the host's stream has been current within that share of the lease."""
         peer = self._engine.members.peers.get(source.incarnation)
         if peer is None or source.state is not HostState.UP:
             return source is self.own
@@ -114,24 +115,24 @@ class Roster:
     def others_missing(self) -> bool:
         return any(one.state is not HostState.UP and one.is_near for one in self.sources.values())
 
-    def are_answered(self, ask: int, now: float) -> bool:
-        """Whether a watch that waits for that ask has all that it can get for now."""
-        strangers = self._engine.members.unjoined()
-        is_joining = any(now - one.met_at < self._settings.lease_s for one in strangers)
-        return not is_joining and self._asks.are_answered(ask, now)
+    def are_served(self, request_number: int, now: float) -> bool:
+        """Whether a watch that waits for that snapshot request has all that it can get for now."""
+        unjoined = self._engine.members.unjoined()
+        is_joining = any(now - one.met_at < self._settings.lease_s for one in unjoined)
+        return not is_joining and self._requests.are_served(request_number, now)
 
     def missing(self, now: float) -> MissingHosts:
         absent = [one for one in self.sources.values() if one.name and self._is_missing(one, now)]
         names = {one.name for one in absent}
         for source in absent:
-            source.was_named = source.state is not HostState.UP
+            source.was_reported_missing = source.state is not HostState.UP
         is_unknown = self.lacks_any_peer
         if is_unknown:
             names.add(ANY_OTHER_HOST)
-        for stranger in self._engine.members.unjoined():
-            if now - stranger.met_at >= self._settings.lease_s:
-                names.add(stranger.identity.name)
-                is_unknown |= all(one.host != stranger.identity.host for one in absent)
+        for unjoined_host in self._engine.members.unjoined():
+            if now - unjoined_host.met_at >= self._settings.lease_s:
+                names.add(unjoined_host.identity.name)
+                is_unknown |= all(one.host != unjoined_host.identity.host for one in absent)
         if is_unknown or any(one.facts.any_domain for one in absent):
             return MissingHosts(sorted(names), None)
         return MissingHosts(
@@ -140,7 +141,7 @@ class Roster:
 
     def _is_missing(self, source: Source, now: float) -> bool:
         if source.state is HostState.UP:
-            return source.is_late or self._asks.is_overdue(source, now)
+            return source.is_late or self._requests.is_overdue(source, now)
         return source.state is not HostState.EXPECTED
 
     def handle_change(self, peer: Identity, change: PeerChange, now: float) -> None:
@@ -165,12 +166,12 @@ class Roster:
         else:
             self._advisories.report_change(peer, change)
 
-    def meet_far(self, source: Source, peer: Identity, is_up: bool, now: float) -> None:
-        """A route says how a host of its site stands. What that sent before may be missing."""
+    def handle_far_host(self, source: Source, peer: Identity, is_up: bool, now: float) -> None:
+        """A route reports a far host's state. The host's earlier records may be missing."""
         if source.state is HostState.UP and not (is_up and source.incarnation == peer.incarnation):
             self._handle_break(source, PeerChange.ENDED if is_up else PeerChange.LAPSED, now)
         if source.incarnation != peer.incarnation:
-            self._begin_run(source, peer)
+            self._begin_incarnation(source, peer)
         if not source.name:
             source.since = now
         source.name = peer.name
@@ -180,22 +181,22 @@ class Roster:
             self._come_up(source, True, now)
 
     def cut_off(self, source: Source, now: float) -> None:
-        """The route to a far host has failed. That is told once, for its whole site."""
+        """The route to a far host has failed. `Routes` reports that once, for the whole site."""
         source.state, source.since = HostState.SILENT, now
-        source.missed_changes |= source.has_objects and bool(self._asks.patterns)
+        source.missed_changes |= source.has_objects and bool(self._requests.patterns)
         self._disk.write("host_silent", source.host)
         self._go_down(source, kinds.SITE_LOST)
 
     def handle_undecodable(self, source: Source, now: float) -> None:
-        # Asking again at once could bring the same bytes, without end.
-        self._asks.paused_until = now + self._settings.heartbeat_s
+        # An immediate request could bring the same bad bytes, without end.
+        self._requests.paused_until = now + self._settings.heartbeat_s
         self._handle_loss(source, now)
 
     def _handle_loss(self, source: Source, now: float) -> None:
         # Recovery adds traffic, which can be lost in turn. Without a pause that would never end.
         heartbeat_s = self._settings.heartbeat_s
-        if now - self._lost_at < heartbeat_s and now >= self._asks.paused_until:
-            self._asks.paused_until = now + heartbeat_s / 4
+        if now - self._lost_at < heartbeat_s and now >= self._requests.paused_until:
+            self._requests.paused_until = now + heartbeat_s / 4
         self._lost_at = now
         reason = f"data from {source.name} was lost"
         self._advisories.report_loss(source, reason)
@@ -203,7 +204,7 @@ class Roster:
         self.changed.emit(source, PeerChange.LOST)
         if source.state is HostState.UP:
             self.changes_lost.emit(reason)
-            self.objects_doubted.emit(source, kinds.DATA_LOST)
+            self.objects_stale.emit(source, kinds.DATA_LOST)
             self._resync(source, True, now)
         else:
             source.missed_changes = True
@@ -247,7 +248,7 @@ class Roster:
         return source.has_left or now - source.since > self._settings.remember_s
 
     def _is_replaced(self, source: Source, now: float) -> bool:
-        """A host of its name has started for the first time since: it lost its state folder."""
+        """Whether a new host of that name has started since, as when a state folder is lost."""
         last = self._engine.members.peers.get(source.incarnation)
         heard_at = last.heard_at if last else source.since - self._settings.lease_s
         starts = [(self._engine.identity, self._engine.started_at)] + [
@@ -271,7 +272,7 @@ class Roster:
         self._advisories.clear_forgotten(name, self.others_missing())
 
     def _release(self, source: Source) -> None:
-        """It is forgotten, or known only from the objects that a watch remembers."""
+        """Drop a host that is forgotten, or is known only from the objects that a watch remembers."""
         forgotten = self.expected.forgotten.get(source.host)
         if source.objects and forgotten and forgotten.cause is Cause.OPERATOR:
             self.objects_given_up.emit(source)
@@ -282,26 +283,26 @@ class Roster:
         if source.route and source.state is HostState.UP:
             self.cut_off(source, now)
         was_far, source.route = source.is_far, None
-        self._begin_run(source, peer)
+        self._begin_incarnation(source, peer)
         self._come_up(source, was_far, now)
 
-    def _begin_run(self, source: Source, peer: Identity) -> None:
+    def _begin_incarnation(self, source: Source, peer: Identity) -> None:
         if not source.name:
             source.known_at = self._clock.now
-        source.previous = (source.incarnation, source.delivered_upto, source.has_holes)
+        source.previous = (source.incarnation, source.delivered_upto, source.has_gaps)
         source.incarnation, source.name, source.delivered_upto = peer.incarnation, peer.name, None
         source.restored = set()
         source.trusted_from = 0
         source.has_published = False
 
     def _come_up(self, source: Source, after_break: bool, now: float) -> None:
-        was_missing, source.has_left, source.has_holes = source.was_named, False, False
-        source.state, source.since, source.was_named = HostState.UP, now, False
+        was_missing, source.has_left, source.has_gaps = source.was_reported_missing, False, False
+        source.state, source.since, source.was_reported_missing = HostState.UP, now, False
         if source.missed_changes:
             self.changes_lost.emit(f"{source.name} was out of reach")
             source.missed_changes = False
         peer = self._engine.members.peers.get(source.incarnation)
-        self.expected.handle_up(source, tells_its_domains=not peer or peer.echoes is not None)
+        self.expected.handle_up(source, reports_domains=not peer or peer.echoes is not None)
         self._advisories.report_up(source)
         if source.is_near:
             self._needs_peer = False
@@ -312,7 +313,7 @@ class Roster:
 
     def _resync(self, source: Source, after_break: bool, now: float) -> None:
         self.state_changed.emit(source, after_break)
-        self._asks.resync(source, after_break, now)
+        self._requests.resync(source, after_break, now)
 
     def _handle_break(self, source: Source, change: PeerChange, now: float) -> None:
         if change is PeerChange.LOST:
@@ -346,18 +347,18 @@ class Roster:
                 self.expected.forget(source, Cause.IDLE)
 
     def _go_down(self, source: Source, status: int) -> None:
-        source.has_holes |= source.resynced_by in source.pending
+        source.has_gaps |= source.resynced_by in source.pending
         source.pending.clear()
         self.state_changed.emit(source, True)
         self._advisories.clear_down(source)
-        self.objects_doubted.emit(source, status)
+        self.objects_stale.emit(source, status)
 
     def has_sent_messages(self, source: Source) -> bool:
-        """Or something that has not come, and may be one."""
+        """Also true if some of the host's packets are missing, since they may hold messages."""
         peer = self._engine.members.peers.get(source.incarnation)
         return source.has_published or (peer is not None and peer.window.next < peer.window.end)
 
     def _may_have_lost_messages(self, source: Source, was_up: bool) -> bool:
-        """A host that only ever listened costs nobody a gap, unless its run ended out of reach."""
+        """A host that never published causes no gap, unless it restarted while out of reach."""
         on_objects = source.has_objects and self._subscriptions.on_objects > 0
         return not was_up or self.has_sent_messages(source) or on_objects

@@ -1,4 +1,4 @@
-"""What may cross a circuit in one direction."""
+"""The subjects and objects that routers let through a circuit in one direction."""
 
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import Patterns, narrowed

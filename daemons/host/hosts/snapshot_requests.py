@@ -1,4 +1,4 @@
-"""Asks the other hosts for snapshots of their objects, and tracks which have answered."""
+"""Numbers this host's snapshot requests, and tracks which hosts have served them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.signals import Signal
 
-_PATTERNS_PER_ASK = 1000
+_PATTERNS_PER_REQUEST = 1000
 
 
 class SnapshotRequests:
-    """Asks each host until its answer begins. Numbers only grow."""
+    """Batches patterns into requests, and repeats each until every host's snapshot has begun."""
 
     def __init__(self, sources: dict[int, Source], settings: Settings) -> None:
         self.next_number = 1
@@ -25,48 +25,52 @@ class SnapshotRequests:
         self._settings = settings
         self.made = Signal[SnapshotRequest]()
         self.patterns: Counter[bytes] = Counter()  # Of the open watches.
-        self.wanted: dict[bytes, None] = {}
+        self.new_patterns: dict[bytes, None] = {}
 
-    def want(self, pattern: bytes, now: float) -> int:
-        """Ask every host for the objects that match, soon. Returns the number of the ask."""
-        if len(self.wanted) >= _PATTERNS_PER_ASK:
+    def request_all(self, pattern: bytes, now: float) -> int:
+        """Request the matching objects from every host, soon. Returns the request's number."""
+        if len(self.new_patterns) >= _PATTERNS_PER_REQUEST:
             self.flush(now)
-        self.wanted[pattern] = None
+        self.new_patterns[pattern] = None
         return self.next_number
 
     def flush(self, now: float) -> None:
-        if self.wanted:
-            patterns, self.wanted = list(self.wanted), {}
+        if self.new_patterns:
+            patterns, self.new_patterns = list(self.new_patterns), {}
             up = [source for source in self._sources.values() if source.state is HostState.UP]
-            self._ask(up, patterns, False, 0, now)
+            self._request(up, patterns, False, 0, now)
 
     def resync(self, source: Source, after_break: bool, now: float) -> None:
-        """Ask one host for everything, in place of what it still owed."""
+        """Request all watched objects from one host, in place of its pending requests."""
         self.flush(now)
         source.pending.clear()
         if after_break:
             source.trusted_from = self.next_number
-        for index, some in enumerate(list(slices(list(self.patterns), _PATTERNS_PER_ASK)) or [[]]):
+        for index, some in enumerate(
+            list(slices(list(self.patterns), _PATTERNS_PER_REQUEST)) or [[]]
+        ):
             if some or after_break:
                 self._last_resync = source.resynced_by = self.next_number
-                self._ask([source], list(some), after_break and not index, source.incarnation, now)
+                self._request(
+                    [source], list(some), after_break and not index, source.incarnation, now
+                )
 
     def repeat(self, now: float) -> None:
         for source in self._sources.values():
-            for ask in source.pending.values():
-                if source.host not in ask.begun and ask.repeat_at <= now:
-                    ask.repeat_at = now + self._settings.lease_s / 3
-                    self._queue(ask)
+            for request in source.pending.values():
+                if source.host not in request.begun and request.repeat_at <= now:
+                    request.repeat_at = now + self._settings.lease_s / 3
+                    self._queue(request)
 
     def poll_due(self, now: float) -> list[SnapshotRequest]:
-        """The asks to send now, without those that later ones have replaced."""
+        """The requests to send now, without those that later ones have replaced."""
         owed = {number for source in self._sources.values() for number in source.pending}
-        due, self._unsent = [ask for ask in self._unsent if ask.number in owed], []
+        due, self._unsent = [request for request in self._unsent if request.number in owed], []
         self._sent_at, self.due_at = now, float("inf")
         return due
 
-    def are_answered(self, number: int, now: float) -> bool:
-        """Whether each host has answered the asks up to `number`, or has had its time for that."""
+    def are_served(self, number: int, now: float) -> bool:
+        """Whether each host has served the requests up to `number`, or has had a lease to begin."""
         number = max(number, self._last_resync)
         for source in self._sources.values():
             if source.state is HostState.EXPECTED:
@@ -74,7 +78,7 @@ class SnapshotRequests:
             owed = next(iter(source.pending.values()), None)
             if not (source.state is HostState.UP and owed and owed.number <= number):
                 continue
-            if source.host in owed.begun or now - owed.asked_at < self._settings.lease_s:
+            if source.host in owed.begun or now - owed.requested_at < self._settings.lease_s:
                 return False
         return True
 
@@ -83,24 +87,24 @@ class SnapshotRequests:
         owed = next(iter(source.pending.values()), None)
         if owed is None:
             return False
-        # A long answer for a new watch is no fault, and the other watches do not need it.
+        # A long snapshot for a new watch is no fault, and the other watches do not need it.
         is_wanted = source.host not in owed.begun or owed.number <= source.resynced_by
-        if is_wanted and now - owed.asked_at >= self._settings.lease_s:
+        if is_wanted and now - owed.requested_at >= self._settings.lease_s:
             source.missing_upto = max(source.missing_upto, owed.number)
         return owed.number <= source.missing_upto
 
-    def _ask(
+    def _request(
         self, sources: Iterable[Source], patterns: list[bytes], claims: bool, of: int, now: float
     ) -> None:
-        ask = SnapshotRequest(
+        request = SnapshotRequest(
             self.next_number, patterns, claims, of, now, now + self._settings.lease_s / 3
         )
         self.next_number += 1
         for source in sources:
-            source.pending[ask.number] = ask
-        self.made.emit(ask)
-        self._queue(ask)
+            source.pending[request.number] = request
+        self.made.emit(request)
+        self._queue(request)
 
-    def _queue(self, ask: SnapshotRequest) -> None:
-        self._unsent.append(ask)
+    def _queue(self, request: SnapshotRequest) -> None:
+        self._unsent.append(request)
         self.due_at = max(self._sent_at + spacing_s(len(self._sources)), self.paused_until)

@@ -1,4 +1,4 @@
-"""The hosts that objects can come from, this one included, and the asks for their state."""
+"""The records of hosts, of the snapshots that they owe this host, and of routes to other sites."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -15,14 +15,17 @@ MAX_SOURCES = 4096
 
 
 def spacing_s(hosts: int) -> float:
-    """The least time between a host's packets of asks, and between its answers.
+    """The least time between a host's packets of snapshot requests, and between its snapshots.
 
-    Every host hears them all, so on a large bus each packet must serve many.
+    Every host receives them all, so on a large bus each one must serve many watches.
     """
     return min(0.01 * max(0, hosts - 2), 0.25)
 
 
 class HostState(Enum):
+    """Whether a host is heard. A silent one may only be cut off; one that is gone has left or
+    restarted."""
+
     EXPECTED = "expected"  # Known from the disk or from another host, and not yet heard.
     UP = "up"
     SILENT = "silent"
@@ -31,17 +34,21 @@ class HostState(Enum):
 
 @dataclass(slots=True, eq=False)
 class SnapshotRequest:
+    """One of this host's requests for initial state."""
+
     number: int
     patterns: list[bytes]
     claims: bool
-    of: int  # The run that is asked, or 0 for all.
-    asked_at: float
+    of: int  # The incarnation that is to reply, or 0 for all.
+    requested_at: float
     repeat_at: float
-    begun: set[int] = field(default_factory=set)  # The hosts whose answer has begun.
+    begun: set[int] = field(default_factory=set)  # The hosts whose snapshot has begun.
 
 
 @dataclass(slots=True, eq=False)
 class Source:
+    """What this host knows of one host, which may be itself or at another site."""
+
     host: int
     name: str  # Empty if it is known only from the objects that a watch remembers.
     state: HostState
@@ -50,7 +57,8 @@ class Source:
     # Replaced whenever some of its changes may have been missed. An object is kept current by its
     # changes only while it holds the present token.
     token: object = field(default_factory=object)
-    # After a break, what it says of objects counts again from the answer to this ask on.
+    # After a loss, its records about objects are trusted again once the snapshot for this request
+    # begins.
     trusted_from: int = 0
     begun: int = 0
     pending: dict[int, SnapshotRequest] = field(default_factory=dict)
@@ -61,24 +69,24 @@ class Source:
     facts: HostFacts = field(default_factory=HostFacts)
     generation: int = 0  # Rises when it is forgotten, and when it comes back after that.
     expected_until: float = 0.0
-    # It counts as missing until it has answered the asks up to this number.
+    # It counts as missing until it has served the requests up to this number.
     missing_upto: int = 0
     echoed_at: float = -float("inf")  # Up to when it is known to have heard this host.
     known_at: float = 0.0  # When this host learned of it.
     # Every host with a member of a standby group must have heard of it, so it may be a witness.
     is_voter: bool = False
     delivered_upto: int | None = None  # The sequence number after the last batch of its stream.
-    has_holes: bool = False  # It went down before it had made up for a break in its stream.
-    # Its previous incarnation, how far that was delivered, and whether with holes.
+    has_gaps: bool = False  # It went down before a snapshot had made up for a loss in its stream.
+    # Its previous incarnation, with that one's `delivered_upto` and `has_gaps`.
     previous: tuple[int, int | None, bool] = (0, None, False)
     has_left: bool = False  # Its daemon was stopped, and has not been heard since.
-    was_named: bool = False  # As missing, since it went down.
-    resynced_by: int = 0  # The last ask for all that it has.
+    was_reported_missing: bool = False  # Since it went down.
+    resynced_by: int = 0  # The last request for all its watched objects.
     missed_changes: bool = False
     as_of: float = 0.0  # All that its owners did before then has come here.
     is_late: bool = False  # It is heard, but `as_of` is more than a lease ago.
     route: "Route | None" = None  # By which a host of another site is heard.
-    # How far each of its runs has been heard that way, and when.
+    # By incarnation: how far its stream has come by any route, and when.
     relayed_ends: dict[int, tuple[int, float]] = field(default_factory=dict)
 
     @property
@@ -108,6 +116,8 @@ class MissingHosts(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Route:
+    """The way to another site, through one relay of this site."""
+
     id: int
     epoch: int
     site: str
@@ -121,10 +131,12 @@ class Route:
     freshness: Freshness | None = None  # Of the far site's objects, once its relay has said.
     is_late: bool = False
     late_since: float = 0.0
-    confirmed: int = 0  # This host's wants up to that number are in effect.
-    # Only a subscription whose want is in effect gets anything, or it could get just some of it.
+    confirmed: int = 0  # The relay has applied this host's interest up to this number.
+    # A subscription is added once the relay has applied its interest. Before that, it could get
+    # some of its messages and miss others.
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
-    waiting: dict[Channel, int] = field(default_factory=dict)  # For that number.
+    # With the interest number that each awaits.
+    waiting: dict[Channel, int] = field(default_factory=dict)
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The data plane: one thread that owns the host's core and does its socket I/O.
+"""The event loop: one thread that owns the host's core and does its socket I/O.
 
 It is a plain epoll loop, since waking through trio's scheduler would add half to the latency.
 """
@@ -34,13 +34,15 @@ from odsbus.transports.carrier import Carrier
 from odsbus.transports.certified.ledger import Task
 
 _UNREAD_REPLIES_BYTES = 64 * 1024 * 1024
-_LAST_WORDS_S = 0.5
+_CLOSE_TIMEOUT_S = 0.5
 _ACCEPT_PAUSE_S = 0.2
 
 
 @cython.final
 @cython.cclass
 class _Client:
+    """A client's socket, and the bytes that wait to be written to it."""
+
     number: int
     socket: Any
     descriptor: cython.int
@@ -60,7 +62,10 @@ class _Client:
 @cython.final
 @cython.cclass
 class EventLoop:
-    """Other threads reach the core through `call`. `report` runs after each step that has news."""
+    """Feeds the core its input, and writes its output. Other threads reach the core through `call`.
+
+    `report` runs after each step that has something to log or save, or that makes the host ready.
+    """
 
     host = cython.declare(Host, visibility="readonly")
     carrier = cython.declare(object, visibility="readonly")
@@ -283,7 +288,7 @@ class EventLoop:
         while client.unsent_bytes:
             data: bytes = client.unsent[0]
             end: cython.Py_ssize_t = write_some(client.descriptor, data, client.sent)
-            if end < 0:  # It has gone, but what it sent last may still wait to be read.
+            if end < 0:  # The client has gone, but its last input may still wait to be read.
                 end = len(data)
             client.unsent_bytes -= end - client.sent
             client.sent = end
@@ -298,7 +303,7 @@ class EventLoop:
     def _tidy(self, now: float) -> None:
         client: _Client
         for client in list(self._closing):
-            if not client.unsent_bytes or now - client.closing_since > _LAST_WORDS_S:
+            if not client.unsent_bytes or now - client.closing_since > _CLOSE_TIMEOUT_S:
                 self._close(client)
         if now >= self._accept_again_at:
             self._accept_again_at = INFINITY

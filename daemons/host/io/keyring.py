@@ -1,4 +1,4 @@
-"""The daemon's keys: taking new ones, and naming the hosts that have others."""
+"""Replaces the daemon's keys, and reports hosts that use a different key."""
 
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.pgm.control import address_text
@@ -7,6 +7,8 @@ from odsbus.transports.security.sealing import Outsider, Sealer
 
 
 class Keyring:
+    """Gives the sealer new keys, and turns the senders that it rejects into advisories."""
+
     def __init__(self, sealer: Sealer, advisories: Advisories, lease_s: float) -> None:
         self.outsiders: dict[Outsider, float] = {}  # When each of the sealer's was last heard.
         self._sealer = sealer
@@ -21,7 +23,7 @@ class Keyring:
         self._advisories.tell("key.reloaded", text)
 
     def handle_unreadable(self, problem: str) -> None:
-        self._advisories.clear("key file")  # Each attempt gets its answer.
+        self._advisories.clear("key file")  # So that each failed attempt is reported.
         self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
 
     def review(self, now: float) -> None:

@@ -16,6 +16,8 @@ from odsbus.transports.certified.ledger import Ledger, Task
 
 
 class LedgerThread:
+    """Opens the ledger, and runs its tasks. If it cannot be opened, `summary` says why."""
+
     def __init__(self, folder: Path, settings: Settings, upgrade: bool = True) -> None:
         self._queue: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
         self._file: LedgerFile | None = None
@@ -23,10 +25,10 @@ class LedgerThread:
         try:
             self._file = LedgerFile(folder, upgrade)
             self.ledger = Ledger(self._file, settings.ledger_bytes, boottime, time.time)
-            self.opened = LedgerSummary.of(self.ledger)
+            self.summary = LedgerSummary.of(self.ledger)
         except UnusableLedger as error:
             cure = "Mend that, or move it away and lose what it holds, and restart the daemon"
-            self.opened = LedgerSummary(
+            self.summary = LedgerSummary(
                 problem=f"cannot use {folder / 'ledger.db'}: {error}. {cure}"
             )
 

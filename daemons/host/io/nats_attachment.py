@@ -28,6 +28,8 @@ _CHECK_S = 0.5
 
 @dataclass(frozen=True, slots=True)
 class NatsNetwork:
+    """A bus whose datagrams travel through a NATS cluster."""
+
     cluster: Cluster
 
     def __post_init__(self) -> None:
@@ -49,16 +51,19 @@ class NatsNetwork:
         key = f"key {fingerprints[0]}" if fingerprints else "no key (insecure)"
         return f"group {self.cluster}, {key}"
 
-    def link(self, plane: EventLoop) -> "NatsAttachment":
-        return NatsAttachment(self.cluster, plane)
+    def link(self, event_loop: EventLoop) -> "NatsAttachment":
+        return NatsAttachment(self.cluster, event_loop)
 
 
 class NatsAttachment:
-    """`maintain` runs under trio, and the other methods on the data plane's thread."""
+    """Reports the NATS carrier's state, and changes server when no other host is heard.
 
-    def __init__(self, cluster: Cluster, plane: EventLoop) -> None:
+    `maintain` runs under trio, and the other methods on the event loop's thread.
+    """
+
+    def __init__(self, cluster: Cluster, event_loop: EventLoop) -> None:
         self._cluster = cluster
-        self._plane = plane
+        self._event_loop = event_loop
         self._news: queue.SimpleQueue[CarrierState] = queue.SimpleQueue()
         self._connections = 0
 
@@ -67,7 +72,7 @@ class NatsAttachment:
         # Imported here, since it is an extra.
         from odsbus.transports.nats.carrier import NatsCarrier
 
-        host = self._plane.host
+        host = self._event_loop.host
         settings, buffer_bytes = host.settings, host.settings.socket_buffer_bytes
         window = window_for(_PATH.packet_bytes, settings.window_packets, buffer_bytes)
         self._carrier = NatsCarrier(
@@ -79,7 +84,7 @@ class NatsAttachment:
             host.engine.counters,
             self._hand_over,
         )
-        self._plane.use_carrier(self._carrier)
+        self._event_loop.use_carrier(self._carrier)
         host.network |= {
             "carrier": "nats",
             "group": str(self._cluster),
@@ -89,54 +94,54 @@ class NatsAttachment:
             "receive_buffer_bytes": None,
             "carrier_drops": 0,
         }
-        while (standing := self._news.get()).is_searching:
+        while (carrier_state := self._news.get()).is_searching:
             pass
-        self._follow(standing)
+        self._follow(carrier_state)
         # Discovery starts now, or `Synced` could be sent before any host could have been heard.
         host.started_at = boottime()
 
     async def maintain(self) -> None:
         while True:
             await trio.sleep(_CHECK_S)
-            self._plane.call(self._check)
+            self._event_loop.call(self._check)
 
-    def _hand_over(self, standing: "CarrierState") -> None:
+    def _hand_over(self, carrier_state: "CarrierState") -> None:
         """Runs on the carrier's thread."""
-        self._news.put(standing)
-        self._plane.call(self._read_news)
+        self._news.put(carrier_state)
+        self._event_loop.call(self._read_news)
 
     def _read_news(self) -> None:
         while not self._news.empty():
             self._follow(self._news.get())
 
-    def _follow(self, standing: "CarrierState") -> None:
-        host, server = self._plane.host, standing.server
+    def _follow(self, carrier_state: "CarrierState") -> None:
+        host, server = self._event_loop.host, carrier_state.server
         # Trying every server can take longer than a lease, and a standby must not take over then.
         host.roster.link_is_up = server is not None
-        if standing.is_searching:
+        if carrier_state.is_searching:
             return
         self._connections += bool(server)
         host.network |= {
             "server": server,
-            "address": standing.own_address,
+            "address": carrier_state.own_address,
             "server_changes": max(0, self._connections - 1),
         }
-        problems = "; ".join(f"{one}: {problem}" for one, problem in standing.problems)
+        problems = "; ".join(f"{one}: {problem}" for one, problem in carrier_state.problems)
         if server is None:
             text = f"no NATS server can be used ({problems}). Local delivery goes on"
             host.advisories.begin(_NATS, "nats.down", text)
             return
         with contextlib.suppress(ValueError):
-            address = ipaddress.ip_address(standing.own_address or "").packed
+            address = ipaddress.ip_address(carrier_state.own_address or "").packed
             host.engine.path = host.engine.path._replace(address=address)
-        if _NATS in host.advisories.troubles:
+        if _NATS in host.advisories.conditions:
             host.advisories.end(_NATS, "nats.up", f"using the NATS server {server}", server=server)
         elif problems:
             text = f"using the NATS server {server} in place of {problems}"
             host.advisories.tell("nats.moved", text, server=server)
 
     def _check(self) -> None:
-        host, carrier = self._plane.host, self._carrier
+        host, carrier = self._event_loop.host, self._carrier
         host.network["carrier_drops"] = carrier.dropped
         # A server that is cut off from its cluster answers as if all were well.
         alone = boottime() - carrier.heard_at > host.settings.lease_s

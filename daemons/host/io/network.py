@@ -47,16 +47,19 @@ def first_path(network: Network | None) -> NetworkPath:
 
 
 class Attachment:
-    """`maintain` runs under trio, and the other methods on the data plane's thread."""
+    """Keeps the daemon on its network, of either kind, and reviews its keys.
 
-    def __init__(self, network: Network, plane: EventLoop, keyring: Keyring) -> None:
-        self._link = network.link(plane)
+    `maintain` runs under trio, and the other methods on the event loop's thread.
+    """
+
+    def __init__(self, network: Network, event_loop: EventLoop, keyring: Keyring) -> None:
+        self._link = network.link(event_loop)
         self._keyring = keyring
-        self._plane = plane
+        self._event_loop = event_loop
 
     def start(self) -> None:
-        """Call before the data plane runs."""
-        self._plane.host.network["keys"] = self._plane.sealer.fingerprints
+        """Call before the event loop runs."""
+        self._event_loop.host.network["keys"] = self._event_loop.sealer.fingerprints
         self._link.start()
 
     async def maintain(self) -> None:
@@ -64,8 +67,8 @@ class Attachment:
             tasks.start_soon(self._link.maintain)
             while True:
                 await trio.sleep(_KEY_REVIEW_S)
-                self._plane.call(lambda: self._keyring.review(boottime()))
+                self._event_loop.call(lambda: self._keyring.review(boottime()))
 
     def use_keys(self, keys: list[BusKey]) -> None:
         self._keyring.replace(keys)
-        self._plane.host.network["keys"] = self._plane.sealer.fingerprints
+        self._event_loop.host.network["keys"] = self._event_loop.sealer.fingerprints

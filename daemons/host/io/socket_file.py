@@ -1,4 +1,4 @@
-"""The daemon's socket file. A lock beside it tells a running daemon from a dead one's leavings."""
+"""The daemon's socket file. A lock file beside it shows whether a daemon still serves it."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ _libc = ctypes.CDLL(None)
 
 
 class ListenError(Exception):
-    pass
+    """The socket's path cannot be used. The text says what to do."""
 
 
 class SocketFile:
@@ -159,10 +159,10 @@ def credentials_of(connection: socket.socket) -> Credentials:
 def _groups_of(connection: socket.socket) -> frozenset[int]:
     """Through libc, since Python's getsockopt has room for only 256."""
     size = ctypes.c_uint32(0)
-    ask = partial(_libc.getsockopt, connection.fileno(), socket.SOL_SOCKET, _SO_PEERGROUPS)
-    ask(None, ctypes.byref(size))  # It fails, and gives the size.
+    get_groups = partial(_libc.getsockopt, connection.fileno(), socket.SOL_SOCKET, _SO_PEERGROUPS)
+    get_groups(None, ctypes.byref(size))  # It fails, and gives the size.
     groups = (ctypes.c_uint32 * (size.value // 4))()
-    return frozenset(groups if ask(groups, ctypes.byref(size)) == 0 else ())
+    return frozenset(groups if get_groups(groups, ctypes.byref(size)) == 0 else ())
 
 
 def _share(path: str, mode: int | None, group: int | None) -> None:

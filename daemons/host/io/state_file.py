@@ -34,7 +34,7 @@ _STATEMENTS = {
 
 
 class StateFileError(Exception):
-    pass
+    """The state folder cannot be used. The text says what to do."""
 
 
 def _is_full(error: Exception) -> bool:
@@ -42,8 +42,11 @@ def _is_full(error: Exception) -> bool:
 
 
 class StateFile:
-    """For one thread at a time. A write survives the daemon's death at once, and the machine's
-    soon after: all that it holds can be learnt again."""
+    """Loads and writes the saved state, for one thread at a time.
+
+    A write survives a crash of the daemon at once, and of the machine soon after. That is enough,
+    since everything in the file can be learnt again.
+    """
 
     def __init__(self, folder: Path, remember_s: float) -> None:
         path = folder / "host.db"
@@ -52,7 +55,7 @@ class StateFile:
             self._lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._database = sqlite3.connect(path, check_same_thread=False)
-            self.remembered = self._load(remember_s)
+            self.saved_state = self._load(remember_s)
         except BlockingIOError:
             raise StateFileError(
                 f"another daemon uses the state folder {folder}: give this one its own --state-dir"
@@ -97,10 +100,10 @@ class StateFile:
         row = database.execute("SELECT id, era, starts FROM host").fetchone()
         if row is None:
             raise StateFileError("it holds no host id")
-        remembered = SavedState(*row)
-        remembered.starts = (remembered.starts + 1) % (1 << 32)
+        saved_state = SavedState(*row)
+        saved_state.starts = (saved_state.starts + 1) % (1 << 32)
         try:
-            self.apply([("starts", remembered.starts)])
+            self.apply([("starts", saved_state.starts)])
         except sqlite3.Error as error:
             if not _is_full(error):  # A full disk must not keep the displays dark.
                 raise
@@ -108,9 +111,9 @@ class StateFile:
         now = time.time()
         for host, name, since in database.execute("SELECT * FROM roster").fetchall():
             silent_s = max(0.0, now - since) if since else 0.0
-            remembered.roster[host] = (name, min(silent_s, remember_s))
+            saved_state.roster[host] = (name, min(silent_s, remember_s))
         for name, spec in database.execute("SELECT name, spec FROM registrations ORDER BY rowid"):
-            remembered.registrations.setdefault(name, {})[spec] = None
+            saved_state.registrations.setdefault(name, {})[spec] = None
         if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'host_facts'").fetchone():
-            remembered.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
-        return remembered
+            saved_state.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
+        return saved_state

@@ -21,6 +21,8 @@ _CHECKS_PER_LISTING = 20
 
 @dataclass(frozen=True, slots=True)
 class UdpNetwork:
+    """A bus on one interface, by multicast or broadcast."""
+
     interface: Interface
     group: Group
 
@@ -41,17 +43,21 @@ class UdpNetwork:
         key = key or ", no key (insecure)"
         return f"interface {self.interface.name}{waiting}, group {self.group}{key}"
 
-    def link(self, plane: EventLoop) -> "UdpAttachment":
-        return UdpAttachment(self, plane)
+    def link(self, event_loop: EventLoop) -> "UdpAttachment":
+        return UdpAttachment(self, event_loop)
 
 
 class UdpAttachment:
-    """`maintain` runs under trio, and the other methods on the data plane's thread."""
+    """Makes a new carrier whenever the interface changes, and rejoins the group while hosts are
+    missing.
 
-    def __init__(self, network: UdpNetwork, plane: EventLoop) -> None:
+    `maintain` runs under trio, and the other methods on the event loop's thread.
+    """
+
+    def __init__(self, network: UdpNetwork, event_loop: EventLoop) -> None:
         self._group = network.group
         self._first = network.interface
-        self._plane = plane
+        self._event_loop = event_loop
         self._attached: Interface | None = None
         self._carrier: UdpCarrier | None = None
         self._rejoin_at = 0.0
@@ -70,11 +76,11 @@ class UdpAttachment:
                 with contextlib.suppress(OSError):
                     while notices and notices.recv(4096):
                         pass
-                # Listing the interfaces keeps the GIL from the data plane for a millisecond.
+                # Listing the interfaces keeps the GIL from the event loop for a millisecond.
                 is_settled = notices and quiet.cancelled_caught and self._carrier
                 if not is_settled or turn % _CHECKS_PER_LISTING == 0:
                     interface = interfaces.refresh(interface)
-                self._plane.call(partial(self._follow, interface))
+                self._event_loop.call(partial(self._follow, interface))
 
     def _follow(self, interface: Interface) -> None:
         if interface != self._attached:
@@ -82,8 +88,8 @@ class UdpAttachment:
         elif self._carrier:
             self._check(self._carrier, interface.name)
         carrier = self._carrier
-        self._plane.host.roster.link_is_up = carrier is not None and not carrier.send_error
-        self._plane.host.network |= {
+        self._event_loop.host.roster.link_is_up = carrier is not None and not carrier.send_error
+        self._event_loop.host.network |= {
             "carrier": self._group.mode,
             "interface": interface.name,
             "address": interface.address,
@@ -95,9 +101,9 @@ class UdpAttachment:
         }
 
     def _attach(self, interface: Interface) -> None:
-        host, name = self._plane.host, interface.name
+        host, name = self._event_loop.host, interface.name
         before, self._attached, self._carrier = self._attached, None, None
-        self._plane.use_carrier(None)
+        self._event_loop.use_carrier(None)
         problem = interface.problem
         if not problem:
             try:
@@ -105,7 +111,7 @@ class UdpAttachment:
             except OSError as error:
                 problem = f"cannot join {self._group}: {error.strerror}"
             else:
-                self._plane.use_carrier(carrier)
+                self._event_loop.use_carrier(carrier)
                 self._attached, self._carrier = interface, carrier
                 text = f"interface {name} is up, as {interface.address}"
                 if before:
@@ -118,7 +124,7 @@ class UdpAttachment:
         host.advisories.begin(_INTERFACE, "interface.down", text, interface=name)
 
     def _check(self, carrier: UdpCarrier, name: str) -> None:
-        host, mode = self._plane.host, self._group.mode
+        host, mode = self._event_loop.host, self._group.mode
         if carrier.send_error:
             text = f"{mode} is blocked on this host: sending on {name} gives {carrier.send_error}"
             host.advisories.begin("sending", "multicast.blocked", text)

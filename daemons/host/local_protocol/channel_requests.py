@@ -14,7 +14,7 @@ from odsbus._protocol.messages.to_daemon import (
 from odsbus._protocol.specs import Spec, checked_spec, makes_offer
 from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
 from odsbus.daemons.host.clients.access_rules import (
-    needs_to_open,
+    permissions_to_open,
 )
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.connection import Connection
@@ -68,7 +68,9 @@ class ChannelRequests:
         old = connection.channels.get(replaces)
         try:
             spec = _read_spec(request.spec)
-            if connection.gate and (refusal := connection.gate.refusal(needs_to_open(spec))):
+            if connection.access_check and (
+                refusal := connection.access_check.refusal(permissions_to_open(spec))
+            ):
                 raise DecodeError(refusal)
             old = old if old and old.spec == spec else None  # Or it could dodge the limits.
             if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
@@ -80,10 +82,10 @@ class ChannelRequests:
         except DecodeError as error:
             connection.tell("reply", id=number, error=str(error))
             return
-        self._stream.send()  # What was published before is not for it.
+        self._stream.send()  # The new channel must not get what was published before.
         channel = self._registration.open(connection, number, spec, request.seeded)
         if request.paced and (watch := self._registration.watches.get(channel)):
-            watch.pace(self._clock.now)
+            watch.start_pacing(self._clock.now)
         connection.user.count(spec, 1)
         self._saved.hold(connection, spec)
         if spec["kind"] == "watch" and connection.watches == 1:
@@ -111,7 +113,7 @@ class ChannelRequests:
             key = f"{prefix}{tag}".encode()
             if len(key) > MAX_KEY_BYTES:
                 raise DecodeError("a tag is too long")
-            claim = claim._replace(epoch=self._owners.credible(claim.epoch))
+            claim = claim._replace(epoch=self._owners.bounded_epoch(claim.epoch))
             if claim.host not in (sources := self._roster.sources) and len(sources) > MAX_SOURCES:
                 claim = claim._replace(host=0)  # It stays stale unless its owner answers.
             known.append((key, claim, self._roster.source_for(claim.host, self._clock.now)))
@@ -132,12 +134,14 @@ class ChannelRequests:
             self._saved.remove(connection, _read_spec(request.spec))
 
     def refuse(self, channel: Channel, reason: str) -> None:
+        """Close a channel with an error, and remove its saved registration."""
         channel.connection.tell("reply", id=channel.number, error=reason)
         self.close(channel.connection, channel.number)
         self._saved.remove(channel.connection, channel.spec)
 
     def deny(self, channel: Channel, refusal: str) -> None:
-        """It stays saved, so that a mistaken rule loses nothing."""
+        """Close a channel that the rules forbid. It stays saved, so that a mistaken rule loses
+        nothing."""
         channel.connection.tell("reply", id=channel.number, error=refusal)
         self.close(channel.connection, channel.number)
 
@@ -146,7 +150,7 @@ class ChannelRequests:
     ) -> None:
         if channel := connection.channels.get(number):
             connection.user.count(channel.spec, -1)
-            connection.barred.pop(channel, None)
+            connection.denied.pop(channel, None)
             self._saved.release(connection, channel.spec)
             self._registration.close(channel)
         if channel and makes_offer(channel.spec):

@@ -32,7 +32,7 @@ class _Leaving:
 
 
 class OfferedChannels:
-    """Hands each such channel to its subsystem, and says when the other hosts know."""
+    """Hands each such channel to its subsystem, and calls back once the other hosts know of it."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class OfferedChannels:
         if "durable" in spec:
             self._durable.open(channel, lambda _: done())
         elif spec["kind"] == "serve":
-            self._registry.roll_call(lambda _: done())
+            self._registry.barrier(lambda _: done())
         elif watch:
             self._groups.open(watch, seeded)
             done()
@@ -105,7 +105,7 @@ class OfferedChannels:
         if leaving.offer:
             self._directory.withdraw(leaving.offer)
         if done:
-            self._registry.roll_call(lambda _: done())
+            self._registry.barrier(lambda _: done())
         return True
 
 

@@ -10,9 +10,10 @@ from odsbus.daemons.host.settings import Settings
 
 
 class SavedRegistrations:
-    """Those of named clients. They outlast the connection; closing one removes it.
+    """Saves named clients' registrations. They outlast the connection, but not their own closing.
 
-    A new client that opens registrations without resuming replaces the ones nobody holds.
+    When a new client opens a registration without resuming, those saved under its name that no
+    connection holds are removed.
     """
 
     def __init__(

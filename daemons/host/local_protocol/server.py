@@ -30,10 +30,10 @@ from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import (
     AccessRule,
     Credentials,
-    Need,
-    needs_to_ask,
-    needs_to_open,
-    object_need,
+    Permission,
+    object_permission,
+    permissions_to_open,
+    permissions_to_request,
 )
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.connection import Connection
@@ -53,10 +53,13 @@ _DATA = cython.declare(cython.int, frames.DATA)
 
 
 class LocalServer:
+    """Splits clients' bytes into frames, dispatches them, and applies leases, rules and limits to
+    each connection."""
+
     def __init__(
         self,
         clock: Clock,
-        intake: ClientForwarder,
+        from_clients: ClientForwarder,
         channels: ChannelRequests,
         callers: dict[int, Connection],
         owners: Owners,
@@ -69,7 +72,7 @@ class LocalServer:
         self.connections: dict[int, Connection] = {}
         self.unwritten: dict[Connection, None] = {}
         self.open_for_data = False
-        self.gates = AccessPolicy(advisories, clock)
+        self.access_policy = AccessPolicy(advisories, clock)
         # By op, for the requests that other subsystems answer, at once or later.
         self.request_handlers: dict[str, Callable[[Connection, int, dict[str, Any]], None]] = {}
         self.queries: dict[str, Callable[[], object]] = {"saved": saved.listing}
@@ -79,7 +82,7 @@ class LocalServer:
         # Whoever does the I/O says how many bytes wait to be written to a connection.
         self.count_unsent: Callable[[int], int] = lambda number: 0
         self._users: dict[int, User] = {}
-        self._intake = intake
+        self._from_clients = from_clients
         self._channels = channels
         self._clock = clock
         self._callers = callers
@@ -117,7 +120,7 @@ class LocalServer:
                 if connection.closed:
                     return
                 if kind == _DATA:
-                    self._intake.receive(connection, body, now)
+                    self._from_clients.receive(connection, body, now)
                 elif kind == frames.CONTROL:
                     self._handle_control(connection, frames.read_control(body), now)
                 elif kind == frames.EVENTS:
@@ -139,12 +142,13 @@ class LocalServer:
             if self._callers.get(connection.session) is connection:
                 del self._callers[connection.session]
             self._saved.handle_closed(connection)
-            self._intake.handle_closed(connection, discard)
+            self._from_clients.handle_closed(connection, discard)
 
     def handle_stall(self, now: float) -> None:
-        """This daemon was stopped. What waits in its sockets is old, and may be from the dead."""
+        """This daemon did not run for a while. Input in its sockets is old, and may be from clients
+        that have died since, so their objects turn stale."""
         self._doubted_until = now + self._settings.lease_s / 15
-        for connection in [*self.connections.values(), *self._intake.waiting]:
+        for connection in [*self.connections.values(), *self._from_clients.waiting]:
             self._owners.set_status(connection, kinds.OWNER_SILENT)
 
     def expel(self, connection: Connection, reason: str) -> None:
@@ -154,35 +158,36 @@ class LocalServer:
 
     def dismiss(self, connection: Connection, reason: str) -> None:
         connection.tell("goodbye", reason=reason)
-        connection.final_end = None  # It lives on, and will itself report what it has lost.
+        connection.final_end = None  # The client is alive, and will itself report what it has lost.
         self.handle_closed(connection.number)
 
     def use_rules(self, rules: Sequence[AccessRule]) -> None:
-        """They apply at once, also to what is open, owned or waiting."""
-        self.gates.use(rules)
-        for connection in [*self.connections.values(), *self._intake.waiting]:
+        """New rules apply at once, also to open channels, owned objects and waiting records."""
+        self.access_policy.use(rules)
+        for connection in [*self.connections.values(), *self._from_clients.waiting]:
             if connection.name:
-                connection.gate = self.gates.gate_for(connection)
+                connection.access_check = self.access_policy.check_for(connection)
                 connection.permitted.clear()
-                if connection.gate:
-                    self._enforce(connection, connection.gate)
+                if connection.access_check:
+                    self._enforce(connection, connection.access_check)
 
-    def _enforce(self, connection: Connection, gate: AccessCheck) -> None:
-        if not connection.closed and (refusal := gate.refusal_to_stay()):
+    def _enforce(self, connection: Connection, access_check: AccessCheck) -> None:
+        if not connection.closed and (refusal := access_check.refusal_to_stay()):
             self._deny(connection, refusal)
-        connection.tell("rules", publish=gate.publishable.patterns)
-        governed: dict[bytes, str] = {}  # A member that is turned out leaves no object live.
+        connection.tell("rules", publish=access_check.publishable.patterns)
+        # A member that is denied its group loses the group's objects too.
+        governed: dict[bytes, str] = {}
         for channel in list(connection.channels.values()):
-            if refusal := gate.refusal(needs_to_open(spec := channel.spec)):
+            if refusal := access_check.refusal(permissions_to_open(spec := channel.spec)):
                 self._channels.deny(channel, refusal)
                 if "group" in spec:
                     governed[key_pattern(spec["domain"], spec["pattern"])] = refusal
 
         def refusal_of(key: bytes) -> str | None:
             found = (why for pattern, why in governed.items() if covers(pattern, key))
-            return next(found, None) or gate.refusal([object_need("publish", key)])
+            return next(found, None) or access_check.refusal([object_permission("publish", key)])
 
-        self._owners.bar(connection, refusal_of)
+        self._owners.revoke_denied(connection, refusal_of)
 
     def _deny(self, connection: Connection, refusal: str) -> None:
         connection.tell("goodbye", reason=refusal, denied=True)
@@ -205,12 +210,12 @@ class LocalServer:
                 self._update_status(connection, now)
                 if lapse_at > now:
                     next_at = min(next_at, lapse_at)
-                self._intake.update_safe(connection, acknowledged)
+                self._from_clients.update_safe(connection, acknowledged)
                 is_due = now - connection.pinged_at >= self._settings.heartbeat_s * 0.9
                 if is_due and not connection.watches:  # Else it is pinged with each report.
                     connection.ping(now)
-            while connection.barred:
-                self._channels.deny(*connection.barred.popitem())
+            while connection.denied:
+                self._channels.deny(*connection.denied.popitem())
         for user in list(self._users.values()):
             self._review_user(user)
         return next_at
@@ -222,7 +227,7 @@ class LocalServer:
                 self._channels.send_report(connection)
 
     def _review_user(self, user: User) -> None:
-        if not (user.connections or user.objects or self.gates.has_lately_reported(user)):
+        if not (user.connections or user.objects or self.access_policy.has_lately_reported(user)):
             del self._users[user.uid]
         held = {one: self._held_bytes(one) for one in user.connections}
         excess = sum(held.values()) - (limit := self._settings.user_backlog_bytes)
@@ -250,7 +255,7 @@ class LocalServer:
         status = kinds.OWNER_SILENT if now < self._doubted_until else status
         if now - connection.heard_at >= self._settings.lease_s:
             status = kinds.OWNER_SILENT
-            self._intake.restoring.pop(connection, None)
+            self._from_clients.restoring.pop(connection, None)
         self._owners.set_status(connection, status)
 
     def _welcome(self, connection: Connection, now: float) -> None:
@@ -259,7 +264,9 @@ class LocalServer:
             now,
             lease=float(settings.lease_s),
             remember=float(settings.remember_s),
-            publish=connection.gate.publishable.patterns if connection.gate else None,
+            publish=connection.access_check.publishable.patterns
+            if connection.access_check
+            else None,
         )
 
     def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
@@ -287,10 +294,12 @@ class LocalServer:
             self._channels.handle_keep(connection, KeepObject.read(fields))
         elif op == "close":
             self._channels.handle_close(connection, CloseChannel.read(fields))
-        elif op == "refused" and connection.gate:
-            connection.gate.refusal([Need("publish", PublishRefused.read(fields).subject[:300])])
+        elif op == "refused" and connection.access_check:
+            connection.access_check.refusal(
+                [Permission("publish", PublishRefused.read(fields).subject[:300])]
+            )
         elif (number := ControlHeader.read(fields).id) is not None:
-            if connection.gate and (refusal := self._refusal_of(connection, op, fields)):
+            if connection.access_check and (refusal := self._refusal_of(connection, op, fields)):
                 connection.tell("reply", id=number, error=refusal)
             elif handler := self.request_handlers.get(op):
                 handler(connection, number, fields)
@@ -310,11 +319,13 @@ class LocalServer:
             self.health_changed.emit()
 
     def _refusal_of(self, connection: Connection, op: str, fields: dict[str, Any]) -> str | None:
-        assert connection.gate
+        assert connection.access_check
         if op != "resume":
-            return connection.gate.refusal(needs_to_ask(op, fields))
+            return connection.access_check.refusal(permissions_to_request(op, fields))
         specs = self._saved.resumable(connection)  # All or none: no display starts with a hole.
-        refusal = connection.gate.refusal(need for spec in specs for need in needs_to_open(spec))
+        refusal = connection.access_check.refusal(
+            permission for spec in specs for permission in permissions_to_open(spec)
+        )
         return refusal and f"{refusal}, which is saved: register anew, without resume()"
 
     def _handle_hello(self, connection: Connection, hello: ClientHello, now: float) -> None:
@@ -325,20 +336,20 @@ class LocalServer:
         connection.name, connection.session = hello.name, session
         connection.pid, connection.named = hello.pid, hello.named
         connection.is_proven = secret is not None and session_of(secret) == session
-        connection.gate = self.gates.gate_for(connection)
-        if connection.gate and (refusal := connection.gate.refusal_to_stay()):
+        connection.access_check = self.access_policy.check_for(connection)
+        if connection.access_check and (refusal := connection.access_check.refusal_to_stay()):
             self._deny(connection, refusal)
             return
         # What an earlier connection left unsent would now arrive after newer values.
-        for other in [*self.connections.values(), *self._intake.waiting]:
+        for other in [*self.connections.values(), *self._from_clients.waiting]:
             if other.session == session and other is not connection:
                 other.final_end = None
                 self.handle_closed(other.number, discard=True)
-                self._intake.handle_closed(other, discard=True)
+                self._from_clients.handle_closed(other, discard=True)
         connection.returning = hello.returning
         connection.final_end = -1 if hello.says_bye else None
         if hello.restoring:
-            self._intake.restoring[connection] = None
+            self._from_clients.restoring[connection] = None
         self._callers[session] = connection
         self._saved.handle_hello(connection)
         if self.open_for_data:

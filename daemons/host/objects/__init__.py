@@ -1,0 +1,13 @@
+"""Objects, from their owners to the watches.
+
+On the owner's host, `owners` has an `owned_entry` for each object. `restoration` takes objects back
+from a client that reconnects, `conflicts` decides between two owners, and `snapshot_server` sends
+initial state.
+
+On a watching host, `registration` opens a `watch`, and `snapshots` gets its initial state.
+`real_publishers` keeps a `real_publisher` for each object, which passes changes to the watches.
+`freshness` reports how old the values can be.
+
+`tombstones`, `outranked_owners`, `unmerged_versions` and `last_known_state` keep what is needed to
+recover from partitions and lost hosts.
+"""

@@ -32,30 +32,31 @@ class Conflicts:
         self._owners = owners
         self._unmerged = unmerged
 
-    def contest(self, key: bytes, theirs: Claim, is_hearsay: bool) -> None:
+    def contest(self, key: bytes, theirs: Claim, is_second_hand: bool) -> None:
         entry, ours = self._owners.table.get(key), self._owners.claim_of(key)
         if ours is None:
             return
         if theirs[:2] <= ours[:2]:
-            if not is_hearsay and outranks(ours, theirs):
+            if not is_second_hand and outranks(ours, theirs):
                 self._stream.add_object(kinds.RIVAL, key, ours)
         elif theirs.status == kinds.SUPERSEDED and ours.history and ours.status != LIVE:
-            pass  # The claim that has beaten theirs will come, and its history with it.
+            pass  # Wait for the claim that superseded theirs, which brings its history.
         elif entry is None:
             if diverges(theirs, ours):
                 self._unmerged.keep(key, ours, None, theirs)
             self._owners.tombstones.discard(key)
         elif theirs.status == kinds.DELETED:
-            self._owners.dispossess(entry, "was taken over, and deleted", theirs)
+            self._owners.revoke_claim(entry, "was taken over, and deleted", theirs)
             self._owners.delete(entry, kinds.DELETED)
         elif ours.status == LIVE and self._may_claim_again(entry, theirs):
             self._claim_again(entry)
         elif entry.writer and theirs.status < kinds.DELETED:
-            self._owners.dispossess(entry, TAKEN_OVER, theirs)
+            self._owners.revoke_claim(entry, TAKEN_OVER, theirs)
             self._owners.abandon(entry)
 
-    def answer_unmerged(self, key: bytes, theirs: Claim) -> bool:
-        """Another host holds a version that it thinks lost. Returns whether it is dealt with."""
+    def handle_unmerged(self, key: bytes, theirs: Claim) -> bool:
+        """Another host has a version whose writes may be lost. Returns whether this host has
+        settled it."""
         entry, ours = self._owners.table.get(key), self._owners.claim_of(key)
         if ours is None or ours.status == kinds.SUPERSEDED or ours[:2] < theirs[:2]:
             return False

@@ -27,6 +27,9 @@ _LATE_HOST = 1 / 3
 
 
 class FreshnessReports:
+    """Combines the times of local owners, hosts and routes into the report that goes with each
+    ping."""
+
     def __init__(
         self,
         clock: Clock,
@@ -68,7 +71,7 @@ class FreshnessReports:
         return self._gather([one for one in self._roster.sources.values() if one.is_near])
 
     def refresh(self) -> bool:
-        """Make the report anew. Returns whether a host has become late, or is so no longer."""
+        """Make the report anew. Returns whether any host has become late, or has caught up."""
         sources = self._roster.sources
         freshness = self._gather(list(sources.values()))
         late = [self._describe(sources.get(who), who, at) for who, at in freshness.late.items()]

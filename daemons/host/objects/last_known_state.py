@@ -1,7 +1,7 @@
-"""State that outlives its host: a recorder's daemon passes on the objects that are out of reach.
+"""State that outlives its host: a recorder's daemon serves the objects whose host is out of reach.
 
-They are only ever stale, under their owner's claim. A host that takes one treats it as it treats
-what a display remembers, so the owner's next word about it is final.
+Such objects are always stale, and keep their owner's claim. The receiving host treats them like the
+objects that a reopened watch remembers, so the owner's next record about one replaces it.
 """
 
 import contextlib
@@ -28,23 +28,25 @@ _SLICE_BYTES = 32 * 1024
 
 
 class LastKnownState:
+    """Sends REMEMBERED records for a local recorder, and takes in those of other hosts."""
+
     def __init__(
         self,
         publishers: RealPublishers,
         roster: Roster,
-        asks: SnapshotRequests,
+        requests: SnapshotRequests,
         stream: Stream,
         settings: Settings,
         clock: Clock,
     ) -> None:
         self._publishers = publishers
         self._roster = roster
-        self._asks = asks
+        self._requests = requests
         self._stream = stream
         self._settings = settings
         self._clock = clock
 
-    def add_to_answer(self, batch: Batch, wanted: Trie, with_deletions: bool) -> Iterator[None]:
+    def add_to_snapshot(self, batch: Batch, wanted: Trie, with_deletions: bool) -> Iterator[None]:
         publishers = self._publishers
         if with_deletions:
             yield from self._add_deletions(batch, wanted)
@@ -57,7 +59,7 @@ class LastKnownState:
             yield
 
     def _add_deletions(self, batch: Batch, wanted: Trie) -> Iterator[None]:
-        """Those that the daemon which made them can no longer tell of. Every host does this."""
+        """Add the tombstones made by daemons that are no longer up. Every host does this."""
         tombstones = self._publishers.tombstones
         for keys in slices(tombstones.keys()):
             for key in keys:
@@ -72,7 +74,8 @@ class LastKnownState:
             yield
 
     def handle_handed_over(self, key: bytes, claim: Claim, attributes: dict[str, Any]) -> None:
-        """From a recorder here, which knows more than this daemon if either has restarted."""
+        """Take values from a local recorder, which knows more than this daemon if either has
+        restarted."""
         entry = self._publishers.table.get(key)
         if entry and entry.attributes is None and entry.claim[:2] == claim[:2]:
             self._publishers.fill(entry, attributes)
@@ -92,10 +95,10 @@ class LastKnownState:
         attributes = record.attributes()
         if entry is None:
             source = self._roster.source_for(claim.host, self._clock.now)
-            if _has_spoken(source, claim, min(watch.ask for watch in watches)):
+            if _snapshot_lacks(source, claim, min(watch.request_number for watch in watches)):
                 return
-            first_ask = next(iter(source.pending), self._asks.next_number)
-            if not publishers.seed(key, claim, source, first_ask):
+            first_request = next(iter(source.pending), self._requests.next_number)
+            if not publishers.seed(key, claim, source, first_request):
                 return
             entry = publishers.table[key]
             publishers.unreachable[key] -= max(0.0, self._settings.remember_s - left_s)
@@ -104,7 +107,7 @@ class LastKnownState:
         publishers.fill(entry, attributes)
 
     def announce(self, entry: RealPublisher) -> None:
-        """For the watches that were answered while its host was not yet given up."""
+        """Send a lost object to the watches that got their snapshot before its host was lost."""
         self._add(self._stream.add_record, entry)
 
     def _add(
@@ -123,8 +126,11 @@ class LastKnownState:
                 add(kinds.REMEMBERED, create_subject(entry.key), entry.attributes, extras)
 
 
-def _has_spoken(source: Source, claim: Claim, ask: int) -> bool:
-    """Whether its host has answered without the object, and was in a position to know it."""
-    if source.state is not HostState.UP or next(iter(source.pending), ask + 1) <= ask:
+def _snapshot_lacks(source: Source, claim: Claim, request_number: int) -> bool:
+    """Whether the owner's host would know of the object, and has sent a snapshot without it."""
+    if (
+        source.state is not HostState.UP
+        or next(iter(source.pending), request_number + 1) <= request_number
+    ):
         return False
     return claim.incarnation == source.incarnation or claim.session in source.restored

@@ -12,7 +12,7 @@ from odsbus._protocol.records import Cursor
 from odsbus._protocol.values.attributes import AttributeStore
 from odsbus.daemons.host.clients.connection import Connection
 
-ATTRIBUTE_BYTES = 128  # What Python spends on keeping one. A smaller value needs no counting.
+ATTRIBUTE_BYTES = 128  # Python's overhead for an attribute. A smaller value needs no counting.
 _ATTRIBUTE_BYTES = cython.declare(cython.Py_ssize_t, ATTRIBUTE_BYTES)
 _SET = cython.declare(cython.int, kinds.SET)
 

@@ -1,4 +1,4 @@
-"""The objects that this host's clients own, and who wins when two claim one tag."""
+"""The objects that this host's clients own: their claims, their status and their memory."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
-OBJECT_BYTES = 512  # What Python spends on keeping one.
+OBJECT_BYTES = 512  # Python's overhead for an object.
 _NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
 _MAX_UNSEEN_EPOCH = 1 << 60
 TAKEN_OVER = "was taken over by a later create()"
@@ -43,8 +43,11 @@ def mark_of(claim: Claim) -> int:
 
 
 class Owners:
-    """A loser keeps its entry, superseded, until the winner deletes the object. So a watcher that
-    hears only the loser sees it stale, and not deleted."""
+    """The table of owned objects. It announces each change of an object's owner or status.
+
+    An owner that loses a conflict keeps its entry, superseded, until the winner deletes the object.
+    So a watch that hears only the loser's host shows the object as stale, and not as deleted.
+    """
 
     def __init__(
         self,
@@ -71,11 +74,12 @@ class Owners:
         self._owners: dict[Connection, Owner] = {}
         # Owners whose objects are live, or whose staleness is not yet all in the stream.
         self.shown_live: dict[Owner, None] = {}
-        self._abandoned: OrderedDict[bytes, float] = OrderedDict()  # Nobody can revive these.
+        # Objects with no writer, and since when. They expire.
+        self._abandoned: OrderedDict[bytes, float] = OrderedDict()
         self.departed: dict[int, list[Owner]] = {}  # By session, while they have objects.
         self._nobody = Connection(0, {}, 0.0, 0.0)
         self._nobody.closed = True
-        self._scales = Batch()
+        self._measuring_batch = Batch()
 
     def claim(self, entry: OwnedEntry) -> Claim:
         own = self._engine.identity
@@ -86,8 +90,8 @@ class Owners:
         owner = self._owners.get(connection)
         return len(owner.keys) if owner else 0
 
-    def credible(self, epoch: int) -> int:
-        """A client's word must not push the bus's clock to where it would run out."""
+    def bounded_epoch(self, epoch: int) -> int:
+        """Limits an epoch from a client, which could otherwise use up the bus's epochs."""
         return epoch if epoch <= max(_MAX_UNSEEN_EPOCH, self._engine.epoch) else self._engine.epoch
 
     # What clients do.
@@ -112,7 +116,7 @@ class Owners:
         return self.claim(entry)
 
     def make_room(self, entry: OwnedEntry, changes: dict[str, Any], size: int) -> bool:
-        """Before a change that may make it larger. Without room, it is taken from its owner.
+        """Charge for a change that may enlarge an object. Without room, its owner loses it.
 
         Measuring is costly, and most changes only replace a value. So it waits until the user
         could be past its limit, and then until this object could have doubled.
@@ -126,33 +130,36 @@ class Owners:
             return True
         attributes = entry.attributes | changes
         try:
-            self._scales.add(kinds.STATE, b"", attributes)
-            measured = Cursor(self._scales.take())
+            self._measuring_batch.add(kinds.STATE, b"", attributes)
+            measured = Cursor(self._measuring_batch.take())
             measured.next()
             size = charged_bytes(attributes, measured.data_size)
         except ValueError:
             size = entry.size + entry.grown
         if refusal := user.refusal_to_own(0, size - entry.size, settings):
-            self._take_away(entry, refusal)
+            self._revoke_access(entry, refusal)
             return False
         user.object_bytes += size - entry.size
         user.unmeasured_bytes -= entry.grown
         entry.size, entry.grown = size, 0
         return True
 
-    def bar(self, connection: Connection, refusal_of: Callable[[bytes], str | None]) -> None:
-        """Take away the objects that it may no longer write. No change is taken in meanwhile."""
+    def revoke_denied(
+        self, connection: Connection, refusal_of: Callable[[bytes], str | None]
+    ) -> None:
+        """Revoke the objects that a client may no longer write. Clients' records wait until it is
+        done."""
         if owner := self._owners.get(connection):
-            self.jobs.add(self._bar_all(owner, refusal_of))
+            self.jobs.add(self._revoke_all_denied(owner, refusal_of))
 
     def mark(self, entry: OwnedEntry, status: int) -> None:
         entry.marked = status
         self.announce(entry)
 
     def delete(self, entry: OwnedEntry, status: int) -> None:
-        self._stream.add_object(kinds.DELETE, entry.key, self.bury(entry, status))
+        self._stream.add_object(kinds.DELETE, entry.key, self.replace_with_tombstone(entry, status))
 
-    def bury(self, entry: OwnedEntry, status: int) -> Claim:
+    def replace_with_tombstone(self, entry: OwnedEntry, status: int) -> Claim:
         after = history.written(entry.history, 1) if status == kinds.DELETED else b""
         claim = self.claim(entry)._replace(status=status, history=after)
         self._remove(entry)
@@ -216,16 +223,18 @@ class Owners:
         if owner.status == status != LIVE:
             self.shown_live.pop(owner, None)
 
-    def _bar_all(self, owner: Owner, refusal_of: Callable[[bytes], str | None]) -> Iterator[None]:
+    def _revoke_all_denied(
+        self, owner: Owner, refusal_of: Callable[[bytes], str | None]
+    ) -> Iterator[None]:
         for keys in slices(list(owner.keys)):
             for entry in [self.table[key] for key in keys if key in owner.keys]:
                 is_written = entry.writer and owner.status != kinds.OWNER_GONE
                 if is_written and (refusal := refusal_of(entry.key)):
-                    self._take_away(entry, refusal)
+                    self._revoke_access(entry, refusal)
             yield
 
-    def _take_away(self, entry: OwnedEntry, refusal: str) -> None:
-        """To all others, its owner has gone."""
+    def _revoke_access(self, entry: OwnedEntry, refusal: str) -> None:
+        """To the watches, this looks as if the owner had gone."""
         connection = entry.owner.connection
         connection.tell_denied(entry.key, entry.epoch, refusal)
         del entry.owner.keys[entry.key]
@@ -240,7 +249,7 @@ class Owners:
             for entry in entries:
                 stale = entry.status != LIVE and self.table.get(entry.key) is entry
                 if stale and covers(pattern, entry.key):
-                    self.dispossess(entry, "was purged while it was stale", Claim())
+                    self.revoke_claim(entry, "was purged while it was stale", Claim())
                     self.delete(entry, kinds.PURGED)
             yield
 
@@ -265,8 +274,8 @@ class Owners:
         claim = claim._replace(host=self._engine.identity.host, session=connection.session)
         if earlier := self.table.get(key):
             self.displace(earlier, claim)
-        elif (grave := self.tombstones.get(key)) and diverges(claim, grave):
-            self._unmerged.keep(key, grave, None, claim)
+        elif (tombstone := self.tombstones.get(key)) and diverges(claim, tombstone):
+            self._unmerged.keep(key, tombstone, None, claim)
         self.tombstones.discard(key)
         owner = self._owners.get(connection)
         if owner is None:
@@ -283,9 +292,9 @@ class Owners:
         return entry
 
     def displace(self, entry: OwnedEntry, winner: Claim) -> None:
-        """By another client of this host, or by its own."""
+        """Remove an entry for a new claim by a client of this host, which may be its own owner."""
         if entry.owner.connection.session != winner.session:
-            self.dispossess(entry, TAKEN_OVER, winner)
+            self.revoke_claim(entry, TAKEN_OVER, winner)
         self._remove(entry)
 
     def _remove(self, entry: OwnedEntry) -> None:
@@ -310,11 +319,12 @@ class Owners:
         else:
             del self.domains[domain]
 
-    def dispossess(self, entry: OwnedEntry, reason: str, winner: Claim) -> None:
+    def revoke_claim(self, entry: OwnedEntry, reason: str, winner: Claim) -> None:
         ours, loser = self.claim(entry), entry.writer
         entry.writer, entry.history = None, b""
         is_connected = loser is not None and not loser.closed
-        # Two members that both run may each have created the tag. What a dead one left is just old.
+        # Two running members may each have created the tag, so any missing write counts. A dead
+        # member's unrelated version is merely old.
         if (lacks_writes if is_connected else diverges)(winner, ours):
             self._unmerged.keep(entry.key, ours, entry.attributes, winner)
         if is_connected:

@@ -50,7 +50,7 @@ class RealPublisher(AttributeStore):
 
     @property
     def is_lost(self) -> bool:
-        """Its own host cannot speak of it: that is out of reach, or does not have it."""
+        """Whether the owner's host is out of reach, or no longer has the object."""
         return self.source.state is not HostState.UP or self.absent is self.source.token
 
     def handle_change(self, record: Cursor) -> cython.int:

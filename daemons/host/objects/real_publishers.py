@@ -1,4 +1,4 @@
-"""RealPublishers: this host's copy of each watched object, which passes its events to watches."""
+"""The table of RealPublishers: creates them, turns them stale and deletes them."""
 
 import itertools
 from collections import OrderedDict
@@ -27,6 +27,9 @@ _MAX_PASSED_ON = 1000
 
 
 class RealPublishers:
+    """Applies hosts' states, statuses and deletions to the watched objects, by the rank of their
+    claims. Changes of attributes go straight to each `RealPublisher`."""
+
     def __init__(
         self,
         stream: Stream,
@@ -37,16 +40,17 @@ class RealPublishers:
         self.table: dict[bytes, RealPublisher] = {}
         self.watches = Trie()
         self.jobs = Jobs()  # Until these are done, some watch may show what it should not.
-        self.chores = Jobs()
+        self.cleanup = Jobs()
         self.unreachable: OrderedDict[bytes, float] = OrderedDict()  # With the time since when.
-        self.lost = Signal[RealPublisher]()  # Its own host can no longer speak of it.
+        # The owner's host is out of reach, or lacks the object.
+        self.lost = Signal[RealPublisher]()
         self._stream = stream
         self._unmerged = unmerged
         self._settings = settings
         self._clock = clock
         self.tombstones = Tombstones(settings)
-        self._rivals = OutrankedOwners(stream)
-        self._answers: list[tuple[Source, object, SnapshotRequest]] = []
+        self._outranked = OutrankedOwners(stream)
+        self._ended: list[tuple[Source, object, SnapshotRequest]] = []
         self._sweep_queued = False
 
     # Records from a trusted source.
@@ -54,9 +58,9 @@ class RealPublishers:
     def handle_state(self, source: Source, key: bytes, claim: Claim, record: Cursor) -> None:
         entry = self.table.get(key)
         if entry and entry.following is source.token and entry.claim == claim:
-            return  # An answer to another host.
+            return  # Part of a snapshot for another host.
         is_followed = entry and entry.following is source.token
-        if not (is_followed or self._is_vouched_for(source, key, source.begun)):
+        if not (is_followed or self._is_routed_for(source, key, source.begun)):
             return
         if self._is_outranked(source, key, entry, claim):
             if entry and entry.attributes is None:  # The winner's values may never come.
@@ -99,7 +103,7 @@ class RealPublishers:
         entry.turn_stale(claim.status, even_if_stale=True)
 
     def handle_delete(self, key: bytes, claim: Claim) -> None:
-        self._rivals.forget(key, claim.host)
+        self._outranked.forget(key, claim.host)
         entry = self.table.get(key)
         known = entry.claim if entry else self.tombstones.get(key)
         # A host that has lost its state folder restores its objects under a new id.
@@ -111,50 +115,52 @@ class RealPublishers:
         if entry:
             if entry.source.host != claim.host and not same_owner:
                 self._note_displaced(entry)
-            self._bury(entry, claim)
+            self._replace_with_tombstone(entry, claim)
         elif claim.status == kinds.DELETED and self.watches.match(key):
             self.tombstones.add(key, claim, self._clock.now)
 
-    # What follows from a source's standing.
+    # When a host is lost, or its snapshot ends.
 
-    def doubt(self, source: Source, status: int) -> None:
+    def mark_stale(self, source: Source, status: int) -> None:
         """Some of the source's changes may have been missed: all its objects are stale."""
         source.token = object()
         if source.objects:
-            self.jobs.add(self._doubt_all(source, status))
+            self.jobs.add(self._mark_all_stale(source, status))
         if status in (kinds.HOST_SILENT, kinds.HOST_RESTARTED):
             # Its last deletions may have reached this host, and not the others.
             for key, claim in self.tombstones.latest_of(source.incarnation, _MAX_PASSED_ON):
                 self._stream.add_object(kinds.STATUS, key, claim)
 
-    def handle_answered(self, source: Source, ask: SnapshotRequest) -> None:
-        if source.objects and ask.patterns:
-            self._answers.append((source, source.token, ask))
+    def handle_snapshot_end(self, source: Source, request: SnapshotRequest) -> None:
+        if source.objects and request.patterns:
+            self._ended.append((source, source.token, request))
 
-    def judge_absent(self, all_have_answered: Callable[[int], bool]) -> None:
-        """What one host's answer lacks, another's may bring: it may have been taken over."""
-        answers, self._answers = self._answers, []
-        for source, token, ask in answers:
-            if all_have_answered(ask.number):
-                self.jobs.add(self._judge_all(source, token, ask))
+    def delete_absent(self, all_have_served: Callable[[int], bool]) -> None:
+        """Delete the objects that snapshots lack, once all hosts have sent theirs: an object that
+        one host lacks may have been taken over by another."""
+        ended, self._ended = self._ended, []
+        for source, token, request in ended:
+            if all_have_served(request.number):
+                self.jobs.add(self._delete_all_absent(source, token, request))
             elif token is source.token:
-                self._answers.append((source, token, ask))
+                self._ended.append((source, token, request))
 
     def handle_restored(self, source: Source, session: int) -> None:
         source.restored.add(session)
         if source.objects:
-            self.jobs.add(self._judge_all(source, source.token, None))
+            self.jobs.add(self._delete_all_absent(source, source.token, None))
 
     # What watches need.
 
-    def seed(self, key: bytes, claim: Claim, source: Source, next_ask: int) -> bool:
-        """A watch remembers this object. Returns whether only an answer can tell its fate."""
-        grave = self.tombstones.get(key)
-        if key in self.table or (grave and grave[:2] >= claim[:2]):
+    def seed(self, key: bytes, claim: Claim, source: Source, next_request: int) -> bool:
+        """Add an object that a watch remembers. Returns whether a snapshot is needed to learn its
+        state."""
+        tombstone = self.tombstones.get(key)
+        if key in self.table or (tombstone and tombstone[:2] >= claim[:2]):
             return False
         self.tombstones.discard(key)
         entry = self._insert(key, claim._replace(status=kinds.DAEMON_LOST, history=b""), source)
-        entry.seeded_at = next_ask
+        entry.seeded_at = next_request
         self.unreachable[key] = self._clock.now
         return True
 
@@ -175,7 +181,7 @@ class RealPublishers:
             self._release(watch.pattern)
         elif not self._sweep_queued:
             self._sweep_queued = True
-            self.chores.add(self._sweep())
+            self.cleanup.add(self._sweep())
 
     def purge(self, pattern: bytes) -> None:
         self.jobs.add(self._purge_all(pattern))
@@ -188,12 +194,12 @@ class RealPublishers:
         now = self._clock.now
         if not keeps_deletions:
             self.tombstones.expire(now)
-        self._rivals.repeat(self.table)
-        if self._next_expired(now) and not self.chores.queue:
-            self.chores.add(self._expire_all(now))
+        self._outranked.repeat(self.table)
+        if self._next_expired(now) and not self.cleanup.queue:
+            self.cleanup.add(self._expire_all(now))
 
     def _purge_all(self, pattern: bytes) -> Iterator[None]:
-        """Only those whose own host cannot do it."""
+        """Purge only the lost objects. The owners' hosts purge the others."""
         for keys in slices(list(self.unreachable)):
             for entry in [self.table[key] for key in keys if key in self.unreachable]:
                 if entry.is_lost and covers(pattern, entry.key):
@@ -226,11 +232,14 @@ class RealPublishers:
                     self._drop(entry, kinds.EXPIRED)
             yield
 
-    def _is_vouched_for(self, source: Source, key: bytes, ask: int) -> bool:
-        """Only the answer to a watch that is still open shows that a far object's news crosses."""
+    def _is_routed_for(self, source: Source, key: bytes, request_number: int) -> bool:
+        """Whether a far object's changes are routed here. Only a snapshot that was requested for a
+        watch which is still open shows that."""
         if source.route is None:
             return True
-        is_watched = any(watch.ask <= ask for watch in self.watches.match(key))
+        is_watched = any(
+            watch.request_number <= request_number for watch in self.watches.match(key)
+        )
         return is_watched and source.route.imports.has_key(key)  # It may have had a wider route.
 
     def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
@@ -239,26 +248,26 @@ class RealPublishers:
             del entry.source.objects[entry.key]
             entry.source, source.objects[entry.key] = source, entry
         entry.claim, entry.following = claim, source.token
-        self._rivals.hush(entry.key)
+        self._outranked.stop_warning(entry.key)
         self.unreachable.pop(entry.key, None)
 
     def _note_displaced(self, entry: RealPublisher) -> None:
         if entry.claim.status == LIVE and entry.following is entry.source.token:
-            self._rivals.note(entry.key, entry.source)
+            self._outranked.note(entry.key, entry.source)
 
     def _is_outranked(
         self, source: Source, key: bytes, entry: RealPublisher | None, claim: Claim
     ) -> bool:
-        self._rivals.forget(key, source.host)
+        self._outranked.forget(key, source.host)
         known = entry.claim if entry else self.tombstones.get(key)
         if known is None or known[:2] < claim[:2]:
             return False
         if known[:2] == claim[:2]:
             return entry is None
         if claim.status == LIVE:
-            self._rivals.note(key, source)
+            self._outranked.note(key, source)
             if entry is None or entry.following is not entry.source.token:
-                self._rivals.warn(key, known)
+                self._outranked.warn(key, known)
         elif entry is None and outranks(known, claim):
             self._stream.add_object(kinds.RIVAL, key, known)
         return True
@@ -274,24 +283,25 @@ class RealPublishers:
             entry.turn_stale(kinds.CONFLICT)
         return True
 
-    def _doubt_all(self, source: Source, status: int) -> Iterator[None]:
+    def _mark_all_stale(self, source: Source, status: int) -> Iterator[None]:
         for entries in slices(list(source.objects.values())):
             for entry in entries:
                 if self._belongs(entry, source) and entry.following is not source.token:
                     entry.turn_stale(status)
-                    self._rivals.warn(entry.key, entry.claim)
+                    self._outranked.warn(entry.key, entry.claim)
                     self.unreachable.setdefault(entry.key, self._clock.now)
                     self.lost.emit(entry)
             yield
 
-    def _judge_all(
-        self, source: Source, token: object, ask: SnapshotRequest | None
+    def _delete_all_absent(
+        self, source: Source, token: object, request: SnapshotRequest | None
     ) -> Iterator[None]:
-        """Absence means deletion only if the owner could have spoken: in the run that we last saw
-        the object in, or in one into which its session has restored all that it owns."""
-        asked = Trie()
-        for pattern in ask.patterns if ask else ():
-            asked.add(pattern, True)
+        """An absent object counts as deleted only if its host would know of it: the daemon is the
+        incarnation that last had it, or the owner's session has restored all its objects to the new
+        one."""
+        requested = Trie()
+        for pattern in request.patterns if request else ():
+            requested.add(pattern, True)
         doubtful = [entry for entry in source.objects.values() if entry.following is not token]
         for entries in slices(doubtful):
             if source.token is not token:
@@ -299,23 +309,23 @@ class RealPublishers:
             for entry in entries:
                 if not self._belongs(entry, source) or entry.following is token:
                     continue
-                if ask and entry.seeded_at <= ask.number and asked.match(entry.key):
-                    is_absent = self._is_vouched_for(source, entry.key, ask.number)
+                if request and entry.seeded_at <= request.number and requested.match(entry.key):
+                    is_absent = self._is_routed_for(source, entry.key, request.number)
                     entry.absent = token if is_absent else entry.absent
                 claim = entry.claim
                 if entry.absent is not token:
                     continue
                 if claim.incarnation == source.incarnation or claim.session in source.restored:
-                    self._rivals.warn(entry.key, claim.having(kinds.PURGED))
+                    self._outranked.warn(entry.key, claim.having(kinds.PURGED))
                     self._drop(entry, kinds.PURGED)
                 else:
-                    self._rivals.warn(entry.key, claim.having(kinds.HOST_RESTARTED))
-                    if ask:
+                    self._outranked.warn(entry.key, claim.having(kinds.HOST_RESTARTED))
+                    if request:
                         self.lost.emit(entry)
             yield
 
     def _belongs(self, entry: RealPublisher, source: Source) -> bool:
-        """It may have been dropped, or taken over, since a job listed it."""
+        """The object may have been dropped, or taken over, since a job listed it."""
         return source.objects.get(entry.key) is entry
 
     def _sweep(self) -> Iterator[None]:
@@ -335,10 +345,10 @@ class RealPublishers:
         entry = self.table[key] = source.objects[key] = RealPublisher(key, claim, source)
         return entry
 
-    def _bury(self, entry: RealPublisher, claim: Claim) -> None:
-        self._rivals.warn(entry.key, claim)
+    def _replace_with_tombstone(self, entry: RealPublisher, claim: Claim) -> None:
+        self._outranked.warn(entry.key, claim)
         self._drop(entry, claim.status)
-        # Only the owner's word is final: an object that expired can be restored by it.
+        # Only a deletion by the owner is final. The owner can restore an expired object.
         if claim.status == kinds.DELETED:
             self.tombstones.add(entry.key, claim, self._clock.now)
 

@@ -21,6 +21,9 @@ from odsbus.daemons.host.signals import Signal
 
 
 class Registration:
+    """The tower paper's Registration. It opens channels, writes each new watch its initial state,
+    and then sends it `Synced`."""
+
     def __init__(
         self,
         clock: Clock,
@@ -28,16 +31,17 @@ class Registration:
         backlogs: Backlogs,
         subscriptions: Subscriptions,
         publishers: RealPublishers,
-        asks: SnapshotRequests,
+        requests: SnapshotRequests,
     ) -> None:
         self.subscriptions = subscriptions
         self.servants = Subscriptions()  # Those that take calls now.
         self.watches: dict[Channel, WatchFeed] = {}
-        # A watch goes from visiting, by way of stalled while its client has no room, to unsettled,
-        # where it is owed a Synced, and on to settled.
+        # A watch is `visiting` while its initial state is written, or stalled while its client has
+        # no room. It is then unsettled until it gets Synced, and settled after that.
         self.visiting: OrderedDict[WatchFeed, None] = OrderedDict()
         self._stalled: dict[WatchFeed, None] = {}
-        self._unsettled: dict[int, dict[WatchFeed, None]] = {}  # By the ask that they wait for.
+        # By the snapshot request that they wait for.
+        self._unsettled: dict[int, dict[WatchFeed, None]] = {}
         self._settled: dict[WatchFeed, None] = {}
         self._missing = MissingHosts([], set())  # As the settled watches know it.
         self.merging: dict[WatchFeed, None] = {}
@@ -45,7 +49,7 @@ class Registration:
         self.opened = Signal[Channel]()
         self.closed = Signal[Channel]()
         self._publishers = publishers
-        self._asks = asks
+        self._requests = requests
         self._backlogs = backlogs
         self._clock = clock
         self._settings = settings
@@ -53,7 +57,7 @@ class Registration:
     @property
     def is_sweeping(self) -> bool:
         """Whether objects that no watch wants may still be in the table."""
-        return bool(self._publishers.chores.queue)
+        return bool(self._publishers.cleanup.queue)
 
     def report_loss(self, route: Route | None, reason: str) -> None:
         """Messages and one-way calls may have been lost, of this site or on that route."""
@@ -76,23 +80,27 @@ class Registration:
         # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
         others = self._publishers.watches.match(watch.pattern)
         wider = next((other for other in others if covers(other.pattern, watch.pattern)), None)
-        watch.ask = wider.ask if wider else self._asks.want(watch.pattern, self._clock.now)
+        watch.request_number = (
+            wider.request_number
+            if wider
+            else self._requests.request_all(watch.pattern, self._clock.now)
+        )
         self._publishers.watches.add(watch.pattern, watch)
-        self._asks.patterns[watch.pattern] += 1
+        self._requests.patterns[watch.pattern] += 1
         channel.connection.watches += 1
         if not seeded:
             self._start(watch)
 
     def seed(self, watch: WatchFeed, known: list[tuple[bytes, Claim, Source]], last: bool) -> None:
-        asks, unknown = self._asks, False
+        requests, unknown = self._requests, False
         for key, claim, source in known:
             if covers(watch.pattern, key):
                 watch.seeds[key] = None
-                unknown |= self._publishers.seed(key, claim, source, asks.next_number)
+                unknown |= self._publishers.seed(key, claim, source, requests.next_number)
         watch.has_unknown_seeds |= unknown
         if last:
             if watch.has_unknown_seeds:
-                watch.ask = asks.want(watch.pattern, self._clock.now)
+                watch.request_number = requests.request_all(watch.pattern, self._clock.now)
             self._start(watch)
 
     def close(self, channel: Channel) -> None:
@@ -110,25 +118,25 @@ class Registration:
             channel.connection.report = {}
         for waiting in (self.visiting, self._stalled, self._settled, self.merging):
             waiting.pop(watch, None)
-        self._unsettled.get(watch.ask, {}).pop(watch, None)
+        self._unsettled.get(watch.request_number, {}).pop(watch, None)
         self._publishers.watches.remove(watch.pattern, watch)
-        self._asks.patterns[watch.pattern] -= 1
-        if not self._asks.patterns[watch.pattern]:
-            del self._asks.patterns[watch.pattern]
+        self._requests.patterns[watch.pattern] -= 1
+        if not self._requests.patterns[watch.pattern]:
+            del self._requests.patterns[watch.pattern]
         self._publishers.release(watch)
 
     def report_gap_to_watches(self, reason: str) -> None:
         for channel, watch in self.watches.items():
             if not watch.in_gap:
                 channel.add(kinds.GAP, b"", reason)
-            watch.told, watch.in_gap = None, True
+            watch.last_synced, watch.in_gap = None, True
             if watch.unvisited is not None and not watch.unvisited:
                 self._owe_synced(watch)
 
     def handle_credit(self, channel: Channel) -> None:
         watch = self.watches.get(channel)
         if watch and watch.is_paced:
-            watch.adapt_pace(self._clock.now, self._settings.lease_s)
+            watch.adapt_pacing(self._clock.now, self._settings.lease_s)
         if watch and watch in self._stalled:
             del self._stalled[watch]
             self.visiting[watch] = None
@@ -154,27 +162,29 @@ class Registration:
             return 0.0
         return min([watch.release_at for watch in self.merging], default=float("inf"))
 
-    def settle(self, missing: MissingHosts, are_answered: Callable[[int], bool]) -> None:
+    def settle(self, missing: MissingHosts, are_served: Callable[[int], bool]) -> None:
         """Send Synced to each watch that has all it can get, and again when `missing` changes."""
         if missing != self._missing:
             self._missing = missing
             self._tell(self._settled)
-        for ask in [ask for ask in self._unsettled if are_answered(ask)]:
-            watches = self._unsettled.pop(ask)
+        for request_number in [
+            request_number for request_number in self._unsettled if are_served(request_number)
+        ]:
+            watches = self._unsettled.pop(request_number)
             self._tell(watches)
             self._settled |= watches
 
     def _tell(self, watches: dict[WatchFeed, None]) -> None:
         for watch in watches:
             news = (self._missing.names, not self._missing.affects(watch.channel.spec["domain"]))
-            if watch.told != news:
-                watch.told, watch.in_gap = news, False
-                is_complete = news[0] and news[1]  # Without missing hosts that goes without saying.
+            if watch.last_synced != news:
+                watch.last_synced, watch.in_gap = news, False
+                is_complete = news[0] and news[1]  # The flag is needed only if hosts are missing.
                 watch.channel.add(kinds.SYNCED, kinds.COMPLETE if is_complete else b"", news[0])
 
     def _owe_synced(self, watch: WatchFeed) -> None:
         self._settled.pop(watch, None)
-        self._unsettled.setdefault(watch.ask, {})[watch] = None
+        self._unsettled.setdefault(watch.request_number, {})[watch] = None
 
     def _start(self, watch: WatchFeed) -> None:
         watch.started = True

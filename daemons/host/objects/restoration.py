@@ -40,12 +40,12 @@ class Restoration:
     def restore(
         self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
     ) -> None:
-        epoch, marked = self._owners.credible(old.epoch), old.status != LIVE
+        epoch, marked = self._owners.bounded_epoch(old.epoch), old.status != LIVE
         self._engine.see_epoch(epoch)
-        entry, grave = self._owners.table.get(key), self._owners.tombstones.get(key)
+        entry, tombstone = self._owners.table.get(key), self._owners.tombstones.get(key)
         refusal, size = None, charged_bytes(attributes, size)
         if old.status == kinds.SUPERSEDED:
-            if not (entry or grave or self._owners.lack_of_room(connection, key, OBJECT_BYTES)):
+            if not (entry or tombstone or self._owners.lack_of_room(connection, key, OBJECT_BYTES)):
                 entry = self._owners.insert(connection, key, Claim(epoch), {}, OBJECT_BYTES)
                 entry.writer = None
                 self._owners.abandon(entry)
@@ -54,8 +54,8 @@ class Restoration:
             epoch = self._engine.next_epoch()
         elif entry and (entry.epoch > epoch or (entry.epoch == epoch and entry.writer is None)):
             refusal = TAKEN_OVER
-        elif grave and grave.epoch >= epoch:
-            if grave.status == kinds.DELETED or marked:
+        elif tombstone and tombstone.epoch >= epoch:
+            if tombstone.status == kinds.DELETED or marked:
                 refusal = "was deleted while its owner was away"
             else:
                 epoch = self._engine.next_epoch()
@@ -80,13 +80,14 @@ class Restoration:
         )
 
     def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
-        """A member has deleted an object that it does not own here. With epoch 0, just now."""
+        """A member has deleted an object that it does not own here. Epoch 0 means that it did so
+        just now."""
         own, entry, known = (
             self._engine.identity,
             self._owners.table.get(key),
             self._owners.claim_of(key),
         )
-        epoch = self._owners.credible(old.epoch) or self._engine.next_epoch()
+        epoch = self._owners.bounded_epoch(old.epoch) or self._engine.next_epoch()
         self._engine.see_epoch(epoch)
         claim = Claim(
             epoch, own.host, own.incarnation, connection.session, kinds.DELETED, old.history
@@ -115,7 +116,8 @@ class Restoration:
         self._stream.add(kinds.RESTORED, connection.session)
 
     def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:
-        """If the winner's history is no longer known here, the active member is the judge."""
+        """Keep a losing version for the active member to merge, if the winner lacks some of its
+        writes or the winner's history is unknown here."""
         winner = self._owners.claim_of(key)
         if winner and loser.history and (lacks_writes(winner, loser) or not winner.history):
             self._unmerged.keep(key, loser, attributes, winner)

@@ -1,4 +1,4 @@
-"""Answers requests for initial state, in rounds. One round serves all who asked before it began."""
+"""Serves snapshots of one host's objects, in rounds. A round serves all requests made before it."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -20,20 +20,21 @@ from odsbus.daemons.host.stream import add_object
 
 _MIN_PACKED_BYTES = 2048
 _SLICE_BYTES = 32 * 1024
-MAX_QUEUED = 4096  # Beyond that an ask is dropped, and its host repeats it.
-_REMEMBERED = 8192
-# Hosts that start together ask at nearly the same time; a large state waits a moment for them.
+MAX_QUEUED = 4096  # Beyond this a request is dropped, and its host repeats it.
+_MAX_SEEN = 8192
+# Hosts that start together make their requests at nearly the same time, so a large snapshot waits a
+# moment for them.
 _GATHER_FROM_OBJECTS = 1000
 _GATHER_S = 0.3
 
 
-def _answer_start() -> bytes:
+def _snapshot_start() -> bytes:
     batch = Batch(BATCH_PREFIX)
     batch.wrap(kinds.PART, b"", b"")
     return batch.take()
 
 
-ANSWER_START = _answer_start()  # By this a relay tells initial state from news.
+SNAPSHOT_START = _snapshot_start()  # By this prefix a relay tells a snapshot from live records.
 
 
 class ObjectTable(Protocol):
@@ -48,18 +49,22 @@ class ObjectTable(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class SnapshotQuery:
+    """A snapshot request, as the host that serves it sees it."""
+
     incarnation: int
     number: int
     patterns: list[bytes]
     claims: bool  # Of all objects, deleted ones too.
-    graves: bool = False  # The claims of deleted objects that match.
-    is_relayed: bool = False  # A relay asks, in the name of its route.
+    with_tombstones: bool = False  # The claims of deleted objects that match.
+    is_relayed: bool = False  # A relay requests it, in the name of its route.
 
 
 class SnapshotServer:
-    """With a rate its answers are paced and compressed; without, they are for this host itself.
+    """Writes snapshots a slice at a time. With a rate they are rate-limited and compressed for the
+    network. Without one they are for this host's own watches.
 
-    `emit` must put its payload in the stream at once, since a record is as of its place there.
+    `emit` must put its payload in the stream at once, or a later change could overtake an object's
+    state.
     """
 
     def __init__(
@@ -81,29 +86,30 @@ class SnapshotServer:
         self._round: Iterator[None] | None = None
         self._batch = Batch(BATCH_PREFIX)
 
-    def ask(self, question: SnapshotQuery, spacing_s: float, now: float) -> None:
-        identity = (question.incarnation, question.number)
+    def request(self, query: SnapshotQuery, spacing_s: float, now: float) -> None:
+        identity = (query.incarnation, query.number)
         if identity in self._seen or len(self._queued) >= MAX_QUEUED:
             return
         self._seen[identity] = None
-        if len(self._seen) > _REMEMBERED:
+        if len(self._seen) > _MAX_SEEN:
             del self._seen[next(iter(self._seen))]
-        self._queued.append(question)
+        self._queued.append(query)
         if self._round is None:
-            wide = question.claims or any(literal_prefix(one) != one for one in question.patterns)
+            wide = query.claims or any(literal_prefix(one) != one for one in query.patterns)
             gather = self._bytes_per_s and wide and len(self._owners.table) >= _GATHER_FROM_OBJECTS
             start_at = max(now + _GATHER_S if gather else now, self._began_at + spacing_s)
             self.due_at = min(self.due_at, start_at)
 
-    def ask_again(self, question: SnapshotQuery, spacing_s: float, now: float) -> None:
-        """For an asker that may have had to discard the last answer."""
-        if question not in self._queued:
-            self._seen.pop((question.incarnation, question.number), None)
-            self.ask(question, spacing_s, now)
+    def request_again(self, query: SnapshotQuery, spacing_s: float, now: float) -> None:
+        """Serve a request even if it was served before, since its host may have discarded that
+        snapshot."""
+        if query not in self._queued:
+            self._seen.pop((query.incarnation, query.number), None)
+            self.request(query, spacing_s, now)
 
     def run_slice(self, now: float) -> None:
         if self._round is None:
-            self._round, self._queued = self._answer(self._queued), []
+            self._round, self._queued = self._write_snapshot(self._queued), []
             self.rounds += 1
             self._began_at = now
         if next(self._round, True):
@@ -119,14 +125,14 @@ class SnapshotServer:
                 self._batch.add(kinds.PACKED, b"", packed)
                 payload = self._batch.take()
         if payload:
-            self._emit(ANSWER_START + payload[len(BATCH_PREFIX) :], count)
+            self._emit(SNAPSHOT_START + payload[len(BATCH_PREFIX) :], count)
 
-    def _answer(self, questions: list[SnapshotQuery]) -> Iterator[None]:
+    def _write_snapshot(self, queries: list[SnapshotQuery]) -> Iterator[None]:
         owners, batch = self._owners, self._batch
-        asks = [number for one in questions for number in (one.incarnation, one.number)]
-        patterns = list(dict.fromkeys(pattern for one in questions for pattern in one.patterns))
-        claims = any(one.claims for one in questions)
-        graves = any(one.graves for one in questions)
+        requests = [number for one in queries for number in (one.incarnation, one.number)]
+        patterns = list(dict.fromkeys(pattern for one in queries for pattern in one.patterns))
+        claims = any(one.claims for one in queries)
+        with_tombstones = any(one.with_tombstones for one in queries)
         wanted = Trie()
         for pattern in patterns:
             wanted.add(pattern, True)
@@ -135,8 +141,8 @@ class SnapshotServer:
         elif all(literal_prefix(pattern) == pattern for pattern in patterns):
             keys = patterns
         else:
-            keys = [*owners.table, *(owners.tombstones.keys() if graves else ())]
-        batch.add(kinds.BEGIN, b"", SnapshotBegin(asks).as_dict())
+            keys = [*owners.table, *(owners.tombstones.keys() if with_tombstones else ())]
+        batch.add(kinds.BEGIN, b"", SnapshotBegin(requests).as_dict())
         for index, some in enumerate(slices(keys)):
             if index:
                 yield
@@ -148,20 +154,22 @@ class SnapshotServer:
                 claim = owners.claim(entry) if entry else owners.tombstones.get(key)
                 if entry and claim and is_wanted and claim.status != kinds.SUPERSEDED:
                     add_object(batch, kinds.STATE, key, claim, entry.attributes)
-                elif claim and (entry or claims or graves):
+                elif claim and (entry or claims or with_tombstones):
                     add_object(batch, kinds.STATUS, key, claim)
                 if batch.size >= _SLICE_BYTES:
                     yield
-        yield from self._add_kept(batch, wanted, graves)
-        batch.add(kinds.END, b"", SnapshotEnd(asks, list(owners.restored)).as_dict())
+        yield from self._add_kept(batch, wanted, with_tombstones)
+        batch.add(kinds.END, b"", SnapshotEnd(requests, list(owners.restored)).as_dict())
 
 
 def query_of(source: Source, request: SnapshotRequestMessage) -> SnapshotQuery:
     """A relay requests in the name of its route, and always needs the tombstones too."""
     patterns = [checked_pattern(pattern) for pattern in request.patterns]
     requester, is_relayed = request.route or source.incarnation, bool(request.route)
-    graves = is_relayed or request.deleted is True
-    return SnapshotQuery(requester, request.id, patterns, request.claims, graves, is_relayed)
+    with_tombstones = is_relayed or request.deleted is True
+    return SnapshotQuery(
+        requester, request.id, patterns, request.claims, with_tombstones, is_relayed
+    )
 
 
 def unpacked(packed: object) -> bytes:

@@ -1,7 +1,8 @@
 """The exchange of snapshots, by which watches get their initial state.
 
-A host puts a request in its stream, and every host answers in its own, between live changes. The
-host serves its own watches in the same way. Once all have answered, those watches get `Synced`.
+A host puts a request in its stream, and every host puts a snapshot in its own, between live
+changes. The host serves its own watches in the same way. Once all snapshots have come, those
+watches get `Synced`.
 """
 
 from functools import cache, partial
@@ -31,36 +32,42 @@ class Snapshots:
         settings: Settings,
         stream: Stream,
         roster: Roster,
-        asks: SnapshotRequests,
+        requests: SnapshotRequests,
         owners: Owners,
         publishers: RealPublishers,
         registration: Registration,
         last_known: LastKnownState,
     ) -> None:
         self.server = SnapshotServer(
-            owners, self._send, settings.state_bytes_per_s, last_known.add_to_answer
+            owners, self._send, settings.state_bytes_per_s, last_known.add_to_snapshot
         )
         self.own_server = SnapshotServer(owners, self._deliver_here, None)
-        self.has_ended = False  # A snapshot has, since the last `settle`.
+        self.has_ended = False  # A snapshot has ended since the last `settle`.
         self._clock = clock
         self._stream = stream
         self._roster = roster
-        self._asks = asks
+        self._requests = requests
         self._publishers = publishers
         self._registration = registration
 
-    def request_own(self, ask: SnapshotRequest) -> None:
+    def request_own(self, request: SnapshotRequest) -> None:
         own = self._roster.own
-        if ask.number in own.pending:
-            doubts = self._has_doubts(ask)
-            query = SnapshotQuery(own.incarnation, ask.number, ask.patterns, False, doubts)
-            self.own_server.ask(query, 0.0, self._clock.now)
+        if request.number in own.pending:
+            doubts = self._may_show_deleted(request)
+            query = SnapshotQuery(own.incarnation, request.number, request.patterns, False, doubts)
+            self.own_server.request(query, 0.0, self._clock.now)
 
     def send_requests(self, interest_number: int) -> None:
-        for ask in self._asks.poll_due(self._clock.now):
-            patterns = [pattern.decode() for pattern in ask.patterns]
+        for request in self._requests.poll_due(self._clock.now):
+            patterns = [pattern.decode() for pattern in request.patterns]
             message = SnapshotRequestMessage(
-                ask.number, patterns, ask.claims, ask.of, interest_number, 0, self._has_doubts(ask)
+                request.number,
+                patterns,
+                request.claims,
+                request.of,
+                interest_number,
+                0,
+                self._may_show_deleted(request),
             )
             self._stream.add_message(kinds.ASK, message)
 
@@ -70,38 +77,38 @@ class Snapshots:
             return
         query = query_of(source, message)
         if query.is_relayed or source is not roster.own:
-            if query.claims:  # It has missed some of this host's stream.
+            if query.claims:  # The sender has missed some of this host's stream.
                 roster.expected.send_list_soon()
-            self.server.ask(query, roster.spacing_s, self._clock.now)
+            self.server.request(query, roster.spacing_s, self._clock.now)
 
     def handle_begin(self, source: Source, marker: SnapshotBegin) -> None:
-        for ask in self._served(source, marker):
-            source.begun = max(source.begun, ask.number)
-            ask.begun.add(source.host)
+        for request in self._served(source, marker):
+            source.begun = max(source.begun, request.number)
+            request.begun.add(source.host)
 
     def handle_end(self, source: Source, marker: SnapshotEnd) -> None:
-        for ask in self._served(source, marker):
-            if source.host in ask.begun and ask.number in source.pending:
-                del source.pending[ask.number]
+        for request in self._served(source, marker):
+            if source.host in request.begun and request.number in source.pending:
+                del source.pending[request.number]
                 source.restored.update(marker.restored)
-                self._publishers.handle_answered(source, ask)
+                self._publishers.handle_snapshot_end(source, request)
                 self.has_ended = True
 
     def settle(self) -> bool:
         """Delete what the snapshots lack, then send Synced. Returns whether it has finished."""
         now = self._clock.now
-        are_answered = cache(partial(self._roster.are_answered, now=now))
-        self._publishers.judge_absent(are_answered)
+        are_served = cache(partial(self._roster.are_served, now=now))
+        self._publishers.delete_absent(are_served)
         if self._publishers.jobs.queue:
             return False
         self.has_ended = False
-        self._registration.settle(self._roster.missing(now), are_answered)
+        self._registration.settle(self._roster.missing(now), are_served)
         return True
 
     def is_complete_for(self, watch: WatchFeed) -> bool:
-        """Whether it has been sent all that can be had of its objects."""
-        answered = self._roster.are_answered(watch.ask, self._clock.now)
-        return watch.told is not None and answered and not self._publishers.jobs.queue
+        """Whether the watch has been sent all that can be had of its objects."""
+        is_served = self._roster.are_served(watch.request_number, self._clock.now)
+        return watch.last_synced is not None and is_served and not self._publishers.jobs.queue
 
     def _served(self, source: Source, marker: SnapshotBegin) -> list[SnapshotRequest]:
         """Those of this host's open requests that a snapshot's BEGIN or END names."""
@@ -110,13 +117,13 @@ class Snapshots:
         own = self._roster.own.incarnation
         return [
             source.pending[number]
-            for asker, number in marker.served()
-            if asker == own and number in source.pending
+            for requester, number in marker.served()
+            if requester == own and number in source.pending
         ]
 
-    def _has_doubts(self, ask: SnapshotRequest) -> bool:
+    def _may_show_deleted(self, request: SnapshotRequest) -> bool:
         """Whether watches here may show objects that have been deleted."""
-        return ask.claims or bool(self._publishers.unreachable)
+        return request.claims or bool(self._publishers.unreachable)
 
     def _send(self, payload: bytes, count: int) -> None:
         self._roster.expected.send(self._clock.now)

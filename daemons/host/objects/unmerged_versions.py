@@ -27,6 +27,8 @@ _NEVER = float("inf")
 
 @dataclass(slots=True)
 class _Version:
+    """One losing version of an object, and when to send it next."""
+
     claim: Claim  # The winner's epoch and host, with the loser's history.
     attributes: dict[str, Any] | None  # None for a deletion.
     kept_at: float
@@ -43,11 +45,13 @@ def lacks_writes(winner: Claim, loser: Claim) -> bool:
 
 
 def diverges(winner: Claim, loser: Claim) -> bool:
-    """The same, unless `winner` is a new object that only has the same tag."""
+    """Like `lacks_writes`, but false if `winner` is a new object that only has the same tag."""
     return lacks_writes(winner, loser) and history.are_related(winner.history, loser.history)
 
 
 class UnmergedVersions:
+    """Keeps the losing versions, and multicasts each with a back-off until a claim includes it."""
+
     def __init__(
         self,
         stream: Stream,
@@ -96,7 +100,7 @@ class UnmergedVersions:
         self._stream.add_object(kinds.UNMERGED, key, claim.having(status), attributes)
 
     def handle_claim(self, key: bytes, claim: Claim) -> None:
-        """Forget the versions that it includes. A `create()` outside the group replaces all."""
+        """Forget the versions that a claim includes. A `create()` outside the group replaces all."""
         if claim.status == kinds.SUPERSEDED or key not in self.by_key:
             return
         self.by_key[key] = [
@@ -108,7 +112,7 @@ class UnmergedVersions:
             del self.by_key[key]
 
     def handle_record(self, key: bytes, claim: Claim, record: Cursor, is_wanted: bool) -> None:
-        """A host has sent one. Hosts with a member of its group keep it too."""
+        """A host has sent an unmerged version. Hosts with a member of its group keep it too."""
         if is_wanted or key in self.by_key:
             attributes = None if claim.status >= kinds.DELETED else record.attributes()
             version = self.keep(key, claim, attributes, claim)

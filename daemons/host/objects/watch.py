@@ -12,7 +12,7 @@ from odsbus._protocol.records import Cursor, context
 from odsbus._protocol.specs import watched_keys
 from odsbus._protocol.subjects import covers, literal_prefix, modify_prefix
 from odsbus.daemons.host.clients.channel import Channel
-from odsbus.daemons.host.clients.connection import Role
+from odsbus.daemons.host.clients.connection import StandbyRole
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.stream import add_object
 
@@ -37,6 +37,8 @@ class WatchedObject(Protocol):
 
 
 class WatchFeed:
+    """Writes objects' states and changes to one watch's channel, filtered and rate-limited."""
+
     def __init__(
         self,
         channel: Channel,
@@ -51,9 +53,9 @@ class WatchFeed:
         self.started = self.closed = self.in_gap = self.has_unknown_seeds = False
         self.seeds: dict[bytes, None] = {}  # What its client already shows.
         self.unvisited: deque[bytes] | None = None  # None until its first visit.
-        self.ask = 0  # It is synced once the asks up to this one are answered.
+        self.request_number = 0  # It is synced once the requests up to this one are served.
         # Its last Synced: the missing hosts, and whether it is complete. None while one is owed.
-        self.told: tuple[list[str], bool] | None = None
+        self.last_synced: tuple[list[str], bool] | None = None
         self.release_at = 0.0
         self.is_paced = False
         self._ahead_records, self._credited_at = _AHEAD_RECORDS, 0.0
@@ -61,7 +63,7 @@ class WatchFeed:
         self._interval_s = 1 / spec["max_rate"] if spec["max_rate"] else 0.0
         self._merging = merging
         self._table = table
-        self.role = Role(spec["group"], self.pattern) if "group" in spec else None
+        self.role = StandbyRole(spec["group"], self.pattern) if "group" in spec else None
         self._merged: dict[bytes, dict[str, Any]] = {}
         # Most watches want a change as it came.
         self.plain: cython.bint = self._names is None and not self._interval_s
@@ -79,12 +81,12 @@ class WatchFeed:
         records, size = self.channel.unread_records, int(self.channel.backlog_bytes)
         return records < self._ahead_records and size < _AHEAD_BYTES
 
-    def pace(self, now: float) -> None:
+    def start_pacing(self, now: float) -> None:
         """Its reader has been too slow. Write only as much initial state as it reads in a moment,
         or changes would wait behind that state, and be too late again."""
         self.is_paced, self._ahead_records, self._credited_at = True, _PACED_RECORDS, now
 
-    def adapt_pace(self, now: float, lease_s: float) -> None:
+    def adapt_pacing(self, now: float, lease_s: float) -> None:
         took_s, self._credited_at = now - self._credited_at, now
         if took_s < lease_s / 30:
             self._ahead_records = min(2 * self._ahead_records, _AHEAD_RECORDS)

@@ -1,4 +1,4 @@
-"""The parts of relayed records that relays and all other hosts share."""
+"""The formats that relays and all other hosts share: a batch's origin, far hosts and their ages."""
 
 import struct
 from typing import NamedTuple
@@ -27,24 +27,24 @@ UP, LOST, SILENT, LEFT, RESTARTED, FORGOTTEN = (
 )
 
 
-class Origin(NamedTuple):
+class BatchOrigin(NamedTuple):
     """Where a relayed batch comes from, and its place in that host's stream."""
 
     route: int
     host: int
     end: int  # The PGM sequence number after its last packet.
     records: int
-    is_answer: bool  # Initial state, as of that place. Any other batch has a place of its own.
+    is_snapshot: bool  # Initial state, as of that place. Any other batch has a place of its own.
 
     def context(self) -> bytes:
         return context(kinds.ORIGIN_CONTEXT, _ORIGIN.pack(*self))
 
 
-def read_origin(record: Cursor) -> Origin:
+def read_origin(record: Cursor) -> BatchOrigin:
     data = record.context(kinds.ORIGIN_CONTEXT)
     if data is None or len(data) < _ORIGIN.size:
         raise DecodeError("a relayed batch lacks its origin")
-    return Origin(*_ORIGIN.unpack_from(data))
+    return BatchOrigin(*_ORIGIN.unpack_from(data))
 
 
 def checked_far_host(far: FarHost) -> FarHost:
@@ -64,7 +64,7 @@ def read_freshness(ages: list[int], then: float) -> Freshness:
 
 
 def note(hosts: dict[int, FarHost], news: FarHost) -> None:
-    """Keep a site's roster up with the news."""
+    """Apply a change of one far host to its site's table of hosts."""
     if news.state == FORGOTTEN:
         hosts.pop(news.host, None)
     elif news.state != LOST:

@@ -1,4 +1,4 @@
-"""What this host wants of other sites. Relays are told, and say when it is in effect."""
+"""This host's interest in the subjects and objects of other sites."""
 
 from collections.abc import Callable
 
@@ -9,11 +9,14 @@ from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.source import Route
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sites.interest import MESSAGES, OBJECTS, Tally, written
+from odsbus.daemons.host.sites.interest import MESSAGES, OBJECTS, InterestCounter, written
 from odsbus.daemons.host.stream import Stream
 
 
 class HostInterest:
+    """Sends the patterns of this host's subscriptions and watches to the relays, and records when
+    each relay has applied them."""
+
     def __init__(
         self, clock: Clock, settings: Settings, stream: Stream, registration: Registration
     ) -> None:
@@ -23,15 +26,15 @@ class HostInterest:
         self.number = 0
         self._registration = registration
         self.routes: dict[str, Route] = {}  # By site: those that this host follows.
-        self._tally = Tally(linger_s=0)
-        self._wants: dict[Channel, bytes] = {}
-        self._unopened: set[Channel] = set()  # Their clients expect nothing yet.
+        self._counter = InterestCounter(linger_s=0)
+        self._patterns: dict[Channel, bytes] = {}
+        self._unopened: set[Channel] = set()  # Not yet confirmed to their clients, so owed no gap.
         self._opening: dict[Channel, tuple[Callable[[], None], float]] = {}
         self._is_awaited = False
         self._repeat_at = 0.0
 
     def then(self, channel: Channel, done: Callable[[], None]) -> None:
-        """Call `done` once other sites send what it subscribes to, or else after a lease."""
+        """Call `done` once other sites send what the channel subscribes to, or after a lease."""
         if self._must_wait(channel):
             self._opening[channel] = (done, self._clock.now + self._settings.lease_s)
         else:
@@ -63,10 +66,10 @@ class HostInterest:
         if not self.routes:
             return
         # A closed watch's objects may yet be handed to a new one, so they must be kept current.
-        added, removed = self._tally.poll(self._clock.now, not self._registration.is_sweeping)
+        added, removed = self._counter.poll(self._clock.now, not self._registration.is_sweeping)
         is_unheard = any(route.confirmed < self.number for route in self.routes.values())
         if not self._repeat_at or (is_unheard and self._clock.now >= self._repeat_at):
-            self._tell(True, list(self._tally.told), [])
+            self._tell(True, list(self._counter.sent), [])
         elif added or removed or self._is_awaited:
             self._tell(False, added, removed, keep_timer=is_unheard)
 
@@ -81,21 +84,21 @@ class HostInterest:
 
     def handle_opened(self, channel: Channel) -> None:
         if watch := self._registration.watches.get(channel):
-            want = OBJECTS + watch.pattern
+            pattern = OBJECTS + watch.pattern
         elif channel.spec["kind"] == "subscribe" and not channel.spec["pattern"].startswith("_"):
-            want = MESSAGES + channel.spec["pattern"].encode()
+            pattern = MESSAGES + channel.spec["pattern"].encode()
         else:
             return
-        self._wants[channel] = want
+        self._patterns[channel] = pattern
         self._unopened.add(channel)
-        self._tally.add(want)
+        self._counter.add(pattern)
         for route in self.routes.values():
             self._enqueue(route, channel)
             self._clock.wake()
 
     def handle_closed(self, channel: Channel) -> None:
-        if want := self._wants.pop(channel, None):
-            self._tally.remove(want)
+        if pattern := self._patterns.pop(channel, None):
+            self._counter.remove(pattern)
             self._unopened.discard(channel)
             for route in self.routes.values():
                 route.waiting.pop(channel, None)
@@ -103,8 +106,8 @@ class HostInterest:
                     route.subscriptions.remove(channel)
 
     def _enqueue(self, route: Route, channel: Channel) -> None:
-        want = self._wants.get(channel, b"")
-        if want.startswith(MESSAGES) and route.imports.meets_subjects(want[1:]):
+        pattern = self._patterns.get(channel, b"")
+        if pattern.startswith(MESSAGES) and route.imports.meets_subjects(pattern[1:]):
             route.waiting[channel], self._is_awaited = self.number + 1, True
 
     def _must_wait(self, channel: Channel) -> bool:

@@ -33,7 +33,7 @@ from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64
-_REMEMBERED_RUNS = 4
+_MAX_INCARNATIONS = 4
 _COMPARABLE_S = 3600.0  # In this time no host's sequence numbers get halfway round.
 _CHANGES = {
     formats.LOST: PeerChange.LOST,
@@ -44,6 +44,8 @@ _CHANGES = {
 
 
 class Routes:
+    """Follows the best announced route to each site, and unwraps the far hosts' batches."""
+
     def __init__(
         self,
         clock: Clock,
@@ -63,7 +65,7 @@ class Routes:
         self.relayed = Signal[Source, bytes]()  # A batch of that far host's stream has come.
         self._interest = interest
         self._by_id: dict[int, Route] = {}
-        self._shunned: dict[int, float] = {}  # Routes that are not followed again until then.
+        self._ignored_until: dict[int, float] = {}  # Routes that are not followed again until then.
         self._registration = registration
 
     def deliver(self, relay: Source, record: Cursor) -> None:
@@ -83,15 +85,17 @@ class Routes:
             elif record.kind == kinds.FAR_AGES:
                 self._handle_ages(route, FarAges.read(news))
             else:
-                self._handle_wanted(route, InterestApplied.read(news).numbers)
+                self._handle_interest_applied(route, InterestApplied.read(news).numbers)
 
     def handle_break(self, relay: Source, after_break: bool) -> None:
         now, pause_s = self._clock.now, self._settings.lease_s / 3
         for route in [one for one in self.by_site.values() if one.relay is relay]:
             # Following a route takes a burst of packets, which may be what keeps being lost.
             if now - route.followed_at < pause_s:
-                self._shunned = {one: until for one, until in self._shunned.items() if until > now}
-                self._shunned[route.id] = now + pause_s
+                self._ignored_until = {
+                    one: until for one, until in self._ignored_until.items() if until > now
+                }
+                self._ignored_until[route.id] = now + pause_s
             self._end(route, f"this host lost track of its router on {relay.name}")
 
     def _handle_relayed(self, relay: Source, record: Cursor) -> None:
@@ -105,9 +109,9 @@ class Routes:
         ends, now = source.relayed_ends, self._clock.now
         last, heard_at = ends.get(far.incarnation, (0, -float("inf")))
         ahead = signed_distance(origin.end, last) if now - heard_at < _COMPARABLE_S else 1
-        if ahead > 0 or (ahead == 0 and origin.is_answer):
+        if ahead > 0 or (ahead == 0 and origin.is_snapshot):
             ends[far.incarnation] = (origin.end, now)
-            if len(ends) > _REMEMBERED_RUNS:
+            if len(ends) > _MAX_INCARNATIONS:
                 del ends[next(iter(ends))]
             self.relayed.emit(source, record.wrapped())
         else:
@@ -135,7 +139,7 @@ class Routes:
 
     def _may_follow(self, number: int) -> bool:
         has_room = len(self.by_site) < MAX_SITES and number not in self._by_id
-        return has_room and self._clock.now >= self._shunned.get(number, 0.0)
+        return has_room and self._clock.now >= self._ignored_until.get(number, 0.0)
 
     def _follow(self, route: Route, news: RouteAnnouncement) -> None:
         self.by_site[route.site] = self._by_id[route.id] = route
@@ -206,7 +210,7 @@ class Routes:
     def _show(self, route: Route, far: FarHost) -> None:
         if source := self._source_of(route, far):
             identity, is_up = self._identity(route, far), far.state == formats.UP
-            self._roster.meet_far(source, identity, is_up, self._clock.now)
+            self._roster.handle_far_host(source, identity, is_up, self._clock.now)
             self._roster.expected.note_domains(source, far.domains)
 
     def _handle_ages(self, route: Route, news: FarAges) -> None:
@@ -225,7 +229,7 @@ class Routes:
         ):
             self._engine.has_caught_up = True
 
-    def _handle_wanted(self, route: Route, pairs: list[int]) -> None:
+    def _handle_interest_applied(self, route: Route, pairs: list[int]) -> None:
         for incarnation, number in zip(pairs[::2], pairs[1::2], strict=False):
             if incarnation == self._roster.own.incarnation and number:
                 self._interest.handle_confirmed(route, number)
@@ -234,7 +238,7 @@ class Routes:
                 return
 
     def _source_of(self, route: Route, far: FarHost) -> Source | None:
-        """None if that host is heard by some other way, or that run of it is over."""
+        """None if that host is heard by some other way, or that incarnation of it has ended."""
         source = self._roster.source_for(far.host, self._clock.now)
         if source.route is not route:
             if source.state is HostState.UP or far.incarnation in list(source.relayed_ends)[:-1]:

@@ -16,7 +16,7 @@ from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.hosts import MAX_GROUPS
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.clients.channel import Channel
-from odsbus.daemons.host.clients.connection import Connection, Role
+from odsbus.daemons.host.clients.connection import Connection, StandbyRole
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MEMBER, Directory, Offer
@@ -40,13 +40,15 @@ _UNKNOWN_EPOCHS = 1000 << ERA_BITS
 
 @dataclass(slots=True, eq=False)
 class _Member:
+    """A local member of a group, and its state in the election."""
+
     watch: WatchFeed
-    role: Role
+    role: StandbyRole
     offer: Offer | None = None
     heard: bool = False  # Every live host has seen its offer, and this one theirs.
     warm: bool = False
     told_active: bool | None = None
-    unanswered: int = 0  # How often it was told to stand by, and has not yet said that it does.
+    unconfirmed: int = 0  # How often it was told to stand by, and has not yet said that it does.
     wants_renewal: bool = False
     renew_at: float = 0.0
     term: int = 0
@@ -57,10 +59,12 @@ class _Member:
     check: TakeoverCheck | None = None
     is_doubted: bool = False  # It has missed changes of its predecessor, and has not been told.
     # It has been active on a bus of two while the other host, which may be too, was out of reach.
-    may_be_rivalled: bool = False
+    other_may_be_active: bool = False
 
 
 class StandbyGroups:
+    """Elects the active members, and tells this host's members when to act and when to stand by."""
+
     def __init__(
         self,
         clock: Clock,
@@ -95,7 +99,7 @@ class StandbyGroups:
         self._clock.wake()
 
     def close(self, channel: Channel) -> Offer | None:
-        """Returns its offer, to be withdrawn once its last changes are on the bus."""
+        """Returns the member's offer, to be withdrawn once its last changes are on the bus."""
         member = self._members.pop(channel, None)
         if member is None:
             return None
@@ -111,8 +115,8 @@ class StandbyGroups:
             return
         if record.subject() == kinds.RENEW:
             member.wants_renewal = True
-        elif member.unanswered:
-            member.unanswered -= 1
+        elif member.unconfirmed:
+            member.unconfirmed -= 1
             if member.offer and member.offer.active:
                 member.offer.active = False
                 self._directory.announce(member.offer)
@@ -127,13 +131,13 @@ class StandbyGroups:
             self.quorum.refresh()
         for member in list(self._members.values()):
             connection, until = member.watch.channel.connection, self._may_act_until(member)
-            if not connection.is_fit(self._clock.now):
+            if not connection.is_healthy(self._clock.now):
                 self._suspend(member, "it was silent, or neglected its watchdog")
             elif until <= self._clock.now:
                 self._suspend(member, self._why_not_heard(member))
             elif member.offer is None:
                 self._join(member)
-            elif member.heard and not member.unanswered:
+            elif member.heard and not member.unconfirmed:
                 self._elect(member, member.offer)
             if member.told_active:
                 member.role.active_until = self._client_until(member)
@@ -147,8 +151,8 @@ class StandbyGroups:
 
     def _is_sole(self, member: _Member) -> bool:
         offers = self._directory.named(MEMBER, member.role.group)
-        is_rivalled = any(one.active for one in offers if one is not member.offer)
-        return self._directory.is_complete() and not is_rivalled
+        other_is_active = any(one.active for one in offers if one is not member.offer)
+        return self._directory.is_complete() and not other_is_active
 
     def _publish_groups(self, domain: str | None = None) -> None:
         """A member counts as an owner in its domain, since it may take over while it is cut off."""
@@ -183,9 +187,9 @@ class StandbyGroups:
             member.warm |= any(one.active for one in self._directory.named(MEMBER, spec["group"]))
             terms = {"weight": spec["weight"], "epoch": epoch, "warm": member.warm}
             member.offer = self._directory.offer(MEMBER, spec["group"], **terms)
-            self._registry.roll_call(partial(self._handle_heard, member, member.offer))
+            self._registry.barrier(partial(self._handle_barrier, member, member.offer))
 
-    def _handle_heard(self, member: _Member, offer: Offer, _: str | None) -> None:
+    def _handle_barrier(self, member: _Member, offer: Offer, _: str | None) -> None:
         member.heard |= member.offer is offer
 
     def _elect(self, member: _Member, offer: Offer) -> None:
@@ -197,7 +201,7 @@ class StandbyGroups:
         if active and not offer.warm:
             member.warm, offer.warm, member.heard = True, True, False
             self._directory.announce(offer)
-            self._registry.roll_call(partial(self._handle_heard, member, offer))
+            self._registry.barrier(partial(self._handle_barrier, member, offer))
             return
         for one in alive:
             if peer := self._engine.members.peers.get(one.source.incarnation):
@@ -209,9 +213,9 @@ class StandbyGroups:
         # Two groups that claim the same tags take them from each other, but not flat out.
         is_renewal_due = member.wants_renewal and self._clock.now >= member.renew_at
         needs_term = not offer.active or self.quorum.last_active(offer.name) is not self._roster.own
-        needs_term |= self._outbid_forgotten_rival(member)
-        is_rivalled = any(one.active for one in alive if one is not offer)
-        if is_rivalled or not (needs_term or is_renewal_due):
+        needs_term |= self._outbid_forgotten_member(member)
+        other_is_active = any(one.active for one in alive if one is not offer)
+        if other_is_active or not (needs_term or is_renewal_due):
             return
         if needs_term and (obstacle := self.quorum.obstacle(offer.name)):
             self._stand_by(member, obstacle)
@@ -220,15 +224,15 @@ class StandbyGroups:
                 self._begin_term(member)
             self._activate(member, offer)
 
-    def _outbid_forgotten_rival(self, member: _Member) -> bool:
+    def _outbid_forgotten_member(self, member: _Member) -> bool:
         """An operator has forgotten the other host of two, whose last term is not known here.
         Devices would refuse this member's term if that one was higher."""
         quorum, group = self.quorum, member.role.group
         if quorum.other_members(group):
             is_alone = not quorum.has_witnesses and bool(quorum.unheard_members(group))
-            member.may_be_rivalled = is_alone
-        elif member.may_be_rivalled:
-            member.may_be_rivalled = False
+            member.other_may_be_active = is_alone
+        elif member.other_may_be_active:
+            member.other_may_be_active = False
             self._engine.see_epoch(self._engine.epoch + _UNKNOWN_EPOCHS)
             self._roster.own.facts.terms.pop(group, None)
             return True
@@ -243,7 +247,7 @@ class StandbyGroups:
         incarnation = incarnation if host == predecessor.host else 0
         is_same = incarnation in (0, predecessor.incarnation)
         if is_same and self._roster.is_heard(predecessor, TAKEOVER):
-            return True  # Its own daemon has told all.
+            return True  # The predecessor's daemon is up, so its stream has everything.
         member.check = member.check or self._checks.begin(
             predecessor, incarnation, member.watch.pattern
         )
@@ -281,11 +285,11 @@ class StandbyGroups:
         if member.told_active is not False:
             member.told_active, member.role.active_until, self.has_new_roles = False, 0.0, True
             member.role.may_merge = False
-            member.unanswered += 1
+            member.unconfirmed += 1
             member.watch.channel.add(kinds.ROLE, subject, reason)
 
     def _knows_enough(self, member: _Member) -> bool:
-        """Who else there is, and the latest state of the group's objects."""
+        """Whether the other members, and the latest state of the group's objects, are known."""
         if self._directory.is_complete() and self._snapshots.is_complete_for(member.watch):
             return True
         self._clock.wake(self._clock.now + _POLL_S)

@@ -29,6 +29,8 @@ _NEVER = float("inf")
 
 
 class Quorum:
+    """Works out from the hosts' echoes how long a member may act, and whether it may take over."""
+
     def __init__(self, clock: Clock, settings: Settings, engine: Engine, roster: Roster) -> None:
         self._clock = clock
         self._settings = settings

@@ -31,20 +31,20 @@ _MAX_DELETIONS = 10_000
 
 @dataclass(slots=True)
 class TakeoverCheck:
-    """One member's question to the other hosts, and their answers so far."""
+    """One member's query to the other hosts, and their replies so far."""
 
     query: TakeoverQuery
     awaited: list[Source]
     give_up_at: float
     repeat_at: float = 0.0
-    # The best answer so far: how many packets that host is ahead, and whether it has all objects.
+    # The best reply so far: how many packets that host is ahead, and whether it has all objects.
     best: tuple[int, bool] = (0, False)
     best_source: Source | None = None
     has_missed_changes: bool = False
 
 
 class TakeoverChecks:
-    """Asks for this host's members, and answers for other hosts'."""
+    """Sends the queries of this host's members, and replies to those of other hosts."""
 
     def __init__(
         self,
@@ -63,13 +63,13 @@ class TakeoverChecks:
         self._unmerged = unmerged
         self._open: dict[int, TakeoverCheck] = {}
         self._count = 0
-        self._served = (0, 0)  # The asker and id for which copies were last sent.
+        self._served = (0, 0)  # The requester and id for which copies were last sent.
 
     def begin(self, predecessor: Source, incarnation: int, pattern: bytes) -> TakeoverCheck:
         """`incarnation` is the one in which `predecessor` was last seen active, or 0."""
         now, own, self._count = self._clock.now, self._roster.own, self._count + 1
-        upto, has_holes = _position(predecessor, incarnation or predecessor.incarnation)
-        upto = _UNKNOWN if has_holes else upto
+        upto, has_gaps = _position(predecessor, incarnation or predecessor.incarnation)
+        upto = _UNKNOWN if has_gaps else upto
         others = [one for one in self._roster.sources.values() if one not in (own, predecessor)]
         check = TakeoverCheck(
             TakeoverQuery(self._count, predecessor.host, incarnation, upto, pattern.decode(), 0),
@@ -81,9 +81,10 @@ class TakeoverChecks:
         return check
 
     def is_done(self, check: TakeoverCheck) -> bool:
-        """Call in each step until it is. Hosts that have been quiet lately are not waited for."""
+        """Call in each step until it returns true. Hosts that have been quiet lately are not waited
+        for."""
         now = self._clock.now
-        if now >= check.give_up_at or not any(map(self._may_answer, check.awaited)):
+        if now >= check.give_up_at or not any(map(self._may_reply, check.awaited)):
             if check.best_source is None or check.query.copies_from:
                 return True
             check.query.copies_from, check.awaited = check.best_source.host, [check.best_source]
@@ -94,9 +95,9 @@ class TakeoverChecks:
         self._clock.wake(check.repeat_at)
         return False
 
-    def handle_takeover(self, asker: Source, query: TakeoverQuery) -> None:
+    def handle_takeover(self, requester: Source, query: TakeoverQuery) -> None:
         own, number, chosen = self._roster.own, query.id, query.copies_from
-        if asker is own or not asker.is_near or chosen not in (0, own.host):
+        if requester is own or not requester.is_near or chosen not in (0, own.host):
             return
         pattern = checked_pattern(query.pattern)
         theirs, ahead, is_whole = query.upto, 0, False
@@ -107,10 +108,10 @@ class TakeoverChecks:
                 ahead = 1 if theirs == _UNKNOWN else max(0, signed_distance(ours, theirs & _WRAP))
             if ahead and incarnation == source.incarnation:
                 is_whole = self._has_all(source, pattern)
-            if chosen and self._served != (asker.incarnation, number):
-                self._served = (asker.incarnation, number)
+            if chosen and self._served != (requester.incarnation, number):
+                self._served = (requester.incarnation, number)
                 self._send_copies(source, pattern)
-        reply = TakeoverReply(asker.incarnation, number, ahead, is_whole, bool(chosen))
+        reply = TakeoverReply(requester.incarnation, number, ahead, is_whole, bool(chosen))
         self._stream.add_message(kinds.WITNESSED, reply)
 
     def handle_witnessed(self, source: Source, reply: TakeoverReply) -> None:
@@ -122,13 +123,13 @@ class TakeoverChecks:
         if reply.sent:
             check.has_missed_changes = not reply.whole
         elif check.query.copies_from:
-            return  # A repeat of its first answer.
+            return  # A repeat of the host's first reply.
         elif reply.ahead > 0 and lead > check.best:
             check.best, check.best_source, check.has_missed_changes = lead, source, True
         check.awaited.remove(source)
         self._clock.wake()
 
-    def _may_answer(self, source: Source) -> bool:
+    def _may_reply(self, source: Source) -> bool:
         return self._roster.is_heard(source, _PATIENCE)
 
     def _has_all(self, source: Source, pattern: bytes) -> bool:
@@ -136,7 +137,7 @@ class TakeoverChecks:
         if source.state is not HostState.UP or source.resynced_by in source.pending:
             return False
         watches = self._publishers.watches.match(pattern)
-        return any(one.told and covers(one.pattern, pattern) for one in watches) and all(
+        return any(one.last_synced and covers(one.pattern, pattern) for one in watches) and all(
             entry.claim.status == kinds.LIVE
             for key, entry in source.objects.items()
             if covers(pattern, key)
@@ -155,9 +156,9 @@ def _position(source: Source, incarnation: int) -> tuple[int, bool]:
     """How far that incarnation's stream was delivered here, and whether something was missed."""
     if incarnation == source.incarnation:
         upto = source.delivered_upto
-        has_holes = source.has_holes or source.resynced_by in source.pending
+        has_gaps = source.has_gaps or source.resynced_by in source.pending
     elif incarnation == source.previous[0]:
-        _, upto, has_holes = source.previous
+        _, upto, has_gaps = source.previous
     else:
         return _UNKNOWN, True
-    return _UNKNOWN if upto is None else upto & _WRAP, has_holes
+    return _UNKNOWN if upto is None else upto & _WRAP, has_gaps

@@ -6,7 +6,7 @@ A holder is the id of the offer by which a client holds a listener's name.
 from odsbus._protocol.messages.base import Int, Unsigned, WireMessage
 
 
-class Feed(WireMessage):
+class ListenerFeed(WireMessage):
     """For one holder: all messages that it is owed above `after`, up to `upto`."""
 
     holder: Int
@@ -28,7 +28,7 @@ class EnvelopeHeader(WireMessage):
     ledger: Unsigned
     live: bool
     sequences: list[Unsigned]
-    feeds: list[Feed]
+    feeds: list[ListenerFeed]
 
 
 class LastOwed(WireMessage):

@@ -43,47 +43,49 @@ from odsbus.transports.pgm.freshness import Freshness
 VERSION = 1
 _PATIENCE = 0.9  # Of the lease, so that the news has reached every display by its end.
 _HANDSHAKE_LEASES = 2
-_SHORTEST_BEAT_S = 0.01
+_MIN_HEARTBEAT_S = 0.01
 _MAX_LATE_S = 60.0  # A new circuit starts without a backlog, and measures the far clock anew.
 _WIRE_RETRY_S = 0.001
 
 
 class Circuit:
+    """Runs the handshake and the heartbeats with the far relay, and announces the route."""
+
     def __init__(
-        self, across: CircuitState, judge_terms: Callable[["Circuit", CircuitTerms], None]
+        self, state: CircuitState, review_terms: Callable[["Circuit", CircuitTerms], None]
     ) -> None:
-        self.across = across
-        self._local = across.local
+        self.state = state
+        self._local = state.local
         self.epoch = 0
         self.fault: str | None = None  # Why it is to be closed.
         self.is_exporting = self.is_announced = False
-        self._judge_terms = judge_terms
-        self._parcels = InboundFrames(across.local, across.channel)
-        self._importer = Importer(across, self._parcels.age_s)
-        self._exporter = Exporter(across, self._handle_request)
-        self._demand = SiteInterest(across, self._importer.drop_unwanted)
-        self._opened_at = self._current_at = across.local.clock.now
-        self._beat_at = self._announce_at = 0.0
-        self._beat_s = across.local.settings.heartbeat_s
+        self._review_terms = review_terms
+        self._inbound = InboundFrames(state.local, state.channel)
+        self._importer = Importer(state, self._inbound.age_s)
+        self._exporter = Exporter(state, self._handle_request)
+        self._interest = SiteInterest(state, self._importer.drop_unwanted)
+        self._opened_at = self._current_at = state.local.clock.now
+        self._heartbeat_at = self._announce_at = 0.0
+        self._heartbeat_s = state.local.settings.heartbeat_s
         self._is_late = False
         self._domains_told: dict[int, list[str] | None] = {}  # By host of this site.
 
     def propose(self, hosts: int, current: Route | None, current_is_failing: bool) -> None:
-        self.across.id = self._local.rng.getrandbits(62) + 1
+        self.state.id = self._local.rng.getrandbits(62) + 1
         epoch = self._local.engine.next_epoch()
         reach, hops = (current.reach, current.hops) if current else (0, 0)
-        terms = CircuitTerms(VERSION, self.across.id, epoch, hosts, reach, hops, current_is_failing)
-        self.across.tell(circuits.TERMS, terms)
+        terms = CircuitTerms(VERSION, self.state.id, epoch, hosts, reach, hops, current_is_failing)
+        self.state.tell(circuits.TERMS, terms)
 
     def greet(self) -> None:
         self.is_exporting = True
         hosts = [one for one in self._local.roster.sources.values() if one.is_near]
         for source in hosts:
-            self._exporter.inquiry.handle_change(source, source.state is HostState.UP)
+            self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
         states = [formats.UP if one.state is HostState.UP else formats.SILENT for one in hosts]
-        listed = [self._far(one, state) for one, state in zip(hosts, states, strict=True)]
-        greeting = CircuitGreeting(VERSION, self.epoch, listed, float(self._beat_s))
-        self.across.tell(circuits.GREETING, greeting)
+        listed = [self._far(one, host_state) for one, host_state in zip(hosts, states, strict=True)]
+        greeting = CircuitGreeting(VERSION, self.epoch, listed, float(self._heartbeat_s))
+        self.state.tell(circuits.GREETING, greeting)
 
     # From this site.
 
@@ -94,14 +96,14 @@ class Circuit:
             except ValueError:
                 self.handle_change(source, formats.LOST)
 
-    def handle_change(self, source: Source, state: str) -> None:
+    def handle_change(self, source: Source, host_state: str) -> None:
         if not self.is_exporting:
             return
-        self._exporter.inquiry.handle_change(source, source.state is HostState.UP)
+        self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
         self._exporter.ends.pop(source.host, None)
-        self.across.tell(circuits.FAR_HOST, self._far(source, state))
+        self.state.tell(circuits.FAR_HOST, self._far(source, host_state))
         if source.state is not HostState.UP:
-            self._demand.handle_down(source)
+            self._interest.handle_down(source)
         self._announce_soon()
 
     def _handle_request(self, source: Source, record: Cursor) -> None:
@@ -109,7 +111,7 @@ class Circuit:
         That host may not know the route, and would ignore snapshots from it, so announce it."""
         value = record.value()
         if record.kind == kinds.WANTS:
-            self._demand.handle_wants(source, InterestChange.read(value))
+            self._interest.handle_interest(source, InterestChange.read(value))
         elif record.kind == kinds.WHO:
             self._announce_soon()
         else:
@@ -121,16 +123,16 @@ class Circuit:
             return
         if query.claims:
             self._announce_soon()
-        if (needs := self._demand.needs(source, request.interest_number)) is not None:
+        if (needs := self._interest.needs(source, request.interest_number)) is not None:
             for host, mirror in self._importer.mirrors.items():
-                if request.of in (0, self.across.hosts[host].incarnation):
-                    mirror.ask(query, needs)
+                if request.of in (0, self.state.hosts[host].incarnation):
+                    mirror.request(query, needs)
 
     # From the far site.
 
-    def handle_parcel(self, body: bytes) -> None:
+    def handle_frame(self, body: bytes) -> None:
         try:
-            self._parcels.receive(body)
+            self._inbound.receive(body)
         except DecodeError as error:
             self.fault = self.fault or f"the far relay is at fault: {error}"
         self._local.clock.wake()
@@ -148,7 +150,7 @@ class Circuit:
                 self.fault = "the link is too slow for what is wanted"
             elif record.kind == kinds.CIRCUIT:
                 self._handle_message(record.subject(), record.value(), InboundFrames.sent_at(body))
-        self._parcels.count(count)
+        self._inbound.count(count)
 
     def _handle_message(self, subject: bytes, value: object, sent_at: float) -> None:
         if subject in (circuits.TERMS, circuits.GREETING):
@@ -161,35 +163,33 @@ class Circuit:
         elif not self.is_announced:
             raise DecodeError("it did not begin with a greeting")
         elif subject == circuits.HEARTBEAT:
-            self._handle_beat(CircuitHeartbeat.read(value), sent_at)
+            self._handle_heartbeat(CircuitHeartbeat.read(value), sent_at)
         elif subject == circuits.FAR_HOST:
             far = formats.checked_far_host(FarHost.read(value))
-            self._meet(far)
-            self._local.stream.add(
-                kinds.FAR, RouteMessage(self.across.id).as_dict() | far.as_dict()
-            )
+            self._handle_far_host(far)
+            self._local.stream.add(kinds.FAR, RouteMessage(self.state.id).as_dict() | far.as_dict())
             self._announce_soon()
         elif subject == circuits.INTEREST:
-            self._exporter.handle_wants(CircuitInterest.read(value))
+            self._exporter.handle_interest(CircuitInterest.read(value))
         elif subject == circuits.INTEREST_APPLIED:
-            self._demand.handle_wanted()
+            self._interest.handle_applied()
         elif subject == circuits.SNAPSHOT_SENT:
-            self._importer.handle_answered(CircuitSnapshotSent.read(value))
+            self._importer.handle_snapshot_end(CircuitSnapshotSent.read(value))
 
     def _handle_terms(self, terms: CircuitTerms) -> None:
-        self._local.engine.see_epoch(self.across.plausible(terms.epoch))
-        if not self.across.id:
-            self.across.id = terms.route or 1
-            self._judge_terms(self, terms)
+        self._local.engine.see_epoch(self.state.checked_epoch(terms.epoch))
+        if not self.state.id:
+            self.state.id = terms.route or 1
+            self._review_terms(self, terms)
 
     def _handle_greeting(self, greeting: CircuitGreeting) -> None:
-        self._local.engine.see_epoch(self.across.plausible(greeting.epoch))
-        if not self.across.id or self.is_announced:
+        self._local.engine.see_epoch(self.state.checked_epoch(greeting.epoch))
+        if not self.state.id or self.is_announced:
             return
         # Each end applies its own lease, so the shorter one sets the interval.
-        self._beat_s = min(self._beat_s, max(_SHORTEST_BEAT_S, greeting.heartbeat_s))
+        self._heartbeat_s = min(self._heartbeat_s, max(_MIN_HEARTBEAT_S, greeting.heartbeat_s))
         for far in [formats.checked_far_host(one) for one in greeting.hosts]:
-            self._meet(far)
+            self._handle_far_host(far)
         if not self.fault:
             if not self.is_exporting:
                 self.epoch = greeting.epoch
@@ -197,7 +197,7 @@ class Circuit:
             self.is_announced, self._current_at = True, self._local.clock.now
             self.announce()
 
-    def _meet(self, far: FarHost) -> None:
+    def _handle_far_host(self, far: FarHost) -> None:
         twin = self._local.roster.sources.get(far.host)
         if twin and twin.is_near and twin.state is HostState.UP and far.state == formats.UP:
             self.fault = (
@@ -206,10 +206,11 @@ class Circuit:
             )
         self._importer.handle_host(far)
 
-    def _handle_beat(self, heartbeat: CircuitHeartbeat, sent_at: float) -> None:
-        """Only a beat renews the lease: it follows all that the far relay knew of its hosts."""
-        self._local.engine.see_epoch(self.across.plausible(heartbeat.epoch))
-        then = self._local.clock.now - self._parcels.age_s(sent_at)
+    def _handle_heartbeat(self, heartbeat: CircuitHeartbeat, sent_at: float) -> None:
+        """Only a heartbeat renews the lease, since it follows all that the far relay knew of its
+        hosts."""
+        self._local.engine.see_epoch(self.state.checked_epoch(heartbeat.epoch))
+        then = self._local.clock.now - self._inbound.age_s(sent_at)
         self._current_at = max(self._current_at, then)
         hosts = [formats.checked_far_host(one) for one in heartbeat.hosts]
         self._pass_on(formats.read_freshness(heartbeat.ages, then), hosts)
@@ -219,35 +220,35 @@ class Circuit:
                 mirror.tombstones.expire(self._local.clock.now)
 
     def _pass_on(self, freshness: Freshness, with_new_domains: list[FarHost]) -> None:
-        hosts = self.across.hosts
+        hosts = self.state.hosts
         for far in with_new_domains:
             if far.host in hosts:
                 hosts[far.host] = replace(hosts[far.host], domains=far.domains)
         now = self._local.clock.now
         uptime_s, ages = now - self._local.engine.started_at, formats.written_ages(freshness, now)
-        message = FarAges(self.across.id, uptime_s, ages, with_new_domains)
+        message = FarAges(self.state.id, uptime_s, ages, with_new_domains)
         self._local.stream.add_message(kinds.FAR_AGES, message)
 
-    # Its turn.
+    # Timers.
 
     def step(self) -> None:
-        across = self.across
+        state = self.state
         try:
-            while not self.fault and (body := self._parcels.pop()):
+            while not self.fault and (body := self._inbound.pop()):
                 self._unpack(body)
-            self._parcels.end_turn()
+            self._inbound.end_turn()
             if self.is_announced and not self.fault:
-                self._tend()
+                self._advance()
         except ValueError as error:
             self.fault = f"the far relay is at fault: {error}"
-        if across.channel.overflows:
+        if state.channel.overflows:
             self.fault = "the link is too slow for what is wanted"
         waited_s = self._local.clock.now - self._opened_at
         if not self.is_announced and waited_s > _HANDSHAKE_LEASES * self._local.settings.lease_s:
             self.fault = "the far relay does not answer"
 
-    def _tend(self) -> None:
-        across = self.across
+    def _advance(self) -> None:
+        state = self.state
         lease_s, age_s = self._local.settings.lease_s, self._local.clock.now - self._current_at
         is_late = age_s >= lease_s * (0.5 if self._is_late else _PATIENCE)
         if is_late != self._is_late or self._local.clock.now >= self._announce_at:
@@ -257,62 +258,64 @@ class Circuit:
             self.fault = "the link is too slow for what is wanted"
         if not is_late:
             self._local.clock.wake(self._current_at + lease_s * _PATIENCE)
-        self._demand.step()
-        self._exporter.inquiry.step()
+        self._interest.step()
+        self._exporter.fetcher.step()
         if self._local.engine.sender.backed_up:
             self._local.clock.wake(self._local.clock.now + _WIRE_RETRY_S)
         else:
             for mirror in self._importer.mirrors.values():
                 mirror.work()
-        if self._local.clock.now >= self._beat_at:
-            self._beat_at = self._local.clock.now + self._beat_s
-            self._local.stream.send()  # The beat vouches for all that clients have sent.
+        if self._local.clock.now >= self._heartbeat_at:
+            self._heartbeat_at = self._local.clock.now + self._heartbeat_s
+            self._local.stream.send()  # The heartbeat covers all that clients have sent.
             ends = [number for pair in self._exporter.ends.items() for number in pair]
             self._exporter.ends.clear()
-            ages = formats.written_ages(
-                across.local.freshness.of_this_site(), self._local.clock.now
-            )
+            ages = formats.written_ages(state.local.freshness.of_this_site(), self._local.clock.now)
             heartbeat = CircuitHeartbeat(
                 self._local.engine.epoch, ends, ages, self._with_new_domains()
             )
-            across.tell(circuits.HEARTBEAT, heartbeat)
-        self._local.clock.wake(self._beat_at)
+            state.tell(circuits.HEARTBEAT, heartbeat)
+        self._local.clock.wake(self._heartbeat_at)
 
     def _announce_soon(self) -> None:
         self._announce_at = 0.0
         self._local.clock.wake()
 
     def announce(self, ended: str = "") -> None:
-        across = self.across
+        state = self.state
         self._announce_at = self._local.clock.now + self._local.settings.lease_s / 3
         near = [
             one.state is HostState.UP for one in self._local.roster.sources.values() if one.is_near
         ]
-        are_up = near + [one.state == formats.UP for one in across.hosts.values()]
+        are_up = near + [one.state == formats.UP for one in state.hosts.values()]
         announcement = RouteAnnouncement(
-            route=across.id,
+            route=state.id,
             epoch=self.epoch,
-            site=across.site,
-            here=across.channel.spec["site"],
-            hops=across.hops,
-            imports=across.imports.text,
-            hosts=list(across.hosts.values()),
+            site=state.site,
+            here=state.channel.spec["site"],
+            hops=state.hops,
+            imports=state.imports.text,
+            hosts=list(state.hosts.values()),
             reach=sum(are_up),
             late=self._is_late,
             ended=ended,
         )
         self._local.stream.add_message(kinds.ROUTE, announcement)
 
-    def _far(self, source: Source, state: str) -> FarHost:
+    def _far(self, source: Source, host_state: str) -> FarHost:
         has_published = self._local.roster.has_sent_messages(source)
         domains = self._domains_told[source.host] = source.facts.listed_domains()
         if domains is not None:
-            domains = [
-                one for one in domains if self.across.exports.meets_keys(f"{one}.>".encode())
-            ]
+            domains = [one for one in domains if self.state.exports.meets_keys(f"{one}.>".encode())]
         has_objects = source.has_objects
         return FarHost(
-            source.host, source.incarnation, source.name, state, has_published, has_objects, domains
+            source.host,
+            source.incarnation,
+            source.name,
+            host_state,
+            has_published,
+            has_objects,
+            domains,
         )
 
     def _with_new_domains(self) -> list[FarHost]:

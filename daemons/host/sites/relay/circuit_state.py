@@ -21,31 +21,31 @@ from odsbus.daemons.host.sites.interest import Interest
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
-_REMEMBERED = 20_000
-_MEMOS = 65536
+_MAX_RECENT = 20_000
+_MAX_CACHED = 65536
 _MAX_LEAD = 1 << 52  # What a million restarts add to a clock.
 
 
-class Recent(OrderedDict[int, None]):
-    """The numbers that were noted last."""
+class RecentNumbers(OrderedDict[int, None]):
+    """A bounded set that forgets the number which was noted longest ago."""
 
     def note(self, number: int) -> None:
         self[number] = None
         self.move_to_end(number)
-        if len(self) > _REMEMBERED:
+        if len(self) > _MAX_RECENT:
             self.popitem(last=False)
 
 
-class Memo(dict[bytes, bool]):
-    """The verdict on each recent subject."""
+class FilterCache(dict[bytes, bool]):
+    """Caches whether each recent subject passes a filter."""
 
-    def __init__(self, judge: Callable[[bytes], bool]) -> None:
-        self._judge = judge
+    def __init__(self, decide: Callable[[bytes], bool]) -> None:
+        self._decide = decide
 
     def __missing__(self, subject: bytes) -> bool:
-        if len(self) >= _MEMOS:
+        if len(self) >= _MAX_CACHED:
             self.clear()
-        verdict = self[subject] = self._judge(subject)
+        verdict = self[subject] = self._decide(subject)
         return verdict
 
 
@@ -86,24 +86,25 @@ class CircuitState:
     exports: RouteScope
     id: int = 0
     hosts: dict[int, FarHost] = field(default_factory=dict)
-    wanted_here: Interest = field(default_factory=Interest)
-    wanted_there: Interest = field(default_factory=Interest)
-    # The sessions whose questions have crossed, so that their answers may cross back.
-    askers_here: Recent = field(default_factory=Recent)
-    askers_there: Recent = field(default_factory=Recent)
-    holders_there: Recent = field(default_factory=Recent)
+    local_interest: Interest = field(default_factory=Interest)
+    far_interest: Interest = field(default_factory=Interest)
+    # The sessions whose calls were routed, so that replies to them are routed back.
+    local_callers: RecentNumbers = field(default_factory=RecentNumbers)
+    far_callers: RecentNumbers = field(default_factory=RecentNumbers)
+    far_holders: RecentNumbers = field(default_factory=RecentNumbers)
 
     def tell(self, subject: bytes, message: WireMessage) -> None:
-        """Tell the relay at the other end."""
+        """Send a message to the relay at the other end."""
         self.channel.add(kinds.CIRCUIT, subject, message.as_dict())
 
-    def plausible(self, epoch: int) -> int:
-        """Every host here would take it up and save it, and epochs could run out for good."""
+    def checked_epoch(self, epoch: int) -> int:
+        """Refuse a far epoch that is implausibly high. Every host here would adopt and save it, and
+        epochs could run out for good."""
         if epoch > self.local.engine.epoch + _MAX_LEAD:
             raise DecodeError("its epoch clock is implausibly far ahead")
         return epoch
 
-    def is_run_there(self, incarnation: object) -> bool:
+    def is_far_incarnation(self, incarnation: object) -> bool:
         return any(far.incarnation == incarnation for far in self.hosts.values())
 
     def is_served_there(self, subject: bytes) -> bool:

@@ -20,7 +20,8 @@ from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
 from odsbus.daemons.host.sites.routes import MAX_SITES
 from odsbus.transports.pgm.events import PeerChange
 
-_HEAD_START_S = 0.6  # Of a path over one with a hop more, or each would be used in turn.
+# What a path waits for each extra hop. Otherwise ever shorter paths would each be used in turn.
+_HEAD_START_S = 0.6
 _MAX_HEAD_START_S = 1.5
 _PROVEN_S = 30.0
 _STATES = {
@@ -35,8 +36,10 @@ _STATES = {
 
 
 class Circuits:
+    """Opens circuits, compares each with the route in use, and closes those that fail or lose."""
+
     def __init__(self, local: LocalBus, routes: dict[str, Route]) -> None:
-        self.open_ones: dict[Channel, Circuit] = {}
+        self.by_channel: dict[Channel, Circuit] = {}
         self.refused = Signal[Channel, str]()  # The channel must be closed, for that reason.
         self._local = local
         self._routes = routes
@@ -46,44 +49,44 @@ class Circuits:
     def open(self, channel: Channel) -> None:
         spec = channel.spec
         imports, exports = RouteScope(spec["imports"]), RouteScope(spec["exports"])
-        across = CircuitState(self._local, channel, spec["pattern"], spec["hops"], imports, exports)
-        if not self.open_ones:  # Only now, so that other hosts pay nothing for each batch.
+        state = CircuitState(self._local, channel, spec["pattern"], spec["hops"], imports, exports)
+        if not self.by_channel:  # Only now, so that other hosts pay nothing for each batch.
             self._local.stream.sent.connect(self._export_own)
-        circuit = self.open_ones[channel] = Circuit(across, self._judge_terms)
+        circuit = self.by_channel[channel] = Circuit(state, self._review_terms)
         circuit.fault = self._refusal(spec["site"])
-        if spec["site"] < across.site and not circuit.fault:
+        if spec["site"] < state.site and not circuit.fault:
             self._propose(circuit)
         self._local.clock.wake()
 
     def close(self, channel: Channel) -> None:
-        circuit = self.open_ones.pop(channel, None)
-        if circuit and not self.open_ones:
+        circuit = self.by_channel.pop(channel, None)
+        if circuit and not self.by_channel:
             self._local.stream.sent.handlers.remove(self._export_own)
         if circuit and circuit.is_announced:
             circuit.announce(ended=circuit.fault or "its router, or the link, is lost")
 
-    def handle_parcel(self, connection: Connection, body: bytes) -> None:
+    def handle_frame(self, connection: Connection, body: bytes) -> None:
         if len(body) < frames.EVENTS_HEADER.size:
             raise DecodeError("a parcel is cut short")
         channel = connection.channels.get(frames.EVENTS_HEADER.unpack_from(body)[0])
-        if channel in self.open_ones:
-            self.open_ones[channel].handle_parcel(body)
+        if channel in self.by_channel:
+            self.by_channel[channel].handle_frame(body)
 
     def export(self, source: Source, payload: bytes, end: int) -> None:
-        for circuit in self.open_ones.values():
+        for circuit in self.by_channel.values():
             circuit.export(source, payload, end & 0xFFFFFFFF)
 
     def _export_own(self, payload: bytes, end: int) -> None:
         self.export(self._local.roster.own, payload, end)
 
     def handle_change(self, source: Source, change: PeerChange | None) -> None:
-        for circuit in self.open_ones.values() if source.is_near else ():
+        for circuit in self.by_channel.values() if source.is_near else ():
             circuit.handle_change(source, _STATES[change])
 
     def step(self) -> None:
-        for channel, circuit in list(self.open_ones.items()):
-            route, across = self._routes.get(circuit.across.site), circuit.across
-            if circuit.is_exporting and route and route.rank > (circuit.epoch, across.id):
+        for channel, circuit in list(self.by_channel.items()):
+            route, state = self._routes.get(circuit.state.site), circuit.state
+            if circuit.is_exporting and route and route.rank > (circuit.epoch, state.id):
                 circuit.fault = f"{frames.STANDBY}the router on {route.relay.name} has taken over"
             elif not channel.connection.is_responsive(self._local.clock.now):
                 circuit.fault = "its router is silent"
@@ -94,7 +97,7 @@ class Circuits:
     def _refusal(self, site: str) -> str | None:
         if other := next((one for one in self._routes.values() if one.here != site), None):
             return f"the router on {other.relay.name} calls this site {other.here}, and not {site}"
-        if len(self.open_ones) > 2 * MAX_SITES:
+        if len(self.by_channel) > 2 * MAX_SITES:
             return f"a host may have {2 * MAX_SITES} circuits"
         if (
             not self._local.directory.is_complete()
@@ -103,27 +106,28 @@ class Circuits:
         return None
 
     def _propose(self, circuit: Circuit) -> None:
-        across = circuit.across
-        route = self._routes.get(across.site)
+        state = circuit.state
+        route = self._routes.get(state.site)
         if route:
-            self._sought.pop(across.site, None)
-            again_at = self._challenged_at.get(across.site, 0.0) + self._local.settings.lease_s / 6
+            self._sought.pop(state.site, None)
+            again_at = self._challenged_at.get(state.site, 0.0) + self._local.settings.lease_s / 6
             if self._local.clock.now < again_at:
                 circuit.fault = _in_use(route)
                 return
             self._challenged_at = {
                 site: at for site, at in self._challenged_at.items() if site in self._routes
             }
-            self._challenged_at[across.site] = self._local.clock.now
-        elif self._sought_for_s(across.site) < min(
-            (across.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S
+            self._challenged_at[state.site] = self._local.clock.now
+        elif self._sought_for_s(state.site) < min(
+            (state.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S
         ):
             circuit.fault = f"{frames.STANDBY}a shorter path may yet be found"
             return
         circuit.propose(self._steady_hosts(), route, self._is_failing(route))
 
     def _is_failing(self, route: Route | None) -> bool:
-        """Not one that was late from its start: any other would be too, with the same to carry."""
+        """A route that was late from its start does not count: any other would be late under the
+        same load."""
         if not (route and route.is_late and route.late_since - route.followed_at >= _PROVEN_S):
             return False
         return self._local.clock.now - route.late_since >= self._local.settings.lease_s
@@ -136,22 +140,23 @@ class Circuits:
         first, _ = self._sought[site] = (self._sought.get(site, (now, now))[0], now)
         return now - first
 
-    def _judge_terms(self, circuit: Circuit, terms: CircuitTerms) -> None:
-        across, route = circuit.across, self._routes.get(circuit.across.site)
-        offered = (terms.hosts + self._steady_hosts(), -across.hops)
-        rival = (terms.current_reach, -terms.current_hops)
+    def _review_terms(self, circuit: Circuit, terms: CircuitTerms) -> None:
+        state, route = circuit.state, self._routes.get(circuit.state.site)
+        offered = (terms.hosts + self._steady_hosts(), -state.hops)
+        current = (terms.current_reach, -terms.current_hops)
         if terms.current_is_failing or self._is_failing(route):
-            route, rival = None, (0, 0)
+            route, current = None, (0, 0)
         if route and offered <= (route.reach, -route.hops):
             circuit.fault = _in_use(route)
-        elif offered <= rival:
+        elif offered <= current:
             circuit.fault = f"{frames.STANDBY}the route in use reaches as many hosts"
         else:
             circuit.epoch = self._local.engine.next_epoch()
             circuit.greet()
 
     def _steady_hosts(self) -> int:
-        """Not those that are just coming or going, which the route in use may count otherwise."""
+        """Counts this site's hosts, without those that are just coming or going, since the route in
+        use may count those differently."""
         long_ago = self._local.clock.now - self._local.settings.lease_s
         return sum(
             one is self._local.roster.own

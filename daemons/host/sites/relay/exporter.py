@@ -1,4 +1,4 @@
-"""A relay's way out: of each host's stream, it sends the far site what that wants and may have."""
+"""Sends the far site the records of this site that it is interested in and may have."""
 
 import zlib
 from collections.abc import Callable
@@ -22,11 +22,11 @@ from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source import Source
-from odsbus.daemons.host.objects.snapshot_server import ANSWER_START, unpacked
-from odsbus.daemons.host.sites.formats import Origin
-from odsbus.daemons.host.sites.interest import read_wants
-from odsbus.daemons.host.sites.relay import envelopes, offers
-from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, changed_key
+from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
+from odsbus.daemons.host.sites.formats import BatchOrigin
+from odsbus.daemons.host.sites.interest import read_interest
+from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, FilterCache, changed_key
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
 from odsbus.transports.certified.envelope import Envelope, read_envelope
@@ -38,15 +38,18 @@ Handler = Callable[[Source, Cursor], None]
 
 
 class Exporter:
-    def __init__(self, across: CircuitState, handle_request: Handler) -> None:
-        self.inquiry = SnapshotFetcher(across)
+    """Filters each batch of each local host's stream, and writes what remains to the circuit."""
+
+    def __init__(self, state: CircuitState, handle_request: Handler) -> None:
+        self.fetcher = SnapshotFetcher(state)
         self.ends: dict[int, int] = {}  # Where streams have got to, since this was last emptied.
-        self._across = across
-        self._local = across.local
+        self._state = state
+        self._local = state.local
         self._out = Batch(BATCH_PREFIX)
-        self._messages = Memo(self._is_subscribed)
-        self._changes = Memo(self._is_followed)
-        self._fetched: dict[object, int] = {}  # Answers without credit, and their places.
+        self._messages = FilterCache(self._is_subscribed)
+        self._changes = FilterCache(self._is_followed)
+        # Fetched envelopes not yet credited, and their places.
+        self._fetched: dict[object, int] = {}
         self._handle_request = handle_request
         self._handlers: dict[int, Handler] = dict.fromkeys(ABOUT_AN_OBJECT, self._object) | {
             kinds.ONEWAY: self._call,
@@ -68,28 +71,28 @@ class Exporter:
             kinds.WANTS: handle_request,
         }
 
-    def handle_wants(self, change: CircuitInterest) -> None:
-        added, removed = read_wants(change.add), read_wants(change.remove)
-        self._across.wanted_there.change(added, removed)
+    def handle_interest(self, change: CircuitInterest) -> None:
+        added, removed = read_interest(change.add), read_interest(change.remove)
+        self._state.far_interest.change(added, removed)
         self._messages.clear()
         self._changes.clear()
-        self.inquiry.handle_wants(added, removed)
-        self._across.tell(circuits.INTEREST_APPLIED, WireMessage())
+        self.fetcher.handle_interest(added, removed)
+        self._state.tell(circuits.INTEREST_APPLIED, WireMessage())
 
     def take(self, source: Source, payload: bytes, end: int) -> None:
         """Raises ValueError for a batch that cannot be read, and then sends nothing of it."""
         self.ends[source.host] = end
         try:
-            if not payload.startswith(ANSWER_START):
-                self._sift(source, Cursor(payload, len(BATCH_PREFIX)))
-                self._send(source, end, is_answer=False)
-            elif self.inquiry.awaits(source):
-                self._sift_answer(source, Cursor(payload, len(BATCH_PREFIX)), end)
-                self._send(source, end, is_answer=True)
+            if not payload.startswith(SNAPSHOT_START):
+                self._filter(source, Cursor(payload, len(BATCH_PREFIX)))
+                self._send(source, end, is_snapshot=False)
+            elif self.fetcher.awaits(source):
+                self._filter_snapshot(source, Cursor(payload, len(BATCH_PREFIX)), end)
+                self._send(source, end, is_snapshot=True)
         finally:
             self._out.take()
 
-    def _sift(self, source: Source, record: Cursor) -> None:
+    def _filter(self, source: Source, record: Cursor) -> None:
         out, messages, changes = self._out, self._messages, self._changes
         while record.next():
             kind = record.kind
@@ -100,103 +103,104 @@ class Exporter:
                 if changes[record.subject()]:
                     out.copy(record)
                     if record.contexts_size:
-                        self._note_asker(record)
+                        self._note_caller(record)
             elif handler := self._handlers.get(kind):
                 handler(source, record)
 
-    def _sift_answer(self, source: Source, record: Cursor, end: int, nested: bool = False) -> None:
-        """Only answers to this relay cross. Any other holds nothing that the far one lacks."""
-        across = self._across
+    def _filter_snapshot(
+        self, source: Source, record: Cursor, end: int, nested: bool = False
+    ) -> None:
+        """Only snapshots that this relay requested are sent. Others hold nothing that the far relay
+        lacks."""
+        state = self._state
         while record.next():
             if record.kind == kinds.PACKED and not nested:
-                self._sift_answer(source, Cursor(unpacked(record.value())), end, True)
+                self._filter_snapshot(source, Cursor(unpacked(record.value())), end, True)
             elif record.kind == kinds.BEGIN:
-                self.inquiry.handle_begin(source, SnapshotBegin.read(record.value()))
+                self.fetcher.handle_begin(source, SnapshotBegin.read(record.value()))
             elif record.kind == kinds.END:
                 marker = SnapshotEnd.read(record.value())
-                if (number := self.inquiry.handle_end(source, marker)) is not None:
-                    self._send(source, end, is_answer=True)
+                if (number := self.fetcher.handle_end(source, marker)) is not None:
+                    self._send(source, end, is_snapshot=True)
                     sent = CircuitSnapshotSent(source.host, end, number, marker.restored)
-                    across.tell(circuits.SNAPSHOT_SENT, sent)
-            elif record.kind in ABOUT_AN_OBJECT and self.inquiry.has_begun(source):
+                    state.tell(circuits.SNAPSHOT_SENT, sent)
+            elif record.kind in ABOUT_AN_OBJECT and self.fetcher.has_begun(source):
                 key = record.key()
-                if across.wanted_there.watches(key) and across.exports.has_key(key):
+                if state.far_interest.watches(key) and state.exports.has_key(key):
                     self._out.copy(record)
 
-    def _send(self, source: Source, end: int, is_answer: bool) -> None:
+    def _send(self, source: Source, end: int, is_snapshot: bool) -> None:
         if count := self._out.count:
             payload = self._out.take()
-            if is_answer and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
+            if is_snapshot and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
                 self._out.add(kinds.PACKED, b"", zlib.compress(payload[len(BATCH_PREFIX) :], 1))
                 payload = self._out.take()
-            origin = Origin(0, source.host, end, count, is_answer)
-            self._across.channel.wrap(kinds.RELAYED, payload, origin.context(), count)
+            origin = BatchOrigin(0, source.host, end, count, is_snapshot)
+            self._state.channel.wrap(kinds.RELAYED, payload, origin.context(), count)
 
     # Messages and objects.
 
     def _is_subscribed(self, subject: bytes) -> bool:
-        return self._across.wanted_there.subscribes(subject) and self._across.exports.has_subject(
+        return self._state.far_interest.subscribes(subject) and self._state.exports.has_subject(
             subject
         )
 
     def _is_followed(self, subject: bytes) -> bool:
-        key, wanted = changed_key(subject), self._across.wanted_there
+        key, wanted = changed_key(subject), self._state.far_interest
         is_wanted = wanted.watches(key) or wanted.subscribes(subject)
-        return is_wanted and self._across.exports.has_key(key)
+        return is_wanted and self._state.exports.has_key(key)
 
     def _object(self, _: Source, record: Cursor) -> None:
-        across, key = self._across, record.key()
-        if not across.exports.has_key(key):
+        state, key = self._state, record.key()
+        if not state.exports.has_key(key):
             return
         is_event = record.kind in (kinds.CREATE, kinds.DELETE)
-        if across.wanted_there.watches(key) or (
-            is_event and across.wanted_there.subscribes(record.subject())
+        if state.far_interest.watches(key) or (
+            is_event and state.far_interest.subscribes(record.subject())
         ):
             self._copy(record)
-        elif across.wanted_here.watches(key):  # The far site may have another owner of it.
+        elif state.local_interest.watches(key):  # The far site may have another owner of it.
             kind = kinds.RIVAL if record.kind == kinds.RIVAL else kinds.STATUS
             add_object(self._out, kind, key, record.claim())
 
     def _loss(self, _: Source, record: Cursor) -> None:
-        across = self._across
-        if across.wanted_there.subscribes_to_any() or across.local.directory.has_servant_on(
-            across.id
-        ):
+        state = self._state
+        if state.far_interest.subscribes_to_any() or state.local.directory.has_servant_on(state.id):
             self._copy(record)
 
     def _purge(self, _: Source, record: Cursor) -> None:
-        for pattern in narrowed([checked_pattern(record.value())], self._across.exports.keys):
+        for pattern in narrowed([checked_pattern(record.value())], self._state.exports.keys):
             self._add(kinds.PURGE, pattern.decode())
 
     # Calls, and the directory.
 
     def _call(self, source: Source, record: Cursor) -> None:
-        if self._across.is_served_there(record.subject()):
-            self._note_asker(record)
+        if self._state.is_served_there(record.subject()):
+            self._note_caller(record)
             sent_at = self._local.clock.now - self._local.roster.age_s(source, record)
             self._out.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, sent_at))
 
-    def _note_asker(self, record: Cursor) -> None:
+    def _note_caller(self, record: Cursor) -> None:
         if question := contexts.read_question(record):
-            self._across.askers_here.note(question.session)
+            self._state.local_callers.note(question.session)
 
     def _reply(self, _: Source, record: Cursor) -> None:
-        if contexts.read_answer(record)[0] in self._across.askers_there:
+        if contexts.read_answer(record)[0] in self._state.far_callers:
             self._copy(record)
 
     def _offers(self, _: Source, record: Cursor) -> None:
         value = record.value()
         news = OfferList.read(value)
-        passing = offers.passing_offers(news, self._across.imports, offers.own_name)
-        if news.all or passing or news.withdrawn:
+        routed = offer_filter.routed_offers(news, self._state.imports, offer_filter.own_name)
+        if news.all or routed or news.withdrawn:
             stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
-            self._add(kinds.OFFERS, offers.rewritten(value, news, passing, *stored))
+            self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, *stored))
 
     def _who(self, source: Source, record: Cursor) -> None:
         self._handle_request(source, record)
         incarnations = record.value()
         if type(incarnations) is list and (
-            there := list(filter(self._across.is_run_there, incarnations))
+            there := list(filter(self._state.is_far_incarnation, incarnations))
         ):
             self._add(kinds.WHO, there)
 
@@ -206,7 +210,7 @@ class Exporter:
         self._add(kinds.KEEP, BarrierRequest(request.id, *stored).as_dict())
 
     def _kept(self, _: Source, record: Cursor) -> None:
-        if self._across.is_run_there(BarrierReply.read(record.value()).incarnation):
+        if self._state.is_far_incarnation(BarrierReply.read(record.value()).incarnation):
             self._copy(record)
 
     # Certified delivery.
@@ -214,24 +218,27 @@ class Exporter:
     def _facts(
         self, listeners: list[ListenerRecord], acks: list[AckedRanges]
     ) -> tuple[list[ListenerRecord], list[AckedRanges]]:
-        passing = offers.passing_enrolments(listeners, self._across.imports, offers.own_name)
-        return passing, write_acks(self._acks_for_others(acks))
+        routed = offer_filter.routed_listeners(
+            listeners, self._state.imports, offer_filter.own_name
+        )
+        return routed, write_acks(self._acks_for_others(acks))
 
     def _acks_for_others(self, listed: list[AckedRanges]) -> Acks:
-        acks = offers.renamed_acks(listed, offers.own_name)
-        return {key: one for key, one in acks.items() if not self._across.is_ledger_here(key[1])}
+        acks = offer_filter.renamed_acks(listed, offer_filter.own_name)
+        return {key: one for key, one in acks.items() if not self._state.is_ledger_here(key[1])}
 
     def _certified(self, _: Source, record: Cursor) -> None:
-        envelope = envelopes.for_far_site(self._across, read_envelope(record))
+        envelope = envelope_filter.for_far_site(self._state, read_envelope(record))
         if envelope and (envelope.live or not self._is_on_its_way(envelope)):
             self._out.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
 
-    def _is_on_its_way(self, answer: Envelope) -> bool:
-        """A listener asks again while a slow link still carries the answer."""
-        channel = self._across.channel
+    def _is_on_its_way(self, envelope: Envelope) -> bool:
+        """Whether the same envelope is still in the circuit. On a slow link, a listener repeats its
+        FETCH."""
+        channel = self._state.channel
         credited = channel.credited_records
         self._fetched = {key: place for key, place in self._fetched.items() if place >= credited}
-        key = (answer.ledger, *((feed.holder, feed.after) for feed in answer.feeds))
+        key = (envelope.ledger, *((feed.holder, feed.after) for feed in envelope.feeds))
         if key in self._fetched:
             return True
         self._fetched[key] = credited + channel.backlog_records
@@ -241,12 +248,12 @@ class Exporter:
         value = record.value()
         news = LastOwed.read(value)
         pairs = zip(news.holders, news.last, strict=False)
-        if owed := {one: last for one, last in pairs if one in self._across.holders_there}:
+        if owed := {one: last for one, last in pairs if one in self._state.far_holders}:
             narrowed_to = LastOwed(news.ledger, list(owed), list(owed.values()))
             self._add(kinds.OWED, value | narrowed_to.as_dict())  # Unknown fields pass on.
 
     def _fetch(self, _: Source, record: Cursor) -> None:
-        if not self._across.is_ledger_here(FetchRequest.read(record.value()).ledger):
+        if not self._state.is_ledger_here(FetchRequest.read(record.value()).ledger):
             self._copy(record)
 
     def _acked(self, _: Source, record: Cursor) -> None:
@@ -254,12 +261,12 @@ class Exporter:
             self._add(kinds.ACKED, AckList(write_acks(acks)).as_dict())
 
     def _settled(self, _: Source, record: Cursor) -> None:
-        suffix = f"@{self._across.site}"
+        suffix = f"@{self._state.site}"
 
         def theirs(name: str) -> str | None:
             return name.removesuffix(suffix) if name.endswith(suffix) else None
 
-        if acks := offers.renamed_acks(AckList.read(record.value()).acks, theirs):
+        if acks := offer_filter.renamed_acks(AckList.read(record.value()).acks, theirs):
             self._add(kinds.SETTLED, AckList(write_acks(acks)).as_dict())
 
     def _copy(self, record: Cursor) -> None:

@@ -1,5 +1,4 @@
-"""A relay's way in: it checks each far host's records, mirrors its objects, and puts the rest in
-this host's stream. A record that may not cross is an error, for the far relay knows the rules."""
+"""Puts the far site's records on this bus."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,10 +20,10 @@ from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.directory.offers import LISTENER
 from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.sites import formats
-from odsbus.daemons.host.sites.formats import Origin
-from odsbus.daemons.host.sites.relay import envelopes, offers
-from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, Memo, changed_key
-from odsbus.daemons.host.sites.relay.mirror import Mirror
+from odsbus.daemons.host.sites.formats import BatchOrigin
+from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, FilterCache, changed_key
+from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
 from odsbus.transports.certified.listener_records import write_acks
@@ -32,20 +31,26 @@ from odsbus.transports.certified.listener_records import write_acks
 _AS_THEY_ARE = frozenset((kinds.LOSS, kinds.WHO, kinds.KEPT, kinds.OWED))
 
 
-def _barred(record: Cursor) -> DecodeError:
+def _not_routed(record: Cursor) -> DecodeError:
     return DecodeError(f"it sent {record.subject()[:80]!r}, which may not cross")
 
 
 class Importer:
-    def __init__(self, across: CircuitState, age_s: Callable[[float], float]) -> None:
-        self.mirrors: dict[int, Mirror] = {}  # Of the far hosts that are up.
-        self._across = across
-        self._local = across.local
+    """Checks each far host's records, mirrors its objects, and adds the records to this host's
+    stream.
+
+    A record that may not be routed is an error, since the far relay knows the patterns.
+    """
+
+    def __init__(self, state: CircuitState, age_s: Callable[[float], float]) -> None:
+        self.mirrors: dict[int, FarHostMirror] = {}  # Of the far hosts that are up.
+        self._state = state
+        self._local = state.local
         self._age_s = age_s
         self._out = Batch(BATCH_PREFIX)
-        self._messages = Memo(across.imports.has_subject)
-        self._changes = Memo(lambda subject: across.imports.has_key(changed_key(subject)))
-        self._rename = partial(offers.far_name, across.site)
+        self._messages = FilterCache(state.imports.has_subject)
+        self._changes = FilterCache(lambda subject: state.imports.has_key(changed_key(subject)))
+        self._rename = partial(offer_filter.far_name, state.site)
         self._handlers: dict[int, Callable[[Cursor], None]] = {
             kinds.ONEWAY: self._call,
             kinds.CALL: self._call,
@@ -60,61 +65,63 @@ class Importer:
         }
 
     def handle_host(self, far: FarHost) -> None:
-        across = self._across
-        formats.note(across.hosts, far)
+        state = self._state
+        formats.note(state.hosts, far)
         self.mirrors.pop(far.host, None)
-        if far.host in across.hosts and across.hosts[far.host].state == formats.UP:
-            self.mirrors[far.host] = Mirror(across.local, partial(self._put_answer, far.host))
+        if far.host in state.hosts and state.hosts[far.host].state == formats.UP:
+            self.mirrors[far.host] = FarHostMirror(
+                state.local, partial(self._put_snapshot, far.host)
+            )
 
-    def handle_answered(self, sent: CircuitSnapshotSent) -> None:
+    def handle_snapshot_end(self, sent: CircuitSnapshotSent) -> None:
         if mirror := self.mirrors.get(sent.host):
             mirror.end = sent.end
             for session in sent.restored:
                 mirror.note_restored(session)
-            mirror.handle_answered(sent.interest_number)
+            mirror.handle_snapshot_end(sent.interest_number)
 
     def drop_unwanted(self, among: list[bytes] | None) -> None:
         for mirror in self.mirrors.values():
-            mirror.drop_unwanted(self._across.wanted_here, among)
+            mirror.drop_unwanted(self._state.local_interest, among)
 
-    def take(self, origin: Origin, payload: bytes) -> None:
+    def take(self, origin: BatchOrigin, payload: bytes) -> None:
         if not payload.startswith(BATCH_PREFIX):
             raise DecodeError("a batch is of an unknown version")
         mirror, record = self.mirrors.get(origin.host), Cursor(payload, len(BATCH_PREFIX))
-        if not origin.is_answer:
-            self._sift(mirror, record)
+        if not origin.is_snapshot:
+            self._filter(mirror, record)
         elif mirror:
-            self._sift_answer(mirror, record)
+            self._filter_snapshot(mirror, record)
         if mirror:
             mirror.end = origin.end
             limit = self._local.settings.max_objects
             if len(mirror.table) > limit:
                 raise DecodeError(f"a host there has over {limit} watched objects (max_objects)")
         if count := self._out.count:
-            self._put(origin._replace(route=self._across.id, records=count), self._out.take())
+            self._put(origin._replace(route=self._state.id, records=count), self._out.take())
 
-    def _put_answer(self, host: int, payload: bytes, count: int) -> None:
-        self._put(Origin(self._across.id, host, self.mirrors[host].end, count, True), payload)
+    def _put_snapshot(self, host: int, payload: bytes, count: int) -> None:
+        self._put(BatchOrigin(self._state.id, host, self.mirrors[host].end, count, True), payload)
 
-    def _put(self, origin: Origin, payload: bytes) -> None:
+    def _put(self, origin: BatchOrigin, payload: bytes) -> None:
         self._local.stream.wrap(kinds.RELAYED, payload, origin.context(), origin.records)
 
-    def _sift(self, mirror: Mirror | None, record: Cursor) -> None:
+    def _filter(self, mirror: FarHostMirror | None, record: Cursor) -> None:
         out, messages, changes = self._out, self._messages, self._changes
         table = mirror.table if mirror else {}
         while record.next():
             kind = record.kind
             if kind == kinds.MESSAGE:
                 if not messages[record.subject()]:
-                    raise _barred(record)
+                    raise _not_routed(record)
                 out.copy(record)
             elif kind == kinds.SET or kind == kinds.UPDATE:
                 if not changes[record.subject()]:
-                    raise _barred(record)
+                    raise _not_routed(record)
                 if entry := table.get(record.key()):
                     entry.attributes.update(record.attributes())
                 if record.contexts_size:
-                    self._note_asker(record)
+                    self._note_caller(record)
                 out.copy(record)
             elif kind in ABOUT_AN_OBJECT:
                 self._mirror(mirror, record)
@@ -127,33 +134,33 @@ class Importer:
             elif handler := self._handlers.get(kind):
                 handler(record)
 
-    def _sift_answer(self, mirror: Mirror, record: Cursor, nested: bool = False) -> None:
+    def _filter_snapshot(self, mirror: FarHostMirror, record: Cursor, nested: bool = False) -> None:
         while record.next():
             if record.kind == kinds.PACKED and not nested:
-                self._sift_answer(mirror, Cursor(unpacked(record.value())), True)
+                self._filter_snapshot(mirror, Cursor(unpacked(record.value())), True)
             elif record.kind in ABOUT_AN_OBJECT:
                 self._mirror(mirror, record)
                 if record.claim().status >= kinds.DELETED:  # An owner here may not know yet.
                     self._out.copy(record)
 
-    def _mirror(self, mirror: Mirror | None, record: Cursor) -> None:
+    def _mirror(self, mirror: FarHostMirror | None, record: Cursor) -> None:
         key, claim = record.key(), record.claim()
-        self._across.plausible(claim.epoch)
-        if not (record.subject().startswith(b"ODS.") and self._across.imports.has_key(key)):
-            raise _barred(record)
-        if mirror and record.kind != kinds.RIVAL and self._across.wanted_here.watches(key):
+        self._state.checked_epoch(claim.epoch)
+        if not (record.subject().startswith(b"ODS.") and self._state.imports.has_key(key)):
+            raise _not_routed(record)
+        if mirror and record.kind != kinds.RIVAL and self._state.local_interest.watches(key):
             mirror.apply(key, claim, record)
 
     def _purge(self, record: Cursor) -> None:
         pattern = checked_pattern(record.value())
-        if not any(covers(allowed, pattern) for allowed in self._across.imports.keys):
+        if not any(covers(allowed, pattern) for allowed in self._state.imports.keys):
             raise DecodeError(f"it would purge {pattern.decode()}, which may not cross")
         self._out.copy(record)
 
     def _call(self, record: Cursor) -> None:
         if not self._messages[record.subject()]:
-            raise _barred(record)
-        self._note_asker(record)
+            raise _not_routed(record)
+        self._note_caller(record)
         sent_at = contexts.read_seconds(record, kinds.SENT_CONTEXT)
         uptime_s = (
             self._local.clock.now
@@ -162,26 +169,26 @@ class Importer:
         )
         self._out.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
 
-    def _note_asker(self, record: Cursor) -> None:
+    def _note_caller(self, record: Cursor) -> None:
         if question := contexts.read_question(record):
-            self._across.askers_there.note(question.session)
+            self._state.far_callers.note(question.session)
 
     def _reply(self, record: Cursor) -> None:
-        if contexts.read_answer(record)[0] in self._across.askers_here:
+        if contexts.read_answer(record)[0] in self._state.local_callers:
             self._out.copy(record)
 
     def _offers(self, record: Cursor) -> None:
         value = record.value()
         news = OfferList.read(value)
-        passing = offers.passing_offers(news, self._across.exports, self._rename)
-        for terms in passing.values():
-            self._across.plausible(terms.epoch)
+        routed = offer_filter.routed_offers(news, self._state.exports, self._rename)
+        for terms in routed.values():
+            self._state.checked_epoch(terms.epoch)
             if terms.kind == LISTENER:
-                self._across.holders_there.note(terms.id)
+                self._state.far_holders.note(terms.id)
         for number in news.withdrawn:
-            self._across.holders_there.pop(number, None)
+            self._state.far_holders.pop(number, None)
         stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
-        self._add(kinds.OFFERS, offers.rewritten(value, news, passing, *stored))
+        self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, *stored))
 
     def _keep(self, record: Cursor) -> None:
         request = BarrierRequest.read(record.value())
@@ -193,23 +200,23 @@ class Importer:
     ) -> tuple[list[ListenerRecord], list[AckedRanges]]:
         """The far site stores its listeners' acknowledgements. Here only the ledger needs them."""
         self._acknowledge(acks)
-        passing = offers.passing_enrolments(listeners, self._across.exports, self._rename)
-        self._across.plausible(max((one.epoch for one in passing), default=0))
-        stored = [offers.to_be_stored(self._across, one) for one in passing]
+        routed = offer_filter.routed_listeners(listeners, self._state.exports, self._rename)
+        self._state.checked_epoch(max((one.epoch for one in routed), default=0))
+        stored = [offer_filter.to_be_stored(self._state, one) for one in routed]
         return [one for one in stored if one], []
 
     def _acknowledge(self, listed: list[AckedRanges]) -> None:
-        if acks := offers.renamed_acks(listed, self._rename):
+        if acks := offer_filter.renamed_acks(listed, self._rename):
             self._add(kinds.ACKED, AckList(write_acks(acks)).as_dict())
 
     def _certified(self, record: Cursor) -> None:
         envelope = read_envelope(record)
-        if self._across.is_ledger_here(envelope.ledger):
+        if self._state.is_ledger_here(envelope.ledger):
             raise DecodeError("a ledger there has the id of one here")
         inner = Cursor(envelope.records)
         while inner.next():
-            if not envelopes.may_cross(inner, self._across.imports):
-                raise _barred(inner)
+            if not envelope_filter.may_route(inner, self._state.imports):
+                raise _not_routed(inner)
         self._out.copy(record)
 
     def _fetch(self, record: Cursor) -> None:
@@ -220,8 +227,8 @@ class Importer:
             self._add(kinds.FETCH, value | renamed.as_dict())  # Unknown fields pass on.
 
     def _settled(self, record: Cursor) -> None:
-        acks = offers.renamed_acks(AckList.read(record.value()).acks, offers.own_name)
-        theirs = {key: one for key, one in acks.items() if not self._across.is_ledger_here(key[1])}
+        acks = offer_filter.renamed_acks(AckList.read(record.value()).acks, offer_filter.own_name)
+        theirs = {key: one for key, one in acks.items() if not self._state.is_ledger_here(key[1])}
         self._add(kinds.SETTLED, AckList(write_acks(theirs)).as_dict())
 
     def _add(self, kind: int, value: object) -> None:

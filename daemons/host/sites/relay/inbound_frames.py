@@ -1,4 +1,4 @@
-"""The parcels that have come over a circuit: they wait for room on this bus, and earn credit."""
+"""The frames that have come over a circuit."""
 
 from collections import deque
 
@@ -10,12 +10,14 @@ from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
 from odsbus.transports.pgm.lease import PeerLease
 
-_MAX_WAITING_BYTES = 2 * frames.MAX_FRAME_BYTES  # A window, and the largest parcel, with room over.
+_MAX_WAITING_BYTES = 2 * frames.MAX_FRAME_BYTES  # A window and the largest frame, with room over.
 _BYTES_PER_TURN = 64 * 1024
 _WIRE_RETRY_S = 0.001
 
 
 class InboundFrames:
+    """Queues frames until this bus has room for them, and gives the far relay credit."""
+
     def __init__(self, local: LocalBus, channel: Channel) -> None:
         self._local = local
         self._channel = channel
@@ -45,11 +47,11 @@ class InboundFrames:
         return float(frames.EVENTS_HEADER.unpack_from(body)[1])
 
     def age_s(self, sent_at: float) -> float:
-        """How much longer ago that time on the far clock is than the quickest parcel took."""
+        """The age of a time on the far clock, taking the quickest frame's delay as zero."""
         return self._lease.age_s(sent_at, self._local.clock.now) if self._lease else 0.0
 
     def pop(self) -> bytes | None:
-        """The next one, if it is its turn. Call `count` for it, and at last `end_turn`."""
+        """The next frame, if there is room. Call `count` for each, and then `end_turn`."""
         if not self._waiting:
             return None
         if self._local.engine.sender.backed_up:
@@ -66,8 +68,9 @@ class InboundFrames:
         return None
 
     def _is_held(self) -> bool:
-        """Not by a circuit, or two sites that send at once would each wait for the other."""
-        return any(one.spec["kind"] != "circuit" for one in self._local.backlogs.holding)
+        """Whether a reader is throttling. Circuits do not count, or two sites that both send would
+        each wait for the other."""
+        return any(one.spec["kind"] != "circuit" for one in self._local.backlogs.throttling)
 
     def count(self, records: int) -> None:
         self._turn_records += records
@@ -75,7 +78,7 @@ class InboundFrames:
         self._floor_at = self._local.clock.now + floor_s
 
     def end_turn(self) -> None:
-        """Credit goes past the channel, which may itself be waiting for some."""
+        """Send credit outside the channel, which may itself be waiting for credit."""
         if self._turn_bytes:
             batch = Batch(frames.EVENTS_HEADER.pack(self._channel.number, self._local.clock.now))
             batch.add(

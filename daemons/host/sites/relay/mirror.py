@@ -1,5 +1,4 @@
-"""A relay's copy of one far host's watched objects. It answers this site's asks in that host's
-name, so the state crosses once however many ask."""
+"""A relay's copy of one far host's watched objects."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,9 @@ from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
 _MAX_RESTORED_SESSIONS = 8192
 
 
-class Copy:
+class MirroredObject:
+    """One far object's claim and attributes."""
+
     __slots__ = ("attributes", "claim")
 
     def __init__(self, claim: Claim, attributes: dict[str, Any]) -> None:
@@ -23,20 +24,21 @@ class Copy:
         self.attributes = attributes
 
 
-class Mirror:
-    """It lasts as long as that host's stream is unbroken."""
+class FarHostMirror:
+    """Serves this site's snapshot requests in a far host's name, so that the state crosses the link
+    once however many hosts request it. It lasts as long as that host's stream is unbroken."""
 
     def __init__(self, local: LocalBus, emit: Callable[[bytes, int], None]) -> None:
-        self.table: dict[bytes, Copy] = {}
+        self.table: dict[bytes, MirroredObject] = {}
         self.tombstones = Tombstones(local.settings)
         self.restored: dict[int, None] = {}
         self.end = 0  # Its place in that host's stream.
         self._local = local
-        self._answered = -1  # It has all the objects of the wants up to that number.
+        self._served_upto = -1  # It is complete for the interest up to this number.
         self._waiting: dict[tuple[int, int], tuple[SnapshotQuery, int]] = {}
-        self._answerer = SnapshotServer(self, emit, local.settings.state_bytes_per_s)
+        self._server = SnapshotServer(self, emit, local.settings.state_bytes_per_s)
 
-    def claim(self, entry: Copy) -> Claim:
+    def claim(self, entry: MirroredObject) -> Claim:
         return entry.claim
 
     def apply(self, key: bytes, claim: Claim, record: Cursor) -> None:
@@ -47,9 +49,9 @@ class Mirror:
             self.tombstones.add(key, claim, self._local.clock.now)
         elif record.kind in (kinds.CREATE, kinds.STATE):
             self.tombstones.discard(key)
-            self.table[key] = Copy(claim, record.attributes())
+            self.table[key] = MirroredObject(claim, record.attributes())
         elif claim.status == kinds.SUPERSEDED:
-            self.table[key] = Copy(claim, {})
+            self.table[key] = MirroredObject(claim, {})
         elif claim.status != kinds.LIVE and key in self.table:
             self.table[key].claim = claim
 
@@ -59,27 +61,28 @@ class Mirror:
             del self.restored[next(iter(self.restored))]
 
     def drop_unwanted(self, interest: Interest, among: list[bytes] | None) -> None:
-        """At once: what no longer follows its changes must be in no answer."""
+        """Drop at once the objects whose changes no longer come, so that no snapshot has old
+        values."""
         for key in list(self.table) if among is None else among:
             if not interest.watches(key):
                 self.table.pop(key, None)
 
-    def ask(self, question: SnapshotQuery, needs: int) -> None:
+    def request(self, query: SnapshotQuery, needs: int) -> None:
         if len(self._waiting) < MAX_QUEUED:  # Else its host repeats it.
-            self._waiting.setdefault((question.incarnation, question.number), (question, needs))
-            self.handle_answered(self._answered)
+            self._waiting.setdefault((query.incarnation, query.number), (query, needs))
+            self.handle_snapshot_end(self._served_upto)
 
-    def handle_answered(self, number: int) -> None:
-        self._answered = number
-        for identity, (question, needs) in list(self._waiting.items()):
+    def handle_snapshot_end(self, number: int) -> None:
+        self._served_upto = number
+        for identity, (query, needs) in list(self._waiting.items()):
             if needs <= number:
                 del self._waiting[identity]
-                self._answerer.ask_again(
-                    question, self._local.roster.spacing_s, self._local.clock.now
+                self._server.request_again(
+                    query, self._local.roster.spacing_s, self._local.clock.now
                 )
-        self._local.clock.wake(self._answerer.due_at)
+        self._local.clock.wake(self._server.due_at)
 
     def work(self) -> None:
-        if self._local.clock.now >= self._answerer.due_at:
-            self._answerer.run_slice(self._local.clock.now)
-        self._local.clock.wake(self._answerer.due_at)
+        if self._local.clock.now >= self._server.due_at:
+            self._server.run_slice(self._local.clock.now)
+        self._local.clock.wake(self._server.due_at)

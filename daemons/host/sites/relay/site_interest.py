@@ -1,4 +1,4 @@
-"""A relay gathers what the hosts of its site want, and asks the far relay for the sum."""
+"""The combined interest of this site's hosts in one far site."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,77 +11,89 @@ from odsbus._protocol.messages.circuits import CircuitInterest
 from odsbus._protocol.messages.sites import InterestApplied, InterestChange
 from odsbus._protocol.subjects import literal_prefix
 from odsbus.daemons.host.hosts.source import HostState, Source
-from odsbus.daemons.host.sites.interest import MAX_WANTS, OBJECTS, Tally, read_wants, written
+from odsbus.daemons.host.sites.interest import (
+    MAX_INTEREST_PATTERNS,
+    OBJECTS,
+    InterestCounter,
+    read_interest,
+    written,
+)
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 
 
 @dataclass(slots=True)
-class _Share:
+class _HostShare:
+    """One host's patterns, as of its change with that number."""
+
     incarnation: int
     number: int = 0
-    wants: dict[bytes, None] = field(default_factory=dict)
+    items: dict[bytes, None] = field(default_factory=dict)
 
 
 class SiteInterest:
-    def __init__(self, across: CircuitState, unwatch: Callable[[list[bytes] | None], None]) -> None:
-        self._across = across
-        self._local = across.local
+    """Sends the far relay the union of the hosts' interest, and tells each host once its own is
+    applied."""
+
+    def __init__(self, state: CircuitState, unwatch: Callable[[list[bytes] | None], None]) -> None:
+        self._state = state
+        self._local = state.local
         self._unwatch = unwatch
-        # A want lingers, so that a display that is restarted finds its state still here.
-        self._tally = Tally(linger_s=across.local.settings.lease_s)
-        self._shares: dict[Source, _Share] = {}
+        # A pattern lingers, so that a restarted display finds its state still mirrored.
+        self._counter = InterestCounter(linger_s=state.local.settings.lease_s)
+        self._shares: dict[Source, _HostShare] = {}
         self._sent = self._effective = self._last_adding = self._last_watching = 0
         self._in_flight: deque[tuple[list[bytes], list[bytes]]] = deque()
         self._promised: dict[Source, deque[tuple[int, int]]] = {}  # Our number, and the host's.
 
-    def handle_wants(self, source: Source, change: InterestChange) -> None:
+    def handle_interest(self, source: Source, change: InterestChange) -> None:
         number, share = change.number, self._shares.get(source)
-        added, removed = read_wants(change.add), read_wants(change.remove)
+        added, removed = read_interest(change.add), read_interest(change.remove)
         if source.state is not HostState.UP:
             return
         if change.all:
-            share = self._shares.setdefault(source, _Share(source.incarnation))
+            share = self._shares.setdefault(source, _HostShare(source.incarnation))
             kept = set(added)
-            removed = [want for want in share.wants if want not in kept]
+            removed = [item for item in share.items if item not in kept]
         elif share is None or number != share.number + 1:
-            return  # It will say all of them again.
+            return  # A change was missed. The host will send its whole interest again.
         share.number = number
-        for want in added:
-            if want not in share.wants and self._may_cross(want):
-                share.wants[want] = None
-                self._tally.add(want)
-        for want in removed:
-            if want in share.wants:
-                del share.wants[want]
-                self._tally.remove(want)
-        if len(share.wants) > 3 * MAX_WANTS:
+        for item in added:
+            if item not in share.items and self._may_route(item):
+                share.items[item] = None
+                self._counter.add(item)
+        for item in removed:
+            if item in share.items:
+                del share.items[item]
+                self._counter.remove(item)
+        if len(share.items) > 3 * MAX_INTEREST_PATTERNS:
             raise DecodeError("a host wants too many patterns")
         self._send()
-        promised = self._promised.setdefault(source, deque(maxlen=MAX_WANTS))
+        promised = self._promised.setdefault(source, deque(maxlen=MAX_INTEREST_PATTERNS))
         promised.append((self._last_adding, number))
         self._local.clock.wake()
 
     def handle_down(self, source: Source) -> None:
-        """It may still hear this relay, and must not rely on what it has asked for."""
+        """Drop a host's interest, and tell it so, since it may still hear this relay."""
         if share := self._shares.pop(source, None):
             self._promised.pop(source, None)
             self._tell([share.incarnation, 0])
-            for want in share.wants:
-                self._tally.remove(want)
+            for item in share.items:
+                self._counter.remove(item)
 
     def needs(self, source: Source, number: int) -> int | None:
-        """Which of our wants must be answered for an ask that followed that host's `number`."""
+        """The interest number that a mirror must be complete for, to serve a request that followed
+        the host's change `number`. None if that change has not come."""
         share = self._shares.get(source)
         return self._last_watching if share and share.number >= number else None
 
-    def handle_wanted(self) -> None:
-        """From here on in the circuit, the far relay goes by the next change."""
+    def handle_applied(self) -> None:
+        """From here on in the circuit, the far relay filters by the next change of interest."""
         if not self._in_flight:
             raise DecodeError("it confirmed wants that it was never told")
         self._effective += 1
         added, removed = self._in_flight.popleft()
-        self._across.wanted_here.change(added, removed)
-        if patterns := [want[1:] for want in removed if want.startswith(OBJECTS)]:
+        self._state.local_interest.change(added, removed)
+        if patterns := [item[1:] for item in removed if item.startswith(OBJECTS)]:
             are_exact = all(literal_prefix(one) == one for one in patterns)
             self._unwatch(patterns if are_exact else None)
 
@@ -99,20 +111,20 @@ class SiteInterest:
             self._tell(numbers)
 
     def _send(self) -> None:
-        added, removed = self._tally.poll(self._local.clock.now)
+        added, removed = self._counter.poll(self._local.clock.now)
         if added or removed:
             self._sent += 1
             self._in_flight.append((added, removed))
-            self._across.tell(circuits.INTEREST, CircuitInterest(written(added), written(removed)))
+            self._state.tell(circuits.INTEREST, CircuitInterest(written(added), written(removed)))
             self._last_adding = self._sent if added else self._last_adding
-            if any(want.startswith(OBJECTS) for want in added):
+            if any(item.startswith(OBJECTS) for item in added):
                 self._last_watching = self._sent
 
     def _tell(self, numbers: list[int]) -> None:
-        self._local.stream.add_message(kinds.WANTED, InterestApplied(self._across.id, numbers))
+        self._local.stream.add_message(kinds.WANTED, InterestApplied(self._state.id, numbers))
 
-    def _may_cross(self, want: bytes) -> bool:
-        imports = self._across.imports
-        return (imports.meets_keys if want.startswith(OBJECTS) else imports.meets_subjects)(
-            want[1:]
+    def _may_route(self, item: bytes) -> bool:
+        imports = self._state.imports
+        return (imports.meets_keys if item.startswith(OBJECTS) else imports.meets_subjects)(
+            item[1:]
         )

@@ -1,4 +1,4 @@
-"""A relay asks the hosts of its site for the objects that the far site has come to watch."""
+"""Requests from this site's hosts the objects that the far site has begun to watch."""
 
 import itertools
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source import Source
-from odsbus.daemons.host.sites.interest import MAX_WANTS, OBJECTS
+from odsbus.daemons.host.sites.interest import MAX_INTEREST_PATTERNS, OBJECTS
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 
 
 @dataclass(slots=True, eq=False)
-class _Ask:
+class _PendingRequest:
+    """A snapshot request that covers the far site's interest up to the number `upto`."""
+
     message: SnapshotRequestMessage
     upto: int
     repeat_at: float = 0.0
@@ -20,28 +22,32 @@ class _Ask:
 
 @dataclass(slots=True)
 class _Progress:
-    answered: int = -1  # The wants up to that number.
-    ask: _Ask | None = None
+    """How far one host has served the far site's interest."""
+
+    served_upto: int = -1  # The number of a change of interest.
+    request: _PendingRequest | None = None
     has_begun: bool = False
 
 
 class SnapshotFetcher:
-    def __init__(self, across: CircuitState) -> None:
-        self._across = across
-        self._local = across.local
+    """Keeps one request open to each host that has not served the latest interest."""
+
+    def __init__(self, state: CircuitState) -> None:
+        self._state = state
+        self._local = state.local
         self._numbers = itertools.count(1)
         self._patterns: dict[bytes, int] = {}  # With the number that brought each.
-        self._wants = self._last_watching = 0
+        self._interest_number = self._last_watching = 0
         self._hosts: dict[Source, _Progress] = {}
 
-    def handle_wants(self, added: list[bytes], removed: list[bytes]) -> None:
-        self._wants += 1
-        for want in removed:
-            if want.startswith(OBJECTS):
-                self._patterns.pop(want[1:], None)
-        for want in added:
-            if want.startswith(OBJECTS):
-                self._patterns[want[1:]] = self._last_watching = self._wants
+    def handle_interest(self, added: list[bytes], removed: list[bytes]) -> None:
+        self._interest_number += 1
+        for item in removed:
+            if item.startswith(OBJECTS):
+                self._patterns.pop(item[1:], None)
+        for item in added:
+            if item.startswith(OBJECTS):
+                self._patterns[item[1:]] = self._last_watching = self._interest_number
 
     def handle_change(self, source: Source, is_up: bool) -> None:
         self._hosts.pop(source, None)
@@ -49,50 +55,61 @@ class SnapshotFetcher:
             self._hosts[source] = _Progress()
 
     def awaits(self, source: Source) -> bool:
-        return source in self._hosts and self._hosts[source].ask is not None
+        return source in self._hosts and self._hosts[source].request is not None
 
     def has_begun(self, source: Source) -> bool:
         return self._hosts[source].has_begun
 
     def handle_begin(self, source: Source, marker: SnapshotBegin) -> None:
         progress = self._hosts[source]
-        if progress.ask and (self._across.id, progress.ask.message.id) in marker.served():
+        if progress.request and (self._state.id, progress.request.message.id) in marker.served():
             progress.has_begun = True
 
     def handle_end(self, source: Source, marker: SnapshotEnd) -> int | None:
         """If it ends the snapshot for this relay, returns the interest number that it covers."""
-        ask = self._hosts[source].ask
+        request = self._hosts[source].request
         if not (
-            ask and self.has_begun(source) and (self._across.id, ask.message.id) in marker.served()
+            request
+            and self.has_begun(source)
+            and (self._state.id, request.message.id) in marker.served()
         ):
             return None
-        self._hosts[source] = _Progress(ask.upto)
+        self._hosts[source] = _Progress(request.upto)
         self._local.clock.wake()
-        return ask.upto
+        return request.upto
 
     def step(self) -> None:
         behind = dict[int, list[Source]]()
         for source, progress in self._hosts.items():
-            if progress.ask is None and progress.answered < self._last_watching:
-                behind.setdefault(progress.answered, []).append(source)
-        for answered, sources in behind.items():
-            ask = self._ask_after(answered, sources[0].incarnation if len(sources) == 1 else 0)
+            if progress.request is None and progress.served_upto < self._last_watching:
+                behind.setdefault(progress.served_upto, []).append(source)
+        for served_upto, sources in behind.items():
+            request = self._request_after(
+                served_upto, sources[0].incarnation if len(sources) == 1 else 0
+            )
             for source in sources:
-                self._hosts[source].ask = ask
+                self._hosts[source].request = request
         for progress in self._hosts.values():
             if (
-                progress.ask
+                progress.request
                 and not progress.has_begun
-                and self._local.clock.now >= progress.ask.repeat_at
+                and self._local.clock.now >= progress.request.repeat_at
             ):
-                progress.ask.repeat_at = self._local.clock.now + self._local.settings.lease_s / 3
-                self._local.stream.add_message(kinds.ASK, progress.ask.message)
+                progress.request.repeat_at = (
+                    self._local.clock.now + self._local.settings.lease_s / 3
+                )
+                self._local.stream.add_message(kinds.ASK, progress.request.message)
 
-    def _ask_after(self, answered: int, incarnation: int) -> _Ask:
-        allowed = self._across.exports.keys
-        patterns = narrowed([one for one, at in self._patterns.items() if at > answered], allowed)
-        listed = [one.decode() for one in (patterns if len(patterns) <= MAX_WANTS else allowed)]
-        message = SnapshotRequestMessage(
-            next(self._numbers), listed, False, incarnation, 0, self._across.id
+    def _request_after(self, served_upto: int, incarnation: int) -> _PendingRequest:
+        allowed = self._state.exports.keys
+        patterns = narrowed(
+            [one for one, at in self._patterns.items() if at > served_upto], allowed
         )
-        return _Ask(message, self._last_watching)
+        listed = [
+            one.decode()
+            for one in (patterns if len(patterns) <= MAX_INTEREST_PATTERNS else allowed)
+        ]
+        message = SnapshotRequestMessage(
+            next(self._numbers), listed, False, incarnation, 0, self._state.id
+        )
+        return _PendingRequest(message, self._last_watching)

@@ -1,4 +1,4 @@
-"""State outlives its host: a recorder's daemon answers for what is out of reach."""
+"""State outlives its host: a recorder's daemon serves the objects that are out of reach."""
 
 import pytest
 

@@ -3,25 +3,25 @@
 from msgspec.structs import replace
 
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.certified import Feed
+from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus._protocol.records import Batch, Cursor
 from odsbus.daemons.host.hosts.route_scope import RouteScope
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 from odsbus.transports.certified.envelope import Envelope, picks_of
 
 
-def may_cross(record: Cursor, scope: RouteScope) -> bool:
+def may_route(record: Cursor, scope: RouteScope) -> bool:
     if record.kind in (kinds.MESSAGE, kinds.ONEWAY):
         return scope.has_subject(record.subject())
     return bool(record.kind == kinds.GAP)
 
 
-def for_far_site(across: CircuitState, envelope: Envelope) -> Envelope | None:
-    feeds = [feed for feed in envelope.feeds if feed.holder in across.holders_there]
+def for_far_site(state: CircuitState, envelope: Envelope) -> Envelope | None:
+    feeds = [feed for feed in envelope.feeds if feed.holder in state.far_holders]
     if not (feeds or envelope.live):
         return None
-    barred, wanted = _survey(across, envelope)
-    feeds = [one for feed in feeds if (one := _up_to_barred(feed, envelope, barred))]
+    denied, wanted = _classify(state, envelope)
+    feeds = [one for feed in feeds if (one := _up_to_denied(feed, envelope, denied))]
     kept = [
         index
         for index, sequence in enumerate(envelope.sequences)
@@ -41,28 +41,32 @@ def for_far_site(across: CircuitState, envelope: Envelope) -> Envelope | None:
     return Envelope(envelope.ledger, envelope.live, sequences, feeds, batch.take())
 
 
-def _survey(across: CircuitState, envelope: Envelope) -> tuple[dict[int, str], set[int]]:
-    """By index: the subjects that may not cross, and what is wanted by others than listeners."""
-    barred, wanted, record = {}, set(), Cursor(envelope.records)
+def _classify(state: CircuitState, envelope: Envelope) -> tuple[dict[int, str], set[int]]:
+    """By index: the subjects that may not be routed, and the messages for plain subscribers or
+    servants."""
+    denied, wanted, record = {}, set(), Cursor(envelope.records)
     for index in range(len(envelope.sequences)):
         if not record.next():
             break
-        if not may_cross(record, across.exports):
-            barred[index] = record.subject_text()
+        if not may_route(record, state.exports):
+            denied[index] = record.subject_text()
         elif envelope.live and record.kind != kinds.GAP:
             is_call = record.kind == kinds.ONEWAY
-            takes = across.is_served_there if is_call else across.wanted_there.subscribes
+            takes = state.is_served_there if is_call else state.far_interest.subscribes
             if takes(record.subject()):
                 wanted.add(index)
-    return barred, wanted
+    return denied, wanted
 
 
-def _up_to_barred(feed: Feed, envelope: Envelope, barred: dict[int, str]) -> Feed | None:
-    """A listener's next acknowledgement would pass over a message that is left out, and lose it."""
-    first = next((index for index in barred if feed.takes(index)), None)
+def _up_to_denied(
+    feed: ListenerFeed, envelope: Envelope, denied: dict[int, str]
+) -> ListenerFeed | None:
+    """End a feed before the first message that may not be routed. If it were only left out, the
+    listener's next acknowledgement would cover it, and it would be lost."""
+    first = next((index for index in denied if feed.takes(index)), None)
     if first is None:
         return feed
     if envelope.live:
-        return None  # It will fetch, and be told.
-    why = f"routers do not let {barred[first]} cross to this site, and a message on it is next"
+        return None  # The listener will fetch, and then be told why it is stalled.
+    why = f"routers do not let {denied[first]} cross to this site, and a message on it is next"
     return replace(feed, upto=envelope.sequences[first] - 1, more=False, stalled=why)

@@ -1,6 +1,6 @@
-"""Offers and listeners' registrations, as they leave a site and as they enter one.
+"""Filters and renames offers and listeners' registrations as they leave or enter a site.
 
-Where it is stored for, a far listener is called `name@site`. So each site has its own names, and no
+At any site but its own, a listener is called `name@site`. So each site has its own names, and no
 site can take or acknowledge what is kept for another's listener. Standby groups stay in their site.
 """
 
@@ -42,7 +42,7 @@ def renamed_acks(listed: list[AckedRanges], rename: Rename) -> Acks:
     }
 
 
-def passing_offers(news: OfferList, scope: RouteScope, rename: Rename) -> dict[int, OfferTerms]:
+def routed_offers(news: OfferList, scope: RouteScope, rename: Rename) -> dict[int, OfferTerms]:
     """The offers that are routed, by their index. `scope` is what may reach the servants."""
     offers = {}
     for index, terms in enumerate(news.offers):
@@ -56,47 +56,45 @@ def passing_offers(news: OfferList, scope: RouteScope, rename: Rename) -> dict[i
 def rewritten(
     value: Any,
     news: OfferList,
-    passing: dict[int, OfferTerms],
+    routed: dict[int, OfferTerms],
     listeners: list[ListenerRecord] | UnsetType,
     acks: list[AckedRanges] | UnsetType,
 ) -> dict[str, Any]:
     """The OFFERS to send on. `news` was read from `value`, whose offers keep any fields that only a
     later release knows."""
-    offers = [value["offers"][index] | terms.as_dict() for index, terms in passing.items()]
+    offers = [value["offers"][index] | terms.as_dict() for index, terms in routed.items()]
     return OfferList(news.all, [], news.withdrawn, listeners, acks).as_dict() | {"offers": offers}
 
 
-def passing_enrolments(
+def routed_listeners(
     listeners: list[ListenerRecord], scope: RouteScope, rename: Rename
 ) -> list[ListenerRecord]:
-    passing = []
+    routed = []
     for one in map(checked_listener, listeners):
         if name := rename(one.name):
             patterns = one.patterns and (_within(one.patterns, scope) or [_NOTHING])
-            passing.append(replace(one, name=name, patterns=patterns))
-    return passing
+            routed.append(replace(one, name=name, patterns=patterns))
+    return routed
 
 
-def to_be_stored(across: CircuitState, enrolment: ListenerRecord) -> ListenerRecord | None:
-    known = across.local.registry.enrolments.get(enrolment.name)
+def to_be_stored(state: CircuitState, listener_record: ListenerRecord) -> ListenerRecord | None:
+    known = state.local.registry.listener_records.get(listener_record.name)
     if known is None:
-        return enrolment if enrolment.patterns not in ([], [_NOTHING]) else None
-    if known.epoch > enrolment.epoch or not (known.patterns and enrolment.patterns):
-        return enrolment
+        return listener_record if listener_record.patterns not in ([], [_NOTHING]) else None
+    if known.epoch > listener_record.epoch or not (known.patterns and listener_record.patterns):
+        return listener_record
     # A detour may be narrower than the usual way, and then the rest must still be kept.
     kept = [
-        one
-        for one in known.patterns
-        if across.hops > 1 and one not in _within([one], across.exports)
+        one for one in known.patterns if state.hops > 1 and one not in _within([one], state.exports)
     ]
-    patterns = [one for one in dict.fromkeys(kept + enrolment.patterns) if one != _NOTHING]
+    patterns = [one for one in dict.fromkeys(kept + listener_record.patterns) if one != _NOTHING]
     patterns = patterns[:MAX_PATTERNS] or [_NOTHING]
-    if known.epoch < enrolment.epoch:
-        return replace(enrolment, patterns=patterns)
+    if known.epoch < listener_record.epoch:
+        return replace(listener_record, patterns=patterns)
     if set(patterns) == set(known.patterns):
         return known
     # The same registration, through other import and export patterns.
-    return replace(enrolment, patterns=patterns, host=(known.host + 1) % (1 << 63))
+    return replace(listener_record, patterns=patterns, host=(known.host + 1) % (1 << 63))
 
 
 def _within(patterns: list[str], scope: RouteScope) -> list[str]:
