@@ -111,10 +111,10 @@ def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known():
     world, near, far, publisher = split_pair()
 
     def unless_lost(own, kind, handle):
-        return lambda source, value: (source is own or kind not in lost) and handle(source, value)
+        return lambda source, record: (source is own or kind not in lost) and handle(source, record)
 
     for core in (near.core, far.core):
-        handlers = core.subsystems.from_network.value_handlers
+        handlers = core.subsystems.from_network.handlers
         handlers |= {kind: unless_lost(core.roster.own, kind, handlers[kind]) for kind in lost}
     late = listen(far)
     world.heal()

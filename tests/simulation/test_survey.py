@@ -193,7 +193,7 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     assert (sorted(one["host"] for one in answers.reports), answers.unanswered) == (near, [])
     network = {"interface": "eth0", "group": "239.255.79.68:7500", "carrier": "multicast"}
     evidence = Evidence(answers.status | network, answers.reports, [], [])
-    findings = [*checks.daemon(evidence), *reach.multicast(evidence), *checks.conditions(evidence)]
+    findings = [*checks.daemon(evidence), *reach.multicast(evidence), *checks.troubles(evidence)]
     assert [(one.check, one.level) for one in findings] == [
         ("daemon", "ok"),
         ("sites", "note"),

@@ -44,3 +44,9 @@ def compacted(records: list[bytes]) -> bytes:
     while record.next():
         batch.copy(record)
     return batch.take()
+
+
+def first_record(records: bytes) -> Cursor:
+    cursor = Cursor(records)
+    cursor.next()
+    return cursor

@@ -16,12 +16,10 @@ the daemon's start nor loses an id in a crash.
 
 import hashlib
 import itertools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from odsbus.transports.certified.ledger import Ledger
 from odsbus.transports.certified.limits import WARNING_SHARE, LedgerLimits
-
-if TYPE_CHECKING:
-    from odsbus.transports.certified.ledger import Ledger
 
 _BUCKETS = 6
 _HASH_BYTES, _TAIL_BYTES = 10, 2
@@ -39,7 +37,7 @@ class _Bucket(NamedTuple):
     size: int
 
 
-def keys_of(ledger: "Ledger", publisher: str, ids: list[str]) -> dict[str, bytes]:
+def keys_of(ledger: Ledger, publisher: str, ids: list[str]) -> dict[str, bytes]:
     name = publisher.encode()
     start = hashlib.blake2b(b"%d %b" % (len(name), name), digest_size=_HASH_BYTES, key=ledger.key)
     heads, keys = dict[bytes, bytes](), {}
@@ -55,7 +53,7 @@ def keys_of(ledger: "Ledger", publisher: str, ids: list[str]) -> dict[str, bytes
     return keys
 
 
-def known(ledger: "Ledger", publisher: str, keys: dict[str, bytes], keep_s: float) -> set[str]:
+def known(ledger: Ledger, publisher: str, keys: dict[str, bytes], keep_s: float) -> set[str]:
     """Which of these ids are remembered."""
     ids, found, execute = list(keys), set[str](), ledger.database.execute
     for start in range(0, len(ids), _IDS_PER_QUERY):
@@ -74,7 +72,7 @@ def known(ledger: "Ledger", publisher: str, keys: dict[str, bytes], keep_s: floa
     return found
 
 
-def remember(ledger: "Ledger", keys: list[bytes], at: float, keep_s: float) -> None:
+def remember(ledger: Ledger, keys: list[bytes], at: float, keep_s: float) -> None:
     if not keys:
         return
     execute, buckets = ledger.database.execute, _buckets(ledger)
@@ -93,7 +91,7 @@ def remember(ledger: "Ledger", keys: list[bytes], at: float, keep_s: float) -> N
         ledger.insert("ids", "?, column1", (number,), [(bytearray(key),) for key in keys])
 
 
-def forget(ledger: "Ledger", publisher: str, id: str, stored_at: float) -> None:
+def forget(ledger: Ledger, publisher: str, id: str, stored_at: float) -> None:
     """Forget the id that was remembered at that time, but not a later use of the same id."""
     key, execute = keys_of(ledger, publisher, [id])[id], ledger.database.execute
     with ledger.charging("ids"):
@@ -103,12 +101,12 @@ def forget(ledger: "Ledger", publisher: str, id: str, stored_at: float) -> None:
                 execute("UPDATE id_buckets SET size = size - 1 WHERE number = ?", (number,))
 
 
-def count(ledger: "Ledger") -> int:
+def count(ledger: Ledger) -> int:
     old = ledger.scalar("SELECT count(*) FROM old_ids") if ledger.has_old_ids else 0
     return int(old + sum(one.size for one in _buckets(ledger)))
 
 
-def tidy(ledger: "Ledger", keep_s: float) -> bool:
+def tidy(ledger: Ledger, keep_s: float) -> bool:
     """Delete some ids that are too old, or convert some of format 1. Returns whether it did."""
     if ledger.has_old_ids and _convert_some(ledger, keep_s):
         return True
@@ -129,7 +127,7 @@ def tidy(ledger: "Ledger", keep_s: float) -> bool:
     return True
 
 
-def warning(ledger: "Ledger", limits: LedgerLimits) -> str | None:
+def warning(ledger: Ledger, limits: LedgerLimits) -> str | None:
     """What to tell the operator if the budget is used up, nearly so, or will be at this rate."""
     used, buckets = ledger.space().ids, _buckets(ledger)
     cure = "raise id_bytes, lower remember_ids_s, or publish without ids"
@@ -145,11 +143,11 @@ def warning(ledger: "Ledger", limits: LedgerLimits) -> str | None:
     return None
 
 
-def _buckets(ledger: "Ledger") -> list[_Bucket]:
+def _buckets(ledger: Ledger) -> list[_Bucket]:
     return [_Bucket(*row) for row in ledger.database.execute("SELECT * FROM id_buckets")]
 
 
-def _convert_some(ledger: "Ledger", keep_s: float) -> bool:
+def _convert_some(ledger: Ledger, keep_s: float) -> bool:
     query = f"SELECT rowid, publisher, id, stored FROM old_ids ORDER BY 1 LIMIT {_ROWS_PER_TIDY}"
     rows = ledger.database.execute(query).fetchall()
     for _, group in itertools.groupby(rows, lambda row: row[3] // (keep_s / _BUCKETS)):

@@ -7,6 +7,7 @@ core. Nothing that a task returns is acted on before that commit is on disk.
 import contextlib
 import hashlib
 import itertools
+import json
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,13 +17,14 @@ from typing import Any, Literal, NamedTuple
 
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Batch
-from odsbus.transports.certified import retention
 from odsbus.transports.certified.accounts import Account, Accounts
+from odsbus.transports.certified.envelope import first_record
 from odsbus.transports.certified.file import (
     Medium,
     UnusableLedger,
     checksum,
     has_table,
+    is_whole,
     read_sealed,
     sealed,
 )
@@ -36,6 +38,11 @@ _MAX_COUNTED_PUBLISHERS = 10_000
 _SEQUENCES_PER_S = 1 << 20
 
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
+
+_RETENTION_GAP = (
+    "certified messages may be missing: a host did not know of this listener for longer than it "
+    "could retain them (retention_s, retention_bytes)"
+)
 
 Task = Callable[["Ledger"], Any]
 
@@ -156,7 +163,7 @@ class Ledger:
             account, _ = self.accounts.widened.popitem()
             self._widened[account] = None
             if account.patterns:
-                retention.owe(self, account)
+                self._owe_retained(account)
 
     def renumber(self) -> int:
         """A new sequence number for a message that was stored earlier."""
@@ -303,6 +310,55 @@ class Ledger:
             with contextlib.suppress(OSError):
                 self.medium.count_commit(self.id, self._commits)
         return results
+
+    def _owe_retained(self, account: Account) -> None:
+        """Make the retained messages that a listener matches owed to it, unless they once were."""
+        execute = self.database.execute
+        due = self._newly_matching(account)
+        gap_at = self.scalar("SELECT gap_at FROM retention")
+        first = gap_at or (due[0] if due else None)
+        if first is None:
+            return
+        # A listener that widens its patterns may have had later messages already. It would take
+        # these for repeats, and acknowledge them unread, so it gets them under new numbers.
+        is_passed = first <= account.sent
+        if gap_at:
+            gap_at = self.renumber() if is_passed else gap_at
+            self.put_notice(gap_at, "", _RETENTION_GAP)
+            execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, gap_at))
+        for sequence in due:
+            publisher, stored, expires, check, record = execute(
+                "SELECT publisher, stored, expires, checksum, record FROM retained "
+                "WHERE sequence = ?",
+                (sequence,),
+            ).fetchone()
+            number = self.renumber() if is_passed else sequence
+            if is_passed and is_whole(sequence, expires, check, record):
+                check = checksum(number, expires, record)
+            row = (number, publisher, stored, expires, check, record)
+            execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
+            execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, number))
+        with self.charging("retained"):
+            self.database.executemany(
+                "UPDATE retained SET listeners = json_insert(listeners, '$[#]', ?), unmatched = 0 "
+                "WHERE sequence = ?",
+                ((account.name, sequence) for sequence in due),
+            )
+
+    def _newly_matching(self, account: Account) -> list[int]:
+        due = []
+        for sequence, expires, check, record, names in self.database.execute(
+            "SELECT sequence, expires, checksum, record, listeners FROM retained ORDER BY sequence"
+        ):
+            # A damaged message may have matched. Owing it has the damage reported.
+            if is_whole(sequence, expires, check, record):
+                cursor = first_record(record)
+                is_call = cursor.kind == kinds.ONEWAY
+                if account not in self.accounts.matching(cursor.subject(), is_call):
+                    continue
+            if account.name not in json.loads(names):
+                due.append(sequence)
+        return due
 
     def _retire(self, listener: int) -> None:
         for publisher, count in self.database.execute(

@@ -11,33 +11,27 @@ Past them the oldest copies are deleted, and a listener that is learned of later
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.records import Cursor
 from odsbus.transports.certified import ids
 from odsbus.transports.certified.accounts import Account
-from odsbus.transports.certified.file import checksum, is_whole
+from odsbus.transports.certified.envelope import first_record
+from odsbus.transports.certified.file import is_whole
+from odsbus.transports.certified.ledger import Ledger
 from odsbus.transports.certified.limits import WARNING_SHARE, LedgerLimits
-
-if TYPE_CHECKING:
-    from odsbus.transports.certified.ledger import Ledger
 
 # Retained messages are numbered in steps of two. That leaves a free number before each, for a gap.
 SEQUENCE_STEP = 2
 _ROWS_PER_TIDY = 5000
 _START_S = 60.0
-_GAP = (
-    "certified messages may be missing: a host did not know of this listener for longer than it "
-    "could retain them (retention_s, retention_bytes)"
-)
 
 
 def names_of(listeners: Sequence[Account]) -> str:
     return json.dumps([one.name for one in listeners])
 
 
-def retain(ledger: "Ledger", publisher: str, now: float, rows: list[Any]) -> None:
+def retain(ledger: Ledger, publisher: str, now: float, rows: list[Any]) -> None:
     """A row has the sequence number, expiry, checksum, record, `names_of` its listeners, and
     whether it requires a listener and has none."""
     columns = "column1, ?, ?, nullif(column2, 0), column3, column4, column5, column6"
@@ -45,41 +39,7 @@ def retain(ledger: "Ledger", publisher: str, now: float, rows: list[Any]) -> Non
         ledger.insert("retained", columns, (publisher, now), rows)
 
 
-def owe(ledger: "Ledger", account: Account) -> None:
-    """Make the retained messages that a listener matches owed to it, unless they once were."""
-    execute = ledger.database.execute
-    due = _newly_matching(ledger, account)
-    gap_at = ledger.scalar("SELECT gap_at FROM retention")
-    first = gap_at or (due[0] if due else None)
-    if first is None:
-        return
-    # A listener that widens its patterns may have had later messages already. It would take these
-    # for repeats, and its acknowledgements would cover them, so it gets them under new numbers.
-    is_passed = first <= account.sent
-    if gap_at:
-        gap_at = ledger.renumber() if is_passed else gap_at
-        ledger.put_notice(gap_at, "", _GAP)
-        execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, gap_at))
-    for sequence in due:
-        publisher, stored, expires, check, record = execute(
-            "SELECT publisher, stored, expires, checksum, record FROM retained WHERE sequence = ?",
-            (sequence,),
-        ).fetchone()
-        number = ledger.renumber() if is_passed else sequence
-        if is_passed and is_whole(sequence, expires, check, record):
-            check = checksum(number, expires, record)
-        row = (number, publisher, stored, expires, check, record)
-        execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
-        execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, number))
-    with ledger.charging("retained"):
-        ledger.database.executemany(
-            "UPDATE retained SET listeners = json_insert(listeners, '$[#]', ?), unmatched = 0 "
-            "WHERE sequence = ?",
-            ((account.name, sequence) for sequence in due),
-        )
-
-
-def keep_within(ledger: "Ledger", limit_bytes: int) -> None:
+def keep_within(ledger: Ledger, limit_bytes: int) -> None:
     while (excess := ledger.space().retained - limit_bytes) > 0:
         oldest = []
         rows = ledger.database.execute("SELECT sequence, length(record) FROM retained ORDER BY 1")
@@ -92,7 +52,7 @@ def keep_within(ledger: "Ledger", limit_bytes: int) -> None:
         _give_up(ledger, oldest)
 
 
-def tidy(ledger: "Ledger", limits: LedgerLimits, knows_all_listeners: bool) -> bool:
+def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> bool:
     """Delete some copies that are no longer needed or too old. Returns whether it did."""
     execute, now = ledger.database.execute, ledger.now
     query = f"SELECT sequence FROM retained WHERE expires <= ? LIMIT {_ROWS_PER_TIDY}"
@@ -115,11 +75,11 @@ def tidy(ledger: "Ledger", limits: LedgerLimits, knows_all_listeners: bool) -> b
     return _ROWS_PER_TIDY in (len(expired), len(oldest))
 
 
-def is_in_use(ledger: "Ledger") -> bool:
+def is_in_use(ledger: Ledger) -> bool:
     return bool(ledger.scalar("SELECT gap_at OR EXISTS (SELECT 1 FROM retained) FROM retention"))
 
 
-def warning(ledger: "Ledger", limits: LedgerLimits) -> str | None:
+def warning(ledger: Ledger, limits: LedgerLimits) -> str | None:
     """What to tell the operator if a limit is reached, or nearly so."""
     what = "messages retained for listeners that this host may not know of"
     cure = "bring back the missing hosts, or forget them (see `odsbus status`)"
@@ -132,28 +92,12 @@ def warning(ledger: "Ledger", limits: LedgerLimits) -> str | None:
     return None
 
 
-def _newly_matching(ledger: "Ledger", account: Account) -> list[int]:
-    due = []
-    for sequence, expires, check, record, names in ledger.database.execute(
-        "SELECT sequence, expires, checksum, record, listeners FROM retained ORDER BY sequence"
-    ):
-        # A damaged message may have matched. Owing it has the damage reported.
-        if is_whole(sequence, expires, check, record):
-            cursor = _cursor_on(record)
-            is_call = cursor.kind == kinds.ONEWAY
-            if account not in ledger.accounts.matching(cursor.subject(), is_call):
-                continue
-        if account.name not in json.loads(names):
-            due.append(sequence)
-    return due
-
-
-def _give_up(ledger: "Ledger", oldest: list[int]) -> None:
+def _give_up(ledger: Ledger, oldest: list[int]) -> None:
     ledger.database.execute("UPDATE retention SET gap_at = ?", (oldest[-1] - 1,))
     _delete(ledger, oldest)
 
 
-def _delete(ledger: "Ledger", sequences: list[int]) -> None:
+def _delete(ledger: Ledger, sequences: list[int]) -> None:
     """A message that no listener ever matched was not kept after all, so its id is forgotten."""
     if not sequences:
         return
@@ -167,13 +111,7 @@ def _delete(ledger: "Ledger", sequences: list[int]) -> None:
         if is_required:
             ledger.count_unmatched(publisher)
         if is_whole(sequence, expires, check, record):
-            id = contexts.read_text(_cursor_on(record), kinds.ID_CONTEXT)
+            id = contexts.read_text(first_record(record), kinds.ID_CONTEXT)
             ids.forget(ledger, publisher, id or "", stored)
     with ledger.charging("retained"):
         execute(f"DELETE FROM retained WHERE {chosen}", listed)
-
-
-def _cursor_on(record: bytes) -> Cursor:
-    cursor = Cursor(record)
-    cursor.next()
-    return cursor

@@ -272,7 +272,7 @@ class Roster:
         self._advisories.clear_forgotten(name, self.others_missing())
 
     def _release(self, source: Source) -> None:
-        """Drop a host that is forgotten, or is known only from the objects that a watch remembers."""
+        """Drop a host that is forgotten, or is known only from objects that a watch remembers."""
         forgotten = self.expected.forgotten.get(source.host)
         if source.objects and forgotten and forgotten.cause is Cause.OPERATOR:
             self.objects_given_up.emit(source)

@@ -100,7 +100,7 @@ class UnmergedVersions:
         self._stream.add_object(kinds.UNMERGED, key, claim.having(status), attributes)
 
     def handle_claim(self, key: bytes, claim: Claim) -> None:
-        """Forget the versions that a claim includes. A `create()` outside the group replaces all."""
+        """Forget the versions that a claim includes. A non-member's `create()` replaces all."""
         if claim.status == kinds.SUPERSEDED or key not in self.by_key:
             return
         self.by_key[key] = [
