@@ -68,3 +68,13 @@ class Timeout(Error, TimeoutError):
 
 class DecodeError(ValueError):
     """Bytes from a peer break their format. Internal: such input is counted and dropped."""
+
+
+class DeclaredException(Exception):
+    """Internal: wraps a servant's exception that its IDL operation declares, with its IDL type."""
+
+    def __init__(self, error: Exception, type_id: str, members: object) -> None:
+        super().__init__(error)
+        self.error = error
+        self.type_id = type_id
+        self.members = members

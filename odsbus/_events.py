@@ -8,33 +8,37 @@ _Owned = TypeVar("_Owned")
 
 
 # What only some events carry: how to answer it, its id, and whether it is redelivered.
-Sequel = tuple[Callable[[], None] | None, str | None, bool]
+_Extras = tuple[Callable[[], None] | None, str | None, bool]
 
 
 class Done:
-    """The work is done. It can be awaited, so that one spelling serves both clients."""
+    """The result of a method that never waits. It can be awaited, so both clients can use it."""
 
     def __await__(self) -> Generator[Any, None, None]:
         yield from ()
 
 
 DONE = Done()
-_NO_SEQUEL = (None, None, False)
+_NO_EXTRAS = (None, None, False)
 
 
 class _Event:
-    __slots__ = ("_sequel",)  # Not a field: it takes no part in equality, printing or pickling.
+    """The base of the events that can be confirmed or acknowledged."""
 
-    def _extras(self) -> Sequel:
-        return getattr(self, "_sequel", _NO_SEQUEL)
+    __slots__ = ("_attached",)  # Not a field: it takes no part in equality, printing or pickling.
+
+    def _extras(self) -> _Extras:
+        return getattr(self, "_attached", _NO_EXTRAS)
 
     def _answer(self) -> Done:
-        if answer := getattr(self, "_sequel", _NO_SEQUEL)[0]:
+        if answer := getattr(self, "_attached", _NO_EXTRAS)[0]:
             answer()
         return DONE
 
 
 class _OfWatch(_Event):
+    """An event that a watch can hand out."""
+
     __slots__ = ()
 
     def confirm(self) -> Done:
@@ -43,14 +47,16 @@ class _OfWatch(_Event):
 
 
 class _OfSubscription(_Event):
+    """An event that a subscription can hand out."""
+
     __slots__ = ()
 
     def ack(self) -> Done:
-        """Tell the publisher's ledger that this is dealt with. Does nothing unless it is owed."""
+        """Tell the publisher's ledger that this is dealt with. Does nothing unless certified."""
         return self._answer()
 
 
-attach: Callable[[object, Sequel], None] = vars(_Event)["_sequel"].__set__
+attach: Callable[[object, _Extras], None] = vars(_Event)["_attached"].__set__
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +89,7 @@ class Deleted(_OfWatch):
 
 @dataclass(frozen=True, slots=True)
 class Stale(_OfWatch):
-    """The object's owner, or the way to it, is lost. Do not act on its values."""
+    """The object's owner is lost or out of reach. Do not act on its values."""
 
     kind: ClassVar[Literal["stale"]] = "stale"
     tag: str

@@ -11,7 +11,7 @@ from cython.cimports.odsbus._libc import MSG_NOSIGNAL, POLLIN, POLLOUT, pollfd, 
 from cython.cimports.posix.time import timespec
 
 READ_BYTES = 120 * 1024  # Below the size from which malloc maps fresh pages for every read.
-# One serves all threads, since a read keeps the GIL until it has copied from it.
+# One buffer serves all threads, since a read keeps the GIL until it has copied from it.
 _space = cython.declare(bytearray, bytearray(READ_BYTES))
 
 

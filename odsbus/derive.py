@@ -36,6 +36,8 @@ _Field = str | Callable[[Any], Any]
 
 @dataclass(slots=True)
 class Input:
+    """One input to the rules, as it was stored."""
+
     value: Any
     sequence: int
     origin: str  # The subject, or the tap's path.

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from odsbus._client.core.relay import Ended, Parcel, RelayCore
+from odsbus._client.daemon_socket import connect_socket
 from odsbus._client.threaded.bus import Bus
 from odsbus._client.threaded.handles import Watch
 from odsbus._clock import boottime
@@ -16,7 +17,7 @@ from odsbus._protocol.session import SECRET_BYTES
 from odsbus._protocol.specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
 from odsbus._protocol.subjects import Patterns, covers, narrowed
 from odsbus._protocol.subjects import check_site as _encoded_site
-from odsbus._socket_path import SocketPath, short_path, socket_path
+from odsbus._socket_path import SocketPath, socket_path
 
 if TYPE_CHECKING:
     from odsbus._client.aio.handles import AsyncWatch
@@ -74,12 +75,13 @@ def watch(
 
 
 def claim_of(watch: "Watch | AsyncWatch", tag: str) -> bytes:
-    """Who holds the object, as of the last event. By this a daemon can tell its fate later."""
+    """The object's claim as of the last event. With it, a daemon can later tell a new watch what
+    has become of the object."""
     return bytes(watch._inbox.view.shown[tag].claim)
 
 
 class Relay:
-    """A connection to this host's daemon, which mends itself. Nothing here blocks.
+    """A connection to this host's daemon, which reconnects by itself. Nothing here blocks.
 
     Call `poll` when `fileno()` is readable, or writable while `has_unsent`; after any other call;
     and ten times a second.
@@ -141,16 +143,11 @@ class Relay:
 
     def _dial(self) -> None:
         self._dial_at, path = boottime() + _REDIAL_S, self._path
-        attempt = sockets.socket(sockets.AF_UNIX, sockets.SOCK_STREAM | sockets.SOCK_NONBLOCK)
         try:
-            with short_path(path := socket_path(path)) as address:
-                attempt.connect(address)
+            self._socket = connect_socket(path := socket_path(path))
         except OSError as error:
-            attempt.close()
             self.problem = f"cannot reach the daemon at {path}: {error.strerror or error}"
             return
-        attempt.setsockopt(sockets.SOL_SOCKET, sockets.SO_SNDBUF, 512 * 1024)
-        self._socket = attempt
         self._core.handle_connected()
 
     def _read(self, socket: sockets.socket) -> None:

@@ -21,7 +21,7 @@ from odsbus._socket_path import SYSTEM_SOCKET, SocketPath, short_path, socket_pa
 
 RETRY_S = 0.05
 WELCOME_S = 5.0
-# A publisher that is back within this time is busy, and its records are worth batching.
+# A publisher that publishes again within this time is busy, and its records are worth batching.
 BUSY_S = 20e-6
 
 # A program that crashes usually exits within this time, and then there is nothing more to report.
@@ -30,10 +30,25 @@ _NEVER = float("inf")
 _READS_AT_ONCE = cython.declare(cython.int, 16)
 
 log = logging.getLogger("odsbus")
-_wires: "weakref.WeakSet[DaemonSocket]" = weakref.WeakSet()
+_open_sockets: "weakref.WeakSet[DaemonSocket]" = weakref.WeakSet()
+
+
+def connect_socket(path: str) -> socket.socket:
+    """A non-blocking socket that is connected to the daemon at `path`. Raises OSError."""
+    attempt = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        with short_path(path) as address:
+            attempt.connect(address)
+    except OSError:
+        attempt.close()
+        raise
+    attempt.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
+    return attempt
 
 
 class DaemonSocket:
+    """Creates a client's core, and moves bytes between it and the daemon's socket."""
+
     def __init__(self, name: object, path: SocketPath, watchdog: object, idl_types: object) -> None:
         secret = os.urandom(SECRET_BYTES)
         session = session_of(secret)
@@ -55,26 +70,20 @@ class DaemonSocket:
         self._given_path = path
         self._problem = ""
         self._give_up_at: float | None = None
-        _wires.add(self)
+        _open_sockets.add(self)
 
     def dial(self) -> bool:
         """Try once to reach the daemon."""
-        attempt = None
         try:
-            attempt = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
             if not self._given_path and not self.core.has_been_welcomed:
                 self.path = socket_path()  # The system's daemon may have come up meanwhile.
-            with short_path(self.path) as address:
-                attempt.connect(address)
+            attempt = connect_socket(self.path)
         except OSError as error:
-            if attempt:
-                attempt.close()
             absent = isinstance(error, FileNotFoundError | ConnectionRefusedError)
             self._problem = "" if absent else str(error.strerror or error)
             if isinstance(error, PermissionError) and error.errno:
                 self._problem += ". Join the socket's group, or change the daemon's socket_mode"
             return False
-        attempt.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
         self.socket, self.descriptor, self.broken = attempt, attempt.fileno(), False
         self.core.handle_connected()
         self.write()
@@ -89,7 +98,8 @@ class DaemonSocket:
             return NoDaemon(f"the daemon at {self.path} does not answer: is it stopped or hung?")
         if self._problem:
             return NoDaemon(f"cannot reach the daemon at {self.path}: {self._problem}")
-        # One started by hand would be on no network, and its displays empty without knowing it.
+        # Where there is a system daemon, do not suggest starting another by hand. That one would be
+        # on no network, and its displays would be empty without knowing it.
         chosen = self._given_path or os.environ.get("ODSBUS_SOCKET")
         if os.path.isdir(os.path.dirname(SYSTEM_SOCKET)) and (
             self.path == SYSTEM_SOCKET or not chosen
@@ -132,7 +142,7 @@ class DaemonSocket:
                     break
             self._sent = write_some(self.descriptor, self.unsent, self._sent)
             if self._sent < 0:
-                self._read()  # The daemon's last words may say what it had taken.
+                self._read()  # The daemon's last frames may say how much it had taken.
                 self.broken = True
             elif self._sent == len(self.unsent):
                 self.unsent = b""
@@ -175,16 +185,16 @@ class DaemonSocket:
                 self._give_up_at = boottime() + _EXIT_S
         elif boottime() >= self._give_up_at and not self.core.outbox.closed:
             self._give_up_at = _NEVER
-            self.core.give_up()
+            self.core.lease.report_crash()
             self.core.warnings.append(
                 f"the main thread has ended with {type(main_thread.failure()).__name__}, so "
                 f"{self.core.name} counts as hung: its objects are stale, and it is no longer a "
                 "servant, a listener or an active member"
             )
 
-    def report_leftovers(self) -> None:
-        if leftovers := self.core.leftovers():
-            self.core.warnings.append(f"{self.core.name} closed and may have lost {leftovers}")
+    def warn_of_unconfirmed(self) -> None:
+        if unconfirmed := self.core.describe_unconfirmed():
+            self.core.warnings.append(f"{self.core.name} closed and may have lost {unconfirmed}")
 
     def log_warnings(self) -> None:
         """Call with no lock held: a logging handler may block, or use the bus."""
@@ -192,7 +202,7 @@ class DaemonSocket:
             while self.core.warnings:
                 log.warning("%s", self.core.warnings.popleft())
 
-    def _disinherit(self) -> None:
+    def _close_after_fork(self) -> None:
         # The child's copy of the socket would hide the parent's death from the daemon.
         self.core.close("this connection was inherited through fork: call connect() in the child")
         if self.socket:
@@ -206,9 +216,9 @@ def _unique_name(session: int) -> str:
     return default_name(program[:40] if usable else "python", os.getpid(), session)
 
 
-def _disinherit_all() -> None:
-    for wire in list(_wires):
-        wire._disinherit()
+def _after_fork() -> None:
+    for daemon_socket in list(_open_sockets):
+        daemon_socket._close_after_fork()
 
 
-os.register_at_fork(after_in_child=_disinherit_all)
+os.register_at_fork(after_in_child=_after_fork)

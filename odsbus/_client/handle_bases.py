@@ -1,18 +1,21 @@
-"""What the threaded and the async client's public classes have in common: all that never waits."""
+"""What the threaded and the async client's public classes share: the parts that never wait."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from odsbus._client.core.calls.caller import PendingCall
-from odsbus._client.core.inbox import Inbox, WatchInbox
+from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import Objects
+from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.daemon_socket import log
 from odsbus._events import Gap, ObjectState
 
 
-class BusBase:
+class DomainBase:
+    """The base of `Domain` and `AsyncDomain`."""
+
     _name: str
 
     @property
@@ -21,6 +24,8 @@ class BusBase:
 
 
 class SubscriptionBase:
+    """The base of every handle that yields events: subscriptions, watches and members."""
+
     _inbox: Inbox
 
     @property
@@ -36,6 +41,8 @@ class SubscriptionBase:
 
 
 class WatchBase(SubscriptionBase):
+    """The base of `Watch` and `AsyncWatch`."""
+
     _inbox: WatchInbox
 
     @property
@@ -66,6 +73,8 @@ class WatchBase(SubscriptionBase):
 
 
 class ServerBase:
+    """The base of `Server` and `AsyncServer`."""
+
     _inbox: Inbox
 
     @property
@@ -82,6 +91,8 @@ class ServerBase:
 
 
 class MemberBase(SubscriptionBase):
+    """The base of `Member` and `AsyncMember`."""
+
     _inbox: StandbyMember  # type: ignore[assignment]
 
     @property
@@ -98,15 +109,19 @@ class MemberBase(SubscriptionBase):
 
 
 class CollectorBase:
-    _poll: PendingCall
+    """The base of `Collector` and `AsyncCollector`."""
+
+    _pending_call: PendingCall
 
     @property
     def missing(self) -> list[str]:
         """The expected names that have not answered so far."""
-        return self._poll.missing
+        return self._pending_call.missing
 
 
 class OwnedObjectBase:
+    """The base of `OwnedObject` and `AsyncOwnedObject`."""
+
     _owned: OwnedState
 
     @property

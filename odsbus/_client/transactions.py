@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from types import FrameType
 
 
-class Block:
+class TransactionBlock:
     """The `with` block of an open transaction. Create it in the thread or task that runs it."""
 
-    def __init__(self, open_blocks: "list[Block]") -> None:
+    def __init__(self, open_blocks: "list[TransactionBlock]") -> None:
         if any(block.contains_caller() for block in open_blocks[:]):
             raise RuntimeError("transactions cannot be nested: use the one that is already open")
         self._thread = threading.get_ident()
@@ -37,7 +37,7 @@ class Block:
         return True
 
 
-def refuse_inside(blocks: list[Block]) -> None:
+def refuse_inside(blocks: list[TransactionBlock]) -> None:
     if any(block.contains_caller() for block in blocks[:]):
         raise RuntimeError(
             "this call would take effect at once, and not as part of the open transaction, so "

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from odsbus._client.core.calls.invocation import Declared
 from odsbus._corba.conversion import from_bus, plain_name, to_bus
-from odsbus._errors import RemoteError
+from odsbus._errors import DeclaredException, RemoteError
 from odsbus._protocol.values.corba_any import omniORB, orb
 
 _GET, _SET = "_get_", "_set_"
@@ -17,7 +16,10 @@ _GET, _SET = "_get_", "_set_"
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """`name` is that on the bus and in the IDL, and `python_name` that in the stubs."""
+    """One operation of an IDL interface, with omniORBpy's descriptors of its types.
+
+    `name` is its name on the bus and in the IDL, and `python_name` its name in the stubs.
+    """
 
     name: str
     python_name: str
@@ -136,4 +138,5 @@ def _declared_exceptions(operation: Operation) -> Iterator[None]:
         type_id = getattr(error, "_NP_RepositoryId", None)
         if type_id not in operation.exceptions:
             raise
-        raise Declared(error, type_id, to_bus(operation.exceptions[type_id], error)) from error
+        members = to_bus(operation.exceptions[type_id], error)
+        raise DeclaredException(error, type_id, members) from error

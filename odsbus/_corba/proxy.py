@@ -15,12 +15,13 @@ from odsbus._protocol.values.object_ref import ObjectRef
 
 
 class _Proxy:
-    """Its own names start with two underscores, so that they meet none of an interface's."""
+    """The base of the proxy classes. Its own names start with two underscores, so that they cannot
+    clash with an interface's."""
 
-    __slots__ = ("__core", "__link", "__subject", "__timeout")
+    __slots__ = ("__core", "__driver", "__subject", "__timeout")
 
-    def __init__(self, link: Any, subject: str, timeout: float | None) -> None:
-        self.__link, self.__core = link, link.core
+    def __init__(self, driver: Any, subject: str, timeout: float | None) -> None:
+        self.__driver, self.__core = driver, driver.core
         self.__subject, self.__timeout = subject, timeout
 
     def __repr__(self) -> str:
@@ -29,7 +30,7 @@ class _Proxy:
     def __call(self, operation: Operation, values: Sequence[Any]) -> Steps[Any]:
         core, arguments = self.__core, operation.convert_arguments(to_bus, values)
         if operation.outputs is None:
-            self.__link.check_outside_transaction()
+            self.__driver.check_outside_transaction()
             yield (lambda: core.outbox.closed or not core.outbox.full or None), float("inf")
             core.check_open()
             core.calls.invoke_oneway(self.__subject, operation.name, arguments)
@@ -45,14 +46,14 @@ class _Proxy:
     @staticmethod
     def _method_for(operation: Operation) -> Callable[..., Any]:
         def method(self: _Proxy, *arguments: Any) -> Any:
-            return self.__link.run(self.__call(operation, arguments))
+            return self.__driver.run(self.__call(operation, arguments))
 
         method.__name__ = method.__qualname__ = operation.python_name
         return method
 
 
 def new_proxy(
-    link: Any,
+    driver: Any,
     target: str | ObjectRef,
     interface: type,
     timeout: float | None,
@@ -66,7 +67,7 @@ def new_proxy(
         target = target.subjects[0]
     check_publishable(target)
     checked_timeout(timeout)
-    return _class_for(interface, is_async)(link, target, timeout)
+    return _class_for(interface, is_async)(driver, target, timeout)
 
 
 @functools.lru_cache(1024)

@@ -29,7 +29,7 @@ _SECONDS = struct.Struct("<d")
 
 
 class Question(NamedTuple):
-    """A call or a change that wants answers. Session and number lead them back to the asker."""
+    """Marks a call or a change that wants replies. `session` and `number` route them back."""
 
     session: int
     number: int

@@ -40,7 +40,7 @@ def branched(parents: Iterable[bytes], branch: int, writes: int) -> bytes:
 
 
 def written(history: bytes, writes: int) -> bytes:
-    """After that many more writes."""
+    """The history after that many more writes on its last branch."""
     if not history:
         return history
     branch, count = _ENTRY.unpack(history[-_ENTRY.size :])

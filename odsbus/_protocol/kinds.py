@@ -8,7 +8,7 @@ from odsbus._errors import DecodeError
 BATCH_VERSION: Final = 1
 BATCH_PREFIX: Final = bytes([BATCH_VERSION])
 MAX_PACKED_BYTES: Final = 256 * 1024  # Of the records in one PACKED, before compression.
-ANY_OTHER_HOST: Final = "(any other host)"  # Is missing while a host knows of no other.
+ANY_OTHER_HOST: Final = "(any other host)"  # Listed as missing while a host knows of no other.
 
 # What applications send. Plain ints, since the data path compares them for every record.
 MESSAGE: Final = 1
@@ -107,7 +107,7 @@ NO_ACTIVE_MEMBER: Final = 15
 CONFLICT: Final = 16
 DELETED: Final = 128
 EXPIRED: Final = 129
-PURGED: Final = 130  # Gone, but not by its owner's word.
+PURGED: Final = 130  # Removed, but not by its owner.
 
 _REASONS: Final = {
     OWNER_GONE: "owner gone",

@@ -7,6 +7,8 @@ from odsbus._protocol.subjects import covers
 
 
 class Permitted:
+    """A list of patterns, indexed to test subjects and other patterns against it."""
+
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = list(dict.fromkeys(patterns))
         self._trie = Trie()

@@ -27,7 +27,7 @@ _HAS_TYPE = cython.declare(cython.int, 2)
 _HAS_CONTEXTS = cython.declare(cython.int, 4)
 _DOT = cython.declare(cython.uchar, ord("."))
 _DOMAIN_START = cython.declare(cython.Py_ssize_t, len("ODS."))
-_VERB_SIZE = cython.declare(cython.Py_ssize_t, len(".modify."))  # ".create." is as long.
+_ACTION_SIZE = cython.declare(cython.Py_ssize_t, len(".modify."))  # ".create." is as long.
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
@@ -60,7 +60,7 @@ def cursor_on(records: bytes, start: cython.Py_ssize_t) -> "Cursor":
 @cython.freelist(4)
 @cython.cclass
 class Cursor:
-    """Stands on one record at a time. Every method raises DecodeError on bad bytes."""
+    """Reads one record at a time. Every method raises DecodeError on bad bytes."""
 
     def __init__(self, records: bytes, start: cython.Py_ssize_t = 0) -> None:
         self._open(records, start)
@@ -112,7 +112,7 @@ class Cursor:
         return utf8(self._subject, self._subject_size)
 
     def _locate(self, domain_end: cython.p_Py_ssize_t, tag_end: cython.p_Py_ssize_t) -> cython.int:
-        """Find the parts of `ODS.<domain>.<verb>.<tag>`, which a change follows with a token."""
+        """Find the parts of `ODS.<domain>.create.<tag>` or `ODS.<domain>.modify.<tag>.<token>`."""
         start: cython.Py_ssize_t = _DOMAIN_START
         end: cython.Py_ssize_t = self._subject_size
         while start < end and self._subject[start] != _DOT:
@@ -121,7 +121,7 @@ class Cursor:
             end -= 1
             while end > start and self._subject[end] != _DOT:
                 end -= 1
-        if end <= start + _VERB_SIZE:
+        if end <= start + _ACTION_SIZE:
             raise DecodeError("a subject names no object")
         domain_end[0] = start
         tag_end[0] = end
@@ -133,7 +133,7 @@ class Cursor:
         tag_end: cython.Py_ssize_t = 0
         self._locate(cython.address(domain_end), cython.address(tag_end))
         domain_size: cython.Py_ssize_t = domain_end + 1 - _DOMAIN_START
-        tag_size: cython.Py_ssize_t = tag_end - domain_end - _VERB_SIZE
+        tag_size: cython.Py_ssize_t = tag_end - domain_end - _ACTION_SIZE
         key: bytes = PyBytes_FromStringAndSize(cython.NULL, domain_size + tag_size)
         target: cython.p_char = key
         memcpy(target, self._subject + _DOMAIN_START, domain_size)
@@ -144,10 +144,10 @@ class Cursor:
         start: cython.Py_ssize_t = 0
         end: cython.Py_ssize_t = 0
         self._locate(cython.address(start), cython.address(end))
-        return utf8(self._subject + start + _VERB_SIZE, end - start - _VERB_SIZE)
+        return utf8(self._subject + start + _ACTION_SIZE, end - start - _ACTION_SIZE)
 
     def attribute(self) -> str:
-        """The one that a SET is about."""
+        """The attribute that a SET changes."""
         size: cython.int = self.attribute_size()
         return utf8(self._subject + self._subject_size - size, size)
 

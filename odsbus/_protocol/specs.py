@@ -113,7 +113,7 @@ def is_resumable(spec: Spec) -> bool:
 
 
 def makes_offer(spec: Spec) -> bool:
-    """Whether other hosts are told of it."""
+    """Whether other hosts are told of the registration."""
     return spec["kind"] in ("serve", "circuit") or "group" in spec or "durable" in spec
 
 

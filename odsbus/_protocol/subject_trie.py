@@ -8,6 +8,8 @@ import cython
 @cython.final
 @cython.cclass
 class _Node:
+    """One token of a pattern, with the items of the patterns that end there."""
+
     children: dict[bytes, Any]  # By token, wildcards too.
     items: dict[Any, None]  # An ordered set.
 

@@ -60,8 +60,8 @@ def problem_to_publish(subject: cython.p_const_uchar, size: cython.Py_ssize_t) -
     if subject[0] == ord("_"):
         return "those that start with _ belong to the bus"
     if size > 4 and memcmp(subject, b"ODS.", 4) == 0:
-        verb = cython.cast(cython.p_const_uchar, memchr(subject + 4, _DOT, size - 4))
-        if verb and verb[: min(8, subject + size - verb)] in (b".modify.", b".create."):
+        action = cython.cast(cython.p_const_uchar, memchr(subject + 4, _DOT, size - 4))
+        if action and action[: min(8, subject + size - action)] in (b".modify.", b".create."):
             return "it belongs to an object; use domain().create()"
     return None
 

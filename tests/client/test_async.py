@@ -22,21 +22,24 @@ async def take(events, count):
     return [await events.get(PATIENCE_S) for _ in range(count)]
 
 
-def _arguments(verb):
+def _arguments(method):
     """A compiled module keeps its annotations as text."""
     texts = map(
-        str, inspect.signature(verb, eval_str=verb.__module__.endswith("verbs")).parameters.values()
+        str,
+        inspect.signature(
+            method, eval_str=method.__module__.endswith("get_and_set")
+        ).parameters.values(),
     )
-    return [text.replace("_client.async_handles.Async", "") for text in texts]
+    return [text.replace("_client.aio.handles.Async", "") for text in texts]
 
 
 async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
     for name in [name[5:] for name in odsbus.__all__ if name.startswith("Async")]:
         threaded, awaited = getattr(odsbus, name), getattr(odsbus, f"Async{name}")
-        verbs = [verb for verb in dir(threaded) if not verb.startswith("_")]
-        assert verbs == [verb for verb in dir(awaited) if not verb.startswith("_")]
-        for verb in filter(lambda verb: callable(getattr(threaded, verb)), verbs):
-            one, other = (getattr(cls, verb) for cls in (threaded, awaited))
+        methods = [method for method in dir(threaded) if not method.startswith("_")]
+        assert methods == [method for method in dir(awaited) if not method.startswith("_")]
+        for method in filter(lambda method: callable(getattr(threaded, method)), methods):
+            one, other = (getattr(cls, method) for cls in (threaded, awaited))
             assert _arguments(one) == _arguments(other)
 
 

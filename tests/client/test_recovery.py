@@ -7,7 +7,7 @@ import pytest
 
 import odsbus
 from odsbus import Created, Deleted, Gap, Live, Stale, Synced
-from odsbus._client.threaded.get_and_set import patience
+from odsbus._client.threaded.get_and_set import extended_timeout
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
 
 OWNER = """
@@ -307,10 +307,10 @@ def test_a_program_that_polls_less_often_than_max_age_still_gets_the_present(hos
     behind_since = time.monotonic()
     wait_until(lambda: time.monotonic() - behind_since > 0.6)
     assert watch.get(0).kind == "gap"
-    assert patience(watch._inbox, 0) > 0
+    assert extended_timeout(watch._inbox, 0) > 0
     follow_until(watch, all_live(watch))
     assert watch.objects["F"].attributes == {"n": 1}
-    assert patience(watch._inbox, 0) == 0
+    assert extended_timeout(watch._inbox, 0) == 0
 
 
 def test_an_exception_does_not_erase_a_saved_registration(host):

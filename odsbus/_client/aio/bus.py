@@ -1,4 +1,4 @@
-"""The async client: the threaded client's verbs, awaited, under trio or asyncio.
+"""The async client: the threaded client's methods, awaited, under trio or asyncio.
 
 A cancelled `publish`, `set`, `update` or `delete` has sent nothing, and a cancelled `get` has
 taken no event. A cancelled `create`, call, confirmed change or certified message may have happened.
@@ -25,7 +25,7 @@ from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.operations import request
 from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
-from odsbus._client.handle_bases import BusBase
+from odsbus._client.handle_bases import DomainBase
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._protocol.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
 from odsbus._protocol.subjects import check_domain, key_pattern, object_key
@@ -44,19 +44,19 @@ async def open_bus(
     idl_types: bool = False,
 ) -> AsyncIterator["AsyncBus"]:
     """Connect for the length of an `async with` block. The arguments are those of `connect()`."""
-    wire = DaemonSocket(name, socket, watchdog, idl_types)
+    daemon_socket = DaemonSocket(name, socket, watchdog, idl_types)
     failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
-        link = AsyncDriver(wire, tasks)
+        driver = AsyncDriver(daemon_socket, tasks)
         try:
-            await link.start(timeout)
-            yield AsyncBus(link)
+            await driver.start(timeout)
+            yield AsyncBus(driver)
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
             failure = error  # Raised outside, or the task group would wrap it in a group.
         finally:
-            await link.close()
+            await driver.close()
             tasks.cancel_scope.cancel()
     if failure:
         raise failure
@@ -65,8 +65,8 @@ async def open_bus(
 class AsyncBus:
     """See `Bus`. Get one from `open_bus()`."""
 
-    def __init__(self, link: AsyncDriver) -> None:
-        self._link = link
+    def __init__(self, driver: AsyncDriver) -> None:
+        self._link = driver
 
     @property
     def name(self) -> str:
@@ -74,7 +74,7 @@ class AsyncBus:
 
     @property
     def socket(self) -> str:
-        return self._link.wire.path
+        return self._link.daemon_socket.path
 
     @property
     def connected(self) -> bool:
@@ -94,8 +94,8 @@ class AsyncBus:
     ) -> None:
         if certified:
             self._link.check_outside_transaction()
-            parcel = CommitBatch().publish(subject, value, headers, id, expires, require_listener)
-            await self._link.run(self._link.core.commits.commit(parcel, timeout))
+            batch = CommitBatch().publish(subject, value, headers, id, expires, require_listener)
+            await self._link.run(self._link.core.commits.commit(batch, timeout))
         elif id is None and expires is None and timeout is None:
             await self._link.before_publishing()
             self._link.outbox.publish(subject, value, headers)
@@ -194,14 +194,16 @@ class AsyncBus:
         timeout: float | None = None,
         require_listener: bool = True,
     ) -> None:
-        link = self._link
+        driver = self._link
         if certified:
-            link.check_outside_transaction()
-            parcel = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
-            await link.run(link.core.commits.commit(parcel, timeout))
+            driver.check_outside_transaction()
+            batch = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
+            await driver.run(driver.core.commits.commit(batch, timeout))
         else:
             refuse_certified_options(id=id, timeout=timeout)
-            await link.change(link.core.calls.invoke_oneway, subject, method, arguments, expires)
+            await driver.change(
+                driver.core.calls.invoke_oneway, subject, method, arguments, expires
+            )
 
     def domain(self, name: str) -> "AsyncDomain":
         return AsyncDomain(self._link, name)
@@ -230,32 +232,32 @@ class AsyncBus:
         return await self._link.run(request(self._link.core, op, WELCOME_S, {}))
 
 
-class AsyncDomain(BusBase):
+class AsyncDomain(DomainBase):
     """See `Domain`."""
 
-    def __init__(self, link: AsyncDriver, name: str) -> None:
+    def __init__(self, driver: AsyncDriver, name: str) -> None:
         self._name = check_domain(name).decode()
-        self._link = link
+        self._link = driver
 
     async def create(
         self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
     ) -> AsyncOwnedObject:
-        link, key = self._link, object_key(self.name, tag)
-        await link.before_publishing()
-        owned, pending = link.core.ownership.create(
+        driver, key = self._link, object_key(self.name, tag)
+        await driver.before_publishing()
+        owned, pending = driver.core.ownership.create(
             key, {} if attributes is None else attributes, bool(stale)
         )
-        await link.wait(pending.ready)
+        await driver.wait(pending.ready)
         pending.result()
-        return AsyncOwnedObject(link, owned)
+        return AsyncOwnedObject(driver, owned)
 
     async def create_all(
         self, objects: Mapping[str, Mapping[str, Any]]
     ) -> dict[str, AsyncOwnedObject]:
-        link = self._link
-        link.check_outside_transaction()
-        made = await link.run(operations.create_all(link.core, self.name, objects))
-        return {owned.tag: AsyncOwnedObject(link, owned) for owned in made}
+        driver = self._link
+        driver.check_outside_transaction()
+        made = await driver.run(operations.create_all(driver.core, self.name, objects))
+        return {owned.tag: AsyncOwnedObject(driver, owned) for owned in made}
 
     async def watch(
         self,

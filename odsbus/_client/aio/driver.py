@@ -8,10 +8,10 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from odsbus._client.core.operations import CLOSE_S, wind_up
+from odsbus._client.core.operations import CLOSE_S, prepare_to_close
 from odsbus._client.core.pending import Steps
 from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket
-from odsbus._client.transactions import Block, refuse_inside
+from odsbus._client.transactions import TransactionBlock, refuse_inside
 from odsbus._clock import boottime
 from odsbus._errors import Closed
 
@@ -23,41 +23,47 @@ _NEVER = float("inf")
 
 
 class AsyncDriver:
-    def __init__(self, wire: DaemonSocket, tasks: TaskGroup) -> None:
-        self.core = wire.core
-        self.outbox = wire.core.outbox
+    """Runs one task that reads the socket, and one for pings and delayed writes.
+
+    All tasks share one thread, so they use the core directly, without a lock.
+    """
+
+    def __init__(self, daemon_socket: DaemonSocket, tasks: TaskGroup) -> None:
+        self.core = daemon_socket.core
+        self.outbox = daemon_socket.core.outbox
         self.tasks = tasks
-        self.wire = wire
-        self.core.perform = self.perform
-        self.transactions: list[Block] = []
-        # The reader and the keeper run until close(), even once the caller is cancelled. Otherwise
-        # its shielded clean-up would wait for ever for an answer that no task reads.
+        self.daemon_socket = daemon_socket
+        self._connection = daemon_socket.core.connection
+        self._connection.perform = self.perform
+        self.transactions: list[TransactionBlock] = []
+        # Both tasks run until close(), even once the caller is cancelled. Otherwise the caller's
+        # shielded clean-up would wait for ever for an answer that no task reads.
         self._reading = anyio.CancelScope(shield=True)
-        self._keeping = anyio.CancelScope(shield=True)
+        self._maintaining = anyio.CancelScope(shield=True)
         self._changed: anyio.Event | None = None
-        self._keeper_call = anyio.Event()
+        self._maintenance_wanted = anyio.Event()
         self._lingering = False
         self._published_at = self._turn_ends_at = 0.0
 
     async def start(self, timeout: float | None) -> None:
         deadline = boottime() + (float("inf") if timeout is None else timeout)
-        core, wire = self.core, self.wire
-        while not wire.dial():
+        core, daemon_socket = self.core, self.daemon_socket
+        while not daemon_socket.dial():
             if boottime() >= deadline:
-                raise wire.no_daemon()
+                raise daemon_socket.no_daemon()
             await anyio.sleep(RETRY_S)
         self.tasks.start_soon(_run_in, self._reading, self._read)
-        self.tasks.start_soon(_run_in, self._keeping, self._keep)
+        self.tasks.start_soon(_run_in, self._maintaining, self._maintain)
 
         def settled() -> bool | None:
             is_final = core.outbox.denied or boottime() >= deadline
-            return core.connected or bool(is_final and not wire.socket) or None
+            return core.connected or bool(is_final and not daemon_socket.socket) or None
 
         await self.wait(settled, max(deadline - boottime(), WELCOME_S))
         if not core.connected:
-            raise wire.no_daemon()
+            raise daemon_socket.no_daemon()
 
-    async def take_turn(self) -> None:
+    async def checkpoint_if_due(self) -> None:
         if boottime() >= self._turn_ends_at:
             await anyio.lowlevel.checkpoint()
             self._turn_ends_at = boottime() + _TURN_S
@@ -70,9 +76,11 @@ class AsyncDriver:
         """Wait out any back-pressure. A call that is cancelled here has sent nothing."""
         if self.transactions:
             refuse_inside(self.transactions)
-        await self.take_turn()
+        await self.checkpoint_if_due()
         if self.outbox.full:
-            await self.wait(lambda: True if self.core.closed or not self.outbox.full else None)
+            await self.wait(
+                lambda: True if self._connection.closed or not self.outbox.full else None
+            )
         self.core.check_open()
 
     async def change(self, write: Callable[..., None], *arguments: object) -> None:
@@ -81,15 +89,15 @@ class AsyncDriver:
         self.after_publishing()
 
     def after_publishing(self) -> None:
-        if self.outbox.ripe or boottime() - self._published_at > BUSY_S:
+        if self.outbox.has_whole_frame or boottime() - self._published_at > BUSY_S:
             self.write()
         else:
             self._linger()
         self._published_at = boottime()
 
     def write(self) -> None:
-        self.wire.write()
-        if self.wire.unsent or self.wire.broken:
+        self.daemon_socket.write()
+        if self.daemon_socket.unsent or self.daemon_socket.broken:
             self._linger()
 
     async def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
@@ -105,8 +113,8 @@ class AsyncDriver:
                 if was_full and not self.outbox.full:
                     self.wake()
                     continue
-                if self.core.closed and deadline == _NEVER:
-                    raise Closed(self.core.closed)
+                if self._connection.closed and deadline == _NEVER:
+                    raise Closed(self._connection.closed)
                 self._changed = self._changed or anyio.Event()
                 await self._changed.wait()
                 if boottime() >= deadline:
@@ -118,7 +126,7 @@ class AsyncDriver:
     async def run(self, steps: Steps[_T], wait: Callable[..., Awaitable[Any]] | None = None) -> _T:
         """Take an operation's steps, and return its result."""
         try:
-            await self.take_turn()
+            await self.checkpoint_if_due()
             ready, deadline = next(steps)
             while True:
                 result = await (wait or self.wait)(ready, deadline - boottime())
@@ -141,16 +149,16 @@ class AsyncDriver:
 
     async def close(self) -> None:
         """Also runs while the caller is being cancelled, so it does its own I/O."""
-        wire = self.wire
-        if self.core.closed:
+        daemon_socket = self.daemon_socket
+        if self._connection.closed:
             self._stop_tasks()
             return
         self.outbox.closed = True
         try:
             with anyio.CancelScope(shield=True):
-                await self.run(wind_up(self.core, CLOSE_S), self._wait_unaided)
-            wire.write()
-            wire.report_leftovers()
+                await self.run(prepare_to_close(self.core, CLOSE_S), self._wait_with_own_io)
+            daemon_socket.write()
+            daemon_socket.warn_of_unconfirmed()
         finally:
             self._stop_tasks()
             self.core.close()
@@ -158,69 +166,70 @@ class AsyncDriver:
 
     def _stop_tasks(self) -> None:
         self._reading.cancel()
-        self._keeping.cancel()
+        self._maintaining.cancel()
 
-    async def _wait_unaided(self, ready: Callable[[], _T | None], timeout: float) -> _T | None:
-        wire = self.wire
+    async def _wait_with_own_io(self, ready: Callable[[], _T | None], timeout: float) -> _T | None:
+        daemon_socket = self.daemon_socket
         with anyio.move_on_after(timeout):
             while (result := ready()) is None:
-                if wire.broken:
+                if daemon_socket.broken:
                     self._hang_up()
-                if wire.socket is None and not wire.dial():
+                if daemon_socket.socket is None and not daemon_socket.dial():
                     await anyio.sleep(RETRY_S)
-                wire.write()
+                daemon_socket.write()
                 await anyio.sleep(_WRITE_RETRY_S)
-                wire.read()
+                daemon_socket.read()
             return result
         return None
 
     def _linger(self) -> None:
+        """Leave the unwritten output to the maintenance task."""
         if not self._lingering:
             self._lingering = True
-            self._keeper_call.set()
+            self._maintenance_wanted.set()
 
     def _hang_up(self) -> None:
-        if self.wire.socket:
-            old = self.wire.hang_up()
+        if self.daemon_socket.socket:
+            old = self.daemon_socket.hang_up()
             anyio.notify_closing(old)
             old.close()
-        self.wire.log_warnings()
+        self.daemon_socket.log_warnings()
         self.wake()
 
     async def _read(self) -> None:
-        wire = self.wire
-        while not self.core.closed:
-            if wire.socket is None:
+        daemon_socket = self.daemon_socket
+        while not self._connection.closed:
+            if daemon_socket.socket is None:
                 await anyio.sleep(RETRY_S)
-                if self.core.closed or not (wire.socket or wire.dial()):
+                if self._connection.closed or not (daemon_socket.socket or daemon_socket.dial()):
                     self.wake()
                 continue
             with contextlib.suppress(anyio.ClosedResourceError):
-                await anyio.wait_readable(wire.socket)
-            wire.read()
+                await anyio.wait_readable(daemon_socket.socket)
+            daemon_socket.read()
             self.write()
-            if wire.broken:
+            if daemon_socket.broken:
                 self._hang_up()
             self.wake()
 
-    async def _keep(self) -> None:
-        wire = self.wire
-        while not self.core.closed:
-            with anyio.move_on_after(_WRITE_RETRY_S if wire.unsent else self.core.tick_s):
-                await self._keeper_call.wait()
-            self._keeper_call, self._lingering = anyio.Event(), False
-            wire.check_main_thread()
+    async def _maintain(self) -> None:
+        daemon_socket = self.daemon_socket
+        while not self._connection.closed:
+            with anyio.move_on_after(_WRITE_RETRY_S if daemon_socket.unsent else self.core.tick_s):
+                await self._maintenance_wanted.wait()
+            self._maintenance_wanted, self._lingering = anyio.Event(), False
+            daemon_socket.check_main_thread()
             # After the event loop was blocked, the reader may not yet have seen what is there.
             overdue = not self.core.handle_tick()
-            if overdue and not wire.read():
-                wire.broken = True
+            if overdue and not daemon_socket.read():
+                daemon_socket.broken = True
             was_full = self.outbox.full
-            wire.write()
-            if wire.broken:
+            daemon_socket.write()
+            if daemon_socket.broken:
                 self._hang_up()
             if self.core.poll_overdue() or overdue or was_full:
                 self.wake()
-            wire.log_warnings()
+            daemon_socket.log_warnings()
 
 
 async def _run_in(scope: anyio.CancelScope, task: Callable[[], Awaitable[None]]) -> None:

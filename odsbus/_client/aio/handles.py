@@ -26,8 +26,8 @@ from odsbus._client.handle_bases import (
     WatchBase,
     check_callback,
 )
-from odsbus._client.threaded.get_and_set import check_not_ended, patience
-from odsbus._client.transactions import Block
+from odsbus._client.threaded.get_and_set import check_not_ended, extended_timeout
+from odsbus._client.transactions import TransactionBlock
 from odsbus._errors import Closed, Refused, Timeout
 from odsbus._events import DONE, Active, Done, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._protocol.specs import Spec, servant_spec
@@ -39,8 +39,8 @@ _Event = TypeVar("_Event")
 class AsyncOwnedObject(OwnedObjectBase):
     """See `OwnedObject`."""
 
-    def __init__(self, link: AsyncDriver, owned: OwnedState) -> None:
-        self._link = link
+    def __init__(self, driver: AsyncDriver, owned: OwnedState) -> None:
+        self._driver = driver
         self._owned = owned
 
     async def set(
@@ -52,7 +52,7 @@ class AsyncOwnedObject(OwnedObjectBase):
         timeout: float | None = TIMEOUT_S,
     ) -> None:
         if confirm is None:
-            await self._link.change(self._owned.set, name, value)
+            await self._driver.change(self._owned.set, name, value)
         else:
             await self.update({name: value}, confirm=confirm, timeout=timeout)
 
@@ -63,23 +63,25 @@ class AsyncOwnedObject(OwnedObjectBase):
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> None:
-        link = self._link
+        driver = self._driver
         if confirm is None:
-            await link.change(self._owned.update, attributes)
+            await driver.change(self._owned.update, attributes)
         else:
-            link.check_outside_transaction()
-            await link.run(link.core.calls.update(self._owned, attributes, confirm, timeout))
+            driver.check_outside_transaction()
+            await driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout))
 
     async def mark_stale(self) -> None:
-        await self._link.change(self._owned.mark_stale)
+        await self._driver.change(self._owned.mark_stale)
 
     async def delete(self) -> None:
-        await self._link.change(self._link.core.ownership.delete, self._owned)
+        await self._driver.change(self._driver.core.ownership.delete, self._owned)
 
 
 class _AsyncEvents(SubscriptionBase, Generic[_Event]):
-    def __init__(self, link: AsyncDriver) -> None:
-        self._link = link
+    """A handle that yields a channel's events, through `get`, iteration or a callback."""
+
+    def __init__(self, driver: AsyncDriver) -> None:
+        self._driver = driver
         self._has_callback = False
 
     async def __aenter__(self) -> Self:
@@ -106,10 +108,10 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         await self._close(unsave=True)
 
     async def _close(self, unsave: bool) -> None:
-        link = self._link
+        driver = self._driver
         with anyio.CancelScope(shield=True):  # It takes a second at most.
-            await link.run(operations.close_channel(link.core, self._channel_inbox(), unsave))
-        link.wake()
+            await driver.run(operations.close_channel(driver.core, self._channel_inbox(), unsave))
+        driver.wake()
 
     def _reader(self, inbox: Any) -> Any:
         return inbox
@@ -121,14 +123,14 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         remembered: RememberedObjects | None = None,
     ) -> Self:
         check_callback(callback)
-        link = self._link
+        driver = self._driver
         self._inbox = self._reader(
-            await link.run(operations.open_channel(link.core, spec, remembered))
+            await driver.run(operations.open_channel(driver.core, spec, remembered))
         )
-        link.write()
+        driver.write()
         if callback is not None:
             self._has_callback = True
-            self._link.tasks.start_soon(self._call, callback)
+            self._driver.tasks.start_soon(self._call, callback)
         return self
 
     def _pop(self) -> Any:
@@ -136,15 +138,15 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         return check_not_ended(self._inbox) if event is None else event
 
     async def _get(self, timeout: float | None) -> _Event:
-        link = self._link
-        await link.take_turn()
+        driver = self._driver
+        await driver.checkpoint_if_due()
         event: _Event | None = self._pop()
         if event is None:
-            event = await link.wait(self._pop, patience(self._inbox, timeout))
+            event = await driver.wait(self._pop, extended_timeout(self._inbox, timeout))
             if event is None:
                 raise Timeout(f"no event on {self.pattern} within {timeout} s")
-        elif link.core.controls:
-            link.write()
+        elif driver.core.controls:
+            driver.write()
         return event
 
     async def _call(self, callback: Callable[[Any], object]) -> None:
@@ -184,10 +186,10 @@ class AsyncMember(MemberBase, _AsyncEvents[Active[AsyncOwnedObject] | Standby]):
         on_gap: Callable[[Gap], object] | None = None,
     ) -> "AsyncServer":
         spec = servant_spec(patterns, reply, while_active=self.group)
-        return await AsyncServer(self._link, servant, interface, on_gap)._open(spec)
+        return await AsyncServer(self._driver, servant, interface, on_gap)._open(spec)
 
     def _reader(self, inbox: Any) -> Any:
-        return StandbyMember(self._link.core, inbox, partial(AsyncOwnedObject, self._link))
+        return StandbyMember(self._driver.core, inbox, partial(AsyncOwnedObject, self._driver))
 
 
 class AsyncServer(ServerBase):
@@ -195,7 +197,7 @@ class AsyncServer(ServerBase):
 
     def __init__(
         self,
-        link: AsyncDriver,
+        driver: AsyncDriver,
         servant: object,
         interface: type | None,
         on_gap: Callable[[Gap], object] | None,
@@ -203,10 +205,10 @@ class AsyncServer(ServerBase):
         check_servant(servant, can_await=True)
         check_callback(on_gap, "on_gap")
         self._on_gap = on_gap or self._log_gap
-        self._link = link
+        self._driver = driver
         self._method = methods_of(servant, interface)
         self._is_typed = interface is not None
-        self._calls: _AsyncEvents[Any] = _AsyncEvents(link)
+        self._calls: _AsyncEvents[Any] = _AsyncEvents(driver)
 
     async def __aenter__(self) -> Self:
         return self
@@ -241,15 +243,15 @@ class AsyncServer(ServerBase):
                 log.exception("%s on %s raised", call.method, call.subject)
         finally:
             running_call.reset(token)
-            self._link.perform(invocation.finish, value, failure)
+            self._driver.perform(invocation.finish, value, failure)
 
 
 class AsyncCollector(CollectorBase):
     """See `Collector`."""
 
-    def __init__(self, link: AsyncDriver, poll: PendingCall) -> None:
-        self._link = link
-        self._poll = poll
+    def __init__(self, driver: AsyncDriver, call: PendingCall) -> None:
+        self._driver = driver
+        self._pending_call = call
 
     async def __aenter__(self) -> Self:
         return self
@@ -261,36 +263,36 @@ class AsyncCollector(CollectorBase):
         return self
 
     async def __anext__(self) -> Reply:
-        reply = await self._link.run(self._link.core.calls.next_reply(self._poll))
+        reply = await self._driver.run(self._driver.core.calls.next_reply(self._pending_call))
         if reply is None:
             raise StopAsyncIteration
         return reply
 
     async def close(self) -> None:
-        self._link.core.calls.end(self._poll)
-        self._poll.unread.clear()
-        self._link.wake()
+        self._driver.core.calls.end(self._pending_call)
+        self._pending_call.unread.clear()
+        self._driver.wake()
 
 
 class AsyncTransaction:
-    """See `Transaction`. Its verbs never wait, so they work with and without `await`."""
+    """See `Transaction`. Its methods never wait, so they work with and without `await`."""
 
-    def __init__(self, link: AsyncDriver, timeout: float | None) -> None:
-        self._link = link
+    def __init__(self, driver: AsyncDriver, timeout: float | None) -> None:
+        self._driver = driver
         self._timeout = timeout
-        self._parcel = CommitBatch(is_open=False)
+        self._batch = CommitBatch(is_open=False)
 
     async def __aenter__(self) -> Self:
-        if self._parcel.is_open:
+        if self._batch.is_open:
             raise RuntimeError("this transaction is already open")
-        self._parcel, self._block = CommitBatch(), Block(self._link.transactions)
+        self._batch, self._block = CommitBatch(), TransactionBlock(self._driver.transactions)
         return self
 
     async def __aexit__(self, failure: object, *_: object) -> None:
         self._block.end()
-        self._parcel.is_open = False
+        self._batch.is_open = False
         if failure is None:
-            await self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))
+            await self._driver.run(self._driver.core.commits.commit(self._batch, self._timeout))
 
     def publish(
         self,
@@ -302,7 +304,7 @@ class AsyncTransaction:
         expires: float | None = None,
         require_listener: bool = True,
     ) -> Done:
-        self._parcel.publish(subject, value, headers, id, expires, require_listener)
+        self._batch.publish(subject, value, headers, id, expires, require_listener)
         return DONE
 
     def invoke_oneway(
@@ -314,5 +316,5 @@ class AsyncTransaction:
         expires: float | None = None,
         require_listener: bool = True,
     ) -> Done:
-        self._parcel.invoke(subject, method, arguments, id, expires, require_listener)
+        self._batch.invoke(subject, method, arguments, id, expires, require_listener)
         return DONE

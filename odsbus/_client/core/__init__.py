@@ -1,0 +1,11 @@
+"""The client's side of the local protocol, with no I/O, so that the simulation can run it.
+
+`client` wires the parts together and passes them the daemon's frames. Each part has the
+`connection`, which holds the client's identity and its output. Records go out through `outbox`.
+Events come in through `frame_dispatch` to one `inbox` for each of the `channels`. `lease` sends the
+pings, and `requests` matches replies to requests. `objects`, `calls` and `certified` add one
+feature each.
+
+Work that has to wait is a generator of steps (`pending`, `operations`), which either driver can
+run. `relay` is a separate, much smaller client of the same protocol, for routers.
+"""

@@ -1,12 +1,13 @@
 """The part of the client's core that every frame passes through."""
 
-from collections.abc import Callable
 from typing import Any
 
 import cython
 from cython.cimports.odsbus._client.core.outbox import Outbox
 from cython.cimports.odsbus._protocol.frames import Framer, read_events_header
 
+from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.lease import ClientLease
 from odsbus._protocol import frames
 from odsbus._protocol.records import Cursor
 
@@ -15,20 +16,25 @@ _EVENTS = cython.declare(cython.int, frames.EVENTS)
 
 @cython.cclass
 class FrameDispatcher:
-    outbox = cython.declare(Outbox, visibility="readonly")
-    controls = cython.declare(list, visibility="readonly")  # Frames, which go before any data.
-    clock = cython.declare(object, visibility="readonly")
-    _channels = cython.declare(dict, visibility="readonly")  # The inboxes, by number.
-    _framer = cython.declare(Framer, visibility="public")  # None without a connection.
-    _heard_at = cython.declare(cython.double, visibility="readonly")
-    _clock_offset = cython.declare(cython.double, visibility="public")  # From the daemon's clock.
+    """The compiled base of `ClientCore`: sorts incoming frames, and collects outgoing ones."""
 
-    def __init__(self, outbox: Outbox, clock: Callable[[], float]) -> None:
-        self.outbox = outbox
-        self.controls = []
-        self.clock = clock
-        self._channels = {}
-        self._heard_at = clock()
+    outbox = cython.declare(Outbox, visibility="readonly")
+    controls = cython.declare(list, visibility="readonly")
+    clock = cython.declare(object, visibility="readonly")
+    _framer = cython.declare(Framer, visibility="public")  # None without a socket.
+    _heard_at = cython.declare(cython.double, visibility="readonly")
+    _lease: Any
+    _inboxes_by_channel: dict[int, Any]
+
+    def __init__(
+        self, connection: DaemonConnection, lease: ClientLease, inboxes_by_channel: dict[int, Any]
+    ) -> None:
+        self.outbox = connection.outbox
+        self.controls = connection.controls
+        self.clock = connection.clock
+        self._lease = lease
+        self._inboxes_by_channel = inboxes_by_channel
+        self._heard_at = self.clock()
 
     def handle_bytes(self, data: bytes) -> None:
         """Raises DecodeError if the connection is of no more use."""
@@ -39,12 +45,12 @@ class FrameDispatcher:
         for kind, body in self._framer.feed(data):
             if kind == _EVENTS:
                 channel = read_events_header(body, cython.address(sent_at))
-                if (inbox := self._channels.get(channel)) is not None:
-                    inbox.handle_chunk(sent_at + self._clock_offset, body)
+                if (inbox := self._inboxes_by_channel.get(channel)) is not None:
+                    inbox.handle_chunk(sent_at + self._lease.clock_offset, body)
                 elif channel == frames.REPLIES_CHANNEL:
                     self._handle_replies(Cursor(body, frames.EVENTS_HEADER.size))
             elif kind == frames.CONTROL:
-                self._handle_control(frames.read_control(body))
+                self._handle_control(body)
 
     def poll_output(self) -> bytes:
         out = self.controls[:]
@@ -55,5 +61,5 @@ class FrameDispatcher:
     def _handle_replies(self, replies: Cursor) -> None:
         raise NotImplementedError
 
-    def _handle_control(self, fields: dict[str, Any]) -> None:
+    def _handle_control(self, body: bytes) -> None:
         raise NotImplementedError

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from odsbus._client.core.calls.servant_inbox import ServantInbox
 from odsbus._client.core.certified.durable_inbox import CertifiedInbox
 from odsbus._client.core.client import ClientCore
 from odsbus._client.core.inbox import Inbox
@@ -36,12 +35,12 @@ def open_channel(
 
 
 def close_channel(core: ClientCore, inbox: Inbox, unsave: bool) -> Steps[None]:
-    """An offer is gone from the other hosts by the end, so that a successor can take its place."""
+    """Waits until the other hosts know that an offer is gone, so that a successor can start."""
     deadline = core.clock() + CLOSE_S
     if isinstance(inbox, CertifiedInbox) and inbox.listener and core.connected:
         yield _acks_settled(core), deadline
     pending = core.close_inbox(inbox, unsave)
-    is_in_own_call = getattr(inbox, "running", False) and running_call.get(None)
+    is_in_own_call = inbox.is_running_call() and running_call.get(None) is not None
     if not (pending.done or is_in_own_call):
         yield pending.ready, deadline
 
@@ -55,7 +54,7 @@ def create_all(
         )
     made, unanswered = [], deque[Pending]()
     for key, attributes in [(object_key(domain, tag), one) for tag, one in objects.items()]:
-        # Waiting a little behind keeps the daemon busy, and lets its answers be read.
+        # Wait only for the older half, so that answers are read while the daemon stays busy.
         if len(unanswered) == 2 * _CREATED_AT_ONCE:
             yield unanswered[_CREATED_AT_ONCE - 1].ready, _NEVER
             for _ in range(_CREATED_AT_ONCE):
@@ -76,12 +75,12 @@ def create_all(
 def flush(core: ClientCore, timeout: float | None) -> Steps[None]:
     core.check_open()
     deadline = core.clock() + checked_timeout(None if timeout is None else max(0, timeout))
-    acks_settled, pending = _acks_settled(core), core.flush()
+    acks_settled, pending = _acks_settled(core), core.requests.flush()
     try:
         if not (yield pending.ready, deadline):
             raise Timeout(f"not every host acknowledged within {timeout} s")
     finally:
-        core.abandon(pending)
+        core.requests.abandon(pending)
     pending.result()
     if not (acks_settled() or (yield acks_settled, deadline)):
         raise Timeout(f"the acknowledgements were not stored within {timeout} s")
@@ -89,14 +88,17 @@ def flush(core: ClientCore, timeout: float | None) -> Steps[None]:
         core.check_open()
 
 
-def wind_up(core: ClientCore, timeout: float) -> Steps[None]:
-    """Hand the daemon what is left, before the connection is closed."""
-    start, offers = core.clock(), [one for one in core.inboxes if makes_offer(one.spec)]
-    servants = [inbox for inbox in offers if isinstance(inbox, ServantInbox)]
-    if any(inbox.running for inbox in servants):  # Perhaps the very call that asked for this.
-        yield (lambda: not any(inbox.running for inbox in servants) or None), start + timeout / 2
+def prepare_to_close(core: ClientCore, timeout: float) -> Steps[None]:
+    """Give the daemon everything that is unsent, and withdraw this client's offers."""
+    start, offers = core.clock(), [one for one in core.channels.inboxes if makes_offer(one.spec)]
+
+    def calls_finished() -> bool | None:
+        return not any(inbox.is_running_call() for inbox in offers) or None
+
+    if not calls_finished():  # The running call may be the one that is closing the bus.
+        yield calls_finished, start + timeout / 2
     if core.has_published():
-        yield core.flush(taken_only=True).ready, start + timeout
+        yield core.requests.flush(taken_only=True).ready, start + timeout
     if core.acks.settled < core.acks.given:
         yield _acks_settled(core), start + timeout
     withdrawals = [core.close_inbox(inbox, unsave=False) for inbox in offers]
@@ -118,5 +120,5 @@ def request(core: ClientCore, op: str, timeout: float | None, fields: dict[str, 
         if not (yield pending.ready, deadline):
             raise Timeout(f"the daemon was silent within {timeout} s")
     finally:
-        core.abandon(pending)
+        core.requests.abandon(pending)
     return pending.result()

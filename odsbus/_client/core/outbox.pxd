@@ -3,7 +3,7 @@ from odsbus._protocol.records cimport Batch, Cursor
 
 @cython.final
 cdef class Outbox:
-    cdef readonly bint connected, used, waiting, ripe, full
+    cdef readonly bint connected, used, waiting, has_whole_frame, full
     cdef public bint closed
     cdef public object denied
     cdef object _permitted, _refuse

@@ -1,4 +1,4 @@
-"""What a client has published and its daemon has not yet been sent."""
+"""The records that a client has published, until they are written to its daemon."""
 
 from collections.abc import Callable
 
@@ -26,13 +26,17 @@ _CACHED_SUBJECTS = 4096
 
 
 class Outbox:
-    """Offsets count the bytes of DATA on the present connection."""
+    """Batches records into frames, and releases them as the daemon's window allows.
+
+    While the daemon is away it buffers messages. Offsets count the bytes of DATA on the present
+    socket.
+    """
 
     def __init__(self, buffer_bytes: int, refuse: Callable[[bytes], Exception]) -> None:
-        self.denied: str | None = None  # Why the daemon will not have this client at all.
+        self.denied: str | None = None  # Why the daemon's rules do not admit this client.
         self.connected = self.closed = self.used = False
         self.waiting = False  # Records wait to be written on the present connection.
-        self.ripe = False  # A whole frame waits, so there is nothing to gain by batching more.
+        self.has_whole_frame = False  # If so, batching more gains nothing.
         self.full = False  # The publisher must wait.
         self._batch_has_messages = False
         self._queued_bytes = self._window = 0
@@ -44,10 +48,10 @@ class Outbox:
         self._buffer_bytes = buffer_bytes
         self._permitted: Permitted | None = None
         self._refuse = refuse
-        self._subjects: set[bytes] = set()  # Recent ones that it permits.
+        self._subjects: set[bytes] = set()  # A cache of permitted subjects.
 
     def restrict(self, patterns: list[str] | None) -> None:
-        """The daemon checks too, but could no longer raise at the call."""
+        """Permit only these patterns. The daemon checks too late for `publish` to raise."""
         self._permitted = None if patterns is None else Permitted(patterns)
         self._subjects.clear()
 
@@ -144,7 +148,7 @@ class Outbox:
 
     def _update_flags(self) -> cython.int:
         self.waiting = self.connected and self._queued_bytes + self._batch.size > 0
-        self.ripe = len(self._frames) > 0 and self._sent - self._taken < self._window
+        self.has_whole_frame = len(self._frames) > 0 and self._sent - self._taken < self._window
         self.full = self.connected and self._queued_bytes >= _QUEUE_BYTES
         return 0
 

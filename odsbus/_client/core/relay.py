@@ -1,13 +1,19 @@
-"""A router's side of the local protocol, free of I/O: circuits, and their parcels."""
+"""A router's side of the local protocol, free of I/O: it opens circuits and carries their data."""
 
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames
-from odsbus._protocol.frames import control, field
+from odsbus._protocol.frames import control
+from odsbus._protocol.messages.to_client import (
+    Goodbye,
+    RequestReply,
+    ToClient,
+    Welcome,
+    read_to_client,
+)
 from odsbus._protocol.session import default_name, session_of
 from odsbus._protocol.specs import circuit_spec
 
@@ -26,12 +32,16 @@ class Parcel:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """The circuit is closed, or could not be opened."""
+
     circuit: int
     reason: str
     standby: bool = False  # Nothing is wrong: it is not needed now.
 
 
 class RelayCore:
+    """The state behind `Relay`. After any call, write `output` and take `events`."""
+
     def __init__(self, clock: Callable[[], float], secret: bytes, pid: int = 0) -> None:
         session = session_of(secret)
         name = default_name("router", pid, session)
@@ -78,7 +88,7 @@ class RelayCore:
         self.output = [control("hello", version=frames.VERSION, **self._hello, **plain)]
 
     def handle_lost(self) -> None:
-        reason = f"its daemon was lost{f': {self.farewell}' if self.farewell else ''}"
+        reason = "its daemon was lost" + (f": {self.farewell}" if self.farewell else "")
         self.events += [Ended(circuit, reason) for circuit in self._open]
         self.connected, self.output, self._open = False, [], {}
 
@@ -87,7 +97,7 @@ class RelayCore:
         self._heard_at = self._clock()
         for kind, body in self._framer.feed(data):
             if kind == frames.CONTROL:
-                self._handle_control(frames.read_control(body))
+                self._handle_control(read_to_client(body))
             elif kind == frames.EVENTS and len(body) >= frames.EVENTS_HEADER.size:
                 (circuit,) = _CHANNEL.unpack_from(body)
                 if circuit in self._open:
@@ -101,15 +111,14 @@ class RelayCore:
             self.output.append(control("ping", well=True))
         return now - self._heard_at < self._lease_s
 
-    def _handle_control(self, fields: dict[str, Any]) -> None:
-        if fields["op"] == "welcome":
-            self.connected, self._lease_s = True, field(fields, "lease", float)
-        elif fields["op"] == "goodbye":
-            self.farewell = field(fields, "reason", str)
-            raise DecodeError(self.farewell)
-        elif fields["op"] == "reply" and "error" in fields:
-            circuit, text = field(fields, "id", int), field(fields, "error", str)
-            if circuit in self._open:
+    def _handle_control(self, message: ToClient | None) -> None:
+        match message:
+            case Welcome():
+                self.connected, self._lease_s = True, message.lease
+            case Goodbye():
+                self.farewell = message.reason
+                raise DecodeError(self.farewell)
+            case RequestReply(id=circuit, error=str(text)) if circuit in self._open:
                 del self._open[circuit]
                 reason = text.removeprefix(frames.STANDBY)
                 self.events.append(Ended(circuit, reason, reason != text))

@@ -11,7 +11,7 @@ from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.operations import request
 from odsbus._client.core.pending import Pending
 from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
-from odsbus._client.handle_bases import BusBase, check_callback
+from odsbus._client.handle_bases import DomainBase, check_callback
 from odsbus._client.threaded.callbacks import Callbacks, Dispatch
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.handles import (
@@ -54,6 +54,8 @@ def connect(
 
 
 class _Publish(Protocol):
+    """The signature of `Bus.publish`, for type checkers."""
+
     def __call__(
         self,
         subject: str,
@@ -71,9 +73,9 @@ class _Publish(Protocol):
 class Bus:
     """A connection to the bus. Get one from `connect()`."""
 
-    def __init__(self, link: ThreadedDriver, dispatch: Dispatch | None) -> None:
-        self._link = link
-        self._callbacks = Callbacks(link, dispatch)
+    def __init__(self, driver: ThreadedDriver, dispatch: Dispatch | None) -> None:
+        self._link = driver
+        self._callbacks = Callbacks(driver, dispatch)
 
     def __enter__(self) -> Self:
         return self
@@ -106,9 +108,10 @@ class Bus:
         return self._link.publish  # The compiled method: a Python frame would cost much.
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait until every host in the pace has all that this client has sent, and its
+        """Wait until all healthy hosts have received everything that this client has sent, and its
         acknowledgements are stored.
 
+        Hosts that were excluded as too slow are not waited for.
         Raises Timeout, or NoDaemon if messages were in flight when the daemon was lost.
         """
         self._link.run(operations.flush(self._link.core, timeout))
@@ -137,11 +140,11 @@ class Bus:
     def certify(
         self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
     ) -> None:
-        """Keep this host's certified messages that match for listeners yet to register."""
+        """Keep this host's matching certified messages for listeners that are yet to register."""
         self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
 
     def listeners(self, *, timeout: float | None = None) -> list[Listener]:
-        """Those that this host's ledger keeps certified messages for."""
+        """The listeners that this host's ledger keeps certified messages for."""
         found: list[Listener] = self._link.run(self._link.core.commits.listeners(timeout))
         return found
 
@@ -227,14 +230,14 @@ class Bus:
 
         A plain call that has not started within `expires` seconds, by default 5, never starts.
         """
-        link = self._link
+        driver = self._link
         if certified:
-            link.check_outside_transaction()
-            parcel = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
-            link.run(link.core.commits.commit(parcel, timeout))
+            driver.check_outside_transaction()
+            batch = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
+            driver.run(driver.core.commits.commit(batch, timeout))
         else:
             refuse_certified_options(id=id, timeout=timeout)
-            link.change(link.core.calls.invoke_oneway, subject, method, arguments, expires)
+            driver.change(driver.core.calls.invoke_oneway, subject, method, arguments, expires)
 
     def domain(self, name: str) -> "Domain":
         return Domain(self, name)
@@ -270,7 +273,7 @@ class Bus:
         return self._link.run(request(self._link.core, op, timeout, fields))
 
 
-class Domain(BusBase):
+class Domain(DomainBase):
     """A space of objects, such as one airport's. Get one from `Bus.domain()`."""
 
     def __init__(self, bus: Bus, name: str) -> None:
@@ -284,26 +287,26 @@ class Domain(BusBase):
 
         If `stale`, it starts as `mark_stale()` leaves it.
         """
-        link, key = self._bus._link, object_key(self.name, tag)
+        driver, key = self._bus._link, object_key(self.name, tag)
 
         def begin() -> tuple[OwnedState, Pending]:
-            link.core.check_open()
-            made: tuple[OwnedState, Pending] = link.core.ownership.create(
+            driver.core.check_open()
+            made: tuple[OwnedState, Pending] = driver.core.ownership.create(
                 key, {} if attributes is None else attributes, bool(stale)
             )
             return made
 
-        owned, pending = link.change(begin)
-        link.wait(pending.ready)
+        owned, pending = driver.change(begin)
+        driver.wait(pending.ready)
         pending.result()
-        return OwnedObject(link, owned)
+        return OwnedObject(driver, owned)
 
     def create_all(self, objects: Mapping[str, Mapping[str, Any]]) -> dict[str, OwnedObject]:
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
-        link = self._bus._link
-        link.check_outside_transaction()
-        made = link.run(operations.create_all(link.core, self.name, objects))
-        return {owned.tag: OwnedObject(link, owned) for owned in made}
+        driver = self._bus._link
+        driver.check_outside_transaction()
+        made = driver.run(operations.create_all(driver.core, self.name, objects))
+        return {owned.tag: OwnedObject(driver, owned) for owned in made}
 
     def watch(
         self,
@@ -318,7 +321,7 @@ class Domain(BusBase):
 
         `attributes` limits it to those; [] shows only creation, deletion and staleness.
         `max_rate` merges changes into at most so many a second for each object.
-        A watch that falls `max_age` seconds behind gets a `Gap` and the present.
+        A watch that falls `max_age` seconds behind gets a `Gap`, and then the current state.
         """
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
         return Watch(self._bus._link, self._bus._callbacks, spec, callback)
@@ -331,11 +334,12 @@ class Domain(BusBase):
         weight: int = 0,
         callback: Callable[[Active[OwnedObject] | Standby], object] | None = None,
     ) -> Member:
-        """Join a group whose heaviest living member is active, and owns the objects that match."""
+        """Join a hot-standby group. The living member with the highest `weight` is active, and owns
+        the objects that match `tags`."""
         spec = member_spec(self.name, tags, group, weight)
         return Member(self._bus._link, self._bus._callbacks, spec, callback)
 
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""
-        link = self._bus._link
-        link.change(link.core.purge, key_pattern(self.name, tags))
+        driver = self._bus._link
+        driver.change(driver.core.purge, key_pattern(self.name, tags))

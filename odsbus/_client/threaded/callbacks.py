@@ -2,8 +2,8 @@
 
 One worker at a time waits for input. When it finds some, it first makes sure that another worker
 takes over, and only then calls the application. So there is at most one worker for each callback
-that is running, and one that waits. If the system refuses a thread, the keeper tries again at every
-tick, and meanwhile the existing workers take the callbacks in turn.
+that is running, and one that waits. If the system refuses a thread, the maintenance thread tries
+again at every tick, and meanwhile the existing workers take the callbacks in turn.
 """
 
 import threading
@@ -27,6 +27,8 @@ _TURN_S = 0.01  # How long one callback may go on before the others, or a GUI, g
 
 
 class _Job:
+    """An inbox and the callback that gets its events."""
+
     __slots__ = ("callback", "failing", "inbox", "scheduled")
 
     def __init__(self, inbox: Inbox, callback: Callable[[Any], object]) -> None:
@@ -36,13 +38,14 @@ class _Job:
 
 
 class Callbacks:
-    """The link guards the jobs, and `_pool` guards the counts of workers.
+    """The pool of worker threads that run one connection's callbacks.
 
-    Only the workers and the keeper take `_pool`, so no signal handler can interrupt its holder.
+    The driver's lock guards the jobs, and `_pool` guards the counts of workers. Only the workers
+    and the maintenance thread take `_pool`, so no signal handler can interrupt its holder.
     """
 
-    def __init__(self, link: ThreadedDriver, dispatch: Dispatch | None) -> None:
-        self._link = link
+    def __init__(self, driver: ThreadedDriver, dispatch: Dispatch | None) -> None:
+        self._driver = driver
         self._dispatch = dispatch
         self._ready: deque[_Job] = deque()
         self._pool = threading.Lock()
@@ -52,12 +55,12 @@ class Callbacks:
         self._refusal: str | None = None  # Why the last attempt to start a worker failed.
 
     def add(self, inbox: Inbox, callback: Callable[[Any], object]) -> None:
-        """Call this from an action or a step that the link runs."""
+        """Call this from an action or a step that the driver runs."""
         job = _Job(inbox, callback)
         inbox.on_ready = partial(self._schedule, job)
         self._resume(job)
-        self._link.on_tick = self._ensure_worker
-        self._link.call_keeper()
+        self._driver.on_tick = self._ensure_worker
+        self._driver.wake_maintenance()
 
     def _schedule(self, job: _Job) -> None:
         if not job.scheduled:
@@ -68,10 +71,10 @@ class Callbacks:
         job.scheduled = False
         if job.inbox.ended is None and job.inbox.has_input():
             self._schedule(job)
-            self._link.wake()
+            self._driver.wake()
 
     def _ensure_worker(self) -> None:
-        if self._link.core.closed:
+        if self._driver.core.closed:
             return
         if not self._watching:
             self._call_worker()
@@ -106,8 +109,8 @@ class Callbacks:
             if self._dispatch is None:
                 self._run(job)
             else:
-                self._hand_over(job, self._dispatch)
-            if self._link.inherited:  # The callback has forked, and this is the child.
+                self._dispatch_job(job, self._dispatch)
+            if self._driver.inherited:  # The callback has forked, and this is the child.
                 return
             with self._pool:
                 self._idle += 1
@@ -123,7 +126,7 @@ class Callbacks:
             self._watching = True
         job = None
         try:
-            job = self._link.wait(self._take_job)
+            job = self._driver.wait(self._take_job)
         except Closed:
             pass
         finally:
@@ -134,9 +137,10 @@ class Callbacks:
         return job
 
     def _take_job(self) -> _Job | None:
-        return self._ready.popleft() if self._ready and not self._link.core.closed else None
+        is_closed = self._driver.core.connection.closed
+        return self._ready.popleft() if self._ready and not is_closed else None
 
-    def _hand_over(self, job: _Job, dispatch: Dispatch) -> None:
+    def _dispatch_job(self, job: _Job, dispatch: Dispatch) -> None:
         try:
             dispatch(partial(self._run, job))
             job.failing = False
@@ -145,13 +149,13 @@ class Callbacks:
                 log.exception("dispatch failed for %s; trying on", job.inbox.spec["pattern"])
             job.failing = True
             sleep(_DISPATCH_RETRY_S)
-            self._link.perform(self._resume, job)
+            self._driver.perform(self._resume, job)
 
     def _run(self, job: _Job) -> None:
-        link, pop, until = self._link, job.inbox.pop, monotonic() + _TURN_S
+        driver, pop, until = self._driver, job.inbox.pop, monotonic() + _TURN_S
         try:
             while monotonic() < until:
-                event = link.take(pop)
+                event = driver.take(pop)
                 if event is None:
                     break
                 try:
@@ -161,4 +165,4 @@ class Callbacks:
                         raise  # Ctrl-C or an exit on the application's own thread.
                     log.exception("the callback for %s raised", job.inbox.spec["pattern"])
         finally:
-            link.perform(self._resume, job)
+            driver.perform(self._resume, job)

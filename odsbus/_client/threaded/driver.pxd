@@ -12,18 +12,18 @@ cdef class ThreadedDriver:
     cdef readonly bint inherited
     cdef Lock _lock
     cdef Outbox _outbox
-    cdef DaemonSocket _wire
+    cdef DaemonSocket _daemon_socket
     cdef list _controls
-    cdef object _changed, _keeper_call
+    cdef object _changed, _maintenance_wanted
     cdef unsigned long _reader
     cdef int _followers, _wake_fd
     cdef bint _lingering, _close_wanted
-    cdef double _published_at, _written_at, _ticked_at, _tended_at, _tick_s
+    cdef double _published_at, _written_at, _ticked_at, _maintained_at, _tick_s
 
     cdef set_attribute(self, OwnedState owned, object name, object value)
     cpdef take(self, object pop)
     cpdef wait(self, object ready, object timeout=*)
-    cpdef call_keeper(self)
+    cpdef wake_maintenance(self)
     cdef _begin_change(self)
     cdef _after_publishing(self)
     cdef _write(self)
@@ -32,4 +32,4 @@ cdef class ThreadedDriver:
     cdef _catch_up(self)
     cdef _follow(self, double timeout_s)
     cdef _read(self, double timeout_s)
-    cdef _settle(self)
+    cdef _handle_change(self)

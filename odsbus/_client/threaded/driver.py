@@ -1,16 +1,16 @@
 """Drives the client core from threads.
 
 A thread that waits for something reads the socket itself, so an event reaches `get()` with no hop
-through another thread. If one is already there, later ones wait for it. A keeper thread does the
-rest: pings, reconnecting, and writing out the end of a burst.
+through another thread. If one thread is already reading, the others wait for it. A maintenance
+thread does the rest: pings, reconnecting, and writing out the end of a burst.
 
-One lock guards the core, and only this module can take it. Other code hands the link an action
+One lock guards the core, and only this module can take it. Other code hands the driver an action
 (`perform`, `change`), a condition (`wait`) or an operation's steps (`run`). Two rules keep a thread
 from blocking the others:
 
 - Every wait goes through `_wait`, which gives up all levels of the lock while it sleeps.
-- No wait sleeps for more than two ticks before it checks its condition again. If the keeper is held
-  up, the waiting thread also does the keeper's work, so leases still run out.
+- No wait sleeps for more than two ticks before it checks its condition again. If the maintenance
+  thread is held up, the waiting thread also does its work, so leases still run out.
 """
 
 import contextlib
@@ -29,11 +29,11 @@ from cython.cimports.odsbus._sockets import wait_for
 from cython.cimports.posix.unistd import close
 
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
-from odsbus._client.core.operations import CLOSE_S, wind_up
+from odsbus._client.core.operations import CLOSE_S, prepare_to_close
 from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket, log
 from odsbus._client.process import ExitHook, check_real_threads, start_thread
 from odsbus._client.threaded.lock import Lock
-from odsbus._client.transactions import Block, refuse_inside
+from odsbus._client.transactions import TransactionBlock, refuse_inside
 from odsbus._errors import Closed
 
 _T = TypeVar("_T")
@@ -41,7 +41,7 @@ Seconds = float | None  # Under a name, so that Cython lets an int pass too.
 _BUSY_S = cython.declare(cython.double, BUSY_S)
 _LINGER_S = 0.001
 
-_open_links: "set[ThreadedDriver]" = set()
+_open_drivers: "set[ThreadedDriver]" = set()
 
 
 @cython.cfunc
@@ -52,39 +52,39 @@ def _this_thread() -> cython.ulong:
 
 
 class ThreadedDriver:
-    """Every public method takes the lock itself.
+    """Shares one core and its socket among threads. Every public method takes the lock itself.
 
     The lock is re-entrant, so that a signal handler can publish or close.
     """
 
-    def __init__(self, wire: DaemonSocket, timeout: Seconds) -> None:
+    def __init__(self, daemon_socket: DaemonSocket, timeout: Seconds) -> None:
         check_real_threads()
-        self.core = wire.core
-        self._outbox = wire.core.outbox
-        self._controls = wire.core.controls
-        self._wire = wire
-        self.core.perform = self.perform
-        self.transactions: list[Block] = []
-        self.on_tick: Callable[[], None] | None = None  # The keeper calls it without the lock.
+        self.core = daemon_socket.core
+        self._outbox = daemon_socket.core.outbox
+        self._controls = daemon_socket.core.controls
+        self._daemon_socket = daemon_socket
+        self.core.connection.perform = self.perform
+        self.transactions: list[TransactionBlock] = []
+        self.on_tick: Callable[[], None] | None = None  # For maintenance, without the lock.
         self.inherited = self._lingering = self._close_wanted = False
         self._published_at = self._written_at = self._ticked_at = 0.0
-        self._tended_at = INFINITY  # There is nothing to tend until it has connected.
+        self._maintained_at = INFINITY  # No maintenance is due before it has connected.
         self._tick_s = self.core.tick_s
         self._reader = 0  # The thread that waits on the socket.
         self._followers = 0
         self._new_lock()
-        # Released to call the keeper. An Event would deadlock if a signal handler that sets it
-        # interrupted another set().
-        self._keeper_call = threading.Lock()
+        # Released to wake the maintenance thread. An Event would deadlock if a signal handler that
+        # sets it interrupted another set().
+        self._maintenance_wanted = threading.Lock()
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         try:
             self._connect(timeout)
-            self._tended_at = boottime()
-            _open_links.add(self)
+            self._maintained_at = boottime()
+            _open_drivers.add(self)
             _at_exit.arm()
-            start_thread(self._keep, "odsbus-keeper")
+            start_thread(self._maintain, "odsbus-keeper")
         except BaseException:
-            self._shut()
+            self._shut_down()
             raise
 
     def __dealloc__(self) -> None:
@@ -93,7 +93,7 @@ class ThreadedDriver:
 
     @property
     def path(self) -> str:
-        return str(self._wire.path)
+        return str(self._daemon_socket.path)
 
     def publish(
         self,
@@ -111,8 +111,8 @@ class ThreadedDriver:
         if self.transactions:
             refuse_inside(self.transactions)
         if certified:
-            parcel = CommitBatch().publish(subject, value, headers, id, expires, require_listener)
-            self.run(self.core.commits.commit(parcel, timeout))
+            batch = CommitBatch().publish(subject, value, headers, id, expires, require_listener)
+            self.run(self.core.commits.commit(batch, timeout))
             return
         if id is not None or expires is not None or timeout is not None:
             refuse_certified_options(id=id, expires=expires, timeout=timeout)
@@ -172,7 +172,7 @@ class ThreadedDriver:
 
     def _before_publishing(self) -> None:
         """Wait out any back-pressure."""
-        if self._outbox.full and not self._wire.busy:
+        if self._outbox.full and not self._daemon_socket.busy:
             self._wait(
                 lambda: True if self.core.closed or not self._outbox.full else None, INFINITY
             )
@@ -181,7 +181,7 @@ class ThreadedDriver:
     def _after_publishing(self) -> None:
         """Write at once, unless the publisher is in a burst."""
         now: cython.double = boottime()
-        if self._outbox.ripe or now - self._published_at > _BUSY_S:
+        if self._outbox.has_whole_frame or now - self._published_at > _BUSY_S:
             self._write()
             now = self._written_at = boottime()
         elif not self._lingering:
@@ -189,15 +189,15 @@ class ThreadedDriver:
         self._published_at = now
 
     def _catch_up(self) -> None:
-        if self._wire.read():
-            self._settle()
+        if self._daemon_socket.read():
+            self._handle_change()
 
     def _write(self) -> None:
-        wire = self._wire
-        wire.write()
-        if wire.broken:
-            self._settle()
-        elif (wire.unsent or self._outbox.waiting) and not self._lingering:
+        daemon_socket = self._daemon_socket
+        daemon_socket.write()
+        if daemon_socket.broken:
+            self._handle_change()
+        elif (daemon_socket.unsent or self._outbox.waiting) and not self._lingering:
             self._linger()
 
     def wait(self, ready: Callable[[], _T | None], timeout: Seconds = None) -> _T | None:
@@ -212,34 +212,37 @@ class ThreadedDriver:
     def _wait(self, ready: Callable[[], _T | None], deadline: float) -> _T | None:
         expired: cython.bint = False
         while True:
-            if self._wire.busy:
+            if self._daemon_socket.busy:
                 raise RuntimeError("a signal handler that interrupts odsbus cannot wait for it")
-            if self._wire.broken:
-                self._settle()
+            if self._daemon_socket.broken:
+                self._handle_change()
             result = ready()
-            if self._controls or self._outbox.waiting or self._wire.unsent:
+            if self._controls or self._outbox.waiting or self._daemon_socket.unsent:
                 was_full = self._outbox.full
                 self._write()
-                if result is None and (was_full != self._outbox.full or not self._wire.socket):
+                if result is None and (
+                    was_full != self._outbox.full or not self._daemon_socket.socket
+                ):
                     result = ready()
             if result is not None or expired:
                 return result
             if self._outbox.closed and deadline == INFINITY and self.core.closed:
                 raise Closed(self.core.closed)
             now: float = boottime()
-            if now - self._tended_at > 2 * self._tick_s and not self._outbox.closed:
-                self._tend()  # The keeper is held up, perhaps by a logging handler that blocks.
+            if now - self._maintained_at > 2 * self._tick_s and not self._outbox.closed:
+                self._maintain_once()  # Its thread is held up, perhaps by a logging handler.
                 now = boottime()
                 if (result := ready()) is not None:
                     return result
             left_s: float = min(max(0.0, deadline - now), 2 * self._tick_s)
             expired = left_s == 0
-            if self._wire.socket is not None and self._reader in (0, _this_thread()):
+            if self._daemon_socket.socket is not None and self._reader in (0, _this_thread()):
                 self._read(left_s)
             else:
                 self._follow(left_s)
 
     def _follow(self, timeout_s: float) -> None:
+        """Wait while another thread reads the socket, or while there is none."""
         depth = self._lock._depth
         self._followers += 1
         try:
@@ -284,9 +287,9 @@ class ThreadedDriver:
         finally:
             self._lock.release()
 
-    def call_keeper(self) -> None:
-        if self._keeper_call.locked():
-            self._keeper_call.release()
+    def wake_maintenance(self) -> None:
+        if self._maintenance_wanted.locked():
+            self._maintenance_wanted.release()
 
     def _wake(self) -> None:
         if self._followers:
@@ -299,46 +302,47 @@ class ThreadedDriver:
             if self.core.closed:
                 return
             self._outbox.closed = True
-            if self._wire.busy:  # Called by a signal handler in mid-transfer: the keeper does it.
+            if self._daemon_socket.busy:  # In a signal handler: the maintenance thread closes.
                 self._close_wanted = True
-                self.call_keeper()
+                self.wake_maintenance()
                 return
             try:
-                self.run(wind_up(self.core, timeout))
+                self.run(prepare_to_close(self.core, timeout))
                 self._write()
                 if not self.core.closed:
-                    self._wire.report_leftovers()
+                    self._daemon_socket.warn_of_unconfirmed()
             finally:
-                self._shut()
-        self._wire.log_warnings()
+                self._shut_down()
+        self._daemon_socket.log_warnings()
 
     def _connect(self, timeout: Seconds) -> None:
         deadline = boottime() + (float("inf") if timeout is None else timeout)
         while not self.core.connected:
             with self._lock:
-                if self._wire.dial():
-                    patience_s = max(deadline - boottime(), WELCOME_S)
+                if self._daemon_socket.dial():
+                    wait_s = max(deadline - boottime(), WELCOME_S)
                     self.wait(
-                        lambda: self.core.connected or not self._wire.socket or None, patience_s
+                        lambda: self.core.connected or not self._daemon_socket.socket or None,
+                        wait_s,
                     )
             if not self.core.connected:
                 if boottime() >= deadline or self._outbox.denied:
-                    raise self._wire.no_daemon()
+                    raise self._daemon_socket.no_daemon()
                 sleep(RETRY_S)
 
-    def _shut(self) -> None:
+    def _shut_down(self) -> None:
         with self._lock:
             self.core.close()
-            self._wire.broken = self._wire.socket is not None
-            self._settle()
+            self._daemon_socket.broken = self._daemon_socket.socket is not None
+            self._handle_change()
             if not self._reader and self._wake_fd:
                 close(self._wake_fd)
                 self._wake_fd = 0
-        self.call_keeper()
-        _open_links.discard(self)
+        self.wake_maintenance()
+        _open_drivers.discard(self)
 
     def _read(self, timeout_s: float) -> None:
-        descriptor, has_unsent = self._wire.descriptor, len(self._wire.unsent) > 0
+        descriptor, has_unsent = self._daemon_socket.descriptor, len(self._daemon_socket.unsent) > 0
         interrupted, self._reader = self._reader, _this_thread()
         depth: cython.Py_ssize_t = self._lock.release_all()
         try:
@@ -353,76 +357,77 @@ class ThreadedDriver:
         if is_woken:
             with contextlib.suppress(BlockingIOError):
                 os.eventfd_read(self._wake_fd)
-        self._wire.read()
-        if self._wire.broken or interrupted:
-            self._settle()
+        self._daemon_socket.read()
+        if self._daemon_socket.broken or interrupted:
+            self._handle_change()
 
-    def _settle(self) -> None:
+    def _handle_change(self) -> None:
         """Act on a broken connection, and tell the waiting threads."""
-        if self._wire.broken and not self._wire.busy:
+        if self._daemon_socket.broken and not self._daemon_socket.busy:
             # The reader only polls the descriptor, and is woken below, so it is safe to close.
-            self._wire.hang_up().close()
-            self.call_keeper()
+            self._daemon_socket.hang_up().close()
+            self.wake_maintenance()
         self._wake()
 
     def _new_lock(self) -> None:
         self._lock = Lock()
         self._changed = self._lock.new_condition()
 
-    def disinherit(self) -> None:
+    def reset_after_fork(self) -> None:
         # A thread that held the lock in the parent does not exist here to release it.
         self._new_lock()
         self._reader = self._followers = 0
         self.inherited = True
 
     def _linger(self) -> None:
+        """Leave the unwritten output to the maintenance thread."""
         self._lingering = True
-        self.call_keeper()
+        self.wake_maintenance()
 
-    def _keep(self) -> None:
+    def _maintain(self) -> None:
         pause_s, tick_at = self.core.tick_s, 0.0
         while not self.core.closed:
-            called = self._keeper_call.acquire(timeout=pause_s)
+            called = self._maintenance_wanted.acquire(timeout=pause_s)
             if not called and boottime() < min(tick_at, self._written_at + _LINGER_S):
                 continue  # The publisher is writing for itself, and the lock would only slow it.
             tick_at = boottime() + self.core.tick_s
             try:
                 with self._lock:
-                    pause_s = self._tend()
+                    pause_s = self._maintain_once()
                 if self._close_wanted:
                     self.close()
                 if self.on_tick is not None:
                     self.on_tick()
-                self._wire.log_warnings()
-            except Exception:  # Such as a passing lack of memory. Without a keeper, all would stop.
+                self._daemon_socket.log_warnings()
+            except Exception:  # Such as a brief lack of memory. This thread must not end.
                 log.exception("trouble with the connection to the daemon; trying on")
                 pause_s = self.core.tick_s
 
-    def _tend(self) -> float:
-        """One round of the keeper's. Returns the time until the next."""
-        core, wire = self.core, self._wire
+    def _maintain_once(self) -> float:
+        """One round of maintenance. Returns the time until the next."""
+        core, daemon_socket = self.core, self._daemon_socket
         if core.closed:
             return 0.0
         now: float = boottime()
-        self._tended_at, self._tick_s = now, core.tick_s
+        self._maintained_at, self._tick_s = now, core.tick_s
         is_tick: cython.bint = now - self._ticked_at >= self._tick_s / 2
-        if wire.socket is None and wire.dial():
+        if daemon_socket.socket is None and daemon_socket.dial():
             self._wake()
         if is_tick or not self._reader:  # The reader may be held up in a signal handler.
             self._catch_up()
-        wire.check_main_thread()
+        daemon_socket.check_main_thread()
         # After this process was stopped, the reader may not yet have seen what is there.
         overdue = not core.handle_tick()
-        if overdue and not wire.read():
-            wire.broken = True
+        if overdue and not daemon_socket.read():
+            daemon_socket.broken = True
         was_full = self._outbox.full
-        wire.write()
+        daemon_socket.write()
         if is_tick:
             self._ticked_at = now
-        if core.poll_overdue() or wire.broken or was_full or overdue:
-            self._settle()
+        if core.poll_overdue() or daemon_socket.broken or was_full or overdue:
+            self._handle_change()
         busy = boottime() - self._published_at < _LINGER_S / 4
-        self._lingering = bool(busy or wire.unsent or self._outbox.waiting)
+        self._lingering = bool(busy or daemon_socket.unsent or self._outbox.waiting)
         if not core.connected:
             return RETRY_S
         return _LINGER_S if self._lingering else self._tick_s
@@ -430,15 +435,15 @@ class ThreadedDriver:
 
 def _close_all() -> None:
     deadline = boottime() + CLOSE_S
-    for link in list(_open_links):
-        link.close(max(0.0, deadline - boottime()))
+    for driver in list(_open_drivers):
+        driver.close(max(0.0, deadline - boottime()))
 
 
-def _disinherit_all() -> None:
-    for link in _open_links:
-        link.disinherit()
-    _open_links.clear()
+def _after_fork() -> None:
+    for driver in _open_drivers:
+        driver.reset_after_fork()
+    _open_drivers.clear()
 
 
 _at_exit = ExitHook(_close_all)
-os.register_at_fork(after_in_child=_disinherit_all)
+os.register_at_fork(after_in_child=_after_fork)

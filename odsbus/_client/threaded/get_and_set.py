@@ -13,18 +13,20 @@ from cython.cimports.odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._errors import Closed, Timeout
 
-_PRESENT_S = 0.2
+_CATCH_UP_S = 0.2
 
 
 @cython.cclass
 class CompiledGet:
-    _link = cython.declare(ThreadedDriver, visibility="readonly")
+    """The base of subscriptions, watches and members, with `get` and iteration."""
+
+    _driver = cython.declare(ThreadedDriver, visibility="readonly")
     _inbox = cython.declare(object, visibility="readonly")
     _pop_event: Any
     _has_callback: cython.bint
 
-    def __init__(self, link: ThreadedDriver, inbox: Any, has_callback: cython.bint) -> None:
-        self._link = link
+    def __init__(self, driver: ThreadedDriver, inbox: Any, has_callback: cython.bint) -> None:
+        self._driver = driver
         self._inbox = inbox
         self._pop_event = inbox.pop
         self._has_callback = has_callback
@@ -33,7 +35,7 @@ class CompiledGet:
         try:
             return self._get(None)
         except Closed:
-            if self._link.inherited:
+            if self._driver.inherited:
                 raise
             raise StopIteration from None
 
@@ -47,10 +49,10 @@ class CompiledGet:
     def _get(self, timeout: Any) -> Any:
         if self._has_callback:
             raise RuntimeError("its events go to the callback")
-        link = self._link
-        event = link.take(self._pop_event)
+        driver = self._driver
+        event = driver.take(self._pop_event)
         if event is None:
-            event = link.wait(self._pop, patience(self._inbox, timeout))
+            event = driver.wait(self._pop, extended_timeout(self._inbox, timeout))
             if event is None:
                 raise Timeout(f"no event on {self._inbox.spec['pattern']} within {timeout} s")
         return event
@@ -61,11 +63,11 @@ class CompiledGet:
 
 
 @cython.ccall
-def patience(inbox: Any, timeout: Any) -> Any:
-    """After a gap for slowness, wait a moment for the present, which is on its way. By the next
-    time that a slow program polls, it would be old news again."""
-    if timeout is not None and inbox.awaits_present:
-        return max(timeout, _PRESENT_S)
+def extended_timeout(inbox: Any, timeout: Any) -> Any:
+    """A watch that fell behind waits a moment for the current state, which is on its way. By the
+    next time that a slow program polls, that state would be out of date again."""
+    if timeout is not None and inbox.is_catching_up:
+        return max(timeout, _CATCH_UP_S)
     return timeout
 
 
@@ -77,11 +79,13 @@ def check_not_ended(inbox: Any) -> Any:
 
 @cython.cclass
 class CompiledSet:
-    _link = cython.declare(ThreadedDriver, visibility="readonly")
+    """The base of `OwnedObject`, with `set` and `update`."""
+
+    _driver = cython.declare(ThreadedDriver, visibility="readonly")
     _owned = cython.declare(OwnedState, visibility="readonly")
 
-    def __init__(self, link: ThreadedDriver, owned: OwnedState) -> None:
-        self._link = link
+    def __init__(self, driver: ThreadedDriver, owned: OwnedState) -> None:
+        self._driver = driver
         self._owned = owned
 
     @cython.annotation_typing(False)
@@ -96,7 +100,7 @@ class CompiledSet:
         if confirm is not None:
             self.update({name: value}, confirm=confirm, timeout=timeout)
             return
-        self._link.set_attribute(self._owned, name, value)
+        self._driver.set_attribute(self._owned, name, value)
 
     @cython.annotation_typing(False)
     def update(
@@ -111,9 +115,9 @@ class CompiledSet:
         With `confirm`, wait until the clients of those names have shown it, or raise NotConfirmed.
         The change is made either way.
         """
-        link = self._link
+        driver = self._driver
         if confirm is None:
-            link.change(self._owned.update, attributes)
+            driver.change(self._owned.update, attributes)
         else:
-            link.check_outside_transaction()
-            link.run(link.core.calls.update(self._owned, attributes, confirm, timeout))
+            driver.check_outside_transaction()
+            driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout))

@@ -26,7 +26,7 @@ from odsbus._client.process import check_real_threads
 from odsbus._client.threaded.callbacks import Callbacks
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.get_and_set import CompiledGet, CompiledSet
-from odsbus._client.transactions import Block
+from odsbus._client.transactions import TransactionBlock
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._protocol.specs import Spec, servant_spec
 from odsbus._results import Reply, running_call
@@ -39,16 +39,18 @@ class OwnedObject(OwnedObjectBase, CompiledSet):
 
     def mark_stale(self) -> None:
         """Show the object as stale until its next `set` or `update`."""
-        self._link.change(self._owned.mark_stale)
+        self._driver.change(self._owned.mark_stale)
 
     def delete(self) -> None:
-        self._link.change(self._link.core.ownership.delete, self._owned)
+        self._driver.change(self._driver.core.ownership.delete, self._owned)
 
 
 class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
+    """A handle that yields a channel's events, through `get`, iteration or a callback."""
+
     def __init__(
         self,
-        link: ThreadedDriver,
+        driver: ThreadedDriver,
         callbacks: Callbacks,
         spec: Spec,
         callback: Callable[[Any], object] | None,
@@ -62,12 +64,12 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
             check_real_threads()
 
         def steps() -> Steps[None]:
-            opened = yield from operations.open_channel(link.core, spec, remembered)
-            CompiledGet.__init__(self, link, self._reader(link, opened), callback is not None)
+            opened = yield from operations.open_channel(driver.core, spec, remembered)
+            CompiledGet.__init__(self, driver, self._reader(driver, opened), callback is not None)
             if callback is not None:
                 callbacks.add(self._inbox, callback)
 
-        link.run(steps())
+        driver.run(steps())
 
     def __enter__(self) -> Self:
         return self
@@ -90,13 +92,13 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
         self._close(unsave=True)
 
     def _close(self, unsave: bool) -> None:
-        link = self._link
+        driver = self._driver
         try:
-            link.run(operations.close_channel(link.core, self._channel_inbox(), unsave))
+            driver.run(operations.close_channel(driver.core, self._channel_inbox(), unsave))
         finally:
-            link.wake()
+            driver.wake()
 
-    def _reader(self, link: ThreadedDriver, inbox: Any) -> Any:
+    def _reader(self, driver: ThreadedDriver, inbox: Any) -> Any:
         return inbox
 
 
@@ -122,18 +124,18 @@ class Member(MemberBase, _Events[Active[OwnedObject] | Standby]):
     ) -> "Server":
         """As `Bus.serve()`, but the servant takes calls only while this member is active."""
         spec = servant_spec(patterns, reply, while_active=self.group)
-        return Server(self._link, self._callbacks, spec, servant, interface, on_gap)
+        return Server(self._driver, self._callbacks, spec, servant, interface, on_gap)
 
-    def _reader(self, link: ThreadedDriver, inbox: Any) -> Any:
-        return StandbyMember(link.core, inbox, partial(OwnedObject, link))
+    def _reader(self, driver: ThreadedDriver, inbox: Any) -> Any:
+        return StandbyMember(driver.core, inbox, partial(OwnedObject, driver))
 
 
 class Server(ServerBase):
-    """A servant's place on the bus. Get one from `Bus.serve()`."""
+    """A servant's registration on the bus. Get one from `Bus.serve()`."""
 
     def __init__(
         self,
-        link: ThreadedDriver,
+        driver: ThreadedDriver,
         callbacks: Callbacks,
         spec: Spec,
         servant: object,
@@ -145,16 +147,16 @@ class Server(ServerBase):
         if inspect.iscoroutinefunction(on_gap):
             raise TypeError("an async on_gap needs the async client, odsbus.open_bus()")
         self._on_gap = on_gap or self._log_gap
-        self._link = link
+        self._driver = driver
         self._method = methods_of(servant, interface)
         check_real_threads()
 
         def steps() -> Steps[None]:
-            self._inbox = yield from operations.open_channel(link.core, spec)
+            self._inbox = yield from operations.open_channel(driver.core, spec)
             self._inbox.keeps_types |= interface is not None
             callbacks.add(self._inbox, self._run)
 
-        link.run(steps())
+        driver.run(steps())
 
     def __enter__(self) -> Self:
         return self
@@ -164,13 +166,13 @@ class Server(ServerBase):
 
     def close(self) -> None:
         """Take no more calls. One that is running is finished and answered."""
-        self._link.run(operations.close_channel(self._link.core, self._inbox, False))
+        self._driver.run(operations.close_channel(self._driver.core, self._inbox, False))
 
     def _run(self, invocation: Invocation | Gap) -> None:
         if isinstance(invocation, Gap):
             self._on_gap(invocation)
             return
-        call, link = invocation.call, self._link
+        call, driver = invocation.call, self._driver
         value, failure, token = None, None, running_call.set(call)
         try:
             value = self._method(call.method)(*invocation.arguments)
@@ -182,17 +184,17 @@ class Server(ServerBase):
                 log.exception("%s on %s raised", call.method, call.subject)
         finally:
             running_call.reset(token)
-            link.perform(invocation.finish, value, failure)
-            if link.core.outbox.closed:
-                link.wake()
+            driver.perform(invocation.finish, value, failure)
+            if driver.core.outbox.closed:
+                driver.wake()
 
 
 class Collector(CollectorBase):
     """Yields each `Reply` as it comes. Get one from `Bus.invoke_each()`."""
 
-    def __init__(self, link: ThreadedDriver, poll: PendingCall) -> None:
-        self._link = link
-        self._poll = poll
+    def __init__(self, driver: ThreadedDriver, call: PendingCall) -> None:
+        self._driver = driver
+        self._pending_call = call
 
     def __enter__(self) -> Self:
         return self
@@ -204,40 +206,42 @@ class Collector(CollectorBase):
         return self
 
     def __next__(self) -> Reply:
-        reply: Reply | None = self._link.run(self._link.core.calls.next_reply(self._poll))
+        reply: Reply | None = self._driver.run(
+            self._driver.core.calls.next_reply(self._pending_call)
+        )
         if reply is None:
             raise StopIteration
         return reply
 
     def close(self) -> None:
-        """Want no more replies. The servants still run the call."""
-        self._link.perform(self._end)
-        self._link.wake()
+        """Stop collecting replies. The servants still run the call."""
+        self._driver.perform(self._end)
+        self._driver.wake()
 
     def _end(self) -> None:
-        self._link.core.calls.end(self._poll)
-        self._poll.unread.clear()
+        self._driver.core.calls.end(self._pending_call)
+        self._pending_call.unread.clear()
 
 
 class Transaction:
     """Stores what it was given when its block ends, or nothing. See `Bus.transaction()`."""
 
-    def __init__(self, link: ThreadedDriver, timeout: float | None) -> None:
-        self._link = link
+    def __init__(self, driver: ThreadedDriver, timeout: float | None) -> None:
+        self._driver = driver
         self._timeout = timeout
-        self._parcel = CommitBatch(is_open=False)
+        self._batch = CommitBatch(is_open=False)
 
     def __enter__(self) -> Self:
-        if self._parcel.is_open:
+        if self._batch.is_open:
             raise RuntimeError("this transaction is already open")
-        self._parcel, self._block = CommitBatch(), Block(self._link.transactions)
+        self._batch, self._block = CommitBatch(), TransactionBlock(self._driver.transactions)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._block.end()
-        self._parcel.is_open = False
+        self._batch.is_open = False
         if failure is None:
-            self._link.run(self._link.core.commits.commit(self._parcel, self._timeout))
+            self._driver.run(self._driver.core.commits.commit(self._batch, self._timeout))
 
     def publish(
         self,
@@ -249,7 +253,7 @@ class Transaction:
         expires: float | None = None,
         require_listener: bool = True,
     ) -> None:
-        self._parcel.publish(subject, value, headers, id, expires, require_listener)
+        self._batch.publish(subject, value, headers, id, expires, require_listener)
 
     def invoke_oneway(
         self,
@@ -260,4 +264,4 @@ class Transaction:
         expires: float | None = None,
         require_listener: bool = True,
     ) -> None:
-        self._parcel.invoke(subject, method, arguments, id, expires, require_listener)
+        self._batch.invoke(subject, method, arguments, id, expires, require_listener)

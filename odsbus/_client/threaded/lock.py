@@ -2,7 +2,7 @@
 
 No other thread and no signal handler runs between two lines of compiled code that call nothing, so
 the GIL guards its fields. It is handed to waiting threads in turn. Were it only released, a busy
-publisher would take it again every time, and starve the keeper.
+publisher would take it again every time, and starve the maintenance thread.
 """
 
 import sys
@@ -37,6 +37,8 @@ class _Turn:
 
 
 class Lock:
+    """A re-entrant lock that waiting threads get in the order in which they asked."""
+
     def __init__(self) -> None:
         self._owner = self._depth = 0
         self._waiting: list[_Turn] = []
@@ -69,7 +71,7 @@ class Lock:
         return depth
 
     def regain(self, depth: cython.Py_ssize_t) -> cython.bint:
-        """Its caller goes on as the holder even after Ctrl-C, so that is raised only then."""
+        """Take all levels back. Ctrl-C is raised only afterwards, since the caller will release."""
         try:
             self.acquire()
         except BaseException:
@@ -85,7 +87,7 @@ class Lock:
         self.release()
 
     def new_condition(self) -> threading.Condition:
-        """It uses the last three methods here."""
+        """The condition uses `_is_owned`, `_release_save` and `_acquire_restore`."""
         return threading.Condition(self)  # type: ignore[arg-type]
 
     def _await_turn(self, thread: cython.ulong) -> cython.bint:

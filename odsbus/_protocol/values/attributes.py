@@ -25,7 +25,10 @@ _MAX_BYTES = cython.declare(cython.int, 512)
 
 
 class AttributeStore:
-    """`attributes` may be None, for an object whose attributes are not known."""
+    """Holds attributes, and decodes recent changes only when they are read.
+
+    `attributes` may be None, for an object whose attributes are not known.
+    """
 
     def __init__(self, attributes: dict[str, Any] | None) -> None:
         self._decoded: Any = attributes
@@ -46,7 +49,7 @@ class AttributeStore:
         self._decoded, self._recent_size = attributes, 0
 
     def copy_attributes(self) -> dict[str, Any]:
-        """Any thread may ask."""
+        """A copy of the attributes. Any thread may call this."""
         decoded, recent = self._decoded.copy(), _snapshot(self)  # No other thread runs between.
         return _decode_into(copied_value(decoded), recent, self._flattens)
 

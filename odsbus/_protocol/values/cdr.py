@@ -137,7 +137,7 @@ class Reader:
         return read_number(self, width)
 
     def count(self) -> cython.Py_ssize_t:
-        """A number of things that each take at least a byte, so a lie cannot allocate much."""
+        """A number of things that each take at least a byte, which limits allocation."""
         value: cython.Py_ssize_t = read_number(self, 4)
         if value < 0 or value > self.end - self.position:
             raise DecodeError("a count exceeds the data")

@@ -49,7 +49,7 @@ def _open_encapsulation(data: bytes) -> Reader:
 
 @cython.cfunc
 def _read_typed(reader: Reader, code: TypeCode, depth: cython.int) -> object:
-    """One that has no plain form stays as it is: it must not make its whole object unreadable."""
+    """A value with no plain form stays an IdlValue, so that its object remains readable."""
     earned: cython.Py_ssize_t = (reader.position - reader.origin) // 4
     data = read_value(reader, code.content, depth)
     if type(data) is not bytes:

@@ -1,4 +1,8 @@
-"""Values that keep their IDL type on the bus."""
+"""Values that keep their IDL type on the bus.
+
+The decoder creates `IdlValue`s, and an `IdlValue` decodes itself on request, so its methods import
+the decoder when they run.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self

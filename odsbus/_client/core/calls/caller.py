@@ -1,10 +1,10 @@
-"""The asking side of calls and confirmed changes: who has answered, and who still may."""
+"""The calling side of calls and confirmed changes: who has replied, and who still may."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.pending import Steps
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
@@ -15,9 +15,6 @@ from odsbus._protocol.specs import checked_names, checked_timeout, positive
 from odsbus._protocol.subjects import check_publishable, create_subject
 from odsbus._results import Replies, Reply
 
-if TYPE_CHECKING:
-    from odsbus._client.core.client import ClientCore
-
 TIMEOUT_S = 5.0
 
 
@@ -26,7 +23,7 @@ def method_context(method: object) -> bytes:
 
 
 class PendingCall:
-    """The answers to one question, one for each name."""
+    """Collects the replies to one call or confirmed change, at most one from each client name."""
 
     def __init__(self, question: Question, now: float) -> None:
         self.question = question
@@ -69,20 +66,22 @@ class PendingCall:
     def has_ended(self) -> bool | None:
         return True if self.over or self.error or (self.accepted and not self._awaited) else None
 
-    def has_news(self) -> bool | None:
+    def has_reply_or_ended(self) -> bool | None:
         return True if self.unread else self.has_ended()
 
 
 class Caller:
-    def __init__(self, core: "ClientCore") -> None:
+    """Sends calls and confirmed changes, and routes each reply to its `PendingCall`."""
+
+    def __init__(self, connection: DaemonConnection) -> None:
         self.open: dict[int, PendingCall] = {}
-        self._core = core
+        self._connection = connection
 
     def invoke_oneway(
         self, subject: str, method: str, arguments: Sequence[Any], expires: float | None = None
     ) -> None:
-        outbox, extras = self._core.outbox, method_context(method)
-        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, self._core.clock())
+        outbox, extras = self._connection.outbox, method_context(method)
+        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, self._connection.clock())
         if expiry_s := positive("expires", expires):
             extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, expiry_s)
         outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, extras)
@@ -95,19 +94,19 @@ class Caller:
         timeout: float | None,
         keeps_types: bool = False,
     ) -> Steps[Any]:
-        poll = self._new_poll(timeout, contexts.FIRST)
-        poll.keeps_types = keeps_types
+        call = self._new_call(timeout, contexts.FIRST)
+        call.keeps_types = keeps_types
         try:
-            yield from self._send(poll, subject, method, arguments)
-            yield poll.has_news, poll.deadline
+            yield from self._send(call, subject, method, arguments)
+            yield call.has_reply_or_ended, call.deadline
         finally:
-            self.end(poll)
-        if not poll.unread:
+            self.end(call)
+        if not call.unread:
             no_reply = f"no reply to {method} on {subject} within {timeout} s"
-            raise poll.first_error or poll.error or Timeout(no_reply)
-        if error := poll.unread[0].error:
-            raise poll.first_error or error
-        return poll.unread[0].value
+            raise call.first_error or call.error or Timeout(no_reply)
+        if error := call.unread[0].error:
+            raise call.first_error or error
+        return call.unread[0].value
 
     def invoke_each(
         self,
@@ -118,42 +117,42 @@ class Caller:
         timeout: float | None,
     ) -> Steps[PendingCall]:
         if expect is None:
-            poll = self._new_poll(timeout, contexts.ALL)
+            call = self._new_call(timeout, contexts.ALL)
         else:
-            poll = self._new_poll(timeout, contexts.NAMED, checked_names("expect", expect))
+            call = self._new_call(timeout, contexts.NAMED, checked_names("expect", expect))
         try:
-            yield from self._send(poll, subject, method, arguments)
-            if not (yield poll.has_begun, poll.deadline):
+            yield from self._send(call, subject, method, arguments)
+            if not (yield call.has_begun, call.deadline):
                 raise Timeout(f"the daemon did not take {method} on {subject} within {timeout} s")
-            if poll.error and not poll.accepted:
-                raise poll.error
+            if call.error and not call.accepted:
+                raise call.error
         except BaseException:
-            self.end(poll)
+            self.end(call)
             raise
-        return poll
+        return call
 
-    def next_reply(self, poll: PendingCall) -> Steps[Reply | None]:
-        if not poll.unread:
-            yield poll.has_news, poll.deadline
-        if poll.unread:
-            return poll.unread.popleft()
-        self.end(poll)
-        if poll.error:
-            raise poll.error
+    def next_reply(self, call: PendingCall) -> Steps[Reply | None]:
+        if not call.unread:
+            yield call.has_reply_or_ended, call.deadline
+        if call.unread:
+            return call.unread.popleft()
+        self.end(call)
+        if call.error:
+            raise call.error
         return None
 
-    def invoke_all(self, *call: Any) -> Steps[Replies]:
-        poll = yield from self.invoke_each(*call)
+    def invoke_all(self, *arguments: Any) -> Steps[Replies]:
+        call = yield from self.invoke_each(*arguments)
         replies = []
         try:
-            while reply := (yield from self.next_reply(poll)):
+            while reply := (yield from self.next_reply(call)):
                 replies.append(reply)
         finally:
-            self.end(poll)
+            self.end(call)
         return Replies(
             {reply.name: reply.value for reply in replies if not reply.error},
             {reply.name: reply.error for reply in replies if reply.error},
-            poll.missing,
+            call.missing,
         )
 
     def update(
@@ -164,45 +163,27 @@ class Caller:
         timeout: float | None,
     ) -> Steps[None]:
         """A confirmed change."""
-        core = self._core
-        poll = self._new_poll(timeout, contexts.NAMED, checked_names("confirm", names))
-        # It is made even without room: its caller has waited, so the queue grows but slowly.
-        yield (lambda: not core.outbox.full or None), poll.deadline
-        core.check_open()
-        poll.subject = create_subject(owned.key)
-        owned.update(attributes, poll.question.context())
-        if core.connected:
-            self.open[poll.question.number], poll.accepted = poll, True
+        connection = self._connection
+        call = self._new_call(timeout, contexts.NAMED, checked_names("confirm", names))
+        # After the time-out the change is made even without room. The wait slows its caller.
+        yield (lambda: not connection.outbox.full or None), call.deadline
+        connection.check_open()
+        call.subject = create_subject(owned.key)
+        owned.update(attributes, call.question.context())
+        if connection.connected:
+            self.open[call.question.number], call.accepted = call, True
             try:
-                yield poll.has_ended, poll.deadline
+                yield call.has_ended, call.deadline
             finally:
-                self.end(poll)
-        if poll.missing and owned.ended:
+                self.end(call)
+        if call.missing and owned.ended:
             raise owned.error()
-        if poll.missing:
-            raise NotConfirmed(poll.missing) from poll.error
+        if call.missing:
+            raise NotConfirmed(call.missing) from call.error
 
-    def end(self, poll: PendingCall) -> None:
-        poll.over = True
-        self.open.pop(poll.question.number, None)
-
-    # The answering side.
-
-    def answer(
-        self, question: Question, subject: bytes, value: object, failed: bool = False
-    ) -> None:
-        """Raises TypeError or ValueError for a bad value. It is dropped if the daemon is away."""
-        if not self._core.closed:
-            reply = contexts.answer_context(question, failed)
-            self._core.outbox.add(kinds.REPLY, subject, value, reply)
-
-    def confirmation(self, change: Cursor) -> Callable[[], None] | None:
-        question = contexts.read_question(change)
-        if question is None or self._core.name not in question.names:
-            return None
-        return partial(
-            self._core.perform, self.answer, question, create_subject(change.key()), None
-        )
+    def end(self, call: PendingCall) -> None:
+        call.over = True
+        self.open.pop(call.question.number, None)
 
     # What the daemon says.
 
@@ -210,42 +191,42 @@ class Caller:
         while record.next():
             _, number, failed = contexts.read_answer(record)
             # A daemon with rules lets a client answer only on the subjects that it may take.
-            if (poll := self.open.get(number)) and record.subject() in (poll.subject, b""):
-                record.flatten(not (poll.keeps_types or self._core.keeps_types))
-                poll.handle_reply(_read_reply(record, failed))
+            if (call := self.open.get(number)) and record.subject() in (call.subject, b""):
+                record.flatten(not (call.keeps_types or self._connection.keeps_types))
+                call.handle_reply(_read_reply(record, failed))
 
     def handle_tick(self, now: float) -> None:
-        """Forget the calls whose replies the application has walked away from."""
-        for number in [number for number, poll in self.open.items() if poll.deadline < now]:
+        """Forget the calls that have timed out, since the application may never ask again."""
+        for number in [number for number, call in self.open.items() if call.deadline < now]:
             del self.open[number]
 
     def fail(self, error: type[Exception], text: str) -> None:
-        for poll in self.open.values():
-            if not poll.has_ended():
-                poll.error = error(text)
+        for call in self.open.values():
+            if not call.has_ended():
+                call.error = error(text)
         self.open.clear()
 
-    def _new_poll(self, timeout: float | None, mode: int, names: Sequence[str] = ()) -> PendingCall:
-        core, timeout_s = self._core, checked_timeout(timeout)
-        question = Question(core.session, core.new_id(), timeout_s, mode, tuple(names))
-        return PendingCall(question, core.clock())
+    def _new_call(self, timeout: float | None, mode: int, names: Sequence[str] = ()) -> PendingCall:
+        connection, timeout_s = self._connection, checked_timeout(timeout)
+        question = Question(connection.session, connection.new_id(), timeout_s, mode, tuple(names))
+        return PendingCall(question, connection.clock())
 
     def _send(
-        self, poll: PendingCall, subject: str, method: str, arguments: Sequence[Any]
+        self, call: PendingCall, subject: str, method: str, arguments: Sequence[Any]
     ) -> Steps[None]:
-        core, batch = self._core, Batch()
-        extras = method_context(method) + poll.question.context()
-        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, poll.asked_at)
-        poll.subject = check_publishable(subject)
-        batch.add(kinds.CALL, poll.subject, arguments, extras)
-        core.check_open()
-        if not (core.has_room() or (yield core.has_room, poll.deadline)):
-            if core.connected:
+        connection, batch = self._connection, Batch()
+        extras = method_context(method) + call.question.context()
+        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, call.asked_at)
+        call.subject = check_publishable(subject)
+        batch.add(kinds.CALL, call.subject, arguments, extras)
+        connection.check_open()
+        if not (connection.has_room() or (yield connection.has_room, call.deadline)):
+            if connection.connected:
                 raise Timeout(f"the bus is backed up, so {method} on {subject} was not sent")
             raise NoDaemon(f"the daemon is away, so {method} on {subject} was not sent")
-        core.check_open()
-        self.open[poll.question.number] = poll
-        core.outbox.add_records(batch.take())
+        connection.check_open()
+        self.open[call.question.number] = call
+        connection.outbox.add_records(batch.take())
 
 
 def _read_reply(record: Cursor, failed: bool) -> Reply:

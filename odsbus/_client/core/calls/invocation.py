@@ -1,26 +1,18 @@
-"""Runs one call on a servant, and sends what comes of it."""
+"""Finds a servant's method for a call, and sends the result back."""
 
 import inspect
 from collections.abc import Callable
 from functools import partial, partialmethod
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from odsbus._client.core.calls.answers import send_answer
+from odsbus._client.core.connection import DaemonConnection
+from odsbus._errors import DeclaredException
 from odsbus._protocol.contexts import Question
 from odsbus._results import Call
 
-if TYPE_CHECKING:
-    from odsbus._client.core.calls.servant_inbox import ServantInbox
-
 _MAX_MESSAGE_CHARACTERS = 10_000
-
-
-class Declared(Exception):
-    """A user exception that an IDL operation declares, which goes to the caller with its type."""
-
-    def __init__(self, error: Exception, type_id: str, members: object) -> None:
-        super().__init__(error)
-        self.fields = _describe(error) | {"id": type_id, "members": members}
 
 
 def methods_of(servant: object, interface: type | None) -> Callable[[str], Callable[..., Any]]:
@@ -34,7 +26,7 @@ def methods_of(servant: object, interface: type | None) -> Callable[[str], Calla
 
 
 def _public_method(servant: object, name: str) -> Callable[..., Any]:
-    """Looks without touching: no property runs, and what the servant merely holds is not found."""
+    """Finds only methods: it runs no property, and ignores callables in instance attributes."""
     if not name.startswith("_"):
         holders = [servant] if type(servant) is SimpleNamespace else type(servant).__mro__
         for holder in holders:
@@ -55,21 +47,25 @@ def check_servant(servant: object, can_await: bool) -> None:
 
 
 class Invocation:
-    __slots__ = ("_ack", "_inbox", "_question", "arguments", "call")
+    """One call that a servant is to run. The driver runs the method, and then calls `finish`."""
+
+    __slots__ = ("_ack", "_connection", "_on_finished", "_question", "arguments", "call")
 
     def __init__(
         self,
-        inbox: "ServantInbox",
+        connection: DaemonConnection,
         call: Call,
         arguments: list[Any],
         question: Question | None,
         ack: Callable[[], None] | None,
+        on_finished: Callable[[], None],
     ) -> None:
         self.call = call
         self.arguments = arguments
-        self._inbox = inbox
+        self._connection = connection
         self._question = question
         self._ack = ack
+        self._on_finished = on_finished
 
     @property
     def is_answered(self) -> bool:
@@ -77,23 +73,22 @@ class Invocation:
 
     def finish(self, value: object, error: BaseException | None) -> None:
         """A certified call that raised is not acknowledged, so it stays in the ledger."""
-        inbox, core, subject = self._inbox, self._inbox.core, self.call.subject.encode()
+        connection, subject = self._connection, self.call.subject.encode()
         if self._question and error is None:
             try:
-                core.calls.answer(self._question, subject, value)
+                send_answer(connection, self._question, subject, value)
             except (TypeError, ValueError) as bad:
                 error = type(bad)(f"the result of {self.call.method} cannot be sent: {bad}")
         if self._question and error is not None:
-            core.calls.answer(self._question, subject, _describe(error), failed=True)
-        if self._ack and error is None and not core.closed:
+            send_answer(connection, self._question, subject, _describe(error), failed=True)
+        if self._ack and error is None and not connection.closed:
             self._ack()
-        inbox.running = False
-        core.handle_call_finished(inbox)
+        self._on_finished()
 
 
 def _describe(error: BaseException) -> dict[str, object]:
-    if isinstance(error, Declared):
-        return error.fields
+    if isinstance(error, DeclaredException):
+        return _describe(error.error) | {"id": error.type_id, "members": error.members}
     try:
         message = str(error)[:_MAX_MESSAGE_CHARACTERS]
     except Exception:

@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from odsbus._client.core.calls.invocation import Invocation
+from odsbus._client.core.certified.acks import PendingAcks
 from odsbus._client.core.certified.durable_inbox import CertifiedInbox, misdirected
+from odsbus._client.core.channels import ClientChannels
+from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap
 from odsbus._protocol import contexts, kinds
 from odsbus._protocol.records import Cursor
+from odsbus._protocol.specs import Spec
 from odsbus._results import Call
 
 
@@ -18,20 +23,34 @@ class ServantInbox(CertifiedInbox):
     Each invocation must be finished before the next is taken.
     """
 
-    running = False
-    _has_told_gap = False  # Of several in a row, only the first is handed out.
+    def __init__(
+        self,
+        connection: DaemonConnection,
+        spec: Spec,
+        lease: ClientLease,
+        channels: ClientChannels,
+        acks: PendingAcks,
+        is_active_in: Callable[[str], bool],
+    ) -> None:
+        super().__init__(connection, spec, lease, channels, acks)
+        self._is_active_in = is_active_in
+        self._is_running = False
+        self._follows_gap = False  # Of several gaps in a row, only the first is handed out.
+
+    def is_running_call(self) -> bool:
+        return self._is_running
 
     def has_input(self) -> bool:
-        return not self.core.outbox.closed and super().has_input()
+        return not self._connection.outbox.closed and super().has_input()
 
     def pop(self) -> Invocation | Gap | None:
-        if self.core.outbox.closed:  # A method that used the bus would only fail.
+        if self._connection.outbox.closed:  # A method that used the bus would only fail.
             return None
         event: Invocation | Gap | None = super().pop()
-        while type(event) is Gap and self._has_told_gap:
+        while type(event) is Gap and self._follows_gap:
             event = super().pop()
-        self._has_told_gap = type(event) is Gap and super().has_input()
-        self.running |= type(event) is Invocation
+        self._follows_gap = type(event) is Gap and super().has_input()
+        self._is_running |= type(event) is Invocation
         return event
 
     def read_plain(self, record: Cursor, sent_at: float) -> object:
@@ -39,17 +58,19 @@ class ServantInbox(CertifiedInbox):
             return Gap(str(record.value()))
         question = contexts.read_question(record) if record.kind == kinds.CALL else None
         deadline = contexts.read_seconds(record, kinds.DEADLINE_CONTEXT)
-        if deadline is not None and self.core.has_passed(deadline):
+        if deadline is not None and self._lease.has_passed(deadline):
             return None if question else Gap("a one-way call expired while this servant was busy")
         group = self.spec.get("while_active")
-        if group and not self.core.ownership.is_active_in(group):
+        if group and not self._is_active_in(group):
             return None if question else Gap("a one-way call came as this member stood down")
-        replies = question and self.spec["reply"] == "always" and question.wants(self.core.name)
+        replies = (
+            question and self.spec["reply"] == "always" and question.wants(self._connection.name)
+        )
         return self._invocation(record, question if replies else None, None, False)
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         if record.kind != kinds.ONEWAY:
-            self.core.warnings.append(misdirected(self.listener, "message", record))
+            self._connection.warnings.append(misdirected(self.listener, "message", record))
             return None
         return self._invocation(record, None, ack, redelivered)
 
@@ -70,4 +91,8 @@ class ServantInbox(CertifiedInbox):
             contexts.read_text(record, kinds.ID_CONTEXT),
             redelivered,
         )
-        return Invocation(self, call, arguments, question, ack)
+        return Invocation(self._connection, call, arguments, question, ack, self._handle_finished)
+
+    def _handle_finished(self) -> None:
+        self._is_running = False
+        self._channels.handle_call_finished(self)

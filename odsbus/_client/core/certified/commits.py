@@ -1,11 +1,13 @@
-"""The client's side of certified delivery: what waits for the ledger, and acknowledgements."""
+"""The publisher's side of certified delivery: commits to the ledger, and queries about it."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from odsbus._client.core.calls.caller import method_context
+from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.outbox import headers_context
 from odsbus._client.core.pending import Pending, Steps
+from odsbus._client.core.requests import PendingRequests
 from odsbus._errors import NoDaemon, Timeout
 from odsbus._protocol import contexts, frames, kinds
 from odsbus._protocol.records import Batch, context
@@ -13,12 +15,8 @@ from odsbus._protocol.specs import checked_names, checked_timeout, positive
 from odsbus._protocol.subjects import check_pattern, check_publishable
 from odsbus._results import Listener
 
-if TYPE_CHECKING:
-    from odsbus._client.core.client import ClientCore
-
 MAX_TRANSACTION_BYTES = frames.MAX_FRAME_BYTES - 512 * 1024
 MAX_TRANSACTION_MESSAGES = 100_000
-_RANGES_PER_REQUEST = 10_000
 
 
 class CommitBatch:
@@ -26,7 +24,7 @@ class CommitBatch:
 
     def __init__(self, is_open: bool = True) -> None:
         self.is_open = is_open
-        self._is_spoilt = False
+        self._overflowed = False
         self._batch = Batch()
 
     def publish(
@@ -54,7 +52,7 @@ class CommitBatch:
         return self._add(kinds.ONEWAY, subject, arguments, extras, id, expires, require_listener)
 
     def take(self) -> bytes:
-        if self._is_spoilt:
+        if self._overflowed:
             raise _too_large()
         return self._batch.take()
 
@@ -79,7 +77,7 @@ class CommitBatch:
         batch = self._batch
         batch.add(kind, check_publishable(subject), value, extras)
         if batch.size > MAX_TRANSACTION_BYTES or batch.count > MAX_TRANSACTION_MESSAGES:
-            self._is_spoilt = True
+            self._overflowed = True
             batch.take()
             raise _too_large()
         return self
@@ -98,108 +96,93 @@ def refuse_certified_options(**options: object) -> None:
 
 
 class Commits:
-    """A commit is sent again to a restarted daemon, whose ledger knows it by its number."""
+    """Sends commits and waits until the ledger has stored them.
 
-    def __init__(self, core: "ClientCore") -> None:
+    An unanswered commit is sent again to a restarted daemon, whose ledger detects a repeat by its
+    number.
+    """
+
+    def __init__(self, connection: DaemonConnection, requests: PendingRequests) -> None:
+        self._requests = requests
         self.open: dict[int, tuple[bytes, Pending]] = {}
         self.last_at = -float("inf")
-        self._core = core
+        self._connection = connection
 
-    def commit(self, parcel: CommitBatch, timeout: float | None) -> Steps[None]:
-        core, records = self._core, parcel.take()
-        deadline = core.clock() + checked_timeout(timeout)
+    def commit(self, batch: CommitBatch, timeout: float | None) -> Steps[None]:
+        connection, records = self._connection, batch.take()
+        deadline = connection.clock() + checked_timeout(timeout)
         if not records:
             return
-        core.check_open()
-        if not (core.has_room() or (yield core.has_room, deadline)):
-            why = "the bus is backed up" if core.connected else "the daemon is away"
+        connection.check_open()
+        if not (connection.has_room() or (yield connection.has_room, deadline)):
+            why = "the bus is backed up" if connection.connected else "the daemon is away"
             raise Timeout(f"{why}, so nothing was stored within {timeout} s")
-        core.check_open()
-        number, pending, batch = core.new_id(), Pending(), Batch()
+        connection.check_open()
+        number, pending, wrapper = connection.new_id(), Pending(), Batch()
         oldest = next(iter(self.open), number)
-        batch.wrap(kinds.COMMIT, records, contexts.ticket_context(number, oldest))
-        self.open[number] = (batch.take(), pending)
+        wrapper.wrap(kinds.COMMIT, records, contexts.ticket_context(number, oldest))
+        self.open[number] = (wrapper.take(), pending)
         try:
-            core.outbox.add_records(self.open[number][0])
+            connection.outbox.add_records(self.open[number][0])
             if not (yield pending.ready, deadline):
                 raise Timeout(f"the ledger did not answer within {timeout} s, but may have it")
         finally:
             del self.open[number]
-            self.last_at = core.clock()
+            self.last_at = connection.clock()
         pending.result()
 
     def handle_welcome(self) -> None:
         for records, pending in self.open.values():
             if not pending.done:
-                self._core.outbox.add_records(records)
+                self._connection.outbox.add_records(records)
 
     def certify(self, pattern: str, listeners: Iterable[str], timeout: float | None) -> Steps[None]:
         names, pattern = checked_names("listeners", listeners), check_pattern(pattern).decode()
-        yield from self._ask("certify", timeout, pattern=pattern, listeners=names)
+        yield from self._request_until_answered(
+            "certify", timeout, pattern=pattern, listeners=names
+        )
 
     def listeners(self, timeout: float | None) -> Steps[list[Listener]]:
-        ledger = yield from self._ask("ledger", timeout)
+        ledger = yield from self._request_until_answered("ledger", timeout)
         fields = ("name", "patterns", "connected", "backlog")
         return [Listener(*(one[name] for name in fields)) for one in ledger["listeners"]]
 
     def drain(self, timeout: float | None) -> Steps[int]:
-        dropped: int = yield from self._ask("drain", timeout, "not every listener acknowledged")
-        if dropped:  # Only now is the count used up: a drain that timed out takes none.
-            counted = frames.control("counted", id=self._core.new_id(), count=dropped)
-            self._core.controls.append(counted)
+        dropped: int = yield from self._request_until_answered(
+            "drain", timeout, "not every listener acknowledged"
+        )
+        if dropped:  # Reset the daemon's count only now, so that a timed-out drain leaves it.
+            self._connection.send_control("counted", id=self._connection.new_id(), count=dropped)
         return dropped
 
-    def _ask(
+    def _request_until_answered(
         self, op: str, timeout: float | None, what: str = "the ledger did not answer", **fields: Any
     ) -> Steps[Any]:
-        """For requests that do no harm when repeated: they outlast a restart of the daemon."""
-        core = self._core
-        deadline = core.clock() + checked_timeout(timeout)
+        """Sends the request again after a restart of the daemon, so it must be safe to repeat."""
+        connection = self._connection
+        deadline = connection.clock() + checked_timeout(timeout)
         while (
-            yield (lambda: core.closed or core.outbox.denied or core.connected or None), deadline
+            yield (
+                (
+                    lambda: (
+                        connection.closed
+                        or connection.outbox.denied
+                        or connection.connected
+                        or None
+                    )
+                ),
+                deadline,
+            )
         ):
-            core.check_open()
-            pending = core.request(op, **fields)
+            connection.check_open()
+            pending = self._requests.send(op, **fields)
             try:
                 if not (yield pending.ready, deadline):
                     break
             finally:
-                core.abandon(pending)
+                self._requests.abandon(pending)
             if not isinstance(pending.error, NoDaemon):
                 return pending.result()
-        raise Timeout(f"{what if core.connected else 'the daemon was away'} within {timeout} s")
-
-
-class PendingAcks:
-    """Ranges of sequence numbers. One request is out at a time, and later ones gather behind it."""
-
-    def __init__(self, core: "ClientCore") -> None:
-        self.given = self.settled = 0
-        self.request = 0
-        self._core = core
-        self._gathered: list[list[Any]] = []  # Listener, ledger, after, up to, and `given` then.
-        self._sent: list[list[Any]] = []
-
-    def add(self, listener: str, ledger: int, after: int, upto: int) -> None:
-        self.given += 1
-        last = self._gathered[-1] if self._gathered else None
-        if last and last[3] == after and last[1] == ledger and last[0] == listener:
-            last[3:] = upto, self.given
-        else:
-            self._gathered.append([listener, ledger, after, upto, self.given])
-            self.send()
-
-    def send(self) -> None:
-        if self._gathered and not self._sent and self._core.connected:
-            self._sent = self._gathered[:_RANGES_PER_REQUEST]
-            del self._gathered[:_RANGES_PER_REQUEST]
-            self.request = self._core.new_id()
-            ranges = [one[:4] for one in self._sent]
-            self._core.controls.append(frames.control("ack", id=self.request, ranges=ranges))
-
-    def handle_settled(self) -> None:
-        self.settled, self._sent, self.request = self._sent[-1][4], [], 0
-        self.send()
-
-    def handle_lost(self) -> None:
-        self._gathered[:0], self._sent, self.request = self._sent, [], 0
+        raise Timeout(
+            f"{what if connection.connected else 'the daemon was away'} within {timeout} s"
+        )

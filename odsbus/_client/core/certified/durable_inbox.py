@@ -2,56 +2,69 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cython
 from cython.cimports.odsbus._protocol.records import Cursor
 
+from odsbus._client.core.certified.acks import PendingAcks
+from odsbus._client.core.channels import ClientChannels
+from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.inbox import DAEMON_LOST, PlainInbox
+from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap, attach
 from odsbus._protocol import contexts, kinds
 from odsbus._protocol.specs import Spec
 
-if TYPE_CHECKING:
-    from odsbus._client.core.client import ClientCore
-
 
 class CertifiedInbox(PlainInbox):
-    """Each ledger sends what it owes in order, and after any break from the oldest on. So what
-    has been handed out is skipped, and a message's acknowledgement covers the numbers before it
-    back to the last one."""
+    """Hands out each certified message once, with the action that acknowledges it.
 
-    def __init__(self, core: "ClientCore", spec: Spec) -> None:
-        super().__init__(core, spec)
-        self.core = core
+    Each ledger sends its unacknowledged messages in order, and after any break starts again from
+    the oldest. So messages that were already handed out are skipped. An acknowledgement covers the
+    sequence numbers back to the previous message.
+    """
+
+    def __init__(
+        self,
+        connection: DaemonConnection,
+        spec: Spec,
+        lease: ClientLease,
+        channels: ClientChannels,
+        acks: PendingAcks,
+    ) -> None:
+        super().__init__(connection, spec)
+        self._lease = lease
+        self._channels = channels
+        self._acks = acks
         self.listener: str = spec.get("durable", "")
-        self._handed: dict[int, int] = {}
+        self._delivered: dict[int, int] = {}
         self._unacknowledged: set[tuple[int, int]] = set()
         self._interrupted = False
         self._undo: tuple[int, int] | None = None
 
     def has_input(self) -> bool:
-        return (self.core.said_well or not self.listener) and super().has_input()
+        return (self._lease.reported_well or not self.listener) and super().has_input()
 
     def pop(self) -> Any:
         if not self.listener:
             return super().pop()
-        if not self.core.said_well:  # Its name is free, so what is unread may go to another.
+        if not self._lease.reported_well:  # Another client may have its name and messages.
             return None
         if self._interrupted and self.ended is None:
             if self._undo:
-                self._handed[self._undo[0]] = self._undo[1]
-            self.core.renew(self)
+                self._delivered[self._undo[0]] = self._undo[1]
+            self._channels.restart_listener(self)
         # It stays set if Ctrl-C strikes with a record read, but not handed out.
         self._interrupted, self._undo = True, None
-        self.core.check_awake()
+        self._lease.check_for_lapse()
         event = super().pop()
         self._interrupted = False
         return event
 
     def handle_lost(self) -> None:
-        if self.listener:  # Its name is free now, so what is unread may go to another holder.
+        if self.listener:  # Another client may now take its name, and get the unread messages.
             self.discard()
         super().handle_lost()
 
@@ -60,7 +73,7 @@ class CertifiedInbox(PlainInbox):
         if receipt is None:
             return self.read_plain(record, sent_at)
         ledger, sequence, redelivered = receipt
-        after: cython.longlong = self._handed.get(ledger, 0)
+        after: cython.longlong = self._delivered.get(ledger, 0)
         if sequence <= after:
             if (ledger, sequence) not in self._unacknowledged:  # Its ledger may have forgotten.
                 self._acknowledge_again(ledger, sequence)
@@ -76,8 +89,8 @@ class CertifiedInbox(PlainInbox):
                 event = self.read_certified(record, ack, redelivered)
         except DecodeError as error:
             event = Gap(f"a certified message could not be decoded: {error}")
-            attach(event, (partial(self.core.perform, ack), None, False))
-        self._handed[ledger] = sequence
+            attach(event, (partial(self._connection.perform, ack), None, False))
+        self._delivered[ledger] = sequence
         return event
 
     def read_plain(self, record: Cursor, sent_at: float) -> object:
@@ -87,24 +100,34 @@ class CertifiedInbox(PlainInbox):
         raise NotImplementedError
 
     def _acknowledge_again(self, ledger: int, sequence: int) -> None:
-        """The range runs as far as everything is acknowledged. A restored ledger that has used a
-        number twice sees from its end that this listener is ahead of it, and sends the message
-        again under a new identity."""
+        """The range extends as far as everything is acknowledged. If a ledger was restored from a
+        backup and has reused a number, the end of the range shows it that this listener is ahead,
+        and it sends the message again under a new identity."""
         later = [at - 1 for its, at in self._unacknowledged if its == ledger and at > sequence]
-        self._acknowledge(ledger, sequence - 1, min(later, default=self._handed[ledger]))
+        self._acknowledge(ledger, sequence - 1, min(later, default=self._delivered[ledger]))
 
     def _acknowledge(self, ledger: int, after: int, sequence: int) -> None:
-        if self.core.closed:
-            self.core.check_open()
+        if self._connection.closed:
+            self._connection.check_open()
         self._unacknowledged.discard((ledger, sequence))
-        self.core.acks.add(self.listener, ledger, after, sequence)
+        self._acks.add(self.listener, ledger, after, sequence)
 
 
 class DurableInbox(CertifiedInbox):
-    """A loss concerns only plain messages. Until the first of those comes, its `Gap` waits."""
+    """The inbox of a durable subscription, which gets certified and plain messages.
 
-    def __init__(self, core: "ClientCore", spec: Spec) -> None:
-        super().__init__(core, spec)
+    Only plain messages can be lost, so a `Gap` is deferred until the first plain message has come.
+    """
+
+    def __init__(
+        self,
+        connection: DaemonConnection,
+        spec: Spec,
+        lease: ClientLease,
+        channels: ClientChannels,
+        acks: PendingAcks,
+    ) -> None:
+        super().__init__(connection, spec, lease, channels, acks)
         self._has_plain = False
         self._gap: Gap | None = None
         self._behind_gap: Any = None
@@ -116,15 +139,16 @@ class DurableInbox(CertifiedInbox):
         if self._behind_gap is not None and self.ended is None:
             message, self._behind_gap = self._behind_gap, None
             return message
-        while (event := super().pop()) is not None:
-            if type(event) is not Gap or event.reason != DAEMON_LOST or self._passes(event):
-                break
-        return event
+        return super().pop()
+
+    def daemon_lost(self) -> Gap | None:
+        gap = Gap(DAEMON_LOST)
+        return gap if self._deliver_or_defer(gap) else None
 
     def read_plain(self, record: Cursor, sent_at: float) -> object:
         if record.kind == kinds.GAP:
             gap = Gap(str(record.value()))
-            return gap if record.subject() == kinds.STALLED or self._passes(gap) else None
+            return gap if record.subject() == kinds.STALLED or self._deliver_or_defer(gap) else None
         if record.kind > kinds.DELETE:
             return None
         message, self._has_plain = self.message(record), True
@@ -134,11 +158,12 @@ class DurableInbox(CertifiedInbox):
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         if record.kind != kinds.MESSAGE:
-            self.core.warnings.append(misdirected(self.listener, "call", record))
+            self._connection.warnings.append(misdirected(self.listener, "call", record))
             return None
-        return self.message(record, partial(self.core.perform, ack), redelivered)
+        return self.message(record, partial(self._connection.perform, ack), redelivered)
 
-    def _passes(self, gap: Gap) -> bool:
+    def _deliver_or_defer(self, gap: Gap) -> bool:
+        """Returns whether to hand out the gap now. Otherwise it is kept for later."""
         if not self._has_plain:
             self._gap = gap
         return self._has_plain

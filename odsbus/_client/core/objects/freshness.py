@@ -5,23 +5,27 @@ even if the daemon, the network and this library's own threads have all stopped.
 """
 
 import struct
-from typing import Any, NamedTuple
+from collections import deque
+from typing import NamedTuple
 
 import cython
+from msgspec import UNSET
 
-from odsbus._protocol.frames import field, list_field
+from odsbus._errors import DecodeError
+from odsbus._protocol.messages.to_client import WithFreshness
 
 _HOST_AND_SESSION = struct.Struct("<8xQ8xQ")  # In a packed claim.
 # Of the lease. An owner that is always nearly a lease behind must not flap.
 _RECOVERED = 0.75
+_KEPT_REPORTS = 32  # More than arrive in one lease.
 
 
-class Late(NamedTuple):
-    """An owner or a host that is further behind than the rest."""
+class LateSource(NamedTuple):
+    """An owner or a host whose changes are further behind than the rest."""
 
     as_of: float
     status: int
-    domains: list[str] | None  # In which it has owned objects. None means that nobody knows.
+    domains: list[str] | None  # Where it has owned objects. None means unknown.
 
 
 def owner_ids(claim: bytes) -> tuple[int, int]:
@@ -31,13 +35,19 @@ def owner_ids(claim: bytes) -> tuple[int, int]:
 
 
 class FreshnessReport:
-    """Everything that the owners did before `as_of` has reached this client, but for `late`.
+    """Says that all changes made before `as_of` have reached this client, except from `late`
+    sources.
 
     Times are on the client's clock.
     """
 
     def __init__(
-        self, sent_at: float, as_of: float, late: dict[int, Late], lease_s: float, tick_s: float
+        self,
+        sent_at: float,
+        as_of: float,
+        late: dict[int, LateSource],
+        lease_s: float,
+        tick_s: float,
     ) -> None:
         self.sent_at = sent_at
         self.late = late
@@ -73,16 +83,49 @@ class FreshnessReport:
         return now < self.expires_at
 
 
+class RecentReports:
+    """The daemon's latest reports, which all of a client's watches share."""
+
+    def __init__(self, lease_s: float) -> None:
+        self.latest = FreshnessReport(-float("inf"), -float("inf"), {}, lease_s, 0.0)
+        self._recent: deque[FreshnessReport] = deque(maxlen=_KEPT_REPORTS)
+        self._overdue: dict[int, int] = {}
+        self._has_recovered = False  # A report has come after the one before it had run out.
+
+    def add(self, report: FreshnessReport, now: float) -> None:
+        self._has_recovered |= now >= self.latest.first_due_at
+        self.latest = report
+        self._recent.append(report)
+
+    def last_before(self, time: float) -> FreshnessReport:
+        """The last report that was sent before that time, or else the oldest that is kept."""
+        for report in reversed(self._recent):
+            if report.sent_at < time:
+                return report
+        return self._recent[0]
+
+    def poll_changed(self, now: float) -> bool:
+        """Whether any owner or host has become overdue, or has recovered, since the last call."""
+        if now >= self.latest.due_at:
+            return False
+        overdue = self.latest.overdue(now, self._overdue)
+        if overdue.keys() == self._overdue.keys() and not self._has_recovered:
+            return False
+        self._overdue, self._has_recovered = overdue, False
+        return True
+
+
 def read_report(
-    fields: dict[str, Any], clock_offset: float, lease_s: float, tick_s: float
+    message: WithFreshness, clock_offset: float, lease_s: float, tick_s: float
 ) -> FreshnessReport:
-    """From a ping or a welcome. One without `as_of` speaks for the daemon alone."""
-    sent_at = as_of = field(fields, "clock", float) + clock_offset
-    late = {}
-    if "as_of" in fields:
-        as_of = field(fields, "as_of", float) + clock_offset
-        for one in list_field(fields, "late", dict):
-            domains = None if one.get("domains") is None else list_field(one, "domains", str)
-            time = field(one, "as_of", float) + clock_offset
-            late[field(one, "id", int)] = Late(time, field(one, "status", int), domains)
-    return FreshnessReport(sent_at, as_of, late, lease_s, tick_s)
+    """The report in a ping or a welcome. Without `as_of`, it only shows that the daemon lives."""
+    sent_at = message.clock + clock_offset
+    if message.as_of is UNSET:
+        return FreshnessReport(sent_at, sent_at, {}, lease_s, tick_s)
+    if message.late is UNSET:
+        raise DecodeError("the field 'late' is missing")
+    late = {
+        one.id: LateSource(one.as_of + clock_offset, one.status, one.domains)
+        for one in message.late
+    }
+    return FreshnessReport(sent_at, message.as_of + clock_offset, late, lease_s, tick_s)

@@ -34,6 +34,8 @@ _checked = cython.declare(dict, {})
 
 
 class OwnedState(AttributeStore):
+    """One owned object: checks each write, queues its record, and keeps the current values."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -109,8 +111,8 @@ class OwnedState(AttributeStore):
         kind = kinds.STATE if self.epoch else kinds.CREATE
         self._outbox.add(kind, create_subject(self.key), self._settled(), self._claim())
 
-    def hand_in(self) -> None:
-        """It is lost, and the daemon has dropped its last writes. Send it to be merged."""
+    def send_for_merge(self) -> None:
+        """Send the values of a lost object, whose last writes the daemon dropped, to be merged."""
         self._outbox.add(kinds.UNMERGED, create_subject(self.key), self._settled(), self._claim())
 
     def error(self) -> Exception:

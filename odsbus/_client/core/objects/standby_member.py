@@ -7,10 +7,12 @@ it. If each has writes that the other lacks, the object turns stale and the appl
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from odsbus._client.core.inbox import WatchInbox
+from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.lease import ClientLease
 from odsbus._client.core.objects.owned_object import OwnedState
+from odsbus._client.core.objects.ownership import Ownership
 from odsbus._client.core.objects.standby_versions import (
     Activate,
     StandBy,
@@ -19,15 +21,13 @@ from odsbus._client.core.objects.standby_versions import (
     distinct_values,
     latest,
 )
+from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.core.pending import Pending
 from odsbus._errors import Refused
 from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
 from odsbus._protocol import history, kinds
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus._protocol.values.copies import copied
-
-if TYPE_CHECKING:
-    from odsbus._client.core.client import ClientCore
 
 _STOOD_DOWN = "belongs to a group whose active member this client no longer is"
 _UNREAD_EVENTS = 16
@@ -36,18 +36,31 @@ _HANDOVER = 1 / 6  # Of the lease. If no successor has the objects by then, they
 _NEVER = float("inf")
 
 
-class StandbyMember:
-    """Reads its watch at once, whatever the application does. To a driver it is an inbox."""
+class _CoreParts(Protocol):
+    """The parts of `ClientCore` that a member uses."""
 
-    awaits_present = False
+    connection: DaemonConnection
+    lease: ClientLease
+    ownership: Ownership
+
+
+class StandbyMember:
+    """Takes over, merges and gives up a group's objects, as the daemon directs.
+
+    It reads its watch as soon as records arrive, whatever the application is doing. To a driver it
+    looks like an inbox of `Active` and `Standby` events.
+    """
+
+    is_catching_up = False
 
     def __init__(
-        self, core: "ClientCore", watch: WatchInbox, handle_for: Callable[[OwnedState], Any]
+        self, core: _CoreParts, watch: WatchInbox, handle_for: Callable[[OwnedState], Any]
     ) -> None:
         self.watch = watch
         self.spec = watch.spec
         self.on_ready: Callable[[], None] | None = None
-        self._core = core
+        self._connection = core.connection
+        self._lease = core.lease
         self._ownership = core.ownership
         self._handle_for = handle_for
         self._pattern = key_pattern(self.spec["domain"], self.spec["pattern"])
@@ -57,44 +70,49 @@ class StandbyMember:
         self._term = 0
         self._until = 0.0  # On the daemon's clock.
         self._mark_at = _NEVER
-        self._told = self._renewing = self._was_rivalled = self._has_news = False
-        self._is_doubted = False  # What it is about to take over may be outdated.
+        self._has_had_event = self._renewing = self._saw_other_active = self._active_event_due = (
+            False
+        )
+        self._is_doubted = False  # The objects that it is about to take over may be outdated.
         self._live_until: dict[str, float] = {}  # Of objects that were lost while they were live.
         self._unmerged: dict[str, list[Version]] = {}  # They wait for the takeover that follows.
-        self._rivals: dict[str, list[Version]] = {}  # The other versions of objects in conflict.
+        self._conflicting: dict[
+            str, list[Version]
+        ] = {}  # The other versions of objects in conflict.
         self._unreported: set[str] = set()  # Conflicts of which the application has had no event.
         watch.on_ready = self._follow
-        core.ownership.memberships.append(self)
+        core.ownership.members.append(self)
         self._follow()
 
     @property
     def active(self) -> bool:
-        """By the clock, so that it is right in a process that has just been woken."""
+        """Checks the clock, so that the answer is right even in a process that was just resumed."""
         is_told = bool(self._active_on) and self.watch.ended is None
-        return is_told and not self._core.has_passed(self._until) and self._core.is_well()
+        return is_told and not self._lease.has_passed(self._until) and self._lease.is_well()
 
     @property
     def ended(self) -> Any:
         return self.watch.ended
 
     def governs(self, key: bytes) -> bool:
+        """Whether the object belongs to this member's group."""
         return covers(self._pattern, key)
 
     def lacks_writes_of(self, displaced: OwnedState) -> bool:
-        """Whether the object that has replaced it may yet have to be merged with it."""
-        shown = self.watch.view.shown.get(displaced.tag)
-        if shown is None or not self.governs(displaced.key):
+        """Whether the object that replaced `displaced` may still have to be merged with it."""
+        viewed = self.watch.view.shown.get(displaced.tag)
+        if viewed is None or not self.governs(displaced.key):
             return False
-        claim = kinds.unpack_claim(shown.claim)
+        claim = kinds.unpack_claim(viewed.claim)
         return claim.epoch <= displaced.epoch or not history.includes(
-            shown.history, displaced.history
+            viewed.history, displaced.history
         )
 
     def has_input(self) -> bool:
         return bool(self._events)
 
     def pop(self) -> Any:
-        is_open = self.ended is None or isinstance(self.ended, Refused)  # It is owed its Standby.
+        is_open = self.ended is None or isinstance(self.ended, Refused)  # Standby is still due.
         if not (self._events and is_open):
             return None
         event = self._events.popleft()
@@ -103,11 +121,12 @@ class StandbyMember:
         return event
 
     def extend(self, channel: int, until: float) -> None:
+        """The daemon allows this member to stay active until that time."""
         if channel == self._active_on:
             self._until = max(self._until, until)
 
     def check_active(self) -> bool:
-        """Stands down if its time has run out, so that the application gets the event."""
+        """As `active`, but also stands down if the time has run out, which queues the event."""
         if self._active_on and self.ended is None and not self.active:
             self._stand_down("it was silent, or could not hear its daemon in time")
             self._renew()
@@ -115,24 +134,24 @@ class StandbyMember:
 
     def handle_tick(self) -> None:
         self.check_active()
-        if self._core.clock() >= self._mark_at:
+        if self._connection.clock() >= self._mark_at:
             self._mark_unattended()
 
     def create(
         self, key: bytes, attributes: Mapping[str, Any], status: int
     ) -> tuple[OwnedState, Pending]:
-        """The application's `create()`, which replaces every version that it can know of."""
+        """The application's `create()`. The new version replaces all that it has been told of."""
         tag = key.partition(b".")[2].decode()
         is_undecided = tag in self._unreported
-        parents = [] if is_undecided else list(self._rivals.get(tag, ()))
+        parents = [] if is_undecided else list(self._conflicting.get(tag, ()))
         own = self._own_version(tag)
-        parents += [own] if own else self._shown_version(tag)
-        its_history = self._ownership.new_branch([one.history for one in parents], 1)
+        parents += [own] if own else self._viewed_version(tag)
+        version_history = self._ownership.new_branch([one.history for one in parents], 1)
         status = kinds.CONFLICT if is_undecided else status
-        owned, pending = self._ownership.add(key, attributes, status, its_history)
+        owned, pending = self._ownership.add(key, attributes, status, version_history)
         owned.before_write = self._before_write
         if not is_undecided:
-            self._rivals.pop(tag, None)
+            self._conflicting.pop(tag, None)
         return owned, pending
 
     def _before_write(self, owned: OwnedState) -> None:
@@ -140,7 +159,10 @@ class StandbyMember:
             return
         # A write that was made without knowing of the conflict does not settle it.
         if owned.status == kinds.CONFLICT and (owned.tag not in self._unreported or self.ended):
-            parents = [*(one.history for one in self._rivals.pop(owned.tag, ())), owned.history]
+            parents = [
+                *(one.history for one in self._conflicting.pop(owned.tag, ())),
+                owned.history,
+            ]
             owned.create(owned.attributes, kinds.MARKED, self._ownership.new_branch(parents, 1))
             self._ownership.await_epoch(owned)
 
@@ -152,7 +174,7 @@ class StandbyMember:
                 self._take_over(event)
             elif isinstance(event, StandBy):
                 self._stand_down(event.reason, event.is_handover)
-                self._core.outbox.add(kinds.ROLE, b"", self.watch.channel)
+                self._connection.outbox.add(kinds.ROLE, b"", self.watch.channel)
             elif isinstance(event, Unmerged) and self.check_active():
                 self._merge(event.tag, [event.version])
             elif isinstance(event, Unmerged):
@@ -166,30 +188,32 @@ class StandbyMember:
                 self._ownership.displaced.pop(self._prefix + event.tag.encode(), None)
             elif isinstance(event, Created | Live | Stale):
                 self._note(event)
-        if self._has_news:
-            self._tell_active()
+        if self._active_event_due:
+            self._queue_active()
 
     def _note(self, event: Created | Live | Stale) -> None:
         if isinstance(event, Stale) and event.reason != _MARKED:
-            self._live_until[event.tag] = self._core.clock()
+            self._live_until[event.tag] = self._connection.clock()
         else:
             self._live_until.pop(event.tag, None)
         if self._active_on and self._lacks(event.tag):  # Another was active beyond a partition.
             claim = kinds.unpack_claim(self.watch.view.shown[event.tag].claim)
-            self._was_rivalled |= claim.session != self._core.session
+            self._saw_other_active |= claim.session != self._connection.session
             self._renew()
 
     def _renew(self) -> None:
+        """Ask the daemon to state this member's role again."""
         if not self._renewing:
             self._renewing = True
-            self._core.outbox.add(kinds.ROLE, kinds.RENEW, self.watch.channel)
+            self._connection.outbox.add(kinds.ROLE, kinds.RENEW, self.watch.channel)
 
     def _lacks(self, tag: str) -> bool:
-        shown = self.watch.view.shown[tag]
-        claim = kinds.unpack_claim(shown.claim)
+        """Whether an object in the view still has to be taken over."""
+        viewed = self.watch.view.shown[tag]
+        claim = kinds.unpack_claim(viewed.claim)
         owned = self._ownership.owned.get(self._prefix + tag.encode())
-        if claim.session == self._core.session:
-            return owned is None and shown.stale  # If it is live, its deletion is on the way.
+        if claim.session == self._connection.session:
+            return owned is None and viewed.stale  # If it is live, its deletion is on the way.
         return owned is None or 0 < owned.epoch <= claim.epoch
 
     # Taking over, and merging.
@@ -197,12 +221,14 @@ class StandbyMember:
     def _take_over(self, order: Activate) -> None:
         unmerged, self._unmerged, self._renewing = self._unmerged, {}, False
         self._is_doubted |= order.is_doubted
-        if self._core.has_passed(order.until):  # This process was stopped, and the order is old.
+        if self._lease.has_passed(order.until):  # This process was stopped, and the order is old.
             self.check_active()
             self._renew()
             return
-        self._has_news |= self._was_rivalled or not self._active_on or order.term != self._term
-        self._active_on, self._was_rivalled = self.watch.channel, False
+        self._active_event_due |= (
+            self._saw_other_active or not self._active_on or order.term != self._term
+        )
+        self._active_on, self._saw_other_active = self.watch.channel, False
         self._term, self._until, self._mark_at = order.term, order.until, _NEVER
         lacking = [tag for tag in self.watch.view.shown if self._lacks(tag)]
         for owned in self._owned():
@@ -218,52 +244,57 @@ class StandbyMember:
                     self._ownership.await_epoch(owned)
 
     def _merge(self, tag: str, incoming: list[Version]) -> None:
-        key, own, rivals = (
+        key, own, conflicting = (
             self._prefix + tag.encode(),
             self._own_version(tag),
-            self._rivals.get(tag, []),
+            self._conflicting.get(tag, []),
         )
         is_lacking = tag in self.watch.view.shown and self._lacks(tag)
-        shown = self._shown_version(tag) if is_lacking else []
-        if shown and not (own and history.are_related(own.history, shown[0].history)):
+        viewed = self._viewed_version(tag) if is_lacking else []
+        if viewed and not (own and history.are_related(own.history, viewed[0].history)):
             own = None  # The tag has been created anew since.
-        known = [*shown, *([own] if own else []), *rivals]
+        known = [*viewed, *([own] if own else []), *conflicting]
         versions = latest([*known, *incoming])
-        if rivals and not is_lacking and key in self._ownership.owned and versions == latest(known):
+        if (
+            conflicting
+            and not is_lacking
+            and key in self._ownership.owned
+            and versions == latest(known)
+        ):
             return  # The same conflict, once more.
         versions.sort(key=lambda one: one.attributes is None)
         try:
             self._adopt(tag, versions, self._status_for(tag, is_lacking, bool(incoming)))
         except ValueError as error:  # Another client library wrote it.
-            self._core.warnings.append(f"{tag} cannot be taken over: {error}")
-        self._has_news |= is_lacking or versions != [own]
+            self._connection.warnings.append(f"{tag} cannot be taken over: {error}")
+        self._active_event_due |= is_lacking or versions != [own]
 
     def _adopt(self, tag: str, versions: list[Version], status: int) -> None:
         """Claim the object with the first of these versions, of which none includes another."""
         key, first, ownership = self._prefix + tag.encode(), versions[0], self._ownership
         if len(distinct_values(versions)) > 1:
-            status, self._rivals[tag] = kinds.CONFLICT, versions[1:]
-            its_history = ownership.new_branch([first.history], 0)
+            status, self._conflicting[tag] = kinds.CONFLICT, versions[1:]
+            version_history = ownership.new_branch([first.history], 0)
             self._unreported.add(tag)
-            self._core.warnings.append(
+            self._connection.warnings.append(
                 f"{tag} was written on both sides of a partition, and is stale until it is written "
                 "again: see Active.conflicts"
             )
         else:
-            self._rivals.pop(tag, None)
+            self._conflicting.pop(tag, None)
             parents = [one.history for one in reversed(versions)]
-            its_history = ownership.new_branch(parents, int(len(versions) > 1))
+            version_history = ownership.new_branch(parents, int(len(versions) > 1))
         if first.attributes is None:
-            ownership.delete_version(key, its_history)
+            ownership.delete_version(key, version_history)
         elif owned := ownership.owned.get(key):  # The application's handle stays valid.
-            owned.create(first.attributes, status, its_history)
+            owned.create(first.attributes, status, version_history)
             ownership.await_epoch(owned)
         else:
-            owned, _ = ownership.add(key, first.attributes, status, its_history)
+            owned, _ = ownership.add(key, first.attributes, status, version_history)
             owned.before_write = self._before_write
 
     def _status_for(self, tag: str, is_lacking: bool, is_merged: bool) -> int:
-        """Values that nobody has vouched for lately stay stale until the application writes."""
+        """Values that were not live until recently stay stale until the application writes."""
         if self._is_doubted:
             return kinds.MARKED
         if not is_lacking:
@@ -274,7 +305,7 @@ class StandbyMember:
         if tag not in self._live_until:
             return kinds.MARKED
         # A version to merge shows that another member has looked after it until now.
-        is_recent = self._core.clock() - self._live_until[tag] < 2 * self._core.lease_s
+        is_recent = self._connection.clock() - self._live_until[tag] < 2 * self._lease.lease_s
         return kinds.LIVE if is_recent or is_merged else kinds.MARKED
 
     def _own_version(self, tag: str) -> Version | None:
@@ -284,27 +315,27 @@ class StandbyMember:
         deletion = self._ownership.deletions.get(key)
         return Version(deletion.history, None) if deletion else None
 
-    def _shown_version(self, tag: str) -> list[Version]:
-        shown = self.watch.view.shown.get(tag)
-        return [Version(shown.history, shown.copy_attributes())] if shown else []
+    def _viewed_version(self, tag: str) -> list[Version]:
+        viewed = self.watch.view.shown.get(tag)
+        return [Version(viewed.history, viewed.copy_attributes())] if viewed else []
 
     # Standing down, and telling the application.
 
     def _stand_down(self, reason: str, is_handover: bool = False) -> None:
-        if self._has_news:
-            self._tell_active()
+        if self._active_event_due:
+            self._queue_active()
         was_active, self._active_on, self._renewing = self._active_on, 0, False
         if was_active:
             for owned in self._owned():
                 owned.ended = _STOOD_DOWN
-            self._mark_at = self._core.clock() + self._core.lease_s * _HANDOVER
+            self._mark_at = self._connection.clock() + self._lease.lease_s * _HANDOVER
             if not is_handover:
                 self._mark_unattended()
-        if was_active or not self._told:
-            self._tell(Standby(reason))
+        if was_active or not self._has_had_event:
+            self._queue_event(Standby(reason))
 
     def _mark_unattended(self) -> None:
-        """Another member may be writing them, out of this host's hearing."""
+        """Turn the objects stale: a member that this host cannot hear may be writing them."""
         self._mark_at = _NEVER
         for owned in self._owned():
             if owned.status == kinds.LIVE:
@@ -313,23 +344,23 @@ class StandbyMember:
     def _owned(self) -> list[OwnedState]:
         return [one for key, one in self._ownership.owned.items() if self.governs(key)]
 
-    def _tell_active(self) -> None:
-        self._has_news, objects = False, {owned.tag: owned for owned in self._owned()}
-        self._rivals = {
-            tag: rivals
-            for tag, rivals in self._rivals.items()
+    def _queue_active(self) -> None:
+        self._active_event_due, objects = False, {owned.tag: owned for owned in self._owned()}
+        self._conflicting = {
+            tag: conflicting
+            for tag, conflicting in self._conflicting.items()
             if tag in objects and objects[tag].status == kinds.CONFLICT
         }
-        self._unreported &= self._rivals.keys()
+        self._unreported &= self._conflicting.keys()
         conflicts = {}
-        for tag, rivals in self._rivals.items():
-            values = distinct_values([Version(b"", objects[tag].attributes), *rivals])
+        for tag, conflicting in self._conflicting.items():
+            values = distinct_values([Version(b"", objects[tag].attributes), *conflicting])
             conflicts[tag] = [one and copied(one) for one in values]
         handles = {tag: self._handle_for(owned) for tag, owned in objects.items()}
-        self._tell(Active(handles, self._term, conflicts))
+        self._queue_event(Active(handles, self._term, conflicts))
 
-    def _tell(self, event: Active[Any] | Standby) -> None:
-        self._told = True
+    def _queue_event(self, event: Active[Any] | Standby) -> None:
+        self._has_had_event = True
         self._events.append(event)
         if len(self._events) > _UNREAD_EVENTS:  # Each Active has all that the earlier ones had.
             self._events.popleft()

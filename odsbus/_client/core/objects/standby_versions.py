@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from odsbus._client.core.objects.view import form_of
+from odsbus._client.core.objects.view import comparable_form
 from odsbus._protocol import contexts, history, kinds
 from odsbus._protocol.records import Cursor
 
 
 class Version(NamedTuple):
+    """The state of a group's object, with the writes that led to it."""
+
     history: bytes
     attributes: dict[str, Any] | None  # None for a deletion.
 
@@ -21,12 +23,16 @@ class Unmerged(NamedTuple):
 
 
 class Activate(NamedTuple):
+    """The daemon's order to take over the group's objects."""
+
     term: int
     until: float  # On the daemon's clock.
     is_doubted: bool  # The member has missed some of its predecessor's changes.
 
 
 class StandBy(NamedTuple):
+    """The daemon's order to stop acting for the group."""
+
     reason: str
     is_handover: bool  # Another member is about to take the objects over.
 
@@ -42,7 +48,7 @@ def read_for_member(record: Cursor) -> Unmerged | Activate | StandBy:
 
 
 def latest(versions: Iterable[Version]) -> list[Version]:
-    """Those that no other one includes. Of two that include each other, the first."""
+    """The versions that no other includes. Of two that include each other, the first is kept."""
     kept: list[Version] = []
     for version in versions:
         if not any(history.includes(one.history, version.history) for one in kept):
@@ -54,5 +60,7 @@ def latest(versions: Iterable[Version]) -> list[Version]:
 def distinct_values(versions: Iterable[Version]) -> list[dict[str, Any] | None]:
     by_form: dict[object, dict[str, Any] | None] = {}
     for _, attributes in versions:
-        by_form.setdefault(form_of(attributes and dict(sorted(attributes.items()))), attributes)
+        by_form.setdefault(
+            comparable_form(attributes and dict(sorted(attributes.items()))), attributes
+        )
     return list(by_form.values())

@@ -1,4 +1,4 @@
-"""What one watch shows, and the event that takes it from there to what the daemon now says."""
+"""The objects that one watch shows, and the events that bring them in line with the daemon's."""
 
 from collections import deque
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
@@ -18,19 +18,23 @@ RememberedObjects = Mapping[str, tuple[bytes, dict[str, Any]]]  # By tag: claim 
 
 
 class ViewEntry(AttributeStore):
+    """One object in a view. `confirmed` is the view's sequence number at its last full state."""
+
     __slots__ = ("claim", "confirmed", "history", "is_overdue", "stale")
 
-    def __init__(self, attributes: dict[str, Any], claim: bytes, stale: bool, turn: int) -> None:
+    def __init__(
+        self, attributes: dict[str, Any], claim: bytes, stale: bool, sequence: int
+    ) -> None:
         super().__init__(attributes)
         self.claim = claim
         self.stale = stale
         self.is_overdue = False  # It is stale by the clock alone: the daemon has not said so.
-        self.confirmed = turn
+        self.confirmed = sequence
         self.history = b""  # Kept only for a member of a standby group.
 
 
 class View:
-    """Changes only as an event is handed out."""
+    """The objects as the application knows them: they change only when an event is handed out."""
 
     def __init__(self) -> None:
         self.shown: dict[str, ViewEntry] = {}
@@ -38,48 +42,49 @@ class View:
         self.missing: list[str] = []
         self.is_complete = False  # No missing host is known to have objects in its domain.
         self.overdue: dict[int, int] = {}  # The owners and hosts that are a lease behind.
-        # Events to hand out first. A tag stands for whatever `overdue` then means for that object.
+        # Events to hand out before the next record. A bare tag becomes Stale, Live or nothing,
+        # depending on `overdue` at that time.
         self.owed: deque[Stale | Changed | Synced | str] = deque()
-        self.broken_at = -1  # Objects that were confirmed up to this turn may have changed since.
-        self._turn = 0
+        self.broken_at = -1  # Objects confirmed up to this sequence number may have changed since.
+        self._sequence = 0
         # By overdue object: attributes that it no longer has, and that are None until it is live.
         self._removed: dict[str, set[str]] = {}
 
     def seeds(self) -> list[tuple[str, bytes]]:
-        """Tags and claims, longest unconfirmed first: a slow watch then gets to each in turn."""
+        """Tags and claims, longest unconfirmed first, so that even a slow watch refreshes each."""
         ordered = sorted(self.shown.items(), key=lambda item: item[1].confirmed)
-        return [(tag, shown.claim[: kinds.CLAIM_BYTES]) for tag, shown in ordered]
+        return [(tag, entry.claim[: kinds.CLAIM_BYTES]) for tag, entry in ordered]
 
     def remember(self, objects: RememberedObjects) -> None:
-        """Start from what was shown elsewhere, or before: all of it stale."""
+        """Start with the objects of an earlier watch, all stale."""
         for tag, (claim, attributes) in objects.items():
             if len(claim) != kinds.CLAIM_BYTES:
                 raise ValueError(f"the claim of {tag!r} is not one that a watch has given")
-            self.shown[tag] = ViewEntry(copied(attributes), claim, True, self._turn)
+            self.shown[tag] = ViewEntry(copied(attributes), claim, True, self._sequence)
 
     def is_confirmed_live(self, tag: str) -> bool:
-        shown = self.shown.get(tag)
-        return shown is not None and not shown.stale and shown.confirmed > self.broken_at
+        entry = self.shown.get(tag)
+        return entry is not None and not entry.stale and entry.confirmed > self.broken_at
 
-    def break_off(self) -> None:
+    def mark_unconfirmed(self) -> None:
         """Events were dropped, so each object is in doubt until the daemon has sent it again."""
-        self.broken_at, self.synced = self._turn, False
+        self.broken_at, self.synced = self._sequence, False
 
     def end(self) -> None:
-        """Nothing keeps it current any more."""
+        """The watch has ended, so all its objects are stale."""
         self.synced = False
         self.owed.clear()
-        for shown in self.shown.values():
-            shown.stale = True
+        for entry in self.shown.values():
+            entry.stale = True
 
-    def owe_staleness(self, status: int) -> None:
-        self.owe_stale(kinds.reason(status))
+    def queue_stale_by_status(self, status: int) -> None:
+        self.queue_stale(kinds.reason(status))
 
-    def owe_stale(self, why: str) -> None:
+    def queue_stale(self, why: str) -> None:
         self.owed.clear()  # The watch is opened anew, and gets any change that it lacks.
-        self.owed.extend(Stale(tag, why) for tag, shown in self.shown.items() if not shown.stale)
+        self.owed.extend(Stale(tag, why) for tag, entry in self.shown.items() if not entry.stale)
 
-    def owe_synced(self) -> None:
+    def queue_synced(self) -> None:
         if self.synced:
             self.owed.append(Synced(list(self.missing)))
 
@@ -89,25 +94,25 @@ class View:
             self.overdue.update(overdue)
             self.owed.extend(
                 tag
-                for tag, shown in self.shown.items()
-                if (shown.is_overdue or not shown.stale)
-                and not changed.isdisjoint(owner_ids(shown.claim))
+                for tag, entry in self.shown.items()
+                if (entry.is_overdue or not entry.stale)
+                and not changed.isdisjoint(owner_ids(entry.claim))
             )
 
-    def pop_owed(self) -> WatchEvent | None:
+    def pop_queued(self) -> WatchEvent | None:
         event = self.owed.popleft()
         if isinstance(event, Synced):
             return event if self.synced else None
         if isinstance(event, str):
             return self._apply_overdue(event)
-        if (shown := self.shown.get(event.tag)) is None:
+        if (entry := self.shown.get(event.tag)) is None:
             return None
         if isinstance(event, Changed):
-            shown.attributes.update(copied(event.attributes))
-        elif shown.stale:
+            entry.attributes.update(copied(event.attributes))
+        elif entry.stale:
             return None
         else:
-            shown.stale = True
+            entry.stale = True
         return event
 
     def apply_synced(self, missing: list[str], is_complete: bool) -> Synced:
@@ -116,35 +121,35 @@ class View:
         return Synced(missing)
 
     def apply_status(self, tag: str, claim: bytes) -> WatchEvent | None:
-        shown, status = self.shown.get(tag), claim[_STATUS]
-        if shown is None:
+        entry, status = self.shown.get(tag), claim[_STATUS]
+        if entry is None:
             return None
         self._removed.pop(tag, None)
         if status >= kinds.DELETED:
             del self.shown[tag]
             return Deleted(tag, kinds.reason(status))
-        shown.is_overdue = False
-        if shown.stale:
+        entry.is_overdue = False
+        if entry.stale:
             return None
-        shown.stale = True
+        entry.stale = True
         return Stale(tag, kinds.reason(status))
 
     def apply_state(self, tag: str, claim: bytes, attributes: dict[str, Any]) -> WatchEvent | None:
         status = claim[_STATUS] or self._overdue_status(claim)
         stale, is_overdue = status != kinds.LIVE, status != claim[_STATUS]
         old = self.shown.get(tag)
-        self._turn += 1
+        self._sequence += 1
         self._removed.pop(tag, None)
         if old and is_overdue:
             self._removed[tag] = old.attributes.keys() - attributes.keys()
         if old is None:
-            self.shown[tag] = new = ViewEntry(copied(attributes), claim, stale, self._turn)
+            self.shown[tag] = new = ViewEntry(copied(attributes), claim, stale, self._sequence)
             new.is_overdue = is_overdue
             return Created(tag, attributes, stale)
         if not stale and (old.stale or old.claim[_OWNERSHIP] != claim[_OWNERSHIP]):
-            self.shown[tag] = ViewEntry(copied(attributes), claim, False, self._turn)
+            self.shown[tag] = ViewEntry(copied(attributes), claim, False, self._sequence)
             return Live(tag, attributes)
-        # A stale copy under an older claim, which another host may still hold, is old news.
+        # Ignore the values of a stale copy with an older claim, which another host may still hold.
         if not (stale and not is_overdue and _rank(claim) < _rank(old.claim)):
             old.claim = claim
             if changes := _differences(old.attributes, attributes):
@@ -152,8 +157,8 @@ class View:
         if stale and not old.stale:
             self.owed.appendleft(Stale(tag, kinds.reason(status)))
         old.is_overdue = is_overdue
-        event = self.pop_owed() if self.owed else None
-        old.confirmed = self._turn
+        event = self.pop_queued() if self.owed else None
+        old.confirmed = self._sequence
         return event
 
     def note_change(self, tag: str, attributes: dict[str, Any]) -> None:
@@ -167,17 +172,17 @@ class View:
         return self.overdue.get(host) or self.overdue.get(session, kinds.LIVE)
 
     def _apply_overdue(self, tag: str) -> Stale | Live | None:
-        if (shown := self.shown.get(tag)) is None:
+        if (entry := self.shown.get(tag)) is None:
             return None
-        status = self._overdue_status(shown.claim)
-        if status and not shown.stale:
-            shown.stale = shown.is_overdue = True
+        status = self._overdue_status(entry.claim)
+        if status and not entry.stale:
+            entry.stale = entry.is_overdue = True
             return Stale(tag, kinds.reason(status))
-        if not status and shown.is_overdue and shown.confirmed > self.broken_at:
+        if not status and entry.is_overdue and entry.confirmed > self.broken_at:
             for name in self._removed.pop(tag, ()):
-                del shown.attributes[name]
-            shown.stale = shown.is_overdue = False
-            return Live(tag, shown.copy_attributes())
+                del entry.attributes[name]
+            entry.stale = entry.is_overdue = False
+            return Live(tag, entry.copy_attributes())
         return None
 
 
@@ -186,18 +191,18 @@ def _rank(claim: bytes) -> tuple[int, ...]:
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    if form_of(old) == form_of(new):
+    if comparable_form(old) == comparable_form(new):
         return {}
     changes = {name: None for name in old if name not in new and old[name] is not None}
     return changes | {
         name: value
         for name, value in new.items()
-        if name not in old or form_of(old[name]) != form_of(value)
+        if name not in old or comparable_form(old[name]) != comparable_form(value)
     }
 
 
-def form_of(value: object) -> bytes | str:
-    """By this, 1 differs from True and 1.0, and NaN does not differ from NaN."""
+def comparable_form(value: object) -> bytes | str:
+    """A form for comparing values, in which 1 differs from True and 1.0, and NaN equals NaN."""
     try:
         return encode(value)
     except ValueError:  # Such as an `unsigned long long` over 63 bits.
@@ -210,17 +215,17 @@ class Objects(Mapping[str, ObjectState]):
     def __init__(
         self, view: View, staleness_test: Callable[[], Callable[[ViewEntry], bool]]
     ) -> None:
-        self._shown = view.shown
+        self._entries = view.shown
         self._staleness_test = staleness_test
 
     def __getitem__(self, tag: str) -> ObjectState:
-        return _state_of(self._staleness_test(), self._shown[tag])
+        return _state_of(self._staleness_test(), self._entries[tag])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._shown))
+        return iter(list(self._entries))
 
     def __len__(self) -> int:
-        return len(self._shown)
+        return len(self._entries)
 
     def __repr__(self) -> str:
         return repr(self._copy())
@@ -233,9 +238,9 @@ class Objects(Mapping[str, ObjectState]):
 
     def _copy(self) -> dict[str, ObjectState]:
         is_stale = self._staleness_test()
-        return {tag: _state_of(is_stale, one) for tag, one in self._shown.copy().items()}
+        return {tag: _state_of(is_stale, one) for tag, one in self._entries.copy().items()}
 
 
-def _state_of(is_stale: Callable[[ViewEntry], bool], shown: ViewEntry) -> ObjectState:
-    stale = is_stale(shown)  # First: the values can only become newer meanwhile.
-    return ObjectState(shown.copy_attributes(), stale)
+def _state_of(is_stale: Callable[[ViewEntry], bool], entry: ViewEntry) -> ObjectState:
+    stale = is_stale(entry)  # First: the values can only become newer meanwhile.
+    return ObjectState(entry.copy_attributes(), stale)

@@ -1,0 +1,70 @@
+"""The state of the connection that every part of the client's core needs."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+
+from odsbus._client.core.outbox import Outbox
+from odsbus._errors import Closed, Refused
+from odsbus._protocol.frames import control
+
+_REFUSALS_PER_PING = 50
+
+
+class DaemonConnection:
+    """Who this client is, whether it is connected, and what it has yet to write.
+
+    It lasts from `connect()` to `close()`, across restarts of the daemon.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        session: int,
+        clock: Callable[[], float],
+        buffer_bytes: int,
+        keeps_types: bool,
+    ) -> None:
+        self.name = name
+        self.session = session
+        self.clock = clock
+        self.keeps_types = keeps_types  # Values with an IDL type arrive as `IdlValue`.
+        self.outbox = Outbox(buffer_bytes, self._refuse)
+        self.controls: list[bytes] = []  # Control frames, which are written before any data.
+        # Requests, flushes, calls, commits and channels share one series of numbers.
+        self.new_id = itertools.count(1).__next__
+        # Runs an event's `ack()` or `confirm()`. A driver replaces it, to lock and to write.
+        self.perform: Callable[..., None] = lambda action, *arguments: action(*arguments)
+        self.warnings: deque[str] = deque(maxlen=100)  # For the driver to log.
+        self.has_socket = False  # True from `hello` on, and so before `connected` is.
+        self.closed: str | None = None  # The reason, once the connection is closed for good.
+        self.refusals_since_ping = 0
+
+    @property
+    def connected(self) -> bool:
+        """Whether the daemon has welcomed this client on the present socket."""
+        return bool(self.outbox.connected)
+
+    def check_not_closed(self) -> None:
+        if self.outbox.closed:
+            raise Closed(self.closed or "the connection to the bus is closing")
+
+    def check_open(self) -> None:
+        self.check_not_closed()
+        if self.outbox.denied:
+            raise Refused(self.outbox.denied)
+
+    def has_room(self) -> bool | None:
+        """A condition to wait on: a record would go to the daemon now, or raise Closed."""
+        outbox = self.outbox
+        return True if outbox.closed or (outbox.connected and not outbox.full) else None
+
+    def send_control(self, op: str, **fields: object) -> None:
+        self.controls.append(control(op, **fields))
+
+    def _refuse(self, subject: bytes) -> Refused:
+        """The error for a subject that no rule permits. The daemon is told, to report it."""
+        if self.connected and self.refusals_since_ping < _REFUSALS_PER_PING:
+            self.refusals_since_ping += 1
+            self.send_control("refused", subject=subject.decode())
+        return Refused(f"no rule lets {self.name} publish on {subject.decode()}")

@@ -1,0 +1,368 @@
+"""The inbox of a watch, which applies each record to the watch's view as it is read."""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.libc.math import INFINITY
+from cython.cimports.odsbus._client.core.inbox import Inbox, fill_slot
+from cython.cimports.odsbus._client.core.objects.freshness import FreshnessReport
+from cython.cimports.odsbus._protocol.records import Cursor, cursor_on
+from cython.cimports.odsbus._protocol.values.attributes import AttributeStore
+from cython.cimports.odsbus._protocol.values.copies import copied_value
+
+from odsbus._client.core.calls.answers import confirmation
+from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.inbox import DAEMON_LOST
+from odsbus._client.core.objects.freshness import RecentReports
+from odsbus._client.core.objects.standby_versions import read_for_member
+from odsbus._client.core.objects.view import View, ViewEntry
+from odsbus._errors import DecodeError
+from odsbus._events import Changed, Gap, attach
+from odsbus._protocol import frames, kinds
+
+_SET = cython.declare(cython.int, kinds.SET)
+_UPDATE = cython.declare(cython.int, kinds.UPDATE)
+_CREATE = cython.declare(cython.int, kinds.CREATE)
+_STATE = cython.declare(cython.int, kinds.STATE)
+_STATUS = cython.declare(cython.int, kinds.STATUS)
+_HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.EVENTS_HEADER.size)
+_CHANGED = cython.declare(type, Changed)
+_CHANGED_SLOTS = cython.declare(tuple, tuple([vars(Changed)[name] for name in Changed.__slots__]))
+
+
+@cython.final
+@cython.cclass
+class WatchInbox(Inbox):
+    """Turns a watch's records into events, and decides how fresh the view is.
+
+    After a gap it reopens its channel with the claims in its view, so that the daemon sends only
+    the difference.
+
+    The view is as fresh as the last report that came before the oldest unread change. Frames that
+    only add objects do not count, because no value in the view is outdated by them.
+    """
+
+    view = cython.declare(object, visibility="readonly")
+    # The daemon was lost. The channel is reopened only when the application has read up to there.
+    broken = cython.declare(cython.bint, visibility="readonly")
+    # While the daemon holds events back for lack of credit: the last report before those.
+    held_report = cython.declare(FreshnessReport, visibility="public")
+    _entries: dict[str, ViewEntry]
+    _reports: Any
+    _reopen_channel: Any
+    _queued: Any
+    _overdue: dict[int, int]
+    _max_age_s: cython.double
+    _max_age_is_lease: cython.bint  # The default.
+    _interrupted: cython.bint
+    _was_doubted: cython.bint  # The view was read as out of date, and no event has said so.
+    _has_whole_keys: cython.bint
+    _is_member: cython.bint
+    _stale_sent_on: object  # A channel.
+    # For each unread frame: the report before it, and its time. All additions come first.
+    _additions: Any
+    _changes: Any
+    _added_tags: set[str]
+    _is_in_frame: cython.bint
+
+    def __init__(
+        self,
+        connection: DaemonConnection,
+        spec: dict[str, Any],
+        max_age_s: float,
+        reports: RecentReports,
+        reopen_channel: Callable[[Any, bool], None],
+    ) -> None:
+        Inbox.__init__(self, connection, spec)
+        self._reports = reports
+        self._reopen_channel = reopen_channel
+        self.view = View()
+        self._entries = self.view.shown
+        self._queued = self.view.owed
+        self._overdue = self.view.overdue
+        self._max_age_s = max_age_s
+        self._max_age_is_lease = spec["max_age"] == "lease"
+        self._is_member = "group" in spec
+        self._has_whole_keys = "keeps" in spec
+        self._additions, self._changes, self._added_tags = deque(), deque(), set()
+
+    def has_input(self) -> bool:
+        return len(self._queued) > 0 or Inbox.has_input(self)
+
+    def handle_chunk(self, sent_at: float, body: bytes) -> None:
+        is_addition: cython.bint = not self._changes and self._only_adds(body)
+        (self._additions if is_addition else self._changes).append((self._latest(), sent_at))
+        Inbox.handle_chunk(self, sent_at, body)
+
+    def handle_lost(self) -> None:
+        self.broken = True
+        if not self._chunks or self._chunks[-1] is not None:
+            self._changes.append((self._latest(), INFINITY))
+        self.held_report = None
+        Inbox.handle_lost(self)
+
+    def handle_clock(self) -> bool:
+        """Queue the events that the reports now call for. Returns whether any are queued."""
+        self._update_overdue(self._clock())
+        self._queue_synced_if_doubted()
+        if self._queued and self.on_ready is not None:
+            self.on_ready()
+        return len(self._queued) > 0
+
+    def pop(self) -> Any:
+        if self._interrupted and self.ended is None:
+            self._interrupted = False
+            return self._reopen("reading an event was interrupted", False)
+        self._interrupted = True  # It stays set if Ctrl-C strikes with an event half applied.
+        event = self._next_event()
+        self._interrupted = False
+        return event
+
+    def end(self, error: Exception) -> None:
+        Inbox.end(self, error)
+        self.view.end()
+
+    def give_up_waiting(self) -> bool:
+        """Turn the objects stale if this watch fell behind, and their new state has not come."""
+        if not self.is_catching_up or self._chunk_channel == self.channel or self.has_input():
+            return False
+        self.view.queue_stale_by_status(kinds.TOO_SLOW)
+        if self.on_ready is not None:
+            self.on_ready()
+        return True
+
+    # Any thread may call these, without a lock. Call them before reading the view.
+
+    def staleness_test(self) -> Callable[[ViewEntry], bool]:
+        report: FreshnessReport = self._in_effect()
+        now: cython.double = self._clock()
+        has_expired: cython.bint = now >= report.expires_at
+        self._was_doubted |= has_expired
+        confirmed_after = self.view.broken_at
+        return lambda entry: (
+            has_expired
+            or entry.stale
+            or entry.confirmed <= confirmed_after
+            or not report.vouches_for_owner(entry.claim, now)
+        )
+
+    def report_in_effect(self) -> FreshnessReport:
+        """The report that says how fresh the events handed out so far are."""
+        return self._in_effect()
+
+    def is_synced(self) -> bool:
+        report: FreshnessReport = self._additions[0][0] if self._additions else self._in_effect()
+        if not (self.view.synced and self.view.is_complete):
+            return False
+        is_fresh = report.vouches_for_domain(self.spec["domain"], self._clock())
+        self._was_doubted |= not is_fresh
+        return is_fresh
+
+    @cython.cfunc
+    def _latest(self) -> FreshnessReport:
+        latest: FreshnessReport = (
+            self._reports.latest if self.held_report is None else self.held_report
+        )
+        return latest
+
+    @cython.cfunc
+    def _in_effect(self) -> FreshnessReport:
+        report: FreshnessReport = self._changes[0][0] if self._changes else self._latest()
+        return report
+
+    @cython.cfunc
+    def _only_adds(self, body: bytes) -> cython.bint:
+        record: Cursor = cursor_on(body, _HEADER_BYTES)
+        try:
+            while record.next():
+                if record.kind in (_CREATE, _STATE):
+                    tag = self._tag(record)
+                    if tag in self._added_tags or self.view.is_confirmed_live(tag):
+                        return False
+                    self._added_tags.add(tag)
+                elif record.kind != kinds.SYNCED:
+                    return False
+        except DecodeError:
+            return False
+        return True
+
+    @cython.cfunc
+    def _next_event(self) -> object:
+        if self._changes or self._overdue:
+            now: cython.double = self._clock()
+            if self._is_too_slow(now):
+                return self._reopen("this watch fell too far behind", True)
+            self._update_overdue(now)
+        while self._queued:
+            if (event := self.view.pop_queued()) is not None:
+                return event
+        event = self._pop()
+        if self._cursor is not None and self._cursor.is_on_last():
+            self._cursor = None
+        if self._cursor is None and self._is_in_frame:
+            self._finish_frame()
+        if event is None and self._queued:
+            return self._next_event()
+        return event
+
+    @cython.cfunc
+    def _is_too_slow(self, now: cython.double) -> cython.bint:
+        if not self._changes:
+            return False
+        report: FreshnessReport
+        sent_at: cython.double
+        report, sent_at = self._changes[0]
+        if sent_at == INFINITY:  # It marks the loss of the daemon, which reopens the watch anyway.
+            return False
+        return now - sent_at > self._max_age_s or (self._max_age_is_lease and now >= report.due_at)
+
+    @cython.cfunc
+    def _update_overdue(self, now: cython.double) -> cython.int:
+        report: FreshnessReport = self._in_effect()
+        if self._changes and not self._max_age_is_lease:
+            # A watch that is allowed to lag gets the events that it would have got in time.
+            now = self._changes[0][1]
+        if (self._overdue or now >= report.first_due_at) and now < report.due_at:
+            self.view.follow_overdue(report.overdue(now, self._overdue))
+        return 0
+
+    @cython.cfunc
+    def _start(self, chunk: Any) -> None:
+        if self._is_in_frame:
+            self._finish_frame()
+        self._is_in_frame = True
+        Inbox._start(self, chunk)
+
+    @cython.cfunc
+    def _finish_frame(self) -> cython.int:
+        self._is_in_frame = False
+        (self._additions or self._changes).popleft()
+        if self._added_tags and not self._additions:
+            self._added_tags.clear()
+        if self.is_catching_up and self._chunk_channel == self.channel:  # The daemon paces it.
+            self._send_credit()
+            self._read_records = self._read_bytes = 0
+        if self._overdue or self._changes:
+            self._update_overdue(self._clock())
+        if self._was_doubted:
+            self._queue_synced_if_doubted()
+        return 0
+
+    @cython.cfunc
+    def _queue_synced_if_doubted(self) -> cython.int:
+        """A display that has drawn the view as out of date needs an event to draw it again."""
+        if self._was_doubted and not (self._additions or self._changes or self._queued):
+            report: FreshnessReport = self._latest()
+            if report.vouches_for_domain(self.spec["domain"], self._clock()):
+                self._was_doubted = False
+                self.view.queue_synced()
+        return 0
+
+    @cython.cfunc
+    def _discard(self) -> None:
+        self.view.mark_unconfirmed()  # First, since the unread frames are what shows it to be old.
+        self._additions.clear()
+        self._changes.clear()
+        self._added_tags.clear()
+        self._is_in_frame, self.held_report = False, None
+        Inbox._discard(self)
+
+    @cython.cfunc
+    def _daemon_lost(self) -> object:
+        self.view.queue_stale_by_status(kinds.DAEMON_LOST)
+        return self._reopen(DAEMON_LOST, False)
+
+    @cython.cfunc
+    def _last_gap(self) -> object:
+        self.view.queue_stale("watch refused")
+        self._discard()
+        self.is_catching_up = False
+        return Gap(str(self._final_error))
+
+    @cython.cfunc
+    def _undecodable(self, reason: str) -> object:
+        return self._reopen(reason, False)
+
+    @cython.cfunc
+    def _reopen(self, reason: str, is_late: cython.bint) -> object:
+        if self._outages:
+            self.view.queue_stale_by_status(kinds.DAEMON_LOST)
+        elif self.is_catching_up and is_late:  # Too slow even for the current state.
+            self.view.queue_stale_by_status(kinds.TOO_SLOW)
+        self.is_catching_up = is_late
+        self._discard()
+        self.broken = False
+        self._reopen_channel(self, is_late)
+        return Gap(reason)
+
+    def _send_stale_objects(self) -> None:
+        """Seeds have no attributes, which the daemon needs to keep objects whose host is lost."""
+        for tag, entry in self._entries.items():
+            if entry.stale and self._connection.connected and self.channel:
+                kept = {"tag": tag, "claim": entry.claim, "attributes": entry.copy_attributes()}
+                with contextlib.suppress(ValueError):  # Another client library wrote the value.
+                    self._connection.send_control("keep", channel=self.channel, **kept)
+
+    @cython.cfunc
+    def _tag(self, record: Cursor) -> str:
+        return record.key().decode(errors="replace") if self._has_whole_keys else record.tag()
+
+    @cython.cfunc
+    def _read(self, record: Cursor) -> object:
+        kind: cython.int = record.kind
+        if kind in (_SET, _UPDATE):
+            return self._read_change(record)
+        if kind in (_CREATE, _STATE, _STATUS):
+            claim = record.context(kinds.CLAIM_CONTEXT)
+            if claim is None or len(claim) < kinds.CLAIM_BYTES:
+                raise DecodeError("a record lacks its claim")
+            if kind == _STATUS:
+                return self.view.apply_status(self._tag(record), claim)
+            self._update_overdue(self._clock())
+            tag = self._tag(record)
+            event = self.view.apply_state(tag, claim, record.attributes())
+            if self._is_member and self._entries[tag].claim is claim:
+                self._entries[tag].history = record.history()
+            return event
+        if kind == kinds.SYNCED:
+            self.is_catching_up = self._was_doubted = False
+            if self.spec.get("keeps") and self._stale_sent_on != self.channel:
+                self._stale_sent_on = self.channel
+                self._send_stale_objects()
+            return self.view.apply_synced(record.value(), record.subject() == kinds.COMPLETE)
+        if kind in (kinds.ROLE, kinds.UNMERGED):
+            return read_for_member(record) if self._is_member else None
+        if kind != kinds.GAP:
+            return None
+        if record.subject() == kinds.REOPEN:
+            return self._reopen(str(record.value()), False)
+        self.view.synced = False
+        return Gap(str(record.value()))
+
+    @cython.cfunc
+    def _read_change(self, record: Cursor) -> object:
+        tag = self._tag(record)
+        entry: AttributeStore | None = self._entries.get(tag)
+        if entry is None:
+            return None
+        if record.kind == _SET:
+            value = record.value()
+            attributes = {record.attribute(): value}
+            if not entry.replace(record):
+                entry.put(record, copied_value(value))
+        else:
+            attributes = record.attributes()
+            entry._settled().update(copied_value(attributes))
+        if self._overdue:
+            self.view.note_change(tag, attributes)
+        event = _CHANGED.__new__(_CHANGED)
+        fill_slot(event, _CHANGED_SLOTS[0], tag)
+        fill_slot(event, _CHANGED_SLOTS[1], attributes)
+        if record.contexts_size:
+            if self._is_member:
+                self._entries[tag].history = record.history()
+            attach(event, (confirmation(self._connection, record), None, False))
+        return event

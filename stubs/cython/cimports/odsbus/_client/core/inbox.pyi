@@ -1,0 +1,1 @@
+from odsbus._client.core.inbox import *  # noqa: F403
