@@ -16,7 +16,7 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.subsystems import Subsystems
 from odsbus.transports.pgm.control import Identity, NetworkPath
 from odsbus.transports.pgm.engine import Engine, new_incarnation
-from odsbus.transports.pgm.events import Delivered, Event
+from odsbus.transports.pgm.events import Delivered, Event, PeerChange
 
 _LINGER_S = 2.0
 _STALL_SHARE = 0.8  # Of the lease. By then a client may have given this daemon up.
@@ -194,6 +194,9 @@ class Host:
         else:
             self.roster.handle_change(event.peer, event.change, now)
             self._unsettled = True
+            # The last report does not cover this host, and must not vouch for its first objects.
+            if event.change is PeerChange.JOINED and self._registration.watches:
+                self._send_reports(now)
 
     def _work(self, on_the_wire: cython.bint, now: float) -> float:
         """Run a slice of every long job. Returns when the next slice is due."""

@@ -59,7 +59,7 @@ def test_a_configuration_is_read_as_windows_saves_it(tmp_path, encoding):
         (b"[daemon]\nexpect_hosts = ['a, b']", "list each host by itself"),
         (b"[daemon]\nexpect_hosts = ['a@b']", "daemon.expect_hosts: bad name"),
         (b"[daemon]\nexpect_hosts = ['a']\nalone = true", "--alone contradicts --expect-hosts"),
-        (b"[daemon]\nexpect_hosts = ['a', 'b']\n[limits]\nmax_hosts = 1", "at most 1 hosts"),
+        (b"[daemon]\nexpect_hosts = ['a','b','c']\n[limits]\nmax_hosts = 2", "at most 2 hosts"),
         (b"[daemon]\ngroup = '127.0.0.1:1'", "daemon.group: "),
         (b"[daemon]\ninterface = 'nosuch0'", "daemon.interface: there is no interface"),
         (b"[daemon]\nsocket_mode = 660", "daemon.socket_mode: it must be text, in quotes"),

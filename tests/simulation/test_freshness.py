@@ -4,7 +4,7 @@ import pytest
 
 import odsbus
 from tests.simulation.day import LEASE_S
-from tests.simulation.hosts import connected, objects_of, ready_hosts
+from tests.simulation.hosts import HostNode, connected, objects_of, ready_hosts
 from tests.simulation.tower import Tower
 from tests.simulation.world import World
 
@@ -123,3 +123,26 @@ def test_a_watch_that_may_lag_gets_no_live_for_the_old_values_of_a_host_that_has
     tower.world.run_for(LEASE_S)
     lives = [event for event in iter(watch.pop, None) if event.kind == "live"]
     assert lives == [odsbus.Live("FDS.1", {"CTD": 2})]
+
+
+def test_what_a_host_sent_before_a_late_join_is_stale_until_its_stream_has_caught_up():
+    world = World(0)
+    (near,) = ready_hosts(world, 1)
+    events = []
+    watch = connected(near, "display").watch(events.append)
+    far = HostNode(world)
+    world.split([far])
+    world.run_for(LEASE_S)
+    owner = connected(far, "fdps")
+    flight = owner.create("FDS.1", {"CTD": 1})
+    world.run_for(0.2)
+    flight.set("CTD", "changed")
+    owner.write()
+    world.run_for(LEASE_S / 2)
+    world.heal()
+    world.drops = lambda sender, receiver, datagram: b"changed" in datagram
+    world.run_until(lambda: objects_of(watch), within_s=1)
+    assert odsbus.Created("FDS.1", {"CTD": 1}, stale=True) in events
+    world.heal()
+    current = {"FDS.1": odsbus.ObjectState({"CTD": "changed"}, stale=False)}
+    world.run_until(lambda: objects_of(watch) == current, within_s=1)

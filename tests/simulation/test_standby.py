@@ -435,13 +435,34 @@ def test_an_object_that_one_side_deleted_and_the_other_wrote_is_stale_on_every_d
     assert [objects_of(watch).get("RWY") for watch in group.watches] == [stale, stale]
 
 
-def test_a_write_that_never_left_its_host_survives_the_restart_of_that_host_s_daemon():
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_write_that_never_left_its_host_survives_the_restart_of_that_host_s_daemon(is_deleted):
     group = Group()
     group.cut_off(0, one_way=True)
     group.primary.set("RWY", "closed")
     group.world.run_until(lambda: group.standby.active, within_s=2 * LEASE_S)
+    if is_deleted:
+        group.standby.delete("RWY")
     group.world.run_for(0.5)
     group.hosts[0].kill()
     group.hosts[0].start()
     group.heal()
-    group.all_show(RWY="closed", LH224="open")
+    group.world.run_for(LEASE_S)
+    shown = objects_of(group.watches[2])["RWY"]
+    assert shown == odsbus.ObjectState({"state": "closed"}, stale=is_deleted)
+
+
+def test_a_conflict_that_was_settled_does_not_come_back_when_a_daemon_restarts():
+    group = Group()
+    group.cut_off(0, one_way=True)
+    group.primary.set("RWY", "closed")
+    group.world.run_until(lambda: group.standby.active, within_s=2 * LEASE_S)
+    group.standby.set("RWY", "wet")
+    group.heal()
+    group.world.run_for(LEASE_S)
+    group.primary.delete("RWY")
+    group.world.run_for(1)
+    group.hosts[0].kill()
+    group.hosts[0].start()
+    group.world.run_for(LEASE_S)
+    group.all_show(LH224="open")

@@ -11,6 +11,7 @@ from odsbus.transports.pgm.control import Heartbeat, Identity
 from odsbus.transports.pgm.cookies import Cookies
 from odsbus.transports.pgm.events import Event, PeerChange, PeerChanged
 from odsbus.transports.pgm.flow_control import ReceiverFlow
+from odsbus.transports.pgm.freshness import Freshness
 from odsbus.transports.pgm.gaps import Gaps
 from odsbus.transports.pgm.packets import signed_distance
 from odsbus.transports.pgm.peer import Peer
@@ -126,6 +127,8 @@ class Membership:
         peer = self.peers[sender.incarnation] = Peer(
             heartbeat, address, window, flow, round_trip_s, now
         )
+        # Its stream is delivered from up to a lease back, so that is how old its values can be.
+        peer.lease.freshness = Freshness(now - min(limits.lease_s, heartbeat.uptime_s), {})
         self.report_change(sender, PeerChange.JOINED)
         return peer
 

@@ -245,8 +245,11 @@ class ClientForwarder:
                 )
         elif kind == kinds.UNMERGED:
             claim = record.claim()._replace(status=kinds.CONFLICT)
-            claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch))
-            self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
+            # The winner is not known here. This is the lowest claim that it can have.
+            host = self._engine.identity.host + 1
+            claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch), host=host)
+            version = self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
+            version.writer = connection
         elif kind == kinds.RESTORED:
             self._restoration.finish_restoring(connection)
             self.restoring.pop(connection, None)

@@ -325,10 +325,13 @@ class Owners:
         is_connected = loser is not None and not loser.closed
         # Two running members may each have created the tag, so any missing write counts. A dead
         # member's unrelated version is merely old.
-        if (lacks_writes if is_connected else diverges)(winner, ours):
-            self._unmerged.keep(entry.key, ours, entry.attributes, winner)
+        is_unmerged = (lacks_writes if is_connected else diverges)(winner, ours)
+        if is_unmerged:
+            self._unmerged.keep(entry.key, ours, entry.attributes, winner).writer = loser
         if is_connected:
-            tell_lost(loser, entry.key, entry.epoch, reason, history=ours.history)
+            tell_lost(
+                loser, entry.key, entry.epoch, reason, history=ours.history, unmerged=is_unmerged
+            )
             if winner.host:
                 self._report_conflict(entry.key, loser.name, winner.host)
 

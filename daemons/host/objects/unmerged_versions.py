@@ -16,6 +16,7 @@ from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.settings import Settings
@@ -34,6 +35,8 @@ class _Version:
     kept_at: float
     send_at: float
     sends: int = 0
+    # The client that wrote it, which keeps a copy until it is told that the version is merged.
+    writer: Connection | None = None
 
 
 def lacks_writes(winner: Claim, loser: Claim) -> bool:
@@ -103,11 +106,12 @@ class UnmergedVersions:
         """Forget the versions that a claim includes. A non-member's `create()` replaces all."""
         if claim.status == kinds.SUPERSEDED or key not in self.by_key:
             return
-        self.by_key[key] = [
-            one
-            for one in self.by_key[key]
-            if claim[:2] < one.claim[:2] or lacks_writes(claim, one.claim)
-        ]
+        versions, self.by_key[key] = self.by_key[key], []
+        for one in versions:
+            if claim[:2] < one.claim[:2] or lacks_writes(claim, one.claim):
+                self.by_key[key].append(one)
+            elif one.writer:
+                one.writer.tell("merged", key=key)
         if not self.by_key[key]:
             del self.by_key[key]
 

@@ -240,6 +240,8 @@ class ClientCore(FrameDispatcher):
                 self.ownership.handle_object_lost(message)
             case to_client.ObjectReclaimed():
                 self.ownership.handle_reclaimed(message)
+            case to_client.VersionMerged():
+                self.ownership.handle_merged(message.key)
             case to_client.CallAccepted() if call := self.calls.open.get(message.id):
                 call.handle_accepted(message.names)
             case to_client.ServantsGone() if call := self.calls.open.get(message.id):

@@ -87,6 +87,13 @@ class ObjectLost(ToClient, tag="lost"):
     superseded: bool = False  # Another owner has taken it over.
     denied: bool = False  # A rule or a limit forbids it.
     history: bytes = b""  # For a standby group's object: the version that the daemon had.
+    unmerged: bool = False  # The winner lacks some of that version's writes.
+
+
+class VersionMerged(ToClient, tag="merged"):
+    """The client need no longer keep its version of an object that it has lost."""
+
+    key: bytes
 
 
 class ObjectReclaimed(ToClient, tag="reclaimed"):

@@ -37,7 +37,6 @@ class _GroupMember(Protocol):
     def ended(self) -> Any: ...
     def governs(self, key: bytes) -> bool: ...
     def check_active(self) -> bool: ...
-    def lacks_writes_of(self, displaced: OwnedState) -> bool: ...
     def create(
         self, key: bytes, attributes: Mapping[str, Any], status: int
     ) -> tuple[OwnedState, Pending]: ...
@@ -55,9 +54,9 @@ class Ownership:
         self.members: list[_GroupMember] = []
         # Standby groups' deleted objects, which a daemon that restarts would forget.
         self.deletions: OrderedDict[bytes, Deletion] = OrderedDict()
-        # Standby groups' objects that another member has taken. A daemon that restarts would forget
-        # those of their last writes that have not been merged yet.
-        self.displaced: OrderedDict[bytes, OwnedState] = OrderedDict()
+        # Standby groups' objects that another member took without their last writes, and when.
+        # A daemon that restarts before it has had them merged would forget those writes.
+        self._unmerged: OrderedDict[bytes, tuple[OwnedState, float]] = OrderedDict()
         self._rng = Random(session)
         self._outbox = outbox
         self._clock = clock
@@ -147,16 +146,20 @@ class Ownership:
             return  # It was created again since.
         owned.ended, owned.denied = message.reason, message.denied
         self._disown(owned)
-        if message.history:
-            if message.history != owned.history:
-                owned.send_for_merge()
-            self.displaced[key] = owned
-            if len(self.displaced) > _MAX_SUPERSEDED:
-                self.displaced.popitem(last=False)
+        has_unsent_writes = message.history and message.history != owned.history
+        if has_unsent_writes:
+            owned.send_for_merge()
+        if has_unsent_writes or message.unmerged:
+            self._unmerged[key] = (owned, self._clock())
+            if len(self._unmerged) > _MAX_SUPERSEDED:
+                self._unmerged.popitem(last=False)
         if message.superseded:
             self._superseded[key] = (epoch, self._clock())
             if len(self._superseded) > _MAX_SUPERSEDED:
                 self._superseded.popitem(last=False)
+
+    def handle_merged(self, key: bytes) -> None:
+        self._unmerged.pop(key, None)
 
     def restore(self, remember_s: float) -> None:
         for owned in self.owned.values():
@@ -171,11 +174,9 @@ class Ownership:
             if now - lost_at < remember_s:
                 claim = claim_context(kinds.Claim(epoch, status=kinds.SUPERSEDED))
                 self._outbox.add(kinds.STATE, create_subject(key), {}, claim)
-        for key, owned in list(self.displaced.items()):
-            if any(one.ended is None and one.lacks_writes_of(owned) for one in self.members):
+        for owned, lost_at in self._unmerged.values():
+            if now - lost_at < remember_s:
                 owned.send_for_merge()
-            else:
-                del self.displaced[key]
         if self.has_owned:
             self._outbox.add(kinds.RESTORED, b"", None)
 

@@ -98,16 +98,6 @@ class StandbyMember:
         """Whether the object belongs to this member's group."""
         return covers(self._pattern, key)
 
-    def lacks_writes_of(self, displaced: OwnedState) -> bool:
-        """Whether the object that replaced `displaced` may still have to be merged with it."""
-        viewed = self.watch.view.shown.get(displaced.tag)
-        if viewed is None or not self.governs(displaced.key):
-            return False
-        claim = kinds.unpack_claim(viewed.claim)
-        return claim.epoch <= displaced.epoch or not history.includes(
-            viewed.history, displaced.history
-        )
-
     def has_input(self) -> bool:
         return bool(self._events)
 
@@ -185,7 +175,6 @@ class StandbyMember:
                 self._stand_down(event.reason)
             elif isinstance(event, Deleted):
                 self._live_until.pop(event.tag, None)
-                self._ownership.displaced.pop(self._prefix + event.tag.encode(), None)
             elif isinstance(event, Created | Live | Stale):
                 self._note(event)
         if self._active_event_due:
