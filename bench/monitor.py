@@ -12,14 +12,14 @@ from time import perf_counter
 import numpy as np
 import rasterio
 
-from odsbus.daemons._tracks.files import read_recording
-from odsbus.daemons._tracks.report import Report
-from odsbus.daemons.monitor.aircraft import FIELDS, Aircraft
-from odsbus.daemons.monitor.extrapolation import position
-from odsbus.daemons.monitor.settings import Monitor, Settings
+from odsbus.daemons._tracks.files import read_track_file
+from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons.monitor.airspace.tables import AirspaceFiles
+from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
 from odsbus.daemons.monitor.sphere import KM_S_PER_KT, bearings, distances_km, moved
-from odsbus.daemons.monitor.surroundings import Files
-from odsbus.daemons.monitor.tracker import Tracker
+from odsbus.daemons.monitor.tracking.aircraft import FIELDS, Aircraft
+from odsbus.daemons.monitor.tracking.extrapolation import position
+from odsbus.daemons.monitor.tracking.tracker import Tracker
 from tests import needs
 from tests.monitor.helpers import square
 
@@ -58,7 +58,7 @@ class Sky:
         self.km = np.cumsum(self.knots * KM_S_PER_KT)
         self.files = self._write(folder, rng, hours)
 
-    def reports(self, now: int) -> list[Report]:
+    def reports(self, now: int) -> list[TrackReport]:
         round_, second = np.divmod(now - START + self.offset, FLIGHT_S)
         latitude, longitude = moved(*self.origin, self.track, self.km[second])
         track = bearings(latitude, longitude, *moved(*self.origin, self.track, self.km[second] + 1))
@@ -69,7 +69,9 @@ class Sky:
             one.tolist()
             for one in (latitude, longitude, feet, self.knots[second], track, rate, feet == 0)
         )
-        return [Report(name, now, name, *rest) for name, *rest in zip(names, *columns, strict=True)]
+        return [
+            TrackReport(name, now, name, *rest) for name, *rest in zip(names, *columns, strict=True)
+        ]
 
     def _feet(self, second: np.ndarray) -> np.ndarray:
         glide = 172 * (self.km[3560] - self.km[second])
@@ -77,7 +79,7 @@ class Sky:
             0, np.minimum(self.feet, np.minimum((second - 40) * CLIMB_FPM / 60, glide))
         )
 
-    def _write(self, folder: Path, rng: np.random.Generator, hours: float) -> Files:
+    def _write(self, folder: Path, rng: np.random.Generator, hours: float) -> AirspaceFiles:
         def along(km: float) -> list[list[float]]:
             return np.transpose(moved(*self.origin, self.track, km)).tolist()
 
@@ -127,7 +129,7 @@ class Sky:
                 path, "w", "GTiff", 90, 90, 1, "EPSG:4326", transform, "float32"
             ) as tiff:
                 tiff.write(rng.exponential(2.5, (90, 90)).astype("float32"), 1)
-        return Files(
+        return AirspaceFiles(
             folder / "airports",
             folder / "runways",
             (folder / "zones",),
@@ -142,7 +144,7 @@ class Run:
     def __init__(self, count: int, hours: float) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._sky, self._tracker = Sky(count, hours, Path(self._folder.name)), Tracker()
-        self.monitor = Monitor(Settings(self._sky.files))
+        self.monitor = Monitor(MonitorSettings(self._sky.files))
         assert not self.monitor.faults() + self.monitor.notes()
         self.shares_ms: dict[str, list[float]] = defaultdict(list)
         self._now = START
@@ -152,7 +154,7 @@ class Run:
         reports, began = self._sky.reports(self._now), perf_counter()
         for report in reports:
             self._tracker.take(report)
-        cut = self._tracker.cut(self._now)
+        cut = self._tracker.end_cycle(self._now)
         self.shares_ms["(reports)"].append(1000 * (perf_counter() - began))
         outcomes = self.monitor.engine.evaluate([cut]).outcomes
         spent, self._now = perf_counter() - began, self._now + 4
@@ -199,7 +201,7 @@ def extrapolation(_repeats: int) -> None:
     for name in ("switzerland.json.gz", "belevingsvlucht.json.gz", "opensky_japan_korea.csv.gz"):
         everyone: dict[str, Aircraft] = defaultdict(Aircraft)
         states = {}
-        for report in read_recording(needs.data_file(f"tracks/{name}")).reports:
+        for report in read_track_file(needs.data_file(f"tracks/{name}")).reports:
             aircraft = everyone[report.icao24]
             if aircraft.take(report) and aircraft.time == report.time:  # Not a repeated position.
                 states[report.icao24, report.time] = aircraft.state

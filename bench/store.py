@@ -14,8 +14,8 @@ from typing import Any
 
 import odsbus
 from bench import rig
-from odsbus.daemons.store.intake import note
-from odsbus.daemons.store.writer import Writer
+from odsbus.daemons.store.log_rows import log_row
+from odsbus.daemons.store.writer import RecordingWriter
 from tests.postgres import running_server
 from tests.processes import Site, read_until
 from tests.store.helpers import column, iso, recorder, started, stop
@@ -107,13 +107,13 @@ def record(repeats: int) -> None:
 
 def _fill(store: str) -> None:
     """Tracks that report once a second."""
-    with closing(Writer(store, None)) as writer:
-        first = [note("start", value={"objects": ["FRA.>"]}), note("synced", "FRA", ">", [])]
+    with closing(RecordingWriter(store, None)) as writer:
+        first = [log_row("start", value={"objects": ["FRA.>"]}), log_row("synced", "FRA", ">", [])]
         writer.prepare([(0.0, *fields) for fields in first], 0.0)
         for second in range(STORED_EVENTS // OBJECTS):
             place = {"time": second, "latitude": 50.03, "longitude": 8.56, "altitude_ft": 35000}
             kind = "changed" if second else "created"
-            events = [note(kind, "FRA", f"TRACK.{n}", dict(place)) for n in range(OBJECTS)]
+            events = [log_row(kind, "FRA", f"TRACK.{n}", dict(place)) for n in range(OBJECTS)]
             writer.prepare([(float(second), *fields) for fields in events], float(second))
             if second % 10 == 9:
                 writer.commit()

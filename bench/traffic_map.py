@@ -28,7 +28,9 @@ _PAN = """async () => {
 def _frames_ms(count: int, repeats: int) -> list[list[float]]:
     with tempfile.TemporaryDirectory() as folder, closing(Site(folder)) as site, chromium() as web:
         host = site.daemon("host").start()
-        assert host.spawn([sys.executable, "-m", "odsbus.daemons.demo.sky", count]).line()
+        assert host.spawn(
+            [sys.executable, "-m", "odsbus.daemons.demo.simulated_tracks", count]
+        ).line()
         page = web.new_page(viewport={"width": 1920, "height": 1080})
         page.goto(f"{Gateway(host).url}#map/FRA")
         sleep(TRAILS_GROW_S if count > 1 else 2)

@@ -71,7 +71,7 @@ def watch(
     It starts out showing `remembered` as stale: by tag, a claim and the attributes.
     With `keep`, this host gives new watches the objects whose own host is lost, as stale.
     """
-    return Watch(bus._link, bus._callbacks, relayed_watch_spec(objects, keep), None, remembered)
+    return Watch(bus._driver, bus._callbacks, relayed_watch_spec(objects, keep), None, remembered)
 
 
 def claim_of(watch: "Watch | AsyncWatch", tag: str) -> bytes:

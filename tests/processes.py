@@ -243,7 +243,7 @@ class Site:
 
     def close(self):
         for bus in self.buses:
-            bus._link.close(timeout=0)
+            bus._driver.close(timeout=0)
         for process in self._processes:
             process.close()
         self._reservation.close()

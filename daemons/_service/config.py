@@ -33,13 +33,15 @@ class ConfigError(Error):
     """The configuration is unreadable or wrong. The message names the file and the key."""
 
 
-def load(path: Path | None, key_tables: Mapping[str, Collection[str]] | None = None) -> "Table":
+def load(
+    path: Path | None, key_tables: Mapping[str, Collection[str]] | None = None
+) -> "ConfigTable":
     """Reads the whole file. A path of None gives an empty table.
 
     `key_tables` lists the keys of each of the caller's tables, so that the error for a misplaced
     key can say where it belongs.
     """
-    document = Table(_read(path) if path else {}, path or Path(), "", key_tables or {})
+    document = ConfigTable(_read(path) if path else {}, path or Path(), "", key_tables or {})
     version = document._values.get("version", FORMAT_VERSION)
     if type(version) is not int or version != FORMAT_VERSION:
         raise document.error(
@@ -71,7 +73,7 @@ def suggestion(word: str, known: Collection[str], what: str = "keys") -> str:
     return f"did you mean {close[0]}?" if close else f"the {what} are {', '.join(known)}"
 
 
-class Table:
+class ConfigTable:
     """Typed access to one TOML table. An absent key gives the default; a bad one, ConfigError."""
 
     def __init__(
@@ -96,7 +98,7 @@ class Table:
         """For the caller to raise. An empty key means the table as a whole."""
         return ConfigError(f"{self._file}: {(self._prefix + key).rstrip('.')}: {problem}")
 
-    def only(self, *known: str) -> "Table":
+    def only(self, *known: str) -> "ConfigTable":
         for key in [key for key in self._values if key not in known]:
             home = next((name for name, keys in self._key_tables.items() if key in keys), None)
             # A key that is only the singular or plural of a known one is taken for a typo.
@@ -107,21 +109,21 @@ class Table:
             raise self.error(key, f"unknown key: {suggestion(key, known)}")
         return self
 
-    def require(self, *keys: str) -> "Table":
+    def require(self, *keys: str) -> "ConfigTable":
         for key in [key for key in keys if key not in self._values]:
             raise self.error(key, "it is missing")
         return self
 
-    def table(self, key: str) -> "Table":
+    def table(self, key: str) -> "ConfigTable":
         how = f"a table: write [{self._prefix}{key}] on a line of its own"
         values = self._get(key, {}, dict, how)
-        return Table(values, self._file, self._prefix + key, self._key_tables)
+        return ConfigTable(values, self._file, self._prefix + key, self._key_tables)
 
-    def tables(self, key: str) -> list["Table"]:
+    def tables(self, key: str) -> list["ConfigTable"]:
         """The tables written `[[key]]`. Errors number them from 1."""
         how = f"a list of tables: write [[{self._prefix}{key}]] above each"
         return [
-            Table(values, self._file, f"{self._prefix}{key}[{place}]", self._key_tables)
+            ConfigTable(values, self._file, f"{self._prefix}{key}[{place}]", self._key_tables)
             for place, values in enumerate(self._list(key, dict, how), 1)
         ]
 

@@ -8,7 +8,7 @@ __all__ = ["age_s", "boottime", "lease_of"]
 
 def lease_of(bus: odsbus.Bus) -> float:
     """The bus's lease, in seconds."""
-    return float(bus._link.core.lease_s)
+    return float(bus._driver.core.lease_s)
 
 
 def age_s(bus: odsbus.Bus, watch: odsbus.Watch) -> float:

@@ -17,7 +17,7 @@ from datetime import datetime
 
 import click
 
-from odsbus.daemons._service.config import Table
+from odsbus.daemons._service.config import ConfigTable
 
 FORMATS = ("text", "json")
 LEVELS = {"info": logging.INFO, "warning": logging.WARNING}
@@ -39,22 +39,22 @@ format_option = click.option(
 
 
 @dataclass(frozen=True, slots=True)
-class Style:
+class LogStyle:
     """The log's format and level, as the user chose them."""
 
     format: str = "text"
     level: str = "info"
 
 
-def read_style(document: Table, log_format: str | None = None) -> Style:
+def read_style(document: ConfigTable, log_format: str | None = None) -> LogStyle:
     """Reads the table `[log]`. The option `--log-format` overrides it."""
     table = document.table("log").only("format", "level")
     in_file = table.choice("format", FORMATS, "text")
-    return Style(log_format or in_file, table.choice("level", LEVELS, "info"))
+    return LogStyle(log_format or in_file, table.choice("level", LEVELS, "info"))
 
 
 @contextlib.contextmanager
-def to_stderr(style: Style) -> Iterator[None]:
+def to_stderr(style: LogStyle) -> Iterator[None]:
     """Logging never blocks: if nobody reads stderr, lines are dropped and counted."""
     logger, handler = logging.getLogger("odsbus"), _StderrHandler(style.format == "json")
     logger.setLevel(LEVELS[style.level])

@@ -85,7 +85,7 @@ class Survey:
     unanswered: list[str]  # Hosts that were up, and gave no report that could be read.
 
 
-def ask(bus: odsbus.Bus, topic: str, subject: str = "", listen_s: float = 0.0) -> Survey:
+def run_survey(bus: odsbus.Bus, topic: str, subject: str = "", listen_s: float = 0.0) -> Survey:
     status = bus.status()
     timeout_s = listen_s + status["lease_s"] + _DAEMON_MARGIN_S
     answer = bus._request("survey", timeout_s, topic=topic, subject=subject, listen_s=listen_s)

@@ -13,9 +13,9 @@ from odsbus.daemons._tracks.column_layouts import METRES_PER_NAUTICAL_MILE
 from odsbus.daemons._tracks.report import (
     BadRow,
     Findings,
-    Report,
     SourceError,
     TrackFile,
+    TrackReport,
     check_row_count,
     counted,
 )
@@ -85,7 +85,7 @@ class _BlockDecoder:
             from asterix import base, generated
         except ImportError:
             raise SourceError("ASTERIX needs libasterix: pip install 'odsbus[asterix]'") from None
-        self.reports: list[Report] = []
+        self.reports: list[TrackReport] = []
         self.skipped_blocks = Counter[int]()
         self.simulated = 0
         self.stand_ins = StandInAddresses()
@@ -135,14 +135,14 @@ class _BlockDecoder:
                 self.reports.append(report)
         return None
 
-    def _ads_b(self, items: "_RecordItems") -> Report | None:
+    def _ads_b(self, items: "_RecordItems") -> TrackReport | None:
         if items.integer("040", "SIM") or items.integer("040", "TST"):
             return None
         position = "131" if items.has("131") else "130"
         times = [items.number(name) for name in ("071", "073", "077")]
         speed, level = items.number("160", "GS"), items.number("145")
         rate, on_ground = items.number("155", "BVR"), items.integer("040", "GBS")
-        return Report(
+        return TrackReport(
             self._address(items.integer("080"), items, "161"),
             self._time(next((one for one in times if one is not None), None)),
             read_callsign(items.text("170")),
@@ -154,7 +154,7 @@ class _BlockDecoder:
             None if on_ground is None else bool(on_ground),
         )
 
-    def _system_track(self, items: "_RecordItems") -> Report | None:
+    def _system_track(self, items: "_RecordItems") -> TrackReport | None:
         if items.integer("080", "SIM"):
             return None
         east, north = items.number("185", "VX"), items.number("185", "VY")
@@ -164,7 +164,7 @@ class _BlockDecoder:
             track = round(math.degrees(math.atan2(east, north)), 2) % 360 if speed else None
         level = items.number("136") if items.has("136") else items.number("135", "CTB")
         names = items.text("380", "ID"), items.text("245", "CHR"), items.text("390", "CS")
-        return Report(
+        return TrackReport(
             self._address(items.integer("380", "ADR"), items, "040"),
             self._time(items.number("070")),
             next(filter(None, map(read_callsign, names)), None),

@@ -16,7 +16,7 @@ from odsbus.daemons._tracks.streams import as_text, first_text, head_of, numbere
 from odsbus.daemons._tracks.table import TrackTable, read_table
 
 
-def read_recording(path: Path, flights_path: Path | None = None) -> TrackFile:
+def read_track_file(path: Path, flights_path: Path | None = None) -> TrackFile:
     """Returns at least one report, or raises SourceError. Equal times keep the file's order."""
     findings = Findings()
     try:

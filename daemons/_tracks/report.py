@@ -14,7 +14,7 @@ _SHORT.maxstring = _SHORT.maxother = 60
 _SHORT.maxlevel = 1
 
 
-class Report(NamedTuple):
+class TrackReport(NamedTuple):
     """One aircraft at one time. The fields after the address are the attributes of its track."""
 
     icao24: str
@@ -62,7 +62,7 @@ class TrackFile:
     """The reports of a whole file. Without `has_times`, their times are made up, from 0."""
 
     format: str
-    reports: list[Report]
+    reports: list[TrackReport]
     findings: Findings
     has_times: bool = True
 

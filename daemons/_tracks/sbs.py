@@ -11,9 +11,9 @@ from odsbus.daemons._tracks.report import (
     SILENCE_S,
     BadRow,
     Findings,
-    Report,
     SourceError,
     TrackFile,
+    TrackReport,
     check_row_count,
     counted,
     quoted,
@@ -40,7 +40,7 @@ def is_sbs(cells: list[str]) -> bool:
     )
 
 
-def read_message(cells: list[str], time: float, mark: str | None = ".") -> Report | None:
+def read_message(cells: list[str], time: float, mark: str | None = ".") -> TrackReport | None:
     """Returns the partial report in one line, or None for a status line."""
     kind = cells[0].strip().upper()
     if kind in _FROM_BASESTATION:
@@ -52,7 +52,7 @@ def read_message(cells: list[str], time: float, mark: str | None = ".") -> Repor
     latitude, longitude = read_position(cells[_LATITUDE], cells[_LONGITUDE], mark)
     if (latitude is None) != (longitude is None):
         raise BadRow("it has only one of latitude and longitude")
-    return Report(
+    return TrackReport(
         read_address(cells[_ADDRESS]),
         time,
         # Some decoders pad with @, the character of code 0, and mark GNSS heights with H.
@@ -73,9 +73,9 @@ class MessageMerger:
     def __init__(self) -> None:
         # By address, least recently heard first: the times of the last message and of the last
         # position, and the merged state.
-        self._aircraft: OrderedDict[str, tuple[float, float, Report]] = OrderedDict()
+        self._aircraft: OrderedDict[str, tuple[float, float, TrackReport]] = OrderedDict()
 
-    def merge(self, message: Report, now: float) -> Report:
+    def merge(self, message: TrackReport, now: float) -> TrackReport:
         aircraft = self._aircraft
         while aircraft and next(iter(aircraft.values()))[0] + SILENCE_S < now:
             aircraft.popitem(last=False)
@@ -83,7 +83,7 @@ class MessageMerger:
         if before := aircraft.pop(message.icao24, None):
             _, last_located, state = before
             pairs = zip(message, state, strict=True)
-            report = Report._make(old if new is None else new for new, old in pairs)
+            report = TrackReport._make(old if new is None else new for new, old in pairs)
             if message.latitude is None:
                 located = last_located
             # Replies without a position can go on for minutes, while the aircraft moves away.
@@ -100,8 +100,8 @@ class MessageMerger:
 def read_sbs(sheet: Sheet, findings: Findings) -> TrackFile:
     mark = sheet.decimal_mark((_LATITUDE, _LONGITUDE))
     times = TimeReader(mark)
-    timed: list[Report] = []
-    untimed: list[tuple[int, Report]] = []
+    timed: list[TrackReport] = []
+    untimed: list[tuple[int, TrackReport]] = []
     others, has_times = 0, False
     # A capture often starts in the middle of a line, which is a lost message and not a title.
     damaged = [row for row in sheet.above if len(row[1]) > 2 and any(map(str.isdigit, row[1]))]

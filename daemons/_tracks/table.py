@@ -8,7 +8,7 @@ from odsbus.daemons._tracks.addresses import read_address
 from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
 from odsbus.daemons._tracks.column_layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
 from odsbus.daemons._tracks.eurocontrol_flights import Flights
-from odsbus.daemons._tracks.report import BadRow, Findings, Report, check_row_count
+from odsbus.daemons._tracks.report import BadRow, Findings, TrackReport, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
 
@@ -22,11 +22,11 @@ class TrackTable:
     decimal_mark: str | None = "."
 
 
-def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -> list[Report]:
+def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -> list[TrackReport]:
     """The usable rows, in file order. With `flights`, rows are identified by flight id."""
     mark, metric = table.decimal_mark, table.layout.metric
     times = TimeReader(mark, table.layout.ticks_per_second)
-    reports: list[Report] = []
+    reports: list[TrackReport] = []
     for place, cells in table.rows:
         identity, time_cell, callsign_cell, north, east, height, speed, track, rate, ground = cells
         try:
@@ -49,7 +49,9 @@ def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -
             groundspeed = _in_units_of(METRES_PER_NAUTICAL_MILE / 3600, groundspeed)
             vertical_rate = _in_units_of(METRES_PER_FOOT / 60, vertical_rate)
         motion = altitude, groundspeed, track_deg, vertical_rate
-        reports.append(Report(address, time, callsign, latitude, longitude, *motion, on_ground))
+        reports.append(
+            TrackReport(address, time, callsign, latitude, longitude, *motion, on_ground)
+        )
         check_row_count(len(reports))
     times.resolve(reports, findings)
     _note_empty_columns(table.layout, reports, findings)
@@ -64,8 +66,10 @@ def _in_units_of(unit: float, value: float | None) -> float | None:
     return converted if isfinite(converted) else None
 
 
-def _note_empty_columns(layout: Layout, reports: list[Report], findings: Findings) -> None:
-    for index, (column, attribute) in enumerate(zip(layout.columns, Report._fields, strict=True)):
+def _note_empty_columns(layout: Layout, reports: list[TrackReport], findings: Findings) -> None:
+    for index, (column, attribute) in enumerate(
+        zip(layout.columns, TrackReport._fields, strict=True)
+    ):
         expected = column and attribute != "on_ground"
         if expected and reports and all(report[index] is None for report in reports):
             findings.notes.append(f"column {column} is missing or empty, so {attribute} is unknown")

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from odsbus.daemons._tracks.cells import is_unknown, read_number
-from odsbus.daemons._tracks.report import BadRow, Findings, Report, SourceError, quoted
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, TrackReport, quoted
 
 _YEAR_2100_S = 4_102_444_800
 # Spreadsheets count days from 1899-12-30. These are the years 2000 to 2099.
@@ -55,7 +55,7 @@ class TimeReader:
             raise BadRow(f"time {quoted(cell)} is not between 1970 and 2100")
         return seconds if isinstance(seconds, _AmbiguousTime) else int_if_whole(seconds)
 
-    def resolve(self, reports: list[Report], findings: Findings) -> None:
+    def resolve(self, reports: list[TrackReport], findings: Findings) -> None:
         """Settles the order of day and month. Refuses ambiguous or rounded times."""
         seen = self._seen
         if "rounded" in seen and "exact" not in seen:

@@ -11,11 +11,11 @@ from odsbus.daemons.demo.child_process import ChildProcess
 _GROUP_ADDRESS = "239.255.79.70"
 
 
-class StartError(Exception):
+class DemoStartError(Exception):
     """One of the demo's processes could not start."""
 
 
-class Host(ChildProcess):
+class DemoHost(ChildProcess):
     """One daemon of the demo, with its socket, state and log in `folder`."""
 
     def __init__(self, name: str, folder: Path, group: str) -> None:
@@ -30,17 +30,17 @@ class Host(ChildProcess):
             status = self._process.wait()
             lines = self._log_lines()
             why = lines[-1].removeprefix("Error: ") if lines else f"it ended with status {status}"
-            raise StartError(f"the demo's daemon {self.name!r} did not start: {why}")
+            raise DemoStartError(f"the demo's daemon {self.name!r} did not start: {why}")
 
 
 @contextmanager
-def running_hosts(names: Iterable[str]) -> Iterator[dict[str, Host]]:
+def running_hosts(names: Iterable[str]) -> Iterator[dict[str, DemoHost]]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="odsbus-demo-")))
         group = f"{_GROUP_ADDRESS}:{stack.enter_context(reserved_port())}"
         hosts = {}
         for name in names:
-            hosts[name] = Host(name, folder, group)
+            hosts[name] = DemoHost(name, folder, group)
             stack.callback(hosts[name].kill)
         for host in hosts.values():
             host.await_ready()

@@ -18,7 +18,7 @@ from odsbus._cli.terminal import exit_on_termination
 from odsbus._cli.text import print_line
 from odsbus.daemons.demo.airport import DOMAIN
 from odsbus.daemons.demo.child_process import ChildProcess
-from odsbus.daemons.demo.hosts import Host, StartError, reserved_port
+from odsbus.daemons.demo.hosts import DemoHost, DemoStartError, reserved_port
 from odsbus.daemons.demo.lossy_network import LossyNetwork
 
 # The switches are served from the last host, so no switch kills that one.
@@ -28,7 +28,7 @@ _PUBLISHERS = {
     "fdps": ("server", f"{_TOWER}.fdps"),
     "workflow": ("server", f"{_TOWER}.workflow"),
     "field": ("ops", f"{_TOWER}.field"),
-    "radar": ("server", "odsbus.daemons.demo.sky", "150"),
+    "radar": ("server", "odsbus.daemons.demo.simulated_tracks", "150"),
 }
 _LOSS = 0.2
 _POLL_S = 0.2
@@ -48,7 +48,7 @@ class _Program(ChildProcess):
         """Returns the last word of the ready line, which for a gateway is its address."""
         if not (line := self._read_line()).startswith("ready"):
             lines = self._log_lines() or ["it has ended"]
-            raise StartError(f"the demo's {self._name} did not start: {lines[-1]}")
+            raise DemoStartError(f"the demo's {self._name} did not start: {lines[-1]}")
         return line.split()[-1]
 
 
@@ -56,11 +56,11 @@ class _Processes:
     """Starts and kills the demo's processes by name, from any thread."""
 
     def __init__(self) -> None:
-        self.running: dict[str, Host | _Program] = {}
-        self._starters: dict[str, Callable[[], Host | _Program]] = {}
+        self.running: dict[str, DemoHost | _Program] = {}
+        self._starters: dict[str, Callable[[], DemoHost | _Program]] = {}
         self._lock = threading.Lock()
 
-    def add(self, name: str, start: Callable[[], Host | _Program]) -> None:
+    def add(self, name: str, start: Callable[[], DemoHost | _Program]) -> None:
         self._starters[name] = start
         self.set_running(name, True)
 
@@ -105,7 +105,7 @@ class _Switches:
 
 def run(seconds: float) -> None:
     if not (find_spec("hypercorn") and find_spec("starlette")):
-        raise StartError("--web needs the gateway. Install it with: pip install 'odsbus[web]'")
+        raise DemoStartError("--web needs the gateway. Install it with: pip install 'odsbus[web]'")
     exit_on_termination()
     print("starting three daemons on loopback, and the tower", file=sys.stderr, flush=True)
     with ExitStack() as stack:
@@ -143,7 +143,7 @@ def _start(processes: _Processes, folder: Path, network: LossyNetwork) -> dict[s
         return str(processes.running[name].await_ready())
 
     for name in _HOSTS:
-        processes.add(name, partial(Host, name, folder, network.group_of(name)))
+        processes.add(name, partial(DemoHost, name, folder, network.group_of(name)))
     for name in _HOSTS:
         processes.running[name].await_ready()
     for name, (host, *command) in _PUBLISHERS.items():

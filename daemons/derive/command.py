@@ -59,7 +59,7 @@ def derive(
         print_line("the rules are good")
         return
     location, folder = store or str(file.with_suffix(".db")), file.absolute().parent
-    with logs.to_stderr(logs.Style(log_format or "text")):
+    with logs.to_stderr(logs.LogStyle(log_format or "text")):
         DeriveService(
             rules, folder, location, weight, keep_days * 86400, socket, stop_event()
         ).run()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from math import inf
 
-from odsbus.daemons._tracks.report import Report
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.feed.publisher import TrackPublisher
 from odsbus.daemons.feed.sbs_receiver import SbsReceiver
 
@@ -15,7 +15,7 @@ POLL_S = 0.1
 
 
 def play(
-    reports: Sequence[Report],
+    reports: Sequence[TrackReport],
     publisher: TrackPublisher,
     speed: float,
     *,

@@ -5,9 +5,9 @@ from math import inf
 from typing import Any, Protocol
 
 import odsbus
-from odsbus.daemons._tracks.report import SILENCE_S, Report
+from odsbus.daemons._tracks.report import SILENCE_S, TrackReport
 
-_ATTRIBUTES = Report._fields[1:]
+_ATTRIBUTES = TrackReport._fields[1:]
 
 
 class OwnedTrack(Protocol):
@@ -50,7 +50,7 @@ class TrackPublisher:
             if error is None:
                 raise
 
-    def publish(self, report: Report, now: float) -> None:
+    def publish(self, report: TrackReport, now: float) -> None:
         attributes = dict(zip(_ATTRIBUTES, report[1:], strict=True))
         if not self._has_times:
             attributes["time"] = None

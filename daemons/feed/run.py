@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 import odsbus
-from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.files import read_track_file
 from odsbus.daemons._tracks.report import Findings, counted
 from odsbus.daemons.feed.dry_run import PrintedDomain
 from odsbus.daemons.feed.player import follow, play
@@ -32,7 +32,7 @@ class Target:
 
 
 def feed_file(path: Path, flights: Path | None, speed: float, target: Target) -> None:
-    track_file = read_recording(path, flights)
+    track_file = read_track_file(path, flights)
     reports, findings = track_file.reports, track_file.findings
     span = timedelta(seconds=round(reports[-1].time - reports[0].time))
     _notify(f"read {counted(len(reports), 'report')} of {track_file.format}, over {span}")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
-from odsbus.daemons._tracks.report import BadRow, Findings, Report, SourceError
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, TrackReport
 from odsbus.daemons._tracks.sbs import MessageMerger, is_sbs, read_message
 from odsbus.daemons._tracks.times import int_if_whole
 
@@ -65,7 +65,7 @@ class SbsReceiver:
             self._socket.close()
             self._socket = None
 
-    def poll(self) -> tuple[float, list[Report]]:
+    def poll(self) -> tuple[float, list[TrackReport]]:
         """Waits briefly, and returns the clock's time and any reports that have arrived."""
         data = self._receive()
         now = self._clock()
@@ -117,7 +117,7 @@ class SbsReceiver:
         except OSError:
             self._retry_at = self._clock() + RETRY_S
 
-    def _messages(self, data: bytes) -> Iterator[Report]:
+    def _messages(self, data: bytes) -> Iterator[TrackReport]:
         *lines, partial = (self._partial + data).split(b"\n")
         # One byte over the limit is enough to refuse the line once it ends.
         self._partial = partial[: MAX_LINE_BYTES + 1]

@@ -8,7 +8,7 @@ from odsbus.transports.certified.limits import LedgerLimits
 from odsbus.transports.pgm.settings import EngineLimits
 
 if TYPE_CHECKING:
-    from odsbus.daemons._service.config import Table
+    from odsbus.daemons._service.config import ConfigTable
 
 _MB = 1024 * 1024
 # The share of the lease after which a silent client or host loses its roles. It is below 1, so that
@@ -62,7 +62,7 @@ _AT_LEAST = {
 }
 
 
-def read_limits(table: "Table") -> Settings:
+def read_limits(table: "ConfigTable") -> Settings:
     values: dict[str, Any] = {
         key: (table.integer if _TYPES[key] is int else table.number)(key, 0, _AT_LEAST.get(key))
         for key in table.only(*KEYS)

@@ -94,7 +94,7 @@ def iiop(
     try:
         from odsbus.daemons.iiop.gateway import serve
 
-        serve(options, logs.Style(log_format or "text"))
+        serve(options, logs.LogStyle(log_format or "text"))
     except GatewayStartError as error:
         raise click.ClickException(str(error)) from None
 

@@ -32,7 +32,7 @@ _STOP_S = 2.0
 _in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True)
 
 
-def serve(options: IiopOptions, log_style: logs.Style) -> NoReturn:
+def serve(options: IiopOptions, log_style: logs.LogStyle) -> NoReturn:
     # Each subscriber and owner takes three descriptors, and the usual limit is 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

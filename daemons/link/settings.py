@@ -9,7 +9,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from odsbus.daemons._service import config, logs
-from odsbus.daemons._service.watch_relay import check_pattern
+from odsbus.daemons._service.watch_internals import check_pattern
 from odsbus.daemons.link.rules import MODULES
 from odsbus.transports.curve.addresses import Address, parse_listening_address
 from odsbus.transports.curve.keys import KeyPair
@@ -72,7 +72,7 @@ class LinkSettings:
     dictionaries: dict[str, bytes]
     levels: list[tuple[str, int]]
     socket: Path | None
-    log: logs.Style
+    log: logs.LogStyle
 
     @property
     def prefix(self) -> str:
@@ -127,7 +127,10 @@ def load(path: Path, log_format: str | None) -> LinkSettings:
 
 
 def _named(
-    table: config.Table, key: str, read: Callable[[config.Table], _T], naming: str = "name"
+    table: config.ConfigTable,
+    key: str,
+    read: Callable[[config.ConfigTable], _T],
+    naming: str = "name",
 ) -> dict[str, _T]:
     found: dict[str, _T] = {}
     for one in table.tables(key):
@@ -152,13 +155,13 @@ def _pattern(text: str) -> str:
     return check_pattern(text).decode()
 
 
-def _security(table: config.Table) -> int:
+def _security(table: config.ConfigTable) -> int:
     if (level := table.integer("security", 0, at_least=0)) > MAX_SECURITY:
         raise table.error("security", f"it must be from 0 to {MAX_SECURITY}")
     return level
 
 
-def _link(table: config.Table, dictionaries: dict[str, bytes]) -> LinkClass:
+def _link(table: config.ConfigTable, dictionaries: dict[str, bytes]) -> LinkClass:
     table.only("class", "listen", "security", "compression").require("listen")
     listen = table.parsed("listen", lambda text: parse_listening_address(text, DEFAULT_PORT))
     assert listen
@@ -166,7 +169,7 @@ def _link(table: config.Table, dictionaries: dict[str, bytes]) -> LinkClass:
     return LinkClass(listen, _security(table), table.choice("compression", methods, "zstd"))
 
 
-def _client(table: config.Table, services: dict[str, HttpService]) -> ClientSettings:
+def _client(table: config.ConfigTable, services: dict[str, HttpService]) -> ClientSettings:
     table.only(*ClientSettings.__annotations__).require("name", "public_key")
     return ClientSettings(
         table.text("name", ""),
@@ -180,7 +183,7 @@ def _client(table: config.Table, services: dict[str, HttpService]) -> ClientSett
     )
 
 
-def _service(table: config.Table) -> HttpService:
+def _service(table: config.ConfigTable) -> HttpService:
     def check(url: str) -> str:
         parts = urlsplit(url)
         if (
@@ -199,7 +202,7 @@ def _service(table: config.Table) -> HttpService:
     )
 
 
-def _dictionary(table: config.Table) -> bytes:
+def _dictionary(table: config.ConfigTable) -> bytes:
     path = table.only("name", "file").require("file").path("file")
     assert path
     try:

@@ -164,13 +164,13 @@ def monitor(
 
 def _open(given: dict[str, Any]) -> "Monitor":
     try:
-        from odsbus.daemons.monitor.settings import Monitor, Settings
-        from odsbus.daemons.monitor.surroundings import Files
+        from odsbus.daemons.monitor.airspace.tables import AirspaceFiles
+        from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
     except ModuleNotFoundError as error:
         raise click.ClickException(
             f"it needs {error.name}: pip install 'odsbus[monitor]'"
         ) from None
-    files = Files(
+    files = AirspaceFiles(
         *(
             given[name]
             for name in ("airports", "runways", "zones", "plans", "weather", "weather_shift")
@@ -180,7 +180,7 @@ def _open(given: dict[str, Any]) -> "Monitor":
         tuple(name.lower() for name in given[option]) for option in ("only", "without")
     )
     opened = Monitor(
-        Settings(files, given["rules"], only, without, given["cycle"], given["region"])
+        MonitorSettings(files, given["rules"], only, without, given["cycle"], given["region"])
     )
     if unknown := opened.unknown_rules():
         opened.close()
@@ -198,7 +198,7 @@ def _run_live(opened: "Monitor", name: str, socket: str | None, log_format: str 
 
     stopping = stop_event()
     with (
-        logs.to_stderr(logs.Style(log_format or "text")),
+        logs.to_stderr(logs.LogStyle(log_format or "text")),
         odsbus.connect(socket=socket, watchdog=WATCHDOG_S) as bus,
     ):
         with usage_errors("--domain: "):
@@ -209,9 +209,9 @@ def _run_live(opened: "Monitor", name: str, socket: str | None, log_format: str 
 def _read_file(
     run: "OfflineRun", file: Path, flights: Path | None, start: float, end: float
 ) -> None:
-    from odsbus.daemons._tracks.files import read_recording
+    from odsbus.daemons._tracks.files import read_track_file
 
-    track_file = read_recording(file, flights)
+    track_file = read_track_file(file, flights)
     findings = track_file.findings
     for note in findings.notes + [findings.describe_unusable()] * bool(findings.unusable):
         print(f"{file}: {note}", file=sys.stderr)

@@ -6,10 +6,10 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
-from odsbus.daemons._tracks.report import Report
-from odsbus.daemons.monitor.aircraft import STALE_S
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.monitor.scheduler import CycleScheduler
-from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
+from odsbus.daemons.monitor.tracking.aircraft import STALE_S
+from odsbus.daemons.monitor.tracking.tracker import MAX_AIRCRAFT
 
 PREFIX = "TRACK."
 _MAX_JUMP_S = 20
@@ -19,7 +19,7 @@ _LAST_TIME = 1e11
 Region = tuple[float, float, float, float]  # West, south, east, north.
 
 
-def report_of(name: str, attributes: Mapping[str, Any], now: float) -> Report:
+def report_of(name: str, attributes: Mapping[str, Any], now: float) -> TrackReport:
     """Attributes of the wrong type or range become None. A missing time becomes `now`."""
 
     def number(attribute: str, low: float, high: float) -> float | None:
@@ -31,7 +31,7 @@ def report_of(name: str, attributes: Mapping[str, Any], now: float) -> Report:
         attributes.get("callsign"),
         attributes.get("on_ground"),
     )
-    return Report(
+    return TrackReport(
         name,
         now if time is None else time,
         callsign.strip()[:32] if type(callsign) is str else None,
@@ -45,7 +45,7 @@ def report_of(name: str, attributes: Mapping[str, Any], now: float) -> Report:
     )
 
 
-def is_within(report: Report, region: Region | None) -> bool:
+def is_within(report: TrackReport, region: Region | None) -> bool:
     if region is None:
         return True
     if report.latitude is None or report.longitude is None:
@@ -65,13 +65,13 @@ class DataClock:
 
     def __init__(self, scheduler: CycleScheduler, region: Region | None) -> None:
         self.stale: set[str] = set()
-        self.outliers: OrderedDict[str, tuple[float, Report]] = OrderedDict()
+        self.outliers: OrderedDict[str, tuple[float, TrackReport]] = OrderedDict()
         self._scheduler, self._region = scheduler, region
         self._heard: OrderedDict[str, float] = OrderedDict()
         self._times: dict[str, float] = {}
         self._newest = self._newest_at = -inf
         # While not in sync, reports wait here, since a snapshot is not in time order.
-        self._unsynced: dict[str, Report] | None = {}
+        self._unsynced: dict[str, TrackReport] | None = {}
 
     def report(
         self, name: str, attributes: Mapping[str, Any], wall: float, stale: bool = False
@@ -138,7 +138,7 @@ class DataClock:
             if not self._heard or wall - self._newest_at > _VOTE_S:
                 scheduler.advance(self._newest + wall - self._newest_at)
 
-    def _take(self, report: Report, wall: float) -> None:
+    def _take(self, report: TrackReport, wall: float) -> None:
         name, scheduler = report.icao24, self._scheduler
         if (
             scheduler.next - scheduler.cycle_s - STALE_S

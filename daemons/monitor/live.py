@@ -14,7 +14,7 @@ from odsbus.daemons.monitor.evaluation.engine import BatchResult
 from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor
 from odsbus.daemons.monitor.status_publisher import StatusPublisher
-from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
+from odsbus.daemons.monitor.tracking.tracker import MAX_AIRCRAFT
 
 WATCHDOG_S = 15
 WARM_UP_S = 60

@@ -8,13 +8,13 @@ from typing import Any
 from odsbus._cli.text import print_line
 from odsbus._protocol.values.json_form import plain, to_json
 from odsbus.daemons._recording.reader import Recording, iso, warn_of_missing
-from odsbus.daemons._tracks.report import Report
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.monitor.airspace.weather import NO_RASTER
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
 from odsbus.daemons.monitor.evaluation.engine import AlertChange, BatchResult
 from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor
-from odsbus.daemons.monitor.tracker import MAX_AIRCRAFT
+from odsbus.daemons.monitor.tracking.tracker import MAX_AIRCRAFT
 
 _MAX_REASONS = 100
 
@@ -33,7 +33,7 @@ class OfflineRun:
         """A period without a weather raster is normal, and is not a failure."""
         return bool(self.reasons - {NO_RASTER})
 
-    def of_reports(self, reports: Iterable[Report]) -> None:
+    def of_reports(self, reports: Iterable[TrackReport]) -> None:
         region = self._monitor.settings.region
         for report in reports:
             if is_within(report, region):

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from math import ceil, inf
 
-from odsbus.daemons._tracks.report import Report
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons._tracks.times import int_if_whole
 from odsbus.daemons.monitor.evaluation.engine import BatchResult, RuleEngine
-from odsbus.daemons.monitor.tracker import Cycle, Tracker
+from odsbus.daemons.monitor.tracking.tracker import Cycle, Tracker
 
 
 class CycleScheduler:
@@ -26,7 +26,7 @@ class CycleScheduler:
         self._tracks = 0
         self._busy_at = -inf
 
-    def take(self, report: Report) -> None:
+    def take(self, report: TrackReport) -> None:
         if report.time > self.next:
             self.advance(report.time)
         self.tracker.take(report)
@@ -40,7 +40,7 @@ class CycleScheduler:
             self.end_cycle()
 
     def end_cycle(self) -> None:
-        cycle = self.tracker.cut(self.next)
+        cycle = self.tracker.end_cycle(self.next)
         if cycle.aircraft:
             self._busy_at = self.next
         self.next = self._on_grid(round(self.next / self.cycle_s) + 1)

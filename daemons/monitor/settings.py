@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons.monitor.airspace.tables import AirspaceFiles, AirspaceTables
 from odsbus.daemons.monitor.data_clock import Region
 from odsbus.daemons.monitor.evaluation.engine import AlertChange, RuleEngine, shipped_statements
 from odsbus.daemons.monitor.file_versions import FileVersion, versions
 from odsbus.daemons.monitor.language.statements import Statement, read_statements
-from odsbus.daemons.monitor.surroundings import AirspaceTables, Files
 
 
 @dataclass(frozen=True)
-class Settings:
+class MonitorSettings:
     """The command's options that apply both live and offline."""
 
-    files: Files = field(default_factory=Files)
+    files: AirspaceFiles = field(default_factory=AirspaceFiles)
     rules: tuple[Path, ...] = ()
     only: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class Monitor:
     Raises SourceError if an airspace file cannot be used at the start.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MonitorSettings) -> None:
         # A cycle makes many short-lived rows. Frequent collections would find nothing, slowly.
         gc.set_threshold(100_000, 20, 100)
         self.settings = settings

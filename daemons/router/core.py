@@ -11,7 +11,7 @@ from random import Random
 
 from odsbus import relay
 from odsbus.daemons.router import link as wire
-from odsbus.daemons.router.link import Link, Peer, read_fields
+from odsbus.daemons.router.link import Link, PeerRouter, read_fields
 from odsbus.daemons.router.paths import Path, read_path
 from odsbus.daemons.router.switch import DaemonRelay, Switch
 
@@ -44,7 +44,7 @@ class Router:
         self._turns: Counter[str] = Counter()
         self._last_logged: dict[str, str] = {}  # The last problem logged for each site.
 
-    def add_link(self, peer: Peer, now: float) -> Link:
+    def add_link(self, peer: PeerRouter, now: float) -> Link:
         link = Link(peer, now)
         self.links[link] = None
         link.send_fields(wire.HELLO, version=wire.VERSION, site=self._site, router=self._id)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from odsbus import relay
-from odsbus.daemons.router.paths import Path, Rules
+from odsbus.daemons.router.paths import Path, SubjectRules
 from odsbus.transports.curve.addresses import Address
 
 VERSION = 1
@@ -21,19 +21,19 @@ MAX_QUEUED_BYTES = 128 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Peer:
+class PeerRouter:
     """Another router, as the configuration lists it."""
 
     site: str
     public_key: str
     connect: Address | None
-    rules: Rules
+    rules: SubjectRules
 
 
 class Link:
     """The state of one connection to a peer. It splits frames into pieces, and joins them again."""
 
-    def __init__(self, peer: Peer, now: float) -> None:
+    def __init__(self, peer: PeerRouter, now: float) -> None:
         self.peer = peer
         self.router = 0  # The peer's router id, or 0 until its hello has come.
         self.paths: list[Path] = []  # Paths through this peer, narrowed by our rules for it.

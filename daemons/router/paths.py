@@ -13,23 +13,25 @@ def _common(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class SubjectRules:
     """The patterns that one end may import and export, in the form that `relay.common` returns."""
 
     imports: tuple[str, ...] = (">",)
     exports: tuple[str, ...] = (">",)
 
-    def __and__(self, other: "Rules") -> "Rules":
-        return Rules(_common(self.imports, other.imports), _common(self.exports, other.exports))
+    def __and__(self, other: "SubjectRules") -> "SubjectRules":
+        return SubjectRules(
+            _common(self.imports, other.imports), _common(self.exports, other.exports)
+        )
 
     def __bool__(self) -> bool:
         return bool(self.imports or self.exports)
 
-    def swapped(self) -> "Rules":
+    def swapped(self) -> "SubjectRules":
         """As seen from the other end."""
-        return Rules(self.exports, self.imports)
+        return SubjectRules(self.exports, self.imports)
 
-    def allows(self, other: "Rules") -> bool:
+    def allows(self, other: "SubjectRules") -> bool:
         return self & other == other
 
 
@@ -39,7 +41,7 @@ class Path:
 
     site: str
     routers: tuple[int, ...]  # From the next hop to the router in `site`.
-    rules: Rules
+    rules: SubjectRules
 
     def fields(self) -> dict[str, Any]:
         return {"site": self.site, "routers": self.routers} | asdict(self.rules)
@@ -54,6 +56,6 @@ def read_path(fields: Any) -> Path:
             if not all(type(one) is str for one in ins + outs):
                 raise ValueError("a pattern is not text")
             relay.check_site(site)
-            rules = Rules(tuple(ins), tuple(outs)) & Rules()
+            rules = SubjectRules(tuple(ins), tuple(outs)) & SubjectRules()
             return Path(site, tuple(routers), rules)
     raise ValueError("a path lacks a field")

@@ -11,7 +11,7 @@ import zmq
 from odsbus import Error, relay
 from odsbus.daemons._service import systemd
 from odsbus.daemons.router.core import TICK_S, Router
-from odsbus.daemons.router.link import Peer
+from odsbus.daemons.router.link import PeerRouter
 from odsbus.daemons.router.settings import RouterSettings
 from odsbus.daemons.router.sockets import LinkListener, PeerDialer
 from odsbus.transports.curve.sockets import Socket
@@ -33,7 +33,7 @@ class RouterService:
         self._router = Router(settings.site, self._relay, SystemRandom(), settings.link_timeout_s)
         self._context: zmq.Context[Socket] = zmq.Context()
         self._listener: LinkListener | None = None
-        self._dialers: dict[Peer, PeerDialer] = {}
+        self._dialers: dict[PeerRouter, PeerDialer] = {}
         self._signals: set[int] = set()
         self._daemon_status = ""
 
@@ -115,7 +115,7 @@ class RouterService:
         systemd.ready()
 
     def _use_peers(
-        self, peers: dict[str, Peer], why: str = "its list of peers has changed"
+        self, peers: dict[str, PeerRouter], why: str = "its list of peers has changed"
     ) -> None:
         """Applies a list of peers. Links to unchanged peers stay up."""
         for link in self._router.links:

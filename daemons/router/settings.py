@@ -6,8 +6,8 @@ from pathlib import Path
 from odsbus import relay
 from odsbus.daemons._service import config, logs
 from odsbus.daemons.router import keys
-from odsbus.daemons.router.link import Peer
-from odsbus.daemons.router.paths import Rules
+from odsbus.daemons.router.link import PeerRouter
+from odsbus.daemons.router.paths import SubjectRules
 from odsbus.transports.curve.addresses import Address, parse_address, parse_listening_address
 from odsbus.transports.curve.keys import KeyPair
 
@@ -25,9 +25,9 @@ class RouterSettings:
     key: KeyPair
     listen: Address | None
     link_timeout_s: float
-    peers: dict[str, Peer]  # By public key.
+    peers: dict[str, PeerRouter]  # By public key.
     socket: Path | None
-    log: logs.Style
+    log: logs.LogStyle
 
 
 def load(path: Path, log_format: str | None) -> RouterSettings:
@@ -37,7 +37,7 @@ def load(path: Path, log_format: str | None) -> RouterSettings:
     table = document.table("router").only(*_KEYS).require("site", "key_file", "peers")
     listen, key_file = table.parsed("listen", _listening_address), table.path("key_file")
     assert key_file
-    key, peers = keys.load(key_file), dict[str, Peer]()
+    key, peers = keys.load(key_file), dict[str, PeerRouter]()
     for entry in table.tables("peers"):
         peer = _read_peer(entry.only(*_PEER_KEYS).require("site", "public_key"))
         if peer.public_key == key.public:
@@ -60,16 +60,16 @@ def load(path: Path, log_format: str | None) -> RouterSettings:
     )
 
 
-def _read_peer(entry: config.Table) -> Peer:
-    rules = Rules(_patterns(entry, "import"), _patterns(entry, "export"))
+def _read_peer(entry: config.ConfigTable) -> PeerRouter:
+    rules = SubjectRules(_patterns(entry, "import"), _patterns(entry, "export"))
     if not rules:
         raise entry.error("", 'nothing may cross: give import or export, such as [">"] for all')
     site, key = entry.parsed("site", _site), entry.parsed("public_key", keys.public_key)
     assert site and key
-    return Peer(site, key, entry.parsed("connect", _address), rules)
+    return PeerRouter(site, key, entry.parsed("connect", _address), rules)
 
 
-def _patterns(entry: config.Table, key: str) -> tuple[str, ...]:
+def _patterns(entry: config.ConfigTable, key: str) -> tuple[str, ...]:
     try:
         return tuple(relay.common(entry.each(key, str)))
     except ValueError as error:

@@ -14,7 +14,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from odsbus.daemons.router.core import Router
-from odsbus.daemons.router.link import PIECE_BYTES, Link, Peer
+from odsbus.daemons.router.link import PIECE_BYTES, Link, PeerRouter
 from odsbus.transports.curve import sockets as curve
 from odsbus.transports.curve.addresses import Address
 from odsbus.transports.curve.keys import KeyPair
@@ -97,7 +97,7 @@ class LinkListener:
     def __init__(
         self, context: zmq.Context[Socket], router: Router, key: KeyPair, address: Address
     ) -> None:
-        self.peers: dict[str, Peer] = {}
+        self.peers: dict[str, PeerRouter] = {}
         self._router = router
         self._transports: dict[bytes, _LinkTransport] = {}
         self._authenticator = curve.ZapAuthenticator(context)
@@ -135,7 +135,7 @@ class LinkListener:
                 log.warning(text, transport.link.peer.site, transport.link.fault, extra=extra)
         return sum(transport.send() for transport in self._transports.values()) > 0
 
-    def _accept(self, route: bytes, peer: Peer, now: float) -> None:
+    def _accept(self, route: bytes, peer: PeerRouter, now: float) -> None:
         others = [
             transport.link for transport in self._transports.values() if transport.link.peer == peer
         ]
@@ -149,7 +149,7 @@ class PeerDialer:
     """Opens a link to one peer, and opens another whenever that one ends."""
 
     def __init__(
-        self, context: zmq.Context[Socket], router: Router, key: KeyPair, peer: Peer
+        self, context: zmq.Context[Socket], router: Router, key: KeyPair, peer: PeerRouter
     ) -> None:
         # The data socket and its monitor, while there is a link.
         self.sockets: list[Socket] = []

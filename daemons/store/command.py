@@ -60,12 +60,15 @@ def record(
     """
     from odsbus.daemons._recording.scope import scope_of
     from odsbus.daemons.store.recorder import Recorder
-    from odsbus.daemons.store.writer import Writer
+    from odsbus.daemons.store.writer import RecordingWriter
 
     with usage_errors():
         scope = scope_of(patterns)
     stopping = stop_event()
-    with logs.to_stderr(logs.Style(log_format or "text")), closing(Writer(store, keep_days)) as out:
+    with (
+        logs.to_stderr(logs.LogStyle(log_format or "text")),
+        closing(RecordingWriter(store, keep_days)) as out,
+    ):
         Recorder(out, scope, durable, socket, stopping).run()
 
 
@@ -84,7 +87,7 @@ def state(domain: str, tags: str, store: str, at: float, as_json: bool) -> None:
     odsbus state FRA --store tower.db --at 2026-03-05T12:30:00Z
     """
     from odsbus.daemons._recording.reader import open_recording
-    from odsbus.daemons._service.watch_relay import key_pattern
+    from odsbus.daemons._service.watch_internals import key_pattern
 
     with usage_errors():
         key_pattern(domain, tags)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from odsbus.daemons.store.intake import QueuedRow, note
+from odsbus.daemons.store.log_rows import QueuedRow, log_row
 
 # Above these, readers wait for the writer, which slows the bus and keeps the backlog small.
 _THROTTLE_EVENTS, _THROTTLE_BYTES = 10_000, 16 * 1024 * 1024
@@ -87,7 +87,7 @@ class EventQueue:
         self._latest = self._read_at = now
         if before and now - before > _PAUSE_S:
             reason = f"the recorder stood still for {now - before:.1f} s"
-            self._items.append((before, *note("gap", value={"until": now}, reason=reason)))
+            self._items.append((before, *log_row("gap", value={"until": now}, reason=reason)))
         return now
 
     def _throttle(self) -> None:

@@ -11,7 +11,7 @@ from odsbus.daemons._recording.scope import is_about_an_object, matches
 from odsbus.daemons.store.event_queue import (
     EventQueue,
 )
-from odsbus.daemons.store.intake import note
+from odsbus.daemons.store.log_rows import log_row
 
 
 def watch_handler(
@@ -23,7 +23,7 @@ def watch_handler(
         kind = event.kind
         if kind in ("gap", "synced"):
             missing, reason = (None, event.reason) if kind == "gap" else (event.missing, None)
-            return queue.add(note(kind, watch.domain, watch.pattern, missing, reason))
+            return queue.add(log_row(kind, watch.domain, watch.pattern, missing, reason))
         if earlier and any(matches(pattern, event.tag) for pattern in earlier):
             return None
         domain, _, tag = event.tag.partition(".")
@@ -33,9 +33,9 @@ def watch_handler(
             return queue.add(fields, len(text))
         claim = None if kind == "deleted" else odsbus.relay.claim_of(watch, event.tag).hex()
         if kind in ("stale", "deleted"):
-            return queue.add(note(kind, domain, tag, reason=event.reason, claim=claim))
+            return queue.add(log_row(kind, domain, tag, reason=event.reason, claim=claim))
         stale = int(event.stale) if kind == "created" else None
-        fields = note(kind, domain, tag, event.attributes, stale=stale, claim=claim)
+        fields = log_row(kind, domain, tag, event.attributes, stale=stale, claim=claim)
         return queue.add(fields, len(fields[3]))
 
     return read
@@ -48,7 +48,7 @@ def subscription_handler(
 
     def read(event: Any) -> None:
         if event.kind == "gap":
-            return queue.add(note("gap", name=pattern, reason=event.reason))
+            return queue.add(log_row("gap", name=pattern, reason=event.reason))
         subject = event.subject
         if subject.startswith("ODS.") and is_about_an_object(subject):
             return None

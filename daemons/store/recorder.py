@@ -20,8 +20,8 @@ from odsbus.daemons._service import systemd
 from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.store.event_queue import EventQueue, MonotonicWallClock
 from odsbus.daemons.store.event_readers import ReaderThread, subscription_handler, watch_handler
-from odsbus.daemons.store.intake import QueuedRow, note
-from odsbus.daemons.store.writer import Writer
+from odsbus.daemons.store.log_rows import QueuedRow, log_row
+from odsbus.daemons.store.writer import RecordingWriter
 
 _COMMIT_S = 0.2
 _RETRY_S = 1.0
@@ -41,7 +41,7 @@ class Recorder:
 
     def __init__(
         self,
-        writer: Writer,
+        writer: RecordingWriter,
         scope: Scope,
         durable: bool,
         socket: str | None,
@@ -124,15 +124,15 @@ class Recorder:
         marks: list[QueuedRow] = []
         if (end := writer.until) is not None:
             reason = f"nothing was recorded from {iso(end)} to {iso(now)}"
-            marks.append((end, *note("hole", value={"until": now}, reason=reason)))
+            marks.append((end, *log_row("hole", value={"until": now}, reason=reason)))
             for domain, objects in writer.state.domains.items():
                 for tag, recorded in objects.items():
                     if not recorded.stale:
-                        marks.append((end, *note("stale", domain, tag, reason="recorder away")))
+                        marks.append((end, *log_row("stale", domain, tag, reason="recorder away")))
             for domain, tag in self._objects_outside(kept):
-                marks.append((now, *note("deleted", domain, tag, reason="expired")))
+                marks.append((now, *log_row("deleted", domain, tag, reason="expired")))
         patterns = {"objects": scope.objects, "messages": scope.messages}
-        self._store([*marks, (now, *note("start", value=patterns))], now)
+        self._store([*marks, (now, *log_row("start", value=patterns))], now)
 
     def _objects_outside(self, patterns: list[str]) -> Iterator[tuple[str, str]]:
         for domain, objects in self._writer.state.domains.items():

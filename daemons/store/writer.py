@@ -9,7 +9,7 @@ from odsbus.daemons._recording.database import Database, DisplacedError, Row, St
 from odsbus.daemons._recording.reader import Recording
 from odsbus.daemons._recording.recorded_state import RecordedState
 from odsbus.daemons._recording.schema import LOG_COLUMNS, create_if_absent, read_header
-from odsbus.daemons.store.intake import QueuedRow
+from odsbus.daemons.store.log_rows import QueuedRow
 
 # A checkpoint is written after this many events, or as many as there are objects if that is more.
 _CHECKPOINT_EVENTS = 20_000
@@ -17,7 +17,7 @@ _CHECKPOINT_S = 600.0
 _PRUNED_AT_ONCE = 20_000
 
 
-class Writer:
+class RecordingWriter:
     """Appends batches of rows to a recording, and holds its recorder lock.
 
     Call `prepare` once for each batch, then `commit`. If `commit` fails, it can be called again.

@@ -39,9 +39,9 @@ def top(once: bool, as_json: bool, interval: float, socket: str | None) -> None:
         raise click.UsageError(f"--interval must be {_MIN_INTERVAL_S} to {_MAX_INTERVAL_S} seconds")
     with odsbus.connect(socket=socket) as bus:
         if once or not (as_json or can_draw()):
-            before = reports.ask(bus, "load")
+            before = reports.run_survey(bus, "load")
             time.sleep(interval)
-            load = load_between(before, reports.ask(bus, "load"), bus.name)
+            load = load_between(before, reports.run_survey(bus, "load"), bus.name)
             width = shutil.get_terminal_size().columns if can_draw() else None
             print_line(to_json(load) if as_json else top_screen.as_text(load, width))
             if missing := [host["name"] for host in load["hosts"] if host["state"] != "up"]:
@@ -59,7 +59,7 @@ def _loads(bus: odsbus.Bus, first_s: float, interval_s: float) -> Iterator[dict[
     before, pause_s = None, first_s
     while True:
         try:
-            now = reports.ask(bus, "load")
+            now = reports.run_survey(bus, "load")
         except (odsbus.NoDaemon, odsbus.Timeout, odsbus.Refused) as error:
             before = None
             yield {"error": str(error)}

@@ -43,7 +43,7 @@ def why(
     if listen_s > _MAX_LISTEN_S:
         raise click.UsageError(f"--seconds may be at most {_MAX_LISTEN_S}")
     with odsbus.connect(socket=socket) as bus:
-        answers = reports.ask(bus, "subject", asked.decode(), listen_s)
+        answers = reports.run_survey(bus, "subject", asked.decode(), listen_s)
     found = {"subject": asked.decode(), "seconds": listen_s} | _gather(answers)
     found["verdict"] = _verdict(found)
     print_line(to_json(found) if as_json else "\n".join(_lines(found)))

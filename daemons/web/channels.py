@@ -13,7 +13,7 @@ import trio
 
 import odsbus
 from odsbus._cli.text import event_json
-from odsbus.daemons._service import watch_relay
+from odsbus.daemons._service import watch_internals
 from odsbus.daemons.web.claims import ClaimSigner
 from odsbus.daemons.web.freshness import PageFreshness
 from odsbus.daemons.web.requests import Request, field
@@ -103,7 +103,9 @@ class PageChannel:
                 is_caught_up = isinstance(error, odsbus.Timeout)
                 # An error other than a time-out is raised again by the next `get`.
                 event = None if texts else await self._first_event()
-                self._caught_up_at = watch_relay.boottime() if is_caught_up else self._caught_up_at
+                self._caught_up_at = (
+                    watch_internals.boottime() if is_caught_up else self._caught_up_at
+                )
             if event is None:
                 break
             texts.append(self._text(event))
@@ -122,10 +124,10 @@ class SubscriptionChannel(PageChannel):
 
     async def _open(self) -> None:
         self._events = await self._bus.subscribe(self._pattern)
-        self._caught_up_at = watch_relay.boottime()
+        self._caught_up_at = watch_internals.boottime()
 
     async def _batch(self) -> list[str]:
-        if watch_relay.boottime() - self._caught_up_at <= self._lease_s:
+        if watch_internals.boottime() - self._caught_up_at <= self._lease_s:
             return await super()._batch()
         await self._events.close()
         await self._open()
@@ -162,7 +164,7 @@ class WatchChannel(PageChannel):
 
     async def _open(self) -> None:
         remembered, self._remembered = self._remembered, {}
-        self._events = await watch_relay.watch_again(
+        self._events = await watch_internals.watch_again(
             self._domain, remembered, *self._watch_arguments
         )
         if self._wants_reports:
@@ -180,6 +182,6 @@ class WatchChannel(PageChannel):
             claim = odsbus.relay.claim_of(self._events, event.tag)
             signed = self._claims.signed(self._domain.name, event.tag, claim)
             return f'{text[:-1]}, "claim": "{signed}"}}'
-        if watch_relay.awaits_confirmation(event):
+        if watch_internals.awaits_confirmation(event):
             return f'{text[:-1]}, "confirmation": {self._waiting.add(event)}}}'
         return text

@@ -8,7 +8,7 @@ finds that a value is old even if the gateway and the network have both stopped.
 from typing import Any
 
 import odsbus
-from odsbus.daemons._service import watch_relay
+from odsbus.daemons._service import watch_internals
 
 
 class PageFreshness:
@@ -19,16 +19,18 @@ class PageFreshness:
         self._domain = domain
         self._lease_s = lease_s
         # The last report that came when no new object was waiting to be handed out.
-        self._covering = watch_relay.report_in_effect(watch)
-        self._sent: tuple[watch_relay.FreshnessReport, watch_relay.FreshnessReport] | None = None
+        self._covering = watch_internals.report_in_effect(watch)
+        self._sent: (
+            tuple[watch_internals.FreshnessReport, watch_internals.FreshnessReport] | None
+        ) = None
 
     def poll(self, event: odsbus.WatchEvent | None) -> dict[str, Any] | None:
         """The report for the page, if it has changed.
 
         Call it straight after the watch has handed out `event`, or has had none to hand out.
         """
-        report = watch_relay.report_in_effect(self._watch)
-        if not watch_relay.may_have_unread_objects(self._watch, event):
+        report = watch_internals.report_in_effect(self._watch)
+        if not watch_internals.may_have_unread_objects(self._watch, event):
             self._covering = report
         if self._sent == (report, self._covering):
             return None
@@ -37,7 +39,7 @@ class PageFreshness:
             {
                 "id": _id_text(who),
                 "expires": _finite(one.as_of + self._lease_s),
-                "reason": watch_relay.reason(one.status),
+                "reason": watch_internals.reason(one.status),
             }
             for who, one in report.late.items()
         ]
@@ -51,17 +53,17 @@ class PageFreshness:
         """What a page needs with this event, beyond the event's own fields."""
         fields: dict[str, Any] = {}
         if isinstance(event, odsbus.Created | odsbus.Live):
-            ids = watch_relay.owner_ids(odsbus.relay.claim_of(self._watch, event.tag))
+            ids = watch_internals.owner_ids(odsbus.relay.claim_of(self._watch, event.tag))
             fields["owner"] = [_id_text(one) for one in ids]
         elif isinstance(event, odsbus.Synced):
-            fields["complete"] = watch_relay.is_complete(self._watch)
+            fields["complete"] = watch_internals.is_complete(self._watch)
         elif isinstance(event, odsbus.Gap):
-            fields["intact"] = watch_relay.has_live_objects(self._watch)
+            fields["intact"] = watch_internals.has_live_objects(self._watch)
         if report := self.poll(event):
             fields["report"] = report
         return fields
 
-    def _complete_until(self, report: watch_relay.FreshnessReport) -> float:
+    def _complete_until(self, report: watch_internals.FreshnessReport) -> float:
         """A host that has owned objects in this domain may have created another since its time."""
         times = [
             one.as_of + self._lease_s

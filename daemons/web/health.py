@@ -78,7 +78,7 @@ class HealthCollector:
         while True:
             pause_s = _WATCHED_S if before else _WATCHED_S / 4
             try:
-                now = reports.ask(bus, "load")
+                now = reports.run_survey(bus, "load")
             except odsbus.Error as error:
                 self._latest, before = {"error": str(error)}, None
                 time.sleep(_REFUSED_S if isinstance(error, odsbus.Refused) else _WATCHED_S / 2)

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 import odsbus
 from odsbus._protocol.values.json_form import from_json, to_json
-from odsbus.daemons._service.watch_relay import boottime
+from odsbus.daemons._service.watch_internals import boottime
 from odsbus.daemons.web.channels import (
     PageChannel,
     PendingConfirmations,

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from odsbus.daemons._service.config import Table
-from odsbus.daemons._service.watch_relay import check_pattern, covers
+from odsbus.daemons._service.config import ConfigTable
+from odsbus.daemons._service.watch_internals import check_pattern, covers
 from odsbus.transports.security.secret_file import KeyFileError, read_secrets
 
 DEFAULT_PORT = 7590
@@ -46,7 +46,7 @@ class WebSettings:
         return any(fnmatchcase(name, re.sub(r"([?[])", r"[\1]", one)) for one in self.names)
 
 
-def read_settings(table: Table, options: dict[str, Any]) -> WebSettings:
+def read_settings(table: ConfigTable, options: dict[str, Any]) -> WebSettings:
     """Raises ValueError for a bad option. Lists add to the file's."""
     table.only(*KEYS)
     address = table.parsed("address", _address) or "127.0.0.1"
@@ -82,7 +82,7 @@ def read_settings(table: Table, options: dict[str, Any]) -> WebSettings:
     )
 
 
-def _store(table: Table) -> str | None:
+def _store(table: ConfigTable) -> str | None:
     text = table.text("store", None)
     return text if text is None or "://" in text else str(table.path("store"))
 

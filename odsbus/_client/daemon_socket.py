@@ -92,8 +92,10 @@ class DaemonSocket:
     def no_daemon(self) -> NoDaemon | Refused:
         if self.core.outbox.denied:
             return Refused(self.core.outbox.denied)
-        if self.core.farewell:
-            return NoDaemon(f"the daemon at {self.path} refused this client: {self.core.farewell}")
+        if self.core.goodbye_reason:
+            return NoDaemon(
+                f"the daemon at {self.path} refused this client: {self.core.goodbye_reason}"
+            )
         if self.socket:
             return NoDaemon(f"the daemon at {self.path} does not answer: is it stopped or hung?")
         if self._problem:

@@ -7,7 +7,7 @@ from odsbus._client.core.calls.caller import PendingCall
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
-from odsbus._client.core.objects.view import Objects
+from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.daemon_socket import log
 from odsbus._events import Gap, ObjectState
@@ -55,7 +55,7 @@ class WatchBase(SubscriptionBase):
 
         A value that may be a lease old is stale, even if no event has said so yet.
         """
-        return Objects(self._inbox.view, self._inbox.staleness_test)
+        return WatchedObjects(self._inbox.view, self._inbox.staleness_test)
 
     @property
     def synced(self) -> bool:

@@ -28,7 +28,6 @@ MAX_FRAME_BYTES: Final = MAX_VALUE_BYTES + 1024 * 1024
 # A client that has read all it was sent leaves fewer records than this without a credit.
 UNCREDITED_RECORDS: Final = 1024
 
-_MAX_INT: Final = 2**63 - 1  # A larger one can be read, but not written in an answer.
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, HEADER.size)
 _EVENTS_HEADER_BYTES = cython.declare(cython.Py_ssize_t, EVENTS_HEADER.size)
 _MAX_FRAME_BYTES = cython.declare(cython.Py_ssize_t, MAX_FRAME_BYTES)
@@ -98,30 +97,6 @@ def read_control(body: bytes) -> dict[str, Any]:
     if type(fields) is not dict or type(fields.get("op")) is not str:
         raise DecodeError("a control frame names no operation")
     return fields
-
-
-def field(fields: object, name: str, *types: type) -> Any:
-    """One field of a dict that a peer sent, checked to have one of `types`."""
-    if type(fields) is not dict or type(fields.get(name)) not in types:
-        raise DecodeError(f"the field {name!r} is missing or of the wrong type")
-    value = fields.get(name)
-    if type(value) is int and value > _MAX_INT:
-        raise DecodeError(f"the field {name!r} is over 63 bits")
-    return value
-
-
-def typed(value: object, wanted: type) -> Any:
-    """A whole value that a peer sent, checked as a field is."""
-    return field({"value": value}, "value", wanted)
-
-
-def list_field(fields: object, name: str, item_type: type) -> list[Any]:
-    items: list[Any] = field(fields, name, list)
-    if any(type(item) is not item_type for item in items):
-        raise DecodeError(f"the field {name!r} holds an item of the wrong type")
-    if item_type is int and max(items, default=0) > _MAX_INT:
-        raise DecodeError(f"the field {name!r} holds a number over 63 bits")
-    return items
 
 
 class Framer:

@@ -6,7 +6,7 @@ from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
 
 
-class Permitted:
+class PermittedSubjects:
     """A list of patterns, indexed to test subjects and other patterns against it."""
 
     def __init__(self, patterns: Iterable[str]) -> None:

@@ -280,7 +280,7 @@ def test_a_listener_that_outlives_its_daemon_is_handed_nothing_twice(pair):
 def test_publishing_waits_for_a_daemon_that_is_away(host):
     publisher, (_, messages) = host.connect(), listen(host)
     host.kill()
-    wait_until(lambda: not publisher._link.core.connected)
+    wait_until(lambda: not publisher._driver.core.connected)
     with pytest.raises(odsbus.Timeout, match="nothing was stored"):
         send(publisher, 1, timeout=0.1)
     with ThreadPoolExecutor(1) as pool:

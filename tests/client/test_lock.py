@@ -131,7 +131,7 @@ CTRL_C_WHILE_ANOTHER_HOLDS_IT = """
 import odsbus, signal, threading, time
 
 bus = odsbus.connect()
-messages, link = bus.subscribe("a"), bus._link
+messages, link = bus.subscribe("a"), bus._driver
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 
 def hold():

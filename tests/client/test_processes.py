@@ -143,7 +143,7 @@ def test_closing_from_a_signal_handler_in_mid_transfer_loses_nothing(host):
         "import odsbus, signal\n"
         "bus = odsbus.connect()\n"
         "signal.signal(signal.SIGUSR1, lambda *_: bus.close())\n"
-        "core = bus._link.core\n"
+        "core = bus._driver.core\n"
         "poll = core.poll_output\n"
         "def interrupted():\n"
         "    data, core.poll_output = poll(), poll\n"
@@ -153,7 +153,7 @@ def test_closing_from_a_signal_handler_in_mid_transfer_loses_nothing(host):
         "def publish():\n"
         "    core.poll_output = interrupted\n"
         "    bus.publish('a', 'accepted')\n"
-        "bus._link.perform(publish)\n"
+        "bus._driver.perform(publish)\n"
         "print(list(quiet))"
     )
     assert (program.rest(), program.stderr) == (["[]"], "")

@@ -8,7 +8,7 @@ from typing import Any
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.contexts import read_answer, read_question, read_text
-from odsbus._protocol.frames import field
+from odsbus._protocol.messages.base import checked
 from odsbus._protocol.records import Batch, Cursor, context
 from odsbus._protocol.values.cdr import Reader, Writer
 from odsbus._protocol.values.decode import read_any, read_value
@@ -162,7 +162,10 @@ def expand_call(record: Cursor, big_endian: bool = False) -> Request | Reply:
     if record.kind == kinds.REPLY:
         _, number, failed = read_answer(record)
         if failed:
-            for text in (_REMOTE_ERROR_ID, field(value, "type", str), field(value, "message", str)):
+            for text in (
+                _REMOTE_ERROR_ID,
+                *(checked(checked(value, dict).get(key), str) for key in ("type", "message")),
+            ):
                 body.string(text.replace("\0", ""))
         else:
             write_any(body, value)

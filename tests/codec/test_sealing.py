@@ -13,7 +13,7 @@ from odsbus.transports.pgm import control, layout, packets
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security import sealing
 from odsbus.transports.security.keys import BusKey
-from odsbus.transports.security.sealing import Outsider, Sealer
+from odsbus.transports.security.sealing import Sealer, UnauthenticatedHost
 from tests.simulation.world import path
 
 KEY, OTHER = BusKey(bytes(32)), BusKey(b"\1" * 32)
@@ -46,7 +46,7 @@ def join(receiver, sealed, run=5):
 
 
 def kept(receiver):
-    return len(receiver._runs), len(receiver._sessions), len(receiver._unjoined)
+    return len(receiver._incarnations), len(receiver._sessions), len(receiver._unjoined)
 
 
 def with_good_checksum(data):
@@ -177,4 +177,6 @@ def test_a_host_with_another_key_is_named(theirs, ours):
     receiver, heartbeat = sealer(*ours), EVERY_KIND[-3]
     assert receiver.open(sealer(*theirs).seal([heartbeat]), PORT) == []
     fingerprint = theirs[0].id.hex() if theirs else None
-    assert list(receiver.outsiders) == [Outsider("tower", PATH.address, fingerprint)]
+    assert list(receiver.unauthenticated_hosts) == [
+        UnauthenticatedHost("tower", PATH.address, fingerprint)
+    ]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.daemons.demo.hosts import Host, StartError
+from odsbus.daemons.demo.hosts import DemoHost, DemoStartError
 from tests.commands.helpers import (
     HOSTILE,
     LEAVE_SCREEN,
@@ -128,8 +128,8 @@ def test_ctrl_c_while_it_starts_leaves_no_daemon(start, folder):
 
 
 def test_a_daemon_that_cannot_start_says_why(folder):
-    host = Host("apron", folder, "nowhere")
-    with pytest.raises(StartError, match=r"'apron' did not start: .*nowhere"):
+    host = DemoHost("apron", folder, "nowhere")
+    with pytest.raises(DemoStartError, match=r"'apron' did not start: .*nowhere"):
         host.await_ready()
     host.kill()
 

@@ -15,7 +15,7 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
     assert listed >= {"daemon", "demo", "feed", "pub", "saved", "status", "sub", "watch"}
     assert listed >= {"doctor", "metrics", "top", "trace", "why"}
     assert "odsbus.daemons.demo.command" in modules
-    assert not modules & {"rich", "trio", "anyio", "construct", "odsbus.daemons.demo.run"}
+    assert not modules & {"rich", "trio", "anyio", "construct", "odsbus.daemons.demo.terminal_demo"}
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def guarded(both):
     reload(daemon, allow(**USUAL))
     yield daemon
     while site.buses:
-        site.buses.pop()._link.close(timeout=0)
+        site.buses.pop()._driver.close(timeout=0)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ def test_up_to_4096_subjects_are_remembered_and_no_others(host):
     bus = host.connect("met")
 
     def is_known(subject):
-        [report] = reports.ask(bus, "subject", subject).reports
+        [report] = reports.run_survey(bus, "subject", subject).reports
         return [one["client"] for one in report["publishers"]] == ["met"]
 
     subjects = [f"WX.{'x' * (number % 20)}{number}" for number in range(4096)]

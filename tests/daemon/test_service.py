@@ -151,10 +151,10 @@ def test_the_journal_gets_a_priority_and_no_time_and_no_name_can_start_a_line(ca
         log.warning("a\n<2>b")
 
     monkeypatch.setenv("JOURNAL_STREAM", "1:1")  # Inherited, and not this stream.
-    (line,) = logged(capfd, logs.Style(level="warning"), write)
+    (line,) = logged(capfd, logs.LogStyle(level="warning"), write)
     assert re.fullmatch(r"[-\dT:+]{24} WARNING a\\n<2>b", line)
     monkeypatch.setenv("JOURNAL_STREAM", f"{os.fstat(2).st_dev}:{os.fstat(2).st_ino}")
-    assert logged(capfd, logs.Style(), write) == ["<6>fine", r"<4>a\n<2>b"]
+    assert logged(capfd, logs.LogStyle(), write) == ["<6>fine", r"<4>a\n<2>b"]
 
 
 def test_a_flood_of_one_topic_is_cut_and_counted_and_hides_no_other(capfd):
@@ -163,7 +163,7 @@ def test_a_flood_of_one_topic_is_cut_and_counted_and_hides_no_other(capfd):
             log.warning("%s", number, extra={"topic": "flood"})
         log.warning("%s", "news", extra={"topic": "other"})
 
-    texts = [json.loads(line)["text"] for line in logged(capfd, logs.Style("json"), write)]
+    texts = [json.loads(line)["text"] for line in logged(capfd, logs.LogStyle("json"), write)]
     assert texts == [
         *map(str, range(logs.BURST_LINES)),
         "news",

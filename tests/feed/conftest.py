@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.files import read_track_file
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def read(tmp_path):
     def read(content, flights=None):
         path = tmp_path / "recording"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_recording(path, flights)
+        return read_track_file(path, flights)
 
     return read
 

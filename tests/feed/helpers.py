@@ -1,7 +1,7 @@
 """Small recordings, and a domain and a clock that only take notes."""
 
 import odsbus
-from odsbus.daemons._tracks.report import Report
+from odsbus.daemons._tracks.report import TrackReport
 
 OPENSKY = """\
 time,icao24,lat,lon,velocity,heading,vertrate,callsign,onground,baroaltitude
@@ -10,9 +10,9 @@ time,icao24,lat,lon,velocity,heading,vertrate,callsign,onground,baroaltitude
 1700000010,3946e4,47.5,-2.5,185.2,10.25,0,AFR2,False,10668.0
 """
 OPENSKY_REPORTS = [
-    Report("040133", 1700000000, None, -8.75, 38.125, None, None, None, None, True),
-    Report("3c6444", 1700000010, "DLH1", 50.25, 8.5, 5000.0, 180.0, 249.5, -1000.0, False),
-    Report("3946e4", 1700000010, "AFR2", 47.5, -2.5, 35000.0, 360.0, 10.25, 0.0, False),
+    TrackReport("040133", 1700000000, None, -8.75, 38.125, None, None, None, None, True),
+    TrackReport("3c6444", 1700000010, "DLH1", 50.25, 8.5, 5000.0, 180.0, 249.5, -1000.0, False),
+    TrackReport("3946e4", 1700000010, "AFR2", 47.5, -2.5, 35000.0, 360.0, 10.25, 0.0, False),
 ]
 SBS_FIELDS = {
     "callsign": 10,
@@ -35,7 +35,7 @@ def sbs_line(address="4B1900", clock="12:00:00.000", date="2024/03/05", **fields
 
 
 def report(address, time):
-    return Report(address, time, "TEST1", 47.0, 8.0, 1000.0, None, None, None, None)
+    return TrackReport(address, time, "TEST1", 47.0, 8.0, 1000.0, None, None, None, None)
 
 
 class Clock:

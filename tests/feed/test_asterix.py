@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from odsbus.daemons._tracks.asterix import is_asterix
-from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.files import read_track_file
 from odsbus.daemons._tracks.report import SourceError
 from tests import needs
 from tests.commands.test_trace import NOON, framed, pcap, pcapng
@@ -21,7 +21,7 @@ def read(tmp_path):
 
     def read(data):
         (tmp_path / "feed").write_bytes(data)
-        return read_recording(tmp_path / "feed")
+        return read_track_file(tmp_path / "feed")
 
     return read
 

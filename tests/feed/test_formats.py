@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from odsbus.daemons._tracks.files import read_recording
-from odsbus.daemons._tracks.report import Report, SourceError
+from odsbus.daemons._tracks.files import read_track_file
+from odsbus.daemons._tracks.report import SourceError, TrackReport
 from tests import needs
 from tests.feed.helpers import sbs_line
 
@@ -16,8 +16,8 @@ RECORDS = [
 RECORDS[0] |= {"altitude": 1525, "groundspeed": float("nan"), "onground": True}
 RECORDS[1] |= {"altitude": None, "groundspeed": 140.5, "onground": None}
 REPORTS = [
-    Report("3946e4", 1700000000, None, 3.5, 4.5, None, 140.5, None, None, None),
-    Report("040133", 1700000001.5, None, 1.5, 2.5, 1525.0, None, None, None, True),
+    TrackReport("3946e4", 1700000000, None, 3.5, 4.5, None, 140.5, None, None, None),
+    TrackReport("040133", 1700000001.5, None, 1.5, 2.5, 1525.0, None, None, None, True),
 ]
 COLUMNS = {key: [record[key] for record in RECORDS] for key in RECORDS[0]}
 JSON = {
@@ -85,7 +85,7 @@ def test_a_flight_keeps_its_stand_in_address_in_any_file(read):
 def test_the_flights_file_is_found_beside_the_positions(tmp_path):
     (tmp_path / "lszh-positions.csv").write_text(POSITIONS)
     (tmp_path / "lszh-flights.csv").write_text(FLIGHTS + "three,BAW3,3.95E+07\n")
-    recording = read_recording(tmp_path / "lszh-positions.csv")
+    recording = read_track_file(tmp_path / "lszh-positions.csv")
     assert [report.callsign for report in recording.reports] == ["BAW1", "BAW1", "BAW3"]
     assert "line 4: address '3.95E+07'" in "".join(recording.findings.notes)
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.files import read_track_file
 from tests import needs
 
 
@@ -25,7 +25,7 @@ def csv_records(name):
 
 
 def read(name):
-    return read_recording(needs.data_file(f"tracks/{name}"))
+    return read_track_file(needs.data_file(f"tracks/{name}"))
 
 
 def in_time_order(rows):
@@ -100,7 +100,7 @@ def test_eurocontrol_positions_are_joined_to_the_flights_beside_them():
 
 def test_eurocontrol_positions_alone_give_a_track_a_flight(tmp_path):
     (tmp_path / "alone").symlink_to(needs.data_file("tracks/egll-positions-rt.csv.gz"))
-    reports = read_recording(tmp_path / "alone").reports
+    reports = read_track_file(tmp_path / "alone").reports
     assert (len(reports), len({report.icao24 for report in reports})) == (18_574, 45)
 
 

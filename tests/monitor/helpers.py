@@ -9,9 +9,9 @@ from operator import attrgetter
 
 from click.testing import CliRunner
 
-from odsbus.daemons._tracks.report import Report
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.monitor.command import monitor
-from odsbus.daemons.monitor.settings import Monitor, Settings
+from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
 
 T0 = 1_700_000_000
 KM_PER_DEGREE = 6371 * math.pi / 180
@@ -49,7 +49,9 @@ def flight(name, latitude, longitude, feet, track, knots, *legs, start=T0, every
         knots = speed[0] if speed else knots
         for _ in range(int(seconds / every)):
             motion = feet, knots, track, rate, knots < 40
-            reports.append(Report(name, time, f"X{name.upper()}", latitude, longitude, *motion))
+            reports.append(
+                TrackReport(name, time, f"X{name.upper()}", latitude, longitude, *motion)
+            )
             latitude, longitude, track = onward(
                 latitude, longitude, track, knots * 1.852 * every / 3600
             )
@@ -134,4 +136,4 @@ def periods(alerts):
 
 
 def opened(folder, rules, **settings):
-    return closing(Monitor(Settings(rules=(saved(folder, "rules.sql", rules),), **settings)))
+    return closing(Monitor(MonitorSettings(rules=(saved(folder, "rules.sql", rules),), **settings)))

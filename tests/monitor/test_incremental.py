@@ -11,16 +11,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from odsbus.daemons.monitor.airspace.tables import AirspaceFiles, AirspaceTables
 from odsbus.daemons.monitor.evaluation.engine import RuleEngine
 from odsbus.daemons.monitor.evaluation.group_matcher import GroupMatcher
 from odsbus.daemons.monitor.evaluation.pattern_matcher import PatternMatcher
 from odsbus.daemons.monitor.language.options import ViewOptions, read_options
 from odsbus.daemons.monitor.language.statements import split
 from odsbus.daemons.monitor.scheduler import CycleScheduler
-from odsbus.daemons.monitor.settings import Monitor, Settings
-from odsbus.daemons.monitor.surroundings import AirspaceTables, Files
-from odsbus.daemons.monitor.tracker import Cycle, Tracker
+from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
 from odsbus.daemons.monitor.tracking.batch import CycleBatch
+from odsbus.daemons.monitor.tracking.tracker import Cycle, Tracker
 from tests.monitor.helpers import T0, airport_options, arrival, flight, in_order, saved, square
 
 # Each gives a key, an aircraft and a number. A later one may read an earlier one.
@@ -96,7 +96,7 @@ def naive(reports, times, steadying):
             for report in reports:
                 if time - 4 < report.time <= time:
                     tracker.take(report)
-            cycle = tracker.cut(time)
+            cycle = tracker.end_cycle(time)
         cycles.append(cycle)
         tables.append(
             {"tracks": CycleBatch.of([cycle]).tracks.table, "clock": pa.table({"now": [now]})}
@@ -163,7 +163,7 @@ def test_batches_of_any_size_equal_a_full_recomputation(steps, steadying, sizes)
     )
     expected = naive(reports, times, [(*one[:3], one[3] or not one[1]) for one in steadying])
     with closing(
-        RuleEngine(split(text, "rules"), AirspaceTables(Files(), 4), lambda _: True)
+        RuleEngine(split(text, "rules"), AirspaceTables(AirspaceFiles(), 4), lambda _: True)
     ) as engine:
         assert engine.catalog.faults == []
         tracker, done = Tracker(), 0
@@ -174,7 +174,7 @@ def test_batches_of_any_size_equal_a_full_recomputation(steps, steadying, sizes)
             for now in times[done : done + size]:
                 for report in [one for one in reports if now - 4 < one.time <= now]:
                     tracker.take(report)
-                cycles.append(tracker.cut(now))
+                cycles.append(tracker.end_cycle(now))
             outcomes = engine.evaluate(cycles).outcomes
             done += len(cycles)
             assert not any(one.unanswered for one in outcomes.values())
@@ -220,14 +220,14 @@ def test_the_shipped_rules_give_the_same_in_one_batch_as_cycle_by_cycle(tmp_path
         for one in flights
     ]
     zones = saved(tmp_path, "zones.json", square("z", 8, 50, 8.1, 50.1))
-    files = Files(
+    files = AirspaceFiles(
         *airport_options(tmp_path)[1::2], (zones,), (saved(tmp_path, "plans.json", plans),)
     )
     rules = saved(tmp_path, "rules.sql", "CREATE VIEW soon WITH (predict = zone, count = 2)")
 
     def alerts(is_live):
         results = []
-        with closing(Monitor(Settings(files, (rules,)))) as monitor:
+        with closing(Monitor(MonitorSettings(files, (rules,)))) as monitor:
             cycles = CycleScheduler(monitor.engine, 4, results.append)
             for report in in_order(*flights):
                 cycles.take(report)

@@ -7,7 +7,7 @@ import pytest
 
 import odsbus
 from odsbus.daemons.monitor.live import LiveMonitor
-from odsbus.daemons.monitor.settings import Monitor, Settings
+from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
 from tests.commands.helpers import run
 from tests.monitor.helpers import (
     T0,
@@ -258,7 +258,7 @@ def test_reports_that_have_waited_for_over_a_lease_are_still_used(site):
     host = site.daemon("alpha", discovery_s=0).start()
     sky, bus = Sky(host), host.connect()
     sky.step(a=9500)
-    with closing(Monitor(Settings())) as opened:
+    with closing(Monitor(MonitorSettings())) as opened:
         live = LiveMonitor(opened, bus, bus.domain("FRA"))
         wait_until(lambda: live._read() or live._watch.synced)
         sky.step(a=9600)

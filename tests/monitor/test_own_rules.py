@@ -232,7 +232,7 @@ def test_a_window_outlasts_a_typo_and_a_count_is_held_while_tracks_are_stale_on_
             assert [monitor.follow_files(scheduler.flush) for _ in range(2)][-1] in (None, [])
             scheduler.take(next(reports))
             scheduler.take(next(reports))
-            scheduler.cut()
+            scheduler.end_cycle()
             scheduler.flush()
         [alert] = monitor.engine.rules["mine"].alert_set.raised.values()
         assert (alert.values, alert.stale) == ((3,), False)  # All but the one in the typo's time.

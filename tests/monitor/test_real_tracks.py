@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.files import read_track_file
 from tests import needs
 from tests.monitor.helpers import alerts_of
 
@@ -21,7 +21,7 @@ def alerts(name, *rules, airports=None, runways=True):
 
 def reports_by_aircraft(name):
     found = defaultdict(list)
-    for report in read_recording(needs.data_file(f"tracks/{name}")).reports:
+    for report in read_track_file(needs.data_file(f"tracks/{name}")).reports:
         found[report.icao24].append(report)
     return found
 

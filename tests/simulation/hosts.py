@@ -6,7 +6,7 @@ from random import Random
 import odsbus
 from odsbus._client.core.client import ClientCore
 from odsbus._client.core.objects.standby_member import StandbyMember
-from odsbus._client.core.objects.view import Objects
+from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.pending import Pending
 from odsbus._errors import DecodeError
 from odsbus._protocol.specs import (
@@ -287,7 +287,7 @@ class Client:
                 self.core.handle_bytes(data)
                 return
         except DecodeError:
-            assert self.core.farewell == "the daemon is stopping"
+            assert self.core.goodbye_reason == "the daemon is stopping"
         self._hang_up()
 
     def _hang_up(self):
@@ -324,7 +324,7 @@ class Client:
 
 def objects_of(inbox):
     """What `watch.objects` gives at this moment."""
-    return dict(Objects(inbox.view, inbox.staleness_test).items())
+    return dict(WatchedObjects(inbox.view, inbox.staleness_test).items())
 
 
 def ready_hosts(world, count, settings=None):

@@ -8,8 +8,8 @@ from odsbus import relay
 from odsbus._client.core.relay import RelayCore
 from odsbus._errors import DecodeError
 from odsbus.daemons.router.core import TICK_S, Router
-from odsbus.daemons.router.link import Peer
-from odsbus.daemons.router.paths import Rules
+from odsbus.daemons.router.link import PeerRouter
+from odsbus.daemons.router.paths import SubjectRules
 
 LINK_TIMEOUT_S = 3.0
 logging.getLogger("odsbus.router").addHandler(logging.NullHandler())
@@ -125,7 +125,7 @@ class Cable:
         self.held, self.busy_until = deque(), {}
         self.carried, self.captured = 0, b""
         self._peers = [
-            Peer(peer.host.site, "", None, _rules(its))
+            PeerRouter(peer.host.site, "", None, _rules(its))
             for peer, its in ((other, rules), (one, others_rules))
         ]
         self._link = None
@@ -150,7 +150,7 @@ class Cable:
 
 
 def _rules(lists):
-    return Rules(*(tuple(relay.common(one)) for one in lists)) if lists else Rules()
+    return SubjectRules(*(tuple(relay.common(one)) for one in lists)) if lists else SubjectRules()
 
 
 def routes_of(host):

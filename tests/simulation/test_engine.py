@@ -295,7 +295,7 @@ def test_only_the_younger_of_two_daemons_with_one_host_id_is_told_to_go():
     world.run_for(1)
     younger = EngineNode(world, host=1)
     world.run_for(1)
-    assert younger.saw(PeerChange.OLDER_TWIN, older)
+    assert younger.saw(PeerChange.DUPLICATE_HOST_ID, older)
     assert not older.changes
 
 

@@ -63,7 +63,7 @@ def test_a_recording_played_over_and_over_is_never_named_and_is_soon_not_waited_
         assert named(fresh) == []
         assert lap < 7 or fresh.engine.members.unjoined() == []
     assert (fresh.changes, fresh.inbox, fresh.engine.members.peers) == ([], {}, {})
-    assert (fresh.sealer._runs, fresh.sealer._sessions) == ({}, {})
+    assert (fresh.sealer._incarnations, fresh.sealer._sessions) == ({}, {})
     world.run_for(3.5)
     assert fresh.engine.members.unjoined_hosts == {}
 

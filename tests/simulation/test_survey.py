@@ -10,7 +10,7 @@ from odsbus.daemons._survey.load import load_between
 from odsbus.daemons._survey.reports import Survey, read_report
 from odsbus.daemons.host.diagnostics.status import describe
 from odsbus.daemons.tools import status, top_screen, why
-from odsbus.daemons.tools.doctor import checks, reach
+from odsbus.daemons.tools.doctor import network_checks, setup_checks
 from odsbus.daemons.tools.doctor.findings import Evidence
 from odsbus.daemons.tools.trace.decoding import Decoder
 from odsbus.transports.udp.captured_frames import Datagram
@@ -193,7 +193,11 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     assert (sorted(one["host"] for one in answers.reports), answers.unanswered) == (near, [])
     network = {"interface": "eth0", "group": "239.255.79.68:7500", "carrier": "multicast"}
     evidence = Evidence(answers.status | network, answers.reports, [], [])
-    findings = [*checks.daemon(evidence), *reach.multicast(evidence), *checks.troubles(evidence)]
+    findings = [
+        *setup_checks.daemon(evidence),
+        *network_checks.multicast(evidence),
+        *setup_checks.troubles(evidence),
+    ]
     assert [(one.check, one.level) for one in findings] == [
         ("daemon", "ok"),
         ("sites", "note"),
@@ -260,5 +264,5 @@ def test_a_ledger_whose_disk_hangs_is_shown_as_unknown_and_not_with_its_old_figu
 
 def test_doctor_notes_an_old_key_that_every_host_still_takes():
     status = {"keys": ["new", "old"], "conditions": [], "local_only": False, "host": "a"}
-    (finding,) = checks.keys(Evidence(status, [status], [], []))
+    (finding,) = setup_checks.keys(Evidence(status, [status], [], []))
     assert (finding.level, "old still opens" in finding.text) == ("note", True)

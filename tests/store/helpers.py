@@ -7,8 +7,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from odsbus.daemons._recording.backends import open_database
-from odsbus.daemons.store.intake import note
-from odsbus.daemons.store.writer import Writer
+from odsbus.daemons.store.log_rows import log_row
+from odsbus.daemons.store.writer import RecordingWriter
 from tests.commands.helpers import run
 from tests.processes import wait_until
 
@@ -52,13 +52,13 @@ def state_at(host, store, at=None, domain="FRA"):
 
 
 def written(store, *batches, keep_days=None):
-    """A recording of the domain FRA. Each batch is a time, and then the arguments of `note`s."""
+    """A recording of the domain FRA. Each batch is a time, and then the arguments of `log_row`s."""
     start = [
         ("start", None, None, {"objects": ["FRA.>"], "messages": []}),
         ("synced", "FRA", ">", []),
     ]
-    with closing(Writer(store, keep_days)) as writer:
+    with closing(RecordingWriter(store, keep_days)) as writer:
         for at, *events in [(batches[0][0], *start), *batches]:
-            writer.prepare([(at, *note(*event)) for event in events], at)
+            writer.prepare([(at, *log_row(*event)) for event in events], at)
             writer.commit()
     return store

@@ -16,7 +16,7 @@ from odsbus.daemons._recording.backends import open_database
 from odsbus.daemons._recording.database import StoreError
 from odsbus.daemons._recording.reader import open_recording
 from odsbus.daemons._recording.scope import Scope, scope_of
-from odsbus.daemons.store import event_queue, intake, writer
+from odsbus.daemons.store import event_queue, log_rows, writer
 from tests import needs
 from tests.commands.helpers import HOSTILE, run
 from tests.processes import read_until, wait_until
@@ -280,13 +280,13 @@ def test_old_events_go_and_the_state_after_them_stays_whole(store, monkeypatch):
         with pytest.raises(StoreError, match="begins later, at 1970-01-04T03:00"):
             recording.snapshot("FRA", 3600 * 74)
     assert column(store, "SELECT count(*) FROM log") == [24 * 5]
-    with closing(writer.Writer(store, None)) as again:
+    with closing(writer.RecordingWriter(store, None)) as again:
         assert again.keep_days == 1
 
 
 def test_a_commit_whose_answer_was_lost_is_not_written_twice(file_store):
-    with closing(writer.Writer(file_store, None)) as out:
-        out.prepare([(1.0, *intake.note("message", name="a", value=1))], 1.0)
+    with closing(writer.RecordingWriter(file_store, None)) as out:
+        out.prepare([(1.0, *log_rows.log_row("message", name="a", value=1))], 1.0)
         out._write(out._database)
         out.commit()
     assert column(file_store, "SELECT value FROM log") == ["1"]
@@ -371,7 +371,7 @@ def test_a_recorder_that_stood_still_does_not_vouch_for_that_time(host, file_sto
 
 
 def test_a_store_that_has_lost_commits_is_not_written_on(file_store):
-    with closing(writer.Writer(written(file_store, (10.0,)), None)) as out:
+    with closing(writer.RecordingWriter(written(file_store, (10.0,)), None)) as out:
         out._database.run("UPDATE recording SET last = last - 1")
         out.prepare([], 11.0)
         with pytest.raises(StoreError, match="has lost events"):

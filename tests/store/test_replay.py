@@ -9,7 +9,7 @@ import pytest
 
 import odsbus
 from odsbus.daemons._recording.reader import open_recording
-from odsbus.daemons._tracks.files import read_recording
+from odsbus.daemons._tracks.files import read_track_file
 from odsbus.daemons.feed.publisher import TrackPublisher
 from tests import needs
 from tests.commands.helpers import run
@@ -40,7 +40,7 @@ def drained(watch):
 @functools.cache
 def real_reports():
     """Enough of them for a second checkpoint."""
-    return read_recording(needs.data_file("tracks/opensky_japan_korea.csv.gz")).reports[:26_000]
+    return read_track_file(needs.data_file("tracks/opensky_japan_korea.csv.gz")).reports[:26_000]
 
 
 def test_real_traffic_is_recorded_as_a_live_watcher_saw_it_and_replays_the_same(site, store):

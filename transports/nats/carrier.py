@@ -94,7 +94,7 @@ class NatsCarrier:
         if self._connection:
             self._outgoing.put(datagrams)
 
-    def move_on(self) -> None:
+    def switch_server(self) -> None:
         """Leave the current server, and connect to the next."""
         self._loop.call_soon_threadsafe(self._leave_server)
 

@@ -73,7 +73,7 @@ class Engine:
         self._peers = self.members.peers
         # Unjoined hosts share one cap on repairs, since their NAKs could be replays.
         self._unjoined_flow = ReceiverFlow(first, first, limits, now)
-        self._unjoined_flow.counts = False
+        self._unjoined_flow.is_flow_controlled = False
         self._holding = self._probing = False
         self._allow: float = NEVER
         self._review_at = now
@@ -99,7 +99,9 @@ class Engine:
 
     def acknowledged(self) -> int:
         """Every flow-controlled receiver has all packets below this sequence number."""
-        acknowledged_ends = [peer.flow.have for peer in self._peers.values() if peer.flow.counts]
+        acknowledged_ends = [
+            peer.flow.have for peer in self._peers.values() if peer.flow.is_flow_controlled
+        ]
         return min(acknowledged_ends, default=self.sender.window.end)
 
     def hold(self, holding: cython.bint) -> None:
@@ -299,7 +301,9 @@ class Engine:
         self._update_allowance()
 
     def _update_allowance(self) -> None:
-        allowances = [peer.flow.allow for peer in self._peers.values() if peer.flow.counts]
+        allowances = [
+            peer.flow.allow for peer in self._peers.values() if peer.flow.is_flow_controlled
+        ]
         self._allow = min(allowances, default=NEVER)
 
     def _handle_request(self, packet: Packet, now: float) -> None:

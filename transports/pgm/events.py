@@ -35,7 +35,7 @@ class PeerChange(Enum):
     HEARING = auto()  # It hears us again.
     VANISHED = auto()  # It never heard us, never joined, and is no longer heard.
     REFUSED = auto()  # The bus is full.
-    OLDER_TWIN = auto()  # A daemon that started before this one has the same host id.
+    DUPLICATE_HOST_ID = auto()  # A daemon that started before this one has the same host id.
 
 
 @dataclass(frozen=True, slots=True)

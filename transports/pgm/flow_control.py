@@ -19,7 +19,7 @@ class ReceiverFlow:
     def __init__(self, have: int, end: int, limits: EngineLimits, now: float) -> None:
         self.have = have
         self.allow = have + limits.window_packets
-        self.counts = True  # The receiver is flow-controlled: we wait for its ACKs.
+        self.is_flow_controlled = True  # The receiver is flow-controlled: we wait for its ACKs.
         self.exclusion: PeerChange | None = None
         self.backoff = RepairBackoff(limits)
         self._limits = limits
@@ -44,14 +44,14 @@ class ReceiverFlow:
         self._overrun_since = NEVER
         if self._bad_samples >= _LOSSY_SAMPLES:
             return None
-        self.counts = True
+        self.is_flow_controlled = True
         return self._set_exclusion(None)
 
     def review(self, heard_at: float, end: int, now: float) -> PeerChange | None:
         """Apply the time-outs. Returns SLOW or LOSSY if the receiver has just become so."""
         limits = self._limits
         if now - heard_at > limits.lease_s:  # Silence is reported as a lapse.
-            self.counts = False
+            self.is_flow_controlled = False
             self._progress_at, self._overrun_since = now, NEVER
             return None
         if self.have >= end:
@@ -60,16 +60,16 @@ class ReceiverFlow:
             self._overrun_since = min(self._overrun_since, now)
         self._sample_loss(end, now)
         if self._bad_samples >= _LOSSY_SAMPLES:
-            self.counts = False
+            self.is_flow_controlled = False
             return self._set_exclusion(PeerChange.LOSSY)
         overrun = now - self._overrun_since >= limits.pace_timeout_s
         if overrun or now - self._progress_at > limits.lease_s:
-            self.counts = False
+            self.is_flow_controlled = False
             return self._set_exclusion(PeerChange.SLOW)
         return None
 
     def repairs_allowed(self, now: float) -> float:
-        if self.counts:
+        if self.is_flow_controlled:
             return NEVER
         rate = self._limits.capped_repairs_per_s
         earned = self._repair_tokens + rate * (now - self._tokens_at)
@@ -77,7 +77,7 @@ class ReceiverFlow:
         return self._repair_tokens
 
     def spend_repairs(self, count: int) -> None:
-        if not self.counts:
+        if not self.is_flow_controlled:
             self._repair_tokens -= count
 
     def _sample_loss(self, end: int, now: float) -> None:

@@ -180,7 +180,7 @@ class HeartbeatSender:
                 self._acks_due[incarnation] = peer
             # A poll also prompts a heartbeat from a peer whose last ones were lost.
             quiet = now - peer.heard_at > 2.2 * limits.heartbeat_s
-            if quiet or not peer.flow.counts or peer.flow.have < peer.polled_end:
+            if quiet or not peer.flow.is_flow_controlled or peer.flow.have < peer.polled_end:
                 heartbeat.polls.append((incarnation,))
             peer.polled_end = heartbeat.lead + 1
 
@@ -198,7 +198,7 @@ class HeartbeatSender:
         late = [
             (incarnation,)
             for incarnation, peer in self._members.peers.items()
-            if peer.flow.counts
+            if peer.flow.is_flow_controlled
             and (peer.flow.have < self._ack_wanted_end or peer.flow.allow <= blocked_at)
         ]
         heartbeat.polls += [entry for entry in late if entry not in heartbeat.polls]

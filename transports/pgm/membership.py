@@ -73,7 +73,7 @@ class Membership:
             return None
         if sender.host == self._own.host:
             if heartbeat.uptime_s > uptime_s:
-                self.report_change(sender, PeerChange.OLDER_TWIN)
+                self.report_change(sender, PeerChange.DUPLICATE_HOST_ID)
             return None
         if not self._make_room(sender, now):
             self._track_unjoined(heartbeat, address, True, now)
@@ -123,7 +123,7 @@ class Membership:
         )
         have, _ = self._window.start_for(heartbeat.uptime_s, now)
         flow = ReceiverFlow(have, self._window.end, limits, now)
-        flow.counts = bool(sender.host)
+        flow.is_flow_controlled = bool(sender.host)
         peer = self.peers[sender.incarnation] = Peer(
             heartbeat, address, window, flow, round_trip_s, now
         )

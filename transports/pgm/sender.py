@@ -139,7 +139,9 @@ class Sender:
         counters.repairs_sent += len(repairs)
         if flow:
             flow.spend_repairs(len(repairs))
-        if flow and flow.counts:  # An excluded receiver must not add traffic for the others.
+        if (
+            flow and flow.is_flow_controlled
+        ):  # An excluded receiver must not add traffic for the others.
             self._lossy_until = now + self._limits.lease_s
         return [
             *repairs,

@@ -56,7 +56,7 @@ class _PeerSession:
 
 
 @dataclass(frozen=True, slots=True)
-class Outsider:
+class UnauthenticatedHost:
     """A host whose key differs from ours, as its unauthenticated heartbeat describes it."""
 
     name: str
@@ -74,7 +74,7 @@ class Sealer:
         self, keys: list[BusKey], counters: EngineCounters, max_hosts: int, rng: Random
     ) -> None:
         # Whether each was heard since the daemon last looked. The daemon resets and prunes this.
-        self.outsiders: dict[Outsider, bool] = {}
+        self.unauthenticated_hosts: dict[UnauthenticatedHost, bool] = {}
         self._counters = counters
         self._max_hosts = max_hosts
         self._rng = rng
@@ -204,9 +204,14 @@ class Sealer:
         self._counters.dropped_wrong_key += 1
         if packet.type == packets.SPM:
             sender = control.read_heartbeat(packet).sender
-            outsider = Outsider(sender.name, packet.address, seal[:4].hex() if seal else None)
-            if sender.host and (outsider in self.outsiders or len(self.outsiders) < _MAX_OUTSIDERS):
-                self.outsiders[outsider] = True
+            outsider = UnauthenticatedHost(
+                sender.name, packet.address, seal[:4].hex() if seal else None
+            )
+            if sender.host and (
+                outsider in self.unauthenticated_hosts
+                or len(self.unauthenticated_hosts) < _MAX_OUTSIDERS
+            ):
+                self.unauthenticated_hosts[outsider] = True
 
 
 def _sender_of(datagram: bytes) -> int:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
-from odsbus._protocol.permitted_subjects import Permitted
+from odsbus._protocol.permitted_subjects import PermittedSubjects
 from odsbus._protocol.specs import Spec
 from odsbus._protocol.subjects import create_subject
 
@@ -60,7 +60,9 @@ class Grant:
 
     def __init__(self, rules: Sequence[AccessRule]) -> None:
         self.subjects = {
-            action: Permitted(pattern for rule in rules for pattern in getattr(rule, action))
+            action: PermittedSubjects(
+                pattern for rule in rules for pattern in getattr(rule, action)
+            )
             for action in PATTERN_ACTIONS
         }
         # `*` is the only wildcard in a name.

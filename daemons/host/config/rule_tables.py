@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable
 
 from odsbus._protocol.subjects import check_name, check_pattern
-from odsbus.daemons._service.config import Table, suggestion
+from odsbus.daemons._service.config import ConfigTable, suggestion
 from odsbus.daemons.host.clients.access_rules import FLAG_ACTIONS, PATTERN_ACTIONS, AccessRule
 
 KEYS = ("users", "groups", *PATTERN_ACTIONS, "names", *FLAG_ACTIONS)
 
 
-def read_rule(table: Table) -> AccessRule:
+def read_rule(table: ConfigTable) -> AccessRule:
     table.only(*KEYS)
     users = table.each("users", lambda text: None if text == "*" else user_id(text))
     groups = table.each("groups", group_id)

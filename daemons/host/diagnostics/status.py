@@ -81,7 +81,7 @@ def _describe_host(host: HostView, source: Source, now: float) -> dict[str, Any]
         "address": address_text(peer.address) if peer else None,
         "heard": heard,
         "hears_us": not peer.deaf if peer and heard else None,
-        "in_pace": bool(peer and peer.flow.counts),
+        "in_pace": bool(peer and peer.flow.is_flow_controlled),
         "packets_missed": peer.window.gaps.found if peer else 0,
         "packets_awaited": peer.window.end - peer.window.next if peer else 0,
         "packets_unacknowledged": host.engine.sender.window.end - peer.flow.have if peer else 0,

@@ -146,7 +146,7 @@ class Roster:
 
     def handle_change(self, peer: Identity, change: PeerChange, now: float) -> None:
         name = peer.name
-        if change is PeerChange.OLDER_TWIN:
+        if change is PeerChange.DUPLICATE_HOST_ID:
             self.fatal = (
                 f"the daemon on {name} has the same host id as this one: their state folders are "
                 "copies. Delete this one's state folder, and start it again"

@@ -3,14 +3,16 @@
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.pgm.control import address_text
 from odsbus.transports.security.keys import BusKey
-from odsbus.transports.security.sealing import Outsider, Sealer
+from odsbus.transports.security.sealing import Sealer, UnauthenticatedHost
 
 
 class Keyring:
     """Gives the sealer new keys, and turns the senders that it rejects into advisories."""
 
     def __init__(self, sealer: Sealer, advisories: Advisories, lease_s: float) -> None:
-        self.outsiders: dict[Outsider, float] = {}  # When each of the sealer's was last heard.
+        self.unauthenticated_hosts: dict[
+            UnauthenticatedHost, float
+        ] = {}  # When each of the sealer's was last heard.
         self._sealer = sealer
         self._advisories = advisories
         self._lease_s = lease_s
@@ -27,17 +29,23 @@ class Keyring:
         self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
 
     def review(self, now: float) -> None:
-        for outsider, heard in list(self._sealer.outsiders.items()):
+        for outsider, heard in list(self._sealer.unauthenticated_hosts.items()):
             if heard:
-                self.outsiders[outsider], self._sealer.outsiders[outsider] = now, False
-            if now - self.outsiders[outsider] > self._lease_s:
-                del self.outsiders[outsider], self._sealer.outsiders[outsider]
+                (
+                    self.unauthenticated_hosts[outsider],
+                    self._sealer.unauthenticated_hosts[outsider],
+                ) = now, False
+            if now - self.unauthenticated_hosts[outsider] > self._lease_s:
+                del (
+                    self.unauthenticated_hosts[outsider],
+                    self._sealer.unauthenticated_hosts[outsider],
+                )
                 self._advisories.clear(repr(outsider))
             else:
                 text = self._describe(outsider)
                 self._advisories.begin(repr(outsider), "key.wrong", text, host=outsider.name)
 
-    def _describe(self, outsider: Outsider) -> str:
+    def _describe(self, outsider: UnauthenticatedHost) -> str:
         address = address_text(outsider.address)
         theirs = f"the key {outsider.fingerprint}" if outsider.fingerprint else "no key"
         ours = " and ".join(self._sealer.fingerprints) or "none"

@@ -146,4 +146,4 @@ class NatsAttachment:
         # A server that is cut off from its cluster answers as if all were well.
         alone = boottime() - carrier.heard_at > host.settings.lease_s
         if alone and host.roster.others_missing() and len(self._cluster.servers) > 1:
-            carrier.move_on()
+            carrier.switch_server()

@@ -8,7 +8,7 @@ from typing import Any
 
 import odsbus
 from odsbus.daemons._service.leases import boottime
-from odsbus.daemons._service.watch_relay import check_pattern, common, key_pattern
+from odsbus.daemons._service.watch_internals import check_pattern, common, key_pattern
 from odsbus.daemons.link.bus.work_queue import MAX_AT_ONCE
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import pipeline

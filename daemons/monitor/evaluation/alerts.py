@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from odsbus.daemons.monitor.language.options import RuleError, ViewOptions
-from odsbus.daemons.monitor.tracker import Cycle
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 MAX_ALERTS = 500_000
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from odsbus.daemons.monitor.airspace.tables import AirspaceTables
 from odsbus.daemons.monitor.evaluation.alerts import Alert
 from odsbus.daemons.monitor.evaluation.evaluator import ViewEvaluator, ViewOutcome
 from odsbus.daemons.monitor.evaluation.rule import Rule
 from odsbus.daemons.monitor.language.catalog import CheckedView, ViewCatalog
 from odsbus.daemons.monitor.language.database import RuleDatabase
 from odsbus.daemons.monitor.language.statements import Statement, read_statements
-from odsbus.daemons.monitor.surroundings import AirspaceTables
-from odsbus.daemons.monitor.tracker import Cycle
 from odsbus.daemons.monitor.tracking.batch import CycleBatch
 from odsbus.daemons.monitor.tracking.history import HISTORY_S
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 _SHIPPED_RULES = Path(__file__).parents[1] / "rules"
 _BATCH_TRACKS = 50_000

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from odsbus.daemons.monitor.airspace.tables import AirspaceTables
 from odsbus.daemons.monitor.evaluation.alert_table import AlertTable
 from odsbus.daemons.monitor.evaluation.alerts import Alert, Row
 from odsbus.daemons.monitor.evaluation.queries import Query, as_rows
 from odsbus.daemons.monitor.evaluation.rule import Rule
-from odsbus.daemons.monitor.extrapolation import extrapolated
 from odsbus.daemons.monitor.language.catalog import CheckedView, ViewCatalog
 from odsbus.daemons.monitor.language.options import RuleError
-from odsbus.daemons.monitor.surroundings import AirspaceTables
 from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows
+from odsbus.daemons.monitor.tracking.extrapolation import extrapolated
 from odsbus.daemons.monitor.tracking.history import History
 
 

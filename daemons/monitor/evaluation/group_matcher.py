@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from odsbus.daemons.monitor.evaluation.alerts import AlertSet, Row
 from odsbus.daemons.monitor.language.options import RuleError, ViewOptions
-from odsbus.daemons.monitor.tracker import Cycle
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 MAX_GROUPS = 50_000
 MAX_WORK = 2_000_000  # Steps in one cycle. The number of cliques can grow exponentially.

@@ -5,7 +5,7 @@ from typing import Any
 
 from odsbus.daemons.monitor.evaluation.alerts import Row
 from odsbus.daemons.monitor.language.options import ViewOptions
-from odsbus.daemons.monitor.tracker import Cycle
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 # When a partial match began, and the latest value of each column that was not null.
 Match = tuple[float, tuple[Any, ...]]

@@ -8,7 +8,7 @@ from odsbus.daemons.monitor.evaluation.group_matcher import GroupMatcher
 from odsbus.daemons.monitor.evaluation.pattern_matcher import PatternMatcher
 from odsbus.daemons.monitor.language.catalog import CheckedView
 from odsbus.daemons.monitor.language.options import RuleError
-from odsbus.daemons.monitor.tracker import Cycle
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 
 class Rule:

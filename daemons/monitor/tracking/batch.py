@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from odsbus.daemons.monitor.aircraft import FIELDS
 from odsbus.daemons.monitor.sphere import KM_S_PER_KT, RADIUS_KM, Array, headings, unit_vectors
-from odsbus.daemons.monitor.tracker import Cycle
+from odsbus.daemons.monitor.tracking.aircraft import FIELDS
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 CYCLE = "_cycle"
 

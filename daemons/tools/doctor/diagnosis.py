@@ -9,7 +9,7 @@ from typing import Any
 import odsbus
 from odsbus._socket_path import SYSTEM_SOCKET, short_path, socket_path, start_command
 from odsbus.daemons._survey import reports
-from odsbus.daemons.tools.doctor import checks, reach
+from odsbus.daemons.tools.doctor import network_checks, setup_checks
 from odsbus.daemons.tools.doctor.findings import FAULT, Evidence, Finding
 from odsbus.daemons.tools.doctor.sniffing import sniff_hosts
 
@@ -24,16 +24,16 @@ def diagnose(given_socket: str | None, search: bool) -> list[Finding]:
     except (odsbus.NoDaemon, odsbus.Timeout) as error:
         return [Finding("daemon", FAULT, str(error), _cure_for_no_daemon(given_socket))]
     return [
-        *checks.daemon(evidence),
-        *checks.interface(evidence),
-        *checks.keys(evidence),
-        *reach.multicast(evidence),
-        *reach.mtu(evidence),
-        *checks.buffers(evidence),
-        *checks.versions(evidence),
-        *checks.settings(evidence),
-        *checks.troubles(evidence),
-        *checks.loss(evidence),
+        *setup_checks.daemon(evidence),
+        *setup_checks.interface(evidence),
+        *setup_checks.keys(evidence),
+        *network_checks.multicast(evidence),
+        *network_checks.mtu(evidence),
+        *setup_checks.buffers(evidence),
+        *setup_checks.versions(evidence),
+        *setup_checks.settings(evidence),
+        *setup_checks.troubles(evidence),
+        *setup_checks.loss(evidence),
     ]
 
 
@@ -59,7 +59,7 @@ def _cure_for_no_daemon(given: str | None) -> str:
 def _gather(bus: odsbus.Bus, search: bool) -> Evidence:
     _await_joins(bus)
     for _ in range(_MAX_SURVEYS):
-        answers, status = reports.ask(bus, "network"), bus.status()
+        answers, status = reports.run_survey(bus, "network"), bus.status()
         names = {report["host"] for report in answers.reports}
         probed = not any(names.intersection(report["unprobed"]) for report in answers.reports)
         if probed and _connectivity(status) == _connectivity(answers.status):

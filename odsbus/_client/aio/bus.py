@@ -66,19 +66,19 @@ class AsyncBus:
     """See `Bus`. Get one from `open_bus()`."""
 
     def __init__(self, driver: AsyncDriver) -> None:
-        self._link = driver
+        self._driver = driver
 
     @property
     def name(self) -> str:
-        return self._link.core.name
+        return self._driver.core.name
 
     @property
     def socket(self) -> str:
-        return self._link.daemon_socket.path
+        return self._driver.daemon_socket.path
 
     @property
     def connected(self) -> bool:
-        return self._link.core.connected
+        return self._driver.core.connected
 
     async def publish(
         self,
@@ -93,18 +93,18 @@ class AsyncBus:
         require_listener: bool = True,
     ) -> None:
         if certified:
-            self._link.check_outside_transaction()
+            self._driver.check_outside_transaction()
             batch = CommitBatch().publish(subject, value, headers, id, expires, require_listener)
-            await self._link.run(self._link.core.commits.commit(batch, timeout))
+            await self._driver.run(self._driver.core.commits.commit(batch, timeout))
         elif id is None and expires is None and timeout is None:
-            await self._link.before_publishing()
-            self._link.outbox.publish(subject, value, headers)
-            self._link.after_publishing()
+            await self._driver.before_publishing()
+            self._driver.outbox.publish(subject, value, headers)
+            self._driver.after_publishing()
         else:
             refuse_certified_options(id=id, expires=expires, timeout=timeout)
 
     async def flush(self, timeout: float | None = None) -> None:
-        await self._link.run(operations.flush(self._link.core, timeout))
+        await self._driver.run(operations.flush(self._driver.core, timeout))
 
     async def subscribe(
         self,
@@ -115,22 +115,22 @@ class AsyncBus:
     ) -> AsyncSubscription:
         """`callback` may be an async function. It runs in a task of its own."""
         spec = subscription_spec(pattern, durable)
-        return await AsyncSubscription(self._link)._open(spec, callback)
+        return await AsyncSubscription(self._driver)._open(spec, callback)
 
     def transaction(self, *, timeout: float | None = None) -> AsyncTransaction:
-        return AsyncTransaction(self._link, timeout)
+        return AsyncTransaction(self._driver, timeout)
 
     async def certify(
         self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
     ) -> None:
-        await self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
+        await self._driver.run(self._driver.core.commits.certify(pattern, listeners, timeout))
 
     async def listeners(self, *, timeout: float | None = None) -> list[Listener]:
-        found: list[Listener] = await self._link.run(self._link.core.commits.listeners(timeout))
+        found: list[Listener] = await self._driver.run(self._driver.core.commits.listeners(timeout))
         return found
 
     async def drain(self, timeout: float | None = None) -> int:
-        dropped: int = await self._link.run(self._link.core.commits.drain(timeout))
+        dropped: int = await self._driver.run(self._driver.core.commits.drain(timeout))
         return dropped
 
     async def serve(
@@ -144,20 +144,20 @@ class AsyncBus:
         on_gap: Callable[[Gap], object] | None = None,
     ) -> AsyncServer:
         spec = servant_spec(patterns, reply, durable)
-        return await AsyncServer(self._link, servant, interface, on_gap)._open(spec)
+        return await AsyncServer(self._driver, servant, interface, on_gap)._open(spec)
 
     def proxy(
         self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
     ) -> Any:
         from odsbus._corba.proxy import new_proxy
 
-        return new_proxy(self._link, subject, interface, timeout, is_async=True)
+        return new_proxy(self._driver, subject, interface, timeout, is_async=True)
 
     async def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
     ) -> Any:
-        return await self._link.run(
-            self._link.core.calls.invoke(subject, method, arguments, timeout)
+        return await self._driver.run(
+            self._driver.core.calls.invoke(subject, method, arguments, timeout)
         )
 
     async def invoke_all(
@@ -168,8 +168,8 @@ class AsyncBus:
         expect: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> Replies:
-        steps = self._link.core.calls.invoke_all(subject, method, arguments, expect, timeout)
-        replies: Replies = await self._link.run(steps)
+        steps = self._driver.core.calls.invoke_all(subject, method, arguments, expect, timeout)
+        replies: Replies = await self._driver.run(steps)
         return replies
 
     async def invoke_each(
@@ -180,8 +180,8 @@ class AsyncBus:
         expect: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> AsyncCollector:
-        steps = self._link.core.calls.invoke_each(subject, method, arguments, expect, timeout)
-        return AsyncCollector(self._link, await self._link.run(steps))
+        steps = self._driver.core.calls.invoke_each(subject, method, arguments, expect, timeout)
+        return AsyncCollector(self._driver, await self._driver.run(steps))
 
     async def invoke_oneway(
         self,
@@ -194,7 +194,7 @@ class AsyncBus:
         timeout: float | None = None,
         require_listener: bool = True,
     ) -> None:
-        driver = self._link
+        driver = self._driver
         if certified:
             driver.check_outside_transaction()
             batch = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
@@ -206,30 +206,30 @@ class AsyncBus:
             )
 
     def domain(self, name: str) -> "AsyncDomain":
-        return AsyncDomain(self._link, name)
+        return AsyncDomain(self._driver, name)
 
     async def resume(
         self, *, callback: Callable[[Any], object] | None = None
     ) -> list[AsyncSubscription | AsyncWatch]:
         resumed: list[AsyncSubscription | AsyncWatch] = []
         for spec in await self._request("resume"):
-            events = (AsyncWatch if spec["kind"] == "watch" else AsyncSubscription)(self._link)
+            events = (AsyncWatch if spec["kind"] == "watch" else AsyncSubscription)(self._driver)
             resumed.append(await events._open(spec, callback))
         return resumed
 
     def alive(self) -> None:
-        self._link.core.alive()
-        self._link.write()
+        self._driver.core.alive()
+        self._driver.write()
 
     async def status(self) -> dict[str, Any]:
         status: dict[str, Any] = await self._request("status")
         return status
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._driver.close()
 
     async def _request(self, op: str) -> Any:
-        return await self._link.run(request(self._link.core, op, WELCOME_S, {}))
+        return await self._driver.run(request(self._driver.core, op, WELCOME_S, {}))
 
 
 class AsyncDomain(DomainBase):
@@ -237,12 +237,12 @@ class AsyncDomain(DomainBase):
 
     def __init__(self, driver: AsyncDriver, name: str) -> None:
         self._name = check_domain(name).decode()
-        self._link = driver
+        self._driver = driver
 
     async def create(
         self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
     ) -> AsyncOwnedObject:
-        driver, key = self._link, object_key(self.name, tag)
+        driver, key = self._driver, object_key(self.name, tag)
         await driver.before_publishing()
         owned, pending = driver.core.ownership.create(
             key, {} if attributes is None else attributes, bool(stale)
@@ -254,7 +254,7 @@ class AsyncDomain(DomainBase):
     async def create_all(
         self, objects: Mapping[str, Mapping[str, Any]]
     ) -> dict[str, AsyncOwnedObject]:
-        driver = self._link
+        driver = self._driver
         driver.check_outside_transaction()
         made = await driver.run(operations.create_all(driver.core, self.name, objects))
         return {owned.tag: AsyncOwnedObject(driver, owned) for owned in made}
@@ -269,7 +269,7 @@ class AsyncDomain(DomainBase):
         max_age: MaxAge = "lease",
     ) -> AsyncWatch:
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
-        return await AsyncWatch(self._link)._open(spec, callback)
+        return await AsyncWatch(self._driver)._open(spec, callback)
 
     async def standby(
         self,
@@ -280,9 +280,9 @@ class AsyncDomain(DomainBase):
         callback: Callable[[Active[AsyncOwnedObject] | Standby], object] | None = None,
     ) -> AsyncMember:
         spec = member_spec(self.name, tags, group, weight)
-        return await AsyncMember(self._link)._open(spec, callback)
+        return await AsyncMember(self._driver)._open(spec, callback)
 
     async def purge(self, tags: str) -> None:
-        await self._link.before_publishing()
-        self._link.core.purge(key_pattern(self.name, tags))
-        self._link.write()
+        await self._driver.before_publishing()
+        self._driver.core.purge(key_pattern(self.name, tags))
+        self._driver.write()

@@ -89,7 +89,7 @@ class ClientCore(FrameDispatcher):
         self.alive, self.request = self.lease.alive, self.requests.send
         self.reopen, self.close_inbox = self.channels.reopen, self.channels.close
 
-        self.farewell = ""  # Why the daemon last closed the connection.
+        self.goodbye_reason = ""  # Why the daemon last closed the connection.
         self.has_been_welcomed = False
         self._hello = {"version": frames.VERSION, "name": name, "session": session}
         self._hello |= {"pid": pid, "named": named, "secret": secret, "says_bye": True}
@@ -259,8 +259,8 @@ class ClientCore(FrameDispatcher):
 
     def _handle_welcome(self, welcome: to_client.Welcome) -> None:
         if not welcome.lease >= MIN_LEASE_S:
-            self.farewell = f"its lease of {welcome.lease} s is too short to keep"
-            raise DecodeError(self.farewell)
+            self.goodbye_reason = f"its lease of {welcome.lease} s is too short to keep"
+            raise DecodeError(self.goodbye_reason)
         self.lease.handle_welcome(welcome.lease, self._hello_at, welcome.clock, self._heard_at)
         self._handle_report(welcome)
         self.has_been_welcomed, self.outbox.denied = True, None
@@ -303,7 +303,7 @@ class ClientCore(FrameDispatcher):
             pending.finish(value, error)
 
     def _handle_goodbye(self, goodbye: to_client.Goodbye) -> None:
-        self.farewell = reason = goodbye.reason
+        self.goodbye_reason = reason = goodbye.reason
         if goodbye.denied:
             if self.has_been_welcomed and not self.outbox.denied:
                 self.warnings.append(f"{reason}; trying on")

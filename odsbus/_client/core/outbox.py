@@ -9,7 +9,7 @@ from cython.cimports.odsbus._protocol.subjects import check_publishable
 
 from odsbus._errors import BufferFull, Refused
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.permitted_subjects import Permitted
+from odsbus._protocol.permitted_subjects import PermittedSubjects
 from odsbus._protocol.records import context
 from odsbus._protocol.values.encode import encode
 
@@ -46,13 +46,13 @@ class Outbox:
         # Each frame's records, their count, and whether any is a plain message.
         self._frames: list[tuple[bytes, int, bool]] = []
         self._buffer_bytes = buffer_bytes
-        self._permitted: Permitted | None = None
+        self._permitted: PermittedSubjects | None = None
         self._refuse = refuse
         self._subjects: set[bytes] = set()  # A cache of permitted subjects.
 
     def restrict(self, patterns: list[str] | None) -> None:
         """Permit only these patterns. The daemon checks too late for `publish` to raise."""
-        self._permitted = None if patterns is None else Permitted(patterns)
+        self._permitted = None if patterns is None else PermittedSubjects(patterns)
         self._subjects.clear()
 
     def check_permitted(self, subject: bytes) -> None:

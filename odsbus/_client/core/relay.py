@@ -46,7 +46,7 @@ class RelayCore:
         session = session_of(secret)
         name = default_name("router", pid, session)
         self.connected = False
-        self.farewell = ""
+        self.goodbye_reason = ""
         self.output: list[bytes] = []
         self.events: list[Parcel | Ended] = []
         self._hello = {"name": name, "session": session, "secret": secret, "pid": pid}
@@ -82,13 +82,13 @@ class RelayCore:
             self.output.append(control("close", channel=circuit))
 
     def handle_connected(self) -> None:
-        self._framer, self.farewell = frames.Framer(), ""
+        self._framer, self.goodbye_reason = frames.Framer(), ""
         self._heard_at, self._lease_s = self._clock(), _WELCOME_S
         plain = {"named": False, "returning": False, "restoring": False}
         self.output = [control("hello", version=frames.VERSION, **self._hello, **plain)]
 
     def handle_lost(self) -> None:
-        reason = "its daemon was lost" + (f": {self.farewell}" if self.farewell else "")
+        reason = "its daemon was lost" + (f": {self.goodbye_reason}" if self.goodbye_reason else "")
         self.events += [Ended(circuit, reason) for circuit in self._open]
         self.connected, self.output, self._open = False, [], {}
 
@@ -116,8 +116,8 @@ class RelayCore:
             case Welcome():
                 self.connected, self._lease_s = True, message.lease
             case Goodbye():
-                self.farewell = message.reason
-                raise DecodeError(self.farewell)
+                self.goodbye_reason = message.reason
+                raise DecodeError(self.goodbye_reason)
             case RequestReply(id=circuit, error=str(text)) if circuit in self._open:
                 del self._open[circuit]
                 reason = text.removeprefix(frames.STANDBY)

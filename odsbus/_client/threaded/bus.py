@@ -74,7 +74,7 @@ class Bus:
     """A connection to the bus. Get one from `connect()`."""
 
     def __init__(self, driver: ThreadedDriver, dispatch: Dispatch | None) -> None:
-        self._link = driver
+        self._driver = driver
         self._callbacks = Callbacks(driver, dispatch)
 
     def __enter__(self) -> Self:
@@ -85,17 +85,17 @@ class Bus:
 
     @property
     def name(self) -> str:
-        return str(self._link.core.name)
+        return str(self._driver.core.name)
 
     @property
     def socket(self) -> str:
         """The path of the daemon's socket."""
-        return self._link.path
+        return self._driver.path
 
     @property
     def connected(self) -> bool:
         """False while the daemon is away."""
-        return bool(self._link.core.connected)
+        return bool(self._driver.core.connected)
 
     @cached_property
     def publish(self) -> _Publish:
@@ -105,7 +105,7 @@ class Bus:
         each matching listener, and raises NoListener if there is none. With
         `require_listener=False` such a message is dropped instead.
         """
-        return self._link.publish  # The compiled method: a Python frame would cost much.
+        return self._driver.publish  # The compiled method: a Python frame would cost much.
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until all healthy hosts have received everything that this client has sent, and its
@@ -114,7 +114,7 @@ class Bus:
         Hosts that were excluded as too slow are not waited for.
         Raises Timeout, or NoDaemon if messages were in flight when the daemon was lost.
         """
-        self._link.run(operations.flush(self._link.core, timeout))
+        self._driver.run(operations.flush(self._driver.core, timeout))
 
     def subscribe(
         self,
@@ -128,24 +128,24 @@ class Bus:
         With `durable`, certified messages are kept for the listener of that name until its `ack()`.
         """
         spec = subscription_spec(pattern, durable)
-        return Subscription(self._link, self._callbacks, spec, callback)
+        return Subscription(self._driver, self._callbacks, spec, callback)
 
     def transaction(self, *, timeout: float | None = None) -> Transaction:
         """For a `with` block, whose certified messages and calls are stored all or none.
 
         Inside the block, this bus refuses to publish or to change objects in any other way.
         """
-        return Transaction(self._link, timeout)
+        return Transaction(self._driver, timeout)
 
     def certify(
         self, pattern: str, listeners: Iterable[str], *, timeout: float | None = None
     ) -> None:
         """Keep this host's matching certified messages for listeners that are yet to register."""
-        self._link.run(self._link.core.commits.certify(pattern, listeners, timeout))
+        self._driver.run(self._driver.core.commits.certify(pattern, listeners, timeout))
 
     def listeners(self, *, timeout: float | None = None) -> list[Listener]:
         """The listeners that this host's ledger keeps certified messages for."""
-        found: list[Listener] = self._link.run(self._link.core.commits.listeners(timeout))
+        found: list[Listener] = self._driver.run(self._driver.core.commits.listeners(timeout))
         return found
 
     def drain(self, timeout: float | None = None) -> int:
@@ -153,7 +153,7 @@ class Bus:
 
         Returns how many of those messages left it without being acknowledged.
         """
-        dropped: int = self._link.run(self._link.core.commits.drain(timeout))
+        dropped: int = self._driver.run(self._driver.core.commits.drain(timeout))
         return dropped
 
     def serve(
@@ -171,7 +171,7 @@ class Bus:
         `on_gap` runs between two calls, and gets a `Gap` if one-way calls may have been missed.
         """
         spec = servant_spec(patterns, reply, durable)
-        return Server(self._link, self._callbacks, spec, servant, interface, on_gap)
+        return Server(self._driver, self._callbacks, spec, servant, interface, on_gap)
 
     def proxy(
         self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
@@ -179,7 +179,7 @@ class Bus:
         """An object with the operations and attributes of an IDL interface, as calls."""
         from odsbus._corba.proxy import new_proxy
 
-        return new_proxy(self._link, subject, interface, timeout, is_async=False)
+        return new_proxy(self._driver, subject, interface, timeout, is_async=False)
 
     def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
@@ -188,7 +188,7 @@ class Bus:
 
         Raises RemoteError, NoServant if the call did not run, or Timeout if it may have.
         """
-        return self._link.run(self._link.core.calls.invoke(subject, method, arguments, timeout))
+        return self._driver.run(self._driver.core.calls.invoke(subject, method, arguments, timeout))
 
     def invoke_all(
         self,
@@ -199,8 +199,8 @@ class Bus:
         timeout: float | None = TIMEOUT_S,
     ) -> Replies:
         """Wait for the replies of the clients in `expect`, or else of all living servants."""
-        steps = self._link.core.calls.invoke_all(subject, method, arguments, expect, timeout)
-        replies: Replies = self._link.run(steps)
+        steps = self._driver.core.calls.invoke_all(subject, method, arguments, expect, timeout)
+        replies: Replies = self._driver.run(steps)
         return replies
 
     def invoke_each(
@@ -212,8 +212,8 @@ class Bus:
         timeout: float | None = TIMEOUT_S,
     ) -> Collector:
         """Like `invoke_all`, but returns once the call is sent, to hand out replies singly."""
-        steps = self._link.core.calls.invoke_each(subject, method, arguments, expect, timeout)
-        return Collector(self._link, self._link.run(steps))
+        steps = self._driver.core.calls.invoke_each(subject, method, arguments, expect, timeout)
+        return Collector(self._driver, self._driver.run(steps))
 
     def invoke_oneway(
         self,
@@ -230,7 +230,7 @@ class Bus:
 
         A plain call that has not started within `expires` seconds, by default 5, never starts.
         """
-        driver = self._link
+        driver = self._driver
         if certified:
             driver.check_outside_transaction()
             batch = CommitBatch().invoke(subject, method, arguments, id, expires, require_listener)
@@ -248,14 +248,14 @@ class Bus:
         """Open again the subscriptions and watches that the daemon has saved under this name."""
         return [
             (Watch if spec["kind"] == "watch" else Subscription)(
-                self._link, self._callbacks, spec, callback
+                self._driver, self._callbacks, spec, callback
             )
             for spec in self._request("resume")
         ]
 
     def alive(self) -> None:
         """Tell the watchdog that the application is well."""
-        self._link.perform(self._link.core.alive)
+        self._driver.perform(self._driver.core.alive)
 
     def status(self) -> dict[str, Any]:
         """The daemon's view of the bus, as `odsbus status --json` prints it."""
@@ -267,10 +267,10 @@ class Bus:
 
         This client's objects turn stale. They are not deleted.
         """
-        self._link.close()
+        self._driver.close()
 
     def _request(self, op: str, timeout: float | None = WELCOME_S, **fields: object) -> Any:
-        return self._link.run(request(self._link.core, op, timeout, fields))
+        return self._driver.run(request(self._driver.core, op, timeout, fields))
 
 
 class Domain(DomainBase):
@@ -287,7 +287,7 @@ class Domain(DomainBase):
 
         If `stale`, it starts as `mark_stale()` leaves it.
         """
-        driver, key = self._bus._link, object_key(self.name, tag)
+        driver, key = self._bus._driver, object_key(self.name, tag)
 
         def begin() -> tuple[OwnedState, Pending]:
             driver.core.check_open()
@@ -303,7 +303,7 @@ class Domain(DomainBase):
 
     def create_all(self, objects: Mapping[str, Mapping[str, Any]]) -> dict[str, OwnedObject]:
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
-        driver = self._bus._link
+        driver = self._bus._driver
         driver.check_outside_transaction()
         made = driver.run(operations.create_all(driver.core, self.name, objects))
         return {owned.tag: OwnedObject(driver, owned) for owned in made}
@@ -324,7 +324,7 @@ class Domain(DomainBase):
         A watch that falls `max_age` seconds behind gets a `Gap`, and then the current state.
         """
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
-        return Watch(self._bus._link, self._bus._callbacks, spec, callback)
+        return Watch(self._bus._driver, self._bus._callbacks, spec, callback)
 
     def standby(
         self,
@@ -337,9 +337,9 @@ class Domain(DomainBase):
         """Join a hot-standby group. The living member with the highest `weight` is active, and owns
         the objects that match `tags`."""
         spec = member_spec(self.name, tags, group, weight)
-        return Member(self._bus._link, self._bus._callbacks, spec, callback)
+        return Member(self._bus._driver, self._bus._callbacks, spec, callback)
 
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""
-        driver = self._bus._link
+        driver = self._bus._driver
         driver.change(driver.core.purge, key_pattern(self.name, tags))

@@ -6,17 +6,17 @@ from random import Random
 from odsbus._client.core.relay import RelayCore
 from odsbus.daemons.router import link as wire
 from odsbus.daemons.router.core import Router
-from odsbus.daemons.router.link import Link, Peer
-from odsbus.daemons.router.paths import Rules
+from odsbus.daemons.router.link import Link, PeerRouter
+from odsbus.daemons.router.paths import SubjectRules
 from tests.fuzz.mutation import changed_bytes, changed_value
 
-_RULES = Rules(("WX.>",), ("*.FRA", "WF.>"))
+_RULES = SubjectRules(("WX.>",), ("*.FRA", "WF.>"))
 _ALLOWED = {"imports": ["WF.>"], "exports": ["WX.FRA"]}
 _OWN, _PEER, _OTHER = Random(0).getrandbits(53) + 1, 1, 2
 
 
 def _stream(frames):
-    link = Link(Peer("B", "", None, _RULES), 0)
+    link = Link(PeerRouter("B", "", None, _RULES), 0)
     for kind, label, body in frames:
         link.send(kind, label, body if type(body) is bytes else json.dumps(body).encode())
     return link.take_piece()
@@ -44,7 +44,7 @@ def seeds():
 
 def mutate(data, rng):
     try:
-        frames = list(Link(Peer("B", "", None, _RULES), 0).frames(data))
+        frames = list(Link(PeerRouter("B", "", None, _RULES), 0).frames(data))
         kind, label, body = frames[index := rng.randrange(len(frames))]
         frames[index] = (kind, label, changed_value(json.loads(body), rng))
         return _stream(frames + rng.sample(frames, rng.randrange(2)))
@@ -56,9 +56,9 @@ def run(data):
     daemon = RelayCore(lambda: 0.0, b"secret")
     daemon.connected = True
     router = Router("B", daemon, Random(0), 3)
-    other = router.add_link(Peer("C", "", None, Rules()), 0)
+    other = router.add_link(PeerRouter("C", "", None, SubjectRules()), 0)
     router.handle_piece(other, _stream([_hello("C", _OTHER)]), 0)
-    link = router.add_link(Peer("A", "", None, _RULES), 0)
+    link = router.add_link(PeerRouter("A", "", None, _RULES), 0)
     for start in range(0, len(data), 100):
         router.handle_piece(link, data[start : start + 100], 0)
         router.step(0)

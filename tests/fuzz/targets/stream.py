@@ -49,5 +49,5 @@ def run(data):
     world.run_for(0.01)
     is_sound = program.is_content and not near.core.engine.counters.dropped_malformed
     near.check_serves()
-    assert not program.core.farewell
+    assert not program.core.goodbye_reason
     return is_sound

@@ -209,7 +209,7 @@ def comparable_form(value: object) -> bytes | str:
         return repr(value)
 
 
-class Objects(Mapping[str, ObjectState]):
+class WatchedObjects(Mapping[str, ObjectState]):
     """`watch.objects`. Another thread may go through it while events are handed out."""
 
     def __init__(

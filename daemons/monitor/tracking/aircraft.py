@@ -7,7 +7,7 @@ import struct
 import cython
 from cython.cimports.libc.math import INFINITY, M_PI, NAN, atan2, cos, hypot, isnan, sin
 
-from odsbus.daemons._tracks.report import Report
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.monitor import sphere
 
 STALE_S = 30
@@ -152,7 +152,7 @@ class Aircraft:
         self._altitude = self._lowest = self._gained = NAN
         self._climb, self._turn, self._acceleration = Trend(), Trend(), Trend()
 
-    def take(self, report: Report) -> bool:
+    def take(self, report: TrackReport) -> bool:
         """Updates the state. Returns False if the position is absent, repeated or an outlier."""
         _, moment, callsign, latitude, longitude, altitude, knots, degrees, fpm, flag = report
         time: cython.double = moment

@@ -39,7 +39,7 @@ async def watch_again(
     """A watch that starts out showing these objects as stale, without their attributes."""
     spec = watch_spec(domain.name, tags, attributes, max_rate, max_age)
     remembered: RememberedObjects = {tag: (claim, {}) for tag, claim in claims.items()}
-    return await odsbus.AsyncWatch(domain._link)._open(spec, None, remembered)
+    return await odsbus.AsyncWatch(domain._driver)._open(spec, None, remembered)
 
 
 def awaits_confirmation(event: odsbus.WatchEvent) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from odsbus._cli.text import counted, listed
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus.daemons._survey.reports import IF_ALONE
-from odsbus.daemons.tools.doctor import checks
+from odsbus.daemons.tools.doctor import setup_checks
 from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding
 
 _LARGEST_USED_MTU = 9000
@@ -19,8 +19,8 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     if not status["group"]:
         return
     is_off = any(one["topic"] in ("interface.down", "nats.down") for one in status["conditions"])
-    is_misplaced = not evidence.heard and checks.is_misplaced(
-        evidence, checks.heard_elsewhere(evidence)
+    is_misplaced = not evidence.heard and setup_checks.is_misplaced(
+        evidence, setup_checks.heard_elsewhere(evidence)
     )
     if is_off or is_misplaced:
         yield Finding("multicast", NOTE, "not checked, until the interface is cured")
@@ -32,7 +32,7 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     if len(evidence.reports) > 1:
         hosts = listed(report["host"] for report in evidence.reports)
         yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
-    elif evidence.heard or checks.hosts_with_other_keys(evidence):
+    elif evidence.heard or setup_checks.hosts_with_other_keys(evidence):
         yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
     elif ANY_OTHER_HOST in status["missing"]:
         fault = _isolation_fault(
@@ -123,8 +123,10 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _absent(evidence: Evidence) -> Iterator[Finding]:
-    known = _alive(evidence) | checks.hosts_with_other_keys(evidence) | {*_dropped_here(evidence)}
-    known |= {one.name for one in checks.heard_elsewhere(evidence)}
+    known = (
+        _alive(evidence) | setup_checks.hosts_with_other_keys(evidence) | {*_dropped_here(evidence)}
+    )
+    known |= {one.name for one in setup_checks.heard_elsewhere(evidence)}
     states = {
         host["name"]: host["state"]
         for report in sorted(evidence.reports, key=lambda report: report["own"])
@@ -158,7 +160,7 @@ def _isolation_fault(evidence: Evidence, what: str) -> Finding:
 def mtu(evidence: Evidence) -> Iterator[Finding]:
     if not (evidence.uses_udp and evidence.status["packet_bytes"]):
         return
-    sizes = checks.by_value(evidence, lambda report: min(report["mtu"], _LARGEST_USED_MTU))
+    sizes = setup_checks.by_value(evidence, lambda report: min(report["mtu"], _LARGEST_USED_MTU))
     broken = _blocked_directions(evidence)
     lost = sorted(
         direction
@@ -169,7 +171,7 @@ def mtu(evidence: Evidence) -> Iterator[Finding]:
     if len(sizes) > 1:
         best = min(sizes, key=lambda size: (-len(sizes[size]), size))
         odd = [one for one in evidence.reports if one["host"] not in sizes[best]]
-        found = checks.describe_groups(sizes)
+        found = setup_checks.describe_groups(sizes)
         text = f"mismatched MTU: {found}. A packet that is too large is never repaired"
         where = listed(report["host"] for report in odd)
         cure = f"run `ip link set {odd[0]['interface']} mtu {best}` on {where}"

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from odsbus.daemons._tracks.report import SILENCE_S, Report
-from odsbus.daemons.monitor.aircraft import STALE_S, Aircraft
+from odsbus.daemons._tracks.report import SILENCE_S, TrackReport
+from odsbus.daemons.monitor.tracking.aircraft import STALE_S, Aircraft
 
 MAX_AIRCRAFT = 100_000
 
@@ -38,7 +38,7 @@ class Tracker:
     def has_changes(self) -> bool:
         return bool(self._fresh or self._deleted)
 
-    def take(self, report: Report) -> None:
+    def take(self, report: TrackReport) -> None:
         name = report.icao24
         aircraft = self._aircraft.get(name)
         if aircraft is None:
@@ -58,7 +58,7 @@ class Tracker:
         if name in self._aircraft:
             self._deleted.add(name)
 
-    def cut(self, now: float) -> Cycle:
+    def end_cycle(self, now: float) -> Cycle:
         all_aircraft, stale_on_bus = self._aircraft, self.stale_on_bus
         for name in self._deleted - self._fresh:  # The last report still gets its cycle.
             del all_aircraft[name]

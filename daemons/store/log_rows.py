@@ -8,7 +8,7 @@ from odsbus._protocol.values.json_form import to_json
 QueuedRow = tuple[Any, ...]
 
 
-def note(
+def log_row(
     kind: str,
     domain: str | None = None,
     name: str | None = None,

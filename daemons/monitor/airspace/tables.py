@@ -11,12 +11,12 @@ from odsbus.daemons.monitor.airspace.airports import read_airports
 from odsbus.daemons.monitor.airspace.flight_plans import read_plans
 from odsbus.daemons.monitor.airspace.weather import Weather
 from odsbus.daemons.monitor.airspace.zones import Zones
-from odsbus.daemons.monitor.tracker import Cycle
 from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows
+from odsbus.daemons.monitor.tracking.tracker import Cycle
 
 
 @dataclass(frozen=True)
-class Files:
+class AirspaceFiles:
     """The paths of the files that describe the airspace."""
 
     airports: Path | None = None
@@ -33,7 +33,7 @@ class AirspaceTables:
     Raises SourceError for a file that cannot be used. `notes` lists the parts that were left out.
     """
 
-    def __init__(self, files: Files, cycle_s: float) -> None:
+    def __init__(self, files: AirspaceFiles, cycle_s: float) -> None:
         self.notes: list[str] = []
         self._cycle_s = cycle_s
         self._zones = Zones(files.zones, self.notes)
