@@ -73,6 +73,10 @@ class Position:
             self._unconfirmed.append(event)
             yield event
 
+    @property
+    def has_daemon(self) -> bool:
+        return self._bus.connected
+
     def item(self, tag: str) -> DisplayedObject | None:
         state = None if self.is_dead else self.watch.objects.get(tag)
         return DisplayedObject(tag, state.attributes, state.stale) if state else None

@@ -75,7 +75,7 @@ def _panel(position: Position, width: int, height: int) -> Panel:
     active, upcoming = position.active(), position.upcoming()
     if position.is_dead:
         alarm = "DISPLAY DEAD"
-    elif missing := ", ".join(position.watch.missing):
+    elif position.has_daemon and (missing := ", ".join(position.watch.missing)):
         # The names come first, because a narrow panel cuts off the end.
         alarm = f"MISSING: {missing}{'' if position.watch.synced else ', NOT IN SYNC'}"
     elif not position.watch.synced:

@@ -36,7 +36,7 @@ def test_callbacks_that_block_hold_up_no_other(host):
         bus.publish("a", number)
     wait_until(lambda: seen == list(range(3000)))
     assert polled.get(PATIENCE_S).value == 0
-    assert blocked == [0] * 20
+    wait_until(lambda: blocked == [0] * 20)
     release.set()
     wait_until(lambda: len(blocked) == 20 * 3000)
 

@@ -60,6 +60,7 @@ def test_a_late_watch_gets_what_matches_as_it_is_now(ends):
         owner.create(tag, {"n": 0}).set("n", 1)
     owner.create("FDS.GONE").delete()
     owner._bus.domain("MUC").create("FDS.LH224")
+    owner._bus.flush()
     for tags, expected in {
         "FDS.LH224": ["FDS.LH224"],
         "FDS.*": ["FDS.LH224"],

@@ -134,7 +134,7 @@ def lines_run(function, *arguments):
 def test_patterns_that_do_not_match_add_no_work():
     """Compiled code cannot be traced, so this counts the lines that its source runs, uncompiled."""
     needs.module("cython")
-    trie = runpy.run_path(Path(odsbus.__file__).with_name("_trie.py"))["Trie"]()
+    trie = runpy.run_path(Path(odsbus.__file__).parent / "_protocol/subject_trie.py")["Trie"]()
     shapes = [b"n%d.>", b"WX.n%d.wind", b"WX.EDDF.n%d", b"*.*.n%d", b"WX.*.wind.n%d"]
     trie.add(b"WX.*.wind", "wanted")
     measured = []

@@ -120,7 +120,7 @@ def test_data_and_repairs_are_as_declared(run, port, first, trail, payload, pack
             theirs = declared(kind, run, port, fields, [] if whole else [fragment], part)
             assert ours == theirs
             read = read_packet(theirs)
-            assert (read.type, read.run, read.port) == (getattr(packets, kind), run, port)
+            assert (read.type, read.incarnation, read.port) == (getattr(packets, kind), run, port)
             assert (read.number, read.trail) == (number, edge)
             assert (read.offset, read.total, read.payload) == (offset, len(payload), part)
 

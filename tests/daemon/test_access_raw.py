@@ -121,7 +121,7 @@ def test_only_a_client_that_may_serve_the_subject_can_answer_a_call(guarded, fre
     free.serve("RWY.asked", SimpleNamespace(state=lambda: "open"), reply="never")
     heard = free.subscribe("WX.after.wind")
     replies = free.invoke_each("RWY.asked", "state", expect=["fdps"], timeout=PATIENCE_S)
-    answer = contexts.answer_context(replies._poll.question, False)
+    answer = contexts.answer_context(replies._pending_call.question, False)
     with Raw(guarded) as raw:
         raw.send(kinds.REPLY, b"RWY.asked", "closed", answer)
         assert raw.until("dropped")["error"].endswith("serve RWY.asked")

@@ -83,7 +83,7 @@ def test_the_far_site_costs_a_sender_one_receiver_and_one_initial_state():
     assert len(sites.watch("B1").shown) == 500
     carried, answers, naks = (
         cable.carried,
-        sender.answerer.rounds,
+        sender.subsystems.snapshots.server.rounds,
         sender.engine.counters.naks_received,
     )
     assert carried > 50_000
@@ -93,7 +93,10 @@ def test_the_far_site_costs_a_sender_one_receiver_and_one_initial_state():
         assert len(sites.watch(host, within_s=5).shown) == 500
     assert cable.carried - carried < 10_000
     assert sites.hosts["B0"].core.engine.counters.naks_received > 0
-    assert (sender.answerer.rounds, sender.engine.counters.naks_received) == (answers, naks)
+    assert (sender.subsystems.snapshots.server.rounds, sender.engine.counters.naks_received) == (
+        answers,
+        naks,
+    )
     assert [peer.identity.name for peer in sender.engine.members.peers.values()] == ["host1"]
 
 
