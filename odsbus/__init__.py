@@ -41,7 +41,7 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
-from odsbus._once import first_time
+from odsbus._exactly_once import first_time
 from odsbus._protocol.values.idl_value import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import Call, Listener, Replies, Reply, current_call

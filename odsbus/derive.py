@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from math import inf, isnan
 from typing import Any, Generic, TypeVar, cast
 
-from odsbus._protocol.specs import positive
+from odsbus._protocol.channel_specs import positive
 from odsbus._protocol.subjects import (
     MAX_SUBJECT_BYTES,
     check_attribute,

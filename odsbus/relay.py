@@ -12,9 +12,9 @@ from odsbus._client.threaded.bus import Bus
 from odsbus._client.threaded.handles import Watch
 from odsbus._clock import boottime
 from odsbus._errors import DecodeError
+from odsbus._protocol.channel_specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
 from odsbus._protocol.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
-from odsbus._protocol.session import SECRET_BYTES
-from odsbus._protocol.specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
+from odsbus._protocol.session_number import SECRET_BYTES
 from odsbus._protocol.subjects import Patterns, covers, narrowed
 from odsbus._protocol.subjects import check_site as _encoded_site
 from odsbus._socket_path import SocketPath, socket_path

@@ -6,8 +6,8 @@ import odsbus
 from odsbus._client.core.objects.freshness import FreshnessReport, owner_ids
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._clock import boottime
+from odsbus._protocol.channel_specs import MaxAge, watch_spec
 from odsbus._protocol.kinds import reason
-from odsbus._protocol.specs import MaxAge, watch_spec
 from odsbus._protocol.subjects import check_pattern, common, covers, key_pattern
 
 __all__ = [

@@ -44,7 +44,8 @@ class Host:
     Give input to `engine.handle_datagram`, `server.handle_*`, `disk.handle_written` and
     `ledger_queue.handle_results`. Then call `step`, send the datagrams that it returns, write
     `poll_output()` to the clients and `disk.writes` to the disk, have the ledger run
-    `ledger_queue.tasks`, and call `step` again by `deadline`.
+    `ledger_queue.tasks`, and call `step` again by `deadline`. The event loop calls the two halves
+    of `step`, `forward` and `attend`, so that it can write the first one's output sooner.
     """
 
     def __init__(

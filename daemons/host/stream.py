@@ -13,7 +13,7 @@ from odsbus.daemons.host.signals import Signal
 from odsbus.transports.pgm.engine import Engine
 
 ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
-BATCH_BYTES = 28 * 1024  # A batch of this size takes no more.
+BATCH_BYTES = 28 * 1024  # A batch is ended once it is this large, but never inside a frame.
 
 
 class RecordSink(Protocol):

@@ -14,7 +14,7 @@ from odsbus._cli.certified_options import (
 from odsbus._cli.text import print_line
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch
-from odsbus._protocol.specs import checked_names
+from odsbus._protocol.channel_specs import checked_names
 from odsbus._protocol.values.json_form import from_json, plain, to_json
 
 _LONGEST_EXPIRY_S = 1e6  # For `--timeout inf`, since an expiry must be finite.

@@ -7,7 +7,7 @@ import click
 import odsbus
 from odsbus._cli import json_option, seconds, socket_option, usage_errors
 from odsbus._cli.text import event_json, event_line, print_line
-from odsbus._protocol.specs import subscription_spec
+from odsbus._protocol.channel_specs import subscription_spec
 
 
 @click.command()

@@ -9,7 +9,7 @@ from odsbus._cli import json_option, socket_option, usage_errors
 from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import event_json, event_line, print_line
 from odsbus._events import WatchEvent
-from odsbus._protocol.specs import watch_spec
+from odsbus._protocol.channel_specs import watch_spec
 
 _SNAPSHOT_TIMEOUT_S = 30
 

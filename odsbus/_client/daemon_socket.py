@@ -14,8 +14,8 @@ from odsbus._client.core.client import ClientCore
 from odsbus._client.process import main_thread
 from odsbus._clock import boottime
 from odsbus._errors import DecodeError, NoDaemon, Refused
-from odsbus._protocol.session import SECRET_BYTES, default_name, session_of
-from odsbus._protocol.specs import positive
+from odsbus._protocol.channel_specs import positive
+from odsbus._protocol.session_number import SECRET_BYTES, default_name, session_of
 from odsbus._protocol.subjects import check_name
 from odsbus._socket_path import SYSTEM_SOCKET, SocketPath, short_path, socket_path, start_command
 

@@ -8,7 +8,7 @@ from odsbus._client.core.pending import Steps
 from odsbus._corba.conversion import from_bus, to_bus
 from odsbus._corba.operations import Operation, attribute_of, operations_of
 from odsbus._errors import RemoteError
-from odsbus._protocol.specs import checked_timeout
+from odsbus._protocol.channel_specs import checked_timeout
 from odsbus._protocol.subjects import check_publishable
 from odsbus._protocol.values.corba_any import CORBA, orb
 from odsbus._protocol.values.object_ref import ObjectRef

@@ -3,6 +3,6 @@
 `values` encodes a value. `records` packs values into batches, using the numbers in `kinds` and the
 optional fields in `contexts` and `history`. `frames` carries batches and `messages` between a
 client and its daemon, and `layout` declares these formats with construct. `subjects`,
-`subject_trie` and `permitted_subjects` check and match subjects. `specs` describes registrations,
-and `session` identifies a client.
+`subject_trie` and `permitted_subjects` check and match subjects. `channel_specs` describes
+registrations, and `session_number` identifies a client.
 """

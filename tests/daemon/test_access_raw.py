@@ -9,9 +9,9 @@ import pytest
 import odsbus
 from odsbus._client.core.calls.caller import method_context
 from odsbus._protocol import contexts, frames, kinds
+from odsbus._protocol.channel_specs import watch_spec
 from odsbus._protocol.records import Batch, claim_context
-from odsbus._protocol.session import session_of
-from odsbus._protocol.specs import watch_spec
+from odsbus._protocol.session_number import session_of
 from tests.daemon.rules import (
     ALL,
     change_rules,

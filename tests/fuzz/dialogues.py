@@ -10,8 +10,8 @@ import odsbus
 from odsbus._client.core import operations
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._errors import DecodeError
-from odsbus._protocol.session import session_of
-from odsbus._protocol.specs import servant_spec
+from odsbus._protocol.channel_specs import servant_spec
+from odsbus._protocol.session_number import session_of
 from odsbus.daemons.host.settings import Settings
 from tests.fuzz.script import Sleeps
 from tests.simulation.hosts import DOMAIN, Client, HostNode

@@ -9,11 +9,11 @@ from odsbus._client.core.client import ClientCore
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.channel_specs import member_spec, subscription_spec, watch_spec
 from odsbus._protocol.contexts import receipt_context
 from odsbus._protocol.kinds import BATCH_PREFIX
 from odsbus._protocol.messages.snapshots import SnapshotBegin
 from odsbus._protocol.records import claim_context
-from odsbus._protocol.specs import member_spec, subscription_spec, watch_spec
 from tests.codec import cdr
 from tests.codec.strategies import Record, batch_of
 from tests.fuzz.mutation import STAND_IN, widened

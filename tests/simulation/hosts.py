@@ -9,7 +9,7 @@ from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.pending import Pending
 from odsbus._errors import DecodeError
-from odsbus._protocol.specs import (
+from odsbus._protocol.channel_specs import (
     member_spec,
     relayed_watch_spec,
     servant_spec,

@@ -4,8 +4,8 @@ import pytest
 
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._protocol import kinds
+from odsbus._protocol.channel_specs import subscription_spec
 from odsbus._protocol.messages.circuits import HEARTBEAT, CircuitHeartbeat
-from odsbus._protocol.specs import subscription_spec
 from odsbus.daemons.host.directory import listener_registry
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sites import routes

@@ -10,7 +10,7 @@ from typing import Protocol
 from odsbus._errors import DecodeError
 from odsbus._protocol import contexts, kinds
 from odsbus._protocol.records import Cursor
-from odsbus._protocol.session import is_default_name
+from odsbus._protocol.session_number import is_default_name
 from odsbus._protocol.subjects import check_pattern, check_publishable_bytes, check_subject
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_rules import (

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
 from odsbus._protocol.permitted_subjects import PermittedSubjects
-from odsbus._protocol.specs import Spec
 from odsbus._protocol.subjects import create_subject
 
 PATTERN_ACTIONS = ("publish", "subscribe", "serve")

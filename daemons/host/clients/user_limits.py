@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from odsbus._protocol.specs import Spec, makes_offer
+from odsbus._protocol.channel_specs import Spec, makes_offer
 from odsbus.daemons.host.settings import Settings
 
 MAX_USER_OFFERS = 15_000  # Three quarters of the host's.

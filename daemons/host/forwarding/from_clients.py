@@ -245,7 +245,8 @@ class ClientForwarder:
                 )
         elif kind == kinds.UNMERGED:
             claim = record.claim()._replace(status=kinds.CONFLICT)
-            # The winner is not known here. This is the lowest claim that it can have.
+            # A version is kept under the claim that beat it, which is unknown here. So it gets the
+            # lowest claim above the client's own.
             host = self._engine.identity.host + 1
             claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch), host=host)
             version = self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)

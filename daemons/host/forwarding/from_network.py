@@ -124,7 +124,7 @@ class NetworkForwarder:
         elif handler := self.handlers.get(kind):
             handler(source, record)
         elif kind == kinds.PACKED:
-            # Otherwise the host has listed its domains.
+            # For a host that does not list its domains, a snapshot shows that it has objects.
             source.has_objects |= source.facts.any_domain
             # Skip a snapshot that this host has not requested, unless it is from another site: it
             # may then be the first sign of a second owner of an object here.
@@ -173,7 +173,7 @@ class NetworkForwarder:
             if source.trusted:
                 self._conflicts.contest(key, claim, is_second_hand=True)
             return
-        # Otherwise the sender repeats a deletion by a host that is gone.
+        # A host also repeats the deletions of hosts that are gone. Those do not make it an owner.
         if claim.host == source.host:
             source.has_objects, domain = True, key.partition(b".")[0].decode(errors="replace")
             if domain not in source.facts.domains:

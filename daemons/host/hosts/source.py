@@ -73,7 +73,7 @@ class Source:
     missing_upto: int = 0
     echoed_at: float = -float("inf")  # Up to when it is known to have heard this host.
     known_at: float = 0.0  # When this host learned of it.
-    # Every host with a member of a standby group must have heard of it, so it may be a witness.
+    # It counts towards a majority, since all hosts with a standby member know of it by now.
     is_voter: bool = False
     delivered_upto: int | None = None  # The sequence number after the last batch of its stream.
     has_gaps: bool = False  # It went down before a snapshot had made up for a loss in its stream.

@@ -5,13 +5,13 @@ from functools import partial
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
+from odsbus._protocol.channel_specs import Spec, checked_spec, makes_offer
 from odsbus._protocol.messages.to_daemon import (
     CloseChannel,
     KeepObject,
     OpenChannel,
     SeedWatch,
 )
-from odsbus._protocol.specs import Spec, checked_spec, makes_offer
 from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
 from odsbus.daemons.host.clients.access_rules import (
     permissions_to_open,

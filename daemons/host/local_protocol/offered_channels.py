@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from odsbus._protocol.specs import Spec, makes_offer
+from odsbus._protocol.channel_specs import Spec, makes_offer
 from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
 from odsbus.daemons.host.clients.channel import Channel

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from odsbus._protocol.specs import Spec, is_resumable
+from odsbus._protocol.channel_specs import Spec, is_resumable
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import Settings

@@ -23,7 +23,7 @@ from odsbus._protocol.messages.to_daemon import (
     PublishRefused,
     SeedWatch,
 )
-from odsbus._protocol.session import session_of
+from odsbus._protocol.session_number import session_of
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy

@@ -23,7 +23,8 @@ _SET = cython.declare(cython.int, kinds.SET)
 class RealPublisher(AttributeStore):
     """One object, under the highest claim that this host has seen.
 
-    Its attributes are unknown while only a watch remembers it.
+    A watch that reopens gives the tags and claims that it shows (its seeds). An object that is
+    known only from a seed has no attributes until a snapshot brings them.
     """
 
     def __init__(self, key: bytes, claim: Claim, source: Source) -> None:
@@ -34,7 +35,7 @@ class RealPublisher(AttributeStore):
         self.watches: list[WatchFeed] = []
         self.following: object = None  # The source's token, while its changes keep this current.
         self.absent: object = None  # The source's token, if its snapshot lacked this object.
-        self.seeded_at = 0  # The first snapshot request that can show it to be gone.
+        self.seeded_at = 0  # Only a snapshot from this request on can show that it is deleted.
         self.is_second_hand = False  # Its attributes did not come from its claim's owner.
 
     @property

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from odsbus._protocol import kinds
+from odsbus._protocol.channel_specs import Spec, max_age_s
 from odsbus._protocol.kinds import Claim
-from odsbus._protocol.specs import Spec, max_age_s
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clients.channel import Backlogs, Channel
 from odsbus.daemons.host.clients.connection import Connection

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import cython
 
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.channel_specs import watched_keys
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor, context
-from odsbus._protocol.specs import watched_keys
 from odsbus._protocol.subjects import covers, literal_prefix, modify_prefix
 from odsbus.daemons.host.clients.channel import Channel
 from odsbus.daemons.host.clients.connection import StandbyRole

@@ -27,7 +27,13 @@ from odsbus._client.core.operations import request
 from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
 from odsbus._client.handle_bases import DomainBase
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
-from odsbus._protocol.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
+from odsbus._protocol.channel_specs import (
+    MaxAge,
+    member_spec,
+    servant_spec,
+    subscription_spec,
+    watch_spec,
+)
 from odsbus._protocol.subjects import check_domain, key_pattern, object_key
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import Listener, Replies

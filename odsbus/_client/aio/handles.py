@@ -27,10 +27,10 @@ from odsbus._client.handle_bases import (
     check_callback,
 )
 from odsbus._client.threaded.get_and_set import check_not_ended, extended_timeout
-from odsbus._client.transactions import TransactionBlock
+from odsbus._client.transaction_guard import TransactionBlock
 from odsbus._errors import Closed, Refused, Timeout
 from odsbus._events import DONE, Active, Done, Gap, Standby, SubscriptionEvent, WatchEvent
-from odsbus._protocol.specs import Spec, servant_spec
+from odsbus._protocol.channel_specs import Spec, servant_spec
 from odsbus._results import Reply, running_call
 
 _Event = TypeVar("_Event")

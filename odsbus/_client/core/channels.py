@@ -11,7 +11,7 @@ from odsbus._client.core.pending import Pending
 from odsbus._client.core.requests import PendingRequests
 from odsbus._errors import Closed
 from odsbus._protocol import kinds
-from odsbus._protocol.specs import Spec, is_resumable, makes_offer
+from odsbus._protocol.channel_specs import Spec, is_resumable, makes_offer
 
 _SEEDS_PER_FRAME = 500
 

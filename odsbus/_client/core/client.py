@@ -36,9 +36,9 @@ from odsbus._errors import (
     Timeout,
 )
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.channel_specs import Spec, max_age_s
 from odsbus._protocol.messages import to_client
 from odsbus._protocol.records import Cursor
-from odsbus._protocol.specs import Spec, max_age_s
 from odsbus._protocol.subjects import create_subject
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames
+from odsbus._protocol.channel_specs import circuit_spec
 from odsbus._protocol.frames import control
 from odsbus._protocol.messages.to_client import (
     Goodbye,
@@ -14,8 +15,7 @@ from odsbus._protocol.messages.to_client import (
     Welcome,
     read_to_client,
 )
-from odsbus._protocol.session import default_name, session_of
-from odsbus._protocol.specs import circuit_spec
+from odsbus._protocol.session_number import default_name, session_of
 
 _CHANNEL = struct.Struct("<I")
 _WELCOME_S = 5.0

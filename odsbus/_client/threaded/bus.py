@@ -24,7 +24,13 @@ from odsbus._client.threaded.handles import (
     Watch,
 )
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
-from odsbus._protocol.specs import MaxAge, member_spec, servant_spec, subscription_spec, watch_spec
+from odsbus._protocol.channel_specs import (
+    MaxAge,
+    member_spec,
+    servant_spec,
+    subscription_spec,
+    watch_spec,
+)
 from odsbus._protocol.subjects import check_domain, key_pattern, object_key
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import Listener, Replies

@@ -33,7 +33,7 @@ from odsbus._client.core.operations import CLOSE_S, prepare_to_close
 from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket, log
 from odsbus._client.process import ExitHook, check_real_threads, start_thread
 from odsbus._client.threaded.lock import Lock
-from odsbus._client.transactions import TransactionBlock, refuse_inside
+from odsbus._client.transaction_guard import TransactionBlock, refuse_inside
 from odsbus._errors import Closed
 
 _T = TypeVar("_T")

@@ -64,8 +64,8 @@ class CompiledGet:
 
 @cython.ccall
 def extended_timeout(inbox: Any, timeout: Any) -> Any:
-    """A watch that fell behind waits a moment for the current state, which is on its way. By the
-    next time that a slow program polls, that state would be out of date again."""
+    """After a gap for slowness, `get` waits for the current state even with a time-out of 0.
+    Otherwise a program that polls rarely would find that state too old again each time."""
     if timeout is not None and inbox.is_catching_up:
         return max(timeout, _CATCH_UP_S)
     return timeout
@@ -97,6 +97,7 @@ class CompiledSet:
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> None:
+        """Change one attribute. With `confirm`, wait until those clients have confirmed it."""
         if confirm is not None:
             self.update({name: value}, confirm=confirm, timeout=timeout)
             return

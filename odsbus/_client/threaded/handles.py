@@ -26,9 +26,9 @@ from odsbus._client.process import check_real_threads
 from odsbus._client.threaded.callbacks import Callbacks
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.get_and_set import CompiledGet, CompiledSet
-from odsbus._client.transactions import TransactionBlock
+from odsbus._client.transaction_guard import TransactionBlock
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
-from odsbus._protocol.specs import Spec, servant_spec
+from odsbus._protocol.channel_specs import Spec, servant_spec
 from odsbus._results import Reply, running_call
 
 _Event = TypeVar("_Event")

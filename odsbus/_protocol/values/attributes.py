@@ -54,7 +54,8 @@ class AttributeStore:
         return _decode_into(copied_value(decoded), recent, self._flattens)
 
     def replace(self, change: Cursor) -> cython.bint:
-        """Take a SET whose value can be read, if an earlier one has left room for it."""
+        """Overwrite the attribute's encoded value in place. Returns false if it is not stored
+        encoded, or the new value does not fit. The caller has checked that the value decodes."""
         size: cython.int = change.attribute_size()
         at: cython.int = self._find(change._subject + change._subject_size - size, size)
         if at < 0:

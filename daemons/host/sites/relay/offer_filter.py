@@ -10,10 +10,10 @@ from typing import Any
 from msgspec import UnsetType
 from msgspec.structs import replace
 
+from odsbus._protocol.channel_specs import MAX_PATTERNS
 from odsbus._protocol.messages.certified import AckedRanges
 from odsbus._protocol.messages.directory import ListenerRecord, OfferList, OfferTerms
 from odsbus._protocol.messages.names import checked_name, checked_patterns
-from odsbus._protocol.specs import MAX_PATTERNS
 from odsbus._protocol.subjects import MAX_NAME_BYTES, narrowed
 from odsbus.daemons.host.directory.offers import LISTENER, SERVANT
 from odsbus.daemons.host.hosts.route_scope import RouteScope

@@ -1,5 +1,5 @@
 """Calls and confirmed changes.
 
 `caller` sends them and collects the replies. On the other side, `servant_inbox` turns records into
-an `invocation` each, and `answers` sends results and confirmations back.
+an `invocation` each, and `answerer` sends results and confirmations back.
 """

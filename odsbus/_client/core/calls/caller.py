@@ -9,9 +9,9 @@ from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.pending import Steps
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
 from odsbus._protocol import contexts, kinds
+from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive
 from odsbus._protocol.contexts import Question
 from odsbus._protocol.records import Batch, Cursor
-from odsbus._protocol.specs import checked_names, checked_timeout, positive
 from odsbus._protocol.subjects import check_publishable, create_subject
 from odsbus._results import Replies, Reply
 

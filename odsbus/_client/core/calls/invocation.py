@@ -6,7 +6,7 @@ from functools import partial, partialmethod
 from types import SimpleNamespace
 from typing import Any
 
-from odsbus._client.core.calls.answers import send_answer
+from odsbus._client.core.calls.answerer import send_answer
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._errors import DeclaredException
 from odsbus._protocol.contexts import Question

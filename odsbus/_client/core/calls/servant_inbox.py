@@ -12,8 +12,8 @@ from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap
 from odsbus._protocol import contexts, kinds
+from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.records import Cursor
-from odsbus._protocol.specs import Spec
 from odsbus._results import Call
 
 

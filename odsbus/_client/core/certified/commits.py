@@ -10,8 +10,8 @@ from odsbus._client.core.pending import Pending, Steps
 from odsbus._client.core.requests import PendingRequests
 from odsbus._errors import NoDaemon, Timeout
 from odsbus._protocol import contexts, frames, kinds
+from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive
 from odsbus._protocol.records import Batch, context
-from odsbus._protocol.specs import checked_names, checked_timeout, positive
 from odsbus._protocol.subjects import check_pattern, check_publishable
 from odsbus._results import Listener
 

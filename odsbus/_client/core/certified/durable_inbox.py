@@ -15,7 +15,7 @@ from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap, attach
 from odsbus._protocol import contexts, kinds
-from odsbus._protocol.specs import Spec
+from odsbus._protocol.channel_specs import Spec
 
 
 class CertifiedInbox(PlainInbox):

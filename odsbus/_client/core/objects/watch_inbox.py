@@ -13,7 +13,7 @@ from cython.cimports.odsbus._protocol.records import Cursor, cursor_on
 from cython.cimports.odsbus._protocol.values.attributes import AttributeStore
 from cython.cimports.odsbus._protocol.values.copies import copied_value
 
-from odsbus._client.core.calls.answers import confirmation
+from odsbus._client.core.calls.answerer import confirmation
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.inbox import DAEMON_LOST
 from odsbus._client.core.objects.freshness import RecentReports
@@ -38,8 +38,8 @@ _CHANGED_SLOTS = cython.declare(tuple, tuple([vars(Changed)[name] for name in Ch
 class WatchInbox(Inbox):
     """Turns a watch's records into events, and decides how fresh the view is.
 
-    After a gap it reopens its channel with the claims in its view, so that the daemon sends only
-    the difference.
+    After a gap it reopens its channel with the claims in its view. The daemon then sends each
+    object whole, or says that it is gone, and the view turns that into the difference.
 
     The view is as fresh as the last report that came before the oldest unread change. Frames that
     only add objects do not count, because no value in the view is outdated by them.
@@ -223,7 +223,8 @@ class WatchInbox(Inbox):
     def _update_overdue(self, now: cython.double) -> cython.int:
         report: FreshnessReport = self._in_effect()
         if self._changes and not self._max_age_is_lease:
-            # A watch that is allowed to lag gets the events that it would have got in time.
+            # With a longer `max_age`, judge staleness as of the oldest unread frame, so that Stale
+            # and Live come in their place among the changes.
             now = self._changes[0][1]
         if (self._overdue or now >= report.first_due_at) and now < report.due_at:
             self.view.follow_overdue(report.overdue(now, self._overdue))
@@ -299,7 +300,8 @@ class WatchInbox(Inbox):
         return Gap(reason)
 
     def _send_stale_objects(self) -> None:
-        """Seeds have no attributes, which the daemon needs to keep objects whose host is lost."""
+        """Give a recorder's stale objects to the daemon, which serves them while their host is
+        lost. Opening the watch has told it only their tags and claims."""
         for tag, entry in self._entries.items():
             if entry.stale and self._connection.connected and self.channel:
                 kept = {"tag": tag, "claim": entry.claim, "attributes": entry.copy_attributes()}

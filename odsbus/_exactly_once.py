@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from odsbus._events import Message
-from odsbus._protocol.specs import positive
+from odsbus._protocol.channel_specs import positive
 from odsbus._results import Call
 
 if TYPE_CHECKING:
