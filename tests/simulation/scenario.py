@@ -30,6 +30,7 @@ class Scenario(Day):
         self.truth = Truth()
         self.kinds_seen = set()
         self._host_of, self._on_the_bus_since = {}, {}  # By life.
+        self._lives_of = {tag: set() for tag in _TAGS}
         self._lives = itertools.count(1)
         self._names = itertools.count(1)
         for host in self.hosts:
@@ -113,6 +114,7 @@ class Scenario(Day):
         life = next(self._lives)
         program.objects[tag] = (program.create(tag, {"life": life, "n": 0}), life, False)
         self._host_of[life] = program.host
+        self._lives_of[tag].add(life)
 
     def _write(self, program, tag, draw):
         owned, life, _ = program.objects[tag]
@@ -167,7 +169,8 @@ class Scenario(Day):
                 read = {tag: (one.attributes, one.stale) for tag, one in objects_of(inbox).items()}
                 display.check_nothing_wrong_is_live(wrong_before, read)
                 if inbox.is_synced():
-                    self._check_lacks_nothing(display, pattern, read, wrong_before)
+                    gets_events = not (program.frozen or program.host.frozen)
+                    self._check_lacks_nothing(display, pattern, read, wrong_before, gets_events)
                 if is_awake:
                     display.check_nothing_wrong_is_live(wrong_before)
                     shown = inbox.view.shown.items()
@@ -175,15 +178,15 @@ class Scenario(Day):
                     assert folded == display.objects, "watch.objects differs from its events"
                 self.kinds_seen |= display.kinds
 
-    def _check_lacks_nothing(self, display, pattern, read, created_before):
+    def _check_lacks_nothing(self, display, pattern, read, created_before, gets_events):
         """A host's first object can be created unseen. The host is then only named as missing, or
-        not at all if it had left the bus."""
+        not at all if it had left the bus. That takes an event, which a stopped process lacks."""
         for owner in self.programs:
             for tag, (_, life, _) in owner.objects.items():
                 since = self._on_the_bus_since.get(life, created_before)
                 if since < created_before and matches(pattern, tag) and tag not in read:
                     is_named = owner.host.name in [name.split("@")[0] for name in display.missing]
-                    is_named |= owner.host in self.stopped_cleanly
+                    is_named |= owner.host in self.stopped_cleanly or not gets_events
                     is_first = is_named and owner.host not in map(self._host_of.get, display.lives)
                     is_excused = is_first or tag in self.truth.deleted_tags
                     assert is_excused, f"{display.name} is synced, and lacks {tag}"
@@ -222,7 +225,9 @@ class Scenario(Day):
         return found
 
     def _outlived_deletions(self, program):
-        """What one display has seen deleted, no other may go on showing as stale."""
+        """What one display has seen deleted, no other may go on showing as stale, unless the tag
+        has been created again and not deleted since."""
+        deleted = self.truth.deleted_lives
         witnessed = {
             life
             for witness in self.programs
@@ -235,7 +240,8 @@ class Scenario(Day):
             f"{display.name} still shows {tag}, which another has seen deleted"
             for display, _, _ in program.displays.values()
             for tag, (attributes, _) in display.objects.items()
-            if attributes["life"] in witnessed & self.truth.deleted_lives
+            if attributes["life"] in witnessed & deleted
+            and not any(life > attributes["life"] for life in self._lives_of[tag] - deleted)
         ]
 
 

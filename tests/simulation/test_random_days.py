@@ -17,7 +17,9 @@ def test_displays_are_right_or_know_it_through_random_faults(first):
     assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
 
 
-@pytest.mark.parametrize("seed", [14, 243, 495, 724, 2444, 3216, 4188, 4311, 5787, 6114, 7018])
+@pytest.mark.parametrize(
+    "seed", [14, 243, 495, 724, 2444, 3216, 4188, 4311, 5787, 6114, 7018, 7264]
+)
 def test_days_with_rare_coincidences(seed):
     assert "stale" in Scenario(seed).run().kinds_seen
 

@@ -358,7 +358,7 @@ class WatchInbox(Inbox):
         else:
             attributes = record.attributes()
             entry._settled().update(copied_value(attributes))
-        if self._overdue:
+        if self._overdue or self._queued:  # The Live of an overdue object may still be queued.
             self.view.note_change(tag, attributes)
         event = _CHANGED.__new__(_CHANGED)
         fill_slot(event, _CHANGED_SLOTS[0], tag)
