@@ -10,12 +10,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 
 import odsbus
 from odsbus._cli.terminal import exit_on_termination
 from odsbus._cli.text import print_line
+from odsbus._extras import check_installed, needs_extra
 from odsbus.daemons.demo.airport import DOMAIN
 from odsbus.daemons.demo.child_process import ChildProcess
 from odsbus.daemons.demo.hosts import DemoHost, DemoStartError, reserved_port
@@ -104,8 +104,8 @@ class _Switches:
 
 
 def run(seconds: float) -> None:
-    if not (find_spec("hypercorn") and find_spec("starlette")):
-        raise DemoStartError("--web needs the gateway. Install it with: pip install 'odsbus[web]'")
+    with needs_extra("web", "--web"):
+        check_installed("hypercorn", "starlette")
     exit_on_termination()
     print("starting three daemons on loopback, and the tower", file=sys.stderr, flush=True)
     with ExitStack() as stack:

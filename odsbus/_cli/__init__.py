@@ -16,6 +16,7 @@ from typing import Any
 import click
 
 from odsbus._errors import Error
+from odsbus._extras import MissingExtra
 from odsbus._version import __version__
 
 socket_option = click.option(
@@ -91,7 +92,7 @@ class _Commands(click.Group):
         except BrokenPipeError:  # The reader has had enough, as `head` does.
             _drop_unwritable_output()
             ctx.exit(0)
-        except (Error, OSError) as error:
+        except (Error, MissingExtra, OSError) as error:
             _drop_unwritable_output()
             raise click.ClickException(str(error)) from error
 
