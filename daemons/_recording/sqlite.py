@@ -1,6 +1,5 @@
 """A store in one SQLite file."""
 
-import fcntl
 import json
 import os
 import sqlite3
@@ -9,9 +8,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
+from odsbus._sqlite import ForeignDatabase, error_code, has_table, lock, open_database
 from odsbus.daemons._recording.database import Mode, Row, StoreError, replacing_clause
 
-_BUSY_S = 5.0
 _ROWS_AT_ONCE = 1024
 _APPLICATION_ID = 0x4F445353
 _SQLITE_RECURSIVE = 33
@@ -37,29 +36,14 @@ class Sqlite:
             raise StoreError(f"{location}: there is no such {'folder' if self._writes else 'file'}")
         if self._path.exists() and not self._path.is_file():
             raise StoreError(f"{location} is not a file")
-        address = f"{self._path.as_uri()}?mode={'rwc' if self._writes else 'ro'}"
         with self._as_store_errors():
-            self._connection = sqlite3.connect(
-                address, _BUSY_S, isolation_level=None, check_same_thread=False, uri=True
+            self._connection = open_database(
+                self._path,
+                application_id=_APPLICATION_ID,
+                pragmas=["cache_size = -65536", "journal_size_limit = 67108864"],
+                read_only=not self._writes,
+                autocommit=True,
             )
-            try:
-                self._prepare()
-            except BaseException:
-                self._connection.close()
-                raise
-
-    def _prepare(self) -> None:
-        run = self._connection.execute
-        [[is_used]] = run("SELECT count(*) FROM sqlite_master")
-        if is_used and run("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-            raise StoreError(f"{self.name} is another program's database, and is left alone")
-        if self._writes:
-            if not is_used:
-                run(f"PRAGMA application_id = {_APPLICATION_ID}")
-            run("PRAGMA journal_mode = WAL")
-            run("PRAGMA synchronous = FULL")
-            run("PRAGMA cache_size = -65536")
-            run("PRAGMA journal_size_limit = 67108864")
 
     def run(self, sql: str, *parameters: object) -> list[Row]:
         sql = sql.replace("AMONG(?)", "IN (SELECT value FROM json_each(?))")
@@ -91,7 +75,8 @@ class Sqlite:
             raise
 
     def has_table(self, table: str) -> bool:
-        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+        with self._as_store_errors():
+            return has_table(self._connection, table)
 
     def query(self, sql: str) -> tuple[list[str], Iterator[Row]]:
         """Needs an authorizer: even a read-only connection can ATTACH or VACUUM INTO a file."""
@@ -112,10 +97,8 @@ class Sqlite:
                 yield from rows
 
     def try_lock(self, role: str) -> bool:
-        """Locks a separate file: closing a descriptor of the database would drop SQLite's locks."""
         try:
-            self._lock_file = os.open(f"{self._path}-{role}", os.O_RDWR | os.O_CREAT, 0o644)
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock_file = lock(Path(f"{self._path}-{role}"), 0o644)
         except BlockingIOError:
             return False
         except OSError as error:
@@ -132,8 +115,8 @@ class Sqlite:
             if self._writes:
                 self._connection.execute("PRAGMA busy_timeout = 0")
                 self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                reader = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", uri=True)
-                last.enter_context(closing(reader)).execute("PRAGMA schema_version")
+                reader = open_database(self._path, application_id=_APPLICATION_ID, read_only=True)
+                last.enter_context(closing(reader))
             self._connection.close()
         self._connection.close()
         if self._lock_file is not None:
@@ -144,8 +127,12 @@ class Sqlite:
     def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
+        except ForeignDatabase:
+            raise StoreError(
+                f"{self.name} is another program's database, and is left alone"
+            ) from None
         except (sqlite3.Error, UnicodeError) as error:
-            code = getattr(error, "sqlite_errorcode", None)
+            code = error_code(error)
             if code == sqlite3.SQLITE_INTERRUPT:
                 raise KeyboardInterrupt from None
             cause = "a query can only read" if code == sqlite3.SQLITE_AUTH else error

@@ -1,8 +1,6 @@
 """The state folder: subscribers, owners and their objects, in one SQLite file."""
 
-import fcntl
 import json
-import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
@@ -10,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from odsbus._sqlite import lock, open_database
 from odsbus.daemons.iiop.errors import GatewayStartError, StateWriteError
 from odsbus.daemons.iiop.subjects import ObjectName
 
@@ -77,11 +76,10 @@ class GatewayStore:
         self._lock = threading.Lock()
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            # Not the folder itself, which a daemon may share and lock.
-            claim = os.open(folder / "iiop.lock", os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._database = sqlite3.connect(self._path, check_same_thread=False)
-            self._prepare()
+            lock(folder / "iiop.lock")  # Not the folder itself, which a daemon may share and lock.
+            self._database = open_database(
+                self._path, _SCHEMA, FORMAT_VERSION, pragmas=["foreign_keys = ON"]
+            )
             self.subscribers = self._load_subscribers()
             self.owners = self._load_owners()
         except BlockingIOError:
@@ -165,17 +163,6 @@ class GatewayStore:
                 yield self._database
         except sqlite3.Error as error:
             raise StateWriteError(f"the gateway cannot write {self._path}: {error}") from None
-
-    def _prepare(self) -> None:
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise ValueError(f"a later release wrote it (format {version})")
-        self._database.execute("PRAGMA journal_mode = WAL")
-        self._database.execute("PRAGMA foreign_keys = ON")
-        if version == 0:
-            self._database.executescript(
-                f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
 
     def _load_subscribers(self) -> list[SavedSubscriber]:
         run = self._database.execute

@@ -7,6 +7,7 @@ from typing import Any
 
 from odsbus._errors import Error
 from odsbus._protocol.values.json_form import from_json, to_json
+from odsbus._sqlite import ForeignDatabase, error_code, open_database
 from odsbus.transports.datalink.packing import Codecs
 
 FORMAT = 1
@@ -33,36 +34,25 @@ class LinkStore:
 
     def __init__(self, path: str | os.PathLike[str], kind: int, tables: str = "") -> None:
         try:
-            if path != ":memory:" and not os.path.exists(path):
-                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            self.connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
-        except (OSError, sqlite3.Error) as error:
-            raise Error(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
-        try:
-            self._prepare(kind, tables)
+            self.connection = open_database(
+                path,
+                _TABLES + tables,
+                FORMAT,
+                application_id=kind,
+                auto_vacuum="FULL",
+                exclusive=True,
+                private=True,
+                timeout_s=1,
+            )
+        except OSError as error:
+            raise Error(f"cannot open {path}: {error.strerror}") from None
+        except ForeignDatabase:
+            end = "client" if kind == CLIENT else "gateway"
+            raise Error(f"cannot use {path}: it is not the state of a link's {end}") from None
         except sqlite3.Error as error:
-            self.connection.close()
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # Without the extended part.
-            is_locked = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+            is_locked = error_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
             cause = "another program has it open" if is_locked else error
             raise Error(f"cannot use {path}: {cause}") from None
-
-    def _prepare(self, kind: int, tables: str) -> None:
-        self.run("PRAGMA locking_mode = EXCLUSIVE")
-        if not self.run("SELECT 1 FROM sqlite_master"):
-            self.connection.executescript(
-                f"PRAGMA auto_vacuum = FULL; BEGIN; {_TABLES} {tables} "
-                f"PRAGMA application_id = {kind}; PRAGMA user_version = {FORMAT}; COMMIT"
-            )
-        if self.run("PRAGMA application_id") != [(kind,)]:
-            raise sqlite3.Error(
-                f"it is not the state of a link's {'client' if kind == CLIENT else 'gateway'}"
-            )
-        if self.run("PRAGMA user_version") != [(FORMAT,)]:
-            raise sqlite3.Error("it is from a later release")
-        self.connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT"
-        )
 
     def run(self, sql: str, *parameters: Any) -> list[Any]:
         return self.connection.execute(sql, parameters).fetchall()

@@ -1,12 +1,12 @@
 """The state folder: the host's id, the roster and saved registrations, in one SQLite file."""
 
-import fcntl
 import os
 import secrets
 import sqlite3
 import time
 from pathlib import Path
 
+from odsbus._sqlite import error_code, has_table, lock, open_database
 from odsbus.daemons.host.saved_state import SavedState, Write
 
 FORMAT_VERSION = 1
@@ -37,10 +37,6 @@ class StateFileError(Exception):
     """The state folder cannot be used. The text says what to do."""
 
 
-def _is_full(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-
-
 class StateFile:
     """Loads and writes the saved state, for one thread at a time.
 
@@ -52,9 +48,11 @@ class StateFile:
         path = folder / "host.db"
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._database = sqlite3.connect(path, check_same_thread=False)
+            self._lock = lock(folder)
+            schema = f"{_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0, 0)"
+            self._database = open_database(
+                path, schema, FORMAT_VERSION, pragmas=["synchronous = NORMAL"], exclusive=True
+            )
             self.saved_state = self._load(remember_s)
         except BlockingIOError:
             raise StateFileError(
@@ -66,7 +64,7 @@ class StateFile:
                 "Choose another with --state-dir"
             ) from None
         except (sqlite3.Error, StateFileError) as error:
-            if _is_full(error):
+            if error_code(error) == sqlite3.SQLITE_FULL:
                 raise StateFileError(f"the disk of {folder} is full: free some space") from None
             raise StateFileError(
                 f"cannot read {path}: {error}. Move it away to start as a new host, "
@@ -85,18 +83,6 @@ class StateFile:
 
     def _load(self, remember_s: float) -> SavedState:
         database = self._database
-        # With no other process to share with, no memory is mapped, which needs room on the disk.
-        database.execute("PRAGMA locking_mode = EXCLUSIVE")
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise StateFileError(f"a later release wrote it (format {version})")
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = NORMAL")
-        if version == 0:
-            database.executescript(
-                f"BEGIN; {_SCHEMA} INSERT INTO host VALUES ({secrets.randbits(63) or 1}, 0, 0);"
-                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
         row = database.execute("SELECT id, era, starts FROM host").fetchone()
         if row is None:
             raise StateFileError("it holds no host id")
@@ -105,7 +91,7 @@ class StateFile:
         try:
             self.apply([("starts", saved_state.starts)])
         except sqlite3.Error as error:
-            if not _is_full(error):  # A full disk must not keep the displays dark.
+            if error_code(error) != sqlite3.SQLITE_FULL:  # The daemon must start on a full disk.
                 raise
         # No other clock spans a restart. A host that was up when we stopped is always expected.
         now = time.time()
@@ -114,6 +100,6 @@ class StateFile:
             saved_state.roster[host] = (name, min(silent_s, remember_s))
         for name, spec in database.execute("SELECT name, spec FROM registrations ORDER BY rowid"):
             saved_state.registrations.setdefault(name, {})[spec] = None
-        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'host_facts'").fetchone():
+        if has_table(database, "host_facts"):
             saved_state.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
         return saved_state
