@@ -1,12 +1,12 @@
 """A watch over a link. Its objects are stale unless a recent beat has shown them to be current."""
 
-import copy
 import time
 from collections import OrderedDict
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any
 
+from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._clock import boottime
 from odsbus._errors import Refused
 from odsbus._events import (
@@ -20,6 +20,8 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
+from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.values.copies import copied
 from odsbus.link._core import SessionCore, WatchStatus
 from odsbus.link._event_source import EventSource
 from odsbus.transports.datalink.differences import differences, fingerprint
@@ -27,34 +29,15 @@ from odsbus.transports.datalink.packing import Fields, pack
 from odsbus.transports.datalink.scheduler import ItemLabel
 
 
-class _Objects(Mapping[str, ObjectState]):
-    """`watch.objects`. Another thread may go through it while events are handed out."""
+class _ShownObject(AttributeStore):
+    """An object as of the last event that was handed out."""
 
-    def __init__(self, shown: dict[str, ObjectState], is_old: Callable[[str], bool]) -> None:
-        self._shown, self._is_old = shown, is_old
+    __slots__ = ("outdated_at", "stale")
 
-    def __getitem__(self, tag: str) -> ObjectState:
-        is_old = self._is_old(tag)  # First: the values can only become newer meanwhile.
-        state = self._shown[tag]
-        return ObjectState(state.attributes, True) if is_old else state
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(list(self._shown))
-
-    def __len__(self) -> int:
-        return len(self._shown)
-
-    def __repr__(self) -> str:
-        return repr(self._copy())
-
-    def items(self) -> ItemsView[str, ObjectState]:
-        return self._copy().items()
-
-    def values(self) -> ValuesView[ObjectState]:
-        return self._copy().values()
-
-    def _copy(self) -> dict[str, ObjectState]:
-        return {tag: state for tag in self if (state := self.get(tag))}
+    def __init__(self, attributes: dict[str, Any], stale: bool) -> None:
+        super().__init__(copied(attributes))
+        self.stale = stale
+        self.outdated_at = inf  # With an unread change: the earliest that it can have been made.
 
 
 class Watch(EventSource[WatchEvent]):
@@ -73,8 +56,8 @@ class Watch(EventSource[WatchEvent]):
     ) -> None:
         super().__init__(core, tags)
         self.domain = domain
-        self._shown: dict[str, ObjectState] = {}
-        self.objects: Mapping[str, ObjectState] = _Objects(self._shown, self._is_old)
+        self._shown: dict[str, _ShownObject] = {}
+        self.objects: Mapping[str, ObjectState] = WatchedObjects(self._shown, self._staleness_test)
         self._attributes, self._max_age = attributes, max_age
         self._latest: dict[str, tuple[dict[str, Any], str]] = {}  # Attributes, and why stale.
         # The tags with unread changes. For a deleted object, the value is the reason.
@@ -99,10 +82,9 @@ class Watch(EventSource[WatchEvent]):
     def synced(self) -> bool:
         """Whether `objects` has every object that matches, as far as the link's lease can tell."""
         with self._core.changed:
-            longest_unread = next(iter(self._unread_since), "")
-            return bool(
-                self._last_synced and self._last_synced[1] and not self._is_old(longest_unread)
-            )
+            outdated_at = next(iter(self._unread_since.values()), inf)
+            is_complete = bool(self._last_synced and self._last_synced[1])
+            return is_complete and not self._is_old(min(self._current_as_of, outdated_at))
 
     @property
     def missing(self) -> list[str]:
@@ -113,13 +95,13 @@ class Watch(EventSource[WatchEvent]):
     def _max_age_s(self) -> float:
         return self._max_age or self._core.lease_s
 
-    def _is_old(self, tag: str) -> bool:
+    def _staleness_test(self) -> Callable[[_ShownObject], bool]:
+        as_of = self._current_as_of
+        return lambda shown: self._is_old(min(as_of, shown.outdated_at)) or shown.stale
+
+    def _is_old(self, as_of: float) -> bool:
         """Reads the clock, so the answer is right even if nobody reads events or no thread runs."""
-        current_as_of = self._current_as_of
-        is_old = (
-            boottime() - min(current_as_of, self._unread_since.get(tag, current_as_of))
-            > self._max_age_s
-        )
+        is_old = boottime() - as_of >= self._max_age_s
         self._was_read_as_old |= is_old
         return is_old
 
@@ -162,8 +144,10 @@ class Watch(EventSource[WatchEvent]):
             before = self._latest[tag][0] if "partial" in fields else {}
             self._latest[tag] = before | fields["value"], fields.get("stale", "")
         self._unseen[tag] = fields.get("deleted", "")
-        self._unread_since.setdefault(tag, self._last_current_as_of)
-        if tag not in self._latest and tag not in self._shown:
+        outdated_at = self._unread_since.setdefault(tag, self._last_current_as_of)
+        if tag in self._shown:
+            self._shown[tag].outdated_at = outdated_at
+        elif tag not in self._latest:
             del self._unseen[tag], self._unread_since[tag]
 
     def _handle_beat(self, beat: WatchStatus) -> None:
@@ -189,9 +173,8 @@ class Watch(EventSource[WatchEvent]):
 
     def _mark_all_stale(self) -> None:
         self._last_synced = None
-        self._shown.update(
-            {tag: ObjectState(one.attributes, True) for tag, one in self._shown.items()}
-        )
+        for shown in self._shown.values():
+            shown.stale = True
 
     def _next(self) -> WatchEvent | None:
         now, max_age = boottime(), self._max_age_s
@@ -232,15 +215,14 @@ class Watch(EventSource[WatchEvent]):
         if tag not in self._latest:
             return Deleted(tag, deleted) if self._shown.pop(tag, None) else None
         attributes, stale = self._latest[tag]
-        reason, attributes = stale or self._stale_reason, copy.deepcopy(attributes)
-        if shown is None:
-            self._shown[tag] = ObjectState(attributes, bool(reason))
-            return Created(tag, dict(attributes), bool(reason))
-        if reason and not shown.stale:
-            self._shown[tag], self._unseen[tag] = ObjectState(shown.attributes, True), ""
+        reason = stale or self._stale_reason
+        if shown and reason and not shown.stale:
+            shown.stale, self._unseen[tag] = True, ""
             return Stale(tag, reason)
-        changes = differences(shown.attributes, attributes)
-        self._shown[tag] = ObjectState(attributes, bool(reason))
+        self._shown[tag], attributes = _ShownObject(attributes, bool(reason)), copied(attributes)
+        if shown is None:
+            return Created(tag, attributes, bool(reason))
+        changes = differences(shown.copy_attributes(), attributes)
         if not reason and (shown.stale or changes is None):
-            return Live(tag, dict(attributes))
+            return Live(tag, attributes)
         return Changed(tag, changes) if changes else None

@@ -324,7 +324,7 @@ class Client:
 
 def objects_of(inbox):
     """What `watch.objects` gives at this moment."""
-    return dict(WatchedObjects(inbox.view, inbox.staleness_test).items())
+    return dict(WatchedObjects(inbox.view.shown, inbox.staleness_test).items())
 
 
 def ready_hosts(world, count, settings=None):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from odsbus._client.core.objects.freshness import owner_ids
 from odsbus._events import Changed, Created, Deleted, Live, ObjectState, Stale, Synced, WatchEvent
@@ -14,6 +14,7 @@ from odsbus._protocol.values.encode import encode
 _OWNERSHIP = slice(0, 16)  # Epoch and host, in a packed claim.
 _STATUS = kinds.CLAIM_BYTES - 1
 
+_Entry = TypeVar("_Entry", bound=AttributeStore)
 RememberedObjects = Mapping[str, tuple[bytes, dict[str, Any]]]  # By tag: claim and attributes.
 
 
@@ -209,13 +210,13 @@ def comparable_form(value: object) -> bytes | str:
         return repr(value)
 
 
-class WatchedObjects(Mapping[str, ObjectState]):
+class WatchedObjects(Mapping[str, ObjectState], Generic[_Entry]):
     """`watch.objects`. Another thread may go through it while events are handed out."""
 
     def __init__(
-        self, view: View, staleness_test: Callable[[], Callable[[ViewEntry], bool]]
+        self, entries: dict[str, _Entry], staleness_test: Callable[[], Callable[[_Entry], bool]]
     ) -> None:
-        self._entries = view.shown
+        self._entries = entries
         self._staleness_test = staleness_test
 
     def __getitem__(self, tag: str) -> ObjectState:
@@ -241,6 +242,6 @@ class WatchedObjects(Mapping[str, ObjectState]):
         return {tag: _state_of(is_stale, one) for tag, one in self._entries.copy().items()}
 
 
-def _state_of(is_stale: Callable[[ViewEntry], bool], entry: ViewEntry) -> ObjectState:
+def _state_of(is_stale: Callable[[_Entry], bool], entry: _Entry) -> ObjectState:
     stale = is_stale(entry)  # First: the values can only become newer meanwhile.
     return ObjectState(entry.copy_attributes(), stale)
