@@ -265,7 +265,7 @@ class Host:
             self.stopped = engine.left
             return now + 0.005
         if self._last_packet is None and not self.from_clients.waiting and self.subsystems.is_idle:
-            self._last_packet = engine.want_acknowledged(now)
+            self._last_packet = engine.request_acks(now)
         acknowledged = engine.acknowledged()
         repaired = self._last_packet is not None and acknowledged >= engine.sender.queued_end
         # A host that is still joining may want what was sent, too.
@@ -279,7 +279,7 @@ class Host:
                 self.server.dismiss(connection, "the daemon is stopping")
             engine.leave(now)
         elif self._last_packet is not None and self._last_packet < engine.sender.queued_end:
-            self._last_packet = engine.want_acknowledged(now)
+            self._last_packet = engine.request_acks(now)
         return now + 0.005
 
     def _publish_advisories(self) -> None:

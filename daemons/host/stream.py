@@ -9,10 +9,12 @@ from odsbus._protocol.kinds import BATCH_PREFIX, Claim
 from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.records import Batch, claim_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
-from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.transports.pgm.engine import Engine
 
-ABOUT_AN_OBJECT = frozenset((kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.RIVAL))
+ABOUT_AN_OBJECT = frozenset(
+    (kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.HIGHER_CLAIM)
+)
 BATCH_BYTES = 28 * 1024  # A batch is ended once it is this large, but never inside a frame.
 
 
@@ -37,8 +39,8 @@ class Stream:
 
     def __init__(self, engine: Engine) -> None:
         self.batch = Batch(BATCH_PREFIX)
-        self.sent = Signal[bytes, int]()  # A payload, and the number after its last packet.
-        self.looped_back = Signal[bytes]()  # A payload for this host's own clients.
+        self.sent = Callbacks[bytes, int]()  # A payload, and the number after its last packet.
+        self.looped_back = Callbacks[bytes]()  # A payload for this host's own clients.
         # The data path calls the handlers itself, so that it runs no interpreted code.
         self._sent, self._looped_back = self.sent.handlers, self.looped_back.handlers
         self._wrapped = 0

@@ -1,7 +1,7 @@
 """Builds the daemon's subsystems, and wires them together. No other module does either.
 
-A subsystem gets the lower ones that it calls as arguments. It reaches higher ones only by emitting
-a `Signal`, or through the tables of handlers for records and requests that are filled in here.
+A subsystem gets the lower ones that it calls as arguments. It reaches higher ones only through
+`Callbacks`, or through the tables of handlers for records and requests that are filled in here.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.diagnostics import status
-from odsbus.daemons.host.diagnostics.host_view import HostView
+from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
 from odsbus.daemons.host.diagnostics.survey import Surveys
 from odsbus.daemons.host.diagnostics.survey_reports import SurveyReports
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -37,7 +37,7 @@ from odsbus.daemons.host.forwarding.from_network import NetworkForwarder
 from odsbus.daemons.host.hosts.expected_hosts import ExpectedHosts
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.local_protocol.channel_requests import ChannelRequests
 from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
@@ -68,8 +68,8 @@ _Message = TypeVar("_Message", bound=WireMessage)
 
 
 def _reading(
-    message_type: type[_Message], handler: Callable[[Source, _Message], None]
-) -> Callable[[Source, Cursor], None]:
+    message_type: type[_Message], handler: Callable[[SourceHost, _Message], None]
+) -> Callable[[SourceHost, Cursor], None]:
     """A handler of records that reads each one's value as that type."""
     return lambda source, record: handler(source, message_type.read(record.value()))
 
@@ -95,7 +95,9 @@ class Subsystems:
 
         # Hosts.
         identity = engine.identity
-        own = Source(identity.host, identity.name, HostState.UP, clock.now, identity.incarnation)
+        own = SourceHost(
+            identity.host, identity.name, HostState.UP, clock.now, identity.incarnation
+        )
         sources = {own.host: own}
         expected = ExpectedHosts(sources, own, saved, engine, stream, disk, settings, clock.now)
         self.snapshot_requests = requests = SnapshotRequests(sources, settings)
@@ -223,7 +225,7 @@ class Subsystems:
             advisories=advisories,
             settings=settings,
         )
-        self.view = HostView(
+        self.view = InspectedState(
             clock=clock,
             settings=settings,
             network=self.network,
@@ -246,7 +248,7 @@ class Subsystems:
         )
 
         self._clock = clock
-        self._connect_signals()
+        self._connect_callbacks()
         self._enter_handlers()
 
     @property
@@ -281,7 +283,7 @@ class Subsystems:
         self.directory.send_news(ready)
         self.registry.send_barrier()  # Last, since it covers the offers before it.
 
-    def _connect_signals(self) -> None:
+    def _connect_callbacks(self) -> None:
         roster, registration, server = self.roster, self.registration, self.server
         self.stream.looped_back.connect(self.from_network.deliver_own)
         self.routes.relayed.connect(self.from_network.deliver)
@@ -316,7 +318,13 @@ class Subsystems:
                 kinds.ROLE: self.groups.handle_role,
             }
         )
-        of_routes = (kinds.RELAYED, kinds.ROUTE, kinds.FAR, kinds.FAR_AGES, kinds.WANTED)
+        of_routes = (
+            kinds.RELAYED,
+            kinds.ROUTE,
+            kinds.FAR_HOST,
+            kinds.FAR_AGES,
+            kinds.INTEREST_APPLIED,
+        )
         self.from_network.handlers.update(
             {
                 **dict.fromkeys((kinds.ONEWAY, kinds.CALL), self.calls.handle_call),
@@ -324,19 +332,23 @@ class Subsystems:
                 kinds.CERTIFIED: self.durable.handle_certified,
                 **dict.fromkeys(of_routes, self.routes.deliver),
                 **dict.fromkeys((kinds.SURVEY, kinds.REPORT), self.surveys.deliver),
-                kinds.WHO: self.directory.handle_who,
-                kinds.ASK: _reading(SnapshotRequestMessage, self.snapshots.handle_request),
-                kinds.BEGIN: _reading(SnapshotBegin, self.snapshots.handle_begin),
-                kinds.END: _reading(SnapshotEnd, self.snapshots.handle_end),
+                kinds.OFFERS_REQUEST: self.directory.handle_who,
+                kinds.SNAPSHOT_REQUEST: _reading(
+                    SnapshotRequestMessage, self.snapshots.handle_request
+                ),
+                kinds.SNAPSHOT_BEGIN: _reading(SnapshotBegin, self.snapshots.handle_begin),
+                kinds.SNAPSHOT_END: _reading(SnapshotEnd, self.snapshots.handle_end),
                 kinds.OFFERS: _reading(OfferList, self.directory.handle_offers),
-                kinds.KEEP: _reading(BarrierRequest, self.registry.handle_keep),
-                kinds.KEPT: _reading(BarrierReply, self.registry.handle_kept),
-                kinds.TAKEOVER: _reading(TakeoverQuery, self.takeover_checks.handle_takeover),
-                kinds.WITNESSED: _reading(TakeoverReply, self.takeover_checks.handle_witnessed),
-                kinds.OWED: _reading(LastOwed, self.durable.handle_owed),
+                kinds.BARRIER_REQUEST: _reading(BarrierRequest, self.registry.handle_keep),
+                kinds.BARRIER_REPLY: _reading(BarrierReply, self.registry.handle_kept),
+                kinds.TAKEOVER_QUERY: _reading(TakeoverQuery, self.takeover_checks.handle_takeover),
+                kinds.TAKEOVER_REPLY: _reading(
+                    TakeoverReply, self.takeover_checks.handle_witnessed
+                ),
+                kinds.LAST_OWED: _reading(LastOwed, self.durable.handle_owed),
                 kinds.FETCH: _reading(FetchRequest, self.certified.handle_fetch),
                 kinds.ACKED: _reading(AckList, self.certified.handle_acked),
-                kinds.SETTLED: _reading(AckList, self.acks.handle_settled),
+                kinds.ACKS_STORED: _reading(AckList, self.acks.handle_settled),
             }
         )
         self.server.request_handlers.update(

@@ -90,7 +90,7 @@ def _host(host: dict[str, Any]) -> str:
     if host["hears_us"] is False:
         notes.append("DOES NOT HEAR THIS HOST")
     elif is_up and not (host["in_pace"] or host["site"]):
-        notes.append("OUT OF THE PACE")
+        notes.append("NOT FLOW-CONTROLLED")
     if host["packets_missed"]:
         notes.append(f"{counted(host['packets_missed'], 'packet')} missed")
     where = "other site" if host["site"] else host["address"] or ""

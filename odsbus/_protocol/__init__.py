@@ -1,8 +1,8 @@
 """The formats and names that clients and daemons share. Nothing here does I/O.
 
 `values` encodes a value. `records` packs values into batches, using the numbers in `kinds` and the
-optional fields in `contexts` and `history`. `frames` carries batches and `messages` between a
-client and its daemon, and `layout` declares these formats with construct. `subjects`,
+optional fields in `record_contexts` and `version_vectors`. `frames` carries batches and `messages`
+between a client and its daemon, and `layout` declares these formats with construct. `subjects`,
 `subject_trie` and `permitted_subjects` check and match subjects. `channel_specs` describes
 registrations, and `session_number` identifies a client.
 """

@@ -20,7 +20,7 @@ from cython.cimports.odsbus._protocol.values.encode import write_value
 from cython.cimports.odsbus._protocol.values.typecode import TypeCode, read_typecode
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 
 _HAS_PUBLISHER = cython.declare(cython.int, 1)
 _HAS_TYPE = cython.declare(cython.int, 2)
@@ -197,7 +197,7 @@ class Cursor:
         return kinds.unpack_claim(self.context(kinds.CLAIM_CONTEXT), self.history())
 
     def history(self) -> bytes:
-        return history.checked(self.context(kinds.HISTORY_CONTEXT))
+        return version_vectors.checked(self.context(kinds.HISTORY_CONTEXT))
 
 
 class Batch:

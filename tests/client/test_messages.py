@@ -126,7 +126,7 @@ def test_the_end_of_a_burst_goes_out_though_the_publisher_does_nothing_more(host
     assert [subscription.get(PATIENCE_S).value for _ in range(50)] == list(range(50))
 
 
-def test_flush_waits_for_every_host_in_the_pace(site):
+def test_flush_waits_for_every_flow_controlled_host(site):
     near, far = site.hosts("a", "b", lease_s=30)
     bus = near.connect()
     far.process.signal(signal.SIGSTOP)

@@ -7,8 +7,8 @@ from typing import Any
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.contexts import read_answer, read_question, read_text
 from odsbus._protocol.messages.base import checked
+from odsbus._protocol.record_contexts import read_reply, read_request, read_text
 from odsbus._protocol.records import Batch, Cursor, context
 from odsbus._protocol.values.cdr import Reader, Writer
 from odsbus._protocol.values.decode import read_any, read_value
@@ -160,7 +160,7 @@ def expand_call(record: Cursor, big_endian: bool = False) -> Request | Reply:
     body, contexts = Writer(big_endian), {_ODS_CONTEXT: record.publisher}
     value = record.value()
     if record.kind == kinds.REPLY:
-        _, number, failed = read_answer(record)
+        _, number, failed = read_reply(record)
         if failed:
             for text in (
                 _REMOTE_ERROR_ID,
@@ -170,15 +170,15 @@ def expand_call(record: Cursor, big_endian: bool = False) -> Request | Reply:
         else:
             write_any(body, value)
         return Reply(number & 0xFFFFFFFF, int(failed), contexts, body.take(), big_endian)
-    method, question = read_text(record, kinds.METHOD_CONTEXT), read_question(record)
+    method, request = read_text(record, kinds.METHOD_CONTEXT), read_request(record)
     if method is None or type(value) is not list:
         raise DecodeError("a call lacks its method or its arguments")
     for argument in value:
         write_any(body, argument)
-    number = question.number & 0xFFFFFFFF if question else 0
+    number = request.number & 0xFFFFFFFF if request else 0
     contexts = {_CODE_SETS_CONTEXT: _UTF8_AND_UTF16} | contexts
     return Request(
-        number, bool(question), record.subject(), method, contexts, body.take(), big_endian
+        number, bool(request), record.subject(), method, contexts, body.take(), big_endian
     )
 
 

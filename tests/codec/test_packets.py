@@ -164,9 +164,9 @@ def test_long_lists_are_split_over_heartbeats_that_fit(beat, address, packet_byt
 def test_a_nak_is_as_declared(kind, nak, path):
     first, *rest = nak.numbers
     options = [(0x02, 4 * len(rest), rest)] if rest else []
-    nak = nak._replace(round_trip_s=0.125 if nak.asker else 0.0)
-    if nak.asker:
-        options.append((0x67, 12, {"run": nak.asker, "round_trip_us": 125_000}))
+    nak = nak._replace(round_trip_s=0.125 if nak.requester else 0.0)
+    if nak.requester:
+        options.append((0x67, 12, {"run": nak.requester, "round_trip_us": 125_000}))
     fields = {"number": first, "source": nak.source, "group": path.group}
     theirs = declared(kind, nak.incarnation, path.port, fields, options)
     assert control.write_nak(getattr(packets, kind), nak, path) == theirs

@@ -8,7 +8,7 @@ import pytest
 
 import odsbus
 from odsbus._client.core.calls.caller import method_context
-from odsbus._protocol import contexts, frames, kinds
+from odsbus._protocol import frames, kinds, record_contexts
 from odsbus._protocol.channel_specs import watch_spec
 from odsbus._protocol.records import Batch, claim_context
 from odsbus._protocol.session_number import session_of
@@ -73,7 +73,10 @@ def test_what_no_library_has_checked_is_dropped_by_the_daemon(guarded, free):
     [
         ((kinds.SET, b"RWY.FRA.modify.FDS.raw.n", 1), "not its object's"),
         ((kinds.SET, b"ODS.FRA.lights.FDS.raw.n", 1), "not its object's"),
-        ((kinds.MESSAGE, b"WX.a.wind", 1, contexts.receipt_context(1, 9, False)), "only a ledger"),
+        (
+            (kinds.MESSAGE, b"WX.a.wind", 1, record_contexts.receipt_context(1, 9, False)),
+            "only a ledger",
+        ),
     ],
 )
 def test_a_permitted_record_cannot_pose_as_another(guarded, record, words):
@@ -121,7 +124,7 @@ def test_only_a_client_that_may_serve_the_subject_can_answer_a_call(guarded, fre
     free.serve("RWY.asked", SimpleNamespace(state=lambda: "open"), reply="never")
     heard = free.subscribe("WX.after.wind")
     replies = free.invoke_each("RWY.asked", "state", expect=["fdps"], timeout=PATIENCE_S)
-    answer = contexts.answer_context(replies._pending_call.question, False)
+    answer = record_contexts.reply_context(replies._pending_call.request, False)
     with Raw(guarded) as raw:
         raw.send(kinds.REPLY, b"RWY.asked", "closed", answer)
         assert raw.until("dropped")["error"].endswith("serve RWY.asked")

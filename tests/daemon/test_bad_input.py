@@ -137,7 +137,7 @@ def last_words(host, sent):
         (hello() + data(kinds.MESSAGE, b"_ODS.host.down"), "belong to the bus"),
         (hello() + data(kinds.MESSAGE, b"a.*"), "wildcards"),
         (hello() + data(kinds.CREATE, b"ODS.FRA.create.F", [1]), "not a dict"),
-        (hello() + data(kinds.END, b""), "not known here"),
+        (hello() + data(kinds.SNAPSHOT_END, b""), "not known here"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

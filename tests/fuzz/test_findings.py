@@ -10,9 +10,9 @@ from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.channel_specs import member_spec, subscription_spec, watch_spec
-from odsbus._protocol.contexts import receipt_context
 from odsbus._protocol.kinds import BATCH_PREFIX
 from odsbus._protocol.messages.snapshots import SnapshotBegin
+from odsbus._protocol.record_contexts import receipt_context
 from odsbus._protocol.records import claim_context
 from tests.codec import cdr
 from tests.codec.strategies import Record, batch_of
@@ -79,7 +79,7 @@ def test_a_number_over_63_bits_from_a_client_does_not_stop_the_daemon(hosts, req
 
 def test_a_number_over_63_bits_from_a_host_does_not_stop_the_daemon(hosts):
     near, far = hosts
-    roll_call = Record(kinds.KEEP, b"", {"id": STAND_IN, "listeners": [], "acks": []})
+    roll_call = Record(kinds.BARRIER_REQUEST, b"", {"id": STAND_IN, "listeners": [], "acks": []})
     inject(far, widened(batch_of([roll_call])))
     assert near.core.engine.counters.dropped_malformed == 1
 

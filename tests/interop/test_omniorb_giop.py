@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from odsbus import ObjectRef
 from odsbus._client.core.calls.caller import method_context
 from odsbus._protocol import kinds
-from odsbus._protocol.contexts import FIRST, Question, answer_context
+from odsbus._protocol.record_contexts import FIRST, RequestHeader, reply_context
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.values.cdr import Reader
 from odsbus._protocol.values.decode import decode
@@ -168,12 +168,12 @@ def test_we_read_a_reply_with_a_result(connection, big_endian, value):
 
 
 def test_calls_and_replies_expand_to_what_omniorb_takes_and_gives(connection, big_endian):
-    question, value = Question(1, 7, 5.0, FIRST), {"mode": "Zürich", "n": [1, 2]}
+    request, value = RequestHeader(1, 7, 5.0, FIRST), {"mode": "Zürich", "n": [1, 2]}
     batch = Batch()
-    batch.add(kinds.CALL, b"desk", [value], method_context("echo") + question.context())
-    batch.add(kinds.REPLY, b"", value, answer_context(question, False))
+    batch.add(kinds.CALL, b"desk", [value], method_context("echo") + request.context())
+    batch.add(kinds.REPLY, b"", value, reply_context(request, False))
     failure = {"type": "KeyError", "message": "x"}
-    batch.add(kinds.REPLY, b"", failure, answer_context(question, True))
+    batch.add(kinds.REPLY, b"", failure, reply_context(request, True))
     record = Cursor(batch.take())
     call, ours, raised = (giop.expand_call(record, big_endian) for _ in iter(record.next, False))
     connection.sendall(giop.write_message(call))

@@ -120,7 +120,9 @@ def test_a_firewall_that_refuses_to_send_is_named(site, lan_daemon):
     advisory(advisories, "_ODS.multicast.restored")
 
 
-def test_a_host_that_keeps_losing_is_named_and_rejoins_the_pace_when_it_recovers(site, lan_daemon):
+def test_a_host_that_keeps_losing_is_named_and_rejoins_flow_control_when_it_recovers(
+    site, lan_daemon
+):
     near, lossy = site.start(lan_daemon("a"), lan_daemon("b"))
     advisories = near.connect().subscribe("_ODS.host.*")
     lossy.node.drop(incoming="@th,96,8 4 numgen random mod 2 0")

@@ -107,7 +107,7 @@ def test_a_message_published_as_soon_as_subscribe_returns_across_a_new_cut_is_ke
 
 
 def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known():
-    lost = {kinds.OFFERS, kinds.KEEP}
+    lost = {kinds.OFFERS, kinds.BARRIER_REQUEST}
     world, near, far, publisher = split_pair()
 
     def unless_lost(own, kind, handle):

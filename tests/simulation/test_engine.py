@@ -86,7 +86,7 @@ def test_after_a_loss_the_last_packet_before_a_pause_is_repeated_for_a_lease():
     assert receiver.inbox[sender.name] == [b"clean", b"lost", b"burst", b"lost", b"clean"]
 
 
-def test_a_host_that_is_out_of_the_pace_causes_no_repeats():
+def test_a_host_that_is_out_of_flow_control_causes_no_repeats():
     world = World(0)
     sender, lossy = joined_nodes(world, 2)
     world.drops = lambda _, __, datagram: is_data(datagram) and world.rng.random() < 0.5
@@ -135,7 +135,7 @@ def test_a_host_that_keeps_losing_is_named_and_capped_and_rejoins_when_it_recove
     world.run_until(lambda: sender.saw(PeerChange.RECOVERED, lossy), within_s=10)
 
 
-def test_a_receiver_that_holds_the_pace_slows_the_sender_to_its_floor_and_stays_in():
+def test_a_receiver_with_back_pressure_slows_the_sender_to_its_floor_and_stays_in():
     world = World(0)
     sender, receiver = joined_nodes(world, 2)
     receiver.engine.hold(True)
@@ -150,7 +150,7 @@ def test_a_receiver_that_holds_the_pace_slows_the_sender_to_its_floor_and_stays_
     assert not sender.saw(PeerChange.SLOW, receiver)
 
 
-def test_a_host_that_stops_is_dropped_from_the_pace_and_catches_up_later():
+def test_a_host_that_stops_is_dropped_from_flow_control_and_catches_up_later():
     world = World(0)
     sender, healthy, stopped = joined_nodes(world, 3)
     world.split([stopped])
@@ -169,7 +169,7 @@ def test_an_acknowledgement_is_asked_for_until_it_comes():
     world.loss = 0.3
     sender.send(b"flush me")
     world.run_for(0.0001)
-    end = sender.engine.want_acknowledged(sender.clock())
+    end = sender.engine.request_acks(sender.clock())
     assert sender.engine.acknowledged() < end
     sender.wake_by(0)
     world.run_until(lambda: sender.engine.acknowledged() >= end, within_s=1, step_s=0.0001)

@@ -49,7 +49,7 @@ def test_hosts_that_ask_together_share_one_compressed_answer_between_live_change
 
 
 @pytest.mark.parametrize(("per_s", "holds"), [(10_000, True), (2_000, False)])
-def test_only_a_subscriber_that_reads_ten_thousand_a_second_holds_the_pace(per_s, holds):
+def test_only_a_subscriber_that_reads_ten_thousand_a_second_applies_back_pressure(per_s, holds):
     world = World(0)
     source, sink = ready_hosts(world, 2, Settings(backlog_bytes=3_000_000))
     publisher, reader = connected(source, "flood"), connected(sink, "reader")
@@ -90,7 +90,7 @@ def test_a_second_display_on_a_host_gets_a_large_state_from_the_first_ones_copie
 
 
 def flood(tower, publishers):
-    """Publishers run flat out at a subscriber that just holds the pace."""
+    """Publishers run flat out at a subscriber that is just quick enough for back-pressure."""
     reader = connected(tower.hosts[1], "reader")
     inbox = reader.subscribe(None, "flood")
 

@@ -182,11 +182,11 @@ def test_a_host_whose_clock_stood_still_revives():
 
 def test_a_replayed_nak_of_a_host_that_has_not_joined_draws_repairs_only_up_to_the_cap():
     world = World(0)
-    sender, asker = (
+    sender, requester = (
         EngineNode(world, keys=KEYS, limits=EngineLimits(capped_repairs_per_s=20, max_hosts=hosts))
         for hosts in (1, 2)
     )
-    world.run_until(lambda: asker.saw(PeerChange.JOINED, sender), within_s=1)
+    world.run_until(lambda: requester.saw(PeerChange.JOINED, sender), within_s=1)
     naks = []
 
     def lose_originals(_, __, datagram):
@@ -196,7 +196,7 @@ def test_a_replayed_nak_of_a_host_that_has_not_joined_draws_repairs_only_up_to_t
 
     world.drops = lose_originals
     sender.send(b"repaired")
-    world.run_until(lambda: asker.inbox[sender.name] == [b"repaired"], within_s=1)
+    world.run_until(lambda: requester.inbox[sender.name] == [b"repaired"], within_s=1)
     world.every(0.005, lambda: play(naks, sender))
     world.run_for(2)
     assert sender.counters.repairs_capped > 100

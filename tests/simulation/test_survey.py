@@ -61,12 +61,12 @@ def as_shown(host):
 def test_top_gives_the_true_rate_and_puts_loss_on_the_host_that_has_it():
     world = World(seed=5)
     sender, sound, lossy = hosts = ready_hosts(world, 3)
-    radar, asker = connected(sender, "radar"), connected(sound, "top")
+    radar, requester = connected(sender, "radar"), connected(sound, "top")
     world.every(0.005, lambda: radar.publish("PLOT", 1))
     world.drops = lambda _, receiver, data: receiver is lossy and world.rng.random() < 0.1
-    before = surveyed(asker, "load")
+    before = surveyed(requester, "load")
     world.run_for(5)
-    load = load_between(before, surveyed(asker, "load"), "top")
+    load = load_between(before, surveyed(requester, "load"), "top")
     assert [row["name"] for row in load["hosts"]] == [host.name for host in hosts]
     first, second, third = load["hosts"]
     assert first["published_per_s"] == pytest.approx(200, rel=0.01)
@@ -77,22 +77,22 @@ def test_top_gives_the_true_rate_and_puts_loss_on_the_host_that_has_it():
         ("radar", 200)
     ]
 
-    before = surveyed(asker, "load")
+    before = surveyed(requester, "load")
     sender.kill()
     sender.start()
     world.run_for(1)
-    restarted = load_between(before, surveyed(asker, "load"), "top")["hosts"][0]
+    restarted = load_between(before, surveyed(requester, "load"), "top")["hosts"][0]
     assert (restarted["state"], restarted["published_per_s"]) == ("up", None)
 
 
 def test_what_another_host_says_stays_text():
     world = World(seed=6)
     here, there = ready_hosts(world, 2)
-    asker = connected(here, "top")
+    requester = connected(here, "top")
     connected(there, "reader").subscribe(None, "A.\u202e")
     there.core.advisories.begin("any", "data.lost", HOSTILE)
-    load = surveyed(asker, "load")
-    found = why._gather(surveyed(asker, "subject", subject="A.\u202e", listen_s=0.0))
+    load = surveyed(requester, "load")
+    found = why._gather(surveyed(requester, "subject", subject="A.\u202e", listen_s=0.0))
     found |= {"subject": "A.\u202e", "seconds": 0.0}
     found["verdict"] = why._verdict(found)
     for text in (
@@ -106,7 +106,7 @@ def test_every_report_comes_through_loss_in_packets_that_fit_any_mtu(monkeypatch
     world = World(seed=1)
     hosts = ready_hosts(world, 6)
     names = [f"{world.rng.getrandbits(128):x}" for _ in range(120)]
-    asker, *_ = [connected(hosts[0], "top"), *(connected(hosts[1], name) for name in names)]
+    requester, *_ = [connected(hosts[0], "top"), *(connected(hosts[1], name) for name in names)]
     sizes, multicast = [], world.multicast
 
     def measured(node, datagram):
@@ -115,7 +115,7 @@ def test_every_report_comes_through_loss_in_packets_that_fit_any_mtu(monkeypatch
 
     monkeypatch.setattr(world, "multicast", measured)
     world.loss = 0.1
-    answer = survey(asker, topic="load")
+    answer = survey(requester, topic="load")
     reports = {one["host"]: read_report("load", one["data"]) for one in answer["reports"]}
     assert (sorted(reports), answer["unanswered"]) == ([host.name for host in hosts], [])
     busy = reports[hosts[1].name]
@@ -127,9 +127,9 @@ def test_every_report_comes_through_loss_in_packets_that_fit_any_mtu(monkeypatch
 def test_a_host_that_hangs_is_named_and_no_tap_stays_behind():
     world = World(seed=2)
     first, second, hung = ready_hosts(world, 3)
-    asker = connected(first, "why")
+    requester = connected(first, "why")
     hung.frozen = True
-    answer = survey(asker, topic="subject", subject="ODS.FRA.create.A", listen_s=1.0)
+    answer = survey(requester, topic="subject", subject="ODS.FRA.create.A", listen_s=1.0)
     assert [one["host"] for one in answer["reports"]] == [first.name, second.name]
     assert answer["unanswered"] == [hung.name]
     for host in first, second:
@@ -141,10 +141,10 @@ def test_a_host_that_hangs_is_named_and_no_tap_stays_behind():
 def test_counting_a_busy_subject_stops_early_and_says_so():
     world = World(seed=7)
     (host,) = ready_hosts(world, 1)
-    radar, asker = connected(host, "radar"), connected(host, "why")
+    radar, requester = connected(host, "radar"), connected(host, "why")
     world.every(0.01, lambda: [radar.publish("PLOT", 1) for _ in range(500)])
     began = world.now
-    (report,) = surveyed(asker, "subject", subject="PLOT", listen_s=5.0).reports
+    (report,) = surveyed(requester, "subject", subject="PLOT", listen_s=5.0).reports
     assert report["stopped_early"] and 10_000 <= report["seen"][0]["count"] <= 12_000
     assert world.now - began < 1
 
@@ -159,17 +159,19 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     hosts, _, [cable] = build(world, "single")
     world.drops = trace
     world.run_until(lambda: are_joined(hosts.values()), 5)
-    asker, far = connected(hosts["A1"], "why"), connected(hosts["B1"], "met")
-    asker.subscribe(lambda _: None, "WX.>")
-    asker.watch(lambda _: None)
+    requester, far = connected(hosts["A1"], "why"), connected(hosts["B1"], "met")
+    requester.subscribe(lambda _: None, "WX.>")
+    requester.watch(lambda _: None)
     far.create("RWY.18", {})
     world.every(0.1, lambda: far.publish("WX.wind", 1))
     world.run_for(1)
     far_name, near = f"{hosts['B1'].name}@B", [hosts["A0"].name, hosts["A1"].name]
-    found = why._gather(surveyed(asker, "subject", subject="WX.wind", listen_s=1.0))
+    found = why._gather(surveyed(requester, "subject", subject="WX.wind", listen_s=1.0))
     assert found["publishers"] == [{"host": None, "client": "met", "pid": None, "count": 10}]
     assert (far_name in found["not_asked"], found["unanswered"]) == (True, [])
-    found = why._gather(surveyed(asker, "subject", subject="ODS.FRA.create.RWY.18", listen_s=0.0))
+    found = why._gather(
+        surveyed(requester, "subject", subject="ODS.FRA.create.RWY.18", listen_s=0.0)
+    )
     assert [(one["host"], one["state"]) for one in found["owners"]] == [(far_name, "live")]
     records = [record for packet in traced for record in packet.get("records", ())]
     assert ("WX.wind", "relayed") in {(one["subject"], one.get("within")) for one in records}
@@ -186,10 +188,10 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     shown, metrics = as_shown(hosts["A1"])
     assert any(line.split()[:4] == [far_name, "other", "site", "SILENT"] for line in shown)
     assert 'odsbus_site_up{site="B"} 0.0' in metrics
-    load = surveyed(asker, "load")
+    load = surveyed(requester, "load")
     rows = {row["name"]: row for row in load_between(load, load, "")["hosts"]}
     assert (rows[far_name]["site"], rows[far_name]["state"]) == ("B", "silent")
-    answers = surveyed(asker, "network")
+    answers = surveyed(requester, "network")
     assert (sorted(one["host"] for one in answers.reports), answers.unanswered) == (near, [])
     network = {"interface": "eth0", "group": "239.255.79.68:7500", "carrier": "multicast"}
     evidence = Evidence(answers.status | network, answers.reports, [], [])
@@ -208,9 +210,9 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
 
 def test_a_flood_of_surveys_is_refused_past_its_bound_and_spaced_out():
     world = World(seed=3)
-    asker = connected(ready_hosts(world, 2)[0], "top")
+    requester = connected(ready_hosts(world, 2)[0], "top")
     began = world.now
-    flood = [start(asker, topic="load") for _ in range(17)]
+    flood = [start(requester, topic="load") for _ in range(17)]
     world.run_until(lambda: all(one.done for one in flood), within_s=10, step_s=0.01)
     assert all(len(one.result()["reports"]) == 2 for one in flood[:16])
     assert world.now - began >= 15 * 0.05
@@ -228,9 +230,9 @@ def test_a_flood_of_surveys_is_refused_past_its_bound_and_spaced_out():
     ],
 )
 def test_a_bad_survey_is_refused(fields, cause):
-    asker = connected(ready_hosts(World(seed=4), 1)[0], "why")
+    requester = connected(ready_hosts(World(seed=4), 1)[0], "why")
     with pytest.raises(odsbus.Refused, match=cause):
-        survey(asker, **fields)
+        survey(requester, **fields)
 
 
 def test_the_report_of_another_release_is_read_as_far_as_it_fits():

@@ -13,7 +13,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus.transports.certified import ids
 from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import first_record
@@ -111,7 +111,7 @@ def _delete(ledger: Ledger, sequences: list[int]) -> None:
         if is_required:
             ledger.count_unmatched(publisher)
         if is_whole(sequence, expires, check, record):
-            id = contexts.read_text(first_record(record), kinds.ID_CONTEXT)
+            id = record_contexts.read_text(first_record(record), kinds.ID_CONTEXT)
             ids.forget(ledger, publisher, id or "", stored)
     with ledger.charging("retained"):
         execute(f"DELETE FROM retained WHERE {chosen}", listed)

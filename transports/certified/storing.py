@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cython
 from cython.cimports.odsbus._protocol.records import Batch, Cursor
 
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.records import context
@@ -172,8 +172,8 @@ def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
             check_publishable_bytes(subject)
             given_id = expires_s = None
             if record.contexts_size:
-                given_id = contexts.read_text(record, kinds.ID_CONTEXT)
-                expires_s = contexts.read_seconds(record, kinds.EXPIRY_CONTEXT)
+                given_id = record_contexts.read_text(record, kinds.ID_CONTEXT)
+                expires_s = record_contexts.read_seconds(record, kinds.EXPIRY_CONTEXT)
             if expires_s is not None and not 0 < expires_s < float("inf"):
                 raise ValueError("an expiry must be above zero and finite")
             if given_id:

@@ -17,7 +17,7 @@ MAX_NAK_NUMBERS = 63
 WRAP = 0xFFFFFFFF
 
 _NAK_LIST, _FIN = 0x02, 0x0E
-_HOST, _CLOCK, _JOIN, _WELCOME, _ACK, _POLL, _UNHEARD, _ASKER = range(0x60, 0x68)
+_HOST, _CLOCK, _JOIN, _WELCOME, _ACK, _POLL, _UNHEARD, _REQUESTER = range(0x60, 0x68)
 _AGES, _ECHO = 0x68, 0x69
 _MAX_BODY_BYTES = 248
 _MAX_OPTIONS = 14
@@ -159,36 +159,40 @@ def _read_host(incarnation: int, body: bytes) -> Identity:
 
 
 class Nak(NamedTuple):
-    """A NAK or an NCF for packets of `incarnation`. A plain PGM receiver has `asker` 0."""
+    """A NAK or an NCF for packets of `incarnation`. A plain PGM receiver has `requester` 0."""
 
     incarnation: int
     source: bytes
     numbers: list[int]
-    asker: int = 0
+    requester: int = 0
     round_trip_s: float = 0.0
 
 
 def write_nak(kind: int, nak: Nak, path: NetworkPath) -> bytes:
     first, *rest = [_U32.pack(number & WRAP) for number in nak.numbers]
     options = [(_NAK_LIST, b"".join(rest))] if rest else []
-    if nak.asker:
-        options.append((_ASKER, _ID_AND_U32.pack(nak.asker, int(nak.round_trip_s * 1e6))))
+    if nak.requester:
+        options.append((_REQUESTER, _ID_AND_U32.pack(nak.requester, int(nak.round_trip_s * 1e6))))
     fields = first + _address(nak.source) + _address(path.group)
     return packets.write_control(kind, nak.incarnation, path.port, fields, options)
 
 
 def read_nak(packet: Packet) -> Nak:
-    numbers, asker, round_trip_us = [packet.number], 0, 0
+    numbers, requester, round_trip_us = [packet.number], 0, 0
     try:
         for number, body in packet.options:
             if number == _NAK_LIST:
                 numbers += [item for (item,) in _U32.iter_unpack(body)]
-            elif number == _ASKER:
-                asker, round_trip_us = _ID_AND_U32.unpack_from(body)
+            elif number == _REQUESTER:
+                requester, round_trip_us = _ID_AND_U32.unpack_from(body)
     except struct.error as error:
         raise DecodeError(f"an option of a NAK is malformed: {error}") from None
     return Nak(
-        packet.incarnation, packet.address, numbers[:MAX_NAK_NUMBERS], asker, round_trip_us / 1e6
+        packet.incarnation,
+        packet.address,
+        numbers[:MAX_NAK_NUMBERS],
+        requester,
+        round_trip_us / 1e6,
     )
 
 

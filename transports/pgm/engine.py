@@ -92,7 +92,7 @@ class Engine:
         """Queue a payload that holds `messages` messages. Stop while `sender.backed_up`."""
         self.sender.enqueue(payload, messages, self._port, self._packet_bytes)
 
-    def want_acknowledged(self, now: float) -> int:
+    def request_acks(self, now: float) -> int:
         """Poll for ACKs of all queued packets. Returns the value `acknowledged()` must reach."""
         self._heartbeats.poll_until(self.sender.queued_end, now)
         return self.sender.queued_end
@@ -315,10 +315,10 @@ class Engine:
         elif ours and packet.type == packets.NAK:
             nak = control.read_nak(packet)
             flow = None
-            if requester := self._peers.get(nak.asker):
+            if requester := self._peers.get(nak.requester):
                 flow = requester.flow
             elif any(
-                one.identity.incarnation == nak.asker
+                one.identity.incarnation == nak.requester
                 for one in self.members.unjoined_hosts.values()
             ):
                 flow = self._unjoined_flow

@@ -117,7 +117,7 @@ class Sender:
         window, counters = self.window, self._counters
         counters.naks_received += 1
         allowed = flow.repairs_allowed(now) if flow else INFINITY
-        round_trip_s = nak.round_trip_s if nak.asker else _PLAIN_ROUND_TRIP_S
+        round_trip_s = nak.round_trip_s if nak.requester else _PLAIN_ROUND_TRIP_S
         repairs: list[bytes] = []
         confirmed = []
         requested = [window.end + packets.signed_distance(one, window.end) for one in nak.numbers]

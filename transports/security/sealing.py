@@ -216,7 +216,7 @@ class Sealer:
 
 def _sender_of(datagram: bytes) -> int:
     packet = packets.read_packet(datagram)
-    return control.read_nak(packet).asker if packet.type == packets.NAK else packet.incarnation
+    return control.read_nak(packet).requester if packet.type == packets.NAK else packet.incarnation
 
 
 def _cipher_for(key: BusKey, session: bytes) -> AESGCM:

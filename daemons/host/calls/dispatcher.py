@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import contexts, frames, kinds
-from odsbus._protocol.contexts import Question
+from odsbus._protocol import frames, kinds, record_contexts
+from odsbus._protocol.record_contexts import RequestHeader
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.daemons.host.clients.connection import Connection
@@ -13,7 +13,7 @@ from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
@@ -27,7 +27,7 @@ class _AwaitedCall:
     """A local client's call, and the servants that have yet to reply."""
 
     connection: Connection
-    question: Question
+    request: RequestHeader
     awaited: list[Offer]
     until: float
 
@@ -53,7 +53,7 @@ class CallDispatcher:
         self._directory = directory
         self._followed: dict[tuple[int, int], _AwaitedCall] = {}
         # Calls that wait for the directory, and until when.
-        self._held: deque[tuple[Connection, Question, bytes, float]] = deque()
+        self._held: deque[tuple[Connection, RequestHeader, bytes, float]] = deque()
         self._held_bytes = 0
         self._batch = Batch()
 
@@ -61,7 +61,7 @@ class CallDispatcher:
 
     def admit(self, connection: Connection, record: Cursor) -> None:
         if record.kind == kinds.REPLY:
-            contexts.read_answer(record)
+            record_contexts.read_reply(record)
             self._stream.batch.copy(record)
             return
         check_publishable_bytes(record.subject())
@@ -69,19 +69,19 @@ class CallDispatcher:
             connection.has_sent_messages = True
             self._put(connection, record)
             return
-        question = contexts.read_question(record)
-        if question is None or question.session != connection.session:
+        request = record_contexts.read_request(record)
+        if request is None or request.session != connection.session:
             raise DecodeError("a call does not say where its replies go")
-        if not self._send(connection, question, record, may_wait=True):
-            self._hold(connection, question, record)
+        if not self._send(connection, request, record, may_wait=True):
+            self._hold(connection, request, record)
 
     def step(self) -> None:
         now = self._clock.now
         for _ in range(len(self._held)):
-            connection, question, records, until = held = self._held.popleft()
+            connection, request, records, until = held = self._held.popleft()
             record = Cursor(records)
             record.next()
-            if connection.closed or self._send(connection, question, record, now < until):
+            if connection.closed or self._send(connection, request, record, now < until):
                 self._held_bytes -= len(records) + _HELD_OVERHEAD_BYTES
                 self._stream.cut()
             else:
@@ -97,28 +97,28 @@ class CallDispatcher:
 
     # From any host's stream.
 
-    def handle_call(self, source: Source, record: Cursor) -> None:
+    def handle_call(self, source: SourceHost, record: Cursor) -> None:
         source.has_published |= record.kind == kinds.ONEWAY
         channels = self.servants.channels and self.servants.find(record.subject())
         if not channels:
             return
         left_s = _time_allowed_s(record) - self._roster.age_s(source, record)
-        deadline = contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
+        deadline = record_contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
         for channel in channels:
             if left_s > 0:
                 channel.extend(record, deadline)
             elif record.kind == kinds.ONEWAY:
                 channel.add(kinds.GAP, b"", "a one-way call expired on its way here")
 
-    def handle_reply(self, source: Source, record: Cursor) -> None:
-        session, number, has_failed = contexts.read_answer(record)
+    def handle_reply(self, source: SourceHost, record: Cursor) -> None:
+        session, number, has_failed = record_contexts.read_reply(record)
         connection = self.callers.get(session)
         if connection is None:
             return
         if call := self._followed.get((session, number)):
             name, is_first = (
                 record.publisher.decode(errors="replace"),
-                call.question.mode == contexts.FIRST,
+                call.request.mode == record_contexts.FIRST,
             )
             replied = [offer for offer in call.awaited if offer.name == name]
             for offer in replied[:1] if is_first else replied:
@@ -133,54 +133,54 @@ class CallDispatcher:
 
     def _put(self, connection: Connection, record: Cursor) -> None:
         """Add a call to the stream, with the time it was made: it may have waited in the client."""
-        called_at = contexts.read_seconds(record, kinds.CALLED_AT_CONTEXT)
+        called_at = record_contexts.read_seconds(record, kinds.CALLED_AT_CONTEXT)
         at = (
             self._clock.now
             if called_at is None
             else min(self._clock.now, called_at + connection.clock_offset)
         )
         uptime_s = at - self._engine.started_at
-        self._stream.batch.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
+        self._stream.batch.extend(
+            record, record_contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s)
+        )
 
     def _send(
-        self, connection: Connection, question: Question, record: Cursor, may_wait: bool
+        self, connection: Connection, request: RequestHeader, record: Cursor, may_wait: bool
     ) -> bool:
         """Returns false if it is too early to know the call's servants."""
         offers = self._directory.servants(record.subject())
         replying = [offer for offer in offers if offer.active]
-        needs_all = not replying or question.mode == contexts.ALL
+        needs_all = not replying or request.mode == record_contexts.ALL
         if needs_all and not self._directory.is_complete() and may_wait:
             return False
         if not offers:
             text = f"nobody serves {record.subject_text()}"
-            connection.tell("reply", id=question.number, error=text, code="no_servant")
+            connection.tell("reply", id=request.number, error=text, code="no_servant")
             return True
         self._put(connection, record)
-        if question.mode != contexts.FIRST:
+        if request.mode != record_contexts.FIRST:
             names = list({offer.name: None for offer in replying})
-            connection.tell("accepted", id=question.number, names=names)
+            connection.tell("accepted", id=request.number, names=names)
         elif not replying:
             text = f'the call was sent, but all servants of {record.subject_text()} reply "never"'
-            connection.tell("reply", id=question.number, error=text, code="timeout")
-        if replying and question.mode != contexts.NAMED:
+            connection.tell("reply", id=request.number, error=text, code="timeout")
+        if replying and request.mode != record_contexts.NAMED:
             if len(self._followed) >= _MAX_FOLLOWED:
                 del self._followed[next(iter(self._followed))]
-            call = _AwaitedCall(
-                connection, question, replying, self._clock.now + question.timeout_s
-            )
-            self._followed[question.session, question.number] = call
+            call = _AwaitedCall(connection, request, replying, self._clock.now + request.timeout_s)
+            self._followed[request.session, request.number] = call
         return True
 
-    def _hold(self, connection: Connection, question: Question, record: Cursor) -> None:
+    def _hold(self, connection: Connection, request: RequestHeader, record: Cursor) -> None:
         self._batch.copy(record)
         records = self._batch.take()
         if self._held_bytes + len(records) > _MAX_HELD_BYTES:
             text = "too many calls wait for other hosts to say what they serve; it did not run"
-            connection.tell("reply", id=question.number, error=text)
+            connection.tell("reply", id=request.number, error=text)
             return
         self._held_bytes += len(records) + _HELD_OVERHEAD_BYTES
         # Wait for at most half the time-out, so that the servants known by then can still reply.
-        self._held.append((connection, question, records, self._clock.now + question.timeout_s / 2))
+        self._held.append((connection, request, records, self._clock.now + request.timeout_s / 2))
         self._clock.wake()
 
     def handle_withdrawn(self, offer: Offer) -> None:
@@ -190,7 +190,7 @@ class CallDispatcher:
             call.awaited = [other for other in call.awaited if other is not offer]
             if not call.awaited:
                 del self._followed[key]
-            if call.question.mode != contexts.FIRST:
+            if call.request.mode != record_contexts.FIRST:
                 if all(other.name != offer.name for other in call.awaited):
                     call.connection.tell("gone", id=key[1], names=[offer.name])
             elif not call.awaited:
@@ -199,6 +199,8 @@ class CallDispatcher:
 
 
 def _time_allowed_s(call: Cursor) -> float:
-    if question := contexts.read_question(call):
-        return question.timeout_s
-    return contexts.read_seconds(call, kinds.EXPIRY_CONTEXT) or contexts.ONEWAY_EXPIRY_S
+    if request := record_contexts.read_request(call):
+        return request.timeout_s
+    return (
+        record_contexts.read_seconds(call, kinds.EXPIRY_CONTEXT) or record_contexts.ONEWAY_EXPIRY_S
+    )

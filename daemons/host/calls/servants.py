@@ -1,7 +1,7 @@
 """This host's servants, and whether each takes calls now."""
 
 from odsbus._protocol import kinds
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
@@ -15,13 +15,13 @@ class Servants:
         self._clock = clock
         self._directory = directory
         self._taking_calls = taking_calls
-        self._offers: dict[Channel, Offer | None] = {}
+        self._offers: dict[ClientChannel, Offer | None] = {}
 
-    def open(self, channel: Channel) -> None:
+    def open(self, channel: ClientChannel) -> None:
         self._offers[channel] = None
         self._review(channel, is_healthy=True, is_new=True)
 
-    def close(self, channel: Channel) -> Offer | None:
+    def close(self, channel: ClientChannel) -> Offer | None:
         """Returns the servant's offer, to be withdrawn once its last replies are on the bus."""
         if channel in self._taking_calls.channels:
             self._taking_calls.remove(channel)
@@ -31,7 +31,7 @@ class Servants:
         for channel in self._offers:
             self._review(channel, channel.connection.is_healthy(self._clock.now))
 
-    def _review(self, channel: Channel, is_healthy: bool, is_new: bool = False) -> None:
+    def _review(self, channel: ClientChannel, is_healthy: bool, is_new: bool = False) -> None:
         spec, table = channel.spec, self._taking_calls
         group, offer = spec.get("while_active"), self._offers[channel]
         takes_calls = group is None or channel.connection.is_active_in(group)

@@ -18,7 +18,7 @@ from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
@@ -79,7 +79,7 @@ class AckTracker:
         self._advance(request)
         self._finish_if_settled(request)
 
-    def handle_settled(self, source: Source, settled: AckList) -> None:
+    def handle_settled(self, source: SourceHost, settled: AckList) -> None:
         acks = read_acks(settled.acks)
         self._settle(acks)
         self._registry.handle_settled(acks)

@@ -6,7 +6,7 @@ import cython
 from cython.cimports.odsbus._protocol.records import Cursor
 
 from odsbus._protocol import kinds
-from odsbus._protocol.contexts import receipt_context
+from odsbus._protocol.record_contexts import receipt_context
 from odsbus.daemons.host.clients.access_rules import Permission
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 

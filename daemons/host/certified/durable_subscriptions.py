@@ -10,17 +10,17 @@ from functools import partial
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages.certified import FetchRequest, LastOwed, ListenerFeed
 from odsbus._protocol.records import Cursor
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import Done, ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.listener_records import MAX_LISTENERS
@@ -48,7 +48,7 @@ class _Position:
 class _Subscription:
     """A durable channel, its offer for the listener's name, and its positions in the ledgers."""
 
-    channel: Channel
+    channel: ClientChannel
     name: str
     opened: Done | None
     offer: Offer | None = None
@@ -91,24 +91,26 @@ class DurableSubscriptions:
         self._registry = registry
         self._subscriptions = subscriptions
         self._servants = servants
-        self.refused = Signal[Channel, str]()  # The channel must be closed, for that reason.
-        self._by_channel: dict[Channel, _Subscription] = {}
+        self.refused = Callbacks[
+            ClientChannel, str
+        ]()  # The channel must be closed, for that reason.
+        self._by_channel: dict[ClientChannel, _Subscription] = {}
         self._by_holder: dict[int, _Subscription] = {}
 
-    def open(self, channel: Channel, opened: Done) -> None:
+    def open(self, channel: ClientChannel, opened: Done) -> None:
         self._by_channel[channel] = _Subscription(channel, channel.spec["durable"], opened)
         self._clock.wake()
 
-    def close(self, channel: Channel) -> None:
+    def close(self, channel: ClientChannel) -> None:
         if subscription := self._by_channel.pop(channel, None):
             self._release_name(subscription)
 
-    def handle_credit(self, channel: Channel) -> None:
+    def handle_credit(self, channel: ClientChannel) -> None:
         subscription = self._by_channel.get(channel)
         if subscription and any(position.behind for position in subscription.positions.values()):
             self._clock.wake()
 
-    def handle_owed(self, source: Source, owed: LastOwed) -> None:
+    def handle_owed(self, source: SourceHost, owed: LastOwed) -> None:
         ledger = self.ledgers[source.host] = owed.ledger
         for holder, sequence in zip(owed.holders, owed.last, strict=False):
             if subscription := self._by_holder.get(holder):
@@ -121,7 +123,7 @@ class DurableSubscriptions:
         for host in self.ledgers.keys() - self._roster.sources.keys():
             del self.ledgers[host]
 
-    def handle_certified(self, source: Source, record: Cursor) -> None:
+    def handle_certified(self, source: SourceHost, record: Cursor) -> None:
         envelope = read_envelope(record)
         if envelope.live:
             source.has_published = True
@@ -230,7 +232,7 @@ class DurableSubscriptions:
 
     # Feeding.
 
-    def _position(self, subscription: _Subscription, source: Source, ledger: int) -> _Position:
+    def _position(self, subscription: _Subscription, source: SourceHost, ledger: int) -> _Position:
         self._notice_overflow(subscription)
         position = subscription.positions.get(source.host)
         # A restarted daemon may have a ledger from a backup, which owes earlier messages again.
@@ -275,7 +277,7 @@ class DurableSubscriptions:
             position.behind = feed.more
 
     def _fetch(self, subscription: _Subscription, offer: Offer) -> None:
-        """Send one request at a time. If it is lost, the ledger's next OWED causes another."""
+        """Send one request at a time. If it is lost, the ledger's next LAST_OWED causes another."""
         self._notice_overflow(subscription)
         for position in subscription.positions.values() if subscription.has_room else ():
             if position.behind and self._clock.now >= position.fetch_at:

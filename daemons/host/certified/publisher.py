@@ -5,19 +5,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.messages.certified import AckList, FetchRequest, LastOwed
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
@@ -79,7 +79,7 @@ class CertifiedPublisher:
         self._stream = stream
         self._roster = roster
         self._advisories = advisories
-        self.released = Signal[[]]()  # Messages may have left the ledger.
+        self.released = Callbacks[[]]()  # Messages may have left the ledger.
         self._ledger_queue = ledger_queue
         self._directory = directory
         self._registry = registry
@@ -109,7 +109,7 @@ class CertifiedPublisher:
         self._when_complete(partial(self._ledger_queue.submit, task, done))
 
     def admit(self, connection: Connection, record: Cursor) -> None:
-        number, oldest_open = contexts.read_ticket(record)
+        number, oldest_open = record_contexts.read_ticket(record)
         size = record.data_size + _COMMIT_OVERHEAD_BYTES
         if self._queued_bytes + size > _MAX_QUEUED_BYTES:
             send_result(
@@ -126,7 +126,7 @@ class CertifiedPublisher:
         done = partial(self._handle_committed, connection, number, size)
         self._when_complete(partial(self._submit_commit, request, done))
 
-    def handle_fetch(self, source: Source, request: FetchRequest) -> None:
+    def handle_fetch(self, source: SourceHost, request: FetchRequest) -> None:
         if request.ledger != self._ledger_queue.ledger_id:
             return
         name, holder = request.listener, request.holder
@@ -139,7 +139,7 @@ class CertifiedPublisher:
             )
             self._clock.wake()
 
-    def handle_acked(self, source: Source, acked: AckList) -> None:
+    def handle_acked(self, source: SourceHost, acked: AckList) -> None:
         self._acknowledge(read_acks(acked.acks))
 
     def follow_holders(self) -> None:
@@ -282,7 +282,7 @@ class CertifiedPublisher:
         def settled(result: int | Failure) -> None:
             if not isinstance(result, Failure):
                 self._follow_id(result)
-                self._stream.add_message(kinds.SETTLED, AckList(write_acks(own)))
+                self._stream.add_message(kinds.ACKS_STORED, AckList(write_acks(own)))
                 self.released.emit()
 
         if own:
@@ -292,7 +292,7 @@ class CertifiedPublisher:
         """Repeated while anything is owed, so that a lost message cannot stall a listener."""
         if last_owed and not isinstance(last_owed, Failure):
             owed = LastOwed(self._ledger_queue.ledger_id, list(last_owed), list(last_owed.values()))
-            self._stream.add_message(kinds.OWED, owed)
+            self._stream.add_message(kinds.LAST_OWED, owed)
 
     def _send(self, envelope: Envelope) -> None:
         self._follow_id(envelope.ledger)

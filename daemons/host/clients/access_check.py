@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.session_number import is_default_name
 from odsbus._protocol.subjects import check_pattern, check_publishable_bytes, check_subject
@@ -140,9 +140,9 @@ class AccessCheck:
         if kind == kinds.CREATE:
             connection.tell("owned", error=refusal)
         elif kind == kinds.COMMIT:
-            connection.tell("reply", id=contexts.read_ticket(record)[0], error=refusal)
-        elif kind == kinds.CALL and (question := contexts.read_question(record)):
-            connection.tell("reply", id=question.number, error=refusal)
+            connection.tell("reply", id=record_contexts.read_ticket(record)[0], error=refusal)
+        elif kind == kinds.CALL and (request := record_contexts.read_request(record)):
+            connection.tell("reply", id=request.number, error=refusal)
         else:
             self._tell_dropped(refusal)
         return False

@@ -16,7 +16,7 @@ cdef class Backlogs:
     cpdef flush(self)
 
 @cython.final
-cdef class Channel:
+cdef class ClientChannel:
     cdef readonly unsigned int number
     cdef readonly Connection connection
     cdef readonly dict spec

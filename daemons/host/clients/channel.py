@@ -36,16 +36,16 @@ class Backlogs:
         self.settings = settings
         self.clock = clock
         self._advisories = advisories
-        self._filling: list[Channel] = []
-        self.behind: dict[Channel, None] = {}
-        self.throttling: dict[Channel, None] = {}
+        self._filling: list[ClientChannel] = []
+        self.behind: dict[ClientChannel, None] = {}
+        self.throttling: dict[ClientChannel, None] = {}
         self.check_at = float("inf")
         # The server's periodic review enforces a user's limit. This bounds a burst between reviews.
         self._most_user_bytes = 2 * settings.user_backlog_bytes
 
     def flush(self) -> None:
         while self._filling:
-            cython.cast(Channel, self._filling.pop()).flush()
+            cython.cast(ClientChannel, self._filling.pop()).flush()
         if self.clock.now >= self.check_at:
             times = [channel.check_speed() for channel in list(self.behind)]
             self.check_at = min(times, default=float("inf"))
@@ -54,11 +54,11 @@ class Backlogs:
         client, pattern = channel.connection.name, channel.spec["pattern"]
         text = f"{client} reads {pattern} too slowly: {why}"
         if channel.spec["kind"] == "circuit":
-            text = f"the link to site {pattern} is too slow for what is wanted there: {why}"
+            text = f"the link to site {pattern} is too slow for the traffic routed there: {why}"
         self._advisories.tell("consumer.slow", text, client=client, pattern=pattern)
 
 
-class Channel:
+class ClientChannel:
     """Batches records into frames, and sends them as the client gives credit.
 
     Past its limits a channel drops its backlog and sends a gap. A watch's channel then stays mute,

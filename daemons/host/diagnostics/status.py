@@ -7,22 +7,22 @@ from typing import Any
 
 from odsbus._version import __version__
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.diagnostics.host_view import HostView
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.transports.pgm.control import address_text
 
 _CHANNELS_AT_ONCE = 1000
 
 
-def describe(host: HostView) -> dict[str, Any]:
+def describe(host: InspectedState) -> dict[str, Any]:
     clients: list[dict[str, Any]] = []
     for _ in describe_clients(host, clients):
         pass
     return describe_daemon(host) | {"clients": clients}
 
 
-def describe_daemon(host: HostView) -> dict[str, Any]:
+def describe_daemon(host: InspectedState) -> dict[str, Any]:
     """The status without the list of clients."""
     own, now, engine = host.roster.own, host.clock.now, host.engine
     others = [
@@ -68,7 +68,7 @@ def describe_daemon(host: HostView) -> dict[str, Any]:
     }
 
 
-def _describe_host(host: HostView, source: Source, now: float) -> dict[str, Any]:
+def _describe_host(host: InspectedState, source: SourceHost, now: float) -> dict[str, Any]:
     peer = host.engine.members.peers.get(source.incarnation)
     heard = peer is not None and now - peer.heard_at <= host.settings.lease_s
     return {
@@ -89,7 +89,7 @@ def _describe_host(host: HostView, source: Source, now: float) -> dict[str, Any]
 
 
 def describe_clients(
-    host: HostView, described: list[dict[str, Any]]
+    host: InspectedState, described: list[dict[str, Any]]
 ) -> Generator[float, None, None]:
     """Fills the list, and yields after each slice of the work."""
     work = 0
@@ -118,7 +118,9 @@ def describe_clients(
             yield 0.0
 
 
-def _describe_client(host: HostView, connection: Connection, kinds: Counter[str]) -> dict[str, Any]:
+def _describe_client(
+    host: InspectedState, connection: Connection, kinds: Counter[str]
+) -> dict[str, Any]:
     return {
         "name": connection.name,
         "named": connection.named,

@@ -10,8 +10,8 @@ from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers, create_subject, modify_prefix
 from odsbus.daemons.host.advisories import Advisory
 from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
-from odsbus.daemons.host.clients.channel import Channel
-from odsbus.daemons.host.diagnostics.host_view import HostView
+from odsbus.daemons.host.clients.channel import ClientChannel
+from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
 from odsbus.daemons.host.directory.offers import LISTENER
 
 _MAX_LISTED = 100  # Of each kind. The report counts the rest.
@@ -42,7 +42,9 @@ class _Tap:
             self.counts[publisher] += 1
 
 
-def make(host: HostView, subject: bytes, listen_s: float) -> Generator[float, None, dict[str, Any]]:
+def make(
+    host: InspectedState, subject: bytes, listen_s: float
+) -> Generator[float, None, dict[str, Any]]:
     """The `create` subject of an object stands for all of that object's."""
     key, attribute, patterns = None, None, [subject]
     if found := _OBJECT.fullmatch(subject):
@@ -86,7 +88,7 @@ def make(host: HostView, subject: bytes, listen_s: float) -> Generator[float, No
     }
 
 
-def _publishers(host: HostView, subject: bytes, tap: _Tap) -> list[dict[str, Any]]:
+def _publishers(host: InspectedState, subject: bytes, tap: _Tap) -> list[dict[str, Any]]:
     return [
         {"client": one.name, "pid": one.pid}
         for one in host.connections.values()
@@ -94,7 +96,9 @@ def _publishers(host: HostView, subject: bytes, tap: _Tap) -> list[dict[str, Any
     ]
 
 
-def _describe_receiver(host: HostView, channel: Channel, attribute: str | None) -> dict[str, Any]:
+def _describe_receiver(
+    host: InspectedState, channel: ClientChannel, attribute: str | None
+) -> dict[str, Any]:
     spec, connection = channel.spec, channel.connection
     wanted = spec.get("attributes")
     return {
@@ -110,7 +114,7 @@ def _describe_receiver(host: HostView, channel: Channel, attribute: str | None) 
     }
 
 
-def _owners(host: HostView, key: bytes | None) -> list[dict[str, Any]]:
+def _owners(host: InspectedState, key: bytes | None) -> list[dict[str, Any]]:
     entry = host.owners.table.get(key) if key else None
     if entry is None:
         return []
@@ -120,14 +124,14 @@ def _owners(host: HostView, key: bytes | None) -> list[dict[str, Any]]:
     return [{"client": entry.owner.connection.name, "state": state}]
 
 
-def _far_owner(host: HostView, key: bytes | None) -> str | None:
+def _far_owner(host: InspectedState, key: bytes | None) -> str | None:
     """The far host that owns the object, if it is live here. Surveys do not reach far hosts."""
     entry = host.publishers.table.get(key) if key else None
     is_far = entry is not None and entry.source.is_far and not entry.claim.status
     return entry.source.name if entry and is_far else None
 
 
-def _staleness(host: HostView, key: bytes | None) -> str | None:
+def _staleness(host: InspectedState, key: bytes | None) -> str | None:
     """Why this host's watches show the object as stale."""
     entry = host.publishers.table.get(key) if key else None
     if entry is None or not entry.claim.status:
@@ -136,7 +140,7 @@ def _staleness(host: HostView, key: bytes | None) -> str | None:
     return kinds.reason(entry.claim.status) + owner
 
 
-def _listeners_away(host: HostView, subject: bytes) -> list[str]:
+def _listeners_away(host: InspectedState, subject: bytes) -> list[str]:
     return [
         name
         for name, listener_record in host.registry.listener_records.items()
@@ -146,7 +150,7 @@ def _listeners_away(host: HostView, subject: bytes) -> list[str]:
 
 
 def _events(
-    host: HostView, subjects: list[bytes], key: bytes | None, receivers: list[Channel]
+    host: InspectedState, subjects: list[bytes], key: bytes | None, receivers: list[ClientChannel]
 ) -> list[dict[str, Any]]:
     def matches(pattern: object) -> bool:
         return any(covers(one, each) for one in str(pattern).encode().split() for each in subjects)

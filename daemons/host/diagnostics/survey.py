@@ -25,7 +25,7 @@ from odsbus.daemons.host.diagnostics.survey_reports import (
     read_query,
 )
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
@@ -48,7 +48,7 @@ class _Open:
     request: int
     query: SurveyQuery
     until: float = 0.0
-    awaited: dict[Source, list[bytes]] = field(default_factory=dict)
+    awaited: dict[SourceHost, list[bytes]] = field(default_factory=dict)
     reports: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -98,7 +98,7 @@ class Surveys:
             self._unsent.append(_Open(connection, number, query))
             self._clock.wake()
 
-    def deliver(self, source: Source, record: Cursor) -> None:
+    def deliver(self, source: SourceHost, record: Cursor) -> None:
         """Take a SURVEY or a REPORT. Sending is left to `step`, since `Stream.send` may be the
         caller."""
         if source.state is not HostState.UP or source.is_far:
@@ -132,7 +132,7 @@ class Surveys:
             else:
                 self._finish(self._open.pop(number))
 
-    def _can_report(self, source: Source) -> bool:
+    def _can_report(self, source: SourceHost) -> bool:
         peer = self._engine.members.peers.get(source.incarnation)
         return source.state is HostState.UP and not (peer and peer.deaf)
 
@@ -162,7 +162,7 @@ class Surveys:
                 batch.add(kinds.REPORT, b"", head + data[start : start + _PIECE_BYTES])
                 self._stream.send_whole(batch.take(), 1)
 
-    def _take_piece(self, source: Source, piece: object) -> None:
+    def _take_piece(self, source: SourceHost, piece: object) -> None:
         if type(piece) is not bytes or len(piece) < _HEAD.size:
             raise DecodeError("a piece of a report is cut short")
         incarnation, number, index, count = _HEAD.unpack_from(piece)
@@ -173,7 +173,7 @@ class Surveys:
             if len(pieces) == count:
                 self._take_report(number, source, b"".join(pieces))
 
-    def _take_report(self, number: int, source: Source, data: bytes) -> None:
+    def _take_report(self, number: int, source: SourceHost, data: bytes) -> None:
         survey = self._open.get(number)
         if survey and survey.awaited.pop(source, None) is not None:
             own = source is self._roster.own

@@ -9,7 +9,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol.messages.hosts import SurveyRequest
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
-from odsbus.daemons.host.diagnostics.host_view import HostView
+from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.ledger import Failure
 
@@ -53,7 +53,7 @@ def read_query(request: SurveyRequest) -> SurveyQuery | None:
 class SurveyReports:
     """Makes this host's report on a topic, a slice at a time."""
 
-    def __init__(self, host: HostView, rng: Random) -> None:
+    def __init__(self, host: InspectedState, rng: Random) -> None:
         self._rng = rng
         self._host = host
         self._ledger: dict[str, Any] | None = None

@@ -17,7 +17,7 @@ from odsbus._protocol.messages.directory import BarrierReply, BarrierRequest, Li
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
@@ -48,7 +48,7 @@ class _Barrier:
     waiting: list[Done] = field(default_factory=list)
     number: int = 0
     # With the incarnation that must reply.
-    awaited: dict[Source, int] = field(default_factory=dict)
+    awaited: dict[SourceHost, int] = field(default_factory=dict)
     problem: str | None = None
     repeat_at: float = 0.0
     give_up_at: float = 0.0
@@ -155,19 +155,19 @@ class ListenerRegistry:
                 partial(storing.learn, listener_records=[], forgotten=[], acks=left)
             )
 
-    def handle_keep(self, source: Source, request: BarrierRequest) -> None:
+    def handle_keep(self, source: SourceHost, request: BarrierRequest) -> None:
         number, incarnation = request.id, source.incarnation
 
         def reply(problem: str | None) -> None:
             if source is not self._roster.own:
-                self._stream.add_message(kinds.KEPT, BarrierReply(incarnation, number))
+                self._stream.add_message(kinds.BARRIER_REPLY, BarrierReply(incarnation, number))
             elif self._running and self._running.number == number:
                 self._running.problem = problem
                 self._note_reply(source)
 
         self.merge(request.listeners, request.acks, is_second_hand=False, done=reply)
 
-    def handle_kept(self, source: Source, reply: BarrierReply) -> None:
+    def handle_kept(self, source: SourceHost, reply: BarrierReply) -> None:
         is_ours = reply.incarnation == self._roster.own.incarnation
         if is_ours and self._running and self._running.number == reply.id:
             self._note_reply(source)
@@ -208,10 +208,10 @@ class ListenerRegistry:
                 request = BarrierRequest(
                     pending.number, pending.listener_records, write_acks(pending.acks)
                 )
-                self._stream.add_message(kinds.KEEP, request)
+                self._stream.add_message(kinds.BARRIER_REQUEST, request)
             self._clock.wake(pending.repeat_at)
 
-    def _note_reply(self, source: Source) -> None:
+    def _note_reply(self, source: SourceHost) -> None:
         assert self._running
         self._running.awaited.pop(source, None)
         self._clock.wake()

@@ -18,12 +18,12 @@ from odsbus._protocol.messages.directory import OfferList, OfferTerms
 from odsbus._protocol.messages.names import checked_name, checked_patterns
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
@@ -35,7 +35,7 @@ MAX_OFFERS = 20_000  # On one host. Each pattern of a servant counts.
 class Offer:
     """One live servant, listener or standby member, on any host."""
 
-    source: Source
+    source: SourceHost
     id: int
     kind: str
     name: str  # A servant's client's, a listener's, or a group's.
@@ -78,13 +78,13 @@ class Directory:
         self._roster = roster
         self._rng = rng
         self.changed = False  # Since this was last reset.
-        self.withdrawn = Signal[Offer]()
+        self.withdrawn = Callbacks[Offer]()
         self._registry = registry
-        self._by_source: dict[Source, dict[int, Offer]] = {}
+        self._by_source: dict[SourceHost, dict[int, Offer]] = {}
         self._by_name: dict[tuple[str, str], dict[Offer, None]] = {}
         self._servants = Trie()
-        self._known: set[Source] = set()  # The hosts whose offers are all known here.
-        self._requested_at: dict[Source, float] = {}
+        self._known: set[SourceHost] = set()  # The hosts whose offers are all known here.
+        self._requested_at: dict[SourceHost, float] = {}
         self._needed = self._complete = self._all_due = False
         self._request_at = self._all_sent_at = -float("inf")
         self._unsent: dict[int, Offer | None] = {}
@@ -98,7 +98,7 @@ class Directory:
     def servants(self, subject: bytes) -> list[Offer]:
         return self._servants.match(subject)
 
-    def has_offers_of(self, source: Source) -> bool:
+    def has_offers_of(self, source: SourceHost) -> bool:
         return source in self._known
 
     def has_servant_on(self, route: int) -> bool:
@@ -133,7 +133,7 @@ class Directory:
 
     # Other hosts.
 
-    def handle_host_state(self, source: Source, after_break: bool) -> None:
+    def handle_host_state(self, source: SourceHost, after_break: bool) -> None:
         """A host has come up or gone down, or some of its stream is lost."""
         self._known.discard(source)
         self._requested_at.pop(source, None)
@@ -147,13 +147,13 @@ class Directory:
                 self._request_offers(source)
         self._clock.wake()
 
-    def handle_who(self, source: Source, record: Cursor) -> None:
+    def handle_who(self, source: SourceHost, record: Cursor) -> None:
         incarnations = record.value()
         if type(incarnations) is list and self._roster.own.incarnation in incarnations:
             self._all_due = True
             self._clock.wake()
 
-    def handle_offers(self, source: Source, news: OfferList) -> None:
+    def handle_offers(self, source: SourceHost, news: OfferList) -> None:
         if source is self._roster.own:
             return
         if news.all:
@@ -183,7 +183,9 @@ class Directory:
             self._complete = self._gather() and ready
         if self._requested_at and self._clock.now >= self._request_at:
             self._request_at = self._clock.now + self._settings.lease_s / 3
-            self._stream.add(kinds.WHO, [source.incarnation for source in self._requested_at])
+            self._stream.add(
+                kinds.OFFERS_REQUEST, [source.incarnation for source in self._requested_at]
+            )
         if self._requested_at:
             self._clock.wake(self._request_at)
 
@@ -216,7 +218,7 @@ class Directory:
                 complete &= self._requested_at.get(source, long_ago) <= long_ago
         return complete and all(one.met_at <= long_ago for one in self._engine.members.unjoined())
 
-    def _request_offers(self, source: Source) -> None:
+    def _request_offers(self, source: SourceHost) -> None:
         self._requested_at[source] = self._clock.now
         request_at = max(
             self._clock.now + self._roster.spacing_s, self._roster.recovery_paused_until
@@ -250,7 +252,7 @@ class Directory:
         self._clock.wake()
 
 
-def _read_offer(source: Source, terms: OfferTerms) -> Offer:
+def _read_offer(source: SourceHost, terms: OfferTerms) -> Offer:
     if terms.patterns and terms.kind != SERVANT:
         raise DecodeError("only a servant has patterns")
     checked_name(terms.name)

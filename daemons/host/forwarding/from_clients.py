@@ -20,6 +20,7 @@ from odsbus._protocol.subjects import (
     modify_prefix,
     object_key,
 )
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.access_check import check_no_receipt
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
@@ -28,7 +29,6 @@ from odsbus.daemons.host.objects.owners import Owners, mark_of
 from odsbus.daemons.host.objects.restoration import Restoration
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import BATCH_BYTES, Stream
 from odsbus.transports.pgm.engine import Engine
 
@@ -73,7 +73,7 @@ class ClientForwarder:
         self._make_room = owners.make_room
         # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[Connection, Cursor], None]] = {}
-        self.protocol_violated = Signal[Connection, str]()  # The client must be disconnected.
+        self.protocol_violated = Callbacks[Connection, str]()  # The client must be disconnected.
         self._floor_at = 0.0
         self._budget = 0
         self._flush_numbers: list[int] = []
@@ -213,7 +213,7 @@ class ClientForwarder:
         numbers, self._flush_numbers = self._flush_numbers, []
         self._stream.send()
         if not connection.closed:
-            end = self._engine.want_acknowledged(now)
+            end = self._engine.request_acks(now)
             connection.flushes.extend((number, end, connection.taken) for number in numbers)
             self.flushing[connection] = None
 

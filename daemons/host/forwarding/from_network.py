@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import cython
 from cython.cimports.odsbus._protocol.records import Cursor, cursor_on
-from cython.cimports.odsbus.daemons.host.clients.channel import Channel
+from cython.cimports.odsbus.daemons.host.clients.channel import ClientChannel
 from cython.cimports.odsbus.daemons.host.clients.subscriptions import Subscriptions
 from cython.cimports.odsbus.daemons.host.objects.real_publisher import RealPublisher
 
@@ -16,7 +16,7 @@ from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.subjects import MAX_KEY_BYTES
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
@@ -52,7 +52,7 @@ class NetworkForwarder:
         clock: Clock,
     ) -> None:
         # By kind, for the records that other subsystems take in.
-        self.handlers: dict[int, Callable[[Source, Cursor], None]] = {}
+        self.handlers: dict[int, Callable[[SourceHost, Cursor], None]] = {}
         self._own = roster.own
         self._engine = engine
         self._roster = roster
@@ -68,7 +68,7 @@ class NetworkForwarder:
         self._clock = clock
         self._unpacking = False
 
-    def deliver(self, source: Source, payload: bytes) -> None:
+    def deliver(self, source: SourceHost, payload: bytes) -> None:
         if self._watches and source.state is not _UP:
             source.missed_changes |= source.has_objects
         try:
@@ -82,7 +82,7 @@ class NetworkForwarder:
     def deliver_own(self, payload: bytes) -> None:
         self.deliver(self._own, payload)
 
-    def _route(self, source: Source, records: bytes, start: cython.Py_ssize_t) -> None:
+    def _route(self, source: SourceHost, records: bytes, start: cython.Py_ssize_t) -> None:
         route = source.route
         subscriptions: Subscriptions = self._subscriptions if route is None else route.subscriptions
         watched: dict[bytes, RealPublisher] = self._watched
@@ -94,8 +94,8 @@ class NetworkForwarder:
             kind: cython.int = record.kind
             if subscribed if kind == _MESSAGE else on_objects and 0 < kind <= _DELETE:
                 for channel in subscriptions.find(record.subject()):
-                    if isinstance(channel, Channel):  # As a typed call, this one is quicker.
-                        cython.cast(Channel, channel).copy(record)
+                    if isinstance(channel, ClientChannel):  # As a typed call, this one is quicker.
+                        cython.cast(ClientChannel, channel).copy(record)
                     else:
                         channel.copy(record)
             if kind == _MESSAGE:
@@ -109,11 +109,11 @@ class NetworkForwarder:
         if has_messages:
             source.has_published = True
 
-    def _handle(self, source: Source, record: Cursor) -> None:
+    def _handle(self, source: SourceHost, record: Cursor) -> None:
         kind = record.kind
         if kind in ABOUT_AN_OBJECT:
             self._handle_object(source, record)
-        elif kind == kinds.REMEMBERED:
+        elif kind == kinds.LAST_KNOWN:
             if source.trusted and source.is_near:
                 self._last_known.handle_record(record)
         elif kind == kinds.UNMERGED:
@@ -162,14 +162,14 @@ class NetworkForwarder:
             if watch.role.may_merge:
                 watch.show_unmerged(key, record)
 
-    def _handle_object(self, source: Source, record: Cursor) -> None:
+    def _handle_object(self, source: SourceHost, record: Cursor) -> None:
         kind = record.kind
         key, claim = self._read_object(record)
         if claim.history and source.route:  # A standby group stays within its site.
             claim = claim._replace(history=b"")
         if self._unmerged.by_key:
             self._unmerged.handle_claim(key, claim)
-        if kind == kinds.RIVAL:
+        if kind == kinds.HIGHER_CLAIM:
             if source.trusted:
                 self._conflicts.contest(key, claim, is_second_hand=True)
             return
@@ -193,7 +193,7 @@ class NetworkForwarder:
         elif kind != kinds.DELETE:
             self._publishers.handle_state(source, key, claim, record)
 
-    def _unpack(self, source: Source, packed: object) -> None:
+    def _unpack(self, source: SourceHost, packed: object) -> None:
         records = unpacked(packed)
         self._unpacking = True  # Packed records hold no packed records.
         try:

@@ -27,11 +27,11 @@ from odsbus._protocol.messages.hosts import (
     ListedFacts,
 )
 from odsbus._protocol.messages.names import checked_name
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.hosts.host_facts import HostFacts, facts_of
-from odsbus.daemons.host.hosts.source import MAX_SOURCES, HostState, Source, spacing_s
+from odsbus.daemons.host.hosts.source import MAX_SOURCES, HostState, SourceHost, spacing_s
 from odsbus.daemons.host.saved_state import SavedState, WriteQueue
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
 
@@ -83,8 +83,8 @@ class ExpectedHosts:
 
     def __init__(
         self,
-        sources: dict[int, Source],
-        own: Source,
+        sources: dict[int, SourceHost],
+        own: SourceHost,
         saved_state: SavedState,
         engine: Engine,
         stream: Stream,
@@ -101,7 +101,7 @@ class ExpectedHosts:
         self._stream = stream
         self._disk = disk
         self._settings = settings
-        self.forgot = Signal[Source]()
+        self.forgot = Callbacks[SourceHost]()
         self._configured: set[str] = set()
         self._sent_at = -_NEVER
         self._is_list_due = False
@@ -124,7 +124,7 @@ class ExpectedHosts:
 
     # What this host finds out by itself.
 
-    def handle_up(self, source: Source, reports_domains: bool) -> None:
+    def handle_up(self, source: SourceHost, reports_domains: bool) -> None:
         if gone := self.forgotten.pop(source.host, None):
             source.generation = gone.generation + 1
         if source.is_near and not reports_domains:
@@ -136,7 +136,7 @@ class ExpectedHosts:
         self._drop_placeholder(source)
         self.send_list_soon()
 
-    def note_domains(self, source: Source, domains: list[str] | None) -> None:
+    def note_domains(self, source: SourceHost, domains: list[str] | None) -> None:
         source.has_objects |= bool(domains)
         if source.facts.add_domains(domains):
             self.save(source)
@@ -147,7 +147,7 @@ class ExpectedHosts:
         self.save(self.own)
         self._stream.add_message(kinds.HOSTS, HostList([self._describe(self.own, 0.0)], []))
 
-    def save(self, source: Source) -> None:
+    def save(self, source: SourceHost) -> None:
         self.has_changed = True
         if source.name:
             saved = _SavedHost(
@@ -158,7 +158,7 @@ class ExpectedHosts:
             )
             self._disk.write("host_facts", source.host, json.dumps(saved.as_dict()))
 
-    def may_forget(self, source: Source) -> bool:
+    def may_forget(self, source: SourceHost) -> bool:
         """Whether a host may be forgotten without an operator. A standby group must keep its
         witnesses."""
         if self._must_keep(source):
@@ -183,7 +183,7 @@ class ExpectedHosts:
         peers = [self._engine.members.peers.get(one.incarnation) for one in others]
         return min((peer.lease.current_at if peer else -_NEVER for peer in peers), default=_NEVER)
 
-    def forget(self, source: Source, cause: Cause) -> None:
+    def forget(self, source: SourceHost, cause: Cause) -> None:
         if cause is Cause.OPERATOR and source.is_near:  # Or a configuration would bring it back.
             self._note_forgotten(placeholder_id(source.name), Forgotten(1, cause))
         self._apply_forgotten(source.host, Forgotten(source.generation + 1, cause))
@@ -213,7 +213,7 @@ class ExpectedHosts:
         hosts = [self._describe(one, now) for one in named]
         self._stream.add_message(kinds.HOSTS, HostList(hosts, forgotten))
 
-    def handle_list(self, sender: Source, value: object, now: float) -> None:
+    def handle_list(self, sender: SourceHost, value: object, now: float) -> None:
         if sender is self.own or not sender.is_near:
             return
         listed = HostList.read(value)
@@ -222,7 +222,7 @@ class ExpectedHosts:
         for one in listed.hosts:
             self._hear_of(one, now)
 
-    def _describe(self, source: Source, now: float) -> HostDescription:
+    def _describe(self, source: SourceHost, now: float) -> HostDescription:
         is_missing = source.state in (HostState.SILENT, HostState.GONE)
         missing_s = float(now - source.since) if is_missing else -1.0
         facts = asdict(source.facts.listed())
@@ -252,7 +252,7 @@ class ExpectedHosts:
         if source.facts.merge(facts) or before != (source.generation, source.has_objects):
             self.save(source)
 
-    def _learn(self, host: int, news: HostDescription, now: float) -> Source | None:
+    def _learn(self, host: int, news: HostDescription, now: float) -> SourceHost | None:
         name, missing_s = checked_name(news.name), news.missing_s
         is_placeholder = host == placeholder_id(name)
         if is_placeholder and any(one.name == name for one in self.sources.values()):
@@ -280,11 +280,11 @@ class ExpectedHosts:
         elif not (source and source.name and is_idle) or self.may_forget(source):
             self._apply_forgotten(host, gone)
 
-    def _must_keep(self, source: Source) -> bool:
+    def _must_keep(self, source: SourceHost) -> bool:
         return bool(source.has_objects or source.facts.groups or source.name in self._configured)
 
-    def _add(self, host: int, name: str, state: HostState, since: float, now: float) -> Source:
-        source = self.sources.setdefault(host, Source(host, name, state, since))
+    def _add(self, host: int, name: str, state: HostState, since: float, now: float) -> SourceHost:
+        source = self.sources.setdefault(host, SourceHost(host, name, state, since))
         source.name, source.state, source.since = name, state, since
         source.known_at, source.expected_until = now, now + self._settings.lease_s
         self._disk.write("host_up", host, name)
@@ -292,7 +292,7 @@ class ExpectedHosts:
         self.has_changed = True
         return source
 
-    def _drop_placeholder(self, source: Source) -> None:
+    def _drop_placeholder(self, source: SourceHost) -> None:
         placeholder = self.sources.get(placeholder_id(source.name))
         if placeholder and placeholder is not source and placeholder.name:
             self._remove(placeholder)
@@ -302,7 +302,7 @@ class ExpectedHosts:
             self._remove(source)
         self._note_forgotten(host, gone)
 
-    def _remove(self, source: Source) -> None:
+    def _remove(self, source: SourceHost) -> None:
         self._disk.write("forget_host", source.host)
         self._disk.write("forget_facts", source.host)
         self.forgot.emit(source)
@@ -321,7 +321,7 @@ class ExpectedHosts:
 
     def _load(self, saved_state: SavedState, now: float) -> None:
         for host, (name, silent_s) in saved_state.roster.items():
-            source = self.sources[host] = Source(host, name, HostState.EXPECTED, now - silent_s)
+            source = self.sources[host] = SourceHost(host, name, HostState.EXPECTED, now - silent_s)
             source.known_at, source.expected_until = now, now + self._settings.lease_s
             source.has_objects = source.facts.any_domain = True  # Unless more was saved.
         for host, text in saved_state.facts.items():

@@ -1,7 +1,7 @@
 """The advisories about other hosts: that they are up, down, slow, or heard only one way."""
 
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.events import PeerChange
@@ -13,18 +13,18 @@ class HostAdvisories:
     """Words the roster's changes for operators, and ends each condition when it is over."""
 
     def __init__(
-        self, advisories: Advisories, settings: Settings, sources: dict[int, Source]
+        self, advisories: Advisories, settings: Settings, sources: dict[int, SourceHost]
     ) -> None:
         self._advisories = advisories
         self._settings = settings
         self._sources = sources
 
-    def report_up(self, source: Source) -> None:
+    def report_up(self, source: SourceHost) -> None:
         self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
         if source.is_near:
             self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
 
-    def report_loss(self, source: Source, reason: str) -> None:
+    def report_loss(self, source: SourceHost, reason: str) -> None:
         self._advisories.tell("data.lost", reason, host=source.name)
 
     def report_no_peer(self) -> None:
@@ -54,7 +54,7 @@ class HostAdvisories:
             text = f"a host cannot join: the bus has its {self._settings.max_hosts} (max_hosts)"
             advisories.begin("full", "host.refused", text, host=name)
 
-    def report_down(self, source: Source, words: str, suspicious: bool = True) -> None:
+    def report_down(self, source: SourceHost, words: str, suspicious: bool = True) -> None:
         self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)
         near = sum(one.state is HostState.UP and one.is_near for one in self._sources.values())
         if suspicious and source.is_near and near == 1:
@@ -65,7 +65,7 @@ class HostAdvisories:
             )
             self._advisories.begin(_ALONE, "multicast.blocked", text)
 
-    def check_spelling(self, source: Source) -> None:
+    def check_spelling(self, source: SourceHost) -> None:
         """A name in `expect_hosts` that differs from a real one only by case or by a domain."""
         stem = source.name.casefold().partition(".")[0]
         for other in self._sources.values():
@@ -80,7 +80,7 @@ class HostAdvisories:
     def clear_no_peer(self) -> None:
         self._advisories.clear(_NO_PEER)
 
-    def clear_down(self, source: Source) -> None:
+    def clear_down(self, source: SourceHost) -> None:
         self._advisories.clear(f"slow {source.host}")
         self._advisories.clear(f"hearing of {source.host}")
 

@@ -1,28 +1,28 @@
-"""Tracks whether each host is up, and signals what a change means for objects and subscriptions."""
+"""Tracks whether each host is up, and reports what a change means for objects and subscriptions."""
 
 import math
 from collections.abc import Iterable
 
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts, placeholder_id
 from odsbus.daemons.host.hosts.host_advisories import HostAdvisories
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, Source, spacing_s
+from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, SourceHost, spacing_s
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange
 
 
 class Roster:
-    """Turns the engine's and the routes' events about hosts into states, signals and snapshot
+    """Turns the engine's and the routes' events about hosts into states, events and snapshot
     requests."""
 
     def __init__(
@@ -41,12 +41,12 @@ class Roster:
         self.fatal: str | None = None  # Why the daemon must exit.
         self.link_is_up = True  # Set by whoever does the I/O.
         # A host has come up or gone down. The flag says that some of its stream was missed.
-        self.state_changed = Signal[Source, bool]()
-        self.changed = Signal[Source, PeerChange | None]()  # By cause. None means forgotten.
-        self.objects_stale = Signal[Source, int]()  # They are stale, with that status.
-        self.objects_given_up = Signal[Source]()  # An operator has forgotten their host.
-        self.changes_lost = Signal[str]()  # Watches are owed a Gap, with that reason.
-        self.messages_lost = Signal[Route | None, str]()  # Subscriptions are owed a Gap.
+        self.state_changed = Callbacks[SourceHost, bool]()
+        self.changed = Callbacks[SourceHost, PeerChange | None]()  # By cause. None means forgotten.
+        self.objects_stale = Callbacks[SourceHost, int]()  # They are stale, with that status.
+        self.objects_given_up = Callbacks[SourceHost]()  # An operator has forgotten their host.
+        self.changes_lost = Callbacks[str]()  # Watches are owed a Gap, with that reason.
+        self.messages_lost = Callbacks[Route | None, str]()  # Subscriptions are owed a Gap.
         self._clock = clock
         self._settings = settings
         self._engine = engine
@@ -83,14 +83,14 @@ class Roster:
     def spacing_s(self) -> float:
         return spacing_s(len(self.sources))
 
-    def is_heard(self, source: Source, share: float = RESPONSIVE_SHARE) -> bool:
+    def is_heard(self, source: SourceHost, share: float = RESPONSIVE_SHARE) -> bool:
         """Whether the host's stream has been current within that share of the lease."""
         peer = self._engine.members.peers.get(source.incarnation)
         if peer is None or source.state is not HostState.UP:
             return source is self.own
         return self._clock.now - peer.lease.current_at < self._settings.lease_s * share
 
-    def time_of(self, source: Source, uptime_s: float) -> float:
+    def time_of(self, source: SourceHost, uptime_s: float) -> float:
         """When a daemon of this site had been up for that long, on this host's clock."""
         now = self._clock.now
         if source is self.own:
@@ -101,15 +101,15 @@ class Roster:
             return now
         return float(time) if -math.inf < time < now else now
 
-    def age_s(self, source: Source, call: Cursor) -> float:
+    def age_s(self, source: SourceHost, call: Cursor) -> float:
         """How long the call has been on its way. A relay gives the time by its own clock."""
-        sent_s = contexts.read_seconds(call, kinds.SENT_CONTEXT)
+        sent_s = record_contexts.read_seconds(call, kinds.SENT_CONTEXT)
         sender = source.route.relay if source.route else source
         return self._clock.now - self.time_of(sender, sent_s) if sent_s else 0.0
 
-    def source_for(self, host: int, now: float) -> Source:
+    def source_for(self, host: int, now: float) -> SourceHost:
         if host not in self.sources:
-            self.sources[host] = Source(host, "", HostState.GONE, now)
+            self.sources[host] = SourceHost(host, "", HostState.GONE, now)
         return self.sources[host]
 
     def others_missing(self) -> bool:
@@ -139,7 +139,7 @@ class Roster:
             sorted(names), {domain for one in absent for domain in one.facts.domains}
         )
 
-    def _is_missing(self, source: Source, now: float) -> bool:
+    def _is_missing(self, source: SourceHost, now: float) -> bool:
         if source.state is HostState.UP:
             return source.is_late or self._requests.is_overdue(source, now)
         return source.state is not HostState.EXPECTED
@@ -166,7 +166,7 @@ class Roster:
         else:
             self._advisories.report_change(peer, change)
 
-    def handle_far_host(self, source: Source, peer: Identity, is_up: bool, now: float) -> None:
+    def handle_far_host(self, source: SourceHost, peer: Identity, is_up: bool, now: float) -> None:
         """A route reports a far host's state. The host's earlier records may be missing."""
         if source.state is HostState.UP and not (is_up and source.incarnation == peer.incarnation):
             self._handle_break(source, PeerChange.ENDED if is_up else PeerChange.LAPSED, now)
@@ -180,19 +180,19 @@ class Roster:
         elif source.state is not HostState.UP:
             self._come_up(source, True, now)
 
-    def cut_off(self, source: Source, now: float) -> None:
+    def cut_off(self, source: SourceHost, now: float) -> None:
         """The route to a far host has failed. `Routes` reports that once, for the whole site."""
         source.state, source.since = HostState.SILENT, now
         source.missed_changes |= source.has_objects and bool(self._requests.patterns)
         self._disk.write("host_silent", source.host)
         self._go_down(source, kinds.SITE_LOST)
 
-    def handle_undecodable(self, source: Source, now: float) -> None:
+    def handle_undecodable(self, source: SourceHost, now: float) -> None:
         # An immediate request could bring the same bad bytes, without end.
         self._requests.paused_until = now + self._settings.heartbeat_s
         self._handle_loss(source, now)
 
-    def _handle_loss(self, source: Source, now: float) -> None:
+    def _handle_loss(self, source: SourceHost, now: float) -> None:
         # Recovery adds traffic, which can be lost in turn. Without a pause that would never end.
         heartbeat_s = self._settings.heartbeat_s
         if now - self._lost_at < heartbeat_s and now >= self._requests.paused_until:
@@ -244,10 +244,10 @@ class Roster:
             self.expected.forget(source, Cause.OPERATOR)
         return bool(absent)
 
-    def _is_idle(self, source: Source, now: float) -> bool:
+    def _is_idle(self, source: SourceHost, now: float) -> bool:
         return source.has_left or now - source.since > self._settings.remember_s
 
-    def _is_replaced(self, source: Source, now: float) -> bool:
+    def _is_replaced(self, source: SourceHost, now: float) -> bool:
         """Whether a new host of that name has started since, as when a state folder is lost."""
         last = self._engine.members.peers.get(source.incarnation)
         heard_at = last.heard_at if last else source.since - self._settings.lease_s
@@ -264,14 +264,14 @@ class Roster:
             for one, at in starts
         )
 
-    def handle_forgotten(self, source: Source) -> None:
+    def handle_forgotten(self, source: SourceHost) -> None:
         self.changed.emit(source, None)
         source.name, name = "", source.name
         if source.state is HostState.EXPECTED:
             source.state = HostState.GONE
         self._advisories.clear_forgotten(name, self.others_missing())
 
-    def _release(self, source: Source) -> None:
+    def _release(self, source: SourceHost) -> None:
         """Drop a host that is forgotten, or is known only from objects that a watch remembers."""
         forgotten = self.expected.forgotten.get(source.host)
         if source.objects and forgotten and forgotten.cause is Cause.OPERATOR:
@@ -279,14 +279,14 @@ class Roster:
         elif not source.objects and source.incarnation not in self._engine.members.peers:
             del self.sources[source.host]
 
-    def _handle_joined(self, source: Source, peer: Identity, now: float) -> None:
+    def _handle_joined(self, source: SourceHost, peer: Identity, now: float) -> None:
         if source.route and source.state is HostState.UP:
             self.cut_off(source, now)
         was_far, source.route = source.is_far, None
         self._begin_incarnation(source, peer)
         self._come_up(source, was_far, now)
 
-    def _begin_incarnation(self, source: Source, peer: Identity) -> None:
+    def _begin_incarnation(self, source: SourceHost, peer: Identity) -> None:
         if not source.name:
             source.known_at = self._clock.now
         source.previous = (source.incarnation, source.delivered_upto, source.has_gaps)
@@ -295,7 +295,7 @@ class Roster:
         source.trusted_from = 0
         source.has_published = False
 
-    def _come_up(self, source: Source, after_break: bool, now: float) -> None:
+    def _come_up(self, source: SourceHost, after_break: bool, now: float) -> None:
         was_missing, source.has_left, source.has_gaps = source.was_reported_missing, False, False
         source.state, source.since, source.was_reported_missing = HostState.UP, now, False
         if source.missed_changes:
@@ -311,11 +311,11 @@ class Roster:
         if was_missing:
             source.missing_upto = source.resynced_by
 
-    def _resync(self, source: Source, after_break: bool, now: float) -> None:
+    def _resync(self, source: SourceHost, after_break: bool, now: float) -> None:
         self.state_changed.emit(source, after_break)
         self._requests.resync(source, after_break, now)
 
-    def _handle_break(self, source: Source, change: PeerChange, now: float) -> None:
+    def _handle_break(self, source: SourceHost, change: PeerChange, now: float) -> None:
         if change is PeerChange.LOST:
             self._handle_loss(source, now)
             return
@@ -346,19 +346,19 @@ class Roster:
             if self.expected.may_forget(source):
                 self.expected.forget(source, Cause.IDLE)
 
-    def _go_down(self, source: Source, status: int) -> None:
+    def _go_down(self, source: SourceHost, status: int) -> None:
         source.has_gaps |= source.resynced_by in source.pending
         source.pending.clear()
         self.state_changed.emit(source, True)
         self._advisories.clear_down(source)
         self.objects_stale.emit(source, status)
 
-    def has_sent_messages(self, source: Source) -> bool:
+    def has_sent_messages(self, source: SourceHost) -> bool:
         """Also true if some of the host's packets are missing, since they may hold messages."""
         peer = self._engine.members.peers.get(source.incarnation)
         return source.has_published or (peer is not None and peer.window.next < peer.window.end)
 
-    def _may_have_lost_messages(self, source: Source, was_up: bool) -> bool:
+    def _may_have_lost_messages(self, source: SourceHost, was_up: bool) -> bool:
         """A host that never published causes no gap, unless it restarted while out of reach."""
         on_objects = source.has_objects and self._subscriptions.on_objects > 0
         return not was_up or self.has_sent_messages(source) or on_objects

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, Source, spacing_s
+from odsbus.daemons.host.callbacks import Callbacks
+from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost, spacing_s
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 
 _PATTERNS_PER_REQUEST = 1000
 
@@ -14,7 +14,7 @@ _PATTERNS_PER_REQUEST = 1000
 class SnapshotRequests:
     """Batches patterns into requests, and repeats each until every host's snapshot has begun."""
 
-    def __init__(self, sources: dict[int, Source], settings: Settings) -> None:
+    def __init__(self, sources: dict[int, SourceHost], settings: Settings) -> None:
         self.next_number = 1
         self.due_at = float("inf")
         self.paused_until = 0.0
@@ -23,7 +23,7 @@ class SnapshotRequests:
         self._last_resync = 0
         self._sources = sources
         self._settings = settings
-        self.made = Signal[SnapshotRequest]()
+        self.made = Callbacks[SnapshotRequest]()
         self.patterns: Counter[bytes] = Counter()  # Of the open watches.
         self.new_patterns: dict[bytes, None] = {}
 
@@ -40,7 +40,7 @@ class SnapshotRequests:
             up = [source for source in self._sources.values() if source.state is HostState.UP]
             self._request(up, patterns, False, 0, now)
 
-    def resync(self, source: Source, after_break: bool, now: float) -> None:
+    def resync(self, source: SourceHost, after_break: bool, now: float) -> None:
         """Request all watched objects from one host, in place of its pending requests."""
         self.flush(now)
         source.pending.clear()
@@ -82,7 +82,7 @@ class SnapshotRequests:
                 return False
         return True
 
-    def is_overdue(self, source: Source, now: float) -> bool:
+    def is_overdue(self, source: SourceHost, now: float) -> bool:
         """Whether watches that are already synced lack something of a host that is up."""
         owed = next(iter(source.pending.values()), None)
         if owed is None:
@@ -94,7 +94,12 @@ class SnapshotRequests:
         return owed.number <= source.missing_upto
 
     def _request(
-        self, sources: Iterable[Source], patterns: list[bytes], claims: bool, of: int, now: float
+        self,
+        sources: Iterable[SourceHost],
+        patterns: list[bytes],
+        claims: bool,
+        of: int,
+        now: float,
     ) -> None:
         request = SnapshotRequest(
             self.next_number, patterns, claims, of, now, now + self._settings.lease_s / 3

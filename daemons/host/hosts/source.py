@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from odsbus._protocol.messages.sites import FarHost
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.hosts.host_facts import HostFacts
 from odsbus.daemons.host.hosts.route_scope import RouteScope
@@ -46,7 +46,7 @@ class SnapshotRequest:
 
 
 @dataclass(slots=True, eq=False)
-class Source:
+class SourceHost:
     """What this host knows of one host, which may be itself or at another site."""
 
     host: int
@@ -123,7 +123,7 @@ class Route:
     site: str
     here: str  # What its relay calls this site.
     hops: int
-    relay: Source
+    relay: SourceHost
     imports: RouteScope
     hosts: dict[int, FarHost]
     followed_at: float
@@ -136,7 +136,7 @@ class Route:
     # some of its messages and miss others.
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
     # With the interest number that each awaits.
-    waiting: dict[Channel, int] = field(default_factory=dict)
+    waiting: dict[ClientChannel, int] = field(default_factory=dict)
 
     @property
     def rank(self) -> tuple[int, int]:

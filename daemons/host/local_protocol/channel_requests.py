@@ -16,7 +16,7 @@ from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
 from odsbus.daemons.host.clients.access_rules import (
     permissions_to_open,
 )
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
@@ -133,13 +133,13 @@ class ChannelRequests:
         if request.spec:
             self._saved.remove(connection, _read_spec(request.spec))
 
-    def refuse(self, channel: Channel, reason: str) -> None:
+    def refuse(self, channel: ClientChannel, reason: str) -> None:
         """Close a channel with an error, and remove its saved registration."""
         channel.connection.tell("reply", id=channel.number, error=reason)
         self.close(channel.connection, channel.number)
         self._saved.remove(channel.connection, channel.spec)
 
-    def deny(self, channel: Channel, refusal: str) -> None:
+    def deny(self, channel: ClientChannel, refusal: str) -> None:
         """Close a channel that the rules forbid. It stays saved, so that a mistaken rule loses
         nothing."""
         channel.connection.tell("reply", id=channel.number, error=refusal)

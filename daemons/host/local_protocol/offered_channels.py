@@ -8,7 +8,7 @@ from functools import partial
 from odsbus._protocol.channel_specs import Spec, makes_offer
 from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -62,7 +62,11 @@ class OfferedChannels:
         return None
 
     def open(
-        self, channel: Channel, watch: WatchFeed | None, seeded: bool, done: Callable[[], None]
+        self,
+        channel: ClientChannel,
+        watch: WatchFeed | None,
+        seeded: bool,
+        done: Callable[[], None],
     ) -> None:
         spec = channel.spec
         done = partial(self._interest.then, channel, done)
@@ -83,7 +87,7 @@ class OfferedChannels:
             self._circuits.open(channel)
             done()
 
-    def close(self, channel: Channel, done: Callable[[], None] | None) -> None:
+    def close(self, channel: ClientChannel, done: Callable[[], None] | None) -> None:
         self._offered -= _size(channel.spec)
         self._durable.close(channel)
         self._circuits.close(channel)

@@ -26,6 +26,7 @@ from odsbus._protocol.messages.to_daemon import (
 from odsbus._protocol.session_number import session_of
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import (
     AccessRule,
@@ -35,7 +36,7 @@ from odsbus.daemons.host.clients.access_rules import (
     permissions_to_open,
     permissions_to_request,
 )
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.clock import Clock
@@ -46,7 +47,6 @@ from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistra
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
 _DATA = cython.declare(cython.int, frames.DATA)
@@ -76,9 +76,9 @@ class LocalServer:
         # By op, for the requests that other subsystems answer, at once or later.
         self.request_handlers: dict[str, Callable[[Connection, int, dict[str, Any]], None]] = {}
         self.queries: dict[str, Callable[[], object]] = {"saved": saved.listing}
-        self.credited = Signal[Channel]()  # Its client has read some of it.
-        self.circuit_frame = Signal[Connection, bytes]()
-        self.health_changed = Signal[[]]()  # A client's watchdog has expired, or is fed again.
+        self.credited = Callbacks[ClientChannel]()  # Its client has read some of it.
+        self.circuit_frame = Callbacks[Connection, bytes]()
+        self.health_changed = Callbacks[[]]()  # A client's watchdog has expired, or is fed again.
         # Whoever does the I/O says how many bytes wait to be written to a connection.
         self.count_unsent: Callable[[int], int] = lambda number: 0
         self._users: dict[int, User] = {}

@@ -1,6 +1,6 @@
 """Decides who keeps an object that this host and another both claim."""
 
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus.daemons.host.objects.owned_entry import OwnedEntry
 from odsbus.daemons.host.objects.owners import (
@@ -38,7 +38,7 @@ class Conflicts:
             return
         if theirs[:2] <= ours[:2]:
             if not is_second_hand and outranks(ours, theirs):
-                self._stream.add_object(kinds.RIVAL, key, ours)
+                self._stream.add_object(kinds.HIGHER_CLAIM, key, ours)
         elif theirs.status == kinds.SUPERSEDED and ours.history and ours.status != LIVE:
             pass  # Wait for the claim that superseded theirs, which brings its history.
         elif entry is None:
@@ -68,7 +68,7 @@ class Conflicts:
             entry.history = b""
             self._claim_again(entry)
         elif not lacks_writes(ours, theirs) and ours.status <= kinds.DELETED:
-            self._stream.add_object(kinds.RIVAL, key, ours)
+            self._stream.add_object(kinds.HIGHER_CLAIM, key, ours)
         else:
             return False
         return True
@@ -78,7 +78,7 @@ class Conflicts:
         if theirs.status != LIVE:
             return True
         is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
-        return is_active and history.is_idle_takeover(theirs.history, entry.history)
+        return is_active and version_vectors.is_idle_takeover(theirs.history, entry.history)
 
     def _claim_again(self, entry: OwnedEntry) -> None:
         old, entry.epoch = entry.epoch, self._engine.next_epoch()

@@ -14,7 +14,7 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.settings import Settings
@@ -99,7 +99,7 @@ class FreshnessReports:
             report["active"] = [{"channel": n, "until": one.active_until} for n, one in roles]
         return report
 
-    def _gather(self, sources: list[Source]) -> Freshness:
+    def _gather(self, sources: list[SourceHost]) -> Freshness:
         now, lease_s = self._clock.now, self._settings.lease_s
         as_of, late = now, dict[int, float]()
         is_turning_stale = bool(self._publishers.jobs.queue)
@@ -117,7 +117,7 @@ class FreshnessReports:
                 as_of = min(as_of, source.as_of)
         return Freshness(as_of, late)
 
-    def _of(self, source: Source) -> Freshness:
+    def _of(self, source: SourceHost) -> Freshness:
         if source is self._roster.own:
             return self.of_own_objects()
         if source.route is None:
@@ -126,7 +126,7 @@ class FreshnessReports:
         far = source.route.freshness or self._of(source.route.relay)
         return Freshness(min(far.as_of, far.late.get(source.host, far.as_of)), far.late)
 
-    def _describe(self, source: Source | None, who: int, as_of: float) -> dict[str, Any]:
+    def _describe(self, source: SourceHost | None, who: int, as_of: float) -> dict[str, Any]:
         """`domains` are those in which a watch is incomplete without it. None means all."""
         if source is None:
             return {"id": who, "as_of": as_of, "status": kinds.OWNER_SILENT, "domains": []}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Batch, Cursor, claim_context
 from odsbus._protocol.subject_trie import Trie
@@ -17,7 +17,7 @@ from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
@@ -28,7 +28,7 @@ _SLICE_BYTES = 32 * 1024
 
 
 class LastKnownState:
-    """Sends REMEMBERED records for a local recorder, and takes in those of other hosts."""
+    """Sends LAST_KNOWN records for a local recorder, and takes in those of other hosts."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class LastKnownState:
 
     def handle_record(self, record: Cursor) -> None:
         publishers, key, claim = self._publishers, record.key(), record.claim()
-        left_s = contexts.read_seconds(record, kinds.EXPIRY_CONTEXT) or 0.0
+        left_s = record_contexts.read_seconds(record, kinds.EXPIRY_CONTEXT) or 0.0
         if len(key) > MAX_KEY_BYTES or not left_s > 0:
             raise DecodeError("a kept object's tag is too long, or its time is over")
         record.tag()  # Raises if a watch could not read it.
@@ -121,12 +121,12 @@ class LastKnownState:
         left_s = since + self._settings.remember_s - self._clock.now
         if entry.attributes is not None and left_s > self._settings.lease_s:
             extras = claim_context(entry.claim)
-            extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, left_s)
+            extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, left_s)
             with contextlib.suppress(ValueError):  # See add_object.
-                add(kinds.REMEMBERED, create_subject(entry.key), entry.attributes, extras)
+                add(kinds.LAST_KNOWN, create_subject(entry.key), entry.attributes, extras)
 
 
-def _snapshot_lacks(source: Source, claim: Claim, request_number: int) -> bool:
+def _snapshot_lacks(source: SourceHost, claim: Claim, request_number: int) -> bool:
     """Whether the owner's host would know of the object, and has sent a snapshot without it."""
     if (
         source.state is not HostState.UP

@@ -1,8 +1,9 @@
 """Tells live owners that their claims have lost to one that they may never have heard of.
 
 Usually the winner's host tells the loser. But if that host is out of reach, or has restarted, only
-a watching host still knows. It then repeats the winning claim in a RIVAL record until the loser
-reacts: by claiming again if the winner is stale, or by giving up if the winner deleted the object.
+a watching host still knows. It then repeats the winning claim in a HIGHER_CLAIM record until the
+loser reacts: by claiming again if the winner is stale, or by giving up if the winner has deleted
+the object.
 A loser at another site than the winner may never hear the winner, so it is told of a live one too.
 """
 
@@ -12,7 +13,7 @@ from typing import Any
 
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import Claim
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.stream import Stream
 
 _RAREST_REPEAT = 64  # The routers' patterns may not let the news cross at all.
@@ -22,7 +23,7 @@ _RAREST_REPEAT = 64  # The routers' patterns may not let the news cross at all.
 class _OutrankedOwner:
     """The host of a losing owner, and the winning claim that it is being told of."""
 
-    source: Source
+    source: SourceHost
     token: object
     warned_of: Claim | None = None
     reviews: int = 0
@@ -35,7 +36,7 @@ class OutrankedOwners:
         self._stream = stream
         self._outranked: dict[bytes, dict[int, _OutrankedOwner]] = {}  # By object, then by host.
 
-    def note(self, key: bytes, source: Source) -> None:
+    def note(self, key: bytes, source: SourceHost) -> None:
         self._outranked.setdefault(key, {})[source.host] = _OutrankedOwner(source, source.token)
 
     def forget(self, key: bytes, host: int) -> None:
@@ -48,7 +49,7 @@ class OutrankedOwners:
         if losers and winner.status not in (kinds.LIVE, kinds.DATA_LOST):
             for loser in losers.values():
                 loser.warned_of = winner
-            self._stream.add_object(kinds.RIVAL, key, winner)
+            self._stream.add_object(kinds.HIGHER_CLAIM, key, winner)
 
     def stop_warning(self, key: bytes) -> None:
         """The winner is heard again."""
@@ -62,10 +63,10 @@ class OutrankedOwners:
                 if loser.token is not loser.source.token:
                     self.forget(key, host)
                 elif loser.warned_of:
-                    self._stream.add_object(kinds.RIVAL, key, loser.warned_of)
+                    self._stream.add_object(kinds.HIGHER_CLAIM, key, loser.warned_of)
                 elif (winner := winners.get(key)) and winner.source.route is not loser.source.route:
                     loser.reviews += 1
                     is_due = loser.reviews.bit_count() == 1 or not loser.reviews % _RAREST_REPEAT
                     is_current = winner.following is winner.source.token
                     if is_due and is_current and winner.claim.status == kinds.LIVE:
-                        self._stream.add_object(kinds.RIVAL, key, winner.claim)
+                        self._stream.add_object(kinds.HIGHER_CLAIM, key, winner.claim)

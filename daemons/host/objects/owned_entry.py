@@ -7,9 +7,9 @@ import cython
 from cython.cimports.cpython.dict import PyDict_Update
 
 from odsbus._protocol import kinds
-from odsbus._protocol.history import written
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.version_vectors import written
 from odsbus.daemons.host.clients.connection import Connection
 
 ATTRIBUTE_BYTES = 128  # Python's overhead for an attribute. A smaller value needs no counting.

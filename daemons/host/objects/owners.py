@@ -4,14 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import MAX_SUBJECT_BYTES, covers
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.objects.owned_entry import ATTRIBUTE_BYTES, OwnedEntry, Owner
 from odsbus.daemons.host.objects.tombstones import Tombstones
@@ -57,7 +57,7 @@ class Owners:
         settings: Settings,
         clock: Clock,
         advisories: Advisories,
-        sources: dict[int, Source],
+        sources: dict[int, SourceHost],
     ) -> None:
         self.table: dict[bytes, OwnedEntry] = {}
         self.domains: dict[bytes, int] = {}  # How many of the table's objects each has.
@@ -160,7 +160,7 @@ class Owners:
         self._stream.add_object(kinds.DELETE, entry.key, self.replace_with_tombstone(entry, status))
 
     def replace_with_tombstone(self, entry: OwnedEntry, status: int) -> Claim:
-        after = history.written(entry.history, 1) if status == kinds.DELETED else b""
+        after = version_vectors.written(entry.history, 1) if status == kinds.DELETED else b""
         claim = self.claim(entry)._replace(status=status, history=after)
         self._remove(entry)
         self.tombstones.add(entry.key, claim, self._clock.now)

@@ -11,11 +11,11 @@ from cython.cimports.cpython.dict import PyDict_Update
 from cython.cimports.odsbus.daemons.host.objects.watch import WatchFeed
 
 from odsbus._protocol import kinds
-from odsbus._protocol.history import written
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.values.attributes import AttributeStore
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus._protocol.version_vectors import written
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 
 _SET = cython.declare(cython.int, kinds.SET)
 
@@ -27,7 +27,7 @@ class RealPublisher(AttributeStore):
     known only from a seed has no attributes until a snapshot brings them.
     """
 
-    def __init__(self, key: bytes, claim: Claim, source: Source) -> None:
+    def __init__(self, key: bytes, claim: Claim, source: SourceHost) -> None:
         AttributeStore.__init__(self, None)
         self.key = key
         self.claim = claim

@@ -5,13 +5,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, Source
+from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.objects.conflicts import outranks
 from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
@@ -20,7 +21,6 @@ from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.stream import Stream
 
 _MAX_PASSED_ON = 1000
@@ -43,19 +43,19 @@ class RealPublishers:
         self.cleanup = Jobs()
         self.unreachable: OrderedDict[bytes, float] = OrderedDict()  # With the time since when.
         # The owner's host is out of reach, or lacks the object.
-        self.lost = Signal[RealPublisher]()
+        self.lost = Callbacks[RealPublisher]()
         self._stream = stream
         self._unmerged = unmerged
         self._settings = settings
         self._clock = clock
         self.tombstones = Tombstones(settings)
         self._outranked = OutrankedOwners(stream)
-        self._ended: list[tuple[Source, object, SnapshotRequest]] = []
+        self._ended: list[tuple[SourceHost, object, SnapshotRequest]] = []
         self._sweep_queued = False
 
     # Records from a trusted source.
 
-    def handle_state(self, source: Source, key: bytes, claim: Claim, record: Cursor) -> None:
+    def handle_state(self, source: SourceHost, key: bytes, claim: Claim, record: Cursor) -> None:
         entry = self.table.get(key)
         if entry and entry.following is source.token and entry.claim == claim:
             return  # Part of a snapshot for another host.
@@ -87,7 +87,7 @@ class RealPublishers:
             else:
                 watch.show(entry)
 
-    def handle_status(self, source: Source, key: bytes, claim: Claim) -> None:
+    def handle_status(self, source: SourceHost, key: bytes, claim: Claim) -> None:
         entry = self.table.get(key)
         if claim.status == LIVE or self._is_outranked(source, key, entry, claim):
             return
@@ -121,7 +121,7 @@ class RealPublishers:
 
     # When a host is lost, or its snapshot ends.
 
-    def mark_stale(self, source: Source, status: int) -> None:
+    def mark_stale(self, source: SourceHost, status: int) -> None:
         """Some of the source's changes may have been missed: all its objects are stale."""
         source.token = object()
         if source.objects:
@@ -131,7 +131,7 @@ class RealPublishers:
             for key, claim in self.tombstones.latest_of(source.incarnation, _MAX_PASSED_ON):
                 self._stream.add_object(kinds.STATUS, key, claim)
 
-    def handle_snapshot_end(self, source: Source, request: SnapshotRequest) -> None:
+    def handle_snapshot_end(self, source: SourceHost, request: SnapshotRequest) -> None:
         if source.objects and request.patterns:
             self._ended.append((source, source.token, request))
 
@@ -145,14 +145,14 @@ class RealPublishers:
             elif token is source.token:
                 self._ended.append((source, token, request))
 
-    def handle_restored(self, source: Source, session: int) -> None:
+    def handle_restored(self, source: SourceHost, session: int) -> None:
         source.restored.add(session)
         if source.objects:
             self.jobs.add(self._delete_all_absent(source, source.token, None))
 
     # What watches need.
 
-    def seed(self, key: bytes, claim: Claim, source: Source, next_request: int) -> bool:
+    def seed(self, key: bytes, claim: Claim, source: SourceHost, next_request: int) -> bool:
         """Add an object that a watch remembers. Returns whether a snapshot is needed to learn its
         state."""
         tombstone = self.tombstones.get(key)
@@ -186,7 +186,7 @@ class RealPublishers:
     def purge(self, pattern: bytes) -> None:
         self.jobs.add(self._purge_all(pattern))
 
-    def expire_objects_of(self, source: Source) -> None:
+    def expire_objects_of(self, source: SourceHost) -> None:
         if not self.jobs.queue:  # It is called again for as long as any are left.
             self.jobs.add(self._drop_all(source))
 
@@ -225,14 +225,14 @@ class RealPublishers:
             if count % SLICE_ITEMS == 0:
                 yield
 
-    def _drop_all(self, source: Source) -> Iterator[None]:
+    def _drop_all(self, source: SourceHost) -> Iterator[None]:
         for entries in slices(list(source.objects.values())):
             for entry in entries:
                 if self._belongs(entry, source) and source.state is not HostState.UP:
                     self._drop(entry, kinds.EXPIRED)
             yield
 
-    def _is_routed_for(self, source: Source, key: bytes, request_number: int) -> bool:
+    def _is_routed_for(self, source: SourceHost, key: bytes, request_number: int) -> bool:
         """Whether a far object's changes are routed here. Only a snapshot that was requested for a
         watch which is still open shows that."""
         if source.route is None:
@@ -242,7 +242,7 @@ class RealPublishers:
         )
         return is_watched and source.route.imports.has_key(key)  # It may have had a wider route.
 
-    def _follow(self, entry: RealPublisher, source: Source, claim: Claim) -> None:
+    def _follow(self, entry: RealPublisher, source: SourceHost, claim: Claim) -> None:
         if entry.source is not source:
             self._note_displaced(entry)
             del entry.source.objects[entry.key]
@@ -256,7 +256,7 @@ class RealPublishers:
             self._outranked.note(entry.key, entry.source)
 
     def _is_outranked(
-        self, source: Source, key: bytes, entry: RealPublisher | None, claim: Claim
+        self, source: SourceHost, key: bytes, entry: RealPublisher | None, claim: Claim
     ) -> bool:
         self._outranked.forget(key, source.host)
         known = entry.claim if entry else self.tombstones.get(key)
@@ -269,7 +269,7 @@ class RealPublishers:
             if entry is None or entry.following is not entry.source.token:
                 self._outranked.warn(key, known)
         elif entry is None and outranks(known, claim):
-            self._stream.add_object(kinds.RIVAL, key, known)
+            self._stream.add_object(kinds.HIGHER_CLAIM, key, known)
         return True
 
     def _would_undo(self, key: bytes, entry: RealPublisher | None, claim: Claim) -> bool:
@@ -279,11 +279,11 @@ class RealPublishers:
         if not (known and known[:2] < claim[:2] and diverges(claim, known)):
             return False
         self._unmerged.keep(key, known, entry.attributes if entry else None, claim)
-        if entry and not history.includes(known.history, claim.history):
+        if entry and not version_vectors.includes(known.history, claim.history):
             entry.turn_stale(kinds.CONFLICT)
         return True
 
-    def _mark_all_stale(self, source: Source, status: int) -> Iterator[None]:
+    def _mark_all_stale(self, source: SourceHost, status: int) -> Iterator[None]:
         for entries in slices(list(source.objects.values())):
             for entry in entries:
                 if self._belongs(entry, source) and entry.following is not source.token:
@@ -294,7 +294,7 @@ class RealPublishers:
             yield
 
     def _delete_all_absent(
-        self, source: Source, token: object, request: SnapshotRequest | None
+        self, source: SourceHost, token: object, request: SnapshotRequest | None
     ) -> Iterator[None]:
         """An absent object counts as deleted only if its host would know of it: the daemon is the
         incarnation that last had it, or the owner's session has restored all its objects to the new
@@ -324,7 +324,7 @@ class RealPublishers:
                         self.lost.emit(entry)
             yield
 
-    def _belongs(self, entry: RealPublisher, source: Source) -> bool:
+    def _belongs(self, entry: RealPublisher, source: SourceHost) -> bool:
         """The object may have been dropped, or taken over, since a job listed it."""
         return source.objects.get(entry.key) is entry
 
@@ -341,7 +341,7 @@ class RealPublishers:
             if not entry.watches and not self.watches.match(key):
                 self._remove(entry)
 
-    def _insert(self, key: bytes, claim: Claim, source: Source) -> RealPublisher:
+    def _insert(self, key: bytes, claim: Claim, source: SourceHost) -> RealPublisher:
         entry = self.table[key] = source.objects[key] = RealPublisher(key, claim, source)
         return entry
 

@@ -7,17 +7,17 @@ from odsbus._protocol import kinds
 from odsbus._protocol.channel_specs import Spec, max_age_s
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.clients.channel import Backlogs, Channel
+from odsbus.daemons.host.callbacks import Callbacks
+from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import MissingHosts, Route, Source
+from odsbus.daemons.host.hosts.source import MissingHosts, Route, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 
 
 class Registration:
@@ -35,7 +35,7 @@ class Registration:
     ) -> None:
         self.subscriptions = subscriptions
         self.servants = Subscriptions()  # Those that take calls now.
-        self.watches: dict[Channel, WatchFeed] = {}
+        self.watches: dict[ClientChannel, WatchFeed] = {}
         # A watch is `visiting` while its initial state is written, or stalled while its client has
         # no room. It is then unsettled until it gets Synced, and settled after that.
         self.visiting: OrderedDict[WatchFeed, None] = OrderedDict()
@@ -46,8 +46,8 @@ class Registration:
         self._missing = MissingHosts([], set())  # As the settled watches know it.
         self.merging: dict[WatchFeed, None] = {}
         self.report_slow = backlogs.report_slow
-        self.opened = Signal[Channel]()
-        self.closed = Signal[Channel]()
+        self.opened = Callbacks[ClientChannel]()
+        self.closed = Callbacks[ClientChannel]()
         self._publishers = publishers
         self._requests = requests
         self._backlogs = backlogs
@@ -64,9 +64,9 @@ class Registration:
         (route.subscriptions if route else self.subscriptions).report_gap(reason)
         self.servants.report_gap(reason)
 
-    def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> Channel:
+    def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> ClientChannel:
         age_s = max_age_s(spec, self._settings.lease_s)
-        channel = Channel(number, connection, spec, age_s, self._backlogs)
+        channel = ClientChannel(number, connection, spec, age_s, self._backlogs)
         connection.channels[number] = channel
         if spec["kind"] == "subscribe":
             self.subscriptions.add(channel)
@@ -75,7 +75,7 @@ class Registration:
         self.opened.emit(channel)
         return channel
 
-    def _open_watch(self, channel: Channel, seeded: bool) -> None:
+    def _open_watch(self, channel: ClientChannel, seeded: bool) -> None:
         watch = self.watches[channel] = WatchFeed(channel, self.merging, self._publishers.table)
         # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
         others = self._publishers.watches.match(watch.pattern)
@@ -91,7 +91,9 @@ class Registration:
         if not seeded:
             self._start(watch)
 
-    def seed(self, watch: WatchFeed, known: list[tuple[bytes, Claim, Source]], last: bool) -> None:
+    def seed(
+        self, watch: WatchFeed, known: list[tuple[bytes, Claim, SourceHost]], last: bool
+    ) -> None:
         requests, unknown = self._requests, False
         for key, claim, source in known:
             if covers(watch.pattern, key):
@@ -103,7 +105,7 @@ class Registration:
                 watch.request_number = requests.request_all(watch.pattern, self._clock.now)
             self._start(watch)
 
-    def close(self, channel: Channel) -> None:
+    def close(self, channel: ClientChannel) -> None:
         del channel.connection.channels[channel.number]
         channel.close()
         self.closed.emit(channel)
@@ -133,7 +135,7 @@ class Registration:
             if watch.unvisited is not None and not watch.unvisited:
                 self._owe_synced(watch)
 
-    def handle_credit(self, channel: Channel) -> None:
+    def handle_credit(self, channel: ClientChannel) -> None:
         watch = self.watches.get(channel)
         if watch and watch.is_paced:
             watch.adapt_pacing(self._clock.now, self._settings.lease_s)

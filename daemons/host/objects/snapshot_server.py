@@ -13,7 +13,7 @@ from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, Snap
 from odsbus._protocol.records import Batch
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import literal_prefix
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.stream import add_object
@@ -30,7 +30,7 @@ _GATHER_S = 0.3
 
 def _snapshot_start() -> bytes:
     batch = Batch(BATCH_PREFIX)
-    batch.wrap(kinds.PART, b"", b"")
+    batch.wrap(kinds.SNAPSHOT_PART, b"", b"")
     return batch.take()
 
 
@@ -142,7 +142,7 @@ class SnapshotServer:
             keys = patterns
         else:
             keys = [*owners.table, *(owners.tombstones.keys() if with_tombstones else ())]
-        batch.add(kinds.BEGIN, b"", SnapshotBegin(requests).as_dict())
+        batch.add(kinds.SNAPSHOT_BEGIN, b"", SnapshotBegin(requests).as_dict())
         for index, some in enumerate(slices(keys)):
             if index:
                 yield
@@ -159,10 +159,10 @@ class SnapshotServer:
                 if batch.size >= _SLICE_BYTES:
                     yield
         yield from self._add_kept(batch, wanted, with_tombstones)
-        batch.add(kinds.END, b"", SnapshotEnd(requests, list(owners.restored)).as_dict())
+        batch.add(kinds.SNAPSHOT_END, b"", SnapshotEnd(requests, list(owners.restored)).as_dict())
 
 
-def query_of(source: Source, request: SnapshotRequestMessage) -> SnapshotQuery:
+def query_of(source: SourceHost, request: SnapshotRequestMessage) -> SnapshotQuery:
     """A relay requests in the name of its route, and always needs the tombstones too."""
     patterns = [checked_pattern(pattern) for pattern in request.patterns]
     requester, is_relayed = request.route or source.incarnation, bool(request.route)

@@ -12,7 +12,7 @@ from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, Snap
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, Source
+from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
@@ -69,9 +69,9 @@ class Snapshots:
                 0,
                 self._may_show_deleted(request),
             )
-            self._stream.add_message(kinds.ASK, message)
+            self._stream.add_message(kinds.SNAPSHOT_REQUEST, message)
 
-    def handle_request(self, source: Source, message: SnapshotRequestMessage) -> None:
+    def handle_request(self, source: SourceHost, message: SnapshotRequestMessage) -> None:
         roster = self._roster
         if message.of not in (0, roster.own.incarnation):
             return
@@ -81,12 +81,12 @@ class Snapshots:
                 roster.expected.send_list_soon()
             self.server.request(query, roster.spacing_s, self._clock.now)
 
-    def handle_begin(self, source: Source, marker: SnapshotBegin) -> None:
+    def handle_begin(self, source: SourceHost, marker: SnapshotBegin) -> None:
         for request in self._served(source, marker):
             source.begun = max(source.begun, request.number)
             request.begun.add(source.host)
 
-    def handle_end(self, source: Source, marker: SnapshotEnd) -> None:
+    def handle_end(self, source: SourceHost, marker: SnapshotEnd) -> None:
         for request in self._served(source, marker):
             if source.host in request.begun and request.number in source.pending:
                 del source.pending[request.number]
@@ -110,8 +110,8 @@ class Snapshots:
         is_served = self._roster.are_served(watch.request_number, self._clock.now)
         return watch.last_synced is not None and is_served and not self._publishers.jobs.queue
 
-    def _served(self, source: Source, marker: SnapshotBegin) -> list[SnapshotRequest]:
-        """Those of this host's open requests that a snapshot's BEGIN or END names."""
+    def _served(self, source: SourceHost, marker: SnapshotBegin) -> list[SnapshotRequest]:
+        """This host's open requests that a SNAPSHOT_BEGIN or SNAPSHOT_END names."""
         if source.state is not HostState.UP:
             return []
         own = self._roster.own.incarnation

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.jobs import SLICE_ITEMS
@@ -44,12 +44,14 @@ def lacks_writes(winner: Claim, loser: Claim) -> bool:
     both_deleted = winner.status >= kinds.DELETED and loser.status >= kinds.DELETED
     if both_deleted or not (winner.history and loser.history):
         return False
-    return not history.includes(winner.history, loser.history)
+    return not version_vectors.includes(winner.history, loser.history)
 
 
 def diverges(winner: Claim, loser: Claim) -> bool:
     """Like `lacks_writes`, but false if `winner` is a new object that only has the same tag."""
-    return lacks_writes(winner, loser) and history.are_related(winner.history, loser.history)
+    return lacks_writes(winner, loser) and version_vectors.are_related(
+        winner.history, loser.history
+    )
 
 
 class UnmergedVersions:
@@ -76,7 +78,7 @@ class UnmergedVersions:
     ) -> _Version:
         now, versions = self._clock.now, self.by_key.setdefault(key, [])
         for known in versions:
-            if history.includes(known.claim.history, loser.history):
+            if version_vectors.includes(known.claim.history, loser.history):
                 if winner[:2] > known.claim[:2]:
                     known.claim = known.claim._replace(epoch=winner.epoch, host=winner.host)
                 return known
@@ -86,7 +88,9 @@ class UnmergedVersions:
         send_at = now + self._settings.lease_s * self._rng.uniform(0.002, 0.02)
         version = _Version(claim, attributes and dict(attributes), now, send_at)
         versions[:] = [
-            one for one in versions if not history.includes(claim.history, one.claim.history)
+            one
+            for one in versions
+            if not version_vectors.includes(claim.history, one.claim.history)
         ]
         versions.append(version)
         self.due_at = min(self.due_at, send_at)
@@ -120,10 +124,10 @@ class UnmergedVersions:
         if is_wanted or key in self.by_key:
             attributes = None if claim.status >= kinds.DELETED else record.attributes()
             version = self.keep(key, claim, attributes, claim)
-            if history.includes(claim.history, version.claim.history):
+            if version_vectors.includes(claim.history, version.claim.history):
                 self._put_off(version)
 
-    def show_all(self, channel: Channel, pattern: bytes) -> None:
+    def show_all(self, channel: ClientChannel, pattern: bytes) -> None:
         for key, versions in self.by_key.items():
             for one in versions if covers(pattern, key) else ():
                 add_object(channel, kinds.UNMERGED, key, one.claim, one.attributes)

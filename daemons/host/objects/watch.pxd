@@ -1,11 +1,11 @@
 cimport cython
 from odsbus._protocol.records cimport Cursor
-from odsbus.daemons.host.clients.channel cimport Channel
+from odsbus.daemons.host.clients.channel cimport ClientChannel
 
 @cython.final
 cdef class WatchFeed:
     cdef dict __dict__
-    cdef readonly Channel channel
+    cdef readonly ClientChannel channel
     cdef readonly bint plain
     cdef frozenset _names
     cdef double _interval_s

@@ -11,7 +11,7 @@ from odsbus._protocol.channel_specs import watched_keys
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor, context
 from odsbus._protocol.subjects import covers, literal_prefix, modify_prefix
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import StandbyRole
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.stream import add_object
@@ -41,7 +41,7 @@ class WatchFeed:
 
     def __init__(
         self,
-        channel: Channel,
+        channel: ClientChannel,
         merging: dict["WatchFeed", None],
         table: Mapping[bytes, WatchedObject],
     ) -> None:
@@ -142,9 +142,9 @@ class WatchFeed:
         wanted = self._wanted(attributes)
         if not wanted:
             return
-        if record.contexts_size and (question := record.context(kinds.QUESTION_CONTEXT)):
+        if record.contexts_size and (request := record.context(kinds.REQUEST_CONTEXT)):
             self._release(key)  # A confirmed change is never merged, or kept waiting.
-            self._write_change(key, wanted, context(kinds.QUESTION_CONTEXT, question))
+            self._write_change(key, wanted, context(kinds.REQUEST_CONTEXT, request))
         elif self._interval_s:
             self._merged.setdefault(key, {}).update(wanted)
             self._merging[self] = None

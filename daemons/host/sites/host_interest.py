@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.sites import InterestChange
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.source import Route
 from odsbus.daemons.host.objects.registration import Registration
@@ -27,13 +27,15 @@ class HostInterest:
         self._registration = registration
         self.routes: dict[str, Route] = {}  # By site: those that this host follows.
         self._counter = InterestCounter(linger_s=0)
-        self._patterns: dict[Channel, bytes] = {}
-        self._unopened: set[Channel] = set()  # Not yet confirmed to their clients, so owed no gap.
-        self._opening: dict[Channel, tuple[Callable[[], None], float]] = {}
+        self._patterns: dict[ClientChannel, bytes] = {}
+        self._unopened: set[ClientChannel] = (
+            set()
+        )  # Not yet confirmed to their clients, so owed no gap.
+        self._opening: dict[ClientChannel, tuple[Callable[[], None], float]] = {}
         self._is_awaited = False
         self._repeat_at = 0.0
 
-    def then(self, channel: Channel, done: Callable[[], None]) -> None:
+    def then(self, channel: ClientChannel, done: Callable[[], None]) -> None:
         """Call `done` once other sites send what the channel subscribes to, or after a lease."""
         if self._must_wait(channel):
             self._opening[channel] = (done, self._clock.now + self._settings.lease_s)
@@ -80,9 +82,9 @@ class HostInterest:
         if not keep_timer:
             self._repeat_at = self._clock.now + self._settings.lease_s / 3
         change = InterestChange(self.number, is_all, written(added), written(removed))
-        self._stream.add_message(kinds.WANTS, change)
+        self._stream.add_message(kinds.INTEREST, change)
 
-    def handle_opened(self, channel: Channel) -> None:
+    def handle_opened(self, channel: ClientChannel) -> None:
         if watch := self._registration.watches.get(channel):
             pattern = OBJECTS + watch.pattern
         elif channel.spec["kind"] == "subscribe" and not channel.spec["pattern"].startswith("_"):
@@ -96,7 +98,7 @@ class HostInterest:
             self._enqueue(route, channel)
             self._clock.wake()
 
-    def handle_closed(self, channel: Channel) -> None:
+    def handle_closed(self, channel: ClientChannel) -> None:
         if pattern := self._patterns.pop(channel, None):
             self._counter.remove(pattern)
             self._unopened.discard(channel)
@@ -105,10 +107,10 @@ class HostInterest:
                 if channel in route.subscriptions.channels:
                     route.subscriptions.remove(channel)
 
-    def _enqueue(self, route: Route, channel: Channel) -> None:
+    def _enqueue(self, route: Route, channel: ClientChannel) -> None:
         pattern = self._patterns.get(channel, b"")
         if pattern.startswith(MESSAGES) and route.imports.meets_subjects(pattern[1:]):
             route.waiting[channel], self._is_awaited = self.number + 1, True
 
-    def _must_wait(self, channel: Channel) -> bool:
+    def _must_wait(self, channel: ClientChannel) -> bool:
         return any(channel in one.waiting and not one.is_late for one in self.routes.values())

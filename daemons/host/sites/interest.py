@@ -15,7 +15,7 @@ _EVERYTHING = {MESSAGES + b">", OBJECTS + b">"}
 def read_interest(texts: list[str]) -> list[bytes]:
     patterns = [one[:1].encode() + checked_pattern(one[1:]) for one in texts]
     if any(pattern[:1] not in (MESSAGES, OBJECTS) for pattern in patterns):
-        raise DecodeError("a want is of an unknown kind")
+        raise DecodeError("a pattern of interest is of an unknown kind")
     return patterns
 
 
@@ -89,7 +89,7 @@ class Interest:
             self._patterns.add(pattern)
             self._tries[pattern[:1]].add(pattern[1:], True)
         if len(self._patterns) > 2 * MAX_INTEREST_PATTERNS:
-            raise DecodeError("it wants too many patterns")
+            raise DecodeError("its interest has too many patterns")
 
     def subscribes(self, subject: bytes) -> bool:
         return bool(self._tries[MESSAGES].match(subject))

@@ -17,14 +17,14 @@ from odsbus._protocol.messages.sites import (
 )
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import HostState, Route, Source
+from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.signals import Signal
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.host_interest import HostInterest
 from odsbus.transports.pgm.control import Identity
@@ -62,32 +62,32 @@ class Routes:
         self._roster = roster
         self._advisories = advisories
         self.by_site = interest.routes
-        self.relayed = Signal[Source, bytes]()  # A batch of that far host's stream has come.
+        self.relayed = Callbacks[SourceHost, bytes]()  # A batch of that far host's stream has come.
         self._interest = interest
         self._by_id: dict[int, Route] = {}
         self._ignored_until: dict[int, float] = {}  # Routes that are not followed again until then.
         self._registration = registration
 
-    def deliver(self, relay: Source, record: Cursor) -> None:
+    def deliver(self, relay: SourceHost, record: Cursor) -> None:
         if relay.state is not HostState.UP or relay.route:
             return
         if record.kind == kinds.RELAYED:
             self._handle_relayed(relay, record)
         elif record.kind == kinds.ROUTE:
             self._handle_route(relay, RouteAnnouncement.read(record.value()))
-        elif record.kind in (kinds.FAR, kinds.FAR_AGES, kinds.WANTED):
+        elif record.kind in (kinds.FAR_HOST, kinds.FAR_AGES, kinds.INTEREST_APPLIED):
             news = record.value()
             route = self._by_id.get(RouteMessage.read(news).route)
             if route is None or route.relay is not relay:
                 return
-            if record.kind == kinds.FAR:
+            if record.kind == kinds.FAR_HOST:
                 self._handle_far_host(route, formats.checked_far_host(FarHost.read(news)))
             elif record.kind == kinds.FAR_AGES:
                 self._handle_ages(route, FarAges.read(news))
             else:
                 self._handle_interest_applied(route, InterestApplied.read(news).numbers)
 
-    def handle_break(self, relay: Source, after_break: bool) -> None:
+    def handle_break(self, relay: SourceHost, after_break: bool) -> None:
         now, pause_s = self._clock.now, self._settings.lease_s / 3
         for route in [one for one in self.by_site.values() if one.relay is relay]:
             # Following a route takes a burst of packets, which may be what keeps being lost.
@@ -98,7 +98,7 @@ class Routes:
                 self._ignored_until[route.id] = now + pause_s
             self._end(route, f"this host lost track of its router on {relay.name}")
 
-    def _handle_relayed(self, relay: Source, record: Cursor) -> None:
+    def _handle_relayed(self, relay: SourceHost, record: Cursor) -> None:
         origin = formats.read_origin(record)
         route = self._by_id.get(origin.route)
         far = route.hosts.get(origin.host) if route and route.relay is relay else None
@@ -117,7 +117,7 @@ class Routes:
         else:
             self._engine.counters.dropped_duplicate += 1
 
-    def _handle_route(self, relay: Source, news: RouteAnnouncement) -> None:
+    def _handle_route(self, relay: SourceHost, news: RouteAnnouncement) -> None:
         number, site = news.route, checked_name(news.site)
         epoch, ended = news.epoch, news.ended
         self._engine.see_epoch(epoch)
@@ -237,7 +237,7 @@ class Routes:
                 self._end(route, f"its router on {route.relay.name} does not hear this host")
                 return
 
-    def _source_of(self, route: Route, far: FarHost) -> Source | None:
+    def _source_of(self, route: Route, far: FarHost) -> SourceHost | None:
         """None if that host is heard by some other way, or that incarnation of it has ended."""
         source = self._roster.source_for(far.host, self._clock.now)
         if source.route is not route:

@@ -11,17 +11,17 @@ owner's host has restarted, only they still have the objects.
 from dataclasses import dataclass
 from functools import partial
 
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.hosts import MAX_GROUPS
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection, StandbyRole
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MEMBER, Directory, Offer
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.snapshots import Snapshots
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.objects.watch import WatchFeed
@@ -54,7 +54,7 @@ class _Member:
     term: int = 0
     # Until enough hosts have heard of its term, a tie goes to the host that was active before.
     term_began_at: float | None = None
-    predecessor: Source | None = None
+    predecessor: SourceHost | None = None
     seen_active: tuple[int, int] = (0, 0)  # The host and incarnation of the last active member.
     check: TakeoverCheck | None = None
     is_doubted: bool = False  # It has missed changes of its predecessor, and has not been told.
@@ -89,7 +89,7 @@ class StandbyGroups:
         self._unmerged = unmerged
         self._snapshots = snapshots
         self._checks = checks
-        self._members: dict[Channel, _Member] = {}
+        self._members: dict[ClientChannel, _Member] = {}
 
     def open(self, watch: WatchFeed, is_returning: bool) -> None:
         assert watch.role
@@ -98,7 +98,7 @@ class StandbyGroups:
         self._publish_groups(watch.channel.spec["domain"])
         self._clock.wake()
 
-    def close(self, channel: Channel) -> Offer | None:
+    def close(self, channel: ClientChannel) -> Offer | None:
         """Returns the member's offer, to be withdrawn once its last changes are on the bus."""
         member = self._members.pop(channel, None)
         if member is None:
@@ -273,7 +273,7 @@ class StandbyGroups:
         member.role.active_until = self._client_until(member)
         watch.release_merged(self._clock.now)
         self._unmerged.show_all(watch.channel, watch.pattern)
-        term = contexts.term_context(member.term, member.role.active_until)
+        term = record_contexts.term_context(member.term, member.role.active_until)
         watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)
         member.is_doubted, member.role.is_successor = False, member.predecessor is not None
         member.renew_at = self._clock.now + (self._settings.lease_s / 3 if offer.active else 0)

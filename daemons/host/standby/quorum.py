@@ -15,7 +15,7 @@ from functools import partial
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.pgm.engine import Engine
 
@@ -37,7 +37,7 @@ class Quorum:
         self._engine = engine
         self._roster = roster
         self.listening_since = clock.now  # Silence proves nothing if this host was itself deaf.
-        self._hosts: list[Source] = []
+        self._hosts: list[SourceHost] = []
         self._poll_at = 0.0
 
     def refresh(self) -> None:
@@ -53,11 +53,11 @@ class Quorum:
                 heard_at = peer.lease.current_at if peer.echoes is None else -_NEVER
                 host.echoed_at = max(host.echoed_at, echoes.get(self._roster.own.host, heard_at))
 
-    def last_active(self, group: str) -> Source | None:
+    def last_active(self, group: str) -> SourceHost | None:
         known = [one for one in self._hosts if group in one.facts.terms]
         return max(known, key=lambda one: (one.facts.terms[group], one.host), default=None)
 
-    def heard_at(self, group: str, tie_breaker: Source | None) -> float:
+    def heard_at(self, group: str, tie_breaker: SourceHost | None) -> float:
         """The latest time at which enough hosts are known to have heard this one."""
         own = self._roster.own
         members = self.other_members(group)
@@ -69,7 +69,7 @@ class Quorum:
         self._poll(self._hosts if is_urgent else members, self._lease_s * _POLL_AFTER)
         return min(own.echoed_at, max(by_members, by_majority))
 
-    def unheard_members(self, group: str) -> list[Source]:
+    def unheard_members(self, group: str) -> list[SourceHost]:
         return [
             one for one in self.other_members(group) if not self._roster.is_heard(one, TAKEOVER)
         ]
@@ -109,11 +109,11 @@ class Quorum:
     def _lease_s(self) -> float:
         return self._settings.lease_s
 
-    def other_members(self, group: str) -> list[Source]:
+    def other_members(self, group: str) -> list[SourceHost]:
         own = self._roster.own
         return [one for one in self._hosts if group in one.facts.groups and one is not own]
 
-    def _majority_at(self, times: dict[Source, float], tie_breaker: Source | None) -> float:
+    def _majority_at(self, times: dict[SourceHost, float], tie_breaker: SourceHost | None) -> float:
         # A host that the other side may not know of counts against this one, but never for it.
         own, heard = self._roster.own, partial(self._roster.is_heard, share=TAKEOVER)
         times = {
@@ -126,7 +126,7 @@ class Quorum:
             return latest_first[half]
         return max(latest_first[half], min(latest_first[half - 1], times[tie_breaker]))
 
-    def _has_lost(self, witness: Source, away: list[Source], silence_s: float) -> bool:
+    def _has_lost(self, witness: SourceHost, away: list[SourceHost], silence_s: float) -> bool:
         peer = self._engine.members.peers.get(witness.incarnation)
         if peer is None or witness in away:
             return False
@@ -135,7 +135,7 @@ class Quorum:
             peer.sent_at - echoes.get(one.host, peer.started_at) >= silence_s for one in away
         )
 
-    def _poll(self, hosts: list[Source], older_than_s: float) -> None:
+    def _poll(self, hosts: list[SourceHost], older_than_s: float) -> None:
         """Ask for a heartbeat now, so that a few lost ones do not end a term."""
         incarnations = [
             one.incarnation

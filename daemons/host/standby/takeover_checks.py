@@ -14,7 +14,7 @@ from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.settings import Settings
@@ -34,12 +34,12 @@ class TakeoverCheck:
     """One member's query to the other hosts, and their replies so far."""
 
     query: TakeoverQuery
-    awaited: list[Source]
+    awaited: list[SourceHost]
     give_up_at: float
     repeat_at: float = 0.0
     # The best reply so far: how many packets that host is ahead, and whether it has all objects.
     best: tuple[int, bool] = (0, False)
-    best_source: Source | None = None
+    best_source: SourceHost | None = None
     has_missed_changes: bool = False
 
 
@@ -65,7 +65,7 @@ class TakeoverChecks:
         self._count = 0
         self._served = (0, 0)  # The requester and id for which copies were last sent.
 
-    def begin(self, predecessor: Source, incarnation: int, pattern: bytes) -> TakeoverCheck:
+    def begin(self, predecessor: SourceHost, incarnation: int, pattern: bytes) -> TakeoverCheck:
         """`incarnation` is the one in which `predecessor` was last seen active, or 0."""
         now, own, self._count = self._clock.now, self._roster.own, self._count + 1
         upto, has_gaps = _position(predecessor, incarnation or predecessor.incarnation)
@@ -91,11 +91,11 @@ class TakeoverChecks:
             check.repeat_at, check.give_up_at = now, now + self._lease_s * _PATIENCE
         if now >= check.repeat_at:
             check.repeat_at = now + self._lease_s * _REPEAT
-            self._stream.add_message(kinds.TAKEOVER, check.query)
+            self._stream.add_message(kinds.TAKEOVER_QUERY, check.query)
         self._clock.wake(check.repeat_at)
         return False
 
-    def handle_takeover(self, requester: Source, query: TakeoverQuery) -> None:
+    def handle_takeover(self, requester: SourceHost, query: TakeoverQuery) -> None:
         own, number, chosen = self._roster.own, query.id, query.copies_from
         if requester is own or not requester.is_near or chosen not in (0, own.host):
             return
@@ -112,9 +112,9 @@ class TakeoverChecks:
                 self._served = (requester.incarnation, number)
                 self._send_copies(source, pattern)
         reply = TakeoverReply(requester.incarnation, number, ahead, is_whole, bool(chosen))
-        self._stream.add_message(kinds.WITNESSED, reply)
+        self._stream.add_message(kinds.TAKEOVER_REPLY, reply)
 
-    def handle_witnessed(self, source: Source, reply: TakeoverReply) -> None:
+    def handle_witnessed(self, source: SourceHost, reply: TakeoverReply) -> None:
         check = self._open.get(reply.id)
         is_ours = reply.incarnation == self._roster.own.incarnation
         if not (check and is_ours and source in check.awaited):
@@ -129,10 +129,10 @@ class TakeoverChecks:
         check.awaited.remove(source)
         self._clock.wake()
 
-    def _may_reply(self, source: Source) -> bool:
+    def _may_reply(self, source: SourceHost) -> bool:
         return self._roster.is_heard(source, _PATIENCE)
 
-    def _has_all(self, source: Source, pattern: bytes) -> bool:
+    def _has_all(self, source: SourceHost, pattern: bytes) -> bool:
         """Whether this host watches all those objects, and each was live when `source` was lost."""
         if source.state is not HostState.UP or source.resynced_by in source.pending:
             return False
@@ -143,7 +143,7 @@ class TakeoverChecks:
             if covers(pattern, key)
         )
 
-    def _send_copies(self, source: Source, pattern: bytes) -> None:
+    def _send_copies(self, source: SourceHost, pattern: bytes) -> None:
         for key, entry in source.objects.items():
             if covers(pattern, key) and entry.claim.history and entry.attributes is not None:
                 self._unmerged.send_now(key, entry.claim, entry.attributes)
@@ -152,7 +152,7 @@ class TakeoverChecks:
                 self._unmerged.send_now(key, claim, None)
 
 
-def _position(source: Source, incarnation: int) -> tuple[int, bool]:
+def _position(source: SourceHost, incarnation: int) -> tuple[int, bool]:
     """How far that incarnation's stream was delivered here, and whether something was missed."""
     if incarnation == source.incarnation:
         upto = source.delivered_upto

@@ -22,7 +22,7 @@ _GAUGES = {
 }
 _CLIENT_GAUGES = {
     "backlog_bytes": "Events that the client has not yet read.",
-    "slow": "Connections that read too slowly to hold the pace.",
+    "slow": "Connections that read too slowly for back-pressure.",
     "silent": "Connections that have been silent for a lease.",
     "objects": "Objects that the client owns.",
 }
@@ -96,7 +96,7 @@ def _hosts(status: _Fields) -> Iterator[Metric]:
     yield _family("peer_up", "Whether that host is up, as seen from here.", "peer", up)
     near = [host for host in hosts if not host["site"]]
     in_pace = {host["name"]: host["in_pace"] for host in near}
-    yield _family("peer_in_pace", "Whether it holds this host's pace.", "peer", in_pace.items())
+    yield _family("peer_in_pace", "Whether this host waits for it.", "peer", in_pace.items())
     missed = [(host["name"], host["packets_missed"]) for host in near]
     yield _family("peer_packets_missed_total", "Its packets that needed repair.", "peer", missed)
 

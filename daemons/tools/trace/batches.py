@@ -14,13 +14,30 @@ from odsbus.transports.pgm.receive_window import MAX_PAYLOAD_BYTES
 
 _MAX_WAITING_BYTES = 64 * 1024 * 1024  # Past it the oldest batch that lacks a fragment is given up.
 _OVERHEAD_BYTES = 400
+# Scripts read these words, so some differ from the kind's name. docs/wire.md lists those.
 _KINDS = {
     getattr(kinds, name): name.lower()
     for name in """
-    MESSAGE SET UPDATE CREATE DELETE ONEWAY CALL REPLY CERTIFIED STATE STATUS RIVAL ASK BEGIN END
-    RESTORED LOSS PACKED PURGE OFFERS WHO KEEP KEPT OWED FETCH ACKED SETTLED SURVEY REPORT
-    PART RELAYED ROUTE FAR WANTS WANTED REMEMBERED FAR_AGES HOSTS UNMERGED TAKEOVER WITNESSED
+    MESSAGE SET UPDATE CREATE DELETE ONEWAY CALL REPLY CERTIFIED STATE STATUS RESTORED LOSS PACKED
+    PURGE OFFERS FETCH ACKED SURVEY REPORT RELAYED ROUTE FAR_AGES HOSTS UNMERGED
     """.split()  # noqa: SIM905
+} | {
+    kinds.HIGHER_CLAIM: "rival",
+    kinds.SNAPSHOT_REQUEST: "ask",
+    kinds.SNAPSHOT_BEGIN: "begin",
+    kinds.SNAPSHOT_END: "end",
+    kinds.SNAPSHOT_PART: "part",
+    kinds.OFFERS_REQUEST: "who",
+    kinds.BARRIER_REQUEST: "keep",
+    kinds.BARRIER_REPLY: "kept",
+    kinds.LAST_OWED: "owed",
+    kinds.ACKS_STORED: "settled",
+    kinds.FAR_HOST: "far",
+    kinds.INTEREST: "wants",
+    kinds.INTEREST_APPLIED: "wanted",
+    kinds.LAST_KNOWN: "remembered",
+    kinds.TAKEOVER_QUERY: "takeover",
+    kinds.TAKEOVER_REPLY: "witnessed",
 }
 _MAX_DEPTH = 3
 
@@ -86,7 +103,7 @@ def _records(records: bytes, within: list[str]) -> Iterator[dict[str, Any]]:
         elif record.kind == kinds.PACKED:
             yield shown
             yield from _records(_inflated(record.value()), [*within, kind])
-        elif record.kind in (kinds.REPORT, kinds.PART) or record.kind not in _KINDS:
+        elif record.kind in (kinds.REPORT, kinds.SNAPSHOT_PART) or record.kind not in _KINDS:
             yield shown | {"bytes": record.data_size}
         else:
             yield shown | _contexts(record) | {"value": record.value()}

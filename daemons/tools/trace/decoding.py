@@ -82,7 +82,7 @@ class Decoder:
                 self._add_records(packet, data, shown)
         elif packet.type != packets.SPMR:
             nak = control.read_nak(packet)
-            sender = nak.asker if packet.type == packets.NAK else nak.incarnation
+            sender = nak.requester if packet.type == packets.NAK else nak.incarnation
             shown |= {"host": self._names.get(sender), "of": self._name(nak.incarnation)}
             shown["numbers"] = nak.numbers
 

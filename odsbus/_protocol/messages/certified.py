@@ -32,7 +32,7 @@ class EnvelopeHeader(WireMessage):
 
 
 class LastOwed(WireMessage):
-    """OWED: for each holder, the last sequence number that the ledger owes it."""
+    """LAST_OWED: for each holder, the last sequence number that the ledger owes it."""
 
     ledger: Unsigned
     holders: list[Int]
@@ -58,6 +58,6 @@ class AckedRanges(WireMessage):
 
 
 class AckList(WireMessage):
-    """ACKED: listeners have acknowledged these. SETTLED: the ledger has stored that."""
+    """ACKED: listeners have acknowledged these. ACKS_STORED: the ledger has stored that."""
 
     acks: list[AckedRanges]

@@ -50,7 +50,7 @@ class OfferList(WireMessage):
 
 
 class BarrierRequest(WireMessage):
-    """KEEP: every host is to store these facts, if there are any, and then reply."""
+    """BARRIER_REQUEST: every host is to store these facts, if there are any, and then reply."""
 
     id: Int
     listeners: list[ListenerRecord]
@@ -58,7 +58,7 @@ class BarrierRequest(WireMessage):
 
 
 class BarrierReply(WireMessage):
-    """KEPT: the sender has stored the facts of that incarnation's request."""
+    """BARRIER_REPLY: the sender has stored the facts of that incarnation's request."""
 
     incarnation: Int = field(name="run")
     id: Int

@@ -10,7 +10,7 @@ MAX_FAR_HOSTS = 1000
 
 
 class FarHost(WireMessage):
-    """A host of another site, as its own site knows it. In a FAR it follows a `RouteMessage`."""
+    """A host of another site, as that site knows it. In a FAR_HOST it follows a `RouteMessage`."""
 
     host: Unsigned
     incarnation: Unsigned = field(name="run")
@@ -57,7 +57,7 @@ class FarAges(RouteMessage):
 
 
 class InterestChange(WireMessage):
-    """WANTS: the changes to a host's interest in other sites or, with `all`, the whole of it."""
+    """INTEREST: the changes to a host's interest in other sites or, with `all`, the whole of it."""
 
     number: Int
     all: bool
@@ -66,6 +66,6 @@ class InterestChange(WireMessage):
 
 
 class InterestApplied(RouteMessage):
-    """WANTED: these changes are in effect. Number 0 means that the host's interest is dropped."""
+    """INTEREST_APPLIED: these changes are in effect. Number 0 drops the host's interest."""
 
     numbers: list[Int]  # A host's incarnation and its `InterestChange.number` in turn.

@@ -6,7 +6,7 @@ from odsbus._protocol.messages.base import Int, WireMessage
 
 
 class SnapshotRequestMessage(WireMessage):
-    """ASK: requests the objects that match `patterns`."""
+    """SNAPSHOT_REQUEST: requests the objects that match `patterns`."""
 
     id: Int
     patterns: list[str]
@@ -18,7 +18,7 @@ class SnapshotRequestMessage(WireMessage):
 
 
 class SnapshotBegin(WireMessage):
-    """BEGIN: a snapshot starts."""
+    """SNAPSHOT_BEGIN: a snapshot starts."""
 
     requests: list[Int] = field(name="asks")  # Those that it serves: incarnation and id in turn.
 
@@ -27,6 +27,6 @@ class SnapshotBegin(WireMessage):
 
 
 class SnapshotEnd(SnapshotBegin):
-    """END: the snapshot is complete."""
+    """SNAPSHOT_END: the snapshot is complete."""
 
     restored: list[Int]  # The sessions that have restored all their objects to this daemon.

@@ -6,7 +6,7 @@ from odsbus._protocol.messages.base import Int, WireMessage
 
 
 class TakeoverQuery(WireMessage):
-    """TAKEOVER: a member is about to take over from `host`. Has anybody more of its stream?"""
+    """TAKEOVER_QUERY: a member is about to take over from `host`. Who has more of its stream?"""
 
     id: Int
     host: Int
@@ -17,7 +17,7 @@ class TakeoverQuery(WireMessage):
 
 
 class TakeoverReply(WireMessage):
-    """WITNESSED: the reply to that incarnation's query."""
+    """TAKEOVER_REPLY: the reply to that incarnation's query."""
 
     incarnation: Int = field(name="run")
     id: Int

@@ -3,7 +3,7 @@
 import dataclasses
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.records import Batch, Cursor
 from tests.codec import giop
 from tests.codec.strategies import CLAIM, HEADERS, Record, batch_of, cursor_on
@@ -16,8 +16,8 @@ _OPERATIONS = ["publish", "set_attributes", "obj_created", *(f"set_{one}" for on
 
 
 def seeds():
-    question = contexts.Question(1, 2, 5.0, contexts.NAMED, ("ils",))
-    method = contexts.text_context(kinds.METHOD_CONTEXT, "method", "tune", 255)
+    request = record_contexts.RequestHeader(1, 2, 5.0, record_contexts.NAMED, ("ils",))
+    method = record_contexts.text_context(kinds.METHOD_CONTEXT, "method", "tune", 255)
     error = {"type": "KeyError", "message": "25C"}
     records = [
         *(Record(kinds.MESSAGE, b"WX.wind", value, HEADERS, b"met") for value in VALUES),
@@ -26,9 +26,9 @@ def seeds():
         Record(kinds.CREATE, b"ODS.FRA.create.LH1", {"route": ["MARUN"]}, CLAIM),
         Record(kinds.DELETE, b"ODS.FRA.modify.LH1.delete", None, CLAIM),
         Record(kinds.ONEWAY, b"ILS", [], method),
-        Record(kinds.CALL, b"ILS", [1, "a"], method + question.context()),
-        Record(kinds.REPLY, b"", 1.5, contexts.answer_context(question, False)),
-        Record(kinds.REPLY, b"", error, contexts.answer_context(question, True)),
+        Record(kinds.CALL, b"ILS", [1, "a"], method + request.context()),
+        Record(kinds.REPLY, b"", 1.5, record_contexts.reply_context(request, False)),
+        Record(kinds.REPLY, b"", error, record_contexts.reply_context(request, True)),
     ]
     messages = [_expand(cursor_on(one), order) for one in records for order in (False, True)]
     return [*map(giop.write_message, messages), *(batch_of([one]) for one in records)]

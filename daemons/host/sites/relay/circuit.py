@@ -30,7 +30,7 @@ from odsbus._protocol.messages.sites import (
 )
 from odsbus._protocol.messages.snapshots import SnapshotRequestMessage
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.hosts.source import HostState, Route, Source
+from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
 from odsbus.daemons.host.objects.snapshot_server import query_of
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
@@ -89,14 +89,14 @@ class Circuit:
 
     # From this site.
 
-    def export(self, source: Source, payload: bytes, end: int) -> None:
+    def export(self, source: SourceHost, payload: bytes, end: int) -> None:
         if self.is_exporting and not self.fault and source.is_near:
             try:
                 self._exporter.take(source, payload, end)
             except ValueError:
                 self.handle_change(source, formats.LOST)
 
-    def handle_change(self, source: Source, host_state: str) -> None:
+    def handle_change(self, source: SourceHost, host_state: str) -> None:
         if not self.is_exporting:
             return
         self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
@@ -106,18 +106,18 @@ class Circuit:
             self._interest.handle_down(source)
         self._announce_soon()
 
-    def _handle_request(self, source: Source, record: Cursor) -> None:
-        """A WHO, or a request for all claims, comes from a host that has started or has lost data.
+    def _handle_request(self, source: SourceHost, record: Cursor) -> None:
+        """A request for all offers or claims comes from a host that has started or lost data.
         That host may not know the route, and would ignore snapshots from it, so announce it."""
         value = record.value()
-        if record.kind == kinds.WANTS:
+        if record.kind == kinds.INTEREST:
             self._interest.handle_interest(source, InterestChange.read(value))
-        elif record.kind == kinds.WHO:
+        elif record.kind == kinds.OFFERS_REQUEST:
             self._announce_soon()
         else:
             self._handle_snapshot_request(source, SnapshotRequestMessage.read(value))
 
-    def _handle_snapshot_request(self, source: Source, request: SnapshotRequestMessage) -> None:
+    def _handle_snapshot_request(self, source: SourceHost, request: SnapshotRequestMessage) -> None:
         query = query_of(source, request)
         if query.is_relayed:
             return
@@ -147,7 +147,7 @@ class Circuit:
                 continue
             count += 1
             if record.kind == kinds.GAP:
-                self.fault = "the link is too slow for what is wanted"
+                self.fault = "the link is too slow for the routed traffic"
             elif record.kind == kinds.CIRCUIT:
                 self._handle_message(record.subject(), record.value(), InboundFrames.sent_at(body))
         self._inbound.count(count)
@@ -167,7 +167,9 @@ class Circuit:
         elif subject == circuits.FAR_HOST:
             far = formats.checked_far_host(FarHost.read(value))
             self._handle_far_host(far)
-            self._local.stream.add(kinds.FAR, RouteMessage(self.state.id).as_dict() | far.as_dict())
+            self._local.stream.add(
+                kinds.FAR_HOST, RouteMessage(self.state.id).as_dict() | far.as_dict()
+            )
             self._announce_soon()
         elif subject == circuits.INTEREST:
             self._exporter.handle_interest(CircuitInterest.read(value))
@@ -242,7 +244,7 @@ class Circuit:
         except ValueError as error:
             self.fault = f"the far relay is at fault: {error}"
         if state.channel.overflows:
-            self.fault = "the link is too slow for what is wanted"
+            self.fault = "the link is too slow for the routed traffic"
         waited_s = self._local.clock.now - self._opened_at
         if not self.is_announced and waited_s > _HANDSHAKE_LEASES * self._local.settings.lease_s:
             self.fault = "the far relay does not answer"
@@ -255,7 +257,7 @@ class Circuit:
             self._is_late = is_late
             self.announce()
         if age_s > lease_s + _MAX_LATE_S:
-            self.fault = "the link is too slow for what is wanted"
+            self.fault = "the link is too slow for the routed traffic"
         if not is_late:
             self._local.clock.wake(self._current_at + lease_s * _PATIENCE)
         self._interest.step()
@@ -302,7 +304,7 @@ class Circuit:
         )
         self._local.stream.add_message(kinds.ROUTE, announcement)
 
-    def _far(self, source: Source, host_state: str) -> FarHost:
+    def _far(self, source: SourceHost, host_state: str) -> FarHost:
         has_published = self._local.roster.has_sent_messages(source)
         domains = self._domains_told[source.host] = source.facts.listed_domains()
         if domains is not None:

@@ -9,7 +9,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.messages.sites import FarHost
-from odsbus.daemons.host.clients.channel import Backlogs, Channel
+from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
@@ -79,7 +79,7 @@ class CircuitState:
     """What the importing and the exporting half of one circuit both know."""
 
     local: LocalBus
-    channel: Channel
+    channel: ClientChannel
     site: str
     hops: int
     imports: RouteScope

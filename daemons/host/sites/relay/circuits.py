@@ -9,11 +9,11 @@ than one that has worked, and has now been late for a lease.
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames
 from odsbus._protocol.messages.circuits import CircuitTerms
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.callbacks import Callbacks
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import HostState, Route, Source
-from odsbus.daemons.host.signals import Signal
+from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit import Circuit
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
@@ -39,14 +39,16 @@ class Circuits:
     """Opens circuits, compares each with the route in use, and closes those that fail or lose."""
 
     def __init__(self, local: LocalBus, routes: dict[str, Route]) -> None:
-        self.by_channel: dict[Channel, Circuit] = {}
-        self.refused = Signal[Channel, str]()  # The channel must be closed, for that reason.
+        self.by_channel: dict[ClientChannel, Circuit] = {}
+        self.refused = Callbacks[
+            ClientChannel, str
+        ]()  # The channel must be closed, for that reason.
         self._local = local
         self._routes = routes
         self._challenged_at: dict[str, float] = {}
         self._sought: dict[str, tuple[float, float]] = {}  # When first and last, without a route.
 
-    def open(self, channel: Channel) -> None:
+    def open(self, channel: ClientChannel) -> None:
         spec = channel.spec
         imports, exports = RouteScope(spec["imports"]), RouteScope(spec["exports"])
         state = CircuitState(self._local, channel, spec["pattern"], spec["hops"], imports, exports)
@@ -58,7 +60,7 @@ class Circuits:
             self._propose(circuit)
         self._local.clock.wake()
 
-    def close(self, channel: Channel) -> None:
+    def close(self, channel: ClientChannel) -> None:
         circuit = self.by_channel.pop(channel, None)
         if circuit and not self.by_channel:
             self._local.stream.sent.handlers.remove(self._export_own)
@@ -67,19 +69,19 @@ class Circuits:
 
     def handle_frame(self, connection: Connection, body: bytes) -> None:
         if len(body) < frames.EVENTS_HEADER.size:
-            raise DecodeError("a parcel is cut short")
+            raise DecodeError("a circuit frame is cut short")
         channel = connection.channels.get(frames.EVENTS_HEADER.unpack_from(body)[0])
         if channel in self.by_channel:
             self.by_channel[channel].handle_frame(body)
 
-    def export(self, source: Source, payload: bytes, end: int) -> None:
+    def export(self, source: SourceHost, payload: bytes, end: int) -> None:
         for circuit in self.by_channel.values():
             circuit.export(source, payload, end & 0xFFFFFFFF)
 
     def _export_own(self, payload: bytes, end: int) -> None:
         self.export(self._local.roster.own, payload, end)
 
-    def handle_change(self, source: Source, change: PeerChange | None) -> None:
+    def handle_change(self, source: SourceHost, change: PeerChange | None) -> None:
         for circuit in self.by_channel.values() if source.is_near else ():
             circuit.handle_change(source, _STATES[change])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import UNSET
 
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
 from odsbus._protocol.messages import circuits
 from odsbus._protocol.messages.base import WireMessage
@@ -21,7 +21,7 @@ from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import narrowed
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.interest import read_interest
@@ -34,7 +34,7 @@ from odsbus.transports.certified.listener_records import Acks, write_acks
 
 _MIN_PACKED_BYTES = 1024
 
-Handler = Callable[[Source, Cursor], None]
+Handler = Callable[[SourceHost, Cursor], None]
 
 
 class Exporter:
@@ -60,15 +60,15 @@ class Exporter:
             kinds.LOSS: self._loss,
             kinds.PURGE: self._purge,
             kinds.OFFERS: self._offers,
-            kinds.WHO: self._who,
-            kinds.KEEP: self._keep,
-            kinds.KEPT: self._kept,
-            kinds.OWED: self._owed,
+            kinds.OFFERS_REQUEST: self._who,
+            kinds.BARRIER_REQUEST: self._keep,
+            kinds.BARRIER_REPLY: self._kept,
+            kinds.LAST_OWED: self._owed,
             kinds.FETCH: self._fetch,
             kinds.ACKED: self._acked,
-            kinds.SETTLED: self._settled,
-            kinds.ASK: handle_request,
-            kinds.WANTS: handle_request,
+            kinds.ACKS_STORED: self._settled,
+            kinds.SNAPSHOT_REQUEST: handle_request,
+            kinds.INTEREST: handle_request,
         }
 
     def handle_interest(self, change: CircuitInterest) -> None:
@@ -79,7 +79,7 @@ class Exporter:
         self.fetcher.handle_interest(added, removed)
         self._state.tell(circuits.INTEREST_APPLIED, WireMessage())
 
-    def take(self, source: Source, payload: bytes, end: int) -> None:
+    def take(self, source: SourceHost, payload: bytes, end: int) -> None:
         """Raises ValueError for a batch that cannot be read, and then sends nothing of it."""
         self.ends[source.host] = end
         try:
@@ -92,7 +92,7 @@ class Exporter:
         finally:
             self._out.take()
 
-    def _filter(self, source: Source, record: Cursor) -> None:
+    def _filter(self, source: SourceHost, record: Cursor) -> None:
         out, messages, changes = self._out, self._messages, self._changes
         while record.next():
             kind = record.kind
@@ -108,7 +108,7 @@ class Exporter:
                 handler(source, record)
 
     def _filter_snapshot(
-        self, source: Source, record: Cursor, end: int, nested: bool = False
+        self, source: SourceHost, record: Cursor, end: int, nested: bool = False
     ) -> None:
         """Only snapshots that this relay requested are sent. Others hold nothing that the far relay
         lacks."""
@@ -116,9 +116,9 @@ class Exporter:
         while record.next():
             if record.kind == kinds.PACKED and not nested:
                 self._filter_snapshot(source, Cursor(unpacked(record.value())), end, True)
-            elif record.kind == kinds.BEGIN:
+            elif record.kind == kinds.SNAPSHOT_BEGIN:
                 self.fetcher.handle_begin(source, SnapshotBegin.read(record.value()))
-            elif record.kind == kinds.END:
+            elif record.kind == kinds.SNAPSHOT_END:
                 marker = SnapshotEnd.read(record.value())
                 if (number := self.fetcher.handle_end(source, marker)) is not None:
                     self._send(source, end, is_snapshot=True)
@@ -129,7 +129,7 @@ class Exporter:
                 if state.far_interest.watches(key) and state.exports.has_key(key):
                     self._out.copy(record)
 
-    def _send(self, source: Source, end: int, is_snapshot: bool) -> None:
+    def _send(self, source: SourceHost, end: int, is_snapshot: bool) -> None:
         if count := self._out.count:
             payload = self._out.take()
             if is_snapshot and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
@@ -150,7 +150,7 @@ class Exporter:
         is_wanted = wanted.watches(key) or wanted.subscribes(subject)
         return is_wanted and self._state.exports.has_key(key)
 
-    def _object(self, _: Source, record: Cursor) -> None:
+    def _object(self, _: SourceHost, record: Cursor) -> None:
         state, key = self._state, record.key()
         if not state.exports.has_key(key):
             return
@@ -160,35 +160,35 @@ class Exporter:
         ):
             self._copy(record)
         elif state.local_interest.watches(key):  # The far site may have another owner of it.
-            kind = kinds.RIVAL if record.kind == kinds.RIVAL else kinds.STATUS
+            kind = kinds.HIGHER_CLAIM if record.kind == kinds.HIGHER_CLAIM else kinds.STATUS
             add_object(self._out, kind, key, record.claim())
 
-    def _loss(self, _: Source, record: Cursor) -> None:
+    def _loss(self, _: SourceHost, record: Cursor) -> None:
         state = self._state
         if state.far_interest.subscribes_to_any() or state.local.directory.has_servant_on(state.id):
             self._copy(record)
 
-    def _purge(self, _: Source, record: Cursor) -> None:
+    def _purge(self, _: SourceHost, record: Cursor) -> None:
         for pattern in narrowed([checked_pattern(record.value())], self._state.exports.keys):
             self._add(kinds.PURGE, pattern.decode())
 
     # Calls, and the directory.
 
-    def _call(self, source: Source, record: Cursor) -> None:
+    def _call(self, source: SourceHost, record: Cursor) -> None:
         if self._state.is_served_there(record.subject()):
             self._note_caller(record)
             sent_at = self._local.clock.now - self._local.roster.age_s(source, record)
-            self._out.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, sent_at))
+            self._out.extend(record, record_contexts.seconds_context(kinds.SENT_CONTEXT, sent_at))
 
     def _note_caller(self, record: Cursor) -> None:
-        if question := contexts.read_question(record):
-            self._state.local_callers.note(question.session)
+        if request := record_contexts.read_request(record):
+            self._state.local_callers.note(request.session)
 
-    def _reply(self, _: Source, record: Cursor) -> None:
-        if contexts.read_answer(record)[0] in self._state.far_callers:
+    def _reply(self, _: SourceHost, record: Cursor) -> None:
+        if record_contexts.read_reply(record)[0] in self._state.far_callers:
             self._copy(record)
 
-    def _offers(self, _: Source, record: Cursor) -> None:
+    def _offers(self, _: SourceHost, record: Cursor) -> None:
         value = record.value()
         news = OfferList.read(value)
         routed = offer_filter.routed_offers(news, self._state.imports, offer_filter.own_name)
@@ -196,20 +196,20 @@ class Exporter:
             stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
             self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, *stored))
 
-    def _who(self, source: Source, record: Cursor) -> None:
+    def _who(self, source: SourceHost, record: Cursor) -> None:
         self._handle_request(source, record)
         incarnations = record.value()
         if type(incarnations) is list and (
             there := list(filter(self._state.is_far_incarnation, incarnations))
         ):
-            self._add(kinds.WHO, there)
+            self._add(kinds.OFFERS_REQUEST, there)
 
-    def _keep(self, _: Source, record: Cursor) -> None:
+    def _keep(self, _: SourceHost, record: Cursor) -> None:
         request = BarrierRequest.read(record.value())
         stored = self._facts(request.listeners, request.acks)
-        self._add(kinds.KEEP, BarrierRequest(request.id, *stored).as_dict())
+        self._add(kinds.BARRIER_REQUEST, BarrierRequest(request.id, *stored).as_dict())
 
-    def _kept(self, _: Source, record: Cursor) -> None:
+    def _kept(self, _: SourceHost, record: Cursor) -> None:
         if self._state.is_far_incarnation(BarrierReply.read(record.value()).incarnation):
             self._copy(record)
 
@@ -227,7 +227,7 @@ class Exporter:
         acks = offer_filter.renamed_acks(listed, offer_filter.own_name)
         return {key: one for key, one in acks.items() if not self._state.is_ledger_here(key[1])}
 
-    def _certified(self, _: Source, record: Cursor) -> None:
+    def _certified(self, _: SourceHost, record: Cursor) -> None:
         envelope = envelope_filter.for_far_site(self._state, read_envelope(record))
         if envelope and (envelope.live or not self._is_on_its_way(envelope)):
             self._out.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
@@ -244,30 +244,30 @@ class Exporter:
         self._fetched[key] = credited + channel.backlog_records
         return False
 
-    def _owed(self, _: Source, record: Cursor) -> None:
+    def _owed(self, _: SourceHost, record: Cursor) -> None:
         value = record.value()
         news = LastOwed.read(value)
         pairs = zip(news.holders, news.last, strict=False)
         if owed := {one: last for one, last in pairs if one in self._state.far_holders}:
             narrowed_to = LastOwed(news.ledger, list(owed), list(owed.values()))
-            self._add(kinds.OWED, value | narrowed_to.as_dict())  # Unknown fields pass on.
+            self._add(kinds.LAST_OWED, value | narrowed_to.as_dict())  # Unknown fields pass on.
 
-    def _fetch(self, _: Source, record: Cursor) -> None:
+    def _fetch(self, _: SourceHost, record: Cursor) -> None:
         if not self._state.is_ledger_here(FetchRequest.read(record.value()).ledger):
             self._copy(record)
 
-    def _acked(self, _: Source, record: Cursor) -> None:
+    def _acked(self, _: SourceHost, record: Cursor) -> None:
         if acks := self._acks_for_others(AckList.read(record.value()).acks):
             self._add(kinds.ACKED, AckList(write_acks(acks)).as_dict())
 
-    def _settled(self, _: Source, record: Cursor) -> None:
+    def _settled(self, _: SourceHost, record: Cursor) -> None:
         suffix = f"@{self._state.site}"
 
         def theirs(name: str) -> str | None:
             return name.removesuffix(suffix) if name.endswith(suffix) else None
 
         if acks := offer_filter.renamed_acks(AckList.read(record.value()).acks, theirs):
-            self._add(kinds.SETTLED, AckList(write_acks(acks)).as_dict())
+            self._add(kinds.ACKS_STORED, AckList(write_acks(acks)).as_dict())
 
     def _copy(self, record: Cursor) -> None:
         self._out.copy(record)

@@ -7,7 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import BATCH_PREFIX
 from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest
@@ -28,7 +28,7 @@ from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
 from odsbus.transports.certified.listener_records import write_acks
 
-_AS_THEY_ARE = frozenset((kinds.LOSS, kinds.WHO, kinds.KEPT, kinds.OWED))
+_AS_THEY_ARE = frozenset((kinds.LOSS, kinds.OFFERS_REQUEST, kinds.BARRIER_REPLY, kinds.LAST_OWED))
 
 
 def _not_routed(record: Cursor) -> DecodeError:
@@ -58,10 +58,10 @@ class Importer:
             kinds.CERTIFIED: self._certified,
             kinds.PURGE: self._purge,
             kinds.OFFERS: self._offers,
-            kinds.KEEP: self._keep,
+            kinds.BARRIER_REQUEST: self._keep,
             kinds.FETCH: self._fetch,
             kinds.ACKED: lambda record: self._acknowledge(AckList.read(record.value()).acks),
-            kinds.SETTLED: self._settled,
+            kinds.ACKS_STORED: self._settled,
         }
 
     def handle_host(self, far: FarHost) -> None:
@@ -148,7 +148,7 @@ class Importer:
         self._state.checked_epoch(claim.epoch)
         if not (record.subject().startswith(b"ODS.") and self._state.imports.has_key(key)):
             raise _not_routed(record)
-        if mirror and record.kind != kinds.RIVAL and self._state.local_interest.watches(key):
+        if mirror and record.kind != kinds.HIGHER_CLAIM and self._state.local_interest.watches(key):
             mirror.apply(key, claim, record)
 
     def _purge(self, record: Cursor) -> None:
@@ -161,20 +161,20 @@ class Importer:
         if not self._messages[record.subject()]:
             raise _not_routed(record)
         self._note_caller(record)
-        sent_at = contexts.read_seconds(record, kinds.SENT_CONTEXT)
+        sent_at = record_contexts.read_seconds(record, kinds.SENT_CONTEXT)
         uptime_s = (
             self._local.clock.now
             - self._local.engine.started_at
             - (self._age_s(sent_at) if sent_at else 0)
         )
-        self._out.extend(record, contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
+        self._out.extend(record, record_contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
 
     def _note_caller(self, record: Cursor) -> None:
-        if question := contexts.read_question(record):
-            self._state.far_callers.note(question.session)
+        if request := record_contexts.read_request(record):
+            self._state.far_callers.note(request.session)
 
     def _reply(self, record: Cursor) -> None:
-        if contexts.read_answer(record)[0] in self._state.local_callers:
+        if record_contexts.read_reply(record)[0] in self._state.local_callers:
             self._out.copy(record)
 
     def _offers(self, record: Cursor) -> None:
@@ -193,7 +193,7 @@ class Importer:
     def _keep(self, record: Cursor) -> None:
         request = BarrierRequest.read(record.value())
         stored = self._facts(request.listeners, request.acks)
-        self._add(kinds.KEEP, BarrierRequest(request.id, *stored).as_dict())
+        self._add(kinds.BARRIER_REQUEST, BarrierRequest(request.id, *stored).as_dict())
 
     def _facts(
         self, listeners: list[ListenerRecord], acks: list[AckedRanges]
@@ -229,7 +229,7 @@ class Importer:
     def _settled(self, record: Cursor) -> None:
         acks = offer_filter.renamed_acks(AckList.read(record.value()).acks, offer_filter.own_name)
         theirs = {key: one for key, one in acks.items() if not self._state.is_ledger_here(key[1])}
-        self._add(kinds.SETTLED, AckList(write_acks(theirs)).as_dict())
+        self._add(kinds.ACKS_STORED, AckList(write_acks(theirs)).as_dict())
 
     def _add(self, kind: int, value: object) -> None:
         self._out.add(kind, b"", value)

@@ -6,7 +6,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages.circuits import CREDIT, CircuitCredit
 from odsbus._protocol.records import Batch, Cursor
-from odsbus.daemons.host.clients.channel import Channel
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
 from odsbus.transports.pgm.lease import PeerLease
 
@@ -18,7 +18,7 @@ _WIRE_RETRY_S = 0.001
 class InboundFrames:
     """Queues frames until this bus has room for them, and gives the far relay credit."""
 
-    def __init__(self, local: LocalBus, channel: Channel) -> None:
+    def __init__(self, local: LocalBus, channel: ClientChannel) -> None:
         self._local = local
         self._channel = channel
         self._waiting: deque[bytes] = deque()
@@ -34,7 +34,7 @@ class InboundFrames:
             return
         sent_at, now = self.sent_at(body), self._local.clock.now
         if not abs(sent_at) < 1e12:
-            raise DecodeError("a parcel's time is out of range")
+            raise DecodeError("a circuit frame's time is out of range")
         self._lease = self._lease or PeerLease(sent_at, now)
         self._lease.handle_heartbeat(0, sent_at, -float("inf"), now)
         self._waiting.append(body)

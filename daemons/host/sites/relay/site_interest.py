@@ -10,7 +10,7 @@ from odsbus._protocol.messages import circuits
 from odsbus._protocol.messages.circuits import CircuitInterest
 from odsbus._protocol.messages.sites import InterestApplied, InterestChange
 from odsbus._protocol.subjects import literal_prefix
-from odsbus.daemons.host.hosts.source import HostState, Source
+from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.sites.interest import (
     MAX_INTEREST_PATTERNS,
     OBJECTS,
@@ -40,12 +40,12 @@ class SiteInterest:
         self._unwatch = unwatch
         # A pattern lingers, so that a restarted display finds its state still mirrored.
         self._counter = InterestCounter(linger_s=state.local.settings.lease_s)
-        self._shares: dict[Source, _HostShare] = {}
+        self._shares: dict[SourceHost, _HostShare] = {}
         self._sent = self._effective = self._last_adding = self._last_watching = 0
         self._in_flight: deque[tuple[list[bytes], list[bytes]]] = deque()
-        self._promised: dict[Source, deque[tuple[int, int]]] = {}  # Our number, and the host's.
+        self._promised: dict[SourceHost, deque[tuple[int, int]]] = {}  # Our number, and the host's.
 
-    def handle_interest(self, source: Source, change: InterestChange) -> None:
+    def handle_interest(self, source: SourceHost, change: InterestChange) -> None:
         number, share = change.number, self._shares.get(source)
         added, removed = read_interest(change.add), read_interest(change.remove)
         if source.state is not HostState.UP:
@@ -66,13 +66,13 @@ class SiteInterest:
                 del share.items[item]
                 self._counter.remove(item)
         if len(share.items) > 3 * MAX_INTEREST_PATTERNS:
-            raise DecodeError("a host wants too many patterns")
+            raise DecodeError("a host's interest has too many patterns")
         self._send()
         promised = self._promised.setdefault(source, deque(maxlen=MAX_INTEREST_PATTERNS))
         promised.append((self._last_adding, number))
         self._local.clock.wake()
 
-    def handle_down(self, source: Source) -> None:
+    def handle_down(self, source: SourceHost) -> None:
         """Drop a host's interest, and tell it so, since it may still hear this relay."""
         if share := self._shares.pop(source, None):
             self._promised.pop(source, None)
@@ -80,7 +80,7 @@ class SiteInterest:
             for item in share.items:
                 self._counter.remove(item)
 
-    def needs(self, source: Source, number: int) -> int | None:
+    def needs(self, source: SourceHost, number: int) -> int | None:
         """The interest number that a mirror must be complete for, to serve a request that followed
         the host's change `number`. None if that change has not come."""
         share = self._shares.get(source)
@@ -89,7 +89,7 @@ class SiteInterest:
     def handle_applied(self) -> None:
         """From here on in the circuit, the far relay filters by the next change of interest."""
         if not self._in_flight:
-            raise DecodeError("it confirmed wants that it was never told")
+            raise DecodeError("it confirmed interest that was never sent to it")
         self._effective += 1
         added, removed = self._in_flight.popleft()
         self._state.local_interest.change(added, removed)
@@ -121,7 +121,9 @@ class SiteInterest:
                 self._last_watching = self._sent
 
     def _tell(self, numbers: list[int]) -> None:
-        self._local.stream.add_message(kinds.WANTED, InterestApplied(self._state.id, numbers))
+        self._local.stream.add_message(
+            kinds.INTEREST_APPLIED, InterestApplied(self._state.id, numbers)
+        )
 
     def _may_route(self, item: bytes) -> bool:
         imports = self._state.imports

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.subjects import narrowed
-from odsbus.daemons.host.hosts.source import Source
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.sites.interest import MAX_INTEREST_PATTERNS, OBJECTS
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 
@@ -38,7 +38,7 @@ class SnapshotFetcher:
         self._numbers = itertools.count(1)
         self._patterns: dict[bytes, int] = {}  # With the number that brought each.
         self._interest_number = self._last_watching = 0
-        self._hosts: dict[Source, _Progress] = {}
+        self._hosts: dict[SourceHost, _Progress] = {}
 
     def handle_interest(self, added: list[bytes], removed: list[bytes]) -> None:
         self._interest_number += 1
@@ -49,23 +49,23 @@ class SnapshotFetcher:
             if item.startswith(OBJECTS):
                 self._patterns[item[1:]] = self._last_watching = self._interest_number
 
-    def handle_change(self, source: Source, is_up: bool) -> None:
+    def handle_change(self, source: SourceHost, is_up: bool) -> None:
         self._hosts.pop(source, None)
         if is_up:
             self._hosts[source] = _Progress()
 
-    def awaits(self, source: Source) -> bool:
+    def awaits(self, source: SourceHost) -> bool:
         return source in self._hosts and self._hosts[source].request is not None
 
-    def has_begun(self, source: Source) -> bool:
+    def has_begun(self, source: SourceHost) -> bool:
         return self._hosts[source].has_begun
 
-    def handle_begin(self, source: Source, marker: SnapshotBegin) -> None:
+    def handle_begin(self, source: SourceHost, marker: SnapshotBegin) -> None:
         progress = self._hosts[source]
         if progress.request and (self._state.id, progress.request.message.id) in marker.served():
             progress.has_begun = True
 
-    def handle_end(self, source: Source, marker: SnapshotEnd) -> int | None:
+    def handle_end(self, source: SourceHost, marker: SnapshotEnd) -> int | None:
         """If it ends the snapshot for this relay, returns the interest number that it covers."""
         request = self._hosts[source].request
         if not (
@@ -79,7 +79,7 @@ class SnapshotFetcher:
         return request.upto
 
     def step(self) -> None:
-        behind = dict[int, list[Source]]()
+        behind = dict[int, list[SourceHost]]()
         for source, progress in self._hosts.items():
             if progress.request is None and progress.served_upto < self._last_watching:
                 behind.setdefault(progress.served_upto, []).append(source)
@@ -98,7 +98,7 @@ class SnapshotFetcher:
                 progress.request.repeat_at = (
                     self._local.clock.now + self._local.settings.lease_s / 3
                 )
-                self._local.stream.add_message(kinds.ASK, progress.request.message)
+                self._local.stream.add_message(kinds.SNAPSHOT_REQUEST, progress.request.message)
 
     def _request_after(self, served_upto: int, incarnation: int) -> _PendingRequest:
         allowed = self._state.exports.keys

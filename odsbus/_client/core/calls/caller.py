@@ -8,9 +8,9 @@ from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.pending import Steps
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive
-from odsbus._protocol.contexts import Question
+from odsbus._protocol.record_contexts import RequestHeader
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import check_publishable, create_subject
 from odsbus._results import Replies, Reply
@@ -19,16 +19,18 @@ TIMEOUT_S = 5.0
 
 
 def method_context(method: object) -> bytes:
-    return contexts.text_context(kinds.METHOD_CONTEXT, "method", method, contexts.MAX_METHOD_BYTES)
+    return record_contexts.text_context(
+        kinds.METHOD_CONTEXT, "method", method, record_contexts.MAX_METHOD_BYTES
+    )
 
 
 class PendingCall:
     """Collects the replies to one call or confirmed change, at most one from each client name."""
 
-    def __init__(self, question: Question, now: float) -> None:
-        self.question = question
+    def __init__(self, request: RequestHeader, now: float) -> None:
+        self.request = request
         self.asked_at = now
-        self.deadline = now + question.timeout_s
+        self.deadline = now + request.timeout_s
         # For `invoke`: an error that counts only if no other servant has a result.
         self.first_error: RemoteError | None = None
         self.is_undecided = False  # The next reply is such an error.
@@ -36,8 +38,8 @@ class PendingCall:
         self.unread: deque[Reply] = deque()
         self.error: Exception | None = None
         self.accepted = self.over = self.keeps_types = False
-        self._expected = list(question.names)
-        self._awaited = set(question.names)
+        self._expected = list(request.names)
+        self._awaited = set(request.names)
         self._answered: set[str] = set()
 
     @property
@@ -46,7 +48,7 @@ class PendingCall:
 
     def handle_accepted(self, servants: Sequence[str]) -> None:
         self.accepted = True
-        if self.question.mode != contexts.NAMED:
+        if self.request.mode != record_contexts.NAMED:
             self._expected, self._awaited = sorted(servants), set(servants) - self._answered
 
     def handle_gone(self, names: Iterable[str]) -> None:
@@ -55,7 +57,7 @@ class PendingCall:
     def handle_reply(self, reply: Reply) -> None:
         if self.is_undecided:
             self.first_error, self.is_undecided = self.first_error or reply.error, False
-        elif reply.name not in self._answered and self.question.wants(reply.name):
+        elif reply.name not in self._answered and self.request.expects(reply.name):
             self._answered.add(reply.name)
             self._awaited.discard(reply.name)
             self.unread.append(reply)
@@ -81,9 +83,9 @@ class Caller:
         self, subject: str, method: str, arguments: Sequence[Any], expires: float | None = None
     ) -> None:
         outbox, extras = self._connection.outbox, method_context(method)
-        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, self._connection.clock())
+        extras += record_contexts.seconds_context(kinds.CALLED_AT_CONTEXT, self._connection.clock())
         if expiry_s := positive("expires", expires):
-            extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, expiry_s)
+            extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, expiry_s)
         outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, extras)
 
     def invoke(
@@ -94,7 +96,7 @@ class Caller:
         timeout: float | None,
         keeps_types: bool = False,
     ) -> Steps[Any]:
-        call = self._new_call(timeout, contexts.FIRST)
+        call = self._new_call(timeout, record_contexts.FIRST)
         call.keeps_types = keeps_types
         try:
             yield from self._send(call, subject, method, arguments)
@@ -117,9 +119,9 @@ class Caller:
         timeout: float | None,
     ) -> Steps[PendingCall]:
         if expect is None:
-            call = self._new_call(timeout, contexts.ALL)
+            call = self._new_call(timeout, record_contexts.ALL)
         else:
-            call = self._new_call(timeout, contexts.NAMED, checked_names("expect", expect))
+            call = self._new_call(timeout, record_contexts.NAMED, checked_names("expect", expect))
         try:
             yield from self._send(call, subject, method, arguments)
             if not (yield call.has_begun, call.deadline):
@@ -164,14 +166,14 @@ class Caller:
     ) -> Steps[None]:
         """A confirmed change."""
         connection = self._connection
-        call = self._new_call(timeout, contexts.NAMED, checked_names("confirm", names))
+        call = self._new_call(timeout, record_contexts.NAMED, checked_names("confirm", names))
         # After the time-out the change is made even without room. The wait slows its caller.
         yield (lambda: not connection.outbox.full or None), call.deadline
         connection.check_open()
         call.subject = create_subject(owned.key)
-        owned.update(attributes, call.question.context())
+        owned.update(attributes, call.request.context())
         if connection.connected:
-            self.open[call.question.number], call.accepted = call, True
+            self.open[call.request.number], call.accepted = call, True
             try:
                 yield call.has_ended, call.deadline
             finally:
@@ -183,13 +185,13 @@ class Caller:
 
     def end(self, call: PendingCall) -> None:
         call.over = True
-        self.open.pop(call.question.number, None)
+        self.open.pop(call.request.number, None)
 
     # What the daemon says.
 
     def handle_replies(self, record: Cursor) -> None:
         while record.next():
-            _, number, failed = contexts.read_answer(record)
+            _, number, failed = record_contexts.read_reply(record)
             # A daemon with rules lets a client answer only on the subjects that it may take.
             if (call := self.open.get(number)) and record.subject() in (call.subject, b""):
                 record.flatten(not (call.keeps_types or self._connection.keeps_types))
@@ -208,15 +210,17 @@ class Caller:
 
     def _new_call(self, timeout: float | None, mode: int, names: Sequence[str] = ()) -> PendingCall:
         connection, timeout_s = self._connection, checked_timeout(timeout)
-        question = Question(connection.session, connection.new_id(), timeout_s, mode, tuple(names))
-        return PendingCall(question, connection.clock())
+        request = RequestHeader(
+            connection.session, connection.new_id(), timeout_s, mode, tuple(names)
+        )
+        return PendingCall(request, connection.clock())
 
     def _send(
         self, call: PendingCall, subject: str, method: str, arguments: Sequence[Any]
     ) -> Steps[None]:
         connection, batch = self._connection, Batch()
-        extras = method_context(method) + call.question.context()
-        extras += contexts.seconds_context(kinds.CALLED_AT_CONTEXT, call.asked_at)
+        extras = method_context(method) + call.request.context()
+        extras += record_contexts.seconds_context(kinds.CALLED_AT_CONTEXT, call.asked_at)
         call.subject = check_publishable(subject)
         batch.add(kinds.CALL, call.subject, arguments, extras)
         connection.check_open()
@@ -225,7 +229,7 @@ class Caller:
                 raise Timeout(f"the bus is backed up, so {method} on {subject} was not sent")
             raise NoDaemon(f"the daemon is away, so {method} on {subject} was not sent")
         connection.check_open()
-        self.open[call.question.number] = call
+        self.open[call.request.number] = call
         connection.outbox.add_records(batch.take())
 
 

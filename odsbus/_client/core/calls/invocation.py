@@ -9,7 +9,7 @@ from typing import Any
 from odsbus._client.core.calls.answerer import send_answer
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._errors import DeclaredException
-from odsbus._protocol.contexts import Question
+from odsbus._protocol.record_contexts import RequestHeader
 from odsbus._results import Call
 
 _MAX_MESSAGE_CHARACTERS = 10_000
@@ -49,38 +49,38 @@ def check_servant(servant: object, can_await: bool) -> None:
 class Invocation:
     """One call that a servant is to run. The driver runs the method, and then calls `finish`."""
 
-    __slots__ = ("_ack", "_connection", "_on_finished", "_question", "arguments", "call")
+    __slots__ = ("_ack", "_connection", "_on_finished", "_request", "arguments", "call")
 
     def __init__(
         self,
         connection: DaemonConnection,
         call: Call,
         arguments: list[Any],
-        question: Question | None,
+        request: RequestHeader | None,
         ack: Callable[[], None] | None,
         on_finished: Callable[[], None],
     ) -> None:
         self.call = call
         self.arguments = arguments
         self._connection = connection
-        self._question = question
+        self._request = request
         self._ack = ack
         self._on_finished = on_finished
 
     @property
     def is_answered(self) -> bool:
-        return self._question is not None
+        return self._request is not None
 
     def finish(self, value: object, error: BaseException | None) -> None:
         """A certified call that raised is not acknowledged, so it stays in the ledger."""
         connection, subject = self._connection, self.call.subject.encode()
-        if self._question and error is None:
+        if self._request and error is None:
             try:
-                send_answer(connection, self._question, subject, value)
+                send_answer(connection, self._request, subject, value)
             except (TypeError, ValueError) as bad:
                 error = type(bad)(f"the result of {self.call.method} cannot be sent: {bad}")
-        if self._question and error is not None:
-            send_answer(connection, self._question, subject, _describe(error), failed=True)
+        if self._request and error is not None:
+            send_answer(connection, self._request, subject, _describe(error), failed=True)
         if self._ack and error is None and not connection.closed:
             self._ack()
         self._on_finished()

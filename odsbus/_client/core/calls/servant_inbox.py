@@ -11,7 +11,7 @@ from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.records import Cursor
 from odsbus._results import Call
@@ -56,17 +56,17 @@ class ServantInbox(CertifiedInbox):
     def read_plain(self, record: Cursor, sent_at: float) -> object:
         if record.kind == kinds.GAP:
             return Gap(str(record.value()))
-        question = contexts.read_question(record) if record.kind == kinds.CALL else None
-        deadline = contexts.read_seconds(record, kinds.DEADLINE_CONTEXT)
+        request = record_contexts.read_request(record) if record.kind == kinds.CALL else None
+        deadline = record_contexts.read_seconds(record, kinds.DEADLINE_CONTEXT)
         if deadline is not None and self._lease.has_passed(deadline):
-            return None if question else Gap("a one-way call expired while this servant was busy")
+            return None if request else Gap("a one-way call expired while this servant was busy")
         group = self.spec.get("while_active")
         if group and not self._is_active_in(group):
-            return None if question else Gap("a one-way call came as this member stood down")
+            return None if request else Gap("a one-way call came as this member stood down")
         replies = (
-            question and self.spec["reply"] == "always" and question.wants(self._connection.name)
+            request and self.spec["reply"] == "always" and request.expects(self._connection.name)
         )
-        return self._invocation(record, question if replies else None, None, False)
+        return self._invocation(record, request if replies else None, None, False)
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         if record.kind != kinds.ONEWAY:
@@ -77,7 +77,7 @@ class ServantInbox(CertifiedInbox):
     def _invocation(
         self,
         record: Cursor,
-        question: contexts.Question | None,
+        request: record_contexts.RequestHeader | None,
         ack: Callable[[], None] | None,
         redelivered: bool,
     ) -> Invocation:
@@ -86,12 +86,12 @@ class ServantInbox(CertifiedInbox):
             raise DecodeError("a call's arguments are not a list")
         call = Call(
             record.subject_text(),
-            contexts.read_text(record, kinds.METHOD_CONTEXT) or "",
+            record_contexts.read_text(record, kinds.METHOD_CONTEXT) or "",
             record.publisher.decode(errors="replace"),
-            contexts.read_text(record, kinds.ID_CONTEXT),
+            record_contexts.read_text(record, kinds.ID_CONTEXT),
             redelivered,
         )
-        return Invocation(self._connection, call, arguments, question, ack, self._handle_finished)
+        return Invocation(self._connection, call, arguments, request, ack, self._handle_finished)
 
     def _handle_finished(self) -> None:
         self._is_running = False

@@ -9,7 +9,7 @@ from odsbus._client.core.outbox import headers_context
 from odsbus._client.core.pending import Pending, Steps
 from odsbus._client.core.requests import PendingRequests
 from odsbus._errors import NoDaemon, Timeout
-from odsbus._protocol import contexts, frames, kinds
+from odsbus._protocol import frames, kinds, record_contexts
 from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive
 from odsbus._protocol.records import Batch, context
 from odsbus._protocol.subjects import check_pattern, check_publishable
@@ -69,9 +69,11 @@ class CommitBatch:
         if not self.is_open:
             raise RuntimeError("a transaction takes messages only inside its with block")
         if id is not None:
-            extras += contexts.text_context(kinds.ID_CONTEXT, "id", id, contexts.MAX_ID_BYTES)
+            extras += record_contexts.text_context(
+                kinds.ID_CONTEXT, "id", id, record_contexts.MAX_ID_BYTES
+            )
         if expires is not None and (seconds := positive("expires", expires)):
-            extras += contexts.seconds_context(kinds.EXPIRY_CONTEXT, seconds)
+            extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, seconds)
         if not require_listener:
             extras += context(kinds.DROPPABLE_CONTEXT, b"")
         batch = self._batch
@@ -120,7 +122,7 @@ class Commits:
         connection.check_open()
         number, pending, wrapper = connection.new_id(), Pending(), Batch()
         oldest = next(iter(self.open), number)
-        wrapper.wrap(kinds.COMMIT, records, contexts.ticket_context(number, oldest))
+        wrapper.wrap(kinds.COMMIT, records, record_contexts.ticket_context(number, oldest))
         self.open[number] = (wrapper.take(), pending)
         try:
             connection.outbox.add_records(self.open[number][0])

@@ -14,7 +14,7 @@ from odsbus._client.core.inbox import DAEMON_LOST, PlainInbox
 from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap, attach
-from odsbus._protocol import contexts, kinds
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import Spec
 
 
@@ -69,7 +69,7 @@ class CertifiedInbox(PlainInbox):
         super().handle_lost()
 
     def read(self, record: Cursor, sent_at: float) -> object:
-        receipt = contexts.read_receipt(record) if record.contexts_size else None
+        receipt = record_contexts.read_receipt(record) if record.contexts_size else None
         if receipt is None:
             return self.read_plain(record, sent_at)
         ledger, sequence, redelivered = receipt

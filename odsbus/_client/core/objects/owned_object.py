@@ -9,7 +9,6 @@ from cython.cimports.odsbus._protocol.values.encode import is_scalar
 
 from odsbus._errors import NotOwner, Refused
 from odsbus._protocol import kinds
-from odsbus._protocol.history import written
 from odsbus._protocol.records import claim_context
 from odsbus._protocol.subjects import (
     MAX_SUBJECT_BYTES,
@@ -20,6 +19,7 @@ from odsbus._protocol.subjects import (
 from odsbus._protocol.values.attributes import AttributeStore
 from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import MAX_VALUE_BYTES, encode
+from odsbus._protocol.version_vectors import written
 
 DELETED = "was deleted"
 _CACHED_NAMES = 65536

@@ -9,7 +9,7 @@ from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.outbox import Outbox
 from odsbus._client.core.pending import Pending
 from odsbus._errors import NotOwner, Refused
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.messages.to_client import ObjectLost, ObjectOwned, ObjectReclaimed
 from odsbus._protocol.records import claim_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
@@ -96,7 +96,7 @@ class Ownership:
         return pending
 
     def new_branch(self, parents: list[bytes], writes: int) -> bytes:
-        return history.branched(parents, self._rng.getrandbits(64), writes)
+        return version_vectors.branched(parents, self._rng.getrandbits(64), writes)
 
     def is_active_in(self, group: str) -> bool:
         return any(one.spec["group"] == group and one.active for one in self.members)

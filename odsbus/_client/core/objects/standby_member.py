@@ -25,7 +25,7 @@ from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.core.pending import Pending
 from odsbus._errors import Refused
 from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
-from odsbus._protocol import history, kinds
+from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus._protocol.values.copies import copied
 
@@ -240,7 +240,7 @@ class StandbyMember:
         )
         is_lacking = tag in self.watch.view.shown and self._lacks(tag)
         viewed = self._viewed_version(tag) if is_lacking else []
-        if viewed and not (own and history.are_related(own.history, viewed[0].history)):
+        if viewed and not (own and version_vectors.are_related(own.history, viewed[0].history)):
             own = None  # The tag has been created anew since.
         known = [*viewed, *([own] if own else []), *conflicting]
         versions = latest([*known, *incoming])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from odsbus._client.core.objects.view import comparable_form
-from odsbus._protocol import contexts, history, kinds
+from odsbus._protocol import kinds, record_contexts, version_vectors
 from odsbus._protocol.records import Cursor
 
 
@@ -43,7 +43,7 @@ def read_for_member(record: Cursor) -> Unmerged | Activate | StandBy:
         attributes = None if claim.status >= kinds.DELETED else record.attributes()
         return Unmerged(record.tag(), Version(claim.history, attributes))
     if (reason := record.value()) is None:
-        return Activate(*contexts.read_term(record), record.subject() == kinds.DOUBTED)
+        return Activate(*record_contexts.read_term(record), record.subject() == kinds.DOUBTED)
     return StandBy(str(reason), record.subject() == kinds.HANDOVER)
 
 
@@ -51,8 +51,10 @@ def latest(versions: Iterable[Version]) -> list[Version]:
     """The versions that no other includes. Of two that include each other, the first is kept."""
     kept: list[Version] = []
     for version in versions:
-        if not any(history.includes(one.history, version.history) for one in kept):
-            kept = [one for one in kept if not history.includes(version.history, one.history)]
+        if not any(version_vectors.includes(one.history, version.history) for one in kept):
+            kept = [
+                one for one in kept if not version_vectors.includes(version.history, one.history)
+            ]
             kept.append(version)
     return kept
 

@@ -1,4 +1,4 @@
-"""The contexts that go with calls, confirmed changes and certified messages."""
+"""The optional fields (contexts) of calls, confirmed changes and certified messages."""
 
 import struct
 from typing import Any, Final, NamedTuple
@@ -10,8 +10,8 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.records import context
 
-# Who is to answer a question.
-FIRST: Final = 0  # Everyone, and the first answer will do.
+# Who is to reply to a request.
+FIRST: Final = 0  # Everyone, and the first reply will do.
 ALL: Final = 1
 NAMED: Final = 2
 
@@ -19,8 +19,8 @@ ONEWAY_EXPIRY_S: Final = 5.0  # For a plain one-way call that gives none.
 MAX_METHOD_BYTES: Final = 255
 MAX_ID_BYTES: Final = 255
 
-_QUESTION = struct.Struct("<QQdB")
-_ANSWER = struct.Struct("<QQ?")
+_REQUEST = struct.Struct("<QQdB")
+_REPLY = struct.Struct("<QQ?")
 _TICKET = struct.Struct("<QQ")
 _RECEIPT = struct.Struct("<QQ?")
 _RECEIPT_START = bytes([kinds.RECEIPT_CONTEXT, _RECEIPT.size])
@@ -28,8 +28,8 @@ _TERM = struct.Struct("<Qd")
 _SECONDS = struct.Struct("<d")
 
 
-class Question(NamedTuple):
-    """Marks a call or a change that wants replies. `session` and `number` route them back."""
+class RequestHeader(NamedTuple):
+    """Marks a call or a change that expects replies. `session` and `number` route them back."""
 
     session: int
     number: int
@@ -39,30 +39,33 @@ class Question(NamedTuple):
 
     def context(self) -> bytes:
         names = "\n".join(self.names).encode()  # A name is printable.
-        return context(kinds.QUESTION_CONTEXT, _QUESTION.pack(*self[:4]) + names)
+        return context(kinds.REQUEST_CONTEXT, _REQUEST.pack(*self[:4]) + names)
 
-    def wants(self, name: str) -> bool:
+    def expects(self, name: str) -> bool:
+        """Whether the client with that name is to reply."""
         return self.mode != NAMED or name in self.names
 
 
-def read_question(record: Cursor) -> Question | None:
-    data = record.context(kinds.QUESTION_CONTEXT)
+def read_request(record: Cursor) -> RequestHeader | None:
+    data = record.context(kinds.REQUEST_CONTEXT)
     if data is None:
         return None
-    session, number, timeout_s, mode = _unpack(_QUESTION, data)
+    session, number, timeout_s, mode = _unpack(_REQUEST, data)
     if not timeout_s >= 0 or (session | number) >> 63:
-        raise DecodeError("a question's time-out or number is out of range")
-    names = data[_QUESTION.size :].decode(errors="replace")
-    return Question(session, number, timeout_s, mode, tuple(names.split("\n")) if names else ())
+        raise DecodeError("a request's time-out or number is out of range")
+    names = data[_REQUEST.size :].decode(errors="replace")
+    return RequestHeader(
+        session, number, timeout_s, mode, tuple(names.split("\n")) if names else ()
+    )
 
 
-def answer_context(question: Question, failed: bool) -> bytes:
-    return context(kinds.ANSWER_CONTEXT, _ANSWER.pack(question.session, question.number, failed))
+def reply_context(request: RequestHeader, failed: bool) -> bytes:
+    return context(kinds.REPLY_CONTEXT, _REPLY.pack(request.session, request.number, failed))
 
 
-def read_answer(record: Cursor) -> tuple[int, int, bool]:
-    """The question's session and number, and whether the value describes an exception."""
-    return _unpack(_ANSWER, record.context(kinds.ANSWER_CONTEXT))
+def read_reply(record: Cursor) -> tuple[int, int, bool]:
+    """The request's session and number, and whether the value describes an exception."""
+    return _unpack(_REPLY, record.context(kinds.REPLY_CONTEXT))
 
 
 def text_context(number: int, what: str, text: object, max_bytes: cython.Py_ssize_t) -> bytes:

@@ -21,7 +21,7 @@ from odsbus.transports.pgm.engine import Engine
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class HostView:
+class InspectedState:
     """A view of one host for diagnostics. No subsystem in it knows that it is inspected."""
 
     clock: Clock

@@ -6,8 +6,8 @@ from typing import Generic, ParamSpec
 _Arguments = ParamSpec("_Arguments")
 
 
-class Signal(Generic[_Arguments]):
-    """Calls its handlers at once, in the order in which `Subsystems` has connected them."""
+class Callbacks(Generic[_Arguments]):
+    """The handlers of one event. `emit` calls them at once, in the order of connection."""
 
     def __init__(self) -> None:
         self.handlers: list[Callable[_Arguments, object]] = []
