@@ -7,7 +7,7 @@ is a generator, which yields to let the other take a step.
 import contextlib
 
 import odsbus
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._errors import DecodeError
 from odsbus._protocol.channel_specs import servant_spec
@@ -67,7 +67,7 @@ def _servant(me):
     inbox = me.serve(lambda call, *arguments: me.take(call) or list(arguments), ["ILS"])
     yield
     me.core.outbox.publish("WX.wind", {"knots": 12}, {"trace": 1})
-    me.start(operations.flush(me.core, 1))
+    me.start(waiting_steps.flush(me.core, 1))
     yield
     yield
     me.close(inbox)

@@ -3,7 +3,7 @@
 import pytest
 
 import odsbus
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
 from tests.simulation.day import LEASE_S
@@ -244,7 +244,7 @@ def test_each_site_has_its_own_listener_of_a_name():
     sites.world.run_until(lambda: all(events for _, events in listeners), 1)
     for (client, events), left in zip(listeners, (1, 0), strict=True):
         events[0].ack()
-        client.finish(operations.flush(client.core, None))
+        client.finish(waiting_steps.flush(client.core, None))
         sites.world.run_for(2)
         assert sites.hosts["A1"].disk.ledger.scalar("SELECT count(*) FROM messages") == left
 

@@ -3,7 +3,7 @@
 import pytest
 
 import odsbus
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._protocol import kinds
 from odsbus.daemons.host.hosts.roster import Roster
@@ -156,7 +156,7 @@ def test_a_full_ledger_refuses_whole_transactions_until_it_is_read():
         publish(publisher, 1, bytes(150_000))
     listener = listening(host, got)
     world.run_until(lambda: got, within_s=1)
-    listener.finish(operations.flush(listener.core, None))
+    listener.finish(waiting_steps.flush(listener.core, None))
     publish(publisher, 2, bytes(150_000))
     world.run_until(lambda: len(got) == 3, within_s=1)
     assert got[1] == 2

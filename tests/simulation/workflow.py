@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from functools import partial
 
 import odsbus
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.certified.commits import CommitBatch
 from tests.simulation.day import LEASE_S, Day
 from tests.simulation.hosts import Client
@@ -82,7 +82,7 @@ class Listener(Client):
             self._acknowledge(self.unacknowledged.pop())
         if rng.random() < 0.5:
             keys, self.unflushed = self.unflushed, []
-            self.run(operations.flush(self.core, None), lambda _: self.day.flushed.update(keys))
+            self.run(waiting_steps.flush(self.core, None), lambda _: self.day.flushed.update(keys))
 
     def _apply(self, message):
         day = self.day

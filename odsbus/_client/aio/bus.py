@@ -20,10 +20,10 @@ from odsbus._client.aio.handles import (
     AsyncTransaction,
     AsyncWatch,
 )
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
-from odsbus._client.core.operations import request
+from odsbus._client.core.waiting_steps import request
 from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
 from odsbus._client.handle_bases import DomainBase
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
@@ -110,7 +110,7 @@ class AsyncBus:
             refuse_certified_options(id=id, expires=expires, timeout=timeout)
 
     async def flush(self, timeout: float | None = None) -> None:
-        await self._driver.run(operations.flush(self._driver.core, timeout))
+        await self._driver.run(waiting_steps.flush(self._driver.core, timeout))
 
     async def subscribe(
         self,
@@ -262,7 +262,7 @@ class AsyncDomain(DomainBase):
     ) -> dict[str, AsyncOwnedObject]:
         driver = self._driver
         driver.check_outside_transaction()
-        made = await driver.run(operations.create_all(driver.core, self.name, objects))
+        made = await driver.run(waiting_steps.create_all(driver.core, self.name, objects))
         return {owned.tag: AsyncOwnedObject(driver, owned) for owned in made}
 
     async def watch(

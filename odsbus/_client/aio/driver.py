@@ -8,8 +8,8 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from odsbus._client.core.operations import CLOSE_S, prepare_to_close
 from odsbus._client.core.pending import Steps
+from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
 from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket
 from odsbus._client.transaction_guard import TransactionBlock, refuse_inside
 from odsbus._clock import boottime

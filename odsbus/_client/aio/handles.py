@@ -9,7 +9,7 @@ import anyio
 import anyio.lowlevel
 
 from odsbus._client.aio.driver import AsyncDriver
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S, PendingCall
 from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
 from odsbus._client.core.certified.commits import CommitBatch
@@ -110,7 +110,9 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
     async def _close(self, unsave: bool) -> None:
         driver = self._driver
         with anyio.CancelScope(shield=True):  # It takes a second at most.
-            await driver.run(operations.close_channel(driver.core, self._channel_inbox(), unsave))
+            await driver.run(
+                waiting_steps.close_channel(driver.core, self._channel_inbox(), unsave)
+            )
         driver.wake()
 
     def _reader(self, inbox: Any) -> Any:
@@ -125,7 +127,7 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         check_callback(callback)
         driver = self._driver
         self._inbox = self._reader(
-            await driver.run(operations.open_channel(driver.core, spec, remembered))
+            await driver.run(waiting_steps.open_channel(driver.core, spec, remembered))
         )
         driver.write()
         if callback is not None:

@@ -6,6 +6,6 @@ Events come in through `frame_dispatch` to one `inbox` for each of the `channels
 pings, and `requests` matches replies to requests. `objects`, `calls` and `certified` add one
 feature each.
 
-Work that has to wait is a generator of steps (`pending`, `operations`), which either driver can
+Work that has to wait is a generator of steps (`pending`, `waiting_steps`), which either driver can
 run. `relay` is a separate, much smaller client of the same protocol, for routers.
 """

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal, Protocol, Self
 
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.objects.owned_object import OwnedState
-from odsbus._client.core.operations import request
 from odsbus._client.core.pending import Pending
+from odsbus._client.core.waiting_steps import request
 from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
 from odsbus._client.handle_bases import DomainBase, check_callback
 from odsbus._client.threaded.callbacks import Callbacks, Dispatch
@@ -120,7 +120,7 @@ class Bus:
         Hosts that were excluded as too slow are not waited for.
         Raises Timeout, or NoDaemon if messages were in flight when the daemon was lost.
         """
-        self._driver.run(operations.flush(self._driver.core, timeout))
+        self._driver.run(waiting_steps.flush(self._driver.core, timeout))
 
     def subscribe(
         self,
@@ -311,7 +311,7 @@ class Domain(DomainBase):
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
         driver = self._bus._driver
         driver.check_outside_transaction()
-        made = driver.run(operations.create_all(driver.core, self.name, objects))
+        made = driver.run(waiting_steps.create_all(driver.core, self.name, objects))
         return {owned.tag: OwnedObject(driver, owned) for owned in made}
 
     def watch(

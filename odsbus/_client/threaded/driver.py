@@ -29,7 +29,7 @@ from cython.cimports.odsbus._sockets import wait_for
 from cython.cimports.posix.unistd import close
 
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
-from odsbus._client.core.operations import CLOSE_S, prepare_to_close
+from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
 from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket, log
 from odsbus._client.process import ExitHook, check_real_threads, start_thread
 from odsbus._client.threaded.lock import Lock

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
-from odsbus._client.core import operations
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import PendingCall
 from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
 from odsbus._client.core.certified.commits import CommitBatch
@@ -64,7 +64,7 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
             check_real_threads()
 
         def steps() -> Steps[None]:
-            opened = yield from operations.open_channel(driver.core, spec, remembered)
+            opened = yield from waiting_steps.open_channel(driver.core, spec, remembered)
             CompiledGet.__init__(self, driver, self._reader(driver, opened), callback is not None)
             if callback is not None:
                 callbacks.add(self._inbox, callback)
@@ -94,7 +94,7 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
     def _close(self, unsave: bool) -> None:
         driver = self._driver
         try:
-            driver.run(operations.close_channel(driver.core, self._channel_inbox(), unsave))
+            driver.run(waiting_steps.close_channel(driver.core, self._channel_inbox(), unsave))
         finally:
             driver.wake()
 
@@ -152,7 +152,7 @@ class Server(ServerBase):
         check_real_threads()
 
         def steps() -> Steps[None]:
-            self._inbox = yield from operations.open_channel(driver.core, spec)
+            self._inbox = yield from waiting_steps.open_channel(driver.core, spec)
             self._inbox.keeps_types |= interface is not None
             callbacks.add(self._inbox, self._run)
 
@@ -166,7 +166,7 @@ class Server(ServerBase):
 
     def close(self) -> None:
         """Take no more calls. One that is running is finished and answered."""
-        self._driver.run(operations.close_channel(self._driver.core, self._inbox, False))
+        self._driver.run(waiting_steps.close_channel(self._driver.core, self._inbox, False))
 
     def _run(self, invocation: Invocation | Gap) -> None:
         if isinstance(invocation, Gap):

@@ -1,4 +1,4 @@
-"""Opening, flushing and closing, as steps that either client can wait through."""
+"""The steps of the methods that wait for the daemon, such as `subscribe`, `flush` and `close`."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
