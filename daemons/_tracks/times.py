@@ -1,26 +1,17 @@
-"""Parses times in their many formats to Unix seconds. A time without a zone is UTC."""
+"""Reads a file's column of times: Unix time in any unit, day numbers, or dates and clocks."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 
+from odsbus._times import MAX_TIME_CHARS, parse_iso, readings_of, timestamp
 from odsbus.daemons._tracks.cells import is_unknown, read_number
 from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, TrackReport, quoted
 
 _YEAR_2100_S = 4_102_444_800
 # Spreadsheets count days from 1899-12-30. These are the years 2000 to 2099.
 _FIRST_DAY_NUMBER, _LAST_DAY_NUMBER, _DAY_NUMBER_OF_1970 = 36_526, 73_051, 25_569
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?|\d{8}T\d{6}Z?")
-_DATE_AND_CLOCK = re.compile(
-    r"(?P<date>.{6,40}?)(?:,?\s+(?:at\s+)?|t)"
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
-    r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?:z|utc|gmt)?"
-    r"\s*(?:(?P<sign>[-+])(?P<zone_hours>[01]?\d)(?::?(?P<zone_minutes>[0-5]\d))?)?"
-)
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
-_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
 _ROUNDED = re.compile(r"\s*\d([.,]\d{1,5})?[eE]\+?\d+\s*")
-_MAX_CELL_CHARS = 80
 
 
 class _AmbiguousTime(float):
@@ -46,7 +37,7 @@ class TimeReader:
         if isinstance(cell, str):
             seconds = self._read_text(cell.strip(), place)
         elif isinstance(cell, datetime):
-            seconds = _timestamp(cell)
+            seconds = timestamp(cell)
         elif type(cell) is int:
             seconds = self._from_ticks(cell)
         else:
@@ -103,11 +94,11 @@ class TimeReader:
         if is_unknown(text):
             raise BadRow("the time is missing")
         try:
-            if len(text) > _MAX_CELL_CHARS:
+            if len(text) > MAX_TIME_CHARS:
                 raise ValueError(text)
             if _ISO.fullmatch(text):
                 self._keep_example("exact", text, place)
-                return _timestamp(datetime.fromisoformat(text))
+                return parse_iso(text)
             if ":" in text:
                 return self._read_formatted(text, place)
             number = self._read_number(text)
@@ -123,13 +114,8 @@ class TimeReader:
         return self._from_ticks(number)
 
     def _read_formatted(self, text: str, place: str) -> float:
-        match = _DATE_AND_CLOCK.fullmatch(text.lower())
-        if not match:
-            raise ValueError(text)
-        readings = {
-            order: _on_date(date, match) for order, date in _dates_of(match["date"]).items()
-        }
-        self._keep_example("exact" if match["second"] else "rounded", text, place)
+        readings, has_seconds = readings_of(text)
+        self._keep_example("exact" if has_seconds else "rounded", text, place)
         if len(readings) == 1:
             [(order, seconds)] = readings.items()
             self._keep_example(order, text, place)
@@ -138,49 +124,6 @@ class TimeReader:
         undecided = _AmbiguousTime(readings["day first"])
         undecided.month_first = readings["month first"]
         return undecided
-
-
-def _dates_of(text: str) -> dict[str, tuple[int, int, int]]:
-    """Returns each (year, month, day) that `text` may mean, keyed by the order it implies."""
-    words = re.findall(r"\d+|[a-z]+", _ORDINAL.sub("", _WEEKDAY.sub("", text)))
-    if len(words) == 1 and len(words[0]) == 8:
-        words = [words[0][:4], words[0][4:6], words[0][6:]]
-    first, second, third = words
-    if len(first) == 4 and first.isdigit():
-        return {"plain": (int(first), _month(second), int(third))}
-    year = int(third) + (2000 if len(third) == 2 else 0)
-    if first.isalpha():
-        return {"plain": (year, _month(first), int(second))}
-    if second.isalpha() or "." in text or int(first) == int(second):
-        return {"plain": (year, _month(second), int(first))}
-    dates = {
-        "day first": (year, int(second), int(first)),
-        "month first": (year, int(first), int(second)),
-    }
-    possible = {order: date for order, date in dates.items() if date[1] <= 12}
-    if not possible:
-        raise ValueError(text)
-    return possible
-
-
-def _month(word: str) -> int:
-    return int(word) if word.isdigit() else _MONTHS.index(word[:3]) + 1
-
-
-def _on_date(date: tuple[int, int, int], clock: re.Match[str]) -> float:
-    hour = int(clock["hour"])
-    if max(date) > 9999 or (clock["half"] and hour > 12):
-        raise ValueError(clock[0])
-    if clock["half"]:
-        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
-    microsecond = int((clock["fraction"] or "").ljust(6, "0")[:6])
-    moment = datetime(*date, hour, int(clock["minute"]), int(clock["second"] or 0), microsecond)
-    offset_s = int(clock["zone_hours"] or 0) * 3600 + int(clock["zone_minutes"] or 0) * 60
-    return _timestamp(moment) + (offset_s if clock["sign"] == "-" else -offset_s)
-
-
-def _timestamp(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def int_if_whole(seconds: float) -> float:

@@ -1,13 +1,13 @@
 """Reads when a message is valid: from its fields, its AIXM time slices, or its IWXXM period."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from math import inf, isfinite
 from typing import Any
 
+from odsbus._times import parse_time, timestamp
 from odsbus.daemons.link.content.documents import Element, child, children, name_of, text_of
 
 VALID, EARLY, EXPIRED, UNKNOWN = "valid", "not-yet-valid", "expired", "unknown"
@@ -41,18 +41,13 @@ class Validity:
 
 
 def read_time(value: Any) -> float | None:
-    """Unix seconds, a datetime, or ISO 8601, which without a zone is UTC."""
+    """Reads Unix seconds, a datetime, or text such as ISO 8601. Returns None for anything else."""
     if type(value) in (int, float):
         return float(value) if isfinite(value) else None
-    if type(value) is str and re.match(r"\s*\d{4}-\d\d-\d\d", value):
-        with suppress(ValueError, OverflowError):
-            text, is_midnight = re.subn("T24:00", "T00:00", value.strip().upper())
-            value = datetime.fromisoformat(re.sub(r"^(.{10})Z$", r"\1", text)) + timedelta(
-                days=is_midnight
-            )
-    if isinstance(value, datetime):
-        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-    return None
+    if type(value) is str:
+        with suppress(ValueError):
+            return parse_time(value)
+    return timestamp(value) if isinstance(value, datetime) else None
 
 
 def of_fields(fields: Mapping[str, Any]) -> Validity:

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from odsbus._times import parse_iso, timestamp
 from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons._tracks.streams import head_of, open_bytes
 from odsbus.daemons.monitor.sphere import Array
@@ -53,17 +54,15 @@ def read_period(path: Path) -> tuple[float, float]:
     with _errors_with_path(path), open_bytes(path) as stream:
         if head_of(stream).startswith(_TIFF):
             with _open_tiff(path) as tiff:
-                found = _TIME.search(path.name) or _TIME.search(
-                    tiff.tags().get("TIFFTAG_DATETIME", "")
-                )
-            if not found:
+                tagged = tiff.tags().get("TIFFTAG_DATETIME", "")
+            if not (found := _TIME.search(path.name) or _TIME.search(tagged)):
                 raise SourceError("it has no time. Put one in its name, such as 20260305T1230.")
-            return _unix(*(int(part or 0) for part in found.groups())), MIN_VALID_S
+            return parse_iso("{}-{}-{}T{}:{}:{}".format(*found.groups("00"))), MIN_VALID_S
         header = _radolan_header(head_of(stream))
         day, hour, minute, month, year = map(int, header.groups()[1:])
-        return _unix(2000 + year, month, day, hour, minute, 0), _field(header, rb"INT *(\d+)")[
-            0
-        ] * 60 + MIN_VALID_S - 300
+        [minutes] = _field(header, rb"INT *(\d+)")
+        start = timestamp(datetime(2000 + year, month, day, hour, minute))
+        return start, minutes * 60 + MIN_VALID_S - 300
 
 
 def read_raster(path: Path) -> Raster:
@@ -101,10 +100,6 @@ def _field(header: re.Match[bytes], pattern: bytes) -> list[int]:
     if not (found := re.search(pattern, header[0])):
         raise SourceError("its RADOLAN header is damaged.")
     return [int(part) for part in found.groups()]
-
-
-def _unix(year: int, month: int, day: int, hour: int, minute: int, second: int) -> float:
-    return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
 
 
 @contextmanager
