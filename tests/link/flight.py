@@ -1,4 +1,7 @@
-"""An aircraft and its gateway in two namespaces, 32 kbit/s and 600 ms apart."""
+"""An aircraft and its gateway in two namespaces, 32 kbit/s and 600 ms apart.
+
+`speed` multiplies the rate, and divides the delay and the lifetime of radar messages.
+"""
 
 import json
 import random
@@ -23,7 +26,8 @@ log.execute("PRAGMA journal_mode = WAL")
 log.execute("CREATE TABLE IF NOT EXISTS got (subject, n, time)")
 with odsbus.link.connect(**json.loads(sys.argv[1])) as session:
     if not session.patterns:
-        session.configure([{"match": "N.closure", "priority": 9}, {"match": "N.radar", "ttl_s": 2}])
+        radar = {"match": "N.radar", "ttl_s": float(sys.argv[3])}
+        session.configure([{"match": "N.closure", "priority": 9}, radar])
     notices = session.subscribe("N.>")
     print("ready")
     for message in notices:
@@ -41,11 +45,10 @@ with odsbus.link.connect(**json.loads(sys.argv[1])) as session:
 
 
 class Flight:
-    def __init__(self, lan, site, lease_s=15):
+    def __init__(self, lan, site, lease_s=15, speed=1):
         ground, self._air, self._site = lan.node(), lan.node(), site
-        self.link = site.spawn(
-            [*ground.prefix, sys.executable, Path(__file__).with_name("thin.py"), 32_000, 0.6]
-        )
+        thin, self._radar_ttl_s = Path(__file__).with_name("thin.py"), 2 / speed
+        self.link = site.spawn([*ground.prefix, sys.executable, thin, 32_000 * speed, 0.6 / speed])
         assert self.link.line() == "ready"
         ground.run("ip", "link", "set", "air", "netns", self._air.namespace)
         for node, device, address in (
@@ -66,9 +69,8 @@ class Flight:
 
     def start_aircraft(self):
         options = json.dumps(self.gateway.options(links=["satcom"]))
-        self.aircraft = self._site.spawn(
-            [*self._air.prefix, sys.executable, "-u", "-c", AIRCRAFT, options, self._log]
-        )
+        arguments = "-u", "-c", AIRCRAFT, options, self._log, self._radar_ttl_s
+        self.aircraft = self._site.spawn([*self._air.prefix, sys.executable, *arguments])
         assert self.aircraft.line(PATIENCE_S) == "ready"
 
     def change_address(self):
