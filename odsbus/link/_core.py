@@ -36,8 +36,7 @@ class WatchStatus(NamedTuple):
     """What one beat from the gateway says about one watch."""
 
     sent_after: float
-    lag_s: float | None  # None if the gateway cannot tell.
-    bus_age_s: float
+    age_s: float | None  # Since the owners had the values. None if the gateway cannot tell.
     missing: list[str]
     is_complete: bool
 
@@ -315,9 +314,10 @@ class SessionCore:
         bus_age_s, *complete = lags.get(packets.BUS, [0])
         for name, (lag_s, *missing) in lags.items():
             if name in self.watches and sent_after is not None:
+                age_s = None if lag_s is None else lag_s + bus_age_s
                 is_complete = not missing or name in complete
                 self.watches[name]._handle_beat(
-                    WatchStatus(sent_after, lag_s, bus_age_s, missing, is_complete)
+                    WatchStatus(sent_after, age_s, missing, is_complete)
                 )
 
     def _handle_end(self, label: ItemLabel, data: bytes | None) -> None:

@@ -18,6 +18,7 @@ from odsbus.link._inbox import message_of
 from odsbus.link._subscription import Subscription
 from odsbus.link._watch import Watch
 from odsbus.transports.curve.addresses import parse_address
+from odsbus.transports.datalink.connection import MIN_MAX_AGE_S
 from odsbus.transports.datalink.dialer import GatewayDialer
 from odsbus.transports.datalink.packing import Fields, pack, read_dictionary
 from odsbus.transports.datalink.scheduler import ItemLabel
@@ -140,8 +141,11 @@ class Session:
             if attributes is None
             else [check_attribute(one).decode() for one in _names(attributes)]
         )
-        if max_age is not None and not max_age > 0:
-            raise ValueError(f"max_age must be a number of seconds above 0, not {max_age!r}")
+        if max_age is not None and not max_age >= MIN_MAX_AGE_S:
+            raise ValueError(
+                f"max_age must be at least {MIN_MAX_AGE_S} seconds, not {max_age!r}: "
+                "no link can show that a value is younger"
+            )
         with self._core.transaction():
             self._watches.add(watch := Watch(self._core, domain, tags, names, max_age))
             return watch

@@ -65,7 +65,8 @@ class Watch(EventSource[WatchEvent]):
         self._id = self._refusal = ""
         self._current_as_of, self._opened_at = -inf, boottime()
         self._invalidated_at = self._heard_at = -inf
-        self._last_current_as_of = -inf  # The highest value that `_current_as_of` has had.
+        # The last value that `_current_as_of` has had apart from -inf, and the highest.
+        self._last_current_as_of = self._highest_as_of = -inf
         # For each tag with an unread change, oldest first: `_last_current_as_of` before it.
         self._unread_since: OrderedDict[str, float] = OrderedDict()
         self._was_read_as_old = False  # Since the last Synced.
@@ -129,7 +130,9 @@ class Watch(EventSource[WatchEvent]):
         core.watches[self._id] = self
         known = {tag: fingerprint(one, bool(stale)) for tag, (one, stale) in self._latest.items()}
         asked = {"domain": self.domain, "tags": self.pattern, "attributes": self._attributes}
-        data = pack({"op": "watch", "watch": self._id, "value": known, **asked})
+        data = pack(
+            {"op": "watch", "watch": self._id, "value": known, "max_age": self._max_age, **asked}
+        )
         core.outbox.add(ItemLabel("", time.time()), data)
 
     def _handle(self, fields: Fields) -> None:
@@ -137,6 +140,11 @@ class Watch(EventSource[WatchEvent]):
             self._refusal = fields["reason"]
             del self._core.watches[self._id]
             return
+        if "behind" in fields:  # This value is older than earlier beats have said.
+            as_of = self._highest_as_of - fields["behind"]
+            self._current_as_of = min(self._current_as_of, as_of)
+            self._last_current_as_of = min(self._last_current_as_of, as_of)
+            self._invalidated_at = boottime()
         tag = fields["tag"]
         if "deleted" in fields:
             self._latest.pop(tag, None)
@@ -152,16 +160,13 @@ class Watch(EventSource[WatchEvent]):
 
     def _handle_beat(self, beat: WatchStatus) -> None:
         """Beats can arrive out of order, since links differ in speed."""
-        if beat.lag_s is None:
+        if beat.age_s is None:
             self._current_as_of = -inf
             self._invalidated_at = max(self._invalidated_at, beat.sent_after)
         elif beat.sent_after >= self._invalidated_at:
-            # Beats need half of the link's lease. Only the rest of max_age can cover the bus's
-            # delay.
-            spare_s = max(0.0, self._max_age_s - self._core.lease_s / 2)
-            current_as_of = beat.sent_after - beat.lag_s - min(beat.bus_age_s, spare_s)
-            self._current_as_of = max(self._current_as_of, current_as_of)
-            self._last_current_as_of = max(self._last_current_as_of, current_as_of)
+            self._current_as_of = max(self._current_as_of, beat.sent_after - beat.age_s)
+            self._last_current_as_of = self._current_as_of
+            self._highest_as_of = max(self._highest_as_of, self._current_as_of)
             if beat.sent_after >= self._heard_at:
                 self._heard_at = beat.sent_after
                 self._missing, self._is_complete = beat.missing, beat.is_complete
@@ -181,7 +186,7 @@ class Watch(EventSource[WatchEvent]):
         stale_reason = self._refusal or (
             self._core.problem and f"no link is up: {self._core.problem}"
         )
-        if not stale_reason and now - self._current_as_of > max_age:
+        if not stale_reason and now - self._current_as_of >= max_age:
             stale_reason = f"the gateway has not vouched for these objects in {max_age:g} s"
         if (
             self._stale_reason is None

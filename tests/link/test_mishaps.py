@@ -2,12 +2,14 @@
 
 import shutil
 import time
+from math import inf
 
 import pytest
 
 import odsbus
+from odsbus._clock import boottime
+from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.bus.work_queue import WorkQueue
-from odsbus.daemons.link.sessions.watches import RemoteWatch
 from tests import needs
 from tests.link.rig import take, toml, values
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
@@ -127,15 +129,16 @@ def test_a_message_that_no_link_may_carry_is_refused_and_not_kept(gateway):
     assert session.flush(PATIENCE_S) == 0
 
 
-def test_a_watch_s_events_go_before_messages_and_their_wait_counts_as_lag():
-    work_queue, order = WorkQueue(), []
-    for name in "message", "message", "change":
-        work_queue.post(lambda name=name: order.append(name), is_urgent=name == "change")
-    assert work_queue.urgent_wait_s() > 0
+def test_a_watch_s_events_go_before_messages_and_their_wait_counts_as_lag(host):
+    work_queue, order, bus = WorkQueue(), [], host.connect()
+    work_queue.post(lambda: order.append("message"))
+    source = BusWatch(bus, work_queue, lambda event, _: order.append(event.kind))
+    source.open("FRA", ">", order.append)
+    wait_until(lambda: work_queue._urgent)
+    source.refresh()
+    assert source.as_of == -inf
     while step := work_queue.take():
         step()
-    assert (order[0], work_queue.urgent_wait_s()) == ("change", 0)
-    asked = {"domain": "FRA", "tags": ">", "attributes": None, "value": {}}
-    remote_watch = RemoteWatch("1", asked, None, None, lambda: None)
-    remote_watch.handle(odsbus.Synced([]), 0)
-    assert (remote_watch.lag(0), remote_watch.lag(6.91)) == ([0], [7])
+    assert order == ["synced", "message"]
+    now = boottime()
+    wait_until(lambda: source.refresh() or source.as_of > now)

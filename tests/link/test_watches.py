@@ -2,20 +2,34 @@
 
 import json
 import signal
-from math import inf
+import time
+from contextlib import closing
+from math import inf, nan
 from types import SimpleNamespace
+
+import pytest
 
 import odsbus
 from odsbus._clock import boottime
 from odsbus.daemons.link.sessions.watches import RemoteWatch
+from odsbus.transports.datalink.packing import Codecs
 from odsbus.transports.datalink.terms import SessionTerms
-from tests.link.rig import take
+from tests.link.rig import Gateway, take
 from tests.network.test_suspend import Machine
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
 
 
 def shown(watch):
     return {tag: (one.attributes, one.stale) for tag, one in watch.objects.items()}
+
+
+def detached_watch():
+    """The gateway's side of a watch, current as of 100; and the writers of its queued updates."""
+    writers = []
+    outbox = SimpleNamespace(add_later=lambda _, write: writers.append(write))
+    channel = SimpleNamespace(outbox=outbox, beat_soon=lambda: None)
+    asked = {"watch": "1", "domain": "FRA", "tags": ">", "attributes": None, "value": {}}
+    return RemoteWatch(asked, channel, SessionTerms, lambda _: SimpleNamespace(as_of=100)), writers
 
 
 def test_objects_follow_their_owner_and_the_rules(host, gateway):
@@ -117,17 +131,50 @@ def test_a_missing_host_is_named_and_only_its_domains_are_out_of_sync(site, host
 
 
 def test_a_returned_host_is_named_until_its_objects_have_crossed():
-    writers = []
-    outbox = SimpleNamespace(add_later=lambda _, write: writers.append(write))
-    asked = {"domain": "FRA", "tags": ">", "attributes": None, "value": {}}
-    remote_watch = RemoteWatch("1", asked, outbox, SessionTerms, lambda: None)
-    remote_watch.handle(odsbus.Synced(["beta"]), 0)
-    remote_watch.handle(odsbus.Created("NEW", {}), 0)
-    remote_watch.handle(odsbus.Synced([]), 0)
+    remote_watch, writers = detached_watch()
+    remote_watch.handle(odsbus.Synced(["beta"]))
+    remote_watch.handle(odsbus.Created("NEW", {}))
+    remote_watch.handle(odsbus.Synced([]))
     assert writers.pop()() is not None
-    assert (remote_watch.lag(0)[1:], remote_watch.is_complete) == (["beta"], False)
+    assert (remote_watch.lag(100)[1:], remote_watch.is_complete) == (["beta"], False)
     remote_watch.handle_arrival("NEW")
-    assert (remote_watch.lag(0), remote_watch.is_complete) == ([0], True)
+    assert (remote_watch.lag(100), remote_watch.is_complete) == ([0], True)
+
+
+def test_a_change_that_was_held_up_on_the_bus_keeps_its_age_while_it_crosses():
+    remote_watch, writers = detached_watch()
+    remote_watch.handle(odsbus.Synced([]))
+    remote_watch.handle(odsbus.Created("A", {}))
+    remote_watch.source.as_of = 102.5  # The bus has caught up.
+    assert remote_watch.lag(102.5) == [2.5]
+    writers.pop()()
+    assert remote_watch.lag(102.5) == [2.5]
+    remote_watch.handle_arrival("A")
+    assert remote_watch.lag(102.5) == [0]
+
+
+def test_a_value_from_an_owner_that_is_behind_takes_back_what_beats_have_said(gateway):
+    remote_watch, writers = detached_watch()
+    remote_watch.handle(odsbus.Synced([]))
+    assert remote_watch.lag(100) == [0]
+    remote_watch.handle(odsbus.Created("A", {}))
+    remote_watch.source.as_of = 95
+    update = Codecs().unpack(writers.pop()())
+
+    session = gateway.connect()
+    watch = session.watch("FRA", max_age=4)
+    read_until(watch, odsbus.Synced)
+    with session._core.changed:
+        watch._handle(update)
+        assert not watch.synced
+    follow_until(watch, lambda: watch.synced)
+
+
+def test_a_max_age_that_no_link_can_meet_is_refused(gateway):
+    session = gateway.connect()
+    for max_age in 0, 0.4, nan:
+        with pytest.raises(ValueError, match=r"at least 0\.5 seconds"):
+            session.watch("FRA", max_age=max_age)
 
 
 def test_a_watch_that_nobody_reads_turns_stale_by_the_clock(host, start):
@@ -179,3 +226,28 @@ def test_the_lease_runs_while_the_clients_machine_sleeps(host, start, tmp_path):
     client.tell()
     machine.wake()
     assert client.line() == "True False"
+
+
+OWNER = """
+import odsbus
+bus = odsbus.connect()
+bus.domain("FRA").create("A")
+print("ready")
+input()
+"""
+
+
+def test_a_short_max_age_counts_from_the_owner(site):
+    """The bus takes 6 s to give up on the hung owner, and the link's lease is 20 s."""
+    host = site.daemon("alpha", discovery_s=0, lease_s=6).start()
+    with closing(Gateway(host).start()) as gateway:
+        owner = host.python(OWNER)
+        assert owner.line() == "ready"
+        watch = gateway.connect().watch("FRA", max_age=3.5)
+        follow_until(watch, lambda: watch.synced and not watch.objects["A"].stale)
+        owner.signal(signal.SIGSTOP)
+        until = boottime() + 5.5
+        time.sleep(3.6)
+        while boottime() < until:
+            assert watch.objects["A"].stale
+            time.sleep(0.05)

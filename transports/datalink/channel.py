@@ -30,6 +30,7 @@ class ReliableChannel:
     ) -> None:
         self.outbox, self.reassembler = outbox, reassembler
         self.connections: dict[str, LinkConnection] = {}
+        self.max_age_s = inf  # The shortest of any watch. Beats are sent often enough for it.
         self._on_beat = on_beat
         self._fullness = self._other_fullness = 0
 
@@ -114,7 +115,7 @@ class ReliableChannel:
                     )
                 )
                 del records[:_ANSWERS_IN_PACKET]
-            if now - connection.beat_at >= connection.lease_s / BEATS_IN_LEASE:
+            if now - connection.beat_at >= min(connection.lease_s, self.max_age_s) / BEATS_IN_LEASE:
                 records.append(connection.beat([self._fullness, payload()], now))
             while (
                 (pieces := self._fill(connection, records))

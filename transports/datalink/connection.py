@@ -10,6 +10,7 @@ from odsbus.transports.datalink.packets import BEAT, MAX_PIECE_BYTES, LinkFault,
 
 QUEUE_S = 0.45  # How long a packet may wait in the network's buffers.
 BEATS_IN_LEASE = 4
+MIN_MAX_AGE_S = 0.5  # Each end polls only ten times a second, and ages are rounded up to tenths.
 _MIN_WINDOW, _MAX_WINDOW = 1500, 1 << 20
 _MIN_PIECE = 600
 _OVERHEAD = 90  # Of CURVE, TCP and IP.
@@ -82,10 +83,12 @@ class LinkConnection:
 
     def beat(self, payload: Any, now: float) -> Record:
         """Builds a beat, which echoes the other end's last timestamp, plus the time since."""
-        echo = self._stamp and round(self._stamp[0] + now - self._stamp[1], 2)
+        echo = self._stamp and _rounded_down(self._stamp[0] + now - self._stamp[1])
         self.beat_at = now
         return Record(
-            BEAT, (), json.dumps([round(now, 2), echo, payload], separators=(",", ":")).encode()
+            BEAT,
+            (),
+            json.dumps([_rounded_down(now), echo, payload], separators=(",", ":")).encode(),
         )
 
     def handle_beat(self, data: bytes, now: float) -> tuple[float | None, Any]:
@@ -108,3 +111,8 @@ class LinkConnection:
             self._bases, self._base_at = (self._bases[1], inf), now
         self._bases = self._bases[0], min(self._bases[1], seconds)
         return min(self._bases)
+
+
+def _rounded_down(time: float) -> float:
+    """So that no beat seems more recent than it is."""
+    return round(time - 0.005, 2)

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from odsbus.daemons._service.leases import boottime
-
 MAX_WAITING = 2000
 MAX_WAITING_BYTES = 64 << 20
 MAX_AT_ONCE = 200
@@ -26,27 +24,24 @@ class WorkQueue:
     def __init__(self) -> None:
         self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self.running = 0
-        # Arrival time, size and step. Watch events are urgent: they must not wait behind messages.
-        self._urgent: deque[tuple[float, int, LoopStep]] = deque()
-        self._others: deque[tuple[float, int, LoopStep]] = deque()
+        # Sizes and steps. Watch events are urgent: they must not wait behind messages.
+        self._urgent: deque[tuple[int, LoopStep]] = deque()
+        self._others: deque[tuple[int, LoopStep]] = deque()
         self._bytes = self._turns = 0
         self._room = threading.Condition()
         self._is_closed = False
 
     def post(self, step: LoopStep, size: int = 0, is_urgent: bool = False) -> None:
         """Call from another thread. It blocks while the queue is full, which slows the bus down."""
-        queue, came_at = self._urgent if is_urgent else self._others, boottime()
+        queue = self._urgent if is_urgent else self._others
         with self._room:
             while not self._is_closed and (
                 len(queue) >= MAX_WAITING or (size and self._bytes > MAX_WAITING_BYTES)
             ):
                 self._room.wait()
-            queue.append((came_at, size, step))
+            queue.append((size, step))
             self._bytes += size
         os.eventfd_write(self.fd, 1)
-
-    def urgent_wait_s(self) -> float:
-        return boottime() - self._urgent[0][0] if self._urgent else 0
 
     def run_in_thread(self, work: Callable[[], Any], on_done: OnDone) -> None:
         def run() -> None:
@@ -71,7 +66,7 @@ class WorkQueue:
         if not queue:
             return None
         with self._room:
-            _, size, step = queue.popleft()
+            size, step = queue.popleft()
             self._bytes -= size
             self._room.notify_all()
         return step

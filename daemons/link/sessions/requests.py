@@ -1,14 +1,13 @@
 """Checks and carries out a client's requests. Nothing in a request is trusted."""
 
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import odsbus
-from odsbus.daemons._service.leases import boottime
 from odsbus.daemons._service.watch_internals import check_pattern, common, key_pattern
+from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.bus.work_queue import MAX_AT_ONCE
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import pipeline
@@ -210,46 +209,10 @@ def _watch(session: ClientSession, fields: Fields) -> None:
         raise ValueError("it names objects that it does not watch")
     for tag in known:
         key_pattern(fields["domain"], tag)
-    attributes = None if fields["attributes"] is None else set(fields["attributes"])
-    remote_watch = RemoteWatch(
-        name,
-        fields | {"attributes": attributes},
-        session.outbox,
-        lambda: session.terms,
-        session.channel.beat_soon,
-    )
+    bus_watch = partial(BusWatch, session.context.bus, work_queue)
+    remote_watch = RemoteWatch(fields, session.channel, lambda: session.terms, bus_watch)
     session.remote_watches[name] = remote_watch
-
-    def handle(event: odsbus.WatchEvent, came_at: float, is_complete: bool) -> None:
-        if not remote_watch.is_closed:
-            remote_watch.handle(event, came_at, is_complete)
-            if remote_watch.size > MAX_OBJECTS:
-                session.close_watch(name, f"a watch can have {MAX_OBJECTS:,} objects")
-
-    def on_done(watch: odsbus.Watch | None, error: Exception | None) -> None:
-        if watch and remote_watch.is_closed:
-            work_queue.run_in_thread(watch.close, lambda *_: None)
-        elif error and not remote_watch.is_closed:
-            session.close_watch(name, str(error))
-
-    domain, is_open = session.context.bus.domain(remote_watch.domain), threading.Event()
-
-    def pass_on(event: odsbus.WatchEvent) -> None:
-        came_at = boottime()
-        is_open.wait()  # The first event can come before `watch()` has returned.
-        is_complete = (
-            event.kind == "synced" and remote_watch.watch is not None and remote_watch.watch.synced
-        )
-        work_queue.post(partial(handle, event, came_at, is_complete), is_urgent=True)
-
-    def open_watch() -> odsbus.Watch:
-        try:
-            remote_watch.watch = domain.watch(remote_watch.tags, callback=pass_on)
-            return remote_watch.watch
-        finally:
-            is_open.set()
-
-    work_queue.run_in_thread(open_watch, on_done)
+    remote_watch.source.open(fields["domain"], fields["tags"], partial(session.close_watch, name))
 
 
 def _publish(session: ClientSession, fields: Fields) -> None:

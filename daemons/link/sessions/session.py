@@ -11,13 +11,13 @@ from dataclasses import asdict
 from typing import Any
 
 import odsbus
-from odsbus.daemons._service.leases import age_s, lease_of
+from odsbus.daemons._service.leases import boottime
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import multi_source, pipeline
 from odsbus.daemons.link.processing.compliance import ComplianceTracker
 from odsbus.daemons.link.rules import MODULE_OF
 from odsbus.daemons.link.sessions.context import GatewayContext
-from odsbus.daemons.link.sessions.watches import RemoteWatch
+from odsbus.daemons.link.sessions.watches import RemoteWatch, rounded_up
 from odsbus.daemons.link.settings import ClientSettings
 from odsbus.transports.datalink.channel import ReliableChannel
 from odsbus.transports.datalink.outbox import LinkOutbox
@@ -187,24 +187,15 @@ class ClientSession:
 
     def lags(self) -> dict[str, Any]:
         """The payload of a beat: each watch's lag, and under BUS the delay that the bus adds."""
-        bus, unread_s = self.context.bus, self.context.work_queue.urgent_wait_s()
-        lease_s, oldest_s, lags, complete = lease_of(bus), 0.0, {}, []
-        for name, remote_watch in self.remote_watches.items():
-            seconds = age_s(bus, remote_watch.watch) if remote_watch.watch else math.inf
-            if seconds == math.inf:
-                lags[name] = [None]
-                continue
-            lags[name] = remote_watch.lag(unread_s, max(0.0, seconds - lease_s))
-            oldest_s = max(oldest_s, min(seconds, lease_s))
-            if lags[name][1:] and remote_watch.is_complete:
-                complete.append(name)
-        return lags and lags | {BUS: [math.ceil(10 * oldest_s) / 10, *complete]}
+        now, watches = boottime(), self.remote_watches
+        bus_age_s = rounded_up(now - max([0, *(one.source.as_of for one in watches.values())]))
+        lags = {name: one.lag(now - bus_age_s) for name, one in watches.items()}
+        complete = [name for name, one in watches.items() if lags[name][1:] and one.is_complete]
+        return lags and lags | {BUS: [bus_age_s, *complete]}
 
     def close_watch(self, name: str, reason: str = "") -> None:
         if remote_watch := self.remote_watches.pop(name, None):
             remote_watch.close()
-            if remote_watch.watch:
-                self.context.work_queue.run_in_thread(remote_watch.watch.close, lambda *_: None)
         if reason:
             self.notify({"op": "unwatched", "watch": name, "reason": reason})
 
@@ -215,8 +206,11 @@ class ClientSession:
                 with self.containing_errors(pattern):
                     self._enqueue(pattern, summary, security, now)
         for name, remote_watch in list(self.remote_watches.items()):
+            remote_watch.source.refresh()
             if remote_watch.fault:
                 self.close_watch(name, remote_watch.fault)
+        ages = (one.max_age_s for one in self.remote_watches.values())
+        self.channel.max_age_s = min(ages, default=math.inf)
         self.channel.set_filled(self.bus_publisher.bytes / self.outbox.max_bytes)
         dispatcher_reports, is_up = self.context.dispatcher_reports, bool(self.channel.connections)
         if is_up:

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 import odsbus
-from odsbus.daemons._service.leases import boottime
+from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import filters
+from odsbus.transports.datalink.channel import ReliableChannel
+from odsbus.transports.datalink.connection import MIN_MAX_AGE_S
 from odsbus.transports.datalink.differences import differences, fingerprint
-from odsbus.transports.datalink.outbox import LinkOutbox
 from odsbus.transports.datalink.packing import Fields, pack
 from odsbus.transports.datalink.scheduler import ItemLabel, OutboxItem
 from odsbus.transports.datalink.terms import SessionTerms
@@ -19,6 +20,11 @@ from odsbus.transports.datalink.terms import SessionTerms
 MAX_OBJECTS = 100_000
 
 State = tuple[dict[str, Any], str]  # The attributes, and why the object is stale or "".
+
+
+def rounded_up(seconds: float) -> float:
+    """To a tenth of a second, which keeps beats short."""
+    return math.ceil(10 * max(0, seconds)) / 10
 
 
 class RemoteWatch:
@@ -30,23 +36,23 @@ class RemoteWatch:
 
     def __init__(
         self,
-        id: str,
         asked: Fields,
-        outbox: LinkOutbox,
+        channel: ReliableChannel,
         terms: Callable[[], SessionTerms],
-        beat_soon: Callable[[], None],
+        bus_watch: Callable[[Callable[[odsbus.WatchEvent, bool], None]], BusWatch],
     ) -> None:
-        self.id, self.domain, self.tags = id, asked["domain"], asked["tags"]
-        self.watch: odsbus.Watch | None = None
-        self.is_closed = False
+        self.id, self.domain, self.tags = asked["watch"], asked["domain"], asked["tags"]
+        self.max_age_s = max(MIN_MAX_AGE_S, float(asked.get("max_age") or math.inf))
         self.fault = ""
-        self._attributes = asked["attributes"]
-        self._outbox, self._terms, self._beat_soon = outbox, terms, beat_soon
+        self._attributes = None if asked["attributes"] is None else set(asked["attributes"])
+        self._outbox, self._terms, self._beat_soon = channel.outbox, terms, channel.beat_soon
+        self.source = bus_watch(self.handle)
+        self._vouched_as_of = -math.inf  # The latest time that a beat has called current.
         self._objects: dict[str, State] = {}
         # What the client has of each object: the state last sent, or the fingerprint that it gave.
         self._client_has: dict[str, State | str] = dict(asked["value"])
         self._deleted: dict[str, str] = {}
-        # Queued updates, each with the time since which the client's copy has been out of date.
+        # Queued updates, each with the time from which the client's copy may be out of date.
         self._waiting: dict[str, tuple[float, OutboxItem]] = {}
         # Updates in flight: that same time, and whether they were sent before the last sync.
         self._in_flight: dict[str, tuple[float, bool]] = {}
@@ -54,23 +60,17 @@ class RemoteWatch:
         self._missing: list[str] | None = None  # None while the bus's watch is not in sync.
         # The client is waiting to hear that its copy is complete, so send a beat as soon as it is.
         self._client_awaits_sync = True
-        self._unsynced: set[str] = (
-            set()
-        )  # Objects of the initial state that the client still lacks.
+        self._unsynced: set[str] = set()  # Objects of the initial state that the client lacks.
         self._is_complete = False  # No missing host has had objects in its domain.
         # If `_unsynced` was filled by a host's return: the hosts that were missing before that.
         self._missing_before: list[str] = []
-
-    @property
-    def size(self) -> int:
-        return len(self._objects)
 
     @property
     def is_complete(self) -> bool:
         """Whether the client has been sent every object, even if some hosts are missing."""
         return self._is_complete and not self._unsynced
 
-    def handle(self, event: odsbus.WatchEvent, came_at: float, is_complete: bool = False) -> None:
+    def handle(self, event: odsbus.WatchEvent, is_complete: bool = False) -> None:
         """`is_complete` is the watch's `synced` as of this event."""
         match event:
             case odsbus.Gap():
@@ -91,7 +91,10 @@ class RemoteWatch:
             case odsbus.Stale(tag, reason):
                 self._objects[tag] = self._objects[tag][0], reason
         if not isinstance(event, odsbus.Gap | odsbus.Synced):
-            self._touch(event.tag, came_at)
+            self._touch(event.tag)
+        if len(self._objects) > MAX_OBJECTS:
+            self.fault = f"a watch can have {MAX_OBJECTS:,} objects"
+            self.source.close()
 
     def _handle_synced(self, missing: list[str], is_complete: bool) -> None:
         before, was_complete = self._missing, self._is_complete
@@ -114,18 +117,20 @@ class RemoteWatch:
             self._touch(tag)
         self._beat_if_synced()
 
-    def lag(self, unread_s: float, overdue_s: float = 0) -> list[Any]:
-        """How many seconds the client's copy may be behind, followed by the missing hosts.
+    def lag(self, as_of: float) -> list[Any]:
+        """How many seconds the client's copy may be behind that time, then the missing hosts.
 
-        It is [None] if that is unknown. `unread_s` is how long events have waited for the loop, and
-        `overdue_s` is by how much the age of the bus's own watch exceeds the bus's lease.
+        It is [None] if that is unknown. Call it only for a beat.
         """
         if self._missing is None or (self._unsynced and not self._missing_before) or self.fault:
             return [None]
-        firsts = [one[0] for one in (*self._waiting.values(), *self._in_flight.values())]
-        seconds = max(unread_s, boottime() - min(firsts) if firsts else 0)
+        updates = *self._waiting.values(), *self._in_flight.values()
+        current_as_of = min([self.source.as_of, *(since for since, _ in updates)])
+        if current_as_of == -math.inf:
+            return [None]
+        self._vouched_as_of = max(self._vouched_as_of, current_as_of)
         missing = sorted({*self._missing, *(self._missing_before if self._unsynced else ())})
-        return [math.ceil(10 * (seconds + overdue_s)) / 10, *missing[:20]]
+        return [rounded_up(as_of - current_as_of), *missing[:20]]
 
     def handle_arrival(self, tag: str) -> None:
         if not self._in_flight.pop(tag)[1]:
@@ -135,7 +140,7 @@ class RemoteWatch:
         self._beat_if_synced()
 
     def close(self) -> None:
-        self.is_closed = True
+        self.source.close()
         for _, item in self._waiting.values():
             self._outbox.cancel(item)
 
@@ -148,7 +153,7 @@ class RemoteWatch:
         return f"ODS.{self.domain}.create.{tag}"
 
     def _touch(self, tag: str, since: float | None = None) -> None:
-        since = since or boottime()
+        since = self.source.as_of if since is None else since
         if tag in self._in_flight:
             self._changed_again.setdefault(tag, since)
         elif tag not in self._objects and tag not in self._client_has:
@@ -165,7 +170,12 @@ class RemoteWatch:
             self._unsynced.discard(tag)
             self._beat_if_synced()
             return None
-        self._in_flight[tag] = since, False
+        # An owner that is new, or has just recovered, can be further behind than those for which
+        # earlier beats have vouched. The client must then go back as well.
+        as_of = max(self.source.as_of, 0)
+        if as_of < self._vouched_as_of and "value" in fields and "stale" not in fields:
+            fields["behind"] = rounded_up(self._vouched_as_of - as_of)
+        self._in_flight[tag] = min(since, as_of), False
         try:
             return pack({"op": "object", "watch": self.id, "tag": tag, **fields})
         except ValueError as error:

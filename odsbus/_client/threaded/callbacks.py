@@ -54,13 +54,14 @@ class Callbacks:
         self._watching = self._starved = False
         self._refusal: str | None = None  # Why the last attempt to start a worker failed.
 
-    def add(self, inbox: Inbox, callback: Callable[[Any], object]) -> None:
+    def add(self, inbox: Inbox, callback: Callable[[Any], object]) -> _Job:
         """Call this from an action or a step that the driver runs."""
         job = _Job(inbox, callback)
         inbox.on_ready = partial(self._schedule, job)
         self._resume(job)
         self._driver.on_tick = self._ensure_worker
         self._driver.wake_maintenance()
+        return job
 
     def _schedule(self, job: _Job) -> None:
         if not job.scheduled:

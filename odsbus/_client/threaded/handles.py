@@ -67,7 +67,7 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
             opened = yield from waiting_steps.open_channel(driver.core, spec, remembered)
             CompiledGet.__init__(self, driver, self._reader(driver, opened), callback is not None)
             if callback is not None:
-                callbacks.add(self._inbox, callback)
+                self._callback_job = callbacks.add(self._inbox, callback)
 
         driver.run(steps())
 
