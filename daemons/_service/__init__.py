@@ -1,7 +1,8 @@
 """What the servers share.
 
-`config` reads the configuration file, `options` parses common options, `logs` writes the log, and
-`systemd` reports the server's state. `durable_names` registers a listener whose name is still in
-use. `leases` and `watch_internals` give the gateways access to a watch's internals, which they need
-to pass its guarantees on.
+`options` has their common options, and `config` reads the configuration file. `lifecycle` and
+`trio_lifecycle` run a server from its start to its stop: they write the log through `logs`, and
+report through `systemd`. `durable_names` registers a listener whose name is still in use. `leases`
+and `watch_internals` give the gateways access to a watch's internals, which they need to pass its
+guarantees on.
 """

@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import click
-
 from odsbus._errors import Error
 from odsbus._text_files import decode_text
 
@@ -16,17 +14,6 @@ FORMAT_VERSION = 1
 _TABLES = ("daemon", "limits", "allow", "log", "router", "metrics", "web", "link")
 _MAX_FILE_BYTES = 1024 * 1024
 _T = TypeVar("_T")
-
-config_option = click.option(
-    "--config",
-    type=click.Path(dir_okay=False, path_type=Path),
-    envvar="ODSBUS_CONFIG",
-    metavar="FILE",
-    help="The configuration file, in TOML. Default: $ODSBUS_CONFIG.",
-)
-check_option = click.option(
-    "--check", is_flag=True, help="Check the configuration, and exit without starting."
-)
 
 
 class ConfigError(Error):

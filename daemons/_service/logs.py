@@ -15,8 +15,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-import click
-
 from odsbus.daemons._service.config import ConfigTable
 
 FORMATS = ("text", "json")
@@ -29,13 +27,6 @@ _QUEUED_LINES = 1000
 _LAST_OUTPUT_S = 1.0
 _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-
-format_option = click.option(
-    "--log-format",
-    type=click.Choice(FORMATS),
-    envvar="ODSBUS_LOG_FORMAT",
-    help="Log lines of text, or one JSON object a line.",
-)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,8 @@ import os
 import socket
 import time
 
+_alive_due_at = 0.0
+
 
 def ready(status: str = "") -> None:
     """Call when the server starts serving, and after each reload, even a failed one."""
@@ -20,8 +22,11 @@ def stopping() -> None:
 
 
 def alive() -> None:
-    """Call from the loop that does the work, at least every `watchdog_s()`."""
-    _send("WATCHDOG=1")
+    """Call from the loop that does the work, at least every `watchdog_s()`. More often is cheap."""
+    global _alive_due_at
+    if (now := time.monotonic()) >= _alive_due_at and (period_s := watchdog_s()):
+        _alive_due_at = now + period_s / 2
+        _send("WATCHDOG=1")
 
 
 def watchdog_s() -> float | None:

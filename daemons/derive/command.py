@@ -4,17 +4,15 @@ from pathlib import Path
 
 import click
 
-from odsbus._cli import socket_option
-from odsbus._cli.terminal import stop_event
+from odsbus._cli import EXISTING_FILE
 from odsbus._cli.text import print_line
-from odsbus.daemons._service import logs
-from odsbus.daemons._service.options import days
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.logs import LogStyle
+from odsbus.daemons._service.options import days, server_options
 
 
 @click.command(short_help="Put legacy inputs in order, and derive objects and events by rules.")
-@click.argument(
-    "file", type=click.Path(exists=True, dir_okay=False, path_type=Path), metavar="RULES.py"
-)
+@click.argument("file", type=EXISTING_FILE, metavar="RULES.py")
 @click.option(
     "--store",
     metavar="PATH|URL",
@@ -36,8 +34,7 @@ from odsbus.daemons._service.options import days
     help="How long finished instances and rejected inputs stay in the store. Default: 30.",
 )
 @click.option("--check", is_flag=True, help="Load the rules, and exit without starting.")
-@socket_option
-@logs.format_option
+@server_options
 def derive(
     file: Path,
     store: str | None,
@@ -45,7 +42,7 @@ def derive(
     keep_days: float,
     check: bool,
     socket: str | None,
-    log_format: str | None,
+    log_style: LogStyle,
 ) -> None:
     """Store each input, order it by its instance's own number, and apply the rules in RULES.py.
 
@@ -59,7 +56,5 @@ def derive(
         print_line("the rules are good")
         return
     location, folder = store or str(file.with_suffix(".db")), file.absolute().parent
-    with logs.to_stderr(logs.LogStyle(log_format or "text")):
-        DeriveService(
-            rules, folder, location, weight, keep_days * 86400, socket, stop_event()
-        ).run()
+    with lifecycle.running(log_style) as stopping:
+        DeriveService(rules, folder, location, weight, keep_days * 86400, socket, stopping).run()

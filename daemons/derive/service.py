@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import odsbus
-from odsbus._cli.text import counted, print_line
+from odsbus._cli.text import counted
 from odsbus.daemons._recording.database import DisplacedError
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons.derive.pipeline import HEARTBEAT_S, Pipeline
 from odsbus.daemons.derive.store import DerivationStore
 
@@ -121,7 +121,7 @@ class DeriveService:
         line = f"{self.rules.name} in {self.rules.domain}, {role}"
         if self._is_ready:
             _log.info("%s", line)
+            systemd.ready(line)
         else:
-            print_line(f"ready {line}")
+            lifecycle.ready(line)
         self._is_ready = True
-        systemd.ready(line)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from odsbus._cli import socket_option
-from odsbus._cli import speed as read_speed
+from odsbus._cli import PATH, command_errors, socket_option, speed
+from odsbus.daemons._tracks.report import SourceError
 
 
 @click.command(short_help="Publish recorded or live aircraft tracks.")
@@ -15,13 +15,13 @@ from odsbus._cli import speed as read_speed
 @click.option(
     "--speed",
     metavar="FACTOR|max",
-    type=read_speed,
+    type=speed,
     help="How many times faster than real time to play. Default: 1, or max with --dry-run.",
 )
 @click.option(
     "--flights",
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="The flights file that gives EUROCONTROL positions their addresses and callsigns. "
     "Default: the file beside FILE with 'flights' for 'positions' in its name.",
 )
@@ -29,6 +29,7 @@ from odsbus._cli import speed as read_speed
     "--dry-run", is_flag=True, help="Print the events as JSON lines. Needs no daemon or domain."
 )
 @socket_option
+@command_errors(SourceError)
 def feed(
     file: str,
     domain: str | None,
@@ -48,21 +49,17 @@ def feed(
     odsbus feed tcp://localhost:30003 --domain ZRH
     odsbus feed states.csv.gz --dry-run | head
     """
-    from odsbus.daemons._tracks.report import SourceError
     from odsbus.daemons.feed.run import Target, feed_file, feed_live
 
     if domain is None and not dry_run:
         raise click.UsageError("Missing option '--domain'.")
     target = Target(None if dry_run else domain, socket)
-    try:
-        if "://" not in file:
-            feed_file(Path(file), flights, speed or (inf if dry_run else 1), target)
-        elif flights or speed not in (None, 1, inf):
-            raise click.UsageError("--speed and --flights apply to files, not to a live source.")
-        else:
-            feed_live(_read_address(file), target)
-    except SourceError as error:
-        raise click.ClickException(str(error)) from error
+    if "://" not in file:
+        feed_file(Path(file), flights, speed or (inf if dry_run else 1), target)
+    elif flights or speed not in (None, 1, inf):
+        raise click.UsageError("--speed and --flights apply to files, not to a live source.")
+    else:
+        feed_live(_read_address(file), target)
 
 
 def _read_address(url: str) -> tuple[str, int]:

@@ -8,8 +8,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from odsbus._cli import PATH, command_errors
+from odsbus._cli.text import counted
 from odsbus.daemons._service import logs
-from odsbus.daemons._service.config import check_option, config_option
+from odsbus.daemons._service.options import check_option, config_option, log_format_option
 
 
 class _NotToBeRestarted(click.ClickException):
@@ -38,12 +40,7 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
     help="ADDRESS:PORT for multicast, broadcast:PORT, nats://HOST:PORT,.../NAME, or none. "
     "Default: 239.255.79.68:7500.",
 )
-@_option(
-    "--key-file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="The bus's key, from `odsbus keygen`.",
-)
+@_option("--key-file", type=PATH, metavar="FILE", help="The bus's key, from `odsbus keygen`.")
 @_option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
 @_option("--name", help="What other hosts call this one. Default: the machine's name.")
 @_option(
@@ -66,13 +63,12 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
     help="Where the host's id, its roster, saved registrations and the ledger are kept. "
     "Default: one for each socket, under ~/.local/state/odsbus.",
 )
-@logs.format_option
+@log_format_option
 @click.option("--child", is_flag=True, hidden=True, help="Stop when standard input closes.")
 @click.pass_context
 def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) -> None:
     """Run this host's daemon, until SIGTERM or Ctrl-C. SIGHUP reloads its rules and keys."""
     # Imported here, so that `odsbus --help` stays quick.
-    from odsbus._cli.text import counted
     from odsbus.daemons.host import service
     from odsbus.daemons.host.config.configuration import Configuration
     from odsbus.daemons.host.io import socket_file, state_file
@@ -89,7 +85,7 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
     }
     configuration = Configuration(given.pop("config", None), given)
     network, key_file = configuration.find_network(), configuration.options.key_file
-    try:
+    with command_errors(state_file.StateFileError, socket_file.ListenError, keys.KeyFileError):
         bus_keys = keys.load(key_file) if key_file else []
         if check:
             fingerprints = [key.id.hex() for key in bus_keys]
@@ -97,8 +93,5 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
             click.echo(f"ok: {rules}, {service.describe(network, fingerprints)}")
             return
         with logs.to_stderr(configuration.log):
-            service.serve(configuration, network, bus_keys, ends_with_stdin=child)
-    except (state_file.StateFileError, socket_file.ListenError, keys.KeyFileError) as error:
-        raise click.ClickException(str(error)) from None
-    except service.Fatal as error:
-        raise _NotToBeRestarted(str(error)) from None
+            if fatal := service.serve(configuration, network, bus_keys, ends_with_stdin=child):
+                raise _NotToBeRestarted(fatal)

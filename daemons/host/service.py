@@ -7,7 +7,6 @@ import logging
 import math
 import os
 import random
-import resource
 import signal
 import socket
 import sqlite3
@@ -19,7 +18,8 @@ import trio
 
 from odsbus._clock import boottime
 from odsbus._socket_path import SYSTEM_SOCKET, socket_path, user_folder
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.host.config.configuration import Configuration
 from odsbus.daemons.host.config.reloading import Reloader, round_trip
 from odsbus.daemons.host.core import Host
@@ -40,10 +40,6 @@ _LEVELS = logging.getLevelNamesMapping()
 _log = logging.getLogger("odsbus.daemon")
 
 
-class Fatal(Exception):
-    """The daemon has stopped because another one has its host id."""
-
-
 def describe(network: Network | None, fingerprints: list[str]) -> str:
     return network.describe(fingerprints) if network else "local only, no network"
 
@@ -53,11 +49,9 @@ def serve(
     network: Network | None,
     bus_keys: list[keys.BusKey],
     ends_with_stdin: bool,
-) -> None:
-    """Run until SIGTERM or SIGINT."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+) -> str | None:
+    """Runs until SIGTERM or SIGINT. If another daemon has its host id, it stops and returns why."""
+    lifecycle.raise_file_limit()
     # A full collection takes tens of milliseconds with many objects, and little here is cyclic.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
@@ -72,8 +66,7 @@ def serve(
     ):
         service = _Service(configuration, network, bus_keys, store, ledger, socket_file, listener)
         trio.run(service.run, ends_with_stdin)
-    if service.host.roster.fatal:
-        raise Fatal(service.host.roster.fatal)
+    return service.host.roster.fatal
 
 
 def _is_usual(path: str) -> bool:
@@ -85,13 +78,6 @@ def _default_state_dir(path: str) -> Path:
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "odsbus"
     digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
     return home / ("default" if path == f"{user_folder()}/bus.sock" else digest)
-
-
-async def _print(line: str) -> None:
-    """Holds no lock, so an output that is stuck or closed can neither stop the bus nor its exit."""
-    with contextlib.suppress(OSError):
-        data = line.encode(errors="surrogateescape")
-        await trio.to_thread.run_sync(os.write, 1, data + b"\n", abandon_on_cancel=True)
 
 
 class _Service:
@@ -145,22 +131,22 @@ class _Service:
         if self._attachment:
             self._attachment.start()
         # With nothing to reload, SIGHUP means that the terminal has closed.
-        numbers = [signal.SIGTERM, signal.SIGINT] + [signal.SIGHUP] * (not self._reloader.has_files)
+        also_stopping = [] if self._reloader.has_files else [signal.SIGHUP]
         with (
             trio.open_signal_receiver(signal.SIGHUP) as hangups,
-            trio.open_signal_receiver(*numbers) as signals,
+            stop_signals(*also_stopping) as until_stopped,
         ):
             async with trio.open_nursery() as outputs, self._writes:
                 outputs.start_soon(self._write_to_disk)
                 async with trio.open_nursery() as inputs:
-                    inputs.start_soon(self._stop_on, signals.__anext__)
+                    inputs.start_soon(self._stop_on, until_stopped)
                     inputs.start_soon(self._reload_on, hangups)
                     inputs.start_soon(self._work_on_ledger)
                     if self._attachment:
                         inputs.start_soon(self._attachment.maintain)
                     inputs.start_soon(self._announce)
                     inputs.start_soon(self._keep_socket_file)
-                    inputs.start_soon(self._feed_watchdog)
+                    inputs.start_soon(feed_watchdog, partial(round_trip, self._event_loop))
                     if ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
                     try:
@@ -175,7 +161,6 @@ class _Service:
     async def _stop_on(self, event: Callable[[], Awaitable[object]]) -> None:
         try:
             await event()
-            systemd.stopping()
         finally:  # Also if another task has failed: the event loop cannot be cancelled.
             self._event_loop.call(self._event_loop.stop)
 
@@ -183,13 +168,6 @@ class _Service:
         await self._ready.wait()
         async for _ in hangups:
             await self._reloader.reload()
-
-    async def _feed_watchdog(self) -> None:
-        """Feed it only while the event loop responds, so that systemd restarts a stuck daemon."""
-        while period_s := systemd.watchdog_s():
-            await round_trip(self._event_loop)
-            await trio.to_thread.run_sync(systemd.alive)
-            await trio.sleep(period_s)
 
     async def _keep_socket_file(self) -> None:
         """A cleaner of temporary files, or an operator, may remove it while the daemon runs."""
@@ -246,8 +224,9 @@ class _Service:
         await self._ready.wait()
         where = describe(self._network, self._event_loop.sealer.fingerprints)
         status = f"host {self.host.roster.own.name}, {where}"
-        await trio.to_thread.run_sync(systemd.ready, status)
-        await _print(f"ready {self._socket_file.path} {status}")
+        line = f"{self._socket_file.path} {status}"
+        # On a thread, so that an output that is stuck can stop neither the bus nor its exit.
+        await trio.to_thread.run_sync(lifecycle.ready, line, status, abandon_on_cancel=True)
 
     async def _write_to_disk(self) -> None:
         async for writes in self._queued_writes:

@@ -2,19 +2,18 @@
 
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import Any
 
 import click
 
 import odsbus
-from odsbus._cli import seconds, socket_option, usage_errors
-from odsbus.daemons._service import logs
+from odsbus._cli import command_errors, seconds, usage_errors
+from odsbus._extras import needs_extra
+from odsbus.daemons._service.logs import LogStyle
+from odsbus.daemons._service.options import server_options
 from odsbus.daemons.iiop.errors import GatewayStartError
 from odsbus.daemons.iiop.options import IiopOptions
 from odsbus.daemons.iiop.subjects import check_message_subject
-
-_INSTALL = (
-    "Install it with: pip install 'odsbus[corba]' (on x86-64), or use conda-forge's omniorbpy"
-)
 
 
 @click.command(short_help="Run the gateway for CORBA programs.")
@@ -41,6 +40,7 @@ _INSTALL = (
 )
 @click.option(
     "--drop-after",
+    "drop_after_s",
     type=seconds,
     default="300",
     metavar="SECONDS",
@@ -56,21 +56,9 @@ _INSTALL = (
 )
 @click.option("--to-channel", metavar="PATTERN", help="Push these messages' values into it.")
 @click.option("--from-channel", metavar="SUBJECT", help="Publish its events on this subject.")
-@logs.format_option
-@socket_option
-def iiop(
-    port: int,
-    listen: str,
-    insecure: bool,
-    state_dir: Path | None,
-    drop_after: float,
-    naming: str | None,
-    channel: str | None,
-    to_channel: str | None,
-    from_channel: str | None,
-    log_format: str | None,
-    socket: str | None,
-) -> None:
+@server_options
+@command_errors(GatewayStartError)
+def iiop(insecure: bool, log_style: LogStyle, **given: Any) -> None:
     """Let CORBA programs publish and subscribe, until SIGTERM or Ctrl-C.
 
     They need only the file that `odsbus idl` names, and the address on the `ready` line.
@@ -80,23 +68,14 @@ def iiop(
     odsbus iiop --naming 'corbaname::localhost#tower/ODS'
     odsbus iiop --channel 'corbaname::localhost#Weather' --from-channel WX.legacy
     """
-    _check_address(listen, insecure)
-    _check_bridge(channel, to_channel, from_channel)
-    if not 0 < drop_after <= 86400:
+    options = IiopOptions(**given)
+    _check_address(options.listen, insecure)
+    _check_bridge(options.channel, options.to_channel, options.from_channel)
+    if not 0 < options.drop_after_s <= 86400:
         raise click.UsageError("--drop-after must be above 0, and at most 86400 seconds")
-    options = IiopOptions(
-        listen, port, socket, state_dir, drop_after, naming, channel, to_channel, from_channel
-    )
-    try:
-        import omniORB  # noqa: F401
-    except ImportError as error:
-        raise click.ClickException(f"the gateway needs omniORBpy ({error}). {_INSTALL}") from None
-    try:
+    with needs_extra("corba", "the CORBA gateway"):
         from odsbus.daemons.iiop.gateway import serve
-
-        serve(options, logs.LogStyle(log_format or "text"))
-    except GatewayStartError as error:
-        raise click.ClickException(str(error)) from None
+    serve(options, log_style)
 
 
 def _check_address(listen: str, insecure: bool) -> None:

@@ -1,19 +1,17 @@
 """Starts the gateway's parts, runs their periodic work, and stops them on a signal."""
 
 import os
-import resource
-import signal
 import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-import click
 import trio
 
 import odsbus
 from odsbus._cli import usage_errors
-from odsbus.daemons._service import logs, systemd
+from odsbus.daemons._service import lifecycle, logs
+from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.iiop.adapters import ObjectAdapters
 from odsbus.daemons.iiop.errors import StateWriteError, log
 from odsbus.daemons.iiop.events.bridge import EventChannelBridge
@@ -33,9 +31,7 @@ _in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True)
 
 
 def serve(options: IiopOptions, log_style: logs.LogStyle) -> NoReturn:
-    # Each subscriber and owner takes three descriptors, and the usual limit is 1,024.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    lifecycle.raise_file_limit()  # Each subscriber and owner takes three descriptors.
     with logs.to_stderr(log_style):
         trio.run(IiopGateway(options).run)
     # A call to a hung subscriber cannot be cancelled, and the ORB's own exit would wait for it.
@@ -68,7 +64,7 @@ class IiopGateway:
             )
 
     async def run(self) -> None:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        with stop_signals() as until_stopped:
             self._subscribers.restore()
             self._adapters.open()
             async with trio.open_nursery() as bridging:
@@ -76,8 +72,7 @@ class IiopGateway:
                     bridging.start_soon(_in_thread, self._bridge.run)
                 async with trio.open_nursery() as serving:
                     serving.start_soon(self._serve)
-                    await anext(signals)
-                    systemd.stopping()
+                    await until_stopped()
                     serving.cancel_scope.cancel()
                 bridging.cancel_scope.relative_deadline = _STOP_S
                 if self._bridge:
@@ -92,19 +87,14 @@ class IiopGateway:
         """The naming service and the channel are tried once before `ready`, and then for ever."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_repeat, self._clean_up, _CLEAN_UP_S)
-            if watchdog_s := systemd.watchdog_s():
-                nursery.start_soon(_repeat, systemd.alive, watchdog_s)
+            nursery.start_soon(feed_watchdog)
             if self._binding:
                 renew = partial(self._binding.renew, self._adapters.registration)
                 await _in_thread(renew)
                 nursery.start_soon(_repeat, renew, _NAMING_S)
             if self._bridge:
                 await _in_thread(self._bridge.tried.wait)
-            try:
-                click.echo(f"ready {self._address}")
-            except OSError as error:
-                log.warning("cannot write to standard output: %s", error.strerror)
-            systemd.ready(self._address)
+            lifecycle.ready(self._address)
 
     def _clean_up(self) -> None:
         self._subscribers.shed_backlogs()

@@ -1,48 +1,27 @@
 """The arguments of `odsbus link`. The work is imported on demand: it needs the extra `link`."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import click
 
 import odsbus
-from odsbus._cli import socket_option
-from odsbus._cli.terminal import stop_event
+from odsbus._cli import EXISTING_FILE, PATH, socket_option, usage_errors
 from odsbus._cli.text import print_line
+from odsbus._extras import needs_extra
 from odsbus._protocol.values.json_form import from_json
 from odsbus._text_files import decode_text
-from odsbus.daemons._service import config, logs
-from odsbus.daemons._service.options import moment
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.options import configured_server_options, moment
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-@contextmanager
-def _extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise click.ClickException(f"it needs {error.name}: pip install 'odsbus[link]'") from None
+_extra = partial(needs_extra, "link", "the datalink")
 
 
 @click.group(invoke_without_command=True, short_help="Serve clients behind thin links that break.")
-@config.config_option
-@config.check_option
-@logs.format_option
-@socket_option
-@click.pass_context
-def link(
-    context: click.Context,
-    config: Path | None,
-    check: bool,
-    log_format: str | None,
-    socket: str | None,
-) -> None:
+@configured_server_options
+def link(config: Path | None, check: bool, log_format: str | None, socket: str | None) -> None:
     """Run the datalink gateway, as the table [link] of the configuration says."""
-    if context.invoked_subcommand:
+    if click.get_current_context().invoked_subcommand:
         return
     if config is None:
         raise click.UsageError("give --config FILE, with a table [link]")
@@ -55,13 +34,13 @@ def link(
         signer = signing.signing_key(chosen.key).public_key().public_bytes_raw().hex()
         print_line(f"{config} is good: public key {chosen.key.public}, signing key {signer}")
         return
-    with logs.to_stderr(chosen.log):
-        path = socket or os.environ.get("ODSBUS_SOCKET") or chosen.socket
-        gateway.serve(chosen, read, str(path) if path else None, stop_event())
+    with lifecycle.running(chosen.log) as stopping:
+        path = socket or chosen.socket
+        gateway.serve(chosen, read, str(path) if path else None, stopping)
 
 
 @link.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=PATH)
 def keygen(file: Path) -> None:
     """Write a new secret key, for a gateway or a client, and print its public key."""
     with _extra():
@@ -70,7 +49,7 @@ def keygen(file: Path) -> None:
 
 
 @link.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=EXISTING_FILE)
 @click.option("--at", type=moment, default="now", metavar="TIME", help="In ISO 8601. Default: now.")
 def validity(file: Path, at: float) -> None:
     """Print valid, not-yet-valid, expired or unknown, for AIXM, IWXXM or JSON."""
@@ -93,7 +72,7 @@ def validity(file: Path, at: float) -> None:
 
 @link.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.argument("samples", nargs=-1, required=True, type=_FILE, metavar="SAMPLE...")
+@click.argument("samples", nargs=-1, required=True, type=EXISTING_FILE, metavar="SAMPLE...")
 def dictionary(file: Path, samples: tuple[Path, ...]) -> None:
     """Write a dictionary for zstd to FILE, from typical messages: the most typical last."""
     with _extra():
@@ -111,8 +90,5 @@ def dictionary(file: Path, samples: tuple[Path, ...]) -> None:
 @socket_option
 def lineage(id: str, name: str, socket: str | None) -> None:
     """Print the recorded provenance of a message, as ISO 19139 lineage."""
-    with odsbus.connect(socket=socket) as bus:
-        try:
-            print_line(bus.invoke(f"{name.upper()}.control", "lineage", id))
-        except ValueError as error:
-            raise click.UsageError(str(error)) from None
+    with odsbus.connect(socket=socket) as bus, usage_errors():
+        print_line(bus.invoke(f"{name.upper()}.control", "lineage", id))

@@ -1,7 +1,6 @@
 """The gateway's loop. Each turn handles input, commits the store, and only then sends output."""
 
 import logging
-import signal
 import sqlite3
 import threading
 import time
@@ -13,8 +12,8 @@ from typing import Any
 import zmq
 
 import odsbus
-from odsbus._cli.text import counted, print_line
-from odsbus.daemons._service import systemd
+from odsbus._cli.text import counted
+from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons._service.leases import boottime
 from odsbus.daemons.link.control import ControlServant
 from odsbus.daemons.link.listener import ClientListener
@@ -37,8 +36,7 @@ def serve(
     socket: str | None,
     stopping: threading.Event,
 ) -> None:
-    asked_to_reload: list[object] = []
-    signal.signal(signal.SIGHUP, lambda *_: asked_to_reload.append(None))
+    reload_requests = lifecycle.ReloadRequests()
     try:
         with (
             closing(
@@ -52,9 +50,7 @@ def serve(
                 bus.serve(f"{settings.prefix}.control", ControlServant(sessions))
                 is_ready = False
                 while not stopping.is_set():
-                    if asked_to_reload:
-                        asked_to_reload.clear()
-                        _reload(read, sessions, listener)
+                    reload_requests.handle(lambda: _reload(read(), sessions, listener))
                     _turn(sessions, listener)
                     if not is_ready and (is_ready := context.subscriptions.is_ready):
                         _announce(context)
@@ -90,19 +86,11 @@ def _announce(context: GatewayContext) -> None:
     settings = context.settings
     links = ", ".join(f"{name} on {one.listen}" for name, one in settings.links.items())
     line = f"{links}, {counted(len(settings.clients), 'client')}, public key {settings.key.public}"
-    print_line(f"ready {line}")
-    systemd.ready(line)
+    lifecycle.ready(line)
 
 
-def _reload(
-    read: Callable[[], LinkSettings], sessions: SessionTable, listener: ClientListener
-) -> None:
+def _reload(after: LinkSettings, sessions: SessionTable, listener: ClientListener) -> None:
     before = sessions.context.settings
-    try:
-        after = read()
-    except odsbus.Error as error:
-        _log.error("the configuration stays as it was: %s", error)
-        return
     if changed := [
         name for name in _NEED_A_RESTART if getattr(before, name) != getattr(after, name)
     ]:

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import odsbus
-from odsbus._cli import json_option, socket_option, usage_errors
-from odsbus._cli.terminal import stop_event
+from odsbus._cli import EXISTING_FILE, PATH, command_errors, json_option, number_type, usage_errors
 from odsbus._cli.text import counted, listed, print_line
-from odsbus.daemons._service import logs
-from odsbus.daemons._service.options import moment
+from odsbus._extras import needs_extra
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.logs import LogStyle
+from odsbus.daemons._service.options import moment, server_options
 from odsbus.daemons._tracks.report import SourceError
 
 if TYPE_CHECKING:
     from odsbus.daemons.monitor.offline import OfflineRun
     from odsbus.daemons.monitor.settings import Monitor
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
+_cycle = number_type("a number of seconds from 0.1 to 20", lambda value: 0.1 <= value <= 20)
+_shift = number_type("a number of seconds", isfinite)
 
 
 def _region(text: str) -> tuple[float, float, float, float]:
@@ -34,22 +36,8 @@ def _region(text: str) -> tuple[float, float, float, float]:
     )
 
 
-def _cycle(text: str) -> float:
-    with suppress(ValueError):
-        if 0.1 <= float(text) <= 20:
-            return float(text)
-    raise click.BadParameter(f"{text!r} is not a number of seconds from 0.1 to 20.")
-
-
-def _shift(text: str) -> float:
-    with suppress(ValueError):
-        if isfinite(float(text)):
-            return float(text)
-    raise click.BadParameter(f"{text!r} is not a number of seconds.")
-
-
 @click.command(short_help="Turn tracks into alerts, by rules in SQL.")
-@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.argument("file", required=False, type=PATH)
 @click.option(
     "--domain", metavar="DOMAIN", help="The domain whose tracks to watch, or to read from --store."
 )
@@ -63,16 +51,20 @@ def _shift(text: str) -> float:
 )
 @click.option(
     "--flights",
-    type=_FILE,
+    type=EXISTING_FILE,
     help="The flights file for EUROCONTROL positions, as for `odsbus feed`.",
 )
-@click.option("--airports", type=_FILE, metavar="CSV", help="OurAirports' airports.csv.")
-@click.option("--runways", type=_FILE, metavar="CSV", help="OurAirports' runways.csv.")
+@click.option("--airports", type=EXISTING_FILE, metavar="CSV", help="OurAirports' airports.csv.")
+@click.option("--runways", type=EXISTING_FILE, metavar="CSV", help="OurAirports' runways.csv.")
 @click.option(
-    "--zones", type=_FILE, multiple=True, metavar="GEOJSON", help="Zones. Can be repeated."
+    "--zones", type=EXISTING_FILE, multiple=True, metavar="GEOJSON", help="Zones. Can be repeated."
 )
 @click.option(
-    "--plans", type=_FILE, multiple=True, metavar="JSON", help="Flight plans. Can be repeated."
+    "--plans",
+    type=EXISTING_FILE,
+    multiple=True,
+    metavar="JSON",
+    help="Flight plans. Can be repeated.",
 )
 @click.option(
     "--weather",
@@ -109,8 +101,8 @@ def _shift(text: str) -> float:
     "--check", is_flag=True, help="Read the rules and the other files, list the rules, and exit."
 )
 @json_option
-@socket_option
-@logs.format_option
+@server_options
+@command_errors(SourceError)
 def monitor(
     file: Path | None, domain: str | None, store: str | None, check: bool, **given: Any
 ) -> None:
@@ -133,52 +125,37 @@ def monitor(
         raise click.UsageError("--runways needs --airports.")
     if given["flights"] and not file:
         raise click.UsageError("--flights applies to a FILE.")
-    start, end = (
-        default if given[name] is None else given[name]
-        for name, default in (("start", -inf), ("end", inf))
-    )
+    start = -inf if given["start"] is None else given["start"]
+    end = inf if given["end"] is None else given["end"]
     if start > end:
         raise click.UsageError("--from is later than --to.")
-    try:
-        with closing(_open(given)) as opened:
-            if is_live:
-                _run_live(opened, str(domain), given["socket"], given["log_format"])
-                return
-            for line in opened.faults() + opened.notes():
-                print(line, file=sys.stderr)
-            if check:
-                _list_rules(opened)
-                sys.exit(1 if opened.faults() or opened.notes() else 0)
-            from odsbus.daemons.monitor.offline import OfflineRun
+    with closing(_open(given)) as opened:
+        if is_live:
+            _run_live(opened, str(domain), given["socket"], given["log_style"])
+            return
+        for line in opened.faults() + opened.notes():
+            print(line, file=sys.stderr)
+        if check:
+            _list_rules(opened)
+            sys.exit(1 if opened.faults() or opened.notes() else 0)
+        from odsbus.daemons.monitor.offline import OfflineRun
 
-            run = OfflineRun(opened, given["as_json"])
-            if file:
-                _read_file(run, file, given["flights"], start, end)
-            else:
-                _read_store(run, str(store), domain, start, end)
-            print(counted(run.lines, "alert"), file=sys.stderr)
-            sys.exit(1 if opened.faults() or run.has_failed else 0)
-    except SourceError as error:
-        raise click.ClickException(str(error)) from error
+        run = OfflineRun(opened, given["as_json"])
+        if file:
+            _read_file(run, file, given["flights"], start, end)
+        else:
+            _read_store(run, str(store), domain, start, end)
+        print(counted(run.lines, "alert"), file=sys.stderr)
+        sys.exit(1 if opened.faults() or run.has_failed else 0)
 
 
 def _open(given: dict[str, Any]) -> "Monitor":
-    try:
+    with needs_extra("monitor", "the monitor"):
         from odsbus.daemons.monitor.airspace.tables import AirspaceFiles
         from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
-    except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f"it needs {error.name}: pip install 'odsbus[monitor]'"
-        ) from None
-    files = AirspaceFiles(
-        *(
-            given[name]
-            for name in ("airports", "runways", "zones", "plans", "weather", "weather_shift")
-        )
-    )
-    only, without = (
-        tuple(name.lower() for name in given[option]) for option in ("only", "without")
-    )
+    names = ("airports", "runways", "zones", "plans", "weather", "weather_shift")
+    files = AirspaceFiles(*(given[name] for name in names))
+    only, without = tuple(map(str.lower, given["only"])), tuple(map(str.lower, given["without"]))
     opened = Monitor(
         MonitorSettings(files, given["rules"], only, without, given["cycle"], given["region"])
     )
@@ -193,12 +170,11 @@ def _list_rules(opened: "Monitor") -> None:
         print_line(f"{name:20} {rule.view.statement.file}:{rule.view.statement.line}")
 
 
-def _run_live(opened: "Monitor", name: str, socket: str | None, log_format: str | None) -> None:
+def _run_live(opened: "Monitor", name: str, socket: str | None, log_style: LogStyle) -> None:
     from odsbus.daemons.monitor.live import WATCHDOG_S, LiveMonitor
 
-    stopping = stop_event()
     with (
-        logs.to_stderr(logs.LogStyle(log_format or "text")),
+        lifecycle.running(log_style) as stopping,
         odsbus.connect(socket=socket, watchdog=WATCHDOG_S) as bus,
     ):
         with usage_errors("--domain: "):

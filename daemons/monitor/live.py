@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 import odsbus
-from odsbus._cli.text import counted, listed, print_line
-from odsbus.daemons._service import systemd
+from odsbus._cli.text import counted, listed
+from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons.monitor.alert_publisher import AlertPublisher
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock
 from odsbus.daemons.monitor.evaluation.engine import BatchResult
@@ -59,8 +59,7 @@ class LiveMonitor:
             if self._is_in_sync and not is_ready:
                 line = f"{counted(len(self._monitor.engine.names), 'rule')} on {self._domain.name}"
                 self._bus.flush()
-                print_line(f"ready {line}")
-                systemd.ready(line)
+                lifecycle.ready(line)
                 is_ready = True
 
     def _alive(self) -> None:

@@ -1,30 +1,28 @@
 """The arguments of `odsbus router`. The work is imported on demand: it needs pyzmq."""
 
-import os
 from functools import partial
 from pathlib import Path
 
 import click
 
-from odsbus._cli import socket_option
-from odsbus.daemons._service import config, logs
+from odsbus._cli import PATH
+from odsbus._extras import needs_extra
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.options import configured_server_options
 
 
 @click.command(short_help="Join this bus to those of other sites.")
-@config.config_option
-@config.check_option
 @click.option(
     "--keygen",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="Write a new secret key to FILE, print its public key, and exit.",
 )
-@logs.format_option
-@socket_option
+@configured_server_options
 def router(
+    keygen: Path | None,
     config: Path | None,
     check: bool,
-    keygen: Path | None,
     log_format: str | None,
     socket: str | None,
 ) -> None:
@@ -38,12 +36,10 @@ def router(
         raise click.UsageError("give --config FILE, with a table [router]")
     read = partial(settings.load, config, log_format)
     chosen = read()
-    try:
+    with needs_extra("router", "the router"):
         from odsbus.daemons.router.service import RouterService
-    except ImportError as error:
-        raise click.ClickException(f"{error}. Use: pip install 'odsbus[router]'") from None
     if check:
         click.echo(f"{config} is good: site {chosen.site}, public key {chosen.key.public}")
         return
-    with logs.to_stderr(chosen.log):
-        RouterService(chosen, read, socket or os.environ.get("ODSBUS_SOCKET")).run()
+    with lifecycle.running(chosen.log) as stopping:
+        RouterService(chosen, read, socket).run(stopping)

@@ -1,7 +1,7 @@
-"""The router's loop: it joins the core to the daemon, the sockets and the signals."""
+"""The router's loop: it joins the core to the daemon and the sockets."""
 
 import logging
-import signal
+import threading
 import time
 from collections.abc import Callable
 from random import SystemRandom
@@ -9,7 +9,8 @@ from random import SystemRandom
 import zmq
 
 from odsbus import Error, relay
-from odsbus.daemons._service import systemd
+from odsbus._clock import boottime
+from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons.router.core import TICK_S, Router
 from odsbus.daemons.router.link import PeerRouter
 from odsbus.daemons.router.settings import RouterSettings
@@ -22,7 +23,7 @@ log = logging.getLogger("odsbus.router")
 
 
 class RouterService:
-    """Runs a `Router` until SIGTERM or SIGINT, and reloads its configuration on SIGHUP."""
+    """Runs a `Router` until it is told to stop, and reloads its configuration on SIGHUP."""
 
     def __init__(
         self, settings: RouterSettings, reread: Callable[[], RouterSettings], socket: str | None
@@ -34,13 +35,10 @@ class RouterService:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._listener: LinkListener | None = None
         self._dialers: dict[PeerRouter, PeerDialer] = {}
-        self._signals: set[int] = set()
         self._daemon_status = ""
 
-    def run(self) -> None:
-        settings = self._settings
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda caught, _: self._signals.add(caught))
+    def run(self, stopping: threading.Event) -> None:
+        settings, reload_requests = self._settings, lifecycle.ReloadRequests()
         try:
             if settings.listen:
                 self._listener = LinkListener(
@@ -48,26 +46,15 @@ class RouterService:
                 )
             self._use_peers(settings.peers)
             where = f", listening on {settings.listen}" if settings.listen else ""
-            print(f"ready site {settings.site}{where}", flush=True)
-            systemd.ready(f"site {settings.site}{where}")
-            self._loop()
+            lifecycle.ready(f"site {settings.site}{where}")
+            while not stopping.is_set():
+                reload_requests.handle(self._reload)
+                systemd.alive()
+                self._wait(self._turn(boottime()))  # A link also times out in a suspend.
         finally:
-            systemd.stopping()
             self._use_peers({}, "it is stopping")
             self._relay.close()
             self._context.destroy()
-
-    def _loop(self) -> None:
-        watchdog_s, alive_at = systemd.watchdog_s(), 0.0
-        while self._signals <= {signal.SIGHUP}:
-            if self._signals:
-                self._signals.discard(signal.SIGHUP)
-                self._reload()
-            now = time.clock_gettime(time.CLOCK_BOOTTIME)  # A link also times out in a suspend.
-            if watchdog_s and now >= alive_at:
-                alive_at = now + watchdog_s
-                systemd.alive()
-            self._wait(self._turn(now))
 
     def _endpoints(self) -> list[LinkListener | PeerDialer]:
         return [*self._dialers.values(), *([self._listener] if self._listener else [])]
@@ -101,18 +88,12 @@ class RouterService:
             log.log(level, "%s", status, extra={"topic": "daemon"})
 
     def _reload(self) -> None:
-        systemd.reloading()
-        try:
-            old, new = self._settings, self._reread()
-            if (old.site, old.key, old.listen) != (new.site, new.key, new.listen):
-                raise Error("site, the key and listen change only with a restart")
-        except Error as error:
-            log.warning("the configuration stays as it was: %s", error)
-        else:
-            self._router.link_timeout_s = new.link_timeout_s
-            self._use_peers(new.peers)
-            log.info("the configuration is reloaded", extra={"topic": "config.reloaded"})
-        systemd.ready()
+        old, new = self._settings, self._reread()
+        if (old.site, old.key, old.listen) != (new.site, new.key, new.listen):
+            raise Error("site, the key and listen change only with a restart")
+        self._router.link_timeout_s = new.link_timeout_s
+        self._use_peers(new.peers)
+        log.info("the configuration is reloaded", extra={"topic": "config.reloaded"})
 
     def _use_peers(
         self, peers: dict[str, PeerRouter], why: str = "its list of peers has changed"

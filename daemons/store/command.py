@@ -10,12 +10,11 @@ from pathlib import Path
 import click
 
 import odsbus
-from odsbus._cli import json_option, socket_option, usage_errors
-from odsbus._cli import speed as read_speed
-from odsbus._cli.terminal import stop_event
+from odsbus._cli import json_option, socket_option, speed, usage_errors
 from odsbus._cli.text import counted, event_json, event_line, print_line
-from odsbus.daemons._service import logs
-from odsbus.daemons._service.options import days, moment
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.logs import LogStyle
+from odsbus.daemons._service.options import days, moment, server_options
 
 _FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet", ".txt": "text"}
 
@@ -42,15 +41,14 @@ store_option = click.option(
     default=True,
     help="Whether ledgers keep certified messages for it while it is away. By default they do.",
 )
-@socket_option
-@logs.format_option
+@server_options
 def record(
     patterns: tuple[str, ...],
     store: str,
     keep_days: float | None,
     durable: bool,
     socket: str | None,
-    log_format: str | None,
+    log_style: LogStyle,
 ) -> None:
     """Record the subjects that match, with staleness and gaps. ODS.FRA.> is the domain FRA.
 
@@ -64,9 +62,8 @@ def record(
 
     with usage_errors():
         scope = scope_of(patterns)
-    stopping = stop_event()
     with (
-        logs.to_stderr(logs.LogStyle(log_format or "text")),
+        lifecycle.running(log_style) as stopping,
         closing(RecordingWriter(store, keep_days)) as out,
     ):
         Recorder(out, scope, durable, socket, stopping).run()
@@ -107,7 +104,7 @@ def state(domain: str, tags: str, store: str, at: float, as_json: bool) -> None:
 @click.option("--source", metavar="DOMAIN", help="The recorded domain, if the store has several.")
 @click.option("--from", "start", type=moment, metavar="TIME", help="Default: its beginning.")
 @click.option("--to", "end", type=moment, metavar="TIME", help="Default: its end.")
-@click.option("--speed", type=read_speed, default="1", metavar="FACTOR|max", help="Default: 1.")
+@click.option("--speed", type=speed, default="1", metavar="FACTOR|max", help="Default: 1.")
 @socket_option
 def replay(
     store: str,

@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import odsbus
-from odsbus._cli.text import listed, print_line
+from odsbus._cli.text import listed
 from odsbus.daemons._recording.database import DisplacedError, StoreError
 from odsbus.daemons._recording.reader import iso
 from odsbus.daemons._recording.scope import Scope, matches
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.store.event_queue import EventQueue, MonotonicWallClock
 from odsbus.daemons.store.event_readers import ReaderThread, subscription_handler, watch_handler
@@ -173,8 +173,7 @@ class Recorder:
         what = [f"objects {listed(self._scope.objects)}"] * bool(self._scope.objects)
         what += [f"messages {listed(self._scope.messages)}"] * bool(self._scope.messages)
         line = f"{self._writer.name}: {'; '.join(what)}; for {self._writer.keep_days:g} days"
-        print_line(f"ready {line}")
-        systemd.ready(line)
+        lifecycle.ready(line)
 
     def _store(self, items: list[QueuedRow], until: float) -> None:
         writer = self._writer

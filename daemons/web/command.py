@@ -1,24 +1,22 @@
 """The arguments of `odsbus web`. The server is imported on demand, since it needs an extra."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from odsbus._cli import socket_option, usage_errors
+from odsbus._cli import PATH, usage_errors
 from odsbus._cli.text import print_line
+from odsbus._extras import needs_extra
 from odsbus.daemons._service import config, logs
+from odsbus.daemons._service.options import configured_server_options
 
 
 @click.command(short_help="Serve the bus to browsers, and the console.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 7590. 0 takes a free one.")
 @click.option("--address", metavar="IP", help="Default: 127.0.0.1. Any other needs --token-file.")
 @click.option(
-    "--token-file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Browsers must show one of its lines.",
+    "--token-file", type=PATH, metavar="FILE", help="Browsers must show one of its lines."
 )
 @click.option(
     "--pages",
@@ -39,10 +37,7 @@ from odsbus.daemons._service import config, logs
 @click.option(
     "--allow-origin", "origins", multiple=True, metavar="URL", help="Pages from there may connect."
 )
-@socket_option
-@config.config_option
-@logs.format_option
-@config.check_option
+@configured_server_options
 def web(socket: str | None, log_format: str | None, check: bool, **options: Any) -> None:
     """Serve the bus to displays in browsers, and the operations console.
 
@@ -55,16 +50,11 @@ def web(socket: str | None, log_format: str | None, check: bool, **options: Any)
         settings = read_settings(document.table("web"), options)
     style = logs.read_style(document, log_format)
     in_file = document.table("daemon").path("socket")
-    try:
+    with needs_extra("web", "the web gateway"):
         from odsbus.daemons.web import server
-    except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f"the gateway needs Hypercorn and Starlette ({error}). Install them with: "
-            "pip install 'odsbus[web]'"
-        ) from None
     if check:
         server.configured(settings)
         print_line("the configuration is good")
         return
     with logs.to_stderr(style):
-        server.serve(settings, socket or os.environ.get("ODSBUS_SOCKET") or in_file)
+        server.serve(settings, socket or in_file)

@@ -1,7 +1,6 @@
 """Runs the gateway on Hypercorn, under trio."""
 
 import logging
-import signal
 import socket
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,8 @@ import hypercorn.trio
 import trio
 
 import odsbus
-from odsbus._cli.text import print_line
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.web.app import application
 from odsbus.daemons.web.session import MAX_REQUEST_BYTES
 from odsbus.daemons.web.settings import WebSettings
@@ -62,23 +61,11 @@ def serve(settings: WebSettings, bus_socket: str | Path | None) -> None:
 
 
 async def _serve(app: Any, config: hypercorn.Config, url: str) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-
-        async def until_told() -> None:
-            await anext(signals)
-            systemd.stopping()
-
+    with stop_signals() as until_stopped:
         async with trio.open_nursery() as tasks:
-            tasks.start_soon(_feed_watchdog)
+            tasks.start_soon(feed_watchdog)
             async with trio.open_nursery() as serving:
-                run = partial(hypercorn.trio.serve, app, config, shutdown_trigger=until_told)
+                run = partial(hypercorn.trio.serve, app, config, shutdown_trigger=until_stopped)
                 await serving.start(run)
-                print_line(f"ready {url}")
-                systemd.ready(url)
+                lifecycle.ready(url)
             tasks.cancel_scope.cancel()
-
-
-async def _feed_watchdog() -> None:
-    while pause_s := systemd.watchdog_s():
-        systemd.alive()
-        await trio.sleep(pause_s)

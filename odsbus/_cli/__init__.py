@@ -5,12 +5,14 @@ and the rest are in `odsbus.daemons`. All share the options below, and the outpu
 `columns` and `terminal`.
 """
 
+import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,30 +21,46 @@ from odsbus._errors import Error
 from odsbus._extras import MissingExtra
 from odsbus._version import __version__
 
-socket_option = click.option(
-    "--socket",
-    metavar="PATH",
-    help="The daemon's socket. Default: $ODSBUS_SOCKET, else /run/odsbus/bus.sock if it is there, "
-    "else one in your runtime folder.",
+SOCKET_HELP = (
+    "The daemon's socket. Default: $ODSBUS_SOCKET, else /run/odsbus/bus.sock if it is there, "
+    "else one in your runtime folder."
 )
+socket_option = click.option("--socket", metavar="PATH", help=SOCKET_HELP)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+one_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+PATH = click.Path(path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def seconds(text: str) -> float:
-    """Parses an option in seconds. click's FloatRange would let NaN through."""
-    with suppress(ValueError):
-        if float(text) >= 0:
-            return float(text)
-    text = text.removeprefix("\0")
-    raise click.BadParameter(f"{text!r} is not a number of seconds, such as 5 or 0.5.")
+def number_type(
+    expected: str, is_valid: Callable[[float], bool], takes_max: bool = False
+) -> Callable[[str], float]:
+    """The type of a numeric option, where `max` is infinity. click's FloatRange would take NaN."""
+
+    def parse(text: str) -> float:
+        text = text.removeprefix("\0")
+        with suppress(ValueError):
+            if takes_max and text.lower() == "max":
+                return math.inf
+            if is_valid(float(text)):
+                return float(text)
+        wanted = f"neither {expected}, nor 'max'" if takes_max else f"not {expected}"
+        raise click.BadParameter(f"{text!r} is {wanted}.")
+
+    return parse
 
 
-def speed(text: str) -> float:
-    """Parses an option that is a positive factor, or `max`."""
-    with suppress(ValueError):
-        if (factor := float("inf" if text.lower() == "max" else text)) > 0:
-            return factor
-    raise click.BadParameter(f"{text!r} is neither a number above 0, such as 2.5, nor 'max'.")
+seconds = number_type("a number of seconds, such as 5 or 0.5", lambda value: value >= 0)
+speed = number_type("a number above 0, such as 2.5", lambda value: value > 0, takes_max=True)
+
+
+@contextmanager
+def command_errors(*kinds: type[Exception]) -> Iterator[None]:
+    """Turn these exceptions into one line and exit status 1. It also works as a decorator."""
+    try:
+        yield
+    except kinds as error:
+        raise click.ClickException(str(error)) from error
 
 
 @contextmanager

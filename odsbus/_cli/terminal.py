@@ -3,25 +3,11 @@
 import os
 import signal
 import sys
-import threading
 
 
 def can_draw() -> bool:
     """A dumb terminal cannot redraw, so it gets lines as a pipe does."""
     return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
-
-
-def stop_event() -> threading.Event:
-    """Set by SIGTERM or Ctrl-C, for a server that winds up by itself. A second one kills."""
-    stopping = threading.Event()
-
-    def stop(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=stopping.set).start()  # This thread may hold the event's lock.
-
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, stop)
-    return stopping
 
 
 def exit_on_termination() -> None:

@@ -50,6 +50,22 @@ service.EventLoop = new_loop
 main()
 """
 
+# A server with a plain loop. Its reload fails, and it never finishes stopping.
+LOOP = """
+import odsbus, time
+from odsbus.daemons._service import lifecycle, logs
+
+def reload():
+    raise odsbus.Error("a bad file")
+
+with lifecycle.running(logs.LogStyle()) as stopping:
+    requests = lifecycle.ReloadRequests()
+    lifecycle.ready("to serve")
+    while not stopping.wait(0.01):
+        requests.handle(reload)
+    time.sleep(100)
+"""
+
 
 @pytest.fixture(params=["path"])
 def manager(request, site, monkeypatch):
@@ -85,6 +101,19 @@ def test_systemd_hears_of_readiness_each_reload_and_the_stop(site, manager):
         assert advisories.get(PATIENCE_S).subject == f"_ODS.config.{outcome}"
     host.stop()
     assert manager.recv(4096) == b"STOPPING=1"
+
+
+def test_a_plain_loop_tells_systemd_the_same_and_a_second_signal_kills_it(site, manager):
+    server = site.spawn([sys.executable, "-c", LOOP])
+    assert (server.line(), manager.recv(4096)) == ("ready to serve", b"READY=1\nSTATUS=to serve")
+    server.signal(signal.SIGHUP)
+    assert manager.recv(4096).startswith(b"RELOADING=1")
+    assert manager.recv(4096) == b"READY=1"
+    wait_until(lambda: "the configuration stays as it was: a bad file" in server.stderr)
+    server.signal(signal.SIGTERM)
+    assert manager.recv(4096) == b"STOPPING=1"
+    server.signal(signal.SIGTERM)
+    assert server.wait() == -signal.SIGTERM
 
 
 def test_the_watchdog_starves_while_the_event_loop_is_stuck(site, manager, monkeypatch):

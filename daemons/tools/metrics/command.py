@@ -2,14 +2,15 @@
 
 import contextlib
 import ipaddress
-import os
 from pathlib import Path
 
 import click
 
-from odsbus._cli import socket_option
+from odsbus._cli import usage_errors
 from odsbus._cli.text import print_line
-from odsbus.daemons._service import config, logs
+from odsbus._extras import needs_extra
+from odsbus.daemons._service import config, lifecycle, logs
+from odsbus.daemons._service.options import configured_server_options
 
 _DEFAULT = "127.0.0.1:7580"
 
@@ -21,35 +22,25 @@ _DEFAULT = "127.0.0.1:7580"
     envvar="ODSBUS_METRICS_LISTEN",
     help=f"Where to serve. Default: {_DEFAULT}, which only this machine can reach.",
 )
-@socket_option
-@config.config_option
-@logs.format_option
-@config.check_option
+@configured_server_options
 def metrics(
     listen: str | None, socket: str | None, log_format: str | None, check: bool, **file: Path | None
 ) -> None:
     """Serve this host's Prometheus metrics at /metrics, and its health at /health."""
     document = config.load(file["config"], {"metrics": ["listen"]})
     address = document.table("metrics").only("listen").parsed("listen", _parse_address)
-    try:
+    with usage_errors("--listen: "):
         if listen is not None or address is None:
             address = _parse_address(_DEFAULT if listen is None else listen)
-    except ValueError as error:
-        raise click.UsageError(f"--listen: {error}") from None
     style = logs.read_style(document, log_format)
     in_file = document.table("daemon").path("socket")
-    try:
+    with needs_extra("metrics", "the metrics server"):
         from odsbus.daemons.tools.metrics.server import serve
-    except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f"metrics need prometheus-client ({error}). Install it with: "
-            "pip install 'odsbus[metrics]'"
-        ) from None
     if check:
         print_line("the configuration is good")
         return
-    with logs.to_stderr(style):
-        serve(address, socket or os.environ.get("ODSBUS_SOCKET") or in_file)
+    with lifecycle.running(style) as stopping:
+        serve(address, socket or in_file, stopping)
 
 
 def _parse_address(text: str) -> tuple[str, int]:

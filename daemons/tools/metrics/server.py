@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import signal
 import socket
 import socketserver
 import sys
@@ -13,10 +12,10 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 import odsbus
-from odsbus._cli.text import listed, print_line
+from odsbus._cli.text import listed
 from odsbus._protocol.values.json_form import to_json
 from odsbus._socket_path import SocketPath
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons._survey.reports import ledger_of
 from odsbus.daemons.tools.metrics import families
 
@@ -29,7 +28,7 @@ _UNHEALTHY = ("interface.down", "multicast.one_way", "nats.", "ledger.", "disk."
 _log = logging.getLogger("odsbus.metrics")
 
 
-def serve(address: tuple[str, int], bus_socket: SocketPath) -> None:
+def serve(address: tuple[str, int], bus_socket: SocketPath, stopping: threading.Event) -> None:
     host = f"[{address[0]}]" if ":" in address[0] else address[0]
     try:
         server = _MetricsServer(address, bus_socket)
@@ -38,15 +37,11 @@ def serve(address: tuple[str, int], bus_socket: SocketPath) -> None:
             f"cannot listen on {host}:{address[1]}: {error.strerror}. Give another --listen"
         ) from None
     with server:
-        for number in signal.SIGTERM, signal.SIGINT:
-            signal.signal(number, lambda *_: sys.exit(0))
         url = f"http://{host}:{server.server_address[1]}"
-        print_line(f"ready {url}/metrics and {url}/health")
-        systemd.ready(url)
-        try:
-            server.serve_forever(min(systemd.watchdog_s() or 5, 5))
-        finally:
-            systemd.stopping()
+        lifecycle.ready(f"{url}/metrics and {url}/health", url)
+        while not stopping.is_set():
+            systemd.alive()
+            server.handle_request()
 
 
 def problems_of(status: dict[str, Any]) -> list[str]:
@@ -62,6 +57,7 @@ class _MetricsServer(socketserver.ThreadingTCPServer):
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = _MAX_CONNECTIONS
+    timeout = 0.2  # How long `handle_request` waits for a connection.
 
     def __init__(self, address: tuple[str, int], bus_socket: SocketPath) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
@@ -101,10 +97,6 @@ class _MetricsServer(socketserver.ThreadingTCPServer):
             text = f"unhealthy: {'; '.join(problems)}" if problems else "healthy again"
             _log.log(level, "%s", text, extra={"topic": "health"})
         return status
-
-    def service_actions(self) -> None:
-        if systemd.watchdog_s():
-            systemd.alive()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         with self._lock:
