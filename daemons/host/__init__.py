@@ -1,7 +1,8 @@
 """The host daemon, which connects the clients of one machine to the bus.
 
 `command` and `service` start the process, with `config`. `io` owns the sockets, threads and files,
-and feeds `core.Host`, which does no I/O. `subsystems` builds and wires the rest:
+and feeds `core.Host`, which does no I/O. `subsystems` builds and wires the rest, most of
+which derives from `subsystem_base`:
 
 - `local_protocol`, `clients`: connections, their requests, channels and access rules
 - `forwarding`, `stream`: records on their way from clients to the network, and back

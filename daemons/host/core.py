@@ -60,7 +60,8 @@ class Host:
         first_number: int | None = None,
     ) -> None:
         self.settings = settings
-        self.started_at = self.deadline = now
+        self.deadline = now
+        self.ready_at = now + settings.discovery_s  # When discovery ends.
         self.ready = self.stopped = False
         self.clock = Clock(now)
         identity = Identity(new_incarnation(rng), saved_state.host, name, saved_state.starts)
@@ -227,9 +228,7 @@ class Host:
         return now if self._publishers_jobs else work_at
 
     def _review(self, now: float) -> None:
-        settings = self.settings
-        ready_at = self.started_at + settings.discovery_s
-        if not self.ready and now >= ready_at:
+        if not self.ready and now >= self.ready_at:
             self.ready = True
             self._send_reports(now)
             self.server.welcome_all(now)
@@ -248,8 +247,8 @@ class Host:
         if self.engine.epoch >> ERA_BITS > self._era:
             self._era = self.engine.epoch >> ERA_BITS
             self.disk.write("era", self._era)
-        next_at = now + settings.heartbeat_s / 2
-        self._review_at = min(next_at, lapse_at, INFINITY if self.ready else ready_at)
+        next_at = now + self.settings.heartbeat_s / 2
+        self._review_at = min(next_at, lapse_at, INFINITY if self.ready else self.ready_at)
 
     def _send_reports(self, now: float) -> None:
         """Flush first, since a freshness report covers all that the client got before it."""

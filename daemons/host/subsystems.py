@@ -1,7 +1,8 @@
 """Builds the daemon's subsystems, and wires them together. No other module does either.
 
-A subsystem gets the lower ones that it calls as arguments. It reaches higher ones only through
-`Callbacks`, or through the tables of handlers for records and requests that are filled in here.
+A subsystem gets the `SharedServices`, and any other lower ones that it calls, as arguments. It
+reaches higher ones only through `Callbacks`, or through the tables of handlers for records and
+requests that are filled in here.
 """
 
 from collections.abc import Callable
@@ -19,9 +20,9 @@ from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.calls.dispatcher import CallDispatcher
 from odsbus.daemons.host.calls.servants import Servants
-from odsbus.daemons.host.certified import ledger_requests
 from odsbus.daemons.host.certified.ack_tracker import AckTracker
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
+from odsbus.daemons.host.certified.ledger_requests import LEDGER_OPS, LedgerRequests
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
@@ -57,11 +58,12 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sites.host_interest import HostInterest
 from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
 from odsbus.daemons.host.sites.relay.circuits import Circuits
-from odsbus.daemons.host.sites.routes import Routes
+from odsbus.daemons.host.sites.routes import ROUTE_KINDS, Routes
 from odsbus.daemons.host.standby.groups import StandbyGroups
 from odsbus.daemons.host.standby.quorum import Quorum
 from odsbus.daemons.host.standby.takeover_checks import TakeoverChecks
 from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices
 from odsbus.transports.pgm.engine import Engine
 
 _Message = TypeVar("_Message", bound=WireMessage)
@@ -104,6 +106,7 @@ class Subsystems:
         self.roster = roster = Roster(
             clock, settings, engine, advisories, disk, expected, requests, subscriptions
         )
+        shared = SharedServices(clock, settings, engine, stream, roster, advisories, rng)
 
         # Objects.
         self.unmerged = unmerged = UnmergedVersions(stream, advisories, settings, rng, clock)
@@ -125,10 +128,10 @@ class Subsystems:
 
         # Forwarding.
         self.from_clients = from_clients = ClientForwarder(
-            clock, engine, stream, owners, restoration, unmerged, backlogs, settings
+            shared, owners, restoration, unmerged, backlogs
         )
         self.from_network = NetworkForwarder(
-            engine, roster, owners, conflicts, publishers, registration, last_known, unmerged, clock
+            shared, owners, conflicts, publishers, registration, last_known, unmerged
         )
         self.freshness = freshness = FreshnessReports(
             clock, settings, engine, roster, backlogs, owners, publishers, from_clients.waiting
@@ -136,62 +139,32 @@ class Subsystems:
 
         # Calls, certified delivery and hot standby.
         self.ledger_queue = queue = LedgerQueue(ledger, advisories)
-        self.registry = registry = ListenerRegistry(
-            clock, settings, engine, stream, roster, advisories, queue, ledger
-        )
-        self.directory = directory = Directory(
-            clock, settings, engine, stream, roster, rng, registry
-        )
-        self.calls = CallDispatcher(clock, engine, stream, roster, directory, registration.servants)
-        self.servants = Servants(clock, directory, registration.servants)
-        self.certified = CertifiedPublisher(
-            clock, settings, engine, stream, roster, advisories, queue, directory, registry, ledger
-        )
-        self.ledger_requests = ledger_requests.LedgerRequests(
-            roster, advisories, queue, directory, registry, self.certified
-        )
+        self.registry = registry = ListenerRegistry(shared, queue, ledger)
+        self.directory = directory = Directory(shared, registry)
+        servants = registration.servants
+        self.calls = CallDispatcher(shared, directory, servants)
+        self.servants = Servants(clock, directory, servants)
+        self.certified = CertifiedPublisher(shared, queue, directory, registry, ledger)
+        self.ledger_requests = LedgerRequests(shared, queue, directory, registry, self.certified)
         self.durable = durable = DurableSubscriptions(
-            clock,
-            settings,
-            engine,
-            stream,
-            roster,
-            directory,
-            registry,
-            subscriptions,
-            registration.servants,
+            shared, directory, registry, subscriptions, servants
         )
-        self.acks = AckTracker(clock, settings, stream, roster, registry, durable.ledgers)
-        quorum = Quorum(clock, settings, engine, roster)
-        self.takeover_checks = TakeoverChecks(clock, settings, stream, roster, publishers, unmerged)
+        self.acks = AckTracker(shared, registry, durable.ledgers)
+        self.takeover_checks = checks = TakeoverChecks(shared, publishers, unmerged)
         self.groups = StandbyGroups(
-            clock,
-            settings,
-            engine,
-            roster,
-            directory,
-            registry,
-            unmerged,
-            snapshots,
-            quorum,
-            self.takeover_checks,
+            shared, Quorum(shared), checks, directory, registry, unmerged, snapshots
         )
 
         # Other sites.
-        self.interest = interest = HostInterest(clock, settings, stream, registration)
-        self.routes = Routes(clock, settings, engine, roster, advisories, registration, interest)
+        self.interest = interest = HostInterest(shared, registration)
+        self.routes = Routes(shared, registration, interest)
         local_bus = LocalBus(
-            clock=clock,
-            settings=settings,
-            engine=engine,
-            stream=stream,
-            roster=roster,
+            **vars(shared),
             backlogs=backlogs,
             freshness=freshness,
             directory=directory,
             registry=registry,
             ledgers=durable.ledgers,
-            rng=rng,
         )
         self.circuits = Circuits(local_bus, interest.routes)
 
@@ -199,40 +172,17 @@ class Subsystems:
         self.offered = OfferedChannels(
             clock, directory, registry, self.servants, durable, self.groups, self.circuits, interest
         )
-        saved_registrations = SavedRegistrations(saved.registrations, disk, settings)
-        self.channel_requests = ChannelRequests(
-            clock=clock,
-            settings=settings,
-            stream=stream,
-            disk=disk,
-            roster=roster,
-            owners=owners,
-            registration=registration,
-            last_known=last_known,
-            freshness=freshness,
-            offered=self.offered,
-            saved=saved_registrations,
+        saved_specs = SavedRegistrations(saved.registrations, disk, settings)
+        self.channel_requests = channels = ChannelRequests(
+            shared, disk, owners, registration, last_known, freshness, self.offered, saved_specs
         )
         self.server = LocalServer(
-            clock=clock,
-            from_clients=from_clients,
-            channels=self.channel_requests,
-            callers=self.calls.callers,
-            owners=owners,
-            roster=roster,
-            saved=saved_registrations,
-            disk=disk,
-            advisories=advisories,
-            settings=settings,
+            shared, from_clients, channels, self.calls.callers, owners, saved_specs, disk
         )
         self.view = InspectedState(
-            clock=clock,
-            settings=settings,
+            **vars(shared),
             network=self.network,
-            engine=engine,
-            roster=roster,
             routes=interest.routes,
-            advisories=advisories,
             connections=self.server.connections,
             from_clients=from_clients,
             registration=registration,
@@ -243,9 +193,7 @@ class Subsystems:
             registry=registry,
             ledger_queue=queue,
         )
-        self.surveys = Surveys(
-            clock, settings, engine, stream, roster, SurveyReports(self.view, rng)
-        )
+        self.surveys = Surveys(shared, SurveyReports(self.view))
 
         self._clock = clock
         self._connect_callbacks()
@@ -311,51 +259,33 @@ class Subsystems:
         server.health_changed.connect(self.review)
 
     def _enter_handlers(self) -> None:
-        self.from_clients.handlers.update(
-            {
-                **dict.fromkeys((kinds.ONEWAY, kinds.CALL, kinds.REPLY), self.calls.admit),
-                kinds.COMMIT: self.certified.admit,
-                kinds.ROLE: self.groups.handle_role,
-            }
-        )
-        of_routes = (
-            kinds.RELAYED,
-            kinds.ROUTE,
-            kinds.FAR_HOST,
-            kinds.FAR_AGES,
-            kinds.INTEREST_APPLIED,
-        )
-        self.from_network.handlers.update(
-            {
-                **dict.fromkeys((kinds.ONEWAY, kinds.CALL), self.calls.handle_call),
-                kinds.REPLY: self.calls.handle_reply,
-                kinds.CERTIFIED: self.durable.handle_certified,
-                **dict.fromkeys(of_routes, self.routes.deliver),
-                **dict.fromkeys((kinds.SURVEY, kinds.REPORT), self.surveys.deliver),
-                kinds.OFFERS_REQUEST: self.directory.handle_who,
-                kinds.SNAPSHOT_REQUEST: _reading(
-                    SnapshotRequestMessage, self.snapshots.handle_request
-                ),
-                kinds.SNAPSHOT_BEGIN: _reading(SnapshotBegin, self.snapshots.handle_begin),
-                kinds.SNAPSHOT_END: _reading(SnapshotEnd, self.snapshots.handle_end),
-                kinds.OFFERS: _reading(OfferList, self.directory.handle_offers),
-                kinds.BARRIER_REQUEST: _reading(BarrierRequest, self.registry.handle_keep),
-                kinds.BARRIER_REPLY: _reading(BarrierReply, self.registry.handle_kept),
-                kinds.TAKEOVER_QUERY: _reading(TakeoverQuery, self.takeover_checks.handle_takeover),
-                kinds.TAKEOVER_REPLY: _reading(
-                    TakeoverReply, self.takeover_checks.handle_witnessed
-                ),
-                kinds.LAST_OWED: _reading(LastOwed, self.durable.handle_owed),
-                kinds.FETCH: _reading(FetchRequest, self.certified.handle_fetch),
-                kinds.ACKED: _reading(AckList, self.certified.handle_acked),
-                kinds.ACKS_STORED: _reading(AckList, self.acks.handle_settled),
-            }
-        )
-        self.server.request_handlers.update(
-            {
-                "ack": self.acks.handle_ack,
-                "survey": self.surveys.handle_request,
-                **dict.fromkeys(ledger_requests.OPS, self.ledger_requests.handle),
-            }
-        )
+        from_clients = self.from_clients.handlers
+        from_clients |= dict.fromkeys((kinds.ONEWAY, kinds.CALL, kinds.REPLY), self.calls.admit)
+        from_clients |= {kinds.COMMIT: self.certified.admit, kinds.ROLE: self.groups.handle_role}
+
+        from_network = self.from_network.handlers
+        from_network |= dict.fromkeys((kinds.ONEWAY, kinds.CALL), self.calls.handle_call)
+        from_network |= dict.fromkeys(ROUTE_KINDS, self.routes.deliver)
+        from_network |= dict.fromkeys((kinds.SURVEY, kinds.REPORT), self.surveys.deliver)
+        from_network |= {
+            kinds.REPLY: self.calls.handle_reply,
+            kinds.CERTIFIED: self.durable.handle_certified,
+            kinds.OFFERS_REQUEST: self.directory.handle_offers_request,
+            kinds.SNAPSHOT_REQUEST: _reading(SnapshotRequestMessage, self.snapshots.handle_request),
+            kinds.SNAPSHOT_BEGIN: _reading(SnapshotBegin, self.snapshots.handle_begin),
+            kinds.SNAPSHOT_END: _reading(SnapshotEnd, self.snapshots.handle_end),
+            kinds.OFFERS: _reading(OfferList, self.directory.handle_offers),
+            kinds.BARRIER_REQUEST: _reading(BarrierRequest, self.registry.handle_barrier_request),
+            kinds.BARRIER_REPLY: _reading(BarrierReply, self.registry.handle_barrier_reply),
+            kinds.TAKEOVER_QUERY: _reading(TakeoverQuery, self.takeover_checks.handle_query),
+            kinds.TAKEOVER_REPLY: _reading(TakeoverReply, self.takeover_checks.handle_reply),
+            kinds.LAST_OWED: _reading(LastOwed, self.durable.handle_owed),
+            kinds.FETCH: _reading(FetchRequest, self.certified.handle_fetch),
+            kinds.ACKED: _reading(AckList, self.certified.handle_acked),
+            kinds.ACKS_STORED: _reading(AckList, self.acks.handle_stored),
+        }
+
+        requests = self.server.request_handlers
+        requests |= {"ack": self.acks.handle_ack, "survey": self.surveys.handle_request}
+        requests |= dict.fromkeys(LEDGER_OPS, self.ledger_requests.handle)
         self.server.queries["status"] = partial(status.describe, self.view)

@@ -3,19 +3,25 @@
 from collections import deque
 from dataclasses import dataclass
 
+from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds, record_contexts
-from odsbus._protocol.record_contexts import RequestHeader
+from odsbus._protocol.messages.to_client import CallAccepted, CallUndecided, ServantsGone
+from odsbus._protocol.record_contexts import (
+    ALL,
+    FIRST,
+    NAMED,
+    RequestHeader,
+    read_seconds,
+    seconds_context,
+)
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import SourceHost
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_HELD_BYTES = 64 * 1024 * 1024
 _HELD_OVERHEAD_BYTES = 512
@@ -32,26 +38,17 @@ class _AwaitedCall:
     until: float
 
 
-class CallDispatcher:
+class CallDispatcher(Subsystem):
     """Sends calls, delivers calls and replies, and tells a caller when a servant is gone."""
 
     def __init__(
-        self,
-        clock: Clock,
-        engine: Engine,
-        stream: Stream,
-        roster: Roster,
-        directory: Directory,
-        servants: Subscriptions,
+        self, shared: SharedServices, directory: Directory, servants: Subscriptions
     ) -> None:
-        self._clock = clock
-        self._engine = engine
-        self._stream = stream
-        self._roster = roster
-        self.servants = servants
+        super().__init__(shared)
+        self._servants = servants
         self.callers: dict[int, Connection] = {}  # By session.
         self._directory = directory
-        self._followed: dict[tuple[int, int], _AwaitedCall] = {}
+        self._followed = BoundedDict[tuple[int, int], _AwaitedCall](_MAX_FOLLOWED)
         # Calls that wait for the directory, and until when.
         self._held: deque[tuple[Connection, RequestHeader, bytes, float]] = deque()
         self._held_bytes = 0
@@ -89,21 +86,19 @@ class CallDispatcher:
                 self._clock.wake(until)
 
     def review(self) -> None:
-        now, followed = self._clock.now, self._followed
-        for key in [
-            key for key, one in followed.items() if one.until < now or one.connection.closed
-        ]:
-            del followed[key]
+        for key, call in list(self._followed.items()):
+            if call.until < self._clock.now or call.connection.closed:
+                del self._followed[key]
 
     # From any host's stream.
 
     def handle_call(self, source: SourceHost, record: Cursor) -> None:
         source.has_published |= record.kind == kinds.ONEWAY
-        channels = self.servants.channels and self.servants.find(record.subject())
+        channels = self._servants.channels and self._servants.find(record.subject())
         if not channels:
             return
         left_s = _time_allowed_s(record) - self._roster.age_s(source, record)
-        deadline = record_contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
+        deadline = seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
         for channel in channels:
             if left_s > 0:
                 channel.extend(record, deadline)
@@ -116,33 +111,24 @@ class CallDispatcher:
         if connection is None:
             return
         if call := self._followed.get((session, number)):
-            name, is_first = (
-                record.publisher.decode(errors="replace"),
-                call.request.mode == record_contexts.FIRST,
-            )
+            name, is_first = record.publisher.decode(errors="replace"), call.request.mode == FIRST
             replied = [offer for offer in call.awaited if offer.name == name]
             for offer in replied[:1] if is_first else replied:
                 call.awaited.remove(offer)
             if not call.awaited or (is_first and not has_failed):
                 del self._followed[session, number]
             elif is_first:
-                connection.tell("undecided", id=number)  # Another servant may yet have a result.
+                connection.send_message(CallUndecided(number))
         self._batch.copy(record)
-        header = frames.EVENTS_HEADER.pack(frames.REPLIES_CHANNEL, self._clock.now)
-        connection.send_events(frames.frame(frames.EVENTS, header + self._batch.take()))
+        frame = frames.events_frame(frames.REPLIES_CHANNEL, self._clock.now, self._batch.take())
+        connection.send_events(frame)
 
     def _put(self, connection: Connection, record: Cursor) -> None:
         """Add a call to the stream, with the time it was made: it may have waited in the client."""
-        called_at = record_contexts.read_seconds(record, kinds.CALLED_AT_CONTEXT)
-        at = (
-            self._clock.now
-            if called_at is None
-            else min(self._clock.now, called_at + connection.clock_offset)
-        )
+        now, called_at = self._clock.now, read_seconds(record, kinds.CALLED_AT_CONTEXT)
+        at = now if called_at is None else min(now, called_at + connection.clock_offset)
         uptime_s = at - self._engine.started_at
-        self._stream.batch.extend(
-            record, record_contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s)
-        )
+        self._stream.batch.extend(record, seconds_context(kinds.SENT_CONTEXT, uptime_s))
 
     def _send(
         self, connection: Connection, request: RequestHeader, record: Cursor, may_wait: bool
@@ -150,23 +136,21 @@ class CallDispatcher:
         """Returns false if it is too early to know the call's servants."""
         offers = self._directory.servants(record.subject())
         replying = [offer for offer in offers if offer.active]
-        needs_all = not replying or request.mode == record_contexts.ALL
+        needs_all = not replying or request.mode == ALL
         if needs_all and not self._directory.is_complete() and may_wait:
             return False
         if not offers:
             text = f"nobody serves {record.subject_text()}"
-            connection.tell("reply", id=request.number, error=text, code="no_servant")
+            connection.reply_error(request.number, text, "no_servant")
             return True
         self._put(connection, record)
-        if request.mode != record_contexts.FIRST:
+        if request.mode != FIRST:
             names = list({offer.name: None for offer in replying})
-            connection.tell("accepted", id=request.number, names=names)
+            connection.send_message(CallAccepted(request.number, names))
         elif not replying:
             text = f'the call was sent, but all servants of {record.subject_text()} reply "never"'
-            connection.tell("reply", id=request.number, error=text, code="timeout")
-        if replying and request.mode != record_contexts.NAMED:
-            if len(self._followed) >= _MAX_FOLLOWED:
-                del self._followed[next(iter(self._followed))]
+            connection.reply_error(request.number, text, "timeout")
+        if replying and request.mode != NAMED:
             call = _AwaitedCall(connection, request, replying, self._clock.now + request.timeout_s)
             self._followed[request.session, request.number] = call
         return True
@@ -176,7 +160,7 @@ class CallDispatcher:
         records = self._batch.take()
         if self._held_bytes + len(records) > _MAX_HELD_BYTES:
             text = "too many calls wait for other hosts to say what they serve; it did not run"
-            connection.tell("reply", id=request.number, error=text)
+            connection.reply_error(request.number, text)
             return
         self._held_bytes += len(records) + _HELD_OVERHEAD_BYTES
         # Wait for at most half the time-out, so that the servants known by then can still reply.
@@ -190,17 +174,15 @@ class CallDispatcher:
             call.awaited = [other for other in call.awaited if other is not offer]
             if not call.awaited:
                 del self._followed[key]
-            if call.request.mode != record_contexts.FIRST:
+            if call.request.mode != FIRST:
                 if all(other.name != offer.name for other in call.awaited):
-                    call.connection.tell("gone", id=key[1], names=[offer.name])
+                    call.connection.send_message(ServantsGone(key[1], [offer.name]))
             elif not call.awaited:
                 text = f"the servant {offer.name} went away without a reply: the call may have run"
-                call.connection.tell("reply", id=key[1], error=text, code="timeout")
+                call.connection.reply_error(key[1], text, "timeout")
 
 
 def _time_allowed_s(call: Cursor) -> float:
     if request := record_contexts.read_request(call):
         return request.timeout_s
-    return (
-        record_contexts.read_seconds(call, kinds.EXPIRY_CONTEXT) or record_contexts.ONEWAY_EXPIRY_S
-    )
+    return read_seconds(call, kinds.EXPIRY_CONTEXT) or record_contexts.ONEWAY_EXPIRY_S

@@ -35,12 +35,13 @@ class Servants:
         spec, table = channel.spec, self._taking_calls
         group, offer = spec.get("while_active"), self._offers[channel]
         takes_calls = group is None or channel.connection.is_active_in(group)
-        if takes_calls != (channel in table.channels):
-            (table.add if takes_calls else table.remove)(channel)
+        if takes_calls and channel not in table.channels:
+            table.add(channel)
             roles = channel.connection.roles.values()
-            is_successor = any(role.group == group and role.is_successor for role in roles)
-            if takes_calls and is_successor and not is_new:
+            if not is_new and any(role.group == group and role.is_successor for role in roles):
                 channel.add(kinds.GAP, b"", "this member has taken over: one-way calls may be lost")
+        elif not takes_calls and channel in table.channels:
+            table.remove(channel)
         if offer and not (is_healthy and takes_calls):
             self._directory.withdraw(offer)
             self._offers[channel] = None

@@ -15,20 +15,14 @@ from odsbus._protocol.messages.certified import AckList
 from odsbus._protocol.messages.names import checked_name
 from odsbus._protocol.messages.to_daemon import AckRequest
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, without
 
-_MAX_ORPHANS = (
-    # Requests whose client has gone. Beyond this the oldest is dropped, and its messages are
-    # delivered again.
-    1000
-)
+# Requests whose client has gone. Beyond this the oldest is dropped, and its messages come again.
+_MAX_ORPHANS = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -43,22 +37,13 @@ class _Request:
     replicate_at: float = 0.0
 
 
-class AckTracker:
+class AckTracker(Subsystem):
     """Repeats each client's acknowledgements until they are stored, and then replies to it."""
 
     def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        stream: Stream,
-        roster: Roster,
-        registry: ListenerRegistry,
-        ledgers: dict[int, int],
+        self, shared: SharedServices, registry: ListenerRegistry, ledgers: dict[int, int]
     ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._stream = stream
-        self._roster = roster
+        super().__init__(shared)
         self._registry = registry
         self._ledgers = ledgers
         self._requests: dict[Connection, _Request] = {}
@@ -72,17 +57,15 @@ class AckTracker:
             raise DecodeError("it acknowledged more before the last was answered")
         if len(self._requests) >= self._settings.max_clients + _MAX_ORPHANS:
             del self._requests[next(one for one in self._requests if one.closed)]
-        request = _Request(
-            connection, number, _read_ranges(AckRequest.read(fields)), self._clock.now
-        )
-        self._requests[connection] = request
+        acks = _read_ranges(AckRequest.read(fields))
+        request = self._requests[connection] = _Request(connection, number, acks, self._clock.now)
         self._advance(request)
         self._finish_if_settled(request)
 
-    def handle_settled(self, source: SourceHost, settled: AckList) -> None:
+    def handle_stored(self, source: SourceHost, settled: AckList) -> None:
         acks = read_acks(settled.acks)
         self._settle(acks)
-        self._registry.handle_settled(acks)
+        self._registry.handle_acks_stored(acks)
 
     def _settle(self, acks: Acks) -> None:
         for request in list(self._requests.values()):
@@ -95,20 +78,19 @@ class AckTracker:
             self._advance(request)
 
     def _advance(self, request: _Request) -> None:
-        lease_s = self._settings.lease_s
         if self._clock.now >= request.repeat_at:
-            request.repeat_at = self._clock.now + lease_s / 3
+            request.repeat_at = self._clock.now + self._lease_s / 3
             self._stream.add_message(kinds.ACKED, AckList(write_acks(request.acks)))
         if self._clock.now < request.replicate_at:
             return
-        overdue = self._clock.now - request.came_at >= lease_s
+        overdue = self._clock.now - request.came_at >= self._lease_s
         acks = {key: one for key, one in request.acks.items() if overdue or self._is_down(key[1])}
         if acks:
             request.replicate_at = float("inf")
             self._registry.barrier(partial(self._handle_replicated, request, acks), acks)
 
     def _handle_replicated(self, request: _Request, acks: Acks, problem: str | None) -> None:
-        request.replicate_at = self._clock.now + (self._settings.lease_s / 3 if problem else 0)
+        request.replicate_at = self._clock.now + (self._lease_s / 3 if problem else 0)
         if not problem:
             self._settle(acks)
 
@@ -116,7 +98,7 @@ class AckTracker:
         request.acks = {key: ranges for key, ranges in request.acks.items() if ranges}
         if not request.acks:
             del self._requests[request.connection]
-            request.connection.tell("reply", id=request.number)
+            request.connection.reply(request.number)
 
     def _is_down(self, ledger: int) -> bool:
         sources = self._roster.sources

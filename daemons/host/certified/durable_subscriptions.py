@@ -15,17 +15,13 @@ from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import Done, ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.listener_records import MAX_LISTENERS
 from odsbus.transports.certified.ranges import flattened
-from odsbus.transports.pgm.engine import Engine
 
 # With one more envelope, this is still short of where a channel would hold publishers back.
 _AHEAD_RECORDS = 2 * frames.UNCREDITED_RECORDS
@@ -45,7 +41,7 @@ class _Position:
 
 
 @dataclass(slots=True, eq=False)
-class _Subscription:
+class _Listener:
     """A durable channel, its offer for the listener's name, and its positions in the ledgers."""
 
     channel: ClientChannel
@@ -66,55 +62,45 @@ class _Subscription:
         return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
 
 
-class DurableSubscriptions:
+class DurableSubscriptions(Subsystem):
     """Gets each durable channel its listener's name, and feeds it from all hosts' ledgers."""
 
     def __init__(
         self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        stream: Stream,
-        roster: Roster,
+        shared: SharedServices,
         directory: Directory,
         registry: ListenerRegistry,
         subscriptions: Subscriptions,
         servants: Subscriptions,
     ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._stream = stream
-        self._roster = roster
+        super().__init__(shared)
         self.ledgers: dict[int, int] = {}  # By host.
         self._directory = directory
         self._registry = registry
         self._subscriptions = subscriptions
         self._servants = servants
-        self.refused = Callbacks[
-            ClientChannel, str
-        ]()  # The channel must be closed, for that reason.
-        self._by_channel: dict[ClientChannel, _Subscription] = {}
-        self._by_holder: dict[int, _Subscription] = {}
+        self.refused = Callbacks[ClientChannel, str]()  # It must be closed, for that reason.
+        self._by_channel: dict[ClientChannel, _Listener] = {}
+        self._by_holder: dict[int, _Listener] = {}
 
     def open(self, channel: ClientChannel, opened: Done) -> None:
-        self._by_channel[channel] = _Subscription(channel, channel.spec["durable"], opened)
+        self._by_channel[channel] = _Listener(channel, channel.spec["durable"], opened)
         self._clock.wake()
 
     def close(self, channel: ClientChannel) -> None:
-        if subscription := self._by_channel.pop(channel, None):
-            self._release_name(subscription)
+        if listener := self._by_channel.pop(channel, None):
+            self._release_name(listener)
 
     def handle_credit(self, channel: ClientChannel) -> None:
-        subscription = self._by_channel.get(channel)
-        if subscription and any(position.behind for position in subscription.positions.values()):
+        listener = self._by_channel.get(channel)
+        if listener and any(position.behind for position in listener.positions.values()):
             self._clock.wake()
 
     def handle_owed(self, source: SourceHost, owed: LastOwed) -> None:
         ledger = self.ledgers[source.host] = owed.ledger
         for holder, sequence in zip(owed.holders, owed.last, strict=False):
-            if subscription := self._by_holder.get(holder):
-                position = self._position(subscription, source, ledger)
+            if listener := self._by_holder.get(holder):
+                position = self._position(listener, source, ledger)
                 if sequence > position.upto:
                     position.behind = True
                     self._clock.wake()
@@ -131,80 +117,71 @@ class DurableSubscriptions:
             delivery.deliver_as_plain(envelope.records, subscriptions, self._servants)
         self.ledgers[source.host] = envelope.ledger
         for feed in envelope.feeds:
-            if subscription := self._by_holder.get(feed.holder):
-                position = self._position(subscription, source, envelope.ledger)
-                self._feed(subscription, position, envelope, feed)
+            if listener := self._by_holder.get(feed.holder):
+                position = self._position(listener, source, envelope.ledger)
+                self._feed(listener, position, envelope, feed)
                 if feed.stalled and feed.stalled != position.stalled:
                     text = f"{feed.stalled} in the ledger on {source.name}: later ones wait for it"
-                    subscription.channel.add(kinds.GAP, kinds.STALLED, text)
+                    listener.channel.add(kinds.GAP, kinds.STALLED, text)
                 if not envelope.live:
                     position.stalled = feed.stalled
                 if position.behind:
                     self._clock.wake()
 
     def step(self) -> None:
-        for subscription in list(self._by_channel.values()):
+        for listener in list(self._by_channel.values()):
             # A client cannot feed its watchdog while it waits in `subscribe`.
-            connection = subscription.channel.connection
-            may_hold = connection.is_responsive if subscription.opened else connection.is_healthy
+            connection = listener.channel.connection
+            may_hold = connection.is_responsive if listener.opened else connection.is_healthy
             if not may_hold(self._clock.now):
-                self._release_name(subscription)
-            elif subscription.offer is None:
-                self._request_name(subscription)
-            elif subscription.offer.active and self._keeps_name(subscription):
-                self._fetch(subscription, subscription.offer)
-                self._finish_opening(subscription)
+                self._release_name(listener)
+            elif listener.offer is None:
+                self._request_name(listener)
+            elif listener.offer.active and self._keeps_name(listener):
+                self._fetch(listener, listener.offer)
+                self._finish_opening(listener)
 
     # A name is taken in steps: offer it, pass a barrier to learn of other holders, store the
     # registration, and then mark the offer active.
 
-    def _request_name(self, subscription: _Subscription) -> None:
+    def _request_name(self, listener: _Listener) -> None:
         if self._directory.is_complete():
-            offer = self._directory.offer(
-                LISTENER, subscription.name, epoch=self._engine.next_epoch()
-            )
-            subscription.offer = offer
-            self._registry.barrier(partial(self._handle_barrier, subscription, offer))
+            epoch = self._engine.next_epoch()
+            offer = listener.offer = self._directory.offer(LISTENER, listener.name, epoch=epoch)
+            self._registry.barrier(partial(self._handle_barrier, listener, offer))
 
-    def _handle_barrier(self, subscription: _Subscription, offer: Offer, _: str | None) -> None:
-        if subscription.offer is not offer or not self._keeps_name(subscription):
+    def _handle_barrier(self, listener: _Listener, offer: Offer, _: str | None) -> None:
+        if listener.offer is not offer or not self._keeps_name(listener):
             return
-        spec = subscription.channel.spec
-        if self._registry.has_room_for(subscription.name):
-            stored = partial(self._handle_stored, subscription, offer)
-            self._registry.register(
-                subscription.name, spec["pattern"].split(), spec["kind"] == "serve", stored
-            )
+        name, channel = listener.name, listener.channel
+        if self._registry.has_room_for(name):
+            patterns, takes_calls = channel.spec["pattern"].split(), channel.spec["kind"] == "serve"
+            stored = partial(self._handle_stored, listener, offer)
+            self._registry.register(name, patterns, takes_calls, stored)
         else:
-            self.refused.emit(
-                subscription.channel, f"the bus has its {MAX_LISTENERS} listeners: retire some"
-            )
+            self.refused.emit(channel, f"the bus has its {MAX_LISTENERS} listeners: retire some")
 
-    def _handle_stored(
-        self, subscription: _Subscription, offer: Offer, problem: str | None
-    ) -> None:
-        if subscription.offer is not offer:
+    def _handle_stored(self, listener: _Listener, offer: Offer, problem: str | None) -> None:
+        if listener.offer is not offer:
             return
-        if problem and not self._registry.is_stored(subscription.name):
-            self.refused.emit(
-                subscription.channel, f"{subscription.name} cannot be registered: {problem}"
-            )
+        if problem and not self._registry.is_stored(listener.name):
+            self.refused.emit(listener.channel, f"{listener.name} cannot be registered: {problem}")
             return
-        offer.active, self._by_holder[offer.id] = True, subscription
+        offer.active, self._by_holder[offer.id] = True, listener
         self._directory.announce(offer)
-        if subscription.opened:
-            self._registry.barrier(partial(self._handle_announced, subscription, offer))
+        if listener.opened:
+            self._registry.barrier(partial(self._handle_announced, listener, offer))
 
-    def _handle_announced(self, subscription: _Subscription, offer: Offer, _: str | None) -> None:
-        if subscription.offer is offer:
-            subscription.is_announced = True
-            self._finish_opening(subscription)
+    def _handle_announced(self, listener: _Listener, offer: Offer, _: str | None) -> None:
+        if listener.offer is offer:
+            listener.is_announced = True
+            self._finish_opening(listener)
 
-    def _finish_opening(self, subscription: _Subscription) -> None:
+    def _finish_opening(self, listener: _Listener) -> None:
         """A host that was just cut off has not heard of the listener, and retains messages for it
         only once it notices the cut. That can be a heartbeat later than here, so wait for two."""
-        opened = subscription.opened
-        if opened is None or not subscription.is_announced:
+        opened = listener.opened
+        if opened is None or not listener.is_announced:
             return
         sources = self._roster.sources.values()
         cut_at = [one.since for one in sources if one.state is HostState.SILENT]
@@ -212,81 +189,68 @@ class DurableSubscriptions:
         if self._clock.now < safe_at:
             self._clock.wake(safe_at)
         else:
-            subscription.opened = None
+            listener.opened = None
             opened(None)
 
-    def _keeps_name(self, subscription: _Subscription) -> bool:
-        holder = holder_of(self._directory, subscription.name)
-        if holder and holder is not subscription.offer:
+    def _keeps_name(self, listener: _Listener) -> bool:
+        holder = holder_of(self._directory, listener.name)
+        if holder and holder is not listener.offer:
             where = f"a client on {holder.source.name}"
-            text = f"the listener name {subscription.name!r} is held by {where}"
-            self.refused.emit(subscription.channel, text)
+            text = f"the listener name {listener.name!r} is held by {where}"
+            self.refused.emit(listener.channel, text)
             return False
         return True
 
-    def _release_name(self, subscription: _Subscription) -> None:
-        if offer := subscription.offer:
+    def _release_name(self, listener: _Listener) -> None:
+        if offer := listener.offer:
             self._directory.withdraw(offer)
             self._by_holder.pop(offer.id, None)
-            subscription.offer, subscription.positions, subscription.is_announced = None, {}, False
+            listener.offer, listener.positions, listener.is_announced = None, {}, False
 
     # Feeding.
 
-    def _position(self, subscription: _Subscription, source: SourceHost, ledger: int) -> _Position:
-        self._notice_overflow(subscription)
-        position = subscription.positions.get(source.host)
+    def _position(self, listener: _Listener, source: SourceHost, ledger: int) -> _Position:
+        self._notice_overflow(listener)
+        position = listener.positions.get(source.host)
         # A restarted daemon may have a ledger from a backup, which owes earlier messages again.
         # So all that it owes is fetched anew, and the client acknowledges what it has had.
-        if position is None or (position.ledger, position.incarnation) != (
-            ledger,
-            source.incarnation,
-        ):
-            position = subscription.positions[source.host] = _Position(ledger, source.incarnation)
+        if not position or position.ledger != ledger or position.incarnation != source.incarnation:
+            position = listener.positions[source.host] = _Position(ledger, source.incarnation)
         return position
 
-    def _notice_overflow(self, subscription: _Subscription) -> bool:
+    def _notice_overflow(self, listener: _Listener) -> bool:
         """If the channel dropped its backlog, fetch everything again. The client skips repeats."""
-        if subscription.overflows == subscription.channel.overflows:
+        if listener.overflows == listener.channel.overflows:
             return False
-        subscription.overflows, subscription.fed_until = subscription.channel.overflows, 0
-        for position in subscription.positions.values():
+        listener.overflows, listener.fed_until = listener.channel.overflows, 0
+        for position in listener.positions.values():
             position.upto, position.behind = 0, True
         return True
 
     def _feed(
-        self,
-        subscription: _Subscription,
-        position: _Position,
-        envelope: Envelope,
-        feed: ListenerFeed,
+        self, listener: _Listener, position: _Position, envelope: Envelope, feed: ListenerFeed
     ) -> None:
         if not envelope.live and not feed.stalled:
             position.fetch_at = 0.0
-        if feed.after > position.upto or (envelope.live and not subscription.has_room):
+        if feed.after > position.upto or (envelope.live and not listener.has_room):
             position.behind = True
             return
-        if not delivery.feed(subscription.channel, envelope, feed, position.upto):
-            self._notice_overflow(subscription)
+        if not delivery.feed(listener.channel, envelope, feed, position.upto):
+            self._notice_overflow(listener)
             return
-        channel = subscription.channel
-        subscription.fed_until = (
-            channel.credited_records + channel.backlog_records + len(envelope.sequences)
-        )
+        in_channel = listener.channel.credited_records + listener.channel.backlog_records
+        listener.fed_until = in_channel + len(envelope.sequences)
         position.upto = max(position.upto, feed.upto)
         if not envelope.live:
             position.behind = feed.more
 
-    def _fetch(self, subscription: _Subscription, offer: Offer) -> None:
+    def _fetch(self, listener: _Listener, offer: Offer) -> None:
         """Send one request at a time. If it is lost, the ledger's next LAST_OWED causes another."""
-        self._notice_overflow(subscription)
-        for position in subscription.positions.values() if subscription.has_room else ():
+        self._notice_overflow(listener)
+        for position in listener.positions.values() if listener.has_room else ():
             if position.behind and self._clock.now >= position.fetch_at:
-                position.behind, position.fetch_at = (
-                    False,
-                    self._clock.now + self._settings.lease_s / 3,
-                )
-                acked = self._registry.acks.get((subscription.name, position.ledger), [])
-                request = FetchRequest(
-                    position.ledger, subscription.name, offer.id, position.upto, flattened(acked)
-                )
+                position.behind, position.fetch_at = False, self._clock.now + self._lease_s / 3
+                name, ledger = listener.name, position.ledger
+                acked = flattened(self._registry.acks.get((name, ledger), []))
+                request = FetchRequest(ledger, name, offer.id, position.upto, acked)
                 self._stream.add_message(kinds.FETCH, request)

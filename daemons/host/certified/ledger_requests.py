@@ -1,28 +1,21 @@
 """What clients and operators ask of the ledger, other than to store messages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.names import checked_name, checked_pattern
-from odsbus._protocol.messages.to_daemon import (
-    CertifyRequest,
-    ControlHeader,
-    CountedRequest,
-    DiscardRequest,
-    NameRequest,
-)
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, send_result
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.ledger_queue import LedgerQueue
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified import storing, upkeep
 from odsbus.transports.certified.ledger import Failure
 
-OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
+LEDGER_OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
 _MAX_OPEN = 10_000
 _MAX_DRAINS_EACH = 64  # Beyond this, a client's oldest is refused. It has most likely timed out.
 
@@ -38,35 +31,25 @@ class _Drain:
     check_again: bool = False
 
 
-class LedgerRequests:
+@dataclass(eq=False)
+class LedgerRequests(Subsystem):
     """Turns each control request into a ledger task, and replies with the result."""
 
-    def __init__(
-        self,
-        roster: Roster,
-        advisories: Advisories,
-        ledger_queue: LedgerQueue,
-        directory: Directory,
-        registry: ListenerRegistry,
-        publisher: CertifiedPublisher,
-    ) -> None:
-        self._roster = roster
-        self._advisories = advisories
-        self._ledger_queue = ledger_queue
-        self._directory = directory
-        self._registry = registry
-        self._publisher = publisher
-        self._open = 0
-        self._drains: dict[_Drain, None] = {}
+    _ledger_queue: LedgerQueue
+    _directory: Directory
+    _registry: ListenerRegistry
+    _publisher: CertifiedPublisher
+    _open: int = 0
+    _drains: dict[_Drain, None] = field(default_factory=dict)
 
     def handle(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
-        op, submit = ControlHeader.read(fields).op, self._publisher.submit_when_complete
+        op, submit = fields["op"], self._publisher.submit_when_complete
         if self._open >= _MAX_OPEN:
             send_result(connection, number, Failure("too many requests wait for the ledger"))
             return
         done = partial(self._finish, connection, number)
         if op == "certify":
-            request = CertifyRequest.read(fields)
+            request = to_daemon.CertifyRequest.read(fields)
             pattern = checked_pattern(request.pattern).decode()
             names = [checked_name(name) for name in request.listeners]
             submit(partial(storing.certify, pattern=pattern, names=names), done)
@@ -74,17 +57,15 @@ class LedgerRequests:
             check = partial(upkeep.drained, publisher=connection.name, waiting=None)
             submit(check, partial(self._start_drain, connection, number))
         elif op == "counted":
-            count, name = CountedRequest.read(fields).count, connection.name
-            self._ledger_queue.submit(
-                lambda ledger: ledger.count_unacknowledged(name, -count), done
-            )
+            name, count = connection.name, -to_daemon.CountedRequest.read(fields).count
+            self._ledger_queue.submit(lambda ledger: ledger.count_unacknowledged(name, count), done)
         elif op == "retire":
-            name = checked_name(NameRequest.read(fields).name)
+            name = checked_name(to_daemon.NameRequest.read(fields).name)
             submit(upkeep.describe, partial(self._retire, name, done))
         elif op == "discard":
             text = f"a damaged certified message on {self._roster.own.name} was given up"
-            task = partial(upkeep.discard, sequence=DiscardRequest.read(fields).sequence, text=text)
-            self._ledger_queue.submit(task, done)
+            sequence = to_daemon.DiscardRequest.read(fields).sequence
+            self._ledger_queue.submit(partial(upkeep.discard, sequence=sequence, text=text), done)
         elif op == "verify":
             self._ledger_queue.submit(upkeep.verify, partial(self._handle_verified, done))
         else:
@@ -113,9 +94,7 @@ class LedgerRequests:
         elif holders:
             done(Failure(f"{name} is connected on {holders[0].source.name}: stop it first"))
         else:
-            self._registry.register(
-                name, [], False, lambda why: done(Failure(why) if why else None)
-            )
+            self._registry.register(name, [], False, lambda why: done(why and Failure(why)))
 
     def _start_drain(self, connection: Connection, number: int, result: object) -> None:
         self._open -= 1

@@ -8,23 +8,18 @@ from typing import Any
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.messages.certified import AckList, FetchRequest, LastOwed
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.ledger import Failure, Task
 from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, paired
-from odsbus.transports.pgm.engine import Engine
 
 _MAX_QUEUED_BYTES = 64 * 1024 * 1024
 _COMMIT_OVERHEAD_BYTES = 1024
@@ -50,37 +45,26 @@ def holder_of(directory: Directory, name: str) -> Offer | None:
 
 def send_result(connection: Connection, number: int, result: object) -> None:
     if isinstance(result, Failure):
-        code = _REPLY_CODES.get(result.cause, result.cause)
-        connection.tell("reply", id=number, error=result.text, code=code)
+        connection.reply_error(number, result.text, _REPLY_CODES.get(result.cause, result.cause))
     else:
-        connection.tell("reply", id=number, value=result)
+        connection.reply(number, result)
 
 
-class CertifiedPublisher:
+class CertifiedPublisher(Subsystem):
     """Commits messages to the ledger and multicasts them. It also serves listeners' fetches, stores
     their acknowledgements, and schedules the ledger's upkeep."""
 
     def __init__(
         self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        stream: Stream,
-        roster: Roster,
-        advisories: Advisories,
-        ledger_queue: LedgerQueue,
+        shared: SharedServices,
+        queue: LedgerQueue,
         directory: Directory,
         registry: ListenerRegistry,
         summary: LedgerSummary,
     ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._stream = stream
-        self._roster = roster
-        self._advisories = advisories
+        super().__init__(shared)
         self.released = Callbacks[[]]()  # Messages may have left the ledger.
-        self._ledger_queue = ledger_queue
+        self._queue = queue
         self._directory = directory
         self._registry = registry
         self._held: deque[Callable[[], None]] = deque()
@@ -95,44 +79,40 @@ class CertifiedPublisher:
         if summary.lost_commits:
             text = f"the ledger on {self._roster.own.name} lost its last commits to damage"
             self._report_damage(f"{text}: certified messages may be missing or come again")
-            ledger_queue.submit(
-                partial(storing.report_lost_commits, text=f"{text}: messages may be missing")
-            )
+            text = f"{text}: messages may be missing"
+            queue.submit(partial(storing.report_lost_commits, text=text))
 
     @property
     def is_idle(self) -> bool:
-        return not (self._held or self._acks) and self._ledger_queue.is_idle
+        return not (self._held or self._acks) and self._queue.is_idle
 
     def submit_when_complete(self, task: Task, done: Callable[[Any], None]) -> None:
         """Submit once the directory is complete, so that the ledger knows of listeners that
         registered while this host was away."""
-        self._when_complete(partial(self._ledger_queue.submit, task, done))
+        self._when_complete(partial(self._queue.submit, task, done))
 
     def admit(self, connection: Connection, record: Cursor) -> None:
         number, oldest_open = record_contexts.read_ticket(record)
         size = record.data_size + _COMMIT_OVERHEAD_BYTES
         if self._queued_bytes + size > _MAX_QUEUED_BYTES:
-            send_result(
-                connection, number, Failure("64 MB already wait for the ledger's disk", "full")
-            )
+            connection.reply_error(number, "64 MB already wait for the ledger's disk", "full")
             return
         self._queued_bytes += size
         self._stored_at = self._clock.now
         if self._acks and self._clock.now >= self._acks_at - _ACK_DELAY_S / 2:
             self._submit_acks()
-        request = storing.Commit(
-            connection.session, number, oldest_open, connection.name, record.wrapped()
-        )
+        session, name = connection.session, connection.name
+        request = storing.Commit(session, number, oldest_open, name, record.wrapped())
         done = partial(self._handle_committed, connection, number, size)
         self._when_complete(partial(self._submit_commit, request, done))
 
     def handle_fetch(self, source: SourceHost, request: FetchRequest) -> None:
-        if request.ledger != self._ledger_queue.ledger_id:
+        if request.ledger != self._queue.ledger_id:
             return
         name, holder = request.listener, request.holder
-        self.follow_holders()
+        self._follow_holders()
         if self._holders.get(name) == holder:
-            acked = {(name, self._ledger_queue.ledger_id): paired(request.acked)}
+            acked = {(name, self._queue.ledger_id): paired(request.acked)}
             self._submit_acks()
             self._fetches[holder] = partial(
                 sending.fetch, name=name, holder=holder, after=request.after, acked=acked
@@ -142,19 +122,17 @@ class CertifiedPublisher:
     def handle_acked(self, source: SourceHost, acked: AckList) -> None:
         self._acknowledge(read_acks(acked.acks))
 
-    def follow_holders(self) -> None:
+    def _follow_holders(self) -> None:
         if self._directory.changed:
             self._directory.changed = False
             best = [holder_of(self._directory, name) for name in self._directory.names(LISTENER)]
             holders = {offer.name: offer.id for offer in best if offer and offer.active}
             if holders != self._holders:
                 self._holders = holders
-                self._ledger_queue.submit(
-                    partial(sending.set_holders, holders=holders), self._tell_owed
-                )
+                self._queue.submit(partial(sending.set_holders, holders=holders), self._tell_owed)
 
     def step(self) -> None:
-        self.follow_holders()
+        self._follow_holders()
         while self._held and self._directory.is_complete():
             self._held.popleft()()
         if self._registry.has_own_acks:
@@ -170,16 +148,14 @@ class CertifiedPublisher:
             self._clock.wake(self._clock.now + _WIRE_RETRY_S)
         elif self._fetches:
             self._fetch_at = float("inf")
-            self._ledger_queue.submit(
-                self._fetches.pop(next(iter(self._fetches))), self._handle_fetched
-            )
-        if self._ledger_queue.in_use and self._clock.now >= self._tidy_at:
+            self._queue.submit(self._fetches.pop(next(iter(self._fetches))), self._handle_fetched)
+        if self._queue.in_use and self._clock.now >= self._tidy_at:
             self._tidy_at = float("inf")
             # Asking the directory makes it query every host, which most ledgers never need.
             knows_all = self._is_retaining and self._knows_all_listeners()
             task = partial(upkeep.tidy, limits=self._limits, knows_all_listeners=knows_all)
-            self._ledger_queue.submit(task, self._handle_tidied)
-        if self._ledger_queue.in_use:
+            self._queue.submit(task, self._handle_tidied)
+        if self._queue.in_use:
             self._clock.wake(self._tidy_at)
 
     def _when_complete(self, submit: Callable[[], None]) -> None:
@@ -208,7 +184,7 @@ class CertifiedPublisher:
         retains = not self._knows_all_listeners()
         self._is_retaining |= retains
         task = partial(storing.commit, request=request, limits=self._limits, retains=retains)
-        self._ledger_queue.submit(task, done)
+        self._queue.submit(task, done)
 
     def _handle_committed(
         self, connection: Connection, number: int, size: int, result: list[Envelope] | Failure
@@ -219,8 +195,8 @@ class CertifiedPublisher:
             return
         for envelope in result:
             self._send(envelope)
-            self._ledger_queue.handle_stored()
-        connection.tell("reply", id=number)
+            self._queue.handle_stored()
+        connection.reply(number)
 
     def _handle_fetched(self, result: Envelope | Failure | None) -> None:
         self._fetch_at = self._clock.now
@@ -258,8 +234,8 @@ class CertifiedPublisher:
             tell("ledger.expired", f"{text}: {count}", listener=listener)
 
     def _follow_id(self, ledger_id: int) -> None:
-        if ledger_id != self._ledger_queue.ledger_id:
-            self._ledger_queue.ledger_id = ledger_id
+        if ledger_id != self._queue.ledger_id:
+            self._queue.ledger_id = ledger_id
             self._report_damage(
                 "a listener has had later messages than the ledger knows of, as after restoring a "
                 "backup with the clock set back: certified messages may be missing or come again"
@@ -268,11 +244,10 @@ class CertifiedPublisher:
     def _acknowledge(self, acks: Acks) -> None:
         now = self._clock.now
         for key, ranges in acks.items():
-            if key[1] == self._ledger_queue.ledger_id:
+            if key[1] == self._queue.ledger_id:
                 if not self._acks:
-                    self._acks_at = (
-                        now + _ACK_DELAY_S if now < self._stored_at + _ACK_DELAY_S else now
-                    )
+                    is_storing = now < self._stored_at + _ACK_DELAY_S
+                    self._acks_at = now + _ACK_DELAY_S if is_storing else now
                     self._clock.wake(self._acks_at)
                 self._acks[key] = merged(self._acks.get(key, []) + ranges)
 
@@ -286,20 +261,19 @@ class CertifiedPublisher:
                 self.released.emit()
 
         if own:
-            self._ledger_queue.submit(partial(storing.acknowledge, acks=own), settled)
+            self._queue.submit(partial(storing.acknowledge, acks=own), settled)
 
     def _tell_owed(self, last_owed: dict[int, int] | Failure) -> None:
         """Repeated while anything is owed, so that a lost message cannot stall a listener."""
         if last_owed and not isinstance(last_owed, Failure):
-            owed = LastOwed(self._ledger_queue.ledger_id, list(last_owed), list(last_owed.values()))
+            owed = LastOwed(self._queue.ledger_id, list(last_owed), list(last_owed.values()))
             self._stream.add_message(kinds.LAST_OWED, owed)
 
     def _send(self, envelope: Envelope) -> None:
         self._follow_id(envelope.ledger)
-        stream = self._stream
-        stream.cut()
-        stream.batch.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
-        stream.cut()
+        self._stream.cut()
+        self._stream.batch.wrap(kinds.CERTIFIED, envelope.records, envelope.context())
+        self._stream.cut()
 
     def _report_damage(self, text: str) -> None:
         self._advisories.begin("ledger.damaged", "ledger.damaged", text)

@@ -5,10 +5,12 @@ A daemon without rules makes no `AccessCheck`, and so pays nothing for it.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts
+from odsbus._protocol.messages.to_client import ObjectOwned, RecordsDropped, ToClient
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.session_number import is_default_name
 from odsbus._protocol.subjects import check_pattern, check_publishable_bytes, check_subject
@@ -23,7 +25,6 @@ from odsbus.daemons.host.clients.access_rules import (
 from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.clock import Clock
 
-_CACHED_GRANTS = 1024
 _PERIOD_S = 10.0
 _REPORTS_PER_PERIOD = 100  # Of one user, each different.
 _CREATION = re.compile(r"ODS\.[^.]+\.create\.")
@@ -38,6 +39,8 @@ _WORDS = {
     "admin": "ask for {!r}, which needs admin = true",
 }
 
+_grant_of = lru_cache(maxsize=1024)(Grant)  # Clients with the same rules share one.
+
 
 class CheckedClient(Protocol):
     """What the checks need to know of a connection."""
@@ -51,7 +54,8 @@ class CheckedClient(Protocol):
     taken: int
     restored_in_part: bool
 
-    def tell(self, op: str, **fields: object) -> None: ...
+    def send_message(self, message: ToClient) -> None: ...
+    def reply_error(self, number: int, error: str) -> None: ...
     def tell_denied(self, key: bytes, epoch: int, reason: str) -> None: ...
 
 
@@ -62,21 +66,12 @@ class AccessPolicy:
         self.rules: Sequence[AccessRule] = ()
         self._advisories = advisories
         self._clock = clock
-        self._grants: dict[tuple[int, ...], Grant] = {}  # By the rules that apply.
-
-    def use(self, rules: Sequence[AccessRule]) -> None:
-        self.rules, self._grants = rules, {}
 
     def check_for(self, connection: CheckedClient) -> "AccessCheck | None":
         if not self.rules:
             return None
-        who = connection.credentials
-        places = tuple(place for place, rule in enumerate(self.rules) if rule.applies_to(who))
-        if places not in self._grants:
-            if len(self._grants) >= _CACHED_GRANTS:
-                self._grants.clear()
-            self._grants[places] = Grant([self.rules[place] for place in places])
-        return AccessCheck(connection, self._grants[places], self._report)
+        rules = tuple(rule for rule in self.rules if rule.applies_to(connection.credentials))
+        return AccessCheck(connection, _grant_of(rules), self._report)
 
     def has_lately_reported(self, user: User) -> bool:
         return self._clock.now - user.reported_since <= _PERIOD_S
@@ -138,11 +133,11 @@ class AccessCheck:
         if refusal is None:
             return True
         if kind == kinds.CREATE:
-            connection.tell("owned", error=refusal)
+            connection.send_message(ObjectOwned(error=refusal))
         elif kind == kinds.COMMIT:
-            connection.tell("reply", id=record_contexts.read_ticket(record)[0], error=refusal)
+            connection.reply_error(record_contexts.read_ticket(record)[0], refusal)
         elif kind == kinds.CALL and (request := record_contexts.read_request(record)):
-            connection.tell("reply", id=request.number, error=refusal)
+            connection.reply_error(request.number, refusal)
         else:
             self._tell_dropped(refusal)
         return False
@@ -153,9 +148,8 @@ class AccessCheck:
 
     def _required(self, record: Cursor) -> Iterable[Permission]:
         kind = record.kind
-        if kind in (kinds.CREATE, kinds.UNMERGED) or (
-            kind == kinds.DELETE and record.contexts_size
-        ):
+        is_restored_deletion = kind == kinds.DELETE and record.contexts_size
+        if kind in (kinds.CREATE, kinds.UNMERGED) or is_restored_deletion:
             yield object_permission("publish", record.key())
         elif kind == kinds.PURGE:
             yield object_permission("publish", check_pattern(str(record.value())))
@@ -189,7 +183,7 @@ class AccessCheck:
     def _tell_dropped(self, refusal: str) -> None:
         if self._told_at != self._connection.taken:  # Once for each frame.
             self._told_at = self._connection.taken
-            self._connection.tell("dropped", error=refusal)
+            self._connection.send_message(RecordsDropped(refusal))
 
 
 def check_no_receipt(record: Cursor) -> None:

@@ -60,9 +60,7 @@ class Grant:
 
     def __init__(self, rules: Sequence[AccessRule]) -> None:
         self.subjects = {
-            action: PermittedSubjects(
-                pattern for rule in rules for pattern in getattr(rule, action)
-            )
+            action: PermittedSubjects(one for rule in rules for one in getattr(rule, action))
             for action in PATTERN_ACTIONS
         }
         # `*` is the only wildcard in a name.

@@ -14,6 +14,7 @@ cdef class Connection:
     cdef public double heard_at
     cdef public long long unframed_bytes, received, taken, taken_told, published, backlog_bytes
     cdef public list output
+    cdef public Py_ssize_t unsent_bytes
     cdef dict _unwritten
 
     cpdef send(self, bytes frame)

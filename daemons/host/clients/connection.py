@@ -1,15 +1,18 @@
 """The daemon's record of one client connection."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import cython
+from msgspec import UNSET
 
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.messages.to_client import ObjectLost, RequestReply, ToClient
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clients.access_check import AccessCheck
-from odsbus.daemons.host.clients.access_rules import Credentials
+from odsbus.daemons.host.clients.access_rules import Credentials, Permission
 from odsbus.daemons.host.clients.published_subjects import PublishedSubjects
 from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.settings import RESPONSIVE_SHARE
@@ -77,6 +80,7 @@ class Connection:
         self.denied: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
         self.backlog_bytes = 0
         self.output: list[bytes] = []
+        self.unsent_bytes = 0  # Output that the event loop has taken, and has yet to write.
         self._early: list[bytes] = []
         self._unwritten = unwritten
         self._responsive_s = lease_s * RESPONSIVE_SHARE
@@ -95,19 +99,29 @@ class Connection:
 
     def welcome(self, now: float, **terms: object) -> None:
         self.welcomed, self.heard_at, self._as_of = True, now, now
-        self.tell(
-            "welcome",
-            version=frames.VERSION,
-            clock=now,
-            window=WINDOW_BYTES,
-            **terms,
-            **self.report,
-        )
+        terms = {"version": frames.VERSION, "clock": now, "window": WINDOW_BYTES} | terms
+        self.tell("welcome", **terms, **self.report)
         while self._early:
             self.send(self._early.pop(0))
 
     def tell(self, op: str, **fields: object) -> None:
         self.send(frames.control(op, **fields))
+
+    def send_message(self, message: ToClient) -> None:
+        self.tell(**message.as_dict())
+
+    def reply(self, number: int, value: object = UNSET) -> None:
+        try:
+            self.send_message(RequestReply(number, value))
+        except ValueError:
+            self.reply_error(number, "the answer is over 16 MB")
+
+    def reply_error(self, number: int, error: str, code: str | None = None) -> None:
+        self.send_message(RequestReply(number, error=error, code=code))
+
+    def refusal(self, required: Iterable[Permission]) -> str | None:
+        """Why the access rules forbid that. Without rules, `required` is not read."""
+        return self.access_check.refusal(required) if self.access_check else None
 
     def is_responsive(self, now: float) -> bool:
         return bool(now - self.heard_at < self._responsive_s)
@@ -124,7 +138,7 @@ class Connection:
 
     def tell_denied(self, key: bytes, epoch: int, reason: str) -> None:
         """Tell the client that it may no longer write this object, which is now stale."""
-        self.tell("lost", key=key, epoch=epoch, reason=reason, superseded=True, denied=True)
+        self.send_message(ObjectLost(key, epoch, reason, superseded=True, denied=True))
 
     def ping(self, now: float) -> None:
         self.pinged_at, self.taken_told = now, self.taken

@@ -1,5 +1,6 @@
 """Counts what all clients of one Unix user take of the daemon, and applies the limits per user."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,18 +25,18 @@ class User:
     unmeasured_bytes: int = 0  # The most that its objects can have grown by.
     backlog_bytes: int = 0
     reported: set[str] = field(default_factory=set)  # The refusals reported in this period.
-    reported_since: float = -float("inf")
+    reported_since: float = -math.inf
 
     def refusal_to_open(self, spec: Spec, settings: Settings) -> str | None:
         if self.registrations + _weight(spec) > (limit := settings.max_user_registrations):
             return f"a user may have {limit} registrations (max_user_registrations)"
-        if self.offers + _offers(spec) > MAX_USER_OFFERS:
+        if self.offers + offer_count(spec) > MAX_USER_OFFERS:
             return f"a user may have {MAX_USER_OFFERS} servants' patterns, listeners and members"
         return None
 
     def count(self, spec: Spec, step: int) -> None:
         self.registrations += step * _weight(spec)
-        self.offers += step * _offers(spec)
+        self.offers += step * offer_count(spec)
 
     def refusal_to_own(self, objects: int, size: int, settings: Settings) -> str | None:
         """Why the user may not own that many more objects and bytes, or None."""
@@ -50,5 +51,5 @@ def _weight(spec: Spec) -> int:
     return 1 + len(spec.get("attributes") or ()) // _ATTRIBUTES_PER_REGISTRATION
 
 
-def _offers(spec: Spec) -> int:
+def offer_count(spec: Spec) -> int:
     return len(spec["pattern"].split()) + ("durable" in spec) if makes_offer(spec) else 0

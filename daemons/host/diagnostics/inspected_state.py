@@ -3,34 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import Route
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.objects.snapshot_server import SnapshotServer
-from odsbus.daemons.host.settings import Settings
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class InspectedState:
+@dataclass(frozen=True, kw_only=True)
+class InspectedState(SharedServices):
     """A view of one host for diagnostics. No subsystem in it knows that it is inspected."""
 
-    clock: Clock
-    settings: Settings
     network: dict[str, Any]
-    engine: Engine
-    roster: Roster
     routes: dict[str, Route]
-    advisories: Advisories
     connections: dict[int, Connection]
     from_clients: ClientForwarder
     registration: Registration

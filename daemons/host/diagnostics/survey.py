@@ -18,17 +18,9 @@ from odsbus._protocol.messages.hosts import SurveyRequest
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.values.encode import encode
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.diagnostics.survey_reports import (
-    SurveyQuery,
-    SurveyReports,
-    read_query,
-)
-from odsbus.daemons.host.hosts.roster import Roster
+from odsbus.daemons.host.diagnostics.survey_reports import SurveyQuery, SurveyReports, read_query
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 # The requester's incarnation, the survey's id, this piece's index, and the number of pieces.
 _HEAD = struct.Struct("<QQHH")
@@ -61,29 +53,17 @@ def _packed(report: dict[str, Any]) -> bytes:
     return data if len(data) <= _PIECE_BYTES * _MAX_PIECES else b""
 
 
-class Surveys:
+class Surveys(Subsystem):
     """Sends local clients' surveys, collects the reports, and replies to other hosts' surveys."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        stream: Stream,
-        roster: Roster,
-        reports: SurveyReports,
-    ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._stream = stream
-        self._roster = roster
+    def __init__(self, shared: SharedServices, reports: SurveyReports) -> None:
+        super().__init__(shared)
         self._reports = reports
         self._unsent: deque[_Open] = deque()
         self._open: dict[int, _Open] = {}
         self._count = 0
         self._send_at = 0.0
-        self._being_made: dict[Iterator[float], float] = {}  # With when each wants to go on.
+        self._being_made: dict[Iterator[float], float] = {}  # With when each is to go on.
 
     def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
         try:
@@ -93,7 +73,7 @@ class Surveys:
             if query is None:
                 raise DecodeError("the daemon does not know that survey: upgrade it")
         except DecodeError as error:
-            connection.tell("reply", id=number, error=str(error))
+            connection.reply_error(number, str(error))
         else:
             self._unsent.append(_Open(connection, number, query))
             self._clock.wake()
@@ -141,7 +121,7 @@ class Surveys:
             return
         self._count += 1
         self._open[self._count] = survey
-        survey.until = self._clock.now + survey.query.listen_s + self._settings.lease_s
+        survey.until = self._clock.now + survey.query.listen_s + self._lease_s
         for source in self._roster.sources.values():
             if source.state is HostState.UP and source.is_near:
                 survey.awaited[source] = []
@@ -182,8 +162,4 @@ class Surveys:
 
     def _finish(self, survey: _Open) -> None:
         silent = sorted(source.name for source in survey.awaited if source.name)
-        try:
-            value = {"reports": survey.reports, "unanswered": silent}
-            survey.connection.tell("reply", id=survey.request, value=value)
-        except ValueError:
-            survey.connection.tell("reply", id=survey.request, error="the answer is over 16 MB")
+        survey.connection.reply(survey.request, {"reports": survey.reports, "unanswered": silent})

@@ -2,14 +2,15 @@
 
 from collections.abc import Generator
 from itertools import islice
-from random import Random
 from typing import Any, NamedTuple
 
 from odsbus._errors import DecodeError
 from odsbus._protocol.messages.hosts import SurveyRequest
+from odsbus._protocol.messages.names import checked_by
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
 from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.ledger import Failure
 
@@ -41,20 +42,17 @@ def read_query(request: SurveyRequest) -> SurveyQuery | None:
         return SurveyQuery(topic, "", 0.0)
     if subject is None or listen_s is None:
         raise DecodeError("a survey of a subject lacks `subject` or `listen_s`")
-    try:
-        check_subject(subject)
-    except ValueError as error:
-        raise DecodeError(str(error)) from None
+    checked_by(check_subject, subject)
     if not 0 <= listen_s <= MAX_LISTEN_S:
         raise DecodeError(f"a survey may listen for 0 to {MAX_LISTEN_S:.0f} s")
     return SurveyQuery(topic, subject, listen_s)
 
 
-class SurveyReports:
+class SurveyReports(Subsystem):
     """Makes this host's report on a topic, a slice at a time."""
 
-    def __init__(self, host: InspectedState, rng: Random) -> None:
-        self._rng = rng
+    def __init__(self, host: InspectedState) -> None:
+        super().__init__(host)
         self._host = host
         self._ledger: dict[str, Any] | None = None
         self._ledger_due_at = 0.0
@@ -75,33 +73,27 @@ class SurveyReports:
         return report
 
     def _load(self) -> Report:
-        clients = list[dict[str, Any]]()
-        if (
-            self._host.ledger_queue.in_use
-            and not self._counting
-            and self._host.clock.now >= self._ledger_due_at
-        ):
+        clients, queue = list[dict[str, Any]](), self._host.ledger_queue
+        if queue.in_use and not self._counting and self._clock.now >= self._ledger_due_at:
             self._counting = True
-            self._host.ledger_queue.submit(upkeep.describe, self._handle_counted)
-        until = self._host.clock.now + self._host.settings.lease_s * _LEDGER_PATIENCE
-        while self._counting and self._host.clock.now < until:
-            yield self._host.clock.now + 0.005
+            queue.submit(upkeep.describe, self._handle_counted)
+        until = self._clock.now + self._lease_s * _LEDGER_PATIENCE
+        while self._counting and self._clock.now < until:
+            yield self._clock.now + 0.005
         yield from status.describe_clients(self._host, clients)
         clients.sort(key=_urgency, reverse=True)
-        ledger = (
-            self._ledger if self._host.clock.now < self._ledger_due_at + _LEDGER_FRESH_S else None
-        )
+        ledger = self._ledger if self._clock.now < self._ledger_due_at + _LEDGER_FRESH_S else None
         return self._daemon() | {
             "clients": clients[:_MAX_CLIENTS],
             "client_count": len(clients),
             "domains": [name.decode() for name in islice(self._host.owners.domains, _MAX_DOMAINS)],
             "backlog_bytes": sum(one["backlog_bytes"] for one in clients),
             "ledger": ledger,
-            "ledger_unknown": self._host.ledger_queue.in_use and ledger is None,
+            "ledger_unknown": queue.in_use and ledger is None,
         }
 
     def _handle_counted(self, ledger: dict[str, Any] | Failure) -> None:
-        self._counting, self._ledger_due_at = False, self._host.clock.now + _LEDGER_FRESH_S
+        self._counting, self._ledger_due_at = False, self._clock.now + _LEDGER_FRESH_S
         if isinstance(ledger, Failure):
             self._ledger = None
             return
@@ -117,15 +109,14 @@ class SurveyReports:
 
     def _network(self) -> Report:
         """Report whose probes have not come lately, and send a probe for the next survey."""
-        yield (
-            self._host.clock.now + self._rng.random() * self._host.roster.spacing_s
-        )  # All at once would fill buffers.
-        self._host.engine.probe(self._host.clock.now)
+        # If all hosts probed at once, they would fill buffers.
+        yield self._clock.now + self._rng.random() * self._roster.spacing_s
+        self._engine.probe(self._clock.now)
         unprobed = [
             peer.identity.name
-            for peer in self._host.engine.members.peers.values()
-            if self._host.clock.now - peer.heard_at <= self._host.settings.lease_s
-            and self._host.clock.now - peer.probed_at > _PROBE_COUNTS_S
+            for peer in self._engine.members.peers.values()
+            if self._clock.now - peer.heard_at <= self._lease_s
+            and self._clock.now - peer.probed_at > _PROBE_COUNTS_S
         ]
         return self._daemon() | {"unprobed": unprobed}
 

@@ -14,13 +14,9 @@ from msgspec.structs import replace
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.certified import AckedRanges
 from odsbus._protocol.messages.directory import BarrierReply, BarrierRequest, ListenerRecord
-from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified import storing
 from odsbus.transports.certified.ledger import Failure
 from odsbus.transports.certified.listener_records import (
@@ -31,7 +27,6 @@ from odsbus.transports.certified.listener_records import (
     write_acks,
 )
 from odsbus.transports.certified.ranges import merged, without
-from odsbus.transports.pgm.engine import Engine
 
 _MAX_ACK_RANGES = 20_000
 _MAX_FAR_LISTENERS = MAX_LISTENERS // 2  # Other sites must not use up this one's names.
@@ -54,26 +49,13 @@ class _Barrier:
     give_up_at: float = 0.0
 
 
-class ListenerRegistry:
+class ListenerRegistry(Subsystem):
     """Merges registrations from all hosts into the ledger, and runs one barrier at a time."""
 
     def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        stream: Stream,
-        roster: Roster,
-        advisories: Advisories,
-        ledger_queue: LedgerQueue,
-        summary: LedgerSummary,
+        self, shared: SharedServices, ledger_queue: LedgerQueue, summary: LedgerSummary
     ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._stream = stream
-        self._roster = roster
-        self._advisories = advisories
+        super().__init__(shared)
         self.listener_records = {one.name: one for one in summary.listener_records}
         # Acknowledgements whose ledger was out of reach, until it says that it has them.
         self.acks = summary.acks
@@ -82,7 +64,7 @@ class ListenerRegistry:
         self._next = _Barrier()
         self._running: _Barrier | None = None
         self._count = 0
-        self._stored = {one.name: one for one in summary.listener_records}
+        self._stored = dict(self.listener_records)
         self._engine.see_epoch(max((one.epoch for one in summary.listener_records), default=0))
 
     @property
@@ -147,15 +129,14 @@ class ListenerRegistry:
         else:
             stored(None)
 
-    def handle_settled(self, acks: Acks) -> None:
+    def handle_acks_stored(self, acks: Acks) -> None:
         left = {key: without(self.acks[key], acks[key]) for key in acks if key in self.acks}
         if left:
             self._replace_acks(left)
-            self._ledger_queue.submit(
-                partial(storing.learn, listener_records=[], forgotten=[], acks=left)
-            )
+            task = partial(storing.learn, listener_records=[], forgotten=[], acks=left)
+            self._ledger_queue.submit(task)
 
-    def handle_keep(self, source: SourceHost, request: BarrierRequest) -> None:
+    def handle_barrier_request(self, source: SourceHost, request: BarrierRequest) -> None:
         number, incarnation = request.id, source.incarnation
 
         def reply(problem: str | None) -> None:
@@ -167,7 +148,7 @@ class ListenerRegistry:
 
         self.merge(request.listeners, request.acks, is_second_hand=False, done=reply)
 
-    def handle_kept(self, source: SourceHost, reply: BarrierReply) -> None:
+    def handle_barrier_reply(self, source: SourceHost, reply: BarrierReply) -> None:
         is_ours = reply.incarnation == self._roster.own.incarnation
         if is_ours and self._running and self._running.number == reply.id:
             self._note_reply(source)
@@ -176,17 +157,12 @@ class ListenerRegistry:
         pending = self._running
         if pending is None:
             return
-        # This host's own disk is waited for, however long it takes.
-        pending.awaited = {
-            source: incarnation
-            for source, incarnation in pending.awaited.items()
-            if source is self._roster.own
-            or (
-                source.state is HostState.UP
-                and source.incarnation == incarnation
-                and self._clock.now < pending.give_up_at
-            )
-        }
+        is_overdue = self._clock.now >= pending.give_up_at
+        for source, incarnation in list(pending.awaited.items()):
+            is_gone = source.state is not HostState.UP or source.incarnation != incarnation
+            # This host's own disk is waited for, however long it takes.
+            if source is not self._roster.own and (is_gone or is_overdue):
+                del pending.awaited[source]
         if not pending.awaited:
             self._running = None
             for done in pending.waiting:
@@ -197,17 +173,14 @@ class ListenerRegistry:
         if self._running is None and self._next.waiting:
             self._running, self._next = self._next, _Barrier()
             self._running.number = self._count = self._count + 1
-            self._running.give_up_at = self._clock.now + self._settings.lease_s
-            sources = self._roster.sources.values()
-            self._running.awaited = {
-                one: one.incarnation for one in sources if one.state is HostState.UP
-            }
+            self._running.give_up_at = self._clock.now + self._lease_s
+            are_up = [one for one in self._roster.sources.values() if one.state is HostState.UP]
+            self._running.awaited = {one: one.incarnation for one in are_up}
         if pending := self._running:
             if self._clock.now >= pending.repeat_at:
-                pending.repeat_at = self._clock.now + self._settings.lease_s / 3
-                request = BarrierRequest(
-                    pending.number, pending.listener_records, write_acks(pending.acks)
-                )
+                pending.repeat_at = self._clock.now + self._lease_s / 3
+                acks = write_acks(pending.acks)
+                request = BarrierRequest(pending.number, pending.listener_records, acks)
                 self._stream.add_message(kinds.BARRIER_REQUEST, request)
             self._clock.wake(pending.repeat_at)
 
@@ -216,31 +189,24 @@ class ListenerRegistry:
         self._running.awaited.pop(source, None)
         self._clock.wake()
 
-    def _make_room(self, listener_record: ListenerRecord, forgotten: list[str]) -> bool:
-        known = self.listener_records.get(listener_record.name)
-        if (
-            "@" not in listener_record.name
-            or not listener_record.patterns
-            or (known and known.patterns)
-        ):
-            return self._make_any_room(listener_record, forgotten)
+    def _make_room(self, record: ListenerRecord, forgotten: list[str]) -> bool:
+        known = self.listener_records.get(record.name)
+        if "@" not in record.name or not record.patterns or (known and known.patterns):
+            return self._make_any_room(record, forgotten)
         far = sum("@" in one.name and bool(one.patterns) for one in self.listener_records.values())
-        if far < _MAX_FAR_LISTENERS and self._make_any_room(listener_record, forgotten):
+        if far < _MAX_FAR_LISTENERS and self._make_any_room(record, forgotten):
             self._advisories.clear("far listeners")
             return True
         text = "nothing is kept for new listeners of other sites, which are too many: retire some"
         self._advisories.begin("far listeners", "site.listeners", text)
         return False
 
-    def _make_any_room(self, listener_record: ListenerRecord, forgotten: list[str]) -> bool:
-        if (
-            listener_record.name in self.listener_records
-            or len(self.listener_records) < MAX_LISTENERS
-        ):
+    def _make_any_room(self, record: ListenerRecord, forgotten: list[str]) -> bool:
+        if record.name in self.listener_records or len(self.listener_records) < MAX_LISTENERS:
             return True
         retired = [one for one in self.listener_records.values() if not one.patterns]
         oldest = min(retired, key=lambda one: one.epoch, default=None)
-        if oldest is None or not listener_record.patterns:
+        if oldest is None or not record.patterns:
             return False
         forgotten.append(self.listener_records.pop(oldest.name).name)
         return True
@@ -249,11 +215,11 @@ class ListenerRegistry:
         changed: Acks = {key: [] for key in self.acks if key[0] in retired}
         room, fitted = _MAX_ACK_RANGES - sum(map(len, self.acks.values())), True
         for key, ranges in acks.items():
-            listener_record, known = self.listener_records.get(key[0]), self.acks.get(key, [])
+            record, known = self.listener_records.get(key[0]), self.acks.get(key, [])
             both = merged(known + ranges)
             if len(both) - len(known) > room:
                 fitted = False
-            elif both != known and not (listener_record and not listener_record.patterns):
+            elif both != known and not (record and not record.patterns):
                 changed[key], room = both, room - len(both) + len(known)
             if key[1] == self._ledger_queue.ledger_id:
                 self.has_own_acks = True

@@ -7,9 +7,9 @@ its clients needs the directory.
 """
 
 from dataclasses import dataclass, field
-from random import Random
 from typing import Any
 
+from msgspec import convert
 from msgspec.structs import asdict, replace
 
 from odsbus._errors import DecodeError
@@ -19,13 +19,9 @@ from odsbus._protocol.messages.names import checked_name, checked_patterns
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus.daemons.host.callbacks import Callbacks
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 SERVANT, LISTENER, MEMBER = "servant", "listener", "member"
 MAX_OFFERS = 20_000  # On one host. Each pattern of a servant counts.
@@ -46,37 +42,14 @@ class Offer:
     warm: bool = False  # A member that has had its group's objects.
 
     def terms(self) -> OfferTerms:
-        return OfferTerms(
-            self.id,
-            self.kind,
-            self.name,
-            self.patterns,
-            self.active,
-            self.weight,
-            self.epoch,
-            self.warm,
-        )
+        return convert(self, OfferTerms, from_attributes=True)
 
 
-class Directory:
+class Directory(Subsystem):
     """Indexes all hosts' offers, and announces this host's."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        stream: Stream,
-        roster: Roster,
-        rng: Random,
-        registry: ListenerRegistry,
-    ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._stream = stream
-        self._roster = roster
-        self._rng = rng
+    def __init__(self, shared: SharedServices, registry: ListenerRegistry) -> None:
+        super().__init__(shared)
         self.changed = False  # Since this was last reset.
         self.withdrawn = Callbacks[Offer]()
         self._registry = registry
@@ -142,12 +115,12 @@ class Directory:
             for offer in list(self._by_source.get(source, {}).values()):
                 self._remove(offer)
         else:
-            self._all_due |= self._has_anything()
+            self._all_due |= self._roster.own in self._by_source or not self._registry.is_empty
             if after_break:
                 self._request_offers(source)
         self._clock.wake()
 
-    def handle_who(self, source: SourceHost, record: Cursor) -> None:
+    def handle_offers_request(self, source: SourceHost, record: Cursor) -> None:
         incarnations = record.value()
         if type(incarnations) is list and self._roster.own.incarnation in incarnations:
             self._all_due = True
@@ -182,10 +155,9 @@ class Directory:
         if self._needed:
             self._complete = self._gather() and ready
         if self._requested_at and self._clock.now >= self._request_at:
-            self._request_at = self._clock.now + self._settings.lease_s / 3
-            self._stream.add(
-                kinds.OFFERS_REQUEST, [source.incarnation for source in self._requested_at]
-            )
+            self._request_at = self._clock.now + self._lease_s / 3
+            incarnations = [source.incarnation for source in self._requested_at]
+            self._stream.add(kinds.OFFERS_REQUEST, incarnations)
         if self._requested_at:
             self._clock.wake(self._request_at)
 
@@ -208,7 +180,7 @@ class Directory:
 
     def _gather(self) -> bool:
         complete = True
-        long_ago = self._clock.now - self._settings.lease_s
+        long_ago = self._clock.now - self._lease_s
         for source in self._roster.sources.values():
             if source.state is HostState.EXPECTED:
                 complete = False
@@ -219,14 +191,9 @@ class Directory:
         return complete and all(one.met_at <= long_ago for one in self._engine.members.unjoined())
 
     def _request_offers(self, source: SourceHost) -> None:
-        self._requested_at[source] = self._clock.now
-        request_at = max(
-            self._clock.now + self._roster.spacing_s, self._roster.recovery_paused_until
-        )
+        now = self._requested_at[source] = self._clock.now
+        request_at = max(now + self._roster.spacing_s, self._roster.recovery_paused_until)
         self._request_at = min(self._request_at, request_at)
-
-    def _has_anything(self) -> bool:
-        return self._roster.own in self._by_source or not self._registry.is_empty
 
     def _insert(self, offer: Offer) -> None:
         self._by_source.setdefault(offer.source, {})[offer.id] = offer

@@ -24,13 +24,11 @@ from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.access_check import check_no_receipt
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.objects.owners import Owners, mark_of
 from odsbus.daemons.host.objects.restoration import Restoration
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import BATCH_BYTES, Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.stream import BATCH_BYTES
+from odsbus.daemons.host.subsystem_base import SharedServices
 
 _BYTES_PER_TURN = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _BATCH_BYTES = cython.declare(cython.Py_ssize_t, BATCH_BYTES)
@@ -48,28 +46,23 @@ class ClientForwarder:
 
     def __init__(
         self,
-        clock: Clock,
-        engine: Engine,
-        stream: Stream,
+        shared: SharedServices,
         owners: Owners,
         restoration: Restoration,
         unmerged: UnmergedVersions,
         backlogs: Backlogs,
-        settings: Settings,
     ) -> None:
         self.waiting: dict[Connection, None] = {}
         self.flushing: dict[Connection, None] = {}
         self.restoring: dict[Connection, None] = {}
         self.messages = 0
         self.granting = True  # Whether clients get room for more.
-        self._engine = engine
-        self._stream = stream
+        self._clock, self._engine, self._stream = shared.clock, shared.engine, shared.stream
         self._owners = owners
         self._restoration = restoration
         self._unmerged = unmerged
         self._backlogs = backlogs
-        self._floor_messages_per_s = settings.floor_messages_per_s
-        self._clock = clock
+        self._floor_messages_per_s = shared.settings.floor_messages_per_s
         self._make_room = owners.make_room
         # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[Connection, Cursor], None]] = {}
@@ -95,10 +88,8 @@ class ClientForwarder:
             self.restoring.pop(connection, None)
             connection.user.connections.pop(connection, None)
             self._owners.set_status(connection, kinds.OWNER_GONE)
-            if connection.has_sent_messages and connection.final_end not in (
-                None,
-                connection.taken,
-            ):
+            is_cut_short = connection.final_end not in (None, connection.taken)
+            if connection.has_sent_messages and is_cut_short:
                 connection.final_end = None
                 text = f"{connection.name} ended without closing: its last messages may be missing"
                 self._stream.add(kinds.LOSS, text)
@@ -137,7 +128,7 @@ class ClientForwarder:
                 if taken > connection.safe:
                     connection.safe = taken
                     connection.ping(self._clock.now)
-                connection.tell("reply", id=number)
+                connection.reply(number)
             if not flushes:
                 del self.flushing[connection]
 
@@ -235,14 +226,11 @@ class ClientForwarder:
             if kind == kinds.DELETE and record.contexts_size:
                 self._restoration.restore_deletion(connection, _checked_key(record), record.claim())
             elif entry and kind == kinds.STATUS:
-                owners.mark(
-                    entry, mark_of(record.claim()) if record.contexts_size else kinds.MARKED
-                )
+                mark = mark_of(record.claim()) if record.contexts_size else kinds.MARKED
+                owners.mark(entry, mark)
             elif entry:
-                subject = modify_prefix(entry.key) + b"delete"
-                self._forward(
-                    record, subject, None, owners.replace_with_tombstone(entry, kinds.DELETED)
-                )
+                claim = owners.replace_with_tombstone(entry, kinds.DELETED)
+                self._forward(record, modify_prefix(entry.key) + b"delete", None, claim)
         elif kind == kinds.UNMERGED:
             claim = record.claim()._replace(status=kinds.CONFLICT)
             # A version is kept under the claim that beat it, which is unknown here. So it gets the
@@ -263,11 +251,11 @@ class ClientForwarder:
             if type(number) is not int or number >> 63:
                 raise DecodeError("a flush has no number, or one that is out of range")
             if record.subject() == kinds.TAKEN_ONLY:
-                connection.tell("reply", id=number)
+                connection.reply(number)
             elif len(connection.flushes) < _MAX_FLUSHES:
                 self._flush_numbers.append(number)
             else:
-                connection.tell("reply", id=number, error="too many flushes are waiting")
+                connection.reply_error(number, "too many flushes are waiting")
         else:
             raise DecodeError(f"records of kind {kind} are not known here: upgrade the daemon")
 

@@ -14,8 +14,6 @@ from odsbus._protocol.kinds import BATCH_PREFIX, Claim
 from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.subjects import MAX_KEY_BYTES
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
@@ -25,7 +23,7 @@ from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices
 
 _MAX_RESTORED_SESSIONS = 8192
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
@@ -41,21 +39,18 @@ class NetworkForwarder:
 
     def __init__(
         self,
-        engine: Engine,
-        roster: Roster,
+        shared: SharedServices,
         owners: Owners,
         conflicts: Conflicts,
         publishers: RealPublishers,
         registration: Registration,
         last_known: LastKnownState,
         unmerged: UnmergedVersions,
-        clock: Clock,
     ) -> None:
         # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[SourceHost, Cursor], None]] = {}
-        self._own = roster.own
-        self._engine = engine
-        self._roster = roster
+        self._clock, self._engine, self._roster = shared.clock, shared.engine, shared.roster
+        self._own = shared.roster.own
         self._owners = owners
         self._conflicts = conflicts
         self._publishers = publishers
@@ -65,7 +60,6 @@ class NetworkForwarder:
         self._watched = publishers.table
         self._last_known = last_known
         self._unmerged = unmerged
-        self._clock = clock
         self._unpacking = False
 
     def deliver(self, source: SourceHost, payload: bytes) -> None:

@@ -25,6 +25,7 @@ from cython.cimports.odsbus._libc import (
     timerfd_settime,
 )
 from cython.cimports.odsbus._sockets import read_some, write_some
+from cython.cimports.odsbus.daemons.host.clients.connection import Connection
 from cython.cimports.odsbus.daemons.host.core import Host
 from cython.cimports.odsbus.transports.security.sealing import Sealer
 from cython.cimports.posix.time import itimerspec
@@ -43,19 +44,18 @@ _ACCEPT_PAUSE_S = 0.2
 class _Client:
     """A client's socket, and the bytes that wait to be written to it."""
 
-    number: int
+    connection: Connection
     socket: Any
     descriptor: cython.int
     unsent: Any
     sent: cython.Py_ssize_t  # Of the first of those.
-    unsent_bytes: cython.Py_ssize_t
     waits: cython.bint
     closing_since: cython.double
 
-    def __init__(self, number: int, connection: Any) -> None:
-        self.number = number
-        self.socket = connection
-        self.descriptor = connection.fileno()
+    def __init__(self, connection: Connection, accepted: Any) -> None:
+        self.connection = connection
+        self.socket = accepted
+        self.descriptor = accepted.fileno()
         self.unsent = deque()
 
 
@@ -121,7 +121,6 @@ class EventLoop:
         self._poller.register(listener, select.EPOLLIN)
         self._most_unsent_bytes = host.settings.client_backlog_bytes + _UNREAD_REPLIES_BYTES
         self._accept_again_at = INFINITY
-        host.server.count_unsent = self._count_unsent
 
     def call(self, action: Callable[[], None]) -> None:
         self._calls.append(action)
@@ -179,10 +178,6 @@ class EventLoop:
             self._poller.close()
             os.close(self._timer_fd)
 
-    def _count_unsent(self, number: int) -> int:
-        client: _Client = self._by_number[number]
-        return client.unsent_bytes
-
     @cython.cfunc
     def _put_out(self, datagrams: list[bytes]) -> None:
         if datagrams and self.carrier is not None:
@@ -237,7 +232,7 @@ class EventLoop:
     def _accept(self, now: float) -> bool:
         """Returns whether a client was accepted."""
         try:
-            connection, _ = self._listener.accept()
+            accepted, _ = self._listener.accept()
         except (BlockingIOError, ConnectionAbortedError):
             return False
         except OSError as error:  # Out of descriptors. The listener would wake us without end.
@@ -246,12 +241,12 @@ class EventLoop:
             self._poller.modify(self._listener, 0)
             self._accept_again_at = now + _ACCEPT_PAUSE_S
             return False
-        connection.setblocking(False)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
-        client: _Client = _Client(next(self._numbers), connection)
-        self._by_descriptor[client.descriptor] = self._by_number[client.number] = client
-        self._poller.register(connection, select.EPOLLIN)
-        self.host.server.handle_opened(client.number, now, credentials_of(connection))
+        accepted.setblocking(False)
+        accepted.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 512 * 1024)
+        number, who = next(self._numbers), credentials_of(accepted)
+        client: _Client = _Client(self.host.server.handle_opened(number, now, who), accepted)
+        self._by_descriptor[client.descriptor] = self._by_number[number] = client
+        self._poller.register(accepted, select.EPOLLIN)
         return True
 
     @cython.cfunc
@@ -262,7 +257,7 @@ class EventLoop:
             return
         data = read_some(client.descriptor)
         if data:
-            self.host.server.handle_bytes(client.number, data, now)
+            self.host.server.handle_bytes(client.connection.number, data, now)
         elif data is not None:
             self._close(client)
 
@@ -274,10 +269,10 @@ class EventLoop:
                 continue
             if data := b"".join(frames):
                 client.unsent.append(data)
-                client.unsent_bytes += len(data)
+                client.connection.unsent_bytes += len(data)
             if not client.waits:
                 self._write(client)
-            if client.unsent_bytes > self._most_unsent_bytes:
+            if client.connection.unsent_bytes > self._most_unsent_bytes:
                 self._close(client)
             elif closed and client not in self._closing:
                 client.closing_since = boottime()
@@ -285,33 +280,33 @@ class EventLoop:
 
     @cython.cfunc
     def _write(self, client: _Client) -> None:
-        while client.unsent_bytes:
+        while client.connection.unsent_bytes:
             data: bytes = client.unsent[0]
             end: cython.Py_ssize_t = write_some(client.descriptor, data, client.sent)
             if end < 0:  # The client has gone, but its last input may still wait to be read.
                 end = len(data)
-            client.unsent_bytes -= end - client.sent
+            client.connection.unsent_bytes -= end - client.sent
             client.sent = end
             if end < len(data):
                 break
             client.unsent.popleft()
             client.sent = 0
-        if client.waits != (client.unsent_bytes > 0):
+        if client.waits != (client.connection.unsent_bytes > 0):
             client.waits = not client.waits
             self._poller.modify(client.socket, select.EPOLLIN | (EPOLLOUT if client.waits else 0))
 
     def _tidy(self, now: float) -> None:
         client: _Client
         for client in list(self._closing):
-            if not client.unsent_bytes or now - client.closing_since > _CLOSE_TIMEOUT_S:
+            if not client.connection.unsent_bytes or now - client.closing_since > _CLOSE_TIMEOUT_S:
                 self._close(client)
         if now >= self._accept_again_at:
             self._accept_again_at = INFINITY
             self._poller.modify(self._listener, select.EPOLLIN)
 
     def _close(self, client: _Client) -> None:
-        del self._by_descriptor[client.descriptor], self._by_number[client.number]
+        del self._by_descriptor[client.descriptor], self._by_number[client.connection.number]
         self._closing.pop(client, None)
         client.socket.close()
-        self.host.server.handle_closed(client.number)
+        self.host.server.handle_closed(client.connection.number)
         self.host.deadline = 0.0

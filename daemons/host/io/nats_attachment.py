@@ -98,7 +98,7 @@ class NatsAttachment:
             pass
         self._follow(carrier_state)
         # Discovery starts now, or `Synced` could be sent before any host could have been heard.
-        host.started_at = boottime()
+        host.ready_at = boottime() + settings.discovery_s
 
     async def maintain(self) -> None:
         while True:

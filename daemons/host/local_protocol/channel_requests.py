@@ -1,25 +1,18 @@
 """Handles the control messages by which a client opens, seeds and closes its channels."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.channel_specs import Spec, checked_spec, makes_offer
-from odsbus._protocol.messages.to_daemon import (
-    CloseChannel,
-    KeepObject,
-    OpenChannel,
-    SeedWatch,
-)
+from odsbus._protocol.channel_specs import checked_spec, makes_offer
+from odsbus._protocol.messages.names import checked_by
+from odsbus._protocol.messages.to_daemon import CloseChannel, KeepObject, OpenChannel, SeedWatch
 from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
-from odsbus.daemons.host.clients.access_rules import (
-    permissions_to_open,
-)
+from odsbus.daemons.host.clients.access_rules import permissions_to_open
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import MAX_SOURCES
 from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
 from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
@@ -28,38 +21,20 @@ from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.saved_state import WriteQueue
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 
-class ChannelRequests:
+@dataclass(eq=False)
+class ChannelRequests(Subsystem):
     """Checks a registration against the access rules and limits, saves it, and opens it."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        stream: Stream,
-        disk: WriteQueue,
-        roster: Roster,
-        owners: Owners,
-        registration: Registration,
-        last_known: LastKnownState,
-        freshness: FreshnessReports,
-        offered: OfferedChannels,
-        saved: SavedRegistrations,
-    ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._stream = stream
-        self._disk = disk
-        self._roster = roster
-        self._owners = owners
-        self._registration = registration
-        self._last_known = last_known
-        self._freshness = freshness
-        self._offered = offered
-        self._saved = saved
+    _disk: WriteQueue
+    _owners: Owners
+    _registration: Registration
+    _last_known: LastKnownState
+    _freshness: FreshnessReports
+    _offered: OfferedChannels
+    _saved: SavedRegistrations
 
     def handle_open(self, connection: Connection, request: OpenChannel) -> None:
         number, replaces = request.channel, request.replaces
@@ -67,10 +42,8 @@ class ChannelRequests:
             raise DecodeError("a channel's number is in use, or out of range")
         old = connection.channels.get(replaces)
         try:
-            spec = _read_spec(request.spec)
-            if connection.access_check and (
-                refusal := connection.access_check.refusal(permissions_to_open(spec))
-            ):
+            spec = checked_by(checked_spec, request.spec)
+            if refusal := connection.refusal(permissions_to_open(spec)):
                 raise DecodeError(refusal)
             old = old if old and old.spec == spec else None  # Or it could dodge the limits.
             if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
@@ -80,7 +53,7 @@ class ChannelRequests:
             if not old and makes_offer(spec) and (refusal := self._offered.refusal_of(spec)):
                 raise DecodeError(refusal)
         except DecodeError as error:
-            connection.tell("reply", id=number, error=str(error))
+            connection.reply_error(number, str(error))
             return
         self._stream.send()  # The new channel must not get what was published before.
         channel = self._registration.open(connection, number, spec, request.seeded)
@@ -94,7 +67,7 @@ class ChannelRequests:
             if request.late and not old.mute:
                 self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
             self.close(connection, replaces)
-        reply = partial(connection.tell, "reply", id=number)
+        reply = partial(connection.reply, number)
         done = partial(self._disk.then, reply) if connection.named else reply
         self._offered.open(channel, self._registration.watches.get(channel), request.seeded, done)
 
@@ -128,21 +101,20 @@ class ChannelRequests:
             self._last_known.handle_handed_over(key, claim, request.attributes)
 
     def handle_close(self, connection: Connection, request: CloseChannel) -> None:
-        done = None if request.id is None else partial(connection.tell, "reply", id=request.id)
+        done = None if request.id is None else partial(connection.reply, request.id)
         self.close(connection, request.channel, done)
         if request.spec:
-            self._saved.remove(connection, _read_spec(request.spec))
+            self._saved.remove(connection, checked_by(checked_spec, request.spec))
 
     def refuse(self, channel: ClientChannel, reason: str) -> None:
         """Close a channel with an error, and remove its saved registration."""
-        channel.connection.tell("reply", id=channel.number, error=reason)
-        self.close(channel.connection, channel.number)
+        self.deny(channel, reason)
         self._saved.remove(channel.connection, channel.spec)
 
     def deny(self, channel: ClientChannel, refusal: str) -> None:
         """Close a channel that the rules forbid. It stays saved, so that a mistaken rule loses
         nothing."""
-        channel.connection.tell("reply", id=channel.number, error=refusal)
+        channel.connection.reply_error(channel.number, refusal)
         self.close(channel.connection, channel.number)
 
     def close(
@@ -162,10 +134,3 @@ class ChannelRequests:
         connection.report = self._freshness.report_for(connection)
         if connection.welcomed:
             connection.ping(self._clock.now)
-
-
-def _read_spec(value: object) -> Spec:
-    try:
-        return checked_spec(value)
-    except (TypeError, ValueError) as error:
-        raise DecodeError(str(error)) from None

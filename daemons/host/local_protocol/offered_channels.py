@@ -2,7 +2,7 @@
 standby groups, and circuits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._protocol.channel_specs import Spec, makes_offer
@@ -10,6 +10,7 @@ from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clients.user_limits import offer_count
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MAX_OFFERS, Directory, Offer
@@ -31,33 +32,23 @@ class _Leaving:
     received: int | None = None
 
 
+@dataclass(eq=False)
 class OfferedChannels:
     """Hands each such channel to its subsystem, and calls back once the other hosts know of it."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        directory: Directory,
-        registry: ListenerRegistry,
-        servants: Servants,
-        durable: DurableSubscriptions,
-        groups: StandbyGroups,
-        circuits: Circuits,
-        interest: HostInterest,
-    ) -> None:
-        self._clock = clock
-        self._directory = directory
-        self._registry = registry
-        self._servants = servants
-        self._durable = durable
-        self._groups = groups
-        self._circuits = circuits
-        self._interest = interest
-        self._leaving: list[_Leaving] = []
-        self._offered = 0
+    _clock: Clock
+    _directory: Directory
+    _registry: ListenerRegistry
+    _servants: Servants
+    _durable: DurableSubscriptions
+    _groups: StandbyGroups
+    _circuits: Circuits
+    _interest: HostInterest
+    _leaving: list[_Leaving] = field(default_factory=list)
+    _offered: int = 0
 
     def refusal_of(self, spec: Spec) -> str | None:
-        if self._offered + _size(spec) > MAX_OFFERS:
+        if self._offered + offer_count(spec) > MAX_OFFERS:
             return f"a host may have {MAX_OFFERS} servants' patterns, listeners and members"
         return None
 
@@ -73,7 +64,7 @@ class OfferedChannels:
         if not makes_offer(spec):
             done()
             return
-        self._offered += _size(spec)
+        self._offered += offer_count(spec)
         if spec["kind"] == "serve":
             self._servants.open(channel)
         if "durable" in spec:
@@ -88,7 +79,7 @@ class OfferedChannels:
             done()
 
     def close(self, channel: ClientChannel, done: Callable[[], None] | None) -> None:
-        self._offered -= _size(channel.spec)
+        self._offered -= offer_count(channel.spec)
         self._durable.close(channel)
         self._circuits.close(channel)
         offer = self._servants.close(channel) or self._groups.close(channel)
@@ -111,7 +102,3 @@ class OfferedChannels:
         if done:
             self._registry.barrier(lambda _: done())
         return True
-
-
-def _size(spec: Spec) -> int:
-    return len(spec["pattern"].split()) + ("durable" in spec)

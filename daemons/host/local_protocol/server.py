@@ -2,30 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import cython
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.names import checked_name
-from odsbus._protocol.messages.to_daemon import (
-    ChannelCredit,
-    ClientBye,
-    ClientHello,
-    ClientPing,
-    CloseChannel,
-    ControlHeader,
-    HelloVersion,
-    KeepObject,
-    NameRequest,
-    OpenChannel,
-    PublishRefused,
-    SeedWatch,
-)
+from odsbus._protocol.messages.to_client import Goodbye, RulesChanged
 from odsbus._protocol.session_number import session_of
 from odsbus._protocol.subjects import covers, key_pattern
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import (
@@ -39,14 +27,12 @@ from odsbus.daemons.host.clients.access_rules import (
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.user_limits import User
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.local_protocol.channel_requests import ChannelRequests
 from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.saved_state import WriteQueue
-from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.subsystem_base import SharedServices
 
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
 _DATA = cython.declare(cython.int, frames.DATA)
@@ -58,48 +44,38 @@ class LocalServer:
 
     def __init__(
         self,
-        clock: Clock,
+        shared: SharedServices,
         from_clients: ClientForwarder,
         channels: ChannelRequests,
         callers: dict[int, Connection],
         owners: Owners,
-        roster: Roster,
         saved: SavedRegistrations,
         disk: WriteQueue,
-        advisories: Advisories,
-        settings: Settings,
     ) -> None:
         self.connections: dict[int, Connection] = {}
         self.unwritten: dict[Connection, None] = {}
         self.open_for_data = False
-        self.access_policy = AccessPolicy(advisories, clock)
+        self.access_policy = AccessPolicy(shared.advisories, shared.clock)
         # By op, for the requests that other subsystems answer, at once or later.
         self.request_handlers: dict[str, Callable[[Connection, int, dict[str, Any]], None]] = {}
         self.queries: dict[str, Callable[[], object]] = {"saved": saved.listing}
         self.credited = Callbacks[ClientChannel]()  # Its client has read some of it.
         self.circuit_frame = Callbacks[Connection, bytes]()
         self.health_changed = Callbacks[[]]()  # A client's watchdog has expired, or is fed again.
-        # Whoever does the I/O says how many bytes wait to be written to a connection.
-        self.count_unsent: Callable[[int], int] = lambda number: 0
         self._users: dict[int, User] = {}
         self._from_clients = from_clients
         self._channels = channels
-        self._clock = clock
         self._callers = callers
         self._owners = owners
-        self._roster = roster
         self._saved = saved
         self._disk = disk
-        self._advisories = advisories
-        self._settings = settings
-        self._lease_s = settings.lease_s
+        self._advisories, self._roster = shared.advisories, shared.roster
+        self._settings, self._lease_s = shared.settings, shared.settings.lease_s
         self._doubted_until = 0.0
 
-    def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> None:
-        connection = self.connections[number] = Connection(
-            number, self.unwritten, now, self._lease_s
-        )
-        connection.credentials = who
+    def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> Connection:
+        connection = Connection(number, self.unwritten, now, self._lease_s)
+        self.connections[number], connection.credentials = connection, who
         uid = who.uid if who else -1
         user = connection.user = self._users.setdefault(uid, User(uid))
         user.connections[connection] = None
@@ -107,6 +83,7 @@ class LocalServer:
             self.expel(connection, f"the daemon has its {limit} clients (max_clients)")
         elif len(user.connections) > (limit := self._settings.max_user_clients):
             self.expel(connection, f"uid {uid} has its {limit} clients (max_user_clients)")
+        return connection
 
     def handle_bytes(self, number: Any, data: bytes, now: float) -> None:
         connection: Connection | None = self.connections.get(number)
@@ -147,7 +124,7 @@ class LocalServer:
     def handle_stall(self, now: float) -> None:
         """This daemon did not run for a while. Input in its sockets is old, and may be from clients
         that have died since, so their objects turn stale."""
-        self._doubted_until = now + self._settings.lease_s / 15
+        self._doubted_until = now + self._lease_s / 15
         for connection in [*self.connections.values(), *self._from_clients.waiting]:
             self._owners.set_status(connection, kinds.OWNER_SILENT)
 
@@ -157,13 +134,13 @@ class LocalServer:
         self.dismiss(connection, reason)
 
     def dismiss(self, connection: Connection, reason: str) -> None:
-        connection.tell("goodbye", reason=reason)
+        connection.send_message(Goodbye(reason))
         connection.final_end = None  # The client is alive, and will itself report what it has lost.
         self.handle_closed(connection.number)
 
     def use_rules(self, rules: Sequence[AccessRule]) -> None:
         """New rules apply at once, also to open channels, owned objects and waiting records."""
-        self.access_policy.use(rules)
+        self.access_policy.rules = rules
         for connection in [*self.connections.values(), *self._from_clients.waiting]:
             if connection.name:
                 connection.access_check = self.access_policy.check_for(connection)
@@ -174,7 +151,7 @@ class LocalServer:
     def _enforce(self, connection: Connection, access_check: AccessCheck) -> None:
         if not connection.closed and (refusal := access_check.refusal_to_stay()):
             self._deny(connection, refusal)
-        connection.tell("rules", publish=access_check.publishable.patterns)
+        connection.send_message(RulesChanged(access_check.publishable.patterns))
         # A member that is denied its group loses the group's objects too.
         governed: dict[bytes, str] = {}
         for channel in list(connection.channels.values()):
@@ -190,7 +167,7 @@ class LocalServer:
         self._owners.revoke_denied(connection, refusal_of)
 
     def _deny(self, connection: Connection, refusal: str) -> None:
-        connection.tell("goodbye", reason=refusal, denied=True)
+        connection.send_message(Goodbye(refusal, denied=True))
         self.handle_closed(connection.number)
 
     def welcome_all(self, now: float) -> None:
@@ -201,7 +178,7 @@ class LocalServer:
 
     def review(self, acknowledged: int, now: float) -> float:
         """Ping, and apply the leases. Returns when the next of them runs out."""
-        lease_s, next_at = self._settings.lease_s, float("inf")
+        lease_s, next_at = self._lease_s, float("inf")
         for connection in list(self.connections.values()):
             lapse_at = connection.heard_at + lease_s
             if lapse_at <= now and not connection.name:
@@ -242,71 +219,62 @@ class LocalServer:
         waiting = connection.received - connection.taken if connection.inbox else 0
         if connection.closed:
             return waiting
-        unread = max(connection.backlog_bytes, self.count_unsent(connection.number))
+        unread = max(connection.backlog_bytes, connection.unsent_bytes)
         return waiting + connection.unframed_bytes + unread
 
     def _update_status(self, connection: Connection, now: float) -> None:
         waited_s = now - connection.inbox[0][1] if connection.inbox else 0.0
-        connection.held_back = waited_s > self._settings.lease_s / (
-            6 if connection.held_back else 2
-        )
+        connection.held_back = waited_s > self._lease_s / (6 if connection.held_back else 2)
         status = kinds.HELD_BACK if connection.held_back else kinds.LIVE
         status = status if connection.well else kinds.WATCHDOG
         status = kinds.OWNER_SILENT if now < self._doubted_until else status
-        if now - connection.heard_at >= self._settings.lease_s:
+        if now - connection.heard_at >= self._lease_s:
             status = kinds.OWNER_SILENT
             self._from_clients.restoring.pop(connection, None)
         self._owners.set_status(connection, status)
 
     def _welcome(self, connection: Connection, now: float) -> None:
-        settings = self._settings
-        connection.welcome(
-            now,
-            lease=float(settings.lease_s),
-            remember=float(settings.remember_s),
-            publish=connection.access_check.publishable.patterns
-            if connection.access_check
-            else None,
-        )
+        lease_s, remember_s = float(self._lease_s), float(self._settings.remember_s)
+        patterns = connection.access_check and connection.access_check.publishable.patterns
+        connection.welcome(now, lease=lease_s, remember=remember_s, publish=patterns)
 
     def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         op = fields["op"]
         if (op == "hello") == bool(connection.name):
             raise DecodeError("hello must come first, and once")
         if op == "credit":
-            credit = ChannelCredit.read(fields)
+            credit = to_daemon.ChannelCredit.read(fields)
             if channel := connection.channels.get(credit.channel):
                 channel.handle_credit(credit.records, credit.size)
                 self.credited.emit(channel)
         elif op == "ping":
-            self._handle_ping(connection, ClientPing.read(fields), now)
+            self._handle_ping(connection, to_daemon.ClientPing.read(fields), now)
         elif op == "bye":
-            connection.final_end = ClientBye.read(fields).end
+            connection.final_end = to_daemon.ClientBye.read(fields).end
         elif op == "hello":
-            if (version := HelloVersion.read(fields).version) != frames.VERSION:
+            if (version := to_daemon.HelloVersion.read(fields).version) != frames.VERSION:
                 raise DecodeError(f"it speaks version {version}, and this daemon {frames.VERSION}")
-            self._handle_hello(connection, ClientHello.read(fields), now)
+            self._handle_hello(connection, to_daemon.ClientHello.read(fields), now)
         elif op == "open":
-            self._channels.handle_open(connection, OpenChannel.read(fields))
+            self._channels.handle_open(connection, to_daemon.OpenChannel.read(fields))
         elif op == "seed":
-            self._channels.handle_seed(connection, SeedWatch.read(fields))
+            self._channels.handle_seed(connection, to_daemon.SeedWatch.read(fields))
         elif op == "keep":
-            self._channels.handle_keep(connection, KeepObject.read(fields))
+            self._channels.handle_keep(connection, to_daemon.KeepObject.read(fields))
         elif op == "close":
-            self._channels.handle_close(connection, CloseChannel.read(fields))
+            self._channels.handle_close(connection, to_daemon.CloseChannel.read(fields))
         elif op == "refused" and connection.access_check:
-            connection.access_check.refusal(
-                [Permission("publish", PublishRefused.read(fields).subject[:300])]
-            )
-        elif (number := ControlHeader.read(fields).id) is not None:
+            subject = to_daemon.PublishRefused.read(fields).subject[:300]
+            connection.refusal([Permission("publish", subject)])  # Only to report it.
+        elif (number := to_daemon.ControlHeader.read(fields).id) is not None:
             if connection.access_check and (refusal := self._refusal_of(connection, op, fields)):
-                connection.tell("reply", id=number, error=refusal)
+                connection.reply_error(number, refusal)
             elif handler := self.request_handlers.get(op):
                 handler(connection, number, fields)
             else:
                 self._handle_query(connection, op, number, fields)
 
-    def _handle_ping(self, connection: Connection, ping: ClientPing, now: float) -> None:
+    def _handle_ping(self, connection: Connection, ping: to_daemon.ClientPing, now: float) -> None:
         was_well, connection.well = connection.well, ping.well
         connection.heard_at = now
         at = now if ping.at is None else ping.at
@@ -319,16 +287,15 @@ class LocalServer:
             self.health_changed.emit()
 
     def _refusal_of(self, connection: Connection, op: str, fields: dict[str, Any]) -> str | None:
-        assert connection.access_check
         if op != "resume":
-            return connection.access_check.refusal(permissions_to_request(op, fields))
+            return connection.refusal(permissions_to_request(op, fields))
         specs = self._saved.resumable(connection)  # All or none: no display starts with a hole.
-        refusal = connection.access_check.refusal(
-            permission for spec in specs for permission in permissions_to_open(spec)
-        )
+        refusal = connection.refusal(one for spec in specs for one in permissions_to_open(spec))
         return refusal and f"{refusal}, which is saved: register anew, without resume()"
 
-    def _handle_hello(self, connection: Connection, hello: ClientHello, now: float) -> None:
+    def _handle_hello(
+        self, connection: Connection, hello: to_daemon.ClientHello, now: float
+    ) -> None:
         connection.publisher = checked_name(hello.name).encode()
         session, secret = hello.session, hello.secret
         if session <= 0:
@@ -358,23 +325,13 @@ class LocalServer:
     def _handle_query(
         self, connection: Connection, op: str, number: int, fields: dict[str, Any]
     ) -> None:
-        value: object
         if query := self.queries.get(op):
-            value = query()
+            connection.reply(number, query())
         elif op == "resume":
-            value = self._saved.resume(connection)
-        elif op == "forget":
-            value = self._saved.forget(NameRequest.read(fields).name)
-        elif op == "forget_host":
-            value = self._roster.forget_by_name(NameRequest.read(fields).name)
+            connection.reply(number, self._saved.resume(connection))
+        elif op in ("forget", "forget_host"):
+            forget = self._saved.forget if op == "forget" else self._roster.forget_by_name
+            was_known = forget(to_daemon.NameRequest.read(fields).name)
+            self._disk.then(partial(connection.reply, number, was_known))
         else:
-            connection.tell("reply", id=number, error=f"the daemon does not know {op[:60]!r}")
-            return
-        try:
-            reply = frames.control("reply", id=number, value=value)
-        except ValueError:
-            reply = frames.control("reply", id=number, error="the answer is over 16 MB")
-        if op.startswith("forget"):
-            self._disk.then(lambda: connection.send(reply))
-        else:
-            connection.send(reply)
+            connection.reply_error(number, f"the daemon does not know {op[:60]!r}")

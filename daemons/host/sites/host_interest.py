@@ -5,32 +5,24 @@ from collections.abc import Callable
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.sites import InterestChange
 from odsbus.daemons.host.clients.channel import ClientChannel
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.source import Route
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sites.interest import MESSAGES, OBJECTS, InterestCounter, written
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 
-class HostInterest:
+class HostInterest(Subsystem):
     """Sends the patterns of this host's subscriptions and watches to the relays, and records when
     each relay has applied them."""
 
-    def __init__(
-        self, clock: Clock, settings: Settings, stream: Stream, registration: Registration
-    ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._stream = stream
+    def __init__(self, shared: SharedServices, registration: Registration) -> None:
+        super().__init__(shared)
         self.number = 0
         self._registration = registration
         self.routes: dict[str, Route] = {}  # By site: those that this host follows.
         self._counter = InterestCounter(linger_s=0)
         self._patterns: dict[ClientChannel, bytes] = {}
-        self._unopened: set[ClientChannel] = (
-            set()
-        )  # Not yet confirmed to their clients, so owed no gap.
+        self._unopened: set[ClientChannel] = set()  # Not yet confirmed, so owed no gap.
         self._opening: dict[ClientChannel, tuple[Callable[[], None], float]] = {}
         self._is_awaited = False
         self._repeat_at = 0.0
@@ -38,7 +30,7 @@ class HostInterest:
     def then(self, channel: ClientChannel, done: Callable[[], None]) -> None:
         """Call `done` once other sites send what the channel subscribes to, or after a lease."""
         if self._must_wait(channel):
-            self._opening[channel] = (done, self._clock.now + self._settings.lease_s)
+            self._opening[channel] = (done, self._clock.now + self._lease_s)
         else:
             self._unopened.discard(channel)
             done()
@@ -80,7 +72,7 @@ class HostInterest:
     ) -> None:
         self.number, self._is_awaited = self.number + 1, False
         if not keep_timer:
-            self._repeat_at = self._clock.now + self._settings.lease_s / 3
+            self._repeat_at = self._clock.now + self._lease_s / 3
         change = InterestChange(self.number, is_all, written(added), written(removed))
         self._stream.add_message(kinds.INTEREST, change)
 

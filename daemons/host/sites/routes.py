@@ -16,23 +16,20 @@ from odsbus._protocol.messages.sites import (
     RouteMessage,
 )
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.callbacks import Callbacks
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.route_scope import RouteScope
 from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.host_interest import HostInterest
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.pgm.control import Identity
-from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64
+ROUTE_KINDS = (kinds.RELAYED, kinds.ROUTE, kinds.FAR_HOST, kinds.FAR_AGES, kinds.INTEREST_APPLIED)
 _MAX_INCARNATIONS = 4
 _COMPARABLE_S = 3600.0  # In this time no host's sequence numbers get halfway round.
 _CHANGES = {
@@ -43,24 +40,13 @@ _CHANGES = {
 }
 
 
-class Routes:
+class Routes(Subsystem):
     """Follows the best announced route to each site, and unwraps the far hosts' batches."""
 
     def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        roster: Roster,
-        advisories: Advisories,
-        registration: Registration,
-        interest: HostInterest,
+        self, shared: SharedServices, registration: Registration, interest: HostInterest
     ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._roster = roster
-        self._advisories = advisories
+        super().__init__(shared)
         self.by_site = interest.routes
         self.relayed = Callbacks[SourceHost, bytes]()  # A batch of that far host's stream has come.
         self._interest = interest
@@ -75,7 +61,7 @@ class Routes:
             self._handle_relayed(relay, record)
         elif record.kind == kinds.ROUTE:
             self._handle_route(relay, RouteAnnouncement.read(record.value()))
-        elif record.kind in (kinds.FAR_HOST, kinds.FAR_AGES, kinds.INTEREST_APPLIED):
+        else:
             news = record.value()
             route = self._by_id.get(RouteMessage.read(news).route)
             if route is None or route.relay is not relay:
@@ -88,7 +74,7 @@ class Routes:
                 self._handle_interest_applied(route, InterestApplied.read(news).numbers)
 
     def handle_break(self, relay: SourceHost, after_break: bool) -> None:
-        now, pause_s = self._clock.now, self._settings.lease_s / 3
+        now, pause_s = self._clock.now, self._lease_s / 3
         for route in [one for one in self.by_site.values() if one.relay is relay]:
             # Following a route takes a burst of packets, which may be what keeps being lost.
             if now - route.followed_at < pause_s:
@@ -222,11 +208,7 @@ class Routes:
                 route.hosts[far.host] = replace(known, domains=far.domains)
             if (source := self._roster.sources.get(far.host)) and source.route is route:
                 self._roster.expected.note_domains(source, far.domains)
-        if (
-            before is None
-            or before.late
-            or self._clock.now - before.as_of > self._settings.lease_s / 2
-        ):
+        if before is None or before.late or self._clock.now - before.as_of > self._lease_s / 2:
             self._engine.has_caught_up = True
 
     def _handle_interest_applied(self, route: Route, pairs: list[int]) -> None:

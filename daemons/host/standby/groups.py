@@ -8,7 +8,7 @@ A newcomer is cold until it has seen an active member, and comes after all who a
 owner's host has restarted, only they still have the objects.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._protocol import kinds, record_contexts
@@ -17,19 +17,16 @@ from odsbus._protocol.messages.hosts import MAX_GROUPS
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection, StandbyRole
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MEMBER, Directory, Offer
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.snapshots import Snapshots
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.saved_state import ERA_BITS
-from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.standby.quorum import HOLD, TAKEOVER, Quorum
 from odsbus.daemons.host.standby.takeover_checks import TakeoverCheck, TakeoverChecks
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 _POLL_S = 0.01
 # Of the lease. A silent client stops acting by its own clock just before its role is given away.
@@ -49,7 +46,7 @@ class _Member:
     warm: bool = False
     told_active: bool | None = None
     unconfirmed: int = 0  # How often it was told to stand by, and has not yet said that it does.
-    wants_renewal: bool = False
+    requests_renewal: bool = False
     renew_at: float = 0.0
     term: int = 0
     # Until enough hosts have heard of its term, a tie goes to the host that was active before.
@@ -62,34 +59,18 @@ class _Member:
     other_may_be_active: bool = False
 
 
-class StandbyGroups:
+@dataclass(eq=False)
+class StandbyGroups(Subsystem):
     """Elects the active members, and tells this host's members when to act and when to stand by."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        roster: Roster,
-        directory: Directory,
-        registry: ListenerRegistry,
-        unmerged: UnmergedVersions,
-        snapshots: Snapshots,
-        quorum: Quorum,
-        checks: TakeoverChecks,
-    ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._roster = roster
-        self.quorum = quorum
-        self.has_new_roles = False  # Since this was last reset.
-        self._directory = directory
-        self._registry = registry
-        self._unmerged = unmerged
-        self._snapshots = snapshots
-        self._checks = checks
-        self._members: dict[ClientChannel, _Member] = {}
+    quorum: Quorum
+    _checks: TakeoverChecks
+    _directory: Directory
+    _registry: ListenerRegistry
+    _unmerged: UnmergedVersions
+    _snapshots: Snapshots
+    has_new_roles: bool = False  # Since this was last reset.
+    _members: dict[ClientChannel, _Member] = field(default_factory=dict)
 
     def open(self, watch: WatchFeed, is_returning: bool) -> None:
         assert watch.role
@@ -114,7 +95,7 @@ class StandbyGroups:
         if member is None:
             return
         if record.subject() == kinds.RENEW:
-            member.wants_renewal = True
+            member.requests_renewal = True
         elif member.unconfirmed:
             member.unconfirmed -= 1
             if member.offer and member.offer.active:
@@ -169,10 +150,10 @@ class StandbyGroups:
         if began_at is not None and quorum.heard_at(group, None) > began_at:
             began_at = member.term_began_at = None
         tie_breaker = quorum.last_active(group) if began_at is None else member.predecessor
-        return quorum.heard_at(group, tie_breaker) + self._settings.lease_s * HOLD
+        return quorum.heard_at(group, tie_breaker) + self._lease_s * HOLD
 
     def _client_until(self, member: _Member) -> float:
-        silent_at = member.watch.channel.connection.heard_at + self._settings.lease_s * _SILENCE
+        silent_at = member.watch.channel.connection.heard_at + self._lease_s * _SILENCE
         return min(self._may_act_until(member), silent_at)
 
     def _suspend(self, member: _Member, reason: str) -> None:
@@ -205,13 +186,13 @@ class StandbyGroups:
             return
         for one in alive:
             if peer := self._engine.members.peers.get(one.source.incarnation):
-                self._clock.wake(peer.lease.current_at + self._settings.lease_s * TAKEOVER)
+                self._clock.wake(peer.lease.current_at + self._lease_s * TAKEOVER)
         best = max(alive, key=lambda one: (one.warm, one.weight, one.active, -one.epoch, one.id))
         if best is not offer:
             self._stand_by(member, f"a member on {best.source.name} comes first", kinds.HANDOVER)
             return
         # Two groups that claim the same tags take them from each other, but not flat out.
-        is_renewal_due = member.wants_renewal and self._clock.now >= member.renew_at
+        is_renewal_due = member.requests_renewal and self._clock.now >= member.renew_at
         needs_term = not offer.active or self.quorum.last_active(offer.name) is not self._roster.own
         needs_term |= self._outbid_forgotten_member(member)
         other_is_active = any(one.active for one in alive if one is not offer)
@@ -248,9 +229,8 @@ class StandbyGroups:
         is_same = incarnation in (0, predecessor.incarnation)
         if is_same and self._roster.is_heard(predecessor, TAKEOVER):
             return True  # The predecessor's daemon is up, so its stream has everything.
-        member.check = member.check or self._checks.begin(
-            predecessor, incarnation, member.watch.pattern
-        )
+        if member.check is None:
+            member.check = self._checks.begin(predecessor, incarnation, member.watch.pattern)
         if not self._checks.is_done(member.check):
             return False
         member.is_doubted, member.check = member.check.has_missed_changes, None
@@ -269,14 +249,14 @@ class StandbyGroups:
 
     def _activate(self, member: _Member, offer: Offer) -> None:
         watch = member.watch
-        member.told_active, member.wants_renewal, self.has_new_roles = True, False, True
+        member.told_active, member.requests_renewal, self.has_new_roles = True, False, True
         member.role.active_until = self._client_until(member)
         watch.release_merged(self._clock.now)
         self._unmerged.show_all(watch.channel, watch.pattern)
         term = record_contexts.term_context(member.term, member.role.active_until)
         watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)
         member.is_doubted, member.role.is_successor = False, member.predecessor is not None
-        member.renew_at = self._clock.now + (self._settings.lease_s / 3 if offer.active else 0)
+        member.renew_at = self._clock.now + (self._lease_s / 3 if offer.active else 0)
         offer.active = offer.warm = member.warm = True
         self._directory.announce(offer)
 

@@ -10,14 +10,12 @@ member has stopped by then. Exactly half will do if the host of the last active 
 them. A bus of two hosts has no majority to ask.
 """
 
+import math
 from functools import partial
 
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.settings import Settings
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 # Shares of the lease.
 HOLD = 0.75
@@ -25,20 +23,18 @@ TAKEOVER = 0.8
 _POLL_AFTER = 1 / 4
 _POLL_EVERY = 1 / 20
 
-_NEVER = float("inf")
 
-
-class Quorum:
+class Quorum(Subsystem):
     """Works out from the hosts' echoes how long a member may act, and whether it may take over."""
 
-    def __init__(self, clock: Clock, settings: Settings, engine: Engine, roster: Roster) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._roster = roster
-        self.listening_since = clock.now  # Silence proves nothing if this host was itself deaf.
+    def __init__(self, shared: SharedServices) -> None:
+        super().__init__(shared)
+        self.listening_since = (
+            shared.clock.now
+        )  # Silence proves nothing if this host was itself deaf.
         self._hosts: list[SourceHost] = []
         self._poll_at = 0.0
+        self._is_heard = partial(shared.roster.is_heard, share=TAKEOVER)
 
     def refresh(self) -> None:
         """Call before the other methods, in each step."""
@@ -50,7 +46,7 @@ class Quorum:
                 host.echoed_at = self._engine.announced_at
             elif peer := self._engine.members.peers.get(host.incarnation):
                 echoes = {} if peer.echoes is None else peer.echoes
-                heard_at = peer.lease.current_at if peer.echoes is None else -_NEVER
+                heard_at = peer.lease.current_at if peer.echoes is None else -math.inf
                 host.echoed_at = max(host.echoed_at, echoes.get(self._roster.own.host, heard_at))
 
     def last_active(self, group: str) -> SourceHost | None:
@@ -70,9 +66,7 @@ class Quorum:
         return min(own.echoed_at, max(by_members, by_majority))
 
     def unheard_members(self, group: str) -> list[SourceHost]:
-        return [
-            one for one in self.other_members(group) if not self._roster.is_heard(one, TAKEOVER)
-        ]
+        return [one for one in self.other_members(group) if not self._is_heard(one)]
 
     @property
     def has_witnesses(self) -> bool:
@@ -86,7 +80,7 @@ class Quorum:
         # A host that is known only by its name may have a member.
         unknown = [one for one in self._hosts if one.host == placeholder_id(one.name)]
         members = self.other_members(group)
-        away = [one for one in members + unknown if not self._roster.is_heard(one, TAKEOVER)]
+        away = [one for one in members + unknown if not self._is_heard(one)]
         if not away:
             return None
         last_active, silence_s = self.last_active(group), self._lease_s * TAKEOVER
@@ -96,18 +90,14 @@ class Quorum:
             is_allowed = has_listened or (last_active is own and not self._roster.link_is_up)
             return None if is_allowed else f"{names} is out of reach, and this host's link was down"
         witnesses = {
-            one: one.echoed_at if self._has_lost(one, away, silence_s) else -_NEVER
+            one: one.echoed_at if self._has_lost(one, away, silence_s) else -math.inf
             for one in self._hosts
         }
-        witnesses[own] = own.echoed_at if has_listened else -_NEVER
+        witnesses[own] = own.echoed_at if has_listened else -math.inf
         if self._clock.now - self._majority_at(witnesses, last_active) < self._lease_s * HOLD / 2:
             return None
         self._poll(self._hosts, 0.0)
         return f"{names} is out of reach, and no majority of the hosts is known to have lost it"
-
-    @property
-    def _lease_s(self) -> float:
-        return self._settings.lease_s
 
     def other_members(self, group: str) -> list[SourceHost]:
         own = self._roster.own
@@ -115,11 +105,11 @@ class Quorum:
 
     def _majority_at(self, times: dict[SourceHost, float], tie_breaker: SourceHost | None) -> float:
         # A host that the other side may not know of counts against this one, but never for it.
-        own, heard = self._roster.own, partial(self._roster.is_heard, share=TAKEOVER)
+        own = self._roster.own
         times = {
-            one: time if one.is_voter or one is own else -_NEVER
+            one: time if one.is_voter or one is own else -math.inf
             for one, time in times.items()
-            if one.is_voter or one is own or not heard(one)
+            if one.is_voter or one is own or not self._is_heard(one)
         }
         latest_first, half = sorted(times.values(), reverse=True), len(times) // 2
         if len(times) % 2 or tie_breaker not in times:

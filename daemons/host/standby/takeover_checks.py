@@ -12,20 +12,17 @@ from odsbus._protocol import kinds
 from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.packets import signed_distance
 
 # Shares of the lease.
 _REPEAT = 1 / 30
 _PATIENCE = 1 / 3
 _UNKNOWN = -1  # For a sequence number.
-_WRAP = 0xFFFFFFFF
 _MAX_DELETIONS = 10_000
 
 
@@ -43,22 +40,13 @@ class TakeoverCheck:
     has_missed_changes: bool = False
 
 
-class TakeoverChecks:
+class TakeoverChecks(Subsystem):
     """Sends the queries of this host's members, and replies to those of other hosts."""
 
     def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        stream: Stream,
-        roster: Roster,
-        publishers: RealPublishers,
-        unmerged: UnmergedVersions,
+        self, shared: SharedServices, publishers: RealPublishers, unmerged: UnmergedVersions
     ) -> None:
-        self._clock = clock
-        self._lease_s = settings.lease_s
-        self._stream = stream
-        self._roster = roster
+        super().__init__(shared)
         self._publishers = publishers
         self._unmerged = unmerged
         self._open: dict[int, TakeoverCheck] = {}
@@ -95,7 +83,7 @@ class TakeoverChecks:
         self._clock.wake(check.repeat_at)
         return False
 
-    def handle_takeover(self, requester: SourceHost, query: TakeoverQuery) -> None:
+    def handle_query(self, requester: SourceHost, query: TakeoverQuery) -> None:
         own, number, chosen = self._roster.own, query.id, query.copies_from
         if requester is own or not requester.is_near or chosen not in (0, own.host):
             return
@@ -105,7 +93,7 @@ class TakeoverChecks:
             incarnation = query.incarnation or source.incarnation
             ours, _ = _position(source, incarnation)
             if ours != _UNKNOWN:
-                ahead = 1 if theirs == _UNKNOWN else max(0, signed_distance(ours, theirs & _WRAP))
+                ahead = 1 if theirs == _UNKNOWN else max(0, signed_distance(ours, theirs & WRAP))
             if ahead and incarnation == source.incarnation:
                 is_whole = self._has_all(source, pattern)
             if chosen and self._served != (requester.incarnation, number):
@@ -114,7 +102,7 @@ class TakeoverChecks:
         reply = TakeoverReply(requester.incarnation, number, ahead, is_whole, bool(chosen))
         self._stream.add_message(kinds.TAKEOVER_REPLY, reply)
 
-    def handle_witnessed(self, source: SourceHost, reply: TakeoverReply) -> None:
+    def handle_reply(self, source: SourceHost, reply: TakeoverReply) -> None:
         check = self._open.get(reply.id)
         is_ours = reply.incarnation == self._roster.own.incarnation
         if not (check and is_ours and source in check.awaited):
@@ -161,4 +149,4 @@ def _position(source: SourceHost, incarnation: int) -> tuple[int, bool]:
         _, upto, has_gaps = source.previous
     else:
         return _UNKNOWN, True
-    return _UNKNOWN if upto is None else upto & _WRAP, has_gaps
+    return _UNKNOWN if upto is None else upto & WRAP, has_gaps

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, field
 
 from odsbus._protocol.frames import read_control
 from odsbus._protocol.messages.base import Int, Unsigned, WireMessage
@@ -31,8 +31,8 @@ class ActiveChannel(WireMessage):
     until: float
 
 
-class ToClient(WireMessage, tag_field="op"):
-    """The base of the messages. On the wire, the field `op` names the type."""
+class ToClient(WireMessage, tag_field="op", omit_defaults=True):
+    """On the wire, `op` names the type. A field that has its default is left out."""
 
 
 class WithFreshness(ToClient, kw_only=True):
@@ -66,9 +66,13 @@ class RequestReply(ToClient, tag="reply"):
     ends a channel."""
 
     id: Int
-    value: Any = None
+    sent_value: Any = field(name="value", default=UNSET)
     error: str | None = None
     code: str | None = None
+
+    @property
+    def value(self) -> Any:
+        return None if self.sent_value is UNSET else self.sent_value
 
 
 class ObjectOwned(ToClient, tag="owned"):

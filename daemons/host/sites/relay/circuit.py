@@ -38,6 +38,7 @@ from odsbus.daemons.host.sites.relay.exporter import Exporter
 from odsbus.daemons.host.sites.relay.importer import Importer
 from odsbus.daemons.host.sites.relay.inbound_frames import InboundFrames
 from odsbus.daemons.host.sites.relay.site_interest import SiteInterest
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.pgm.freshness import Freshness
 
 VERSION = 1
@@ -48,14 +49,14 @@ _MAX_LATE_S = 60.0  # A new circuit starts without a backlog, and measures the f
 _WIRE_RETRY_S = 0.001
 
 
-class Circuit:
+class Circuit(Subsystem):
     """Runs the handshake and the heartbeats with the far relay, and announces the route."""
 
     def __init__(
         self, state: CircuitState, review_terms: Callable[["Circuit", CircuitTerms], None]
     ) -> None:
+        super().__init__(state.local)
         self.state = state
-        self._local = state.local
         self.epoch = 0
         self.fault: str | None = None  # Why it is to be closed.
         self.is_exporting = self.is_announced = False
@@ -64,22 +65,22 @@ class Circuit:
         self._importer = Importer(state, self._inbound.age_s)
         self._exporter = Exporter(state, self._handle_request)
         self._interest = SiteInterest(state, self._importer.drop_unwanted)
-        self._opened_at = self._current_at = state.local.clock.now
+        self._opened_at = self._current_at = self._clock.now
         self._heartbeat_at = self._announce_at = 0.0
-        self._heartbeat_s = state.local.settings.heartbeat_s
+        self._heartbeat_s = self._settings.heartbeat_s
         self._is_late = False
         self._domains_told: dict[int, list[str] | None] = {}  # By host of this site.
 
     def propose(self, hosts: int, current: Route | None, current_is_failing: bool) -> None:
-        self.state.id = self._local.rng.getrandbits(62) + 1
-        epoch = self._local.engine.next_epoch()
+        self.state.id = self._rng.getrandbits(62) + 1
+        epoch = self._engine.next_epoch()
         reach, hops = (current.reach, current.hops) if current else (0, 0)
         terms = CircuitTerms(VERSION, self.state.id, epoch, hosts, reach, hops, current_is_failing)
         self.state.tell(circuits.TERMS, terms)
 
     def greet(self) -> None:
         self.is_exporting = True
-        hosts = [one for one in self._local.roster.sources.values() if one.is_near]
+        hosts = [one for one in self._roster.sources.values() if one.is_near]
         for source in hosts:
             self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
         states = [formats.UP if one.state is HostState.UP else formats.SILENT for one in hosts]
@@ -135,7 +136,7 @@ class Circuit:
             self._inbound.receive(body)
         except DecodeError as error:
             self.fault = self.fault or f"the far relay is at fault: {error}"
-        self._local.clock.wake()
+        self._clock.wake()
 
     def _unpack(self, body: bytes) -> None:
         record, count = Cursor(body, frames.EVENTS_HEADER.size), 0
@@ -167,9 +168,7 @@ class Circuit:
         elif subject == circuits.FAR_HOST:
             far = formats.checked_far_host(FarHost.read(value))
             self._handle_far_host(far)
-            self._local.stream.add(
-                kinds.FAR_HOST, RouteMessage(self.state.id).as_dict() | far.as_dict()
-            )
+            self._stream.add(kinds.FAR_HOST, RouteMessage(self.state.id).as_dict() | far.as_dict())
             self._announce_soon()
         elif subject == circuits.INTEREST:
             self._exporter.handle_interest(CircuitInterest.read(value))
@@ -179,13 +178,13 @@ class Circuit:
             self._importer.handle_snapshot_end(CircuitSnapshotSent.read(value))
 
     def _handle_terms(self, terms: CircuitTerms) -> None:
-        self._local.engine.see_epoch(self.state.checked_epoch(terms.epoch))
+        self._engine.see_epoch(self.state.checked_epoch(terms.epoch))
         if not self.state.id:
             self.state.id = terms.route or 1
             self._review_terms(self, terms)
 
     def _handle_greeting(self, greeting: CircuitGreeting) -> None:
-        self._local.engine.see_epoch(self.state.checked_epoch(greeting.epoch))
+        self._engine.see_epoch(self.state.checked_epoch(greeting.epoch))
         if not self.state.id or self.is_announced:
             return
         # Each end applies its own lease, so the shorter one sets the interval.
@@ -196,11 +195,11 @@ class Circuit:
             if not self.is_exporting:
                 self.epoch = greeting.epoch
                 self.greet()
-            self.is_announced, self._current_at = True, self._local.clock.now
+            self.is_announced, self._current_at = True, self._clock.now
             self.announce()
 
     def _handle_far_host(self, far: FarHost) -> None:
-        twin = self._local.roster.sources.get(far.host)
+        twin = self._roster.sources.get(far.host)
         if twin and twin.is_near and twin.state is HostState.UP and far.state == formats.UP:
             self.fault = (
                 f"{far.name} there has the id of {twin.name} here: both routers are on one bus, or "
@@ -211,25 +210,25 @@ class Circuit:
     def _handle_heartbeat(self, heartbeat: CircuitHeartbeat, sent_at: float) -> None:
         """Only a heartbeat renews the lease, since it follows all that the far relay knew of its
         hosts."""
-        self._local.engine.see_epoch(self.state.checked_epoch(heartbeat.epoch))
-        then = self._local.clock.now - self._inbound.age_s(sent_at)
+        self._engine.see_epoch(self.state.checked_epoch(heartbeat.epoch))
+        then = self._clock.now - self._inbound.age_s(sent_at)
         self._current_at = max(self._current_at, then)
         hosts = [formats.checked_far_host(one) for one in heartbeat.hosts]
         self._pass_on(formats.read_freshness(heartbeat.ages, then), hosts)
         for host, end in zip(heartbeat.ends[::2], heartbeat.ends[1::2], strict=False):
             if mirror := self._importer.mirrors.get(host):
                 mirror.end = end & 0xFFFFFFFF
-                mirror.tombstones.expire(self._local.clock.now)
+                mirror.tombstones.expire(self._clock.now)
 
     def _pass_on(self, freshness: Freshness, with_new_domains: list[FarHost]) -> None:
         hosts = self.state.hosts
         for far in with_new_domains:
             if far.host in hosts:
                 hosts[far.host] = replace(hosts[far.host], domains=far.domains)
-        now = self._local.clock.now
-        uptime_s, ages = now - self._local.engine.started_at, formats.written_ages(freshness, now)
+        now = self._clock.now
+        uptime_s, ages = now - self._engine.started_at, formats.written_ages(freshness, now)
         message = FarAges(self.state.id, uptime_s, ages, with_new_domains)
-        self._local.stream.add_message(kinds.FAR_AGES, message)
+        self._stream.add_message(kinds.FAR_AGES, message)
 
     # Timers.
 
@@ -245,50 +244,46 @@ class Circuit:
             self.fault = f"the far relay is at fault: {error}"
         if state.channel.overflows:
             self.fault = "the link is too slow for the routed traffic"
-        waited_s = self._local.clock.now - self._opened_at
-        if not self.is_announced and waited_s > _HANDSHAKE_LEASES * self._local.settings.lease_s:
+        waited_s = self._clock.now - self._opened_at
+        if not self.is_announced and waited_s > _HANDSHAKE_LEASES * self._lease_s:
             self.fault = "the far relay does not answer"
 
     def _advance(self) -> None:
         state = self.state
-        lease_s, age_s = self._local.settings.lease_s, self._local.clock.now - self._current_at
+        lease_s, age_s = self._lease_s, self._clock.now - self._current_at
         is_late = age_s >= lease_s * (0.5 if self._is_late else _PATIENCE)
-        if is_late != self._is_late or self._local.clock.now >= self._announce_at:
+        if is_late != self._is_late or self._clock.now >= self._announce_at:
             self._is_late = is_late
             self.announce()
         if age_s > lease_s + _MAX_LATE_S:
             self.fault = "the link is too slow for the routed traffic"
         if not is_late:
-            self._local.clock.wake(self._current_at + lease_s * _PATIENCE)
+            self._clock.wake(self._current_at + lease_s * _PATIENCE)
         self._interest.step()
         self._exporter.fetcher.step()
-        if self._local.engine.sender.backed_up:
-            self._local.clock.wake(self._local.clock.now + _WIRE_RETRY_S)
+        if self._engine.sender.backed_up:
+            self._clock.wake(self._clock.now + _WIRE_RETRY_S)
         else:
             for mirror in self._importer.mirrors.values():
                 mirror.work()
-        if self._local.clock.now >= self._heartbeat_at:
-            self._heartbeat_at = self._local.clock.now + self._heartbeat_s
-            self._local.stream.send()  # The heartbeat covers all that clients have sent.
+        if self._clock.now >= self._heartbeat_at:
+            self._heartbeat_at = self._clock.now + self._heartbeat_s
+            self._stream.send()  # The heartbeat covers all that clients have sent.
             ends = [number for pair in self._exporter.ends.items() for number in pair]
             self._exporter.ends.clear()
-            ages = formats.written_ages(state.local.freshness.of_this_site(), self._local.clock.now)
-            heartbeat = CircuitHeartbeat(
-                self._local.engine.epoch, ends, ages, self._with_new_domains()
-            )
+            ages = formats.written_ages(state.local.freshness.of_this_site(), self._clock.now)
+            heartbeat = CircuitHeartbeat(self._engine.epoch, ends, ages, self._with_new_domains())
             state.tell(circuits.HEARTBEAT, heartbeat)
-        self._local.clock.wake(self._heartbeat_at)
+        self._clock.wake(self._heartbeat_at)
 
     def _announce_soon(self) -> None:
         self._announce_at = 0.0
-        self._local.clock.wake()
+        self._clock.wake()
 
     def announce(self, ended: str = "") -> None:
         state = self.state
-        self._announce_at = self._local.clock.now + self._local.settings.lease_s / 3
-        near = [
-            one.state is HostState.UP for one in self._local.roster.sources.values() if one.is_near
-        ]
+        self._announce_at = self._clock.now + self._lease_s / 3
+        near = [one.state is HostState.UP for one in self._roster.sources.values() if one.is_near]
         are_up = near + [one.state == formats.UP for one in state.hosts.values()]
         announcement = RouteAnnouncement(
             route=state.id,
@@ -302,10 +297,10 @@ class Circuit:
             late=self._is_late,
             ended=ended,
         )
-        self._local.stream.add_message(kinds.ROUTE, announcement)
+        self._stream.add_message(kinds.ROUTE, announcement)
 
     def _far(self, source: SourceHost, host_state: str) -> FarHost:
-        has_published = self._local.roster.has_sent_messages(source)
+        has_published = self._roster.has_sent_messages(source)
         domains = self._domains_told[source.host] = source.facts.listed_domains()
         if domains is not None:
             domains = [one for one in domains if self.state.exports.meets_keys(f"{one}.>".encode())]
@@ -321,7 +316,7 @@ class Circuit:
         )
 
     def _with_new_domains(self) -> list[FarHost]:
-        told, sources = self._domains_told, self._local.roster.sources
+        told, sources = self._domains_told, self._roster.sources
         for host in told.keys() - sources.keys():
             del told[host]
         changed = [

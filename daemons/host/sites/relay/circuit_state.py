@@ -3,23 +3,18 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from random import Random
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.messages.sites import FarHost
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.route_scope import RouteScope
 from odsbus.daemons.host.objects.freshness import FreshnessReports
-from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.sites.interest import Interest
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_RECENT = 20_000
 _MAX_CACHED = 65536
@@ -57,21 +52,15 @@ def changed_key(subject: bytes) -> bytes:
     return b"_"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LocalBus:
+@dataclass(frozen=True, kw_only=True)
+class LocalBus(SharedServices):
     """This site's side of every circuit: what a relay reads from, and publishes to."""
 
-    clock: Clock
-    settings: Settings
-    engine: Engine
-    stream: Stream
-    roster: Roster
     backlogs: Backlogs
     freshness: FreshnessReports
     directory: Directory
     registry: ListenerRegistry
     ledgers: dict[int, int]  # By host.
-    rng: Random
 
 
 @dataclass(slots=True)
@@ -119,3 +108,11 @@ class CircuitState:
             its == ledger and host in sources and sources[host].is_near
             for host, its in self.local.ledgers.items()
         )
+
+
+class CircuitPart(Subsystem):
+    """A subsystem that serves one circuit."""
+
+    def __init__(self, state: CircuitState) -> None:
+        super().__init__(state.local)
+        self._state = state

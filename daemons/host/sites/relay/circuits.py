@@ -18,6 +18,7 @@ from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit import Circuit
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
 from odsbus.daemons.host.sites.routes import MAX_SITES
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.pgm.events import PeerChange
 
 # What a path waits for each extra hop. Otherwise ever shorter paths would each be used in turn.
@@ -35,10 +36,11 @@ _STATES = {
 }
 
 
-class Circuits:
+class Circuits(Subsystem):
     """Opens circuits, compares each with the route in use, and closes those that fail or lose."""
 
     def __init__(self, local: LocalBus, routes: dict[str, Route]) -> None:
+        super().__init__(local)
         self.by_channel: dict[ClientChannel, Circuit] = {}
         self.refused = Callbacks[
             ClientChannel, str
@@ -53,17 +55,17 @@ class Circuits:
         imports, exports = RouteScope(spec["imports"]), RouteScope(spec["exports"])
         state = CircuitState(self._local, channel, spec["pattern"], spec["hops"], imports, exports)
         if not self.by_channel:  # Only now, so that other hosts pay nothing for each batch.
-            self._local.stream.sent.connect(self._export_own)
+            self._stream.sent.connect(self._export_own)
         circuit = self.by_channel[channel] = Circuit(state, self._review_terms)
         circuit.fault = self._refusal(spec["site"])
         if spec["site"] < state.site and not circuit.fault:
             self._propose(circuit)
-        self._local.clock.wake()
+        self._clock.wake()
 
     def close(self, channel: ClientChannel) -> None:
         circuit = self.by_channel.pop(channel, None)
         if circuit and not self.by_channel:
-            self._local.stream.sent.handlers.remove(self._export_own)
+            self._stream.sent.handlers.remove(self._export_own)
         if circuit and circuit.is_announced:
             circuit.announce(ended=circuit.fault or "its router, or the link, is lost")
 
@@ -79,7 +81,7 @@ class Circuits:
             circuit.export(source, payload, end & 0xFFFFFFFF)
 
     def _export_own(self, payload: bytes, end: int) -> None:
-        self.export(self._local.roster.own, payload, end)
+        self.export(self._roster.own, payload, end)
 
     def handle_change(self, source: SourceHost, change: PeerChange | None) -> None:
         for circuit in self.by_channel.values() if source.is_near else ():
@@ -90,7 +92,7 @@ class Circuits:
             route, state = self._routes.get(circuit.state.site), circuit.state
             if circuit.is_exporting and route and route.rank > (circuit.epoch, state.id):
                 circuit.fault = f"{frames.STANDBY}the router on {route.relay.name} has taken over"
-            elif not channel.connection.is_responsive(self._local.clock.now):
+            elif not channel.connection.is_responsive(self._clock.now):
                 circuit.fault = "its router is silent"
             circuit.step()
             if circuit.fault:
@@ -112,14 +114,14 @@ class Circuits:
         route = self._routes.get(state.site)
         if route:
             self._sought.pop(state.site, None)
-            again_at = self._challenged_at.get(state.site, 0.0) + self._local.settings.lease_s / 6
-            if self._local.clock.now < again_at:
+            again_at = self._challenged_at.get(state.site, 0.0) + self._lease_s / 6
+            if self._clock.now < again_at:
                 circuit.fault = _in_use(route)
                 return
             self._challenged_at = {
                 site: at for site, at in self._challenged_at.items() if site in self._routes
             }
-            self._challenged_at[state.site] = self._local.clock.now
+            self._challenged_at[state.site] = self._clock.now
         elif self._sought_for_s(state.site) < min(
             (state.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S
         ):
@@ -132,10 +134,10 @@ class Circuits:
         same load."""
         if not (route and route.is_late and route.late_since - route.followed_at >= _PROVEN_S):
             return False
-        return self._local.clock.now - route.late_since >= self._local.settings.lease_s
+        return self._clock.now - route.late_since >= self._lease_s
 
     def _sought_for_s(self, site: str) -> float:
-        now, lease_s = self._local.clock.now, self._local.settings.lease_s
+        now, lease_s = self._clock.now, self._lease_s
         self._sought = {
             key: at for key, at in self._sought.items() if now - at[1] < max(lease_s, 2)
         }
@@ -153,17 +155,16 @@ class Circuits:
         elif offered <= current:
             circuit.fault = f"{frames.STANDBY}the route in use reaches as many hosts"
         else:
-            circuit.epoch = self._local.engine.next_epoch()
+            circuit.epoch = self._engine.next_epoch()
             circuit.greet()
 
     def _steady_hosts(self) -> int:
         """Counts this site's hosts, without those that are just coming or going, since the route in
         use may count those differently."""
-        long_ago = self._local.clock.now - self._local.settings.lease_s
+        long_ago = self._clock.now - self._lease_s
         return sum(
-            one is self._local.roster.own
-            or (one.since <= long_ago and self._local.roster.is_heard(one))
-            for one in self._local.roster.sources.values()
+            one is self._roster.own or (one.since <= long_ago and self._roster.is_heard(one))
+            for one in self._roster.sources.values()
             if one.is_near and one.state is HostState.UP
         )
 

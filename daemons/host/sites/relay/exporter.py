@@ -26,7 +26,12 @@ from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.interest import read_interest
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
-from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, FilterCache, changed_key
+from odsbus.daemons.host.sites.relay.circuit_state import (
+    CircuitPart,
+    CircuitState,
+    FilterCache,
+    changed_key,
+)
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
 from odsbus.transports.certified.envelope import Envelope, read_envelope
@@ -37,14 +42,13 @@ _MIN_PACKED_BYTES = 1024
 Handler = Callable[[SourceHost, Cursor], None]
 
 
-class Exporter:
+class Exporter(CircuitPart):
     """Filters each batch of each local host's stream, and writes what remains to the circuit."""
 
     def __init__(self, state: CircuitState, handle_request: Handler) -> None:
+        super().__init__(state)
         self.fetcher = SnapshotFetcher(state)
         self.ends: dict[int, int] = {}  # Where streams have got to, since this was last emptied.
-        self._state = state
-        self._local = state.local
         self._out = Batch(BATCH_PREFIX)
         self._messages = FilterCache(self._is_subscribed)
         self._changes = FilterCache(self._is_followed)
@@ -177,7 +181,7 @@ class Exporter:
     def _call(self, source: SourceHost, record: Cursor) -> None:
         if self._state.is_served_there(record.subject()):
             self._note_caller(record)
-            sent_at = self._local.clock.now - self._local.roster.age_s(source, record)
+            sent_at = self._clock.now - self._roster.age_s(source, record)
             self._out.extend(record, record_contexts.seconds_context(kinds.SENT_CONTEXT, sent_at))
 
     def _note_caller(self, record: Cursor) -> None:

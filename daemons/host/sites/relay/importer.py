@@ -22,7 +22,12 @@ from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
-from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, FilterCache, changed_key
+from odsbus.daemons.host.sites.relay.circuit_state import (
+    CircuitPart,
+    CircuitState,
+    FilterCache,
+    changed_key,
+)
 from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
@@ -35,7 +40,7 @@ def _not_routed(record: Cursor) -> DecodeError:
     return DecodeError(f"it sent {record.subject()[:80]!r}, which may not cross")
 
 
-class Importer:
+class Importer(CircuitPart):
     """Checks each far host's records, mirrors its objects, and adds the records to this host's
     stream.
 
@@ -43,9 +48,8 @@ class Importer:
     """
 
     def __init__(self, state: CircuitState, age_s: Callable[[float], float]) -> None:
+        super().__init__(state)
         self.mirrors: dict[int, FarHostMirror] = {}  # Of the far hosts that are up.
-        self._state = state
-        self._local = state.local
         self._age_s = age_s
         self._out = Batch(BATCH_PREFIX)
         self._messages = FilterCache(state.imports.has_subject)
@@ -94,7 +98,7 @@ class Importer:
             self._filter_snapshot(mirror, record)
         if mirror:
             mirror.end = origin.end
-            limit = self._local.settings.max_objects
+            limit = self._settings.max_objects
             if len(mirror.table) > limit:
                 raise DecodeError(f"a host there has over {limit} watched objects (max_objects)")
         if count := self._out.count:
@@ -104,7 +108,7 @@ class Importer:
         self._put(BatchOrigin(self._state.id, host, self.mirrors[host].end, count, True), payload)
 
     def _put(self, origin: BatchOrigin, payload: bytes) -> None:
-        self._local.stream.wrap(kinds.RELAYED, payload, origin.context(), origin.records)
+        self._stream.wrap(kinds.RELAYED, payload, origin.context(), origin.records)
 
     def _filter(self, mirror: FarHostMirror | None, record: Cursor) -> None:
         out, messages, changes = self._out, self._messages, self._changes
@@ -163,9 +167,7 @@ class Importer:
         self._note_caller(record)
         sent_at = record_contexts.read_seconds(record, kinds.SENT_CONTEXT)
         uptime_s = (
-            self._local.clock.now
-            - self._local.engine.started_at
-            - (self._age_s(sent_at) if sent_at else 0)
+            self._clock.now - self._engine.started_at - (self._age_s(sent_at) if sent_at else 0)
         )
         self._out.extend(record, record_contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
 

@@ -8,6 +8,7 @@ from odsbus._protocol.messages.circuits import CREDIT, CircuitCredit
 from odsbus._protocol.records import Batch, Cursor
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.pgm.lease import PeerLease
 
 _MAX_WAITING_BYTES = 2 * frames.MAX_FRAME_BYTES  # A window and the largest frame, with room over.
@@ -15,10 +16,11 @@ _BYTES_PER_TURN = 64 * 1024
 _WIRE_RETRY_S = 0.001
 
 
-class InboundFrames:
+class InboundFrames(Subsystem):
     """Queues frames until this bus has room for them, and gives the far relay credit."""
 
     def __init__(self, local: LocalBus, channel: ClientChannel) -> None:
+        super().__init__(local)
         self._local = local
         self._channel = channel
         self._waiting: deque[bytes] = deque()
@@ -32,7 +34,7 @@ class InboundFrames:
             credit = CircuitCredit.read(record.value())
             self._channel.handle_credit(credit.records, credit.size)
             return
-        sent_at, now = self.sent_at(body), self._local.clock.now
+        sent_at, now = self.sent_at(body), self._clock.now
         if not abs(sent_at) < 1e12:
             raise DecodeError("a circuit frame's time is out of range")
         self._lease = self._lease or PeerLease(sent_at, now)
@@ -48,18 +50,18 @@ class InboundFrames:
 
     def age_s(self, sent_at: float) -> float:
         """The age of a time on the far clock, taking the quickest frame's delay as zero."""
-        return self._lease.age_s(sent_at, self._local.clock.now) if self._lease else 0.0
+        return self._lease.age_s(sent_at, self._clock.now) if self._lease else 0.0
 
     def pop(self) -> bytes | None:
         """The next frame, if there is room. Call `count` for each, and then `end_turn`."""
         if not self._waiting:
             return None
-        if self._local.engine.sender.backed_up:
-            self._local.clock.wake(self._local.clock.now + _WIRE_RETRY_S)
-        elif self._local.clock.now < self._floor_at and self._is_held():
-            self._local.clock.wake(min(self._floor_at, self._local.clock.now + _WIRE_RETRY_S))
+        if self._engine.sender.backed_up:
+            self._clock.wake(self._clock.now + _WIRE_RETRY_S)
+        elif self._clock.now < self._floor_at and self._is_held():
+            self._clock.wake(min(self._floor_at, self._clock.now + _WIRE_RETRY_S))
         elif self._turn_bytes >= _BYTES_PER_TURN:
-            self._local.clock.wake()
+            self._clock.wake()
         else:
             body = self._waiting.popleft()
             self._waiting_bytes -= len(body)
@@ -74,13 +76,13 @@ class InboundFrames:
 
     def count(self, records: int) -> None:
         self._turn_records += records
-        floor_s = min(records / self._local.settings.floor_messages_per_s, 1.0)
-        self._floor_at = self._local.clock.now + floor_s
+        floor_s = min(records / self._settings.floor_messages_per_s, 1.0)
+        self._floor_at = self._clock.now + floor_s
 
     def end_turn(self) -> None:
         """Send credit outside the channel, which may itself be waiting for credit."""
         if self._turn_bytes:
-            batch = Batch(frames.EVENTS_HEADER.pack(self._channel.number, self._local.clock.now))
+            batch = Batch(frames.EVENTS_HEADER.pack(self._channel.number, self._clock.now))
             batch.add(
                 kinds.CIRCUIT, CREDIT, CircuitCredit(self._turn_records, self._turn_bytes).as_dict()
             )

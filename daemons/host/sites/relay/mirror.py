@@ -10,6 +10,7 @@ from odsbus.daemons.host.objects.snapshot_server import MAX_QUEUED, SnapshotQuer
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.sites.interest import Interest
 from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 _MAX_RESTORED_SESSIONS = 8192
 
@@ -24,16 +25,16 @@ class MirroredObject:
         self.attributes = attributes
 
 
-class FarHostMirror:
+class FarHostMirror(Subsystem):
     """Serves this site's snapshot requests in a far host's name, so that the state crosses the link
     once however many hosts request it. It lasts as long as that host's stream is unbroken."""
 
     def __init__(self, local: LocalBus, emit: Callable[[bytes, int], None]) -> None:
+        super().__init__(local)
         self.table: dict[bytes, MirroredObject] = {}
         self.tombstones = Tombstones(local.settings)
         self.restored: dict[int, None] = {}
         self.end = 0  # Its place in that host's stream.
-        self._local = local
         self._served_upto = -1  # It is complete for the interest up to this number.
         self._waiting: dict[tuple[int, int], tuple[SnapshotQuery, int]] = {}
         self._server = SnapshotServer(self, emit, local.settings.state_bytes_per_s)
@@ -46,7 +47,7 @@ class FarHostMirror:
             if (copy := self.table.get(key)) and copy.claim[:2] > claim[:2]:
                 return  # Its host passes on another's deletion, of an earlier object of that tag.
             self.table.pop(key, None)
-            self.tombstones.add(key, claim, self._local.clock.now)
+            self.tombstones.add(key, claim, self._clock.now)
         elif record.kind in (kinds.CREATE, kinds.STATE):
             self.tombstones.discard(key)
             self.table[key] = MirroredObject(claim, record.attributes())
@@ -77,12 +78,10 @@ class FarHostMirror:
         for identity, (query, needs) in list(self._waiting.items()):
             if needs <= number:
                 del self._waiting[identity]
-                self._server.request_again(
-                    query, self._local.roster.spacing_s, self._local.clock.now
-                )
-        self._local.clock.wake(self._server.due_at)
+                self._server.request_again(query, self._roster.spacing_s, self._clock.now)
+        self._clock.wake(self._server.due_at)
 
     def work(self) -> None:
-        if self._local.clock.now >= self._server.due_at:
-            self._server.run_slice(self._local.clock.now)
-        self._local.clock.wake(self._server.due_at)
+        if self._clock.now >= self._server.due_at:
+            self._server.run_slice(self._clock.now)
+        self._clock.wake(self._server.due_at)

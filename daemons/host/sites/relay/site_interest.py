@@ -18,7 +18,7 @@ from odsbus.daemons.host.sites.interest import (
     read_interest,
     written,
 )
-from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 
 
 @dataclass(slots=True)
@@ -30,16 +30,15 @@ class _HostShare:
     items: dict[bytes, None] = field(default_factory=dict)
 
 
-class SiteInterest:
+class SiteInterest(CircuitPart):
     """Sends the far relay the union of the hosts' interest, and tells each host once its own is
     applied."""
 
     def __init__(self, state: CircuitState, unwatch: Callable[[list[bytes] | None], None]) -> None:
-        self._state = state
-        self._local = state.local
+        super().__init__(state)
         self._unwatch = unwatch
         # A pattern lingers, so that a restarted display finds its state still mirrored.
-        self._counter = InterestCounter(linger_s=state.local.settings.lease_s)
+        self._counter = InterestCounter(linger_s=self._lease_s)
         self._shares: dict[SourceHost, _HostShare] = {}
         self._sent = self._effective = self._last_adding = self._last_watching = 0
         self._in_flight: deque[tuple[list[bytes], list[bytes]]] = deque()
@@ -70,7 +69,7 @@ class SiteInterest:
         self._send()
         promised = self._promised.setdefault(source, deque(maxlen=MAX_INTEREST_PATTERNS))
         promised.append((self._last_adding, number))
-        self._local.clock.wake()
+        self._clock.wake()
 
     def handle_down(self, source: SourceHost) -> None:
         """Drop a host's interest, and tell it so, since it may still hear this relay."""
@@ -111,7 +110,7 @@ class SiteInterest:
             self._tell(numbers)
 
     def _send(self) -> None:
-        added, removed = self._counter.poll(self._local.clock.now)
+        added, removed = self._counter.poll(self._clock.now)
         if added or removed:
             self._sent += 1
             self._in_flight.append((added, removed))
@@ -121,9 +120,7 @@ class SiteInterest:
                 self._last_watching = self._sent
 
     def _tell(self, numbers: list[int]) -> None:
-        self._local.stream.add_message(
-            kinds.INTEREST_APPLIED, InterestApplied(self._state.id, numbers)
-        )
+        self._stream.add_message(kinds.INTEREST_APPLIED, InterestApplied(self._state.id, numbers))
 
     def _may_route(self, item: bytes) -> bool:
         imports = self._state.imports

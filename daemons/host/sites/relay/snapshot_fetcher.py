@@ -8,7 +8,7 @@ from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, Snap
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.sites.interest import MAX_INTEREST_PATTERNS, OBJECTS
-from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 
 
 @dataclass(slots=True, eq=False)
@@ -29,12 +29,11 @@ class _Progress:
     has_begun: bool = False
 
 
-class SnapshotFetcher:
+class SnapshotFetcher(CircuitPart):
     """Keeps one request open to each host that has not served the latest interest."""
 
     def __init__(self, state: CircuitState) -> None:
-        self._state = state
-        self._local = state.local
+        super().__init__(state)
         self._numbers = itertools.count(1)
         self._patterns: dict[bytes, int] = {}  # With the number that brought each.
         self._interest_number = self._last_watching = 0
@@ -75,7 +74,7 @@ class SnapshotFetcher:
         ):
             return None
         self._hosts[source] = _Progress(request.upto)
-        self._local.clock.wake()
+        self._clock.wake()
         return request.upto
 
     def step(self) -> None:
@@ -93,12 +92,10 @@ class SnapshotFetcher:
             if (
                 progress.request
                 and not progress.has_begun
-                and self._local.clock.now >= progress.request.repeat_at
+                and self._clock.now >= progress.request.repeat_at
             ):
-                progress.request.repeat_at = (
-                    self._local.clock.now + self._local.settings.lease_s / 3
-                )
-                self._local.stream.add_message(kinds.SNAPSHOT_REQUEST, progress.request.message)
+                progress.request.repeat_at = self._clock.now + self._lease_s / 3
+                self._stream.add_message(kinds.SNAPSHOT_REQUEST, progress.request.message)
 
     def _request_after(self, served_upto: int, incarnation: int) -> _PendingRequest:
         allowed = self._state.exports.keys

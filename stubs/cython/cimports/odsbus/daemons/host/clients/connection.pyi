@@ -1,0 +1,1 @@
+from odsbus.daemons.host.clients.connection import *  # noqa: F403
