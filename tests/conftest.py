@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -22,6 +23,8 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONUNBUFFERED", None)
 # Each of those programs would compile all of odsbus anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell starts a background job with SIGINT ignored, and those programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Started last, one of these would leave the other workers idle.
 LONGEST_FIRST = ("link", "network", "web", "store", "monitor")

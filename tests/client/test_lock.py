@@ -132,7 +132,6 @@ import odsbus, signal, threading, time
 
 bus = odsbus.connect()
 messages, link = bus.subscribe("a"), bus._driver
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 
 def hold():
     link.wake()  # The reader now wants the lock back.

@@ -108,7 +108,6 @@ def test_ctrl_c_works_in_every_wait(site, wait):
         "watch, messages = bus.domain('FRA').watch(), bus.subscribe('a')\n"
         f"{'callback' in wait} and bus.subscribe('b', callback=print)\n"
         "signal.signal(signal.SIGALRM, lambda *_: print('waiting'))\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "input('connected\\n')\n"
         "signal.setitimer(signal.ITIMER_REAL, 0.2)\n" + WAITS[wait]
     )

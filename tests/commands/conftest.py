@@ -1,5 +1,3 @@
-import signal
-
 import pytest
 
 
@@ -13,10 +11,7 @@ def surroundings(site, monkeypatch):
         monkeypatch.setenv(name, "")  # Readline sets some behind the back of os.environ.
         monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    # A test run in the background of a shell would hand down an ignored SIGINT.
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
-    signal.signal(signal.SIGINT, usual)
     for process in site._processes:
         process.kill()
         assert "Traceback" not in process.stderr, process.stderr

@@ -31,8 +31,6 @@ def running(*arguments, stderr=subprocess.PIPE):
         stderr=stderr,
         text=True,
         env=os.environ | {"TERM": "xterm"},
-        # A test run in the background of a shell would hand down an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             yield process
