@@ -25,19 +25,11 @@ bytecode: $(VENV)/dev
 test: bytecode
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# mypy and import-linter cannot follow package_dir, so they read a copy that is laid out as an
-# installed one is. For import-linter, Cython's cimports are then turned into plain imports.
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed
-	mkdir -p build/typed
-	cp -r odsbus build/typed
-	cp -r transports daemons build/typed/odsbus
-	cd build/typed && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml \
-	    --cache-dir $(CURDIR)/.mypy_cache -p odsbus
-	find build/typed -name '*.py' | xargs sed -i 's/^from cython.cimports.odsbus/from odsbus/'
-	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache $(CURDIR)/pyproject.toml
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 soak: $(VENV)/dev
 	$(BIN)/python -m tests.simulation.soak $(ARGS)

@@ -1,7 +1,6 @@
 """What the protocol cores may import, and the public names. `make lint` checks the layers."""
 
 import ast
-import configparser
 import re
 from pathlib import Path
 
@@ -50,12 +49,30 @@ def test_the_protocol_cores_do_no_io():
     assert {"odsbus.transports.pgm.receive_window", "odsbus._protocol.records"} <= reached
 
 
-def test_every_package_is_installed():
-    metadata = configparser.ConfigParser()
-    metadata.read(ROOT / "setup.cfg")
-    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
-    names = {name if name.startswith("odsbus") else f"odsbus.{name}" for name in packages}
-    assert set(metadata["options"]["packages"].split()) == names | {"odsbus._tower"}
+def test_every_folder_of_modules_is_a_package_and_so_is_installed():
+    assert [path for path in SOURCES if not path.with_name("__init__.py").exists()] == []
+
+
+def test_the_stubs_for_cimports_match_the_modules():
+    """A type checker reads `cython.cimports.X` from a stub, which normally only re-exports X."""
+    folder = ROOT / "stubs/cython/cimports"
+    stubs = {
+        ".".join(path.relative_to(folder).with_suffix("").parts): path.read_text()
+        for path in (folder / "odsbus").rglob("*.pyi")
+        if path.stem != "__init__"
+    }
+    cimport = re.compile(r"from cython\.cimports\.(odsbus\S*) import")
+    assert set(stubs) == {name for path in SOURCES for name in cimport.findall(path.read_text())}
+    for name, stub in stubs.items():
+        path = ROOT / name.replace(".", "/")
+        if path.with_suffix(".py").exists():
+            assert f"from {name} import *" in stub
+        # What a stub adds is defined in the .pxd file, with the same parameters.
+        declarations = path.with_suffix(".pxd").read_text()
+        for node in ast.parse(stub).body:
+            if isinstance(node, ast.FunctionDef) and node.name != "__getattr__":
+                parameters = ", ".join(rf"[^,]+ {one.arg}" for one in node.args.args)
+                assert re.search(rf" {node.name}\({parameters}\)", declarations), (name, node.name)
 
 
 def test_the_examples_use_only_the_public_api():

@@ -1,9 +1,10 @@
 from typing import Any
 
 from odsbus._protocol.values.cdr import *  # noqa: F403
-from odsbus._protocol.values.cdr import Reader, Writer
+from odsbus._protocol.values.cdr import Reader as Reader
+from odsbus._protocol.values.cdr import Writer as Writer
 
-# The inline functions of buffer.pxd.
+# The inline functions of cdr.pxd.
 def extend(out: Writer, count: int) -> Any: ...
 def put(out: Writer, source: Any, count: int) -> int: ...
 def write_varint(out: Writer, value: int) -> int: ...
