@@ -12,7 +12,7 @@ from odsbus._client.threaded.bus import Bus
 from odsbus._client.threaded.handles import Watch
 from odsbus._clock import boottime
 from odsbus._errors import DecodeError
-from odsbus._protocol.channel_specs import MAX_HOPS, crossing_patterns, relayed_watch_spec
+from odsbus._protocol.channel_specs import MAX_HOPS, relayed_watch_spec, routed_patterns
 from odsbus._protocol.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
 from odsbus._protocol.session_number import SECRET_BYTES
 from odsbus._protocol.subjects import Patterns, covers, narrowed
@@ -49,10 +49,10 @@ def common(patterns: Iterable[str], others: Iterable[str] = (">",)) -> list[str]
 
     Raises ValueError for a pattern that cannot cross, and for too many.
     """
-    ours, theirs = crossing_patterns(patterns), crossing_patterns(others)
+    ours, theirs = routed_patterns(patterns), routed_patterns(others)
     both = narrowed((one.encode() for one in ours), (one.encode() for one in theirs))
     index = Patterns(both)
-    return crossing_patterns(
+    return routed_patterns(
         one.decode()
         for one in sorted(both)
         if not any(wider != one and covers(wider, one) for wider in index.near(one))

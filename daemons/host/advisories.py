@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
+from odsbus._bounded import BoundedDict
 from odsbus.daemons.host.clock import Clock
 
 _GOOD_NEWS = (
@@ -41,10 +42,9 @@ class Advisories:
     def __init__(self, clock: Clock) -> None:
         # Level, text, topic and fields.
         self.log: deque[tuple[str, str, str, dict[str, object]]] = deque(maxlen=_MAX_LOG_LINES)
-        self.conditions: dict[str, str] = {}  # What is wrong right now, for `status`.
+        self.conditions: dict[str, Advisory] = {}  # What is wrong now, and how it was first told.
         self.counts: Counter[str] = Counter()  # By topic.
-        self.recent: dict[str, Advisory] = {}  # By text, the oldest first.
-        self._begun: dict[str, Advisory] = {}
+        self.recent = BoundedDict[str, Advisory](_MAX_RECENT)  # By text, the oldest first.
         self._clock = clock
         self.queued: list[tuple[bytes, dict[str, object]]] = []
 
@@ -53,27 +53,15 @@ class Advisories:
         self.log.append(("INFO" if topic in _GOOD_NEWS else "WARNING", text, topic, fields))
         self.queued.append((f"_ODS.{topic}".encode(), {"text": text, **fields}))
         self.counts[topic] += 1
-        before = self.recent.pop(text, None)
+        before = self.recent.get(text)
         times = before.times + 1 if before else 1
         self.recent[text] = Advisory(topic, text, fields, self._clock.now, times)
-        if len(self.recent) > _MAX_RECENT:
-            del self.recent[next(iter(self.recent))]
 
     def begin(self, condition: str, topic: str, text: str, **fields: object) -> None:
         text = _sendable(text)
-        if self.conditions.get(condition) != text:
-            self.conditions[condition] = text
+        if condition not in self.conditions or self.conditions[condition].text != text:
             self.tell(topic, text, **fields)
-            self._begun = {
-                key: advisory for key, advisory in self._begun.items() if key in self.conditions
-            }
-            self._begun[condition] = self.recent[text]
-
-    def of_conditions(self) -> list[Advisory]:
-        """The advisory that began each current condition."""
-        return [
-            advisory for condition, advisory in self._begun.items() if condition in self.conditions
-        ]
+            self.conditions[condition] = self.recent[text]
 
     def end(self, condition: str, topic: str, text: str, **fields: object) -> None:
         if self.conditions.pop(condition, None):

@@ -27,12 +27,8 @@ class LedgerSummary:
     @classmethod
     def of(cls, ledger: Ledger) -> "LedgerSummary":
         accounts = ledger.accounts
-        listener_records = [
-            one.listener_record for one in accounts.by_name.values() if one.listener_record
-        ]
-        return cls(
-            ledger.id, listener_records, dict(accounts.acks), ledger.lost_commits, ledger.is_blank
-        )
+        records = [one.listener_record for one in accounts.by_name.values() if one.listener_record]
+        return cls(ledger.id, records, dict(accounts.acks), ledger.lost_commits, ledger.is_blank)
 
 
 class LedgerQueue:
@@ -43,7 +39,7 @@ class LedgerQueue:
         self.ledger_id = summary.id
         self.tasks: list[Task] = []
         self.in_use = not summary.is_blank
-        self._problem = summary.problem
+        self.at_start = summary
         self._advisories = advisories
         self._waiting: deque[Callable[[Any], None] | None] = deque()
         if summary.problem:
@@ -55,12 +51,12 @@ class LedgerQueue:
 
     def submit(self, task: Task, done: Callable[[Any], None] | None = None) -> None:
         """`done` gets the result, or a `Failure`."""
-        if not self._problem:
+        if not self.at_start.problem:
             self.in_use = True
             self.tasks.append(task)
             self._waiting.append(done)
         elif done:
-            done(Failure(self._problem))
+            done(Failure(self.at_start.problem))
 
     def handle_results(self, results: list[Any]) -> None:
         for result in results:

@@ -139,17 +139,17 @@ class Subsystems:
 
         # Calls, certified delivery and hot standby.
         self.ledger_queue = queue = LedgerQueue(ledger, advisories)
-        self.registry = registry = ListenerRegistry(shared, queue, ledger)
+        self.registry = registry = ListenerRegistry(shared, queue)
         self.directory = directory = Directory(shared, registry)
         servants = registration.servants
         self.calls = CallDispatcher(shared, directory, servants)
         self.servants = Servants(clock, directory, servants)
-        self.certified = CertifiedPublisher(shared, queue, directory, registry, ledger)
+        self.certified = CertifiedPublisher(shared, queue, directory, registry)
         self.ledger_requests = LedgerRequests(shared, queue, directory, registry, self.certified)
         self.durable = durable = DurableSubscriptions(
             shared, directory, registry, subscriptions, servants
         )
-        self.acks = AckTracker(shared, registry, durable.ledgers)
+        self.acks = AckTracker(shared, registry, durable.hosts_of)
         self.takeover_checks = checks = TakeoverChecks(shared, publishers, unmerged)
         self.groups = StandbyGroups(
             shared, Quorum(shared), checks, directory, registry, unmerged, snapshots
@@ -164,7 +164,7 @@ class Subsystems:
             freshness=freshness,
             directory=directory,
             registry=registry,
-            ledgers=durable.ledgers,
+            hosts_of=durable.hosts_of,
         )
         self.circuits = Circuits(local_bus, interest.routes)
 
@@ -279,7 +279,7 @@ class Subsystems:
             kinds.BARRIER_REPLY: _reading(BarrierReply, self.registry.handle_barrier_reply),
             kinds.TAKEOVER_QUERY: _reading(TakeoverQuery, self.takeover_checks.handle_query),
             kinds.TAKEOVER_REPLY: _reading(TakeoverReply, self.takeover_checks.handle_reply),
-            kinds.LAST_OWED: _reading(LastOwed, self.durable.handle_owed),
+            kinds.LAST_OWED: _reading(LastOwed, self.durable.handle_last_owed),
             kinds.FETCH: _reading(FetchRequest, self.certified.handle_fetch),
             kinds.ACKED: _reading(AckList, self.certified.handle_acked),
             kinds.ACKS_STORED: _reading(AckList, self.acks.handle_stored),

@@ -15,7 +15,7 @@ Spec = dict[str, Any]
 MaxAge = float | Literal["lease"] | None
 
 MAX_PATTERNS = 1000
-MAX_CROSSING_PATTERNS = 256
+MAX_ROUTED_PATTERNS = 256
 MAX_HOPS = 16
 _MAX_LISTENER_BYTES = 95  # Other sites add @ and up to 32 more.
 _MAX_NAMES = 1000
@@ -90,20 +90,20 @@ def circuit_spec(
         "pattern": far_site,
         "site": site,
         "hops": hops,
-        "imports": " ".join(crossing_patterns(imports)),
-        "exports": " ".join(crossing_patterns(exports)),
+        "imports": " ".join(routed_patterns(imports)),
+        "exports": " ".join(routed_patterns(exports)),
         "max_age": _CIRCUIT_MAX_AGE_S,
     }
 
 
-def crossing_patterns(patterns: Iterable[str]) -> list[str]:
+def routed_patterns(patterns: Iterable[str]) -> list[str]:
     if isinstance(patterns, str | bytes):
         raise TypeError(f"patterns must be a list, such as [{patterns!r}]")
     checked = list(dict.fromkeys(check_pattern(one).decode() for one in patterns))
     if private := next((one for one in checked if one.startswith("_")), None):
         raise ValueError(f"bad pattern {private!r}: subjects that start with _ stay on their host")
-    if len(checked) > MAX_CROSSING_PATTERNS:
-        raise ValueError(f"at most {MAX_CROSSING_PATTERNS} patterns may cross, not {len(checked)}")
+    if len(checked) > MAX_ROUTED_PATTERNS:
+        raise ValueError(f"at most {MAX_ROUTED_PATTERNS} patterns may cross, not {len(checked)}")
     return checked
 
 

@@ -20,7 +20,6 @@ EVENTS: Final = 3
 HEADER: Final = struct.Struct("<IB")
 EVENTS_HEADER: Final = struct.Struct("<Id")
 REPLIES_CHANNEL: Final = 0
-STANDBY: Final = "standby: "  # Starts the refusal of a circuit that is just not needed now.
 
 # The largest value, its headers, and the small records that share its frame.
 MAX_FRAME_BYTES: Final = MAX_VALUE_BYTES + 1024 * 1024

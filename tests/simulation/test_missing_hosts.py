@@ -184,7 +184,7 @@ def test_an_expected_name_that_nearly_matches_a_host_is_pointed_out():
     host, _ = ready_hosts(world, 2)
     host.core.roster.expect(["HOST2.example.org"], needs_peer=True)
     world.run_for(LEASE_S + 1)
-    (trouble,) = host.core.advisories.conditions.values()
+    (trouble,) = [one.text for one in host.core.advisories.conditions.values()]
     assert trouble.startswith("HOST2.example.org is in expect_hosts")
     assert "but host2 is up" in trouble
     host.core.roster.forget_by_name("HOST2.example.org")

@@ -7,14 +7,7 @@ from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds, record_contexts
 from odsbus._protocol.messages.to_client import CallAccepted, CallUndecided, ServantsGone
-from odsbus._protocol.record_contexts import (
-    ALL,
-    FIRST,
-    NAMED,
-    RequestHeader,
-    read_seconds,
-    seconds_context,
-)
+from odsbus._protocol.record_contexts import ALL, FIRST, NAMED, RequestHeader, read_seconds
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.daemons.host.clients.connection import Connection
@@ -98,7 +91,7 @@ class CallDispatcher(Subsystem):
         if not channels:
             return
         left_s = _time_allowed_s(record) - self._roster.age_s(source, record)
-        deadline = seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
+        deadline = record_contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
         for channel in channels:
             if left_s > 0:
                 channel.extend(record, deadline)
@@ -127,8 +120,8 @@ class CallDispatcher(Subsystem):
         """Add a call to the stream, with the time it was made: it may have waited in the client."""
         now, called_at = self._clock.now, read_seconds(record, kinds.CALLED_AT_CONTEXT)
         at = now if called_at is None else min(now, called_at + connection.clock_offset)
-        uptime_s = at - self._engine.started_at
-        self._stream.batch.extend(record, seconds_context(kinds.SENT_CONTEXT, uptime_s))
+        sent = record_contexts.seconds_context(kinds.SENT_CONTEXT, at - self._engine.started_at)
+        self._stream.batch.extend(record, sent)
 
     def _send(
         self, connection: Connection, request: RequestHeader, record: Cursor, may_wait: bool

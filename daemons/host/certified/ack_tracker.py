@@ -5,7 +5,8 @@ instead, so that the listener need not wait, and can move to another host withou
 messages again.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from odsbus._protocol.messages.to_daemon import AckRequest
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, without
 
@@ -37,16 +38,13 @@ class _Request:
     replicate_at: float = 0.0
 
 
+@dataclass(eq=False)
 class AckTracker(Subsystem):
     """Repeats each client's acknowledgements until they are stored, and then replies to it."""
 
-    def __init__(
-        self, shared: SharedServices, registry: ListenerRegistry, ledgers: dict[int, int]
-    ) -> None:
-        super().__init__(shared)
-        self._registry = registry
-        self._ledgers = ledgers
-        self._requests: dict[Connection, _Request] = {}
+    _registry: ListenerRegistry
+    _hosts_of: Callable[[int], list[SourceHost]]  # Those that have a ledger.
+    _requests: dict[Connection, _Request] = field(default_factory=dict)
 
     @property
     def is_idle(self) -> bool:
@@ -60,18 +58,18 @@ class AckTracker(Subsystem):
         acks = _read_ranges(AckRequest.read(fields))
         request = self._requests[connection] = _Request(connection, number, acks, self._clock.now)
         self._advance(request)
-        self._finish_if_settled(request)
+        self._finish_if_stored(request)
 
-    def handle_stored(self, source: SourceHost, settled: AckList) -> None:
-        acks = read_acks(settled.acks)
-        self._settle(acks)
+    def handle_stored(self, source: SourceHost, stored: AckList) -> None:
+        acks = read_acks(stored.acks)
+        self._note_stored(acks)
         self._registry.handle_acks_stored(acks)
 
-    def _settle(self, acks: Acks) -> None:
+    def _note_stored(self, acks: Acks) -> None:
         for request in list(self._requests.values()):
             for key in acks.keys() & request.acks.keys():
                 request.acks[key] = without(request.acks[key], acks[key])
-            self._finish_if_settled(request)
+            self._finish_if_stored(request)
 
     def step(self) -> None:
         for request in list(self._requests.values()):
@@ -92,20 +90,16 @@ class AckTracker(Subsystem):
     def _handle_replicated(self, request: _Request, acks: Acks, problem: str | None) -> None:
         request.replicate_at = self._clock.now + (self._lease_s / 3 if problem else 0)
         if not problem:
-            self._settle(acks)
+            self._note_stored(acks)
 
-    def _finish_if_settled(self, request: _Request) -> None:
+    def _finish_if_stored(self, request: _Request) -> None:
         request.acks = {key: ranges for key, ranges in request.acks.items() if ranges}
         if not request.acks:
             del self._requests[request.connection]
             request.connection.reply(request.number)
 
     def _is_down(self, ledger: int) -> bool:
-        sources = self._roster.sources
-        return not any(
-            its == ledger and host in sources and sources[host].state is HostState.UP
-            for host, its in self._ledgers.items()
-        )
+        return not any(host.state is HostState.UP for host in self._hosts_of(ledger))
 
 
 def _read_ranges(request: AckRequest) -> Acks:

@@ -46,9 +46,8 @@ def _is_denied(channel: Any, record: Cursor) -> cython.bint:
     """A listener's name can be owed messages that its present holder may not read. The channel is
     then closed, and the message stays in the ledger."""
     connection, action = channel.connection, "subscribe" if record.kind == _MESSAGE else "serve"
-    if record.kind == kinds.GAP or connection.access_check.grant.subjects[action].covers(
-        record.subject()
-    ):
+    permitted = connection.access_check.grant.subjects[action]
+    if record.kind == kinds.GAP or permitted.covers(record.subject()):
         return False
     refusal = connection.access_check.refusal([Permission(action, record.subject_text())])
     connection.denied[channel] = f"{refusal}, on which {channel.spec['durable']} is owed a message"

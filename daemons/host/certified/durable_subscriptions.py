@@ -74,7 +74,7 @@ class DurableSubscriptions(Subsystem):
         servants: Subscriptions,
     ) -> None:
         super().__init__(shared)
-        self.ledgers: dict[int, int] = {}  # By host.
+        self._ledgers: dict[int, int] = {}  # By host.
         self._directory = directory
         self._registry = registry
         self._subscriptions = subscriptions
@@ -91,13 +91,18 @@ class DurableSubscriptions(Subsystem):
         if listener := self._by_channel.pop(channel, None):
             self._release_name(listener)
 
+    def hosts_of(self, ledger: int) -> list[SourceHost]:
+        """The known hosts that have said that they have that ledger."""
+        sources, ledgers = self._roster.sources, self._ledgers
+        return [sources[host] for host in ledgers if ledgers[host] == ledger and host in sources]
+
     def handle_credit(self, channel: ClientChannel) -> None:
         listener = self._by_channel.get(channel)
         if listener and any(position.behind for position in listener.positions.values()):
             self._clock.wake()
 
-    def handle_owed(self, source: SourceHost, owed: LastOwed) -> None:
-        ledger = self.ledgers[source.host] = owed.ledger
+    def handle_last_owed(self, source: SourceHost, owed: LastOwed) -> None:
+        ledger = self._ledgers[source.host] = owed.ledger
         for holder, sequence in zip(owed.holders, owed.last, strict=False):
             if listener := self._by_holder.get(holder):
                 position = self._position(listener, source, ledger)
@@ -106,8 +111,8 @@ class DurableSubscriptions(Subsystem):
                     self._clock.wake()
 
     def review(self) -> None:
-        for host in self.ledgers.keys() - self._roster.sources.keys():
-            del self.ledgers[host]
+        for host in self._ledgers.keys() - self._roster.sources.keys():
+            del self._ledgers[host]
 
     def handle_certified(self, source: SourceHost, record: Cursor) -> None:
         envelope = read_envelope(record)
@@ -115,7 +120,7 @@ class DurableSubscriptions(Subsystem):
             source.has_published = True
             subscriptions = source.route.subscriptions if source.route else self._subscriptions
             delivery.deliver_as_plain(envelope.records, subscriptions, self._servants)
-        self.ledgers[source.host] = envelope.ledger
+        self._ledgers[source.host] = envelope.ledger
         for feed in envelope.feeds:
             if listener := self._by_holder.get(feed.holder):
                 position = self._position(listener, source, envelope.ledger)

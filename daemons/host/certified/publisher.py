@@ -13,7 +13,7 @@ from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
+from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
@@ -60,7 +60,6 @@ class CertifiedPublisher(Subsystem):
         queue: LedgerQueue,
         directory: Directory,
         registry: ListenerRegistry,
-        summary: LedgerSummary,
     ) -> None:
         super().__init__(shared)
         self.released = Callbacks[[]]()  # Messages may have left the ledger.
@@ -76,7 +75,7 @@ class CertifiedPublisher(Subsystem):
         self._acks: Acks = {}
         self._acks_at = self._stored_at = -float("inf")
         self._fetch_at = self._tidy_at = 0.0
-        if summary.lost_commits:
+        if queue.at_start.lost_commits:
             text = f"the ledger on {self._roster.own.name} lost its last commits to damage"
             self._report_damage(f"{text}: certified messages may be missing or come again")
             text = f"{text}: messages may be missing"
@@ -109,14 +108,13 @@ class CertifiedPublisher(Subsystem):
     def handle_fetch(self, source: SourceHost, request: FetchRequest) -> None:
         if request.ledger != self._queue.ledger_id:
             return
-        name, holder = request.listener, request.holder
+        name, holder, after = request.listener, request.holder, request.after
         self._follow_holders()
         if self._holders.get(name) == holder:
-            acked = {(name, self._queue.ledger_id): paired(request.acked)}
+            acked = {(name, request.ledger): paired(request.acked)}
             self._submit_acks()
-            self._fetches[holder] = partial(
-                sending.fetch, name=name, holder=holder, after=request.after, acked=acked
-            )
+            fetch = partial(sending.fetch, name=name, holder=holder, after=after, acked=acked)
+            self._fetches[holder] = fetch
             self._clock.wake()
 
     def handle_acked(self, source: SourceHost, acked: AckList) -> None:
@@ -129,7 +127,9 @@ class CertifiedPublisher(Subsystem):
             holders = {offer.name: offer.id for offer in best if offer and offer.active}
             if holders != self._holders:
                 self._holders = holders
-                self._queue.submit(partial(sending.set_holders, holders=holders), self._tell_owed)
+                self._queue.submit(
+                    partial(sending.set_holders, holders=holders), self._send_last_owed
+                )
 
     def step(self) -> None:
         self._follow_holders()
@@ -211,7 +211,7 @@ class CertifiedPublisher(Subsystem):
         again_in_s = _TIDY_S
         if not isinstance(result, Failure):
             again_in_s = max(_SOONEST_TIDY_S, min(_TIDY_S, result.again_in_s))
-            self._tell_owed(result.last_owed)
+            self._send_last_owed(result.last_owed)
             self._is_retaining = result.is_retaining
             for (publisher, listener), count in result.expired.items():
                 self._report_undelivered(publisher, listener, count)
@@ -254,16 +254,16 @@ class CertifiedPublisher(Subsystem):
     def _submit_acks(self) -> None:
         own, self._acks = self._acks, {}
 
-        def settled(result: int | Failure) -> None:
+        def stored(result: int | Failure) -> None:
             if not isinstance(result, Failure):
                 self._follow_id(result)
                 self._stream.add_message(kinds.ACKS_STORED, AckList(write_acks(own)))
                 self.released.emit()
 
         if own:
-            self._queue.submit(partial(storing.acknowledge, acks=own), settled)
+            self._queue.submit(partial(storing.acknowledge, acks=own), stored)
 
-    def _tell_owed(self, last_owed: dict[int, int] | Failure) -> None:
+    def _send_last_owed(self, last_owed: dict[int, int] | Failure) -> None:
         """Repeated while anything is owed, so that a lost message cannot stall a listener."""
         if last_owed and not isinstance(last_owed, Failure):
             owed = LastOwed(self._queue.ledger_id, list(last_owed), list(last_owed.values()))

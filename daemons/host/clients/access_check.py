@@ -4,8 +4,8 @@ A daemon without rules makes no `AccessCheck`, and so pays nothing for it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from typing import Protocol
 
 from odsbus._errors import DecodeError
@@ -71,12 +71,12 @@ class AccessPolicy:
         if not self.rules:
             return None
         rules = tuple(rule for rule in self.rules if rule.applies_to(connection.credentials))
-        return AccessCheck(connection, _grant_of(rules), self._report)
+        return AccessCheck(connection, _grant_of(rules), self)
 
     def has_lately_reported(self, user: User) -> bool:
         return self._clock.now - user.reported_since <= _PERIOD_S
 
-    def _report(self, connection: CheckedClient, permission: Permission) -> str:
+    def report(self, connection: CheckedClient, permission: Permission) -> str:
         user = connection.user
         what = _WORDS[permission.action].format(permission.subject)
         text = f"no rule lets {connection.name} (uid {user.uid}) {what}"
@@ -92,23 +92,18 @@ class AccessPolicy:
 class AccessCheck:
     """Applies one client's grant to its records and requests."""
 
-    def __init__(
-        self,
-        connection: CheckedClient,
-        grant: Grant,
-        report: Callable[[CheckedClient, Permission], str],
-    ) -> None:
+    def __init__(self, connection: CheckedClient, grant: Grant, policy: AccessPolicy) -> None:
         self.grant = grant
         self.publishable = grant.subjects["publish"]
         self._connection = connection
-        self._report = report
+        self._report = partial(policy.report, connection)
         self._told_at = -1
 
     def refusal(self, required: Iterable[Permission]) -> str | None:
         """The error text for the first permission that the client lacks, or None."""
         for permission in required:
             if not self.grant.permits(permission):
-                return self._report(self._connection, permission)
+                return self._report(permission)
         return None
 
     def refusal_to_stay(self) -> str | None:
@@ -144,7 +139,7 @@ class AccessCheck:
 
     def drop(self, subject: bytes) -> None:
         """Refuse a message that the client sent before it knew the rules."""
-        self._tell_dropped(self._report(self._connection, Permission("publish", subject.decode())))
+        self._tell_dropped(self._report(Permission("publish", subject.decode())))
 
     def _required(self, record: Cursor) -> Iterable[Permission]:
         kind = record.kind
@@ -177,7 +172,7 @@ class AccessCheck:
             return True
         connection.restored_in_part = True
         if claim.status != kinds.SUPERSEDED:
-            connection.tell_denied(key, claim.epoch, self._report(connection, permission))
+            connection.tell_denied(key, claim.epoch, self._report(permission))
         return False
 
     def _tell_dropped(self, refusal: str) -> None:

@@ -25,13 +25,11 @@ def describe(host: InspectedState) -> dict[str, Any]:
 def describe_daemon(host: InspectedState) -> dict[str, Any]:
     """The status without the list of clients."""
     own, now, engine = host.roster.own, host.clock.now, host.engine
-    others = [
-        source for source in host.roster.sources.values() if source is not own and source.name
-    ]
+    others = [one for one in host.roster.sources.values() if one is not own and one.name]
     others.sort(key=lambda source: source.name)
     absent = {source.name for source in others if source.state is not HostState.UP}
     absent.update(host.roster.missing(now).names)
-    unjoined = engine.members.unjoined()
+    unjoined, conditions = engine.members.unjoined(), host.advisories.conditions.values()
     return {
         "host": own.name,
         "host_id": f"{own.host:016x}",
@@ -49,10 +47,10 @@ def describe_daemon(host: InspectedState) -> dict[str, Any]:
         "joining": sum(not one.deaf for one in unjoined),
         "unjoined": sorted(one.identity.name for one in unjoined if one.deaf),
         "missing": sorted(absent),
-        "troubles": list(host.advisories.conditions.values()),
+        "troubles": [advisory.text for advisory in conditions],
         "conditions": [
             {"topic": advisory.topic, "host": advisory.fields.get("host"), "text": advisory.text}
-            for advisory in host.advisories.of_conditions()
+            for advisory in conditions
         ],
         "advisories": dict(host.advisories.counts),
         "objects": len(host.owners.table),
@@ -94,24 +92,18 @@ def describe_clients(
     """Fills the list, and yields after each slice of the work."""
     work = 0
     for connection in [one for one in host.connections.values() if one.name]:
-        kinds: Counter[str] = Counter()
-        read = unread = gaps = 0
-        slow = False
+        totals: Counter[str] = Counter()
         for channels in slices(list(connection.channels.values()), _CHANNELS_AT_ONCE):
             for channel in channels:
-                kinds[channel.spec["kind"]] += 1
-                read += channel.credited_records
-                unread += channel.backlog_records
-                gaps += channel.overflows
-                slow |= channel.slow
+                totals[channel.spec["kind"]] += 1
+                totals["delivered"] += channel.credited_records + channel.backlog_records
+                totals["gaps"] += channel.overflows
+                totals["slow"] += channel.slow
             work += len(channels)
             if work >= _CHANNELS_AT_ONCE:
                 work = 0
                 yield 0.0
-        described.append(
-            _describe_client(host, connection, kinds)
-            | {"delivered": read + unread, "gaps": gaps, "slow": slow}
-        )
+        described.append(_describe_client(host, connection, totals))
         work += 10
         if work >= _CHANNELS_AT_ONCE:
             work = 0
@@ -119,18 +111,21 @@ def describe_clients(
 
 
 def _describe_client(
-    host: InspectedState, connection: Connection, kinds: Counter[str]
+    host: InspectedState, connection: Connection, totals: Counter[str]
 ) -> dict[str, Any]:
     return {
         "name": connection.name,
         "named": connection.named,
         "pid": connection.pid,
         "connection": connection.number,
-        "subscriptions": kinds["subscribe"],
-        "watches": kinds["watch"],
-        "servants": kinds["serve"],
+        "subscriptions": totals["subscribe"],
+        "watches": totals["watch"],
+        "servants": totals["serve"],
         "objects": host.owners.count_for(connection),
         "published": connection.published,
         "backlog_bytes": connection.backlog_bytes,
         "silent": host.clock.now - connection.heard_at >= host.settings.lease_s,
+        "delivered": totals["delivered"],
+        "gaps": totals["gaps"],
+        "slow": bool(totals["slow"]),
     }

@@ -13,6 +13,7 @@ from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
 from odsbus.daemons.host.directory.offers import LISTENER
+from odsbus.daemons.host.objects.real_publisher import RealPublisher
 
 _MAX_LISTED = 100  # Of each kind. The report counts the rest.
 _MAX_EVENTS = 20
@@ -48,7 +49,7 @@ def make(
     """The `create` subject of an object stands for all of that object's."""
     key, attribute, patterns = None, None, [subject]
     if found := _OBJECT.fullmatch(subject):
-        key = found[1] + b"." + (found[2] or found[3])
+        key = _key_of(found)
         attribute = found[4].decode() if found[4] not in (None, b"special", b"delete") else None
         patterns += [modify_prefix(key) + b"*"] if found[2] else []
     tap = _Tap(patterns)
@@ -64,13 +65,19 @@ def make(
         table.remove(tap)
 
     subjects = [subject]
-    if key:  # An update of several attributes has its own subject, which a pattern may match.
-        subjects += [modify_prefix(key) + b"special"] if subject == create_subject(key) else []
+    if key and subject == create_subject(key):  # An update of several attributes has its own.
+        subjects.append(modify_prefix(key) + b"special")
     channels = [one for table in tables for each in subjects for one in table.find(each)]
     watches = host.publishers.watches.match(key) if key else []
     channels = list(dict.fromkeys([*channels, *(watch.channel for watch in watches)]))
     receivers = [one for one in channels if not isinstance(one, _Tap)]
-    publishers = _publishers(host, subject, tap)
+    publishers = [
+        {"client": one.name, "pid": one.pid}
+        for one in host.connections.values()
+        if one.name and (subject in one.subjects or one.publisher in tap.counts)
+    ]
+    copy = host.publishers.table.get(key) if key else None
+    is_stale = copy and copy.claim.status
     return {
         "seen": [
             {"client": name.decode(errors="replace"), "count": count}
@@ -81,19 +88,16 @@ def make(
         "takers": [_describe_receiver(host, one, attribute) for one in receivers[:_MAX_LISTED]],
         "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, receivers)),
         "owners": _owners(host, key),
-        "far_owner": _far_owner(host, key),
-        "stale": _staleness(host, key),
+        # Surveys do not reach far hosts, so a far owner is named here.
+        "far_owner": copy.source.name if copy and copy.source.is_far and not is_stale else None,
+        "stale": _why_stale(copy) if copy and is_stale else None,
         "away": _listeners_away(host, subject)[:_MAX_LISTED],
         "events": _events(host, subjects, key, receivers),
     }
 
 
-def _publishers(host: InspectedState, subject: bytes, tap: _Tap) -> list[dict[str, Any]]:
-    return [
-        {"client": one.name, "pid": one.pid}
-        for one in host.connections.values()
-        if one.name and (subject in one.subjects or one.publisher in tap.counts)
-    ]
+def _key_of(found: re.Match[bytes]) -> bytes:
+    return found[1] + b"." + (found[2] or found[3])
 
 
 def _describe_receiver(
@@ -124,20 +128,9 @@ def _owners(host: InspectedState, key: bytes | None) -> list[dict[str, Any]]:
     return [{"client": entry.owner.connection.name, "state": state}]
 
 
-def _far_owner(host: InspectedState, key: bytes | None) -> str | None:
-    """The far host that owns the object, if it is live here. Surveys do not reach far hosts."""
-    entry = host.publishers.table.get(key) if key else None
-    is_far = entry is not None and entry.source.is_far and not entry.claim.status
-    return entry.source.name if entry and is_far else None
-
-
-def _staleness(host: InspectedState, key: bytes | None) -> str | None:
-    """Why this host's watches show the object as stale."""
-    entry = host.publishers.table.get(key) if key else None
-    if entry is None or not entry.claim.status:
-        return None
-    owner = f" (its owner was on {entry.source.name})" if entry.source.name else ""
-    return kinds.reason(entry.claim.status) + owner
+def _why_stale(copy: RealPublisher) -> str:
+    owner = f" (its owner was on {copy.source.name})" if copy.source.name else ""
+    return kinds.reason(copy.claim.status) + owner
 
 
 def _listeners_away(host: InspectedState, subject: bytes) -> list[str]:
@@ -158,12 +151,9 @@ def _events(
     def concerns(advisory: Advisory) -> bool:
         fields = advisory.fields
         if advisory.topic == "access.refused" and fields.get("action") in PATTERN_ACTIONS:
-            refused = str(fields.get("subject")).encode()
-            of_object = _OBJECT.fullmatch(refused)
-            if key and of_object:
-                its_tags = of_object[1] + b"." + (of_object[2] or of_object[3])
-                return covers(its_tags, key) or matches(fields.get("subject"))
-            return matches(fields.get("subject"))
+            refused = str(fields.get("subject"))
+            objects = _OBJECT.fullmatch(refused.encode())
+            return matches(refused) or bool(key and objects and covers(_key_of(objects), key))
         if advisory.topic == "consumer.slow":
             tag = key.partition(b".")[2] if key else None
             pattern = fields.get("pattern")
@@ -175,13 +165,7 @@ def _events(
             return bool(listener_record and matches(" ".join(listener_record.patterns)))
         return advisory.topic == "data.lost" and bool(receivers)
 
-    now, recent = host.clock.now, host.advisories.recent.values()
     return [
-        {
-            "topic": advisory.topic,
-            "text": advisory.text,
-            "times": advisory.times,
-            "ago_s": now - advisory.at,
-        }
-        for advisory in [advisory for advisory in recent if concerns(advisory)][-_MAX_EVENTS:]
+        {"topic": one.topic, "text": one.text, "times": one.times, "ago_s": host.clock.now - one.at}
+        for one in list(filter(concerns, host.advisories.recent.values()))[-_MAX_EVENTS:]
     ]

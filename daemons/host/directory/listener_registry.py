@@ -12,10 +12,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.certified import AckedRanges
-from odsbus._protocol.messages.directory import BarrierReply, BarrierRequest, ListenerRecord
+from odsbus._protocol.messages.directory import (
+    BarrierReply,
+    BarrierRequest,
+    ListenerFacts,
+    ListenerRecord,
+)
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
+from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified import storing
 from odsbus.transports.certified.ledger import Failure
@@ -52,10 +56,9 @@ class _Barrier:
 class ListenerRegistry(Subsystem):
     """Merges registrations from all hosts into the ledger, and runs one barrier at a time."""
 
-    def __init__(
-        self, shared: SharedServices, ledger_queue: LedgerQueue, summary: LedgerSummary
-    ) -> None:
+    def __init__(self, shared: SharedServices, ledger_queue: LedgerQueue) -> None:
         super().__init__(shared)
+        summary = ledger_queue.at_start
         self.listener_records = {one.name: one for one in summary.listener_records}
         # Acknowledgements whose ledger was out of reach, until it says that it has them.
         self.acks = summary.acks
@@ -81,7 +84,7 @@ class ListenerRegistry(Subsystem):
         now, stored = self.listener_records.get(name), self._stored.get(name)
         return bool(now and stored and replace(stored, epoch=now.epoch, host=now.host) == now)
 
-    def stored(self) -> tuple[list[ListenerRecord], list[AckedRanges]]:
+    def stored(self) -> ListenerFacts:
         return list(self.listener_records.values()), write_acks(self.acks)
 
     def barrier(self, done: Done, acks: Acks | None = None) -> None:
@@ -96,13 +99,8 @@ class ListenerRegistry(Subsystem):
         self._next.listener_records.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
         self.barrier(done)
 
-    def merge(
-        self,
-        listeners: list[ListenerRecord],
-        acked: list[AckedRanges],
-        is_second_hand: bool,
-        done: Done | None = None,
-    ) -> None:
+    def merge(self, facts: ListenerFacts, is_second_hand: bool, done: Done | None = None) -> None:
+        listeners, acked = facts
         listener_records = [checked_listener(one) for one in listeners]
         acks, forgotten, news = read_acks(acked), list[str](), []
         for one in listener_records:
@@ -146,7 +144,7 @@ class ListenerRegistry(Subsystem):
                 self._running.problem = problem
                 self._note_reply(source)
 
-        self.merge(request.listeners, request.acks, is_second_hand=False, done=reply)
+        self.merge(request.stored(), is_second_hand=False, done=reply)
 
     def handle_barrier_reply(self, source: SourceHost, reply: BarrierReply) -> None:
         is_ours = reply.incarnation == self._roster.own.incarnation

@@ -130,7 +130,7 @@ class Directory(Subsystem):
         if source is self._roster.own:
             return
         if news.all:
-            self._registry.merge(*news.stored(), is_second_hand=True)
+            self._registry.merge(news.stored(), is_second_hand=True)
         if source.state is not HostState.UP:
             return
         offers = [_read_offer(source, one) for one in news.offers]

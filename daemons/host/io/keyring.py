@@ -10,9 +10,7 @@ class Keyring:
     """Gives the sealer new keys, and turns the senders that it rejects into advisories."""
 
     def __init__(self, sealer: Sealer, advisories: Advisories, lease_s: float) -> None:
-        self.unauthenticated_hosts: dict[
-            UnauthenticatedHost, float
-        ] = {}  # When each of the sealer's was last heard.
+        self._heard_at: dict[UnauthenticatedHost, float] = {}
         self._sealer = sealer
         self._advisories = advisories
         self._lease_s = lease_s
@@ -29,27 +27,22 @@ class Keyring:
         self._advisories.begin("key file", "key.failed", f"{problem}. The old keys stay in use")
 
     def review(self, now: float) -> None:
-        for outsider, heard in list(self._sealer.unauthenticated_hosts.items()):
-            if heard:
-                (
-                    self.unauthenticated_hosts[outsider],
-                    self._sealer.unauthenticated_hosts[outsider],
-                ) = now, False
-            if now - self.unauthenticated_hosts[outsider] > self._lease_s:
-                del (
-                    self.unauthenticated_hosts[outsider],
-                    self._sealer.unauthenticated_hosts[outsider],
-                )
-                self._advisories.clear(repr(outsider))
+        is_heard = self._sealer.unauthenticated_hosts  # Since the last review.
+        for host in list(is_heard):
+            if is_heard[host]:
+                self._heard_at[host], is_heard[host] = now, False
+            if now - self._heard_at[host] > self._lease_s:
+                del self._heard_at[host], is_heard[host]
+                self._advisories.clear(repr(host))
             else:
-                text = self._describe(outsider)
-                self._advisories.begin(repr(outsider), "key.wrong", text, host=outsider.name)
+                text = self._describe(host)
+                self._advisories.begin(repr(host), "key.wrong", text, host=host.name)
 
-    def _describe(self, outsider: UnauthenticatedHost) -> str:
-        address = address_text(outsider.address)
-        theirs = f"the key {outsider.fingerprint}" if outsider.fingerprint else "no key"
+    def _describe(self, host: UnauthenticatedHost) -> str:
+        address = address_text(host.address)
+        theirs = f"the key {host.fingerprint}" if host.fingerprint else "no key"
         ours = " and ".join(self._sealer.fingerprints) or "none"
         return (
-            f"wrong key: {outsider.name} at {address} has {theirs}, and this host has {ours}. "
+            f"wrong key: {host.name} at {address} has {theirs}, and this host has {ours}. "
             "Give both the same --key-file, or each bus its own --group"
         )

@@ -1,7 +1,6 @@
 """Keeps the daemon on a NATS cluster, and tells of the servers that fail it."""
 
 import contextlib
-import importlib.util
 import ipaddress
 import queue
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from odsbus._clock import boottime
+from odsbus._extras import check_installed, needs_extra
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.transports.carrier import window_for
 from odsbus.transports.nats.cluster import Cluster
@@ -31,21 +31,14 @@ class NatsNetwork:
     """A bus whose datagrams travel through a NATS cluster."""
 
     cluster: Cluster
+    exposure = "the NATS cluster"  # Even a server on this machine may pass the traffic on.
+    first_path = _PATH
 
     def __post_init__(self) -> None:
         """Raises ValueError for what can be found wrong without a server."""
-        if not importlib.util.find_spec("nats"):
-            raise ValueError("a NATS group needs nats-py: pip install 'odsbus[nats]'")
+        with needs_extra("nats", "a NATS group", ValueError):
+            check_installed("nats")
         read_login(self.cluster)
-
-    @property
-    def exposure(self) -> str:
-        """Even a server on this machine may pass the traffic on."""
-        return "the NATS cluster"
-
-    @property
-    def first_path(self) -> NetworkPath:
-        return _PATH
 
     def describe(self, fingerprints: list[str]) -> str:
         key = f"key {fingerprints[0]}" if fingerprints else "no key (insecure)"

@@ -87,9 +87,9 @@ class UdpAttachment:
             self._attach(interface)
         elif self._carrier:
             self._check(self._carrier, interface.name)
-        carrier = self._carrier
-        self._event_loop.host.roster.link_is_up = carrier is not None and not carrier.send_error
-        self._event_loop.host.network |= {
+        host, carrier = self._event_loop.host, self._carrier
+        host.roster.link_is_up = carrier is not None and not carrier.send_error
+        host.network |= {
             "carrier": self._group.mode,
             "interface": interface.name,
             "address": interface.address,

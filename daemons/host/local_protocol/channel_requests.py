@@ -106,15 +106,15 @@ class ChannelRequests(Subsystem):
         if request.spec:
             self._saved.remove(connection, checked_by(checked_spec, request.spec))
 
-    def refuse(self, channel: ClientChannel, reason: str) -> None:
+    def refuse(self, channel: ClientChannel, reason: str, code: str | None = None) -> None:
         """Close a channel with an error, and remove its saved registration."""
-        self.deny(channel, reason)
+        self.deny(channel, reason, code)
         self._saved.remove(channel.connection, channel.spec)
 
-    def deny(self, channel: ClientChannel, refusal: str) -> None:
+    def deny(self, channel: ClientChannel, refusal: str, code: str | None = None) -> None:
         """Close a channel that the rules forbid. It stays saved, so that a mistaken rule loses
         nothing."""
-        channel.connection.reply_error(channel.number, refusal)
+        channel.connection.reply_error(channel.number, refusal, code)
         self.close(channel.connection, channel.number)
 
     def close(

@@ -22,8 +22,7 @@ class SavedRegistrations:
         self._saved = saved
         self._disk = disk
         self._settings = settings
-        self._holders: Counter[tuple[str, str]] = Counter()
-        self._held_names: Counter[str] = Counter()
+        self._held: dict[str, Counter[str]] = {}  # By name: how many channels have each spec.
         self._size = sum(_size(text) for specs in saved.values() for text in specs)
         self._inherited: dict[Connection, list[str]] = {}
 
@@ -39,9 +38,8 @@ class SavedRegistrations:
 
     def resumable(self, connection: Connection) -> list[Spec]:
         held = {_text(channel.spec) for channel in connection.channels.values()}
-        return [
-            json.loads(text) for text in self._inherited.get(connection, ()) if text not in held
-        ]
+        inherited = self._inherited.get(connection, ())
+        return [json.loads(text) for text in inherited if text not in held]
 
     def resume(self, connection: Connection) -> list[Spec]:
         specs, connection.returning = self.resumable(connection), True
@@ -52,8 +50,7 @@ class SavedRegistrations:
         if not (connection.named and is_resumable(spec)):
             return
         name, text = connection.name, _text(spec)
-        self._holders[name, text] += 1
-        self._held_names[name] += 1
+        self._held.setdefault(name, Counter())[text] += 1
         if not connection.returning:
             connection.returning = True
             for old in list(self._saved.get(name, ())):
@@ -68,13 +65,12 @@ class SavedRegistrations:
 
     def release(self, connection: Connection, spec: Spec) -> None:
         if connection.named and is_resumable(spec):
-            key = (connection.name, _text(spec))
-            self._holders[key] -= 1
-            if not self._holders[key]:
-                del self._holders[key]
-            self._held_names[connection.name] -= 1
-            if not self._held_names[connection.name]:
-                del self._held_names[connection.name]
+            held, text = self._held[connection.name], _text(spec)
+            held[text] -= 1
+            if not held[text]:
+                del held[text]
+            if not held:
+                del self._held[connection.name]
 
     def remove(self, connection: Connection, spec: Spec) -> None:
         if connection.named:
@@ -87,7 +83,7 @@ class SavedRegistrations:
 
     def _remove_unheld(self, name: str, text: str) -> None:
         specs = self._saved.get(name, {})
-        if text in specs and (name, text) not in self._holders:
+        if text in specs and text not in self._held.get(name, ()):
             del specs[text]
             self._size -= _size(text)
             self._disk.write("unsave", name, text)
@@ -102,7 +98,7 @@ class SavedRegistrations:
         return True
 
     def _oldest_unheld(self) -> str | None:
-        return next((name for name in self._saved if name not in self._held_names), None)
+        return next((name for name in self._saved if name not in self._held), None)
 
 
 def _size(text: str) -> int:

@@ -15,16 +15,9 @@ from odsbus.transports.pgm.freshness import Freshness
 
 _ORIGIN = struct.Struct("<QQII?")
 
-
 # What has become of a far host.
-UP, LOST, SILENT, LEFT, RESTARTED, FORGOTTEN = (
-    "up",
-    "lost",
-    "silent",
-    "left",
-    "restarted",
-    "forgotten",
-)
+UP, LOST, SILENT = "up", "lost", "silent"
+LEFT, RESTARTED, FORGOTTEN = "left", "restarted", "forgotten"
 
 
 class BatchOrigin(NamedTuple):

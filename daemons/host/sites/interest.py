@@ -63,10 +63,8 @@ class InterestCounter:
                 self._lingering.setdefault(pattern, now)
         self._touched = {}
         for pattern, since in self._lingering.items() if may_remove else ():
-            if (
-                now - since < self._linger_s
-                and len(self.sent) - len(removed) <= 2 * MAX_INTEREST_PATTERNS
-            ):
+            has_room = len(self.sent) - len(removed) <= 2 * MAX_INTEREST_PATTERNS
+            if has_room and now - since < self._linger_s:
                 break
             removed.append(pattern)
         for pattern in removed:

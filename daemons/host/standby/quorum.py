@@ -29,9 +29,7 @@ class Quorum(Subsystem):
 
     def __init__(self, shared: SharedServices) -> None:
         super().__init__(shared)
-        self.listening_since = (
-            shared.clock.now
-        )  # Silence proves nothing if this host was itself deaf.
+        self.listening_since = self._clock.now  # Silence proves nothing while this host is deaf.
         self._hosts: list[SourceHost] = []
         self._poll_at = 0.0
         self._is_heard = partial(shared.roster.is_heard, share=TAKEOVER)

@@ -59,11 +59,9 @@ class TakeoverChecks(Subsystem):
         upto, has_gaps = _position(predecessor, incarnation or predecessor.incarnation)
         upto = _UNKNOWN if has_gaps else upto
         others = [one for one in self._roster.sources.values() if one not in (own, predecessor)]
-        check = TakeoverCheck(
-            TakeoverQuery(self._count, predecessor.host, incarnation, upto, pattern.decode(), 0),
-            [one for one in others if one.is_near],
-            now + self._lease_s * _PATIENCE,
-        )
+        query = TakeoverQuery(self._count, predecessor.host, incarnation, upto, pattern.decode(), 0)
+        awaited = [one for one in others if one.is_near]
+        check = TakeoverCheck(query, awaited, now + self._lease_s * _PATIENCE)
         self._open = {number: one for number, one in self._open.items() if one.give_up_at > now}
         self._open[self._count] = check
         return check

@@ -8,6 +8,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import frames
 from odsbus._protocol.channel_specs import circuit_spec
 from odsbus._protocol.frames import control
+from odsbus._protocol.messages.circuits import STANDBY_CODE, STANDBY_PREFIX
 from odsbus._protocol.messages.to_client import (
     Goodbye,
     RequestReply,
@@ -120,5 +121,5 @@ class RelayCore:
                 raise DecodeError(self.goodbye_reason)
             case RequestReply(id=circuit, error=str(text)) if circuit in self._open:
                 del self._open[circuit]
-                reason = text.removeprefix(frames.STANDBY)
-                self.events.append(Ended(circuit, reason, reason != text))
+                is_standby = message.code == STANDBY_CODE or text.startswith(STANDBY_PREFIX)
+                self.events.append(Ended(circuit, text.removeprefix(STANDBY_PREFIX), is_standby))

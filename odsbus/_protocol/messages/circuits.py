@@ -17,6 +17,11 @@ INTEREST_APPLIED = b"wanted"  # The value has no fields.
 SNAPSHOT_SENT = b"answered"
 CREDIT = b"credit"
 
+# The code of the reply that ends a circuit which is just not needed now. The first release knows
+# no such code, and goes by the prefix of the error.
+STANDBY_CODE = "standby"
+STANDBY_PREFIX = "standby: "
+
 
 class CircuitVersion(WireMessage):
     """The first field of terms and of a greeting. How the rest is read depends on it."""

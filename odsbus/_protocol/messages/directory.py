@@ -20,6 +20,10 @@ class ListenerRecord(WireMessage):
         return other is None or (self.epoch, self.host) > (other.epoch, other.host)
 
 
+# What every host stores about listeners.
+ListenerFacts = tuple[list[ListenerRecord], list[AckedRanges]]
+
+
 class OfferTerms(WireMessage):
     """One live servant, listener or member."""
 
@@ -42,7 +46,7 @@ class OfferList(WireMessage):
     listeners: list[ListenerRecord] | UnsetType = UNSET
     acks: list[AckedRanges] | UnsetType = UNSET
 
-    def stored(self) -> tuple[list[ListenerRecord], list[AckedRanges]]:
+    def stored(self) -> ListenerFacts:
         """What the sender has stored about listeners. Only a list of `all` has it."""
         if self.listeners is UNSET or self.acks is UNSET:
             raise DecodeError("a list of all offers lacks its listeners or acknowledgements")
@@ -55,6 +59,9 @@ class BarrierRequest(WireMessage):
     id: Int
     listeners: list[ListenerRecord]
     acks: list[AckedRanges]
+
+    def stored(self) -> ListenerFacts:
+        return self.listeners, self.acks
 
 
 class BarrierReply(WireMessage):

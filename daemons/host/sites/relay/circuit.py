@@ -7,20 +7,13 @@ the site with the lesser name                   the other
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages import circuits
-from odsbus._protocol.messages.circuits import (
-    CircuitGreeting,
-    CircuitHeartbeat,
-    CircuitInterest,
-    CircuitSnapshotSent,
-    CircuitTerms,
-    CircuitVersion,
-)
 from odsbus._protocol.messages.sites import (
     FarAges,
     FarHost,
@@ -39,6 +32,7 @@ from odsbus.daemons.host.sites.relay.importer import Importer
 from odsbus.daemons.host.sites.relay.inbound_frames import InboundFrames
 from odsbus.daemons.host.sites.relay.site_interest import SiteInterest
 from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.freshness import Freshness
 
 VERSION = 1
@@ -49,22 +43,32 @@ _MAX_LATE_S = 60.0  # A new circuit starts without a backlog, and measures the f
 _WIRE_RETRY_S = 0.001
 
 
+class Fault(NamedTuple):
+    """Why a circuit is to be closed, as its router is told."""
+
+    text: str
+    code: str | None = None
+
+
+_TOO_SLOW = Fault("the link is too slow for the routed traffic")
+
+
 class Circuit(Subsystem):
     """Runs the handshake and the heartbeats with the far relay, and announces the route."""
 
     def __init__(
-        self, state: CircuitState, review_terms: Callable[["Circuit", CircuitTerms], None]
+        self, state: CircuitState, review_terms: Callable[["Circuit", circuits.CircuitTerms], None]
     ) -> None:
         super().__init__(state.local)
         self.state = state
         self.epoch = 0
-        self.fault: str | None = None  # Why it is to be closed.
+        self.fault: Fault | None = None
         self.is_exporting = self.is_announced = False
         self._review_terms = review_terms
         self._inbound = InboundFrames(state.local, state.channel)
         self._importer = Importer(state, self._inbound.age_s)
         self._exporter = Exporter(state, self._handle_request)
-        self._interest = SiteInterest(state, self._importer.drop_unwanted)
+        self._interest = SiteInterest(state, self._importer.drop_unwatched)
         self._opened_at = self._current_at = self._clock.now
         self._heartbeat_at = self._announce_at = 0.0
         self._heartbeat_s = self._settings.heartbeat_s
@@ -75,7 +79,9 @@ class Circuit(Subsystem):
         self.state.id = self._rng.getrandbits(62) + 1
         epoch = self._engine.next_epoch()
         reach, hops = (current.reach, current.hops) if current else (0, 0)
-        terms = CircuitTerms(VERSION, self.state.id, epoch, hosts, reach, hops, current_is_failing)
+        terms = circuits.CircuitTerms(
+            VERSION, self.state.id, epoch, hosts, reach, hops, current_is_failing
+        )
         self.state.tell(circuits.TERMS, terms)
 
     def greet(self) -> None:
@@ -85,7 +91,7 @@ class Circuit(Subsystem):
             self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
         states = [formats.UP if one.state is HostState.UP else formats.SILENT for one in hosts]
         listed = [self._far(one, host_state) for one, host_state in zip(hosts, states, strict=True)]
-        greeting = CircuitGreeting(VERSION, self.epoch, listed, float(self._heartbeat_s))
+        greeting = circuits.CircuitGreeting(VERSION, self.epoch, listed, float(self._heartbeat_s))
         self.state.tell(circuits.GREETING, greeting)
 
     # From this site.
@@ -135,7 +141,7 @@ class Circuit(Subsystem):
         try:
             self._inbound.receive(body)
         except DecodeError as error:
-            self.fault = self.fault or f"the far relay is at fault: {error}"
+            self.fault = self.fault or Fault(f"the far relay is at fault: {error}")
         self._clock.wake()
 
     def _unpack(self, body: bytes) -> None:
@@ -148,42 +154,42 @@ class Circuit(Subsystem):
                 continue
             count += 1
             if record.kind == kinds.GAP:
-                self.fault = "the link is too slow for the routed traffic"
+                self.fault = _TOO_SLOW
             elif record.kind == kinds.CIRCUIT:
                 self._handle_message(record.subject(), record.value(), InboundFrames.sent_at(body))
         self._inbound.count(count)
 
     def _handle_message(self, subject: bytes, value: object, sent_at: float) -> None:
         if subject in (circuits.TERMS, circuits.GREETING):
-            if (version := CircuitVersion.read(value).version) != VERSION:
+            if (version := circuits.CircuitVersion.read(value).version) != VERSION:
                 raise DecodeError(f"it speaks version {version}, and this daemon {VERSION}")
             if subject == circuits.TERMS:
-                self._handle_terms(CircuitTerms.read(value))
+                self._handle_terms(circuits.CircuitTerms.read(value))
             else:
-                self._handle_greeting(CircuitGreeting.read(value))
+                self._handle_greeting(circuits.CircuitGreeting.read(value))
         elif not self.is_announced:
             raise DecodeError("it did not begin with a greeting")
         elif subject == circuits.HEARTBEAT:
-            self._handle_heartbeat(CircuitHeartbeat.read(value), sent_at)
+            self._handle_heartbeat(circuits.CircuitHeartbeat.read(value), sent_at)
         elif subject == circuits.FAR_HOST:
             far = formats.checked_far_host(FarHost.read(value))
             self._handle_far_host(far)
             self._stream.add(kinds.FAR_HOST, RouteMessage(self.state.id).as_dict() | far.as_dict())
             self._announce_soon()
         elif subject == circuits.INTEREST:
-            self._exporter.handle_interest(CircuitInterest.read(value))
+            self._exporter.handle_interest(circuits.CircuitInterest.read(value))
         elif subject == circuits.INTEREST_APPLIED:
             self._interest.handle_applied()
         elif subject == circuits.SNAPSHOT_SENT:
-            self._importer.handle_snapshot_end(CircuitSnapshotSent.read(value))
+            self._importer.handle_snapshot_end(circuits.CircuitSnapshotSent.read(value))
 
-    def _handle_terms(self, terms: CircuitTerms) -> None:
+    def _handle_terms(self, terms: circuits.CircuitTerms) -> None:
         self._engine.see_epoch(self.state.checked_epoch(terms.epoch))
         if not self.state.id:
             self.state.id = terms.route or 1
             self._review_terms(self, terms)
 
-    def _handle_greeting(self, greeting: CircuitGreeting) -> None:
+    def _handle_greeting(self, greeting: circuits.CircuitGreeting) -> None:
         self._engine.see_epoch(self.state.checked_epoch(greeting.epoch))
         if not self.state.id or self.is_announced:
             return
@@ -201,13 +207,13 @@ class Circuit(Subsystem):
     def _handle_far_host(self, far: FarHost) -> None:
         twin = self._roster.sources.get(far.host)
         if twin and twin.is_near and twin.state is HostState.UP and far.state == formats.UP:
-            self.fault = (
+            self.fault = Fault(
                 f"{far.name} there has the id of {twin.name} here: both routers are on one bus, or "
                 "a state folder was copied"
             )
         self._importer.handle_host(far)
 
-    def _handle_heartbeat(self, heartbeat: CircuitHeartbeat, sent_at: float) -> None:
+    def _handle_heartbeat(self, heartbeat: circuits.CircuitHeartbeat, sent_at: float) -> None:
         """Only a heartbeat renews the lease, since it follows all that the far relay knew of its
         hosts."""
         self._engine.see_epoch(self.state.checked_epoch(heartbeat.epoch))
@@ -217,7 +223,7 @@ class Circuit(Subsystem):
         self._pass_on(formats.read_freshness(heartbeat.ages, then), hosts)
         for host, end in zip(heartbeat.ends[::2], heartbeat.ends[1::2], strict=False):
             if mirror := self._importer.mirrors.get(host):
-                mirror.end = end & 0xFFFFFFFF
+                mirror.end = end & WRAP
                 mirror.tombstones.expire(self._clock.now)
 
     def _pass_on(self, freshness: Freshness, with_new_domains: list[FarHost]) -> None:
@@ -241,12 +247,12 @@ class Circuit(Subsystem):
             if self.is_announced and not self.fault:
                 self._advance()
         except ValueError as error:
-            self.fault = f"the far relay is at fault: {error}"
+            self.fault = Fault(f"the far relay is at fault: {error}")
         if state.channel.overflows:
-            self.fault = "the link is too slow for the routed traffic"
+            self.fault = _TOO_SLOW
         waited_s = self._clock.now - self._opened_at
         if not self.is_announced and waited_s > _HANDSHAKE_LEASES * self._lease_s:
-            self.fault = "the far relay does not answer"
+            self.fault = Fault("the far relay does not answer")
 
     def _advance(self) -> None:
         state = self.state
@@ -256,7 +262,7 @@ class Circuit(Subsystem):
             self._is_late = is_late
             self.announce()
         if age_s > lease_s + _MAX_LATE_S:
-            self.fault = "the link is too slow for the routed traffic"
+            self.fault = _TOO_SLOW
         if not is_late:
             self._clock.wake(self._current_at + lease_s * _PATIENCE)
         self._interest.step()
@@ -272,7 +278,9 @@ class Circuit(Subsystem):
             ends = [number for pair in self._exporter.ends.items() for number in pair]
             self._exporter.ends.clear()
             ages = formats.written_ages(state.local.freshness.of_this_site(), self._clock.now)
-            heartbeat = CircuitHeartbeat(self._engine.epoch, ends, ages, self._with_new_domains())
+            heartbeat = circuits.CircuitHeartbeat(
+                self._engine.epoch, ends, ages, self._with_new_domains()
+            )
             state.tell(circuits.HEARTBEAT, heartbeat)
         self._clock.wake(self._heartbeat_at)
 
@@ -304,22 +312,12 @@ class Circuit(Subsystem):
         domains = self._domains_told[source.host] = source.facts.listed_domains()
         if domains is not None:
             domains = [one for one in domains if self.state.exports.meets_keys(f"{one}.>".encode())]
-        has_objects = source.has_objects
-        return FarHost(
-            source.host,
-            source.incarnation,
-            source.name,
-            host_state,
-            has_published,
-            has_objects,
-            domains,
-        )
+        who = source.host, source.incarnation, source.name
+        return FarHost(*who, host_state, has_published, source.has_objects, domains)
 
     def _with_new_domains(self) -> list[FarHost]:
         told, sources = self._domains_told, self._roster.sources
         for host in told.keys() - sources.keys():
             del told[host]
-        changed = [
-            sources[host] for host in told if told[host] != sources[host].facts.listed_domains()
-        ]
-        return [self._far(one, formats.UP) for one in changed if one.is_near]
+        changed = [host for host in told if told[host] != sources[host].facts.listed_domains()]
+        return [self._far(sources[host], formats.UP) for host in changed if sources[host].is_near]

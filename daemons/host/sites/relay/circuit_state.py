@@ -1,9 +1,9 @@
 """What the parts of one circuit share."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.base import WireMessage
@@ -12,36 +12,19 @@ from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.freshness import FreshnessReports
 from odsbus.daemons.host.sites.interest import Interest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.transports.certified.listener_records import Acks
 
 _MAX_RECENT = 20_000
-_MAX_CACHED = 65536
+CACHED_SUBJECTS = 65536  # For which a filter remembers its decision.
 _MAX_LEAD = 1 << 52  # What a million restarts add to a clock.
 
 
-class RecentNumbers(OrderedDict[int, None]):
-    """A bounded set that forgets the number which was noted longest ago."""
-
-    def note(self, number: int) -> None:
-        self[number] = None
-        self.move_to_end(number)
-        if len(self) > _MAX_RECENT:
-            self.popitem(last=False)
-
-
-class FilterCache(dict[bytes, bool]):
-    """Caches whether each recent subject passes a filter."""
-
-    def __init__(self, decide: Callable[[bytes], bool]) -> None:
-        self._decide = decide
-
-    def __missing__(self, subject: bytes) -> bool:
-        if len(self) >= _MAX_CACHED:
-            self.clear()
-        verdict = self[subject] = self._decide(subject)
-        return verdict
+def _recent_numbers() -> BoundedDict[int, None]:
+    return BoundedDict(_MAX_RECENT)
 
 
 def changed_key(subject: bytes) -> bytes:
@@ -60,7 +43,7 @@ class LocalBus(SharedServices):
     freshness: FreshnessReports
     directory: Directory
     registry: ListenerRegistry
-    ledgers: dict[int, int]  # By host.
+    hosts_of: Callable[[int], list[SourceHost]]  # Those that have a ledger.
 
 
 @dataclass(slots=True)
@@ -78,9 +61,9 @@ class CircuitState:
     local_interest: Interest = field(default_factory=Interest)
     far_interest: Interest = field(default_factory=Interest)
     # The sessions whose calls were routed, so that replies to them are routed back.
-    local_callers: RecentNumbers = field(default_factory=RecentNumbers)
-    far_callers: RecentNumbers = field(default_factory=RecentNumbers)
-    far_holders: RecentNumbers = field(default_factory=RecentNumbers)
+    local_callers: BoundedDict[int, None] = field(default_factory=_recent_numbers)
+    far_callers: BoundedDict[int, None] = field(default_factory=_recent_numbers)
+    far_holders: BoundedDict[int, None] = field(default_factory=_recent_numbers)
 
     def tell(self, subject: bytes, message: WireMessage) -> None:
         """Send a message to the relay at the other end."""
@@ -98,16 +81,14 @@ class CircuitState:
 
     def is_served_there(self, subject: bytes) -> bool:
         routes = [offer.source.route for offer in self.local.directory.servants(subject)]
-        return any(one and one.id == self.id for one in routes) and self.exports.has_subject(
-            subject
-        )
+        is_served = any(one and one.id == self.id for one in routes)
+        return is_served and self.exports.has_subject(subject)
 
     def is_ledger_here(self, ledger: int) -> bool:
-        sources = self.local.roster.sources
-        return any(
-            its == ledger and host in sources and sources[host].is_near
-            for host, its in self.local.ledgers.items()
-        )
+        return any(host.is_near for host in self.local.hosts_of(ledger))
+
+    def of_other_ledgers(self, acks: Acks) -> Acks:
+        return {key: ranges for key, ranges in acks.items() if not self.is_ledger_here(key[1])}
 
 
 class CircuitPart(Subsystem):

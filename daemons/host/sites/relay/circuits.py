@@ -8,17 +8,18 @@ than one that has worked, and has now been late for a lease.
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames
-from odsbus._protocol.messages.circuits import CircuitTerms
+from odsbus._protocol.messages.circuits import STANDBY_CODE, STANDBY_PREFIX, CircuitTerms
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.hosts.route_scope import RouteScope
 from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
 from odsbus.daemons.host.sites import formats
-from odsbus.daemons.host.sites.relay.circuit import Circuit
+from odsbus.daemons.host.sites.relay.circuit import Circuit, Fault
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
 from odsbus.daemons.host.sites.routes import MAX_SITES
 from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.events import PeerChange
 
 # What a path waits for each extra hop. Otherwise ever shorter paths would each be used in turn.
@@ -42,9 +43,8 @@ class Circuits(Subsystem):
     def __init__(self, local: LocalBus, routes: dict[str, Route]) -> None:
         super().__init__(local)
         self.by_channel: dict[ClientChannel, Circuit] = {}
-        self.refused = Callbacks[
-            ClientChannel, str
-        ]()  # The channel must be closed, for that reason.
+        # The channel must be closed, with that error and code.
+        self.refused = Callbacks[ClientChannel, str, str | None]()
         self._local = local
         self._routes = routes
         self._challenged_at: dict[str, float] = {}
@@ -67,7 +67,8 @@ class Circuits(Subsystem):
         if circuit and not self.by_channel:
             self._stream.sent.handlers.remove(self._export_own)
         if circuit and circuit.is_announced:
-            circuit.announce(ended=circuit.fault or "its router, or the link, is lost")
+            why = circuit.fault.text if circuit.fault else "its router, or the link, is lost"
+            circuit.announce(ended=why)
 
     def handle_frame(self, connection: Connection, body: bytes) -> None:
         if len(body) < frames.EVENTS_HEADER.size:
@@ -78,7 +79,7 @@ class Circuits(Subsystem):
 
     def export(self, source: SourceHost, payload: bytes, end: int) -> None:
         for circuit in self.by_channel.values():
-            circuit.export(source, payload, end & 0xFFFFFFFF)
+            circuit.export(source, payload, end & WRAP)
 
     def _export_own(self, payload: bytes, end: int) -> None:
         self.export(self._roster.own, payload, end)
@@ -91,27 +92,26 @@ class Circuits(Subsystem):
         for channel, circuit in list(self.by_channel.items()):
             route, state = self._routes.get(circuit.state.site), circuit.state
             if circuit.is_exporting and route and route.rank > (circuit.epoch, state.id):
-                circuit.fault = f"{frames.STANDBY}the router on {route.relay.name} has taken over"
+                circuit.fault = _standby(f"the router on {route.relay.name} has taken over")
             elif not channel.connection.is_responsive(self._clock.now):
-                circuit.fault = "its router is silent"
+                circuit.fault = Fault("its router is silent")
             circuit.step()
             if circuit.fault:
-                self.refused.emit(channel, circuit.fault)
+                self.refused.emit(channel, *circuit.fault)
 
-    def _refusal(self, site: str) -> str | None:
+    def _refusal(self, site: str) -> Fault | None:
         if other := next((one for one in self._routes.values() if one.here != site), None):
-            return f"the router on {other.relay.name} calls this site {other.here}, and not {site}"
+            relay = other.relay.name
+            return Fault(f"the router on {relay} calls this site {other.here}, and not {site}")
         if len(self.by_channel) > 2 * MAX_SITES:
-            return f"a host may have {2 * MAX_SITES} circuits"
-        if (
-            not self._local.directory.is_complete()
-        ):  # Then every other router has announced its routes.
-            return f"{frames.STANDBY}the daemon is still meeting the hosts of its site"
+            return Fault(f"a host may have {2 * MAX_SITES} circuits")
+        if not self._local.directory.is_complete():  # Other routers may yet announce routes.
+            return _standby("the daemon is still meeting the hosts of its site")
         return None
 
     def _propose(self, circuit: Circuit) -> None:
-        state = circuit.state
-        route = self._routes.get(state.site)
+        state, route = circuit.state, self._routes.get(circuit.state.site)
+        head_start_s = min((state.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S)
         if route:
             self._sought.pop(state.site, None)
             again_at = self._challenged_at.get(state.site, 0.0) + self._lease_s / 6
@@ -122,10 +122,8 @@ class Circuits(Subsystem):
                 site: at for site, at in self._challenged_at.items() if site in self._routes
             }
             self._challenged_at[state.site] = self._clock.now
-        elif self._sought_for_s(state.site) < min(
-            (state.hops - 1) * _HEAD_START_S, _MAX_HEAD_START_S
-        ):
-            circuit.fault = f"{frames.STANDBY}a shorter path may yet be found"
+        elif self._sought_for_s(state.site) < head_start_s:
+            circuit.fault = _standby("a shorter path may yet be found")
             return
         circuit.propose(self._steady_hosts(), route, self._is_failing(route))
 
@@ -137,10 +135,8 @@ class Circuits(Subsystem):
         return self._clock.now - route.late_since >= self._lease_s
 
     def _sought_for_s(self, site: str) -> float:
-        now, lease_s = self._clock.now, self._lease_s
-        self._sought = {
-            key: at for key, at in self._sought.items() if now - at[1] < max(lease_s, 2)
-        }
+        now, keep_s = self._clock.now, max(self._lease_s, 2)
+        self._sought = {key: at for key, at in self._sought.items() if now - at[1] < keep_s}
         first, _ = self._sought[site] = (self._sought.get(site, (now, now))[0], now)
         return now - first
 
@@ -153,7 +149,7 @@ class Circuits(Subsystem):
         if route and offered <= (route.reach, -route.hops):
             circuit.fault = _in_use(route)
         elif offered <= current:
-            circuit.fault = f"{frames.STANDBY}the route in use reaches as many hosts"
+            circuit.fault = _standby("the route in use reaches as many hosts")
         else:
             circuit.epoch = self._engine.next_epoch()
             circuit.greet()
@@ -169,5 +165,9 @@ class Circuits(Subsystem):
         )
 
 
-def _in_use(route: Route) -> str:
-    return f"{frames.STANDBY}the router on {route.relay.name} has the route"
+def _standby(reason: str) -> Fault:
+    return Fault(STANDBY_PREFIX + reason, STANDBY_CODE)
+
+
+def _in_use(route: Route) -> Fault:
+    return _standby(f"the router on {route.relay.name} has the route")

@@ -20,12 +20,12 @@ def for_far_site(state: CircuitState, envelope: Envelope) -> Envelope | None:
     feeds = [feed for feed in envelope.feeds if feed.holder in state.far_holders]
     if not (feeds or envelope.live):
         return None
-    denied, wanted = _classify(state, envelope)
+    denied, plain = _classify(state, envelope)
     feeds = [one for feed in feeds if (one := _up_to_denied(feed, envelope, denied))]
     kept = [
         index
         for index, sequence in enumerate(envelope.sequences)
-        if index in wanted or any(feed.takes(index) and sequence <= feed.upto for feed in feeds)
+        if index in plain or any(feed.takes(index) and sequence <= feed.upto for feed in feeds)
     ]
     if not (kept or feeds):
         return None
@@ -44,7 +44,7 @@ def for_far_site(state: CircuitState, envelope: Envelope) -> Envelope | None:
 def _classify(state: CircuitState, envelope: Envelope) -> tuple[dict[int, str], set[int]]:
     """By index: the subjects that may not be routed, and the messages for plain subscribers or
     servants."""
-    denied, wanted, record = {}, set(), Cursor(envelope.records)
+    denied, plain, record = {}, set(), Cursor(envelope.records)
     for index in range(len(envelope.sequences)):
         if not record.next():
             break
@@ -54,8 +54,8 @@ def _classify(state: CircuitState, envelope: Envelope) -> tuple[dict[int, str], 
             is_call = record.kind == kinds.ONEWAY
             takes = state.is_served_there if is_call else state.far_interest.subscribes
             if takes(record.subject()):
-                wanted.add(index)
-    return denied, wanted
+                plain.add(index)
+    return denied, plain
 
 
 def _up_to_denied(

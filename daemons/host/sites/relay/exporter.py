@@ -2,8 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-
-from msgspec import UNSET
+from functools import lru_cache
 
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
@@ -14,6 +13,7 @@ from odsbus._protocol.messages.circuits import CircuitInterest, CircuitSnapshotS
 from odsbus._protocol.messages.directory import (
     BarrierReply,
     BarrierRequest,
+    ListenerFacts,
     ListenerRecord,
     OfferList,
 )
@@ -27,11 +27,12 @@ from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.interest import read_interest
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
 from odsbus.daemons.host.sites.relay.circuit_state import (
+    CACHED_SUBJECTS,
     CircuitPart,
     CircuitState,
-    FilterCache,
     changed_key,
 )
+from odsbus.daemons.host.sites.relay.offer_filter import own_name
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
 from odsbus.transports.certified.envelope import Envelope, read_envelope
@@ -39,7 +40,7 @@ from odsbus.transports.certified.listener_records import Acks, write_acks
 
 _MIN_PACKED_BYTES = 1024
 
-Handler = Callable[[SourceHost, Cursor], None]
+Handler = Callable[[SourceHost, Cursor], object]
 
 
 class Exporter(CircuitPart):
@@ -50,8 +51,8 @@ class Exporter(CircuitPart):
         self.fetcher = SnapshotFetcher(state)
         self.ends: dict[int, int] = {}  # Where streams have got to, since this was last emptied.
         self._out = Batch(BATCH_PREFIX)
-        self._messages = FilterCache(self._is_subscribed)
-        self._changes = FilterCache(self._is_followed)
+        self._messages = lru_cache(CACHED_SUBJECTS)(self._is_subscribed)
+        self._changes = lru_cache(CACHED_SUBJECTS)(self._is_followed)
         # Fetched envelopes not yet credited, and their places.
         self._fetched: dict[object, int] = {}
         self._handle_request = handle_request
@@ -60,17 +61,17 @@ class Exporter(CircuitPart):
             kinds.CALL: self._call,
             kinds.REPLY: self._reply,
             kinds.CERTIFIED: self._certified,
-            kinds.RESTORED: lambda _, record: self._copy(record),
+            kinds.RESTORED: lambda _, record: self._out.copy(record),
             kinds.LOSS: self._loss,
             kinds.PURGE: self._purge,
             kinds.OFFERS: self._offers,
-            kinds.OFFERS_REQUEST: self._who,
-            kinds.BARRIER_REQUEST: self._keep,
-            kinds.BARRIER_REPLY: self._kept,
-            kinds.LAST_OWED: self._owed,
+            kinds.OFFERS_REQUEST: self._offers_request,
+            kinds.BARRIER_REQUEST: self._barrier_request,
+            kinds.BARRIER_REPLY: self._barrier_reply,
+            kinds.LAST_OWED: self._last_owed,
             kinds.FETCH: self._fetch,
             kinds.ACKED: self._acked,
-            kinds.ACKS_STORED: self._settled,
+            kinds.ACKS_STORED: self._acks_stored,
             kinds.SNAPSHOT_REQUEST: handle_request,
             kinds.INTEREST: handle_request,
         }
@@ -78,8 +79,8 @@ class Exporter(CircuitPart):
     def handle_interest(self, change: CircuitInterest) -> None:
         added, removed = read_interest(change.add), read_interest(change.remove)
         self._state.far_interest.change(added, removed)
-        self._messages.clear()
-        self._changes.clear()
+        self._messages.cache_clear()
+        self._changes.cache_clear()
         self.fetcher.handle_interest(added, removed)
         self._state.tell(circuits.INTEREST_APPLIED, WireMessage())
 
@@ -101,10 +102,10 @@ class Exporter(CircuitPart):
         while record.next():
             kind = record.kind
             if kind == kinds.MESSAGE:
-                if messages[record.subject()]:
+                if messages(record.subject()):
                     out.copy(record)
             elif kind == kinds.SET or kind == kinds.UPDATE:
-                if changes[record.subject()]:
+                if changes(record.subject()):
                     out.copy(record)
                     if record.contexts_size:
                         self._note_caller(record)
@@ -145,24 +146,21 @@ class Exporter(CircuitPart):
     # Messages and objects.
 
     def _is_subscribed(self, subject: bytes) -> bool:
-        return self._state.far_interest.subscribes(subject) and self._state.exports.has_subject(
-            subject
-        )
+        state = self._state
+        return state.far_interest.subscribes(subject) and state.exports.has_subject(subject)
 
     def _is_followed(self, subject: bytes) -> bool:
-        key, wanted = changed_key(subject), self._state.far_interest
-        is_wanted = wanted.watches(key) or wanted.subscribes(subject)
-        return is_wanted and self._state.exports.has_key(key)
+        key, interest = changed_key(subject), self._state.far_interest
+        is_of_interest = interest.watches(key) or interest.subscribes(subject)
+        return is_of_interest and self._state.exports.has_key(key)
 
     def _object(self, _: SourceHost, record: Cursor) -> None:
         state, key = self._state, record.key()
         if not state.exports.has_key(key):
             return
-        is_event = record.kind in (kinds.CREATE, kinds.DELETE)
-        if state.far_interest.watches(key) or (
-            is_event and state.far_interest.subscribes(record.subject())
-        ):
-            self._copy(record)
+        interest, is_event = state.far_interest, record.kind in (kinds.CREATE, kinds.DELETE)
+        if interest.watches(key) or (is_event and interest.subscribes(record.subject())):
+            self._out.copy(record)
         elif state.local_interest.watches(key):  # The far site may have another owner of it.
             kind = kinds.HIGHER_CLAIM if record.kind == kinds.HIGHER_CLAIM else kinds.STATUS
             add_object(self._out, kind, key, record.claim())
@@ -170,7 +168,7 @@ class Exporter(CircuitPart):
     def _loss(self, _: SourceHost, record: Cursor) -> None:
         state = self._state
         if state.far_interest.subscribes_to_any() or state.local.directory.has_servant_on(state.id):
-            self._copy(record)
+            self._out.copy(record)
 
     def _purge(self, _: SourceHost, record: Cursor) -> None:
         for pattern in narrowed([checked_pattern(record.value())], self._state.exports.keys):
@@ -186,50 +184,44 @@ class Exporter(CircuitPart):
 
     def _note_caller(self, record: Cursor) -> None:
         if request := record_contexts.read_request(record):
-            self._state.local_callers.note(request.session)
+            self._state.local_callers[request.session] = None
 
     def _reply(self, _: SourceHost, record: Cursor) -> None:
         if record_contexts.read_reply(record)[0] in self._state.far_callers:
-            self._copy(record)
+            self._out.copy(record)
 
     def _offers(self, _: SourceHost, record: Cursor) -> None:
         value = record.value()
         news = OfferList.read(value)
-        routed = offer_filter.routed_offers(news, self._state.imports, offer_filter.own_name)
+        routed = offer_filter.routed_offers(news, self._state.imports, own_name)
         if news.all or routed or news.withdrawn:
-            stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
-            self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, *stored))
+            facts = self._facts(*news.stored()) if news.all else None
+            self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, facts))
 
-    def _who(self, source: SourceHost, record: Cursor) -> None:
+    def _offers_request(self, source: SourceHost, record: Cursor) -> None:
         self._handle_request(source, record)
-        incarnations = record.value()
-        if type(incarnations) is list and (
-            there := list(filter(self._state.is_far_incarnation, incarnations))
-        ):
+        value = record.value()
+        incarnations = value if type(value) is list else []
+        if there := [one for one in incarnations if self._state.is_far_incarnation(one)]:
             self._add(kinds.OFFERS_REQUEST, there)
 
-    def _keep(self, _: SourceHost, record: Cursor) -> None:
+    def _barrier_request(self, _: SourceHost, record: Cursor) -> None:
         request = BarrierRequest.read(record.value())
-        stored = self._facts(request.listeners, request.acks)
-        self._add(kinds.BARRIER_REQUEST, BarrierRequest(request.id, *stored).as_dict())
+        routed = BarrierRequest(request.id, *self._facts(*request.stored()))
+        self._add(kinds.BARRIER_REQUEST, routed.as_dict())
 
-    def _kept(self, _: SourceHost, record: Cursor) -> None:
+    def _barrier_reply(self, _: SourceHost, record: Cursor) -> None:
         if self._state.is_far_incarnation(BarrierReply.read(record.value()).incarnation):
-            self._copy(record)
+            self._out.copy(record)
 
     # Certified delivery.
 
-    def _facts(
-        self, listeners: list[ListenerRecord], acks: list[AckedRanges]
-    ) -> tuple[list[ListenerRecord], list[AckedRanges]]:
-        routed = offer_filter.routed_listeners(
-            listeners, self._state.imports, offer_filter.own_name
-        )
+    def _facts(self, listeners: list[ListenerRecord], acks: list[AckedRanges]) -> ListenerFacts:
+        routed = offer_filter.routed_listeners(listeners, self._state.imports, own_name)
         return routed, write_acks(self._acks_for_others(acks))
 
     def _acks_for_others(self, listed: list[AckedRanges]) -> Acks:
-        acks = offer_filter.renamed_acks(listed, offer_filter.own_name)
-        return {key: one for key, one in acks.items() if not self._state.is_ledger_here(key[1])}
+        return self._state.of_other_ledgers(offer_filter.renamed_acks(listed, own_name))
 
     def _certified(self, _: SourceHost, record: Cursor) -> None:
         envelope = envelope_filter.for_far_site(self._state, read_envelope(record))
@@ -248,7 +240,7 @@ class Exporter(CircuitPart):
         self._fetched[key] = credited + channel.backlog_records
         return False
 
-    def _owed(self, _: SourceHost, record: Cursor) -> None:
+    def _last_owed(self, _: SourceHost, record: Cursor) -> None:
         value = record.value()
         news = LastOwed.read(value)
         pairs = zip(news.holders, news.last, strict=False)
@@ -258,13 +250,13 @@ class Exporter(CircuitPart):
 
     def _fetch(self, _: SourceHost, record: Cursor) -> None:
         if not self._state.is_ledger_here(FetchRequest.read(record.value()).ledger):
-            self._copy(record)
+            self._out.copy(record)
 
     def _acked(self, _: SourceHost, record: Cursor) -> None:
         if acks := self._acks_for_others(AckList.read(record.value()).acks):
             self._add(kinds.ACKED, AckList(write_acks(acks)).as_dict())
 
-    def _settled(self, _: SourceHost, record: Cursor) -> None:
+    def _acks_stored(self, _: SourceHost, record: Cursor) -> None:
         suffix = f"@{self._state.site}"
 
         def theirs(name: str) -> str | None:
@@ -272,9 +264,6 @@ class Exporter(CircuitPart):
 
         if acks := offer_filter.renamed_acks(AckList.read(record.value()).acks, theirs):
             self._add(kinds.ACKS_STORED, AckList(write_acks(acks)).as_dict())
-
-    def _copy(self, record: Cursor) -> None:
-        self._out.copy(record)
 
     def _add(self, kind: int, value: object) -> None:
         self._out.add(kind, b"", value)

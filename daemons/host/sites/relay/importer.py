@@ -1,9 +1,8 @@
 """Puts the far site's records on this bus."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
@@ -12,7 +11,12 @@ from odsbus._protocol.kinds import BATCH_PREFIX
 from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest
 from odsbus._protocol.messages.circuits import CircuitSnapshotSent
-from odsbus._protocol.messages.directory import BarrierRequest, ListenerRecord, OfferList
+from odsbus._protocol.messages.directory import (
+    BarrierRequest,
+    ListenerFacts,
+    ListenerRecord,
+    OfferList,
+)
 from odsbus._protocol.messages.names import checked_name, checked_pattern
 from odsbus._protocol.messages.sites import FarHost
 from odsbus._protocol.records import Batch, Cursor
@@ -23,9 +27,9 @@ from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
 from odsbus.daemons.host.sites.relay.circuit_state import (
+    CACHED_SUBJECTS,
     CircuitPart,
     CircuitState,
-    FilterCache,
     changed_key,
 )
 from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
@@ -52,8 +56,9 @@ class Importer(CircuitPart):
         self.mirrors: dict[int, FarHostMirror] = {}  # Of the far hosts that are up.
         self._age_s = age_s
         self._out = Batch(BATCH_PREFIX)
-        self._messages = FilterCache(state.imports.has_subject)
-        self._changes = FilterCache(lambda subject: state.imports.has_key(changed_key(subject)))
+        imports = state.imports
+        self._messages = lru_cache(CACHED_SUBJECTS)(imports.has_subject)
+        self._changes = lru_cache(CACHED_SUBJECTS)(lambda one: imports.has_key(changed_key(one)))
         self._rename = partial(offer_filter.far_name, state.site)
         self._handlers: dict[int, Callable[[Cursor], None]] = {
             kinds.ONEWAY: self._call,
@@ -62,10 +67,10 @@ class Importer(CircuitPart):
             kinds.CERTIFIED: self._certified,
             kinds.PURGE: self._purge,
             kinds.OFFERS: self._offers,
-            kinds.BARRIER_REQUEST: self._keep,
+            kinds.BARRIER_REQUEST: self._barrier_request,
             kinds.FETCH: self._fetch,
             kinds.ACKED: lambda record: self._acknowledge(AckList.read(record.value()).acks),
-            kinds.ACKS_STORED: self._settled,
+            kinds.ACKS_STORED: self._acks_stored,
         }
 
     def handle_host(self, far: FarHost) -> None:
@@ -73,20 +78,18 @@ class Importer(CircuitPart):
         formats.note(state.hosts, far)
         self.mirrors.pop(far.host, None)
         if far.host in state.hosts and state.hosts[far.host].state == formats.UP:
-            self.mirrors[far.host] = FarHostMirror(
-                state.local, partial(self._put_snapshot, far.host)
-            )
+            emit = partial(self._put_snapshot, far.host)
+            self.mirrors[far.host] = FarHostMirror(state.local, emit)
 
     def handle_snapshot_end(self, sent: CircuitSnapshotSent) -> None:
         if mirror := self.mirrors.get(sent.host):
             mirror.end = sent.end
-            for session in sent.restored:
-                mirror.note_restored(session)
+            mirror.restored.update(dict.fromkeys(sent.restored))
             mirror.handle_snapshot_end(sent.interest_number)
 
-    def drop_unwanted(self, among: list[bytes] | None) -> None:
+    def drop_unwatched(self, among: list[bytes] | None) -> None:
         for mirror in self.mirrors.values():
-            mirror.drop_unwanted(self._state.local_interest, among)
+            mirror.drop_unwatched(self._state.local_interest, among)
 
     def take(self, origin: BatchOrigin, payload: bytes) -> None:
         if not payload.startswith(BATCH_PREFIX):
@@ -116,11 +119,11 @@ class Importer(CircuitPart):
         while record.next():
             kind = record.kind
             if kind == kinds.MESSAGE:
-                if not messages[record.subject()]:
+                if not messages(record.subject()):
                     raise _not_routed(record)
                 out.copy(record)
             elif kind == kinds.SET or kind == kinds.UPDATE:
-                if not changes[record.subject()]:
+                if not changes(record.subject()):
                     raise _not_routed(record)
                 if entry := table.get(record.key()):
                     entry.attributes.update(record.attributes())
@@ -131,7 +134,7 @@ class Importer(CircuitPart):
                 self._mirror(mirror, record)
                 out.copy(record)
             elif kind == kinds.RESTORED and mirror:
-                mirror.note_restored(checked(record.value(), Int))
+                mirror.restored[checked(record.value(), Int)] = None
                 out.copy(record)
             elif kind in _AS_THEY_ARE:
                 out.copy(record)
@@ -162,18 +165,17 @@ class Importer(CircuitPart):
         self._out.copy(record)
 
     def _call(self, record: Cursor) -> None:
-        if not self._messages[record.subject()]:
+        if not self._messages(record.subject()):
             raise _not_routed(record)
         self._note_caller(record)
         sent_at = record_contexts.read_seconds(record, kinds.SENT_CONTEXT)
-        uptime_s = (
-            self._clock.now - self._engine.started_at - (self._age_s(sent_at) if sent_at else 0)
-        )
+        age_s = self._age_s(sent_at) if sent_at else 0
+        uptime_s = self._clock.now - self._engine.started_at - age_s
         self._out.extend(record, record_contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
 
     def _note_caller(self, record: Cursor) -> None:
         if request := record_contexts.read_request(record):
-            self._state.far_callers.note(request.session)
+            self._state.far_callers[request.session] = None
 
     def _reply(self, record: Cursor) -> None:
         if record_contexts.read_reply(record)[0] in self._state.local_callers:
@@ -186,20 +188,18 @@ class Importer(CircuitPart):
         for terms in routed.values():
             self._state.checked_epoch(terms.epoch)
             if terms.kind == LISTENER:
-                self._state.far_holders.note(terms.id)
+                self._state.far_holders[terms.id] = None
         for number in news.withdrawn:
             self._state.far_holders.pop(number, None)
-        stored = self._facts(*news.stored()) if news.all else (UNSET, UNSET)
-        self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, *stored))
+        facts = self._facts(*news.stored()) if news.all else None
+        self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, facts))
 
-    def _keep(self, record: Cursor) -> None:
+    def _barrier_request(self, record: Cursor) -> None:
         request = BarrierRequest.read(record.value())
-        stored = self._facts(request.listeners, request.acks)
-        self._add(kinds.BARRIER_REQUEST, BarrierRequest(request.id, *stored).as_dict())
+        routed = BarrierRequest(request.id, *self._facts(*request.stored()))
+        self._add(kinds.BARRIER_REQUEST, routed.as_dict())
 
-    def _facts(
-        self, listeners: list[ListenerRecord], acks: list[AckedRanges]
-    ) -> tuple[list[ListenerRecord], list[AckedRanges]]:
+    def _facts(self, listeners: list[ListenerRecord], acks: list[AckedRanges]) -> ListenerFacts:
         """The far site stores its listeners' acknowledgements. Here only the ledger needs them."""
         self._acknowledge(acks)
         routed = offer_filter.routed_listeners(listeners, self._state.exports, self._rename)
@@ -228,9 +228,9 @@ class Importer(CircuitPart):
             renamed = replace(request, listener=name)
             self._add(kinds.FETCH, value | renamed.as_dict())  # Unknown fields pass on.
 
-    def _settled(self, record: Cursor) -> None:
+    def _acks_stored(self, record: Cursor) -> None:
         acks = offer_filter.renamed_acks(AckList.read(record.value()).acks, offer_filter.own_name)
-        theirs = {key: one for key, one in acks.items() if not self._state.is_ledger_here(key[1])}
+        theirs = self._state.of_other_ledgers(acks)
         self._add(kinds.ACKS_STORED, AckList(write_acks(theirs)).as_dict())
 
     def _add(self, kind: int, value: object) -> None:

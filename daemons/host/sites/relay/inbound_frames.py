@@ -21,7 +21,7 @@ class InboundFrames(Subsystem):
 
     def __init__(self, local: LocalBus, channel: ClientChannel) -> None:
         super().__init__(local)
-        self._local = local
+        self._backlogs = local.backlogs
         self._channel = channel
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = self._turn_bytes = self._turn_records = 0
@@ -58,7 +58,7 @@ class InboundFrames(Subsystem):
             return None
         if self._engine.sender.backed_up:
             self._clock.wake(self._clock.now + _WIRE_RETRY_S)
-        elif self._clock.now < self._floor_at and self._is_held():
+        elif self._clock.now < self._floor_at and self._is_throttled():
             self._clock.wake(min(self._floor_at, self._clock.now + _WIRE_RETRY_S))
         elif self._turn_bytes >= _BYTES_PER_TURN:
             self._clock.wake()
@@ -69,10 +69,10 @@ class InboundFrames(Subsystem):
             return body
         return None
 
-    def _is_held(self) -> bool:
+    def _is_throttled(self) -> bool:
         """Whether a reader is throttling. Circuits do not count, or two sites that both send would
         each wait for the other."""
-        return any(one.spec["kind"] != "circuit" for one in self._local.backlogs.throttling)
+        return any(one.spec["kind"] != "circuit" for one in self._backlogs.throttling)
 
     def count(self, records: int) -> None:
         self._turn_records += records
@@ -82,9 +82,8 @@ class InboundFrames(Subsystem):
     def end_turn(self) -> None:
         """Send credit outside the channel, which may itself be waiting for credit."""
         if self._turn_bytes:
-            batch = Batch(frames.EVENTS_HEADER.pack(self._channel.number, self._clock.now))
-            batch.add(
-                kinds.CIRCUIT, CREDIT, CircuitCredit(self._turn_records, self._turn_bytes).as_dict()
-            )
-            self._channel.connection.send_events(frames.frame(frames.EVENTS, batch.take()))
+            batch, credit = Batch(), CircuitCredit(self._turn_records, self._turn_bytes)
+            batch.add(kinds.CIRCUIT, CREDIT, credit.as_dict())
+            frame = frames.events_frame(self._channel.number, self._clock.now, batch.take())
+            self._channel.connection.send_events(frame)
             self._turn_bytes = self._turn_records = 0

@@ -1,8 +1,10 @@
 """A relay's copy of one far host's watched objects."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from odsbus._bounded import BoundedDict
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
@@ -15,14 +17,12 @@ from odsbus.daemons.host.subsystem_base import Subsystem
 _MAX_RESTORED_SESSIONS = 8192
 
 
+@dataclass(slots=True)
 class MirroredObject:
     """One far object's claim and attributes."""
 
-    __slots__ = ("attributes", "claim")
-
-    def __init__(self, claim: Claim, attributes: dict[str, Any]) -> None:
-        self.claim = claim
-        self.attributes = attributes
+    claim: Claim
+    attributes: dict[str, Any]
 
 
 class FarHostMirror(Subsystem):
@@ -33,7 +33,7 @@ class FarHostMirror(Subsystem):
         super().__init__(local)
         self.table: dict[bytes, MirroredObject] = {}
         self.tombstones = Tombstones(local.settings)
-        self.restored: dict[int, None] = {}
+        self.restored: dict[int, None] = BoundedDict(_MAX_RESTORED_SESSIONS)
         self.end = 0  # Its place in that host's stream.
         self._served_upto = -1  # It is complete for the interest up to this number.
         self._waiting: dict[tuple[int, int], tuple[SnapshotQuery, int]] = {}
@@ -56,12 +56,7 @@ class FarHostMirror(Subsystem):
         elif claim.status != kinds.LIVE and key in self.table:
             self.table[key].claim = claim
 
-    def note_restored(self, session: int) -> None:
-        self.restored[session] = None
-        if len(self.restored) > _MAX_RESTORED_SESSIONS:
-            del self.restored[next(iter(self.restored))]
-
-    def drop_unwanted(self, interest: Interest, among: list[bytes] | None) -> None:
+    def drop_unwatched(self, interest: Interest, among: list[bytes] | None) -> None:
         """Drop at once the objects whose changes no longer come, so that no snapshot has old
         values."""
         for key in list(self.table) if among is None else among:

@@ -7,12 +7,12 @@ site can take or acknowledge what is kept for another's listener. Standby groups
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import UnsetType
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from odsbus._protocol.channel_specs import MAX_PATTERNS
 from odsbus._protocol.messages.certified import AckedRanges
-from odsbus._protocol.messages.directory import ListenerRecord, OfferList, OfferTerms
+from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord, OfferList, OfferTerms
 from odsbus._protocol.messages.names import checked_name, checked_patterns
 from odsbus._protocol.subjects import MAX_NAME_BYTES, narrowed
 from odsbus.daemons.host.directory.offers import LISTENER, SERVANT
@@ -54,15 +54,12 @@ def routed_offers(news: OfferList, scope: RouteScope, rename: Rename) -> dict[in
 
 
 def rewritten(
-    value: Any,
-    news: OfferList,
-    routed: dict[int, OfferTerms],
-    listeners: list[ListenerRecord] | UnsetType,
-    acks: list[AckedRanges] | UnsetType,
+    value: Any, news: OfferList, routed: dict[int, OfferTerms], facts: ListenerFacts | None
 ) -> dict[str, Any]:
     """The OFFERS to send on. `news` was read from `value`, whose offers keep any fields that only a
     later release knows."""
     offers = [value["offers"][index] | terms.as_dict() for index, terms in routed.items()]
+    listeners, acks = facts or (UNSET, UNSET)
     return OfferList(news.all, [], news.withdrawn, listeners, acks).as_dict() | {"offers": offers}
 
 
@@ -77,24 +74,24 @@ def routed_listeners(
     return routed
 
 
-def to_be_stored(state: CircuitState, listener_record: ListenerRecord) -> ListenerRecord | None:
-    known = state.local.registry.listener_records.get(listener_record.name)
+def to_be_stored(state: CircuitState, record: ListenerRecord) -> ListenerRecord | None:
+    known = state.local.registry.listener_records.get(record.name)
     if known is None:
-        return listener_record if listener_record.patterns not in ([], [_NOTHING]) else None
-    if known.epoch > listener_record.epoch or not (known.patterns and listener_record.patterns):
-        return listener_record
+        return record if record.patterns not in ([], [_NOTHING]) else None
+    if known.epoch > record.epoch or not (known.patterns and record.patterns):
+        return record
     # A detour may be narrower than the usual way, and then the rest must still be kept.
     kept = [
         one for one in known.patterns if state.hops > 1 and one not in _within([one], state.exports)
     ]
-    patterns = [one for one in dict.fromkeys(kept + listener_record.patterns) if one != _NOTHING]
+    patterns = [one for one in dict.fromkeys(kept + record.patterns) if one != _NOTHING]
     patterns = patterns[:MAX_PATTERNS] or [_NOTHING]
-    if known.epoch < listener_record.epoch:
-        return replace(listener_record, patterns=patterns)
+    if known.epoch < record.epoch:
+        return replace(record, patterns=patterns)
     if set(patterns) == set(known.patterns):
         return known
     # The same registration, through other import and export patterns.
-    return replace(listener_record, patterns=patterns, host=(known.host + 1) % (1 << 63))
+    return replace(record, patterns=patterns, host=(known.host + 1) % (1 << 63))
 
 
 def _within(patterns: list[str], scope: RouteScope) -> list[str]:

@@ -124,6 +124,5 @@ class SiteInterest(CircuitPart):
 
     def _may_route(self, item: bytes) -> bool:
         imports = self._state.imports
-        return (imports.meets_keys if item.startswith(OBJECTS) else imports.meets_subjects)(
-            item[1:]
-        )
+        meets = imports.meets_keys if item.startswith(OBJECTS) else imports.meets_subjects
+        return meets(item[1:])

@@ -7,7 +7,7 @@ from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source import SourceHost
-from odsbus.daemons.host.sites.interest import MAX_INTEREST_PATTERNS, OBJECTS
+from odsbus.daemons.host.sites.interest import MAX_INTEREST_PATTERNS, OBJECTS, written
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 
 
@@ -60,18 +60,18 @@ class SnapshotFetcher(CircuitPart):
         return self._hosts[source].has_begun
 
     def handle_begin(self, source: SourceHost, marker: SnapshotBegin) -> None:
-        progress = self._hosts[source]
-        if progress.request and (self._state.id, progress.request.message.id) in marker.served():
-            progress.has_begun = True
+        if self._served_request(source, marker):
+            self._hosts[source].has_begun = True
+
+    def _served_request(self, source: SourceHost, marker: SnapshotBegin) -> _PendingRequest | None:
+        request = self._hosts[source].request
+        is_served = request and (self._state.id, request.message.id) in marker.served()
+        return request if is_served else None
 
     def handle_end(self, source: SourceHost, marker: SnapshotEnd) -> int | None:
         """If it ends the snapshot for this relay, returns the interest number that it covers."""
-        request = self._hosts[source].request
-        if not (
-            request
-            and self.has_begun(source)
-            and (self._state.id, request.message.id) in marker.served()
-        ):
+        request = self._served_request(source, marker)
+        if not (request and self.has_begun(source)):
             return None
         self._hosts[source] = _Progress(request.upto)
         self._clock.wake()
@@ -83,30 +83,19 @@ class SnapshotFetcher(CircuitPart):
             if progress.request is None and progress.served_upto < self._last_watching:
                 behind.setdefault(progress.served_upto, []).append(source)
         for served_upto, sources in behind.items():
-            request = self._request_after(
-                served_upto, sources[0].incarnation if len(sources) == 1 else 0
-            )
+            request = self._request_after(served_upto, sources)
             for source in sources:
                 self._hosts[source].request = request
         for progress in self._hosts.values():
-            if (
-                progress.request
-                and not progress.has_begun
-                and self._clock.now >= progress.request.repeat_at
-            ):
-                progress.request.repeat_at = self._clock.now + self._lease_s / 3
-                self._stream.add_message(kinds.SNAPSHOT_REQUEST, progress.request.message)
+            pending = progress.request
+            if pending and not progress.has_begun and self._clock.now >= pending.repeat_at:
+                pending.repeat_at = self._clock.now + self._lease_s / 3
+                self._stream.add_message(kinds.SNAPSHOT_REQUEST, pending.message)
 
-    def _request_after(self, served_upto: int, incarnation: int) -> _PendingRequest:
-        allowed = self._state.exports.keys
-        patterns = narrowed(
-            [one for one, at in self._patterns.items() if at > served_upto], allowed
-        )
-        listed = [
-            one.decode()
-            for one in (patterns if len(patterns) <= MAX_INTEREST_PATTERNS else allowed)
-        ]
-        message = SnapshotRequestMessage(
-            next(self._numbers), listed, False, incarnation, 0, self._state.id
-        )
+    def _request_after(self, served_upto: int, sources: list[SourceHost]) -> _PendingRequest:
+        allowed, of = self._state.exports.keys, sources[0].incarnation if len(sources) == 1 else 0
+        unserved = [one for one, number in self._patterns.items() if number > served_upto]
+        patterns = narrowed(unserved, allowed)
+        listed = written(patterns if len(patterns) <= MAX_INTEREST_PATTERNS else allowed)
+        message = SnapshotRequestMessage(next(self._numbers), listed, False, of, 0, self._state.id)
         return _PendingRequest(message, self._last_watching)
