@@ -242,8 +242,8 @@ def test_past_their_budget_new_ids_are_refused_after_a_warning_and_all_else_goes
     assert listener.got[-1] == 0
 
 
-@pytest.mark.parametrize("is_near", [True, False])
-def test_a_restore_with_the_clock_set_back_loses_no_new_message(is_near, monkeypatch):
+def restored_with_the_clock_set_back(is_near, monkeypatch, acks_while_down):
+    """A publisher whose host has lost the run in which its listener got message 1."""
     world = World(0)
     near, far = ready_hosts(world, 2)
     publisher, listener = connected(near, "fdps"), listen(near if is_near else far)
@@ -252,14 +252,49 @@ def test_a_restore_with_the_clock_set_back_loses_no_new_message(is_near, monkeyp
     monkeypatch.setattr(disk, "_WALL_CLOCK_AT_START", 1.9e9)
     restart(near)
     send(publisher, 1)
-    assert drain(publisher) == 0
+    world.run_until(lambda: listener.got, within_s=5, step_s=0.0001)
+    if not acks_while_down:
+        assert drain(publisher) == 0
     near.kill()
+    world.run_for(2 * LEASE_S)
     near.disk._synced = backup
     monkeypatch.setattr(disk, "_WALL_CLOCK_AT_START", 1.7e9)
+    return world, near, far, publisher, listener
+
+
+@pytest.mark.parametrize("is_near", [True, False])
+def test_a_restore_with_the_clock_set_back_loses_no_new_message(is_near, monkeypatch):
+    _, near, _, publisher, listener = restored_with_the_clock_set_back(is_near, monkeypatch, False)
     near.start()
     send(publisher, 2, 3)
     assert drain(publisher) == 0
     send(publisher, 4)
     assert drain(publisher) == 0
-    assert listener.got == [1, 2, 3, "gap", 4]
-    assert told(near, "clock set back")
+    assert listener.got == [1, "gap", 2, 3, 4]
+
+
+def test_a_stored_acknowledgement_shows_a_ledger_that_it_was_restored(monkeypatch):
+    world, near, _, publisher, listener = restored_with_the_clock_set_back(False, monkeypatch, True)
+    near.start()
+    world.run_until(lambda: told(near, "clock set back"), within_s=10)
+    send(publisher, 2)
+    assert drain(publisher) == 0
+    assert listener.got == [1, "gap", 2]
+
+
+@pytest.mark.parametrize("acks_while_down", [False, True])
+def test_nothing_is_skipped_if_the_clock_is_corrected_before_the_listener_is_in_reach(
+    acks_while_down, monkeypatch
+):
+    world, near, far, publisher, listener = restored_with_the_clock_set_back(
+        False, monkeypatch, acks_while_down
+    )
+    world.split([far])
+    near.start()
+    send(publisher, 2, 3)
+    monkeypatch.setattr(disk, "_WALL_CLOCK_AT_START", 2.0e9)
+    restart(near)
+    send(publisher, 4)
+    world.heal()
+    assert drain(publisher, 20) == 0
+    assert listener.got == [1, "gap", 2, 3, 4]

@@ -34,7 +34,7 @@ _ROWS_PER_STATEMENT = 100
 _DISK_MARGIN_BYTES = 256 * 1024
 _MAX_COUNTED_PUBLISHERS = 10_000
 # Numbers start from the date, so a ledger that is restored from a backup does not reuse any. If the
-# clock was set back it may, which `storing.acknowledge` detects.
+# clock was set back they are lower than before, which the listeners detect.
 _SEQUENCES_PER_S = 1 << 20
 
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)

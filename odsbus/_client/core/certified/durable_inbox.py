@@ -1,5 +1,6 @@
 """The inboxes that take certified messages."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ import cython
 from cython.cimports.odsbus._protocol.records import Cursor
 
 from odsbus._client.core.certified.acks import PendingAcks
+from odsbus._client.core.certified.delivered import DeliveredNumbers, Span
 from odsbus._client.core.channels import ClientChannels
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.inbox import DAEMON_LOST, PlainInbox
@@ -17,13 +19,15 @@ from odsbus._events import Gap, attach
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import Spec
 
+_RESTORED = "a ledger was restored from a backup: certified messages may be missing"
+
 
 class CertifiedInbox(PlainInbox):
     """Hands out each certified message once, with the action that acknowledges it.
 
     Each ledger sends its unacknowledged messages in order, and after any break starts again from
     the oldest. So messages that were already handed out are skipped. An acknowledgement covers the
-    sequence numbers back to the previous message.
+    sequence numbers back to the previous message of the same span.
     """
 
     def __init__(
@@ -39,13 +43,15 @@ class CertifiedInbox(PlainInbox):
         self._channels = channels
         self._acks = acks
         self.listener: str = spec.get("durable", "")
-        self._delivered: dict[int, int] = {}
+        self._delivered = defaultdict[int, DeliveredNumbers](DeliveredNumbers)  # By ledger.
         self._unacknowledged: set[tuple[int, int]] = set()
         self._interrupted = False
-        self._undo: tuple[int, int] | None = None
+        self._undo: tuple[Span, int] | None = None
+        self._behind_gap: Any = None  # An event that follows the gap that was just handed out.
 
     def has_input(self) -> bool:
-        return (self._lease.reported_well or not self.listener) and super().has_input()
+        may_read = self._lease.reported_well or not self.listener
+        return may_read and (self._behind_gap is not None or super().has_input())
 
     def pop(self) -> Any:
         if not self.listener:
@@ -54,8 +60,11 @@ class CertifiedInbox(PlainInbox):
             return None
         if self._interrupted and self.ended is None:
             if self._undo:
-                self._delivered[self._undo[0]] = self._undo[1]
+                self._undo[0].upto, self._behind_gap = self._undo[1], None
             self._channels.restart_listener(self)
+        elif self._behind_gap is not None and self.ended is None:
+            event, self._behind_gap = self._behind_gap, None
+            return event
         # It stays set if Ctrl-C strikes with a record read, but not handed out.
         self._interrupted, self._undo = True, None
         self._lease.check_for_lapse()
@@ -73,12 +82,14 @@ class CertifiedInbox(PlainInbox):
         if receipt is None:
             return self.read_plain(record, sent_at)
         ledger, sequence, redelivered = receipt
-        after: cython.longlong = self._delivered.get(ledger, 0)
+        delivered = self._delivered[ledger]
+        span = delivered.span_for(sequence)
+        after: cython.longlong = span.upto
         if sequence <= after:
             if (ledger, sequence) not in self._unacknowledged:  # Its ledger may have forgotten.
-                self._acknowledge_again(ledger, sequence)
+                self._acknowledge_again(ledger, sequence, after)
             return None
-        self._undo = (ledger, after)
+        self._undo = (span, after)
         self._unacknowledged.add((ledger, sequence))
         ack = partial(self._acknowledge, ledger, after, sequence)
         try:
@@ -90,7 +101,9 @@ class CertifiedInbox(PlainInbox):
         except DecodeError as error:
             event = Gap(f"a certified message could not be decoded: {error}")
             attach(event, (partial(self._connection.perform, ack), None, False))
-        self._delivered[ledger] = sequence
+        if after == span.after and event is not None and not delivered.is_highest(span):
+            self._behind_gap, event = event, Gap(_RESTORED)
+        span.upto = sequence
         return event
 
     def read_plain(self, record: Cursor, sent_at: float) -> object:
@@ -99,12 +112,12 @@ class CertifiedInbox(PlainInbox):
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         raise NotImplementedError
 
-    def _acknowledge_again(self, ledger: int, sequence: int) -> None:
-        """The range extends as far as everything is acknowledged. If a ledger was restored from a
+    def _acknowledge_again(self, ledger: int, sequence: int, upto: int) -> None:
+        """The range extends as far as its span is acknowledged. If a ledger was restored from a
         backup and has reused a number, the end of the range shows it that this listener is ahead,
         and it sends the message again under a new identity."""
         later = [at - 1 for its, at in self._unacknowledged if its == ledger and at > sequence]
-        self._acknowledge(ledger, sequence - 1, min(later, default=self._delivered[ledger]))
+        self._acknowledge(ledger, sequence - 1, min(upto, min(later, default=upto)))
 
     def _acknowledge(self, ledger: int, after: int, sequence: int) -> None:
         if self._connection.closed:
@@ -130,16 +143,6 @@ class DurableInbox(CertifiedInbox):
         super().__init__(connection, spec, lease, channels, acks)
         self._has_plain = False
         self._gap: Gap | None = None
-        self._behind_gap: Any = None
-
-    def has_input(self) -> bool:
-        return self._behind_gap is not None or super().has_input()
-
-    def pop(self) -> Any:
-        if self._behind_gap is not None and self.ended is None:
-            message, self._behind_gap = self._behind_gap, None
-            return message
-        return super().pop()
 
     def daemon_lost(self) -> Gap | None:
         gap = Gap(DAEMON_LOST)
