@@ -9,7 +9,7 @@ cdef class DaemonSocket:
     cdef readonly bint busy
     cdef public bint broken
     cdef Py_ssize_t _sent
-    cdef object _given_path, _give_up_at
+    cdef object _given_path, _give_up_at, _program
     cdef str _problem
 
     cpdef write(self)

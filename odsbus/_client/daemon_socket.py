@@ -11,7 +11,7 @@ import cython
 from cython.cimports.odsbus._sockets import READ_BYTES, read_some, write_some
 
 from odsbus._client.core.client import ClientCore
-from odsbus._client.process import main_thread
+from odsbus._client.process import has_called_exit, main_program, main_thread
 from odsbus._clock import boottime
 from odsbus._errors import DecodeError, NoDaemon, Refused
 from odsbus._protocol.channel_specs import positive
@@ -70,6 +70,7 @@ class DaemonSocket:
         self._given_path = path
         self._problem = ""
         self._give_up_at: float | None = None
+        self._program = main_program()  # None if another thread has opened the bus.
         _open_sockets.add(self)
 
     def dial(self) -> bool:
@@ -183,13 +184,16 @@ class DaemonSocket:
     def check_main_thread(self) -> None:
         """A non-daemon thread keeps a crashed program's process alive, but not its objects."""
         if self._give_up_at is None:
-            if main_thread.failure() is not None:
+            if main_thread.failure() is not None or (
+                self._program and has_called_exit(self._program)
+            ):
                 self._give_up_at = boottime() + _EXIT_S
         elif boottime() >= self._give_up_at and not self.core.outbox.closed:
             self._give_up_at = _NEVER
             self.core.lease.report_crash()
+            cause = type(main_thread.failure() or SystemExit()).__name__
             self.core.warnings.append(
-                f"the main thread has ended with {type(main_thread.failure()).__name__}, so "
+                f"the main thread has ended with {cause}, so "
                 f"{self.core.name} counts as hung: its objects are stale, and it is no longer a "
                 "servant, a listener or an active member"
             )

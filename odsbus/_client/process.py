@@ -1,11 +1,12 @@
 """What the client needs from its process: threads, and notice of a crash or of the exit."""
 
 import atexit
+import opcode
 import os
 import sys
 import threading
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 
 _LAST_FINALIZER = -1000  # multiprocessing runs its finalizers from the highest priority down.
 # The outermost frame of `python program.py`, and of `python -m program`.
@@ -72,6 +73,33 @@ def _ended_program(traceback: TracebackType) -> bool:
 main_thread = _MainThread()
 
 
+def main_program() -> FrameType | None:
+    """The outermost frame of the program, if this is its main thread."""
+    if threading.current_thread() is not threading.main_thread():
+        return None
+    return _outermost(sys._getframe())
+
+
+def has_called_exit(program: FrameType) -> bool:
+    """Whether the program was ended by SystemExit, and threads keep its process alive.
+
+    Python tells nobody of that exception, nor of its status. But a frame that has finished still
+    shows whether its last instruction was a return.
+    """
+    if not (getattr(threading, "_SHUTTING_DOWN", False) and _working_threads()):
+        return False
+    running = sys._current_frames().get(threading.main_thread().ident or 0)
+    if running and _outermost(running) is program:  # A multiprocessing child shuts down within it.
+        return False
+    return not opcode.opname[program.f_code.co_code[program.f_lasti]].startswith("RETURN")
+
+
+def _outermost(frame: FrameType) -> FrameType:
+    while frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
 class ExitHook:
     """Runs an action when the process ends normally, after its last non-daemon thread.
 
@@ -110,7 +138,7 @@ class ExitHook:
         # multiprocessing catches the target's exception, and runs the finalizers on its way there.
         _, error, traceback = sys.exc_info()
         is_from_target = traceback and traceback.tb_frame.f_code.co_name == "_bootstrap"
-        if is_from_target and not isinstance(error, SystemExit):
+        if is_from_target and (not isinstance(error, SystemExit) or error.code):
             main_thread.target_failure = error
         if multiprocessing.get_start_method(allow_none=True) == "spawn":
             return  # Such a child ends as any program does, through atexit.

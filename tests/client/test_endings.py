@@ -58,6 +58,35 @@ def test_an_owner_whose_main_thread_has_crashed_turns_stale(host, crash):
     assert program.popen.poll() is None
 
 
+OPENED_IN_MAIN = """
+import odsbus, sys, threading, time
+
+def main(tag="F"):
+    global bus
+    bus = odsbus.connect()
+    bus.domain("FRA").create(tag)
+    threading.Thread(target=time.sleep, args=[600]).start()
+    print("created")
+
+"""
+EXITS = {
+    "call": OPENED_IN_MAIN + "main(); sys.exit(1)",
+    "raise": OPENED_IN_MAIN + "try: main(); raise SystemExit('no radar')\nfinally: pass",
+    "script": OPENED_IN_MAIN + "sys.exit(main() or 1)",
+    "multiprocessing": OWNER + IN_A_CHILD.replace("1 / 0", "sys.exit(1)"),
+}
+
+
+@pytest.mark.parametrize("ending", EXITS)
+def test_an_owner_that_calls_exit_turns_stale_though_a_thread_goes_on(host, ending):
+    watch = host.connect().domain("FRA").watch()
+    program = host.python(EXITS[ending])
+    assert program.line() == "created"
+    read_until(watch, odsbus.Stale)
+    wait_until(lambda: "the main thread has ended with SystemExit" in program.stderr)
+    assert program.popen.poll() is None
+
+
 def test_a_standby_takes_over_from_a_module_whose_main_thread_has_crashed(site, host, tmp_path):
     (tmp_path / "primary.py").write_text(
         "import odsbus, sys, threading, time\n"
@@ -88,10 +117,13 @@ def test_an_owner_stays_live_if_its_main_thread_ends_well_or_goes_on(host):
     owners = [OWNER.replace('"F"', f'"F{number}"') + "start()\n" for number in range(5)]
     for owner, ending in zip(owners, endings, strict=False):
         host.python(owner + ending)
+    host.python(OPENED_IN_MAIN + "main('returned')")
+    host.python(OPENED_IN_MAIN + "try: main('caught'); sys.exit(1)\nexcept SystemExit: pass")
+    host.python(OPENED_IN_MAIN + IN_A_CHILD.replace("start()\n    1 / 0", "main('child')"))
     prompt = host.spawn([sys.executable, "-i", "-c", owners[-1]])
     prompt.tell("1 / 0")
     wait_until(lambda: "ZeroDivisionError" in prompt.stderr)
-    follow_until(watch, lambda: len(watch.objects) == 5)
+    follow_until(watch, lambda: len(watch.objects) == 8)
     with pytest.raises(odsbus.Timeout):
         read_until(watch, odsbus.Stale, within_s=1)
     assert not any(state.stale for state in watch.objects.values())
