@@ -1,8 +1,12 @@
 """Hot standby on virtual time: takeovers, quorums, and what a partition leaves to be merged."""
 
+from unittest.mock import Mock
+
 import pytest
 
 import odsbus
+from odsbus._protocol import version_vectors
+from odsbus._protocol.kinds import Claim
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import Client, HostNode, connected, objects_of, ready_hosts
@@ -246,6 +250,18 @@ def test_an_object_that_both_sides_wrote_is_stale_until_the_active_member_decide
     group.all_show(LH224="open", **({"RWY": decision} if decision else {}))
     assert len(group.primary.conflicts) == reports
     assert not any(host.core.subsystems.unmerged.by_key for host in group.hosts)
+
+
+def test_a_writer_is_told_of_the_merge_though_a_later_version_has_replaced_its_own():
+    group = Group(2)
+    unmerged, key = group.hosts[0].core.subsystems.unmerged, b"FRA.X"
+    first = version_vectors.branched([], 1, 1)
+    later = version_vectors.branched([first], 2, 1)
+    writer = Mock(closed=False)
+    unmerged.keep(key, Claim(1, history=first), {}, Claim(5)).add_writer(writer)
+    unmerged.keep(key, Claim(2, history=later), {}, Claim(5))
+    unmerged.handle_claim(key, Claim(6, history=version_vectors.branched([later], 3, 0)))
+    writer.tell.assert_called_once_with("merged", key=key)
 
 
 def test_the_same_write_on_both_sides_is_no_conflict():

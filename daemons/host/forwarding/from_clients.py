@@ -238,7 +238,7 @@ class ClientForwarder:
             host = self._engine.identity.host + 1
             claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch), host=host)
             version = self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
-            version.writer = connection
+            version.add_writer(connection)
         elif kind == kinds.RESTORED:
             self._restoration.finish_restoring(connection)
             self.restoring.pop(connection, None)

@@ -327,7 +327,9 @@ class Owners:
         # member's unrelated version is merely old.
         is_unmerged = (lacks_writes if is_connected else diverges)(winner, ours)
         if is_unmerged:
-            self._unmerged.keep(entry.key, ours, entry.attributes, winner).writer = loser
+            version = self._unmerged.keep(entry.key, ours, entry.attributes, winner)
+            if loser:
+                version.add_writer(loser)
         if is_connected:
             tell_lost(
                 loser, entry.key, entry.epoch, reason, history=ours.history, unmerged=is_unmerged

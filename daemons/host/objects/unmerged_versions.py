@@ -6,7 +6,7 @@ includes it. The group's active member takes it in, or gives both versions to th
 """
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -35,8 +35,12 @@ class _Version:
     kept_at: float
     send_at: float
     sends: int = 0
-    # The client that wrote it, which keeps a copy until it is told that the version is merged.
-    writer: Connection | None = None
+    # The clients that wrote it, or a version that it includes. Each keeps a copy until it is told
+    # that the version is merged.
+    writers: list[Connection] = field(default_factory=list)
+
+    def add_writer(self, writer: Connection) -> None:
+        self.writers = [one for one in self.writers if not (one.closed or one is writer)] + [writer]
 
 
 def lacks_writes(winner: Claim, loser: Claim) -> bool:
@@ -87,11 +91,11 @@ class UnmergedVersions:
         # Many hosts may have it. The first to send it quiets the others.
         send_at = now + self._settings.lease_s * self._rng.uniform(0.002, 0.02)
         version = _Version(claim, attributes and dict(attributes), now, send_at)
-        versions[:] = [
-            one
-            for one in versions
-            if not version_vectors.includes(claim.history, one.claim.history)
-        ]
+        for one in list(versions):
+            if version_vectors.includes(claim.history, one.claim.history):
+                versions.remove(one)
+                for writer in one.writers:
+                    version.add_writer(writer)
         versions.append(version)
         self.due_at = min(self.due_at, send_at)
         if len(versions) > _MAX_VERSIONS:
@@ -114,8 +118,9 @@ class UnmergedVersions:
         for one in versions:
             if claim[:2] < one.claim[:2] or lacks_writes(claim, one.claim):
                 self.by_key[key].append(one)
-            elif one.writer:
-                one.writer.tell("merged", key=key)
+            else:
+                for writer in one.writers:
+                    writer.tell("merged", key=key)
         if not self.by_key[key]:
             del self.by_key[key]
 
