@@ -40,6 +40,7 @@ class PageFreshness:
                 "id": _id_text(who),
                 "expires": _finite(one.as_of + self._lease_s),
                 "reason": watch_internals.reason(one.status),
+                "host": one.host,
             }
             for who, one in report.late.items()
         ]

@@ -68,8 +68,8 @@ class WatchBase(SubscriptionBase):
 
     @property
     def missing(self) -> list[str]:
-        """The hosts that the last `Synced` named."""
-        return list(self._inbox.view.missing)
+        """The hosts that are missing right now, even if no `Synced` has named them yet."""
+        return self._inbox.missing_hosts()
 
 
 class ServerBase:

@@ -169,8 +169,8 @@ class Scenario(Day):
                 read = {tag: (one.attributes, one.stale) for tag, one in objects_of(inbox).items()}
                 display.check_nothing_wrong_is_live(wrong_before, read)
                 if inbox.is_synced():
-                    gets_events = not (program.frozen or program.host.frozen)
-                    self._check_lacks_nothing(display, pattern, read, wrong_before, gets_events)
+                    missing = inbox.missing_hosts()
+                    self._check_lacks_nothing(display, pattern, read, wrong_before, missing)
                 if is_awake:
                     display.check_nothing_wrong_is_live(wrong_before)
                     shown = inbox.view.shown.items()
@@ -178,15 +178,15 @@ class Scenario(Day):
                     assert folded == display.objects, "watch.objects differs from its events"
                 self.kinds_seen |= display.kinds
 
-    def _check_lacks_nothing(self, display, pattern, read, created_before, gets_events):
+    def _check_lacks_nothing(self, display, pattern, read, created_before, missing):
         """A host's first object can be created unseen. The host is then only named as missing, or
-        not at all if it had left the bus. That takes an event, which a stopped process lacks."""
+        not at all if it had left the bus."""
         for owner in self.programs:
             for tag, (_, life, _) in owner.objects.items():
                 since = self._on_the_bus_since.get(life, created_before)
                 if since < created_before and matches(pattern, tag) and tag not in read:
-                    is_named = owner.host.name in [name.split("@")[0] for name in display.missing]
-                    is_named |= owner.host in self.stopped_cleanly or not gets_events
+                    is_named = owner.host.name in [name.split("@")[0] for name in missing]
+                    is_named |= owner.host in self.stopped_cleanly
                     is_first = is_named and owner.host not in map(self._host_of.get, display.lives)
                     is_excused = is_first or tag in self.truth.deleted_tags
                     assert is_excused, f"{display.name} is synced, and lacks {tag}"

@@ -49,6 +49,20 @@ def test_one_late_owner_leaves_the_objects_of_others_live(fault):
     assert {getattr(event, "tag", "FDS.1") for event in tower.events} == {"FDS.1"}
 
 
+@pytest.mark.parametrize("second", ["display's daemon hangs", "display hangs"])
+@pytest.mark.parametrize("after_s", [0.3, 0.9, 2, 2.8])
+def test_a_host_without_objects_is_missing_within_a_lease_without_any_event(second, after_s):
+    tower = Tower(hosts=3)
+    tower.world.run_for(1)
+    tower.world.split(tower.hosts[1:2])
+    tower.world.run_for(after_s)
+    FAULTS[second](tower)
+    tower.world.run_for(LEASE_S - after_s + 0.002)
+    is_named = tower.watch.missing_hosts() == [tower.hosts[1].name]
+    assert is_named or not tower.watch.is_synced()
+    assert is_named or after_s < 2
+
+
 def test_a_large_message_on_a_slow_link_turns_its_host_s_objects_stale_until_it_has_passed():
     tower = Tower()
     tower.hosts[0].link_bytes_per_s = 1_250_000

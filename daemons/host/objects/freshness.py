@@ -113,7 +113,7 @@ class FreshnessReports:
                 continue  # By now the watches have been told that its objects are stale.
             if now - source.as_of > lease_s * _LATE_HOST:
                 late[source.host] = source.as_of
-            elif source.state is HostState.UP and source.has_objects:
+            elif source.state is HostState.UP:  # Even a host without objects may create its first.
                 as_of = min(as_of, source.as_of)
         return Freshness(as_of, late)
 
@@ -142,5 +142,6 @@ class FreshnessReports:
             "id": who,
             "as_of": as_of,
             "status": status,
+            "host": source.name,
             "domains": source.facts.listed_domains(),
         }

@@ -290,13 +290,12 @@ class Subscription extends Channel {
   }
 }
 
-// Holds the objects of a watch. `stale` and `synced` ask the clock whenever they are read, so they
-// depend on no timer. `_review` then makes the events that tell the callback the same.
+// Holds the objects of a watch. `stale`, `synced` and `missing` ask the clock whenever they are
+// read, so they depend on no timer. `_review` then makes the events that tell the callback the same.
 class Watch extends Channel {
   domain;
   pattern;
   objects = new Map();
-  missing = [];
 
   #options;
   #freshness;
@@ -311,6 +310,7 @@ class Watch extends Channel {
   #breaks = 0; // Counts the gaps in which changes to any object may have been dropped.
   #isResyncing = false; // From such a gap to the gateway's next `synced`.
   #isCaughtUp = false; // From the gateway's `synced` to its next `gap`.
+  #missing = []; // As the last `synced` of the gateway named them.
   #isComplete = false; // No missing host has owned objects in this domain.
 
   constructor(port, callback, domain, pattern, options) {
@@ -321,6 +321,10 @@ class Watch extends Channel {
 
   get synced() {
     return this.#isCaughtUp && this.#isComplete && this.#freshness.coversDomain();
+  }
+
+  get missing() {
+    return [...new Set([...this.#missing, ...this.#freshness.lateHosts()])].sort();
   }
 
   _request() {
@@ -397,7 +401,7 @@ class Watch extends Channel {
   #applySynced(missing, isComplete) {
     const wasResyncing = this.#isResyncing;
     this.#isResyncing = false;
-    [this.#isCaughtUp, this.#isComplete, this.missing] = [true, isComplete, missing];
+    [this.#isCaughtUp, this.#isComplete, this.#missing] = [true, isComplete, missing];
     this.#freshness.reviewCoverage(); // This event says it, so `_review` need not.
     if (wasResyncing) this.#reviewObjects();
     this.#announceSynced();
@@ -406,7 +410,7 @@ class Watch extends Channel {
   // Not while the report has expired: the event would end that gap too soon.
   #announceSynced() {
     if (!this.#isCaughtUp || this.#freshness.hasExpired) return;
-    this._emit({ kind: "synced", missing: [...this.missing] });
+    this._emit({ kind: "synced", missing: this.missing });
   }
 
   #reviewObjects() {
@@ -487,6 +491,13 @@ class Freshness {
       if (late && (this.#overdue.has(id) || time >= late.expires)) return late.reason;
     }
     return null;
+  }
+
+  // The hosts that are a lease behind at this moment. None if it is the gateway that is not heard.
+  lateHosts() {
+    const [time, report] = [now(), this.#report];
+    if (!report || time >= report.expires) return [];
+    return [...report.late.values()].filter((one) => one.host && time >= one.expires).map((one) => one.host);
   }
 
   expiryOf(owner) {

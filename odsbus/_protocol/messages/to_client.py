@@ -15,6 +15,7 @@ class LateEntry(WireMessage):
     as_of: float
     status: Int
     domains: list[str] | None = None  # Where it has owned objects. None means unknown.
+    host: str = ""  # The name of a host. Empty for an owner.
 
 
 class HeldChannel(WireMessage):

@@ -26,6 +26,7 @@ class LateSource(NamedTuple):
     as_of: float
     status: int
     domains: list[str] | None  # Where it has owned objects. None means unknown.
+    host: str = ""  # The name of a host. Empty for an owner.
 
 
 def owner_ids(claim: bytes) -> tuple[int, int]:
@@ -67,6 +68,10 @@ class FreshnessReport:
             for who, one in self.late.items()
             if now - one.as_of >= (self._lease_s * _RECOVERED if who in before else self._due_s)
         }
+
+    def missing_hosts(self, now: float) -> set[str]:
+        late = self.late.values()
+        return {one.host for one in late if one.host and now - one.as_of >= self._lease_s}
 
     def vouches_for_owner(self, claim: bytes, now: float) -> bool:
         if self.late:
@@ -125,7 +130,7 @@ def read_report(
     if message.late is UNSET:
         raise DecodeError("the field 'late' is missing")
     late = {
-        one.id: LateSource(one.as_of + clock_offset, one.status, one.domains)
+        one.id: LateSource(one.as_of + clock_offset, one.status, one.domains, one.host)
         for one in message.late
     }
     return FreshnessReport(sent_at, message.as_of + clock_offset, late, lease_s, tick_s)

@@ -154,12 +154,27 @@ class WatchInbox(Inbox):
         return self._in_effect()
 
     def is_synced(self) -> bool:
-        report: FreshnessReport = self._additions[0][0] if self._additions else self._in_effect()
+        report: FreshnessReport = self._before_unread()
         if not (self.view.synced and self.view.is_complete):
             return False
         is_fresh = report.vouches_for_domain(self.spec["domain"], self._clock())
         self._was_doubted |= not is_fresh
         return is_fresh
+
+    def missing_hosts(self) -> list[str]:
+        """Those that the last `Synced` named, and those that have become a lease late since."""
+        report: FreshnessReport = self._before_unread()
+        now: cython.double = self._clock()
+        named = self.view.missing
+        # Once the report has expired, it is the daemon that is not heard.
+        late = report.missing_hosts(now).difference(named) if now < report.expires_at else set()
+        self._was_doubted |= bool(late)
+        return sorted([*named, *late])
+
+    @cython.cfunc
+    def _before_unread(self) -> FreshnessReport:
+        report: FreshnessReport = self._additions[0][0] if self._additions else self._in_effect()
+        return report
 
     @cython.cfunc
     def _latest(self) -> FreshnessReport:
@@ -257,7 +272,9 @@ class WatchInbox(Inbox):
         """A display that has drawn the view as out of date needs an event to draw it again."""
         if self._was_doubted and not (self._additions or self._changes or self._queued):
             report: FreshnessReport = self._latest()
-            if report.vouches_for_domain(self.spec["domain"], self._clock()):
+            now: cython.double = self._clock()
+            is_named = report.missing_hosts(now).issubset(self.view.missing)
+            if is_named and report.vouches_for_domain(self.spec["domain"], now):
                 self._was_doubted = False
                 self.view.queue_synced()
         return 0
