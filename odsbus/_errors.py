@@ -28,6 +28,16 @@ class LedgerFull(Refused):
 class NoListener(Refused):
     """No listener is registered for a certified message. Neither it nor its id was kept."""
 
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}, so nothing was stored: start the listener first, name it with "
+            "certify(), or pass require_listener=False"
+        )
+
+
+class NameHeld(Refused):
+    """Internal: another client holds the listener's name, perhaps only for one more lease."""
+
 
 class NoServant(Error):
     """Nobody serves the subject. The call did not run."""

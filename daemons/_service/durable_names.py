@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 import odsbus
+from odsbus._errors import NameHeld
 
 _FREED_S = 15.0
 
@@ -19,8 +20,8 @@ def listen_when_free(
     while True:
         try:
             return bus.subscribe(pattern, durable=name)
-        except odsbus.Refused as error:
-            if " is held " not in str(error) or time.monotonic() > deadline:
+        except NameHeld:
+            if time.monotonic() > deadline:
                 raise
         alive()
         time.sleep(0.1)

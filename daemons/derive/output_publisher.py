@@ -66,7 +66,7 @@ class OutputPublisher:
             self._commit(outputs, require_listener=False)
             if time.monotonic() >= self._warn_at:
                 self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
-                cause = str(error).partition(", so ")[0]
+                cause = error.args[0]
                 _log.warning(
                     "%s: such messages reach only plain subscribers, and are not kept", cause
                 )

@@ -200,11 +200,7 @@ def _check_listeners(entries: list[_Entry]) -> None:
             record.next()
             subjects[record.subject_text()] = True
     if subjects:
-        raise Refusal(
-            f"no listener is registered for {', '.join(subjects)}, so nothing was stored: start "
-            "the listener first, name it with certify(), or pass require_listener=False",
-            "no_listener",
-        )
+        raise Refusal(f"no listener is registered for {', '.join(subjects)}", "no_listener")
 
 
 def _check_room(

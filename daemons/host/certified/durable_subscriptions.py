@@ -79,7 +79,8 @@ class DurableSubscriptions(Subsystem):
         self._registry = registry
         self._subscriptions = subscriptions
         self._servants = servants
-        self.refused = Callbacks[ClientChannel, str]()  # It must be closed, for that reason.
+        # The channel must be closed, with that reason and error code.
+        self.refused = Callbacks[ClientChannel, str, str | None]()
         self._by_channel: dict[ClientChannel, _Listener] = {}
         self._by_holder: dict[int, _Listener] = {}
 
@@ -164,13 +165,17 @@ class DurableSubscriptions(Subsystem):
             stored = partial(self._handle_stored, listener, offer)
             self._registry.register(name, patterns, takes_calls, stored)
         else:
-            self.refused.emit(channel, f"the bus has its {MAX_LISTENERS} listeners: retire some")
+            self.refused.emit(
+                channel, f"the bus has its {MAX_LISTENERS} listeners: retire some", None
+            )
 
     def _handle_stored(self, listener: _Listener, offer: Offer, problem: str | None) -> None:
         if listener.offer is not offer:
             return
         if problem and not self._registry.is_stored(listener.name):
-            self.refused.emit(listener.channel, f"{listener.name} cannot be registered: {problem}")
+            self.refused.emit(
+                listener.channel, f"{listener.name} cannot be registered: {problem}", None
+            )
             return
         offer.active, self._by_holder[offer.id] = True, listener
         self._directory.announce(offer)
@@ -202,7 +207,7 @@ class DurableSubscriptions(Subsystem):
         if holder and holder is not listener.offer:
             where = f"a client on {holder.source.name}"
             text = f"the listener name {listener.name!r} is held by {where}"
-            self.refused.emit(listener.channel, text)
+            self.refused.emit(listener.channel, text, "name_held")
             return False
         return True
 

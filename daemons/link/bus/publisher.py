@@ -106,7 +106,7 @@ class BusPublisher:
     def _warn_of_no_listener(self, error: odsbus.NoListener) -> None:
         if time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
-            cause = str(error).partition(", so ")[0]
+            cause = error.args[0]
             _log.warning(
                 "%s: such messages of %s reach only plain subscribers, and are not kept",
                 cause,

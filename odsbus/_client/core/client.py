@@ -29,6 +29,7 @@ from odsbus._errors import (
     Closed,
     DecodeError,
     LedgerFull,
+    NameHeld,
     NoDaemon,
     NoListener,
     NoServant,
@@ -44,6 +45,7 @@ from odsbus._protocol.subjects import create_subject
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _ERRORS_BY_CODE: dict[str | None, type[Exception]] = {
     "full": LedgerFull,
+    "name_held": NameHeld,
     "no_listener": NoListener,
     "no_servant": NoServant,
     "timeout": Timeout,
