@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any
 
+from odsbus._extras import needs_extra
 from odsbus.daemons._tracks.addresses import StandInAddresses
 from odsbus.daemons._tracks.cells import read_callsign, read_position
 from odsbus.daemons._tracks.column_layouts import METRES_PER_NAUTICAL_MILE
@@ -81,10 +82,8 @@ class _BlockDecoder:
     """Decodes data blocks into `reports`, and counts the blocks and records that it skips."""
 
     def __init__(self, findings: Findings) -> None:
-        try:
+        with needs_extra("asterix", "reading ASTERIX", SourceError):
             from asterix import base, generated
-        except ImportError:
-            raise SourceError("ASTERIX needs libasterix: pip install 'odsbus[asterix]'") from None
         self.reports: list[TrackReport] = []
         self.skipped_blocks = Counter[int]()
         self.simulated = 0
@@ -97,10 +96,12 @@ class _BlockDecoder:
             _SYSTEM_TRACKS: generated.Cat_062_1_20,
         }
         # Within half a day of the next report's time, which has no date of its own.
-        self._reference_time: float | None = None
+        self._reference_time = 0.0
 
     def add_blocks(self, place: str, captured_at: float | None, data: bytes) -> None:
-        self._reference_time, at = self._reference_time if captured_at is None else captured_at, 0
+        if captured_at is not None:
+            self._reference_time = captured_at
+        at = 0
         while at < len(data):
             category, size = data[at], int.from_bytes(data[at + 1 : at + _HEADER_BYTES])
             if size <= _HEADER_BYTES or at + size > len(data):
@@ -186,11 +187,7 @@ class _BlockDecoder:
     def _time(self, of_day_s: float | None) -> float:
         if of_day_s is None or of_day_s > _DAY_S:
             raise BadRow("its time of day is missing or impossible")
-        days = (
-            0
-            if self._reference_time is None
-            else max(0, round((self._reference_time - of_day_s) / _DAY_S))
-        )
+        days = max(0, round((self._reference_time - of_day_s) / _DAY_S))
         self._reference_time = time = days * _DAY_S + of_day_s
         return int_if_whole(time)
 

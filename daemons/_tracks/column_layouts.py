@@ -3,27 +3,27 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 from odsbus.daemons._tracks.report import SourceError
 
 METRES_PER_FOOT = 0.3048
 METRES_PER_NAUTICAL_MILE = 1852
 
-
-class Columns(NamedTuple):
-    """A layout's name for each field of a report; None where it has none."""
-
-    identity: str
-    time: str
-    callsign: str | None
-    latitude: str
-    longitude: str
-    altitude: str
-    groundspeed: str
-    track: str
-    vertical_rate: str
-    on_ground: str | None
+# A row for each field of a TrackReport, with its name in each layout.
+_TRAFFIC_NAMES, _OPENSKY_NAMES, _EUROCONTROL_NAMES = zip(
+    ("icao24", "icao24", "flight_id"),
+    ("timestamp", "time", "timestamp"),
+    ("callsign", "callsign", None),
+    ("latitude", "lat", "latitude"),
+    ("longitude", "lon", "longitude"),
+    ("altitude", "baroaltitude", "altitude"),
+    ("groundspeed", "velocity", "speed_gnd"),
+    ("track", "heading", "track_gnd"),
+    ("vertical_rate", "vertrate", "vert_speed"),
+    ("onground", "onground", None),
+    strict=True,
+)
 
 
 @dataclass(frozen=True)
@@ -31,63 +31,19 @@ class Layout:
     """One data source's column names, and the units of its values and numeric times."""
 
     name: str
-    columns: Columns
+    columns: tuple[Any, ...]  # For each field of a TrackReport, a name or None.
     metric: bool = False
     ticks_per_second: int = 1
 
     @property
     def required(self) -> tuple[str, ...]:
-        columns = self.columns
-        return columns.identity, columns.time, columns.latitude, columns.longitude
+        identity, time, _, latitude, longitude, *_ = self.columns
+        return identity, time, latitude, longitude
 
 
-TRAFFIC = Layout(
-    "traffic",
-    Columns(
-        identity="icao24",
-        time="timestamp",
-        callsign="callsign",
-        latitude="latitude",
-        longitude="longitude",
-        altitude="altitude",
-        groundspeed="groundspeed",
-        track="track",
-        vertical_rate="vertical_rate",
-        on_ground="onground",
-    ),
-    ticks_per_second=1000,
-)
-OPENSKY = Layout(
-    "OpenSky",
-    Columns(
-        identity="icao24",
-        time="time",
-        callsign="callsign",
-        latitude="lat",
-        longitude="lon",
-        altitude="baroaltitude",
-        groundspeed="velocity",
-        track="heading",
-        vertical_rate="vertrate",
-        on_ground="onground",
-    ),
-    metric=True,
-)
-EUROCONTROL = Layout(
-    "EUROCONTROL",
-    Columns(
-        identity="flight_id",
-        time="timestamp",
-        callsign=None,
-        latitude="latitude",
-        longitude="longitude",
-        altitude="altitude",
-        groundspeed="speed_gnd",
-        track="track_gnd",
-        vertical_rate="vert_speed",
-        on_ground=None,
-    ),
-)
+TRAFFIC = Layout("traffic", _TRAFFIC_NAMES, ticks_per_second=1000)
+OPENSKY = Layout("OpenSky", _OPENSKY_NAMES, metric=True)
+EUROCONTROL = Layout("EUROCONTROL", _EUROCONTROL_NAMES)
 LAYOUTS = (TRAFFIC, OPENSKY, EUROCONTROL)
 
 
@@ -104,6 +60,12 @@ def missing_from(header: Iterable[str], wanted: Iterable[str | None]) -> list[st
 def find_layout(header: Sequence[str]) -> Layout | None:
     fitting = [layout for layout in LAYOUTS if not missing_from(header, layout.required)]
     return max(fitting, key=lambda layout: _matches(header, layout), default=None)
+
+
+def layout_of(header: Sequence[str]) -> Layout:
+    if layout := find_layout(header):
+        return layout
+    raise no_layout([header])
 
 
 def no_layout(headers: Iterable[Sequence[str]]) -> SourceError:
@@ -138,6 +100,11 @@ def positions_of(header: Sequence[str], wanted: Iterable[str | None]) -> list[in
             raise SourceError(f"it has {len(found)} columns named {name}. Keep one of them.")
         positions.append(found[0] if found else None)
     return positions
+
+
+def names_in(header: Sequence[str], layout: Layout) -> list[str | None]:
+    """How the header spells each of the layout's columns."""
+    return [None if at is None else header[at] for at in positions_of(header, layout.columns)]
 
 
 def _matches(header: Sequence[str], layout: Layout) -> int:

@@ -3,12 +3,16 @@
 import csv
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 
+from odsbus._cli.text import listed
 from odsbus.daemons._tracks.cells import decimal_mark_of
-from odsbus.daemons._tracks.column_layouts import plain_name, positions_of
-from odsbus.daemons._tracks.report import Findings
+from odsbus.daemons._tracks.column_layouts import missing_from, plain_name, positions_of
+from odsbus.daemons._tracks.report import Findings, SourceError
+from odsbus.daemons._tracks.streams import numbered_lines, open_bytes
 
 Row = tuple[int, list[str]]
 
@@ -66,6 +70,16 @@ def find_sheet(
                 return Sheet((number, cells), _rows(lines, separator), separator, above)
             above.append((number, cells))
     return [cells for rows in tried.values() for _, cells in rows]
+
+
+@contextmanager
+def open_sheet(path: Path, required: Sequence[str], remedy: str) -> Iterator[Sheet]:
+    """Opens a file at the header that has the `required` columns."""
+    with open_bytes(path) as stream:
+        sheet = find_sheet(numbered_lines(stream), lambda cells: not missing_from(cells, required))
+        if not isinstance(sheet, Sheet):
+            raise SourceError(f"it has no columns {listed(required)}. {remedy}")
+        yield sheet
 
 
 def split_line(line: str, separator: str) -> list[str]:

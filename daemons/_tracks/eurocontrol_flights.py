@@ -8,10 +8,15 @@ from pathlib import Path
 
 from odsbus.daemons._tracks.addresses import StandInAddresses, read_address
 from odsbus.daemons._tracks.cells import is_unknown, read_callsign
-from odsbus.daemons._tracks.column_layouts import missing_from
-from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
-from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, counted, quoted
-from odsbus.daemons._tracks.streams import as_text, numbered_lines, open_bytes
+from odsbus.daemons._tracks.delimited_text import open_sheet
+from odsbus.daemons._tracks.report import (
+    BadRow,
+    Findings,
+    SourceError,
+    counted,
+    errors_about,
+    quoted,
+)
 
 MAX_FLIGHTS = 500_000
 _MAX_ID_CHARS = 64
@@ -36,10 +41,8 @@ class Flights:
         self._flights: dict[str, _IdentifiedFlight] = {}
         self._stand_ins = StandInAddresses()
         if path is not None:
-            try:
+            with errors_about(f"its flights file {path}"):
                 self._load(path, findings)
-            except SourceError as error:
-                raise SourceError(f"its flights file {path}: {error}") from error
 
     def identify(self, cell: object, time: float) -> tuple[str, str | None]:
         flight_id = _read_flight_id(cell)
@@ -64,14 +67,8 @@ class Flights:
 
     def _load(self, path: Path, findings: Findings) -> None:
         own = Findings()
-        with open_bytes(path) as stream:
-            lines = numbered_lines(as_text(stream))
-            sheet = find_sheet(lines, lambda cells: not missing_from(cells, _REQUIRED))
-            if not isinstance(sheet, Sheet):
-                raise SourceError(
-                    f"it has no columns {' and '.join(_REQUIRED)}. Give EUROCONTROL's CSV file "
-                    "of flights with --flights."
-                )
+        remedy = "Give EUROCONTROL's CSV file of flights with --flights."
+        with open_sheet(path, _REQUIRED, remedy) as sheet:
             for place, cells in sheet.select((*_REQUIRED, "callsign"), own):
                 try:
                     self._load_row(*cells)

@@ -1,7 +1,6 @@
 """Detects the format of a track file, and reads its reports in time order."""
 
 import io
-from operator import attrgetter
 from pathlib import Path
 
 from odsbus.daemons._tracks import parquet_table
@@ -10,7 +9,7 @@ from odsbus.daemons._tracks.column_layouts import EUROCONTROL, find_layout, no_l
 from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
 from odsbus.daemons._tracks.eurocontrol_flights import Flights, flights_file_beside
 from odsbus.daemons._tracks.json_table import json_table, looks_like_json
-from odsbus.daemons._tracks.report import Findings, SourceError, TrackFile
+from odsbus.daemons._tracks.report import Findings, SourceError, TrackFile, errors_about
 from odsbus.daemons._tracks.sbs import is_sbs, read_sbs
 from odsbus.daemons._tracks.streams import as_text, first_text, head_of, numbered_lines, open_bytes
 from odsbus.daemons._tracks.table import TrackTable, read_table
@@ -19,28 +18,24 @@ from odsbus.daemons._tracks.table import TrackTable, read_table
 def read_track_file(path: Path, flights_path: Path | None = None) -> TrackFile:
     """Returns at least one report, or raises SourceError. Equal times keep the file's order."""
     findings = Findings()
-    try:
-        with open_bytes(path) as stream:
-            content = None if is_asterix(head_of(stream)) else _open_content(stream, findings)
-            by_flight = isinstance(content, TrackTable) and content.layout is EUROCONTROL
-            if flights_path and not by_flight:
-                raise SourceError("it has addresses of its own. Leave out --flights.")
-            if content is None:
-                track_file = read_asterix(stream, findings)
-            elif isinstance(content, Sheet):
-                track_file = read_sbs(content, findings)
-            elif by_flight:
-                flights = Flights(flights_path or flights_file_beside(path), findings)
-                track_file = _read_sorted(content, flights, findings)
-                findings.notes += flights.notes()
-            else:
-                track_file = _read_sorted(content, None, findings)
-        if not track_file.reports and findings.unusable:
-            raise SourceError(f"no row can be used. {findings.describe_unusable()}")
+    with errors_about(path), open_bytes(path) as stream:
+        content = None if is_asterix(head_of(stream)) else _open_content(stream, findings)
+        by_flight = isinstance(content, TrackTable) and content.layout is EUROCONTROL
+        if flights_path and not by_flight:
+            raise SourceError("it has addresses of its own. Leave out --flights.")
+        if content is None:
+            track_file = read_asterix(stream, findings)
+        elif isinstance(content, Sheet):
+            track_file = read_sbs(content, findings)
+        elif by_flight:
+            flights = Flights(flights_path or flights_file_beside(path), findings)
+            track_file = read_table(content, flights, findings)
+            findings.notes += flights.notes()
+        else:
+            track_file = read_table(content, None, findings)
+        findings.check_any_usable(len(track_file.reports))
         if not track_file.reports:
             raise SourceError("it has no reports. Export it again.")
-    except SourceError as error:
-        raise SourceError(f"{path}: {error}") from error
     return track_file
 
 
@@ -53,7 +48,7 @@ def _open_content(stream: io.BufferedReader, findings: Findings) -> TrackTable |
         return json_table(as_text(stream), findings)
     if any(looks_like_json(line) or line == "{" for line in start.splitlines()[:3]):
         raise SourceError("it has other text above its JSON. Remove that text.")
-    lines = numbered_lines(as_text(stream))
+    lines = numbered_lines(stream)
     sheet = find_sheet(lines, lambda cells: is_sbs(cells) or find_layout(cells) is not None)
     if not isinstance(sheet, Sheet):
         raise no_layout(sheet)
@@ -61,12 +56,5 @@ def _open_content(stream: io.BufferedReader, findings: Findings) -> TrackTable |
     layout = find_layout(header)
     if layout is None:
         return sheet
-    columns = layout.columns
-    mark = sheet.decimal_mark(positions_of(header, (columns.latitude, columns.longitude)))
-    return TrackTable("CSV", layout, sheet.select(columns, findings), mark)
-
-
-def _read_sorted(table: TrackTable, flights: Flights | None, findings: Findings) -> TrackFile:
-    reports = read_table(table, flights, findings)
-    reports.sort(key=attrgetter("time"))
-    return TrackFile(f"{table.layout.name} {table.format}", reports, findings)
+    mark = sheet.decimal_mark(positions_of(header, layout.required[2:]))
+    return TrackTable("CSV", layout, sheet.select(layout.columns, findings), mark)

@@ -4,11 +4,16 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any
 
-from odsbus.daemons._tracks.column_layouts import Layout, find_layout, no_layout, positions_of
+from odsbus.daemons._tracks.column_layouts import (
+    Layout,
+    find_layout,
+    layout_of,
+    names_in,
+)
 from odsbus.daemons._tracks.report import Findings, SourceError, check_row_count, quoted
 from odsbus.daemons._tracks.streams import MAX_LINE_CHARS
 from odsbus.daemons._tracks.table import TrackTable
@@ -36,7 +41,7 @@ def json_table(text: io.TextIOWrapper, findings: Findings) -> TrackTable:
     if not sample:
         raise SourceError("it has no records. Export it again.")
     keys = {key for _, record in sample if isinstance(record, dict) for key in record}
-    layout = _layout_of(list(keys))
+    layout = layout_of(list(keys))
     return TrackTable("JSON", layout, _record_rows(chain(sample, records), layout, findings))
 
 
@@ -48,13 +53,6 @@ def _is_record(line: str) -> bool:
         return False
     scalars = [key for key, cell in value.items() if not isinstance(cell, dict | list)]
     return find_layout(scalars) is not None
-
-
-def _layout_of(names: list[str]) -> Layout:
-    layout = find_layout(names)
-    if layout is None:
-        raise no_layout([names])
-    return layout
 
 
 def _records(buffer: str, text: io.TextIOWrapper) -> Iterator[tuple[str, object]]:
@@ -90,10 +88,7 @@ def _records(buffer: str, text: io.TextIOWrapper) -> Iterator[tuple[str, object]
 def _record_rows(
     records: Iterable[tuple[str, object]], layout: Layout, findings: Findings
 ) -> Iterator[tuple[str, Sequence[object]]]:
-    @lru_cache(maxsize=256)
-    def wanted_keys(keys: tuple[str, ...]) -> list[str | None]:
-        return [None if at is None else keys[at] for at in positions_of(keys, layout.columns)]
-
+    wanted_keys = lru_cache(256)(partial(names_in, layout=layout))
     for place, record in records:
         if isinstance(record, dict):
             yield place, list(map(record.get, wanted_keys(tuple(record))))
@@ -115,10 +110,10 @@ def _column_table(text: str) -> TrackTable:
             where = f"line {error.lineno}, column {error.colno}"
         raise SourceError(f"{where} is not valid JSON ({_cause(error)}). {_REMEDY}") from error
     names = list(document)
-    layout = _layout_of(names)
+    layout = layout_of(names)
     columns: list[dict[str, object]] = []
-    for at in positions_of(names, layout.columns):
-        column = {} if at is None else document[names[at]]
+    for name in names_in(names, layout):
+        column = {} if name is None else document[name]
         if isinstance(column, list):
             column = {str(index): cell for index, cell in enumerate(column)}
         if not isinstance(column, dict):

@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
-from odsbus.daemons._tracks.column_layouts import find_layout, no_layout, positions_of
+from odsbus._extras import needs_extra
+from odsbus.daemons._tracks.column_layouts import (
+    layout_of,
+    names_in,
+)
 from odsbus.daemons._tracks.report import SourceError, check_row_count, quoted
-from odsbus.daemons._tracks.streams import MAX_FILE_BYTES
+from odsbus.daemons._tracks.streams import check_size
 from odsbus.daemons._tracks.table import TrackTable
 
 MAGIC = b"PAR1"
@@ -14,29 +18,19 @@ _BATCH_ROWS = 8192
 
 
 def parquet_table(content: bytes) -> TrackTable:
-    try:
+    with needs_extra("parquet", "reading parquet", SourceError):
         import pyarrow
         import pyarrow.parquet
-    except ImportError as error:
-        raise SourceError(
-            "reading parquet needs pyarrow. Run pip install '.[parquet]' in the odsbus checkout."
-        ) from error
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
         names = file.schema_arrow.names
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise _damaged(error) from error
-    layout = find_layout(names)
-    if layout is None:
-        raise no_layout([names])
+    layout = layout_of(names)
     check_row_count(file.metadata.num_rows)
     groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-    if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
-        raise SourceError(
-            f"it holds over {MAX_FILE_BYTES >> 20:,} MB. Split it into shorter periods."
-        )
-    wanted = [None if at is None else names[at] for at in positions_of(names, layout.columns)]
-    return TrackTable("parquet", layout, _rows(file, wanted))
+    check_size(sum(group.total_byte_size for group in groups))
+    return TrackTable("parquet", layout, _rows(file, names_in(names, layout)))
 
 
 def _rows(file: Any, wanted: list[str | None]) -> Iterator[tuple[str, Sequence[object]]]:

@@ -1,6 +1,8 @@
 """What every reader produces: reports, and an account of the rows that it could not use."""
 
 import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,6 +58,10 @@ class Findings:
             lines.append(f"and {self.unusable - len(self.listed):,} more")
         return "\n  ".join(lines)
 
+    def check_any_usable(self, used: int) -> None:
+        if self.unusable and not used:
+            raise SourceError(f"no row can be used. {self.describe_unusable()}")
+
 
 @dataclass(frozen=True)
 class TrackFile:
@@ -65,6 +71,15 @@ class TrackFile:
     reports: list[TrackReport]
     findings: Findings
     has_times: bool = True
+
+
+@contextmanager
+def errors_about(source: object, also: type[Exception] = SourceError) -> Iterator[None]:
+    """Starts the text of a SourceError, or of an error of the type `also`, with the file's name."""
+    try:
+        yield
+    except (SourceError, also) as error:
+        raise SourceError(f"{source}: {error}") from error
 
 
 def check_row_count(rows: int) -> None:

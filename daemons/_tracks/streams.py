@@ -40,11 +40,15 @@ class _SizeLimitedStream(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count = self._stream.readinto(buffer)
         self._bytes_read += count
-        if self._bytes_read > MAX_FILE_BYTES:
-            raise SourceError(
-                f"it holds over {MAX_FILE_BYTES >> 20:,} MB. Split it into shorter periods."
-            )
+        check_size(self._bytes_read)
         return count
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise SourceError(
+            f"it holds over {MAX_FILE_BYTES >> 20:,} MB. Split it into shorter periods."
+        )
 
 
 @contextmanager
@@ -80,9 +84,9 @@ def as_text(stream: io.BufferedReader) -> io.TextIOWrapper:
     return io.TextIOWrapper(stream, encoding, errors)
 
 
-def numbered_lines(text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
+def numbered_lines(stream: io.BufferedReader) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, without their line ends."""
-    number = 0
+    text, number = as_text(stream), 0
     while line := text.readline(MAX_LINE_CHARS + 1):
         number += 1
         line = line.rstrip("\n")

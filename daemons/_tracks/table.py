@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
+from operator import attrgetter
 
 from odsbus.daemons._tracks.addresses import read_address
 from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
 from odsbus.daemons._tracks.column_layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
 from odsbus.daemons._tracks.eurocontrol_flights import Flights
-from odsbus.daemons._tracks.report import BadRow, Findings, TrackReport, check_row_count
+from odsbus.daemons._tracks.report import BadRow, Findings, TrackFile, TrackReport, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
 
 @dataclass(frozen=True)
 class TrackTable:
-    """Each row is its place in the file ("line 7") and its cells, in the order of `Columns`."""
+    """Each row is its place in the file ("line 7") and its cells, in its layout's order."""
 
     format: str
     layout: Layout
@@ -22,8 +23,8 @@ class TrackTable:
     decimal_mark: str | None = "."
 
 
-def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -> list[TrackReport]:
-    """The usable rows, in file order. With `flights`, rows are identified by flight id."""
+def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -> TrackFile:
+    """Returns the usable rows in time order. With `flights`, rows are identified by flight id."""
     mark, metric = table.decimal_mark, table.layout.metric
     times = TimeReader(mark, table.layout.ticks_per_second)
     reports: list[TrackReport] = []
@@ -48,14 +49,13 @@ def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -
             altitude = _in_units_of(METRES_PER_FOOT, altitude)
             groundspeed = _in_units_of(METRES_PER_NAUTICAL_MILE / 3600, groundspeed)
             vertical_rate = _in_units_of(METRES_PER_FOOT / 60, vertical_rate)
-        motion = altitude, groundspeed, track_deg, vertical_rate
-        reports.append(
-            TrackReport(address, time, callsign, latitude, longitude, *motion, on_ground)
-        )
+        motion = altitude, groundspeed, track_deg, vertical_rate, on_ground
+        reports.append(TrackReport(address, time, callsign, latitude, longitude, *motion))
         check_row_count(len(reports))
     times.resolve(reports, findings)
     _note_empty_columns(table.layout, reports, findings)
-    return reports
+    reports.sort(key=attrgetter("time"))
+    return TrackFile(f"{table.layout.name} {table.format}", reports, findings)
 
 
 def _in_units_of(unit: float, value: float | None) -> float | None:
@@ -67,9 +67,8 @@ def _in_units_of(unit: float, value: float | None) -> float | None:
 
 
 def _note_empty_columns(layout: Layout, reports: list[TrackReport], findings: Findings) -> None:
-    for index, (column, attribute) in enumerate(
-        zip(layout.columns, TrackReport._fields, strict=True)
-    ):
+    for index, attribute in enumerate(TrackReport._fields):
+        column = layout.columns[index]
         expected = column and attribute != "on_ground"
         if expected and reports and all(report[index] is None for report in reports):
             findings.notes.append(f"column {column} is missing or empty, so {attribute} is unknown")

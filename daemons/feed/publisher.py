@@ -1,26 +1,17 @@
 """Creates, updates and expires the `TRACK.` objects that a feed owns."""
 
 from collections import OrderedDict
+from contextlib import suppress
 from math import inf
-from typing import Any, Protocol
 
 import odsbus
 from odsbus.daemons._tracks.report import SILENCE_S, TrackReport
+from odsbus.daemons.feed.dry_run import PrintedDomain, PrintedTrack
 
 _ATTRIBUTES = TrackReport._fields[1:]
 
-
-class OwnedTrack(Protocol):
-    """The part of `odsbus.OwnedObject` that a feed uses."""
-
-    def update(self, attributes: dict[str, Any], /) -> object: ...
-    def delete(self) -> object: ...
-
-
-class TrackDomain(Protocol):
-    """The part of `odsbus.Domain` that a feed uses."""
-
-    def create(self, tag: str, attributes: dict[str, Any], /) -> OwnedTrack: ...
+OwnedTrack = odsbus.OwnedObject | PrintedTrack
+TrackDomain = odsbus.Domain | PrintedDomain
 
 
 class TrackPublisher:
@@ -81,8 +72,6 @@ class TrackPublisher:
         """Deletes the tracks that have had no report for SILENCE_S at `now`."""
         while self._heard and self.next_expiry() <= now:
             _, (_, track) = self._heard.popitem(last=False)
-            try:
-                if track is not None:
+            if track is not None:
+                with suppress(odsbus.NotOwner):
                     track.delete()
-            except odsbus.NotOwner:
-                continue

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import odsbus
-from odsbus.daemons.monitor.evaluation.engine import AlertChange
+from odsbus.daemons.monitor.evaluation.rule import AlertChange
 
 MAX_VALUE_CHARACTERS = 10_000
 MAX_LIST_ITEMS = 1000
@@ -39,12 +39,12 @@ class AlertPublisher:
 
     def __init__(self, domain: odsbus.Domain) -> None:
         self._domain = domain
-        self._published: dict[tuple[str, str], _PublishedAlert] = {}
+        self._published: dict[str, _PublishedAlert] = {}  # By tag.
         self._is_all_stale = self._is_partial = False
         self._stale: Collection[str] = ()
 
     def tags(self) -> set[str]:
-        return {published.owned.tag for published in self._published.values()}
+        return set(self._published)
 
     def set_staleness(self, is_all_stale: bool, is_partial: bool, stale: Collection[str]) -> None:
         """Updates the alerts' staleness at once, without waiting for a cycle.
@@ -53,53 +53,42 @@ class AlertPublisher:
         the aircraft whose tracks are stale.
         """
         if (is_all_stale, is_partial, stale) != (self._is_all_stale, self._is_partial, self._stale):
-            self._is_all_stale, self._is_partial, self._stale = (
-                is_all_stale,
-                is_partial,
-                frozenset(stale),
-            )
+            self._is_all_stale, self._is_partial = is_all_stale, is_partial
+            self._stale = frozenset(stale)
             self.publish([published.change for published in self._published.values()])
 
     def publish(self, changes: Iterable[AlertChange]) -> None:
         new: dict[str, tuple[dict[str, Any], AlertChange]] = {}
         for change in changes:
-            key, attributes = (change.view.name, change.alert.key), self._attributes(change)
-            published = self._published.get(key)
-            if published and published.attributes != attributes:
-                self._write(published, attributes)
-            if published:
+            tag, attributes = tag_of(change.view.name, change.alert.key), self._attributes(change)
+            if published := self._published.get(tag):
                 published.change = change
+                if published.attributes != attributes:
+                    self._write(published, attributes)
             elif change.alert.has_ended or attributes["stale"]:
                 # An alert that began and ended within one batch is still published, for recorders.
-                owned = self._domain.create(tag_of(*key), attributes, stale=attributes["stale"])
-                self._published[key] = _PublishedAlert(owned, attributes, change)
+                owned = self._domain.create(tag, attributes, stale=attributes["stale"])
+                self._published[tag] = _PublishedAlert(owned, attributes, change)
             else:
-                new[tag_of(*key)] = attributes, change
+                new[tag] = attributes, change
             if change.alert.has_ended:
                 with suppress(odsbus.NotOwner):
-                    self._published.pop(key).owned.delete()
+                    self._published.pop(tag).owned.delete()
         if new:
-            for tag, owned in self._domain.create_all(
-                {tag: one[0] for tag, one in new.items()}
-            ).items():
-                attributes, change = new[tag]
-                self._published[change.view.name, change.alert.key] = _PublishedAlert(
-                    owned, attributes, change
-                )
+            created = self._domain.create_all({tag: one[0] for tag, one in new.items()})
+            for tag, owned in created.items():
+                self._published[tag] = _PublishedAlert(owned, *new[tag])
 
     def _write(self, published: _PublishedAlert, attributes: dict[str, Any]) -> None:
         before, published.attributes = published.attributes, attributes
+        owned, stale = published.owned, attributes["stale"]
         with suppress(odsbus.NotOwner):  # It was purged while it was stale.
-            if not (attributes["stale"] and before["stale"]):
-                published.owned.update(
-                    {name: one for name, one in attributes.items() if before[name] != one}
-                )
-                if attributes["stale"]:
-                    published.owned.mark_stale()
+            if not (stale and before["stale"]):
+                owned.update({name: one for name, one in attributes.items() if before[name] != one})
+                if stale:
+                    owned.mark_stale()
                 return
-        published.owned = self._domain.create(
-            published.owned.tag, attributes, stale=attributes["stale"]
-        )
+        published.owned = self._domain.create(owned.tag, attributes, stale=stale)
 
     def _attributes(self, change: AlertChange) -> dict[str, Any]:
         alert, stale = change.alert, self._stale

@@ -26,11 +26,8 @@ def report_of(name: str, attributes: Mapping[str, Any], now: float) -> TrackRepo
         value = attributes.get(attribute)
         return value if type(value) in (float, int) and low <= value <= high else None  # type: ignore[operator]
 
-    time, callsign, flag = (
-        number("time", 0, _LAST_TIME),
-        attributes.get("callsign"),
-        attributes.get("on_ground"),
-    )
+    time = number("time", 0, _LAST_TIME)
+    callsign, flag = attributes.get("callsign"), attributes.get("on_ground")
     return TrackReport(
         name,
         now if time is None else time,
@@ -111,10 +108,8 @@ class DataClock:
         self._unsynced = self._unsynced or {}
 
     def gain_sync(self, wall: float) -> None:
-        reports, self._unsynced = (
-            sorted((self._unsynced or {}).values(), key=attrgetter("time")),
-            None,
-        )
+        reports = sorted((self._unsynced or {}).values(), key=attrgetter("time"))
+        self._unsynced = None
         if not reports:
             return
         middle = reports[len(reports) // 2].time
@@ -138,13 +133,14 @@ class DataClock:
             if not self._heard or wall - self._newest_at > _VOTE_S:
                 scheduler.advance(self._newest + wall - self._newest_at)
 
+    @property
+    def _earliest(self) -> float:
+        """A report from before this time was already stale in the last cycle."""
+        return self._scheduler.next - self._scheduler.cycle_s - STALE_S
+
     def _take(self, report: TrackReport, wall: float) -> None:
         name, scheduler = report.icao24, self._scheduler
-        if (
-            scheduler.next - scheduler.cycle_s - STALE_S
-            <= report.time
-            <= max(scheduler.next, self._newest + _MAX_JUMP_S)
-        ):
+        if self._earliest <= report.time <= max(scheduler.next, self._newest + _MAX_JUMP_S):
             if report.time > self._newest:
                 self._newest, self._newest_at = report.time, wall
             self._heard[name] = wall
@@ -167,10 +163,9 @@ class DataClock:
                 self._take(one, wall)
 
     def _jump_to(self, time: float, wall: float) -> None:
-        scheduler = self._scheduler
-        if time < scheduler.next - scheduler.cycle_s - STALE_S:
-            scheduler.restart()
-        scheduler.advance(time)
+        if time < self._earliest:
+            self._scheduler.restart()
+        self._scheduler.advance(time)
         self._newest, self._newest_at = time, wall
 
     def _forget(self, name: str) -> None:

@@ -127,9 +127,8 @@ class LiveMonitor:
     def _check_files_and_status(self) -> None:
         changes = self._monitor.follow_files(self._scheduler.flush)
         if changes is not None:
-            _log.info(
-                "it has read its files again: %s", counted(len(self._monitor.engine.names), "rule")
-            )
+            rules = counted(len(self._monitor.engine.names), "rule")
+            _log.info("it has read its files again: %s", rules)
             self._alerts.publish(changes)
         self._status.publish(self._problems())
         if self._leftovers:
@@ -137,18 +136,14 @@ class LiveMonitor:
         self._checked_at = time.monotonic()
 
     def _problems(self) -> list[str]:
-        refused, self._refused = (
-            self._scheduler.tracker.refused > self._refused,
-            self._scheduler.tracker.refused,
-        )
+        refused_before, self._refused = self._refused, self._scheduler.tracker.refused
+        left_out = "some tracks are left out"
         conditions = {
             "it is not in sync with the tracks": not self._is_in_sync,
             "it is behind the tracks": self._is_behind(_BEHIND_S),
-            f"nothing is heard from {listed(self._watch.missing)}": bool(self._watch.missing),
-            "some tracks are left out: their time is far from that of the others": bool(
-                self._clock.outliers
-            ),
-            f"some tracks are left out: there can be {MAX_AIRCRAFT:,}": refused,
+            f"nothing is heard from {listed(self._watch.missing)}": self._watch.missing,
+            f"{left_out}: their time is far from that of the others": self._clock.outliers,
+            f"{left_out}: there can be {MAX_AIRCRAFT:,}": self._refused > refused_before,
         }
         found = [text for text, is_so in conditions.items() if is_so]
         return found + self._monitor.faults() + self._monitor.notes()

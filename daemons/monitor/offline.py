@@ -11,7 +11,8 @@ from odsbus.daemons._recording.reader import Recording, iso, warn_of_missing
 from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.monitor.airspace.weather import NO_RASTER
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
-from odsbus.daemons.monitor.evaluation.engine import AlertChange, BatchResult
+from odsbus.daemons.monitor.evaluation.engine import BatchResult
+from odsbus.daemons.monitor.evaluation.rule import AlertChange
 from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor
 from odsbus.daemons.monitor.tracking.tracker import MAX_AIRCRAFT
@@ -60,9 +61,8 @@ class OfflineRun:
         warn_of_missing(start, state.missing())
         for tag in tracks():
             pass_to_clock(tag, start)
-        if tracks():
+        if has_begun := bool(tracks()):
             clock.gain_sync(start)
-        has_begun = bool(tracks())
         for entry in recording.entries(after, end, domain):
             if entry.kind == "message":
                 continue
@@ -88,18 +88,9 @@ class OfflineRun:
             scheduler.end_cycle()
         scheduler.flush()
         rules = self._monitor.engine.rules.values()
-        self._print(
-            [
-                AlertChange(one.view, alert)
-                for one in rules
-                for alert in one.alert_set.raised.values()
-            ]
-        )
-        if scheduler.tracker.refused:
-            self._warn(
-                f"{scheduler.tracker.refused:,} reports were left out: "
-                f"there can be {MAX_AIRCRAFT:,} aircraft"
-            )
+        self._print([one for rule in rules for one in rule.changes(rule.alert_set.raised.values())])
+        if refused := scheduler.tracker.refused:
+            self._warn(f"{refused:,} reports were left out: there can be {MAX_AIRCRAFT:,} aircraft")
 
     def _handle(self, result: BatchResult) -> None:
         self._print([change for change in result.changes if change.alert.has_ended])
@@ -121,21 +112,13 @@ class OfflineRun:
     def _line(self, change: AlertChange) -> str:
         alert, rule = change.alert, change.view.name
         values: dict[str, Any] = change.attributes(alert.peak)
-        values |= {
-            name: True
-            for name, is_so in (("stale", alert.stale), ("open", not alert.has_ended))
-            if is_so
-        }
+        flags = {"stale": alert.stale, "open": not alert.has_ended}
+        values |= {name: True for name, is_so in flags.items() if is_so}
         if self._as_json:
-            head = {
-                "rule": rule,
-                "aircraft": list(alert.aircraft),
-                "start": alert.start,
-                "end": alert.end,
-            }
-            return to_json(head | values | ({"key": alert.key} if change.view.has_key else {}))
+            head = {"rule": rule, "aircraft": list(alert.aircraft)}
+            period = {"start": alert.start, "end": alert.end}
+            key = {"key": alert.key} if change.view.has_key else {}
+            return to_json(head | period | values | key)
         words = [f"{name}={plain(value)}" for name, value in values.items() if value is not None]
-        start = iso(alert.start).replace(".000", "")
-        return " ".join(
-            [start, f"{alert.end - alert.start:6.0f} s", rule, plain(alert.key), *words]
-        )
+        start, length = iso(alert.start).replace(".000", ""), f"{alert.end - alert.start:6.0f} s"
+        return " ".join([start, length, rule, plain(alert.key), *words])

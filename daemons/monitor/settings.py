@@ -8,7 +8,8 @@ from pathlib import Path
 from odsbus.daemons._tracks.report import SourceError
 from odsbus.daemons.monitor.airspace.tables import AirspaceFiles, AirspaceTables
 from odsbus.daemons.monitor.data_clock import Region
-from odsbus.daemons.monitor.evaluation.engine import AlertChange, RuleEngine, shipped_statements
+from odsbus.daemons.monitor.evaluation.engine import RuleEngine, shipped_statements
+from odsbus.daemons.monitor.evaluation.rule import AlertChange
 from odsbus.daemons.monitor.file_versions import FileVersion, versions
 from odsbus.daemons.monitor.language.statements import Statement, read_statements
 

@@ -39,15 +39,14 @@ class StatusPublisher:
         for name, rule in engine.rules.items():
             needed = [view.name for view in engine.catalog.needed_by([name])]
             shared = [one for one in needed if one == name or one not in engine.names]
-            spent = [result.outcomes[one] for one in shared if one in result.outcomes]
+            spent = [result.outcomes[one].seconds for one in shared if one in result.outcomes]
+            cycle_ms = round(1000 * sum(spent) / count, 1) if spent else None
+            outcome = result.outcomes.get(name)
+            error = outcome.unanswered.get(count - 1) if outcome else None
             rules[name] = {
                 "alerts": len(rule.alert_set.raised),
-                "cycle_ms": round(1000 * sum(one.seconds for one in spent) / count, 1)
-                if spent
-                else None,
-                "error": result.outcomes[name].unanswered.get(count - 1)
-                if name in result.outcomes
-                else None,
+                "cycle_ms": cycle_ms,
+                "error": error,
             }
         for name, rule in engine.suspended.items():
             rules[name]["alerts"] = len(rule.alert_set.raised)

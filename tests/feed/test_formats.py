@@ -58,7 +58,7 @@ def test_parquet_times_are_read_in_their_own_unit(read, tmp_path, unit):
 
 def test_parquet_without_pyarrow_gives_the_install_command(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(SourceError, match=r"pip install '\.\[parquet\]' in the odsbus checkout"):
+    with pytest.raises(SourceError, match=r"pip install 'odsbus\[parquet\]'"):
         read(b"PAR1....")
 
 

@@ -8,34 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from odsbus.daemons._tracks.cells import read_flag, read_number, read_position
-from odsbus.daemons._tracks.column_layouts import missing_from, positions_of
-from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
-from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, quoted
-from odsbus.daemons._tracks.streams import as_text, numbered_lines, open_bytes
+from odsbus.daemons._tracks.column_layouts import positions_of
+from odsbus.daemons._tracks.delimited_text import open_sheet
+from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, errors_about, quoted
 from odsbus.daemons.monitor.sphere import bearings, cells_around, distances_km, moved
 
 MAX_ROWS = 200_000
 REACH_KM = 25
 _KM_PER_FT = 0.0003048
 
-_AIRPORT = (
-    "ident",
-    "latitude_deg",
-    "longitude_deg",
-    "elevation_ft",
-    "id",
-    "type",
-    "name",
-    "iata_code",
-)
-_END = ("ident", "latitude_deg", "longitude_deg", "elevation_ft", "heading_degT")
-_RUNWAY = (
-    "airport_ref",
-    "airport_ident",
-    "closed",
-    "length_ft",
-    *(f"{end}_{name}" for end in ("le", "he") for name in _END),
-)
+_PLACE = ("ident", "latitude_deg", "longitude_deg", "elevation_ft")
+_AIRPORT = (*_PLACE, "id", "type", "name", "iata_code")
+_ENDS = tuple(f"{end}_{name}" for end in ("le", "he") for name in (*_PLACE, "heading_degT"))
+_RUNWAY = ("airport_ref", "airport_ident", "closed", "length_ft", *_ENDS)
 _NO_RUNWAY = ("closed", "heliport", "balloonport")
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _AIRPORTS = pa.schema(
@@ -65,15 +50,8 @@ def read_airports(
             raise BadRow("it lacks an ident or a position")
         if ident in airports:
             raise BadRow(f"{quoted(ident)} comes twice")
-        values = (
-            ident,
-            name or None,
-            iata or None,
-            kind.lower() or None,
-            latitude,
-            longitude,
-            _elevation(elevation, mark),
-        )
+        names = ident, name or None, iata or None, kind.lower() or None
+        values = *names, latitude, longitude, read_number(elevation, "elevation", mark)
         airports[ident] = by_id[_plain_id(number)] = dict(zip(_AIRPORTS.names, values, strict=True))
 
     def take_runway(cells: list[str], mark: str | None) -> None:
@@ -83,29 +61,25 @@ def read_airports(
             runways.extend(_ends(airport, cells, mark))
 
     if airports_path:
-        _read(airports_path, _AIRPORT, _AIRPORT[:3], take_airport, notes)
+        _read(airports_path, _AIRPORT, _PLACE[:3], take_airport, notes)
     if runways_path:
-        _read(runways_path, _RUNWAY, _RUNWAY[4:7], take_runway, notes)
+        _read(runways_path, _RUNWAY, _ENDS[:3], take_runway, notes)
         if not runways:
             notes.append(
                 f"{runways_path}: none of its runways is at one of the airports, with a position"
             )
     # Without a known runway, an airport is a point that can be approached from any side.
     served = {runway["airport"] for runway in runways}
-    runways += [
-        one
-        for one in airports.values()
-        if one["airport"] not in served and one["type"] not in _NO_RUNWAY
-    ]
+    unserved = [one for one in airports.values() if one["airport"] not in served]
+    runways += [one for one in unserved if one["type"] not in _NO_RUNWAY]
     ends = pa.Table.from_pylist(runways, _RUNWAYS)
     cells = [cells_around(one["latitude"], one["longitude"], REACH_KM) for one in runways]
     near = ends.take(np.repeat(np.arange(len(cells)), np.array([len(one) for one in cells], int)))
+    cell_column = pa.array([cell for one in cells for cell in one], pa.int64())
     return {
         "airports": pa.Table.from_pylist(list(airports.values()), _AIRPORTS),
         "runways": ends,
-        "runway_cells": near.append_column(
-            "cell", pa.array([cell for one in cells for cell in one], pa.int64())
-        ),
+        "runway_cells": near.append_column("cell", cell_column),
     }
 
 
@@ -115,12 +89,8 @@ def _ends(airport: Record, cells: list[str], mark: str | None) -> Iterator[Recor
     length_ft = read_number(cells[3], "length_ft", mark)
     for known, other in (0, 1), (1, 0):
         heading = read_number(ends[known][4], "heading", mark)
-        if (
-            None in places[other]
-            and None not in places[known]
-            and length_ft
-            and heading is not None
-        ):
+        has_only_this_end = None in places[other] and None not in places[known]
+        if has_only_this_end and length_ft and heading is not None:
             north, east = moved(*places[known], heading, length_ft * _KM_PER_FT)
             places[other] = float(north), float(east)
     for end, here, there in zip(ends, places, reversed(places), strict=True):
@@ -130,53 +100,35 @@ def _ends(airport: Record, cells: list[str], mark: str | None) -> Iterator[Recor
         # Positions are more reliable than the stated heading and length.
         if None not in there and here != there:
             heading, length = float(bearings(*here, *there)), float(distances_km(*here, *there))
-        elevation = _elevation(end[3], mark)
+        elevation = read_number(end[3], "elevation", mark)
         if heading is not None:
             height = airport["elevation_ft"] if elevation is None else elevation
             values = airport["airport"], end[0] or None, *here, height, heading, length or None
             yield dict(zip(_RUNWAYS.names, values, strict=True))
 
 
-def _elevation(cell: str, mark: str | None) -> float | None:
-    return read_number(cell, "elevation", mark)
-
-
 def _plain_id(cell: str) -> str:
     """Spreadsheets group digits, and add decimals."""
-    return "".join(
-        filter(str.isalnum, cell.removesuffix(".0").removesuffix(".00").removesuffix(",00"))
-    )
+    whole = cell.removesuffix(".0").removesuffix(".00").removesuffix(",00")
+    return "".join(filter(str.isalnum, whole))
 
 
 def _read(
     path: Path, columns: Sequence[str], required: Sequence[str], take: _Reader, notes: list[str]
 ) -> None:
     findings, used = Findings(), 0
-    try:
-        with open_bytes(path) as stream:
-            sheet = find_sheet(
-                numbered_lines(as_text(stream)), lambda cells: not missing_from(cells, required)
-            )
-            if not isinstance(sheet, Sheet):
-                raise SourceError(
-                    f"it has no columns {', '.join(required)}. "
-                    "Give a file in the format of OurAirports."
-                )
-            mark = sheet.decimal_mark(positions_of(sheet.first[1], required[1:]))
-            for place, cells in sheet.select(columns, findings):
-                try:
-                    take(
-                        [(cell or "").strip().encode(errors="replace").decode() for cell in cells],
-                        mark,
-                    )
-                    used += 1
-                except BadRow as reason:
-                    findings.reject(place, reason)
-                if used > MAX_ROWS:
-                    raise SourceError(f"it has over {MAX_ROWS:,} rows. Keep those of your region.")
-        if not used and findings.unusable:
-            raise SourceError(f"no row can be used. {findings.describe_unusable()}")
-    except SourceError as error:
-        raise SourceError(f"{path}: {error}") from error
+    remedy = "Give a file in the format of OurAirports."
+    with errors_about(path), open_sheet(path, required, remedy) as sheet:
+        mark = sheet.decimal_mark(positions_of(sheet.first[1], required[1:]))
+        for place, cells in sheet.select(columns, findings):
+            texts = [(cell or "").strip().encode(errors="replace").decode() for cell in cells]
+            try:
+                take(texts, mark)
+                used += 1
+            except BadRow as reason:
+                findings.reject(place, reason)
+            if used > MAX_ROWS:
+                raise SourceError(f"it has over {MAX_ROWS:,} rows. Keep those of your region.")
+        findings.check_any_usable(used)
     if findings.unusable:
         notes.append(f"{path}: {findings.describe_unusable()}")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from odsbus.daemons._tracks.cells import read_flag, read_position
 from odsbus.daemons._tracks.report import BadRow, SourceError
 from odsbus.daemons._tracks.times import TimeReader
-from odsbus.daemons.monitor.airspace.json_files import fields_of, read_values, take_each, text_of
+from odsbus.daemons.monitor.airspace.json_files import fields_of, read_items, take_each, text_of
 from odsbus.daemons.monitor.sphere import RADIUS_KM, distances_km, unit_vectors
 
 MAX_PLANS = 200_000
@@ -47,12 +47,7 @@ def read_plans(paths: Sequence[Path], notes: list[str]) -> dict[str, Any]:
         )
 
     for path in paths:
-        items = [
-            one
-            for value in read_values(path)
-            for one in (value if isinstance(value, list) else [value])
-        ]
-        take_each(path, "plan", items, take, notes)
+        take_each(path, "plan", read_items(path), take, notes)
         if len(plans) > MAX_PLANS:
             raise SourceError(f"{path}: there can be {MAX_PLANS:,} flight plans")
     records = [
@@ -70,17 +65,14 @@ def _remove_overlaps(plans: list[dict[str, Any]]) -> None:
     """Callsigns are reused daily, so give each moment to the callsign's nearest plan."""
     for earlier, later in pairwise(sorted(plans, key=itemgetter("callsign", "departure_time"))):
         if earlier["callsign"] == later["callsign"]:
-            change = (earlier["arrival_time"] + later["departure_time"]) / 2
-            if earlier["arrival_time"] > later["departure_time"]:  # Filed anew, for a later time.
-                change = later["applies_from"] if earlier["cancelled"] else later["departure_time"]
-                change = (
-                    earlier["applies_until"]
-                    if later["cancelled"] and not earlier["cancelled"]
-                    else change
-                )
-            earlier["applies_until"] = max(
-                earlier["applies_from"], min(earlier["applies_until"], change)
-            )
+            if earlier["arrival_time"] <= later["departure_time"]:
+                change = (earlier["arrival_time"] + later["departure_time"]) / 2
+            elif earlier["cancelled"]:  # It was filed anew, for a later time.
+                change = later["applies_from"]
+            else:
+                change = earlier["applies_until"] if later["cancelled"] else later["departure_time"]
+            until = min(earlier["applies_until"], change)
+            earlier["applies_until"] = max(earlier["applies_from"], until)
             later["applies_from"] = max(later["applies_from"], earlier["applies_until"])
 
 
@@ -123,12 +115,7 @@ def _legs(routes: list[list[tuple[float, float]]]) -> Any:
         "route_km": totals[plan].astype(float),
     }
     columns.update(zip(("latitude", "longitude", "to_latitude", "to_longitude"), ends, strict=True))
-    for name, vectors in {
-        "start": start,
-        "along": np.cross(across, start, axis=0),
-        "across": across,
-    }.items():
-        columns.update(
-            {f"{name}_{axis}": values for axis, values in zip("xyz", vectors, strict=True)}
-        )
+    along = np.cross(across, start, axis=0)
+    for name, vectors in ("start", start), ("along", along), ("across", across):
+        columns.update(zip((f"{name}_{axis}" for axis in "xyz"), vectors, strict=True))
     return pa.table(columns)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ MAX_FILE_BYTES = 256 << 20
 _BETWEEN = re.compile(r"[\s\x1e]*")
 
 
-def read_values(path: Path) -> list[Any]:
-    """One JSON value, or several after one another."""
+def read_items(path: Path, collection: str | None = None) -> list[Any]:
+    """Reads JSON values in a row. A list, even under the key `collection`, stands for its items."""
     try:
         text, values, at = read_text(path, MAX_FILE_BYTES), [], 0
         decoder = json.JSONDecoder()
@@ -28,7 +29,12 @@ def read_values(path: Path) -> list[Any]:
         raise SourceError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     if not values:  # Perhaps it is being written.
         raise SourceError(f"{path}: it is empty")
-    return values
+    items = []
+    for value in values:
+        if isinstance(value, dict) and isinstance(value.get(collection), list):
+            value = value[collection]
+        items += value if isinstance(value, list) else [value]
+    return items
 
 
 def take_each(
@@ -68,9 +74,7 @@ def text_of(value: Any, name: str) -> str | None:
 def number_of(value: Any, name: str) -> float | None:
     if value is None:
         return None
-    try:
+    with suppress(ValueError, TypeError, OverflowError):
         if not isinstance(value, bool) and isfinite(float(value)):
             return float(value)
-    except (ValueError, TypeError, OverflowError):
-        pass
     raise BadRow(f"{name} {quoted(value)} is not a number")

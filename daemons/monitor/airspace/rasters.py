@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from odsbus._times import parse_iso, timestamp
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.report import SourceError, errors_about
 from odsbus.daemons._tracks.streams import head_of, open_bytes
 from odsbus.daemons.monitor.sphere import Array
 
@@ -51,7 +51,7 @@ class Raster:
 
 def read_period(path: Path) -> tuple[float, float]:
     """Returns the time from which the raster is valid, and for how many seconds."""
-    with _errors_with_path(path), open_bytes(path) as stream:
+    with errors_about(path, ValueError), open_bytes(path) as stream:
         if head_of(stream).startswith(_TIFF):
             with _open_tiff(path) as tiff:
                 tagged = tiff.tags().get("TIFFTAG_DATETIME", "")
@@ -66,7 +66,7 @@ def read_period(path: Path) -> tuple[float, float]:
 
 
 def read_raster(path: Path) -> Raster:
-    with _errors_with_path(path), open_bytes(path) as stream:
+    with errors_about(path, ValueError), open_bytes(path) as stream:
         if head_of(stream).startswith(_TIFF):
             return _read_tiff(path)
         header = _radolan_header(head_of(stream))
@@ -100,14 +100,6 @@ def _field(header: re.Match[bytes], pattern: bytes) -> list[int]:
     if not (found := re.search(pattern, header[0])):
         raise SourceError("its RADOLAN header is damaged.")
     return [int(part) for part in found.groups()]
-
-
-@contextmanager
-def _errors_with_path(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (SourceError, ValueError) as error:
-        raise SourceError(f"{path}: {error}") from None
 
 
 @contextmanager
@@ -145,9 +137,7 @@ def _read_tiff(path: Path) -> Raster:
         with np.errstate(invalid="ignore"):  # A projection may not reach round the earth.
             if west is not None:  # Some grids run from 0 to 360.
                 x = west + (x - west) % 360
-            return (
-                to_cells.d * x + to_cells.e * y + to_cells.f,
-                to_cells.a * x + to_cells.b * y + to_cells.c,
-            )
+            row = to_cells.d * x + to_cells.e * y + to_cells.f
+            return row, to_cells.a * x + to_cells.b * y + to_cells.c
 
     return Raster(mm_h, locate)

@@ -58,11 +58,6 @@ class AirspaceTables:
         if name == "rain":
             return self.weather.rain(batch, unanswered)
         count = len(batch.cycles)
-        clock = pa.table(
-            {
-                "now": batch.times,
-                "cycle_s": np.full(count, float(self._cycle_s)),
-                "running_s": batch.times - since,
-            }
-        )
+        cycle_s = np.full(count, float(self._cycle_s))
+        clock = pa.table({"now": batch.times, "cycle_s": cycle_s, "running_s": batch.times - since})
         return CycleRows.in_order(clock, np.arange(count), count)

@@ -40,17 +40,13 @@ class Weather:
                 f"only the last {MAX_RASTERS:,} files of weather, by name, are used"
             )
         # Of two rasters for one time, the one with the shorter period sorts last, and is used.
-        self.series = sorted(
-            (
-                (one[0], -one[1], version)
-                for version, one in self._periods.items()
-                if not isinstance(one, str)
-            ),
-        )
-        self._starts = np.array([one[0] + self._shift_s for one in self.series])
+        usable = {file: one for file, one in self._periods.items() if not isinstance(one, str)}
+        self._series = sorted((start, -valid_s, file) for file, (start, valid_s) in usable.items())
+        self._starts = np.array([one[0] + self._shift_s for one in self._series])
 
     def rain(self, batch: CycleBatch, unanswered: dict[int, str]) -> CycleRows:
         mm_h = np.full(len(batch.cycle_of), np.nan)
+        latitude, longitude = batch.fields["latitude"], batch.fields["longitude"]
         times = batch.times - batch.ahead_s  # A prediction cannot know later rasters.
         latest = np.searchsorted(self._starts, times, "right") - 1
         for number in np.unique(latest) if self._paths else ():
@@ -58,21 +54,17 @@ class Weather:
             is_known = np.zeros(len(cycles), bool)
             reason = NO_RASTER
             if number >= 0:
-                is_known = times[cycles] <= self._starts[number] - self.series[number][1]
+                is_known = times[cycles] <= self._starts[number] - self._series[number][1]
             if is_known.any():
-                if isinstance(raster := self._read(self.series[number][2]), str):
+                if isinstance(raster := self._read(self._series[number][2]), str):
                     is_known[:], reason = False, raster
                 else:
                     tracks = np.flatnonzero(np.isin(batch.cycle_of, cycles[is_known]))
-                    mm_h[tracks] = raster.at(
-                        batch.fields["latitude"][tracks], batch.fields["longitude"][tracks]
-                    )
+                    mm_h[tracks] = raster.at(latitude[tracks], longitude[tracks])
             unanswered.update(dict.fromkeys(cycles[~is_known].tolist(), reason))
         tracks = np.flatnonzero(np.isfinite(mm_h))
-        return batch.rows(
-            {"mm_h": mm_h[tracks].round(2), "airborne": batch.fields["airborne"][tracks] != 0},
-            tracks,
-        )
+        airborne = batch.fields["airborne"][tracks] != 0
+        return batch.rows({"mm_h": mm_h[tracks].round(2), "airborne": airborne}, tracks)
 
 
 def _read(version: FileVersion) -> Raster | str:

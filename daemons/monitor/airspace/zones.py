@@ -16,7 +16,7 @@ from odsbus.daemons._tracks.report import BadRow, SourceError, quoted
 from odsbus.daemons.monitor.airspace.json_files import (
     fields_of,
     number_of,
-    read_values,
+    read_items,
     take_each,
     text_of,
 )
@@ -43,7 +43,7 @@ class Zones:
         self._records: dict[str, dict[str, Any]] = {}
         self._shapes: list[Any] = []
         for path in paths:
-            features = [one for value in read_values(path) for one in _features(value)]
+            features = read_items(path, "features")
             if len(features) + len(self._shapes) > MAX_ZONES:
                 raise SourceError(f"{path}: there can be {MAX_ZONES:,} zones")
             take_each(path, "feature", features, self._take, notes)
@@ -76,16 +76,9 @@ class Zones:
         name = name or f"zone{len(self._shapes) + 1}"
         while name in self._records:  # Such as the steps of one terminal area.
             name = f"{name}_{len(self._shapes) + 1}"
-        self._records[name] = dict(
-            zip(_SCHEMA.names, (name, floor, ceiling, alert, json.dumps(given)), strict=True)
-        )
+        values = name, floor, ceiling, alert, json.dumps(given)
+        self._records[name] = dict(zip(_SCHEMA.names, values, strict=True))
         self._shapes.append(shape)
-
-
-def _features(value: Any) -> list[Any]:
-    if isinstance(value, dict) and isinstance(value.get("features"), list):
-        return list(value["features"])
-    return value if isinstance(value, list) else [value]
 
 
 def _level(properties: dict[str, Any], name: str, default: float) -> float:
@@ -132,10 +125,5 @@ def _ring(positions: Any) -> Any:
         pole = np.copysign(90, y.mean())
         points += [(x[-1], pole), (x[0], pole)]
     area = shapely.make_valid(shapely.Polygon(points)).buffer(0)
-    return shapely.union_all(
-        [
-            translate(area, east)
-            for east in (-360, 0, 360)
-            if x.min() + east <= 180 and x.max() + east >= -180
-        ]
-    )
+    shifts = [east for east in (-360, 0, 360) if x.min() + east <= 180 and x.max() + east >= -180]
+    return shapely.union_all([translate(area, east) for east in shifts])

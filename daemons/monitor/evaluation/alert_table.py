@@ -44,15 +44,9 @@ class AlertTable:
     def close_batch(self, count: int) -> CycleRows:
         table, ids, kept = self._table, self._ids, len(self._ids)
         if self._added:
-            columns = [
-                pa.array(values, kind)
-                for values, kind in zip(
-                    zip(*self._added, strict=True), self._schema.types, strict=True
-                )
-            ]
-            table = pa.concat_tables(
-                [table, pa.table(columns, schema=self._schema)]
-            ).combine_chunks()
+            columns = list(map(pa.array, zip(*self._added, strict=True), self._schema.types))
+            added = pa.table(columns, schema=self._schema)
+            table = pa.concat_tables([table, added]).combine_chunks()
             ids = np.concatenate([ids, np.arange(self._next_id - len(self._added), self._next_id)])
         firsts, lasts = np.zeros(len(ids), int), np.full(len(ids), _OPEN)
         firsts[kept:] = self._firsts

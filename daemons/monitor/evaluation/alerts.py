@@ -24,7 +24,7 @@ class Alert:
     start: float
     end: float  # The last cycle in which a new report supported it.
     seen: float
-    count: int = 1
+    count: int = 0
     unheard: set[str] | None = None  # The aircraft that must report before `count` rises.
     stale: bool = False
     has_ended: bool = False
@@ -64,17 +64,14 @@ class AlertSet:
                 if alert is None:
                     start = starts[key] if starts else now
                     alert = pending.get(key) or Alert(
-                        key, aircraft, values, values, start, now, now, 0
+                        key, aircraft, values, values, start, now, now
                     )
-                    if not self._is_confirmed(alert, aircraft, cycle):
-                        alert.aircraft, self._pending[key] = aircraft, alert
+                    alert.aircraft = aircraft
+                    if not self._is_confirmed(alert, cycle):
+                        self._pending[key] = alert
                         continue
-                    alert.aircraft, alert.values, alert.peak, alert.end = (
-                        aircraft,
-                        values,
-                        values,
-                        now,
-                    )
+                    alert.values = alert.peak = values
+                    alert.end = now
                     raised[key] = alert
                     changed.append(alert)
                 else:
@@ -106,15 +103,15 @@ class AlertSet:
         self._pending.clear()
         return ended
 
-    def _is_confirmed(self, alert: Alert, aircraft: tuple[str, ...], cycle: Cycle) -> bool:
+    def _is_confirmed(self, alert: Alert, cycle: Cycle) -> bool:
         if alert.count < self._options.confirm:
             alert.unheard = {
                 name
                 for name in alert.unheard or ()
-                if name in aircraft and name in cycle.known and name not in cycle.fresh
+                if name in alert.aircraft and name in cycle.known and name not in cycle.fresh
             }
             if not alert.unheard:
-                alert.count, alert.unheard = alert.count + 1, set(aircraft)
+                alert.count, alert.unheard = alert.count + 1, set(alert.aircraft)
         is_old = cycle.now - alert.start >= self._options.lasting
         return is_old and alert.count >= self._options.confirm
 

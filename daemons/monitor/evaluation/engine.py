@@ -4,13 +4,11 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from odsbus.daemons.monitor.airspace.tables import AirspaceTables
-from odsbus.daemons.monitor.evaluation.alerts import Alert
 from odsbus.daemons.monitor.evaluation.evaluator import ViewEvaluator, ViewOutcome
-from odsbus.daemons.monitor.evaluation.rule import Rule
-from odsbus.daemons.monitor.language.catalog import CheckedView, ViewCatalog
+from odsbus.daemons.monitor.evaluation.rule import AlertChange, Rule
+from odsbus.daemons.monitor.language.catalog import ViewCatalog
 from odsbus.daemons.monitor.language.database import RuleDatabase
 from odsbus.daemons.monitor.language.statements import Statement, read_statements
 from odsbus.daemons.monitor.tracking.batch import CycleBatch
@@ -20,16 +18,6 @@ from odsbus.daemons.monitor.tracking.tracker import Cycle
 _SHIPPED_RULES = Path(__file__).parents[1] / "rules"
 _BATCH_TRACKS = 50_000
 _BATCH_CYCLES = 1000
-
-
-class AlertChange(NamedTuple):
-    """An alert that has begun, changed or ended, with the view that it belongs to."""
-
-    view: CheckedView
-    alert: Alert
-
-    def attributes(self, values: Sequence[Any]) -> dict[str, Any]:
-        return dict(zip(self.view.values, values, strict=True))
 
 
 @dataclass
@@ -56,11 +44,10 @@ class RuleEngine:
         is_wanted: Callable[[str], bool],
     ) -> None:
         self._is_wanted = is_wanted
-        self._evaluator: ViewEvaluator | None = None
         self.suspended: dict[str, Rule] = {}  # Rules that an edit has broken, with their alerts.
         # Stateful views without alerts that are broken, or that only broken views read.
         self._suspended_windows: dict[str, Rule] = {}
-        self._build(statements, airspace)
+        self._build(statements, airspace, None)
 
     def close(self) -> None:
         self.catalog.database.close()
@@ -68,19 +55,16 @@ class RuleEngine:
     @property
     def rules(self) -> dict[str, Rule]:
         """The rules whose alerts are wanted."""
-        assert self._evaluator
         return {name: one for name, one in self._evaluator.rules.items() if name in self.names}
 
     def reload(
         self, statements: Iterable[Statement], airspace: AirspaceTables
     ) -> list[AlertChange]:
         """A rule keeps its alerts if its columns are the same. A broken rule's turn stale."""
-        assert self._evaluator
         alerting, database = self.rules | self.suspended, self.catalog.database
-        before = self._evaluator.rules = (
-            self._evaluator.rules | self.suspended | self._suspended_windows
-        )
-        self._build(statements, airspace)
+        self._evaluator.rules |= self.suspended | self._suspended_windows
+        before = self._evaluator.rules
+        self._build(statements, airspace, self._evaluator)
         database.close()
         rules, changes = self.rules, []
         self.suspended = {
@@ -96,39 +80,37 @@ class RuleEngine:
         for name, rule in alerting.items():
             continues = name in rules and rules[name].alert_set is rule.alert_set
             if not (continues or name in self.suspended):
-                changes += [AlertChange(rule.view, alert) for alert in rule.alert_set.end_all()]
+                changes += rule.changes(rule.alert_set.end_all())
         return changes
 
     def restart(self) -> list[AlertChange]:
         """Ends all alerts and forgets the past. Call it when data time has gone back."""
         rules, self._suspended_windows = self.rules | self.suspended, {}
         self._evaluator = ViewEvaluator(self.catalog, self._airspace, self.names)
-        return [
-            AlertChange(one.view, alert)
-            for one in rules.values()
-            for alert in one.alert_set.end_all()
-        ]
+        return [one for rule in rules.values() for one in rule.changes(rule.alert_set.end_all())]
 
     def has_room(self, cycles: int, tracks: int) -> bool:
         """Whether a batch of this size can take another cycle."""
         return cycles < _BATCH_CYCLES and tracks < self._batch_tracks
 
     def evaluate(self, cycles: Sequence[Cycle]) -> BatchResult:
-        assert self._evaluator
         began = time.perf_counter()
         outcomes = self._evaluator.evaluate(CycleBatch.of(cycles))
-        changes = [
-            AlertChange(rule.view, alert)
-            for name, rule in self.rules.items()
-            for alert in outcomes[name].changed
-        ]
+        changes = []
+        for name, rule in self.rules.items():
+            changes += rule.changes(outcomes[name].changed)
         for rule in self.suspended.values():
-            changes += [AlertChange(rule.view, alert) for alert in rule.step(cycles[-1], None)]
+            changes += rule.changes(rule.step(cycles[-1], None))
         for rule in self._suspended_windows.values():
             rule.step(cycles[-1], None)
         return BatchResult(changes, outcomes, cycles, time.perf_counter() - began)
 
-    def _build(self, statements: Iterable[Statement], airspace: AirspaceTables) -> None:
+    def _build(
+        self,
+        statements: Iterable[Statement],
+        airspace: AirspaceTables,
+        earlier: ViewEvaluator | None,
+    ) -> None:
         self._airspace = airspace
         self.catalog = ViewCatalog(RuleDatabase(), statements, airspace.fixed, airspace.schemas())
         self.names: Collection[str] = {
@@ -136,7 +118,7 @@ class RuleEngine:
             for name, view in self.catalog.views.items()
             if view.options.alerts and self._is_wanted(name)
         }
-        self._evaluator = ViewEvaluator(self.catalog, airspace, self.names, self._evaluator)
+        self._evaluator = ViewEvaluator(self.catalog, airspace, self.names, earlier)
         views = self.catalog.views.values()
         # After this long without a track, further cycles cannot change anything.
         self.memory_s = HISTORY_S + sum(view.options.ttl + view.options.lasting for view in views)

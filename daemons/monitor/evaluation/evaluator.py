@@ -51,7 +51,7 @@ class ViewEvaluator:
         views = catalog.needed_by(wanted)
         inputs = {name for view in views for name in view.inputs} | {read}
         self._since: float | None = earlier._since if earlier else None
-        self._queries = {view.name: Query(view) for view in views}
+        self._queries = {view.name: Query(view, catalog.database) for view in views}
         self._history: History | None = None
         if "history" in inputs:
             self._history = (earlier and earlier._history) or History()
@@ -62,17 +62,15 @@ class ViewEvaluator:
             if view.options.is_stateful:
                 self._add_rule(view, earlier)
                 if view.name in inputs:
-                    self._alert_tables[view.name] = AlertTable(
-                        view.schema, self.rules[view.name].alert_set.raised.values()
-                    )
+                    raised = self.rules[view.name].alert_set.raised.values()
+                    self._alert_tables[view.name] = AlertTable(view.schema, raised)
         self._tables: dict[str, CycleRows] = {}
         self._outcomes: dict[str, ViewOutcome] = {}
 
     def _add_rule(self, view: CheckedView, earlier: "ViewEvaluator | None") -> None:
         before = earlier.rules.get(view.name) if earlier else None
-        if before and (
-            before.view.schema != view.schema or before.view.options.alerts != view.options.alerts
-        ):
+        form = view.schema, view.options.alerts
+        if before and (before.view.schema, before.view.options.alerts) != form:
             before = None
         self.rules[view.name] = Rule(view, before)
         if original := view.options.predict:
@@ -114,8 +112,7 @@ class ViewEvaluator:
         among = view.options.among
         inputs: dict[str, CycleRows] = {}
         is_wanted = np.ones(len(self._batch.cycles), bool)
-        # Start with the inputs that are already computed: if one is empty, the rest may not be
-        # needed.
+        # Inputs that are already computed go first: if one is empty, the rest may not be needed.
         for name in sorted(view.inputs, key=lambda one: (one != among, one not in self._tables)):
             rows = self._table(name)
             if among and name in ("tracks", "history"):
@@ -128,14 +125,8 @@ class ViewEvaluator:
                 is_wanted &= rows.sizes > 0
             if not is_wanted.any():
                 return []
-
-        def fail(cycle: int, error: RuleError | None) -> None:
-            if error:
-                query.reason = view.statement.describe_fault(RuleError(str(error)))
-            outcome.unanswered[cycle] = query.reason
-
         began, cycles = time.perf_counter(), np.flatnonzero(is_wanted).tolist()
-        pieces = query.run(self._catalog.database, inputs, cycles, self._batch.times, fail)
+        pieces = query.run(inputs, cycles, self._batch.times, outcome.unanswered)
         outcome.seconds += time.perf_counter() - began
         outcome.queries += 1
         return pieces
@@ -174,7 +165,7 @@ class ViewEvaluator:
             try:
                 batch = extrapolated(self._batch, ahead_s, options, self._catalog.database)
             except RuleError as error:
-                reason = view.statement.describe_fault(RuleError(str(error)))
+                reason = view.statement.describe_fault(str(error))
                 unanswered.update(dict.fromkeys(range(len(soonest)), reason))
                 break
             unanswered.update(predictor.evaluate(batch)[options.predict].unanswered)
@@ -206,6 +197,5 @@ def _narrowed(rows: CycleRows, candidates: CycleRows) -> CycleRows:
         return pc.index_in(aircraft, names).fill_null(-1).to_numpy().astype(int) * count
 
     is_kept = np.isin(codes(table.column("aircraft")) + rows.cycles, codes(named) + cycles)
-    return CycleRows.in_order(
-        table.select(rows.table.column_names).filter(is_kept), rows.cycles[is_kept], count
-    )
+    kept = table.select(rows.table.column_names).filter(is_kept)
+    return CycleRows.in_order(kept, rows.cycles[is_kept], count)

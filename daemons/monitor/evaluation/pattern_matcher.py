@@ -17,8 +17,7 @@ class PatternMatcher:
     def __init__(self, options: ViewOptions) -> None:
         self.starts: dict[str, float] = {}
         self._steps, self._within = options.pattern, options.within
-        # By aircraft, then by steps done. Of two such matches the later is kept, as it expires
-        # later.
+        # By aircraft, then by steps done. Of two such matches, the one that expires later is kept.
         self._matches: dict[str, dict[int, Match]] = {}
         self._reach = [self._reach_from(done) for done in range(len(self._steps) + 1)]
         self._openers = {name for at in self._reach[0] for name in self._steps[at].names}
@@ -28,11 +27,8 @@ class PatternMatcher:
         matches, whole = self._matches, len(self._steps)
         for name, _, values in rows:
             step = values[0]
-            if (
-                (name in matches or step in self._openers)
-                and step is not None
-                and name in cycle.fresh
-            ):
+            can_advance = name in matches or step in self._openers
+            if can_advance and step is not None and name in cycle.fresh:
                 matches[name] = self._advance(matches.get(name, {}), step, (cycle.now, values[1:]))
         found, self.starts = [], {}
         for name, partial in list(matches.items()):
@@ -60,8 +56,6 @@ class PatternMatcher:
                     reached = at if self._steps[at].repeats else at + 1
                     if reached not in after or after[reached][0] < start:
                         pairs = zip(values, new[1], strict=True)
-                        after[reached] = (
-                            start,
-                            tuple(old if one is None else one for old, one in pairs),
-                        )
+                        latest = tuple(old if one is None else one for old, one in pairs)
+                        after[reached] = start, latest
         return after

@@ -1,7 +1,6 @@
 """Runs a view's query for the cycles of a batch, and backs off if it keeps failing."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,39 +19,29 @@ _MIN_JOINT_CYCLES = 4  # For fewer, planning the joint query costs more than it 
 
 
 @dataclass
-class _Backoff:
-    """Each consecutive failure doubles the time for which a view is not tried."""
-
-    delay_s: float = 0
-    until: float = -np.inf
-
-    def record_failure(self, now: float) -> None:
-        self.until = now + self.delay_s
-        self.delay_s = min(MAX_BACKOFF_S, 2 * self.delay_s or 4)
-
-
-@dataclass
 class Query:
-    """Runs one view for all cycles in a single statement if it can, or else cycle by cycle."""
+    """Runs one view for all cycles in a single statement if it can, or else cycle by cycle.
+
+    Each consecutive failure doubles the time for which the view is not tried.
+    """
 
     view: CheckedView
-    backoff: _Backoff = field(default_factory=_Backoff)
-    can_join_cycles: bool = True
-    reason: str = ""  # Of its last failure.
+    database: RuleDatabase
+    _can_join_cycles: bool = True
+    _backoff_s: float = 0
+    _retry_at: float = -np.inf
+    _failure: str = ""
 
     def run(
-        self,
-        database: RuleDatabase,
-        inputs: dict[str, CycleRows],
-        cycles: list[int],
-        times: Any,
-        fail: Callable[[int, RuleError | None], None],
+        self, inputs: dict[str, CycleRows], cycles: list[int], times: Any, failed: dict[int, str]
     ) -> list[Any]:
-        """Returns Arrow tables, or lists of tuples for a stateful view. The cycle is the last
-        column.
+        """Returns Arrow tables, or lists of tuples for a stateful view, with the cycle last.
+
+        Adds each cycle that has no answer to `failed`, with the reason.
         """
+        database = self.database
         fetch = database.rows if self.view.options.is_stateful else database.table
-        if len(cycles) >= _MIN_JOINT_CYCLES and self.can_join_cycles and not self.backoff.delay_s:
+        if len(cycles) >= _MIN_JOINT_CYCLES and self._can_join_cycles and not self._backoff_s:
             for name, rows in inputs.items():
                 database.register(f"_all_{name}", rows.numbered)
             database.register("_wanted", pa.table({CYCLE: cycles}))
@@ -61,25 +50,24 @@ class Query:
                 if len(found) <= _MAX_BATCH_ROWS:
                     return [found]
             except RuleError as error:
-                self.can_join_cycles = not isinstance(error, TooSlow)
+                self._can_join_cycles = not isinstance(error, TooSlow)
         pieces = []
         for cycle in cycles:
-            if times[cycle] < self.backoff.until:
-                fail(cycle, None)
+            if times[cycle] < self._retry_at:
+                failed[cycle] = self._failure
                 continue
             for name, rows in inputs.items():
                 database.register(name, rows.at(cycle))
-            sql = (
-                f"SELECT *, {cycle}::BIGINT AS {CYCLE} FROM ({self.view.sql}) LIMIT {MAX_ROWS + 1}"
-            )
+            sql = f"SELECT *, {cycle}::BIGINT AS {CYCLE} FROM ({self.view.sql})"
             try:
-                if len(found := fetch(sql, MAX_SECONDS)) > MAX_ROWS:
+                if len(found := fetch(f"{sql} LIMIT {MAX_ROWS + 1}", MAX_SECONDS)) > MAX_ROWS:
                     raise RuleError(f"it gave over {MAX_ROWS:,} rows")
                 pieces.append(found)
-                self.backoff.delay_s = 0
+                self._backoff_s = 0
             except RuleError as error:
-                self.backoff.record_failure(times[cycle])
-                fail(cycle, error)
+                self._retry_at = times[cycle] + self._backoff_s
+                self._backoff_s = min(MAX_BACKOFF_S, 2 * self._backoff_s or 4)
+                failed[cycle] = self._failure = self.view.statement.describe_fault(str(error))
         return pieces
 
     def _joint_sql(self, inputs: list[str]) -> str:

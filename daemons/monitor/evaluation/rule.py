@@ -1,7 +1,8 @@
 """Turns the query results of a stateful view into alerts."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from odsbus.daemons.monitor.evaluation.alerts import Alert, AlertSet, Row
 from odsbus.daemons.monitor.evaluation.group_matcher import GroupMatcher
@@ -9,6 +10,16 @@ from odsbus.daemons.monitor.evaluation.pattern_matcher import PatternMatcher
 from odsbus.daemons.monitor.language.catalog import CheckedView
 from odsbus.daemons.monitor.language.options import RuleError
 from odsbus.daemons.monitor.tracking.tracker import Cycle
+
+
+class AlertChange(NamedTuple):
+    """An alert that has begun, changed or ended, with the view that it belongs to."""
+
+    view: CheckedView
+    alert: Alert
+
+    def attributes(self, values: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.view.values, values, strict=True))
 
 
 class Rule:
@@ -45,9 +56,8 @@ class Rule:
             rows = [(row[at], (row[1],) if row[1] else (), row[2:-1]) for row in found]
         keys = {row[0] for row in rows}
         if None in keys or "" in keys:
-            raise RuleError(
-                f"a row's {'key' if self.view.has_key else 'aircraft'} is null or empty"
-            )
+            column = "key" if self.view.has_key else "aircraft"
+            raise RuleError(f"a row's {column} is null or empty")
         if len(keys) < len(rows):  # Of rows with one key, keep the same one each time.
             rows = list({row[0]: row for row in sorted(rows, key=repr, reverse=True)}.values())
         return rows
@@ -60,3 +70,6 @@ class Rule:
             return self.alert_set.step(cycle, rows)
         rows = self._matcher.step(cycle, rows)
         return self.alert_set.step(cycle, rows, self._matcher.starts)
+
+    def changes(self, alerts: Iterable[Alert]) -> list[AlertChange]:
+        return [AlertChange(self.view, alert) for alert in alerts]

@@ -115,7 +115,7 @@ class ViewCatalog:
             if earlier:
                 self._replacing[statement.name] = statement
             return
-        self.faults.append(statement.describe_fault(RuleError(fault)))
+        self.faults.append(statement.describe_fault(fault))
 
     def _add_macros(self, waiting: list[Statement]) -> None:
         """Tries them in rounds, because a macro may use one that is defined later."""
@@ -150,11 +150,8 @@ class ViewCatalog:
                 raise RuleError(statement.fault)
             self._add_view(CheckedView(statement))
         except (RuleError, pa.ArrowException) as error:
-            fault = (
-                error
-                if isinstance(error, RuleError)
-                else RuleError(f"a column's type cannot be used: {error}")
-            )
+            is_ours = isinstance(error, RuleError)
+            fault = error if is_ours else f"a column's type cannot be used: {error}"
             self.broken[name] = statement.describe_fault(fault) + self._replacements_in(statement)
             self.faults.append(self.broken[name])
         finally:
@@ -163,20 +160,16 @@ class ViewCatalog:
     def _replacements_in(self, statement: Statement) -> str:
         """A user may have taken a shipped view's name without knowing it."""
         used = self._replacing.keys() & re.findall(r"\w+", statement.sql.lower())
-        others = [
-            self._replacing[one]
-            for one in sorted(used)
-            if self._replacing[one].file != statement.file
-        ]
+        replacing = [self._replacing[name] for name in sorted(used)]
+        others = [one for one in replacing if one.file != statement.file]
         return "".join(f" ({one.file}:{one.line} replaces {one.name})" for one in others)
 
     def _add_view(self, view: CheckedView) -> None:
         options, sql = view.options, view.statement.sql
         tables = {options.predict} if options.predict else self.database.tables_of(sql)
         words = re.findall(r"\w+", sql.lower())
-        for name in sorted(
-            tables | {options.among} - {""}, key=lambda one: [*words, one].index(one)
-        ):
+        tables |= {options.among} - {""}
+        for name in sorted(tables, key=lambda one: [*words, one].index(one)):
             self._require(name, is_option=name in (options.predict, options.among))
             if name not in self._fixed:
                 view.inputs.append(name)
@@ -220,9 +213,8 @@ class ViewCatalog:
         if name not in self._fixed and name not in self._empty:
             sql = self.statements[self._being_checked[-1]].sql.lower().encode()
             found = re.search(rb"\b%s\b" % re.escape(name.encode()), sql)
-            raise RuleError(
-                f"there is no table or view {name[:70]!r}", found.start() if found else None
-            )
+            position = found.start() if found else None
+            raise RuleError(f"there is no table or view {name[:70]!r}", position)
 
     def _check_among(self, name: str) -> None:
         schema = self.views[name].schema

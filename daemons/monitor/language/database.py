@@ -48,12 +48,9 @@ class RuleDatabase:
             "SET errors_as_json = true; SET python_enable_replacements = false; "
             "SET enable_progress_bar = false; SET enable_external_access = false"
         )
-        known = {
-            name for (name,) in self._connection.execute("FROM duckdb_optimizers()").fetchall()
-        }
-        self._connection.execute(
-            f"SET disabled_optimizers = '{','.join(known & _DISABLED_OPTIMIZERS)}'"
-        )
+        known = self._connection.execute("FROM duckdb_optimizers()").fetchall()
+        disabled = ",".join(name for (name,) in known if name in _DISABLED_OPTIMIZERS)
+        self._connection.execute(f"SET disabled_optimizers = '{disabled}'")
         self._parse = lru_cache(1000)(self._connection.extract_statements)
         self._registered: dict[str, Any] = {}
         self._deadline = inf

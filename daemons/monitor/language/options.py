@@ -7,15 +7,9 @@ from typing import Any
 MAX_SECONDS = 86_400
 MAX_STEPS = 200
 MAX_COUNT = 10
-EXTRAPOLATED = (
-    "position",
-    "latitude",
-    "longitude",
-    "altitude_ft",
-    "groundspeed_kt",
-    "track_deg",
-    "vertical_rate_fpm",
-)
+METHODS = ("last", "linear", "rotational")
+_MOTION = ("altitude_ft", "groundspeed_kt", "track_deg", "vertical_rate_fpm")
+EXTRAPOLATED = ("position", "latitude", "longitude", *_MOTION)
 
 _OPTION = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:[^']|'')*)'|([^\s,']+))\s*(?:,|$)")
 _ELEMENT = re.compile(r"\s*(?:(\w+)|\(([\w|\s]+)\))(?:([?*+])|\{(\d{1,9})(,(\d{0,9}))?\})?\s*")
@@ -100,10 +94,8 @@ def _read_value(name: str, text: str) -> Any:
     word = text.strip().strip('"').lower()
     if name in _NUMBERS:
         kind, low, high = _NUMBERS[name]
-        if (
-            re.fullmatch(r"\d{1,9}" if kind is int else r"\d+(\.\d*)?", word)
-            and low <= kind(word) <= high
-        ):
+        form = r"\d{1,9}" if kind is int else r"\d+(\.\d*)?"
+        if re.fullmatch(form, word) and low <= kind(word) <= high:
             return kind(word)
         unit = "a whole number" if kind is int else "a number of seconds"
         raise RuleError(f"{name} is {unit} from {low} to {high}, not {text[:40]!r}")
@@ -113,7 +105,7 @@ def _read_value(name: str, text: str) -> Any:
         case "groups":
             return _one_of(name, word, "clique", "connected")
         case "position":
-            return _one_of(name, word, "last", "linear", "rotational")
+            return _one_of(name, word, *METHODS)
         case "among" | "predict" if word:
             return word
         case "peak":
@@ -123,7 +115,7 @@ def _read_value(name: str, text: str) -> Any:
         case "pattern":
             return _read_pattern(text)
         case _ if name in EXTRAPOLATED:
-            return word if word in ("last", "linear", "rotational") else text
+            return word if word in METHODS else text
     known = ["alerts", "among", "groups", "pattern", "peak", "predict", *_NUMBERS, *EXTRAPOLATED]
     raise RuleError(f"{name} = {text[:40]!r} is no option. There are: {', '.join(sorted(known))}")
 

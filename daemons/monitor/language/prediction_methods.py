@@ -1,9 +1,8 @@
 """The methods by which a prediction can extrapolate each column, and their validation."""
 
 from odsbus.daemons.monitor.language.database import RuleDatabase
-from odsbus.daemons.monitor.language.options import RuleError, ViewOptions
+from odsbus.daemons.monitor.language.options import METHODS, RuleError, ViewOptions
 
-METHODS = ("last", "linear", "rotational")
 RATES = {
     "altitude_ft": ("vertical_rate_fpm", 1 / 60),
     "groundspeed_kt": ("acceleration_kt_s", 1),

@@ -33,9 +33,9 @@ class Statement:
     options: ViewOptions = field(default_factory=ViewOptions)
     fault: str = ""
 
-    def describe_fault(self, error: RuleError) -> str:
+    def describe_fault(self, error: RuleError | str) -> str:
         line = self.line
-        if error.position is not None:
+        if isinstance(error, RuleError) and error.position is not None:
             line = self.sql_line + self.sql.encode()[: error.position].count(b"\n")
         return f"{self.file}:{line}: {f'{self.name}: ' if self.name else ''}{error}"
 

@@ -5,12 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from odsbus.daemons.monitor.language.database import RuleDatabase
-from odsbus.daemons.monitor.language.options import RuleError, ViewOptions
-from odsbus.daemons.monitor.language.prediction_methods import (
-    METHODS,
-    RATES,
-    method_query,
-)
+from odsbus.daemons.monitor.language.options import METHODS, RuleError, ViewOptions
+from odsbus.daemons.monitor.language.prediction_methods import RATES, method_query
 from odsbus.daemons.monitor.sphere import KM_S_PER_KT, Array, moved
 from odsbus.daemons.monitor.tracking.batch import CycleBatch
 
@@ -38,10 +34,8 @@ def extrapolated(
         elif method == "linear" and name in RATES:
             rate, factor = RATES[name]
             new[name] = old[name] + np.nan_to_num(old[rate]) * factor * seconds
-    new["groundspeed_kt"], new["track_deg"] = (
-        np.maximum(new["groundspeed_kt"], 0),
-        new["track_deg"] % 360,
-    )
+    new["groundspeed_kt"] = np.maximum(new["groundspeed_kt"], 0)
+    new["track_deg"] = new["track_deg"] % 360
     cycles = [one._replace(now=one.now + ahead_s) for one in batch.cycles]
     return replace(batch, cycles=cycles, fields=new, ahead_s=ahead_s)
 

@@ -19,9 +19,8 @@ class History:
         self._sizes = np.empty(0, int)  # The number of rows of each.
 
     def add(self, batch: CycleBatch) -> CycleRows:
-        is_fresh = np.array(
-            [name in one.fresh for one in batch.cycles for name in one.aircraft], bool
-        )
+        flags = [name in one.fresh for one in batch.cycles for name in one.aircraft]
+        is_fresh = np.array(flags, bool)
         fresh_rows = batch.tracks.table.filter(is_fresh)
         table = fresh_rows if self._table is None else pa.concat_tables([self._table, fresh_rows])
         times = np.concatenate([self._times, batch.times])
@@ -30,9 +29,6 @@ class History:
         bounds = np.concatenate([[0], sizes.cumsum()])
         firsts = np.searchsorted(times, batch.times - HISTORY_S, "right")
         kept = firsts[-1]
-        self._table, self._times, self._sizes = (
-            table.slice(bounds[kept]),
-            times[kept:],
-            sizes[kept:],
-        )
+        self._table = table.slice(bounds[kept])
+        self._times, self._sizes = times[kept:], sizes[kept:]
         return CycleRows(table, bounds[firsts], bounds[-len(batch.cycles) :])

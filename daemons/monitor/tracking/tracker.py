@@ -64,12 +64,11 @@ class Tracker:
             del all_aircraft[name]
             self._deleted.remove(name)
         stale = {name for name, one in all_aircraft.items() if now - one.time > STALE_S}
-        for name in [
-            one for one in stale - stale_on_bus if now - all_aircraft[one].heard > SILENCE_S
-        ]:
-            del all_aircraft[name]
-            stale.remove(name)
-            self._deleted.discard(name)
+        for name in stale - stale_on_bus:
+            if now - all_aircraft[name].heard > SILENCE_S:
+                del all_aircraft[name]
+                stale.remove(name)
+                self._deleted.discard(name)
         stale |= stale_on_bus
         live = {name: one for name, one in all_aircraft.items() if name not in stale}
         fresh, self._fresh = self._fresh, set()
