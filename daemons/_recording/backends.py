@@ -2,6 +2,7 @@
 
 import re
 
+from odsbus._extras import needs_extra
 from odsbus.daemons._recording.database import URL_FORM, Database, Mode, StoreError
 
 
@@ -15,10 +16,6 @@ def open_database(location: str, mode: Mode) -> Database:
         return Sqlite(location, mode)
     if scheme not in ("postgres", "postgresql"):
         raise StoreError(f"a store is a file's path or a postgresql:// URL, not {scheme[:20]}://")
-    try:
+    with needs_extra("postgres", "a store on PostgreSQL", StoreError):
         from odsbus.daemons._recording.postgres import Postgres
-    except ImportError as error:
-        raise StoreError(
-            f"PostgreSQL needs psycopg ({error}). Install it with: pip install 'odsbus[postgres]'"
-        ) from None
     return Postgres(location, mode)

@@ -1,6 +1,6 @@
 """The interface to a store's database. SQL must suit both backends, and use `?` for parameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
@@ -10,6 +10,18 @@ Row = tuple[Any, ...]
 Mode = Literal["read", "create"]
 
 URL_FORM = "write a store on PostgreSQL as postgresql://USER@HOST:PORT/DATABASE"
+
+# What `create_tables` puts in place of the names in braces.
+_SQLITE = {
+    "id": "INTEGER",
+    "time": "time",
+    "utc": "strftime('%Y-%m-%dT%H:%M:%fZ', time, 'unixepoch')",
+}
+_POSTGRES = {
+    "id": "BIGINT",
+    "time": "time, id",
+    "utc": """to_char(to_timestamp(time) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')""",
+}
 
 
 class StoreError(odsbus.Error):
@@ -50,6 +62,19 @@ def replacing_clause(columns: str, key: str) -> str:
     others = [name for name in columns.split(", ") if name not in key.split(", ")]
     changes = ", ".join(f"{name} = excluded.{name}" for name in others)
     return f" ON CONFLICT ({key}) DO UPDATE SET {changes}" if key else ""
+
+
+def create_tables(database: Database, statements: Iterable[str], header: str, row: Row) -> None:
+    """Runs the statements unless the table `header` exists, and gives that table its one row."""
+    if database.has_table(header):
+        return
+    with database.transaction():
+        if database.is_postgres:  # Two programs may start at once.
+            database.run("SELECT pg_advisory_xact_lock(hashtext(?))", f"odsbus {header}")
+        if not database.has_table(header):
+            for sql in statements:
+                database.run(sql.format_map(_POSTGRES if database.is_postgres else _SQLITE))
+            database.run(f"INSERT INTO {header} VALUES ({', '.join('?' * len(row))})", *row)
 
 
 def check_format(database: Database, found: int, known: int) -> None:

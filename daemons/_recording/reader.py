@@ -4,7 +4,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -42,11 +42,8 @@ def iso(seconds: float) -> str:
 
 @contextmanager
 def open_recording(location: str) -> Iterator["Recording"]:
-    database = open_database(location, "read")
-    try:
+    with closing(open_database(location, "read")) as database:
         yield Recording(database)
-    finally:
-        database.close()
 
 
 class Recording:
@@ -66,13 +63,9 @@ class Recording:
 
     def holes(self, limit: int, before: float = 1e99) -> list[tuple[float, float]]:
         """The latest periods in which the recorder did not run."""
-        sql = (
-            "SELECT time, value FROM log WHERE kind = 'hole' AND time <= ? ORDER BY id DESC LIMIT ?"
-        )
-        return [
-            (start, from_json(end)["until"])
-            for start, end in self._database.run(sql, before, limit)
-        ]
+        sql = "SELECT time, value FROM log WHERE kind = 'hole' AND time <= ?"
+        rows = self._database.run(f"{sql} ORDER BY id DESC LIMIT ?", before, limit)
+        return [(start, from_json(value)["until"]) for start, value in rows]
 
     def snapshot(
         self, domain: str, at: float, tags: str = ">"
@@ -81,10 +74,10 @@ class Recording:
         while self.period()[1] < at < time.time() < at + _PENDING_S:
             time.sleep(0.05)
         state, _ = self.state_at(at, domain)
-        objects = state.domains.get(domain, {})
-        wanted = sorted(tag for tag in objects if tags == ">" or matches(tags, tag))
         created = [
-            odsbus.Created(tag, objects[tag].attributes, objects[tag].stale) for tag in wanted
+            odsbus.Created(tag, recorded.attributes, recorded.stale)
+            for tag, recorded in sorted(state.domains.get(domain, {}).items())
+            if tags == ">" or matches(tags, tag)
         ]
         return created, state.sync_status(domain, tags, at)
 

@@ -37,6 +37,12 @@ class RecordedState:
     def count(self) -> int:
         return sum(map(len, self.domains.values()))
 
+    def objects(self) -> Iterator[tuple[str, str, RecordedObject]]:
+        """Yields each object with its domain and tag."""
+        for domain, objects in self.domains.items():
+            for tag, recorded in objects.items():
+                yield domain, tag, recorded
+
     def apply(
         self, kind: str, domain: Any, name: Any, value: Any, reason: Any, stale: Any, claim: Any
     ) -> None:
@@ -59,9 +65,8 @@ class RecordedState:
             self.watches = dict.fromkeys(value["objects"], "the recorder was starting")
         elif kind == "hole":
             self.watches = dict.fromkeys(self.watches, reason)
-            for objects in self.domains.values():
-                for recorded in objects.values():
-                    recorded.stale = True
+            for _, _, recorded in self.objects():
+                recorded.stale = True
 
     def sync_status(self, domain: str, tags: str, at: float) -> odsbus.Synced | odsbus.Gap:
         if at < self.late[0]:

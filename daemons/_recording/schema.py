@@ -3,7 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from odsbus.daemons._recording.database import Database, StoreError, check_format
+from odsbus.daemons._recording.database import Database, StoreError, check_format, create_tables
 
 FORMAT = 1
 DEFAULT_KEEP_DAYS = 30.0
@@ -30,16 +30,6 @@ _TABLES = (
         CASE WHEN domain IS NULL THEN name END AS subject,
         value, reason, stale, publisher, message_id, headers FROM log""",
 )
-_SQLITE = {
-    "id": "INTEGER",
-    "time": "time",
-    "utc": "strftime('%Y-%m-%dT%H:%M:%fZ', time, 'unixepoch')",
-}
-_POSTGRES = {
-    "id": "BIGINT",
-    "time": "time, id",
-    "utc": """to_char(to_timestamp(time) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')""",
-}
 
 
 class Header(NamedTuple):
@@ -55,12 +45,8 @@ class Header(NamedTuple):
 
 
 def create_if_absent(database: Database) -> None:
-    with database.transaction():
-        if not database.has_table("recording"):
-            for sql in _TABLES:
-                database.run(sql.format_map(_POSTGRES if database.is_postgres else _SQLITE))
-            first = "INSERT INTO recording VALUES (?, ?, NULL, NULL, 0, ?, '', '[]')"
-            database.run(first, FORMAT, secrets.token_hex(4), DEFAULT_KEEP_DAYS)
+    header = Header(secrets.token_hex(4), None, None, 0, DEFAULT_KEEP_DAYS, "", "[]")
+    create_tables(database, _TABLES, "recording", (FORMAT, *header))
 
 
 def read_header(database: Database) -> Header:

@@ -40,9 +40,8 @@ def scope_of(patterns: Iterable[str]) -> Scope:
             f"{pattern} has only changes. Objects are recorded whole, by the subject of their "
             "creation: give a pattern such as 'ODS.FRA.create.FDS.>' or 'ODS.FRA.>'"
         )
-    creations = odsbus.relay.common(
-        [one for one in checked if not one.startswith("_")], [_CREATIONS]
-    )
+    public = [one for one in checked if not one.startswith("_")]
+    creations = odsbus.relay.common(public, [_CREATIONS])
     objects = [".".join(one.split(".", 3)[1::2]) for one in creations]
     # ODS.FRA.> selects only objects. Subscribing to it too would deliver each change twice.
     others = [one for one in checked if not (one.startswith("ODS.") and overlaps(one, _CREATIONS))]

@@ -197,13 +197,10 @@ class DerivationEngine:
                 return None
         first = entry.next.get(source.name, source._terms["first"])
         stall.tries += 1
-        missing = odsbus.derive.Missing(
-            first, max(first, min(stall.inputs) - 1), stall.tries, stall.error
-        )
+        last = max(first, min(stall.inputs) - 1)
+        missing = odsbus.derive.Missing(first, last, stall.tries, stall.error)
         if not stall.error:
-            _log.warning(
-                "%s %s lacks %d to %d from %s", *entry.name, first, missing.last, source.name
-            )
+            _log.warning("%s %s lacks %d to %d from %s", *entry.name, first, last, source.name)
         patience_s = source._terms["patience"]
         pause_s = min(patience_s * 2 ** min(stall.tries - 1, 20), _LONGEST_PAUSE_S)
         self._wake_at(stall, self._now + max(pause_s, patience_s))
@@ -260,9 +257,8 @@ class DerivationEngine:
         if (label in entry.stale_causes) == is_stale:
             return
         for one in [entry, *(self._working_set.get((kind, key)) for kind, key in entry.related)]:
-            one.stale_causes = [other for other in one.stale_causes if other != label] + [
-                label
-            ] * is_stale
+            others = [other for other in one.stale_causes if other != label]
+            one.stale_causes = [*others, label] if is_stale else others
             self._working_set.mark_changed(one)
 
     def _release(self, stall: _Stall, number: int) -> StoredInput:

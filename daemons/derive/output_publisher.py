@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import odsbus
@@ -19,26 +20,19 @@ _WARNING_INTERVAL_S = 60.0
 _log = logging.getLogger("odsbus.derive")
 
 
+@dataclass(eq=False)
 class OutputPublisher:
     """Sends the outbox, and keeps the objects on the bus equal to those of the working set."""
 
-    def __init__(
-        self,
-        bus: odsbus.Bus,
-        domain: str,
-        store_id: str,
-        working_set: WorkingSet,
-        alive: Callable[[], None],
-    ) -> None:
-        self.sent_upto = 0  # The outbox may drop its rows up to here.
-        self._bus = bus
-        self._domain = bus.domain(domain)
-        self._store_id = store_id
-        self._working_set = working_set
-        self._alive = alive
-        self._is_all_stale = True
-        self._warn_at = 0.0
-        self._sent: dict[str, tuple[odsbus.OwnedObject, dict[str, Any], bool]] = {}
+    bus: odsbus.Bus
+    domain: odsbus.Domain
+    store_id: str
+    working_set: WorkingSet
+    alive: Callable[[], None]
+    sent_upto: int = 0  # The outbox may drop its rows up to here.
+    _is_all_stale: bool = True
+    _warn_at: float = 0.0
+    _sent: dict[str, tuple[odsbus.OwnedObject, dict[str, Any], bool]] = field(default_factory=dict)
 
     def send(self, outputs: Sequence[Output]) -> None:
         """An output that is sent again has the same id, so the ledger drops the repeat."""
@@ -50,11 +44,11 @@ class OutputPublisher:
                 group, size = [], len(output.value)
             group.append(output)
         self._publish(group)
-        showing = self._working_set.showing
+        showing = self.working_set.showing
         if tags := [one.value for one in outputs if not one.subject and one.value not in showing]:
             for tag in dict.fromkeys(tags):
                 self._delete(tag)
-            self._bus.flush(_TIMEOUT_S)
+            self.bus.flush(_TIMEOUT_S)
         if outputs:
             self.sent_upto = outputs[-1].id
 
@@ -72,10 +66,10 @@ class OutputPublisher:
                 )
 
     def _commit(self, outputs: list[Output], require_listener: bool) -> None:
-        self._alive()
-        with self._bus.transaction(timeout=_TIMEOUT_S) as transaction:
+        self.alive()
+        with self.bus.transaction(timeout=_TIMEOUT_S) as transaction:
             for number, subject, value in outputs:
-                identity = f"{self._store_id}-{number}"
+                identity = f"{self.store_id}-{number}"
                 transaction.publish(
                     str(subject), from_json(value), id=identity, require_listener=require_listener
                 )
@@ -83,17 +77,17 @@ class OutputPublisher:
     def _delete(self, tag: str) -> None:
         """An object that an earlier engine left must be taken over before it can be deleted."""
         sent = self._sent.pop(tag, None)
-        owned = sent[0] if sent and sent[0].owned else self._domain.create(tag, stale=True)
+        owned = sent[0] if sent and sent[0].owned else self.domain.create(tag, stale=True)
         with contextlib.suppress(odsbus.NotOwner):
             owned.delete()
-        self._alive()
+        self.alive()
 
     def publish_objects(self) -> None:
         self._is_all_stale = False
-        tags, self._working_set.unsent = list(self._working_set.unsent), {}
-        showing = self._working_set.showing
+        tags, self.working_set.unsent = list(self.working_set.unsent), {}
+        showing = self.working_set.showing
         for start in range(0, len(tags), _OBJECTS_AT_ONCE):
-            self._alive()
+            self.alive()
             new = {}
             for tag in tags[start : start + _OBJECTS_AT_ONCE]:
                 if entries := showing.get(tag):
@@ -101,11 +95,11 @@ class OutputPublisher:
                     if tag in self._sent and self._change(tag, attributes, stale):
                         continue
                     if stale:
-                        owned = self._domain.create(tag, attributes, stale=True)
+                        owned = self.domain.create(tag, attributes, stale=True)
                         self._sent[tag] = (owned, attributes, True)
                     else:
                         new[tag] = attributes
-            for tag, owned in self._domain.create_all(new).items():
+            for tag, owned in self.domain.create_all(new).items():
                 self._sent[tag] = (owned, new[tag], False)
 
     def _change(self, tag: str, attributes: dict[str, Any], stale: bool) -> bool:
@@ -136,14 +130,14 @@ class OutputPublisher:
         self._is_all_stale = True
         for tag, (_, attributes, _) in self._sent.items():
             self._change(tag, attributes, True)
-            self._working_set.unsent[tag] = None
+            self.working_set.unsent[tag] = None
         return True
 
     def find_lost(self) -> None:
         """Has objects that another program took over or purged recreated after the next commit."""
         for tag in [tag for tag, sent in self._sent.items() if not sent[0].owned]:
             del self._sent[tag]
-            self._working_set.unsent[tag] = None
+            self.working_set.unsent[tag] = None
 
 
 def _is_same(old: object, new: object) -> bool:

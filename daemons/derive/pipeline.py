@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import odsbus
@@ -22,28 +23,26 @@ _GRACE_S = 30.0  # Extra patience while input is unread, since a missing one may
 _log = logging.getLogger("odsbus.derive")
 
 
+@dataclass(eq=False)
 class Pipeline:
     """Connects the input reader, engine, store and publisher for one period of being active."""
 
-    def __init__(
-        self,
-        rules: odsbus.derive.Rules,
-        folder: Path,
-        store: DerivationStore,
-        bus: odsbus.Bus,
-        keep_s: float,
-        alive: Callable[[], None],
-    ) -> None:
-        store.take_over()
-        self._rules = rules
-        self._store = store
-        self._bus = bus
-        self._keep_s = keep_s
-        self._alive = alive
-        self._working_set = WorkingSet(store.instances, keep_s)
-        self._engine = DerivationEngine(rules, self._working_set, alive)
-        self._reader = InputReader(folder, store)
-        self._publisher = OutputPublisher(bus, rules.domain, store.id, self._working_set, alive)
+    rules: odsbus.derive.Rules
+    folder: Path
+    store: DerivationStore
+    bus: odsbus.Bus
+    keep_s: float
+    alive: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self.store.take_over()
+        self._working_set = WorkingSet(self.store.instances, self.keep_s)
+        self._engine = DerivationEngine(self.rules, self._working_set, self.alive)
+        self._reader = InputReader(self.folder, self.store)
+        domain = self.bus.domain(self.rules.domain)
+        self._publisher = OutputPublisher(
+            self.bus, domain, self.store.id, self._working_set, self.alive
+        )
         self._pending = deque[StoredInput]()  # Stored, and not yet given to the engine.
         self._caught_up_at = float("-inf")
         self._due_at = dict.fromkeys((HEARTBEAT_S, _FIND_LOST_S, _PRUNE_S), 0.0)
@@ -51,12 +50,12 @@ class Pipeline:
 
     def begin(self) -> int:
         """Resumes from the last commit. Returns the size of the working set."""
-        self._reader.open(self._rules, self._bus, self._alive)
-        self._working_set.load(self._store.instances_in_window())
-        self._publisher.send(self._store.outputs())
+        self._reader.open(self.rules, self.bus, self.alive)
+        self._working_set.load(self.store.instances_in_window())
+        self._publisher.send(self.store.outputs())
         after = 0
-        while inputs := self._store.inputs(after, BATCH_INPUTS):
-            self._alive()
+        while inputs := self.store.inputs(after, BATCH_INPUTS):
+            self.alive()
             self._pending += inputs
             after = inputs[-1].id
         return len(self._working_set)
@@ -83,7 +82,7 @@ class Pipeline:
         """Returns whether nothing more is waiting."""
         batch = self._reader.gather(self._engine.waiting)
         if batch.inputs or batch.positions:
-            self._store.add_inputs(batch.inputs, batch.positions)
+            self.store.add_inputs(batch.inputs, batch.positions)
         for message in batch.to_acknowledge:
             message.ack()
         for stored in batch.inputs:
@@ -105,7 +104,7 @@ class Pipeline:
 
     def _update_windows(self) -> None:
         """Loads the instances whose window opens or closes now, or that are due to be forgotten."""
-        names = [(kind, key) for kind, key in self._store.due(time.time(), BATCH_INPUTS)]
+        names = [(kind, key) for kind, key in self.store.due(time.time(), BATCH_INPUTS)]
         self._working_set.ensure_loaded(names)
         for name in names:
             self._working_set.mark_changed(self._working_set.get(name))
@@ -113,13 +112,13 @@ class Pipeline:
             self._due_at[HEARTBEAT_S] = 0.0
 
     def _commit(self, even_if_idle: bool) -> None:
-        engine, new_id = self._engine, self._store.new_id
+        engine, new_id = self._engine, self.store.new_id
         rows, forgotten, withdrawn = self._working_set.collect_changes(time.time())
         if not (rows or forgotten or engine.finished or even_if_idle):
             return
         outputs = [Output(new_id(), subject, value) for subject, value in engine.messages]
         outputs += [Output(new_id(), None, tag) for tag in withdrawn]
-        self._store.checkpoint(
+        self.store.checkpoint(
             rows, forgotten, engine.finished, engine.rejected, outputs, self._publisher.sent_upto
         )
         engine.finished, engine.rejected, engine.messages = [], [], []
@@ -132,7 +131,7 @@ class Pipeline:
             self._publisher.find_lost()
             self._due_at[HEARTBEAT_S] = 0.0
         if self._is_due(_PRUNE_S):
-            self._store.drop_old_rejects(self._keep_s)
+            self.store.drop_old_rejects(self.keep_s)
         if self._is_due(_REPORT_S) and (engine.counts or engine.stalled):
             counts = {name: engine.counts[name] for name in ("applied", "duplicates", "rejected")}
             counts |= {"instances": len(self._working_set), "stalled": engine.stalled}
@@ -146,10 +145,8 @@ class Pipeline:
         return is_due
 
     def end(self) -> None:
-        """Records which outputs were sent, so that a successor on another host does not repeat
-        them.
-        """
-        self._store.checkpoint([], [], [], [], [], self._publisher.sent_upto)
+        """Records which outputs were sent, so that a successor elsewhere does not repeat them."""
+        self.store.checkpoint([], [], [], [], [], self._publisher.sent_upto)
 
     def close(self) -> None:
         self._reader.close()

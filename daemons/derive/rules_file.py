@@ -35,8 +35,6 @@ def load_rules(path: Path) -> odsbus.derive.Rules:
     [rules] = found
     if not rules._sources:
         raise odsbus.Error(f"{path} has no source: add one with `rules.source(...)`")
-    for source_name in [name for name, one in rules._sources.items() if not one._rules]:
-        raise odsbus.Error(
-            f"{path}: the source {source_name} has no rule, so its inputs would be lost"
-        )
+    for name in [name for name, one in rules._sources.items() if not one._rules]:
+        raise odsbus.Error(f"{path}: the source {name} has no rule, so its inputs would be lost")
     return rules

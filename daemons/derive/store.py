@@ -7,7 +7,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from odsbus.daemons._recording.backends import open_database
-from odsbus.daemons._recording.database import DisplacedError, Row, StoreError, check_format
+from odsbus.daemons._recording.database import (
+    DisplacedError,
+    Row,
+    StoreError,
+    check_format,
+    create_tables,
+)
 
 FORMAT = 1
 INSTANCE_COLUMNS = "kind, key, state, objects, progress, is_in, due"
@@ -67,33 +73,22 @@ class DerivationStore:
 
     def _open(self, name: str) -> str:
         database = self._database
-        if not database.has_table("derivation"):
-            with database.transaction():
-                if database.is_postgres:  # Both of a pair may start at once.
-                    database.run("SELECT pg_advisory_xact_lock(hashtext('odsbus derivation'))")
-                self._create(name)
+        create_tables(
+            database, _TABLES, "derivation", (FORMAT, secrets.token_hex(6), name, "", 0, 0)
+        )
         check_format(database, database.run("SELECT format FROM derivation")[0][0], FORMAT)
         [[identity, owner]] = database.run("SELECT id, name FROM derivation")
         if owner != name:
             raise StoreError(f"{self.name} belongs to the rules {owner}: give {name} its own")
         return str(identity)
 
-    def _create(self, name: str) -> None:
-        database = self._database
-        if not database.has_table("derivation"):
-            for sql in _TABLES:
-                database.run(sql.format(id="BIGINT" if database.is_postgres else "INTEGER"))
-            first = "INSERT INTO derivation VALUES (?, ?, ?, '', 0, 0)"
-            database.run(first, FORMAT, secrets.token_hex(6), name)
-
     def commits(self) -> int:
         """Counts the commits. The count rises every second while an engine is active."""
         return int(self._database.run("SELECT commits FROM derivation")[0][0])
 
     def take_over(self) -> None:
-        [[self._last]] = self._database.run(
-            "UPDATE derivation SET holder = ? RETURNING last", self._token
-        )
+        sql = "UPDATE derivation SET holder = ? RETURNING last"
+        [[self._last]] = self._database.run(sql, self._token)
 
     def new_id(self) -> int:
         """Returns an id for an input or output. A committed id is never reused."""

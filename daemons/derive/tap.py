@@ -93,9 +93,8 @@ class _LogFile:
         start, is_at_end = len(lines), False
         try:
             while len(lines) < count and size > 0 and not is_at_end:
-                line = self.partial_line + self._stream.readline(
-                    MAX_LINE_BYTES - len(self.partial_line)
-                )
+                line = self.partial_line
+                line += self._stream.readline(MAX_LINE_BYTES - len(line))
                 self.partial_line = b""
                 if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
                     is_at_end = True
@@ -116,9 +115,8 @@ class _LogFile:
 def _is_whole(line: bytes) -> bool:
     """A complete JSON object cannot continue, so there is no need to wait for its line feed."""
     with contextlib.suppress(ValueError, RecursionError):
-        return (
-            line.rstrip().endswith(b"}") and type(json.loads(_BARE_RETURN.split(line)[-1])) is dict
-        )
+        if line.rstrip().endswith(b"}"):
+            return type(json.loads(_BARE_RETURN.split(line)[-1])) is dict
     return False
 
 
@@ -179,14 +177,12 @@ class Tap:
     def _scan(self) -> None:
         self._scan_at = time.monotonic() + _SCAN_S
         try:
-            names = [
-                name for name in os.listdir(self._path.parent) if self._name_pattern.fullmatch(name)
-            ]
+            names = os.listdir(self._path.parent)
         except OSError as error:
             self._is_unreadable = True
             return self._set_problem(f"cannot list {self._path.parent}: {error.strerror}")
         found = []
-        for path in [self._path.with_name(name) for name in names]:
+        for path in map(self._path.with_name, filter(self._name_pattern.fullmatch, names)):
             with contextlib.suppress(OSError):  # It is being rotated.
                 if stat.S_ISREG((status := path.stat()).st_mode):
                     found.append((path == self._path, status.st_mtime_ns, path, status))

@@ -125,9 +125,8 @@ class WorkingSet:
             end = entry.end if entry.end < inf else None
             progress = [entry.next, entry.related, entry.stale_causes, start, end, entry.changed_at]
             texts = (entry.state, to_json(entry.objects), to_json(progress))
-            rows.append(
-                (*entry.name, *texts, int(entry.is_in_window), due if isfinite(due) else None)
-            )
+            window = int(entry.is_in_window), due if isfinite(due) else None
+            rows.append((*entry.name, *texts, *window))
         for name in self._eviction_candidates:
             if name in self._entries and not self._entries[name].is_in_window:
                 del self._entries[name]

@@ -8,9 +8,7 @@ from typing import Any
 import odsbus
 from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._recording.scope import is_about_an_object, matches
-from odsbus.daemons.store.event_queue import (
-    EventQueue,
-)
+from odsbus.daemons.store.event_queue import EventQueue
 from odsbus.daemons.store.log_rows import log_row
 
 
@@ -57,14 +55,8 @@ def subscription_handler(
             return None
         text, headers = to_json(event.value), to_json(event.headers) if event.headers else None
         message_id = event.id and event.id.replace("\0", "\ufffd")
-        metadata = (
-            event.publisher,
-            message_id,
-            headers,
-            None,
-            None,
-            None if message_id is None else event,
-        )
+        to_acknowledge = None if message_id is None else event
+        metadata = event.publisher, message_id, headers, None, None, to_acknowledge
         return queue.add(("message", None, subject, text, None, None, *metadata), len(text))
 
     return read
@@ -77,16 +69,11 @@ class ReaderThread(threading.Thread):
         super().__init__(name=f"record {events.pattern}", daemon=True)
         self.stop_at = float("inf")
         self.error: Exception | None = None
-        self._has_synced = False
+        self.settled = threading.Event()  # Set once it is in sync, or has failed.
         self._events = events
         self._read = read
         self._queue = queue
         self.start()
-
-    def await_synced(self, timeout_s: float) -> None:
-        deadline = time.monotonic() + timeout_s
-        while not self._has_synced and self.is_alive() and time.monotonic() < deadline:
-            time.sleep(0.01)
 
     def run(self) -> None:
         get, read = self._events.get, self._read
@@ -94,10 +81,12 @@ class ReaderThread(threading.Thread):
             while time.monotonic() < self.stop_at:
                 try:
                     read(event := get(0.1))
-                    self._has_synced = self._has_synced or event.kind == "synced"
+                    if event.kind == "synced":
+                        self.settled.set()
                 except odsbus.Timeout:
                     self._queue.tick()
                     if self.stop_at < float("inf"):
                         return
         except Exception as error:
             self.error = error
+            self.settled.set()

@@ -9,10 +9,11 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any
 
 import odsbus
+from odsbus._extras import needs_extra
 from odsbus._protocol.values.json_form import plain, to_json
 from odsbus.daemons._recording.database import Row
 
@@ -46,9 +47,11 @@ def _basic_value(cell: Any) -> Any:
 def _as_text(cell: Any) -> str:
     if isinstance(cell, bytes):
         return base64.b64encode(cell).decode()
-    return (
-        cell if isinstance(cell, str) else to_json(cell).encode(errors="backslashreplace").decode()
-    )
+    return cell if isinstance(cell, str) else _encoded(to_json(cell)).decode()
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
 
 
 def _for_a_spreadsheet(cell: Any) -> Any:
@@ -71,11 +74,8 @@ def write_csv(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
 
 def write_json(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
     for row in rows:
-        out.write(
-            f"{to_json(dict(zip(names, map(_basic_value, row), strict=True)))}\n".encode(
-                errors="backslashreplace"
-            )
-        )
+        record = dict(zip(names, map(_basic_value, row), strict=True))
+        out.write(_encoded(to_json(record) + "\n"))
 
 
 def write_text(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
@@ -83,22 +83,15 @@ def write_text(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
     lines = ([("" if cell is None else plain(_basic_value(cell))) for cell in row] for row in rows)
     first = [[plain(name) for name in names], *islice(lines, 1000)]
     widths = [min(40, max(map(len, column))) for column in zip(*first, strict=True)]
-    for group_of_lines in first, lines:
-        for cells in group_of_lines:
-            out.write(
-                f"{'  '.join(map(str.ljust, cells, widths)).rstrip()}\n".encode(
-                    errors="backslashreplace"
-                )
-            )
+    for cells in chain(first, lines):
+        out.write(_encoded("  ".join(map(str.ljust, cells, widths)).rstrip() + "\n"))
 
 
 def write_parquet(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None:
     """A column's type is known only after its last row, so the rows wait in a file."""
-    try:
+    with needs_extra("parquet", "writing parquet", odsbus.Error):
         import pyarrow
         import pyarrow.parquet
-    except ImportError:
-        raise odsbus.Error("parquet needs pyarrow: pip install 'odsbus[parquet]'") from None
     found, groups = [set[object]() for _ in names], 0
     with tempfile.TemporaryFile() as spool:
         for columns in _groups(iter(rows)):

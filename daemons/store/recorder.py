@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import odsbus
 from odsbus._cli.text import listed
@@ -90,10 +90,10 @@ class Recorder:
         """Records until told to stop, or until the queue overflows because the store is down."""
         queue = EventQueue(self._clock)
         self._begin(bus)
-        readers = [ReaderThread(*pair, queue) for pair in self._open(bus, queue)]
+        readers = list(self._start_readers(bus, queue))
         if not self._is_ready:
             for reader in readers[: len(self._scope.objects)]:
-                reader.await_synced(_SYNC_S)
+                reader.settled.wait(_SYNC_S)
             self._store(*queue.take())
             self._announce()
         while not (self._stopping.is_set() or queue.overflowed_at):
@@ -125,39 +125,29 @@ class Recorder:
         if (end := writer.until) is not None:
             reason = f"nothing was recorded from {iso(end)} to {iso(now)}"
             marks.append((end, *log_row("hole", value={"until": now}, reason=reason)))
-            for domain, objects in writer.state.domains.items():
-                for tag, recorded in objects.items():
-                    if not recorded.stale:
-                        marks.append((end, *log_row("stale", domain, tag, reason="recorder away")))
-            for domain, tag in self._objects_outside(kept):
-                marks.append((now, *log_row("deleted", domain, tag, reason="expired")))
+            for domain, tag, recorded in writer.state.objects():
+                if not recorded.stale:
+                    marks.append((end, *log_row("stale", domain, tag, reason="recorder away")))
+            for domain, tag, _ in writer.state.objects():
+                if not any(matches(pattern, f"{domain}.{tag}") for pattern in kept):
+                    marks.append((now, *log_row("deleted", domain, tag, reason="expired")))
         patterns = {"objects": scope.objects, "messages": scope.messages}
         self._store([*marks, (now, *log_row("start", value=patterns))], now)
 
-    def _objects_outside(self, patterns: list[str]) -> Iterator[tuple[str, str]]:
-        for domain, objects in self._writer.state.domains.items():
-            for tag in objects:
-                if not any(matches(one, f"{domain}.{tag}") for one in patterns):
-                    yield domain, tag
-
-    def _open(
-        self, bus: odsbus.Bus, queue: EventQueue
-    ) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+    def _start_readers(self, bus: odsbus.Bus, queue: EventQueue) -> Iterator[ReaderThread]:
         objects, messages = self._scope.objects, self._scope.messages
         for index, pattern in enumerate(objects):
             watch = self._watch(bus, pattern, objects[:index])
-            yield watch, watch_handler(watch, objects[:index], queue)
+            yield ReaderThread(watch, watch_handler(watch, objects[:index], queue), queue)
         for index, pattern in enumerate(messages):
-            subscription = listen_when_free(
-                bus, pattern, self._listeners.get(pattern), systemd.alive
-            )
-            yield subscription, subscription_handler(pattern, messages[:index], queue)
+            events = listen_when_free(bus, pattern, self._listeners.get(pattern), systemd.alive)
+            handler = subscription_handler(pattern, messages[:index], queue)
+            yield ReaderThread(events, handler, queue)
 
     def _watch(self, bus: odsbus.Bus, pattern: str, earlier: list[str]) -> odsbus.Watch:
         remembered = {
             key: (bytes.fromhex(recorded.claim), recorded.attributes)
-            for domain, objects in self._writer.state.domains.items()
-            for tag, recorded in objects.items()
+            for domain, tag, recorded in self._writer.state.objects()
             if matches(pattern, key := f"{domain}.{tag}")
             and not any(matches(other, key) for other in earlier)
         }
@@ -189,11 +179,8 @@ class Recorder:
             try:
                 result = step()
             except StoreError as error:
-                if (
-                    isinstance(error, DisplacedError)
-                    or self._stopping.is_set()
-                    or not self._is_ready
-                ):
+                can_retry = self._is_ready and not self._stopping.is_set()
+                if isinstance(error, DisplacedError) or not can_retry:
                     raise
                 if problem != str(error):
                     _log.error("cannot write, and trying on: %s", problem := str(error))

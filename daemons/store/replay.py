@@ -97,10 +97,8 @@ class Replayer:
             return
         try:
             if kind == "message":
-                headers = entry.headers and from_json(entry.headers)
-                self._bus.publish(
-                    f"{self._domain.name}.{tag}", entry.value, headers=headers or None
-                )
+                headers = from_json(entry.headers) if entry.headers else None
+                self._bus.publish(f"{self._domain.name}.{tag}", entry.value, headers=headers)
             elif kind in ("created", "live"):
                 self._create(tag, entry.value, bool(entry.stale))
             else:

@@ -2,7 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from odsbus.daemons._recording.backends import open_database
 from odsbus.daemons._recording.database import Database, DisplacedError, Row, StoreError
@@ -26,9 +27,9 @@ class RecordingWriter:
     def __init__(self, location: str, keep_days: float | None) -> None:
         self._location = location
         self._token = secrets.token_hex(8)
-        database = self._connect()
-        self._database: Database | None = database
-        create_if_absent(database)
+        self._database: Database | None = None
+        with self._connected() as database:
+            create_if_absent(database)
         header = read_header(database)
         self.name, self.id, self.until = database.name, header.id, header.until
         self.keep_days = keep_days or header.keep_days
@@ -38,10 +39,8 @@ class RecordingWriter:
             self.state, _ = Recording(database).state_at(header.until)
         database.run("UPDATE recording SET recorder = ?", self._token)
         self._last = header.last
-        checkpoints = database.run(
-            "SELECT after, time FROM checkpoints ORDER BY after DESC LIMIT 1"
-        )
-        self._checkpoint: Row | None = checkpoints[0] if checkpoints else None
+        newest = database.run("SELECT after, time FROM checkpoints ORDER BY after DESC LIMIT 1")
+        self._checkpoint: Row | None = newest[0] if newest else None
         self._rows: list[Row] = []
         self._changes: list[Row] = []
         self._parts: list[Row] = []
@@ -53,7 +52,8 @@ class RecordingWriter:
         if not redelivered:
             return items
         sql = "SELECT publisher, message_id FROM log WHERE message_id AMONG(?)"
-        stored = set(self._run(sql, [item[8] for item in redelivered]))
+        with self._connected() as database:
+            stored = set(database.run(sql, [item[8] for item in redelivered]))
         return [
             one for one in items if not (one[-1] and one[-1].redelivered and one[7:9] in stored)
         ]
@@ -85,18 +85,12 @@ class RecordingWriter:
     def _add_checkpoint(self, time: float) -> None:
         self._checkpoint = (self._last, time)
         self._domains.update(self.state.domains)
-        self._parts += [
-            (self._last, *part[:2], time, part[2]) for part in self.state.checkpoint_parts()
-        ]
+        for domain, part, data in self.state.checkpoint_parts():
+            self._parts.append((self._last, domain, part, time, data))
 
     def commit(self) -> None:
-        try:
-            database = self._database = self._database or self._connect()
-            with database.transaction():
-                self._write(database)
-        except StoreError:
-            self.close()
-            raise
+        with self._connected() as database, database.transaction():
+            self._write(database)
         self._rows, self._changes, self._parts, self._domains = [], [], [], set()
 
     def _write(self, database: Database) -> None:
@@ -136,23 +130,18 @@ class RecordingWriter:
             since = max(since, time)
         return since
 
-    def _run(self, sql: str, *parameters: object) -> list[Row]:
+    @contextmanager
+    def _connected(self) -> Iterator[Database]:
+        """Closes the connection after a failure, so that the next use opens a new one."""
         try:
-            self._database = self._database or self._connect()
-            return self._database.run(sql, *parameters)
+            if self._database is None:
+                self._database = open_database(self._location, "create")
+                if not self._database.try_lock("recorder"):
+                    raise StoreError(f"another recorder is writing to {self._database.name}")
+            yield self._database
         except StoreError:
             self.close()
             raise
-
-    def _connect(self) -> Database:
-        database = open_database(self._location, "create")
-        try:
-            if not database.try_lock("recorder"):
-                raise StoreError(f"another recorder is writing to {database.name}")
-        except StoreError:
-            database.close()
-            raise
-        return database
 
     def close(self) -> None:
         if self._database:
