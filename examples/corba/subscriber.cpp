@@ -8,6 +8,9 @@
 #include "gateway.hpp"
 #include "print.hpp"
 
+// Half the bus's lease: whatever fails, no value that is shown as live is older than the bus's.
+constexpr std::chrono::milliseconds DISPLAY_LEASE{1500};
+
 class Display : public POA_ODS::Subscriber {
  public:
   explicit Display(CORBA::ORB_ptr orb) : orb_(orb) {}
@@ -37,7 +40,7 @@ class Display : public POA_ODS::Subscriber {
   bool await_heartbeat(int leases) {
     std::unique_lock lock(mutex_);
     const auto before = heartbeats_;
-    return heard_.wait_for(lock, leases * LEASE, [&] { return heartbeats_ != before; });
+    return heard_.wait_for(lock, leases * DISPLAY_LEASE, [&] { return heartbeats_ != before; });
   }
 
   template <typename... Words>
@@ -79,7 +82,7 @@ int main(int argc, char** argv) {
 
   for (;;) {
     try {
-      gateway->subscribe(callback, argv[2], argv[3], all, LEASE.count());
+      gateway->subscribe(callback, argv[2], argv[3], all, DISPLAY_LEASE.count());
     } catch (const ODS::BadArgument& error) {
       std::cerr << error.reason << '\n';
       return 2;

@@ -39,6 +39,7 @@ class Display(ODS__POA.Subscriber):
     def __init__(self):
         self.events = queue.Queue()
         self.heartbeats = []
+        self.calls = []  # The events and the heartbeats together, each after its time.
         self.typecodes = {}
         self.unblocked = threading.Event()
         self.unblocked.set()
@@ -49,11 +50,13 @@ class Display(ODS__POA.Subscriber):
 
     def heartbeat(self):
         self.heartbeats.append(time.monotonic())
+        self.calls.append((time.monotonic(), "heartbeat"))
 
     def _record(self, name, *arguments):
         if name in ("created", "changed", "live"):
             self.typecodes |= {attr.name: attr.value.typecode() for attr in arguments[1]}
             arguments = (arguments[0], plain(ODS._tc_AttrSeq, arguments[1]), *arguments[2:])
+        self.calls.append((time.monotonic(), name, *arguments))
         self.events.put((name, *arguments))
         if name == self.throws_in:
             raise CORBA.BAD_PARAM()
@@ -112,6 +115,9 @@ class Peer:
 
     def heartbeats(self, name):
         return self._servants[name].heartbeats
+
+    def calls(self, name):
+        return list(self._servants[name].calls)
 
     def block(self, name, blocked):
         unblocked = self._display(name).unblocked

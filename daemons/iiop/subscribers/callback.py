@@ -33,6 +33,7 @@ class SubscriberCallback:
         omniORB.setClientCallTimeout(self._target, round(timeout_s * 1000))
         self._lease_s = lease_s
         self._renewed_at = inf
+        self.renewable_until = inf  # A later heartbeat would keep old values live for too long.
         self.unanswered_since = inf
 
     @property
@@ -43,15 +44,27 @@ class SubscriberCallback:
     def heartbeat_in_s(self) -> float:
         return max(0.0, self._renewed_at + self._lease_s / _HEARTBEATS_PER_LEASE - boottime())
 
-    def begin(self, gap: str | None) -> None:
-        """Starts a new lease. The gap goes first, or the heartbeat would keep old values live."""
+    @property
+    def renewal_at(self) -> float:
+        """The time of the heartbeat that values must be recent enough for.
+
+        That is the last one, until half the lease has passed and the next cannot wait any longer.
+        """
+        now = boottime()
+        return now if now - self._renewed_at >= self._lease_s / 2 else self._renewed_at
+
+    def forget_lease(self) -> None:
+        """Calls then go through without heartbeats, until `start_lease`."""
         self._renewed_at = inf
-        if gap:
-            self._invoke("gap", gap)
+
+    def start_lease(self) -> None:
+        """Call it only while the subscriber shows nothing as live."""
+        self.renewable_until = inf
         self._heartbeat()
 
     def keep_lease(self) -> None:
-        if self.heartbeat_in_s == 0:
+        self.check_lease()
+        if self.heartbeat_in_s == 0 and boottime() <= self.renewable_until:
             self._heartbeat()
 
     def call(self, operation: str, *arguments: Any) -> None:
@@ -77,15 +90,15 @@ class SubscriberCallback:
         self.unanswered_since = inf
 
     def _invoke(self, operation: str, *arguments: Any) -> None:
-        self._check_lease()
+        self.check_lease()
         started_at = monotonic()
         try:
             getattr(self._target, operation)(*arguments)
         except CORBA.SystemException:
             self.unanswered_since = min(self.unanswered_since, started_at)
             raise
-        self._check_lease()
+        self.check_lease()
 
-    def _check_lease(self) -> None:
+    def check_lease(self) -> None:
         if self.lapsed:
             raise LeaseExpired

@@ -7,6 +7,7 @@ from odsbus.daemons.iiop.errors import ascii_only
 from odsbus.daemons.iiop.orb import describe
 from odsbus.daemons.iiop.store import GatewayStore, SavedSubscriber
 from odsbus.daemons.iiop.subscribers.callback import UNREACHABLE, SubscriberCallback
+from odsbus.daemons.iiop.subscribers.freshness import SubscriberFreshness
 from odsbus.daemons.iiop.values import to_attrs
 
 _Values = odsbus.Created | odsbus.Changed | odsbus.Live
@@ -18,50 +19,132 @@ class DisplayState:
     The tags are saved, so that a restarted gateway can report the objects deleted meanwhile.
     """
 
+    _watch: odsbus.Watch
+    _freshness: SubscriberFreshness
+
     def __init__(
         self, saved: SavedSubscriber, callback: SubscriberCallback, store: GatewayStore
     ) -> None:
         self._id = saved.id
         self._callback = callback
         self._store = store
-        self._may_seem_live = dict.fromkeys(saved.shown, True)
-        self._unconfirmed: set[str] = set()  # Shown, but not yet seen by the present watch.
+        self._shown = set(saved.shown)
+        self._live = set(saved.shown)  # Those that the subscriber may take for live.
+        self._unseen: set[str] = set()  # Shown, but not yet seen by the present watch.
         self._withheld: set[str] = set()  # Shown as stale, as their values do not get through.
         self._cut_off: set[str] = set()  # The connection broke when they were last sent.
+        self._late: set[str] = set()  # Shown as stale, though the watch still has them as live.
+        self._doubted: list[str] = []  # Shown as live at the watch's last gap.
+        self._recovered: list[str] = []  # Those of `_late` that may be live again.
+        self._missing: list[str] | None = None  # As last sent with `synced`. None after a gap.
+
+    @property
+    def has_spare_work(self) -> bool:
+        return bool(self._recovered)
 
     def begin(self, gap: str | None) -> None:
-        """Marks everything stale. Call it before the first event of each new watch."""
-        self._callback.begin(gap)
-        for tag in [tag for tag, live in self._may_seem_live.items() if live]:
+        """Marks everything stale, and only then starts a lease. Call it before each new watch."""
+        self._callback.forget_lease()
+        if gap:
+            self._gap(gap)
+        for tag in sorted(self._live):
             self._stale(tag, gap or "")
-        self._unconfirmed = set(self._may_seem_live)
-        self._withheld.clear()
+        self._unseen = set(self._shown)
+        for tags in self._withheld, self._late, self._doubted, self._recovered:
+            tags.clear()
+        self._callback.start_lease()
 
-    def show(self, event: odsbus.WatchEvent, watch: odsbus.Watch) -> None:
+    def follow(self, watch: odsbus.Watch, freshness: SubscriberFreshness) -> None:
+        self._watch, self._freshness = watch, freshness
+
+    def review(self) -> None:
+        """Marks the objects of late sources stale, and decides until when heartbeats may be sent.
+
+        Call it between events.
+        """
+        callback, freshness = self._callback, self._freshness
+        callback.check_lease()
+        if not self._has_doubted_objects():
+            freshness.take_report()
+        has_changed = freshness.find_late(callback.renewal_at)
+        if self._missing is not None and not freshness.is_synced:
+            self._gap("news from the bus is late")
+        if has_changed:
+            self._mark_late_objects()
+            self._recovered = list(self._late)
+        callback.renewable_until = freshness.renewable_until
+        if freshness.is_synced and self._missing != self._watch.missing and not self._recovered:
+            self._missing = list(self._watch.missing)
+            callback.call("synced", [ascii_only(host) for host in self._missing])
+
+    def do_spare_work(self) -> None:
+        """Makes one recovered object live. Events go first, or they would be late in turn."""
+        freshness = self._freshness
+        while self._recovered:
+            tag = self._recovered.pop()
+            is_waiting = tag in self._late and tag not in self._withheld
+            if is_waiting and freshness.is_confirmed_live(tag) and not freshness.why_late(tag):
+                self._offer(odsbus.Live(tag, self._watch.objects[tag].attributes))
+                return
+
+    def show(self, event: odsbus.WatchEvent) -> None:
         match event:
             case odsbus.Gap():
-                self._callback.call("gap", ascii_only(event.reason))
-            case odsbus.Synced():
-                is_complete = not event.missing or watch.synced
-                for tag in sorted(self._unconfirmed) if is_complete else []:
+                self._gap(event.reason)
+                self._doubted = list(self._live)
+            case odsbus.Synced():  # `review` passes it on.
+                is_complete = not event.missing or self._watch.synced
+                for tag in sorted(self._unseen) if is_complete else []:
                     self._delete(tag, "absent")
-                self._callback.call("synced", [ascii_only(host) for host in event.missing])
+                self._recovered = list(self._late)
+            case odsbus.Stale() if event.tag in self._late:
+                self._late.remove(event.tag)
             case odsbus.Stale():
                 self._stale(event.tag, event.reason)
             case odsbus.Deleted():
                 self._delete(event.tag, event.reason)
             case _ if event.tag in self._withheld:
-                state = watch.objects[event.tag]
-                self._offer(odsbus.Created(event.tag, state.attributes, state.stale))
+                is_stale = not self._freshness.is_confirmed_live(event.tag)
+                attributes = self._watch.objects[event.tag].attributes
+                self._offer(odsbus.Created(event.tag, attributes, is_stale))
             case _:
                 self._offer(event)
 
+    def _has_doubted_objects(self) -> bool:
+        """After a gap, values get older until the daemon has sent their objects again."""
+        while self._doubted:
+            tag = self._doubted[-1]
+            if tag in self._live and not self._freshness.is_confirmed_live(tag):
+                return True
+            self._doubted.pop()
+        return False
+
+    def _mark_late_objects(self) -> None:
+        # If nothing stays live, no harm is done when these calls outlast the lease.
+        if is_all_late := self._freshness.is_all_late:
+            self._callback.forget_lease()
+        for tag in sorted(self._live):
+            if why := self._freshness.why_late(tag):
+                self._stale(tag, why)
+                self._late.add(tag)
+        if is_all_late:
+            self._callback.start_lease()
+
     def _offer(self, event: _Values) -> None:
         tag = event.tag
-        if tag not in self._may_seem_live:
+        if tag not in self._shown:
             self._store.set_shown(self._id, tag, True)
-        self._may_seem_live[tag] = True
-        self._unconfirmed.discard(tag)
+            self._shown.add(tag)
+        self._unseen.discard(tag)
+        if isinstance(event, odsbus.Live) or (
+            isinstance(event, odsbus.Created) and not event.stale
+        ):
+            if self._freshness.why_late(tag):
+                event = odsbus.Created(tag, event.attributes, True)
+                self._late.add(tag)
+            else:
+                self._late.discard(tag)
+                self._live.add(tag)
         rest = [event.stale] if isinstance(event, odsbus.Created) else []
         try:
             self._callback.call(event.kind, tag, to_attrs(event.attributes), *rest)
@@ -81,14 +164,26 @@ class DisplayState:
         else:
             self._withheld.discard(tag)
             self._cut_off.discard(tag)
+            if tag in self._late:
+                self._live.discard(tag)
+
+    def _gap(self, reason: str) -> None:
+        self._callback.call("gap", ascii_only(reason))
+        self._missing = None
 
     def _stale(self, tag: str, reason: str) -> None:
         self._callback.call_about("stale", tag, ascii_only(reason))
-        self._may_seem_live[tag] = False
+        self._live.discard(tag)
 
     def _delete(self, tag: str, reason: str) -> None:
         self._callback.call_about("deleted", tag, reason)
         self._store.set_shown(self._id, tag, False)
-        del self._may_seem_live[tag]
-        for tags in self._unconfirmed, self._withheld, self._cut_off:
+        for tags in (
+            self._shown,
+            self._live,
+            self._unseen,
+            self._withheld,
+            self._cut_off,
+            self._late,
+        ):
             tags.discard(tag)

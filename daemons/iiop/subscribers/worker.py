@@ -18,9 +18,11 @@ from odsbus.daemons.iiop.orb import describe
 from odsbus.daemons.iiop.store import GatewayStore, SavedSubscriber
 from odsbus.daemons.iiop.subscribers.callback import LeaseExpired, SubscriberCallback
 from odsbus.daemons.iiop.subscribers.display_state import DisplayState
+from odsbus.daemons.iiop.subscribers.freshness import SubscriberFreshness
 
 _RETRY_S = 0.1
 _LONGEST_RETRY_S = 1.0
+_REPORTS_PER_LEASE = 12  # How often the daemon says how old the values are.
 _LAPSED = "the lease ran out"
 
 
@@ -95,14 +97,23 @@ class SubscriberWorker:
             watch = domain.watch(
                 request.tags, request.attributes, max_age=request.lease_s if is_short else "lease"
             )
+            freshness = SubscriberFreshness(watch, lease_of(bus), request.lease_s)
+            self._display.follow(watch, freshness)
+            report_s = min(lease_of(bus) / _REPORTS_PER_LEASE, request.lease_s / 8)
             while True:
                 self._check_wanted()
+                self._display.review()
                 self._callback.keep_lease()
+                # No event says that a report has come, so look for one while it is awaited.
+                wait_s = self._callback.heartbeat_in_s or report_s
+                if freshness.has_late_sources:
+                    wait_s = min(wait_s, report_s)
                 try:
-                    event = watch.get(self._callback.heartbeat_in_s)
+                    event = watch.get(0 if self._display.has_spare_work else wait_s)
                 except odsbus.Timeout:
-                    continue
-                self._display.show(event, watch)
+                    self._display.do_spare_work()
+                else:
+                    self._display.show(event)
 
     def _connect(self) -> odsbus.Bus:
         while True:
