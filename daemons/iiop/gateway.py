@@ -24,7 +24,7 @@ from odsbus.daemons.iiop.store import GatewayStore
 from odsbus.daemons.iiop.subscribers.table import SubscriberTable
 
 _CLEAN_UP_S = 0.25
-_NAMING_S = 1.0
+_NAMING_S = _DOUBTS_S = 1.0
 _STOP_S = 2.0
 
 _in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True)
@@ -87,6 +87,7 @@ class IiopGateway:
         """The naming service and the channel are tried once before `ready`, and then for ever."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_repeat, self._clean_up, _CLEAN_UP_S)
+            nursery.start_soon(_repeat, self._owners.settle_doubts, _DOUBTS_S)
             nursery.start_soon(feed_watchdog)
             if self._binding:
                 renew = partial(self._binding.renew, self._adapters.registration)

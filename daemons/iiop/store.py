@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from odsbus._sqlite import lock, open_database
 from odsbus.daemons.iiop.errors import GatewayStartError, StateWriteError
@@ -32,6 +33,13 @@ CREATE TABLE attributes (
     object INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
     name TEXT NOT NULL, value BLOB NOT NULL, UNIQUE (object, name));
 """
+# A file of this format may lack the table, and an object its row.
+_CLAIMS = """
+CREATE TABLE IF NOT EXISTS claims (
+    object INTEGER PRIMARY KEY REFERENCES objects ON DELETE CASCADE,
+    epoch INTEGER NOT NULL, in_doubt INTEGER NOT NULL)
+"""
+_SET_CLAIM = "INSERT OR REPLACE INTO claims SELECT id, ?, ? FROM objects WHERE id = ?"
 _SET_ATTRIBUTE = """
 INSERT INTO attributes SELECT id, ?, ? FROM objects WHERE id = ?
 ON CONFLICT (object, name) DO UPDATE SET value = excluded.value
@@ -58,14 +66,21 @@ class SavedSubscriber:
     shown: list[str]
 
 
+class SavedClaim(NamedTuple):
+    """The epoch under which an object is owned, or 0 if that is not known."""
+
+    epoch: int
+    in_doubt: bool = False  # A missing host may have taken the object over.
+
+
 @dataclass(frozen=True)
 class SavedOwner:
-    """An owner's row, with the row number of each of its objects."""
+    """An owner's row, with the row number and the claim of each of its objects."""
 
     id: int
     name: str
     lease_s: float
-    objects: dict[ObjectName, int]
+    objects: dict[ObjectName, tuple[int, SavedClaim]]
 
 
 class GatewayStore:
@@ -80,6 +95,7 @@ class GatewayStore:
             self._database = open_database(
                 self._path, _SCHEMA, FORMAT_VERSION, pragmas=["foreign_keys = ON"]
             )
+            self._database.execute(_CLAIMS)
             self.subscribers = self._load_subscribers()
             self.owners = self._load_owners()
         except BlockingIOError:
@@ -129,18 +145,25 @@ class GatewayStore:
         with self._transaction() as database:
             database.execute("DELETE FROM owners WHERE id = ?", (owner,))
 
-    def add_object(self, owner: int, key: ObjectName, attributes: Mapping[str, bytes]) -> int:
+    def add_object(
+        self, owner: int, key: ObjectName, claim: SavedClaim, attributes: Mapping[str, bytes]
+    ) -> int:
         """Replaces any object with that key, whoever owned it."""
         with self._transaction() as database:
             (number,) = database.execute(
                 "INSERT OR REPLACE INTO objects VALUES (NULL, ?, ?, ?) RETURNING id", (owner, *key)
             ).fetchone()
+            database.execute(_SET_CLAIM, (*claim, number))
             database.executemany(_SET_ATTRIBUTE, [(*item, number) for item in attributes.items()])
         return int(number)
 
     def update_object(self, number: int, attributes: Mapping[str, bytes]) -> None:
         with self._transaction() as database:
             database.executemany(_SET_ATTRIBUTE, [(*item, number) for item in attributes.items()])
+
+    def update_claims(self, by_object: Mapping[int, SavedClaim]) -> None:
+        with self._transaction() as database:
+            database.executemany(_SET_CLAIM, [(*one, row) for row, one in by_object.items()])
 
     def remove_object(self, number: int) -> None:
         with self._transaction() as database:
@@ -178,13 +201,14 @@ class GatewayStore:
 
     def _load_owners(self) -> list[SavedOwner]:
         run = self._database.execute
-        query = "SELECT domain, tag, id FROM objects WHERE owner = ? ORDER BY id"
-        return [
-            SavedOwner(
-                number,
-                name,
-                lease_s,
-                {ObjectName(domain, tag): row for domain, tag, row in run(query, (number,))},
-            )
-            for number, name, lease_s in run("SELECT * FROM owners").fetchall()
-        ]
+        owners = {
+            number: SavedOwner(number, name, lease_s, {})
+            for number, name, lease_s in run("SELECT * FROM owners")
+        }
+        for row, owner, domain, tag, epoch, in_doubt in run(
+            "SELECT objects.*, epoch, in_doubt FROM objects LEFT JOIN claims ON object = id "
+            "WHERE owner IN (SELECT id FROM owners) ORDER BY id"
+        ):
+            claim = SavedClaim(epoch or 0, bool(in_doubt))
+            owners[owner].objects[ObjectName(domain, tag)] = row, claim
+        return list(owners.values())

@@ -8,18 +8,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import odsbus
 from odsbus.daemons.iiop import values
 from odsbus.daemons.iiop.errors import UnknownOwner, log
 from odsbus.daemons.iiop.options import MAX_OBJECTS
-from odsbus.daemons.iiop.store import GatewayStore, SavedOwner
+from odsbus.daemons.iiop.publishers.restoration import (
+    ObjectLookup,
+    OwnerConnection,
+    end_doubt,
+    epoch_of,
+    look_up,
+)
+from odsbus.daemons.iiop.store import GatewayStore, SavedClaim, SavedOwner
 from odsbus.daemons.iiop.subjects import ObjectName
 
 Anys = Mapping[str, Any]
 _Write = tuple[ObjectName, Mapping[str, Any] | None]  # A change, or with None a creation.
-_LOOKUP_S = 10.0
 
 
 @dataclass
@@ -28,14 +34,8 @@ class ObjectEntry:
 
     owner: "CorbaOwner"
     row: int
+    claim: SavedClaim
     on_bus: odsbus.OwnedObject | None = None  # None until it is restored.
-
-
-class ObjectLookup(NamedTuple):
-    """What a query of the bus found."""
-
-    is_live: dict[str, bool]  # By tag, for the objects that are on the bus now.
-    missing: list[str]  # Missing hosts, which may own further objects.
 
 
 class CorbaObjectTable:
@@ -50,23 +50,50 @@ class CorbaObjectTable:
         self.objects: dict[ObjectName, ObjectEntry] = {}
         self.lock = threading.RLock()
 
-    def look_up(self, domain: str, tags: str) -> ObjectLookup:
-        deadline = monotonic() + _LOOKUP_S
-        with self.bus.domain(domain).watch(tags, [], max_age=None) as watch:
-            while (event := watch.get(max(0.0, deadline - monotonic()))).kind != "synced":
-                if isinstance(event, odsbus.Gap):
-                    raise odsbus.NoDaemon("the state of the bus is not known")
-            found = {tag: not state.stale for tag, state in watch.objects.items()}
-            return ObjectLookup(found, [] if watch.synced else watch.missing)
-
     def of(self, owner: "CorbaOwner") -> dict[ObjectName, ObjectEntry]:
         return {key: entry for key, entry in self.objects.copy().items() if entry.owner is owner}
 
-    def forget_lost(self) -> None:
-        """Forgets objects that another owner has taken over, or a restart would restore them."""
+    def save_changed_claims(self) -> None:
+        """Forgets objects that another owner has taken over, and saves the others' new epochs."""
+        changed = []
         for key, entry in self.objects.copy().items():
             if entry.on_bus and not entry.on_bus.owned:
                 self.forget(key, entry)
+            elif entry.on_bus and epoch_of(entry.on_bus) != entry.claim.epoch:
+                changed.append((entry, entry.claim._replace(epoch=epoch_of(entry.on_bus))))
+        self.save_claims(changed)
+
+    def settle_doubts(self) -> None:
+        """Makes objects live that were restored in doubt, once no host is missing."""
+        by_domain: dict[str, dict[ObjectName, ObjectEntry]] = {}
+        for key, entry in self.objects.copy().items():
+            if entry.on_bus and entry.claim.in_doubt:
+                by_domain.setdefault(key.domain, {})[key] = entry
+        for domain, doubted in by_domain.items():
+            if not look_up(self.bus, *next(iter(doubted))).missing:  # Cheaper than all tags.
+                found = look_up(self.bus, domain, ">")
+                for entry in self.check_claims(doubted, {domain: found}).values():
+                    if entry.on_bus and not entry.claim.in_doubt:
+                        end_doubt(entry.on_bus)
+
+    def check_claims(
+        self, entries: dict[ObjectName, ObjectEntry], found: dict[str, ObjectLookup]
+    ) -> dict[ObjectName, ObjectEntry]:
+        """Forgets those that were taken over, and returns the rest. `found` is by domain."""
+        kept = {}
+        for key, entry in entries.items():
+            if claim := found[key.domain].claim_to_restore(key.tag, entry.claim):
+                kept[key] = entry, claim
+            else:
+                self.forget(key, entry)
+        self.save_claims([(entry, claim) for entry, claim in kept.values() if claim != entry.claim])
+        return {key: entries[key] for key in kept}
+
+    def save_claims(self, claims: list[tuple[ObjectEntry, SavedClaim]]) -> None:
+        if claims:
+            self.store.update_claims({entry.row: claim for entry, claim in claims})
+        for entry, claim in claims:
+            entry.claim = claim
 
     def forget(self, key: ObjectName, entry: ObjectEntry) -> None:
         with self.lock:
@@ -89,7 +116,7 @@ class CorbaOwner:
         self._bus = bus
         self._closed = False
         self._lock = threading.Lock()
-        table.objects.update({key: ObjectEntry(self, row) for key, row in saved.objects.items()})
+        table.objects.update({key: ObjectEntry(self, *row) for key, row in saved.objects.items()})
 
     @property
     def implicit(self) -> bool:
@@ -107,9 +134,10 @@ class CorbaOwner:
             if key not in table.objects and len(table.objects) >= MAX_OBJECTS:
                 raise odsbus.Refused(f"the gateway holds {MAX_OBJECTS} objects: delete some")
             created = bus.domain(key.domain).create(key.tag, attributes)
+            claim = SavedClaim(epoch_of(created))
             with _stale_unless_saved(created):
-                row = table.store.add_object(self.id, key, packed)
-            table.objects[key] = ObjectEntry(self, row, created)
+                row = table.store.add_object(self.id, key, claim, packed)
+            table.objects[key] = ObjectEntry(self, row, claim, created)
 
     def change(self, key: ObjectName, anys: Anys, *, together: bool, renews: bool = True) -> None:
         attributes, packed = _both_forms(anys)
@@ -169,45 +197,31 @@ class CorbaOwner:
             raise
 
     def _restore(self, first: _Write | None) -> odsbus.Bus:
-        """Connects, and creates the saved objects again.
+        """Connects, with the saved objects that nobody has taken over.
 
         `first` is the write that caused this. Its object must not appear with the old value.
         """
-        table = self._table
-        mine = table.of(self)
-        live = {
-            ObjectName(domain, tag)
-            for domain in {key.domain for key in mine}
-            for tag, is_live in table.look_up(domain, ">").is_live.items()
-            if is_live
-        }
-        bus = connect_owner(self.name, self.lease_s, table.bus.socket)
-        try:
-            for key, entry in mine.items():
-                with table.lock:
-                    if key in live:  # Another owner has it now, and create() would take it back.
-                        table.forget(key, entry)
-                    elif table.objects.get(key) is entry:
-                        changes = first[1] if first and first[0] == key else {}
-                        if changes is not None:
-                            self._restore_object(bus, key, entry, changes)
-                bus.alive()
-        except BaseException:
-            bus.close()
-            raise
+        table, mine = self._table, self._table.of(self)
+        found = {name: look_up(table.bus, name, ">") for name in {key.domain for key in mine}}
+        connection = OwnerConnection(self.name, self.lease_s, table.bus.socket)
+        for key, entry in table.check_claims(mine, found).items():
+            changes = first[1] if first and first[0] == key else {}
+            if changes is not None:
+                self._restore_object(connection, key, entry, changes)
+        bus, restored = connection.connect()
+        for key, on_bus in restored.items():
+            mine[key].on_bus = on_bus
         return bus
 
     def _restore_object(
-        self, bus: odsbus.Bus, key: ObjectName, entry: ObjectEntry, changes: Anys
+        self, connection: OwnerConnection, key: ObjectName, entry: ObjectEntry, changes: Anys
     ) -> None:
         saved = self._table.store.attributes(entry.row)
         try:
             attributes = {name: values.from_any(values.unpack(saved[name])) for name in saved}
-            create = bus.domain(key.domain).create
             with suppress(ValueError):  # The call itself will be refused.
-                entry.on_bus = create(key.tag, attributes | dict(changes))
-                return
-            entry.on_bus = create(key.tag, attributes)
+                return connection.add(key, attributes | dict(changes), entry.claim)
+            connection.add(key, attributes, entry.claim)
         except ValueError as error:
             log.warning("%s of %s stays stale until it is created: %s", key.tag, self.name, error)
             self._table.forget(key, entry)
@@ -217,10 +231,6 @@ def check_connected(bus: odsbus.Bus) -> None:
     """Call before a write that is not saved, which would be lost if the gateway died too."""
     if not bus.connected:
         raise odsbus.NoDaemon("the daemon is away")
-
-
-def connect_owner(name: str, lease_s: float, socket: str) -> odsbus.Bus:
-    return odsbus.connect(None if name.startswith("_") else name, socket=socket, watchdog=lease_s)
 
 
 def _both_forms(anys: Anys) -> tuple[dict[str, Any], dict[str, bytes]]:

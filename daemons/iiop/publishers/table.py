@@ -7,7 +7,8 @@ from time import monotonic
 import odsbus
 from odsbus.daemons.iiop.errors import StateWriteError, UnknownOwner, log
 from odsbus.daemons.iiop.options import MAX_OWNERS
-from odsbus.daemons.iiop.publishers.owner import Anys, CorbaObjectTable, CorbaOwner, connect_owner
+from odsbus.daemons.iiop.publishers.owner import Anys, CorbaObjectTable, CorbaOwner
+from odsbus.daemons.iiop.publishers.restoration import OwnerConnection, look_up
 from odsbus.daemons.iiop.store import GatewayStore
 from odsbus.daemons.iiop.subjects import ObjectName
 
@@ -66,7 +67,7 @@ class CorbaOwnerTable:
         self._close_if_idle(owner, key)
 
     def expire(self) -> None:
-        self._table.forget_lost()
+        self._table.save_changed_claims()
         for owner in list(self._by_name.values()):
             if monotonic() - owner.heard_at > max(self._drop_after_s, owner.lease_s):
                 # Delete an implicit owner's object: left stale, it would block the next setter.
@@ -78,9 +79,13 @@ class CorbaOwnerTable:
                 self.close(owner)
                 log.warning("dropped the owner %s, which is silent", owner.name)
 
+    def settle_doubts(self) -> None:
+        with suppress(odsbus.Error, StateWriteError):  # It is called again.
+            self._table.settle_doubts()
+
     def stop(self) -> None:
         with suppress(StateWriteError):
-            self._table.forget_lost()
+            self._table.save_changed_claims()
         for owner in list(self._by_name.values()):
             owner.disconnect()
 
@@ -89,7 +94,7 @@ class CorbaOwnerTable:
             earlier = self._by_name.get(name)
             if earlier is None and len(self._by_name) >= MAX_OWNERS:
                 raise odsbus.Refused(f"the gateway has {MAX_OWNERS} owners: close some")
-            bus = connect_owner(name, lease_s, self._table.bus.socket)
+            bus, _ = OwnerConnection(name, lease_s, self._table.bus.socket).connect()
             try:
                 saved = self._table.store.add_owner(name, lease_s)
             except BaseException:
@@ -101,13 +106,13 @@ class CorbaOwnerTable:
             return self._by_name[name]
 
     def _is_unused(self, key: ObjectName) -> bool:
-        found = self._table.look_up(*key)
-        if found.missing and not found.is_live:
+        found = look_up(self._table.bus, *key)
+        if found.missing and not found.claims:
             raise odsbus.Refused(
                 f"{key.tag} may have an owner on a missing host ({', '.join(found.missing)}): "
                 "obj_created takes it over"
             )
-        return not found.is_live
+        return not found.claims
 
     def _owner_of(self, key: ObjectName) -> CorbaOwner:
         if entry := self._table.objects.get(key):
