@@ -4,10 +4,12 @@ import difflib
 import math
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from odsbus._errors import Error
+from odsbus._protocol.subjects import check_pattern
 from odsbus._text_files import decode_text
 
 FORMAT_VERSION = 1
@@ -55,25 +57,43 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: its values are nested too deeply") from None
 
 
-def suggestion(word: str, known: Collection[str], what: str = "keys") -> str:
+def spelling_hint(word: str, known: Collection[str]) -> str | None:
     close = difflib.get_close_matches(word.lower().replace("-", "_"), known, n=1)
-    return f"did you mean {close[0]}?" if close else f"the {what} are {', '.join(known)}"
+    return f"did you mean {close[0]}?" if close else None
 
 
+def suggestion(word: str, known: Collection[str], what: str = "keys") -> str:
+    return spelling_hint(word, known) or f"the {what} are {', '.join(known)}"
+
+
+def one_of(known: Collection[str], what: str = "choices") -> Callable[[str], str]:
+    """A parser that takes only the `known` texts."""
+
+    def parse(text: str) -> str:
+        if text not in known:
+            hint = suggestion(text, known, what) if known else f"there are no {what}"
+            raise ValueError(f"{text!r:.60} is unknown: {hint}")
+        return text
+
+    return parse
+
+
+def pattern(text: str) -> str:
+    """A parser for a pattern of subjects."""
+    return check_pattern(text).decode()
+
+
+@dataclass(eq=False)
 class ConfigTable:
-    """Typed access to one TOML table. An absent key gives the default; a bad one, ConfigError."""
+    """Typed access to one TOML table. An absent key gives the default; a bad one, ConfigError.
 
-    def __init__(
-        self,
-        values: dict[str, Any],
-        file: Path,
-        name: str,
-        key_tables: Mapping[str, Collection[str]],
-    ) -> None:
-        self._values = values
-        self._file = file
-        self._prefix = f"{name}." if name else ""
-        self._key_tables = key_tables
+    A parser turns a key's text into its value, or raises ValueError or OSError with the cause.
+    """
+
+    _values: dict[str, Any] = field(repr=False)
+    _file: Path
+    _prefix: str  # The table's name and a dot, except for the whole file.
+    _key_tables: Mapping[str, Collection[str]]
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -104,42 +124,36 @@ class ConfigTable:
     def table(self, key: str) -> "ConfigTable":
         how = f"a table: write [{self._prefix}{key}] on a line of its own"
         values = self._get(key, {}, dict, how)
-        return ConfigTable(values, self._file, self._prefix + key, self._key_tables)
+        return ConfigTable(values, self._file, f"{self._prefix}{key}.", self._key_tables)
 
     def tables(self, key: str) -> list["ConfigTable"]:
         """The tables written `[[key]]`. Errors number them from 1."""
         how = f"a list of tables: write [[{self._prefix}{key}]] above each"
         return [
-            ConfigTable(values, self._file, f"{self._prefix}{key}[{place}]", self._key_tables)
+            ConfigTable(values, self._file, f"{self._prefix}{key}[{place}].", self._key_tables)
             for place, values in enumerate(self._list(key, dict, how), 1)
         ]
 
     def flag(self, key: str, default: bool = False) -> bool:
         return bool(self._get(key, default, bool, "true or false, without quotes"))
 
-    def text(self, key: str, default: _T) -> str | _T:
-        value: str | _T = self._get(key, default, str, "text, in quotes")
-        if key in self and (not value or "\0" in str(value)):
-            raise self.error(key, "it is empty, or holds a NUL: give a value, or leave the key out")
-        return value
-
-    def choice(self, key: str, choices: Collection[str], default: str) -> str:
-        value = self.text(key, default)
-        if value not in choices:
-            raise self.error(key, f"{value!r} is unknown: {suggestion(value, choices, 'choices')}")
-        return value
-
     def path(self, key: str) -> Path | None:
-        """A relative path starts at the configuration file's folder, not at the working folder."""
-        value = self.text(key, None)
-        if value and value.startswith("~"):
-            raise self.error(key, "~ is not expanded here: write the whole path")
-        return self._file.absolute().parent / value if value else None
+        return self.parsed(key, self.resolve)
+
+    def resolve(self, text: str) -> Path:
+        """The parser for paths. A relative one starts at the file's folder, not the working one."""
+        if text.startswith("~"):
+            raise ValueError("~ is not expanded here: write the whole path")
+        return self._file.absolute().parent / text
 
     def parsed(self, key: str, parse: Callable[[str], _T]) -> _T | None:
-        """`parse` raises ValueError with the cause."""
-        value = self.text(key, None)
-        return None if value is None else self._parse(key, value, parse)
+        return self.required(key, parse) if key in self else None
+
+    def required(self, key: str, parse: Callable[[str], _T]) -> _T:
+        text = self.require(key)._get(key, "", str, "text, in quotes")
+        if not text or "\0" in text:
+            raise self.error(key, "it is empty, or holds a NUL: give a value, or leave the key out")
+        return self._parse(key, text, parse)
 
     def each(self, key: str, parse: Callable[[str], _T]) -> list[_T]:
         """A list of texts, each given to `parse`; use `str` to take them as they are."""
@@ -178,5 +192,5 @@ class ConfigTable:
     def _parse(self, key: str, text: str, parse: Callable[[str], _T]) -> _T:
         try:
             return parse(text)
-        except ValueError as error:
+        except (OSError, ValueError) as error:
             raise self.error(key, str(error)) from None

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from odsbus.daemons._service.config import ConfigTable
+from odsbus.daemons._service.config import ConfigTable, one_of
 
 FORMATS = ("text", "json")
 LEVELS = {"info": logging.INFO, "warning": logging.WARNING}
@@ -40,8 +40,9 @@ class LogStyle:
 def read_style(document: ConfigTable, log_format: str | None = None) -> LogStyle:
     """Reads the table `[log]`. The option `--log-format` overrides it."""
     table = document.table("log").only("format", "level")
-    in_file = table.choice("format", FORMATS, "text")
-    return LogStyle(log_format or in_file, table.choice("level", LEVELS, "info"))
+    in_file = table.parsed("format", one_of(FORMATS))
+    level = table.parsed("level", one_of(LEVELS))
+    return LogStyle(log_format or in_file or "text", level or "info")
 
 
 @contextlib.contextmanager

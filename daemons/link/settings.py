@@ -9,7 +9,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from odsbus.daemons._service import config, logs
-from odsbus.daemons._service.watch_internals import check_pattern
+from odsbus.daemons._service.config import ConfigTable, one_of, pattern
 from odsbus.daemons.link.rules import MODULES
 from odsbus.transports.curve.addresses import Address, parse_listening_address
 from odsbus.transports.curve.keys import KeyPair
@@ -89,9 +89,6 @@ def check_name(text: str) -> str:
 def load(path: Path, log_format: str | None) -> LinkSettings:
     document = config.load(path, {"link": (*_KEYS, *_LISTS)})
     table = document.table("link").only(*_KEYS, *_LISTS).require("key_file", "state")
-    key_file, state = table.path("key_file"), table.path("state")
-    assert key_file
-    assert state
     dictionaries = _named(table, "dictionaries", _dictionary)
     services = _named(table, "services", _service)
     links = _named(table, "links", lambda one: _link(one, dictionaries), "class")
@@ -104,14 +101,11 @@ def load(path: Path, log_format: str | None) -> LinkSettings:
         raise table.error("links", "two of them listen on the same address")
     if (queue_mb := table.number("queue_mb", 64)) > 512:
         raise table.error("queue_mb", "it must be at most 512")
-    levels = [
-        one.only("match", "security").require("match", "security") for one in table.tables("levels")
-    ]
     return LinkSettings(
         table.parsed("name", check_name) or "link",
-        KEYS.load(key_file),
-        state,
-        table.each("modules", _one_of(MODULES, "modules")) if "modules" in table else list(MODULES),
+        KEYS.load(table.required("key_file", table.resolve)),
+        table.required("state", table.resolve),
+        table.each("modules", one_of(MODULES, "modules")) if "modules" in table else list(MODULES),
         table.number("lease_s", 15, at_least=0.5),
         table.number("unreachable_s", 120),
         table.number("forget_s", 7 * 86400),
@@ -120,92 +114,70 @@ def load(path: Path, log_format: str | None) -> LinkSettings:
         clients,
         services,
         dictionaries,
-        [(str(one.parsed("match", _pattern)), _security(one)) for one in levels],
+        [_level(one) for one in table.tables("levels")],
         document.table("daemon").path("socket"),
         logs.read_style(document, log_format),
     )
 
 
 def _named(
-    table: config.ConfigTable,
-    key: str,
-    read: Callable[[config.ConfigTable], _T],
-    naming: str = "name",
+    table: ConfigTable, key: str, read: Callable[[ConfigTable], _T], naming: str = "name"
 ) -> dict[str, _T]:
     found: dict[str, _T] = {}
     for one in table.tables(key):
         value = read(one)
-        if (name := str(one.require(naming).parsed(naming, check_name))) in found:
+        if (name := one.required(naming, check_name)) in found:
             raise one.error(naming, f"{name} comes twice")
         found[name] = value
     return found
 
 
-def _one_of(known: dict[str, _T], what: str) -> Callable[[str], str]:
-    def check(name: str) -> str:
-        if name not in known:
-            hint = config.suggestion(name, known, what) if known else f"there are no {what}"
-            raise ValueError(f"{name!r:.60} is unknown: {hint}")
-        return name
-
-    return check
+def _level(table: ConfigTable) -> tuple[str, int]:
+    table.only("match", "security").require("match", "security")
+    return table.required("match", pattern), _security(table)
 
 
-def _pattern(text: str) -> str:
-    return check_pattern(text).decode()
-
-
-def _security(table: config.ConfigTable) -> int:
+def _security(table: ConfigTable) -> int:
     if (level := table.integer("security", 0, at_least=0)) > MAX_SECURITY:
         raise table.error("security", f"it must be from 0 to {MAX_SECURITY}")
     return level
 
 
-def _link(table: config.ConfigTable, dictionaries: dict[str, bytes]) -> LinkClass:
-    table.only("class", "listen", "security", "compression").require("listen")
-    listen = table.parsed("listen", lambda text: parse_listening_address(text, DEFAULT_PORT))
-    assert listen
+def _link(table: ConfigTable, dictionaries: dict[str, bytes]) -> LinkClass:
+    table.only("class", "listen", "security", "compression")
+    listen = table.required("listen", lambda text: parse_listening_address(text, DEFAULT_PORT))
     methods = [*METHODS, *(f"zstd:{name}" for name in dictionaries)]
-    return LinkClass(listen, _security(table), table.choice("compression", methods, "zstd"))
+    compression = table.parsed("compression", one_of(methods)) or "zstd"
+    return LinkClass(listen, _security(table), compression)
 
 
-def _client(table: config.ConfigTable, services: dict[str, HttpService]) -> ClientSettings:
-    table.only(*ClientSettings.__annotations__).require("name", "public_key")
+def _client(table: ConfigTable, services: dict[str, HttpService]) -> ClientSettings:
+    table.only(*ClientSettings.__annotations__)
     return ClientSettings(
-        table.text("name", ""),
-        str(table.parsed("public_key", KEYS.public_key)),
-        table.each("subscribe", _pattern),
-        table.each("publish", _pattern),
-        table.each("invoke", _pattern),
-        table.each("services", _one_of(services, "services")),
+        table.required("name", check_name),
+        table.required("public_key", KEYS.public_key),
+        table.each("subscribe", pattern),
+        table.each("publish", pattern),
+        table.each("invoke", pattern),
+        table.each("services", one_of(services, "services")),
         _security(table),
         table.parsed("dispatcher", check_name),
     )
 
 
-def _service(table: config.ConfigTable) -> HttpService:
-    def check(url: str) -> str:
-        parts = urlsplit(url)
-        if (
-            parts.scheme not in ("http", "https")
-            or not parts.hostname
-            or parts.port == 0
-            or parts.fragment
-            or not re.fullmatch(r"[!-~]+", url)
-        ):
-            raise ValueError("it must be an http:// or https:// address, without spaces or a #")
-        return url
-
-    return HttpService(
-        str(table.only("name", "url", "post").require("url").parsed("url", check)),
-        table.flag("post"),
-    )
+def _service(table: ConfigTable) -> HttpService:
+    table.only("name", "url", "post")
+    return HttpService(table.required("url", _url), table.flag("post"))
 
 
-def _dictionary(table: config.ConfigTable) -> bytes:
-    path = table.only("name", "file").require("file").path("file")
-    assert path
-    try:
-        return read_dictionary(path)
-    except (OSError, ValueError) as error:
-        raise table.error("file", str(error)) from None
+def _url(text: str) -> str:
+    parts = urlsplit(text)
+    is_http = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    if not is_http or parts.fragment or not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("it must be an http:// or https:// address, without spaces or a #")
+    return text
+
+
+def _dictionary(table: ConfigTable) -> bytes:
+    table.only("name", "file")
+    return table.required("file", lambda text: read_dictionary(table.resolve(text)))

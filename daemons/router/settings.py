@@ -35,9 +35,8 @@ def load(path: Path, log_format: str | None) -> RouterSettings:
     if "router" not in document:
         raise document.error("router", "it is missing: a router needs the table [router]")
     table = document.table("router").only(*_KEYS).require("site", "key_file", "peers")
-    listen, key_file = table.parsed("listen", _listening_address), table.path("key_file")
-    assert key_file
-    key, peers = keys.load(key_file), dict[str, PeerRouter]()
+    listen = table.parsed("listen", lambda text: parse_listening_address(text, DEFAULT_PORT))
+    key, peers = keys.load(table.required("key_file", table.resolve)), dict[str, PeerRouter]()
     for entry in table.tables("peers"):
         peer = _read_peer(entry.only(*_PEER_KEYS).require("site", "public_key"))
         if peer.public_key == key.public:
@@ -50,7 +49,7 @@ def load(path: Path, log_format: str | None) -> RouterSettings:
     if not 0 < len(peers) <= MAX_PEERS:
         raise table.error("peers", f"a router has 1 to {MAX_PEERS} peers, not {len(peers)}")
     return RouterSettings(
-        site=table.parsed("site", _site) or "",
+        site=table.required("site", _site),
         key=key,
         listen=listen,
         link_timeout_s=table.number("link_timeout_s", 3.0, at_least=1),
@@ -64,9 +63,9 @@ def _read_peer(entry: config.ConfigTable) -> PeerRouter:
     rules = SubjectRules(_patterns(entry, "import"), _patterns(entry, "export"))
     if not rules:
         raise entry.error("", 'nothing may cross: give import or export, such as [">"] for all')
-    site, key = entry.parsed("site", _site), entry.parsed("public_key", keys.public_key)
-    assert site and key
-    return PeerRouter(site, key, entry.parsed("connect", _address), rules)
+    site, key = entry.required("site", _site), entry.required("public_key", keys.public_key)
+    connect = entry.parsed("connect", lambda text: parse_address(text, DEFAULT_PORT))
+    return PeerRouter(site, key, connect, rules)
 
 
 def _patterns(entry: config.ConfigTable, key: str) -> tuple[str, ...]:
@@ -79,11 +78,3 @@ def _patterns(entry: config.ConfigTable, key: str) -> tuple[str, ...]:
 def _site(text: str) -> str:
     relay.check_site(text)
     return text
-
-
-def _address(text: str) -> Address:
-    return parse_address(text, DEFAULT_PORT)
-
-
-def _listening_address(text: str) -> Address:
-    return parse_listening_address(text, DEFAULT_PORT)

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,14 +78,13 @@ def read_settings(table: ConfigTable, options: dict[str, Any]) -> WebSettings:
         names=[*table.each("names", str), *options["names"]],
         pages=pages,
         console=table.flag("console", True),
-        store=options["store"] or _store(table),
+        store=options["store"] or table.parsed("store", partial(_store, table)),
         max_browsers=table.integer("max_browsers", 100),
     )
 
 
-def _store(table: ConfigTable) -> str | None:
-    text = table.text("store", None)
-    return text if text is None or "://" in text else str(table.path("store"))
+def _store(table: ConfigTable, text: str) -> str:
+    return text if "://" in text else str(table.resolve(text))
 
 
 def _address(text: str) -> str:

@@ -17,6 +17,8 @@ from odsbus.daemons.host import settings
 from odsbus.daemons.host.config import rule_tables
 from odsbus.daemons.host.io.network import Network, choose_network
 from odsbus.daemons.host.settings import Settings
+from odsbus.transports.nats.cluster import names_a_cluster
+from odsbus.transports.udp.carrier import parse_group
 
 DEFAULT_GROUP = "239.255.79.68:7500"
 
@@ -94,7 +96,7 @@ class Configuration:
         try:
             network = choose_network(options.interface, options.group, folder)
         except ValueError as error:
-            key = "interface" if options.interface and "interface" in str(error) else "group"
+            key = "interface" if options.interface and _is_well_formed(options.group) else "group"
             raise self._fault(key, str(error)) from None
         if network and network.exposure and not (options.key_file or options.insecure):
             raise self._fault(
@@ -156,6 +158,13 @@ class Configuration:
         if key in self._table and key not in self._given:
             return self._table.error(key, problem)
         return click.UsageError(problem)
+
+
+def _is_well_formed(group: str) -> bool:
+    """If it is, an error in choosing the network is the fault of the interface, if given."""
+    with contextlib.suppress(ValueError):
+        return bool(group == "none" or names_a_cluster(group) or parse_group(group))
+    return False
 
 
 def _host_name(text: str) -> str:

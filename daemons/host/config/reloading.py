@@ -1,5 +1,6 @@
 """SIGHUP: reads the configuration and the keys again. What cannot be read stays as it was."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import click
@@ -24,21 +25,17 @@ async def round_trip(event_loop: EventLoop) -> None:
     await done.wait()
 
 
+@dataclass(eq=False)
 class Reloader:
     """Reads the files on a worker thread, and applies them on the event loop's."""
 
-    def __init__(
-        self,
-        configuration: Configuration,
-        event_loop: EventLoop,
-        attachment: Attachment | None,
-        keyring: Keyring,
-    ) -> None:
-        self._first = configuration
-        self._key_file = configuration.options.key_file
-        self._event_loop = event_loop
-        self._attachment = attachment
-        self._keyring = keyring
+    _first: Configuration
+    _event_loop: EventLoop
+    _attachment: Attachment | None
+    _keyring: Keyring
+
+    def __post_init__(self) -> None:
+        self._key_file = self._first.options.key_file
 
     @property
     def has_files(self) -> bool:

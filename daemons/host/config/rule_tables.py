@@ -3,10 +3,11 @@
 import grp
 import pwd
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
-from odsbus._protocol.subjects import check_name, check_pattern
-from odsbus.daemons._service.config import ConfigTable, suggestion
+from odsbus._protocol.subjects import check_name
+from odsbus.daemons._service.config import ConfigTable, pattern, spelling_hint
 from odsbus.daemons.host.clients.access_rules import FLAG_ACTIONS, PATTERN_ACTIONS, AccessRule
 
 KEYS = ("users", "groups", *PATTERN_ACTIONS, "names", *FLAG_ACTIONS)
@@ -23,8 +24,8 @@ def read_rule(table: ConfigTable) -> AccessRule:
         users=frozenset(uid for uid in users if uid is not None),
         groups=frozenset(groups),
         publish=tuple(table.each("publish", _to_publish)),
-        subscribe=tuple(table.each("subscribe", _pattern)),
-        serve=tuple(table.each("serve", _pattern)),
+        subscribe=tuple(table.each("subscribe", pattern)),
+        serve=tuple(table.each("serve", pattern)),
         names=tuple(table.each("names", _name)),
         inspect=table.flag("inspect"),
         admin=table.flag("admin"),
@@ -32,16 +33,12 @@ def read_rule(table: ConfigTable) -> AccessRule:
     )
 
 
-def _pattern(text: str) -> str:
-    return check_pattern(text).decode()
-
-
 def _to_publish(text: str) -> str:
     if text.startswith("_"):
         raise ValueError(f"nobody can publish on {text!r}: it belongs to the bus")
     if re.match(r"ODS\.[^.]+\.modify\.", text):
         raise ValueError(f"{text!r} permits nothing: name objects as ODS.<domain>.create.<tag>")
-    return _pattern(text)
+    return pattern(text)
 
 
 def _name(text: str) -> str:
@@ -51,24 +48,22 @@ def _name(text: str) -> str:
 
 
 def user_id(text: str) -> int:
-    try:
-        return _number(text, lambda name: pwd.getpwnam(name).pw_uid)
-    except KeyError:
-        raise _unknown("user", text, (one.pw_name for one in pwd.getpwall())) from None
+    return _id_of("user", text, pwd.getpwnam, pwd.getpwall)
 
 
 def group_id(text: str) -> int:
+    return _id_of("group", text, grp.getgrnam, grp.getgrall)
+
+
+def _id_of(what: str, text: str, find: Callable[[str], Any], find_all: Callable[[], Any]) -> int:
+    """The entries of users and of groups both start with the name, a password and the number."""
+    if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32:
+        return int(text)
     try:
-        return _number(text, lambda name: grp.getgrnam(name).gr_gid)
+        return int(find(text)[2])
     except KeyError:
-        raise _unknown("group", text, (one.gr_name for one in grp.getgrall())) from None
-
-
-def _number(text: str, look_up: Callable[[str], int]) -> int:
-    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 else look_up(text)
-
-
-def _unknown(what: str, name: str, known: Iterable[str]) -> ValueError:
-    hint = suggestion(name, list(known))
-    hint = hint if hint.endswith("?") else "create it, or give its number"
-    return ValueError(f"this machine has no {what} {name[:60]!r}: {hint}")
+        hint = (
+            spelling_hint(text, [entry[0] for entry in find_all()])
+            or "create it, or give its number"
+        )
+        raise ValueError(f"this machine has no {what} {text[:60]!r}: {hint}") from None
