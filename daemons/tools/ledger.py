@@ -9,15 +9,13 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import socket_option
+from odsbus._cli import one_json_option, socket_option
 from odsbus._cli.text import counted, duration, print_line
 from odsbus._protocol.values.json_form import plain, to_json
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-
 
 @click.group(invoke_without_command=True)
-@_json_option
+@one_json_option
 @socket_option
 @click.pass_context
 def ledger(context: click.Context, as_json: bool, socket: str | None) -> None:
@@ -37,18 +35,16 @@ def ledger(context: click.Context, as_json: bool, socket: str | None) -> None:
     metavar="DIR",
     help="Check the ledger in the state folder of a daemon that is not running.",
 )
-@_json_option
+@one_json_option
 @socket_option
 def verify(state_dir: Path | None, as_json: bool, socket: str | None) -> None:
     """Check every message's checksum, and the file's structure. Exits 1 if anything is damaged."""
     report = _verify_folder(state_dir) if state_dir else _request(socket, "verify")
     summary = f"{counted(report['messages'], 'message')} checked"
-    lines = [
-        *map(plain, report["problems"]),
-        summary + ("" if report["problems"] else ", all whole"),
-    ]
+    problems = [plain(problem) for problem in report["problems"]]
+    lines = [*problems, summary if problems else f"{summary}, all whole"]
     print_line(to_json(report) if as_json else "\n".join(lines))
-    if report["problems"]:
+    if problems:
         cure = "`odsbus ledger discard NUMBER` gives up a message" if report["damaged"] else ""
         raise click.ClickException(f"the ledger is damaged{cure and ': '}{cure}")
 
@@ -78,10 +74,8 @@ def _request(socket: str | None, op: str, **fields: object) -> Any:
 
 def _verify_folder(folder: Path) -> dict[str, Any]:
     # Imported here, so that `odsbus --help` stays quick.
-    import sqlite3
-
     from odsbus.transports.certified import upkeep
-    from odsbus.transports.certified.file import LedgerFile, UnusableLedger
+    from odsbus.transports.certified.file import LedgerFile, LedgerInUse, UnusableLedger
     from odsbus.transports.certified.ledger import Ledger
 
     if not (folder / "ledger.db").is_file():
@@ -89,11 +83,9 @@ def _verify_folder(folder: Path) -> dict[str, Any]:
     try:
         with contextlib.closing(LedgerFile(folder, upgrade=False)) as file:
             return upkeep.verify(Ledger(file, 0, time.monotonic, time.time))
+    except LedgerInUse:
+        raise click.ClickException(f"a daemon is using {folder}: leave out --state-dir") from None
     except UnusableLedger as error:
-        if getattr(error.__context__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            raise click.ClickException(
-                f"a daemon is using {folder}: leave out --state-dir"
-            ) from None
         cure = "Mend that, or move it away and lose what it holds, and restart the daemon"
         raise click.ClickException(f"cannot use {folder / 'ledger.db'}: {error}. {cure}") from None
 

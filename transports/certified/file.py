@@ -14,6 +14,8 @@ import zlib
 from pathlib import Path
 from typing import Any, Protocol
 
+from odsbus._sqlite import error_code
+
 FORMAT_VERSION = 2
 
 # A new ledger is created in format 1 and upgraded, so that it is the same as an upgraded one.
@@ -75,6 +77,10 @@ _VACUUM_PAGES = 4096
 
 class UnusableLedger(Exception):
     """The ledger's file cannot be opened, or is damaged."""
+
+
+class LedgerInUse(UnusableLedger):
+    """Another process has the ledger's file open."""
 
 
 class Medium(Protocol):
@@ -150,7 +156,8 @@ class LedgerFile:
                 self.database.close()
                 raise
         except (sqlite3.Error, OSError, ValueError) as error:
-            raise UnusableLedger(str(error)) from None
+            is_busy = error_code(error) == sqlite3.SQLITE_BUSY
+            raise (LedgerInUse if is_busy else UnusableLedger)(str(error)) from None
 
     def counted_commits(self, ledger: int) -> int:
         data = os.pread(self._count, _COUNT.size, 0)

@@ -14,6 +14,8 @@ from odsbus.transports.security.secret_file import KeyFileError as KeyFileError
 from odsbus.transports.security.secret_file import read_secrets, write_secret
 
 MAX_KEYS = 8
+# Ends the advisory about a wrong key. `odsbus doctor` replaces it with more exact advice.
+WRONG_KEY_ADVICE = ". Give both the same --key-file, or each bus its own --group"
 
 _PREFIX = "odsbus-key-"
 _FORMAT_VERSION = "1"

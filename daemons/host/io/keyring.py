@@ -2,7 +2,7 @@
 
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.pgm.control import address_text
-from odsbus.transports.security.keys import BusKey
+from odsbus.transports.security.keys import WRONG_KEY_ADVICE, BusKey
 from odsbus.transports.security.sealing import Sealer, UnauthenticatedHost
 
 
@@ -43,6 +43,6 @@ class Keyring:
         theirs = f"the key {host.fingerprint}" if host.fingerprint else "no key"
         ours = " and ".join(self._sealer.fingerprints) or "none"
         return (
-            f"wrong key: {host.name} at {address} has {theirs}, and this host has {ours}. "
-            "Give both the same --key-file, or each bus its own --group"
+            f"wrong key: {host.name} at {address} has {theirs}, and this host has {ours}"
+            + WRONG_KEY_ADVICE
         )

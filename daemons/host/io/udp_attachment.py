@@ -127,7 +127,7 @@ class UdpAttachment:
         host, mode = self._event_loop.host, self._group.mode
         if carrier.send_error:
             text = f"{mode} is blocked on this host: sending on {name} gives {carrier.send_error}"
-            host.advisories.begin("sending", "multicast.blocked", text)
+            host.advisories.begin("sending", "multicast.blocked", text, host=host.roster.own.name)
         else:
             host.advisories.end("sending", "multicast.restored", f"sending on {name} works again")
         # A switch that has forgotten our membership learns it again from a new join.

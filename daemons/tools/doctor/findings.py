@@ -49,13 +49,15 @@ class Evidence:
 
     @property
     def heard(self) -> set[str]:
-        return {host["name"] for host in self.site_hosts if host["heard"]} | {
-            *self.status["unjoined"]
-        }
+        joined = {host["name"] for host in self.site_hosts if host["heard"]}
+        return joined.union(self.status["unjoined"])
 
     @property
     def uses_udp(self) -> bool:
         return self.status["interface"] is not None
+
+    def own_conditions(self, *topics: str) -> list[dict[str, Any]]:
+        return [one for one in self.status["conditions"] if one["topic"] in topics]
 
     def conditions(self, topic: str) -> list[tuple[str, dict[str, Any]]]:
         """The active conditions with that topic, each with the host that reports it."""

@@ -18,11 +18,9 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     status = evidence.status
     if not status["group"]:
         return
-    is_off = any(one["topic"] in ("interface.down", "nats.down") for one in status["conditions"])
-    is_misplaced = not evidence.heard and setup_checks.is_misplaced(
-        evidence, setup_checks.heard_elsewhere(evidence)
-    )
-    if is_off or is_misplaced:
+    elsewhere = setup_checks.heard_elsewhere(evidence)
+    is_misplaced = not evidence.heard and setup_checks.is_misplaced(evidence, elsewhere)
+    if is_misplaced or evidence.own_conditions("interface.down", "nats.down"):
         yield Finding("multicast", NOTE, "not checked, until the interface is cured")
         return
     findings = [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]
@@ -35,10 +33,8 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     elif evidence.heard or setup_checks.hosts_with_other_keys(evidence):
         yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
     elif ANY_OTHER_HOST in status["missing"]:
-        fault = _isolation_fault(
-            evidence, f"no other host is heard, and {evidence.name} has never heard one"
-        )
-        yield fault._replace(cure=f"{fault.cure}. {IF_ALONE}")
+        what = f"no other host is heard, and {evidence.name} has never heard one"
+        yield _isolation_fault(evidence, what, f". {IF_ALONE}")
     else:
         yield Finding("multicast", NOTE, "this is the only host at its site")
 
@@ -65,8 +61,8 @@ def _dropped_here(evidence: Evidence) -> list[str]:
 
 def _at_this_host(evidence: Evidence) -> Iterator[Finding]:
     status, here = evidence.status, [evidence.name]
-    for condition in status["conditions"]:
-        if condition["topic"] == "multicast.blocked" and "sending" in condition["text"]:
+    for condition in evidence.own_conditions("multicast.blocked"):
+        if condition["host"]:  # It cannot send. Without a host, it only hears no others.
             yield Finding("multicast", FAULT, condition["text"], _cure(evidence, here, []))
     if dropped := _dropped_here(evidence):
         text = (
@@ -105,13 +101,11 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
     while left:
         ends = Counter((end, direction[end]) for direction in left for end in (1, 0))
         (end, name), _ = ends.most_common(1)[0]
-        directions, left = [w for w in left if w[end] == name], [w for w in left if w[end] != name]
-        senders, receivers = (
-            sorted({direction[side] for direction in directions}) for side in (0, 1)
-        )
-        how = (
-            "both ways" if all(direction[::-1] in broken for direction in directions) else "one way"
-        )
+        directions = [one for one in left if one[end] == name]
+        left = [one for one in left if one[end] != name]
+        senders = sorted({sender for sender, _ in directions})
+        receivers = sorted({receiver for _, receiver in directions})
+        how = "both ways" if all(one[::-1] in broken for one in directions) else "one way"
         text = (
             f"{_mode(evidence)} is blocked {how}: it does not get from {listed(senders)} "
             f"to {listed(receivers)}"
@@ -123,10 +117,9 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _absent(evidence: Evidence) -> Iterator[Finding]:
-    known = (
-        _alive(evidence) | setup_checks.hosts_with_other_keys(evidence) | {*_dropped_here(evidence)}
-    )
+    known = _alive(evidence) | setup_checks.hosts_with_other_keys(evidence)
     known |= {one.name for one in setup_checks.heard_elsewhere(evidence)}
+    known.update(_dropped_here(evidence))
     states = {
         host["name"]: host["state"]
         for report in sorted(evidence.reports, key=lambda report: report["own"])
@@ -139,20 +132,18 @@ def _absent(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("multicast", FAULT, text, f"start it again; {forget}")
     silent = sorted(states.keys() - gone)
     if silent and not evidence.heard:
-        fault = _isolation_fault(
-            evidence, f"no other host is heard, though {listed(silent)} should be"
-        )
-        yield fault._replace(cure=f"{fault.cure}; {forget}")
+        what = f"no other host is heard, though {listed(silent)} should be"
+        yield _isolation_fault(evidence, what, f"; {forget}")
     elif silent:
         text = f"no host hears {listed(silent)}: down, unplugged, or unable to send to the group"
         yield Finding("multicast", FAULT, text, f"run `odsbus doctor` there; {forget}")
 
 
-def _isolation_fault(evidence: Evidence, what: str) -> Finding:
+def _isolation_fault(evidence: Evidence, what: str, other_cure: str) -> Finding:
     text = f"{what}: they are down, or {_mode(evidence)} is blocked on its way here"
     cure = (
         "run `odsbus doctor` on another host. If it is up, compare --group and --interface, then "
-        f"{_cure(evidence, [], [evidence.name])}"
+        f"{_cure(evidence, [], [evidence.name])}{other_cure}"
     )
     return Finding("multicast", FAULT, text, cure)
 
@@ -202,8 +193,8 @@ def _directions_losing_large_packets(evidence: Evidence) -> set[_Direction]:
                 directions.add((host["name"], report["host"]))
     for host in evidence.site_hosts:
         if host["name"] in evidence.unanswered and host["hears_us"]:
-            directions |= (
-                {(evidence.name, host["name"])} if host["packets_unacknowledged"] else set()
-            )
-            directions |= {(host["name"], evidence.name)} if host["packets_awaited"] else set()
+            if host["packets_unacknowledged"]:
+                directions.add((evidence.name, host["name"]))
+            if host["packets_awaited"]:
+                directions.add((host["name"], evidence.name))
     return directions

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from odsbus._cli.text import counted, duration, listed, size
 from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding, SniffedHost
 from odsbus.transports.pgm.settings import EngineLimits
+from odsbus.transports.security.keys import WRONG_KEY_ADVICE
 
 _T = TypeVar("_T")
 
@@ -49,9 +51,8 @@ def daemon(evidence: Evidence) -> Iterator[Finding]:
     others = counted(len(evidence.reports) - 1, "other host")
     text = f"{evidence.name} is up for {duration(status['uptime_s'])}, and {others} answered"
     yield Finding("daemon", OK, text)
-    for state, names in grouped(
-        (h["state"], h["name"]) for h in status["hosts"] if h["site"]
-    ).items():
+    far = grouped((host["state"], host["name"]) for host in status["hosts"] if host["site"])
+    for state, names in far.items():
         yield Finding("sites", NOTE, f"{state} at other sites, and not checked: {listed(names)}")
 
 
@@ -76,7 +77,7 @@ def is_misplaced(evidence: Evidence, found: list[SniffedHost]) -> bool:
 def interface(evidence: Evidence) -> Iterator[Finding]:
     status = evidence.status
     name, group = status["interface"], status["group"]
-    down = [one for one in status["conditions"] if one["topic"] in ("interface.down", "nats.down")]
+    down = evidence.own_conditions("interface.down", "nats.down")
     for condition in down:
         cure = f"check its cable and `ip address show {name}`, or give the right --interface"
         nats = "check that a server of --group is up and can be reached, and its credentials"
@@ -111,14 +112,10 @@ def hosts_with_other_keys(evidence: Evidence) -> set[str]:
 
 def keys(evidence: Evidence) -> Iterator[Finding]:
     own = evidence.status["keys"]
-    wrong = {
-        one["host"]: (host, one["text"]) for host, one in evidence.conditions("key.wrong")[::-1]
-    }
-    wrong |= {
-        one["host"]: (evidence.name, one["text"])
-        for one in evidence.status["conditions"]
-        if one["topic"] == "key.wrong"
-    }
+    # By the host that has another key: a host that reports it, preferably this one, and its words.
+    here = [(evidence.name, one) for one in evidence.own_conditions("key.wrong")]
+    reported = [*reversed(evidence.conditions("key.wrong")), *here]
+    wrong = {one["host"]: (host, one["text"]) for host, one in reported}
     for name, (reporter, text) in sorted(wrong.items()):
         if evidence.heard:
             copy = f"copy the key file of {reporter} to {name}"
@@ -128,7 +125,7 @@ def keys(evidence: Evidence) -> Iterator[Finding]:
             copy = f"copy the bus's key file to whichever of {name} and {reporter} lacks it"
         cure = f"{copy}, and send that daemon SIGHUP; if it has no key, restart it with --key-file"
         said = "" if reporter == evidence.name else f"on {reporter}: "
-        yield Finding("keys", FAULT, said + text.partition(". Give both")[0], cure)
+        yield Finding("keys", FAULT, said + text.removesuffix(WRONG_KEY_ADVICE), cure)
     held = by_value(evidence, lambda report: " and ".join(report["keys"]) or "none")
     if len(held) > 1:
         cure = "finish the change of keys: give every host the same key file, and send SIGHUP"
@@ -146,15 +143,11 @@ def keys(evidence: Evidence) -> Iterator[Finding]:
 
 
 def buffers(evidence: Evidence) -> Iterator[Finding]:
-    def need(report: dict[str, Any]) -> tuple[int, int]:
-        return report["receive_buffer_bytes"], report["socket_buffer_bytes"]
-
-    sizes = {pair: names for pair, names in by_value(evidence, need).items() if pair[0]}
-    small = {
-        pair: names for pair, names in sizes.items() if pair[0] < max(pair[1], _GOOD_BUFFER_BYTES)
-    }
-    for (given, asked), names in small.items():
-        wanted = max(asked, _GOOD_BUFFER_BYTES)
+    sizes = by_value(evidence, itemgetter("receive_buffer_bytes", "socket_buffer_bytes"))
+    sizes = {pair: names for pair, names in sizes.items() if pair[0]}
+    small = [(given, asked) for given, asked in sizes if given < max(asked, _GOOD_BUFFER_BYTES)]
+    for given, asked in small:
+        names, wanted = sizes[given, asked], max(asked, _GOOD_BUFFER_BYTES)
         steps = [f"run `sysctl -w net.core.rmem_max={wanted}`"] if given < asked else []
         steps += [f"set socket_buffer_bytes = {wanted} under [limits]"] if asked < wanted else []
         text = (
@@ -172,9 +165,8 @@ def versions(evidence: Evidence) -> Iterator[Finding]:
     reachable = [host for host in site_hosts if host["state"] == "up" and host["hears_us"]]
     if unreported := [host["name"] for host in reachable if not host["packets_unacknowledged"]]:
         text = f"no report came from {listed(unreported)}: an older release, or too busy to answer"
-        yield Finding(
-            "versions", FAULT, text, "run `odsbus status` there, and upgrade it if it is old"
-        )
+        cure = "run `odsbus status` there, and upgrade it if it is old"
+        yield Finding("versions", FAULT, text, cure)
     if len(running) > 1:
         cure = "finish the upgrade: only adjacent releases are sure to work together"
         yield Finding("versions", NOTE, f"the releases differ: {describe_groups(running)}", cure)
