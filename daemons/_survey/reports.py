@@ -8,6 +8,7 @@ from typing import Any
 
 import odsbus
 from odsbus._protocol.values.decode import decode
+from odsbus._socket_path import SocketPath
 
 IF_ALONE = "If this host is meant to be alone, set `alone = true` under [daemon], or give --alone"
 
@@ -117,9 +118,14 @@ def _shaped(value: Any, shape: Any) -> Any:
     return value if is_sound else shape
 
 
-def ledger_of(bus: odsbus.Bus, status: dict[str, Any]) -> dict[str, Any] | None:
-    """The report of this host's ledger; None if the ledger is unused, failed or stuck."""
-    if status["ledger_in_use"]:
-        with contextlib.suppress(odsbus.Refused, odsbus.Timeout):
-            return dict(bus._request("ledger", _LEDGER_TIMEOUT_S))
-    return None
+def host_status(socket: SocketPath, with_ledger: bool = True) -> dict[str, Any]:
+    """This host's status, without the client that asks. Its `ledger` is None if the ledger is
+    unused, failed or stuck."""
+    with odsbus.connect(socket=socket) as bus:
+        status = bus.status()
+        status["ledger"] = None
+        status["clients"] = [one for one in status["clients"] if one["name"] != bus.name]
+        if with_ledger and status["ledger_in_use"]:
+            with contextlib.suppress(odsbus.Refused, odsbus.Timeout):
+                status["ledger"] = bus._request("ledger", _LEDGER_TIMEOUT_S)
+    return status

@@ -4,12 +4,12 @@ from math import inf
 
 import click
 
-from odsbus._cli import seconds as read_seconds
+from odsbus._cli import seconds
 
 
 @click.command(short_help="Run a simulated tower on three daemons.")
 @click.option(
-    "--seconds", type=read_seconds, metavar="N", help="End after N seconds. Default: at Ctrl-C."
+    "--seconds", type=seconds, metavar="N", help="End after N seconds. Default: at Ctrl-C."
 )
 @click.option("--web", is_flag=True, help="Show it in a browser, with switches that break it.")
 def demo(seconds: float | None, web: bool) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from odsbus.transports.security.secret_file import KeyFileError, write_secret
+from odsbus.transports.security.secret_file import write_secret
 
 
 @click.command()
@@ -16,10 +16,7 @@ def keygen(file: Path, token: bool) -> None:
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus.transports.security import keys
 
-    try:
-        if token:
-            write_secret(file, f"odsbus-token-1-{secrets.token_hex(16)}")
-        else:
-            click.echo(keys.generate(file).id.hex())
-    except KeyFileError as error:
-        raise click.ClickException(str(error)) from None
+    if token:
+        write_secret(file, f"odsbus-token-1-{secrets.token_hex(16)}")
+    else:
+        click.echo(keys.generate(file).id.hex())

@@ -5,23 +5,19 @@ from typing import Any
 
 import click
 
-import odsbus
-from odsbus._cli import socket_option
+from odsbus._cli import one_json_option, socket_option
 from odsbus._cli.text import counted, duration, listed, print_line, size
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus._protocol.values.json_form import plain, to_json
-from odsbus.daemons._survey.reports import IF_ALONE, ledger_of
+from odsbus.daemons._survey.reports import IF_ALONE, host_status
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@one_json_option
 @socket_option
 def status(as_json: bool, socket: str | None) -> None:
     """Show this host's view of the bus. Exits 1 with no daemon, or if a host is missing."""
-    with odsbus.connect(socket=socket) as bus:
-        report = bus.status()
-        report["ledger"] = ledger_of(bus, report)
-    report["clients"] = [client for client in report["clients"] if client["name"] != bus.name]
+    report = host_status(socket)
     print_line(to_json(report) if as_json else "\n".join(_lines(report)))
     if ANY_OTHER_HOST in report["missing"]:
         raise click.ClickException(

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import seconds, socket_option, usage_errors
+from odsbus._cli import one_json_option, seconds, socket_option, usage_errors
 from odsbus._cli.text import counted, duration, listed, print_line, size
 from odsbus._protocol.subjects import check_subject, create_subject, object_key
 from odsbus._protocol.values.json_form import plain, to_json
@@ -30,7 +30,7 @@ _Fields = dict[str, Any]
     show_default=True,
     help="How long every host counts what passes.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@one_json_option
 @socket_option
 def why(
     subject: str, domain: str | None, listen_s: float, as_json: bool, socket: str | None

@@ -43,23 +43,23 @@ def watch(
     """
     with usage_errors():
         watch_spec(domain, tags, names, None, None)
+    show = event_json if as_json else event_line
     with odsbus.connect(socket=socket) as bus:
         if can_draw() and not as_json:
-            from odsbus._cli import watch_table
+            from odsbus._cli.watch_table import FRAMES_PER_S, show_live, show_once
 
+            events = bus.domain(domain).watch(tags, names or None, max_rate=FRAMES_PER_S)
             if not snapshot:
                 exit_on_termination()
-            events = bus.domain(domain).watch(
-                tags, names or None, max_rate=watch_table.FRAMES_PER_S
-            )
-            missing = (
-                watch_table.show_once(events, _until_synced(events))
-                if snapshot
-                else watch_table.show_live(events)
-            )
+                show_live(events)
+            for _ in _until_synced(events):
+                pass
+            show_once(events)
         else:
-            missing = _print_lines(bus.domain(domain).watch(tags, names or None), as_json, snapshot)
-    if missing:
+            events = bus.domain(domain).watch(tags, names or None)
+            for event in _until_synced(events) if snapshot else events:
+                print_line(show(event))
+    if snapshot and (missing := events.missing):
         raise click.ClickException(
             f"the state may be incomplete, as nothing came from {', '.join(missing)}: "
             "see `odsbus status`"
@@ -79,12 +79,3 @@ def _until_synced(events: odsbus.Watch) -> Iterator[WatchEvent]:
         yield event
         if isinstance(event, odsbus.Synced):
             return
-
-
-def _print_lines(events: odsbus.Watch, as_json: bool, snapshot: bool) -> list[str]:
-    show = event_json if as_json else event_line
-    for event in _until_synced(events) if snapshot else events:
-        print_line(show(event))
-        if snapshot and isinstance(event, odsbus.Synced):
-            return event.missing
-    return []

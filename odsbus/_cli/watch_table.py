@@ -2,9 +2,9 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from time import monotonic
-from typing import Any, TypeGuard
+from typing import Any, NoReturn, TypeGuard
 
 from rich.console import Console, Group, JustifyMethod
 from rich.live import Live
@@ -14,7 +14,6 @@ from rich.text import Text
 import odsbus
 from odsbus._cli.columns import GAP, Column, clipped, fitting
 from odsbus._cli.text import counted
-from odsbus._events import WatchEvent
 from odsbus._protocol.values.json_form import plain
 
 FRAMES_PER_S = 5
@@ -22,29 +21,23 @@ _MAX_CELL = 40
 _MAX_DECIMALS = 5
 
 
-def show_once(watch: odsbus.Watch, events: Iterable[WatchEvent]) -> list[str]:
-    missing: list[str] = []
-    for event in events:
-        missing = event.missing if isinstance(event, odsbus.Synced) else missing
+def show_once(watch: odsbus.Watch) -> None:
     console = Console()
-    console.print(_render(watch, missing, len(watch.objects), console.width))
-    return missing
+    console.print(_render(watch, len(watch.objects), console.width))
 
 
-def show_live(watch: odsbus.Watch) -> list[str]:
+def show_live(watch: odsbus.Watch) -> NoReturn:
     console = Console()
-    missing: list[str] = []
     with Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             frame_ends_at = monotonic() + 1 / FRAMES_PER_S
             with contextlib.suppress(odsbus.Timeout):
                 while (left_s := frame_ends_at - monotonic()) > 0:
-                    event = watch.get(left_s)
-                    missing = event.missing if isinstance(event, odsbus.Synced) else missing
-            live.update(_render(watch, missing, console.height - 3, console.width), refresh=True)
+                    watch.get(left_s)
+            live.update(_render(watch, console.height - 3, console.width), refresh=True)
 
 
-def _render(watch: odsbus.Watch, missing: list[str], most_rows: int, width: int) -> Group:
+def _render(watch: odsbus.Watch, most_rows: int, width: int) -> Group:
     objects = dict(watch.objects.items())
     tags = sorted(objects)[: max(1, most_rows)]
     rows = [objects[tag] for tag in tags]
@@ -67,16 +60,16 @@ def _render(watch: odsbus.Watch, missing: list[str], most_rows: int, width: int)
         left_out.append(f"{counted(hidden, 'column')} (choose with --attribute)")
     footer = Text(f"not shown: {', '.join(left_out)}" if left_out else "", "dim", no_wrap=True)
     stale = sum(state.stale for state in objects.values())
-    return Group(_heading(watch, missing, len(objects), stale), table, footer)
+    return Group(_heading(watch, len(objects), stale), table, footer)
 
 
-def _heading(watch: odsbus.Watch, missing: list[str], count: int, stale: int) -> Text:
+def _heading(watch: odsbus.Watch, count: int, stale: int) -> Text:
     """Alarms come first, where no long pattern can push them off the line."""
     alarms = [] if watch.synced else ["NOT IN SYNC"]
     if stale:
         alarms.append(f"{stale} STALE")
-    if missing:
-        alarms.append(f"MISSING: {', '.join(missing)}")
+    if watch.missing:
+        alarms.append(f"MISSING: {', '.join(watch.missing)}")
     states = [Text(f" {alarm} ", "bold red reverse") for alarm in alarms]
     what = watch.domain if watch.pattern == ">" else f"{watch.domain} {watch.pattern}"
     subject = Text.assemble((plain(what), "bold"), f": {counted(count, 'object')}")

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import seconds as seconds_type
-from odsbus._cli import socket_option
+from odsbus._cli import number_type, one_json_option, seconds, socket_option
 from odsbus._cli.terminal import exit_on_termination
 from odsbus._cli.text import counted, print_line
 from odsbus._protocol.values.json_form import plain, to_json
@@ -17,22 +16,14 @@ from odsbus.daemons.tools.bench.protocol import SUBJECTS
 _SECONDS, _MAX_SECONDS = 10, 60
 _SIZE, _MAX_SIZE = 100, 65536
 _RATE, _BYTES_PER_S = 1000, 1_000_000
-
-
-def _rate(text: str) -> float:
-    if text == "max":
-        return math.inf
-    with suppress(ValueError):
-        if 1 <= float(text) < math.inf:
-            return float(text)
-    raise click.BadParameter(f"{text!r} is neither a number from 1 up, such as 5000, nor max.")
+_rate = number_type("a number from 1 up, such as 5000", lambda n: 1 <= n < math.inf, takes_max=True)
 
 
 @click.command()
 @click.option("--respond", is_flag=True, help="Be the far end, until SIGTERM or Ctrl-C.")
 @click.option(
     "--seconds",
-    type=seconds_type,
+    type=seconds,
     metavar="S",
     help=f"How long to measure, at most {_MAX_SECONDS}. Default: {_SECONDS}.",
 )
@@ -49,7 +40,7 @@ def _rate(text: str) -> float:
     metavar="BYTES",
     help=f"Of each message's value. Default: {_SIZE}.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@one_json_option
 @socket_option
 def bench(
     respond: bool,

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 import odsbus
+from odsbus._bounded import BoundedDict
 from odsbus.daemons.tools.bench.counters import CounterBaseline
 from odsbus.daemons.tools.bench.protocol import (
     EVERYONE,
@@ -36,15 +37,13 @@ class _BenchServant:
     def __init__(self, bus: odsbus.Bus) -> None:
         self._bus = bus
         self.id = secrets.token_hex(8)
-        self.streams: dict[str, _StreamCount] = {}  # By the subject of the run's stream.
+        self.streams = BoundedDict[str, _StreamCount](MAX_RUNS)  # By the stream's subject.
         self.resizing = threading.Lock()
 
     def begin(self, run: str) -> list[str]:
         stream = _StreamCount(CounterBaseline(self._bus))
         with self.resizing:
             self.streams[stream_subject(run)] = stream
-            if len(self.streams) > MAX_RUNS:
-                del self.streams[next(iter(self.streams))]
         return [self.id, stream.counters.host]
 
     def echo(self, payload: bytes) -> bytes:

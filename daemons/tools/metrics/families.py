@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector, CollectorRegistry
+from prometheus_client.registry import Collector
 
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 
@@ -34,14 +35,14 @@ _CLIENT_COUNTERS = {
 _Fields = dict[str, Any]
 
 
+@dataclass
 class _FixedCollector(Collector):
     """Hands prometheus-client the metrics of one scrape."""
 
-    def __init__(self, families: Iterable[Metric]) -> None:
-        self._families = families
+    families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
-        return self._families
+        return self.families
 
 
 def exposition(status: _Fields, healthy: bool) -> bytes:
@@ -53,9 +54,7 @@ def exposition(status: _Fields, healthy: bool) -> bytes:
     if is_up:
         families += [*_daemon(status), *_hosts(status), *_sites(status)]
         families += [*_clients(status), *_ledger(status)]
-    registry = CollectorRegistry()
-    registry.register(_FixedCollector(families))
-    return generate_latest(registry)
+    return generate_latest(_FixedCollector(families))
 
 
 def _family(name: str, about: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:

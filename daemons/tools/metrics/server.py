@@ -16,7 +16,7 @@ from odsbus._cli.text import listed
 from odsbus._protocol.values.json_form import to_json
 from odsbus._socket_path import SocketPath
 from odsbus.daemons._service import lifecycle, systemd
-from odsbus.daemons._survey.reports import ledger_of
+from odsbus.daemons._survey.reports import host_status
 from odsbus.daemons.tools.metrics import families
 
 _MAX_CONNECTIONS = 32  # Past it the oldest is closed, so idle ones cannot keep a scraper out.
@@ -84,10 +84,7 @@ class _MetricsServer(socketserver.ThreadingTCPServer):
 
     def _fetch_status(self, with_ledger: bool) -> dict[str, Any]:
         try:
-            with odsbus.connect(socket=self._bus_socket) as bus:
-                status = bus.status()
-                status["clients"] = [one for one in status["clients"] if one["name"] != bus.name]
-                status["ledger"] = ledger_of(bus, status) if with_ledger else None
+            status = host_status(self._bus_socket, with_ledger)
         except (odsbus.Error, OSError) as error:
             status = {"error": str(error)}
         problems = problems_of(status)

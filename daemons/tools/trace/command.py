@@ -1,22 +1,19 @@
 """`odsbus trace`."""
 
-import contextlib
 import itertools
+import math
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import odsbus
-from odsbus._cli import json_option, seconds, socket_option, usage_errors
+from odsbus._cli import PATH, json_option, seconds, socket_option, usage_errors
 from odsbus._cli.text import print_line
 from odsbus._protocol.subjects import check_pattern, covers
 from odsbus._protocol.values.json_form import to_json
-
-if TYPE_CHECKING:
-    from odsbus.daemons.tools.trace.sources import Timed
 
 _GROUP = "239.255.79.68:7500"
 _TYPES = ("heartbeat", "data", "repair", "nak", "ncf", "malformed")
@@ -26,9 +23,7 @@ _Packet = dict[str, Any]
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True))
-@click.option(
-    "--key-file", type=click.Path(path_type=Path), metavar="FILE", help="Open sealed packets."
-)
+@click.option("--key-file", type=PATH, metavar="FILE", help="Open sealed packets.")
 @click.option("--interface", metavar="NAME|ADDRESS", help="Where to listen. Default: the daemon's.")
 @click.option("--group", metavar="ADDRESS:PORT", help="Default: the daemon's; in a FILE, any.")
 @click.option("--subject", metavar="PATTERN", help="Only records with such a subject.")
@@ -55,58 +50,32 @@ def trace(
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus.daemons.tools.trace.decoding import Decoder
     from odsbus.daemons.tools.trace.lines import lines_of
+    from odsbus.daemons.tools.trace.sources import from_file, from_network
     from odsbus.transports.security import keys
+    from odsbus.transports.udp import carrier, interfaces
 
     with usage_errors():
         pattern = None if subject is None else check_pattern(subject)
     if file is not None and (interface or timeout is not None):
         raise click.UsageError("--interface and --timeout are for listening, and not for a FILE")
-    try:
-        bus_keys = keys.load(key_file) if key_file else []
-    except keys.KeyFileError as error:
-        raise click.ClickException(str(error)) from None
+    bus_keys = keys.load(key_file) if key_file else []
     shown, names = 0, dict[int, str]()
     if file is None and not (interface and group):
         interface, group, names = _daemon_defaults(interface, group, socket)
+    with usage_errors():
+        if file is None:
+            joined = carrier.parse_group(group or _GROUP)
+            listen_s = math.inf if timeout is None else timeout
+            source = from_network(interfaces.find(interface, joined.version), joined, listen_s)
+        else:
+            source = from_file(file, carrier.parse_group(group) if group else None)
     decoder = Decoder(bus_keys, names)
-    with _live(interface, group, timeout) if file is None else _read(file, group) as source:
-        packets = (packet for timed in source for packet in decoder.decode(*timed))
-        for packet in itertools.islice(_filtered(packets, pattern, hosts, types), count):
-            print_line(to_json(packet) if as_json else "\n".join(lines_of(packet)))
-            shown += 1
+    packets = (packet for timed in source for packet in decoder.decode(*timed))
+    for packet in itertools.islice(_filtered(packets, pattern, hosts, types), count):
+        print_line(to_json(packet) if as_json else "\n".join(lines_of(packet)))
+        shown += 1
     if file is None and count and shown < count:
         raise click.ClickException(f"only {shown} of {count} packets came within {timeout:g} s")
-
-
-@contextlib.contextmanager
-def _read(file: str, group: str | None) -> Iterator[Iterable["Timed"]]:
-    from odsbus.daemons.tools.trace.sources import from_capture
-    from odsbus.transports.udp.carrier import parse_group
-    from odsbus.transports.udp.pcap import CaptureError
-
-    with usage_errors():
-        wanted = parse_group(group) if group else None
-    with open(0 if file == "-" else file, "rb") as stream:
-        try:
-            yield from_capture(stream, wanted)
-        except CaptureError as error:
-            raise CaptureError(f"{'standard input' if file == '-' else file}: {error}") from None
-
-
-@contextlib.contextmanager
-def _live(
-    interface: str | None, group: str | None, timeout: float | None
-) -> Iterator[Iterable["Timed"]]:
-    from odsbus.daemons.tools.trace.sources import listening
-    from odsbus.transports.udp.carrier import parse_group
-
-    with contextlib.ExitStack() as stack:
-        with usage_errors():
-            source = stack.enter_context(
-                listening(interface, parse_group(group or _GROUP), timeout)
-            )
-        click.echo("ready", err=True)
-        yield source
 
 
 def _daemon_defaults(

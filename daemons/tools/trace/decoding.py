@@ -8,6 +8,7 @@ from typing import Any
 
 import construct
 
+from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus.daemons.tools.trace.batches import Fragments, records_of
 from odsbus.transports.pgm import control, layout, packets
@@ -39,8 +40,9 @@ class Decoder:
         """`names` has the host names, by incarnation, that are known before any heartbeat."""
         self._sealer = Sealer(keys, EngineCounters(), _MAX_INCARNATIONS // 4, Random())
         self._fragments = Fragments()
-        self._names = dict(names)
-        self._next: dict[int, int] = {}
+        self._names = BoundedDict[int, str](_MAX_INCARNATIONS)
+        self._names.update(names)
+        self._next = BoundedDict[int, int](_MAX_INCARNATIONS)
 
     def decode(self, time: float | None, datagram: Datagram) -> Iterator[_Fields]:
         for data in _segments(datagram.data):
@@ -89,7 +91,7 @@ class Decoder:
     def _heartbeat(self, packet: Packet, is_trusted: bool) -> _Fields:
         heartbeat = control.read_heartbeat(packet)
         if heartbeat.sender.name and (is_trusted or packet.incarnation not in self._names):
-            _remember(self._names, packet.incarnation, heartbeat.sender.name)
+            self._names[packet.incarnation] = heartbeat.sender.name
         return {
             "host": heartbeat.sender.name or None,
             "address": control.address_text(packet.address),
@@ -113,11 +115,10 @@ class Decoder:
         """How many of the sender's packets the trace missed just before this one."""
         if packet.type != packets.ODATA:
             return 0
-        ahead = packets.signed_distance(
-            packet.number, self._next.get(packet.incarnation, packet.number)
-        )
+        expected = self._next.get(packet.incarnation, packet.number)
+        ahead = packets.signed_distance(packet.number, expected)
         if ahead >= 0:
-            _remember(self._next, packet.incarnation, packet.number + 1)
+            self._next[packet.incarnation] = packet.number + 1
         return max(0, int(ahead))
 
     def _add_records(self, packet: Packet, data: bytes, shown: _Fields) -> None:
@@ -131,13 +132,6 @@ class Decoder:
 
     def _name(self, incarnation: int) -> str:
         return self._names.get(incarnation) or f"{incarnation:016x}"
-
-
-def _remember(table: dict[int, Any], incarnation: int, value: object) -> None:
-    table.pop(incarnation, None)
-    table[incarnation] = value
-    if len(table) > _MAX_INCARNATIONS:
-        del table[next(iter(table))]
 
 
 def _segments(data: bytes) -> list[bytes]:

@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator
 from io import BufferedReader
 
+import click
+
 from odsbus._errors import Error
 from odsbus.transports.pgm import packets
 from odsbus.transports.pgm.settings import EngineLimits
-from odsbus.transports.udp import interfaces
 from odsbus.transports.udp.captured_frames import LINKS, Datagram, datagram_in
 from odsbus.transports.udp.carrier import Group, UdpCarrier
+from odsbus.transports.udp.interfaces import Interface
 from odsbus.transports.udp.pcap import CaptureError, read_frames
 
 _OPTION_FLAGS = 0x03
@@ -25,6 +27,15 @@ def is_pgm(datagram: Datagram) -> bool:
     if len(data) < 6 or data[4] > packets.SPMR or data[5] > _OPTION_FLAGS:
         return False
     return port == (data[:2] if data[4] in (packets.NAK, packets.SPMR) else data[2:4])
+
+
+def from_file(name: str, group: Group | None) -> Iterator[Timed]:
+    """`-` is standard input."""
+    with open(0 if name == "-" else name, "rb") as file:
+        try:
+            yield from from_capture(file, group)
+        except CaptureError as error:
+            raise CaptureError(f"{'standard input' if name == '-' else name}: {error}") from None
 
 
 def from_capture(file: BufferedReader, group: Group | None) -> Iterator[Timed]:
@@ -49,20 +60,15 @@ def from_capture(file: BufferedReader, group: Group | None) -> Iterator[Timed]:
         raise CaptureError(f"none of its {frames} frames is a packet of {group or 'a bus'}")
 
 
-@contextlib.contextmanager
-def listening(name: str | None, group: Group, seconds: float | None) -> Iterator[Iterator[Timed]]:
-    """It joins the group, and sends nothing to it. Raises ValueError for a bad interface."""
-    interface = interfaces.find(name, group.version)
+def from_network(interface: Interface, group: Group, seconds: float) -> Iterator[Timed]:
+    """Joins the group, and then prints `ready`. It sends nothing to the group."""
     if interface.problem:
         raise Error(f"cannot listen on {interface.name}: {interface.problem}")
     with contextlib.closing(UdpCarrier(interface, group, EngineLimits())) as carrier:
-        yield _receive(carrier, group, float("inf") if seconds is None else seconds)
-
-
-def _receive(carrier: UdpCarrier, group: Group, seconds: float) -> Iterator[Timed]:
-    until = time.monotonic() + seconds
-    while (left_s := until - time.monotonic()) > 0:
-        select.select([carrier], [], [], min(left_s, 60))
-        now = time.time()
-        for data in carrier.receive():
-            yield now, Datagram("", group.address, group.port, data, len(data), False)
+        click.echo("ready", err=True)
+        until = time.monotonic() + seconds
+        while (left_s := until - time.monotonic()) > 0:
+            select.select([carrier], [], [], min(left_s, 60))
+            now = time.time()
+            for data in carrier.receive():
+                yield now, Datagram("", group.address, group.port, data, len(data), False)
