@@ -1,4 +1,4 @@
-"""`odsbus demo`: a simulated tower on three private daemons (`hosts`).
+"""`odsbus demo`: a simulated tower on three private daemons (`processes`).
 
 In a terminal (`terminal_demo`), the `processor` publishes the simulated `airport`, and the
 controllers' `positions` watch it. `screen` draws them, and `event_log` describes their events.

@@ -18,9 +18,5 @@ def demo(seconds: float | None, web: bool) -> None:
     The bus is the demo's own, and nothing leaves this machine. In a pipe, each event is a line.
     """
     from odsbus.daemons.demo import terminal_demo, web_demo
-    from odsbus.daemons.demo.hosts import DemoStartError
 
-    try:
-        (web_demo if web else terminal_demo).run(inf if seconds is None else seconds)
-    except DemoStartError as error:
-        raise click.ClickException(str(error)) from None
+    (web_demo if web else terminal_demo).run(inf if seconds is None else seconds)

@@ -41,13 +41,12 @@ class _Aircraft:
         self.east_nm += speed_kt * seconds / 3600 * math.sin(heading)
         self.north_nm += speed_kt * seconds / 3600 * math.cos(heading)
         latitude = _CENTRE[0] + self.north_nm / 60
+        longitude = _CENTRE[1] + self.east_nm / 60 / math.cos(math.radians(latitude))
         return {
             "time": round(time.time(), 1),
             "callsign": self.callsign,
             "latitude": round(latitude, 5),
-            "longitude": round(
-                _CENTRE[1] + self.east_nm / 60 / math.cos(math.radians(latitude)), 5
-            ),
+            "longitude": round(longitude, 5),
             "altitude_ft": round(self.altitude_ft),
             "groundspeed_kt": round(speed_kt),
             "track_deg": round(self.heading_deg % 360),
@@ -66,20 +65,14 @@ def main(count: int) -> None:
     for _ in range(count):
         distance, bearing = radius_nm * rng.random() ** 0.6, rng.uniform(0, math.tau)
         place = distance * math.sin(bearing), distance * math.cos(bearing)
-        callsign, level = (
-            f"{rng.choice(_AIRLINES)}{rng.randint(10, 1999)}",
-            _random_altitude_ft(rng),
-        )
+        callsign = f"{rng.choice(_AIRLINES)}{rng.randint(10, 1999)}"
+        level = _random_altitude_ft(rng)
         cleared = level if rng.random() < 0.7 else _random_altitude_ft(rng)
         fleet.append(_Aircraft(callsign, *place, rng.uniform(0, 360), level, cleared))
     with odsbus.connect("radar", timeout=None) as bus:
-        tracks = [
-            (
-                one,
-                bus.domain(DOMAIN).create(f"TRACK.{0x3C0000 + n:06x}", one.fly(0, radius_nm, rng)),
-            )
-            for n, one in enumerate(fleet)
-        ]
+        domain, tracks = bus.domain(DOMAIN), []
+        for address, one in enumerate(fleet, 0x3C0000):
+            tracks.append((one, domain.create(f"TRACK.{address:06x}", one.fly(0, radius_nm, rng))))
         print("ready", flush=True)
         while True:
             for sector in range(_SECTORS):

@@ -13,8 +13,8 @@ from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import print_line
 from odsbus.daemons.demo.airport import DOMAIN, Airport
 from odsbus.daemons.demo.event_log import line_for, line_for_event
-from odsbus.daemons.demo.hosts import running_hosts
 from odsbus.daemons.demo.positions import ROLES, Position
+from odsbus.daemons.demo.processes import running_hosts
 from odsbus.daemons.demo.processor import running_processor
 
 _PROCESSOR_HOST = "server"
@@ -38,20 +38,15 @@ def run(seconds: float) -> None:
             positions.append(stack.enter_context(closing(Position(role, host.name, host.socket))))
         hint = f"odsbus watch {DOMAIN} --socket {shlex.quote(host.socket)}"
         show = stack.enter_context(_display(positions, hint))
-        check = stack.enter_context(
-            running_processor(Airport(Random()), hosts[_PROCESSOR_HOST].socket)
-        )
+        processor = running_processor(Airport(Random()), hosts[_PROCESSOR_HOST].socket)
+        check = stack.enter_context(processor)
         started_at = time.monotonic()
         while (left_s := started_at + seconds - time.monotonic()) > 0:
             time.sleep(min(left_s, _FRAME_S))
             check()
             lines = _play_outage(positions, time.monotonic() - started_at)
-            lines += [
-                line
-                for one in positions
-                for event in one.poll()
-                if (line := line_for_event(one, event))
-            ]
+            for position in positions:
+                lines += filter(None, (line_for_event(position, one) for one in position.poll()))
             show(lines)
             for position in positions:
                 position.confirm()

@@ -1,9 +1,7 @@
 """The demo for browsers: the tower example on three hosts, and switches that break it."""
 
-import os
 import shlex
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -17,9 +15,13 @@ from odsbus._cli.terminal import exit_on_termination
 from odsbus._cli.text import print_line
 from odsbus._extras import check_installed, needs_extra
 from odsbus.daemons.demo.airport import DOMAIN
-from odsbus.daemons.demo.child_process import ChildProcess
-from odsbus.daemons.demo.hosts import DemoHost, DemoStartError, reserved_port
 from odsbus.daemons.demo.lossy_network import LossyNetwork
+from odsbus.daemons.demo.processes import (
+    ChildProcess,
+    DemoHost,
+    private_folder_and_port,
+    start_program,
+)
 
 # The switches are served from the last host, so no switch kills that one.
 _HOSTS = ("server", "tower", "ops")
@@ -34,33 +36,15 @@ _LOSS = 0.2
 _POLL_S = 0.2
 
 
-class _Program(ChildProcess):
-    """A Python module that runs as a client of one of the demo's hosts."""
-
-    def __init__(self, name: str, folder: Path, host: str, *arguments: str) -> None:
-        self._name = name
-        environment = {key: value for key, value in os.environ.items() if "ODSBUS_" not in key}
-        environment["ODSBUS_SOCKET"] = str(folder / f"{host}.sock")
-        runner = "odsbus.daemons.demo.module_runner"
-        super().__init__([runner, *arguments], folder / f"{name}.log", environment)
-
-    def await_ready(self) -> str:
-        """Returns the last word of the ready line, which for a gateway is its address."""
-        if not (line := self._read_line()).startswith("ready"):
-            lines = self._log_lines() or ["it has ended"]
-            raise DemoStartError(f"the demo's {self._name} did not start: {lines[-1]}")
-        return line.split()[-1]
-
-
 class _Processes:
     """Starts and kills the demo's processes by name, from any thread."""
 
     def __init__(self) -> None:
-        self.running: dict[str, DemoHost | _Program] = {}
-        self._starters: dict[str, Callable[[], DemoHost | _Program]] = {}
+        self.running: dict[str, ChildProcess] = {}
+        self._starters: dict[str, Callable[[], ChildProcess]] = {}
         self._lock = threading.Lock()
 
-    def add(self, name: str, start: Callable[[], DemoHost | _Program]) -> None:
+    def add(self, name: str, start: Callable[[], ChildProcess]) -> None:
         self._starters[name] = start
         self.set_running(name, True)
 
@@ -108,12 +92,8 @@ def run(seconds: float) -> None:
         check_installed("hypercorn", "starlette")
     exit_on_termination()
     print("starting three daemons on loopback, and the tower", file=sys.stderr, flush=True)
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="odsbus-demo-")))
-        network, processes = (
-            LossyNetwork(_HOSTS, stack.enter_context(reserved_port())),
-            _Processes(),
-        )
+    with private_folder_and_port() as (folder, port), ExitStack() as stack:
+        network, processes = LossyNetwork(_HOSTS, port), _Processes()
         stack.callback(processes.close)
         addresses = _start(processes, folder, network)
         bus = stack.enter_context(odsbus.connect("demo", socket=folder / "ops.sock"))
@@ -139,15 +119,15 @@ def _start(processes: _Processes, folder: Path, network: LossyNetwork) -> dict[s
 
     def start_gateway(host: str, *options: str) -> str:
         name, command = f"gateway-{host}", ("odsbus", "web", "--port", "0", *options)
-        processes.add(name, partial(_Program, name, folder, host, *command))
-        return str(processes.running[name].await_ready())
+        processes.add(name, partial(start_program, name, folder, host, *command))
+        return processes.running[name].await_ready()
 
     for name in _HOSTS:
         processes.add(name, partial(DemoHost, name, folder, network.group_of(name)))
     for name in _HOSTS:
         processes.running[name].await_ready()
     for name, (host, *command) in _PUBLISHERS.items():
-        processes.add(name, partial(_Program, name, folder, host, *command))
+        processes.add(name, partial(start_program, name, folder, host, *command))
     calls = ("--allow-invoke", "DEMO", "--allow-invoke", "TOWER.weather")
     ops = start_gateway("ops", "--pages", str(Path(__file__).with_name("pages")), *calls)
     config = str(files(_TOWER) / "odsbus.toml")

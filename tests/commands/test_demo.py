@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.daemons.demo.hosts import DemoHost, DemoStartError
+from odsbus.daemons.demo.processes import DemoHost, DemoStartError
 from tests.commands.helpers import (
     HOSTILE,
     LEAVE_SCREEN,
