@@ -96,6 +96,11 @@ def _verdict(found: _Fields) -> str:
         hint += f". Nothing is known of {listed(found['unanswered'])}: run `odsbus doctor`"
     if found["not_asked"] and not (sent and receivers):
         hint += ". Other sites were not asked: run this there too"
+    groups = {one["group"] for one in takers if one["group"]}
+    if groups and not (live or any(one["active"] for one in takers)):
+        return (
+            f"no member of the standby group {listed(sorted(groups))} is known to be active{hint}"
+        )
     if found["owners"] and not live:
         return f"its object is stale: {plain(found['owners'][0]['state'])}{hint}"
     if found["stale"]:
@@ -164,6 +169,8 @@ def _receiver_line(one: _Fields) -> str:
         state = "SILENT" if one["silent"] else "SLOW"
         notes.append(f"{state} with {size(one['backlog_bytes'])} unread")
     notes += [counted(one["gaps"], "gap")] if one["gaps"] else []
+    if one["group"]:
+        notes.insert(0, f"{'active' if one['active'] else 'standing by'} in {plain(one['group'])}")
     what = f"{_VERBS.get(one['kind'], 'takes')} {plain(one['pattern'])}{durable}"
     return f"{_who(one)} {what}: {', '.join(notes)}"
 

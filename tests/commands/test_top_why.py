@@ -11,7 +11,7 @@ import pytest
 import odsbus
 from tests.commands.helpers import LEAVE_SCREEN, finish, run, terminal
 from tests.daemon.rules import allow
-from tests.processes import wait_until
+from tests.processes import PATIENCE_S, wait_until
 
 MARKUP = "[bold]x[/nope]"
 
@@ -145,6 +145,25 @@ def test_why_finds_the_broken_link_of_each_chain(site):
     assert stale["verdict"] == "its object is stale: owner gone"
     assert unknown["verdict"] == "nobody owns such an object"
     assert (away["away"], away["verdict"]) == (["audit"], "nobody gets it now: audit away")
+
+
+def test_why_names_a_standby_group_that_has_no_active_member(site):
+    alpha, beta, gamma = site.hosts("alpha", "beta", "gamma")
+    first = alpha.connect("first").domain("FRA").standby("fdps", "FDS.>", weight=2)
+    wait_until(lambda: first.get(PATIENCE_S).kind == "active")
+    second = beta.connect("second").domain("FRA").standby("fdps", "FDS.>")
+    assert second.get(PATIENCE_S).kind == "standby"
+    [before] = explained(beta, "FDS.LH224 --domain FRA")
+    assert before["verdict"] == "nobody owns such an object"
+    assert [(one["group"], one["active"]) for one in before["takers"]] == [
+        ("fdps", True),
+        ("fdps", False),
+    ]
+    alpha.kill()
+    gamma.kill()  # So beta has no majority.
+    lines = run(beta, "why", "FDS.LH224", "--domain", "FRA", "--seconds", "0").lines
+    assert "no member of the standby group fdps is known to be active. Nothing is" in lines[0]
+    assert "  second on beta watches FDS.>: standing by in fdps, 0 reached its host" in lines
 
 
 def test_why_names_a_reader_that_was_given_a_gap(site):

@@ -104,12 +104,14 @@ def _describe_receiver(
     host: InspectedState, channel: ClientChannel, attribute: str | None
 ) -> dict[str, Any]:
     spec, connection = channel.spec, channel.connection
-    wanted = spec.get("attributes")
+    wanted, role = spec.get("attributes"), connection.roles.get(channel.number)
     return {
         "client": connection.name,
         "kind": spec["kind"],
         "pattern": spec["pattern"][:1000],
         "durable": spec.get("durable"),
+        "group": spec.get("group"),
+        "active": bool(role and role.active_until > host.clock.now),
         "filtered": bool(attribute and wanted is not None and attribute not in wanted),
         "backlog_bytes": channel.backlog_bytes,
         "gaps": channel.overflows,
