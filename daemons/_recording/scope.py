@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import odsbus
-from odsbus.daemons._service.watch_internals import check_pattern, common, covers
+from odsbus._protocol.subjects import check_pattern, common, covers
 
 MAX_PATTERNS = 64
 _CREATIONS, _CHANGES = "ODS.*.create.>", "ODS.*.modify.>"

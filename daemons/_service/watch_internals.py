@@ -3,29 +3,9 @@
 from collections.abc import Iterable
 
 import odsbus
-from odsbus._client.core.objects.freshness import FreshnessReport, owner_ids
+from odsbus._client.core.objects.freshness import FreshnessReport
 from odsbus._client.core.objects.view import RememberedObjects
-from odsbus._clock import boottime
 from odsbus._protocol.channel_specs import MaxAge, watch_spec
-from odsbus._protocol.kinds import reason
-from odsbus._protocol.subjects import check_pattern, common, covers, key_pattern
-
-__all__ = [
-    "FreshnessReport",
-    "awaits_confirmation",
-    "boottime",
-    "check_pattern",
-    "common",
-    "covers",
-    "has_live_objects",
-    "is_complete",
-    "key_pattern",
-    "may_have_unread_objects",
-    "owner_ids",
-    "reason",
-    "report_in_effect",
-    "watch_again",
-]
 
 
 async def watch_again(
@@ -74,3 +54,22 @@ def may_have_unread_objects(watch: odsbus.AsyncWatch, last: odsbus.WatchEvent | 
     has_changed = isinstance(last, odsbus.Changed) and view.is_confirmed_live(last.tag)
     is_past_them = view.synced and (has_changed or isinstance(last, odsbus.Deleted))
     return inbox.has_input() and not is_past_them
+
+
+def lease_of(bus: odsbus.Bus) -> float:
+    """The bus's lease, in seconds."""
+    return float(bus._driver.core.lease_s)
+
+
+def current_as_of(bus: odsbus.Bus, watch: odsbus.Watch) -> float:
+    """The events so far have every change to a live object before this `boottime`. Thread-safe."""
+    view, report = watch._inbox.view, watch._inbox.report_in_effect()
+    # Late owners whose objects are already shown as stale.
+    told = () if view.owed else view.overdue
+    late = [one.as_of for who, one in report.late.items() if who not in told]
+    return float(min([report.expires_at - lease_of(bus), *late]))
+
+
+def is_in_callback(watch: odsbus.Watch) -> bool:
+    """Whether an event may be on its way to the watch's callback, or in it."""
+    return watch._callback_job.scheduled

@@ -13,8 +13,8 @@ import zmq
 
 import odsbus
 from odsbus._cli.text import counted
+from odsbus._clock import boottime
 from odsbus.daemons._service import lifecycle, systemd
-from odsbus.daemons._service.leases import boottime
 from odsbus.daemons.link.control import ControlServant
 from odsbus.daemons.link.listener import ClientListener
 from odsbus.daemons.link.processing import multi_source, signing

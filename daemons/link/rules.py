@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from math import isfinite
 from typing import Any
 
+from odsbus._protocol.subjects import check_pattern
 from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._service.config import suggestion
-from odsbus.daemons._service.watch_internals import check_pattern
 from odsbus.daemons.link.content import documents
 from odsbus.daemons.link.content.geography import Shape
 from odsbus.daemons.link.content.validity import read_time

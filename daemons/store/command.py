@@ -12,6 +12,7 @@ import click
 import odsbus
 from odsbus._cli import json_option, socket_option, speed, usage_errors
 from odsbus._cli.text import counted, event_json, event_line, print_line
+from odsbus._protocol.subjects import key_pattern
 from odsbus.daemons._service import lifecycle
 from odsbus.daemons._service.logs import LogStyle
 from odsbus.daemons._service.options import days, moment, server_options
@@ -84,7 +85,6 @@ def state(domain: str, tags: str, store: str, at: float, as_json: bool) -> None:
     odsbus state FRA --store tower.db --at 2026-03-05T12:30:00Z
     """
     from odsbus.daemons._recording.reader import open_recording
-    from odsbus.daemons._service.watch_internals import key_pattern
 
     with usage_errors():
         key_pattern(domain, tags)

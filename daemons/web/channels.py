@@ -13,6 +13,7 @@ import trio
 
 import odsbus
 from odsbus._cli.text import event_json
+from odsbus._clock import boottime
 from odsbus.daemons._service import watch_internals
 from odsbus.daemons.web.claims import ClaimSigner
 from odsbus.daemons.web.freshness import PageFreshness
@@ -103,9 +104,7 @@ class PageChannel:
                 is_caught_up = isinstance(error, odsbus.Timeout)
                 # An error other than a time-out is raised again by the next `get`.
                 event = None if texts else await self._first_event()
-                self._caught_up_at = (
-                    watch_internals.boottime() if is_caught_up else self._caught_up_at
-                )
+                self._caught_up_at = boottime() if is_caught_up else self._caught_up_at
             if event is None:
                 break
             texts.append(self._text(event))
@@ -124,10 +123,10 @@ class SubscriptionChannel(PageChannel):
 
     async def _open(self) -> None:
         self._events = await self._bus.subscribe(self._pattern)
-        self._caught_up_at = watch_internals.boottime()
+        self._caught_up_at = boottime()
 
     async def _batch(self) -> list[str]:
-        if watch_internals.boottime() - self._caught_up_at <= self._lease_s:
+        if boottime() - self._caught_up_at <= self._lease_s:
             return await super()._batch()
         await self._events.close()
         await self._open()

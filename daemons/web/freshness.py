@@ -8,6 +8,8 @@ finds that a value is old even if the gateway and the network have both stopped.
 from typing import Any
 
 import odsbus
+from odsbus._client.core.objects.freshness import FreshnessReport, owner_ids
+from odsbus._protocol.kinds import reason
 from odsbus.daemons._service import watch_internals
 
 
@@ -20,9 +22,7 @@ class PageFreshness:
         self._lease_s = lease_s
         # The last report that came when no new object was waiting to be handed out.
         self._covering = watch_internals.report_in_effect(watch)
-        self._sent: (
-            tuple[watch_internals.FreshnessReport, watch_internals.FreshnessReport] | None
-        ) = None
+        self._sent: tuple[FreshnessReport, FreshnessReport] | None = None
 
     def poll(self, event: odsbus.WatchEvent | None) -> dict[str, Any] | None:
         """The report for the page, if it has changed.
@@ -39,7 +39,7 @@ class PageFreshness:
             {
                 "id": _id_text(who),
                 "expires": _finite(one.as_of + self._lease_s),
-                "reason": watch_internals.reason(one.status),
+                "reason": reason(one.status),
                 "host": one.host,
             }
             for who, one in report.late.items()
@@ -54,7 +54,7 @@ class PageFreshness:
         """What a page needs with this event, beyond the event's own fields."""
         fields: dict[str, Any] = {}
         if isinstance(event, odsbus.Created | odsbus.Live):
-            ids = watch_internals.owner_ids(odsbus.relay.claim_of(self._watch, event.tag))
+            ids = owner_ids(odsbus.relay.claim_of(self._watch, event.tag))
             fields["owner"] = [_id_text(one) for one in ids]
         elif isinstance(event, odsbus.Synced):
             fields["complete"] = watch_internals.is_complete(self._watch)
@@ -64,7 +64,7 @@ class PageFreshness:
             fields["report"] = report
         return fields
 
-    def _complete_until(self, report: watch_internals.FreshnessReport) -> float:
+    def _complete_until(self, report: FreshnessReport) -> float:
         """A host that has owned objects in this domain may have created another since its time."""
         times = [
             one.as_of + self._lease_s

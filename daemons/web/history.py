@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 import odsbus
+from odsbus._protocol.subjects import key_pattern
 from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._recording.reader import Recording, open_recording
-from odsbus.daemons._service.watch_internals import key_pattern
 
 _READERS = 2
 _MAX_WAITING = 16

@@ -10,8 +10,8 @@ import trio
 from starlette.types import Receive, Scope, Send
 
 import odsbus
+from odsbus._clock import boottime
 from odsbus._protocol.values.json_form import from_json, to_json
-from odsbus.daemons._service.watch_internals import boottime
 from odsbus.daemons.web.channels import (
     PageChannel,
     PendingConfirmations,

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from odsbus._protocol.subjects import check_pattern, covers
 from odsbus.daemons._service.config import ConfigTable
-from odsbus.daemons._service.watch_internals import check_pattern, covers
 from odsbus.transports.security.secret_file import KeyFileError, read_secrets
 
 DEFAULT_PORT = 7590

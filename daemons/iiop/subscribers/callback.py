@@ -8,7 +8,7 @@ from typing import Any
 import omniORB
 from omniORB import CORBA
 
-from odsbus.daemons._service.leases import boottime
+from odsbus._clock import boottime
 from odsbus.daemons.iiop.errors import ascii_only, log
 from odsbus.daemons.iiop.orb import ODS, describe, to_object
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 from typing import Any
 
-from odsbus.daemons._service.watch_internals import check_pattern
+from odsbus._protocol.subjects import check_pattern
 from odsbus.daemons.link.bus.publisher import BusPublisher
 from odsbus.daemons.link.settings import ClientSettings, check_name
 from odsbus.transports.datalink.packing import Fields, value_bytes

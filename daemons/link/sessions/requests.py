@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import odsbus
-from odsbus.daemons._service.watch_internals import check_pattern, common, key_pattern
+from odsbus._protocol.subjects import check_pattern, common, key_pattern
 from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.bus.work_queue import MAX_AT_ONCE
 from odsbus.daemons.link.content.message import MessageContent

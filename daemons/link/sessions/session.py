@@ -11,7 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 import odsbus
-from odsbus.daemons._service.leases import boottime
+from odsbus._clock import boottime
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import multi_source, pipeline
 from odsbus.daemons.link.processing.compliance import ComplianceTracker
