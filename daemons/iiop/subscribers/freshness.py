@@ -14,8 +14,8 @@ from math import inf
 import odsbus
 import odsbus.relay
 from odsbus._client.core.objects.freshness import LateSource, owner_ids
+from odsbus._clock import boottime
 from odsbus._protocol import kinds
-from odsbus.daemons._service.leases import boottime
 
 _WHOLE_WATCH = 0  # No host or owner has this id.
 # Of the bus's lease. Values on a healthy bus can be nearly this old, so less cannot be demanded.
