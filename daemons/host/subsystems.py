@@ -109,21 +109,17 @@ class Subsystems:
         shared = SharedServices(clock, settings, engine, stream, roster, advisories, rng)
 
         # Objects.
-        self.unmerged = unmerged = UnmergedVersions(stream, advisories, settings, rng, clock)
-        self.owners = owners = Owners(
-            engine, stream, unmerged, settings, clock, advisories, sources
-        )
-        restoration = Restoration(clock, engine, stream, owners, unmerged)
-        conflicts = Conflicts(engine, stream, owners, unmerged)
-        self.publishers = publishers = RealPublishers(stream, unmerged, settings, clock)
+        self.unmerged = unmerged = UnmergedVersions(shared)
+        self.owners = owners = Owners(shared, unmerged)
+        restoration = Restoration(shared, owners, unmerged)
+        conflicts = Conflicts(shared, owners, unmerged)
+        self.publishers = publishers = RealPublishers(shared, unmerged)
         self.registration = registration = Registration(
-            clock, settings, backlogs, subscriptions, publishers, requests
+            shared, backlogs, subscriptions, publishers, requests
         )
-        self.last_known = last_known = LastKnownState(
-            publishers, roster, requests, stream, settings, clock
-        )
+        self.last_known = last_known = LastKnownState(shared, publishers, requests)
         self.snapshots = snapshots = Snapshots(
-            clock, settings, stream, roster, requests, owners, publishers, registration, last_known
+            shared, requests, owners, publishers, registration, last_known
         )
 
         # Forwarding.
@@ -134,7 +130,7 @@ class Subsystems:
             shared, owners, conflicts, publishers, registration, last_known, unmerged
         )
         self.freshness = freshness = FreshnessReports(
-            clock, settings, engine, roster, backlogs, owners, publishers, from_clients.waiting
+            shared, backlogs, owners, publishers, from_clients.waiting
         )
 
         # Calls, certified delivery and hot standby.

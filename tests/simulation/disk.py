@@ -4,7 +4,7 @@ import sqlite3
 
 from odsbus.daemons.host.ledger_queue import LedgerSummary
 from odsbus.transports.certified import upkeep
-from odsbus.transports.certified.file import create_tables
+from odsbus.transports.certified.file import schema
 from odsbus.transports.certified.ledger import Ledger
 
 _WALL_CLOCK_AT_START = 1.8e9
@@ -25,7 +25,7 @@ class Disk:
         """`report` takes the results of tasks."""
         self.database = sqlite3.connect(":memory:", isolation_level=None)
         if self._synced is None:
-            create_tables(self.database, self._node.number)
+            self.database.executescript(schema(self._node.number))
         else:
             self.database.deserialize(self._synced)
         self._report, self._queue, self._syncing = report, [], False

@@ -7,6 +7,7 @@ came while the disk was full still counts for every message that is stored after
 import json
 import sqlite3
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from odsbus._protocol.messages.base import Unsigned, checked
 from odsbus._protocol.messages.directory import ListenerRecord
@@ -62,11 +63,9 @@ class Accounts:
         self._unsaved: set[Account] = set()
         self._unsaved_acks: set[tuple[str, int]] = set()
         self._trie: Trie | None = None
-        self._cache: dict[tuple[bytes, bool], list[Account]] = {}
-        for number, name, listener_record, expected, *feed in read_sealed(database, "listeners"):
-            known = listener_record and checked_listener(
-                ListenerRecord.read(json.loads(listener_record))
-            )
+        self.matching = lru_cache(_CACHED_SUBJECTS)(self._match)
+        for number, name, record, expected, *feed in read_sealed(database, "listeners"):
+            known = record and checked_listener(ListenerRecord.read(json.loads(record)))
             self.by_name[name] = Account(number, name, known or None, json.loads(expected), *feed)
         for name, ledger, ranges in read_sealed(database, "acks"):
             self.acks[name, ledger] = paired(checked(json.loads(ranges), list[Unsigned]))
@@ -75,30 +74,21 @@ class Accounts:
     def has_unsaved(self) -> bool:
         return bool(self._unsaved or self._unsaved_acks)
 
-    def matching(self, subject: bytes, is_call: bool) -> list[Account]:
-        found = self._cache.get((subject, is_call))
-        if found is None:
-            if len(self._cache) >= _CACHED_SUBJECTS:
-                self._cache.clear()
-            found = self._cache[subject, is_call] = [
-                account
-                for account in dict.fromkeys(self._index().match(subject))
-                if not account.is_registered or account.listener_record.takes_calls == is_call
-            ]
-        return found
+    def _match(self, subject: bytes, is_call: bool) -> list[Account]:
+        return [
+            account
+            for account in dict.fromkeys(self._index().match(subject))
+            if not account.is_registered or account.listener_record.takes_calls == is_call
+        ]
 
-    def register(self, listener_record: ListenerRecord, drops_backlog: bool) -> None:
-        account = self._account(listener_record.name)
+    def register(self, record: ListenerRecord, drops_backlog: bool) -> None:
+        account = self._account(record.name)
         known = account.listener_record
-        is_other_kind = (
-            known and known.patterns and known.takes_calls != listener_record.takes_calls
-        )
-        if listener_record.patterns and (
-            is_other_kind or not account.covers(listener_record.patterns)
-        ):
+        is_other_kind = known and known.patterns and known.takes_calls != record.takes_calls
+        if record.patterns and (is_other_kind or not account.covers(record.patterns)):
             self.widened[account] = None
-        account.listener_record = listener_record
-        if listener_record.patterns or drops_backlog:
+        account.listener_record = record
+        if record.patterns or drops_backlog:
             account.expected = []
         if drops_backlog:
             self.retiring.add(account.id)
@@ -146,10 +136,8 @@ class Accounts:
             if not (one.listener_record or one.expected):
                 execute("DELETE FROM listeners WHERE id = ?", (one.id,))
                 continue
-            listener_record = (
-                json.dumps(one.listener_record.as_dict()) if one.listener_record else None
-            )
-            terms = (one.id, one.name, listener_record, json.dumps(one.expected))
+            record = json.dumps(one.listener_record.as_dict()) if one.listener_record else None
+            terms = (one.id, one.name, record, json.dumps(one.expected))
             execute(
                 "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 sealed(*terms, one.holder, one.sent, one.sent_before),
@@ -180,7 +168,7 @@ class Accounts:
     def _changed(self, account: Account) -> None:
         self._unsaved.add(account)
         self._trie = None
-        self._cache.clear()
+        self.matching.cache_clear()
 
     def _index(self) -> Trie:
         if self._trie is None:

@@ -11,10 +11,11 @@ import secrets
 import sqlite3
 import struct
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from odsbus._sqlite import error_code
+from odsbus._sqlite import error_code, open_database, pragma
 
 FORMAT_VERSION = 2
 
@@ -109,10 +110,6 @@ def is_whole(sequence: object, expires: object, check: object, record: object) -
     )
 
 
-def has_table(database: sqlite3.Connection, name: str) -> bool:
-    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())
-
-
 def sealed(*row: object) -> tuple[object, ...]:
     """A row of the small tables, with its checksum last."""
     return (*row, zlib.crc32(json.dumps(row).encode()))
@@ -125,11 +122,10 @@ def read_sealed(database: sqlite3.Connection, table: str) -> list[tuple[Any, ...
     return [row[:-1] for row in rows]
 
 
-def create_tables(database: sqlite3.Connection, ledger: int) -> None:
+def schema(ledger: int) -> str:
+    """The statements that create an empty ledger with this id."""
     first_row = f"INSERT INTO ledger VALUES {sealed(ledger, 0, 0, 0.0, 0.0)};"
-    database.executescript(
-        f"BEGIN; {_FORMAT_1} {first_row} {_upgrade()} DROP TABLE old_ids; COMMIT;"
-    )
+    return f"{_FORMAT_1} {first_row} {_upgrade()} DROP TABLE old_ids"
 
 
 def _upgrade() -> str:
@@ -146,11 +142,20 @@ class LedgerFile:
     def __init__(self, folder: Path, upgrade: bool = True) -> None:
         self.path = folder / "ledger.db"
         try:
-            self.database = sqlite3.connect(
-                self.path, 0, isolation_level=None, check_same_thread=False, cached_statements=512
+            self.database = open_database(
+                self.path,
+                schema(secrets.randbits(63) or 1),
+                FORMAT_VERSION,
+                auto_vacuum="INCREMENTAL",
+                pragmas=["cell_size_check = ON", "secure_delete = FAST", "temp_store = MEMORY"],
+                exclusive=True,
+                autocommit=True,
+                timeout_s=0,
             )
+            self._pragma = partial(pragma, self.database)
             try:
-                self._prepare(upgrade)
+                if upgrade and self._pragma("user_version") == 1:
+                    self.database.executescript(f"BEGIN; {_upgrade()} COMMIT;")
                 self._count = os.open(folder / "ledger.count", os.O_RDWR | os.O_CREAT, 0o644)
             except BaseException:
                 self.database.close()
@@ -190,25 +195,3 @@ class LedgerFile:
     def close(self) -> None:
         self.database.close()
         os.close(self._count)
-
-    def _prepare(self, upgrade: bool) -> None:
-        # With no other process to share with, no memory is mapped, which a full disk would fault.
-        self._pragma("locking_mode = EXCLUSIVE")
-        version = self._pragma("user_version")
-        if version > FORMAT_VERSION:
-            raise sqlite3.DatabaseError(f"a later release wrote it (format {version})")
-        if version == 0:
-            self._pragma("auto_vacuum = INCREMENTAL")
-        self._pragma("journal_mode = WAL")
-        self._pragma("synchronous = FULL")
-        self._pragma("cell_size_check = ON")
-        self._pragma("secure_delete = FAST")
-        self._pragma("temp_store = MEMORY")
-        if version == 0:
-            create_tables(self.database, secrets.randbits(63) or 1)
-        elif version == 1 and upgrade:
-            self.database.executescript(f"BEGIN; {_upgrade()} COMMIT;")
-
-    def _pragma(self, text: str) -> int:
-        rows = self.database.execute(f"PRAGMA {text}").fetchall()
-        return rows[0][0] if rows else 0

@@ -17,13 +17,13 @@ from typing import Any, Literal, NamedTuple
 
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Batch
+from odsbus._sqlite import error_code, has_table
 from odsbus.transports.certified.accounts import Account, Accounts
 from odsbus.transports.certified.envelope import first_record
 from odsbus.transports.certified.file import (
     Medium,
     UnusableLedger,
     checksum,
-    has_table,
     is_whole,
     read_sealed,
     sealed,
@@ -372,7 +372,7 @@ class Ledger:
 
 
 def _failure(error: Exception) -> Failure:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    code = error_code(error)
     if code == sqlite3.SQLITE_FULL:
         return Failure("the ledger's disk is full: free some space", "full")
     # Damage can also leave a column with text that is not UTF-8, or a value of another type.

@@ -11,6 +11,7 @@ host has a generation, which rises by one at each such change, and the higher ge
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -40,7 +41,6 @@ _MAX_FORGOTTEN = 1000
 _FULL_LISTERS = 8
 _LEAST_HOSTS_WITH_A_GROUP = 3  # Fewer have no witness.
 _SPREAD = 0.1  # Of the lease. By then every host in reach has heard of a new one.
-_NEVER = float("inf")
 
 
 class Cause(StrEnum):
@@ -94,7 +94,7 @@ class ExpectedHosts:
     ) -> None:
         self.forgotten: dict[int, Forgotten] = {}
         self.has_changed = False  # Since this was last reset.
-        self.due_at = _NEVER  # When to call `send`.
+        self.due_at = math.inf  # When to call `send`.
         self.sources = sources
         self.own = own
         self._engine = engine
@@ -103,7 +103,7 @@ class ExpectedHosts:
         self._settings = settings
         self.forgot = Callbacks[SourceHost]()
         self._configured: set[str] = set()
-        self._sent_at = -_NEVER
+        self._sent_at = -math.inf
         self._is_list_due = False
         self._load(saved_state, now)
 
@@ -181,7 +181,9 @@ class ExpectedHosts:
         """Up to when all other hosts with a member of a standby group have been heard."""
         others = [one for one in self.sources.values() if one.facts.groups and one is not self.own]
         peers = [self._engine.members.peers.get(one.incarnation) for one in others]
-        return min((peer.lease.current_at if peer else -_NEVER for peer in peers), default=_NEVER)
+        return min(
+            (peer.lease.current_at if peer else -math.inf for peer in peers), default=math.inf
+        )
 
     def forget(self, source: SourceHost, cause: Cause) -> None:
         if cause is Cause.OPERATOR and source.is_near:  # Or a configuration would bring it back.
@@ -200,7 +202,7 @@ class ExpectedHosts:
         """Send the list if it is due. A host must have it before its first snapshot ends."""
         if not self._is_list_due:
             return
-        self._is_list_due, self.due_at, self._sent_at = False, _NEVER, now
+        self._is_list_due, self.due_at, self._sent_at = False, math.inf, now
         named = [one for one in self.sources.values() if one.name]
         up = [one.host for one in named if one.is_near and one.state is HostState.UP]
         if sum(host < self.own.host for host in up) >= _FULL_LISTERS:

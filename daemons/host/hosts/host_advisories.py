@@ -39,10 +39,12 @@ class HostAdvisories:
         slow, hearing = f"slow {peer.host}", f"hearing of {peer.host}"
         if change in (PeerChange.SLOW, PeerChange.LOSSY):
             why = "keeps losing packets" if change is PeerChange.LOSSY else "does not keep up"
-            text = f"{name} {why}: it no longer holds the pace, and its repairs are rate-capped"
+            text = (
+                f"{name} {why}: it is excluded from flow control, and its repairs are rate-capped"
+            )
             advisories.begin(slow, "host.slow", text, host=name)
         elif change is PeerChange.RECOVERED:
-            advisories.end(slow, "host.recovered", f"{name} holds the pace again", host=name)
+            advisories.end(slow, "host.recovered", f"{name} is flow-controlled again", host=name)
         elif change is PeerChange.DEAF:
             text = f"multicast is one-way: {name} is heard here, but does not hear this host"
             advisories.begin(hearing, "multicast.one_way", text, host=name)

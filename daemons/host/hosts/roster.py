@@ -13,12 +13,26 @@ from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts, placeholder_id
 from odsbus.daemons.host.hosts.host_advisories import HostAdvisories
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, SourceHost, spacing_s
+from odsbus.daemons.host.hosts.source import (
+    HostState,
+    MissingHosts,
+    PreviousIncarnation,
+    Route,
+    SourceHost,
+    spacing_s,
+)
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange
+
+# The status of a host's objects after each such change, and the words for it.
+_WAYS_DOWN = {
+    PeerChange.LAPSED: (kinds.HOST_SILENT, "is silent"),
+    PeerChange.LEFT: (kinds.HOST_LEFT, "has left"),
+    PeerChange.ENDED: (kinds.HOST_RESTARTED, "has restarted"),
+}
 
 
 class Roster:
@@ -153,13 +167,7 @@ class Roster:
             )
         elif change is PeerChange.JOINED:
             self._handle_joined(self.source_for(peer.host, now), peer, now)
-        elif change in (
-            PeerChange.LOST,
-            PeerChange.LAPSED,
-            PeerChange.REVIVED,
-            PeerChange.LEFT,
-            PeerChange.ENDED,
-        ):
+        elif change in (PeerChange.LOST, PeerChange.REVIVED, *_WAYS_DOWN):
             source = self.sources.get(peer.host)
             if source and source.incarnation == peer.incarnation:
                 self._handle_break(source, change, now)
@@ -289,7 +297,9 @@ class Roster:
     def _begin_incarnation(self, source: SourceHost, peer: Identity) -> None:
         if not source.name:
             source.known_at = self._clock.now
-        source.previous = (source.incarnation, source.delivered_upto, source.has_gaps)
+        source.previous = PreviousIncarnation(
+            source.incarnation, source.delivered_upto, source.has_gaps
+        )
         source.incarnation, source.name, source.delivered_upto = peer.incarnation, peer.name, None
         source.restored = set()
         source.trusted_from = 0
@@ -324,11 +334,7 @@ class Roster:
             self._come_up(source, True, now)
             return
         was_up = source.state is HostState.UP
-        status, words = {
-            PeerChange.LAPSED: (kinds.HOST_SILENT, "is silent"),
-            PeerChange.LEFT: (kinds.HOST_LEFT, "has left"),
-            PeerChange.ENDED: (kinds.HOST_RESTARTED, "has restarted"),
-        }[change]
+        status, words = _WAYS_DOWN[change]
         source.state = HostState.SILENT if change is PeerChange.LAPSED else HostState.GONE
         self.changed.emit(source, change)
         self._go_down(source, status)

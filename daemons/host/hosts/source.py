@@ -45,6 +45,17 @@ class SnapshotRequest:
     begun: set[int] = field(default_factory=set)  # The hosts whose snapshot has begun.
 
 
+class PreviousIncarnation(NamedTuple):
+    """How far the stream of a host had come when its daemon restarted."""
+
+    incarnation: int
+    delivered_upto: int | None
+    has_gaps: bool
+
+
+_NO_PREVIOUS = PreviousIncarnation(0, None, False)
+
+
 @dataclass(slots=True, eq=False)
 class SourceHost:
     """What this host knows of one host, which may be itself or at another site."""
@@ -77,8 +88,7 @@ class SourceHost:
     is_voter: bool = False
     delivered_upto: int | None = None  # The sequence number after the last batch of its stream.
     has_gaps: bool = False  # It went down before a snapshot had made up for a loss in its stream.
-    # Its previous incarnation, with that one's `delivered_upto` and `has_gaps`.
-    previous: tuple[int, int | None, bool] = (0, None, False)
+    previous: PreviousIncarnation = _NO_PREVIOUS
     has_left: bool = False  # Its daemon was stopped, and has not been heard since.
     was_reported_missing: bool = False  # Since it went down.
     resynced_by: int = 0  # The last request for all its watched objects.

@@ -1,5 +1,7 @@
 """Decides who keeps an object that this host and another both claim."""
 
+from dataclasses import dataclass
+
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus.daemons.host.objects.owned_entry import OwnedEntry
@@ -8,8 +10,7 @@ from odsbus.daemons.host.objects.owners import (
     Owners,
 )
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 
 def outranks(known: Claim, incoming: Claim) -> bool:
@@ -21,16 +22,12 @@ def outranks(known: Claim, incoming: Claim) -> bool:
     return incoming.status != kinds.SUPERSEDED or known.status == kinds.DELETED
 
 
-class Conflicts:
+@dataclass(eq=False)
+class Conflicts(Subsystem):
     """The higher (epoch, host) wins. A live owner that loses to a stale one claims again."""
 
-    def __init__(
-        self, engine: Engine, stream: Stream, owners: Owners, unmerged: UnmergedVersions
-    ) -> None:
-        self._engine = engine
-        self._stream = stream
-        self._owners = owners
-        self._unmerged = unmerged
+    _owners: Owners
+    _unmerged: UnmergedVersions
 
     def contest(self, key: bytes, theirs: Claim, is_second_hand: bool) -> None:
         entry, ours = self._owners.table.get(key), self._owners.claim_of(key)

@@ -12,13 +12,10 @@ from typing import Any
 from odsbus._protocol import kinds
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
-from odsbus.daemons.host.settings import Settings
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.pgm.freshness import Freshness
 
 # Shares of the lease. An owner or a host that is further behind is listed by itself.
@@ -26,36 +23,30 @@ _LATE_OWNER = 1 / 6
 _LATE_HOST = 1 / 3
 
 
-class FreshnessReports:
+class FreshnessReports(Subsystem):
     """Combines the times of local owners, hosts and routes into the report that goes with each
     ping."""
 
     def __init__(
         self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        roster: Roster,
+        shared: SharedServices,
         backlogs: Backlogs,
         owners: Owners,
         publishers: RealPublishers,
         backlogged: dict[Connection, None],
     ) -> None:
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._roster = roster
+        super().__init__(shared)
         self._backlogs = backlogs
         self._owners = owners
         self._publishers = publishers
-        self._backlogged = backlogged  # The clients whose records wait for the stream.
+        self._backlogged = backlogged  # The clients whose records wait for the shared.stream.
         self._report: dict[str, Any] = {}
         self._held: dict[Connection, list[dict[str, Any]]] = {}
 
     def of_own_objects(self) -> Freshness:
         """As of the present end of this host's stream."""
         now = as_of = self._clock.now
-        late_before, late = now - self._settings.lease_s * _LATE_OWNER, dict[int, float]()
+        late_before, late = now - self._lease_s * _LATE_OWNER, dict[int, float]()
         connections = [owner.connection for owner in self._owners.shown_live if owner.keys]
         # What these have sent may be their first object.
         connections += [one for one in self._backlogged if one.status == kinds.LIVE]
@@ -83,7 +74,7 @@ class FreshnessReports:
                 self._held.setdefault(channel.connection, []).append(held)
         has_changed = False
         for source in sources.values():
-            allowed_s = self._settings.lease_s * (0.5 if source.is_late else 1)
+            allowed_s = self._lease_s * (0.5 if source.is_late else 1)
             is_late = source.state is HostState.UP and self._clock.now - source.as_of > allowed_s
             has_changed |= is_late != source.is_late
             source.is_late = is_late
@@ -100,7 +91,7 @@ class FreshnessReports:
         return report
 
     def _gather(self, sources: list[SourceHost]) -> Freshness:
-        now, lease_s = self._clock.now, self._settings.lease_s
+        now, lease_s = self._clock.now, self._lease_s
         as_of, late = now, dict[int, float]()
         is_turning_stale = bool(self._publishers.jobs.queue)
         for source in sources:

@@ -6,6 +6,7 @@ objects that a reopened watch remembers, so the owner's next record about one re
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from odsbus._errors import DecodeError
@@ -14,37 +15,23 @@ from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Batch, Cursor, claim_context
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream, add_object
+from odsbus.daemons.host.stream import add_object
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 _SLICE_BYTES = 32 * 1024
 
 
-class LastKnownState:
+@dataclass(eq=False)
+class LastKnownState(Subsystem):
     """Sends LAST_KNOWN records for a local recorder, and takes in those of other hosts."""
 
-    def __init__(
-        self,
-        publishers: RealPublishers,
-        roster: Roster,
-        requests: SnapshotRequests,
-        stream: Stream,
-        settings: Settings,
-        clock: Clock,
-    ) -> None:
-        self._publishers = publishers
-        self._roster = roster
-        self._requests = requests
-        self._stream = stream
-        self._settings = settings
-        self._clock = clock
+    _publishers: RealPublishers
+    _requests: SnapshotRequests
 
     def add_to_snapshot(self, batch: Batch, wanted: Trie, with_deletions: bool) -> Iterator[None]:
         publishers = self._publishers
@@ -119,7 +106,7 @@ class LastKnownState:
         if entry.source.name and entry.source.state is not HostState.UP:
             since = self._clock.now  # Nothing expires while its host is missing.
         left_s = since + self._settings.remember_s - self._clock.now
-        if entry.attributes is not None and left_s > self._settings.lease_s:
+        if entry.attributes is not None and left_s > self._lease_s:
             extras = claim_context(entry.claim)
             extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, left_s)
             with contextlib.suppress(ValueError):  # See add_object.

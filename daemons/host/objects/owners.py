@@ -4,25 +4,22 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from odsbus._bounded import BoundedDict
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import MAX_SUBJECT_BYTES, covers
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.objects.owned_entry import ATTRIBUTE_BYTES, OwnedEntry, Owner
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 OBJECT_BYTES = 512  # Python's overhead for an object.
 _NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
 _MAX_UNSEEN_EPOCH = 1 << 60
+_MAX_RESTORED_SESSIONS = 4096
 TAKEN_OVER = "was taken over by a later create()"
 
 
@@ -42,37 +39,23 @@ def mark_of(claim: Claim) -> int:
     return claim.status if is_its_own else kinds.MARKED
 
 
-class Owners:
+class Owners(Subsystem):
     """The table of owned objects. It announces each change of an object's owner or status.
 
     An owner that loses a conflict keeps its entry, superseded, until the winner deletes the object.
     So a watch that hears only the loser's host shows the object as stale, and not as deleted.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        stream: Stream,
-        unmerged: UnmergedVersions,
-        settings: Settings,
-        clock: Clock,
-        advisories: Advisories,
-        sources: dict[int, SourceHost],
-    ) -> None:
+    def __init__(self, shared: SharedServices, unmerged: UnmergedVersions) -> None:
+        super().__init__(shared)
         self.table: dict[bytes, OwnedEntry] = {}
         self.domains: dict[bytes, int] = {}  # How many of the table's objects each has.
-        self.tombstones = Tombstones(settings)
-        self.restored: dict[int, None] = {}
+        self.tombstones = Tombstones(shared.settings)
+        self.restored: dict[int, None] = BoundedDict(_MAX_RESTORED_SESSIONS)
         self.jobs = Jobs()
-        self._engine = engine
-        self._stream = stream
         self._unmerged = unmerged
-        self._settings = settings
-        self._clock = clock
-        self._advisories = advisories
-        self._sources = sources
         self._owners: dict[Connection, Owner] = {}
-        # Owners whose objects are live, or whose staleness is not yet all in the stream.
+        # Owners whose objects are live, or whose staleness is not yet all in the shared.stream.
         self.shown_live: dict[Owner, None] = {}
         # Objects with no writer, and since when. They expire.
         self._abandoned: OrderedDict[bytes, float] = OrderedDict()
@@ -339,7 +322,7 @@ class Owners:
 
     def _report_conflict(self, key: bytes, loser: str, winning_host: int) -> None:
         domain, _, tag = key.decode().partition(".")
-        winner = self._sources.get(winning_host)
+        winner = self._roster.sources.get(winning_host)
         host = (winner.name if winner else "") or "another host"
         text = f"{tag} in {domain} had two owners: {loser} here lost it to a client on {host}"
         fields = {"domain": domain, "tag": tag, "loser": loser, "host": host}

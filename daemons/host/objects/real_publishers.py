@@ -11,7 +11,6 @@ from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.callbacks import Callbacks
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.objects.conflicts import outranks
@@ -20,23 +19,17 @@ from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges
 from odsbus.daemons.host.objects.watch import WatchFeed
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_PASSED_ON = 1000
 
 
-class RealPublishers:
+class RealPublishers(Subsystem):
     """Applies hosts' states, statuses and deletions to the watched objects, by the rank of their
     claims. Changes of attributes go straight to each `RealPublisher`."""
 
-    def __init__(
-        self,
-        stream: Stream,
-        unmerged: UnmergedVersions,
-        settings: Settings,
-        clock: Clock,
-    ) -> None:
+    def __init__(self, shared: SharedServices, unmerged: UnmergedVersions) -> None:
+        super().__init__(shared)
         self.table: dict[bytes, RealPublisher] = {}
         self.watches = Trie()
         self.jobs = Jobs()  # Until these are done, some watch may show what it should not.
@@ -44,12 +37,9 @@ class RealPublishers:
         self.unreachable: OrderedDict[bytes, float] = OrderedDict()  # With the time since when.
         # The owner's host is out of reach, or lacks the object.
         self.lost = Callbacks[RealPublisher]()
-        self._stream = stream
         self._unmerged = unmerged
-        self._settings = settings
-        self._clock = clock
-        self.tombstones = Tombstones(settings)
-        self._outranked = OutrankedOwners(stream)
+        self.tombstones = Tombstones(shared.settings)
+        self._outranked = OutrankedOwners(shared.stream)
         self._ended: list[tuple[SourceHost, object, SnapshotRequest]] = []
         self._sweep_queued = False
 

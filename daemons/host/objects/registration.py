@@ -11,28 +11,27 @@ from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import MissingHosts, Route, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.watch import WatchFeed
-from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 
-class Registration:
+class Registration(Subsystem):
     """The tower paper's Registration. It opens channels, writes each new watch its initial state,
     and then sends it `Synced`."""
 
     def __init__(
         self,
-        clock: Clock,
-        settings: Settings,
+        shared: SharedServices,
         backlogs: Backlogs,
         subscriptions: Subscriptions,
         publishers: RealPublishers,
         requests: SnapshotRequests,
     ) -> None:
+        super().__init__(shared)
         self.subscriptions = subscriptions
         self.servants = Subscriptions()  # Those that take calls now.
         self.watches: dict[ClientChannel, WatchFeed] = {}
@@ -51,8 +50,6 @@ class Registration:
         self._publishers = publishers
         self._requests = requests
         self._backlogs = backlogs
-        self._clock = clock
-        self._settings = settings
 
     @property
     def is_sweeping(self) -> bool:
@@ -65,7 +62,7 @@ class Registration:
         self.servants.report_gap(reason)
 
     def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> ClientChannel:
-        age_s = max_age_s(spec, self._settings.lease_s)
+        age_s = max_age_s(spec, self._lease_s)
         channel = ClientChannel(number, connection, spec, age_s, self._backlogs)
         connection.channels[number] = channel
         if spec["kind"] == "subscribe":
@@ -138,7 +135,7 @@ class Registration:
     def handle_credit(self, channel: ClientChannel) -> None:
         watch = self.watches.get(channel)
         if watch and watch.is_paced:
-            watch.adapt_pacing(self._clock.now, self._settings.lease_s)
+            watch.adapt_pacing(self._clock.now, self._lease_s)
         if watch and watch in self._stalled:
             del self._stalled[watch]
             self.visiting[watch] = None
@@ -169,9 +166,7 @@ class Registration:
         if missing != self._missing:
             self._missing = missing
             self._tell(self._settled)
-        for request_number in [
-            request_number for request_number in self._unsettled if are_served(request_number)
-        ]:
+        for request_number in list(filter(are_served, self._unsettled)):
             watches = self._unsettled.pop(request_number)
             self._tell(watches)
             self._settled |= watches

@@ -1,11 +1,11 @@
 """Takes back the objects of a client that has reconnected, as after a restart of its daemon."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.objects.owners import (
     OBJECT_BYTES,
     TAKEN_OVER,
@@ -14,28 +14,15 @@ from odsbus.daemons.host.objects.owners import (
     tell_lost,
 )
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
-from odsbus.daemons.host.stream import Stream
-from odsbus.transports.pgm.engine import Engine
-
-_MAX_RESTORED_SESSIONS = 4096
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 
-class Restoration:
+@dataclass(eq=False)
+class Restoration(Subsystem):
     """Restores each object under its old claim, unless it was taken over or deleted meanwhile."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        engine: Engine,
-        stream: Stream,
-        owners: Owners,
-        unmerged: UnmergedVersions,
-    ) -> None:
-        self._clock = clock
-        self._engine = engine
-        self._stream = stream
-        self._owners = owners
-        self._unmerged = unmerged
+    _owners: Owners
+    _unmerged: UnmergedVersions
 
     def restore(
         self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
@@ -111,8 +98,6 @@ class Restoration:
                 if entry.writer:
                     self._owners.delete(entry, kinds.DELETED)
         self._owners.restored[connection.session] = None
-        if len(self._owners.restored) > _MAX_RESTORED_SESSIONS:
-            del self._owners.restored[next(iter(self._owners.restored))]
         self._stream.add(kinds.RESTORED, connection.session)
 
     def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:

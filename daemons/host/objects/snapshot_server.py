@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
@@ -82,7 +83,7 @@ class SnapshotServer:
         self._add_kept = add_kept
         self._bytes_per_s = bytes_per_s
         self._queued: list[SnapshotQuery] = []
-        self._seen: dict[tuple[int, int], None] = {}
+        self._seen = BoundedDict[tuple[int, int], None](_MAX_SEEN)
         self._round: Iterator[None] | None = None
         self._batch = Batch(BATCH_PREFIX)
 
@@ -91,8 +92,6 @@ class SnapshotServer:
         if identity in self._seen or len(self._queued) >= MAX_QUEUED:
             return
         self._seen[identity] = None
-        if len(self._seen) > _MAX_SEEN:
-            del self._seen[next(iter(self._seen))]
         self._queued.append(query)
         if self._round is None:
             wide = query.claims or any(literal_prefix(one) != one for one in query.patterns)

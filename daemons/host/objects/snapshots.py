@@ -9,8 +9,6 @@ from functools import cache, partial
 
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
-from odsbus.daemons.host.clock import Clock
-from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
@@ -19,33 +17,27 @@ from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.objects.snapshot_server import SnapshotQuery, SnapshotServer, query_of
 from odsbus.daemons.host.objects.watch import WatchFeed
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 
-class Snapshots:
+class Snapshots(Subsystem):
     """Sends this host's requests, has others' served, and follows the snapshots that come."""
 
     def __init__(
         self,
-        clock: Clock,
-        settings: Settings,
-        stream: Stream,
-        roster: Roster,
+        shared: SharedServices,
         requests: SnapshotRequests,
         owners: Owners,
         publishers: RealPublishers,
         registration: Registration,
         last_known: LastKnownState,
     ) -> None:
+        super().__init__(shared)
         self.server = SnapshotServer(
-            owners, self._send, settings.state_bytes_per_s, last_known.add_to_snapshot
+            owners, self._send, shared.settings.state_bytes_per_s, last_known.add_to_snapshot
         )
         self.own_server = SnapshotServer(owners, self._deliver_here, None)
         self.has_ended = False  # A snapshot has ended since the last `settle`.
-        self._clock = clock
-        self._stream = stream
-        self._roster = roster
         self._requests = requests
         self._publishers = publishers
         self._registration = registration

@@ -1,8 +1,8 @@
 """The claims of deleted objects, kept so that an older claim cannot bring one back."""
 
 import itertools
-from collections import OrderedDict
 
+from odsbus._bounded import BoundedDict
 from odsbus._protocol.kinds import Claim
 from odsbus.daemons.host.settings import Settings
 
@@ -12,7 +12,7 @@ class Tombstones:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._entries: OrderedDict[bytes, tuple[Claim, float]] = OrderedDict()
+        self._entries = BoundedDict[bytes, tuple[Claim, float]](settings.max_tombstones)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -31,9 +31,6 @@ class Tombstones:
 
     def add(self, key: bytes, claim: Claim, now: float) -> None:
         self._entries[key] = (claim, now)
-        self._entries.move_to_end(key)
-        if len(self._entries) > self._settings.max_tombstones:
-            self._entries.popitem(last=False)
 
     def discard(self, key: bytes) -> None:
         self._entries.pop(key, None)

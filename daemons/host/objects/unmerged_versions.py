@@ -5,25 +5,22 @@ during a partition. Whichever host has the losing version keeps it, and multicas
 includes it. The group's active member takes it in, or gives both versions to the application.
 """
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from random import Random
 from typing import Any
 
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.jobs import SLICE_ITEMS
-from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.stream import Stream, add_object
+from odsbus.daemons.host.stream import add_object
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_VERSIONS = 8  # Of one object.
-_NEVER = float("inf")
 
 
 @dataclass(slots=True)
@@ -58,24 +55,13 @@ def diverges(winner: Claim, loser: Claim) -> bool:
     )
 
 
-class UnmergedVersions:
+class UnmergedVersions(Subsystem):
     """Keeps the losing versions, and multicasts each with a back-off until a claim includes it."""
 
-    def __init__(
-        self,
-        stream: Stream,
-        advisories: Advisories,
-        settings: Settings,
-        rng: Random,
-        clock: Clock,
-    ) -> None:
+    def __init__(self, shared: SharedServices) -> None:
+        super().__init__(shared)
         self.by_key: OrderedDict[bytes, list[_Version]] = OrderedDict()
-        self.due_at = _NEVER  # When to call `send`.
-        self._stream = stream
-        self._advisories = advisories
-        self._settings = settings
-        self._rng = rng
-        self._clock = clock
+        self.due_at = math.inf  # When to call `send`.
 
     def keep(
         self, key: bytes, loser: Claim, attributes: dict[str, Any] | None, winner: Claim
@@ -89,7 +75,7 @@ class UnmergedVersions:
         status = kinds.DELETED if attributes is None else kinds.CONFLICT
         claim = Claim(winner.epoch, winner.host, status=status, history=loser.history)
         # Many hosts may have it. The first to send it quiets the others.
-        send_at = now + self._settings.lease_s * self._rng.uniform(0.002, 0.02)
+        send_at = now + self._lease_s * self._rng.uniform(0.002, 0.02)
         version = _Version(claim, attributes and dict(attributes), now, send_at)
         for one in list(versions):
             if version_vectors.includes(claim.history, one.claim.history):
@@ -151,13 +137,13 @@ class UnmergedVersions:
                 self._put_off(version)
                 self._stream.add_object(kinds.UNMERGED, key, version.claim, version.attributes)
         soonest = min(
-            (one.send_at for some in self.by_key.values() for one in some), default=_NEVER
+            (one.send_at for some in self.by_key.values() for one in some), default=math.inf
         )
-        self.due_at = max(soonest, now + self._settings.lease_s / 100)
+        self.due_at = max(soonest, now + self._lease_s / 100)
 
     def _put_off(self, version: _Version) -> None:
         version.sends += 1
-        wait_s = self._settings.lease_s * min(version.sends, 12) / 6
+        wait_s = self._lease_s * min(version.sends, 12) / 6
         version.send_at = self._clock.now + wait_s * self._rng.uniform(0.8, 1)
 
     def report_dropped(self, key: bytes, why: str) -> None:

@@ -143,7 +143,7 @@ def _position(source: SourceHost, incarnation: int) -> tuple[int, bool]:
     if incarnation == source.incarnation:
         upto = source.delivered_upto
         has_gaps = source.has_gaps or source.resynced_by in source.pending
-    elif incarnation == source.previous[0]:
+    elif incarnation == source.previous.incarnation:
         _, upto, has_gaps = source.previous
     else:
         return _UNKNOWN, True
