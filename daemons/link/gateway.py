@@ -25,6 +25,7 @@ from odsbus.transports.datalink.store import GATEWAY, LinkStore
 
 _TICK_MS = 100
 _SLICE_S = 0.05
+_TABLES = signing.TABLES + multi_source.TABLES
 _NEED_A_RESTART = ("name", "key", "state", "links", "dictionaries", "socket", "log")
 
 _log = logging.getLogger("odsbus.link")
@@ -39,9 +40,7 @@ def serve(
     reload_requests = lifecycle.ReloadRequests()
     try:
         with (
-            closing(
-                LinkStore(settings.state, GATEWAY, signing.TABLES + multi_source.TABLES)
-            ) as store,
+            closing(LinkStore(settings.state, GATEWAY, _TABLES)) as store,
             odsbus.connect(settings.name, socket=socket) as bus,
         ):
             context = GatewayContext(settings, store, bus)
@@ -90,14 +89,10 @@ def _announce(context: GatewayContext) -> None:
 
 
 def _reload(after: LinkSettings, sessions: SessionTable, listener: ClientListener) -> None:
-    before = sessions.context.settings
-    if changed := [
-        name for name in _NEED_A_RESTART if getattr(before, name) != getattr(after, name)
-    ]:
+    kept = {name: getattr(sessions.context.settings, name) for name in _NEED_A_RESTART}
+    if changed := [name for name, value in kept.items() if value != getattr(after, name)]:
         _log.warning("a change of %s needs a restart", ", ".join(changed))
-    sessions.context.settings = replace(
-        after, **{name: getattr(before, name) for name in _NEED_A_RESTART}
-    )
+    sessions.context.settings = replace(after, **kept)
     sessions.apply_settings()
     listener.apply_settings()
     _log.info("it has read its configuration again: %s", counted(len(after.clients), "client"))

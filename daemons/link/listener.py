@@ -2,12 +2,12 @@
 
 import json
 import logging
-import re
 
+import msgspec
 import zmq
 
 from odsbus.daemons.link.sessions.session import ClientSession
-from odsbus.daemons.link.sessions.table import LinkHello, SessionTable
+from odsbus.daemons.link.sessions.table import SessionTable
 from odsbus.transports.curve import sockets as curve
 from odsbus.transports.curve.sockets import Socket
 from odsbus.transports.datalink import packets
@@ -59,17 +59,14 @@ class ClientListener:
         for address, key in self._authenticator.answer_requests(self._clients):
             _log.warning("refused a client at %s: its public key %s is not listed", address, key)
         for link, socket in self._sockets.items():
-            for frames in curve.receive_waiting(socket, _AT_ONCE):
-                route = link, frames[0].bytes
-                self._handle(route, curve.client_key(frames), frames[-1].bytes, now)
+            for routing_id, key, packet in curve.receive_from_clients(socket, _AT_ONCE):
+                self._handle((link, routing_id), key, packet, now)
 
     def collect(self, now: float, wall: float) -> None:
         routes = {connection: route for route, (_, connection) in self._connections.items()}
         for session in self._sessions.by_name.values():
-            self._outgoing += [
-                (routes[connection], packet)
-                for connection, packet in session.channel.poll(now, wall, session.lags)
-            ]
+            for connection, packet in session.channel.poll(now, wall, session.lags):
+                self._outgoing.append((routes[connection], packet))
             session.compliance.save()
         for route, (session, connection) in list(self._connections.items()):
             if not session.channel.has(connection):
@@ -91,16 +88,14 @@ class ClientListener:
         # A client can choose its routing id, so check that the connection belongs to its key.
         if session and session.client.public_key != key:
             return
+        kind = packet[:1]
         try:
-            if packet.startswith(packets.GOODBYE):
+            if kind == packets.GOODBYE:
                 self._drop(route, "")
-            elif packet.startswith(packets.HELLO) and not session and key in self._clients:
+            elif kind == packets.HELLO and not session and key in self._clients:
                 self._welcome(route, key, packet, now)
             elif (
-                packet.startswith(packets.DATA)
-                and session
-                and connection
-                and session.channel.has(connection)
+                kind == packets.DATA and session and connection and session.channel.has(connection)
             ):
                 session.channel.handle_packet(connection, packet, now)
             else:
@@ -109,36 +104,23 @@ class ClientListener:
             self._drop(route, str(error))
 
     def _welcome(self, route: Route, key: str, packet: bytes, now: float) -> None:
-        context = self._context
         try:
-            words = json.loads(packet[1:])
-            if words["version"] < packets.VERSION:
-                raise LinkFault(f"it speaks version {packets.VERSION} of the protocol")
-            hello = LinkHello(*(words[name] for name in LinkHello._fields))
-            names = [hello.session, hello.run, *hello.dictionaries]
-            if (
-                len(names) > 66
-                or {type(hello.sent), type(hello.had)} != {int}
-                or not all(re.fullmatch("[0-9a-f]{8,32}", one) for one in names)
-            ):
-                raise ValueError
-        except (ValueError, KeyError, TypeError, RecursionError):
+            hello = msgspec.json.decode(packet[1:], type=packets.Hello)
+        except (msgspec.DecodeError, ValueError, RecursionError):
             raise LinkFault("the hello cannot be read") from None
+        if hello.version < packets.VERSION:
+            raise LinkFault(f"it speaks version {packets.VERSION} of the protocol")
         session = self._sessions.open(self._clients[key], hello)
-        self._connections[route] = (
-            session,
-            session.channel.attach(route[0], context.settings.lease_s, now),
-        )
+        lease_s = self._context.settings.lease_s
+        self._connections[route] = session, session.channel.attach(route[0], lease_s, now)
         welcome = {
             "version": packets.VERSION,
             "link": route[0],
             "run": session.incarnation,
             "epoch": session.saved["epoch"],
-        }
-        welcome |= {"lease_s": context.settings.lease_s, "signer": context.signer.public}
-        welcome |= {
-            name: getattr(session.terms, name) for name in ("links", "levels", "dictionaries")
-        }
+            "lease_s": lease_s,
+            "signer": self._context.signer.public,
+        } | {name: getattr(session.terms, name) for name in packets.WELCOME_TERMS}
         self._outgoing.append((route, packets.WELCOME + json.dumps(welcome).encode()))
         _log.info("%s is connected by %s", session.client.name, route[0])
 
@@ -146,11 +128,7 @@ class ClientListener:
         if route in self._connections:
             session, connection = self._connections.pop(route)
             session.channel.detach(connection)
-            _log.info(
-                "%s is no longer connected by %s%s",
-                session.client.name,
-                route[0],
-                goodbye and f": {goodbye}",
-            )
+            cause = goodbye and f": {goodbye}"
+            _log.info("%s is no longer connected by %s%s", session.client.name, route[0], cause)
         if goodbye:
             self._outgoing.append((route, packets.GOODBYE + goodbye.encode()))

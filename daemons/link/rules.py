@@ -16,40 +16,9 @@ from odsbus.transports.datalink.terms import MAX_PRIORITY
 MAX_RULES = 100
 MAX_BYTES = 256 << 10
 MAX_POINTS = 500
-MODULES = {
-    "priority": ("priority", "ttl_s"),
-    "links": ("links",),
-    "validation": ("validity", "latency_s", "interval_s", "tolerance_s"),
-    "filtering": (
-        *(
-            "drop",
-            "kinds",
-            "issued",
-            "effective",
-            "expiry",
-            "area",
-            "corridor",
-            "corridor_km",
-            "band_ft",
-        ),
-        *(
-            "attributes",
-            "xpath",
-            "mask",
-            "strip",
-            "summarise",
-            "window_s",
-            "prefer",
-            "prefer_s",
-            "same",
-        ),
-    ),
-    "compression": ("compression",),
-    "provenance": ("provenance",),
-}
-MODULE_OF = {name: module for module, names in MODULES.items() for name in names}
 
 Rule = dict[str, Any]
+_Check = Callable[[Any], Any]  # Returns the value to keep, or raises ValueError.
 
 
 def check_rules(
@@ -60,15 +29,16 @@ def check_rules(
         raise ValueError(
             f"the rules are a list of up to {MAX_RULES}, with up to {MAX_BYTES >> 10} kB"
         )
-    methods = [*METHODS, *(f"zstd:{name}" for name in dictionaries)]
-    checks = _CHECKS | {
-        "links": lambda value: _list(value, _one_of(*links), 1),
-        "compression": lambda value: (
-            {_one_of(*links)(link): _one_of(*methods)(one) for link, one in value.items()}
-            if type(value) is dict
-            else _one_of(*methods)(value)
-        ),
-    }
+    link, method = _one_of(*links), _one_of(*METHODS, *(f"zstd:{name}" for name in dictionaries))
+
+    def compression(value: Any) -> Any:
+        if type(value) is dict:
+            return {link(name): method(one) for name, one in value.items()}
+        return method(value)
+
+    checks = {name: MODULES[module][name] for name, module in MODULE_OF.items()}
+    checks["match"] = lambda value: check_pattern(value).decode()
+    checks |= {"links": lambda value: _list(value, link, 1), "compression": compression}
     checked: list[Rule] = []
     for number, rule in enumerate(given, 1):
         if type(rule) is not dict or "match" not in rule:
@@ -78,9 +48,8 @@ def check_rules(
         for name, value in rule.items():
             try:
                 if name not in checks:
-                    raise ValueError(
-                        f"there is no such setting: {suggestion(name, checks, 'settings')}"
-                    )
+                    hint = suggestion(name, checks, "settings")
+                    raise ValueError(f"there is no such setting: {hint}")
                 if name != "match" and MODULE_OF[name] not in modules:
                     raise ValueError(f"it needs the module {MODULE_OF[name]}")
                 one[name] = checks[name](value)
@@ -91,19 +60,17 @@ def check_rules(
     return checked
 
 
-def _number(low: float, high: float, *kinds: type) -> Callable[[Any], Any]:
+def _number(low: float, high: float, *kinds: type) -> _Check:
     def check(value: Any) -> Any:
         if type(value) not in (kinds or (int, float)) or not low <= value <= high:
-            raise ValueError(
-                f"it is a {'whole ' * bool(kinds)}number from {low:g} to {high:g}, "
-                f"not {value!r:.40}"
-            )
+            kind = "whole number" if kinds else "number"
+            raise ValueError(f"it is a {kind} from {low:g} to {high:g}, not {value!r:.40}")
         return value
 
     return check
 
 
-def _one_of(*choices: Any) -> Callable[[Any], Any]:
+def _one_of(*choices: Any) -> _Check:
     def check(value: Any) -> Any:
         if not any(type(value) is type(one) and value == one for one in choices):
             raise ValueError(f"{value!r:.40} is not one of {', '.join(map(str, choices))}")
@@ -118,17 +85,14 @@ def _text(value: Any) -> str:
     return value
 
 
-def _list(
-    value: Any, check: Callable[[Any], Any] = _text, least: int = 0, most: int = 100
-) -> list[Any]:
+def _list(value: Any, check: _Check = _text, least: int = 0, most: int = 100) -> list[Any]:
     if type(value) is not list or not least <= len(value) <= most:
-        raise ValueError(
-            f"it is a list of {least if least == most else f'{least} to {most}'}, not {value!r:.40}"
-        )
+        length = least if least == most else f"{least} to {most}"
+        raise ValueError(f"it is a list of {length}, not {value!r:.40}")
     return [check(one) for one in value]
 
 
-def _range(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _range(check: _Check) -> _Check:
     def check_both(value: Any) -> list[Any]:
         low, high = ends = _list(value, lambda one: None if one is None else check(one), 2, 2)
         if None not in ends and low > high:
@@ -144,7 +108,7 @@ def _time(value: Any) -> float:
     return time
 
 
-def _places(least: int) -> Callable[[Any], Any]:
+def _places(least: int) -> _Check:
     def check(value: Any) -> list[Any]:
         places = _list(value, lambda one: _list(one, _number(-360, 360), 2, 2), least, MAX_POINTS)
         Shape.of(places)
@@ -160,22 +124,33 @@ def _mask(value: Any) -> str:
 
 
 _SECONDS = _number(0.001, 1e8)
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    "match": lambda value: check_pattern(value).decode(),
-    "priority": _number(0, MAX_PRIORITY, int),
-    "validity": _one_of("flag", "drop", "drop-expired"),
-    "tolerance_s": _number(0, 1e8),
-    "window_s": _number(0.001, 3600),
-    "area": _places(3),
-    "corridor": _places(1),
-    "corridor_km": _number(0, 10_000),
-    "band_ft": _range(_number(-1e6, 1e6)),
-    "xpath": lambda value: _list(value, lambda one: documents.check_path(_text(one)), 1, 20),
-    "mask": _mask,
-    "strip": lambda value: _list(value, _one_of("comments", "empty", "nil")),
-    "same": _text,
-    **dict.fromkeys(("ttl_s", "latency_s", "interval_s", "prefer_s"), _SECONDS),
-    **dict.fromkeys(("drop", "provenance"), _one_of(True, False)),
-    **dict.fromkeys(("kinds", "attributes", "summarise", "prefer"), _list),
-    **dict.fromkeys(("issued", "effective", "expiry"), _range(_time)),
+_FLAG = _one_of(True, False)
+# Each module's settings. `check_rules` has the checks that depend on the configuration.
+MODULES: dict[str, dict[str, _Check]] = {
+    "priority": {"priority": _number(0, MAX_PRIORITY, int), "ttl_s": _SECONDS},
+    "links": {"links": _list},
+    "validation": {
+        "validity": _one_of("flag", "drop", "drop-expired"),
+        "latency_s": _SECONDS,
+        "interval_s": _SECONDS,
+        "tolerance_s": _number(0, 1e8),
+    },
+    "filtering": {
+        "drop": _FLAG,
+        **dict.fromkeys(("kinds", "attributes", "summarise", "prefer"), _list),
+        **dict.fromkeys(("issued", "effective", "expiry"), _range(_time)),
+        "area": _places(3),
+        "corridor": _places(1),
+        "corridor_km": _number(0, 10_000),
+        "band_ft": _range(_number(-1e6, 1e6)),
+        "xpath": lambda value: _list(value, lambda one: documents.check_path(_text(one)), 1, 20),
+        "mask": _mask,
+        "strip": lambda value: _list(value, _one_of("comments", "empty", "nil")),
+        "window_s": _number(0.001, 3600),
+        "prefer_s": _SECONDS,
+        "same": _text,
+    },
+    "compression": {"compression": _text},
+    "provenance": {"provenance": _FLAG},
 }
+MODULE_OF = {name: module for module, names in MODULES.items() for name in names}

@@ -10,10 +10,11 @@ from collections import Counter
 from random import Random
 
 from odsbus import relay
+from odsbus._bounded import BoundedDict
 from odsbus.daemons.router import link as wire
 from odsbus.daemons.router.link import Link, PeerRouter, read_fields
 from odsbus.daemons.router.paths import Path, read_path
-from odsbus.daemons.router.switch import DaemonRelay, Switch
+from odsbus.daemons.router.switch import DaemonRelay, Ending, Switch
 
 TICK_S = 0.05
 MAX_PATHS = 256
@@ -28,7 +29,7 @@ class Router:
     """One router's links, and the paths that are known through them.
 
     Pass input to `handle_*`, call `step`, and then send each link's pieces. Close the connection of
-    a link whose `fault` is set, and set `fault` yourself when a connection is lost.
+    a link whose `fault` is set, and call its `fail` when a connection is lost.
     """
 
     def __init__(self, site: str, daemon: DaemonRelay, rng: Random, link_timeout_s: float) -> None:
@@ -42,7 +43,7 @@ class Router:
         self._paths_changed = self._had_daemon = False
         self._offer_at: dict[str, float] = {}
         self._turns: Counter[str] = Counter()
-        self._last_logged: dict[str, str] = {}  # The last problem logged for each site.
+        self._last_logged = BoundedDict[str, str](MAX_PATHS)  # The last problem of each site.
 
     def add_link(self, peer: PeerRouter, now: float) -> Link:
         link = Link(peer, now)
@@ -66,13 +67,13 @@ class Router:
                 else:
                     self._switch.handle_frame(link, kind, label, body)
         except ValueError as error:
-            link.fault = link.fault or str(error)
+            link.fail(str(error))
 
     def step(self, now: float) -> None:
         self._now = now
         for link in list(self.links):
             if now - link.heard_at > self.link_timeout_s:
-                link.fault = link.fault or f"nothing has come for {self.link_timeout_s:g} s"
+                link.fail(f"nothing has come for {self.link_timeout_s:g} s")
             if link.fault:
                 self._drop(link, link.fault)
             elif now >= link.beat_at and not link.queued_bytes:
@@ -163,16 +164,14 @@ class Router:
                     self._switch.propose(*paths[self._turns[site] % len(paths)])
                     self._turns[site] += 1
 
-    def _handle_ended(self, site: str, reason: str, standby: bool) -> None:
-        if not standby:
+    def _handle_ended(self, site: str, reason: str, ending: Ending) -> None:
+        if ending is not Ending.NOT_NEEDED:
             self._log_problem(site, reason)
-            if site in self._offer_at and not reason.startswith("the link to"):
-                self._offer_at[site] = self._now + _AFTER_FAULT_S
+        if ending is Ending.FAULT and site in self._offer_at:
+            self._offer_at[site] = self._now + _AFTER_FAULT_S
 
     def _log_problem(self, site: str, text: str) -> None:
         if self._last_logged.get(site) != text:
-            if len(self._last_logged) >= MAX_PATHS:
-                self._last_logged.clear()
             self._last_logged[site] = text
             extra = {"topic": "circuit.ended", "fields": {"site": site}}
             log.warning("no circuit to %s: %s", site, text, extra=extra)

@@ -44,9 +44,12 @@ class Link:
         self._queue: deque[bytes | memoryview] = deque()
         self._received = bytearray()
 
+    def fail(self, why: str) -> None:
+        self.fault = self.fault or why
+
     def send(self, kind: int, label: int = 0, body: bytes = b"") -> None:
         if self.queued_bytes + len(body) > MAX_QUEUED_BYTES:
-            self.fault = self.fault or "128 MB wait for it"
+            self.fail("128 MB wait for it")
         if not self.fault:
             self._queue += [_HEADER.pack(len(body), kind, label), body]
             self.queued_bytes += _HEADER.size + len(body)

@@ -20,9 +20,8 @@ class SubjectRules:
     exports: tuple[str, ...] = (">",)
 
     def __and__(self, other: "SubjectRules") -> "SubjectRules":
-        return SubjectRules(
-            _common(self.imports, other.imports), _common(self.exports, other.exports)
-        )
+        imports = _common(self.imports, other.imports)
+        return SubjectRules(imports, _common(self.exports, other.exports))
 
     def __bool__(self) -> bool:
         return bool(self.imports or self.exports)

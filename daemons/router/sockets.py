@@ -8,10 +8,10 @@ import logging
 import socket
 import threading
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from odsbus.daemons.router.core import Router
 from odsbus.daemons.router.link import PIECE_BYTES, Link, PeerRouter
@@ -27,16 +27,14 @@ _PIECES_AT_ONCE = 128
 _LINKS_PER_PEER = 4
 _REDIAL_S, _REDIAL_AFTER_REFUSAL_S = 0.25, 1.0
 _TCP_TIMEOUT_S = 20
-_REFUSALS = (
-    zmq.EVENT_HANDSHAKE_FAILED_AUTH,
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL,
-    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL,
-)
-_FAILURES: dict[int, str] = {
-    zmq.EVENT_CLOSED: "nothing listens there, or there is no route to it",
+_LINGER_MS = 100
+_REFUSALS: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "this router's public key is not on its list of peers",
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the handshake failed: is public_key that router's?",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the handshake failed: is public_key that router's?",
+}
+_FAILURES = _REFUSALS | {
+    zmq.EVENT_CLOSED: "nothing listens there, or there is no route to it",
     zmq.EVENT_DISCONNECTED: "it closed the connection",
 }
 
@@ -45,7 +43,7 @@ log = logging.getLogger("odsbus.router")
 
 def _new_socket(context: zmq.Context[Socket], kind: int, key: KeyPair) -> Socket:
     made = curve.new_socket(context, kind, key)
-    made.linger, made.maxmsgsize = 100, 2 * PIECE_BYTES
+    made.linger, made.maxmsgsize = _LINGER_MS, 2 * PIECE_BYTES
     made.sndhwm = made.rcvhwm = _QUEUED_PIECES
     made.handshake_ivl = 5000
     return made
@@ -55,11 +53,8 @@ class _LinkTransport:
     """Sends and receives one link's pieces. Accepted links share a socket."""
 
     def __init__(self, router: Router, link: Link, target: Socket, envelope: list[bytes]) -> None:
-        self.link = link
+        self.link, self._router, self._socket, self._envelope = link, router, target, envelope
         self.received_goodbye = False
-        self._router = router
-        self._socket = target
-        self._envelope = envelope
         self._unsent = _FIRST + link.take_piece()
 
     def receive(self, message: bytes, now: float) -> None:
@@ -79,7 +74,7 @@ class _LinkTransport:
         except zmq.Again:
             return True
         except zmq.ZMQError:
-            self.link.fault = self.link.fault or _FAILURES[zmq.EVENT_DISCONNECTED]
+            self.link.fail(_FAILURES[zmq.EVENT_DISCONNECTED])
         return False
 
     def say_goodbye(self) -> None:
@@ -112,9 +107,7 @@ class LinkListener:
         for address, key in self._authenticator.answer_requests(self.peers):
             text = "refused a router at %s: its public key %s is not on the list of peers"
             log.warning(text, address, key, extra={"topic": "peer.refused"})
-        for frames in curve.receive_waiting(self._socket, _PIECES_AT_ONCE):
-            route, message = frames[0].bytes, frames[-1].bytes
-            key = curve.client_key(frames)
+        for route, key, message in curve.receive_from_clients(self._socket, _PIECES_AT_ONCE):
             if route not in self._transports and message.startswith(_FIRST) and key in self.peers:
                 self._accept(route, self.peers[key], now)
             transport = self._transports.get(route)
@@ -125,9 +118,7 @@ class LinkListener:
                 _say_goodbye(self._socket, [route], "it had given this link up")
 
     def write(self) -> bool:
-        for route in [
-            route for route, transport in self._transports.items() if transport.link.fault
-        ]:
+        for route in [route for route, one in self._transports.items() if one.link.fault]:
             transport = self._transports.pop(route)
             transport.say_goodbye()
             if not transport.link.router:  # The router logs the loss of a link that was up.
@@ -136,43 +127,40 @@ class LinkListener:
         return sum(transport.send() for transport in self._transports.values()) > 0
 
     def _accept(self, route: bytes, peer: PeerRouter, now: float) -> None:
-        others = [
-            transport.link for transport in self._transports.values() if transport.link.peer == peer
-        ]
+        others = [one.link for one in self._transports.values() if one.link.peer == peer]
         for link in others[: 1 - _LINKS_PER_PEER]:
             link.fault = "newer links have its key"
         link = self._router.add_link(peer, now)
         self._transports[route] = _LinkTransport(self._router, link, self._socket, [route])
 
 
+@dataclass(eq=False)
 class PeerDialer:
     """Opens a link to one peer, and opens another whenever that one ends."""
 
-    def __init__(
-        self, context: zmq.Context[Socket], router: Router, key: KeyPair, peer: PeerRouter
-    ) -> None:
-        # The data socket and its monitor, while there is a link.
-        self.sockets: list[Socket] = []
-        self._context = context
-        self._router = router
-        self._key = key
-        self._peer = peer
-        self._transport: _LinkTransport | None = None
-        self._lookup: Future[list[Any]] | None = None
-        self._dial_at = 0.0
-        self._attempts = 0
-        self._last_logged = ""
+    _context: zmq.Context[Socket]
+    _router: Router
+    _key: KeyPair
+    _peer: PeerRouter
+    _tcp: curve.ClientConnection | None = None  # While there is a link, as is `_transport`.
+    _transport: _LinkTransport | None = None
+    _lookup: Future[list[Any]] | None = None
+    _dial_at: float = 0
+    _attempts: int = 0
+    _last_logged: str = ""
+
+    @property
+    def sockets(self) -> list[Socket]:
+        return [self._tcp.socket, self._tcp.monitor] if self._tcp else []
 
     def read(self, now: float) -> None:
-        if self._transport is None:
+        if not (self._tcp and self._transport):
             self._dial(now)
             return
-        link, (data, monitor) = self._transport.link, self.sockets
-        for frames in curve.receive_waiting(data, _PIECES_AT_ONCE):
-            self._transport.receive(frames[-1].bytes, now)
-        is_refused = self._transport.received_goodbye
-        while not link.fault and monitor.poll(0) and not data.poll(0):
-            event = recv_monitor_message(monitor)["event"]
+        for message in self._tcp.receive(_PIECES_AT_ONCE):
+            self._transport.receive(message, now)
+        link, is_refused = self._transport.link, self._transport.received_goodbye
+        while not link.fault and not self._tcp.socket.poll(0) and (event := self._tcp.poll_event()):
             link.fault, is_refused = _FAILURES.get(event), event in _REFUSALS
         if link.fault and link.router:  # The router logs the loss of a link that was up.
             self._hang_up(now + _REDIAL_S, "")
@@ -183,13 +171,11 @@ class PeerDialer:
         return bool(self._transport and not self._transport.link.fault and self._transport.send())
 
     def close(self, why: str) -> None:
-        if self._transport:
-            self._transport.link.fault = self._transport.link.fault or why
+        if self._tcp and self._transport:
+            self._transport.link.fail(why)
             self._transport.say_goodbye()
-            self.sockets[0].disable_monitor()
-        for one in self.sockets:
-            one.close()
-        self._transport, self.sockets = None, []
+            self._tcp.close(_LINGER_MS)
+        self._tcp = self._transport = None
 
     def _hang_up(self, redial_at: float, failure: str) -> None:
         self.close(failure)
@@ -214,14 +200,11 @@ class PeerDialer:
         address = Address(*found[self._attempts % len(found)][4][:2])
         self._attempts += 1
         data = _new_socket(self._context, zmq.DEALER, self._key)
-        curve.prepare_client(data, address, self._peer.public_key)
         curve.detect_dead_peer(data, _TCP_TIMEOUT_S)
-        name = f"inproc://monitor-{id(self)}-{self._attempts}"
-        self.sockets = [data, data.get_monitor_socket(sum(_FAILURES), name)]
-        data.connect(f"tcp://{address}")
-        self._transport = _LinkTransport(
-            self._router, self._router.add_link(self._peer, now), data, []
-        )
+        self._tcp = curve.ClientConnection(data, self._peer.public_key, sum(_FAILURES))
+        self._tcp.connect(address)
+        link = self._router.add_link(self._peer, now)
+        self._transport = _LinkTransport(self._router, link, data, [])
 
 
 def _look_up(address: Address) -> Future[list[Any]]:

@@ -7,6 +7,7 @@ never look into a parcel or send one twice, so nothing can loop or be repeated.
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from random import Random
 from typing import NamedTuple, Protocol
 
@@ -31,6 +32,14 @@ class DaemonRelay(Protocol):
     def end(self, circuit: int) -> None: ...
 
 
+class Ending(Enum):
+    """Why a circuit has ended."""
+
+    NOT_NEEDED = auto()  # The daemons use another. On the wire this is `standby`.
+    LINK_LOST = auto()  # A link of this router is down.
+    FAULT = auto()
+
+
 class CircuitEnd(NamedTuple):
     """One end of a circuit in this router: a link or the daemon, and the circuit's label there."""
 
@@ -47,47 +56,37 @@ class _LocalCircuit:
     unsent: Path | None = None
 
 
+@dataclass(eq=False)
 class Switch:
     """Opens and ends circuits, and forwards each parcel to its circuit's other end."""
 
-    def __init__(
-        self,
-        site: str,
-        router: int,
-        daemon: DaemonRelay,
-        links: dict[Link, None],
-        rng: Random,
-        on_ended: Callable[[str, str, bool], None],
-    ) -> None:
+    _site: str
+    _router: int
+    _daemon: DaemonRelay
+    _links: dict[Link, None]
+    _rng: Random
+    _on_ended: Callable[[str, str, Ending], None]  # Gets the far site, and the reason in words.
+
+    def __post_init__(self) -> None:
         self.own: dict[int, _LocalCircuit] = {}
-        self._site = site
-        self._router = router
-        self._daemon = daemon
-        self._links = links
-        self._rng = rng
-        # Called with the far site, the reason, and whether the circuit was merely not needed.
-        self._on_ended = on_ended
         self._joined: dict[CircuitEnd, CircuitEnd] = {}
         self._counts: Counter[Link | None] = Counter()
 
-    def propose(self, link: Link, path: Path) -> int:
+    def propose(self, link: Link, path: Path) -> None:
         """Offer the daemon a circuit on that path."""
         number = self._open_here(path.site, len(path.routers), path)
         self.own[number].unsent = path
         self._join(CircuitEnd(None, number), CircuitEnd(link, self._new_label()))
-        return number
 
     def handle_event(self, event: relay.Parcel | relay.Ended) -> None:
         here = CircuitEnd(None, event.circuit)
         if isinstance(event, relay.Ended):
-            self._end(here, event.reason, event.standby, self._site)
+            self._end(here, event.reason, _ending(event.standby), self._site)
         elif (there := self._joined.get(here)) and there.link:
             own = self.own[event.circuit]
             if own.unsent:
-                path, own.unsent = own.unsent, None
-                there.link.send_fields(
-                    wire.OPEN, there.label, origin=self._site, hops=1, **path.fields()
-                )
+                fields, own.unsent = own.unsent.fields(), None
+                there.link.send_fields(wire.OPEN, there.label, origin=self._site, hops=1, **fields)
             there.link.send(wire.PARCEL, there.label, event.data)
 
     def handle_frame(self, link: Link, kind: int, label: int, body: bytes) -> None:
@@ -100,9 +99,8 @@ class Switch:
                 link.send_fields(wire.END, label, reason=refusal, standby=False, site=self._site)
         elif kind == wire.END:
             fields = read_fields(body, reason=str, standby=bool, site=str)
-            self._end(
-                source, fields["reason"][:_MAX_REASON], fields["standby"], fields["site"][:32]
-            )
+            reason, site = fields["reason"][:_MAX_REASON], fields["site"][:32]
+            self._end(source, reason, _ending(fields["standby"]), site)
         elif kind == wire.PARCEL and (onward := self._joined.get(source)):
             if onward.link:
                 onward.link.send(wire.PARCEL, onward.label, body)
@@ -110,8 +108,9 @@ class Switch:
                 self._daemon.send(onward.label, body)
 
     def handle_link_lost(self, link: Link, why: str) -> None:
+        reason = f"the link to {link.peer.site} is down: {why}"
         for end in [one for one in self._joined if one.link is link]:
-            self._end(end, f"the link to {link.peer.site} is down: {why}", False, self._site)
+            self._end(end, reason, Ending.LINK_LOST, self._site)
         del self._counts[link]
 
     def _handle_open(self, source: CircuitEnd, link: Link, body: bytes) -> str | None:
@@ -136,15 +135,10 @@ class Switch:
         rest = Path(path.site, path.routers[1:], path.rules)
         for onward in self._links:
             is_free = self._counts[onward] < _MAX_CIRCUITS and onward is not link
-            if (
-                onward.router == rest.routers[0]
-                and is_free
-                and onward.peer.rules.allows(rest.rules)
-            ):
-                self._join(source, there := CircuitEnd(onward, self._new_label()))
-                onward.send_fields(
-                    wire.OPEN, there.label, origin=origin, hops=hops + 1, **rest.fields()
-                )
+            is_next = onward.router == rest.routers[0]
+            if is_next and is_free and onward.peer.rules.allows(rest.rules):
+                self._join(source, CircuitEnd(onward, label := self._new_label()))
+                onward.send_fields(wire.OPEN, label, origin=origin, hops=hops + 1, **rest.fields())
                 return None
         return "the next link on its path is down"
 
@@ -160,7 +154,7 @@ class Switch:
         self._joined[one], self._joined[other] = other, one
         self._counts.update([one.link, other.link])
 
-    def _end(self, source: CircuitEnd, reason: str, standby: bool, site: str) -> None:
+    def _end(self, source: CircuitEnd, reason: str, ending: Ending, site: str) -> None:
         """`site` is where the reason arose."""
         onward = self._joined.pop(source, None)
         if onward is None:
@@ -171,10 +165,12 @@ class Switch:
         if onward.link is None:
             self._daemon.end(onward.label)
         elif not (own and own.unsent):
-            onward.link.send_fields(
-                wire.END, onward.label, reason=reason, standby=standby, site=site
-            )
+            fields = {"reason": reason, "standby": ending is Ending.NOT_NEEDED, "site": site}
+            onward.link.send_fields(wire.END, onward.label, **fields)
         if own:
-            self._on_ended(
-                own.site, reason if site == self._site else f"at {site}, {reason}", standby
-            )
+            place = "" if site == self._site else f"at {site}, "
+            self._on_ended(own.site, place + reason, ending)
+
+
+def _ending(standby: bool) -> Ending:
+    return Ending.NOT_NEEDED if standby else Ending.FAULT

@@ -1,6 +1,7 @@
 """The state behind a `Session`, and the thread that serves its links."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -9,9 +10,9 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import fields as fields_of
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
+import msgspec
 import zmq
 
 from odsbus._clock import boottime
@@ -23,22 +24,14 @@ from odsbus.transports.datalink.dialer import GatewayDialer
 from odsbus.transports.datalink.outbox import LinkOutbox
 from odsbus.transports.datalink.packing import Codecs, Fields, pack
 from odsbus.transports.datalink.reassembly import Reassembler
-from odsbus.transports.datalink.scheduler import ItemLabel, OutboxItem
+from odsbus.transports.datalink.scheduler import ItemLabel
 from odsbus.transports.datalink.store import LinkStore
 from odsbus.transports.datalink.terms import SessionTerms
 
 _TICK_MS = 100
+_T = TypeVar("_T")
 
 _log = logging.getLogger("odsbus")
-
-
-class WatchStatus(NamedTuple):
-    """What one beat from the gateway says about one watch."""
-
-    sent_after: float
-    age_s: float | None  # Since the owners had the values. None if the gateway cannot tell.
-    missing: list[str]
-    is_complete: bool
 
 
 class WatchHandler(Protocol):
@@ -46,7 +39,7 @@ class WatchHandler(Protocol):
 
     def _open(self) -> None: ...
     def _handle(self, fields: Fields) -> None: ...
-    def _handle_beat(self, beat: WatchStatus) -> None: ...
+    def _handle_beat(self, sent_after: float, lags: Fields) -> None: ...
 
 
 class SessionCore:
@@ -66,12 +59,11 @@ class SessionCore:
         self.incarnation = secrets.token_hex(4)
         self.session: str = store.get("", "session") or secrets.token_hex(8)
         store.put("", "session", self.session)
-        self.terms = _terms(store.get("", "terms", {}))
+        self.terms = msgspec.convert(store.get("", "terms", {}), SessionTerms)
         self.inbox = MessageInbox(store, codecs, max_bytes)
         self.outbox = LinkOutbox(store, "", codecs, self.terms, max_bytes, self._handle_end)
-        self.channel = ReliableChannel(
-            self.outbox, Reassembler(store, "", self._accept), self._handle_beat
-        )
+        reassembler = Reassembler(store, "", self._accept)
+        self.channel = ReliableChannel(self.outbox, reassembler, self._handle_beat)
         self.replies: dict[str, Fields | None] = {}
         self.watches: dict[str, WatchHandler] = {}
         self.refusal = ""
@@ -79,9 +71,9 @@ class SessionCore:
         self._codecs = codecs
         self._gateway_incarnation = ""
         self._sent_before = self.outbox.last_number
-        self._count = 0
-        for item in [one for one in self.outbox.items.values() if one.label.note == "ask"]:
-            self.outbox.cancel(item)  # Nobody waits for its answer any more.
+        self._ids = itertools.count(1)
+        # Nobody waits for the answers to an earlier run's requests.
+        self.outbox.cancel_where(lambda item: item.label.note == "ask")
         store.commit()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._thread = threading.Thread(target=self._serve, name="odsbus link", daemon=True)
@@ -107,32 +99,30 @@ class SessionCore:
         if self.closed:
             raise Closed(self.closed)
 
-    def wait(self, is_ready: Callable[[], object], timeout: float | None, what: str) -> None:
+    def wait(self, poll: Callable[[], _T | None], timeout: float | None, what: str) -> _T:
+        """Waits until `poll` returns something true, and returns that."""
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"timeout must be a number of seconds, or None, not {timeout!r}")
-        if not self.closed:
-            os.eventfd_write(self._wake, 1)
-        limit = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
-        if not self.changed.wait_for(lambda: self.closed or is_ready(), limit):
-            raise Timeout(
-                f"no {what} within {timeout:g} s{f' ({self.problem})' if self.problem else ''}"
-            )
         self.check_open()
+        os.eventfd_write(self._wake, 1)
+        limit = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
+        found = self.changed.wait_for(lambda: self.closed or poll(), limit)
+        self.check_open()
+        if not found:
+            cause = self.problem and f" ({self.problem})"
+            raise Timeout(f"no {what} within {timeout:g} s{cause}")
+        return cast(_T, found)
 
     @property
     def problem(self) -> str:
-        return (
-            ""
-            if self.channel.connections
-            else "; ".join(f"{one.address}: {one.problem}" for one in self.dialers)
-        )
+        problems = (f"{one.address}: {one.problem}" for one in self.dialers)
+        return "" if self.channel.connections else "; ".join(problems)
 
     def new_id(self) -> str:
-        self._count += 1
-        return f"{self.incarnation}{self._count:x}"
+        return f"{self.incarnation}{next(self._ids):x}"
 
-    def notify(self, op: str, **fields: Any) -> OutboxItem:
-        return self.outbox.add(ItemLabel("", time.time()), pack({"op": op, **fields}))
+    def notify(self, op: str, **fields: Any) -> None:
+        self.outbox.add(ItemLabel("", time.time()), pack({"op": op, **fields}))
 
     def close(self, reason: str) -> None:
         with self.changed:
@@ -162,11 +152,8 @@ class SessionCore:
                     if not self.closed:
                         self._turn(boottime())
                         self.changed.notify_all()
-                sources: list[Any] = [
-                    wake,
-                    *(one for dialer in self.dialers for one in dialer.sockets),
-                ]
-                zmq.zmq_poll([(one, zmq.POLLIN) for one in sources], _TICK_MS)
+                sockets: list[Any] = [one for dialer in self.dialers for one in dialer.sockets]
+                zmq.zmq_poll([(one, zmq.POLLIN) for one in (wake, *sockets)], _TICK_MS)
                 with contextlib.suppress(BlockingIOError):
                     os.eventfd_read(wake)
         except Exception as error:
@@ -174,8 +161,6 @@ class SessionCore:
                 self._fail(error)
         finally:
             for dialer in self.dialers:
-                if dialer.connection:
-                    dialer.send(packets.GOODBYE)
                 dialer.close()
 
     def _turn(self, now: float) -> None:
@@ -185,22 +170,17 @@ class SessionCore:
             try:
                 for packet in dialer.receive():
                     self._handle_packet(dialer, packet, now)
-                if dialer.sockets and (fault := dialer.fault(now)):
-                    raise packets.LinkFault(fault)
+                dialer.check(now)
             except packets.LinkFault as error:
                 self._drop(dialer, str(error), now)
         self.channel.set_filled(self.inbox.filled)
         outgoing = self.channel.poll(now, time.time())
         self.store.commit()
-        for dialer in [one for one in self.dialers if one.connection]:
-            assert dialer.connection
-            if not self.channel.has(dialer.connection):
+        for dialer in self.dialers:
+            own = [packet for connection, packet in outgoing if connection is dialer.connection]
+            if dialer.connection and not self.channel.has(dialer.connection):
                 self._drop(dialer, f"nothing has come for {self.lease_s:g} s", now)
-            elif not all(
-                dialer.send(packet)
-                for connection, packet in outgoing
-                if connection is dialer.connection
-            ):
+            elif not all(map(dialer.send, own)):
                 self._drop(dialer, "the connection was closed", now)
 
     def _drop(self, dialer: GatewayDialer, problem: str, now: float) -> None:
@@ -211,27 +191,24 @@ class SessionCore:
         dialer.hang_up(problem, now)
 
     def _hello(self) -> bytes:
-        words = {"version": packets.VERSION, "session": self.session, "run": self.incarnation}
-        words |= {
-            "epoch": self.store.get("", "epoch"),
-            "sent": self._sent_before,
-            "had": self.channel.reassembler.highest,
-        }
-        return (
-            packets.HELLO
-            + json.dumps(words | {"dictionaries": list(self._codecs.dictionaries)[-64:]}).encode()
+        hello = packets.Hello(
+            version=packets.VERSION,
+            session=self.session,
+            run=self.incarnation,
+            epoch=self.store.get("", "epoch"),
+            sent=self._sent_before,
+            had=self.channel.reassembler.highest,
+            dictionaries=list(self._codecs.dictionaries)[-64:],
         )
+        return packets.HELLO + msgspec.json.encode(hello)
 
     def _handle_packet(self, dialer: GatewayDialer, packet: bytes, now: float) -> None:
-        if packet.startswith(packets.GOODBYE):
+        kind, connection = packet[:1], dialer.connection
+        if kind == packets.GOODBYE:
             raise packets.LinkFault(f"the gateway says: {packet[1:].decode(errors='replace')}")
-        if (
-            dialer.connection
-            and self.channel.has(dialer.connection)
-            and packet.startswith(packets.DATA)
-        ):
-            self.channel.handle_packet(dialer.connection, packet, now)
-        elif not dialer.connection and packet.startswith(packets.WELCOME):
+        if kind == packets.DATA and connection and self.channel.has(connection):
+            self.channel.handle_packet(connection, packet, now)
+        elif kind == packets.WELCOME and not connection:
             self._handle_welcome(dialer, json.loads(packet[1:]), now)
         else:
             raise packets.LinkFault("it was replaced, or is out of step")
@@ -239,26 +216,21 @@ class SessionCore:
     def _handle_welcome(self, dialer: GatewayDialer, welcome: Fields, now: float) -> None:
         store, link = self.store, welcome["link"]
         is_new = welcome["epoch"] != store.get("", "epoch")
-        if is_new or welcome["run"] != self._gateway_incarnation:
-            for connection in list(self.channel.connections.values()):
-                self.channel.detach(connection)
+        has_restarted = is_new or welcome["run"] != self._gateway_incarnation
+        if has_restarted:
+            self.channel.detach_all()
         elif link in self.channel.connections:
             raise packets.LinkFault(f"another of its addresses is also of the class {link}")
         if is_new and store.get("", "epoch"):
             self._restore_session()
         self.lease_s = welcome["lease_s"]
-        for name, value in (
-            ("epoch", welcome["epoch"]),
-            ("signer", welcome["signer"]),
-            ("lease", self.lease_s),
-        ):
-            store.put("", name, value)
+        store.put("", "epoch", welcome["epoch"])
+        store.put("", "signer", welcome["signer"])
+        store.put("", "lease", self.lease_s)
         # Use the welcome's links at once: the full terms can only arrive over those links.
-        self._apply_terms(
-            store.get("", "terms", {})
-            | {name: welcome[name] for name in ("links", "levels", "dictionaries")}
-        )
-        if self._gateway_incarnation and (is_new or welcome["run"] != self._gateway_incarnation):
+        told = {name: welcome[name] for name in packets.WELCOME_TERMS}
+        self._apply_terms(store.get("", "terms", {}) | told)
+        if self._gateway_incarnation and has_restarted:
             for watch in list(self.watches.values()):
                 watch._open()
         self._gateway_incarnation = welcome["run"]
@@ -266,23 +238,19 @@ class SessionCore:
 
     def _restore_session(self) -> None:
         """Sets the session up again, after the gateway has ended it or lost its state."""
-        for item in [
-            one for one in self.outbox.items.values() if one.label.note == "ask" and one.number
-        ]:
-            self.outbox.cancel(item)
+        self.outbox.cancel_where(lambda item: item.label.note == "ask" and item.number)
         self.outbox.renumber()
         self.channel.reassembler.forget()
         if settings := self.store.get("", "settings"):
             self.notify("configure", again=True, **settings)
+        reason = "the gateway had ended the session, and what waited there is lost"
         for pattern in self.inbox.patterns:
             self.notify("subscribe", pattern=pattern)
-            self.inbox.add_gap(
-                pattern, "the gateway had ended the session, and what waited there is lost"
-            )
+            self.inbox.add({"op": "gap", "pattern": pattern, "reason": reason}, "")
 
     def _apply_terms(self, terms: Fields) -> None:
         self.store.put("", "terms", terms)
-        self.terms = _terms(terms)
+        self.terms = msgspec.convert(terms, SessionTerms)
         self.outbox.apply_terms(self.terms)
         for item in list(self.outbox.items.values()):
             if item.label.is_bulk and item.size and item.send_queue and not item.send_queue.links:
@@ -311,20 +279,9 @@ class SessionCore:
                 _log.warning("%s", self.refusal)
 
     def _handle_beat(self, sent_after: float | None, lags: Any) -> None:
-        bus_age_s, *complete = lags.get(packets.BUS, [0])
-        for name, (lag_s, *missing) in lags.items():
-            if name in self.watches and sent_after is not None:
-                age_s = None if lag_s is None else lag_s + bus_age_s
-                is_complete = not missing or name in complete
-                self.watches[name]._handle_beat(
-                    WatchStatus(sent_after, age_s, missing, is_complete)
-                )
+        for name, watch in self.watches.items():
+            if name in lags and sent_after is not None:
+                watch._handle_beat(sent_after, lags)
 
     def _handle_end(self, label: ItemLabel, data: bytes | None) -> None:
         self.expired += data is None and label.is_bulk
-
-
-def _terms(given: Fields) -> SessionTerms:
-    return SessionTerms(
-        **{one.name: given[one.name] for one in fields_of(SessionTerms) if one.name in given}
-    )

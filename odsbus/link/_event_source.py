@@ -1,13 +1,14 @@
 """What a subscription and a watch have in common."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Generic, Self, TypeVar
 
 from odsbus._errors import Closed
 from odsbus.link._core import SessionCore
 
 _Event = TypeVar("_Event")
+_T = TypeVar("_T")
 
 
 class EventSource(Generic[_Event]):
@@ -42,9 +43,13 @@ class EventSource(Generic[_Event]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check_open(self) -> None:
-        if self._is_closed:
-            raise Closed(f"{self.pattern} is closed")
+    def _wait(self, poll: Callable[[], _T | None], timeout: float | None, what: str) -> _T:
+        def poll_if_open() -> _T | None:
+            if self._is_closed:
+                raise Closed(f"{self.pattern} is closed")
+            return poll()
+
+        return self._core.wait(poll_if_open, timeout, what)
 
     def _end(self) -> None:
         raise NotImplementedError

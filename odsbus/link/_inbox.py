@@ -12,11 +12,11 @@ from odsbus.transports.datalink.store import LinkStore
 from odsbus.transports.datalink.terms import CONTROL
 
 
-def message_of(fields: Fields, signer: str) -> Message:
+def message_of(fields: Fields) -> Message:
     """Raises ValueError if its provenance is not as the gateway signed it."""
     headers = fields["headers"] | {"link": fields["link"]}
     if "provenance" in headers:
-        headers["provenance"] = verified(headers["provenance"], fields, signer)
+        headers["provenance"] = verified(headers["provenance"], fields, fields["signer"])
     if headers.get("validity") == "not-yet-valid" and headers["valid_from"] <= time.time():
         headers["validity"] = "valid"
     if "validity" in headers and headers.get("valid_until", float("inf")) <= time.time():
@@ -30,7 +30,7 @@ class MessageInbox:
     def __init__(self, store: LinkStore, codecs: Codecs, max_bytes: int) -> None:
         self.patterns: list[str] = store.get("", "patterns", [])
         self._store, self._codecs, self._max_bytes = store, codecs, max_bytes
-        self._bytes: int = store.run("SELECT coalesce(sum(length(data)), 0) FROM inbox")[0][0]
+        self._bytes: float = store.run("SELECT total(length(data)) FROM inbox")[0][0]
 
     @property
     def filled(self) -> float:
@@ -53,21 +53,15 @@ class MessageInbox:
         if fields["op"] == "gap" and self._store.run(unread_gap, fields["pattern"], -CONTROL):
             return
         if fields["pattern"] in self.patterns:
-            priority = {"gap": CONTROL, "ended": -1}.get(fields["op"]) or fields["headers"][
-                "priority"
-            ]
+            fixed = {"gap": CONTROL, "ended": -1}
+            priority = fixed.get(fields["op"]) or fields["headers"]["priority"]
             data = pack(fields | {"link": link, "signer": self._store.get("", "signer")})
-            sql = "INSERT INTO inbox (owner, queue, rank, data) VALUES ('', ?, ?, ?)"
-            self._store.run(sql, fields["pattern"], -priority, data)
+            self._store.insert("inbox", None, "", fields["pattern"], -priority, False, data)
             self._bytes += len(data)
 
-    def add_gap(self, pattern: str, reason: str) -> None:
-        self.add({"op": "gap", "pattern": pattern, "reason": reason}, "")
-
     def first(self, pattern: str) -> int | None:
-        found = self._store.run(
-            "SELECT id FROM inbox WHERE owner = '' AND queue = ? ORDER BY rank, id LIMIT 1", pattern
-        )
+        sql = "SELECT id FROM inbox WHERE owner = '' AND queue = ? ORDER BY rank, id LIMIT 1"
+        found = self._store.run(sql, pattern)
         return found[0][0] if found else None
 
     def take(self, row: int, ack: Callable[[], None]) -> Message | Gap:
@@ -77,12 +71,9 @@ class MessageInbox:
         if fields["op"] == "ended":
             self.close(fields["pattern"])
             raise Refused(fields["reason"])
+        event: Message | Gap
         try:
-            event = (
-                message_of(fields, fields["signer"])
-                if fields["op"] == "message"
-                else Gap(fields["reason"])
-            )
+            event = Gap(fields["reason"]) if fields["op"] == "gap" else message_of(fields)
         except ValueError as error:
             event = Gap(f"a message on {fields['subject']} was dropped: {error}")
         attach(event, (ack, fields.get("id"), bool(begun)))
@@ -92,7 +83,6 @@ class MessageInbox:
         self._delete("id = ?", row)
 
     def _delete(self, where: str, value: Any) -> None:
-        self._bytes -= self._store.run(
-            f"SELECT coalesce(sum(length(data)), 0) FROM inbox WHERE {where}", value
-        )[0][0]
+        sql = f"SELECT total(length(data)) FROM inbox WHERE {where}"
+        self._bytes -= self._store.run(sql, value)[0][0]
         self._store.run(f"DELETE FROM inbox WHERE {where}", value)

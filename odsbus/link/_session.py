@@ -44,10 +44,8 @@ def connect(
     queue_mb: float = 64,
 ) -> "Session":
     """Returns at once. The session connects by itself, on each of the gateway's addresses."""
-    addresses = [
-        parse_address(one, DEFAULT_PORT)
-        for one in ([gateway] if isinstance(gateway, str) else gateway)
-    ]
+    given = [gateway] if isinstance(gateway, str) else gateway
+    addresses = [parse_address(one, DEFAULT_PORT) for one in given]
     if not 1 <= len(addresses) <= 16:
         raise ValueError("give 1 to 16 addresses of the gateway")
     if not 0 < queue_mb <= 512:
@@ -59,9 +57,8 @@ def connect(
     key, contents = KEYS.load(Path(key_file)), [read_dictionary(Path(one)) for one in dictionaries]
     store = LinkStore(state, CLIENT)
     dialers = [GatewayDialer(one, key, public) for one in dict.fromkeys(addresses)]
-    return Session(
-        SessionCore(store, store.codecs(contents), dialers, math.ceil(queue_mb * (1 << 20)))
-    )
+    max_bytes = math.ceil(queue_mb * (1 << 20))
+    return Session(SessionCore(store, store.codecs(contents), dialers, max_bytes))
 
 
 class Session:
@@ -106,11 +103,8 @@ class Session:
     ) -> None:
         """Replaces the session's settings, also for what is already queued."""
         chosen = None if modules is None else _names(modules)
-        settings = {
-            "rules": [dict(one) for one in rules],
-            "profiles": _names(profiles),
-            "modules": chosen,
-        }
+        listed = [dict(one) for one in rules]
+        settings = {"rules": listed, "profiles": _names(profiles), "modules": chosen}
         encode(settings)
         self._request("configure", timeout, **settings)
         with self._core.transaction():
@@ -136,18 +130,16 @@ class Session:
         max_age: float | None = None,
     ) -> Watch:
         key_pattern(domain, tags)
-        names = (
-            None
-            if attributes is None
-            else [check_attribute(one).decode() for one in _names(attributes)]
-        )
+        if attributes is not None:
+            attributes = [check_attribute(one).decode() for one in _names(attributes)]
         if max_age is not None and not max_age >= MIN_MAX_AGE_S:
             raise ValueError(
                 f"max_age must be at least {MIN_MAX_AGE_S} seconds, not {max_age!r}: "
                 "no link can show that a value is younger"
             )
+        request = {"domain": domain, "tags": tags, "attributes": attributes, "max_age": max_age}
         with self._core.transaction():
-            self._watches.add(watch := Watch(self._core, domain, tags, names, max_age))
+            self._watches.add(watch := Watch(self._core, request))
             return watch
 
     def publish(
@@ -180,24 +172,19 @@ class Session:
                 )
             lives = [one for one in (expires, terms.settings(subject).get("ttl_s")) if one]
             end = now + min(lives) if lives else None
-            fields = {
-                "op": "publish",
-                "id": id or f"{core.session[:8]}{core.new_id()}",
-                "subject": subject,
-            }
-            data = pack(fields | {"headers": headers, "value": value})
+            id = id or f"{core.session[:8]}{core.new_id()}"
+            message = {"id": id, "subject": subject, "headers": headers, "value": value}
+            data = pack({"op": "publish", **message})
             priority = terms.priority(subject, headers.get("priority"))
             self._check_room(data, priority)
-            core.outbox.add(
-                ItemLabel(subject, now, priority, security, end, end, is_bulk=True), data
-            )
+            label = ItemLabel(subject, now, priority, security, end, end, is_bulk=True)
+            core.outbox.add(label, data)
 
     def invoke(self, subject: str, method: str, *arguments: Any, timeout: float | None = 60) -> Any:
         check_publishable(subject)
-        encode(list(arguments))
-        return self._request(
-            "invoke", timeout, subject, subject=subject, method=method, value=list(arguments)
-        )["value"]
+        call = {"subject": subject, "method": method, "value": list(arguments)}
+        encode(call["value"])
+        return self._request("invoke", timeout, subject, **call)["value"]
 
     def query(
         self,
@@ -210,16 +197,13 @@ class Session:
     ) -> Message:
         """A GET, or with `body` a POST, to one of the gateway's HTTP services."""
         check_publishable(subject := f"HTTP.{service}")
-        asked = {
-            "service": service,
-            "path": path,
-            "parameters": {name: str(one) for name, one in (parameters or {}).items()},
-        }
+        texts = {name: str(one) for name, one in (parameters or {}).items()}
+        asked = {"service": service, "path": path, "parameters": texts}
         encode([asked, body])
         reply = self._request("query", timeout, subject, value=body, **asked)
         with self._core.transaction():
             try:
-                return message_of(reply, self._core.store.get("", "signer"))
+                return message_of(reply | {"signer": self._core.store.get("", "signer")})
             except ValueError as error:
                 raise errors.Error(f"the answer was dropped: {error}") from None
 
@@ -249,7 +233,7 @@ class Session:
         with core.transaction():
             self._request("end", timeout)
             for table in "facts", "outbox", "parts", "inbox":
-                core.store.run(f"DELETE FROM {table}")
+                core.store.delete(table)
             core.store.commit()
             core.closed = "the session has ended"
         self._close()
@@ -303,12 +287,11 @@ class Session:
             item = core.outbox.add(ItemLabel(kind, time.time(), due=due, note="ask"), data)
             core.replies[request] = None
             try:
-                core.wait(lambda: core.replies[request], timeout, "answer")
+                reply = core.wait(lambda: core.replies[request], timeout, "answer")
             finally:
-                reply = core.replies.pop(request)
+                del core.replies[request]
                 if not core.closed:
                     core.outbox.cancel(item)
-        assert reply
         if reply.get("error") == "RemoteError":
             raise errors.RemoteError(reply["type"], reply["reason"])
         if "error" in reply:

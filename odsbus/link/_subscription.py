@@ -4,30 +4,20 @@ from functools import partial
 
 from odsbus._errors import Refused
 from odsbus._events import SubscriptionEvent
-from odsbus.link._core import SessionCore
 from odsbus.link._event_source import EventSource
 
 
 class Subscription(EventSource[SubscriptionEvent]):
     """The messages and gaps of one pattern, with the most urgent first."""
 
-    def __init__(self, core: SessionCore, pattern: str) -> None:
-        super().__init__(core, pattern)
-        self._handed_out: int | None = None
+    _handed_out: int | None = None  # The inbox's row of the event that is not yet acknowledged.
 
     def get(self, timeout: float | None = None) -> SubscriptionEvent:
         """The next event. Asking for it acknowledges the one before."""
-        core, inbox = self._core, self._core.inbox
-        with core.transaction():
+        inbox = self._core.inbox
+        with self._core.transaction():
             self._remove_handed_out()
-            core.wait(
-                lambda: self._is_closed or (not self._handed_out and inbox.first(self.pattern)),
-                timeout,
-                "message",
-            )
-            self._check_open()
-            row = self._handed_out = inbox.first(self.pattern)
-            assert row
+            row = self._handed_out = self._wait(self._next_row, timeout, "message")
             try:
                 return inbox.take(row, partial(self._acknowledge, row))
             except Refused:
@@ -37,6 +27,9 @@ class Subscription(EventSource[SubscriptionEvent]):
     def __exit__(self, error: object = None, *_: object) -> None:
         if error is None:  # A program that fails must find its messages again.
             self.close()
+
+    def _next_row(self) -> int | None:
+        return None if self._handed_out else self._core.inbox.first(self.pattern)
 
     def _acknowledge(self, row: int) -> None:
         with self._core.transaction():

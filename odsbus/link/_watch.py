@@ -1,10 +1,9 @@
 """A watch over a link. Its objects are stale unless a recent beat has shown them to be current."""
 
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._clock import boottime
@@ -22,11 +21,18 @@ from odsbus._events import (
 )
 from odsbus._protocol.values.attributes import AttributeStore
 from odsbus._protocol.values.copies import copied
-from odsbus.link._core import SessionCore, WatchStatus
+from odsbus.link._core import SessionCore
 from odsbus.link._event_source import EventSource
 from odsbus.transports.datalink.differences import differences, fingerprint
-from odsbus.transports.datalink.packing import Fields, pack
-from odsbus.transports.datalink.scheduler import ItemLabel
+from odsbus.transports.datalink.packets import BUS
+from odsbus.transports.datalink.packing import Fields
+
+
+class _SyncState(NamedTuple):
+    """The missing hosts, and whether the watch has every object all the same."""
+
+    missing: list[str]
+    is_complete: bool
 
 
 class _ShownObject(AttributeStore):
@@ -46,19 +52,12 @@ class Watch(EventSource[WatchEvent]):
     Events are made when you ask for them, so a slow reader gets the current state and no backlog.
     """
 
-    def __init__(
-        self,
-        core: SessionCore,
-        domain: str,
-        tags: str,
-        attributes: list[str] | None,
-        max_age: float | None,
-    ) -> None:
-        super().__init__(core, tags)
-        self.domain = domain
+    def __init__(self, core: SessionCore, request: Fields) -> None:
+        super().__init__(core, request["tags"])
+        self.domain: str = request["domain"]
         self._shown: dict[str, _ShownObject] = {}
         self.objects: Mapping[str, ObjectState] = WatchedObjects(self._shown, self._staleness_test)
-        self._attributes, self._max_age = attributes, max_age
+        self._request = request
         self._latest: dict[str, tuple[dict[str, Any], str]] = {}  # Attributes, and why stale.
         # The tags with unread changes. For a deleted object, the value is the reason.
         self._unseen: OrderedDict[str, str] = OrderedDict()
@@ -70,10 +69,8 @@ class Watch(EventSource[WatchEvent]):
         # For each tag with an unread change, oldest first: `_last_current_as_of` before it.
         self._unread_since: OrderedDict[str, float] = OrderedDict()
         self._was_read_as_old = False  # Since the last Synced.
-        self._missing: list[str] = []
-        self._is_complete = False
-        # `_missing` and `_is_complete` as of the last Synced.
-        self._last_synced: tuple[list[str], bool] | None = None
+        self._heard = _SyncState([], False)  # As of the latest beat.
+        self._last_synced: _SyncState | None = None  # As of the last Synced, until a Gap.
         self._last_missing: list[str] = []
         # Why all objects are stale, or "". None until the first sync, or until that is overdue.
         self._stale_reason: str | None = None
@@ -84,7 +81,7 @@ class Watch(EventSource[WatchEvent]):
         """Whether `objects` has every object that matches, as far as the link's lease can tell."""
         with self._core.changed:
             outdated_at = next(iter(self._unread_since.values()), inf)
-            is_complete = bool(self._last_synced and self._last_synced[1])
+            is_complete = bool(self._last_synced and self._last_synced.is_complete)
             return is_complete and not self._is_old(min(self._current_as_of, outdated_at))
 
     @property
@@ -94,7 +91,7 @@ class Watch(EventSource[WatchEvent]):
 
     @property
     def _max_age_s(self) -> float:
-        return self._max_age or self._core.lease_s
+        return float(self._request["max_age"] or self._core.lease_s)
 
     def _staleness_test(self) -> Callable[[_ShownObject], bool]:
         as_of = self._current_as_of
@@ -107,33 +104,17 @@ class Watch(EventSource[WatchEvent]):
         return is_old
 
     def get(self, timeout: float | None = None) -> WatchEvent:
-        found: list[WatchEvent] = []
-
-        def is_ready() -> bool:
-            if not self._is_closed and (event := self._next()):
-                found.append(event)
-            return bool(found or self._is_closed or (self._refusal and self._stale_reason))
-
         with self._core.transaction():
-            self._core.wait(is_ready, timeout, "event")
-            self._check_open()
-        if not found:
-            raise Refused(self._refusal)
-        return found[0]
+            return self._wait(self._next, timeout, "event")
 
     def _open(self) -> None:
         """Sends fingerprints of the known objects, so that the gateway sends only what differs."""
         core = self._core
-        if core.watches.pop(self._id, None):
-            core.notify("unwatch", watch=self._id)
+        self._unwatch()
         self._id, self._current_as_of = core.new_id(), -inf
         core.watches[self._id] = self
         known = {tag: fingerprint(one, bool(stale)) for tag, (one, stale) in self._latest.items()}
-        asked = {"domain": self.domain, "tags": self.pattern, "attributes": self._attributes}
-        data = pack(
-            {"op": "watch", "watch": self._id, "value": known, "max_age": self._max_age, **asked}
-        )
-        core.outbox.add(ItemLabel("", time.time()), data)
+        core.notify("watch", watch=self._id, value=known, **self._request)
 
     def _handle(self, fields: Fields) -> None:
         if fields["op"] == "unwatched":
@@ -158,22 +139,27 @@ class Watch(EventSource[WatchEvent]):
         elif tag not in self._latest:
             del self._unseen[tag], self._unread_since[tag]
 
-    def _handle_beat(self, beat: WatchStatus) -> None:
+    def _handle_beat(self, sent_after: float, lags: Fields) -> None:
         """Beats can arrive out of order, since links differ in speed."""
-        if beat.age_s is None:
+        lag_s, *missing = lags[self._id]
+        bus_age_s, *complete = lags.get(BUS, [0])
+        if lag_s is None:  # The gateway cannot tell.
             self._current_as_of = -inf
-            self._invalidated_at = max(self._invalidated_at, beat.sent_after)
-        elif beat.sent_after >= self._invalidated_at:
-            self._current_as_of = max(self._current_as_of, beat.sent_after - beat.age_s)
+            self._invalidated_at = max(self._invalidated_at, sent_after)
+        elif sent_after >= self._invalidated_at:
+            self._current_as_of = max(self._current_as_of, sent_after - lag_s - bus_age_s)
             self._last_current_as_of = self._current_as_of
             self._highest_as_of = max(self._highest_as_of, self._current_as_of)
-            if beat.sent_after >= self._heard_at:
-                self._heard_at = beat.sent_after
-                self._missing, self._is_complete = beat.missing, beat.is_complete
+            if sent_after >= self._heard_at:
+                self._heard_at = sent_after
+                self._heard = _SyncState(missing, not missing or self._id in complete)
 
-    def _end(self) -> None:
+    def _unwatch(self) -> None:
         if self._core.watches.pop(self._id, None):
             self._core.notify("unwatch", watch=self._id)
+
+    def _end(self) -> None:
+        self._unwatch()
         self._mark_all_stale()
 
     def _mark_all_stale(self) -> None:
@@ -183,17 +169,12 @@ class Watch(EventSource[WatchEvent]):
 
     def _next(self) -> WatchEvent | None:
         now, max_age = boottime(), self._max_age_s
-        stale_reason = self._refusal or (
-            self._core.problem and f"no link is up: {self._core.problem}"
-        )
+        problem = self._core.problem
+        stale_reason = self._refusal or (problem and f"no link is up: {problem}")
         if not stale_reason and now - self._current_as_of >= max_age:
             stale_reason = f"the gateway has not vouched for these objects in {max_age:g} s"
-        if (
-            self._stale_reason is None
-            and stale_reason
-            and not self._refusal
-            and now - self._opened_at <= max_age
-        ):
+        is_opening = self._stale_reason is None and now - self._opened_at <= max_age
+        if is_opening and stale_reason and not self._refusal:
             return None
         if self._stale_reason is None or bool(stale_reason) != bool(self._stale_reason):
             self._stale_reason = stale_reason
@@ -207,12 +188,12 @@ class Watch(EventSource[WatchEvent]):
             self._unread_since.pop(tag, None)
             if event:
                 return event
-        sync_state = self._missing, self._is_complete
-        if not stale_reason and (self._last_synced != sync_state or self._was_read_as_old):
-            self._last_synced = sync_state
-            self._last_missing = self._missing
+        if not stale_reason and (self._last_synced != self._heard or self._was_read_as_old):
+            self._last_synced, self._last_missing = self._heard, self._heard.missing
             self._was_read_as_old = False
-            return Synced(list(self._missing))
+            return Synced(self.missing)
+        if self._refusal:
+            raise Refused(self._refusal)
         return None
 
     def _compare(self, tag: str, deleted: str) -> WatchEvent | None:

@@ -21,9 +21,8 @@ class KeyPair:
 
     @property
     def public(self) -> str:
-        return (
-            X25519PrivateKey.from_private_bytes(self.secret).public_key().public_bytes_raw().hex()
-        )
+        private = X25519PrivateKey.from_private_bytes(self.secret)
+        return private.public_key().public_bytes_raw().hex()
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,8 @@ class KeyKind:
 
     def generate(self, path: Path) -> KeyPair:
         pair = KeyPair(secrets.token_bytes(32))
-        write_secret(
-            path, f"{self._prefix}{_FORMAT_VERSION} {base64.b64encode(pair.secret).decode()}"
-        )
+        encoded = base64.b64encode(pair.secret).decode()
+        write_secret(path, f"{self._prefix}{_FORMAT_VERSION} {encoded}")
         return pair
 
     def load(self, path: Path) -> KeyPair:

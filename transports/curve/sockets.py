@@ -1,18 +1,21 @@
 """ZeroMQ sockets with CURVE: a ROUTER at the server, and a DEALER at each client.
 
 The caller sets the options that depend on its traffic, such as queue sizes and time-outs, between
-`new_socket` and `listen` or `prepare_client`.
+`new_socket` and `listen` or `ClientConnection`.
 """
 
 import contextlib
+import itertools
 from collections.abc import Container, Iterator
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from odsbus.transports.curve.addresses import Address
 from odsbus.transports.curve.keys import KeyPair
 
 _HANDSHAKES_AT_ONCE = 256
+_monitor_numbers = itertools.count()
 
 Socket = zmq.Socket[bytes]
 
@@ -35,12 +38,6 @@ def listen(socket: Socket, address: Address, dead_after_s: int) -> None:
         raise OSError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
 
 
-def prepare_client(socket: Socket, address: Address, server_key: str) -> None:
-    """Sets a DEALER up for a single connection: reconnecting would lose messages unnoticed."""
-    socket.curve_serverkey = bytes.fromhex(server_key)
-    socket.reconnect_ivl, socket.ipv6 = -1, ":" in address.host
-
-
 def detect_dead_peer(socket: Socket, after_s: int) -> None:
     """Has TCP probe a connection that is idle, and close one whose data is not acknowledged."""
     socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_maxrt = 1, after_s, after_s * 1000
@@ -53,9 +50,38 @@ def receive_waiting(socket: Socket, limit: int) -> Iterator[list[zmq.Frame]]:
             yield socket.recv_multipart(zmq.NOBLOCK, copy=False)
 
 
-def client_key(message: list[zmq.Frame]) -> str:
-    """The authenticated public key of the client from which a ROUTER received the message."""
-    return str(message[-1].get("User-Id"))
+def receive_from_clients(socket: Socket, limit: int) -> Iterator[tuple[bytes, str, bytes]]:
+    """For each message at a ROUTER: its routing id, its sender's public key, and its bytes.
+
+    The key is authenticated, but a client can choose its routing id.
+    """
+    for frames in receive_waiting(socket, limit):
+        yield frames[0].bytes, str(frames[-1].get("User-Id")), frames[-1].bytes
+
+
+class ClientConnection:
+    """A DEALER for a single TCP connection: reconnecting would lose messages unnoticed."""
+
+    def __init__(self, socket: Socket, server_key: str, events: int) -> None:
+        socket.curve_serverkey, socket.reconnect_ivl = bytes.fromhex(server_key), -1
+        self.socket = socket
+        self.monitor = socket.get_monitor_socket(events, f"inproc://{next(_monitor_numbers)}")
+
+    def connect(self, address: Address) -> None:
+        self.socket.ipv6 = ":" in address.host
+        self.socket.connect(f"tcp://{address}")
+
+    def receive(self, limit: int) -> list[bytes]:
+        return [frames[-1].bytes for frames in receive_waiting(self.socket, limit)]
+
+    def poll_event(self) -> int | None:
+        """The next of `events` that has happened to the connection, if any."""
+        return recv_monitor_message(self.monitor)["event"] if self.monitor.poll(0) else None
+
+    def close(self, linger_ms: int) -> None:
+        self.socket.disable_monitor()
+        self.socket.close(linger_ms)
+        self.monitor.close(0)
 
 
 class ZapAuthenticator:

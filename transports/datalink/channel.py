@@ -1,13 +1,14 @@
 """Reliable delivery in both directions, over whichever links are up. It has no socket or clock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from odsbus.transports.datalink import packets
 from odsbus.transports.datalink.connection import BEATS_IN_LEASE, LinkConnection
 from odsbus.transports.datalink.outbox import LinkOutbox, SentPiece
-from odsbus.transports.datalink.packets import LinkFault, Record
+from odsbus.transports.datalink.packets import Record
 from odsbus.transports.datalink.reassembly import Reassembler
 from odsbus.transports.datalink.scheduler import FULL, NEARLY_FULL
 from odsbus.transports.datalink.terms import ROUTINE_SHARE
@@ -16,22 +17,20 @@ _RECORD_BYTES = 8
 _ANSWERS_IN_PACKET = 2000
 
 
+@dataclass(eq=False)
 class ReliableChannel:
     """One end of a session's transport.
 
     Pass it packets, call `poll`, commit the store, and only then send the packets from `poll`.
     """
 
-    def __init__(
-        self,
-        outbox: LinkOutbox,
-        reassembler: Reassembler,
-        on_beat: Callable[[float | None, Any], None],
-    ) -> None:
-        self.outbox, self.reassembler = outbox, reassembler
+    outbox: LinkOutbox
+    reassembler: Reassembler
+    _on_beat: Callable[[float | None, Any], None] = lambda *_: None
+
+    def __post_init__(self) -> None:
         self.connections: dict[str, LinkConnection] = {}
         self.max_age_s = inf  # The shortest of any watch. Beats are sent often enough for it.
-        self._on_beat = on_beat
         self._fullness = self._other_fullness = 0
 
     def attach(self, link: str, lease_s: float, now: float) -> LinkConnection:
@@ -46,6 +45,10 @@ class ReliableChannel:
             for packet in connection.in_flight:
                 for piece in packet.pieces:
                     self.outbox.lose(piece)
+
+    def detach_all(self) -> None:
+        for connection in list(self.connections.values()):
+            self.detach(connection)
 
     def has(self, connection: LinkConnection) -> bool:
         return self.connections.get(connection.link) is connection
@@ -67,9 +70,7 @@ class ReliableChannel:
         acknowledged, records = packets.read_data(packet)
         for kind, numbers, data in records:
             if kind == packets.PIECE:
-                answer = self.reassembler.handle_piece(
-                    numbers[0], numbers[1], numbers[2], data, connection.link
-                )
+                answer = self.reassembler.handle_piece(data, connection.link, *numbers)
                 connection.answers += [answer] if answer else []
             elif kind == packets.CANCEL:
                 connection.answers.append(self.reassembler.handle_cancel(*numbers))
@@ -80,15 +81,8 @@ class ReliableChannel:
             elif kind == packets.LACK:
                 self.outbox.handle_lack(*numbers)
             else:
-                sent_after, payload = connection.handle_beat(data, now)
-                if (
-                    type(payload) is not list
-                    or len(payload) != 2
-                    or payload[0] not in (0, NEARLY_FULL, FULL)
-                ):
-                    raise LinkFault("a beat cannot be read")
-                self._other_fullness = payload[0]
-                self._on_beat(sent_after, payload[1])
+                sent_after, self._other_fullness, payload = connection.handle_beat(data, now)
+                self._on_beat(sent_after, payload)
             has_pieces = has_pieces or kind in (packets.PIECE, packets.CANCEL)
         connection.received += has_pieces
         for piece in connection.acknowledge(acknowledged, now):
@@ -98,49 +92,39 @@ class ReliableChannel:
         self, now: float, wall: float, payload: Callable[[], Any] = lambda: None
     ) -> list[tuple[LinkConnection, bytes]]:
         """The packets to send. Drops links silent for a lease. `payload` fills each beat."""
-        for connection in [
-            one for one in self.connections.values() if now - one.heard_at > one.lease_s
-        ]:
-            self.detach(connection)
+        for connection in list(self.connections.values()):
+            if now - connection.heard_at > connection.lease_s:
+                self.detach(connection)
         self.outbox.expire(wall)
-        found = []
-        for connection in self.connections.values():
-            records, connection.answers = connection.answers, []
-            # These repeat the old acknowledgement, since the new one must not overtake answers.
-            while len(records) > _ANSWERS_IN_PACKET:
-                found.append(
-                    (
-                        connection,
-                        packets.write_data(connection.last_ack, records[:_ANSWERS_IN_PACKET]),
-                    )
-                )
-                del records[:_ANSWERS_IN_PACKET]
-            if now - connection.beat_at >= min(connection.lease_s, self.max_age_s) / BEATS_IN_LEASE:
-                records.append(connection.beat([self._fullness, payload()], now))
-            while (
-                (pieces := self._fill(connection, records))
-                or records
-                or connection.last_ack < connection.received
-            ):
-                packet = packets.write_data(connection.received, records)
-                if pieces:
-                    connection.note_sent(len(packet), pieces, now)
-                found.append((connection, packet))
-                records, connection.last_ack = [], connection.received
-        return found
+        links = self.connections.values()
+        return [(one, packet) for one in links for packet in self._packets(one, now, payload)]
+
+    def _packets(
+        self, connection: LinkConnection, now: float, payload: Callable[[], Any]
+    ) -> Iterator[bytes]:
+        records, connection.answers = connection.answers, []
+        # These repeat the old acknowledgement, since the new one must not overtake answers.
+        while len(records) > _ANSWERS_IN_PACKET:
+            yield packets.write_data(connection.last_ack, records[:_ANSWERS_IN_PACKET])
+            del records[:_ANSWERS_IN_PACKET]
+        if now - connection.beat_at >= min(connection.lease_s, self.max_age_s) / BEATS_IN_LEASE:
+            records.append(connection.beat(self._fullness, payload(), now))
+        owes_ack = connection.last_ack < connection.received
+        while (pieces := self._fill(connection, records)) or records or owes_ack:
+            packet = packets.write_data(connection.received, records)
+            if pieces:
+                connection.note_sent(len(packet), pieces, now)
+            records, connection.last_ack, owes_ack = [], connection.received, False
+            yield packet
 
     def _fill(self, connection: LinkConnection, records: list[Record]) -> list[SentPiece]:
-        pieces, room = [], connection.piece_bytes if connection.has_room else 0
+        """Adds one packet's worth of pieces to `records`, if the window has room."""
+        link, size, pieces = connection.link, connection.piece_bytes, []
+        room = size if connection.has_room else 0
         while room > 4 * _RECORD_BYTES and (
-            taken := self.outbox.take(
-                connection.link,
-                self.connections,
-                self._other_fullness,
-                connection.piece_bytes,
-                room,
-            )
+            piece := self.outbox.take(link, self.connections, self._other_fullness, size, room)
         ):
-            records.append(taken[0])
-            pieces.append(taken[1])
-            room -= len(taken[0].data) + _RECORD_BYTES
+            records.append(piece.record)
+            pieces.append(piece)
+            room -= len(piece.record.data) + _RECORD_BYTES
         return pieces

@@ -2,8 +2,10 @@
 
 import json
 from collections import deque
-from math import inf, isfinite
-from typing import Any, NamedTuple
+from math import inf
+from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from odsbus.transports.datalink.outbox import SentPiece
 from odsbus.transports.datalink.packets import BEAT, MAX_PIECE_BYTES, LinkFault, Record
@@ -15,6 +17,8 @@ _MIN_WINDOW, _MAX_WINDOW = 1500, 1 << 20
 _MIN_PIECE = 600
 _OVERHEAD = 90  # Of CURVE, TCP and IP.
 _BASE_S = 600  # The shortest round trip is remembered for at least this long.
+# The sender's clock, its echo of ours, how full its inbox is, and the payload.
+_read_beat = msgspec.json.Decoder(tuple[float, float | None, tuple[Literal[0, 1, 2], Any]]).decode
 
 
 class PacketInFlight(NamedTuple):
@@ -67,44 +71,36 @@ class LinkConnection:
         self._acknowledged = count
         if acknowledged:
             size, last = sum(one.size for one in acknowledged), acknowledged[-1]
-            self._bytes_in_flight = self._bytes_in_flight - size
-            self._delivered = self._delivered + size
+            self._bytes_in_flight -= size
+            self._delivered += size
             trip = max(now - last.sent_at, 1e-4)
             base = self._note_trip(trip, now)
             # What the link carries in its own round trip, and in the time that buffers may add.
             fitting = (self._delivered - last.delivered) / trip * (base + QUEUE_S)
             if fitting > self._window or not last.was_idle:
-                self._window = min(
-                    _MAX_WINDOW,
-                    self._window + size,
-                    max(_MIN_WINDOW, self._window - size / 2, fitting),
-                )
+                wanted = max(_MIN_WINDOW, self._window - size / 2, fitting)
+                self._window = min(_MAX_WINDOW, self._window + size, wanted)
         return [piece for one in acknowledged for piece in one.pieces]
 
-    def beat(self, payload: Any, now: float) -> Record:
+    def beat(self, fullness: int, payload: Any, now: float) -> Record:
         """Builds a beat, which echoes the other end's last timestamp, plus the time since."""
         echo = self._stamp and _rounded_down(self._stamp[0] + now - self._stamp[1])
         self.beat_at = now
-        return Record(
-            BEAT,
-            (),
-            json.dumps([_rounded_down(now), echo, payload], separators=(",", ":")).encode(),
-        )
+        beat = [_rounded_down(now), echo, [fullness, payload]]
+        return Record(BEAT, (), json.dumps(beat, separators=(",", ":")).encode())
 
-    def handle_beat(self, data: bytes, now: float) -> tuple[float | None, Any]:
-        """Returns the earliest time, on our clock, at which the beat was sent; and its payload."""
+    def handle_beat(self, data: bytes, now: float) -> tuple[float | None, int, Any]:
+        """Returns the earliest time, on our clock, at which it was sent; fullness; and payload."""
         try:
-            stamp, echo, payload = json.loads(data)
-            if not (isfinite(stamp) and isfinite(echo or 0)):
-                raise ValueError
-        except (ValueError, TypeError, OverflowError, RecursionError):
+            stamp, echo, (fullness, payload) = _read_beat(data)
+        except (msgspec.DecodeError, ValueError, RecursionError):
             raise LinkFault("a beat cannot be read") from None
         if self._stamp is None:
             self.beat_at = -inf
         self._stamp = stamp, now
         if echo is not None:
             self._note_trip(max(0, now - echo), now)
-        return echo, payload
+        return echo, fullness, payload
 
     def _note_trip(self, seconds: float, now: float) -> float:
         if now - self._base_at > _BASE_S:

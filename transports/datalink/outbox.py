@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from odsbus._protocol.values.json_form import from_json, to_json
@@ -15,44 +16,39 @@ MAX_ITEMS = 100_000
 
 
 class SentPiece(NamedTuple):
-    """A piece in flight: its item, the offset of its end, and the queue that it came from."""
+    """A piece in flight, with the offset of its end, and the queue that it came from."""
 
+    record: Record
     item: OutboxItem
     end: int
     send_queue: SendQueue
 
 
+@dataclass(eq=False)
 class LinkOutbox:
     """Stores items, cuts them into pieces, and resends the pieces that were lost.
 
     An item is numbered when its first piece is sent, so one that expires unsent leaves no gap.
-    `ended` is called once for each item: with its bytes if it arrived, and otherwise with None.
+    `_ended` is called once for each item: with its bytes if it arrived, and otherwise with None.
     """
 
-    def __init__(
-        self,
-        store: LinkStore,
-        owner: str,
-        codecs: Codecs,
-        terms: SessionTerms,
-        max_bytes: int,
-        ended: Callable[[ItemLabel, bytes | None], None],
-    ) -> None:
+    _store: LinkStore
+    _owner: str
+    _codecs: Codecs
+    _terms: SessionTerms
+    max_bytes: int
+    _ended: Callable[[ItemLabel, bytes | None], None]
+
+    def __post_init__(self) -> None:
         self.bytes = self.count = 0  # Of the items on disk.
         self.items: dict[int, OutboxItem] = {}
-        self.max_bytes = max_bytes
-        self._store = store
-        self._owner = owner
-        self._codecs = codecs
-        self._terms = terms
-        self._ended = ended
         self._scheduler = ItemScheduler()
         self._numbered: dict[int, OutboxItem] = {}
         self._expiries: list[tuple[float, int]] = []
         self._order = 0
-        self.last_number: int = store.get(owner, "last number", 0)
+        self.last_number: int = self._store.get(self._owner, "last number", 0)
         sql = "SELECT id, number, label, length(data) FROM outbox WHERE owner = ? ORDER BY id"
-        for row, number, label, size in store.run(sql, owner):
+        for row, number, label, size in self._store.run(sql, self._owner):
             item = self._admit(ItemLabel(*from_json(label)))
             item.row, item.number, item.size = row, number, size
             self.bytes, self.count = self.bytes + size, self.count + 1
@@ -116,23 +112,24 @@ class LinkOutbox:
             return
         self._ended(item.label, None)
 
+    def cancel_where(self, is_void: Callable[[OutboxItem], object]) -> None:
+        for item in list(filter(is_void, self.items.values())):
+            self.cancel(item)
+
     def take(
         self, link: str, up: Collection[str], fullness: int, piece: int, room: int
-    ) -> tuple[Record, SentPiece] | None:
+    ) -> SentPiece | None:
         while item := self._scheduler.choose(link, up, fullness, piece):
             if item.number or self._begin(item, link):
                 assert item.send_queue
                 start, item.sent = item.sent, min(item.size, item.sent + room)
                 item.is_waiting = item.sent < item.size
                 item.send_queue.link = link
-                item.send_queue.unconfirmed = item.send_queue.unconfirmed + 1
+                item.send_queue.unconfirmed += 1
                 self._scheduler.spend(link, item, item.sent - start)
-                record = Record(
-                    PIECE, (item.number, start, item.size), item.data[start : item.sent]
-                )
-                return record if item.data else Record(CANCEL, (item.number,)), SentPiece(
-                    item, item.sent, item.send_queue
-                )
+                numbers, data = (item.number, start, item.size), item.data[start : item.sent]
+                record = Record(PIECE, numbers, data) if item.data else Record(CANCEL, numbers[:1])
+                return SentPiece(record, item, item.sent, item.send_queue)
         return None
 
     def confirm(self, sent: SentPiece) -> None:
@@ -179,11 +176,8 @@ class LinkOutbox:
     def _place(self, item: OutboxItem) -> None:
         label, terms = item.label, self._terms
         priority = terms.priority(label.subject, label.priority) if label.subject else CONTROL
-        self._scheduler.place(
-            item,
-            priority,
-            terms.route(label.subject, terms.security(label.subject, label.security)),
-        )
+        links = terms.route(label.subject, terms.security(label.subject, label.security))
+        self._scheduler.place(item, priority, links)
 
     def _begin(self, item: OutboxItem, link: str) -> bool:
         data = item.make() if item.make else self._read(item)
@@ -203,12 +197,12 @@ class LinkOutbox:
     def _write(self, item: OutboxItem, data: bytes) -> None:
         self.bytes, self.count = self.bytes + len(data) - item.size, self.count + (not item.row)
         row = item.row or None, self._owner, item.number, to_json(list(item.label)), data
-        item.row = self._store.insert("REPLACE INTO outbox VALUES (?, ?, ?, ?, ?)", *row)
+        item.row = self._store.insert("outbox", *row)
         item.size = len(data)
 
     def _remove(self, item: OutboxItem) -> None:
         del self.items[item.order]
         item.is_waiting = False
         if item.row:
-            self._store.run("DELETE FROM outbox WHERE id = ?", item.row)
+            self._store.delete("outbox", id=item.row)
             self.bytes, self.count = self.bytes - item.size, self.count - 1

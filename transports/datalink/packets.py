@@ -1,7 +1,9 @@
 """What crosses a link. Each packet is one ZeroMQ message, and its first byte is its kind."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 VERSION = 1
 MAX_PACKET_BYTES = 128 * 1024
@@ -11,6 +13,7 @@ BUS = "bus"
 MAX_PIECE_BYTES = 32 * 1024
 
 HELLO, WELCOME, GOODBYE, DATA = b"H", b"W", b"G", b"D"
+WELCOME_TERMS = ("links", "levels", "dictionaries")  # The session's terms that a welcome has.
 PIECE, CANCEL, DONE, HAVE, LACK, BEAT = range(6)
 # For each kind of record: how many numbers it has, and whether a length and bytes follow.
 _SHAPES = {
@@ -25,6 +28,21 @@ _SHAPES = {
 
 class LinkFault(Exception):
     """The link must be closed: it has failed, or the other end broke the protocol or a limit."""
+
+
+_Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{8,32}\Z")]
+
+
+class Hello(msgspec.Struct):
+    """A client's first packet, which is JSON."""
+
+    version: int
+    session: _Id
+    run: _Id  # Changes each time that the client's program starts.
+    epoch: str | None
+    sent: int  # The number of the last item that it had sent when that program started.
+    had: int  # The highest item number that it has received.
+    dictionaries: Annotated[list[_Id], msgspec.Meta(max_length=64)]
 
 
 class Record(NamedTuple):

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import zlib
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,17 @@ def value_bytes(value: Any) -> bytes:
     return b"b" + value if type(value) is bytes else b"j" + to_json(value).encode()
 
 
+def _read_value(kind: bytes, data: bytes) -> Any:
+    if kind == b"b":
+        return data
+    return data.decode() if kind == b"t" else from_json(data.decode())
+
+
 def pack(fields: Fields) -> bytes:
     """Encodes an item without compression. Raises ValueError."""
     head = to_json({name: one for name, one in fields.items() if name != "value"}).encode()
-    data = b"".join(
-        [_NONE, head, b"\n", value_bytes(fields["value"]) if "value" in fields else b""]
-    )
+    body = value_bytes(fields["value"]) if "value" in fields else b""
+    data = b"".join([_NONE, head, b"\n", body])
     if len(data) > MAX_ITEM_BYTES:
         raise ValueError(f"written as JSON, it has over {MAX_ITEM_BYTES >> 20} MB")
     return data
@@ -50,7 +56,7 @@ class Codecs:
             dictionary_id(one): zstandard.ZstdCompressionDict(one, zstandard.DICT_TYPE_RAWCONTENT)
             for one in dictionaries
         }
-        self._compressors: dict[tuple[str, int], zstandard.ZstdCompressor] = {}
+        self._compressor = cache(partial(zstandard.ZstdCompressor, write_dict_id=False))
 
     def compress(self, packed: bytes, method: str) -> bytes:
         """`method` may be a dictionary's id. An item that would not shrink is left as it is."""
@@ -61,13 +67,10 @@ class Codecs:
         is_small = len(packed) <= 256 << 10
         if method == "gzip":
             return min(packed, _GZIP + gzip.compress(plain, 9 if is_small else 1, mtime=0), key=len)
-        key, dictionary = (method, 19 if is_small else 3), self.dictionaries.get(method)
-        if key not in self._compressors:
-            self._compressors[key] = zstandard.ZstdCompressor(
-                key[1], dictionary, write_dict_id=False
-            )
+        dictionary = self.dictionaries.get(method)
+        compressor = self._compressor(19 if is_small else 3, dictionary)
         head = _ZSTD if dictionary is None else _DICTIONARY + bytes.fromhex(method)
-        return min(packed, head + self._compressors[key].compress(plain), key=len)
+        return min(packed, head + compressor.compress(plain), key=len)
 
     def unpack(self, data: bytes) -> Fields:
         """Raises ValueError."""
@@ -75,14 +78,7 @@ class Codecs:
             head, _, body = self._expand(data[:1], data[1:]).partition(b"\n")
             fields = from_json(head.decode())
             if body:
-                kind, rest = body[:1], body[1:]
-                fields["value"] = (
-                    rest
-                    if kind == b"b"
-                    else rest.decode()
-                    if kind == b"t"
-                    else from_json(rest.decode())
-                )
+                fields["value"] = _read_value(body[:1], body[1:])
         except (zlib.error, zstandard.ZstdError, TypeError) as error:
             raise ValueError(str(error)) from None
         if type(fields) is not dict:

@@ -11,12 +11,12 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from odsbus._events import Message
-from odsbus.transports.datalink.packing import value_bytes
+from odsbus.transports.datalink.packing import Fields, value_bytes
 
 Provenance = dict[str, Any]
 
 _SIGNED = ("id", "subject", "digest", "original", "source", "publisher", "time", "steps")
-_NAMESPACES = {"gmd": "http://www.isotc211.org/2005/gmd", "gco": "http://www.isotc211.org/2005/gco"}
+_NAMESPACES = {f"xmlns:{name}": f"http://www.isotc211.org/2005/{name}" for name in ("gmd", "gco")}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -24,23 +24,23 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(value_bytes(value)).hexdigest()
 
 
+def describe(message: Fields, digest: str, key: str) -> Provenance:
+    """The part of a record that is not sent, since the client can tell it from the message."""
+    named = {name: message[name] for name in ("id", "subject", "publisher")}
+    return named | {"digest": digest, "key": key}
+
+
 def signed_bytes(record: Provenance) -> bytes:
     return b"odsbus provenance 1\n" + json.dumps([record[name] for name in _SIGNED]).encode()
 
 
-def verified(sent: Provenance, fields: dict[str, Any], key: str) -> Provenance:
+def verified(sent: Provenance, fields: Fields, key: str) -> Provenance:
     """Completes the record from the message, and checks its signature. Raises ValueError."""
     try:
         digest = digest_of(fields["value"])
-        record: Provenance = (
-            {"original": digest}
-            | sent
-            | {name: fields[name] for name in ("id", "subject", "publisher")}
-        )
-        record |= {"digest": digest, "key": key}
-        Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(
-            record["signature"], signed_bytes(record)
-        )
+        record: Provenance = {"original": digest} | sent | describe(fields, digest, key)
+        public = Ed25519PublicKey.from_public_bytes(bytes.fromhex(key))
+        public.verify(record["signature"], signed_bytes(record))
     except (InvalidSignature, KeyError, TypeError):
         raise ValueError("its provenance does not bear the gateway's signature") from None
     return record
@@ -60,9 +60,7 @@ def lineage_of(record: Provenance) -> str:
         parent.text = text and _NOT_XML.sub("\ufffd", text)
         return parent
 
-    root = ElementTree.Element(
-        "gmd:LI_Lineage", {f"xmlns:{name}": one for name, one in _NAMESPACES.items()}
-    )
+    root = ElementTree.Element("gmd:LI_Lineage", _NAMESPACES)
     statement = (
         f"Message {record['id']} on {record['subject']}, published by {record['publisher']}. "
         f"SHA-256 as published {record['original']}, as delivered {record['digest']}. "

@@ -32,10 +32,10 @@ class Reassembler:
     def forget(self) -> None:
         self._edges, self._partial, self._bytes = [], {}, 0
         self._store.put(self._owner, "done", None)
-        self._store.run("DELETE FROM parts WHERE owner = ?", self._owner)
+        self._store.delete("parts", owner=self._owner)
 
     def handle_piece(
-        self, number: int, start: int, size: int, data: bytes, link: str
+        self, data: bytes, link: str, number: int, start: int, size: int
     ) -> Record | None:
         if self._is_done(number):
             return Record(DONE, (number,))
@@ -47,16 +47,13 @@ class Reassembler:
         new_bytes = data[have - start :]
         if not new_bytes:
             return Record(HAVE, (number, have))
+        self._check_room()
         if have + len(new_bytes) == size:
             sql = "SELECT data FROM parts WHERE owner = ? AND number = ? ORDER BY start"
             parts = [part for (part,) in self._store.run(sql, self._owner, number)] if have else []
-            self._check_room()
             self._accept(b"".join([*parts, new_bytes]), link)
             return self.handle_cancel(number)
-        self._check_room()
-        self._store.run(
-            "INSERT INTO parts VALUES (?, ?, ?, ?)", self._owner, number, have, new_bytes
-        )
+        self._store.insert("parts", self._owner, number, have, new_bytes)
         self._partial[number], self._bytes = have + len(new_bytes), self._bytes + len(new_bytes)
         return None
 
@@ -64,9 +61,7 @@ class Reassembler:
         if not self._is_done(number):
             if number in self._partial:
                 self._bytes -= self._partial.pop(number)
-                self._store.run(
-                    "DELETE FROM parts WHERE owner = ? AND number = ?", self._owner, number
-                )
+                self._store.delete("parts", owner=self._owner, number=number)
             if len(self._edges) > 4 * MAX_UNFINISHED:
                 raise LinkFault("it has left too many items unfinished")
             self._edges = sorted(set(self._edges) ^ {number, number + 1})

@@ -47,6 +47,9 @@ class OutboxItem:
     is_waiting: bool = False
 
 
+_HeapEntry = tuple[tuple[float, ...], OutboxItem]  # A sort key, and its item.
+
+
 @dataclass(eq=False)
 class SendQueue:
     """The items that may use the same links. They use one at a time, which keeps their order."""
@@ -55,8 +58,13 @@ class SendQueue:
     max_fullness: int  # Its items wait while the other end's inbox is fuller than this.
     link: str = ""
     unconfirmed: int = 0  # Pieces on that link.
-    by_rank: list[tuple[tuple[float, ...], OutboxItem]] = field(default_factory=list)
-    by_age: list[tuple[tuple[float, ...], OutboxItem]] = field(default_factory=list)
+    by_rank: list[_HeapEntry] = field(default_factory=list)
+    by_age: list[_HeapEntry] = field(default_factory=list)
+
+    def may_use(self, link: str, up: Collection[str], fullness: int) -> bool:
+        is_best = link == next((one for one in self.links if one in up), None)
+        keeps_order = self.link == link or not self.unconfirmed
+        return is_best and keeps_order and fullness <= self.max_fullness
 
 
 class ItemScheduler:
@@ -81,29 +89,23 @@ class ItemScheduler:
         assert item.send_queue
         item.is_waiting, self._pushes = True, self._pushes + 1
         due = float("inf") if item.label.due is None else item.label.due
-        heapq.heappush(
-            item.send_queue.by_rank, ((-item.priority, due, item.order, self._pushes), item)
-        )
-        heapq.heappush(item.send_queue.by_age, ((item.order, self._pushes), item))
+        age = item.order, self._pushes
+        heapq.heappush(item.send_queue.by_rank, ((-item.priority, due, *age), item))
+        heapq.heappush(item.send_queue.by_age, (age, item))
 
     def tidy(self, items: int) -> None:
         """Removes items that no longer wait from the heaps, once they are the majority."""
         for send_queue in self._send_queues.values():
             for heap in send_queue.by_rank, send_queue.by_age:
                 if len(heap) > 2 * items + 100:
-                    heap[:] = sorted(
-                        {item: (key, item) for key, item in heap if item.is_waiting}.values()
-                    )
+                    waiting = {item: (key, item) for key, item in heap if item.is_waiting}
+                    heap[:] = sorted(waiting.values())
 
     def choose(
         self, link: str, up: Collection[str], fullness: int, piece: int
     ) -> OutboxItem | None:
         """The next item for this link. Report the bytes that you send of it to `spend`."""
-        send_queues = [
-            send_queue
-            for send_queue in self._send_queues.values()
-            if _is_for(send_queue, link, up) and fullness <= send_queue.max_fullness
-        ]
+        send_queues = [one for one in self._send_queues.values() if one.may_use(link, up, fullness)]
         ranked = [top for send_queue in send_queues if (top := _top(send_queue.by_rank))]
         if not ranked:
             return None
@@ -118,14 +120,7 @@ class ItemScheduler:
         self._passed[link] = max(0, self._passed.get(link, 0) + change)
 
 
-def _is_for(send_queue: SendQueue, link: str, up: Collection[str]) -> bool:
-    best = next((one for one in send_queue.links if one in up), None)
-    return best == link and (send_queue.link == link or not send_queue.unconfirmed)
-
-
-def _top(
-    heap: list[tuple[tuple[float, ...], OutboxItem]],
-) -> tuple[tuple[float, ...], OutboxItem] | None:
+def _top(heap: list[_HeapEntry]) -> _HeapEntry | None:
     while heap and not heap[0][1].is_waiting:
         heapq.heappop(heap)
     return heap[0] if heap else None

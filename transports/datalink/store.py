@@ -57,8 +57,15 @@ class LinkStore:
     def run(self, sql: str, *parameters: Any) -> list[Any]:
         return self.connection.execute(sql, parameters).fetchall()
 
-    def insert(self, sql: str, *parameters: Any) -> int:
-        return self.connection.execute(sql, parameters).lastrowid or 0
+    def insert(self, table: str, *row: Any) -> int:
+        """Adds a row, or replaces the one with its key. Returns the row's id."""
+        sql = f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})"
+        return self.connection.execute(sql, row).lastrowid or 0
+
+    def delete(self, table: str, **columns: Any) -> None:
+        """Deletes the rows whose columns have these values."""
+        where = " AND ".join(f"{name} = ?" for name in columns) or "TRUE"
+        self.run(f"DELETE FROM {table} WHERE {where}", *columns.values())
 
     def commit(self) -> None:
         self.connection.commit()
@@ -72,9 +79,9 @@ class LinkStore:
 
     def put(self, owner: str, name: str, value: Any) -> None:
         if value is None:
-            self.run("DELETE FROM facts WHERE owner = ? AND name = ?", owner, name)
+            self.delete("facts", owner=owner, name=name)
         else:
-            self.run("REPLACE INTO facts VALUES (?, ?, ?)", owner, name, to_json(value))
+            self.insert("facts", owner, name, to_json(value))
 
     def all(self, owner: str) -> dict[str, Any]:
         found = self.run("SELECT name, value FROM facts WHERE owner = ?", owner)

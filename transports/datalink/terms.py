@@ -1,6 +1,7 @@
 """The rules that both ends apply, and what they give each subject: priority, links and so on."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from odsbus._protocol.subjects import covers
@@ -9,7 +10,7 @@ DEFAULT_PRIORITY, URGENT, MAX_PRIORITY = 4, 7, 9
 CONTROL = MAX_PRIORITY + 1
 ROUTINE_SHARE = 0.8  # The rest of each queue is kept for what is urgent.
 MAX_SECURITY = 9
-_CACHED_TYPES = 10_000
+_CACHED_SUBJECTS = 10_000
 
 
 def matches(pattern: str, subject: str) -> bool:
@@ -29,18 +30,12 @@ class SessionTerms:
     dictionaries: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._cache: dict[str, dict[str, Any]] = {}
+        self.settings = lru_cache(_CACHED_SUBJECTS)(self._settings)
 
-    def settings(self, subject: str) -> dict[str, Any]:
+    def _settings(self, subject: str) -> dict[str, Any]:
         """The subject's settings. Each comes from the first matching rule that has it."""
-        if subject not in self._cache:
-            if len(self._cache) >= _CACHED_TYPES:
-                self._cache.clear()
-            found = [rule for rule in self.rules if subject and matches(rule["match"], subject)]
-            self._cache[subject] = {
-                name: one for rule in reversed(found) for name, one in rule.items()
-            }
-        return self._cache[subject]
+        found = [rule for rule in self.rules if subject and matches(rule["match"], subject)]
+        return {name: one for rule in reversed(found) for name, one in rule.items()}
 
     def priority(self, subject: str, asked: object) -> int:
         is_fit = type(asked) is int and 0 <= asked <= MAX_PRIORITY
@@ -53,24 +48,18 @@ class SessionTerms:
         if self.levels and tokens[:3:2] == ["ODS", "modify"]:  # An object's change has its level.
             tokens[2] = "create"
             names += [".".join(tokens[:end]) for end in range(4, len(tokens))]
-        return max(
-            [
-                level,
-                *(
-                    int(one)
-                    for pattern, one in self.levels
-                    for name in names
-                    if matches(pattern, name)
-                ),
-            ]
-        )
+        found = (one for pattern, one in self.levels for name in names if matches(pattern, name))
+        return max([level, *map(int, found)])
 
     def route(self, subject: str, security: int) -> tuple[str, ...]:
         """The classes of link that may carry the subject, the best first."""
-        wanted = self.settings(subject).get("links", self.links)
-        return tuple(
-            one for one in wanted if one in self.links and self.links[one]["security"] >= security
-        )
+        secure = [name for name, link in self.links.items() if link["security"] >= security]
+        return tuple(one for one in self.settings(subject).get("links", secure) if one in secure)
+
+    def permitted_security(self, subject: str, asked: object = 0) -> int | None:
+        """The message's security level, or None if that is too high for the client or its links."""
+        level = self.security(subject, asked)
+        return level if level <= self.clearance and self.route(subject, level) else None
 
     def compression(self, subject: str, link: str) -> str:
         chosen = self.settings(subject).get("compression")

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 from typing import Any
 
 from odsbus._protocol.subjects import check_pattern
@@ -31,79 +32,51 @@ class DispatcherReports:
 
     def follow(self, dispatcher: str, client: str, copies: Any, summaries: Any) -> None:
         """Sets the patterns to copy and to summarise. Two empty lists end the following."""
-        if (
-            type(copies) is not list
-            or type(summaries) is not list
-            or len(copies) + len(summaries) > 100
-        ):
+        if {type(copies), type(summaries)} != {list} or len(copies) + len(summaries) > 100:
             raise ValueError("the types are lists of up to 100 patterns")
-        patterns = {"copy": copies, "summary": summaries}
         for pattern in copies + summaries:
             check_pattern(pattern)
-        others = {
-            name: one for name, one in self.followers.get(client, {}).items() if name != dispatcher
-        }
-        if len(others) >= MAX_FOLLOWERS:
+        followers = dict(self.followers.get(client, {}))
+        followers.pop(dispatcher, None)
+        if len(followers) >= MAX_FOLLOWERS:
             raise ValueError(f"{client} has {MAX_FOLLOWERS} followers already")
-        self.followers[client] = others | (
-            {check_name(dispatcher): patterns} if copies or summaries else {}
-        )
-        self._store.put("followers", client, self.followers[client] or None)
+        if copies or summaries:
+            followers[check_name(dispatcher)] = {"copy": copies, "summary": summaries}
+        self.followers[client] = followers
+        self._store.put("followers", client, followers or None)
 
-    def report_acknowledged(self, client: str, fields: Fields, security: int, now: float) -> None:
-        subject = fields["subject"]
+    def report_acknowledged(self, client: str, subject: str, item: Fields, security: int) -> None:
         # Skip reports themselves, or a dispatcher behind a link would get copies of copies.
         if matches(f"{self._prefix}.>", subject):
             return
-        summary = {
-            "client": client,
-            "acknowledged": now,
-            "subject": subject,
-            "id": fields.get("id"),
-        }
-        summary["bytes"] = len(value_bytes(fields["value"])) - 1
+        if item["op"] == "object":
+            item = {"value": {name: item[name] for name in item if name not in ("op", "watch")}}
+        item = {"value": None} | item
+        summary = {"client": client, "acknowledged": time.time(), "subject": subject}
+        summary |= {"id": item.get("id"), "bytes": len(value_bytes(item["value"])) - 1}
+        content = {name: item[name] for name in ("publisher", "headers", "value") if name in item}
         for dispatcher, patterns in self.followers.get(client, {}).items():
             if any(matches(one, subject) for one in patterns["copy"]):
-                rest = {
-                    name: fields[name]
-                    for name in ("publisher", "headers", "value")
-                    if name in fields
-                }
-                self._send(dispatcher, client, "copy", summary | rest, security)
+                self._send(dispatcher, "copy", summary | content, security, MAX_BYTES)
             elif any(matches(one, subject) for one in patterns["summary"]):
-                self._send(dispatcher, client, "summary", summary, security)
+                self._send(dispatcher, "summary", summary, security, MAX_BYTES)
 
     def report_status(self, client: ClientSettings, what: str, **facts: Any) -> None:
-        _log.log(
-            logging.INFO if what == "reachable" else logging.WARNING, "%s is %s", client.name, what
-        )
+        level = logging.INFO if what == "reachable" else logging.WARNING
+        _log.log(level, "%s is %s", client.name, what)
         names = {client.dispatcher, *self.followers.get(client.name, ())} - {None}
         for dispatcher in sorted(map(str, names)) or ["nobody"]:
-            self._send(
-                dispatcher, client.name, what, {"client": client.name, **facts}, 0, is_status=True
-            )
+            self._send(dispatcher, what, {"client": client.name, **facts}, 0, 1.1 * MAX_BYTES)
 
-    def _send(
-        self,
-        dispatcher: str,
-        client: str,
-        what: str,
-        value: Fields,
-        security: int,
-        is_status: bool = False,
-    ) -> None:
+    def _send(self, dispatcher: str, what: str, value: Fields, security: int, limit: float) -> None:
+        subject = f"{self._prefix}.to.{dispatcher}.{value['client']}.{what}"
+        headers = {"security": security}
+        if self._dropped:
+            headers["dropped_before"] = self._dropped
         try:
-            if self._bus_publisher.bytes > MAX_BYTES * (1.1 if is_status else 1):
+            if self._bus_publisher.bytes > limit:
                 raise ValueError(f"{MAX_BYTES >> 20} MB of them wait for the bus")
-            headers = {"security": security} | (
-                {"dropped_before": self._dropped} if self._dropped else {}
-            )
-            self._bus_publisher.add(
-                f"{self._prefix}.to.{dispatcher}.{client}.{what}",
-                value,
-                headers,
-                secrets.token_hex(12),
-            )
+            self._bus_publisher.add(subject, value, headers, secrets.token_hex(12))
             self._dropped = 0
         except ValueError as error:
             if not self._dropped:

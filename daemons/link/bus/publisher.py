@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import odsbus
@@ -19,6 +21,7 @@ _ROW_BYTES = 200  # Added to each message's size, so the byte limit also bounds 
 _log = logging.getLogger("odsbus.link")
 
 
+@dataclass(eq=False)
 class BusPublisher:
     """A queue on disk of the messages to publish under one client name.
 
@@ -26,32 +29,22 @@ class BusPublisher:
     that name and the message's id.
     """
 
-    def __init__(
-        self,
-        store: LinkStore,
-        work_queue: WorkQueue,
-        name: str,
-        socket: str | None,
-        refused: Callable[[str], None],
-    ) -> None:
-        self.refused = refused
-        self._store, self._work_queue, self._name, self._socket = store, work_queue, name, socket
-        sql = (
-            "SELECT coalesce(sum(length(data) + ?), 0) FROM inbox WHERE owner = ? AND queue = 'bus'"
-        )
-        self.bytes: int = store.run(sql, _ROW_BYTES, name)[0][0]
+    _store: LinkStore
+    _work_queue: WorkQueue
+    _name: str
+    _socket: str | None
+    refused: Callable[[str], None] = _log.warning
+
+    def __post_init__(self) -> None:
+        sql = "SELECT total(length(data) + ?) FROM inbox WHERE owner = ? AND queue = 'bus'"
+        self.bytes: float = self._store.run(sql, _ROW_BYTES, self._name)[0][0]
         self._is_busy = False
         self._retry_at = self._warn_at = 0.0
         self._last_error = ""
 
     def add(self, subject: str, value: Any, headers: Fields, id: str, priority: int = 0) -> None:
         data = pack({"subject": subject, "headers": headers, "id": id, "value": value})
-        self._store.run(
-            "INSERT INTO inbox (owner, queue, rank, data) VALUES (?, 'bus', ?, ?)",
-            self._name,
-            -priority,
-            data,
-        )
+        self._store.insert("inbox", None, self._name, "bus", -priority, False, data)
         self.bytes += len(data) + _ROW_BYTES
 
     def start_pending(self, now: float) -> None:
@@ -66,52 +59,36 @@ class BusPublisher:
             size += len(row[1])
         cursor.close()
         self._is_busy, self._retry_at = True, now + _RETRY_S
-        self._work_queue.run_in_thread(
-            lambda: self._publish(rows),
-            lambda refusals, error: self._handle_result(rows, refusals, error),
-        )
+        on_done = partial(self._handle_result, rows)
+        self._work_queue.run_in_thread(partial(self._publish, rows), on_done)
 
     def _publish(self, rows: list[tuple[int, bytes]]) -> list[str]:
-        messages, refusals = [Codecs().unpack(data) for _, data in rows], []
         with odsbus.connect(self._name, socket=self._socket) as bus:
+            return self._send(bus, [Codecs().unpack(data) for _, data in rows])
 
-            def send(batch: list[Fields], require_listener: bool = True) -> None:
-                try:
-                    with bus.transaction(timeout=_TIMEOUT_S) as transaction:
-                        for one in batch:
-                            transaction.publish(
-                                one["subject"],
-                                one["value"],
-                                headers=one["headers"],
-                                id=one["id"],
-                                require_listener=require_listener,
-                            )
-                except odsbus.LedgerFull:
-                    raise
-                except odsbus.NoListener as error:
-                    # Waiting for a listener would hold up all of this client's other messages.
-                    self._warn_of_no_listener(error)
-                    send(batch, require_listener=False)
-                except (odsbus.Refused, TypeError, ValueError) as error:
-                    if len(batch) == 1:
-                        refusals.append(
-                            f"the bus has refused a message on {batch[0]['subject']}: {error}"
-                        )
-                    for one in batch if len(batch) > 1 else ():
-                        send([one])
-
-            send(messages)
-        return refusals
+    def _send(self, bus: odsbus.Bus, batch: list[Fields], needs_listener: bool = True) -> list[str]:
+        """Returns the refusals. A batch that is refused is tried again, one message at a time."""
+        try:
+            with bus.transaction(timeout=_TIMEOUT_S) as transaction:
+                for message in batch:
+                    transaction.publish(**message, require_listener=needs_listener)
+        except odsbus.LedgerFull:
+            raise
+        except odsbus.NoListener as error:
+            # Waiting for a listener would hold up all of this client's other messages.
+            self._warn_of_no_listener(error)
+            return self._send(bus, batch, needs_listener=False)
+        except (odsbus.Refused, TypeError, ValueError) as error:
+            if len(batch) == 1:
+                return [f"the bus has refused a message on {batch[0]['subject']}: {error}"]
+            return [refusal for message in batch for refusal in self._send(bus, [message])]
+        return []
 
     def _warn_of_no_listener(self, error: odsbus.NoListener) -> None:
         if time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
-            cause = error.args[0]
-            _log.warning(
-                "%s: such messages of %s reach only plain subscribers, and are not kept",
-                cause,
-                self._name,
-            )
+            text = "%s: such messages of %s reach only plain subscribers, and are not kept"
+            _log.warning(text, error.args[0], self._name)
 
     def _handle_result(
         self, rows: list[tuple[int, bytes]], refusals: list[str], error: Exception | None
@@ -123,7 +100,7 @@ class BusPublisher:
             return
         self._retry_at = 0
         for row, data in rows:
-            self._store.run("DELETE FROM inbox WHERE id = ?", row)
+            self._store.delete("inbox", id=row)
             self.bytes -= len(data) + _ROW_BYTES
         for refusal in refusals[:1]:
             self.refused(refusal)

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from typing import Any
 
 import odsbus
 from odsbus.daemons.link.bus.work_queue import WorkQueue
@@ -26,6 +27,7 @@ class ListenerSlot:
     subject.
     """
 
+    number: int
     pattern: str | None  # None if the slot is to be freed.
     subscription: odsbus.Subscription | None = None
     is_busy: bool = False
@@ -33,44 +35,34 @@ class ListenerSlot:
     waiting: list[Callable[[Exception | None], None]] = field(default_factory=list)
 
 
+@dataclass(eq=False)
 class BusSubscriptions:
     """Opens and frees the listeners that sessions need, and drops redelivered messages."""
 
-    def __init__(
-        self,
-        bus: odsbus.Bus,
-        store: LinkStore,
-        work_queue: WorkQueue,
-        name: str,
-        deliver: Callable[[str, odsbus.SubscriptionEvent], None],
-    ) -> None:
-        self._bus = bus
-        self._store = store
-        self._work_queue = work_queue
-        self._name = name
-        self._deliver = deliver
-        self._slots = {
-            int(number): ListenerSlot(pattern or None)
-            for number, pattern in store.all("feeds").items()
-        }
+    _bus: odsbus.Bus
+    _store: LinkStore
+    _work_queue: WorkQueue
+    _name: str
+    _deliver: Callable[[str, odsbus.SubscriptionEvent], None]
+
+    def __post_init__(self) -> None:
+        saved = self._store.all("feeds").items()
+        self._slots = [ListenerSlot(int(number), pattern or None) for number, pattern in saved]
         self._unacknowledged: list[odsbus.Message] = []
 
     @property
     def is_ready(self) -> bool:
-        return all(one.subscription or one.retry_at for one in self._slots.values() if one.pattern)
+        return all(one.subscription or one.retry_at for one in self._slots if one.pattern)
 
     def want(self, pattern: str, on_done: Callable[[Exception | None], None]) -> None:
-        slot = next((one for one in self._slots.values() if one.pattern == pattern), None)
+        slot = next((one for one in self._slots if one.pattern == pattern), None)
         if slot is None:
             if len(self._slots) >= MAX_PATTERNS:
-                on_done(
-                    odsbus.Refused(
-                        f"the gateway's sessions have {MAX_PATTERNS} different patterns already"
-                    )
-                )
+                cause = f"the gateway's sessions have {MAX_PATTERNS} different patterns already"
+                on_done(odsbus.Refused(cause))
                 return
-            number = next(one for one in count() if one not in self._slots)
-            slot = self._slots[number] = ListenerSlot(pattern)
+            number = min({*range(MAX_PATTERNS)} - {one.number for one in self._slots})
+            self._slots.append(slot := ListenerSlot(number, pattern))
             self._store.put("feeds", str(number), pattern)
         if slot.subscription:
             on_done(None)
@@ -78,76 +70,64 @@ class BusSubscriptions:
             slot.waiting.append(on_done)
 
     def keep_only(self, patterns: Collection[str]) -> None:
-        for number, slot in self._slots.items():
+        for slot in self._slots:
             if slot.pattern and slot.pattern not in patterns and not slot.waiting:
                 slot.pattern = None
-                self._store.put("feeds", str(number), "")
+                self._store.put("feeds", str(slot.number), "")
 
     def start_pending(self, now: float) -> None:
         """Acknowledges messages, and opens or frees listeners. Call it only after the commit."""
         while self._unacknowledged:
             self._unacknowledged.pop().ack()
-        for number, slot in self._slots.items():
+        for slot in self._slots:
             if not (slot.is_busy or now < slot.retry_at or (slot.pattern and slot.subscription)):
                 slot.is_busy = True
-                work = (
-                    partial(self._open, number, slot, slot.pattern)
-                    if slot.pattern
-                    else partial(self._free, number, slot)
-                )
-                self._work_queue.run_in_thread(
-                    work, partial(self._handle_result, number, slot, now)
-                )
+                work: Callable[[], object] = partial(self._free, slot)
+                if slot.pattern:
+                    work = partial(self._open, slot, slot.pattern)
+                self._work_queue.run_in_thread(work, partial(self._handle_result, slot, now))
 
-    def _open(self, number: int, slot: ListenerSlot, pattern: str) -> odsbus.Subscription:
+    def _open(self, slot: ListenerSlot, pattern: str) -> odsbus.Subscription:
         def pass_on(event: odsbus.SubscriptionEvent) -> None:
             value = getattr(event, "value", None)
             size = len(value) if isinstance(value, str | bytes) else 0
-            self._work_queue.post(partial(self._handle, number, slot, event), size)
+            self._work_queue.post(partial(self._handle, slot, event), size)
 
-        return self._bus.subscribe(pattern, durable=f"{self._name}-{number}", callback=pass_on)
+        return self._bus.subscribe(pattern, durable=self._durable(slot), callback=pass_on)
 
-    def _free(self, number: int, slot: ListenerSlot) -> None:
+    def _free(self, slot: ListenerSlot) -> None:
         if slot.subscription:
             slot.subscription.close()
-        with self._bus.subscribe(
-            f"{self._name.upper()}.unused", durable=f"{self._name}-{number}"
-        ) as rest:
-            try:
-                while True:
-                    rest.get(1).ack()
-            except odsbus.Timeout:
-                return
+        rest = self._bus.subscribe(f"{self._name.upper()}.unused", durable=self._durable(slot))
+        with rest, suppress(odsbus.Timeout):
+            while True:
+                rest.get(1).ack()
+
+    def _durable(self, slot: ListenerSlot) -> str:
+        return f"{self._name}-{slot.number}"
 
     def _handle_result(
-        self,
-        number: int,
-        slot: ListenerSlot,
-        began: float,
-        subscription: odsbus.Subscription | None,
-        error: Exception | None,
+        self, slot: ListenerSlot, began: float, subscription: Any, error: Exception | None
     ) -> None:
         slot.is_busy, slot.subscription = False, subscription
         if error and not slot.retry_at:
-            _log.warning(
-                "the listener %s-%d cannot be registered yet: %s", self._name, number, error
-            )
+            _log.warning("the listener %s cannot be registered yet: %s", self._durable(slot), error)
         slot.retry_at = began + _RETRY_S if error else 0
         if not (error or subscription):
-            del self._slots[number]
-            self._store.put("feeds", str(number), None)
+            self._slots.remove(slot)
+            self._store.put("feeds", str(slot.number), None)
         waiting, slot.waiting = slot.waiting, []
         for on_done in waiting:
             on_done(error)
 
-    def _handle(self, number: int, slot: ListenerSlot, event: odsbus.SubscriptionEvent) -> None:
+    def _handle(self, slot: ListenerSlot, event: odsbus.SubscriptionEvent) -> None:
         if isinstance(event, odsbus.Message):
             if event.id is not None:
                 self._unacknowledged.append(event)
             if not (slot.pattern and matches(slot.pattern, event.subject)):
                 return
             if event.id is not None and not odsbus.first_time(
-                self._store.connection, event, listener=str(number), remember=_REMEMBER_S
+                self._store.connection, event, listener=str(slot.number), remember=_REMEMBER_S
             ):
                 return
         if slot.pattern:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 
@@ -10,25 +11,23 @@ from odsbus.daemons._service.watch_internals import current_as_of, is_in_callbac
 from odsbus.daemons.link.bus.work_queue import WorkQueue
 
 
+@dataclass(eq=False)
 class BusWatch:
     """Hands a watch's events to the loop, and keeps track of how current those are.
 
-    `handle` gets each event, and the watch's `synced` as of a `Synced`. `as_of` is the time before
-    which `handle` has had every change. It moves on after each event, and in `refresh`.
+    `_handle` gets each event, and the watch's `synced` as of a `Synced`. `as_of` is the time before
+    which `_handle` has had every change. It moves on after each event, and in `refresh`.
     """
 
-    def __init__(
-        self,
-        bus: odsbus.Bus,
-        work_queue: WorkQueue,
-        handle: Callable[[odsbus.WatchEvent, bool], None],
-    ) -> None:
-        self.as_of = -inf
-        self._bus, self._work_queue, self._handle = bus, work_queue, handle
-        self._watch: odsbus.Watch | None = None
-        self._has_opened = threading.Event()
-        self._is_closed = False
-        self._posted = self._handled = 0
+    _bus: odsbus.Bus
+    _work_queue: WorkQueue
+    _handle: Callable[[odsbus.WatchEvent, bool], None]
+    as_of: float = -inf
+    _watch: odsbus.Watch | None = None
+    _has_opened: threading.Event = field(default_factory=threading.Event)
+    _is_closed: bool = False
+    _posted: int = 0
+    _handled: int = 0
 
     def open(self, domain: str, tags: str, on_error: Callable[[str], None]) -> None:
         def work() -> None:

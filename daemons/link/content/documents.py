@@ -8,6 +8,7 @@ from typing import Any
 from lxml import etree
 
 MAX_BYTES = 8 << 20
+_NOTHING_EXTERNAL = {"resolve_entities": False, "load_dtd": False, "no_network": True}
 _NIL = "{http://www.w3.org/2001/XMLSchema-instance}nil"
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _PREDICATE = re.compile(r"\[([^\[\]]*)\]")
@@ -26,13 +27,7 @@ def parse(value: Any) -> Element | None:
     if not data.startswith((b"<", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return None
     encoding = "utf-8" if type(value) is str else None
-    parser = etree.XMLParser(
-        encoding=encoding,
-        resolve_entities=False,
-        load_dtd=False,
-        no_network=True,
-        collect_ids=False,
-    )
+    parser = etree.XMLParser(encoding=encoding, **_NOTHING_EXTERNAL, collect_ids=False)
     try:
         root = etree.fromstring(data, parser)
     except (etree.XMLSyntaxError, ValueError):
@@ -115,19 +110,13 @@ def strip_comments(root: Element) -> None:
 def strip_empty(root: Element) -> None:
     """Removes indentation, and elements that have no text, children or attributes."""
     for element in reversed(list(root.iter("*"))):
-        if (
-            len(element)
-            and not "".join([element.text or "", *(one.tail or "" for one in element)]).strip()
-        ):
+        loose_text = "".join([element.text or "", *(one.tail or "" for one in element)])
+        if len(element) and not loose_text.strip():
             element.text = None
             for one in list(element):
                 one.tail = None
-                if name_of(one) and not (
-                    len(one)
-                    or one.attrib
-                    or (one.text or "").strip()
-                    or name_of(one) == "validTime"
-                ):
+                has_content = len(one) or one.attrib or (one.text or "").strip()
+                if not has_content and name_of(one) not in ("", "validTime"):
                     element.remove(one)
 
 

@@ -5,9 +5,10 @@ When the answer is unknown or too costly to compute, the message counts as insid
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise, product
 from math import asin, atan2, cos, dist, hypot, inf, isfinite, pi, radians, sin
 from typing import Any
 
@@ -15,15 +16,8 @@ from odsbus.daemons.link.content.documents import Element, child, name_of, text_
 
 _RADIUS_KM = 6371.0
 _MAX_COMPARISONS = 20_000
-_KM = {
-    "m": 0.001,
-    "km": 1,
-    "nm": 1.852,
-    "[nmi_i]": 1.852,
-    "ft": 0.0003048,
-    "[ft_i]": 0.0003048,
-    "mi": 1.609344,
-}
+_KM = {"m": 0.001, "km": 1, "nm": 1.852, "mi": 1.609344, "ft": 0.0003048}
+_KM |= {"[nmi_i]": _KM["nm"], "[ft_i]": _KM["ft"]}  # As UCUM spells them.
 _FEET = {"fl": 100, "ft": 1, "[ft_i]": 1, "m": 1 / 0.3048}
 _Q_LINE = re.compile(r"(\d\d)(\d\d)([NS])(\d{3})(\d\d)([EW])")
 
@@ -41,22 +35,17 @@ class Shape:
     @staticmethod
     def of(places: Sequence[Sequence[float]], km: float = 0, is_closed: bool = False) -> "Shape":
         """From latitudes and longitudes. Raises ValueError."""
-        if (
-            not places
-            or not km >= 0
-            or not all(abs(north) <= 90 and abs(east) <= 360 for north, east in places)
-        ):
+        is_on_earth = all(abs(north) <= 90 and abs(east) <= 360 for north, east in places)
+        if not (places and km >= 0 and is_on_earth):
             raise ValueError("a place is [latitude, longitude], in degrees")
         angles = [(radians(north), radians(east)) for north, east in places]
-        return Shape(
-            tuple((cos(a) * cos(b), cos(a) * sin(b), sin(a)) for a, b in angles), km, is_closed
-        )
+        points = tuple((cos(a) * cos(b), cos(a) * sin(b), sin(a)) for a, b in angles)
+        return Shape(points, km, is_closed)
 
     @cached_property
     def _edges(self) -> list[tuple[Vector, Vector]]:
-        return list(
-            pairwise([*self.points, *self.points[: self.is_closed or len(self.points) == 1]])
-        )
+        returns_to_start = self.is_closed or len(self.points) == 1
+        return list(pairwise(self.points + self.points[:1] if returns_to_start else self.points))
 
     @cached_property
     def _reach(self) -> float:
@@ -72,14 +61,10 @@ class Shape:
             return True
         if self._contains(other.points[0]) or other._contains(self.points[0]):
             return True
-        for one, another in (self, other), (other, self):
-            if any(
-                _to_edge(point, *edge) <= margin for point in one.points for edge in another._edges
-            ):
-                return True
-        return any(
-            _cross_each_other(*one, *another) for one in self._edges for another in other._edges
-        )
+        near = chain(product(self.points, other._edges), product(other.points, self._edges))
+        if any(_to_edge(point, *edge) <= margin for point, edge in near):
+            return True
+        return any(_cross_each_other(*a, *b) for a, b in product(self._edges, other._edges))
 
     def _contains(self, point: Vector) -> bool:
         """Whether the polygon contains the point, by its winding number.
@@ -109,17 +94,12 @@ def of_fields(fields: Mapping[str, Any]) -> Extent:
         values = (fields.get(name) for name in names)
         return next((one for one in values if type(one) in (int, float) and isfinite(one)), default)  # type: ignore[arg-type]
 
-    try:
-        shapes = (
-            Shape.of([(number("latitude"), number("longitude"))], number("radius_km", default=0)),
-        )
-    except (TypeError, ValueError):
-        shapes = ()  # type: ignore[assignment]
-    return Extent(
-        shapes,
-        number("floor_ft", "altitude_ft", default=-inf),
-        number("ceiling_ft", "altitude_ft", default=inf),
-    )
+    shapes: tuple[Shape, ...] = ()
+    with suppress(TypeError, ValueError):
+        place = number("latitude"), number("longitude")
+        shapes = (Shape.of([place], number("radius_km", default=0)),)
+    floor = number("floor_ft", "altitude_ft", default=-inf)
+    return Extent(shapes, floor, number("ceiling_ft", "altitude_ft", default=inf))
 
 
 def of_document(root: Element) -> Extent:
@@ -129,35 +109,23 @@ def of_document(root: Element) -> Extent:
         shapes = ()
     # Prefer a NOTAM's own flight levels, which are meant for filtering. Limits count only if every
     # volume has them.
-    names = (
-        ("minimumFL", "maximumFL")
-        if root.find(".//{*}maximumFL") is not None
-        else ("lowerLimit", "upperLimit")
-    )
-    floors, ceilings = (
-        [_feet(one, limit) for one in root.iter(f"{{*}}{name}")]
-        for name, limit in zip(names, (-inf, inf), strict=True)
-    )
-    volumes = sum(1 for _ in root.iter("{*}AirspaceVolume", "{*}NOTAM"))
-    if names[0] == "minimumFL":
-        volumes = sum(1 for _ in root.iter("{*}NOTAM"))
-    floor = min(floors) if floors and len(floors) >= max(volumes, len(ceilings)) else -inf
-    return Extent(
-        shapes,
-        floor,
-        max(ceilings) if ceilings and len(ceilings) >= max(volumes, len(floors)) else inf,
-    )
+    if root.find(".//{*}maximumFL") is not None:
+        lower, upper, holders = "{*}minimumFL", "{*}maximumFL", ["{*}NOTAM"]
+    else:
+        lower, upper, holders = "{*}lowerLimit", "{*}upperLimit", ["{*}NOTAM", "{*}AirspaceVolume"]
+    floors = [_feet(one, -inf) for one in root.iter(lower)]
+    ceilings = [_feet(one, inf) for one in root.iter(upper)]
+    volumes = max(1, len(list(root.iter(*holders))), len(floors), len(ceilings))
+    floor = min(floors) if len(floors) == volumes else -inf
+    return Extent(shapes, floor, max(ceilings) if len(ceilings) == volumes else inf)
 
 
 def _feet(element: Element, unbounded: float) -> float:
     """A limit in feet, or `unbounded` if unreadable, FL 0, FL 999 or a ceiling above ground."""
     name, text = name_of(element), text_of(element)
     unit = element.get("uom", "FL" if name.endswith("FL") else "").lower()
-    if (
-        not re.fullmatch(r"\d+(\.\d*)?", text)
-        or unit not in _FEET
-        or (unit == "fl" and float(text) in (0, 999))
-    ):
+    is_readable = re.fullmatch(r"\d+(\.\d*)?", text) and unit in _FEET
+    if not is_readable or (unit == "fl" and float(text) in (0, 999)):
         return unbounded
     if unbounded == inf and text_of(child(element.getparent(), f"{name}Reference")) == "SFC":
         return inf
@@ -168,21 +136,20 @@ def _gml_shapes(root: Element) -> Iterator[Shape]:
     """An arc counts as its whole circle."""
     outlines: dict[Element, list[tuple[float, float]]] = {}
     for element in root.iter("{*}pos", "{*}posList"):
-        chain = [element, *element.iterancestors()]
-        system = next(filter(None, (one.get("srsName") for one in chain)), "4326")
-        step = int(next(filter(None, (one.get("srsDimension") for one in chain)), 2))
+        parents = [element, *element.iterancestors()]
+        system = next(filter(None, (one.get("srsName") for one in parents)), "4326")
+        step = int(next(filter(None, (one.get("srsDimension") for one in parents)), 2))
         if not system.endswith(("4326", "4979", "CRS84")):
             raise ValueError
         numbers = [float(one) for one in text_of(element).split()]
         pair = numbers[::step], numbers[1::step]
         places = list(zip(*(reversed(pair) if system.endswith("CRS84") else pair), strict=True))
-        if (
-            arc := next((one for one in chain[:4] if name_of(one).endswith("ByCenterPoint")), None)
-        ) is not None:
+        arc = next((one for one in parents[:4] if name_of(one).endswith("ByCenterPoint")), None)
+        if arc is not None:
             if (radius := child(arc, "radius")) is None:
                 raise ValueError
             yield Shape.of(places, float(text_of(radius)) * _KM[radius.get("uom", "").lower()])
-        owner = next((one for one in chain if name_of(one) in ("exterior", "interior")), element)
+        owner = next((one for one in parents if name_of(one) in ("exterior", "interior")), element)
         outlines.setdefault(owner, []).extend(places)
     for owner, places in outlines.items():
         if name_of(owner) != "interior":
@@ -215,9 +182,8 @@ def _angle(a: Vector, b: Vector) -> float:
 
 def _to_edge(point: Vector, a: Vector, b: Vector) -> float:
     normal = _cross(a, b)
-    if (size := hypot(*normal)) > 1e-12 and _dot(_cross(a, point), normal) >= 0 <= _dot(
-        _cross(point, b), normal
-    ):
+    is_beside = _dot(_cross(a, point), normal) >= 0 and _dot(_cross(point, b), normal) >= 0
+    if is_beside and (size := hypot(*normal)) > 1e-12:
         return asin(min(1, abs(_dot(point, normal)) / size))
     return min(_angle(point, a), _angle(point, b))
 

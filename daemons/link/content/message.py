@@ -26,11 +26,8 @@ class MessageContent:
         """The header `source`, or else the publisher's name unless the bus generated that."""
         if type(named := self.headers.get("source")) is str and named:
             return named[:200]
-        return (
-            "unknown"
-            if not self.publisher or _DEFAULT_NAME.fullmatch(self.publisher)
-            else self.publisher
-        )
+        is_named = self.publisher and not _DEFAULT_NAME.fullmatch(self.publisher)
+        return self.publisher if is_named else "unknown"
 
     @cached_property
     def document(self) -> documents.Element | None:
@@ -53,20 +50,17 @@ class MessageContent:
     @cached_property
     def extent(self) -> geography.Extent:
         own = geography.of_fields(self.fields)
-        return (
-            own
-            if own != geography.Extent() or self.document is None
-            else geography.of_document(self.document)
-        )
+        if own == geography.Extent() and self.document is not None:
+            return geography.of_document(self.document)
+        return own
 
     @cached_property
     def kinds(self) -> set[str]:
         """Its field `type`; or the names of its root, features, reports and scenarios."""
         found = {kind} if type(kind := self.fields.get("type")) is str else set()
         if (root := self.document) is not None:
-            holders = (
-                one.getparent() for one in root.iterdescendants("{*}timeSlice", "{*}issueTime")
-            )
-            found |= {documents.name_of(one) for one in (root, *holders)}
+            marks = root.iterdescendants("{*}timeSlice", "{*}issueTime")
+            holders = [root, *(one.getparent() for one in marks)]
+            found |= set(map(documents.name_of, holders))
             found |= {documents.text_of(one) for one in root.iter("{*}scenario")}
         return found

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 from math import inf, isfinite
 from typing import Any
 
@@ -51,16 +52,13 @@ def read_time(value: Any) -> float | None:
 
 
 def of_fields(fields: Mapping[str, Any]) -> Validity:
-    given = [fields.get(name) for name in ("valid_from", "valid_until")]
-    start, end = times = [read_time(one) for one in given]
     issued = read_time(fields.get("issued"))
-    if given == [None, None] or any(
-        one is not None and time is None for one, time in zip(given, times, strict=True)
-    ):
+    given = fields.get("valid_from"), fields.get("valid_until")
+    start = -inf if given[0] is None else read_time(given[0])
+    end = inf if given[1] is None else read_time(given[1])
+    if given == (None, None) or start is None or end is None:
         return Validity(None, issued)
-    return Validity(
-        _real([(-inf if start is None else start, inf if end is None else end)]), issued
-    )
+    return Validity(_real([(start, end)]), issued)
 
 
 def of_document(root: Element) -> Validity:
@@ -78,24 +76,16 @@ def _of_members(root: Element) -> Validity:
     issued = max((one for one in times if one is not None), default=None)
     reports = [one.getparent() for one in root.iter("{*}issueTime") if "iwxxm" in one.tag]
     try:
-        if reports:
-            holders = [child(one, "validPeriod") for one in reports]
-            holders = [
-                _old_period(report) if one is None else one
-                for report, one in zip(reports, holders, strict=True)
-            ]
-            periods = [_period(one) for one in holders]
-        else:
-            periods = list(_slice_periods(root))
+        periods = list(map(_report_period, reports) if reports else _slice_periods(root))
     except ValueError:
         return Validity(None, issued)
     return Validity(_real(periods) if periods else None, issued)
 
 
-def _old_period(report: Element) -> Element | None:
+def _report_period(report: Element) -> Period:
     """Before IWXXM 3 a TAF had a validTime. Its cancellation has only the period cancelled."""
-    found = child(report, "validTime")
-    return child(report, "cancelledReportValidPeriod") if found is None else found
+    names = "validPeriod", "validTime", "cancelledReportValidPeriod"
+    return _period(next((one for name in names for one in children(report, name)), None))
 
 
 def _real(periods: list[Period]) -> tuple[Period, ...]:
@@ -110,12 +100,8 @@ def _slice_periods(root: Element) -> Iterator[Period]:
         for one in holder.iterchildren("*") if feature is not None else ():
             identity = text_of(child(feature, "identifier")) or feature
             sequence = text_of(child(one, "sequenceNumber"))
-            key = (
-                identity,
-                name_of(feature),
-                text_of(child(one, "interpretation")),
-                int(sequence) if sequence else one,
-            )
+            interpretation = text_of(child(one, "interpretation"))
+            key = identity, name_of(feature), interpretation, int(sequence) if sequence else one
             correction = int(text_of(child(one, "correctionNumber")) or 0)
             if correction >= latest.get(key, (-1,))[0]:
                 latest[key] = correction, one
@@ -131,11 +117,8 @@ def _slice_periods(root: Element) -> Iterator[Period]:
         if is_snapshot and life is None:
             continue  # It says what was so at one moment, and not for how long.
         start, end = _period(valid, may_be_instant=True)
-        if (
-            life is not None
-            and child(life, "TimePeriod") is not None
-            and (end == inf and child(valid, "TimePeriod") is None)
-        ):
+        is_instant = end == inf and child(valid, "TimePeriod") is None
+        if is_instant and life is not None and child(life, "TimePeriod") is not None:
             end = _period(life)[1]
         yield start, end
 
@@ -148,23 +131,15 @@ def _period(holder: Element | None, may_be_instant: bool = False) -> Period:
         return _position(instant, "timePosition", "", -inf), inf
     if (period := child(holder, "TimePeriod")) is None:
         raise ValueError
-    return _position(period, "beginPosition", "begin", -inf), _position(
-        period, "endPosition", "end", inf
-    )
+    start = _position(period, "beginPosition", "begin", -inf)
+    return start, _position(period, "endPosition", "end", inf)
 
 
 def _position(parent: Element, name: str, nested: str, unbounded: float) -> float:
-    found = [
-        *children(parent, name),
-        *(
-            one
-            for holder in children(parent, nested or name)
-            for one in holder.iter("{*}timePosition")
-        ),
-    ]
-    if not found:
+    inner = (one.iter("{*}timePosition") for one in children(parent, nested or name))
+    if (found := next(chain(children(parent, name), *inner), None)) is None:
         raise ValueError
-    vague, time = found[0].get("indeterminatePosition"), read_time(text_of(found[0]))
+    vague, time = found.get("indeterminatePosition"), read_time(text_of(found))
     # A time beside an unknown end is an estimate. Such a NOTAM stands until it is replaced.
     if vague and (time is None or (unbounded == inf and vague in ("unknown", "after"))):
         return unbounded

@@ -1,6 +1,6 @@
 """Applies a client's rules to each message.
 
-`pipeline` checks security and validity, calls `filters` to drop or trim the message, and has
-`signing` add its provenance. `multi_source` chooses among or summarises several sources, and
+`pipeline` checks validity, calls `filters` to drop or trim the message, and sets its headers.
+`signing` adds its provenance. `multi_source` chooses among or summarises several sources, and
 `compliance` counts the outcomes.
 """

@@ -2,7 +2,6 @@
 
 import copy
 from functools import lru_cache
-from math import inf
 from typing import Any
 
 from odsbus.daemons.link.content import documents
@@ -28,19 +27,14 @@ def drop_reason(content: MessageContent, settings: Rule) -> str:
             time = getattr(content.validity, fact)
             if time is not None and not _overlaps(settings[name], time, time):
                 return name
-    if "band_ft" in settings and not _overlaps(
-        settings["band_ft"], content.extent.floor_ft, content.extent.ceiling_ft
-    ):
+    band = settings.get("band_ft")
+    if band and not _overlaps(band, content.extent.floor_ft, content.extent.ceiling_ft):
         return "band_ft"
-    wanted = {
-        name: _shape(
-            tuple(map(tuple, settings[name])),
-            settings["corridor_km"] if name == "corridor" else 0,
-            name == "area",
-        )
-        for name in ("area", "corridor")
-        if name in settings
-    }
+    wanted = {}
+    if area := settings.get("area"):
+        wanted["area"] = _shape(tuple(map(tuple, area)), is_closed=True)
+    if corridor := settings.get("corridor"):
+        wanted["corridor"] = _shape(tuple(map(tuple, corridor)), settings["corridor_km"])
     shapes = content.extent.shapes if wanted else ()
     if shapes and not any(one.meets(other) for one in wanted.values() for other in shapes):
         return " and ".join(wanted)
@@ -78,9 +72,8 @@ def projected(content: MessageContent, settings: Rule) -> tuple[Any, list[str]]:
 
 
 def _overlaps(wanted: list[float | None], low: float, high: float) -> bool:
-    return low <= (inf if wanted[1] is None else wanted[1]) and high >= (
-        -inf if wanted[0] is None else wanted[0]
-    )
+    first, last = wanted
+    return (last is None or low <= last) and (first is None or high >= first)
 
 
 _shape = lru_cache(1000)(Shape.of)

@@ -1,11 +1,12 @@
 """Handles several sources for one entity: picks the preferred one, or summarises them."""
 
 import statistics
-from collections import OrderedDict
+from collections import defaultdict
 from collections.abc import Iterator
 from math import inf
 from typing import Any
 
+from odsbus._bounded import BoundedDict
 from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.rules import Rule
@@ -18,27 +19,30 @@ CREATE TABLE samples (id INTEGER PRIMARY KEY, owner TEXT, thing TEXT, time REAL,
     source TEXT, security INTEGER, numbers TEXT, message TEXT);
 CREATE INDEX samples_by_thing ON samples (owner, thing);
 """
+_SAMPLES_OF_ENTITY = """SELECT time, source, security, numbers, message FROM samples
+WHERE owner = ? AND thing = ? ORDER BY id"""
 
 
-def entity_of(pattern: str, content: MessageContent, settings: Rule) -> str:
+def _entity_of(pattern: str, content: MessageContent, settings: Rule) -> str:
     """The key of the entity: the message's subject, or the value of the field that `same` names."""
     named = content.fields.get(settings.get("same", ""))
-    return to_json(
-        [pattern, content.subject] if named is None else [pattern, settings["same"], named]
-    )[:1000]
+    key = [content.subject] if named is None else [settings["same"], named]
+    return to_json([pattern, *key])[:1000]
 
 
 class SourcePreference:
     """Tracks when each source last reported on an entity, for the setting `prefer`."""
 
     def __init__(self) -> None:
-        self._heard: OrderedDict[str, dict[str, float]] = OrderedDict()
+        self._heard = BoundedDict[str, dict[str, float]](MAX_ENTITIES)
 
-    def is_outranked(self, entity: str, source: str, settings: Rule, now: float) -> bool:
-        order, heard = settings["prefer"], self._heard.setdefault(entity, {})
-        self._heard.move_to_end(entity)
-        if len(self._heard) > MAX_ENTITIES:
-            self._heard.popitem(last=False)
+    def is_outranked(
+        self, pattern: str, content: MessageContent, settings: Rule, now: float
+    ) -> bool:
+        if not (order := settings.get("prefer")):
+            return False
+        entity, source = _entity_of(pattern, content, settings), content.source
+        heard = self._heard[entity] = self._heard.get(entity, {})
         if source in order:
             heard[source], order = now, order[: order.index(source)]
         return any(now - heard.get(one, -inf) < settings.get("prefer_s", 60) for one in order)
@@ -52,38 +56,29 @@ class Summariser:
 
     def __init__(self, store: LinkStore, owner: str) -> None:
         self._store, self._owner = store, owner
-        self._due: dict[str, float] = dict(
-            store.run("SELECT thing, min(due) FROM samples WHERE owner = ? GROUP BY thing", owner)
-        )
+        sql = "SELECT thing, min(due) FROM samples WHERE owner = ? GROUP BY thing"
+        self._due: dict[str, float] = dict(store.run(sql, owner))
         self._count: int = store.run("SELECT count(*) FROM samples WHERE owner = ?", owner)[0][0]
 
     def gather(
-        self,
-        entity: str,
-        pattern: str,
-        content: MessageContent,
-        security: int,
-        settings: Rule,
-        now: float,
+        self, pattern: str, content: MessageContent, security: int, settings: Rule, now: float
     ) -> bool:
         """Stores the message as a sample. Returns False if it must be sent unchanged instead."""
-        value = content.value if type(content.value) is dict else {}
+        if "summarise" not in settings or type(value := content.value) is not dict:
+            return False
         numbers = {
             name: value[name]
             for name in settings["summarise"]
             if type(value.get(name)) in (int, float) and abs(value[name]) < 1e100
         }
         message = to_json([pattern, content.subject, value, content.headers])
-        if (
-            not numbers
-            or len(message) > 10_000
-            or self._count >= MAX_SAMPLES
-            or len(self._due) >= MAX_ENTITIES
-        ):
+        is_full = self._count >= MAX_SAMPLES or len(self._due) >= MAX_ENTITIES
+        if not numbers or len(message) > 10_000 or is_full:
             return False
+        entity = _entity_of(pattern, content, settings)
         due = self._due.setdefault(entity, now + settings.get("window_s", 10))
         row = self._owner, entity, now, due, content.source, security, to_json(numbers), message
-        self._store.run("INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+        self._store.insert("samples", None, *row)
         self._count += 1
         return True
 
@@ -91,34 +86,19 @@ class Summariser:
         """Yields the last message of each ended window, with statistics in place of its numbers."""
         for entity in [one for one, due in self._due.items() if due <= now]:
             del self._due[entity]
-            where = "FROM samples WHERE owner = ? AND thing = ?"
-            rows = self._store.run(
-                f"SELECT time, source, security, numbers, message {where} ORDER BY id",
-                self._owner,
-                entity,
-            )
-            self._store.run(f"DELETE {where}", self._owner, entity)
+            rows = self._store.run(_SAMPLES_OF_ENTITY, self._owner, entity)
+            self._store.delete("samples", owner=self._owner, thing=entity)
             self._count -= len(rows)
-            series: dict[str, list[tuple[float, str, float]]] = {}
+            series = defaultdict(list)
             for time, source, _, numbers, _ in rows:
                 for name, number in from_json(numbers).items():
-                    series.setdefault(name, []).append((time, source, number))
+                    series[name].append((time, source, number))
             pattern, subject, value, headers = from_json(rows[-1][4])
-            headers |= {
-                "source": ", ".join(sorted({row[1] for row in rows})),
-                "security": max(row[2] for row in rows),
-            }
+            value |= {name: summary_statistics(one) for name, one in series.items()}
+            headers["source"] = ", ".join(sorted({row[1] for row in rows}))
+            headers["security"] = max(row[2] for row in rows)
             step = f"summarised {', '.join(series)} over {len(rows)} messages"
-            yield (
-                pattern,
-                MessageContent(
-                    subject,
-                    value | {name: summary_statistics(one) for name, one in series.items()},
-                    publisher,
-                    headers,
-                    [step],
-                ),
-            )
+            yield pattern, MessageContent(subject, value, publisher, headers, [step])
 
 
 def summary_statistics(samples: list[tuple[float, str, float]]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What all sessions of a gateway share."""
 
-import logging
+import itertools
 import secrets
 from collections.abc import Callable
 
@@ -14,8 +14,6 @@ from odsbus.daemons.link.profiles import ProfileStore
 from odsbus.daemons.link.settings import LinkSettings
 from odsbus.transports.datalink.store import LinkStore
 
-_log = logging.getLogger("odsbus.link")
-
 
 class GatewayContext:
     """The settings, the store, the bus and the helpers that all sessions use."""
@@ -24,28 +22,25 @@ class GatewayContext:
 
     def __init__(self, settings: LinkSettings, store: LinkStore, bus: odsbus.Bus) -> None:
         self.settings, self.store, self.bus = settings, store, bus
-        self._id_prefix = secrets.token_hex(4)
+        self._id_prefix, self._ids = secrets.token_hex(4), itertools.count(1)
         self.work_queue = WorkQueue()
         self.codecs = store.codecs(settings.dictionaries.values())
         self.signer = ProvenanceSigner(store, settings.key)
         self.bus_publishers: dict[str, BusPublisher] = {}
         for (name,) in store.run("SELECT DISTINCT owner FROM inbox WHERE queue = 'bus'"):
             self.bus_publisher(name)
-        self.dispatcher_reports = DispatcherReports(
-            store, self.bus_publisher(settings.name), settings.prefix
-        )
+        own_publisher = self.bus_publisher(settings.name)
+        self.dispatcher_reports = DispatcherReports(store, own_publisher, settings.prefix)
         self.profiles = ProfileStore(store)
         self.after_commit: list[Callable[[], None]] = []
-        self._count = 0
 
     def bus_publisher(self, name: str) -> BusPublisher:
         """The publisher of that name. It outlives its session, so no stored message is lost."""
         if name not in self.bus_publishers:
             self.bus_publishers[name] = BusPublisher(
-                self.store, self.work_queue, name, self.bus.socket, _log.warning
+                self.store, self.work_queue, name, self.bus.socket
             )
         return self.bus_publishers[name]
 
     def new_id(self) -> str:
-        self._count += 1
-        return f"{self._id_prefix}{self._count:x}"
+        return f"{self._id_prefix}{next(self._ids):x}"

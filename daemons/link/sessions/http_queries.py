@@ -27,14 +27,12 @@ def target_of(service: HttpService, path: Any, parameters: Any) -> str:
         )
     if type(parameters) is not dict or not all(type(one) is str for one in parameters.values()):
         raise ValueError("the parameters are a dict of texts")
-    if fixed := {name.lower() for name, _ in parse_qsl(url.query, True)} & {
-        name.strip().lower() for name in parameters
-    }:
+    given = {name.strip().lower() for name in parameters}
+    if fixed := given & {name.lower() for name, _ in parse_qsl(url.query, True)}:
         raise ValueError(f"the parameter {fixed.pop()} is fixed for this service")
     query = "&".join(filter(None, (url.query, urlencode(parameters))))
-    return (f"{url.path.rstrip('/')}/{path}" if path else url.path or "/") + (
-        f"?{query}" if query else ""
-    )
+    path = f"{url.path.rstrip('/')}/{path}" if path else url.path or "/"
+    return f"{path}?{query}" if query else path
 
 
 def fetch(
@@ -49,9 +47,8 @@ def fetch(
         headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
     data = body.encode() if isinstance(body, str) else body
     if data is not None:
-        headers["Content-Type"] = (
-            "application/json" if data.lstrip()[:1] in b"{[" else "application/xml"
-        )
+        is_json = data.lstrip()[:1] in b"{["
+        headers["Content-Type"] = "application/json" if is_json else "application/xml"
     is_late = threading.Event()
 
     def cut_off(line: socket.socket) -> None:
@@ -86,6 +83,5 @@ def fetch(
     if re.search("^text/|xml|json", media):
         with contextlib.suppress(UnicodeError, LookupError):
             value = value.decode(answer.headers.get_content_charset("utf-8"))
-    return MessageContent(
-        f"HTTP.{name}", value, name, {"status": answer.status, "content_type": media[:200]}
-    )
+    described = {"status": answer.status, "content_type": media[:200]}
+    return MessageContent(f"HTTP.{name}", value, name, described)

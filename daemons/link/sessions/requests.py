@@ -7,12 +7,11 @@ from typing import Any
 
 import odsbus
 from odsbus._protocol.subjects import check_pattern, common, key_pattern
+from odsbus import Refused
 from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.bus.work_queue import MAX_AT_ONCE
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import pipeline
-from odsbus.daemons.link.profiles import check_profile_name
-from odsbus.daemons.link.rules import check_rules
 from odsbus.daemons.link.sessions import http_queries
 from odsbus.daemons.link.sessions.session import ClientSession
 from odsbus.daemons.link.sessions.watches import MAX_OBJECTS, RemoteWatch
@@ -25,32 +24,23 @@ from odsbus.transports.datalink.terms import CONTROL, matches
 MAX_PATTERNS = 50
 MAX_WATCHES = 16
 MAX_CALLS = 8
-MAX_PROFILES = 8
 MAX_WAIT_S = 300
 
-_FAULTS = (
-    odsbus.Error,
-    ValueError,
-    TypeError,
-    KeyError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-)
+_UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
+_FAULTS = (odsbus.Error, *_UNREADABLE)
 
 
 def accept(session: ClientSession, data: bytes, link: str) -> None:
     """Handles one request. Raises LinkFault if the client keeps sending into full queues."""
     outbox = session.outbox
-    if outbox.count > 2 * MAX_ITEMS or max(
-        outbox.bytes, session.bus_publisher.bytes
-    ) > 2 * outbox.max_bytes + (256 << 20):
+    queued_bytes = max(outbox.bytes, session.bus_publisher.bytes)
+    if outbox.count > 2 * MAX_ITEMS or queued_bytes > 2 * outbox.max_bytes + (256 << 20):
         raise LinkFault("it goes on sending, though its queues are full")
     fields: Fields = {}
     try:
         fields = session.context.codecs.unpack(data)
         if fields.get("op") not in _HANDLERS:
-            raise odsbus.Refused("this gateway does not know that request")
+            raise Refused("this gateway does not know that request")
         _HANDLERS[fields["op"]](session, fields | {"link": link})
     except _FAULTS as error:
         _fail(session, fields, error)
@@ -63,9 +53,7 @@ def check_allowed(session: ClientSession, action: str, pattern: str) -> None:
     if pattern.partition(".")[0] == prefix:
         allowed = [one for one in allowed if one.partition(".")[0] == prefix]
     if not any(matches(one, pattern) for one in allowed):
-        raise odsbus.Refused(
-            f"the gateway does not let {session.client.name} {action} on {pattern}"
-        )
+        raise Refused(f"the gateway does not let {session.client.name} {action} on {pattern}")
 
 
 def check_watch(session: ClientSession, domain: str, tags: str) -> None:
@@ -74,45 +62,17 @@ def check_watch(session: ClientSession, domain: str, tags: str) -> None:
     pattern, terms = f"ODS.{domain}.create.{tags}", session.terms
     check_allowed(session, "subscribe", pattern)
     highest = min(terms.clearance, max(one["security"] for one in terms.links.values()))
-    if any(
-        level > highest and common(one.encode(), pattern.encode()) for one, level in terms.levels
-    ):
-        raise odsbus.Refused(
+    too_high = [one.encode() for one, level in terms.levels if level > highest]
+    if any(common(one, pattern.encode()) for one in too_high):
+        raise Refused(
             f"some of {pattern} is above the security level of this client, or of all links"
         )
 
 
-def configure(session: ClientSession, fields: Fields) -> None:
-    settings, modules, profiles = session.context.settings, fields["modules"], fields["profiles"]
-    if modules is not None and (type(modules) is not list or set(modules) - set(settings.modules)):
-        raise ValueError(f"the modules on offer are {', '.join(settings.modules)}")
-    if type(profiles) is not list or len(profiles) > MAX_PROFILES:
-        raise ValueError(f"the profiles are a list of up to {MAX_PROFILES} names")
-    for name in profiles:
-        is_missing = check_profile_name(name) not in session.context.profiles.by_name
-        # When a client restores its session (`again`), a deleted profile is not an error.
-        if is_missing and not fields.get("again"):
-            raise ValueError(f"there is no profile {name}")
-    rules = check_rules(
-        fields["rules"],
-        settings.modules if modules is None else modules,
-        settings.links,
-        settings.dictionaries,
-    )
-    session.save(
-        settings={"rules": rules, "profiles": profiles, "modules": modules and sorted(set(modules))}
-    )
-    session.renew_terms()
-    _answer(session, fields)
-
-
-def end_subscription(session: ClientSession, pattern: str) -> None:
-    session.save(patterns=[one for one in session.saved["patterns"] if one != pattern])
-    session.compliance.forget(pattern)
-    for item in [
-        one for one in session.outbox.items.values() if one.label.note == ["message", pattern]
-    ]:
-        session.outbox.cancel(item)
+def _check_security(session: ClientSession, subject: str, name: str) -> int:
+    if (security := session.terms.permitted_security(subject)) is None:
+        raise Refused(f"{name} is above the security level of this client, or of its links")
+    return security
 
 
 def _answer(
@@ -126,27 +86,19 @@ def _answer(
 
 
 def _fail(session: ClientSession, asked: Fields, error: Exception) -> None:
-    reason = (
-        str(error)
-        if isinstance(error, odsbus.Error | ValueError)
-        else f"it cannot be read: {error!r}"
-    )[:1000]
-    reason = reason.encode(errors="replace").decode()
+    is_plain = isinstance(error, odsbus.Error | ValueError)
+    reason = str(error) if is_plain else f"it cannot be read: {error!r}"
+    reason = reason[:1000].encode(errors="replace").decode()
     if isinstance(error, odsbus.RemoteError):
         _answer(session, asked, error="RemoteError", type=error.type, reason=error.message[:1000])
     elif "request" in asked:
-        _answer(
-            session,
-            asked,
-            error=type(error).__name__ if isinstance(error, odsbus.Error) else "ValueError",
-            reason=reason,
-        )
+        kind = type(error) if isinstance(error, odsbus.Error) else ValueError
+        _answer(session, asked, error=kind.__name__, reason=reason)
     elif asked.get("op") == "watch":
         session.close_watch(str(asked.get("watch"))[:64], reason)
     elif asked.get("op") == "subscribe":
-        session.notify(
-            {"op": "ended", "pattern": str(asked.get("pattern"))[:255], "reason": reason}
-        )
+        pattern = str(asked.get("pattern"))[:255]
+        session.notify({"op": "ended", "pattern": pattern, "reason": reason})
     else:
         session.notify_refused(reason)
 
@@ -160,12 +112,14 @@ def _offer(session: ClientSession, fields: Fields) -> None:
         "compression": [*METHODS, *(f"zstd:{name}" for name in session.terms.dictionaries)],
         "dictionaries": list(settings.dictionaries),
         "profiles": sorted(session.context.profiles.by_name)[:200],
-        **{
-            name: getattr(client, name)
-            for name in ("subscribe", "publish", "invoke", "services", "security")
-        },
     }
-    _answer(session, fields, value=offer)
+    rights = "subscribe", "publish", "invoke", "services", "security"
+    _answer(session, fields, value=offer | {name: getattr(client, name) for name in rights})
+
+
+def _configure(session: ClientSession, fields: Fields) -> None:
+    session.configure(fields["rules"], fields["profiles"], fields["modules"], "again" in fields)
+    _answer(session, fields)
 
 
 def _subscribe(session: ClientSession, fields: Fields) -> None:
@@ -173,19 +127,19 @@ def _subscribe(session: ClientSession, fields: Fields) -> None:
     check_allowed(session, "subscribe", pattern)
     if pattern not in session.saved["patterns"]:
         if len(session.saved["patterns"]) >= MAX_PATTERNS:
-            raise odsbus.Refused(f"a session can have {MAX_PATTERNS} subscriptions")
+            raise Refused(f"a session can have {MAX_PATTERNS} subscriptions")
         session.save(patterns=[*session.saved["patterns"], pattern])
 
     def on_done(error: Exception | None) -> None:
         session.calls -= 1
         if error and not session.is_over:
-            end_subscription(session, pattern)
-            _fail(session, fields, odsbus.Refused(str(error)))
+            session.end_subscription(pattern)
+            _fail(session, fields, Refused(str(error)))
         else:
             _answer(session, fields)
 
     if session.calls > 2 * MAX_PATTERNS:
-        raise odsbus.Refused("too many of this session's requests wait for the bus")
+        raise Refused("too many of this session's requests wait for the bus")
     session.calls += 1
     session.context.subscriptions.want(pattern, on_done)
 
@@ -200,9 +154,7 @@ def _watch(session: ClientSession, fields: Fields) -> None:
         return  # A repeat, or from an earlier run of the client.
     check_watch(session, fields["domain"], fields["tags"])
     if len(session.remote_watches) >= MAX_WATCHES or work_queue.running >= 2 * MAX_AT_ONCE:
-        raise odsbus.Refused(
-            f"a session can have {MAX_WATCHES} watches, or the gateway is too busy"
-        )
+        raise Refused(f"a session can have {MAX_WATCHES} watches, or the gateway is too busy")
     if len(known) > MAX_OBJECTS or not all(
         type(one) is str and one and matches(fields["tags"], tag) for tag, one in known.items()
     ):
@@ -217,21 +169,13 @@ def _watch(session: ClientSession, fields: Fields) -> None:
 
 def _publish(session: ClientSession, fields: Fields) -> None:
     subject = check_pattern(fields["subject"]).decode()
-    headers = dict(fields["headers"])
-    terms = session.terms
+    headers, link, terms = dict(fields["headers"]), fields["link"], session.terms
     check_allowed(session, "publish", subject)
     security = terms.security(subject, headers.get("security", 0))
-    if security > min(terms.clearance, terms.links[fields["link"]]["security"]):
-        raise odsbus.Refused(
-            f"a message on {subject} is above the security level of its client or link"
-        )
-    priority = terms.priority(subject, headers.get("priority"))
-    headers |= {
-        "source": session.client.name,
-        "link": fields["link"],
-        "priority": priority,
-        "security": security,
-    }
+    if security > min(terms.clearance, terms.links[link]["security"]):
+        raise Refused(f"a message on {subject} is above the security level of its client or link")
+    priority, source = terms.priority(subject, headers.get("priority")), session.client.name
+    headers |= {"source": source, "link": link, "priority": priority, "security": security}
     session.bus_publisher.add(subject, fields["value"], headers, fields["id"], priority)
 
 
@@ -245,9 +189,7 @@ def _run_after_commit(
     work_queue, timeout = session.context.work_queue, fields["timeout"]
     wait_s = MAX_WAIT_S if timeout is None else min(MAX_WAIT_S, max(0.001, timeout))
     if session.calls >= MAX_CALLS or work_queue.running >= MAX_AT_ONCE:
-        raise odsbus.Refused(
-            f"{MAX_CALLS} requests of this session, or {MAX_AT_ONCE} of all, are running"
-        )
+        raise Refused(f"{MAX_CALLS} requests of this session, or {MAX_AT_ONCE} of all, are running")
 
     def on_done(result: Any, error: Exception | None) -> None:
         session.calls -= 1
@@ -260,18 +202,14 @@ def _run_after_commit(
             _fail(session, fields, error)
 
     session.calls += 1
-    session.context.after_commit.append(
-        partial(work_queue.run_in_thread, partial(work, wait_s), on_done)
-    )
+    start = partial(work_queue.run_in_thread, partial(work, wait_s), on_done)
+    session.context.after_commit.append(start)
 
 
 def _invoke(session: ClientSession, fields: Fields) -> None:
     subject, context = check_pattern(fields["subject"]).decode(), session.context
     check_allowed(session, "invoke", subject)
-    if pipeline.security_of(MessageContent(subject, None), session.terms) is None:
-        raise odsbus.Refused(
-            f"{subject} is above the security level of this client, or of its links"
-        )
+    _check_security(session, subject, subject)
     name = f"{context.settings.name}-{session.client.name}"
 
     def call(wait_s: float) -> Any:
@@ -279,12 +217,8 @@ def _invoke(session: ClientSession, fields: Fields) -> None:
             return bus.invoke(subject, fields["method"], *fields["value"], timeout=wait_s)
 
     def answer(result: Any, expires: float) -> None:
-        _answer(
-            session,
-            fields,
-            ItemLabel(subject, time.time(), due=time.time(), expires=expires),
-            value=result,
-        )
+        label = ItemLabel(subject, time.time(), due=time.time(), expires=expires)
+        _answer(session, fields, label, value=result)
 
     _run_after_commit(session, fields, call, answer)
 
@@ -292,55 +226,39 @@ def _invoke(session: ClientSession, fields: Fields) -> None:
 def _query(session: ClientSession, fields: Fields) -> None:
     name, body = fields["service"], fields["value"]
     if name not in session.client.services:
-        raise odsbus.Refused(f"the gateway lists no service {name!r:.60} for {session.client.name}")
+        raise Refused(f"the gateway lists no service {name!r:.60} for {session.client.name}")
     service = session.context.settings.services[name]
     if body is not None and not (service.post and type(body) in (str, bytes)):
-        raise odsbus.Refused(f"{name} takes no POST, or none but of text and bytes")
+        raise Refused(f"{name} takes no POST, or none but of text and bytes")
     target = http_queries.target_of(service, fields["path"], fields["parameters"])
-
-    def check_security() -> int:
-        if (
-            security := pipeline.security_of(MessageContent(f"HTTP.{name}", None), session.terms)
-        ) is None:
-            raise odsbus.Refused(
-                f"{name} is above the security level of this client, or of its links"
-            )
-        return security
+    _check_security(session, subject := f"HTTP.{name}", name)
 
     def answer(content: MessageContent, expires: float) -> None:
-        now, marks = time.time(), {}
-        if reason := pipeline.drop_reason(
-            content, session.terms.settings(content.subject), session.compliance, now
-        ):
-            content = MessageContent(
-                content.subject, None, name, content.headers, [f"dropped all, by {reason}"]
-            )
-            marks = {"dropped": reason}
-        label, message = session.prepare(content, check_security(), now, **marks)
+        now, settings, marks = time.time(), session.terms.settings(subject), {}
+        if reason := pipeline.drop_reason(content, settings, session.compliance, now):
+            steps, marks = [f"dropped all, by {reason}"], {"dropped": reason}
+            content = MessageContent(subject, None, name, content.headers, steps)
+        security = _check_security(session, subject, name)  # The terms may have changed.
+        label, message = session.prepare(content, security, now, **marks)
         _answer(session, fields, label._replace(due=now, expires=expires), **message)
 
-    check_security()
-    _run_after_commit(
-        session,
-        fields,
-        lambda wait_s: http_queries.fetch(name, service, target, body, wait_s),
-        answer,
-    )
+    fetch = partial(http_queries.fetch, name, service, target, body)
+    _run_after_commit(session, fields, fetch, answer)
 
 
 def _end(session: ClientSession, fields: Fields) -> None:
     """Marks the session as ending. It is removed once its links are down."""
     for pattern in session.saved["patterns"]:
-        end_subscription(session, pattern)
+        session.end_subscription(pattern)
     session.save(is_ending=True)
     _answer(session, fields)
 
 
 _HANDLERS: dict[Any, Callable[[ClientSession, Fields], None]] = {
     "offer": _offer,
-    "configure": configure,
+    "configure": _configure,
     "subscribe": _subscribe,
-    "unsubscribe": lambda session, fields: end_subscription(session, fields["pattern"]),
+    "unsubscribe": lambda session, fields: session.end_subscription(fields["pattern"]),
     "watch": _watch,
     "unwatch": lambda session, fields: session.close_watch(fields["watch"]),
     "publish": _publish,

@@ -5,9 +5,11 @@ import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import odsbus
@@ -15,7 +17,8 @@ from odsbus._clock import boottime
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import multi_source, pipeline
 from odsbus.daemons.link.processing.compliance import ComplianceTracker
-from odsbus.daemons.link.rules import MODULE_OF
+from odsbus.daemons.link.profiles import check_profile_name
+from odsbus.daemons.link.rules import MODULES, check_rules
 from odsbus.daemons.link.sessions.context import GatewayContext
 from odsbus.daemons.link.sessions.watches import RemoteWatch, rounded_up
 from odsbus.daemons.link.settings import ClientSettings
@@ -27,6 +30,7 @@ from odsbus.transports.datalink.reassembly import Reassembler
 from odsbus.transports.datalink.scheduler import ItemLabel, OutboxItem
 from odsbus.transports.datalink.terms import SessionTerms
 
+MAX_PROFILES = 8
 _FOR_THE_CLIENT = ("match", "priority", "ttl_s", "links", "compression")
 
 _log = logging.getLogger("odsbus.link")
@@ -46,20 +50,15 @@ class ClientSession:
         accept: Callable[["ClientSession", bytes, str], None],
     ) -> None:
         self.context, self.client, self.owner = context, client, f"session {client.name}"
-        store = context.store
+        store, max_bytes = context.store, context.settings.queue_bytes
         self.saved: Fields = store.get("sessions", client.name)
         self.compliance = ComplianceTracker(store, self.owner)
         self.terms = self._compute_terms()
         self.outbox = LinkOutbox(
-            store,
-            self.owner,
-            context.codecs,
-            self.terms,
-            context.settings.queue_bytes,
-            self._handle_end,
+            store, self.owner, context.codecs, self.terms, max_bytes, self._handle_end
         )
-        reassembler = Reassembler(store, self.owner, lambda data, link: accept(self, data, link))
-        self.channel = ReliableChannel(self.outbox, reassembler, lambda *_: None)
+        reassembler = Reassembler(store, self.owner, partial(accept, self))
+        self.channel = ReliableChannel(self.outbox, reassembler)
         self.bus_publisher = context.bus_publisher(f"{context.settings.name}-{client.name}")
         self.bus_publisher.refused = self.notify_refused
         self.remote_watches: dict[str, RemoteWatch] = {}
@@ -96,6 +95,30 @@ class ClientSession:
         if not self.is_over:
             self.notify({"op": "refused", "reason": reason}, ("refused",))
 
+    def configure(self, rules: Any, profiles: Any, modules: Any, is_restored: bool = False) -> None:
+        """Checks and applies the client's settings. Restored ones may name a deleted profile."""
+        settings, offered = self.context.settings, self.context.settings.modules
+        if modules is not None and (type(modules) is not list or set(modules) - set(offered)):
+            raise ValueError(f"the modules on offer are {', '.join(offered)}")
+        if type(profiles) is not list or len(profiles) > MAX_PROFILES:
+            raise ValueError(f"the profiles are a list of up to {MAX_PROFILES} names")
+        for name in profiles:
+            if check_profile_name(name) not in self.context.profiles.by_name and not is_restored:
+                raise ValueError(f"there is no profile {name}")
+        usable = offered if modules is None else modules
+        rules = check_rules(rules, usable, settings.links, settings.dictionaries)
+        modules = modules and sorted(set(modules))
+        self.save(settings={"rules": rules, "profiles": profiles, "modules": modules})
+        self.renew_terms()
+
+    def end_subscription(self, pattern: str, reason: str = "") -> None:
+        """With a reason, the client is told."""
+        self.save(patterns=[one for one in self.saved["patterns"] if one != pattern])
+        self.compliance.forget(pattern)
+        self.outbox.cancel_where(lambda item: item.label.note == ["message", pattern])
+        if reason:
+            self.notify({"op": "ended", "pattern": pattern, "reason": reason})
+
     def renew_terms(self) -> None:
         self.outbox.max_bytes = self.context.settings.queue_bytes
         terms = self._compute_terms()
@@ -105,9 +128,7 @@ class ClientSession:
             self.outbox.apply_terms(terms)
             for remote_watch in self.remote_watches.values():
                 remote_watch.review()
-        brief = [
-            {name: rule[name] for name in _FOR_THE_CLIENT if name in rule} for rule in terms.rules
-        ]
+        brief = [_only(rule, _FOR_THE_CLIENT) for rule in terms.rules]
         told = asdict(terms) | {"rules": [rule for rule in brief if len(rule) > 1]}
         if told != self.saved.get("told"):
             self.save(told=told)
@@ -117,73 +138,49 @@ class ClientSession:
     def containing_errors(self, pattern: str) -> Iterator[None]:
         """Turns an error while processing a message into a gap for the client.
 
-        A crash would not help: a certified message would come again, and stop the gateway each
-        time.
+        A crash would not help: a certified message would come again, and stop each restart.
         """
         try:
             yield
         except sqlite3.Error:
             raise
         except Exception as error:
-            _log.error(
-                "a message on %s has failed the rules of %s: %r", pattern, self.client.name, error
-            )
-            self.compliance.check("delivery", False)
-            self.notify_gap(pattern, f"a message was dropped: {error!s:.200}")
+            text = "a message on %s has failed the rules of %s: %r"
+            _log.error(text, pattern, self.client.name, error)
+            self._note_lost(pattern, f"a message was dropped: {error!s:.200}")
 
     def handle_event(self, pattern: str, event: MessageContent | odsbus.Gap, now: float) -> None:
         if isinstance(event, odsbus.Gap):
             self.compliance.count("gaps")
             self.notify_gap(pattern, event.reason)
             return
-        settings, compliance = self.terms.settings(event.subject), self.compliance
+        terms, compliance, subject = self.terms, self.compliance, event.subject
+        settings, asked = terms.settings(subject), event.headers.get("security", 0)
         if lost := compliance.lost_before(pattern, event):
-            compliance.check("delivery", False, lost)
-            self.notify_gap(
-                pattern, "some messages never reached the gateway, by their sequence numbers"
-            )
-        if (security := pipeline.security_of(event, self.terms)) is None:
+            reason = "some messages never reached the gateway, by their sequence numbers"
+            self._note_lost(pattern, reason, lost)
+        if (security := terms.permitted_security(subject, asked)) is None:
             compliance.count("withheld")
-            if (
-                self.terms.security(event.subject, event.headers.get("security", 0))
-                <= self.terms.clearance
-            ):
+            if terms.security(subject, asked) <= terms.clearance:
                 self.notify_gap(pattern, "a message was dropped: none of its links may carry it")
             return
-        is_late = "interval_s" in settings and compliance.is_late(
-            pattern, event.subject, settings, now
-        )
+        is_late = "interval_s" in settings and compliance.is_late(pattern, subject, settings, now)
         if pipeline.drop_reason(event, settings, compliance, now):
             return
-        entity = (
-            multi_source.entity_of(pattern, event, settings)
-            if settings.keys() & {"prefer", "summarise"}
-            else ""
-        )
-        if "prefer" in settings and self._preferences.is_outranked(
-            entity, event.source, settings, now
-        ):
+        if self._preferences.is_outranked(pattern, event, settings, now):
             compliance.count("filtered")
-        elif not (
-            "summarise" in settings
-            and self._summariser.gather(entity, pattern, event, security, settings, now)
-        ):
+        elif not self._summariser.gather(pattern, event, security, settings, now):
             self._enqueue(pattern, event, security, now, **({"late": True} if is_late else {}))
 
     def prepare(
         self, content: MessageContent, security: int, now: float, **marks: Any
     ) -> tuple[ItemLabel, Fields]:
-        context = self.context
-        return pipeline.prepare(
-            content,
-            context.new_id(),
-            security,
-            self.terms,
-            context.signer,
-            self.client.name,
-            now,
-            **marks,
-        )
+        label, fields, steps = pipeline.prepare(content, security, self.terms, now, **marks)
+        fields["id"] = self.context.new_id()
+        if self.terms.settings(content.subject).get("provenance"):
+            provenance = self.context.signer.sign(self.client.name, fields, content, steps)
+            fields["headers"]["provenance"] = provenance
+        return label, fields
 
     def lags(self) -> dict[str, Any]:
         """The payload of a beat: each watch's lag, and under BUS the delay that the bus adds."""
@@ -201,7 +198,7 @@ class ClientSession:
 
     def tick(self, now: float) -> None:
         for pattern, summary in self._summariser.take_due(now, self.context.settings.name):
-            security = pipeline.security_of(summary, self.terms)
+            security = self.terms.permitted_security(summary.subject, summary.headers["security"])
             if security is not None and pattern in self.saved["patterns"]:
                 with self.containing_errors(pattern):
                     self._enqueue(pattern, summary, security, now)
@@ -212,35 +209,31 @@ class ClientSession:
         ages = (one.max_age_s for one in self.remote_watches.values())
         self.channel.max_age_s = min(ages, default=math.inf)
         self.channel.set_filled(self.bus_publisher.bytes / self.outbox.max_bytes)
-        dispatcher_reports, is_up = self.context.dispatcher_reports, bool(self.channel.connections)
-        if is_up:
-            if self.saved["is_reported"]:
-                dispatcher_reports.report_status(self.client, "reachable", since=now)
-            if self.saved["is_reported"] or now - self._saved_at > 10:
+        self._report_reachability(now)
+
+    def report(self) -> Fields:
+        state = {"links": sorted(self.channel.connections)}
+        state |= _only(self.saved, ("heard", "patterns", "settings"))
+        queue = {"queued": self.outbox.count, "queued_bytes": self.outbox.bytes}
+        return state | queue | self.compliance.report(time.time())
+
+    def _report_reachability(self, now: float) -> None:
+        report = partial(self.context.dispatcher_reports.report_status, self.client)
+        heard, is_reported = self.saved["heard"], self.saved["is_reported"]
+        if self.channel.connections:
+            if is_reported:
+                report("reachable", since=now)
+            if is_reported or now - self._saved_at > 10:
                 self._saved_at = now
                 self.save(heard=now, is_reported=False)
             self.saved["heard"] = now
-        elif (
-            not self.saved["is_reported"]
-            and now - self.saved["heard"] >= self.context.settings.unreachable_s
-        ):
+        elif not is_reported and now - heard >= self.context.settings.unreachable_s:
             self.save(is_reported=True)
-            dispatcher_reports.report_status(
-                self.client, "unreachable", since=self.saved["heard"], queued=self.outbox.count
-            )
+            report("unreachable", since=heard, queued=self.outbox.count)
 
-    def report(self) -> Fields:
-        state = {
-            "links": sorted(self.channel.connections),
-            "heard": self.saved["heard"],
-            "patterns": self.saved["patterns"],
-        }
-        state |= {
-            "queued": self.outbox.count,
-            "queued_bytes": self.outbox.bytes,
-            "settings": self.saved["settings"],
-        }
-        return state | self.compliance.report(time.time())
+    def _note_lost(self, pattern: str, reason: str, count: int = 1) -> None:
+        self.compliance.check("delivery", False, count)
+        self.notify_gap(pattern, reason)
 
     def _enqueue(
         self, pattern: str, content: MessageContent, security: int, now: float, **marks: Any
@@ -253,8 +246,7 @@ class ClientSession:
             self.outbox.add(label._replace(is_bulk=True, note=["message", pattern]), data)
         except ValueError as error:
             self.compliance.count("overflowed")
-            self.compliance.check("delivery", False)
-            self.notify_gap(pattern, f"a message was dropped: {error}")
+            self._note_lost(pattern, f"a message was dropped: {error}")
 
     def _handle_end(self, label: ItemLabel, data: bytes | None) -> None:
         kind, now = label.note[0] if label.note else "", time.time()
@@ -266,46 +258,22 @@ class ClientSession:
                 self.compliance.check("latency", now - label.queued_at <= limit_s)
         elif kind == "object" and data and label.note[1] in self.remote_watches:
             self.remote_watches[label.note[1]].handle_arrival(label.note[2])
-        elif (
-            not label.subject
-            and kind
-            and (one := self._notices.get(tuple(label.note)))
-            and one.label is label
-        ):
+        elif kind and (notice := self._notices.get(tuple(label.note))) and notice.label is label:
             del self._notices[tuple(label.note)]
-        if (
-            data
-            and label.subject
-            and self.context.dispatcher_reports.followers.get(self.client.name)
-        ):
-            fields = self.context.codecs.unpack(data)
-            if kind == "object":
-                fields = {
-                    "value": {
-                        name: one for name, one in fields.items() if name not in ("op", "watch")
-                    }
-                }
+        reports = self.context.dispatcher_reports
+        if data and label.subject and reports.followers.get(self.client.name):
+            item = self.context.codecs.unpack(data)
             security = self.terms.security(label.subject, label.security)
-            self.context.dispatcher_reports.report_acknowledged(
-                self.client.name,
-                {"value": None} | fields | {"subject": label.subject},
-                security,
-                now,
-            )
+            reports.report_acknowledged(self.client.name, label.subject, item, security)
 
     def _compute_terms(self) -> SessionTerms:
         settings, chosen, client = self.context.settings, self.saved["settings"], self.client
-        modules = set(settings.modules) & set(
-            settings.modules if chosen["modules"] is None else chosen["modules"]
-        )
-        rules = [
-            *chosen["rules"],
-            *(
-                rule
-                for name in chosen["profiles"]
-                for rule in self.context.profiles.by_name.get(name, ())
-            ),
-        ]
+        modules = set(settings.modules)
+        if chosen["modules"] is not None:
+            modules &= set(chosen["modules"])
+        usable = {"match", *(name for module in modules for name in MODULES[module])}
+        profiles = [self.context.profiles.by_name.get(name, ()) for name in chosen["profiles"]]
+        rules = [_only(rule, usable) for rule in chain(chosen["rules"], *profiles)]
         links = {
             name: {
                 "security": one.security,
@@ -313,19 +281,11 @@ class ClientSession:
             }
             for name, one in settings.links.items()
         }
+        levels = [list(level) for level in settings.levels]
         ids = {name: dictionary_id(content) for name, content in settings.dictionaries.items()}
-        return SessionTerms(
-            [
-                {
-                    name: one
-                    for name, one in rule.items()
-                    if name == "match" or MODULE_OF[name] in modules
-                }
-                for rule in rules
-            ],
-            links,
-            [list(level) for level in settings.levels],
-            client.security,
-            client.publish,
-            {name: one for name, one in ids.items() if one in self.saved["dictionaries"]},
-        )
+        shared = {name: one for name, one in ids.items() if one in self.saved["dictionaries"]}
+        return SessionTerms(rules, links, levels, client.security, client.publish, shared)
+
+
+def _only(fields: Fields, names: Container[str]) -> Fields:
+    return {name: value for name, value in fields.items() if name in names}

@@ -105,9 +105,7 @@ class RemoteWatch:
         if before is None:
             self._missing_before = []
         elif not self._unsynced or self._missing_before:
-            self._missing_before = sorted(
-                {*before, *(self._missing_before if self._unsynced else ())}
-            )
+            self._missing_before = self._with_returned(before)
         self._unsynced = self._objects.keys() | self._client_has.keys() | self._in_flight.keys()
         self._in_flight = {tag: (since, True) for tag, (since, _) in self._in_flight.items()}
         self.review()
@@ -129,8 +127,7 @@ class RemoteWatch:
         if current_as_of == -math.inf:
             return [None]
         self._vouched_as_of = max(self._vouched_as_of, current_as_of)
-        missing = sorted({*self._missing, *(self._missing_before if self._unsynced else ())})
-        return [rounded_up(as_of - current_as_of), *missing[:20]]
+        return [rounded_up(as_of - current_as_of), *self._with_returned(self._missing)[:20]]
 
     def handle_arrival(self, tag: str) -> None:
         if not self._in_flight.pop(tag)[1]:
@@ -143,6 +140,10 @@ class RemoteWatch:
         self.source.close()
         for _, item in self._waiting.values():
             self._outbox.cancel(item)
+
+    def _with_returned(self, missing: list[str]) -> list[str]:
+        """A host that has returned still counts as missing until its objects have crossed."""
+        return sorted({*missing, *(self._missing_before if self._unsynced else ())})
 
     def _beat_if_synced(self) -> None:
         if self._client_awaits_sync and self._missing is not None and not self._unsynced:
@@ -189,11 +190,8 @@ class RemoteWatch:
                 return None
             if not self._is_complete:  # The object may be on a missing host.
                 self._client_has[tag] = "stale"
-                return (
-                    None
-                    if client_has == "stale"
-                    else {"partial": 1, "stale": "its host may be missing", "value": {}}
-                )
+                update = {"partial": 1, "stale": "its host may be missing", "value": {}}
+                return None if client_has == "stale" else update
         state = self._wanted(tag)
         if state is None:
             gone = "filtered" if tag in self._objects else reason or "deleted"
@@ -202,15 +200,12 @@ class RemoteWatch:
         fields: Fields = {"stale": stale} if stale else {}
         if isinstance(client_has, str) and client_has == fingerprint(attributes, bool(stale)):
             return None
-        if (
-            isinstance(client_has, tuple)
-            and (changes := differences(client_has[0], attributes)) is not None
-        ):
-            return (
-                fields | {"partial": 1, "value": changes}
-                if changes or bool(stale) != bool(client_has[1])
-                else None
-            )
+        if isinstance(client_has, tuple):
+            changes = differences(client_has[0], attributes)
+            if changes == {} and bool(stale) == bool(client_has[1]):
+                return None
+            if changes is not None:
+                return fields | {"partial": 1, "value": changes}
         return fields | {"value": attributes}
 
     def _wanted(self, tag: str) -> State | None:
