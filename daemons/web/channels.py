@@ -12,9 +12,10 @@ from typing import Any
 import trio
 
 import odsbus
+from odsbus._bounded import BoundedDict
 from odsbus._cli.text import event_json
 from odsbus._clock import boottime
-from odsbus.daemons._service import watch_internals
+from odsbus.daemons._service.watch_internals import awaits_confirmation, watch_again
 from odsbus.daemons.web.claims import ClaimSigner
 from odsbus.daemons.web.freshness import PageFreshness
 from odsbus.daemons.web.requests import Request, field
@@ -25,21 +26,23 @@ _MAX_UNCONFIRMED = 1000
 _REPORT_POLLS_A_LEASE = 15
 
 
-class PendingConfirmations:
-    """The changes that wait for a page to show them. The oldest are forgotten."""
+class PageContext:
+    """What one page's channels share, such as the changes that wait for it to show them."""
 
-    def __init__(self) -> None:
-        self._waiting: dict[int, odsbus.Changed] = {}
+    def __init__(self, bus: odsbus.AsyncBus, status: dict[str, Any]) -> None:
+        self.bus = bus
+        self.lease_s: float = status["lease_s"]
+        self.claims = ClaimSigner(status["host_id"])
+        self._unconfirmed = BoundedDict[int, odsbus.Changed](_MAX_UNCONFIRMED)
         self._numbers = itertools.count(1)
 
-    def add(self, event: odsbus.Changed) -> int:
+    def expect_confirmation(self, event: odsbus.Changed) -> int:
         number = next(self._numbers)
-        self._waiting[number] = event
-        self._waiting.pop(number - _MAX_UNCONFIRMED, None)
+        self._unconfirmed[number] = event
         return number
 
     def confirm(self, number: int) -> None:
-        if event := self._waiting.pop(number, None):
+        if event := self._unconfirmed.pop(number, None):
             event.confirm()
 
 
@@ -48,7 +51,8 @@ class PageChannel:
 
     _events: odsbus.AsyncWatch | odsbus.AsyncSubscription
 
-    def __init__(self) -> None:
+    def __init__(self, page: PageContext) -> None:
+        self._page = page
         self._wanted = 0
         self._asked = trio.Event()
         self._cancel_scope = trio.CancelScope()
@@ -115,18 +119,16 @@ class PageChannel:
 class SubscriptionChannel(PageChannel):
     """A page's subscription. If the page is a lease behind, its backlog becomes a gap."""
 
-    def __init__(self, bus: odsbus.AsyncBus, request: Request, lease_s: float) -> None:
-        super().__init__()
-        self._bus = bus
+    def __init__(self, page: PageContext, request: Request) -> None:
+        super().__init__(page)
         self._pattern = field(request, "pattern", str)
-        self._lease_s = lease_s
 
     async def _open(self) -> None:
-        self._events = await self._bus.subscribe(self._pattern)
+        self._events = await self._page.bus.subscribe(self._pattern)
         self._caught_up_at = boottime()
 
     async def _batch(self) -> list[str]:
-        if boottime() - self._caught_up_at <= self._lease_s:
+        if boottime() - self._caught_up_at <= self._page.lease_s:
             return await super()._batch()
         await self._events.close()
         await self._open()
@@ -138,37 +140,25 @@ class WatchChannel(PageChannel):
 
     _events: odsbus.AsyncWatch
 
-    def __init__(
-        self,
-        bus: odsbus.AsyncBus,
-        request: Request,
-        claims: ClaimSigner,
-        waiting: PendingConfirmations,
-        lease_s: float,
-    ) -> None:
-        super().__init__()
-        self._domain = bus.domain(field(request, "domain", str))
+    def __init__(self, page: PageContext, request: Request) -> None:
+        super().__init__(page)
+        self._domain = page.bus.domain(field(request, "domain", str))
         self._watch_arguments = (
             field(request, "tags", str, ">"),
             field(request, "attributes", list, None),
             field(request, "max_rate", float, None),
             field(request, "max_age", float, "lease"),
         )
-        self._remembered = claims.verified(self._domain.name, field(request, "claims", list, []))
-        self._claims = claims
-        self._waiting = waiting
-        self._lease_s = lease_s
+        self._claims = page.claims.verified(self._domain.name, field(request, "claims", list, []))
         self._wants_reports = field(request, "reports", bool, False)
         self._reports: PageFreshness | None = None
 
     async def _open(self) -> None:
-        remembered, self._remembered = self._remembered, {}
-        self._events = await watch_internals.watch_again(
-            self._domain, remembered, *self._watch_arguments
-        )
+        claims, self._claims = self._claims, {}
+        self._events = await watch_again(self._domain, claims, *self._watch_arguments)
         if self._wants_reports:
-            self._reports = PageFreshness(self._events, self._domain.name, self._lease_s)
-            self._timeout_s = self._lease_s / _REPORT_POLLS_A_LEASE
+            self._reports = PageFreshness(self._events, self._domain.name, self._page.lease_s)
+            self._timeout_s = self._page.lease_s / _REPORT_POLLS_A_LEASE
 
     def _idle_report(self) -> dict[str, Any] | None:
         return self._reports.poll(None) if self._reports else None
@@ -179,8 +169,8 @@ class WatchChannel(PageChannel):
             text = f"{text[:-1]}, {json.dumps(fields)[1:]}"
         if isinstance(event, odsbus.Created | odsbus.Live | odsbus.Stale):
             claim = odsbus.relay.claim_of(self._events, event.tag)
-            signed = self._claims.signed(self._domain.name, event.tag, claim)
+            signed = self._page.claims.signed(self._domain.name, event.tag, claim)
             return f'{text[:-1]}, "claim": "{signed}"}}'
-        if watch_internals.awaits_confirmation(event):
-            return f'{text[:-1]}, "confirmation": {self._waiting.add(event)}}}'
+        if awaits_confirmation(event):
+            return f'{text[:-1]}, "confirmation": {self._page.expect_confirmation(event)}}}'
         return text

@@ -66,12 +66,9 @@ class PageFreshness:
 
     def _complete_until(self, report: FreshnessReport) -> float:
         """A host that has owned objects in this domain may have created another since its time."""
-        times = [
-            one.as_of + self._lease_s
-            for one in report.late.values()
-            if one.domains is None or self._domain in one.domains
-        ]
-        return min([report.expires_at, *times])
+        late = report.late.values()
+        owners = [one for one in late if one.domains is None or self._domain in one.domains]
+        return min([report.expires_at, *(one.as_of + self._lease_s for one in owners)])
 
 
 def _id_text(who: int) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import odsbus
+from odsbus._bounded import BoundedDict
 from odsbus.daemons._survey import reports
 from odsbus.daemons._survey.load import load_between
 
@@ -30,7 +31,7 @@ class HealthCollector:
         self._history: deque[dict[str, Any]] = deque(maxlen=int(_HISTORY_S / _WATCHED_S))
         self._advisories: deque[dict[str, Any]] = deque(maxlen=_MAX_ADVISORIES)
         # Includes the domains of hosts that have died, since objects outlive their hosts.
-        self._domains: dict[str, None] = {}
+        self._domains = BoundedDict[str, None](_MAX_DOMAINS)
         self._looked_at = threading.Event()
         threading.Thread(target=self._run, name="health", daemon=True).start()
 
@@ -95,10 +96,7 @@ class HealthCollector:
         at, status = time.monotonic(), answers.status
         del load["time"]
         for name in [name for report in answers.reports for name in report["domains"]]:
-            self._domains.pop(name, None)
             self._domains[name] = None
-        for name in list(self._domains)[:-_MAX_DOMAINS]:
-            del self._domains[name]
         figures = [[host["name"], *(host[name] for name in _CHARTED)] for host in load["hosts"]]
         self._history.append({"at": at, "hosts": figures})
         good_for_s = 2 * _WATCHED_S + status["lease_s"]

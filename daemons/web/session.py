@@ -3,8 +3,9 @@
 import json
 import logging
 import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import trio
 from starlette.types import Receive, Scope, Send
@@ -12,13 +13,7 @@ from starlette.types import Receive, Scope, Send
 import odsbus
 from odsbus._clock import boottime
 from odsbus._protocol.values.json_form import from_json, to_json
-from odsbus.daemons.web.channels import (
-    PageChannel,
-    PendingConfirmations,
-    SubscriptionChannel,
-    WatchChannel,
-)
-from odsbus.daemons.web.claims import ClaimSigner
+from odsbus.daemons.web.channels import PageChannel, PageContext, SubscriptionChannel, WatchChannel
 from odsbus.daemons.web.requests import Request, error_text, field
 from odsbus.daemons.web.settings import WebSettings
 
@@ -40,13 +35,13 @@ class _GoneError(Exception):
     """The page has closed its socket, or is silent."""
 
 
+@dataclass(eq=False)
 class BusEndpoint:
     """The ASGI application behind /bus."""
 
-    def __init__(self, settings: WebSettings, bus_socket: str | Path | None) -> None:
-        self._settings = settings
-        self._bus_socket = bus_socket
-        self._count = 0
+    _settings: WebSettings
+    _bus_socket: str | Path | None
+    _count: int = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await receive()
@@ -83,7 +78,7 @@ class BusEndpoint:
             _log.warning("refused a page the name %.100r", name)
             raise odsbus.Refused(f"pages may not be called {name[:100]!r}: see --allow-name")
         async with odsbus.open_bus(name, socket=self._bus_socket) as bus:
-            session = _PageSession(bus, await bus.status(), settings, outgoing)
+            session = _PageSession(PageContext(bus, await bus.status()), settings, outgoing.send)
             await session.run(hello, heard_at, receive)
 
 
@@ -106,23 +101,17 @@ async def _read(receive: Receive, timeout_s: float) -> Request:
     raise _GoneError
 
 
+@dataclass(eq=False)
 class _PageSession:
     """Handles one page's requests, and sends it heartbeats."""
 
-    def __init__(
-        self,
-        bus: odsbus.AsyncBus,
-        status: dict[str, Any],
-        settings: WebSettings,
-        outgoing: trio.MemorySendChannel[str],
-    ) -> None:
-        self._bus = bus
-        self._lease_s: float = status["lease_s"]
-        self._claims = ClaimSigner(status["host_id"])
-        self._settings = settings
-        self._send = outgoing.send
+    _page: PageContext
+    _settings: WebSettings
+    _send: Callable[[str], Awaitable[None]]
+
+    def __post_init__(self) -> None:
+        self._bus, self._lease_s = self._page.bus, self._page.lease_s
         self._channels: dict[int, PageChannel] = {}
-        self._confirmations = PendingConfirmations()
         self._calls = 0
         self._echo = ""
         self._heard_at = 0.0  # When the ping that is echoed came.
@@ -171,7 +160,7 @@ class _PageSession:
                 self._channels[number] = self._new_channel(number, request)
                 tasks.start_soon(self._run_channel, number)
             elif op == "confirm":
-                self._confirmations.confirm(number)
+                self._page.confirm(number)
             elif op not in ("more", "close"):
                 raise ValueError(f"there is no op {op[:40]!r}")
             elif channel := self._channels.get(number):  # It may have been refused meanwhile.
@@ -185,9 +174,8 @@ class _PageSession:
             raise ValueError(f"the id {number} is in use")
         if len(self._channels) >= _MAX_CHANNELS:
             raise odsbus.Refused(f"a page may have {_MAX_CHANNELS} watches and subscriptions")
-        if request["op"] == "subscribe":
-            return SubscriptionChannel(self._bus, request, self._lease_s)
-        return WatchChannel(self._bus, request, self._claims, self._confirmations, self._lease_s)
+        kind = SubscriptionChannel if request["op"] == "subscribe" else WatchChannel
+        return kind(self._page, request)
 
     async def _run_channel(self, number: int) -> None:
         try:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import odsbus
-from odsbus._protocol.subjects import check_pattern, common, key_pattern
 from odsbus import Refused
+from odsbus._protocol.subjects import check_pattern, common, key_pattern
 from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.bus.work_queue import MAX_AT_ONCE
 from odsbus.daemons.link.content.message import MessageContent

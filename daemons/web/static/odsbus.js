@@ -199,7 +199,7 @@ class Bus {
   }
 }
 
-class Channel {
+class GatewayChannel {
   error = null;
   ready;
 
@@ -277,7 +277,7 @@ class Channel {
   }
 }
 
-class Subscription extends Channel {
+class Subscription extends GatewayChannel {
   pattern;
 
   constructor(port, callback, pattern) {
@@ -292,7 +292,7 @@ class Subscription extends Channel {
 
 // Holds the objects of a watch. `stale`, `synced` and `missing` ask the clock whenever they are
 // read, so they depend on no timer. `_review` then makes the events that tell the callback the same.
-class Watch extends Channel {
+class Watch extends GatewayChannel {
   domain;
   pattern;
   objects = new Map();
@@ -316,7 +316,7 @@ class Watch extends Channel {
   constructor(port, callback, domain, pattern, options) {
     super(port, callback);
     [this.domain, this.pattern, this.#options] = [domain, pattern, options];
-    this.#freshness = new Freshness(port);
+    this.#freshness = new WatchFreshness(port);
   }
 
   get synced() {
@@ -455,7 +455,7 @@ class Watch extends Channel {
 // Compares the gateway's last report for one watch with the clock. A report says when the values
 // will be a lease old: one time for all of them, and earlier times for the hosts and owners that
 // are late. An `owner` is the list of ids by which a report can name an object's host or owner.
-class Freshness {
+class WatchFreshness {
   hasExpired = false; // As of the last review, like the next two.
   #lacksCoverage = false; // A late host may have objects that the watch lacks.
   #overdue = new Set(); // The ids that are a lease behind.
