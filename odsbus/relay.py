@@ -1,17 +1,14 @@
 """For programs that pass on the events of others: between sites, or from a recording."""
 
-import contextlib
 import os
-import socket as sockets
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from odsbus._client.core.relay import Ended, Parcel, RelayCore
-from odsbus._client.daemon_socket import connect_socket
+from odsbus._client.daemon_socket import DaemonSocket, connect_socket
 from odsbus._client.threaded.bus import Bus
 from odsbus._client.threaded.handles import Watch
 from odsbus._clock import boottime
-from odsbus._errors import DecodeError
 from odsbus._protocol.channel_specs import MAX_HOPS, relayed_watch_spec, routed_patterns
 from odsbus._protocol.frames import MAX_FRAME_BYTES as MAX_PARCEL_BYTES
 from odsbus._protocol.session_number import SECRET_BYTES
@@ -34,8 +31,6 @@ __all__ = [
     "watch",
 ]
 
-_READ_BYTES = 120 * 1024
-_READS_AT_ONCE = 8
 _REDIAL_S = 0.1
 
 
@@ -91,8 +86,7 @@ class Relay:
         self.problem = ""  # Why it is not connected.
         self._core = RelayCore(boottime, os.urandom(SECRET_BYTES), os.getpid())
         self._path = socket
-        self._socket: sockets.socket | None = None
-        self._unsent = memoryview(b"")
+        self._daemon_socket = DaemonSocket(self._core)
         self._dial_at = 0.0
 
     @property
@@ -101,11 +95,11 @@ class Relay:
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self._unsent or self._core.output)
+        return bool(self._daemon_socket.unsent or self._core.controls)
 
     def fileno(self) -> int:
         """-1 while there is no daemon. It may change with any `poll`."""
-        return self._socket.fileno() if self._socket else -1
+        return self._daemon_socket.descriptor if self._daemon_socket.socket else -1
 
     def open(
         self, site: str, far_site: str, hops: int, imports: Iterable[str], exports: Iterable[str]
@@ -120,49 +114,34 @@ class Relay:
         self._core.end(circuit)
 
     def poll(self) -> list[Parcel | Ended]:
-        core = self._core
-        if self._socket is None and boottime() >= self._dial_at:
+        core, daemon_socket = self._core, self._daemon_socket
+        if daemon_socket.socket is None and boottime() >= self._dial_at:
             self._dial()
-        if self._socket:
-            try:
-                self._read(self._socket)
-                if not core.handle_tick():
-                    raise TimeoutError("it does not answer")
-                self._write(self._socket)
-            except (OSError, DecodeError) as error:
-                self.problem = f"lost the daemon: {error}"
-                self.close()
+        if daemon_socket.socket:
+            daemon_socket.read()
+            is_alive = core.handle_tick()
+            daemon_socket.write()
+            if daemon_socket.broken:
+                self._hang_up(daemon_socket.problem or "it closed the connection")
+            elif not is_alive:
+                self._hang_up("it does not answer")
         events, core.events = core.events, []
         return events
 
     def close(self) -> None:
-        if self._socket:
-            self._socket.close()
-            self._socket, self._unsent = None, memoryview(b"")
-            self._core.handle_lost()
+        if self._daemon_socket.socket:
+            self._daemon_socket.hang_up().close()
 
     def _dial(self) -> None:
         self._dial_at, path = boottime() + _REDIAL_S, self._path
         try:
-            self._socket = connect_socket(path := socket_path(path))
+            self._daemon_socket.attach(connect_socket(path := socket_path(path)))
         except OSError as error:
             self.problem = f"cannot reach the daemon at {path}: {error.strerror or error}"
-            return
-        self._core.handle_connected()
 
-    def _read(self, socket: sockets.socket) -> None:
-        with contextlib.suppress(BlockingIOError):
-            for _ in range(_READS_AT_ONCE):
-                if not (data := socket.recv(_READ_BYTES)):
-                    raise ConnectionError("it closed the connection")
-                self._core.handle_bytes(data)
-
-    def _write(self, socket: sockets.socket) -> None:
-        with contextlib.suppress(BlockingIOError):
-            while self.has_unsent:
-                if not self._unsent:
-                    self._unsent, self._core.output = memoryview(b"".join(self._core.output)), []
-                self._unsent = self._unsent[socket.send(self._unsent, sockets.MSG_NOSIGNAL) :]
+    def _hang_up(self, cause: str) -> None:
+        self.problem = f"lost the daemon: {cause}"
+        self.close()
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,7 @@
 """The client library: one protocol core without I/O, and two ways to drive it.
 
-`core` holds all protocol state. `threaded` (`Bus`) and `aio` (`AsyncBus`) each have a driver, which
-moves bytes between the core and a `DaemonSocket`, and the public classes, whose shared parts are in
-`handle_bases`. `transaction_guard` guards a transaction's `with` block, and `process` deals with
-threads, crashes and exit.
+`core` holds all protocol state, and `daemon_socket` moves its bytes. `threaded` (`Bus`) and `aio`
+(`AsyncBus`) each have a driver and the public classes, which say only how to wait: the rest is in
+`driver_base` and `handle_bases`. `transaction_guard` guards a transaction's `with` block, and
+`process` deals with threads, crashes and exit.
 """

@@ -2,15 +2,14 @@ cimport cython
 
 @cython.final
 cdef class DaemonSocket:
-    cdef object __weakref__
-    cdef readonly object core, socket, path
+    cdef public object socket
+    cdef readonly str problem
     cdef readonly int descriptor
     cdef readonly bytes unsent
     cdef readonly bint busy
     cdef public bint broken
     cdef Py_ssize_t _sent
-    cdef object _given_path, _give_up_at, _program
-    cdef str _problem
+    cdef object _core
 
     cpdef write(self)
     cpdef bint read(self) except -1

@@ -9,7 +9,7 @@ from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
-from odsbus._client.daemon_socket import log
+from odsbus._client.driver_base import log
 from odsbus._events import Gap, ObjectState
 
 

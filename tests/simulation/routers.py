@@ -87,9 +87,8 @@ class RouterProgram:
         for event in events:
             self.core.handle_event(event)
         self.core.step(self.host.clock())
-        if self._connection and self.relay.output:
-            self.host.write(self._connection, b"".join(self.relay.output))
-            self.relay.output = []
+        if self._connection and (output := self.relay.poll_output()):
+            self.host.write(self._connection, output)
         for link, pipe in list(self.pipes.items()):
             while link.queued_bytes and not link.fault:
                 pipe.send(link.take_piece())

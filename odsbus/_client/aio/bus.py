@@ -23,8 +23,8 @@ from odsbus._client.aio.handles import (
 from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.frame_dispatch import WELCOME_S
 from odsbus._client.core.waiting_steps import request
-from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
 from odsbus._client.handle_bases import DomainBase
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._protocol.channel_specs import (
@@ -50,12 +50,11 @@ async def open_bus(
     idl_types: bool = False,
 ) -> AsyncIterator["AsyncBus"]:
     """Connect for the length of an `async with` block. The arguments are those of `connect()`."""
-    daemon_socket = DaemonSocket(name, socket, watchdog, idl_types)
+    driver = AsyncDriver(name, socket, watchdog, idl_types)
     failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
-        driver = AsyncDriver(daemon_socket, tasks)
         try:
-            await driver.start(timeout)
+            await driver.start(tasks, timeout)
             yield AsyncBus(driver)
         except anyio.get_cancelled_exc_class():
             raise
@@ -80,7 +79,7 @@ class AsyncBus:
 
     @property
     def socket(self) -> str:
-        return self._driver.daemon_socket.path
+        return self._driver.path
 
     @property
     def connected(self) -> bool:

@@ -1,6 +1,7 @@
 """Drives the client core from tasks, under trio or asyncio."""
 
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -8,10 +9,11 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
+from odsbus._client.core.frame_dispatch import WELCOME_S
 from odsbus._client.core.pending import Steps
 from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
-from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket
-from odsbus._client.transaction_guard import TransactionBlock, refuse_inside
+from odsbus._client.driver_base import BUSY_S, RETRY_S, Driver
+from odsbus._client.transaction_guard import refuse_inside
 from odsbus._clock import boottime
 from odsbus._errors import Closed
 
@@ -19,23 +21,20 @@ _T = TypeVar("_T")
 # A checkpoint costs as much as a hundred messages, so a busy caller gets one this often.
 _TURN_S = 0.001
 _WRITE_RETRY_S = 0.001
-_NEVER = float("inf")
 
 
-class AsyncDriver:
+class AsyncDriver(Driver):
     """Runs one task that reads the socket, and one for pings and delayed writes.
 
     All tasks share one thread, so they use the core directly, without a lock.
     """
 
-    def __init__(self, daemon_socket: DaemonSocket, tasks: TaskGroup) -> None:
-        self.core = daemon_socket.core
-        self.outbox = daemon_socket.core.outbox
+    is_async = True
+
+    async def start(self, tasks: TaskGroup, timeout: float | None) -> None:
+        """Connect, and start the two tasks. Call `close` afterwards, even if this raises."""
         self.tasks = tasks
-        self.daemon_socket = daemon_socket
-        self._connection = daemon_socket.core.connection
-        self._connection.perform = self.perform
-        self.transactions: list[TransactionBlock] = []
+        self._connection = self.core.connection
         # Both tasks run until close(), even once the caller is cancelled. Otherwise the caller's
         # shielded clean-up would wait for ever for an answer that no task reads.
         self._reading = anyio.CancelScope(shield=True)
@@ -44,33 +43,26 @@ class AsyncDriver:
         self._maintenance_wanted = anyio.Event()
         self._lingering = False
         self._published_at = self._turn_ends_at = 0.0
-
-    async def start(self, timeout: float | None) -> None:
-        deadline = boottime() + (float("inf") if timeout is None else timeout)
-        core, daemon_socket = self.core, self.daemon_socket
-        while not daemon_socket.dial():
+        deadline = boottime() + (math.inf if timeout is None else timeout)
+        while not self.dial():
             if boottime() >= deadline:
-                raise daemon_socket.no_daemon()
+                raise self.no_daemon()
             await anyio.sleep(RETRY_S)
         self.tasks.start_soon(_run_in, self._reading, self._read)
         self.tasks.start_soon(_run_in, self._maintaining, self._maintain)
 
         def settled() -> bool | None:
-            is_final = core.outbox.denied or boottime() >= deadline
-            return core.connected or bool(is_final and not daemon_socket.socket) or None
+            is_final = self.outbox.denied or boottime() >= deadline
+            return self.core.connected or bool(is_final and not self.daemon_socket.socket) or None
 
         await self.wait(settled, max(deadline - boottime(), WELCOME_S))
-        if not core.connected:
-            raise daemon_socket.no_daemon()
+        if not self.core.connected:
+            raise self.no_daemon()
 
     async def checkpoint_if_due(self) -> None:
         if boottime() >= self._turn_ends_at:
             await anyio.lowlevel.checkpoint()
             self._turn_ends_at = boottime() + _TURN_S
-
-    def check_outside_transaction(self) -> None:
-        if self.transactions:
-            refuse_inside(self.transactions)
 
     async def before_publishing(self) -> None:
         """Wait out any back-pressure. A call that is cancelled here has sent nothing."""
@@ -78,15 +70,14 @@ class AsyncDriver:
             refuse_inside(self.transactions)
         await self.checkpoint_if_due()
         if self.outbox.full:
-            await self.wait(
-                lambda: True if self._connection.closed or not self.outbox.full else None
-            )
+            await self.wait(self._connection.can_queue)
         self.core.check_open()
 
-    async def change(self, write: Callable[..., None], *arguments: object) -> None:
+    async def change(self, write: Callable[..., _T], *arguments: object) -> _T:
         await self.before_publishing()
-        write(*arguments)
+        result = write(*arguments)
         self.after_publishing()
+        return result
 
     def after_publishing(self) -> None:
         if self.outbox.has_whole_frame or boottime() - self._published_at > BUSY_S:
@@ -103,7 +94,7 @@ class AsyncDriver:
     async def wait(self, ready: Callable[[], _T | None], timeout: float | None = None) -> _T | None:
         """The first result of `ready` that is not None, or None if the time runs out."""
         # The event loop's own clock stops while the machine is suspended.
-        deadline = _NEVER if timeout is None else boottime() + timeout
+        deadline = math.inf if timeout is None else boottime() + timeout
         with anyio.move_on_after(timeout):
             while True:
                 result, was_full = ready(), self.outbox.full
@@ -113,7 +104,7 @@ class AsyncDriver:
                 if was_full and not self.outbox.full:
                     self.wake()
                     continue
-                if self._connection.closed and deadline == _NEVER:
+                if self._connection.closed and deadline == math.inf:
                     raise Closed(self._connection.closed)
                 self._changed = self._changed or anyio.Event()
                 await self._changed.wait()
@@ -137,8 +128,7 @@ class AsyncDriver:
             steps.close()
             self.write()
 
-    def perform(self, action: Callable[..., None], *arguments: object) -> None:
-        """Do something to the core that never waits."""
+    def perform(self, action: Callable[..., Any], *arguments: object) -> None:
         action(*arguments)
         self.write()
 
@@ -149,7 +139,6 @@ class AsyncDriver:
 
     async def close(self) -> None:
         """Also runs while the caller is being cancelled, so it does its own I/O."""
-        daemon_socket = self.daemon_socket
         if self._connection.closed:
             self._stop_tasks()
             return
@@ -157,8 +146,8 @@ class AsyncDriver:
         try:
             with anyio.CancelScope(shield=True):
                 await self.run(prepare_to_close(self.core, CLOSE_S), self._wait_with_own_io)
-            daemon_socket.write()
-            daemon_socket.warn_of_unconfirmed()
+            self.daemon_socket.write()
+            self.warn_of_unconfirmed()
         finally:
             self._stop_tasks()
             self.core.close()
@@ -174,7 +163,7 @@ class AsyncDriver:
             while (result := ready()) is None:
                 if daemon_socket.broken:
                     self._hang_up()
-                if daemon_socket.socket is None and not daemon_socket.dial():
+                if daemon_socket.socket is None and not self.dial():
                     await anyio.sleep(RETRY_S)
                 daemon_socket.write()
                 await anyio.sleep(_WRITE_RETRY_S)
@@ -190,10 +179,10 @@ class AsyncDriver:
 
     def _hang_up(self) -> None:
         if self.daemon_socket.socket:
-            old = self.daemon_socket.hang_up()
+            old = self.hang_up()
             anyio.notify_closing(old)
             old.close()
-        self.daemon_socket.log_warnings()
+        self.log_warnings()
         self.wake()
 
     async def _read(self) -> None:
@@ -201,7 +190,7 @@ class AsyncDriver:
         while not self._connection.closed:
             if daemon_socket.socket is None:
                 await anyio.sleep(RETRY_S)
-                if self._connection.closed or not (daemon_socket.socket or daemon_socket.dial()):
+                if self._connection.closed or not (daemon_socket.socket or self.dial()):
                     self.wake()
                 continue
             with contextlib.suppress(anyio.ClosedResourceError):
@@ -218,18 +207,12 @@ class AsyncDriver:
             with anyio.move_on_after(_WRITE_RETRY_S if daemon_socket.unsent else self.core.tick_s):
                 await self._maintenance_wanted.wait()
             self._maintenance_wanted, self._lingering = anyio.Event(), False
-            daemon_socket.check_main_thread()
-            # After the event loop was blocked, the reader may not yet have seen what is there.
-            overdue = not self.core.handle_tick()
-            if overdue and not daemon_socket.read():
-                daemon_socket.broken = True
-            was_full = self.outbox.full
-            daemon_socket.write()
+            has_changed = self.tick()
             if daemon_socket.broken:
                 self._hang_up()
-            if self.core.poll_overdue() or overdue or was_full:
+            if self.core.poll_overdue() or has_changed:
                 self.wake()
-            daemon_socket.log_warnings()
+            self.log_warnings()
 
 
 async def _run_in(scope: anyio.CancelScope, task: Callable[[], Awaitable[None]]) -> None:

@@ -7,5 +7,5 @@ pings, and `requests` matches replies to requests. `objects`, `calls` and `certi
 feature each.
 
 Work that has to wait is a generator of steps (`pending`, `waiting_steps`), which either driver can
-run. `relay` is a separate, much smaller client of the same protocol, for routers.
+run. `relay` is the routers' core, which needs only `connection` and `frame_dispatch`.
 """

@@ -6,6 +6,7 @@ Channels are opened along with `hello`, and data waits for `welcome`, which a st
 back. So after a restart every subscriber is in place before any publisher's buffer arrives.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from odsbus._client.core.certified.acks import PendingAcks
 from odsbus._client.core.certified.commits import Commits
 from odsbus._client.core.certified.durable_inbox import DurableInbox
 from odsbus._client.core.channels import ClientChannels
-from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.connection import BUFFER_BYTES, DaemonConnection
 from odsbus._client.core.frame_dispatch import FrameDispatcher
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.lease import MIN_LEASE_S, ClientLease
@@ -42,7 +43,6 @@ from odsbus._protocol.messages import to_client
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import create_subject
 
-BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _ERRORS_BY_CODE: dict[str | None, type[Exception]] = {
     "full": LedgerFull,
     "name_held": NameHeld,
@@ -83,7 +83,7 @@ class ClientCore(FrameDispatcher):
         self.commits = Commits(connection, self.requests)
         self.acks = PendingAcks(connection)
         self._reports = RecentReports(self.lease.lease_s)
-        super().__init__(connection, self.lease, self.channels.by_number)
+        super().__init__(connection, self.channels.by_number)
 
         # Short names for the drivers.
         self.name, self.session, self.warnings = name, session, connection.warnings
@@ -93,14 +93,9 @@ class ClientCore(FrameDispatcher):
 
         self.goodbye_reason = ""  # Why the daemon last closed the connection.
         self.has_been_welcomed = False
-        self._hello = {"version": frames.VERSION, "name": name, "session": session}
-        self._hello |= {"pid": pid, "named": named, "secret": secret, "says_bye": True}
-        self._hello_at = float("inf")
+        self._hello = {"pid": pid, "named": named, "secret": secret, "says_bye": True}
+        self._hello_at = math.inf
         self._must_announce_loss = False  # Subscribers may have missed this client's messages.
-
-    @property
-    def connected(self) -> bool:
-        return bool(self.outbox.connected)
 
     @property
     def closed(self) -> str | None:
@@ -178,10 +173,9 @@ class ClientCore(FrameDispatcher):
     # What the driver reports.
 
     def handle_connected(self) -> None:
-        self._framer, self._hello_at = frames.Framer(), self.clock()
-        self.connection.has_socket = True
+        self._hello_at = self.clock()
         state = {"returning": self.has_been_welcomed, "restoring": self.ownership.has_owned}
-        self.connection.send_control("hello", **self._hello, **state)
+        self._say_hello(**self._hello, **state)
         self.channels.handle_connected()
 
     def handle_tick(self) -> bool:
@@ -207,10 +201,9 @@ class ClientCore(FrameDispatcher):
         return has_events
 
     def handle_lost(self) -> None:
-        was_welcomed, self._framer = self.connected, None
-        self.connection.has_socket = False
+        was_welcomed = self.connected
+        super().handle_lost()
         self.lease.handle_lost()
-        self.controls.clear()
         # The ledger has the latest commits, but plain subscribers may never get them.
         if self.commits.open or self.clock() - self.commits.last_at < self.lease_s:
             self._must_announce_loss = True
@@ -225,8 +218,9 @@ class ClientCore(FrameDispatcher):
 
     # What the daemon sends.
 
-    def _handle_replies(self, replies: Cursor) -> None:
-        self.calls.handle_replies(replies)
+    def _handle_events(self, channel: int, body: bytes) -> None:
+        if channel == frames.REPLIES_CHANNEL:
+            self.calls.handle_replies(Cursor(body, frames.EVENTS_HEADER.size))
 
     def _handle_control(self, body: bytes) -> None:
         match message := to_client.read_to_client(body):
@@ -279,7 +273,7 @@ class ClientCore(FrameDispatcher):
         self.requests.handle_welcome()
 
     def _handle_report(self, message: to_client.WithFreshness) -> None:
-        offset, reports = self.lease.clock_offset, self._reports
+        offset, reports = self.connection.clock_offset, self._reports
         reports.add(read_report(message, offset, self.lease_s, self.tick_s), self._heard_at)
         self.channels.handle_held(
             {held.channel: reports.last_before(held.since + offset) for held in message.held}

@@ -3,34 +3,33 @@
 import itertools
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from odsbus._client.core.outbox import Outbox
 from odsbus._errors import Closed, Refused
 from odsbus._protocol.frames import control
 
+BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _REFUSALS_PER_PING = 50
 
 
+@dataclass(eq=False)
 class DaemonConnection:
     """Who this client is, whether it is connected, and what it has yet to write.
 
     It lasts from `connect()` to `close()`, across restarts of the daemon.
     """
 
-    def __init__(
-        self,
-        name: str,
-        session: int,
-        clock: Callable[[], float],
-        buffer_bytes: int,
-        keeps_types: bool,
-    ) -> None:
-        self.name = name
-        self.session = session
-        self.clock = clock
-        self.keeps_types = keeps_types  # Values with an IDL type arrive as `IdlValue`.
-        self.outbox = Outbox(buffer_bytes, self._refuse)
+    name: str
+    session: int
+    clock: Callable[[], float]
+    buffer_bytes: int = BUFFER_BYTES  # For messages, while the daemon is away.
+    keeps_types: bool = False  # Values with an IDL type arrive as `IdlValue`.
+
+    def __post_init__(self) -> None:
+        self.outbox = Outbox(self.buffer_bytes, self._refuse)
         self.controls: list[bytes] = []  # Control frames, which are written before any data.
+        self.clock_offset = 0.0  # Add it to a time on the daemon's clock to get the client's.
         # Requests, flushes, calls, commits and channels share one series of numbers.
         self.new_id = itertools.count(1).__next__
         # Runs an event's `ack()` or `confirm()`. A driver replaces it, to lock and to write.
@@ -53,6 +52,10 @@ class DaemonConnection:
         self.check_not_closed()
         if self.outbox.denied:
             raise Refused(self.outbox.denied)
+
+    def can_queue(self) -> bool | None:
+        """A condition to wait on: there is no back-pressure, though the daemon may be away."""
+        return True if self.closed or not self.outbox.full else None
 
     def has_room(self) -> bool | None:
         """A condition to wait on: a record would go to the daemon now, or raise Closed."""

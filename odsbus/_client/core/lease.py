@@ -26,7 +26,6 @@ class ClientLease:
         on_lapse: Callable[[bool], None],
     ) -> None:
         self.lease_s = 3.0
-        self.clock_offset = 0.0  # Add it to a time on the daemon's clock to get the client's.
         self.reported_well = True  # What the last ping said.
         self._connection = connection
         self._clock = connection.clock
@@ -42,7 +41,7 @@ class ClientLease:
         return min(0.1, self.lease_s / 30, self._watchdog_s / 4)
 
     def has_passed(self, daemon_time: float) -> bool:
-        return self._clock() - self.clock_offset >= daemon_time
+        return self._clock() - self._connection.clock_offset >= daemon_time
 
     def is_well(self) -> bool:
         return self._is_well(self._clock())
@@ -68,10 +67,10 @@ class ClientLease:
         # Client and daemon share a clock, unless a container has its own. Only then is the offset
         # estimated.
         is_shared = hello_at - _CLOCK_SLACK_S <= sent_at <= now
-        self.clock_offset = 0.0 if is_shared else now - sent_at
+        self._connection.clock_offset = 0.0 if is_shared else now - sent_at
 
     def handle_ping(self, sent_at: float, now: float) -> None:
-        self.clock_offset = min(self.clock_offset, now - sent_at)
+        self._connection.clock_offset = min(self._connection.clock_offset, now - sent_at)
 
     def handle_tick(self, now: float) -> None:
         if now >= self._next_ping_at or self.reported_well != self._is_well(now):
@@ -89,7 +88,7 @@ class ClientLease:
         # An owner's values count as being as old as its last ping, so an owner pings more often.
         self._next_ping_at = now + self.lease_s / (15 if self._owned else 6)
         connection.refusals_since_ping = 0
-        at, end = now - self.clock_offset, connection.outbox.end
+        at, end = now - connection.clock_offset, connection.outbox.end
         connection.send_control("ping", well=self.reported_well, clock=float(now), at=at, end=end)
         was_stopped, self._pinged_at = now - self._pinged_at > self.lease_s * _SAFE_SHARE, now
         if was_stopped or was_well != self.reported_well:

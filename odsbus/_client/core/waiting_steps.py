@@ -60,7 +60,7 @@ def create_all(
             for _ in range(_CREATED_AT_ONCE):
                 unanswered.popleft().result()
         if core.outbox.full:
-            yield (lambda: bool(core.closed) or not core.outbox.full or None), _NEVER
+            yield core.connection.can_queue, _NEVER
         core.check_open()
         owned, pending = core.ownership.create(key, attributes)
         made.append(owned)

@@ -7,10 +7,10 @@ from typing import Any, Literal, Protocol, Self
 from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.frame_dispatch import WELCOME_S
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.pending import Pending
 from odsbus._client.core.waiting_steps import request
-from odsbus._client.daemon_socket import WELCOME_S, DaemonSocket
 from odsbus._client.handle_bases import DomainBase, check_callback
 from odsbus._client.threaded.callbacks import Callbacks, Dispatch
 from odsbus._client.threaded.driver import ThreadedDriver
@@ -56,7 +56,9 @@ def connect(
     With `idl_types`, a value that has an IDL type arrives as an `IdlValue`, and not as plain.
     """
     check_callback(dispatch, "dispatch")
-    return Bus(ThreadedDriver(DaemonSocket(name, socket, watchdog, idl_types), timeout), dispatch)
+    driver = ThreadedDriver(name, socket, watchdog, idl_types)
+    driver.start(timeout)
+    return Bus(driver, dispatch)
 
 
 class _Publish(Protocol):

@@ -14,7 +14,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from odsbus._client.core.inbox import Inbox
-from odsbus._client.daemon_socket import log
+from odsbus._client.driver_base import log
 from odsbus._client.process import start_thread
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._errors import Closed

@@ -1,18 +1,13 @@
 cimport cython
 from odsbus._client.threaded.lock cimport Lock
-from odsbus._client.core.outbox cimport Outbox
 from odsbus._client.core.objects.owned_object cimport OwnedState
-from odsbus._client.daemon_socket cimport DaemonSocket
+from odsbus._client.driver_base cimport Driver
 
 @cython.final
-cdef class ThreadedDriver:
-    cdef readonly object core
-    cdef readonly list transactions
+cdef class ThreadedDriver(Driver):
     cdef public object on_tick
     cdef readonly bint inherited
     cdef Lock _lock
-    cdef Outbox _outbox
-    cdef DaemonSocket _daemon_socket
     cdef list _controls
     cdef object _changed, _maintenance_wanted
     cdef unsigned long _reader

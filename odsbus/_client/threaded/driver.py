@@ -24,16 +24,19 @@ import cython
 from cython.cimports.cpython.pythread import PyThread_get_thread_ident
 from cython.cimports.libc.math import INFINITY
 from cython.cimports.odsbus._client.core.objects.owned_object import OwnedState
+from cython.cimports.odsbus._client.driver_base import Driver
 from cython.cimports.odsbus._clock import boottime
 from cython.cimports.odsbus._sockets import wait_for
 from cython.cimports.posix.unistd import close
 
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.frame_dispatch import WELCOME_S
+from odsbus._client.core.pending import Steps
 from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
-from odsbus._client.daemon_socket import BUSY_S, RETRY_S, WELCOME_S, DaemonSocket, log
+from odsbus._client.driver_base import BUSY_S, RETRY_S, log
 from odsbus._client.process import ExitHook, check_real_threads, start_thread
 from odsbus._client.threaded.lock import Lock
-from odsbus._client.transaction_guard import TransactionBlock, refuse_inside
+from odsbus._client.transaction_guard import refuse_inside
 from odsbus._errors import Closed
 
 _T = TypeVar("_T")
@@ -51,20 +54,16 @@ def _this_thread() -> cython.ulong:
     return thread
 
 
-class ThreadedDriver:
+class ThreadedDriver(Driver):
     """Shares one core and its socket among threads. Every public method takes the lock itself.
 
     The lock is re-entrant, so that a signal handler can publish or close.
     """
 
-    def __init__(self, daemon_socket: DaemonSocket, timeout: Seconds) -> None:
+    def start(self, timeout: Seconds) -> None:
+        """Connect, and start the maintenance thread."""
         check_real_threads()
-        self.core = daemon_socket.core
-        self._outbox = daemon_socket.core.outbox
-        self._controls = daemon_socket.core.controls
-        self._daemon_socket = daemon_socket
-        self.core.connection.perform = self.perform
-        self.transactions: list[TransactionBlock] = []
+        self._controls = self.core.controls
         self.on_tick: Callable[[], None] | None = None  # For maintenance, without the lock.
         self.inherited = self._lingering = self._close_wanted = False
         self._published_at = self._written_at = self._ticked_at = 0.0
@@ -91,10 +90,6 @@ class ThreadedDriver:
         if self._wake_fd:
             close(self._wake_fd)
 
-    @property
-    def path(self) -> str:
-        return str(self._daemon_socket.path)
-
     def publish(
         self,
         subject: Any,
@@ -118,16 +113,12 @@ class ThreadedDriver:
             refuse_certified_options(id=id, expires=expires, timeout=timeout)
         self._lock.acquire()
         try:
-            if self._outbox.full or self._outbox.closed:
+            if self.outbox.full or self.outbox.closed:
                 self._before_publishing()
-            self._outbox.publish(subject, value, headers)
+            self.outbox.publish(subject, value, headers)
             self._after_publishing()
         finally:
             self._lock.release()
-
-    def check_outside_transaction(self) -> None:
-        if self.transactions:
-            refuse_inside(self.transactions)
 
     def change(self, write: Callable[..., Any], *arguments: object) -> Any:
         """Wait for room, and then call `write`, which queues a record. Returns its result."""
@@ -156,7 +147,7 @@ class ThreadedDriver:
         # The daemon may meanwhile have said that the object is lost.
         if boottime() - self._published_at > _BUSY_S and not self._reader:
             self._catch_up()
-        if self._outbox.full or self._outbox.closed:
+        if self.outbox.full or self.outbox.closed:
             self._before_publishing()
 
     def take(self, pop: Callable[[], Any]) -> Any:
@@ -172,16 +163,14 @@ class ThreadedDriver:
 
     def _before_publishing(self) -> None:
         """Wait out any back-pressure."""
-        if self._outbox.full and not self._daemon_socket.busy:
-            self._wait(
-                lambda: True if self.core.closed or not self._outbox.full else None, INFINITY
-            )
+        if self.outbox.full and not self.daemon_socket.busy:
+            self._wait(self.core.connection.can_queue, INFINITY)
         self.core.check_open()
 
     def _after_publishing(self) -> None:
         """Write at once, unless the publisher is in a burst."""
         now: cython.double = boottime()
-        if self._outbox.has_whole_frame or now - self._published_at > _BUSY_S:
+        if self.outbox.has_whole_frame or now - self._published_at > _BUSY_S:
             self._write()
             now = self._written_at = boottime()
         elif not self._lingering:
@@ -189,15 +178,15 @@ class ThreadedDriver:
         self._published_at = now
 
     def _catch_up(self) -> None:
-        if self._daemon_socket.read():
+        if self.daemon_socket.read():
             self._handle_change()
 
     def _write(self) -> None:
-        daemon_socket = self._daemon_socket
+        daemon_socket = self.daemon_socket
         daemon_socket.write()
         if daemon_socket.broken:
             self._handle_change()
-        elif (daemon_socket.unsent or self._outbox.waiting) and not self._lingering:
+        elif (daemon_socket.unsent or self.outbox.waiting) and not self._lingering:
             self._linger()
 
     def wait(self, ready: Callable[[], _T | None], timeout: Seconds = None) -> _T | None:
@@ -212,31 +201,31 @@ class ThreadedDriver:
     def _wait(self, ready: Callable[[], _T | None], deadline: float) -> _T | None:
         expired: cython.bint = False
         while True:
-            if self._daemon_socket.busy:
+            if self.daemon_socket.busy:
                 raise RuntimeError("a signal handler that interrupts odsbus cannot wait for it")
-            if self._daemon_socket.broken:
+            if self.daemon_socket.broken:
                 self._handle_change()
             result = ready()
-            if self._controls or self._outbox.waiting or self._daemon_socket.unsent:
-                was_full = self._outbox.full
+            if self._controls or self.outbox.waiting or self.daemon_socket.unsent:
+                was_full = self.outbox.full
                 self._write()
                 if result is None and (
-                    was_full != self._outbox.full or not self._daemon_socket.socket
+                    was_full != self.outbox.full or not self.daemon_socket.socket
                 ):
                     result = ready()
             if result is not None or expired:
                 return result
-            if self._outbox.closed and deadline == INFINITY and self.core.closed:
+            if self.outbox.closed and deadline == INFINITY and self.core.closed:
                 raise Closed(self.core.closed)
             now: float = boottime()
-            if now - self._maintained_at > 2 * self._tick_s and not self._outbox.closed:
+            if now - self._maintained_at > 2 * self._tick_s and not self.outbox.closed:
                 self._maintain_once()  # Its thread is held up, perhaps by a logging handler.
                 now = boottime()
                 if (result := ready()) is not None:
                     return result
             left_s: float = min(max(0.0, deadline - now), 2 * self._tick_s)
             expired = left_s == 0
-            if self._daemon_socket.socket is not None and self._reader in (0, _this_thread()):
+            if self.daemon_socket.socket is not None and self._reader in (0, _this_thread()):
                 self._read(left_s)
             else:
                 self._follow(left_s)
@@ -251,41 +240,27 @@ class ThreadedDriver:
             self._followers -= 1
             self._lock.regain(depth)  # Ctrl-C can strike in that wait's own lines.
 
-    def run(self, steps: Any) -> Any:
+    def run(self, steps: Steps[_T]) -> _T:
         """Take an operation's steps, and return its result."""
-        self._lock.acquire()
-        try:
-            ready, deadline = next(steps)
-            while True:
-                ready, deadline = steps.send(self._wait(ready, deadline))
-        except StopIteration as stop:
-            return stop.value
-        finally:
+        with self._lock:
             try:
-                steps.close()
-                if self._controls or self._outbox.waiting:
-                    self._write()
+                ready, deadline = next(steps)
+                while True:
+                    ready, deadline = steps.send(self._wait(ready, deadline))
+            except StopIteration as stop:
+                return stop.value  # type: ignore[no-any-return]
             finally:
-                self._lock.release()
+                self.perform(steps.close)
 
-    def perform(self, action: Callable[..., Any], *arguments: object) -> Any:
-        """Do something to the core that never waits, and return its result."""
-        self._lock.acquire()
-        try:
-            result = action(*arguments)
-            if self._controls or self._outbox.waiting:
+    def perform(self, action: Callable[..., Any], *arguments: object) -> None:
+        with self._lock:
+            action(*arguments)
+            if self._controls or self.outbox.waiting:
                 self._write()
-            return result
-        finally:
-            self._lock.release()
 
     def wake(self) -> None:
-        """Make every waiting thread check its condition now, and not only at the next tick."""
-        self._lock.acquire()
-        try:
+        with self._lock:
             self._wake()
-        finally:
-            self._lock.release()
 
     def wake_maintenance(self) -> None:
         if self._maintenance_wanted.locked():
@@ -301,8 +276,8 @@ class ThreadedDriver:
         with self._lock:
             if self.core.closed:
                 return
-            self._outbox.closed = True
-            if self._daemon_socket.busy:  # In a signal handler: the maintenance thread closes.
+            self.outbox.closed = True
+            if self.daemon_socket.busy:  # In a signal handler: the maintenance thread closes.
                 self._close_wanted = True
                 self.wake_maintenance()
                 return
@@ -310,30 +285,30 @@ class ThreadedDriver:
                 self.run(prepare_to_close(self.core, timeout))
                 self._write()
                 if not self.core.closed:
-                    self._daemon_socket.warn_of_unconfirmed()
+                    self.warn_of_unconfirmed()
             finally:
                 self._shut_down()
-        self._daemon_socket.log_warnings()
+        self.log_warnings()
 
     def _connect(self, timeout: Seconds) -> None:
-        deadline = boottime() + (float("inf") if timeout is None else timeout)
-        while not self.core.connected:
+        deadline = boottime() + (INFINITY if timeout is None else timeout)
+        connection = self.core.connection
+        while not connection.connected:
             with self._lock:
-                if self._daemon_socket.dial():
+                if self.dial():
                     wait_s = max(deadline - boottime(), WELCOME_S)
                     self.wait(
-                        lambda: self.core.connected or not self._daemon_socket.socket or None,
-                        wait_s,
+                        lambda: connection.connected or not connection.has_socket or None, wait_s
                     )
-            if not self.core.connected:
-                if boottime() >= deadline or self._outbox.denied:
-                    raise self._daemon_socket.no_daemon()
+            if not connection.connected:
+                if boottime() >= deadline or self.outbox.denied:
+                    raise self.no_daemon()
                 sleep(RETRY_S)
 
     def _shut_down(self) -> None:
         with self._lock:
             self.core.close()
-            self._daemon_socket.broken = self._daemon_socket.socket is not None
+            self.daemon_socket.broken = self.daemon_socket.socket is not None
             self._handle_change()
             if not self._reader and self._wake_fd:
                 close(self._wake_fd)
@@ -342,7 +317,7 @@ class ThreadedDriver:
         _open_drivers.discard(self)
 
     def _read(self, timeout_s: float) -> None:
-        descriptor, has_unsent = self._daemon_socket.descriptor, len(self._daemon_socket.unsent) > 0
+        descriptor, has_unsent = self.daemon_socket.descriptor, len(self.daemon_socket.unsent) > 0
         interrupted, self._reader = self._reader, _this_thread()
         depth: cython.Py_ssize_t = self._lock.release_all()
         try:
@@ -357,15 +332,15 @@ class ThreadedDriver:
         if is_woken:
             with contextlib.suppress(BlockingIOError):
                 os.eventfd_read(self._wake_fd)
-        self._daemon_socket.read()
-        if self._daemon_socket.broken or interrupted:
+        self.daemon_socket.read()
+        if self.daemon_socket.broken or interrupted:
             self._handle_change()
 
     def _handle_change(self) -> None:
         """Act on a broken connection, and tell the waiting threads."""
-        if self._daemon_socket.broken and not self._daemon_socket.busy:
+        if self.daemon_socket.broken and not self.daemon_socket.busy:
             # The reader only polls the descriptor, and is woken below, so it is safe to close.
-            self._daemon_socket.hang_up().close()
+            self.hang_up().close()
             self.wake_maintenance()
         self._wake()
 
@@ -398,36 +373,30 @@ class ThreadedDriver:
                     self.close()
                 if self.on_tick is not None:
                     self.on_tick()
-                self._daemon_socket.log_warnings()
+                self.log_warnings()
             except Exception:  # Such as a brief lack of memory. This thread must not end.
                 log.exception("trouble with the connection to the daemon; trying on")
                 pause_s = self.core.tick_s
 
     def _maintain_once(self) -> float:
         """One round of maintenance. Returns the time until the next."""
-        core, daemon_socket = self.core, self._daemon_socket
+        core, daemon_socket = self.core, self.daemon_socket
         if core.closed:
             return 0.0
         now: float = boottime()
         self._maintained_at, self._tick_s = now, core.tick_s
         is_tick: cython.bint = now - self._ticked_at >= self._tick_s / 2
-        if daemon_socket.socket is None and daemon_socket.dial():
+        if daemon_socket.socket is None and self.dial():
             self._wake()
         if is_tick or not self._reader:  # The reader may be held up in a signal handler.
             self._catch_up()
-        daemon_socket.check_main_thread()
-        # After this process was stopped, the reader may not yet have seen what is there.
-        overdue = not core.handle_tick()
-        if overdue and not daemon_socket.read():
-            daemon_socket.broken = True
-        was_full = self._outbox.full
-        daemon_socket.write()
+        has_changed = self.tick()
         if is_tick:
             self._ticked_at = now
-        if core.poll_overdue() or daemon_socket.broken or was_full or overdue:
+        if core.poll_overdue() or daemon_socket.broken or has_changed:
             self._handle_change()
         busy = boottime() - self._published_at < _LINGER_S / 4
-        self._lingering = bool(busy or daemon_socket.unsent or self._outbox.waiting)
+        self._lingering = bool(busy or daemon_socket.unsent or self.outbox.waiting)
         if not core.connected:
             return RETRY_S
         return _LINGER_S if self._lingering else self._tick_s

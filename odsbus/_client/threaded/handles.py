@@ -12,7 +12,7 @@ from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._client.core.pending import Steps
-from odsbus._client.daemon_socket import log
+from odsbus._client.driver_base import log
 from odsbus._client.handle_bases import (
     CollectorBase,
     MemberBase,

@@ -46,9 +46,8 @@ class _End:
         self._write()
 
     def _write(self):
-        output, self._core.output = self._core.output, []
-        if output:
-            self.host.write(self._connection, b"".join(output))
+        if output := self._core.poll_output():
+            self.host.write(self._connection, output)
 
 
 def _near_site(world):

@@ -54,7 +54,7 @@ def mutate(data, rng):
 
 def run(data):
     daemon = RelayCore(lambda: 0.0, b"secret")
-    daemon.connected = True
+    daemon.outbox.handle_welcome(0)
     router = Router("B", daemon, Random(0), 3)
     other = router.add_link(PeerRouter("C", "", None, SubjectRules()), 0)
     router.handle_piece(other, _stream([_hello("C", _OTHER)]), 0)

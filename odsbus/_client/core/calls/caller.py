@@ -168,7 +168,7 @@ class Caller:
         connection = self._connection
         call = self._new_call(timeout, record_contexts.NAMED, checked_names("confirm", names))
         # After the time-out the change is made even without room. The wait slows its caller.
-        yield (lambda: not connection.outbox.full or None), call.deadline
+        yield connection.can_queue, call.deadline
         connection.check_open()
         call.subject = create_subject(owned.key)
         owned.update(attributes, call.request.context())

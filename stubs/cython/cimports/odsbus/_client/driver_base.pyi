@@ -1,0 +1,1 @@
+from odsbus._client.driver_base import *  # noqa: F403
