@@ -1,5 +1,6 @@
 """Exactly-once effects, by recording ids in the application's own database."""
 
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,7 @@ def first_time(
     if not isinstance(message, Message | Call):
         raise TypeError(f"first_time() takes a Message or a Call, not {type(message).__name__}")
     now = time.time()
-    too_old = now - (positive("remember", remember) or float("inf"))
+    too_old = now - (positive("remember", remember) or math.inf)
     if message.id is None:
         return True  # What is not certified never comes twice.
     if not database.in_transaction:

@@ -7,7 +7,7 @@ import pytest
 
 import odsbus
 from odsbus import Created, Deleted, Gap, Live, Stale, Synced
-from odsbus._client.threaded.get_and_set import extended_timeout
+from odsbus._client.core.inbox import extended_timeout
 from tests.processes import PATIENCE_S, follow_until, read_until, wait_until
 
 OWNER = """

@@ -112,7 +112,7 @@ def test_a_claim_of_the_last_epoch_does_not_stop_the_bus(guarded, free, way):
 def test_a_client_cannot_take_anothers_session_or_an_unlisted_name(guarded):
     bus = guarded.connect()
     messages = bus.subscribe("WX.session.wind")
-    with Raw(guarded, session=bus._driver.core.session) as raw:
+    with Raw(guarded, session=bus._driver.core.connection.session) as raw:
         assert "proves its session" in raw.until("goodbye")["reason"]
     with Raw(guarded, name="tower", named=False) as raw:
         assert "use the name 'tower'" in raw.until("goodbye")["reason"]

@@ -41,7 +41,7 @@ def _display(me):
     yield
     me.create("LH3", {"CTD": 0})
     yield
-    me.core.reopen(next(iter(me.handlers)), late=True)
+    me.core.channels.reopen(next(iter(me.handlers)), late=True)
     yield
     me.subscribe(me.take, "ODS.>")
 
@@ -192,7 +192,7 @@ class Program(Client):
         self._outcomes.append(self.run(steps))
 
     def ask(self, op, **fields):
-        self.core.request(op, **fields)
+        self.core.requests.send(op, **fields)
 
     def take(self, event):
         self._events += 1
@@ -224,7 +224,7 @@ class Daemon(Sleeps, HostNode):
         client.watch(events.append)
         client.publish("still.here", 1)
         self.world.run_until(lambda: odsbus.Message in map(type, events), 1, step_s=0.002)
-        status = client.core.request("status")
+        status = client.core.requests.send("status")
         client.write()
         self.world.run_until(lambda: status.done, 1, step_s=0.002)
         troubles = [text for text in status.result()["troubles"] if "ledger" in text]

@@ -6,7 +6,6 @@ import pytest
 
 import odsbus
 from odsbus._client.core.client import ClientCore
-from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.channel_specs import member_spec, subscription_spec, watch_spec
@@ -118,7 +117,7 @@ def test_a_watch_compares_values_that_can_be_read_but_not_written(core):
 
 def test_a_member_takes_over_the_objects_that_it_can_write(core):
     inbox, _ = core.open(member_spec("FRA", ">", "fdps", 0))
-    member = StandbyMember(core, inbox, lambda owned: owned)
+    member = core.join(inbox, lambda owned: owned)
     role = batch_of([Record(kinds.ROLE, b"", None)])
     for records in (state(b"LH1", count=STAND_IN), state(b"LH2", count=1), role):
         core.handle_bytes(events(inbox, records))
@@ -135,14 +134,14 @@ def test_a_receipt_that_could_not_be_acknowledged_gives_a_gap(core, ledger, sequ
 
 
 def test_a_reply_to_no_request_is_ignored(core):
-    asked = core.request("status")
+    asked = core.requests.send("status")
     core.handle_bytes(frames.control("reply", id=0) + frames.control("reply", id=1, value=7))
     assert asked.result() == 7
 
 
 @pytest.mark.parametrize("epoch", ["1", None, -1])
 def test_an_epoch_that_no_claim_can_hold_is_refused(core, epoch):
-    core.ownership.create(b"FRA.LH1", {})
+    core.create(b"FRA.LH1", {})
     with pytest.raises(DecodeError, match="epoch"):
         core.handle_bytes(frames.control("owned", epoch=epoch))
 

@@ -5,7 +5,6 @@ from random import Random
 
 import odsbus
 from odsbus._client.core.client import ClientCore
-from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.pending import Pending
 from odsbus._errors import DecodeError
@@ -195,7 +194,7 @@ class Client:
         self._tick()
 
     def create(self, tag, attributes):
-        owned, _ = self.core.ownership.create(object_key(DOMAIN, tag), attributes)
+        owned, _ = self.core.create(object_key(DOMAIN, tag), attributes)
         self.write()
         return owned
 
@@ -239,14 +238,14 @@ class Client:
 
     def join(self, handler, group, tags, weight=0):
         inbox, _ = self.core.open(member_spec(DOMAIN, tags, group, weight))
-        membership = StandbyMember(self.core, inbox, lambda owned: owned)
+        membership = self.core.join(inbox, lambda owned: owned)
         self.handlers[membership] = handler
         self.write()
         return membership
 
     def close(self, inbox):
         del self.handlers[inbox]
-        self.core.close_inbox(inbox)
+        self.core.channels.close(inbox)
         self.write()
 
     def kill(self):

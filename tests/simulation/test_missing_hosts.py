@@ -19,7 +19,7 @@ def new_watch(host, tags=">"):
 
 def forget(host, name):
     operator = connected(host, "operator")
-    request = operator.core.request("forget_host", name=name)
+    request = operator.core.requests.send("forget_host", name=name)
     host.world.run_until(lambda: request.done, within_s=1)
     host.world.run_for(1)
     return request.result()
@@ -40,7 +40,7 @@ def test_a_watch_that_holds_none_of_a_host_s_objects_learns_that_it_is_missing()
 def test_a_host_that_never_owned_objects_in_the_domain_is_named_but_leaves_it_synced():
     tower = Tower(hosts=3)
     elsewhere = connected(tower.hosts[1], "munich")
-    elsewhere.core.ownership.create(b"MUC.FDS.1", {})
+    elsewhere.core.create(b"MUC.FDS.1", {})
     tower.world.run_for(1)
     tower.hosts[1].kill()
     tower.expect(odsbus.Synced(["host2"]), within_s=LEASE_S + 0.01)

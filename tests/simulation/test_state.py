@@ -58,10 +58,10 @@ def test_an_object_whose_change_is_stuck_in_repair_turns_stale():
 def test_an_application_that_neglects_its_watchdog_is_stale_until_it_calls_again():
     tower = Tower(watchdog_s=1)
     for _ in range(6):
-        tower.owner.core.alive()
+        tower.owner.core.lease.alive()
         tower.expect_nothing(for_s=0.9)
     tower.expect(odsbus.Stale("FDS.1", "owner's watchdog expired"), within_s=0.21)
-    tower.owner.core.alive()
+    tower.owner.core.lease.alive()
     tower.owner.write()
     tower.expect(odsbus.Live("FDS.1", {"CTD": 1}), within_s=0.01)
 

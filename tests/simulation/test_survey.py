@@ -24,7 +24,7 @@ from tests.simulation.world import World
 
 
 def start(client, **fields):
-    pending = client.core.request("survey", **fields)
+    pending = client.core.requests.send("survey", **fields)
     client.write()
     return pending
 
@@ -248,7 +248,7 @@ def test_a_ledger_whose_disk_hangs_is_shown_as_unknown_and_not_with_its_old_figu
     world = World(seed=1)
     (host,) = ready_hosts(world, 1)
     client = connected(host, "top")
-    stored = client.core.request("certify", pattern="WF.>", listeners=["engine"])
+    stored = client.core.requests.send("certify", pattern="WF.>", listeners=["engine"])
     client.write()
     world.run_until(lambda: stored.done, within_s=10)
 

@@ -24,8 +24,7 @@ from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.frame_dispatch import WELCOME_S
-from odsbus._client.core.waiting_steps import request
-from odsbus._client.handle_bases import DomainBase
+from odsbus._client.handle_bases import BusBase, DomainBase
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._protocol.channel_specs import (
     MaxAge,
@@ -34,8 +33,7 @@ from odsbus._protocol.channel_specs import (
     subscription_spec,
     watch_spec,
 )
-from odsbus._protocol.subjects import check_domain, key_pattern, object_key
-from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._protocol.subjects import key_pattern, object_key
 from odsbus._results import Listener, Replies
 from odsbus._socket_path import SocketPath
 
@@ -67,23 +65,13 @@ async def open_bus(
         raise failure
 
 
-class AsyncBus:
+class AsyncBus(BusBase):
     """See `Bus`. Get one from `open_bus()`."""
+
+    _driver: AsyncDriver
 
     def __init__(self, driver: AsyncDriver) -> None:
         self._driver = driver
-
-    @property
-    def name(self) -> str:
-        return self._driver.core.name
-
-    @property
-    def socket(self) -> str:
-        return self._driver.path
-
-    @property
-    def connected(self) -> bool:
-        return self._driver.core.connected
 
     async def publish(
         self,
@@ -131,12 +119,10 @@ class AsyncBus:
         await self._driver.run(self._driver.core.commits.certify(pattern, listeners, timeout))
 
     async def listeners(self, *, timeout: float | None = None) -> list[Listener]:
-        found: list[Listener] = await self._driver.run(self._driver.core.commits.listeners(timeout))
-        return found
+        return await self._driver.run(self._driver.core.commits.listeners(timeout))
 
     async def drain(self, timeout: float | None = None) -> int:
-        dropped: int = await self._driver.run(self._driver.core.commits.drain(timeout))
-        return dropped
+        return await self._driver.run(self._driver.core.commits.drain(timeout))
 
     async def serve(
         self,
@@ -151,19 +137,11 @@ class AsyncBus:
         spec = servant_spec(patterns, reply, durable)
         return await AsyncServer(self._driver, servant, interface, on_gap)._open(spec)
 
-    def proxy(
-        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
-    ) -> Any:
-        from odsbus._corba.proxy import new_proxy
-
-        return new_proxy(self._driver, subject, interface, timeout, is_async=True)
-
     async def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
     ) -> Any:
-        return await self._driver.run(
-            self._driver.core.calls.invoke(subject, method, arguments, timeout)
-        )
+        steps = self._driver.core.calls.invoke(subject, method, arguments, timeout)
+        return await self._driver.run(steps)
 
     async def invoke_all(
         self,
@@ -174,8 +152,7 @@ class AsyncBus:
         timeout: float | None = TIMEOUT_S,
     ) -> Replies:
         steps = self._driver.core.calls.invoke_all(subject, method, arguments, expect, timeout)
-        replies: Replies = await self._driver.run(steps)
-        return replies
+        return await self._driver.run(steps)
 
     async def invoke_each(
         self,
@@ -211,7 +188,7 @@ class AsyncBus:
             )
 
     def domain(self, name: str) -> "AsyncDomain":
-        return AsyncDomain(self._driver, name)
+        return AsyncDomain(self, name)
 
     async def resume(
         self, *, callback: Callable[[Any], object] | None = None
@@ -222,10 +199,6 @@ class AsyncBus:
             resumed.append(await events._open(spec, callback))
         return resumed
 
-    def alive(self) -> None:
-        self._driver.core.alive()
-        self._driver.write()
-
     async def status(self) -> dict[str, Any]:
         status: dict[str, Any] = await self._request("status")
         return status
@@ -234,24 +207,20 @@ class AsyncBus:
         await self._driver.close()
 
     async def _request(self, op: str) -> Any:
-        return await self._driver.run(request(self._driver.core, op, WELCOME_S, {}))
+        return await self._driver.run(self._driver.core.requests.ask(op, WELCOME_S))
 
 
 class AsyncDomain(DomainBase):
     """See `Domain`."""
 
-    def __init__(self, driver: AsyncDriver, name: str) -> None:
-        self._name = check_domain(name).decode()
-        self._driver = driver
+    _driver: AsyncDriver
 
     async def create(
         self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
     ) -> AsyncOwnedObject:
         driver, key = self._driver, object_key(self.name, tag)
-        await driver.before_publishing()
-        owned, pending = driver.core.ownership.create(
-            key, {} if attributes is None else attributes, bool(stale)
-        )
+        attributes = {} if attributes is None else attributes
+        owned, pending = await driver.change(driver.core.create, key, attributes, bool(stale))
         await driver.wait(pending.ready)
         pending.result()
         return AsyncOwnedObject(driver, owned)
@@ -288,6 +257,4 @@ class AsyncDomain(DomainBase):
         return await AsyncMember(self._driver)._open(spec, callback)
 
     async def purge(self, tags: str) -> None:
-        await self._driver.before_publishing()
-        self._driver.core.purge(key_pattern(self.name, tags))
-        self._driver.write()
+        await self._driver.change(self._driver.core.purge, key_pattern(self.name, tags))

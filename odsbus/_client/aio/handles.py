@@ -10,11 +10,10 @@ import anyio.lowlevel
 
 from odsbus._client.aio.driver import AsyncDriver
 from odsbus._client.core import waiting_steps
-from odsbus._client.core.calls.caller import TIMEOUT_S, PendingCall
-from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
-from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._client.core.calls.caller import TIMEOUT_S
+from odsbus._client.core.calls.invocation import Invocation
+from odsbus._client.core.inbox import extended_timeout, pop_or_raise
 from odsbus._client.core.objects.owned_object import OwnedState
-from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._client.driver_base import log
 from odsbus._client.handle_bases import (
@@ -23,15 +22,14 @@ from odsbus._client.handle_bases import (
     OwnedObjectBase,
     ServerBase,
     SubscriptionBase,
+    TransactionBase,
     WatchBase,
     check_callback,
 )
-from odsbus._client.threaded.get_and_set import check_not_ended, extended_timeout
-from odsbus._client.transaction_guard import TransactionBlock
 from odsbus._errors import Closed, Refused, Timeout
 from odsbus._events import DONE, Active, Done, Gap, Standby, SubscriptionEvent, WatchEvent
 from odsbus._protocol.channel_specs import Spec, servant_spec
-from odsbus._results import Reply, running_call
+from odsbus._results import Reply
 
 _Event = TypeVar("_Event")
 
@@ -110,13 +108,8 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
     async def _close(self, unsave: bool) -> None:
         driver = self._driver
         with anyio.CancelScope(shield=True):  # It takes a second at most.
-            await driver.run(
-                waiting_steps.close_channel(driver.core, self._channel_inbox(), unsave)
-            )
+            await driver.run(waiting_steps.close_channel(driver.core, self._inbox, unsave))
         driver.wake()
-
-    def _reader(self, inbox: Any) -> Any:
-        return inbox
 
     async def _open(
         self,
@@ -124,20 +117,17 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         callback: Callable[[Any], object] | None,
         remembered: RememberedObjects | None = None,
     ) -> Self:
-        check_callback(callback)
+        check_callback(callback, "callback")
         driver = self._driver
-        self._inbox = self._reader(
-            await driver.run(waiting_steps.open_channel(driver.core, spec, remembered))
-        )
-        driver.write()
+        inbox = await driver.run(waiting_steps.open_channel(driver.core, spec, remembered))
+        if "group" in spec:
+            inbox = driver.core.join(inbox, partial(AsyncOwnedObject, driver))
+            driver.write()
+        self._inbox, self._pop = inbox, partial(pop_or_raise, inbox)
         if callback is not None:
             self._has_callback = True
             self._driver.tasks.start_soon(self._call, callback)
         return self
-
-    def _pop(self) -> Any:
-        event = self._inbox.pop()
-        return check_not_ended(self._inbox) if event is None else event
 
     async def _get(self, timeout: float | None) -> _Event:
         driver = self._driver
@@ -190,27 +180,11 @@ class AsyncMember(MemberBase, _AsyncEvents[Active[AsyncOwnedObject] | Standby]):
         spec = servant_spec(patterns, reply, while_active=self.group)
         return await AsyncServer(self._driver, servant, interface, on_gap)._open(spec)
 
-    def _reader(self, inbox: Any) -> Any:
-        return StandbyMember(self._driver.core, inbox, partial(AsyncOwnedObject, self._driver))
-
 
 class AsyncServer(ServerBase):
     """See `Server`. The servant's methods may be async; they run in a task of its own."""
 
-    def __init__(
-        self,
-        driver: AsyncDriver,
-        servant: object,
-        interface: type | None,
-        on_gap: Callable[[Gap], object] | None,
-    ) -> None:
-        check_servant(servant, can_await=True)
-        check_callback(on_gap, "on_gap")
-        self._on_gap = on_gap or self._log_gap
-        self._driver = driver
-        self._method = methods_of(servant, interface)
-        self._is_typed = interface is not None
-        self._calls: _AsyncEvents[Any] = _AsyncEvents(driver)
+    _driver: AsyncDriver
 
     async def __aenter__(self) -> Self:
         return self
@@ -222,7 +196,8 @@ class AsyncServer(ServerBase):
         await self._calls.close()
 
     async def _open(self, spec: Spec) -> Self:
-        self._inbox = (await self._calls._open(spec, self._run))._inbox
+        self._calls = await _AsyncEvents[Any](self._driver)._open(spec, self._run)
+        self._inbox = self._calls._inbox
         self._inbox.keeps_types |= self._is_typed
         return self
 
@@ -231,29 +206,15 @@ class AsyncServer(ServerBase):
             if inspect.isawaitable(result := self._on_gap(invocation)):
                 await result
             return
-        call = invocation.call
-        value, failure, token = None, None, running_call.set(call)
-        try:
-            value = self._method(call.method)(*invocation.arguments)
-            if inspect.isawaitable(value):
-                value = await value
-        except BaseException as error:
-            failure = error
-            if not isinstance(error, Exception):
-                raise
-            if not invocation.is_answered:
-                log.exception("%s on %s raised", call.method, call.subject)
-        finally:
-            running_call.reset(token)
-            self._driver.perform(invocation.finish, value, failure)
+        with self._running(invocation):
+            result = self._method(invocation.call.method)(*invocation.arguments)
+            invocation.result = await result if inspect.isawaitable(result) else result
 
 
 class AsyncCollector(CollectorBase):
     """See `Collector`."""
 
-    def __init__(self, driver: AsyncDriver, call: PendingCall) -> None:
-        self._driver = driver
-        self._pending_call = call
+    _driver: AsyncDriver
 
     async def __aenter__(self) -> Self:
         return self
@@ -271,52 +232,19 @@ class AsyncCollector(CollectorBase):
         return reply
 
     async def close(self) -> None:
-        self._driver.core.calls.end(self._pending_call)
-        self._pending_call.unread.clear()
-        self._driver.wake()
+        self._abandon()
 
 
-class AsyncTransaction:
+class AsyncTransaction(TransactionBase[Done]):
     """See `Transaction`. Its methods never wait, so they work with and without `await`."""
 
-    def __init__(self, driver: AsyncDriver, timeout: float | None) -> None:
-        self._driver = driver
-        self._timeout = timeout
-        self._batch = CommitBatch(is_open=False)
+    _driver: AsyncDriver
+    _result = DONE
 
     async def __aenter__(self) -> Self:
-        if self._batch.is_open:
-            raise RuntimeError("this transaction is already open")
-        self._batch, self._block = CommitBatch(), TransactionBlock(self._driver.transactions)
-        return self
+        return self._begin()
 
     async def __aexit__(self, failure: object, *_: object) -> None:
-        self._block.end()
-        self._batch.is_open = False
+        commit = self._end()
         if failure is None:
-            await self._driver.run(self._driver.core.commits.commit(self._batch, self._timeout))
-
-    def publish(
-        self,
-        subject: str,
-        value: Any,
-        *,
-        headers: dict[str, Any] | None = None,
-        id: str | None = None,
-        expires: float | None = None,
-        require_listener: bool = True,
-    ) -> Done:
-        self._batch.publish(subject, value, headers, id, expires, require_listener)
-        return DONE
-
-    def invoke_oneway(
-        self,
-        subject: str,
-        method: str,
-        *arguments: Any,
-        id: str | None = None,
-        expires: float | None = None,
-        require_listener: bool = True,
-    ) -> Done:
-        self._batch.invoke(subject, method, arguments, id, expires, require_listener)
-        return DONE
+            await self._driver.run(commit)

@@ -7,7 +7,7 @@ back. So after a restart every subscriber is in place before any publisher's buf
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from odsbus._client.core.calls.caller import Caller
@@ -21,7 +21,9 @@ from odsbus._client.core.frame_dispatch import FrameDispatcher
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.lease import MIN_LEASE_S, ClientLease
 from odsbus._client.core.objects.freshness import RecentReports, read_report
+from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.ownership import Ownership
+from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.core.pending import Pending
@@ -34,6 +36,7 @@ from odsbus._errors import (
     NoDaemon,
     NoListener,
     NoServant,
+    NotOwner,
     Refused,
     Timeout,
 )
@@ -82,15 +85,11 @@ class ClientCore(FrameDispatcher):
         self.calls = Caller(connection)
         self.commits = Commits(connection, self.requests)
         self.acks = PendingAcks(connection)
+        self._members: list[StandbyMember] = []
         self._reports = RecentReports(self.lease.lease_s)
         super().__init__(connection, self.channels.by_number)
 
-        # Short names for the drivers.
-        self.name, self.session, self.warnings = name, session, connection.warnings
-        self.new_id, self.check_open = connection.new_id, connection.check_open
-        self.alive, self.request = self.lease.alive, self.requests.send
-        self.reopen, self.close_inbox = self.channels.reopen, self.channels.close
-
+        self.name, self.warnings, self.check_open = name, connection.warnings, connection.check_open
         self.goodbye_reason = ""  # Why the daemon last closed the connection.
         self.has_been_welcomed = False
         self._hello = {"pid": pid, "named": named, "secret": secret, "says_bye": True}
@@ -117,6 +116,29 @@ class ClientCore(FrameDispatcher):
         if remembered and isinstance(inbox, WatchInbox):
             inbox.view.remember(remembered)
         return inbox, self.channels.open(inbox)
+
+    def join(self, watch: WatchInbox, handle_for: Callable[[OwnedState], Any]) -> StandbyMember:
+        """Become a member of the standby group for which `watch` was opened."""
+        member = StandbyMember(self.connection, self.lease, self.ownership, watch, handle_for)
+        self._members.append(member)
+        return member
+
+    def create(
+        self, key: bytes, attributes: Mapping[str, Any], marked: bool = False
+    ) -> tuple[OwnedState, Pending]:
+        """An object of a standby group is created through its member, which must be active."""
+        self.check_open()
+        if not self.connected:  # Else the daemon's answer is awaited.
+            self.outbox.check_permitted(create_subject(key))
+        status = kinds.MARKED if marked else kinds.LIVE
+        self._members = [one for one in self._members if one.ended is None]
+        governing = [one for one in self._members if one.governs(key)]
+        if not governing:
+            return self.ownership.add(key, attributes, status, b"")
+        if active := next((one for one in governing if one.check_active()), None):
+            return active.create(key, attributes, status)
+        tag, group = key.decode().partition(".")[2], governing[0].spec["group"]
+        raise NotOwner(f"{tag} belongs to the group {group}, in which this client is not active")
 
     def purge(self, pattern: bytes) -> None:
         self.outbox.check_permitted(create_subject(pattern))
@@ -164,11 +186,13 @@ class ClientCore(FrameDispatcher):
             max_age = max_age_s(spec, self.lease_s)
             return WatchInbox(connection, spec, max_age, self._reports, channels.reopen)
         if spec["kind"] == "serve":
-            is_active_in = self.ownership.is_active_in
-            return ServantInbox(connection, spec, self.lease, channels, self.acks, is_active_in)
+            return ServantInbox(connection, spec, self.lease, channels, self.acks, self._is_active)
         if "durable" in spec:
             return DurableInbox(connection, spec, self.lease, channels, self.acks)
         return Inbox(connection, spec)
+
+    def _is_active(self, group: str) -> bool:
+        return any(one.spec["group"] == group and one.active for one in self._members)
 
     # What the driver reports.
 
@@ -183,7 +207,7 @@ class ClientCore(FrameDispatcher):
         now = self.clock()
         self.lease.handle_tick(now)
         self.calls.handle_tick(now)
-        for member in self.ownership.members:
+        for member in self._members:
             member.handle_tick()
         # The lease runs from the time in the last report, because a report that lay in the socket
         # while this process was stopped proves nothing. While frames still arrive, though, a newer
@@ -193,7 +217,7 @@ class ClientCore(FrameDispatcher):
 
     def poll_overdue(self) -> bool:
         """Queue the watch events that only the passing of time causes. Returns whether any wait."""
-        now, has_events = self.clock(), any(one.has_input() for one in self.ownership.members)
+        now, has_events = self.clock(), any(one.has_input() for one in self._members)
         has_events |= self.channels.expire_late(now - self.lease_s / 10)
         if self._reports.poll_changed(now):
             for inbox in list(self.channels.inboxes):
@@ -279,7 +303,7 @@ class ClientCore(FrameDispatcher):
             {held.channel: reports.last_before(held.since + offset) for held in message.held}
         )
         for active in message.active:
-            for member in self.ownership.members:
+            for member in self._members:
                 member.extend(active.channel, active.until)
 
     def _handle_reply(self, reply: to_client.RequestReply) -> None:

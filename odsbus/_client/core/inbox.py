@@ -23,6 +23,7 @@ _CREDIT_S = cython.declare(cython.double, 0.01)
 _CREDIT_BYTES = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.EVENTS_HEADER.size)
 _MAX_OUTAGES = 64  # Each can leave one window of unread records behind.
+_CATCH_UP_S = 0.2
 DAEMON_LOST = "the daemon was lost"
 
 # The commonest events are filled in through their slots: a frozen dataclass's own __init__ would
@@ -33,6 +34,21 @@ _MESSAGE_SLOTS = cython.declare(tuple, tuple([vars(Message)[name] for name in Me
 
 def fill_slot(event: object, slot: object, value: object) -> cython.int:
     return Py_TYPE(slot).tp_descr_set(slot, event, value)  # type: ignore[no-any-return]
+
+
+def pop_or_raise(inbox: Any) -> Any:
+    """The condition that `get` waits on: the next event, or the error that has ended the inbox."""
+    if (event := inbox.pop()) is None and (error := inbox.ended) is not None:
+        raise type(error)(*error.args)
+    return event
+
+
+def extended_timeout(inbox: Any, timeout: Any) -> Any:
+    """After a gap for slowness, `get` waits for the current state even with a time-out of 0.
+    Otherwise a program that polls rarely would find that state too old again each time."""
+    if timeout is not None and inbox.is_catching_up:
+        return max(timeout, _CATCH_UP_S)
+    return timeout
 
 
 class Inbox:

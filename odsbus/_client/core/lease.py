@@ -1,5 +1,6 @@
 """The client's pings, which renew its lease, and the watchdog that they report on."""
 
+import math
 from collections.abc import Callable, Sized
 
 from odsbus._client.core.connection import DaemonConnection
@@ -7,7 +8,6 @@ from odsbus._client.core.connection import DaemonConnection
 MIN_LEASE_S = 0.1  # The shortest that a daemon can be configured with.
 _CLOCK_SLACK_S = 0.05  # The daemon reads its clock only once for each step.
 _SAFE_SHARE = 0.8  # Of the lease. Soon after, the daemon frees this client's listener names.
-_NEVER = float("inf")
 
 
 class ClientLease:
@@ -29,12 +29,12 @@ class ClientLease:
         self.reported_well = True  # What the last ping said.
         self._connection = connection
         self._clock = connection.clock
-        self._watchdog_s = watchdog_s or _NEVER
+        self._watchdog_s = watchdog_s or math.inf
         self._owned = owned
         self._on_lapse = on_lapse
         self._alive_at = self._clock()
         self._has_crashed = False
-        self._next_ping_at = self._pinged_at = _NEVER
+        self._next_ping_at = self._pinged_at = math.inf
 
     @property
     def tick_s(self) -> float:
@@ -44,7 +44,7 @@ class ClientLease:
         return self._clock() - self._connection.clock_offset >= daemon_time
 
     def is_well(self) -> bool:
-        return self._is_well(self._clock())
+        return self._clock() - self._alive_at < self._watchdog_s and not self._has_crashed
 
     def alive(self) -> None:
         self._connection.check_not_closed()
@@ -73,18 +73,18 @@ class ClientLease:
         self._connection.clock_offset = min(self._connection.clock_offset, now - sent_at)
 
     def handle_tick(self, now: float) -> None:
-        if now >= self._next_ping_at or self.reported_well != self._is_well(now):
+        if now >= self._next_ping_at or self.reported_well != self.is_well():
             self.ping()
 
     def handle_lost(self) -> None:
-        self._next_ping_at = self._pinged_at = _NEVER
+        self._next_ping_at = self._pinged_at = math.inf
 
     def ping(self) -> None:
         connection = self._connection
         if not connection.connected:
             return
         now = self._clock()
-        was_well, self.reported_well = self.reported_well, self._is_well(now)
+        was_well, self.reported_well = self.reported_well, self.is_well()
         # An owner's values count as being as old as its last ping, so an owner pings more often.
         self._next_ping_at = now + self.lease_s / (15 if self._owned else 6)
         connection.refusals_since_ping = 0
@@ -93,6 +93,3 @@ class ClientLease:
         was_stopped, self._pinged_at = now - self._pinged_at > self.lease_s * _SAFE_SHARE, now
         if was_stopped or was_well != self.reported_well:
             self._on_lapse(self.reported_well)
-
-    def _is_well(self, now: float) -> bool:
-        return now - self._alive_at < self._watchdog_s and not self._has_crashed

@@ -70,8 +70,7 @@ class Outbox:
 
     def publish(self, subject: object, value: object, headers: object) -> cython.Py_ssize_t:
         encoded: bytes = self.permitted(subject)
-        contexts = b"" if headers is None else headers_context(headers)
-        return self.add(_MESSAGE, encoded, value, contexts)
+        return self.add(_MESSAGE, encoded, value, headers_context(headers))
 
     def add(
         self, kind: cython.int, subject: bytes, value: object, contexts: bytes = b""
@@ -208,7 +207,10 @@ class Outbox:
         return waiting
 
 
+@cython.ccall
 def headers_context(headers: object) -> bytes:
+    if headers is None:
+        return b""
     if type(headers) is not dict:
         raise TypeError(f"headers must be a dict, not {type(headers).__name__}")
     encoded = encode(headers)

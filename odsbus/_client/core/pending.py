@@ -1,6 +1,7 @@
 """Work that waits for the daemon, written once for both clients."""
 
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -10,15 +11,13 @@ _T = TypeVar("_T")
 Steps = Generator[tuple[Callable[[], Any], float], Any, _T]
 
 
+@dataclass(eq=False, slots=True)
 class Pending:
     """The outcome of a call that waits for the daemon."""
 
-    __slots__ = ("done", "error", "value")
-
-    def __init__(self, done: bool = False) -> None:
-        self.done = done
-        self.value: Any = None
-        self.error: Exception | None = None
+    done: bool = False
+    value: Any = None
+    error: Exception | None = None
 
     def finish(self, value: object = None, error: Exception | None = None) -> None:
         self.done, self.value, self.error = True, value, error

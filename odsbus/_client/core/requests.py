@@ -1,10 +1,12 @@
 """The requests and flushes that wait for a reply from the daemon."""
 
+import math
 from collections.abc import Container
+from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
-from odsbus._client.core.pending import Pending
-from odsbus._errors import NoDaemon, Refused
+from odsbus._client.core.pending import Pending, Steps
+from odsbus._errors import NoDaemon, Refused, Timeout
 from odsbus._protocol import kinds
 
 
@@ -30,6 +32,15 @@ class PendingRequests:
         self._connection.send_control(op, id=number, **fields)
         return pending
 
+    def ask(self, op: str, timeout: float | None, **fields: object) -> Steps[Any]:
+        """Send a request, and return the value of its reply."""
+        self._connection.check_open()
+        deadline = math.inf if timeout is None else self._connection.clock() + timeout
+        pending = self.send(op, **fields)
+        if not (yield from self.await_reply(pending, deadline)):
+            raise Timeout(f"the daemon was silent within {timeout} s")
+        return pending.result()
+
     def expect(self, number: int, pending: Pending) -> None:
         """Wait for the reply to a control frame that the caller sends itself."""
         self._requests[number] = pending
@@ -46,11 +57,14 @@ class PendingRequests:
             self._unreported_drop = None
         return pending
 
-    def abandon(self, pending: Pending) -> None:
-        """Forget a flush or a request that nobody waits for any more."""
-        if not pending.done:
-            self._requests = {n: one for n, one in self._requests.items() if one is not pending}
-            self.flushes = {n: one for n, one in self.flushes.items() if one[0] is not pending}
+    def await_reply(self, pending: Pending, deadline: float) -> Steps[bool]:
+        """Whether a request or a flush was answered in time. If it was not, it is forgotten."""
+        try:
+            return bool((yield pending.ready, deadline))
+        finally:
+            if not pending.done:
+                self._requests = {n: one for n, one in self._requests.items() if one is not pending}
+                self.flushes = {n: one for n, one in self.flushes.items() if one[0] is not pending}
 
     def take(self, number: int) -> Pending | None:
         """Remove and return the request or flush that a reply answers."""

@@ -1,5 +1,6 @@
 """The steps of the methods that wait for the daemon, such as `subscribe`, `flush` and `close`."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from odsbus._client.core.certified.durable_inbox import CertifiedInbox
 from odsbus._client.core.client import ClientCore
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
+from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._client.core.pending import Pending, Steps
 from odsbus._errors import Timeout
@@ -17,7 +19,6 @@ from odsbus._results import running_call
 
 CLOSE_S = 1.0
 _CREATED_AT_ONCE = 250
-_NEVER = float("inf")
 
 
 def open_channel(
@@ -26,20 +27,21 @@ def open_channel(
     core.check_open()
     inbox, pending = core.open(spec, remembered)
     try:
-        yield pending.ready, _NEVER
+        yield pending.ready, math.inf
         pending.result()
     except BaseException:
-        core.close_inbox(inbox, unsave=False)
+        core.channels.close(inbox, unsave=False)
         raise
     return inbox
 
 
-def close_channel(core: ClientCore, inbox: Inbox, unsave: bool) -> Steps[None]:
+def close_channel(core: ClientCore, reader: Inbox | StandbyMember, unsave: bool) -> Steps[None]:
     """Waits until the other hosts know that an offer is gone, so that a successor can start."""
+    inbox = reader.watch if isinstance(reader, StandbyMember) else reader
     deadline = core.clock() + CLOSE_S
     if isinstance(inbox, CertifiedInbox) and inbox.listener and core.connected:
         yield _acks_settled(core), deadline
-    pending = core.close_inbox(inbox, unsave)
+    pending = core.channels.close(inbox, unsave)
     is_in_own_call = inbox.is_running_call() and running_call.get(None) is not None
     if not (pending.done or is_in_own_call):
         yield pending.ready, deadline
@@ -56,18 +58,17 @@ def create_all(
     for key, attributes in [(object_key(domain, tag), one) for tag, one in objects.items()]:
         # Wait only for the older half, so that answers are read while the daemon stays busy.
         if len(unanswered) == 2 * _CREATED_AT_ONCE:
-            yield unanswered[_CREATED_AT_ONCE - 1].ready, _NEVER
+            yield unanswered[_CREATED_AT_ONCE - 1].ready, math.inf
             for _ in range(_CREATED_AT_ONCE):
                 unanswered.popleft().result()
         if core.outbox.full:
-            yield core.connection.can_queue, _NEVER
-        core.check_open()
-        owned, pending = core.ownership.create(key, attributes)
+            yield core.connection.can_queue, math.inf
+        owned, pending = core.create(key, attributes)
         made.append(owned)
         unanswered.append(pending)
     for pending in unanswered:
         if not pending.done:
-            yield pending.ready, _NEVER
+            yield pending.ready, math.inf
         pending.result()
     return made
 
@@ -76,11 +77,8 @@ def flush(core: ClientCore, timeout: float | None) -> Steps[None]:
     core.check_open()
     deadline = core.clock() + checked_timeout(None if timeout is None else max(0, timeout))
     acks_settled, pending = _acks_settled(core), core.requests.flush()
-    try:
-        if not (yield pending.ready, deadline):
-            raise Timeout(f"not every host acknowledged within {timeout} s")
-    finally:
-        core.requests.abandon(pending)
+    if not (yield from core.requests.await_reply(pending, deadline)):
+        raise Timeout(f"not every host acknowledged within {timeout} s")
     pending.result()
     if not (acks_settled() or (yield acks_settled, deadline)):
         raise Timeout(f"the acknowledgements were not stored within {timeout} s")
@@ -101,7 +99,7 @@ def prepare_to_close(core: ClientCore, timeout: float) -> Steps[None]:
         yield core.requests.flush(taken_only=True).ready, start + timeout
     if core.acks.settled < core.acks.given:
         yield _acks_settled(core), start + timeout
-    withdrawals = [core.close_inbox(inbox, unsave=False) for inbox in offers]
+    withdrawals = [core.channels.close(inbox, unsave=False) for inbox in offers]
     if withdrawals:
         yield (lambda: all(one.done for one in withdrawals) or None), start + timeout
     core.say_goodbye()
@@ -110,15 +108,3 @@ def prepare_to_close(core: ClientCore, timeout: float) -> Steps[None]:
 def _acks_settled(core: ClientCore) -> Callable[[], bool | None]:
     given = core.acks.given
     return lambda: core.acks.settled >= given or bool(core.closed) or None
-
-
-def request(core: ClientCore, op: str, timeout: float | None, fields: dict[str, Any]) -> Steps[Any]:
-    core.check_open()
-    deadline = float("inf") if timeout is None else core.clock() + timeout
-    pending = core.request(op, **fields)
-    try:
-        if not (yield pending.ready, deadline):
-            raise Timeout(f"the daemon was silent within {timeout} s")
-    finally:
-        core.requests.abandon(pending)
-    return pending.result()

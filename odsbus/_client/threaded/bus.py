@@ -8,10 +8,7 @@ from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.frame_dispatch import WELCOME_S
-from odsbus._client.core.objects.owned_object import OwnedState
-from odsbus._client.core.pending import Pending
-from odsbus._client.core.waiting_steps import request
-from odsbus._client.handle_bases import DomainBase, check_callback
+from odsbus._client.handle_bases import BusBase, DomainBase, check_callback
 from odsbus._client.threaded.callbacks import Callbacks, Dispatch
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.handles import (
@@ -31,8 +28,7 @@ from odsbus._protocol.channel_specs import (
     subscription_spec,
     watch_spec,
 )
-from odsbus._protocol.subjects import check_domain, key_pattern, object_key
-from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._protocol.subjects import key_pattern, object_key
 from odsbus._results import Listener, Replies
 from odsbus._socket_path import SocketPath
 
@@ -78,8 +74,10 @@ class _Publish(Protocol):
     ) -> None: ...
 
 
-class Bus:
+class Bus(BusBase):
     """A connection to the bus. Get one from `connect()`."""
+
+    _driver: ThreadedDriver
 
     def __init__(self, driver: ThreadedDriver, dispatch: Dispatch | None) -> None:
         self._driver = driver
@@ -90,20 +88,6 @@ class Bus:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @property
-    def name(self) -> str:
-        return str(self._driver.core.name)
-
-    @property
-    def socket(self) -> str:
-        """The path of the daemon's socket."""
-        return self._driver.path
-
-    @property
-    def connected(self) -> bool:
-        """False while the daemon is away."""
-        return bool(self._driver.core.connected)
 
     @cached_property
     def publish(self) -> _Publish:
@@ -153,16 +137,14 @@ class Bus:
 
     def listeners(self, *, timeout: float | None = None) -> list[Listener]:
         """The listeners that this host's ledger keeps certified messages for."""
-        found: list[Listener] = self._driver.run(self._driver.core.commits.listeners(timeout))
-        return found
+        return self._driver.run(self._driver.core.commits.listeners(timeout))
 
     def drain(self, timeout: float | None = None) -> int:
         """Wait until the ledger holds none of what has been published under this name.
 
         Returns how many of those messages left it without being acknowledged.
         """
-        dropped: int = self._driver.run(self._driver.core.commits.drain(timeout))
-        return dropped
+        return self._driver.run(self._driver.core.commits.drain(timeout))
 
     def serve(
         self,
@@ -179,15 +161,7 @@ class Bus:
         `on_gap` runs between two calls, and gets a `Gap` if one-way calls may have been missed.
         """
         spec = servant_spec(patterns, reply, durable)
-        return Server(self._driver, self._callbacks, spec, servant, interface, on_gap)
-
-    def proxy(
-        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
-    ) -> Any:
-        """An object with the operations and attributes of an IDL interface, as calls."""
-        from odsbus._corba.proxy import new_proxy
-
-        return new_proxy(self._driver, subject, interface, timeout, is_async=False)
+        return Server(self._driver, servant, interface, on_gap)._open(spec, self._callbacks)
 
     def invoke(
         self, subject: str, method: str, *arguments: Any, timeout: float | None = TIMEOUT_S
@@ -208,8 +182,7 @@ class Bus:
     ) -> Replies:
         """Wait for the replies of the clients in `expect`, or else of all living servants."""
         steps = self._driver.core.calls.invoke_all(subject, method, arguments, expect, timeout)
-        replies: Replies = self._driver.run(steps)
-        return replies
+        return self._driver.run(steps)
 
     def invoke_each(
         self,
@@ -261,10 +234,6 @@ class Bus:
             for spec in self._request("resume")
         ]
 
-    def alive(self) -> None:
-        """Tell the watchdog that the application is well."""
-        self._driver.perform(self._driver.core.alive)
-
     def status(self) -> dict[str, Any]:
         """The daemon's view of the bus, as `odsbus status --json` prints it."""
         status: dict[str, Any] = self._request("status")
@@ -278,15 +247,14 @@ class Bus:
         self._driver.close()
 
     def _request(self, op: str, timeout: float | None = WELCOME_S, **fields: object) -> Any:
-        return self._driver.run(request(self._driver.core, op, timeout, fields))
+        return self._driver.run(self._driver.core.requests.ask(op, timeout, **fields))
 
 
 class Domain(DomainBase):
     """A space of objects, such as one airport's. Get one from `Bus.domain()`."""
 
-    def __init__(self, bus: Bus, name: str) -> None:
-        self._name = check_domain(name).decode()
-        self._bus = bus
+    _bus: Bus
+    _driver: ThreadedDriver
 
     def create(
         self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
@@ -295,23 +263,16 @@ class Domain(DomainBase):
 
         If `stale`, it starts as `mark_stale()` leaves it.
         """
-        driver, key = self._bus._driver, object_key(self.name, tag)
-
-        def begin() -> tuple[OwnedState, Pending]:
-            driver.core.check_open()
-            made: tuple[OwnedState, Pending] = driver.core.ownership.create(
-                key, {} if attributes is None else attributes, bool(stale)
-            )
-            return made
-
-        owned, pending = driver.change(begin)
+        driver, key = self._driver, object_key(self.name, tag)
+        attributes = {} if attributes is None else attributes
+        owned, pending = driver.change(driver.core.create, key, attributes, bool(stale))
         driver.wait(pending.ready)
         pending.result()
         return OwnedObject(driver, owned)
 
     def create_all(self, objects: Mapping[str, Mapping[str, Any]]) -> dict[str, OwnedObject]:
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
-        driver = self._bus._driver
+        driver = self._driver
         driver.check_outside_transaction()
         made = driver.run(waiting_steps.create_all(driver.core, self.name, objects))
         return {owned.tag: OwnedObject(driver, owned) for owned in made}
@@ -332,7 +293,7 @@ class Domain(DomainBase):
         A watch that falls `max_age` seconds behind gets a `Gap`, and then the current state.
         """
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
-        return Watch(self._bus._driver, self._bus._callbacks, spec, callback)
+        return Watch(self._driver, self._bus._callbacks, spec, callback)
 
     def standby(
         self,
@@ -345,9 +306,8 @@ class Domain(DomainBase):
         """Join a hot-standby group. The living member with the highest `weight` is active, and owns
         the objects that match `tags`."""
         spec = member_spec(self.name, tags, group, weight)
-        return Member(self._bus._driver, self._bus._callbacks, spec, callback)
+        return Member(self._driver, self._bus._callbacks, spec, callback)
 
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""
-        driver = self._bus._driver
-        driver.change(driver.core.purge, key_pattern(self.name, tags))
+        self._driver.change(self._driver.core.purge, key_pattern(self.name, tags))

@@ -9,6 +9,7 @@ again at every tick, and meanwhile the existing workers take the callbacks in tu
 import threading
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic, sleep
 from typing import Any
@@ -26,15 +27,14 @@ _DISPATCH_RETRY_S = 0.1
 _TURN_S = 0.01  # How long one callback may go on before the others, or a GUI, get a turn.
 
 
+@dataclass(eq=False, slots=True)
 class _Job:
     """An inbox and the callback that gets its events."""
 
-    __slots__ = ("callback", "failing", "inbox", "scheduled")
-
-    def __init__(self, inbox: Inbox, callback: Callable[[Any], object]) -> None:
-        self.inbox = inbox
-        self.callback = callback
-        self.scheduled = self.failing = False
+    inbox: Inbox
+    callback: Callable[[Any], object]
+    scheduled: bool = False
+    failing: bool = False
 
 
 class Callbacks:

@@ -4,6 +4,7 @@ Cython must not check their arguments by the annotations: it would refuse an int
 """
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import cython
@@ -11,9 +12,8 @@ from cython.cimports.odsbus._client.core.objects.owned_object import OwnedState
 from cython.cimports.odsbus._client.threaded.driver import ThreadedDriver
 
 from odsbus._client.core.calls.caller import TIMEOUT_S
+from odsbus._client.core.inbox import extended_timeout, pop_or_raise
 from odsbus._errors import Closed, Timeout
-
-_CATCH_UP_S = 0.2
 
 
 @cython.cclass
@@ -23,12 +23,13 @@ class CompiledGet:
     _driver = cython.declare(ThreadedDriver, visibility="readonly")
     _inbox = cython.declare(object, visibility="readonly")
     _pop_event: Any
+    _pop_or_raise: Any
     _has_callback: cython.bint
 
     def __init__(self, driver: ThreadedDriver, inbox: Any, has_callback: cython.bint) -> None:
         self._driver = driver
         self._inbox = inbox
-        self._pop_event = inbox.pop
+        self._pop_event, self._pop_or_raise = inbox.pop, partial(pop_or_raise, inbox)
         self._has_callback = has_callback
 
     def __next__(self) -> Any:
@@ -52,29 +53,10 @@ class CompiledGet:
         driver = self._driver
         event = driver.take(self._pop_event)
         if event is None:
-            event = driver.wait(self._pop, extended_timeout(self._inbox, timeout))
+            event = driver.wait(self._pop_or_raise, extended_timeout(self._inbox, timeout))
             if event is None:
                 raise Timeout(f"no event on {self._inbox.spec['pattern']} within {timeout} s")
         return event
-
-    def _pop(self) -> Any:
-        event = self._pop_event()
-        return check_not_ended(self._inbox) if event is None else event
-
-
-@cython.ccall
-def extended_timeout(inbox: Any, timeout: Any) -> Any:
-    """After a gap for slowness, `get` waits for the current state even with a time-out of 0.
-    Otherwise a program that polls rarely would find that state too old again each time."""
-    if timeout is not None and inbox.is_catching_up:
-        return max(timeout, _CATCH_UP_S)
-    return timeout
-
-
-@cython.ccall
-def check_not_ended(inbox: Any) -> Any:
-    if (error := inbox.ended) is not None:
-        raise type(error)(*error.args)
 
 
 @cython.cclass

@@ -10,7 +10,12 @@ from odsbus._client.core.pending import Steps
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive
-from odsbus._protocol.record_contexts import RequestHeader
+from odsbus._protocol.record_contexts import (
+    MAX_METHOD_BYTES,
+    RequestHeader,
+    seconds_context,
+    text_context,
+)
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import check_publishable, create_subject
 from odsbus._results import Replies, Reply
@@ -19,9 +24,7 @@ TIMEOUT_S = 5.0
 
 
 def method_context(method: object) -> bytes:
-    return record_contexts.text_context(
-        kinds.METHOD_CONTEXT, "method", method, record_contexts.MAX_METHOD_BYTES
-    )
+    return text_context(kinds.METHOD_CONTEXT, "method", method, MAX_METHOD_BYTES)
 
 
 class PendingCall:
@@ -83,9 +86,9 @@ class Caller:
         self, subject: str, method: str, arguments: Sequence[Any], expires: float | None = None
     ) -> None:
         outbox, extras = self._connection.outbox, method_context(method)
-        extras += record_contexts.seconds_context(kinds.CALLED_AT_CONTEXT, self._connection.clock())
+        extras += seconds_context(kinds.CALLED_AT_CONTEXT, self._connection.clock())
         if expiry_s := positive("expires", expires):
-            extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, expiry_s)
+            extras += seconds_context(kinds.EXPIRY_CONTEXT, expiry_s)
         outbox.add(kinds.ONEWAY, outbox.permitted(subject), arguments, extras)
 
     def invoke(
@@ -187,6 +190,10 @@ class Caller:
         call.over = True
         self.open.pop(call.request.number, None)
 
+    def abandon(self, call: PendingCall) -> None:
+        self.end(call)
+        call.unread.clear()
+
     # What the daemon says.
 
     def handle_replies(self, record: Cursor) -> None:
@@ -210,17 +217,15 @@ class Caller:
 
     def _new_call(self, timeout: float | None, mode: int, names: Sequence[str] = ()) -> PendingCall:
         connection, timeout_s = self._connection, checked_timeout(timeout)
-        request = RequestHeader(
-            connection.session, connection.new_id(), timeout_s, mode, tuple(names)
-        )
-        return PendingCall(request, connection.clock())
+        header = RequestHeader(connection.session, connection.new_id(), timeout_s, mode, (*names,))
+        return PendingCall(header, connection.clock())
 
     def _send(
         self, call: PendingCall, subject: str, method: str, arguments: Sequence[Any]
     ) -> Steps[None]:
         connection, batch = self._connection, Batch()
         extras = method_context(method) + call.request.context()
-        extras += record_contexts.seconds_context(kinds.CALLED_AT_CONTEXT, call.asked_at)
+        extras += seconds_context(kinds.CALLED_AT_CONTEXT, call.asked_at)
         call.subject = check_publishable(subject)
         batch.add(kinds.CALL, call.subject, arguments, extras)
         connection.check_open()

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, partialmethod
 from types import SimpleNamespace
 from typing import Any
@@ -46,41 +47,28 @@ def check_servant(servant: object, can_await: bool) -> None:
             raise TypeError(f"the async method {name} needs the async client, odsbus.open_bus()")
 
 
+@dataclass(eq=False, slots=True)
 class Invocation:
     """One call that a servant is to run. The driver runs the method, and then calls `finish`."""
 
-    __slots__ = ("_ack", "_connection", "_on_finished", "_request", "arguments", "call")
-
-    def __init__(
-        self,
-        connection: DaemonConnection,
-        call: Call,
-        arguments: list[Any],
-        request: RequestHeader | None,
-        ack: Callable[[], None] | None,
-        on_finished: Callable[[], None],
-    ) -> None:
-        self.call = call
-        self.arguments = arguments
-        self._connection = connection
-        self._request = request
-        self._ack = ack
-        self._on_finished = on_finished
-
-    @property
-    def is_answered(self) -> bool:
-        return self._request is not None
+    _connection: DaemonConnection
+    call: Call
+    arguments: list[Any]
+    request: RequestHeader | None  # None if the caller gets no reply.
+    _ack: Callable[[], None] | None
+    _on_finished: Callable[[], None]
+    result: Any = None
 
     def finish(self, value: object, error: BaseException | None) -> None:
         """A certified call that raised is not acknowledged, so it stays in the ledger."""
         connection, subject = self._connection, self.call.subject.encode()
-        if self._request and error is None:
+        if self.request and error is None:
             try:
-                send_answer(connection, self._request, subject, value)
+                send_answer(connection, self.request, subject, value)
             except (TypeError, ValueError) as bad:
                 error = type(bad)(f"the result of {self.call.method} cannot be sent: {bad}")
-        if self._request and error is not None:
-            send_answer(connection, self._request, subject, _describe(error), failed=True)
+        if self.request and error is not None:
+            send_answer(connection, self.request, subject, _describe(error), failed=True)
         if self._ack and error is None and not connection.closed:
             self._ack()
         self._on_finished()

@@ -1,5 +1,6 @@
 """The publisher's side of certified delivery: commits to the ledger, and queries about it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,8 +10,14 @@ from odsbus._client.core.outbox import headers_context
 from odsbus._client.core.pending import Pending, Steps
 from odsbus._client.core.requests import PendingRequests
 from odsbus._errors import NoDaemon, Timeout
-from odsbus._protocol import frames, kinds, record_contexts
+from odsbus._protocol import frames, kinds
 from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive
+from odsbus._protocol.record_contexts import (
+    MAX_ID_BYTES,
+    seconds_context,
+    text_context,
+    ticket_context,
+)
 from odsbus._protocol.records import Batch, context
 from odsbus._protocol.subjects import check_pattern, check_publishable
 from odsbus._results import Listener
@@ -36,8 +43,8 @@ class CommitBatch:
         expires: float | None,
         require_listener: bool = True,
     ) -> "CommitBatch":
-        extras = b"" if headers is None else headers_context(headers)
-        return self._add(kinds.MESSAGE, subject, value, extras, id, expires, require_listener)
+        contexts = headers_context(headers) + _options(id, expires, require_listener)
+        return self._add(kinds.MESSAGE, subject, value, contexts)
 
     def invoke(
         self,
@@ -48,41 +55,31 @@ class CommitBatch:
         expires: float | None,
         require_listener: bool = True,
     ) -> "CommitBatch":
-        extras = method_context(method)
-        return self._add(kinds.ONEWAY, subject, arguments, extras, id, expires, require_listener)
+        contexts = method_context(method) + _options(id, expires, require_listener)
+        return self._add(kinds.ONEWAY, subject, arguments, contexts)
 
     def take(self) -> bytes:
         if self._overflowed:
             raise _too_large()
         return self._batch.take()
 
-    def _add(
-        self,
-        kind: int,
-        subject: str,
-        value: object,
-        extras: bytes,
-        id: str | None,
-        expires: float | None,
-        require_listener: bool,
-    ) -> "CommitBatch":
+    def _add(self, kind: int, subject: str, value: object, contexts: bytes) -> "CommitBatch":
         if not self.is_open:
             raise RuntimeError("a transaction takes messages only inside its with block")
-        if id is not None:
-            extras += record_contexts.text_context(
-                kinds.ID_CONTEXT, "id", id, record_contexts.MAX_ID_BYTES
-            )
-        if expires is not None and (seconds := positive("expires", expires)):
-            extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, seconds)
-        if not require_listener:
-            extras += context(kinds.DROPPABLE_CONTEXT, b"")
         batch = self._batch
-        batch.add(kind, check_publishable(subject), value, extras)
+        batch.add(kind, check_publishable(subject), value, contexts)
         if batch.size > MAX_TRANSACTION_BYTES or batch.count > MAX_TRANSACTION_MESSAGES:
             self._overflowed = True
             batch.take()
             raise _too_large()
         return self
+
+
+def _options(id: str | None, expires: float | None, require_listener: bool) -> bytes:
+    contexts = b"" if id is None else text_context(kinds.ID_CONTEXT, "id", id, MAX_ID_BYTES)
+    if seconds := positive("expires", expires):
+        contexts += seconds_context(kinds.EXPIRY_CONTEXT, seconds)
+    return contexts if require_listener else contexts + context(kinds.DROPPABLE_CONTEXT, b"")
 
 
 def _too_large() -> ValueError:
@@ -107,7 +104,7 @@ class Commits:
     def __init__(self, connection: DaemonConnection, requests: PendingRequests) -> None:
         self._requests = requests
         self.open: dict[int, tuple[bytes, Pending]] = {}
-        self.last_at = -float("inf")
+        self.last_at = -math.inf
         self._connection = connection
 
     def commit(self, batch: CommitBatch, timeout: float | None) -> Steps[None]:
@@ -122,7 +119,7 @@ class Commits:
         connection.check_open()
         number, pending, wrapper = connection.new_id(), Pending(), Batch()
         oldest = next(iter(self.open), number)
-        wrapper.wrap(kinds.COMMIT, records, record_contexts.ticket_context(number, oldest))
+        wrapper.wrap(kinds.COMMIT, records, ticket_context(number, oldest))
         self.open[number] = (wrapper.take(), pending)
         try:
             connection.outbox.add_records(self.open[number][0])
@@ -140,51 +137,37 @@ class Commits:
 
     def certify(self, pattern: str, listeners: Iterable[str], timeout: float | None) -> Steps[None]:
         names, pattern = checked_names("listeners", listeners), check_pattern(pattern).decode()
-        yield from self._request_until_answered(
-            "certify", timeout, pattern=pattern, listeners=names
-        )
+        yield from self._ask_until_answered("certify", timeout, pattern=pattern, listeners=names)
 
     def listeners(self, timeout: float | None) -> Steps[list[Listener]]:
-        ledger = yield from self._request_until_answered("ledger", timeout)
+        ledger = yield from self._ask_until_answered("ledger", timeout)
         fields = ("name", "patterns", "connected", "backlog")
         return [Listener(*(one[name] for name in fields)) for one in ledger["listeners"]]
 
     def drain(self, timeout: float | None) -> Steps[int]:
-        dropped: int = yield from self._request_until_answered(
+        dropped: int = yield from self._ask_until_answered(
             "drain", timeout, "not every listener acknowledged"
         )
         if dropped:  # Reset the daemon's count only now, so that a timed-out drain leaves it.
             self._connection.send_control("counted", id=self._connection.new_id(), count=dropped)
         return dropped
 
-    def _request_until_answered(
+    def _ask_until_answered(
         self, op: str, timeout: float | None, what: str = "the ledger did not answer", **fields: Any
     ) -> Steps[Any]:
         """Sends the request again after a restart of the daemon, so it must be safe to repeat."""
         connection = self._connection
         deadline = connection.clock() + checked_timeout(timeout)
-        while (
-            yield (
-                (
-                    lambda: (
-                        connection.closed
-                        or connection.outbox.denied
-                        or connection.connected
-                        or None
-                    )
-                ),
-                deadline,
-            )
-        ):
+
+        def can_send_or_raise() -> object:
+            return connection.closed or connection.outbox.denied or connection.connected or None
+
+        while (yield can_send_or_raise, deadline):
             connection.check_open()
             pending = self._requests.send(op, **fields)
-            try:
-                if not (yield pending.ready, deadline):
-                    break
-            finally:
-                self._requests.abandon(pending)
+            if not (yield from self._requests.await_reply(pending, deadline)):
+                break
             if not isinstance(pending.error, NoDaemon):
                 return pending.result()
-        raise Timeout(
-            f"{what if connection.connected else 'the daemon was away'} within {timeout} s"
-        )
+        why = what if connection.connected else "the daemon was away"
+        raise Timeout(f"{why} within {timeout} s")

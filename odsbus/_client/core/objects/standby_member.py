@@ -5,9 +5,10 @@ has left out of the current one. If that version includes all writes of the curr
 it. If each has writes that the other lacks, the object turns stale and the application chooses.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.lease import ClientLease
@@ -33,15 +34,6 @@ _STOOD_DOWN = "belongs to a group whose active member this client no longer is"
 _UNREAD_EVENTS = 16
 _MARKED = kinds.reason(kinds.MARKED)
 _HANDOVER = 1 / 6  # Of the lease. If no successor has the objects by then, they turn stale.
-_NEVER = float("inf")
-
-
-class _CoreParts(Protocol):
-    """The parts of `ClientCore` that a member uses."""
-
-    connection: DaemonConnection
-    lease: ClientLease
-    ownership: Ownership
 
 
 class StandbyMember:
@@ -54,34 +46,34 @@ class StandbyMember:
     is_catching_up = False
 
     def __init__(
-        self, core: _CoreParts, watch: WatchInbox, handle_for: Callable[[OwnedState], Any]
+        self,
+        connection: DaemonConnection,
+        lease: ClientLease,
+        ownership: Ownership,
+        watch: WatchInbox,
+        handle_for: Callable[[OwnedState], Any],
     ) -> None:
         self.watch = watch
         self.spec = watch.spec
         self.on_ready: Callable[[], None] | None = None
-        self._connection = core.connection
-        self._lease = core.lease
-        self._ownership = core.ownership
+        self._connection = connection
+        self._lease = lease
+        self._ownership = ownership
         self._handle_for = handle_for
         self._pattern = key_pattern(self.spec["domain"], self.spec["pattern"])
-        self._prefix = self.spec["domain"].encode() + b"."
         self._events: deque[Active[Any] | Standby] = deque()
         self._active_on = 0  # The channel on which the daemon made it active.
         self._term = 0
         self._until = 0.0  # On the daemon's clock.
-        self._mark_at = _NEVER
-        self._has_had_event = self._renewing = self._saw_other_active = self._active_event_due = (
-            False
-        )
+        self._mark_at = math.inf
+        self._has_had_event = self._active_event_due = False
+        self._renewing = self._saw_other_active = False
         self._is_doubted = False  # The objects that it is about to take over may be outdated.
         self._live_until: dict[str, float] = {}  # Of objects that were lost while they were live.
         self._unmerged: dict[str, list[Version]] = {}  # They wait for the takeover that follows.
-        self._conflicting: dict[
-            str, list[Version]
-        ] = {}  # The other versions of objects in conflict.
+        self._conflicting: dict[str, list[Version]] = {}  # Other versions of objects in conflict.
         self._unreported: set[str] = set()  # Conflicts of which the application has had no event.
         watch.on_ready = self._follow
-        core.ownership.members.append(self)
         self._follow()
 
     @property
@@ -149,10 +141,8 @@ class StandbyMember:
             return
         # A write that was made without knowing of the conflict does not settle it.
         if owned.status == kinds.CONFLICT and (owned.tag not in self._unreported or self.ended):
-            parents = [
-                *(one.history for one in self._conflicting.pop(owned.tag, ())),
-                owned.history,
-            ]
+            others = self._conflicting.pop(owned.tag, ())
+            parents = [*(one.history for one in others), owned.history]
             owned.create(owned.attributes, kinds.MARKED, self._ownership.new_branch(parents, 1))
             self._ownership.await_epoch(owned)
 
@@ -168,9 +158,8 @@ class StandbyMember:
             elif isinstance(event, Unmerged) and self.check_active():
                 self._merge(event.tag, [event.version])
             elif isinstance(event, Unmerged):
-                self._unmerged[event.tag] = latest(
-                    [*self._unmerged.get(event.tag, ()), event.version]
-                )
+                earlier = self._unmerged.get(event.tag, ())
+                self._unmerged[event.tag] = latest([*earlier, event.version])
             elif isinstance(event, Gap) and self._active_on not in (0, self.watch.channel):
                 self._stand_down(event.reason)
             elif isinstance(event, Deleted):
@@ -200,7 +189,7 @@ class StandbyMember:
         """Whether an object in the view still has to be taken over."""
         viewed = self.watch.view.shown[tag]
         claim = kinds.unpack_claim(viewed.claim)
-        owned = self._ownership.owned.get(self._prefix + tag.encode())
+        owned = self._ownership.owned.get(self._key(tag))
         if claim.session == self._connection.session:
             return owned is None and viewed.stale  # If it is live, its deletion is on the way.
         return owned is None or 0 < owned.epoch <= claim.epoch
@@ -214,11 +203,10 @@ class StandbyMember:
             self.check_active()
             self._renew()
             return
-        self._active_event_due |= (
-            self._saw_other_active or not self._active_on or order.term != self._term
-        )
+        is_new_term = not self._active_on or order.term != self._term
+        self._active_event_due |= is_new_term or self._saw_other_active
         self._active_on, self._saw_other_active = self.watch.channel, False
-        self._term, self._until, self._mark_at = order.term, order.until, _NEVER
+        self._term, self._until, self._mark_at = order.term, order.until, math.inf
         lacking = [tag for tag in self.watch.view.shown if self._lacks(tag)]
         for owned in self._owned():
             owned.ended, owned.before_write = None, self._before_write
@@ -233,23 +221,15 @@ class StandbyMember:
                     self._ownership.await_epoch(owned)
 
     def _merge(self, tag: str, incoming: list[Version]) -> None:
-        key, own, conflicting = (
-            self._prefix + tag.encode(),
-            self._own_version(tag),
-            self._conflicting.get(tag, []),
-        )
+        own, conflicting = self._own_version(tag), self._conflicting.get(tag, [])
         is_lacking = tag in self.watch.view.shown and self._lacks(tag)
         viewed = self._viewed_version(tag) if is_lacking else []
         if viewed and not (own and version_vectors.are_related(own.history, viewed[0].history)):
             own = None  # The tag has been created anew since.
         known = [*viewed, *([own] if own else []), *conflicting]
         versions = latest([*known, *incoming])
-        if (
-            conflicting
-            and not is_lacking
-            and key in self._ownership.owned
-            and versions == latest(known)
-        ):
+        is_owned = self._key(tag) in self._ownership.owned and not is_lacking
+        if conflicting and is_owned and versions == latest(known):
             return  # The same conflict, once more.
         versions.sort(key=lambda one: one.attributes is None)
         try:
@@ -260,7 +240,7 @@ class StandbyMember:
 
     def _adopt(self, tag: str, versions: list[Version], status: int) -> None:
         """Claim the object with the first of these versions, of which none includes another."""
-        key, first, ownership = self._prefix + tag.encode(), versions[0], self._ownership
+        key, first, ownership = self._key(tag), versions[0], self._ownership
         if len(distinct_values(versions)) > 1:
             status, self._conflicting[tag] = kinds.CONFLICT, versions[1:]
             version_history = ownership.new_branch([first.history], 0)
@@ -287,7 +267,7 @@ class StandbyMember:
         if self._is_doubted:
             return kinds.MARKED
         if not is_lacking:
-            owned = self._ownership.owned.get(self._prefix + tag.encode())
+            owned = self._ownership.owned.get(self._key(tag))
             return kinds.MARKED if owned and owned.status == kinds.MARKED else kinds.LIVE
         if not self.watch.view.shown[tag].stale:
             return kinds.LIVE
@@ -298,7 +278,7 @@ class StandbyMember:
         return kinds.LIVE if is_recent or is_merged else kinds.MARKED
 
     def _own_version(self, tag: str) -> Version | None:
-        key = self._prefix + tag.encode()
+        key = self._key(tag)
         if owned := self._ownership.owned.get(key):
             return Version(owned.history, owned.copy_attributes())
         deletion = self._ownership.deletions.get(key)
@@ -325,10 +305,13 @@ class StandbyMember:
 
     def _mark_unattended(self) -> None:
         """Turn the objects stale: a member that this host cannot hear may be writing them."""
-        self._mark_at = _NEVER
+        self._mark_at = math.inf
         for owned in self._owned():
             if owned.status == kinds.LIVE:
                 owned.mark(kinds.NO_ACTIVE_MEMBER)
+
+    def _key(self, tag: str) -> bytes:
+        return f"{self.spec['domain']}.{tag}".encode()
 
     def _owned(self) -> list[OwnedState]:
         return [one for key, one in self._ownership.owned.items() if self.governs(key)]
