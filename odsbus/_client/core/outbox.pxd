@@ -17,12 +17,11 @@ cdef class Outbox:
     cpdef bytes permitted(self, object subject)
     cpdef Py_ssize_t publish(self, object subject, object value, object headers) except -1
     cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*) except -1
-    cdef Cursor prepare(self, int kind, bytes subject, object value)
+    cdef Cursor encoded(self, int kind, bytes subject, object value)
     cdef add_change(self, Cursor change)
-    cpdef int add_records(self, bytes records) except -1
+    cpdef add_records(self, bytes records, bint only_buffered=*)
     cpdef poll_frames(self, list[bytes] out)
     cdef Py_ssize_t _add_while_away(self, int kind, bytes subject, object value, bytes contexts) except -1
-    cdef int _copy_from(self, bytes records) except -1
-    cdef int _added(self, int kind) except -1
-    cdef int _seal(self) except -1
-    cdef int _update_flags(self) except -1
+    cdef _added(self, int kind)
+    cdef _seal(self)
+    cdef _update_flags(self)

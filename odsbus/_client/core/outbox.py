@@ -82,7 +82,7 @@ class Outbox:
         self._added(kind)
         return size
 
-    def prepare(self, kind: cython.int, subject: bytes, value: object) -> Cursor:
+    def encoded(self, kind: cython.int, subject: bytes, value: object) -> Cursor:
         """A record that is encoded, and not yet queued."""
         self._scratch.add(kind, subject, value)
         record = cursor_on(self._scratch.take(), 0)
@@ -96,13 +96,13 @@ class Outbox:
         elif self.denied is not None:
             raise Refused(self.denied)
 
-    def add_records(self, records: bytes) -> cython.int:
-        """Queue records that were encoded earlier. Only while connected."""
+    def add_records(self, records: bytes, only_buffered: cython.bint = False) -> None:
+        """Queue records that were encoded earlier. Without a daemon, pass `only_buffered`."""
         record: Cursor = Cursor(records)
         while record.next():
-            self._batch.copy(record)
-            self._added(record.kind)
-        return 0
+            if not only_buffered or record.kind in _BUFFERED:
+                self._batch.copy(record)
+                self._added(record.kind)
 
     def _add_while_away(
         self, kind: cython.int, subject: bytes, value: object, contexts: bytes
@@ -117,39 +117,28 @@ class Outbox:
                     f"the daemon is away, and {self._buffer_bytes} bytes cannot hold more "
                     "messages for it"
                 )
-            self._copy_from(trial.take())
+            self.add_records(trial.take(), True)
         return size
 
-    def _copy_from(self, records: bytes) -> cython.int:
-        record: Cursor = Cursor(records)
-        while record.next():
-            if record.kind in _BUFFERED:
-                self._batch.copy(record)
-                self._added(record.kind)
-        return 0
-
-    def _added(self, kind: cython.int) -> cython.int:
+    def _added(self, kind: cython.int) -> None:
         self.used = True
         self.waiting = self.connected
         self._batch_has_messages |= kind in (_MESSAGE, _ONEWAY, _LOSS)
         if self._batch.size >= _FRAME_BYTES:
             self._seal()
-        return 0
 
-    def _seal(self) -> cython.int:
+    def _seal(self) -> None:
         if self._batch.count:
             count: cython.Py_ssize_t = self._batch.count
             self._queued_bytes += self._batch.size
             self._frames.append((self._batch.take(), count, self._batch_has_messages))
             self._batch_has_messages = False
             self._update_flags()
-        return 0
 
-    def _update_flags(self) -> cython.int:
+    def _update_flags(self) -> None:
         self.waiting = self.connected and self._queued_bytes + self._batch.size > 0
         self.has_whole_frame = len(self._frames) > 0 and self._sent - self._taken < self._window
         self.full = self.connected and self._queued_bytes >= _QUEUE_BYTES
-        return 0
 
     @property
     def end(self) -> int:
@@ -196,7 +185,7 @@ class Outbox:
 
     def requeue(self, waiting: list[bytes]) -> None:
         for records in waiting:
-            self._copy_from(records)
+            self.add_records(records, True)
         self._update_flags()
 
     def _take_all(self) -> list[bytes]:

@@ -1,5 +1,7 @@
-"""The threaded client's `get` and `set`. They run for every event, so they are compiled.
+"""The threaded client's `set` and `get`: the two ends of a change's way from owner to display.
 
+`set` leads to core/objects/owned_object.py, and `get` to core/objects/watch_inbox.py. Around both,
+the driver only holds the lock, waits, and moves bytes. They run for every event, and are compiled.
 Cython must not check their arguments by the annotations: it would refuse an int as a time-out.
 """
 
@@ -14,6 +16,54 @@ from cython.cimports.odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.inbox import extended_timeout, pop_or_raise
 from odsbus._errors import Closed, Timeout
+
+
+@cython.cclass
+class CompiledSet:
+    """The base of `OwnedObject`, with `set` and `update`."""
+
+    _driver = cython.declare(ThreadedDriver, visibility="readonly")
+    _owned = cython.declare(OwnedState, visibility="readonly")
+
+    def __init__(self, driver: ThreadedDriver, owned: OwnedState) -> None:
+        self._driver = driver
+        self._owned = owned
+
+    @cython.annotation_typing(False)
+    def set(
+        self,
+        name: str,
+        value: Any,
+        *,
+        confirm: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> None:
+        """Change one attribute. With `confirm`, wait until those clients have confirmed it."""
+        if confirm is not None:
+            self.update({name: value}, confirm=confirm, timeout=timeout)
+            return
+        # Waits out any back-pressure, calls `OwnedState.set`, and writes what that has queued.
+        self._driver.set_attribute(self._owned, name, value)
+
+    @cython.annotation_typing(False)
+    def update(
+        self,
+        attributes: Mapping[str, Any],
+        *,
+        confirm: Iterable[str] | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> None:
+        """Set several attributes, which watchers see as one event.
+
+        With `confirm`, wait until the clients of those names have shown it, or raise NotConfirmed.
+        The change is made either way.
+        """
+        driver = self._driver
+        if confirm is None:
+            driver.change(self._owned.update, attributes)
+        else:
+            driver.check_outside_transaction()
+            driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout))
 
 
 @cython.cclass
@@ -50,6 +100,8 @@ class CompiledGet:
     def _get(self, timeout: Any) -> Any:
         if self._has_callback:
             raise RuntimeError("its events go to the callback")
+        # Both of the driver's methods call the inbox's `pop`: for a watch, `WatchInbox.pop`.
+        # Until that has an event, `wait` reads the socket, and each frame goes to `handle_chunk`.
         driver = self._driver
         event = driver.take(self._pop_event)
         if event is None:
@@ -57,50 +109,3 @@ class CompiledGet:
             if event is None:
                 raise Timeout(f"no event on {self._inbox.spec['pattern']} within {timeout} s")
         return event
-
-
-@cython.cclass
-class CompiledSet:
-    """The base of `OwnedObject`, with `set` and `update`."""
-
-    _driver = cython.declare(ThreadedDriver, visibility="readonly")
-    _owned = cython.declare(OwnedState, visibility="readonly")
-
-    def __init__(self, driver: ThreadedDriver, owned: OwnedState) -> None:
-        self._driver = driver
-        self._owned = owned
-
-    @cython.annotation_typing(False)
-    def set(
-        self,
-        name: str,
-        value: Any,
-        *,
-        confirm: Iterable[str] | None = None,
-        timeout: float | None = TIMEOUT_S,
-    ) -> None:
-        """Change one attribute. With `confirm`, wait until those clients have confirmed it."""
-        if confirm is not None:
-            self.update({name: value}, confirm=confirm, timeout=timeout)
-            return
-        self._driver.set_attribute(self._owned, name, value)
-
-    @cython.annotation_typing(False)
-    def update(
-        self,
-        attributes: Mapping[str, Any],
-        *,
-        confirm: Iterable[str] | None = None,
-        timeout: float | None = TIMEOUT_S,
-    ) -> None:
-        """Set several attributes, which watchers see as one event.
-
-        With `confirm`, wait until the clients of those names have shown it, or raise NotConfirmed.
-        The change is made either way.
-        """
-        driver = self._driver
-        if confirm is None:
-            driver.change(self._owned.update, attributes)
-        else:
-            driver.check_outside_transaction()
-            driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout))

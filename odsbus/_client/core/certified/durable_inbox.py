@@ -132,17 +132,8 @@ class DurableInbox(CertifiedInbox):
     Only plain messages can be lost, so a `Gap` is deferred until the first plain message has come.
     """
 
-    def __init__(
-        self,
-        connection: DaemonConnection,
-        spec: Spec,
-        lease: ClientLease,
-        channels: ClientChannels,
-        acks: PendingAcks,
-    ) -> None:
-        super().__init__(connection, spec, lease, channels, acks)
-        self._has_plain = False
-        self._gap: Gap | None = None
+    _has_plain = False
+    _gap: Gap | None = None  # The deferred one.
 
     def daemon_lost(self) -> Gap | None:
         gap = Gap(DAEMON_LOST)

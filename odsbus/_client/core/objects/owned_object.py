@@ -71,14 +71,19 @@ class OwnedState(AttributeStore):
         self.status, self._history, self._writes = status, history, 0
 
     def set(self, name: Any, value: object) -> None:
+        """Queue a SET record, and keep the value. While the daemon is away, only keep the value.
+
+        The driver writes the record at once, or in a burst when its frame is full. It arrives at
+        `handle_bytes` in daemons/host/local_protocol/server.py.
+        """
         self._check_owner()
-        change = self._outbox.prepare(_SET, self._prefix + self._checked_name(name), value)
+        change = self._outbox.encoded(_SET, self._prefix + self._checked_name(name), value)
         size: cython.Py_ssize_t = _ATTRIBUTE_BYTES + len(change._type) + change.data_size
         if self._size_bound + size > _MAX_BYTES:
             self._check_size({name: value})
         self._outbox.add_change(change)
         self._size_bound += size
-        if not self.replace(change):
+        if not self.replace(change):  # In place, if the old value is stored encoded.
             self.put(change, value if is_scalar(value) else change.value())
         self._count_write()
 
