@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import odsbus
 import odsbus.relay
-from odsbus._client.daemon_socket import DaemonSocket
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._protocol import kinds
 from odsbus._protocol.subjects import object_key
@@ -58,19 +57,21 @@ class OwnerConnection:
     """A publisher's connection to the bus, which is given objects to restore before it is made."""
 
     def __init__(self, name: str, lease_s: float, socket: str) -> None:
-        self._socket = DaemonSocket(None if name.startswith("_") else name, socket, lease_s, False)
+        bus_name = None if name.startswith("_") else name
+        self._driver = ThreadedDriver(bus_name, socket, lease_s, False)
         self._states: dict[ObjectName, Any] = {}
 
     def add(self, key: ObjectName, attributes: Mapping[str, Any], claim: SavedClaim) -> None:
         status = kinds.CONFLICT if claim.in_doubt else kinds.LIVE
-        state, _ = self._socket.core.ownership.add(object_key(*key), attributes, status, b"")
+        state, _ = self._driver.core.ownership.add(object_key(*key), attributes, status, b"")
         state.epoch = claim.epoch
         self._states[key] = state
 
     def connect(self) -> tuple[odsbus.Bus, dict[ObjectName, odsbus.OwnedObject]]:
         """Returns once the daemon has taken or refused each object."""
-        self._socket.core.alive()
-        driver = ThreadedDriver(self._socket, 0)
+        driver = self._driver
+        driver.core.lease.alive()
+        driver.start(0)
         bus = odsbus.Bus(driver, None)
         try:
             if self._states:
