@@ -42,7 +42,7 @@ from odsbus._events import (
     WatchEvent,
 )
 from odsbus._exactly_once import first_time
-from odsbus._protocol.values.idl_value import IdlValue
+from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import Call, Listener, Replies, Reply, current_call
 from odsbus._version import __version__

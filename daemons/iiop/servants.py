@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 from omniORB import CORBA
@@ -95,23 +96,14 @@ class PublisherServant(ODS__POA.RealPublisher):
     writer: CorbaOwner | CorbaOwnerTable  # The whole table, for a reference that names no owner.
     key: ObjectName
 
-    def set_long(self, name: str, value: int) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_long, value))
+    def _set_as(self, typecode: Any, name: str, value: Any) -> None:
+        self.set_any(name, CORBA.Any(typecode, value))
 
-    def set_float(self, name: str, value: float) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_double, value))
-
-    def set_double(self, name: str, value: float) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_double, value))
-
-    def set_boolean(self, name: str, value: bool) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_boolean, value))
-
-    def set_string(self, name: str, value: str) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_string, value))
-
-    def set_object(self, name: str, value: Any) -> None:
-        self.set_any(name, CORBA.Any(CORBA.TC_Object, value))
+    set_long = partialmethod(_set_as, CORBA.TC_long)
+    set_float = set_double = partialmethod(_set_as, CORBA.TC_double)
+    set_boolean = partialmethod(_set_as, CORBA.TC_boolean)
+    set_string = partialmethod(_set_as, CORBA.TC_string)
+    set_object = partialmethod(_set_as, CORBA.TC_Object)
 
     @idl_errors()
     def set_any(self, name: str, value: Any) -> None:

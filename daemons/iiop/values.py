@@ -1,20 +1,18 @@
 """Converts between CORBA anys and the bus's values. What has no equivalent raises ValueError."""
 
-import keyword
 from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-import omniORB
 from omniORB import CORBA, tcInternal
 
 import odsbus
+from odsbus._protocol.values.corba_any import parts_of, plain_name
 from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_DEPTH = 200  # A value has up to 32 levels, and each takes up to five here.
-_INDIRECT = (-1, 0xFFFFFFFF)  # In stubs, and as it is received.
 # Not wchar: omniORBpy 4.3.3 reads only its first byte, and so gives a wrong character.
 _ALREADY_PLAIN = frozenset(
     getattr(tcInternal, f"tv_{name}")
@@ -79,18 +77,6 @@ def to_attrs(attributes: Mapping[str, Any]) -> list[Any]:
     return [ODS.Attr(name, to_any(value)) for name, value in attributes.items()]
 
 
-def pack(value: Any) -> bytes:
-    """An any as a CDR encapsulation, which keeps its type."""
-    return bytes(omniORB.cdrMarshal(CORBA.TC_any, value))
-
-
-def unpack(data: bytes) -> Any:
-    try:
-        return omniORB.cdrUnmarshal(CORBA.TC_any, data)
-    except CORBA.SystemException as error:
-        raise ValueError(f"a saved value is damaged: {describe(error)}") from None
-
-
 def _keeping_types(value: Any, flat: Any) -> Any:
     descriptor, inner = value.typecode()._d, value.value()
     is_alias = isinstance(descriptor, tuple) and descriptor[0] == tcInternal.tv_alias
@@ -109,15 +95,12 @@ def _keeping_types(value: Any, flat: Any) -> Any:
 
 def _plain(descriptor: Any, value: Any, depth: int) -> Any:
     """Walks omniORBpy's type descriptors, because its TypeCode objects fail on recursive types."""
-    kind, *parts = (descriptor,) if isinstance(descriptor, int) else descriptor
+    kind, *parts = parts_of(descriptor)
     if kind in _ALREADY_PLAIN:
         return value
     if depth > _MAX_DEPTH:
         raise ValueError("a value is nested too deeply")
     depth += 1
-    if kind in _INDIRECT:
-        ((target,),) = parts
-        return _plain(omniORB.findType(target) if isinstance(target, str) else target, value, depth)
     match kind:
         case tcInternal.tv_any:
             return _plain(value.typecode()._d, value.value(), depth)
@@ -153,9 +136,7 @@ def _from_struct(members: list[Any], value: Any, depth: int) -> dict[str, Any]:
     for name, descriptor in zip(members[::2], members[1::2], strict=True):
         if not name:
             raise ValueError("the TypeCode of a struct does not name its members")
-        # omniORBpy puts an underscore before a name that Python reserves.
-        key = name[1:] if name[0] == "_" and keyword.iskeyword(name[1:]) else name
-        fields[key] = _plain(descriptor, getattr(value, name), depth)
+        fields[plain_name(name)] = _plain(descriptor, getattr(value, name), depth)
     return fields
 
 

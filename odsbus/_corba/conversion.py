@@ -1,15 +1,20 @@
 """Between the values of a stub's types and the bus's, by omniORBpy's descriptors of types."""
 
-import keyword
 from contextlib import suppress
 from typing import Any
 
-from odsbus._protocol.values.corba_any import CORBA, marshal, omniORB, orb, tcInternal, unmarshal
+from odsbus._protocol.values.corba_any import (
+    CORBA,
+    marshal,
+    orb,
+    parts_of,
+    plain_name,
+    tcInternal,
+    unmarshal,
+)
+from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.encode import encode_encapsulated
-from odsbus._protocol.values.idl_value import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
-
-_INDIRECT = (-1, 0xFFFFFFFF)
 
 
 def to_bus(descriptor: Any, value: Any) -> IdlValue:
@@ -37,22 +42,14 @@ def from_bus(descriptor: Any, value: Any) -> Any:
     return built
 
 
-def plain_name(name: str) -> str:
-    """omniidl puts an underscore before a name that Python reserves."""
-    return name[1:] if name[0] == "_" and keyword.iskeyword(name[1:]) else name
-
-
 def _build(descriptor: Any, value: Any) -> Any:
-    kind, *parts = (descriptor,) if isinstance(descriptor, int) else descriptor
+    kind, *parts = parts_of(descriptor)
     if kind == tcInternal.tv_any:
         return (
             value.to_any() if isinstance(value, IdlValue) else unmarshal(encode_encapsulated(value))
         )
     if isinstance(value, IdlValue):
         value = value.value
-    if kind in _INDIRECT:
-        ((target,),) = parts
-        return _build(omniORB.findType(target) if isinstance(target, str) else target, value)
     match kind:
         case tcInternal.tv_alias:
             return _build(parts[2], value)

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from odsbus._corba.conversion import from_bus, plain_name, to_bus
+from odsbus._corba.conversion import from_bus, to_bus
 from odsbus._errors import DeclaredException, RemoteError
-from odsbus._protocol.values.corba_any import omniORB, orb
+from odsbus._protocol.values.corba_any import omniORB, orb, plain_name
 
 _GET, _SET = "_get_", "_set_"
+_Convert = Callable[[Any, Any], Any]  # `to_bus` or `from_bus`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +28,12 @@ class Operation:
     outputs: Sequence[Any] | None  # None if it is oneway.
     exceptions: dict[str, Any]
 
-    def convert_arguments(
-        self, convert: Callable[[Any, Any], Any], values: Sequence[Any]
-    ) -> list[Any]:
+    def convert_arguments(self, convert: _Convert, values: Sequence[Any]) -> list[Any]:
         if len(values) != len(self.inputs):
             raise TypeError(f"{self.name} takes {len(self.inputs)} arguments, not {len(values)}")
         return self._convert("argument", convert, self.inputs, values)
 
-    def convert_result(self, convert: Callable[[Any, Any], Any], result: Any) -> Any:
+    def convert_result(self, convert: _Convert, result: Any) -> Any:
         """As in the stubs: None, one value, or the return value and then the out parameters."""
         outputs = self.outputs or ()
         if len(outputs) < 2:
@@ -52,11 +51,7 @@ class Operation:
         return exception
 
     def _convert(
-        self,
-        what: str,
-        convert: Callable[[Any, Any], Any],
-        types: Sequence[Any],
-        values: Sequence[Any],
+        self, what: str, convert: _Convert, types: Sequence[Any], values: Sequence[Any]
     ) -> list[Any]:
         converted: list[Any] = []
         for descriptor, value in zip(types, values, strict=False):
@@ -78,10 +73,10 @@ def operations_of(interface: type) -> dict[str, Operation]:
         )
     orb()
     found = {}
+    # The class of its references has a method for each operation, and for nothing else.
+    reference = omniORB.objrefMapping[interface._NP_RepositoryId]  # type: ignore[attr-defined]
     for attribute in dir(interface):
-        if attribute.startswith("_d_") and callable(
-            getattr(_objref(interface), attribute[3:], None)
-        ):
+        if attribute.startswith("_d_") and callable(getattr(reference, attribute[3:], None)):
             inputs, outputs, exceptions, *_ = getattr(interface, attribute)
             name = plain_name(attribute[3:])
             found[name] = Operation(name, attribute[3:], inputs, outputs, exceptions or {})
@@ -114,11 +109,6 @@ def typed_method(servant: object, interface: type, name: str) -> Callable[..., A
         return operation.convert_result(to_bus, result)
 
     return call
-
-
-def _objref(interface: Any) -> Any:
-    """The class of its references, which has a method for each operation and for nothing else."""
-    return omniORB.objrefMapping[interface._NP_RepositoryId]
 
 
 def _implementation(servant: object, operation: Operation) -> Any:

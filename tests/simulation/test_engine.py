@@ -253,7 +253,7 @@ def test_a_restarted_host_is_heard_at_once_and_its_old_run_never_again():
     assert receiver.inbox[sender.name] == [b"old 1", b"old 2", b"new 1", b"new 2"]
     assert fresh.inbox[sender.name] == [b"new 2"]
     assert receiver.saw(PeerChange.ENDED, sender)
-    assert not receiver.saw(PeerChange.DEAF, sender)
+    assert not receiver.saw(PeerChange.ONE_WAY, sender)
 
 
 def test_a_stuck_repair_lets_the_lease_lapse_though_heartbeats_arrive():
@@ -274,10 +274,10 @@ def test_one_way_multicast_is_recognised_by_the_host_that_is_not_heard(from_the_
     mute, other = EngineNode(world), EngineNode(world)
     world.run_for(0 if from_the_start else 1)
     world.split([mute], one_way=True)
-    world.run_until(lambda: mute.saw(PeerChange.DEAF, other), within_s=6)
+    world.run_until(lambda: mute.saw(PeerChange.ONE_WAY, other), within_s=6)
     world.heal()
-    world.run_until(lambda: mute.saw(PeerChange.HEARING, other), within_s=4)
-    assert not other.saw(PeerChange.DEAF, mute)
+    world.run_until(lambda: mute.saw(PeerChange.TWO_WAY, other), within_s=4)
+    assert not other.saw(PeerChange.ONE_WAY, mute)
 
 
 def test_a_host_past_the_limit_is_refused_until_a_silent_one_makes_room():

@@ -1,9 +1,11 @@
 """Repairs that cannot arrive, as at a host whose MTU is too small, on virtual time."""
 
+from math import inf
+
 import pytest
 
 from odsbus.transports.pgm import gaps
-from odsbus.transports.pgm.settings import NEVER, EngineLimits
+from odsbus.transports.pgm.settings import EngineLimits
 from tests.simulation.engines import LOST, is_data, joined_nodes
 from tests.simulation.test_engine import all_have, numbered, send_at_rate
 from tests.simulation.world import World
@@ -13,7 +15,7 @@ from tests.simulation.world import World
 def backs_off(request, monkeypatch):
     """Whether the receiver backs off by itself. If not, it is all up to the sender."""
     if request.param == "keeps asking":
-        monkeypatch.setattr(gaps, "_FUTILE_S", NEVER, raising=False)
+        monkeypatch.setattr(gaps, "_FUTILE_S", inf, raising=False)
     return request.param == "backs off"
 
 

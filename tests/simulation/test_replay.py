@@ -107,7 +107,7 @@ def test_old_runs_of_a_deaf_host_do_not_hide_it_and_its_end_is_told():
     world.split([receiver], one_way=True)
     play(recording, receiver)
     world.every(0.1, lambda: play(recording, receiver))
-    world.run_until(lambda: receiver.saw(PeerChange.DEAF, deaf), within_s=4)
+    world.run_until(lambda: receiver.saw(PeerChange.ONE_WAY, deaf), within_s=4)
     assert named(receiver) == [deaf.name]
     deaf.engine = None
     world.run_until(lambda: receiver.saw(PeerChange.VANISHED, deaf), within_s=4)

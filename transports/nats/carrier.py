@@ -119,14 +119,10 @@ class NatsCarrier:
             connection, raised = NatsConnection(self._cluster, server, self._handle_bundle), None
             try:
                 await connection.open(self._name, self.path.packet_bytes, self._buffer_bytes)
-                self._connection, self.heard_at, self._is_switching_server = (
-                    connection,
-                    boottime(),
-                    False,
-                )
-                self._on_change(
-                    CarrierState(server, connection.own_address, tuple(problems.items()))
-                )
+                self._connection, self._is_switching_server = connection, False
+                self.heard_at = boottime()
+                earlier = tuple(problems.items())
+                self._on_change(CarrierState(server, connection.own_address, earlier))
                 problems.clear()
                 await self._use(connection)
             except Exception as error:  # nats-py lets out whatever a bad server provokes.

@@ -1,5 +1,6 @@
 """One host's end of the reliable multicast."""
 
+from math import inf
 from random import Random
 
 import cython
@@ -17,7 +18,7 @@ from odsbus.transports.pgm.membership import Membership
 from odsbus.transports.pgm.packets import Packet
 from odsbus.transports.pgm.peer import Peer
 from odsbus.transports.pgm.sender import Sender
-from odsbus.transports.pgm.settings import NEVER, EngineCounters, EngineLimits
+from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
 
 _SPM_REQUEST_WAIT_S = 0.01
 _ODATA = cython.declare(cython.int, packets.ODATA)
@@ -75,7 +76,7 @@ class Engine:
         self._unjoined_flow = ReceiverFlow(first, first, limits, now)
         self._unjoined_flow.is_flow_controlled = False
         self._holding = self._probing = False
-        self._allow: float = NEVER
+        self._allow: float = inf
         self._review_at = now
         self._touched: dict[int, Peer] = {}
         self._repairing: dict[int, Peer] = {}
@@ -99,10 +100,7 @@ class Engine:
 
     def acknowledged(self) -> int:
         """Every flow-controlled receiver has all packets below this sequence number."""
-        acknowledged_ends = [
-            peer.flow.have for peer in self._peers.values() if peer.flow.is_flow_controlled
-        ]
-        return min(acknowledged_ends, default=self.sender.window.end)
+        return min([flow.have for flow in self._controlled()], default=self.sender.window.end)
 
     def hold(self, holding: cython.bint) -> None:
         """While holding, ACKs do not open the window, which slows the senders."""
@@ -258,7 +256,7 @@ class Engine:
         """
         limits, age_s = self._limits, peer.lease.age_s(heartbeat.uptime_s, now)
         if age_s <= limits.heartbeat_s / 10 or not peer.identity.host:
-            return -NEVER
+            return -inf
         if (
             heartbeat.welcomes
             and (round_trip_s := self.members.round_trip_of(heartbeat, now)) is not None
@@ -266,9 +264,9 @@ class Engine:
             return now - round_trip_s
         if now >= peer.challenge_at or (peer.lease.lapsed and age_s > limits.heartbeat_s):
             peer.challenge_at = now + limits.lease_s / 3
-            self.members.challenge(peer.identity.incarnation)
+            self.members.challenge(peer.incarnation)
             self._heartbeats.join_soon(self.members.join_at(peer.identity))
-        return -NEVER
+        return -inf
 
     def _handle_unknown_sender(
         self, heartbeat: Heartbeat, address: bytes, now: float
@@ -301,10 +299,10 @@ class Engine:
         self._update_allowance()
 
     def _update_allowance(self) -> None:
-        allowances = [
-            peer.flow.allow for peer in self._peers.values() if peer.flow.is_flow_controlled
-        ]
-        self._allow = min(allowances, default=NEVER)
+        self._allow = min([flow.allow for flow in self._controlled()], default=inf)
+
+    def _controlled(self) -> list[ReceiverFlow]:
+        return [peer.flow for peer in self._peers.values() if peer.flow.is_flow_controlled]
 
     def _handle_request(self, packet: Packet, now: float) -> None:
         """A NAK, an NCF or an SPM request, for our stream or another's."""
@@ -361,7 +359,7 @@ class Engine:
         if holes := peer.window.poll_new_holes():
             gaps.add(holes, now + back_off_s(len(self._peers), gaps.round_trip.mean_s, self._rng))
         if gaps.holes:
-            self._repairing[peer.identity.incarnation] = peer
+            self._repairing[peer.incarnation] = peer
 
     def _write_naks(self, out: list[bytes], now: float) -> None:
         for incarnation, peer in list(self._repairing.items()):

@@ -31,8 +31,8 @@ class PeerChange(Enum):
     SLOW = auto()  # It fell behind, and is excluded from flow control.
     LOSSY = auto()  # It keeps losing packets, and is excluded from flow control.
     RECOVERED = auto()  # It is flow-controlled again.
-    DEAF = auto()  # We hear it, but it does not hear us.
-    HEARING = auto()  # It hears us again.
+    ONE_WAY = auto()  # We hear it, but it does not hear us.
+    TWO_WAY = auto()  # It hears us again.
     VANISHED = auto()  # It never heard us, never joined, and is no longer heard.
     REFUSED = auto()  # The bus is full.
     DUPLICATE_HOST_ID = auto()  # A daemon that started before this one has the same host id.

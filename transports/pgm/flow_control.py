@@ -1,9 +1,11 @@
 """Flow control: how far one receiver lets us send, and whether we still wait for it."""
 
+from math import inf
+
 from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.repair_backoff import RepairBackoff
-from odsbus.transports.pgm.settings import NEVER, EngineLimits
+from odsbus.transports.pgm.settings import EngineLimits
 
 _LOSS_SAMPLE_PACKETS = 50
 _LOSSY_SAMPLES = 2  # One bad sample may be a short outage.
@@ -19,17 +21,17 @@ class ReceiverFlow:
     def __init__(self, have: int, end: int, limits: EngineLimits, now: float) -> None:
         self.have = have
         self.allow = have + limits.window_packets
-        self.is_flow_controlled = True  # The receiver is flow-controlled: we wait for its ACKs.
+        self.is_flow_controlled = True  # We wait for its ACKs.
         self.exclusion: PeerChange | None = None
         self.backoff = RepairBackoff(limits)
         self._limits = limits
         self._progress_at = now
-        self._overrun_since = NEVER
+        self._overrun_since = inf
         self._lost = 0
         self._sample = (now, end, 0)
         self._bad_samples = 0
         self._repair_tokens = 0.0
-        self._tokens_at = -NEVER
+        self._tokens_at = -inf
 
     def handle_ack(
         self, have: int, allow: int, lost: int, end: int, now: float
@@ -41,7 +43,7 @@ class ReceiverFlow:
         self._progress_at = now
         if end - have > self._limits.window_packets:
             return None
-        self._overrun_since = NEVER
+        self._overrun_since = inf
         if self._bad_samples >= _LOSSY_SAMPLES:
             return None
         self.is_flow_controlled = True
@@ -52,7 +54,7 @@ class ReceiverFlow:
         limits = self._limits
         if now - heard_at > limits.lease_s:  # Silence is reported as a lapse.
             self.is_flow_controlled = False
-            self._progress_at, self._overrun_since = now, NEVER
+            self._progress_at, self._overrun_since = now, inf
             return None
         if self.have >= end:
             self._progress_at = now
@@ -70,7 +72,7 @@ class ReceiverFlow:
 
     def repairs_allowed(self, now: float) -> float:
         if self.is_flow_controlled:
-            return NEVER
+            return inf
         rate = self._limits.capped_repairs_per_s
         earned = self._repair_tokens + rate * (now - self._tokens_at)
         self._repair_tokens, self._tokens_at = min(earned, max(1.0, rate / 4)), now

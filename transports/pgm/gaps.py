@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from itertools import islice
 from random import Random
 
-from odsbus.transports.pgm.settings import NEVER
-
 MAX_HOLES = 512
 _MIN_TIMEOUT_S = 0.0005
 _MAX_TIMEOUT_S = 0.2
@@ -63,7 +61,7 @@ class _Hole:
     """One missing packet, and the NAKs sent for it."""
 
     due_at: float
-    nak_at: float = NEVER
+    nak_at: float = math.inf
     naks_sent: int = 0
 
 
@@ -72,13 +70,13 @@ class Gaps:
 
     def __init__(self, round_trip_s: float) -> None:
         self.round_trip = RoundTrip(round_trip_s)
-        self.due_at = NEVER
+        self.due_at = math.inf
         self.found = 0
         self.holes: dict[int, _Hole] = {}  # The oldest first.
         # The NAKs for the oldest holes since one of them was filled, and when the first was sent.
         self._futile_naks = 0
-        self._futile_since = NEVER
-        self._polled_at = -NEVER
+        self._futile_since = math.inf
+        self._polled_at = -math.inf
         self._is_backed_off = False
 
     def add(self, numbers: list[int], due_at: float) -> None:
@@ -96,7 +94,7 @@ class Gaps:
         if hole and by_repair and hole.naks_sent == 1 and hole.nak_at <= now:
             self.round_trip.sample(now - hole.nak_at)
         if not self.holes:
-            self.due_at = NEVER
+            self.due_at = math.inf
 
     def give_up_below(self, number: int) -> None:
         self.holes = {n: hole for n, hole in self.holes.items() if n >= number}
@@ -127,10 +125,10 @@ class Gaps:
         for number in due:
             hole = self.holes[number]
             hole.due_at, hole.nak_at, hole.naks_sent = again_at, now, hole.naks_sent + 1
-        self.due_at = min([self.holes[number].due_at for number in wanted], default=NEVER)
+        self.due_at = min([self.holes[number].due_at for number in wanted], default=math.inf)
         return due
 
     def _end_back_off(self, now: float) -> None:
-        self._futile_naks, self._futile_since = 0, NEVER
+        self._futile_naks, self._futile_since = 0, math.inf
         if self._is_backed_off:
             self._is_backed_off, self.due_at = False, now

@@ -1,6 +1,7 @@
 """When this host sends a heartbeat (SPM), and which options it carries."""
 
 from collections import deque
+from math import inf
 from random import Random
 
 from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, NetworkPath, write_heartbeat
@@ -8,7 +9,7 @@ from odsbus.transports.pgm.freshness import Freshness, age_ms
 from odsbus.transports.pgm.membership import Membership
 from odsbus.transports.pgm.peer import Peer
 from odsbus.transports.pgm.sender import Sender
-from odsbus.transports.pgm.settings import NEVER, EngineCounters, EngineLimits
+from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
 
 _FINAL_SPACING_S = 0.005
 _FIRST_POLL_S = 0.003
@@ -49,9 +50,9 @@ class HeartbeatSender:
         self._number = first_number
         self._ack_wanted_end = sender.queued_end
         self._heartbeat_at = now
-        self._join_at = self._poll_at = NEVER
+        self._join_at = self._poll_at = inf
         self._poll_s = _FIRST_POLL_S
-        self._joined_at = -NEVER
+        self._joined_at = -inf
         self._acks_due: dict[int, Peer] = {}
         self._welcomes: dict[int, float] = {}  # By nonce: when that joiner started.
 
@@ -71,8 +72,8 @@ class HeartbeatSender:
         self._schedule()
 
     def acknowledge(self, peer: Peer) -> None:
-        self._acks_due[peer.identity.incarnation] = peer
-        self.due_at = -NEVER
+        self._acks_due[peer.incarnation] = peer
+        self.due_at = -inf
 
     def welcome(self, nonce: int, uptime_s: float, now: float) -> None:
         if len(self._welcomes) < _MAX_WELCOMES:
@@ -85,7 +86,7 @@ class HeartbeatSender:
         self._schedule()
 
     def poll_soon(self, now: float) -> None:
-        if self._poll_at == NEVER:
+        if self._poll_at == inf:
             self._poll_at, self._poll_s = now + _FIRST_POLL_S, 2 * _FIRST_POLL_S
             self._schedule()
 
@@ -96,7 +97,7 @@ class HeartbeatSender:
 
     def handle_progress(self, now: float) -> None:
         """An ACK opened the window further, so reset the back-off of the polls."""
-        if self._poll_at != NEVER:
+        if self._poll_at != inf:
             self._poll_s = _FIRST_POLL_S
             self._poll_at = min(self._poll_at, now + 2 * _FIRST_POLL_S)
             self._schedule()
@@ -129,10 +130,8 @@ class HeartbeatSender:
             self._add_ack(heartbeat, peer, path.window_packets, holding)
         self._acks_due.clear()
         if self._polled:
-            heartbeat.polls, self._polled = (
-                list({*heartbeat.polls, *((incarnation,) for incarnation in self._polled)}),
-                [],
-            )
+            heartbeat.polls = list({*heartbeat.polls, *((one,) for one in self._polled)})
+            self._polled = []
         self._schedule()
         if not (needed or heartbeat.joins or heartbeat.welcomes or heartbeat.polls):
             return []
@@ -145,7 +144,7 @@ class HeartbeatSender:
 
     def _schedule(self) -> None:
         timers = min(self._heartbeat_at, self._join_at, self._poll_at)
-        self.due_at = -NEVER if self._acks_due or self._polled else timers
+        self.due_at = -inf if self._acks_due or self._polled else timers
 
     def _add_ages(self, heartbeat: Heartbeat, now: float) -> None:
         unsent = self._unsent_freshness
@@ -190,7 +189,7 @@ class HeartbeatSender:
             first, missed = self._sender.window.start_for(now - started_at, now)
             heartbeat.welcomes.append((nonce, first & WRAP, int(missed)))
         self._welcomes.clear()
-        self._joined_at, self._join_at = now, NEVER
+        self._joined_at, self._join_at = now, inf
         self.join_soon(self._members.next_join_at())
 
     def _add_polls(self, heartbeat: Heartbeat, now: float) -> None:
@@ -202,7 +201,7 @@ class HeartbeatSender:
             and (peer.flow.have < self._ack_wanted_end or peer.flow.allow <= blocked_at)
         ]
         heartbeat.polls += [entry for entry in late if entry not in heartbeat.polls]
-        self._poll_at = now + self._poll_s if late else NEVER
+        self._poll_at = now + self._poll_s if late else inf
         self._poll_s = min(2 * self._poll_s, self._limits.heartbeat_s / 4)
 
     def _add_ack(
@@ -214,6 +213,4 @@ class HeartbeatSender:
         if have < peer.poll_lead_end:
             peer.ack_at = min(peer.ack_at, peer.poll_lead_end)
         lost = peer.window.gaps.found
-        heartbeat.acks.append(
-            (peer.identity.incarnation, have & WRAP, peer.granted & WRAP, lost & WRAP)
-        )
+        heartbeat.acks.append((peer.incarnation, have & WRAP, peer.granted & WRAP, lost & WRAP))

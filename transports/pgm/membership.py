@@ -4,9 +4,10 @@ A peer's lease can lapse and revive any number of times. A peer ends when it lea
 a new incarnation of its host, or is forgotten.
 """
 
+from math import inf
 from random import Random
-from typing import TypeVar
 
+from odsbus._bounded import BoundedDict
 from odsbus.transports.pgm.control import Heartbeat, Identity
 from odsbus.transports.pgm.cookies import Cookies
 from odsbus.transports.pgm.events import Event, PeerChange, PeerChanged
@@ -16,18 +17,11 @@ from odsbus.transports.pgm.gaps import Gaps
 from odsbus.transports.pgm.packets import signed_distance
 from odsbus.transports.pgm.peer import Peer
 from odsbus.transports.pgm.receive_window import ReceiveWindow
-from odsbus.transports.pgm.settings import NEVER, EngineCounters, EngineLimits
+from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
 from odsbus.transports.pgm.transmit_window import TransmitWindow
 from odsbus.transports.pgm.unjoined import UnjoinedHost
 
 _GUESSED_ROUND_TRIP_S = 0.002
-_Value = TypeVar("_Value")
-
-
-def _remember(table: dict[int, _Value], key: int, value: _Value, limits: EngineLimits) -> None:
-    table[key] = value
-    if len(table) > 2 * limits.max_hosts:
-        del table[next(iter(table))]
 
 
 class Membership:
@@ -53,8 +47,9 @@ class Membership:
         self._counters = counters
         # The next sequence number of each ended incarnation, in case a late packet from an older
         # one ended it by mistake.
-        self._ended: dict[int, int] = {}
-        self._admitted: dict[int, tuple[int, float]] = {}  # By host: its count of starts, and when.
+        self._ended = BoundedDict[int, int](2 * limits.max_hosts)
+        # By host: its count of starts, and when it was admitted.
+        self._admitted = BoundedDict[int, tuple[int, float]](2 * limits.max_hosts)
         self._challenges: dict[int, None] = {}  # Incarnations that are owed a single JOIN.
 
     def handle_unjoined(
@@ -62,7 +57,7 @@ class Membership:
     ) -> Peer | None:
         """Handle a heartbeat from an unjoined incarnation. Returns the new peer if it joins."""
         sender = heartbeat.sender
-        starts, admitted_at = self._admitted.get(sender.host, (sender.starts, -NEVER))
+        starts, admitted_at = self._admitted.get(sender.host, (sender.starts, -inf))
         # A delayed WELCOME must not end an incarnation that has been admitted since.
         welcome = self._cookies.find(heartbeat, admitted_at, now)
         if welcome is None:
@@ -81,13 +76,12 @@ class Membership:
             self.report_change(sender, PeerChange.REFUSED)
             return None
         unjoined = self.unjoined_hosts.pop(sender.host, None)
-        if unjoined and unjoined.deaf:
-            self.report_change(sender, PeerChange.HEARING)
+        if unjoined and unjoined.is_one_way:
+            self.report_change(sender, PeerChange.TWO_WAY)
         round_trip_s, first, flags = welcome
         first += max(0, signed_distance(self._ended.pop(sender.incarnation, first), first))
         peer = self.admit(heartbeat, address, first, now, round_trip_s)
-        self._admitted.pop(sender.host, None)
-        _remember(self._admitted, sender.host, (sender.starts, now), self._limits)
+        self._admitted[sender.host] = sender.starts, now
         if flags & 1 or sender.starts - starts > 1:
             self.report_change(sender, PeerChange.LOST)
         return peer
@@ -98,15 +92,15 @@ class Membership:
 
     def round_trip_of(self, heartbeat: Heartbeat, now: float) -> float | None:
         """The age of the JOIN that this heartbeat answers, if it is less than a lease."""
-        welcome = self._cookies.find(heartbeat, -NEVER, now)
+        welcome = self._cookies.find(heartbeat, -inf, now)
         return welcome[0] if welcome else None
 
     def join_at(self, sender: Identity) -> float:
         """When the next JOIN for that incarnation is due."""
         if sender.incarnation in self._challenges:
-            return -NEVER
+            return -inf
         unjoined = self.unjoined_hosts.get(sender.host)
-        return unjoined.join_at if unjoined else NEVER
+        return unjoined.join_at if unjoined else inf
 
     def admit(
         self,
@@ -136,8 +130,8 @@ class Membership:
         if peer.window.next < peer.window.end:
             self._counters.unrepaired_losses += 1
             self.report_change(peer.identity, PeerChange.LOST)
-        del self.peers[peer.identity.incarnation]
-        _remember(self._ended, peer.identity.incarnation, peer.window.next, self._limits)
+        del self.peers[peer.incarnation]
+        self._ended[peer.incarnation] = peer.window.next
         self.report_change(peer.identity, change)
 
     def poll_joins(self, now: float) -> list[tuple[int, int]]:
@@ -154,25 +148,21 @@ class Membership:
         return [
             unjoined
             for unjoined in self.unjoined_hosts.values()
-            if not unjoined.doubted and unjoined.identity.incarnation not in self._ended
+            if not unjoined.may_be_replay and unjoined.identity.incarnation not in self._ended
         ]
 
     def next_join_at(self) -> float:
-        return min([unjoined.join_at for unjoined in self.unjoined_hosts.values()], default=NEVER)
+        return min([unjoined.join_at for unjoined in self.unjoined_hosts.values()], default=inf)
 
     def review(self, now: float) -> float:
         """Apply every time-out. Returns when the next lease runs out."""
         lease_s = self._limits.lease_s
         for host, unjoined in list(self.unjoined_hosts.items()):
-            was_deaf = unjoined.deaf
-            unjoined.review(now)
-            if unjoined.deaf != was_deaf:
-                self.report_change(
-                    unjoined.identity, PeerChange.VANISHED if was_deaf else PeerChange.DEAF
-                )
+            if change := unjoined.review(now):
+                self.report_change(unjoined.identity, change)
             if now - unjoined.heard_at > lease_s:
                 del self.unjoined_hosts[host]
-        next_lapse_at = NEVER
+        next_lapse_at = inf
         for peer in list(self.peers.values()):
             if now - peer.heard_at > max(self._limits.remember_s, 2 * lease_s):
                 self.remove(peer, PeerChange.ENDED)
@@ -205,7 +195,7 @@ class Membership:
             self._counters.dropped_too_many_hosts += 1
             return False
         if unjoined is None or sender.starts > unjoined.identity.starts:
-            if unjoined and unjoined.deaf:
+            if unjoined and unjoined.is_one_way:
                 self.report_change(unjoined.identity, PeerChange.VANISHED)
             unjoined = self.unjoined_hosts[sender.host] = UnjoinedHost(
                 heartbeat, address, self._limits, now
@@ -219,11 +209,13 @@ class Membership:
         # A single UNHEARD is normal while a partition heals.
         since, until = peer.unheard
         if peer.heard_at - until > 3 * self._limits.heartbeat_s:
-            since, until = peer.unheard = (NEVER, -NEVER)
-        deaf = until - since > 1.5 * self._limits.heartbeat_s
-        if deaf != peer.deaf:
-            peer.deaf = deaf
-            self.report_change(peer.identity, PeerChange.DEAF if deaf else PeerChange.HEARING)
+            since, until = peer.unheard = (inf, -inf)
+        is_one_way = until - since > 1.5 * self._limits.heartbeat_s
+        if is_one_way != peer.is_one_way:
+            peer.is_one_way = is_one_way
+            self.report_change(
+                peer.identity, PeerChange.ONE_WAY if is_one_way else PeerChange.TWO_WAY
+            )
 
     def _make_room(self, newcomer: Identity, now: float) -> bool:
         for peer in list(self.peers.values()):

@@ -1,12 +1,13 @@
 """The state that this host keeps for each peer."""
 
+from math import inf
+
 import cython
 
 from odsbus.transports.pgm.control import WRAP, Heartbeat
 from odsbus.transports.pgm.flow_control import ReceiverFlow
 from odsbus.transports.pgm.lease import PeerLease
 from odsbus.transports.pgm.receive_window import ReceiveWindow
-from odsbus.transports.pgm.settings import NEVER
 
 
 class Peer:
@@ -36,10 +37,10 @@ class Peer:
         self.ack_at: cython.double = window.next  # It gets an ACK as soon as we have this much.
         self.poll_lead_end = 0  # Its leading edge when it last polled us.
         self.polled_end = 0  # Our leading edge at our last heartbeat, which it should acknowledge.
-        self.probed_at = -NEVER  # When a heartbeat of the full packet size last came.
-        self.final = self.deaf = False
-        self.sent_at = -NEVER  # Its latest heartbeat, on our clock.
+        self.probed_at = -inf  # When a heartbeat of the full packet size last came.
+        self.final = self.is_one_way = False
+        self.sent_at = -inf  # Its latest heartbeat, on our clock.
         self.started_at = now - heartbeat.uptime_s
         # By host: up to when it has that host's stream, on our clock. None if it does not say.
         self.echoes: dict[int, float] | None = {} if heartbeat.ages else None
-        self.unheard = (NEVER, -NEVER)  # From when to when it said that it does not hear us.
+        self.unheard = (inf, -inf)  # From when to when it said that it does not hear us.

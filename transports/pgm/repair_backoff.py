@@ -6,7 +6,9 @@ probe. A receiver repeats its NAK until the repair arrives, so when the NAKs for
 repairs are getting through. If they go on for a lease, only the probe is repaired until they stop.
 """
 
-from odsbus.transports.pgm.settings import NEVER, EngineLimits
+from math import inf
+
+from odsbus.transports.pgm.settings import EngineLimits
 from odsbus.transports.pgm.transmit_window import TransmitWindow
 
 _ARRIVED_AFTER_S = 0.5  # More than two of a receiver's longest time-outs.
@@ -23,7 +25,7 @@ class RepairBackoff:
         # A receiver that hears nothing stops asking after a lease, so an outage is never limited.
         self._futile_after_s = max(limits.lease_s, _MIN_FUTILE_AFTER_S)
         self._reorder_packets = limits.reorder_packets
-        self._probe_nak_at = self._futile_since = self._nak_at = -NEVER
+        self._probe_nak_at = self._futile_since = self._nak_at = -inf
         self._tokens = 0.0
         self._have = 0
 

@@ -139,11 +139,8 @@ class Sender:
         counters.repairs_sent += len(repairs)
         if flow:
             flow.spend_repairs(len(repairs))
-        if (
-            flow and flow.is_flow_controlled
-        ):  # An excluded receiver must not add traffic for the others.
+        # An excluded receiver must not add traffic for the others.
+        if flow and flow.is_flow_controlled:
             self._lossy_until = now + self._limits.lease_s
-        return [
-            *repairs,
-            write_nak(packets.NCF, Nak(self._incarnation, nak.source, confirmed), path),
-        ]
+        confirmation = Nak(self._incarnation, nak.source, confirmed)
+        return [*repairs, write_nak(packets.NCF, confirmation, path)]

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-NEVER = float("inf")
-
 
 @dataclass(frozen=True, slots=True)
 class EngineLimits:

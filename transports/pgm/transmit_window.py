@@ -1,11 +1,12 @@
 """The transmit window: packets that were sent, kept in memory for repairs and late joiners."""
 
 from collections import deque
+from math import inf
 
 import cython
 
 from odsbus.transports.pgm.packets import write_repair
-from odsbus.transports.pgm.settings import NEVER, EngineLimits
+from odsbus.transports.pgm.settings import EngineLimits
 
 # The memory that Python needs for each stored packet, beyond its bytes.
 _PACKET_OVERHEAD_BYTES = cython.declare(cython.Py_ssize_t, 200)
@@ -23,7 +24,7 @@ class TransmitWindow:
         self._packets: dict[int, bytes] = {}
         self._repaired_at: dict[int, float] = {}
         self._bursts: deque[tuple[float, int, int]] = deque()  # When, its end, its size.
-        self._last_freed_sent_at = -NEVER
+        self._last_freed_sent_at = -inf
 
     def add(self, packets: list[bytes], now: float) -> None:
         size: cython.Py_ssize_t = 0
@@ -47,7 +48,7 @@ class TransmitWindow:
 
     def repair(self, number: int, round_trip_s: float, now: float) -> bytes | None:
         """The RDATA for a packet, or None if it was repaired less than a round trip ago."""
-        if now - self._repaired_at.get(number, -NEVER) < round_trip_s:
+        if now - self._repaired_at.get(number, -inf) < round_trip_s:
             return None
         self._repaired_at[number] = now
         return write_repair(self._packets[number], self.trail)

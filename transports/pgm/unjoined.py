@@ -4,8 +4,11 @@ Such a host may be joining, may not hear us, or may be a recording. Only a recor
 replayed in real time can pass for a live host. No join depends on this state.
 """
 
+from math import inf
+
 from odsbus.transports.pgm.control import Heartbeat
-from odsbus.transports.pgm.settings import NEVER, EngineLimits
+from odsbus.transports.pgm.events import PeerChange
+from odsbus.transports.pgm.settings import EngineLimits
 
 _FIRST_JOIN_RETRY_S = 0.02
 
@@ -20,8 +23,8 @@ class UnjoinedHost:
         self.address = address
         self.heard_at = self.join_at = now
         self.live = False  # It has answered, or its clock has kept time with ours for a lease.
-        self.doubted = False  # It has failed to prove in time that it is live.
-        self.deaf = False  # It is live, but has not answered for a lease.
+        self.may_be_replay = False  # It has failed to prove in time that it is live.
+        self.is_one_way = False  # It is live, but has not answered for a lease.
         self._limits = limits
         self._first_heard_at = self._advanced_at = self._steady_since = self._unanswered_since = now
         self._uptime_s = heartbeat.uptime_s
@@ -29,14 +32,14 @@ class UnjoinedHost:
         self._joins = 0
 
     @property
-    def met_at(self) -> float:
-        """When it was first heard, if it is live. Until then it has not been met."""
-        return self._first_heard_at if self.live else NEVER
+    def live_since(self) -> float:
+        """When it was first heard, or infinity until it has proved to be live."""
+        return self._first_heard_at if self.live else inf
 
     def handle_heartbeat(self, uptime_s: float, answered: bool, now: float) -> None:
         self.heard_at = now
         if answered:
-            self._unanswered_since, self.live, self.doubted = now, True, False
+            self._unanswered_since, self.live, self.may_be_replay = now, True, False
         if uptime_s <= self._uptime_s:
             return
         self._uptime_s, self._advanced_at = uptime_s, now
@@ -44,18 +47,21 @@ class UnjoinedHost:
         if abs(now - uptime_s - self._started_at) > limits.lease_s / 3:
             self._started_at, self._steady_since = now - uptime_s, now
         elif now - self._steady_since >= limits.lease_s - limits.heartbeat_s:
-            self.live, self.doubted = True, False
+            self.live, self.may_be_replay = True, False
 
     def handle_join_sent(self, now: float) -> None:
         wait_s = _FIRST_JOIN_RETRY_S * 1.5 ** min(self._joins, 20)
         self.join_at = now + min(wait_s, self._limits.heartbeat_s)
         self._joins += 1
 
-    def review(self, now: float) -> None:
-        lease_s = self._limits.lease_s
+    def review(self, now: float) -> PeerChange | None:
+        lease_s, was_one_way = self._limits.lease_s, self.is_one_way
         if now - self._advanced_at > lease_s:
-            self.live, self.doubted, self.deaf = False, True, False
-        elif not self.live:
-            self.doubted |= now - self._first_heard_at > 2 * lease_s
-        elif self._advanced_at - self._unanswered_since > lease_s:
-            self.deaf = True
+            self.live, self.may_be_replay, self.is_one_way = False, True, False
+            return PeerChange.VANISHED if was_one_way else None
+        if not self.live:
+            self.may_be_replay |= now - self._first_heard_at > 2 * lease_s
+        elif self._advanced_at - self._unanswered_since > lease_s and not was_one_way:
+            self.is_one_way = True
+            return PeerChange.ONE_WAY
+        return None

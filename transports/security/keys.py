@@ -1,7 +1,6 @@
 """Bus keys, and the file that holds them: one to a line, and the first is the one to seal with."""
 
 import base64
-import binascii
 import re
 import secrets
 from dataclasses import dataclass, field
@@ -65,7 +64,7 @@ def _parse(text: str, place: str) -> BusKey:
         raise KeyFileError(f"{place} is a key of a later release, or is damaged")
     try:
         secret = base64.b64decode("".join(words), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         secret = b""
     if len(secret) != _KEY_BYTES:
         raise KeyFileError(f"{place} is cut short or damaged: copy the key file again")

@@ -30,7 +30,7 @@ _SEAL_BYTES = cython.declare(cython.Py_ssize_t, _SESSION_BYTES + _COUNTER.size +
 _OVERHEAD_BYTES = 4 + 4 + _SEAL_BYTES  # OPT_LENGTH may be needed too.
 _PACKETS_PER_SESSION = 1 << 26  # Well within what AES-GCM can take under one key.
 _REPLAY_WINDOW = cython.declare(cython.uint, 4096)
-_MAX_OUTSIDERS = 16
+_MAX_UNAUTHENTICATED = 16
 
 
 class _PeerSession:
@@ -141,9 +141,8 @@ class Sealer:
                 continue
             if len(self._incarnations) >= self._max_hosts:
                 for ended in [one for one in self._incarnations if one not in peers]:
-                    self._sessions.pop(
-                        cython.cast(_PeerSession, self._incarnations.pop(ended)).session, None
-                    )
+                    old: _PeerSession = self._incarnations.pop(ended)
+                    self._sessions.pop(old.session, None)
             self._incarnations[incarnation] = self._sessions[peer.session] = peer
 
     def _begin_session(self) -> None:
@@ -158,7 +157,7 @@ class Sealer:
         with contextlib.suppress(DecodeError):
             _, seal, _ = remove_seal(heartbeat)
             if seal is not None:
-                self._note_outsider(heartbeat, seal, port)
+                self._note_unauthenticated(heartbeat, seal, port)
                 return False
         return True
 
@@ -169,7 +168,7 @@ class Sealer:
         session: bytes = seal[:_SESSION_BYTES] if seal and len(seal) == _SEAL_BYTES else b""
         peer: _PeerSession | None = self._sessions.get(session)
         if seal is None or (peer is None and session[:4] not in self._keys):
-            self._note_outsider(datagram, seal, port)
+            self._note_unauthenticated(datagram, seal, port)
             return None
         counter: bytes = seal[_SESSION_BYTES:-_TAG_BYTES]
         cipher = peer.cipher if peer else _cipher_for(self._keys[session[:4]], session)
@@ -196,7 +195,7 @@ class Sealer:
         self._counters.dropped_replayed += 1
         return None
 
-    def _note_outsider(self, datagram: bytes, seal: bytes | None, port: int) -> None:
+    def _note_unauthenticated(self, datagram: bytes, seal: bytes | None, port: int) -> None:
         packet = packets.read_packet(datagram)
         if packet.port != port:
             self._counters.dropped_foreign += 1
@@ -204,14 +203,12 @@ class Sealer:
         self._counters.dropped_wrong_key += 1
         if packet.type == packets.SPM:
             sender = control.read_heartbeat(packet).sender
-            outsider = UnauthenticatedHost(
+            host = UnauthenticatedHost(
                 sender.name, packet.address, seal[:4].hex() if seal else None
             )
-            if sender.host and (
-                outsider in self.unauthenticated_hosts
-                or len(self.unauthenticated_hosts) < _MAX_OUTSIDERS
-            ):
-                self.unauthenticated_hosts[outsider] = True
+            known = self.unauthenticated_hosts
+            if sender.host and (host in known or len(known) < _MAX_UNAUTHENTICATED):
+                known[host] = True
 
 
 def _sender_of(datagram: bytes) -> int:

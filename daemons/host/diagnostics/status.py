@@ -44,8 +44,8 @@ def describe_daemon(host: InspectedState) -> dict[str, Any]:
             {"site": site, "relay": one.relay.name, "hops": one.hops, "late": one.is_late}
             for site, one in sorted(host.routes.items())
         ],
-        "joining": sum(not one.deaf for one in unjoined),
-        "unjoined": sorted(one.identity.name for one in unjoined if one.deaf),
+        "joining": sum(not one.is_one_way for one in unjoined),
+        "unjoined": sorted(one.identity.name for one in unjoined if one.is_one_way),
         "missing": sorted(absent),
         "troubles": [advisory.text for advisory in conditions],
         "conditions": [
@@ -78,7 +78,7 @@ def _describe_host(host: InspectedState, source: SourceHost, now: float) -> dict
         "for_s": round(now - source.since, 1),
         "address": address_text(peer.address) if peer else None,
         "heard": heard,
-        "hears_us": not peer.deaf if peer and heard else None,
+        "hears_us": not peer.is_one_way if peer and heard else None,
         "in_pace": bool(peer and peer.flow.is_flow_controlled),
         "packets_missed": peer.window.gaps.found if peer else 0,
         "packets_awaited": peer.window.end - peer.window.next if peer else 0,

@@ -114,7 +114,7 @@ class Surveys(Subsystem):
 
     def _can_report(self, source: SourceHost) -> bool:
         peer = self._engine.members.peers.get(source.incarnation)
-        return source.state is HostState.UP and not (peer and peer.deaf)
+        return source.state is HostState.UP and not (peer and peer.is_one_way)
 
     def _send(self, survey: _Open) -> None:
         if survey.connection.closed:

@@ -188,7 +188,9 @@ class Directory(Subsystem):
                 if source not in self._known and source not in self._requested_at:
                     self._request_offers(source)
                 complete &= self._requested_at.get(source, long_ago) <= long_ago
-        return complete and all(one.met_at <= long_ago for one in self._engine.members.unjoined())
+        return complete and all(
+            one.live_since <= long_ago for one in self._engine.members.unjoined()
+        )
 
     def _request_offers(self, source: SourceHost) -> None:
         now = self._requested_at[source] = self._clock.now

@@ -45,10 +45,10 @@ class HostAdvisories:
             advisories.begin(slow, "host.slow", text, host=name)
         elif change is PeerChange.RECOVERED:
             advisories.end(slow, "host.recovered", f"{name} is flow-controlled again", host=name)
-        elif change is PeerChange.DEAF:
+        elif change is PeerChange.ONE_WAY:
             text = f"multicast is one-way: {name} is heard here, but does not hear this host"
             advisories.begin(hearing, "multicast.one_way", text, host=name)
-        elif change is PeerChange.HEARING:
+        elif change is PeerChange.TWO_WAY:
             advisories.end(hearing, "multicast.restored", f"{name} hears this host", host=name)
         elif change is PeerChange.VANISHED:
             advisories.clear(hearing)

@@ -132,7 +132,7 @@ class Roster:
     def are_served(self, request_number: int, now: float) -> bool:
         """Whether a watch that waits for that snapshot request has all that it can get for now."""
         unjoined = self._engine.members.unjoined()
-        is_joining = any(now - one.met_at < self._settings.lease_s for one in unjoined)
+        is_joining = any(now - one.live_since < self._settings.lease_s for one in unjoined)
         return not is_joining and self._requests.are_served(request_number, now)
 
     def missing(self, now: float) -> MissingHosts:
@@ -144,7 +144,7 @@ class Roster:
         if is_unknown:
             names.add(ANY_OTHER_HOST)
         for unjoined_host in self._engine.members.unjoined():
-            if now - unjoined_host.met_at >= self._settings.lease_s:
+            if now - unjoined_host.live_since >= self._settings.lease_s:
                 names.add(unjoined_host.identity.name)
                 is_unknown |= all(one.host != unjoined_host.identity.host for one in absent)
         if is_unknown or any(one.facts.any_domain for one in absent):

@@ -43,15 +43,15 @@ class EventChannelBridge:
         """Blocks until `stop` is called."""
         failing = False
         while not self._stopping.is_set():
-            echo_filter = EchoFilter() if self._messages and self._subject else None
-            receive = partial(self._receive, echo_filter) if self._subject else None
+            echoes = EchoFilter() if self._messages and self._subject else None
+            receive = partial(self._receive, echoes) if self._subject else None
             with closing(EventChannelConnection()) as channel:
                 try:
                     channel.connect(self._url, receive, supplies=self._messages is not None)
                     log.info("connected to the channel")
                     failing = False
                     self.tried.set()
-                    self._forward_messages(channel, echo_filter)
+                    self._forward_messages(channel, echoes)
                 except CORBA.Exception as error:
                     if not failing:
                         log.warning(
@@ -66,14 +66,12 @@ class EventChannelBridge:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _forward_messages(
-        self, channel: EventChannelConnection, echo_filter: EchoFilter | None
-    ) -> None:
+    def _forward_messages(self, channel: EventChannelConnection, echoes: EchoFilter | None) -> None:
         while not self._stopping.is_set():
             check_at = monotonic() + _CHECK_S
             while (left_s := check_at - monotonic()) > 0 and not self._stopping.is_set():
                 if message := self._next_message(left_s):
-                    self._push(message, channel, echo_filter)
+                    self._push(message, channel, echoes)
             channel.check()
 
     def _next_message(self, timeout_s: float) -> odsbus.Message | None:
@@ -92,22 +90,19 @@ class EventChannelBridge:
         return None
 
     def _push(
-        self,
-        message: odsbus.Message,
-        channel: EventChannelConnection,
-        echo_filter: EchoFilter | None,
+        self, message: odsbus.Message, channel: EventChannelConnection, echoes: EchoFilter | None
     ) -> None:
         expected = []
         try:
             event = to_any(message.value)
-            if echo_filter:
+            if echoes:
                 # Compare plain values, because the channel may encode the same value differently.
                 expected.append(plain(event))
-                echo_filter.expect(*expected)
+                echoes.expect(*expected)
             channel.push(event)
         except _UNFIT as error:
-            if echo_filter and expected:
-                echo_filter.take(*expected)
+            if echoes and expected:
+                echoes.take(*expected)
             self._skip(f"a message on {message.subject}", error)
         except CORBA.Exception as error:
             # An ORB closes the connection on a message that it finds too long. One break may be
@@ -121,11 +116,11 @@ class EventChannelBridge:
                 log.warning("a message on %s may not have reached the channel", message.subject)
             raise
 
-    def _receive(self, echo_filter: EchoFilter | None, event: Any) -> None:
+    def _receive(self, echoes: EchoFilter | None, event: Any) -> None:
         """Raises nothing, as a channel would take that for a broken consumer."""
         assert self._subject
         try:
-            if not (echo_filter and echo_filter.take(plain(event))):
+            if not (echoes and echoes.take(plain(event))):
                 self._bus.publish(self._subject, from_any(event), headers={HEADER: True})
         except (ValueError, TypeError, odsbus.Error) as error:
             self._skip("an event of the channel", error)

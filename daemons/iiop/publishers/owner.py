@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 import odsbus
-from odsbus.daemons.iiop import values
+from odsbus._protocol.values.corba_any import marshal, unmarshal
 from odsbus.daemons.iiop.errors import UnknownOwner, log
 from odsbus.daemons.iiop.options import MAX_OBJECTS
 from odsbus.daemons.iiop.publishers.restoration import (
@@ -23,6 +23,7 @@ from odsbus.daemons.iiop.publishers.restoration import (
 )
 from odsbus.daemons.iiop.store import GatewayStore, SavedClaim, SavedOwner
 from odsbus.daemons.iiop.subjects import ObjectName
+from odsbus.daemons.iiop.values import from_any
 
 Anys = Mapping[str, Any]
 _Write = tuple[ObjectName, Mapping[str, Any] | None]  # A change, or with None a creation.
@@ -218,7 +219,7 @@ class CorbaOwner:
     ) -> None:
         saved = self._table.store.attributes(entry.row)
         try:
-            attributes = {name: values.from_any(values.unpack(saved[name])) for name in saved}
+            attributes = {name: from_any(unmarshal(saved[name])) for name in saved}
             with suppress(ValueError):  # The call itself will be refused.
                 return connection.add(key, attributes | dict(changes), entry.claim)
             connection.add(key, attributes, entry.claim)
@@ -235,8 +236,8 @@ def check_connected(bus: odsbus.Bus) -> None:
 
 def _both_forms(anys: Anys) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The attributes as values for the bus, and as CDR for the store."""
-    attributes = {name: values.from_any(value) for name, value in anys.items()}
-    return attributes, {name: values.pack(value) for name, value in anys.items()}
+    attributes = {name: from_any(value) for name, value in anys.items()}
+    return attributes, {name: marshal(value) for name, value in anys.items()}
 
 
 @contextmanager

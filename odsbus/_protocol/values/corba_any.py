@@ -1,17 +1,28 @@
-"""omniORBpy's anys to CDR and back."""
+"""omniORBpy's anys to CDR and back, and its descriptors of types."""
 
 import functools
+import keyword
 from typing import Any
 
-try:
+from odsbus._extras import needs_extra
+
+with needs_extra("corba", "a value with an IDL type"):
     import omniORB
     from omniORB import CORBA, tcInternal
-except ImportError as error:
-    raise ImportError("IDL types need omniORBpy: pip install 'odsbus[corba]'") from error
 
-__all__ = ["CORBA", "marshal", "omniORB", "orb", "tcInternal", "unmarshal"]
+__all__ = [
+    "CORBA",
+    "marshal",
+    "omniORB",
+    "orb",
+    "parts_of",
+    "plain_name",
+    "tcInternal",
+    "unmarshal",
+]
 
 _PROBE = "ü€"
+_INDIRECT = (-1, 0xFFFFFFFF)  # In stubs, and as it is received.
 
 
 @functools.cache
@@ -43,6 +54,21 @@ def unmarshal(data: bytes) -> Any:
         return omniORB.cdrUnmarshal(CORBA.TC_any, data)
     except CORBA.SystemException as error:
         raise ValueError(f"an IDL value cannot be read: {_describe(error)}") from None
+
+
+def parts_of(descriptor: Any) -> tuple[Any, ...]:
+    """A type's kind, and then its parameters. It follows a recursive type's indirection."""
+    if isinstance(descriptor, int):
+        return (descriptor,)
+    if descriptor[0] in _INDIRECT:
+        _, (target,) = descriptor
+        return parts_of(omniORB.findType(target) if isinstance(target, str) else target)
+    return tuple(descriptor)
+
+
+def plain_name(name: str) -> str:
+    """omniidl puts an underscore before a name that Python reserves."""
+    return name[1:] if name[0] == "_" and keyword.iskeyword(name[1:]) else name
 
 
 def _describe(error: Any) -> str:

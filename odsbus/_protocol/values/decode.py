@@ -1,7 +1,11 @@
-"""CDR to Python values, by TypeCode. Bad input raises DecodeError and nothing else."""
+"""CDR to Python values, by TypeCode. Bad input raises DecodeError and nothing else.
 
+A value that keeps its IDL type becomes an `IdlValue`, which is decoded only on request.
+"""
+
+from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import Any, Self
 
 import cython
 from cython.cimports.libc.string import memcpy
@@ -10,7 +14,6 @@ from cython.cimports.odsbus._protocol.values.tckind import Tk
 from cython.cimports.odsbus._protocol.values.typecode import TypeCode, read_discrete, read_typecode
 
 from odsbus._errors import DecodeError
-from odsbus._protocol.values.idl_value import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._protocol.values.typecode import ATTR_SEQ_ID, DICT_ID, TEXT_ID, TIME_ID, TYPED_ID
 
@@ -18,6 +21,43 @@ from odsbus._protocol.values.typecode import ATTR_SEQ_ID, DICT_ID, TEXT_ID, TIME
 _MAX_DEPTH = cython.declare(cython.int, 140)
 _FREE_CONTAINERS = cython.declare(cython.Py_ssize_t, 65536)
 _EPOCH = datetime(1970, 1, 1)
+_WCHAR_KIND = b"\x1a"  # Where no byte has this value, no TypeCode is a wchar's.
+
+
+@dataclass(frozen=True, slots=True)
+class IdlValue:
+    """A CORBA `any`, as a CDR encapsulation whose text is UTF-8.
+
+    Subscribers get its plain `value`, unless they have connected with `idl_types=True`.
+    """
+
+    cdr: bytes
+
+    def __post_init__(self) -> None:
+        if type(self.cdr) is not bytes:
+            raise TypeError("an IdlValue takes bytes; IdlValue.from_any() takes a CORBA.Any")
+
+    @classmethod
+    def from_any(cls, value: Any) -> Self:
+        """Raises TypeError if its value does not fit its type, ValueError if it is of no use."""
+        from odsbus._protocol.values.corba_any import marshal
+
+        return cls(_clear_padding(marshal(value)))
+
+    def to_any(self) -> Any:
+        """As omniORBpy's `CORBA.Any`."""
+        from odsbus._protocol.values.corba_any import unmarshal
+
+        plain = self.value  # Some types that have no plain form would crash omniORBpy.
+        typed = unmarshal(self.cdr)
+        if _WCHAR_KIND in self.cdr and repr(self.from_any(typed).value) != repr(plain):
+            raise ValueError("omniORBpy misreads a wchar in this value: use a wstring")
+        return typed
+
+    @property
+    def value(self) -> Any:
+        """Its plain form. Raises ValueError if it has none."""
+        return read_any(_open_encapsulation(self.cdr))
 
 
 def decode(data: bytes, big_endian: bool = False, flatten: bool = False) -> Any:
@@ -27,11 +67,7 @@ def decode(data: bytes, big_endian: bool = False, flatten: bool = False) -> Any:
     return read_any(reader)
 
 
-def decode_encapsulated(data: bytes) -> Any:
-    return read_any(_open_encapsulation(data))
-
-
-def clear_padding(data: bytes) -> bytes:
+def _clear_padding(data: bytes) -> bytes:
     """An encapsulated any with zeros between its parts, where an ORB leaves bytes of its heap."""
     reader: Reader = _open_encapsulation(data)
     reader.cleared = cleared = bytearray(data)

@@ -14,7 +14,7 @@ from cython.cimports.libc.string import memchr, memcmp, memcpy
 from cython.cimports.odsbus._protocol.values.cdr import Writer, extend, write_number
 from cython.cimports.odsbus._protocol.values.tckind import Tk
 
-from odsbus._protocol.values.idl_value import IdlValue
+from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._protocol.values.typecode import DICT_ID, TEXT_ID, TIME_ID, TYPED_ID
 

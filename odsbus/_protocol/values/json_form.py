@@ -7,7 +7,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from odsbus._protocol.values.idl_value import IdlValue
+from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 
 _TAGS = ("$bytes", "$time", "$ref", "$float", "$idl", "$dict")
