@@ -14,7 +14,8 @@ from tests.network.chaos import LEASE_S, SLACK_S, Chaos
 from tests.processes import Daemon, wait_until
 from tests.router.rig import Router, far_hosts_up, join, start
 
-CUT_S = 60
+# Longer than the routers' time-out for TCP. tests/simulation has a cut of minutes.
+CUT_S = 23
 
 
 def ip(namespace, *commands):
@@ -101,7 +102,7 @@ def router_in_use(host, routers):
 
 
 @pytest.mark.timeout(300)
-def test_guarantees_hold_through_a_minute_s_cut_and_a_router_s_death(site, lan, other_lan):
+def test_guarantees_hold_through_a_cut_and_a_router_s_death(site, lan, other_lan):
     wan = Wan(lan.node())
     tower, tower_routers = start_site(site, lan, wan, "tower")
     approach, approach_routers = start_site(site, other_lan, wan, "approach")

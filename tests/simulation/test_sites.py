@@ -194,6 +194,28 @@ def test_a_cut_link_is_known_within_the_lease_and_after_a_restart():
     assert events == [odsbus.Synced(["host1@A", "host2@A"])]
 
 
+def test_all_recovers_from_a_cut_that_outlasts_every_time_out():
+    sites, runs = Sites(), []
+    publisher, caller = sites.client("A1"), sites.client("B1")
+    flight, view = publisher.create("FDS.1", {"n": 0}), sites.watch("B1")
+    publisher.serve(lambda _, number: runs.append(number), "ILS")
+    _, events = sites.subscribe("B1", "WF.>", durable="engine")
+    sites.world.run_for(1)
+    sites.cables[0].is_cut = True
+    for number in range(150):
+        flight.set("n", number)
+        sites.certify(publisher, "WF.step", number)
+        sites.world.run_for(1)
+    assert (shown(view), events) == ({"FDS.1": ({"n": 0}, True)}, [])
+    with pytest.raises(odsbus.NoServant):
+        caller.finish(caller.core.calls.invoke("ILS", "m", [1], 1))
+    sites.cables[0].mend()
+    sites.world.run_for(2 * LEASE_S)
+    caller.finish(caller.core.calls.invoke("ILS", "m", [2], 1))
+    assert shown(view) == {"FDS.1": ({"n": 149}, False)}
+    assert (values(events), runs) == (list(range(150)), [2])
+
+
 def test_a_new_host_is_not_synced_before_it_has_the_far_objects():
     sites = Sites(delay_s=0.2)
     sites.client("A1").create("FDS.1", {"n": 0})
