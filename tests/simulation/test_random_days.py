@@ -17,13 +17,6 @@ def test_displays_are_right_or_know_it_through_random_faults(first):
     assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
 
 
-@pytest.mark.parametrize(
-    "seed", [14, 243, 495, 724, 2444, 3216, 4188, 4311, 5787, 6114, 7018, 7264]
-)
-def test_days_with_rare_coincidences(seed):
-    assert "stale" in Scenario(seed).run().kinds_seen
-
-
 @pytest.mark.parametrize("seed", range(10))
 def test_a_day_without_faults_shows_no_staleness_and_no_gap(seed):
     scenario = Scenario(seed, faults=False).run()

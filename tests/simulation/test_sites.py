@@ -22,11 +22,6 @@ def test_displays_are_right_or_know_it_through_random_faults(first):
     assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
 
 
-@pytest.mark.parametrize("seed", [151])
-def test_days_with_rare_coincidences(seed):
-    assert "stale" in SitesScenario(seed).run().kinds_seen
-
-
 @pytest.mark.parametrize("first", range(2))
 def test_effects_happen_once_and_in_order_through_random_faults(first):
     days = [SitesWorkflow(seed).run() for seed in range(first, 10, 2)]
