@@ -13,7 +13,7 @@ FUZZ_LIB := build/fuzz/lib
 FUZZ_CFLAGS := -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address
 ATHERIS = $(shell $(BIN)/python -c 'import atheris; print(atheris.path())')
 
-.PHONY: bytecode demo test lint soak check-processes fuzz bench clean
+.PHONY: bytecode demo check test lint soak check-processes fuzz bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/odsbus demo --web $(ARGS)
@@ -22,6 +22,10 @@ demo: $(VENV)/installed
 bytecode: $(VENV)/dev
 	$(BIN)/python -m compileall -q odsbus transports daemons bench
 
+# CONTRIBUTING.md says which tests this runs. The list of the slowest shows what to mark as slow.
+check: lint bytecode
+	$(BIN)/pytest --quick -q -r fE --durations 3 -n logical --dist loadfile $(ARGS)
+
 test: bytecode
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
@@ -29,7 +33,7 @@ lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 soak: $(VENV)/dev
 	$(BIN)/python -m tests.simulation.soak $(ARGS)

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -17,12 +18,13 @@ settings.register_profile(
     max_examples=200,
     suppress_health_check=list(HealthCheck),
 )
-settings.load_profile("seeded")
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=25)
 
 # It would hide a missing flush in the programs that the tests start.
 os.environ.pop("PYTHONUNBUFFERED", None)
 # Each of those programs would compile all of odsbus anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False  # And each worker all of the tests.
 # A shell starts a background job with SIGINT ignored, and those programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -30,9 +32,33 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 LONGEST_FIRST = ("link", "network", "web", "store", "monitor")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Run only the tests of `make check`.")
+
+
+def pytest_configure(config):
+    settings.load_profile("quick" if config.getoption("quick") else "seeded")
+
+
+def pytest_collection_modifyitems(config, items):
     ranks = {folder: rank for rank, folder in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
+
+def is_quick(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    has_later_seed = any(value for name, value in parameters.items() if name.endswith("seed"))
+    return not (has_later_seed or item.get_closest_marker("slow"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    is_whole_suite = not item.config.getoption("quick")
+    needs.may_use_the_system = is_whole_suite
+    needs.may_start_processes = is_whole_suite or bool(item.get_closest_marker("smoke"))
 
 
 @pytest.fixture

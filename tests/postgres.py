@@ -14,6 +14,7 @@ from tests.processes import wait_until
 
 
 def _programs():
+    needs.processes()
     found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
     return Path(next(filter(None, found), None) or needs.unavailable("needs PostgreSQL")).parent
 

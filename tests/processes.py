@@ -57,6 +57,7 @@ class Process:
     """A child whose output is collected as it comes."""
 
     def __init__(self, command, env=None, stdout=subprocess.PIPE):
+        needs.processes()
         self.popen = subprocess.Popen(
             [str(word) for word in command],
             stdin=subprocess.PIPE,

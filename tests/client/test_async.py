@@ -43,6 +43,7 @@ async def test_it_has_the_verbs_and_arguments_of_the_threaded_client():
             assert _arguments(one) == _arguments(other)
 
 
+@pytest.mark.smoke
 async def test_messages_and_objects(host):
     async with odsbus.open_bus("hmi", socket=host.socket) as bus:
         messages, watch = await bus.subscribe("a.*"), await bus.domain("FRA").watch("FDS.>")

@@ -11,6 +11,7 @@ from tests import needs
 from tests.processes import PATIENCE_S, wait_until
 
 
+@pytest.mark.smoke
 def test_a_callback_that_raises_is_logged_and_gets_the_next_event(host, caplog):
     bus, seen = host.connect(), []
 

@@ -106,6 +106,7 @@ def test_a_call_runs_once_on_every_servant_and_says_who_called(pair):
         odsbus.current_call()
 
 
+@pytest.mark.smoke
 def test_remote_exceptions_arrive_as_exceptions(host):
     serving(host, "ils")
     caller = host.connect()

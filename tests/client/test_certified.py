@@ -56,6 +56,7 @@ def backlogs(bus):
     return {listener.name: listener.backlog for listener in bus.listeners()}
 
 
+@pytest.mark.smoke
 def test_listeners_and_plain_subscribers_each_get_a_message_once(pair):
     publisher = pair[0].connect("fdps")
     listeners = [listen(host, host.name)[1] for host in pair]

@@ -27,6 +27,7 @@ def ends(request, site):
     return [host.connect().domain("FRA") for host in hosts]
 
 
+@pytest.mark.smoke
 def test_a_watch_sees_an_objects_whole_life(ends):
     owner, display = ends
     watch = display.watch("FDS.>")

@@ -37,6 +37,7 @@ def all_live(watch):
     return lambda: watch.synced and not any(state.stale for state in watch.objects.values())
 
 
+@pytest.mark.smoke
 def test_a_killed_owners_object_is_stale_and_any_host_can_bring_it_back(site):
     near, far, third = site.hosts("a", "b", "c", lease_s=600)
     owner, watch = owner_on(near), synced_watch(far)

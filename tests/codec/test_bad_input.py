@@ -137,6 +137,7 @@ def memory_below(limit_bytes):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_damage_raises_nothing_but_decode_error(name):
     read, sound = READERS[name]

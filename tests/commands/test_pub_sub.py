@@ -3,11 +3,14 @@ import math
 import signal
 from datetime import UTC, datetime
 
+import pytest
+
 import odsbus
 from tests.commands.helpers import HOSTILE, HOSTILE_AS_JSON, finish, run, subscriber
 from tests.processes import PATIENCE_S
 
 
+@pytest.mark.smoke
 def test_a_message_crosses_hosts(site):
     alpha, beta = site.hosts("alpha", "beta")
     sub = subscriber(beta, "ATIS.*", "--count", "1")

@@ -15,6 +15,7 @@ def flight(owner):
     return owner.domain("FRA").create("FDS.LH224", {"CTD": "12:30", "runway": "25C"})
 
 
+@pytest.mark.smoke
 def test_lines_follow_an_object_through_its_life(host, owner, flight):
     watch = host.command("watch", "FRA")
     assert watch.line() == 'created FDS.LH224 CTD="12:30" runway="25C"'

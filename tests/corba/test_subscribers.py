@@ -4,6 +4,8 @@ import itertools
 import signal
 import time
 
+import pytest
+
 from odsbus import ObjectRef
 from tests.corba.rig import LEASE_MS, SHORT_LEASE_MS
 from tests.processes import wait_until
@@ -16,6 +18,7 @@ def kinds(events):
     return [event[0] for event in events]
 
 
+@pytest.mark.smoke
 def test_a_subscriber_gets_the_state_and_then_each_event(program, gateway, fra):
     flight = fra.create(TAG, {"CTD": "12:30", "runway": "25C"})
     fra.create("WX.EDDF", {"CTD": "no flight"})

@@ -39,6 +39,7 @@ def test_it_stops_cleanly_on_a_signal(host, number):
     bus.flush(PATIENCE_S)  # Nothing was in doubt.
 
 
+@pytest.mark.smoke
 def test_it_restarts_after_a_kill_as_the_same_host(host):
     host_id = host.status()["host_id"]
     host.kill()

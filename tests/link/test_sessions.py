@@ -12,6 +12,7 @@ class Radio:
         return [odsbus.current_call().caller, 100 / channel]
 
 
+@pytest.mark.smoke
 def test_a_session_subscribes_publishes_and_invokes_within_its_rules(host, gateway):
     bus, session, other = host.connect("met"), gateway.connect(), gateway.connect("DLH2")
     offer = session.offer()

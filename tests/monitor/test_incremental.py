@@ -137,6 +137,7 @@ def naive(reports, times, steadying):
     return found
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     REPORTS,
@@ -193,6 +194,7 @@ def test_batches_of_any_size_equal_a_full_recomputation(steps, steadying, sizes)
                     assert stale == {key for key, one in states[done - 1].items() if one[3]}
 
 
+@pytest.mark.slow
 def test_the_shipped_rules_give_the_same_in_one_batch_as_cycle_by_cycle(tmp_path):
     rng = random.Random(3)
     flights = [

@@ -30,6 +30,7 @@ def signals(text, name="aaaaa1", every=4):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "text", "every", "expected"),
     [
@@ -105,6 +106,7 @@ def test_history_and_other_rules_can_be_read_and_a_shipped_macro_replaced(tmp_pa
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "line", "cause"),
     [

@@ -10,6 +10,7 @@ from tests.release.surface.comparison import breaches
 RELEASED = json.loads(surface.SNAPSHOT.read_text())
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("part", RELEASED)
 def test_what_was_released_is_still_there(part, site):
     assert RELEASED[part]

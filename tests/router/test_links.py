@@ -21,6 +21,7 @@ def joined(tower, approach):
     return tower.host.connect("fdps"), approach.host.connect("aman")
 
 
+@pytest.mark.smoke
 def test_programs_work_across_as_on_one_bus(router_of):
     tower, approach = router_of("tower", **ROOMY), router_of("approach", **ROOMY)
     join(approach, tower)

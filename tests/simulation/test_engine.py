@@ -98,6 +98,7 @@ def test_a_host_that_is_out_of_flow_control_causes_no_repeats():
     assert sender.counters.repeats_sent == repeats
 
 
+@pytest.mark.slow
 def test_fifty_receivers_missing_one_packet_cause_at_most_three_repairs():
     world = World(0)
     sender, *receivers = joined_nodes(world, 51)

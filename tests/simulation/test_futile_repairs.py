@@ -32,6 +32,7 @@ def repairs_per_s(world, sender, payloads, per_s):
     return (sender.counters.repairs_sent - before) * per_s / len(payloads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("small_loss", [0, 0.05])
 def test_a_small_mtu_costs_a_trickle_and_the_host_recovers_once_it_is_corrected(
     backs_off, small_loss
@@ -50,6 +51,7 @@ def test_a_small_mtu_costs_a_trickle_and_the_host_recovers_once_it_is_corrected(
     world.run_until(all_have([narrow], sender, sent), within_s=1.2 if backs_off else 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limits",
     [

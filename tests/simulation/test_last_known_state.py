@@ -122,7 +122,8 @@ def test_what_has_expired_is_not_passed_round_for_ever():
     assert tower.newcomer(tower.hosts[2]) == [odsbus.Synced([])]
 
 
-@pytest.mark.parametrize("first", [0, 10, 70])
-def test_recorders_break_no_promise_on_random_days(first):
-    days = [Scenario(seed, recorders=True).run() for seed in range(first, first + 10)]
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", [0, 10, 70])
+def test_recorders_break_no_promise_on_random_days(first_seed):
+    days = [Scenario(seed, recorders=True).run() for seed in range(first_seed, first_seed + 10)]
     assert any("stale" in day.kinds_seen for day in days)

@@ -11,9 +11,11 @@ from odsbus.transports.pgm.flow_control import ReceiverFlow
 from tests.simulation.scenario import Scenario
 
 
-@pytest.mark.parametrize("first", range(0, 100, 10))
-def test_displays_are_right_or_know_it_through_random_faults(first):
-    seen = set().union(*(Scenario(seed).run().kinds_seen for seed in range(first, first + 10)))
+@pytest.mark.parametrize("first_seed", range(0, 100, 10))
+def test_displays_are_right_or_know_it_through_random_faults(first_seed):
+    seen = set().union(
+        *(Scenario(seed).run().kinds_seen for seed in range(first_seed, first_seed + 10))
+    )
     assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
 
 
@@ -59,6 +61,7 @@ def never_mark_stale(monkeypatch):
     monkeypatch.setattr(RealPublishers, "mark_stale", lambda *_: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sabotage",
     [

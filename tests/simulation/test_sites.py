@@ -15,16 +15,18 @@ from tests.simulation.sites import SitesScenario, SitesWorkflow
 ALL = [">"]
 
 
-@pytest.mark.parametrize("first", range(3))
-def test_displays_are_right_or_know_it_through_random_faults(first):
-    days = [SitesScenario(seed).run() for seed in range(first, 24, 3)]
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", range(3))
+def test_displays_are_right_or_know_it_through_random_faults(first_seed):
+    days = [SitesScenario(seed).run() for seed in range(first_seed, 24, 3)]
     seen = set().union(*(day.kinds_seen for day in days))
     assert seen == {"created", "changed", "deleted", "stale", "live", "synced", "gap"}
 
 
-@pytest.mark.parametrize("first", range(2))
-def test_effects_happen_once_and_in_order_through_random_faults(first):
-    days = [SitesWorkflow(seed).run() for seed in range(first, 10, 2)]
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", range(2))
+def test_effects_happen_once_and_in_order_through_random_faults(first_seed):
+    days = [SitesWorkflow(seed).run() for seed in range(first_seed, 10, 2)]
     assert all(sum(map(len, day.effects.values())) > 10 for day in days)
 
 
@@ -36,6 +38,7 @@ def test_a_day_without_faults_shows_no_staleness_and_no_gap(seed):
     assert not any(program.listener.gaps for program in scenario.programs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "name"),
     [(Roster, "cut_off"), (FarHostMirror, "apply")],

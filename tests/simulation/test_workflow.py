@@ -17,9 +17,10 @@ from tests.simulation.workflow import Workflow
 from tests.simulation.world import World
 
 
-@pytest.mark.parametrize("first", range(3))
-def test_effects_happen_once_and_in_order_through_random_faults(first):
-    days = [Workflow(seed).run() for seed in range(first, 45, 3)]
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", range(3))
+def test_effects_happen_once_and_in_order_through_random_faults(first_seed):
+    days = [Workflow(seed).run() for seed in range(first_seed, 45, 3)]
     assert all(sum(map(len, day.effects.values())) > 10 for day in days)
     assert sum(day.redeliveries for day in days) > 0
     assert sum(day.takeovers for day in days) > 0
@@ -55,6 +56,7 @@ def elect_unheard(monkeypatch):
     monkeypatch.setattr(Roster, "is_heard", lambda self, source, share=0: source is self.own)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sabotage", [answer_before_the_sync, forget_what_was_sent, forget_ids, elect_unheard]
 )

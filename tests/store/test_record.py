@@ -103,6 +103,7 @@ def test_a_crash_leaves_a_marked_hole_and_loses_no_certified_message(host, store
     assert state_at(host, store) == (0, [created("FDS.0", {"CTD": 1}), synced])
 
 
+@pytest.mark.smoke
 def test_the_loss_of_its_daemon_is_recorded(host, file_store):
     owner = host.connect()
     owner.domain("FRA").create("FDS.A", {"CTD": 0})

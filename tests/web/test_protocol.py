@@ -18,6 +18,7 @@ def refusal(message):
     return f"{message['name']}: {message['message']}"
 
 
+@pytest.mark.smoke
 def test_it_is_read_only_but_for_what_is_allowed(calm_host):
     calls = []
     servant = SimpleNamespace(run=lambda: calls.append(odsbus.current_call()))
