@@ -31,6 +31,7 @@ def test_the_protocol_cores_do_no_io():
     system_calls = (
         "odsbus._sockets",
         "odsbus._libc",
+        "odsbus._sqlite",
         "odsbus.transports.udp.batched_socket",
         "posix.",
     )
@@ -43,6 +44,7 @@ def test_the_protocol_cores_do_no_io():
         if path.parent.name != "certified":  # The ledger's tasks run on a thread of their own.
             assert not io & {name.partition(".")[0] for name in names}, path
             assert not [name for name in names if name.startswith(system_calls)], path
+        names = {name for name in names if not name.startswith(system_calls)}
         modules = {name if name in by_name else name.rpartition(".")[0] for name in names}
         waiting += modules & by_name.keys() - reached
         reached |= modules
