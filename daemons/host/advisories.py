@@ -6,17 +6,7 @@ from typing import NamedTuple
 from odsbus._bounded import BoundedDict
 from odsbus.daemons.host.clock import Clock
 
-_GOOD_NEWS = (
-    "host.up",
-    "host.recovered",
-    "interface.up",
-    "multicast.restored",
-    "ledger.recovered",
-    "key.reloaded",
-    "config.reloaded",
-    "site.up",
-    "nats.up",
-)
+_GOOD_NEWS = (".up", ".recovered", ".restored", ".reloaded")  # The endings of such topics.
 _MAX_LOG_LINES = 1000
 _MAX_RECENT = 512  # Beyond this, the advisory that has not recurred for longest is forgotten.
 
@@ -50,7 +40,7 @@ class Advisories:
 
     def tell(self, topic: str, text: str, **fields: object) -> None:
         text = _sendable(text)
-        self.log.append(("INFO" if topic in _GOOD_NEWS else "WARNING", text, topic, fields))
+        self.log.append(("INFO" if topic.endswith(_GOOD_NEWS) else "WARNING", text, topic, fields))
         self.queued.append((f"_ODS.{topic}".encode(), {"text": text, **fields}))
         self.counts[topic] += 1
         before = self.recent.get(text)

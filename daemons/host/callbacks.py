@@ -5,6 +5,8 @@ from typing import Generic, ParamSpec
 
 _Arguments = ParamSpec("_Arguments")
 
+Action = Callable[[], None]  # What is to be done once something has finished.
+
 
 class Callbacks(Generic[_Arguments]):
     """The handlers of one event. `emit` calls them at once, in the order of connection."""

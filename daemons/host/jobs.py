@@ -25,8 +25,6 @@ class Jobs:
 
     def run_slice(self) -> None:
         for _ in range(SLICE_ITEMS):  # Many jobs end at once, with nothing to do.
-            if not self.queue:
-                return
-            if next(self.queue[0], True) is None:
+            if not self.queue or next(self.queue[0], True) is None:
                 return
             self.queue.popleft()

@@ -1,9 +1,12 @@
 """What the daemon saves across restarts, and the queue of writes that keeps it up to date."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+from odsbus._protocol.messages.base import Int, WireMessage
+from odsbus._protocol.messages.hosts import ForgottenGeneration, ListedFacts
+from odsbus.daemons.host.callbacks import Action
 
 # An era is the upper half of an epoch. Each incarnation starts a new one, so its claims beat those
 # of the incarnation before.
@@ -24,19 +27,34 @@ class SavedState:
     facts: dict[int, str] = field(default_factory=dict)  # About hosts, as JSON.
 
 
+class SavedHost(ListedFacts):
+    """An expected host in `SavedState.facts`."""
+
+    generation: Int
+    is_voter: bool
+    has_objects: bool
+
+
+class SavedForgottenHost(WireMessage):
+    """A forgotten host in `SavedState.facts`."""
+
+    generation: ForgottenGeneration
+    cause: str
+
+
 class WriteQueue:
     """The writes that are due. The service does them in order, and calls `handle_written`."""
 
     def __init__(self) -> None:
         self.writes: list[Write] = []
         self._queued = self._written = 0
-        self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+        self._waiting: deque[tuple[int, Action]] = deque()
 
     def write(self, *write: Any) -> None:
         self.writes.append(write)
         self._queued += 1
 
-    def then(self, action: Callable[[], None]) -> None:
+    def then(self, action: Action) -> None:
         if self._written == self._queued:
             action()
         else:

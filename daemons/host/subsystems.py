@@ -96,13 +96,10 @@ class Subsystems:
         subscriptions = Subscriptions()
 
         # Hosts.
-        identity = engine.identity
-        own = SourceHost(
-            identity.host, identity.name, HostState.UP, clock.now, identity.incarnation
-        )
-        sources = {own.host: own}
-        expected = ExpectedHosts(sources, own, saved, engine, stream, disk, settings, clock.now)
-        self.snapshot_requests = requests = SnapshotRequests(sources, settings)
+        me = engine.identity
+        own = SourceHost(me.host, me.name, HostState.UP, clock.now, me.incarnation)
+        expected = ExpectedHosts(own, engine, stream, disk, settings, saved)
+        self.snapshot_requests = requests = SnapshotRequests(expected.sources, settings)
         self.roster = roster = Roster(
             clock, settings, engine, advisories, disk, expected, requests, subscriptions
         )
@@ -154,14 +151,7 @@ class Subsystems:
         # Other sites.
         self.interest = interest = HostInterest(shared, registration)
         self.routes = Routes(shared, registration, interest)
-        local_bus = LocalBus(
-            **vars(shared),
-            backlogs=backlogs,
-            freshness=freshness,
-            directory=directory,
-            registry=registry,
-            hosts_of=durable.hosts_of,
-        )
+        local_bus = LocalBus(shared, backlogs, freshness, directory, registry, durable.hosts_of)
         self.circuits = Circuits(local_bus, interest.routes)
 
         # The local protocol, and diagnostics.

@@ -121,7 +121,7 @@ def test_a_host_that_is_heard_but_has_not_sent_its_listeners_is_not_known():
     world.run_for(3 * LEASE_S)
     send(publisher, 1)
     world.run_for(3)
-    assert not near.core.subsystems.registry.listener_records
+    assert not near.core.subsystems.registry.records
     lost.clear()
     world.run_until(lambda: late.got == [1], within_s=5)
 

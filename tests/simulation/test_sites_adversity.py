@@ -133,7 +133,7 @@ def test_far_listeners_have_a_bound_of_their_own(monkeypatch):
     for name in "abc":
         sites.subscribe("B1", "WF.>", durable=name)
     sites.subscribe("A1", "WF.>", durable="own")
-    assert set(sites.hosts["A1"].core.subsystems.registry.listener_records) == {"a@B", "b@B", "own"}
+    assert set(sites.hosts["A1"].core.subsystems.registry.records) == {"a@B", "b@B", "own"}
     assert any("too many: retire some" in text for text in sites.hosts["A1"].advisories)
 
 

@@ -7,6 +7,7 @@ import pytest
 import odsbus
 from odsbus._protocol import version_vectors
 from odsbus._protocol.kinds import Claim
+from odsbus._protocol.messages.to_client import VersionMerged
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import Client, HostNode, connected, objects_of, ready_hosts
@@ -261,7 +262,7 @@ def test_a_writer_is_told_of_the_merge_though_a_later_version_has_replaced_its_o
     unmerged.keep(key, Claim(1, history=first), {}, Claim(5)).add_writer(writer)
     unmerged.keep(key, Claim(2, history=later), {}, Claim(5))
     unmerged.handle_claim(key, Claim(6, history=version_vectors.branched([later], 3, 0)))
-    writer.tell.assert_called_once_with("merged", key=key)
+    writer.send_message.assert_called_once_with(VersionMerged(key))
 
 
 def test_the_same_write_on_both_sides_is_no_conflict():

@@ -40,11 +40,8 @@ class Account:
 
     @property
     def patterns(self) -> list[str]:
-        return (
-            self.listener_record.patterns
-            if self.listener_record and self.is_registered
-            else self.expected
-        )
+        record = self.listener_record
+        return record.patterns if record and record.patterns else self.expected
 
     def covers(self, patterns: list[str]) -> bool:
         own = [one.encode() for one in self.patterns]
@@ -137,11 +134,9 @@ class Accounts:
                 execute("DELETE FROM listeners WHERE id = ?", (one.id,))
                 continue
             record = json.dumps(one.listener_record.as_dict()) if one.listener_record else None
-            terms = (one.id, one.name, record, json.dumps(one.expected))
-            execute(
-                "INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                sealed(*terms, one.holder, one.sent, one.sent_before),
-            )
+            expected = json.dumps(one.expected)
+            row = sealed(one.id, one.name, record, expected, one.holder, one.sent, one.sent_before)
+            execute("INSERT OR REPLACE INTO listeners VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         for key in self._unsaved_acks:
             if ranges := self.acks[key]:
                 text = json.dumps(flattened(ranges))

@@ -1,9 +1,7 @@
 """Certified messages on the wire: each is sent once, with a note of who is to take which."""
 
-from dataclasses import dataclass
-
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.certified import EnvelopeHeader, ListenerFeed
+from odsbus._protocol.messages.certified import EnvelopeHeader
 from odsbus._protocol.records import Batch, Cursor, context
 from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import encode
@@ -12,14 +10,9 @@ MAX_MESSAGES = 1000
 MAX_BYTES = 256 * 1024  # An envelope ends with the message that takes it past this.
 
 
-@dataclass(frozen=True, slots=True)
-class Envelope:
-    """One CERTIFIED record: messages, their sequence numbers, and who takes which."""
+class Envelope(EnvelopeHeader):
+    """One CERTIFIED record: its header, and its messages."""
 
-    ledger: int
-    live: bool  # The messages are new, so plain subscribers get them too. Else they were fetched.
-    sequences: list[int]
-    feeds: list[ListenerFeed]
     records: bytes
 
     def context(self) -> bytes:

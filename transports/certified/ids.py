@@ -19,12 +19,11 @@ import itertools
 from typing import NamedTuple
 
 from odsbus.transports.certified.ledger import Ledger
-from odsbus.transports.certified.limits import WARNING_SHARE, LedgerLimits
+from odsbus.transports.certified.limits import ROWS_PER_TIDY, WARNING_SHARE, LedgerLimits
 
 _BUCKETS = 6
 _HASH_BYTES, _TAIL_BYTES = 10, 2
 _IDS_PER_QUERY = 500
-_ROWS_PER_TIDY = 5000
 _FORECAST_SHARE = 0.05  # A shorter burst than this share of the budget says little about a day.
 
 
@@ -79,10 +78,8 @@ def remember(ledger: Ledger, keys: list[bytes], at: float, keep_s: float) -> Non
     fitting = [one.number for one in buckets if 0 <= at - one.first_at < keep_s / _BUCKETS]
     if fitting:
         number = fitting[0]
-        execute(
-            "UPDATE id_buckets SET last_at = max(last_at, ?), size = size + ? WHERE number = ?",
-            (at, len(keys), number),
-        )
+        query = "UPDATE id_buckets SET last_at = max(last_at, ?), size = size + ? WHERE number = ?"
+        execute(query, (at, len(keys), number))
     else:
         # Numbers are used again, because every key's row holds one and a small one is a byte.
         number = min(set(range(len(buckets) + 1)) - {one.number for one in buckets})
@@ -117,10 +114,10 @@ def tidy(ledger: Ledger, keep_s: float) -> bool:
     with ledger.charging("ids"):
         deleted = execute(
             "DELETE FROM ids WHERE bucket = ?1 AND key IN "
-            f"(SELECT key FROM ids WHERE bucket = ?1 LIMIT {_ROWS_PER_TIDY})",
+            f"(SELECT key FROM ids WHERE bucket = ?1 LIMIT {ROWS_PER_TIDY})",
             (number,),
         ).rowcount
-    if deleted < _ROWS_PER_TIDY:
+    if deleted < ROWS_PER_TIDY:
         execute("DELETE FROM id_buckets WHERE number = ?", (number,))
     else:
         execute("UPDATE id_buckets SET size = size - ? WHERE number = ?", (deleted, number))
@@ -148,7 +145,7 @@ def _buckets(ledger: Ledger) -> list[_Bucket]:
 
 
 def _convert_some(ledger: Ledger, keep_s: float) -> bool:
-    query = f"SELECT rowid, publisher, id, stored FROM old_ids ORDER BY 1 LIMIT {_ROWS_PER_TIDY}"
+    query = f"SELECT rowid, publisher, id, stored FROM old_ids ORDER BY 1 LIMIT {ROWS_PER_TIDY}"
     rows = ledger.database.execute(query).fetchall()
     for _, group in itertools.groupby(rows, lambda row: row[3] // (keep_s / _BUCKETS)):
         some = list(group)

@@ -18,16 +18,9 @@ from typing import Any, Literal, NamedTuple
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Batch
 from odsbus._sqlite import error_code, has_table
+from odsbus.transports.certified import file
 from odsbus.transports.certified.accounts import Account, Accounts
 from odsbus.transports.certified.envelope import first_record
-from odsbus.transports.certified.file import (
-    Medium,
-    UnusableLedger,
-    checksum,
-    is_whole,
-    read_sealed,
-    sealed,
-)
 from odsbus.transports.certified.ranges import Ranges
 
 _ROWS_PER_STATEMENT = 100
@@ -45,6 +38,7 @@ _RETENTION_GAP = (
 )
 
 Task = Callable[["Ledger"], Any]
+_Clock = Callable[[], float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,16 +66,11 @@ class BudgetUse(NamedTuple):
 class Ledger:
     """Runs tasks in transactions, and has the operations that they share.
 
-    `monotonic` and `wall` are clocks. The wall clock only bridges the time while the daemon is
-    stopped.
+    The wall clock only bridges the time while the daemon is stopped.
     """
 
     def __init__(
-        self,
-        medium: Medium,
-        limit_bytes: int,
-        monotonic: Callable[[], float],
-        wall: Callable[[], float],
+        self, medium: file.Medium, limit_bytes: int, monotonic: _Clock, wall: _Clock
     ) -> None:
         self.medium = medium
         self.database = medium.database
@@ -97,17 +86,16 @@ class Ledger:
         self.written_since_tidy = self.may_shrink = self.was_tidied = False
         self._monotonic, self._wall = monotonic, wall
         try:
-            (row,) = read_sealed(self.database, "ledger")
+            (row,) = file.read_sealed(self.database, "ledger")
             self.id, self._commits, self.sequence, clock, stopped_at = row
             self.accounts = Accounts(self.database)
             self._page_bytes: int = self.scalar("PRAGMA page_size")
             self._has_pointer_maps = bool(self.scalar("PRAGMA auto_vacuum"))
-            self.has_old_ids = has_table(self.database, "old_ids") and bool(
-                self.scalar("SELECT 1 FROM old_ids LIMIT 1")
-            )
+            is_upgraded = has_table(self.database, "old_ids")
+            self.has_old_ids = is_upgraded and bool(self.scalar("SELECT 1 FROM old_ids LIMIT 1"))
             self.lost_commits = max(0, medium.counted_commits(self.id) - self._commits)
         except (sqlite3.Error, OSError, TypeError, ValueError) as error:
-            raise UnusableLedger(f"it is damaged ({error})") from None
+            raise file.UnusableLedger(f"it is damaged ({error})") from None
         self.is_blank = self._commits == 0
         self.id_at_open = self._committed_id = self.id
         by_date = int(wall() * _SEQUENCES_PER_S)
@@ -123,7 +111,7 @@ class Ledger:
     @cached_property
     def key(self) -> bytes:
         """The secret with which ids are hashed."""
-        ((key,),) = read_sealed(self.database, "hash_key")
+        ((key,),) = file.read_sealed(self.database, "hash_key")
         return bytes.fromhex(key)
 
     @property
@@ -224,7 +212,7 @@ class Ledger:
         batch = Batch()
         batch.add(kinds.GAP, b"", text, b"", b"ledger")
         record = batch.take()
-        row = (sequence, publisher, self.now, None, checksum(sequence, None, record), record)
+        row = (sequence, publisher, self.now, None, file.checksum(sequence, None, record), record)
         self.database.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def release(self, listener: int, ranges: Ranges) -> None:
@@ -288,12 +276,10 @@ class Ledger:
             self.accounts.save()
         wrote = database.total_changes != changes
         if wrote:
-            row = sealed(self.id, self._commits + 1, self.sequence, self.now, float(self._wall()))
-            database.execute(
-                "REPLACE INTO ledger (rowid, id, commits, sequence, clock, wall, checksum) "
-                "VALUES (1, ?, ?, ?, ?, ?, ?)",
-                row,
-            )
+            now, wall = self.now, float(self._wall())
+            row = file.sealed(self.id, self._commits + 1, self.sequence, now, wall)
+            columns = "rowid, id, commits, sequence, clock, wall, checksum"
+            database.execute(f"REPLACE INTO ledger ({columns}) VALUES (1, ?, ?, ?, ?, ?, ?)", row)
         database.execute("COMMIT")
         self._committed_id, self._widened = self.id, {}
         self.accounts.retiring -= self._retired
@@ -333,8 +319,8 @@ class Ledger:
                 (sequence,),
             ).fetchone()
             number = self.renumber() if is_passed else sequence
-            if is_passed and is_whole(sequence, expires, check, record):
-                check = checksum(number, expires, record)
+            if is_passed and file.is_whole(sequence, expires, check, record):
+                check = file.checksum(number, expires, record)
             row = (number, publisher, stored, expires, check, record)
             execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
             execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, number))
@@ -351,7 +337,7 @@ class Ledger:
             "SELECT sequence, expires, checksum, record, listeners FROM retained ORDER BY sequence"
         ):
             # A damaged message may have matched. Owing it has the damage reported.
-            if is_whole(sequence, expires, check, record):
+            if file.is_whole(sequence, expires, check, record):
                 cursor = first_record(record)
                 is_call = cursor.kind == kinds.ONEWAY
                 if account not in self.accounts.matching(cursor.subject(), is_call):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+ROWS_PER_TIDY = 5000  # One round of upkeep deletes or converts this many rows of a table.
 WARNING_SHARE = 0.75  # The operator is warned once this much of a budget is used.
 
 

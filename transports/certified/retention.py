@@ -19,11 +19,10 @@ from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import first_record
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger
-from odsbus.transports.certified.limits import WARNING_SHARE, LedgerLimits
+from odsbus.transports.certified.limits import ROWS_PER_TIDY, WARNING_SHARE, LedgerLimits
 
 # Retained messages are numbered in steps of two. That leaves a free number before each, for a gap.
 SEQUENCE_STEP = 2
-_ROWS_PER_TIDY = 5000
 _START_S = 60.0
 
 
@@ -55,13 +54,13 @@ def keep_within(ledger: Ledger, limit_bytes: int) -> None:
 def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> bool:
     """Delete some copies that are no longer needed or too old. Returns whether it did."""
     execute, now = ledger.database.execute, ledger.now
-    query = f"SELECT sequence FROM retained WHERE expires <= ? LIMIT {_ROWS_PER_TIDY}"
+    query = f"SELECT sequence FROM retained WHERE expires <= ? LIMIT {ROWS_PER_TIDY}"
     expired = [sequence for (sequence,) in execute(query, (now,))]
     _delete(ledger, expired)
     # A daemon that was stopped for long gets time to hear of listeners before it deletes anything.
     may_age = ledger.uptime_s > min(_START_S, limits.retention_s)
     oldest = []
-    rows = execute(f"SELECT sequence, stored FROM retained ORDER BY 1 LIMIT {_ROWS_PER_TIDY}")
+    rows = execute(f"SELECT sequence, stored FROM retained ORDER BY 1 LIMIT {ROWS_PER_TIDY}")
     for sequence, stored in rows:
         if not (knows_all_listeners or (may_age and stored < now - limits.retention_s)):
             break
@@ -72,7 +71,7 @@ def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> boo
         execute("UPDATE retention SET gap_at = NULL WHERE gap_at IS NOT NULL")
     elif oldest:
         _give_up(ledger, oldest)
-    return _ROWS_PER_TIDY in (len(expired), len(oldest))
+    return ROWS_PER_TIDY in (len(expired), len(oldest))
 
 
 def is_in_use(ledger: Ledger) -> bool:

@@ -92,11 +92,8 @@ def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool)
     envelopes, start, size = [], 0, 0
     for end, one in enumerate(entries, 1):
         size += len(one.record)
-        if (
-            size >= envelope.MAX_BYTES
-            or end - start == envelope.MAX_MESSAGES
-            or end == len(entries)
-        ):
+        is_full = size >= envelope.MAX_BYTES or end - start == envelope.MAX_MESSAGES
+        if is_full or end == len(entries):
             envelopes.append(_store(ledger, publisher, entries[start:end], now, retains))
             start, size = end, 0
     if retains:
@@ -105,15 +102,12 @@ def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool)
 
 
 def learn(
-    ledger: Ledger,
-    listener_records: list[tuple[ListenerRecord, bool]],
-    forgotten: list[str],
-    acks: Acks,
+    ledger: Ledger, news: list[tuple[ListenerRecord, bool]], forgotten: list[str], acks: Acks
 ) -> None:
     """Each listener's record comes with whether it drops that listener's backlog."""
     for name in forgotten:
         ledger.accounts.forget(name)
-    for listener_record, drops_backlog in listener_records:
+    for listener_record, drops_backlog in news:
         ledger.accounts.register(listener_record, drops_backlog)
     ledger.accounts.replace_acks(acks)
     ledger.save_accounts()
@@ -138,9 +132,8 @@ def acknowledge(ledger: Ledger, acks: Acks) -> int:
             continue
         if ranges[-1][1] > ledger.sequence and ledger.id == ledger.id_at_open:
             ledger.change_id()
-            report_lost_commits(
-                ledger, "a ledger was restored from a backup: messages may be missing or come again"
-            )
+            text = "a ledger was restored from a backup: messages may be missing or come again"
+            report_lost_commits(ledger, text)
         else:
             ledger.release(account.id, ranges)
     return int(ledger.id)
@@ -183,9 +176,8 @@ def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
                 alone.extend(record, context(kinds.ID_CONTEXT, made_up.encode()))
             listeners = matching(subject, record.kind == kinds.ONEWAY)
             is_unmatched = not listeners and record.context(kinds.DROPPABLE_CONTEXT) is None
-            entries.append(
-                _Entry(alone.take(), given_id, expires_s or 0.0, listeners, is_unmatched)
-            )
+            entry = _Entry(alone.take(), given_id, expires_s or 0.0, listeners, is_unmatched)
+            entries.append(entry)
     except ValueError as error:
         raise Refusal(str(error)) from None
     return entries
@@ -196,9 +188,7 @@ def _check_listeners(entries: list[_Entry]) -> None:
     subjects = dict[str, bool]()
     for entry in entries:
         if entry.is_unmatched and len(subjects) < _MAX_NAMED_SUBJECTS:
-            record = Cursor(entry.record)
-            record.next()
-            subjects[record.subject_text()] = True
+            subjects[envelope.first_record(entry.record).subject_text()] = True
     if subjects:
         raise Refusal(f"no listener is registered for {', '.join(subjects)}", "no_listener")
 
@@ -244,9 +234,8 @@ def _store(
                 picked.setdefault(account, []).append(index)
     if retains:
         retention.retain(ledger, publisher, now, copies)
-    ledger.insert(
-        "messages", "column1, ?, ?, nullif(column2, 0), column3, column4", (publisher, now), rows
-    )
+    columns = "column1, ?, ?, nullif(column2, 0), column3, column4"
+    ledger.insert("messages", columns, (publisher, now), rows)
     feeds = []
     for account, indexes in picked.items():
         if holder := ledger.holders.get(account.name):
@@ -254,9 +243,8 @@ def _store(
             upto = sequences[indexes[-1]]
             again = ledger.accounts.note_sent(account, holder, upto)
             picks = envelope.picks_of(indexes, len(entries))
-            feeds.append(
-                ListenerFeed(holder, last or 0, upto, again, picks, more=False, stalled="")
-            )
+            feed = ListenerFeed(holder, last or 0, upto, again, picks, more=False, stalled="")
+            feeds.append(feed)
         ledger.insert("owed", "?, column1", (account.id,), [(sequences[one],) for one in indexes])
     records = envelope.compacted([entry.record for entry in entries])
     return Envelope(ledger.id, True, sequences, feeds, records)

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from odsbus.transports.certified import ids, retention
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger, Refusal
-from odsbus.transports.certified.limits import LedgerLimits
+from odsbus.transports.certified.limits import ROWS_PER_TIDY, LedgerLimits
 from odsbus.transports.certified.sending import last_owed
 
-_ROWS_PER_TIDY = 5000
 _SMALL_BYTES = 4 * 1024 * 1024
 _RETURN_S = 60.0  # After a start, time for clients to send again what they had in flight.
 _TICKETS_S = 86400.0
@@ -31,7 +30,7 @@ def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> Tid
     database, now = ledger.database, ledger.now
     if ledger.accounts.has_unsaved:  # First, since retained messages may be owed to them.
         ledger.save_accounts()
-    query = f"SELECT sequence FROM messages WHERE expires <= ? LIMIT {_ROWS_PER_TIDY}"
+    query = f"SELECT sequence FROM messages WHERE expires <= ? LIMIT {ROWS_PER_TIDY}"
     due = [sequence for (sequence,) in database.execute(query, (now,))]
     ledger.expire(due)
     ledger.was_tidied = True
@@ -58,10 +57,10 @@ def _forget_tickets(ledger: Ledger, before: float) -> bool:
         return False
     deleted = ledger.database.execute(
         "DELETE FROM tickets WHERE stored < ? AND rowid IN "
-        f"(SELECT rowid FROM tickets ORDER BY rowid LIMIT {_ROWS_PER_TIDY})",
+        f"(SELECT rowid FROM tickets ORDER BY rowid LIMIT {ROWS_PER_TIDY})",
         (before,),
     )
-    return deleted.rowcount == _ROWS_PER_TIDY
+    return deleted.rowcount == ROWS_PER_TIDY
 
 
 def shrink_if_due(ledger: Ledger) -> None:
@@ -141,13 +140,11 @@ def verify(ledger: Ledger) -> dict[str, Any]:
             count += 1
             if not is_whole(*row) and len(damaged) < _MAX_PROBLEMS:
                 damaged.append(row[0])
-        damaged += [
-            sequence
-            for (sequence,) in database.execute(
-                "SELECT DISTINCT sequence FROM owed WHERE sequence NOT IN "
-                f"(SELECT sequence FROM messages) LIMIT {_MAX_PROBLEMS}"
-            )
-        ]
+        missing = database.execute(
+            "SELECT DISTINCT sequence FROM owed WHERE sequence NOT IN "
+            f"(SELECT sequence FROM messages) LIMIT {_MAX_PROBLEMS}"
+        )
+        damaged += [sequence for (sequence,) in missing]
         lines = database.execute(f"PRAGMA integrity_check({_MAX_PROBLEMS})").fetchall()
         problems += [f"its structure is damaged: {line}" for (line,) in lines if line != "ok"]
     except (sqlite3.Error, ValueError) as error:
@@ -160,9 +157,8 @@ def discard(ledger: Ledger, sequence: int, text: str) -> None:
     """Give up a damaged message. Its listeners get a gap in its place."""
     query = "SELECT sequence, expires, checksum, record FROM messages WHERE sequence = ?"
     row = ledger.database.execute(query, (sequence,)).fetchone()
-    if (row and is_whole(*row)) or not ledger.scalar(
-        "SELECT 1 FROM owed WHERE sequence = ?", sequence
-    ):
+    is_owed = ledger.scalar("SELECT 1 FROM owed WHERE sequence = ?", sequence)
+    if (row and is_whole(*row)) or not is_owed:
         raise Refusal(f"no damaged message has the number {sequence}: see `odsbus ledger verify`")
     publisher = ledger.scalar("SELECT publisher FROM messages WHERE sequence = ?", sequence)
     ledger.count_unacknowledged(str(publisher), 1)

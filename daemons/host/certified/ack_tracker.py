@@ -17,7 +17,7 @@ from odsbus._protocol.messages.names import checked_name
 from odsbus._protocol.messages.to_daemon import AckRequest
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, without
@@ -99,7 +99,7 @@ class AckTracker(Subsystem):
             request.connection.reply(request.number)
 
     def _is_down(self, ledger: int) -> bool:
-        return not any(host.state is HostState.UP for host in self._hosts_of(ledger))
+        return not any(host.is_up for host in self._hosts_of(ledger))
 
 
 def _read_ranges(request: AckRequest) -> Acks:

@@ -18,7 +18,7 @@ from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.directory.listener_registry import Done, ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
 from odsbus.daemons.host.hosts.source import HostState, SourceHost
-from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.listener_records import MAX_LISTENERS
 from odsbus.transports.certified.ranges import flattened
@@ -62,27 +62,19 @@ class _Listener:
         return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
 
 
+@dataclass(eq=False)
 class DurableSubscriptions(Subsystem):
     """Gets each durable channel its listener's name, and feeds it from all hosts' ledgers."""
 
-    def __init__(
-        self,
-        shared: SharedServices,
-        directory: Directory,
-        registry: ListenerRegistry,
-        subscriptions: Subscriptions,
-        servants: Subscriptions,
-    ) -> None:
-        super().__init__(shared)
-        self._ledgers: dict[int, int] = {}  # By host.
-        self._directory = directory
-        self._registry = registry
-        self._subscriptions = subscriptions
-        self._servants = servants
-        # The channel must be closed, with that reason and error code.
-        self.refused = Callbacks[ClientChannel, str, str | None]()
-        self._by_channel: dict[ClientChannel, _Listener] = {}
-        self._by_holder: dict[int, _Listener] = {}
+    _directory: Directory
+    _registry: ListenerRegistry
+    _subscriptions: Subscriptions
+    _servants: Subscriptions
+    # The channel must be closed, with that reason and error code.
+    refused: Callbacks[ClientChannel, str, str | None] = field(default_factory=Callbacks)
+    _ledgers: dict[int, int] = field(default_factory=dict)  # By host.
+    _by_channel: dict[ClientChannel, _Listener] = field(default_factory=dict)
+    _by_holder: dict[int, _Listener] = field(default_factory=dict)
 
     def open(self, channel: ClientChannel, opened: Done) -> None:
         self._by_channel[channel] = _Listener(channel, channel.spec["durable"], opened)
@@ -165,17 +157,15 @@ class DurableSubscriptions(Subsystem):
             stored = partial(self._handle_stored, listener, offer)
             self._registry.register(name, patterns, takes_calls, stored)
         else:
-            self.refused.emit(
-                channel, f"the bus has its {MAX_LISTENERS} listeners: retire some", None
-            )
+            text = f"the bus has its {MAX_LISTENERS} listeners: retire some"
+            self.refused.emit(channel, text, None)
 
     def _handle_stored(self, listener: _Listener, offer: Offer, problem: str | None) -> None:
         if listener.offer is not offer:
             return
         if problem and not self._registry.is_stored(listener.name):
-            self.refused.emit(
-                listener.channel, f"{listener.name} cannot be registered: {problem}", None
-            )
+            text = f"{listener.name} cannot be registered: {problem}"
+            self.refused.emit(listener.channel, text, None)
             return
         offer.active, self._by_holder[offer.id] = True, listener
         self._directory.announce(offer)

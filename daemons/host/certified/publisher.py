@@ -2,17 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.messages.certified import AckList, FetchRequest, LastOwed
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.callbacks import Callbacks
+from odsbus.daemons.host.callbacks import Action, Callbacks
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified import sending, storing, upkeep
@@ -36,11 +37,8 @@ _RECOVERIES = {
 
 def holder_of(directory: Directory, name: str) -> Offer | None:
     """The offer that gets a listener's name: an active one first, and then the earliest."""
-    return min(
-        directory.named(LISTENER, name),
-        key=lambda offer: (not offer.active, offer.epoch, offer.source.host),
-        default=None,
-    )
+    offers = directory.named(LISTENER, name)
+    return min(offers, key=lambda one: (not one.active, one.epoch, one.source.host), default=None)
 
 
 def send_result(connection: Connection, number: int, result: object) -> None:
@@ -50,23 +48,19 @@ def send_result(connection: Connection, number: int, result: object) -> None:
         connection.reply(number, result)
 
 
+@dataclass(eq=False)
 class CertifiedPublisher(Subsystem):
     """Commits messages to the ledger and multicasts them. It also serves listeners' fetches, stores
     their acknowledgements, and schedules the ledger's upkeep."""
 
-    def __init__(
-        self,
-        shared: SharedServices,
-        queue: LedgerQueue,
-        directory: Directory,
-        registry: ListenerRegistry,
-    ) -> None:
-        super().__init__(shared)
+    _queue: LedgerQueue
+    _directory: Directory
+    _registry: ListenerRegistry
+
+    def __post_init__(self, shared: SharedServices) -> None:
+        super().__post_init__(shared)
         self.released = Callbacks[[]]()  # Messages may have left the ledger.
-        self._queue = queue
-        self._directory = directory
-        self._registry = registry
-        self._held: deque[Callable[[], None]] = deque()
+        self._held: deque[Action] = deque()
         self._limits = self._settings.ledger_limits
         self._is_retaining = False
         self._queued_bytes = 0
@@ -75,11 +69,11 @@ class CertifiedPublisher(Subsystem):
         self._acks: Acks = {}
         self._acks_at = self._stored_at = -float("inf")
         self._fetch_at = self._tidy_at = 0.0
-        if queue.at_start.lost_commits:
+        if self._queue.at_start.lost_commits:
             text = f"the ledger on {self._roster.own.name} lost its last commits to damage"
             self._report_damage(f"{text}: certified messages may be missing or come again")
             text = f"{text}: messages may be missing"
-            queue.submit(partial(storing.report_lost_commits, text=text))
+            self._queue.submit(partial(storing.report_lost_commits, text=text))
 
     @property
     def is_idle(self) -> bool:
@@ -127,9 +121,8 @@ class CertifiedPublisher(Subsystem):
             holders = {offer.name: offer.id for offer in best if offer and offer.active}
             if holders != self._holders:
                 self._holders = holders
-                self._queue.submit(
-                    partial(sending.set_holders, holders=holders), self._send_last_owed
-                )
+                task = partial(sending.set_holders, holders=holders)
+                self._queue.submit(task, self._send_last_owed)
 
     def step(self) -> None:
         self._follow_holders()
@@ -158,7 +151,7 @@ class CertifiedPublisher(Subsystem):
         if self._queue.in_use:
             self._clock.wake(self._tidy_at)
 
-    def _when_complete(self, submit: Callable[[], None]) -> None:
+    def _when_complete(self, submit: Action) -> None:
         if self._held or not self._directory.is_complete():
             self._held.append(submit)
         else:
@@ -177,7 +170,7 @@ class CertifiedPublisher(Subsystem):
             self._directory.has_offers_of(source)
             and self._roster.is_heard(source.route.relay if source.route else source)
             for source in self._roster.sources.values()
-            if source.state is HostState.UP and source is not self._roster.own
+            if source.is_up and source is not self._roster.own
         )
 
     def _submit_commit(self, request: storing.Commit, done: Callable[[Any], None]) -> None:

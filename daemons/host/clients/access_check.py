@@ -15,13 +15,7 @@ from odsbus._protocol.records import Cursor
 from odsbus._protocol.session_number import is_default_name
 from odsbus._protocol.subjects import check_pattern, check_publishable_bytes, check_subject
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.clients.access_rules import (
-    AccessRule,
-    Credentials,
-    Grant,
-    Permission,
-    object_permission,
-)
+from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Grant, Permission
 from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.clock import Clock
 
@@ -145,9 +139,9 @@ class AccessCheck:
         kind = record.kind
         is_restored_deletion = kind == kinds.DELETE and record.contexts_size
         if kind in (kinds.CREATE, kinds.UNMERGED) or is_restored_deletion:
-            yield object_permission("publish", record.key())
+            yield Permission.on_object("publish", record.key())
         elif kind == kinds.PURGE:
-            yield object_permission("publish", check_pattern(str(record.value())))
+            yield Permission.on_object("publish", check_pattern(str(record.value())))
         elif kind in (kinds.ONEWAY, kinds.CALL):
             yield from self._required_to_send(record)
         elif kind == kinds.COMMIT:
@@ -167,7 +161,7 @@ class AccessCheck:
 
     def _passes_restoring(self, record: Cursor) -> bool:
         connection, key, claim = self._connection, record.key(), record.claim()
-        permission = object_permission("publish", key)
+        permission = Permission.on_object("publish", key)
         if self.grant.permits(permission):
             return True
         connection.restored_in_part = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from odsbus._protocol.channel_specs import Spec
+from odsbus._protocol.channel_specs import Spec, watched_keys
 from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
 from odsbus._protocol.permitted_subjects import PermittedSubjects
 from odsbus._protocol.subjects import create_subject
@@ -32,6 +32,13 @@ class Permission(NamedTuple):
 
     action: str
     subject: str  # Or the pattern, the name or the request.
+
+    @classmethod
+    def on_object(cls, action: str, key: bytes) -> "Permission":
+        """Rules name an object by the subject of its creation. `key` may be a pattern."""
+        if b"." not in key:
+            key = b"*.>" if key == b">" else key + b".>"
+        return cls(action, create_subject(key).decode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +71,8 @@ class Grant:
             for action in PATTERN_ACTIONS
         }
         # `*` is the only wildcard in a name.
-        self._names = [
-            name.replace("[", "[[]").replace("?", "[?]") for rule in rules for name in rule.names
-        ]
+        names = [name for rule in rules for name in rule.names]
+        self._names = [name.replace("[", "[[]").replace("?", "[?]") for name in names]
         self._flags = {one for one in FLAG_ACTIONS if any(getattr(rule, one) for rule in rules)}
         if "admin" in self._flags:
             self._flags.add("inspect")
@@ -81,18 +87,11 @@ class Grant:
         return permission.action in self._flags
 
 
-def object_permission(action: str, key: bytes) -> Permission:
-    """Rules name an object by the subject of its creation. `key` may be a pattern."""
-    if b"." not in key:
-        key = b"*.>" if key == b">" else key + b".>"
-    return Permission(action, create_subject(key).decode(errors="replace"))
-
-
 def permissions_to_open(spec: Spec) -> Iterator[Permission]:
     kind, pattern = spec["kind"], spec["pattern"]
     if kind == "watch":
         for action in ("subscribe", "publish") if "group" in spec else ("subscribe",):
-            yield object_permission(action, f"{spec['domain']}.{pattern}".encode())
+            yield Permission.on_object(action, watched_keys(spec))
         if spec.get("keeps"):
             yield Permission("relay", pattern)
     elif kind in ("subscribe", "serve"):

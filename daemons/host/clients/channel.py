@@ -7,6 +7,7 @@ import cython
 from cython.cimports.odsbus._protocol.frames import events_frame
 
 from odsbus._protocol import frames, kinds
+from odsbus._protocol.channel_specs import max_age_s
 from odsbus._protocol.records import Batch, Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
@@ -66,12 +67,7 @@ class ClientChannel:
     """
 
     def __init__(
-        self,
-        number: int,
-        connection: Connection,
-        spec: dict[str, Any],
-        max_age_s: float,
-        backlogs: Backlogs,
+        self, number: int, connection: Connection, spec: dict[str, Any], backlogs: Backlogs
     ) -> None:
         self.number = number
         self.connection = connection
@@ -84,7 +80,7 @@ class ClientChannel:
         self._sample_at = self._slow_since = 0.0
         self._wrapped = 0  # Records in the batch's records, beyond one each.
         self._user = connection.user
-        self._max_age_s = max_age_s
+        self._max_age_s = max_age_s(spec, backlogs.settings.lease_s)
         self._backlogs = backlogs
         self._batch = Batch()
         self._waiting: Any = None  # A deque, once needed: an empty one takes 600 bytes.

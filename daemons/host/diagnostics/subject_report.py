@@ -138,7 +138,7 @@ def _why_stale(copy: RealPublisher) -> str:
 def _listeners_away(host: InspectedState, subject: bytes) -> list[str]:
     return [
         name
-        for name, listener_record in host.registry.listener_records.items()
+        for name, listener_record in host.registry.records.items()
         if any(covers(pattern.encode(), subject) for pattern in listener_record.patterns)
         and not host.directory.named(LISTENER, name)
     ]
@@ -163,7 +163,7 @@ def _events(
         if advisory.topic == "owner.conflict":
             return f"{fields.get('domain')}.{fields.get('tag')}".encode() == key
         if advisory.topic == "ledger.expired":
-            listener_record = host.registry.listener_records.get(str(fields.get("listener")))
+            listener_record = host.registry.records.get(str(fields.get("listener")))
             return bool(listener_record and matches(" ".join(listener_record.patterns)))
         return advisory.topic == "data.lost" and bool(receivers)
 

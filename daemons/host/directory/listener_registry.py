@@ -12,24 +12,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.directory import (
-    BarrierReply,
-    BarrierRequest,
-    ListenerFacts,
-    ListenerRecord,
-)
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus._protocol.messages import directory
+from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
-from odsbus.transports.certified import storing
+from odsbus.transports.certified import listener_records, storing
 from odsbus.transports.certified.ledger import Failure
-from odsbus.transports.certified.listener_records import (
-    MAX_LISTENERS,
-    Acks,
-    checked_listener,
-    read_acks,
-    write_acks,
-)
+from odsbus.transports.certified.listener_records import MAX_LISTENERS, Acks
 from odsbus.transports.certified.ranges import merged, without
 
 _MAX_ACK_RANGES = 20_000
@@ -42,7 +32,7 @@ Done = Callable[[str | None], None]  # Gets why this host could not store the fa
 class _Barrier:
     """What one barrier carries, who waits for it, and which hosts have yet to reply."""
 
-    listener_records: list[ListenerRecord] = field(default_factory=list)
+    records: list[ListenerRecord] = field(default_factory=list)
     acks: Acks = field(default_factory=dict)
     waiting: list[Done] = field(default_factory=list)
     number: int = 0
@@ -59,7 +49,7 @@ class ListenerRegistry(Subsystem):
     def __init__(self, shared: SharedServices, ledger_queue: LedgerQueue) -> None:
         super().__init__(shared)
         summary = ledger_queue.at_start
-        self.listener_records = {one.name: one for one in summary.listener_records}
+        self.records = {one.name: one for one in summary.listener_records}
         # Acknowledgements whose ledger was out of reach, until it says that it has them.
         self.acks = summary.acks
         self.has_own_acks = any(ledger == ledger_queue.ledger_id for _, ledger in self.acks)
@@ -67,25 +57,25 @@ class ListenerRegistry(Subsystem):
         self._next = _Barrier()
         self._running: _Barrier | None = None
         self._count = 0
-        self._stored = dict(self.listener_records)
+        self._stored = dict(self.records)
         self._engine.see_epoch(max((one.epoch for one in summary.listener_records), default=0))
 
     @property
     def is_empty(self) -> bool:
-        return not (self.listener_records or self.acks)
+        return not (self.records or self.acks)
 
     def has_room_for(self, name: str) -> bool:
-        if name in self.listener_records or len(self.listener_records) < MAX_LISTENERS:
+        if name in self.records or len(self.records) < MAX_LISTENERS:
             return True
-        return not all(one.patterns for one in self.listener_records.values())
+        return not all(one.patterns for one in self.records.values())
 
     def is_stored(self, name: str) -> bool:
         """Whether this host's disk has the name's registration, if only from an earlier time."""
-        now, stored = self.listener_records.get(name), self._stored.get(name)
+        now, stored = self.records.get(name), self._stored.get(name)
         return bool(now and stored and replace(stored, epoch=now.epoch, host=now.host) == now)
 
     def stored(self) -> ListenerFacts:
-        return list(self.listener_records.values()), write_acks(self.acks)
+        return list(self.records.values()), listener_records.write_acks(self.acks)
 
     def barrier(self, done: Done, acks: Acks | None = None) -> None:
         self._next.waiting.append(done)
@@ -96,18 +86,18 @@ class ListenerRegistry(Subsystem):
     def register(self, name: str, patterns: list[str], takes_calls: bool, done: Done) -> None:
         """Register a listener on every host. Without patterns, retire it."""
         host, epoch = self._roster.own.host, self._engine.next_epoch()
-        self._next.listener_records.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
+        self._next.records.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
         self.barrier(done)
 
     def merge(self, facts: ListenerFacts, is_second_hand: bool, done: Done | None = None) -> None:
         listeners, acked = facts
-        listener_records = [checked_listener(one) for one in listeners]
-        acks, forgotten, news = read_acks(acked), list[str](), []
-        for one in listener_records:
+        records = [listener_records.checked_listener(one) for one in listeners]
+        acks, forgotten, news = listener_records.read_acks(acked), list[str](), []
+        for one in records:
             self._engine.see_epoch(one.epoch)
-            known = self.listener_records.get(one.name)
+            known = self.records.get(one.name)
             if one.supersedes(known) and self._make_room(one, forgotten):
-                self.listener_records[one.name] = one
+                self.records[one.name] = one
                 # An old retirement must not undo a `certify` that this host has had since.
                 drops = not one.patterns and (not is_second_hand or bool(known and known.patterns))
                 news.append((one, drops))
@@ -117,12 +107,12 @@ class ListenerRegistry(Subsystem):
         def stored(result: object) -> None:
             if news and not isinstance(result, Failure):
                 known = self._stored | {one.name: one for one, _ in news}
-                self._stored = {name: known[name] for name in known.keys() & self.listener_records}
+                self._stored = {name: known[name] for name in known.keys() & self.records}
             if done:
                 done(result.text if isinstance(result, Failure) else problem)
 
-        if news or changed or (done and (listener_records or acks)):
-            task = partial(storing.learn, listener_records=news, forgotten=forgotten, acks=changed)
+        if news or changed or (done and (records or acks)):
+            task = partial(storing.learn, news=news, forgotten=forgotten, acks=changed)
             self._ledger_queue.submit(task, stored)
         else:
             stored(None)
@@ -131,22 +121,23 @@ class ListenerRegistry(Subsystem):
         left = {key: without(self.acks[key], acks[key]) for key in acks if key in self.acks}
         if left:
             self._replace_acks(left)
-            task = partial(storing.learn, listener_records=[], forgotten=[], acks=left)
+            task = partial(storing.learn, news=[], forgotten=[], acks=left)
             self._ledger_queue.submit(task)
 
-    def handle_barrier_request(self, source: SourceHost, request: BarrierRequest) -> None:
+    def handle_barrier_request(self, source: SourceHost, request: directory.BarrierRequest) -> None:
         number, incarnation = request.id, source.incarnation
 
         def reply(problem: str | None) -> None:
             if source is not self._roster.own:
-                self._stream.add_message(kinds.BARRIER_REPLY, BarrierReply(incarnation, number))
+                message = directory.BarrierReply(incarnation, number)
+                self._stream.add_message(kinds.BARRIER_REPLY, message)
             elif self._running and self._running.number == number:
                 self._running.problem = problem
                 self._note_reply(source)
 
         self.merge(request.stored(), is_second_hand=False, done=reply)
 
-    def handle_barrier_reply(self, source: SourceHost, reply: BarrierReply) -> None:
+    def handle_barrier_reply(self, source: SourceHost, reply: directory.BarrierReply) -> None:
         is_ours = reply.incarnation == self._roster.own.incarnation
         if is_ours and self._running and self._running.number == reply.id:
             self._note_reply(source)
@@ -157,7 +148,7 @@ class ListenerRegistry(Subsystem):
             return
         is_overdue = self._clock.now >= pending.give_up_at
         for source, incarnation in list(pending.awaited.items()):
-            is_gone = source.state is not HostState.UP or source.incarnation != incarnation
+            is_gone = not source.is_up or source.incarnation != incarnation
             # This host's own disk is waited for, however long it takes.
             if source is not self._roster.own and (is_gone or is_overdue):
                 del pending.awaited[source]
@@ -172,13 +163,13 @@ class ListenerRegistry(Subsystem):
             self._running, self._next = self._next, _Barrier()
             self._running.number = self._count = self._count + 1
             self._running.give_up_at = self._clock.now + self._lease_s
-            are_up = [one for one in self._roster.sources.values() if one.state is HostState.UP]
-            self._running.awaited = {one: one.incarnation for one in are_up}
+            sources = self._roster.sources.values()
+            self._running.awaited = {one: one.incarnation for one in sources if one.is_up}
         if pending := self._running:
             if self._clock.now >= pending.repeat_at:
                 pending.repeat_at = self._clock.now + self._lease_s / 3
-                acks = write_acks(pending.acks)
-                request = BarrierRequest(pending.number, pending.listener_records, acks)
+                acks = listener_records.write_acks(pending.acks)
+                request = directory.BarrierRequest(pending.number, pending.records, acks)
                 self._stream.add_message(kinds.BARRIER_REQUEST, request)
             self._clock.wake(pending.repeat_at)
 
@@ -188,10 +179,10 @@ class ListenerRegistry(Subsystem):
         self._clock.wake()
 
     def _make_room(self, record: ListenerRecord, forgotten: list[str]) -> bool:
-        known = self.listener_records.get(record.name)
+        known = self.records.get(record.name)
         if "@" not in record.name or not record.patterns or (known and known.patterns):
             return self._make_any_room(record, forgotten)
-        far = sum("@" in one.name and bool(one.patterns) for one in self.listener_records.values())
+        far = sum("@" in one.name and bool(one.patterns) for one in self.records.values())
         if far < _MAX_FAR_LISTENERS and self._make_any_room(record, forgotten):
             self._advisories.clear("far listeners")
             return True
@@ -200,20 +191,20 @@ class ListenerRegistry(Subsystem):
         return False
 
     def _make_any_room(self, record: ListenerRecord, forgotten: list[str]) -> bool:
-        if record.name in self.listener_records or len(self.listener_records) < MAX_LISTENERS:
+        if record.name in self.records or len(self.records) < MAX_LISTENERS:
             return True
-        retired = [one for one in self.listener_records.values() if not one.patterns]
+        retired = [one for one in self.records.values() if not one.patterns]
         oldest = min(retired, key=lambda one: one.epoch, default=None)
         if oldest is None or not record.patterns:
             return False
-        forgotten.append(self.listener_records.pop(oldest.name).name)
+        forgotten.append(self.records.pop(oldest.name).name)
         return True
 
     def _merge_acks(self, acks: Acks, retired: list[str]) -> tuple[Acks, bool]:
         changed: Acks = {key: [] for key in self.acks if key[0] in retired}
         room, fitted = _MAX_ACK_RANGES - sum(map(len, self.acks.values())), True
         for key, ranges in acks.items():
-            record, known = self.listener_records.get(key[0]), self.acks.get(key, [])
+            record, known = self.records.get(key[0]), self.acks.get(key, [])
             both = merged(known + ranges)
             if len(both) - len(known) > room:
                 fitted = False

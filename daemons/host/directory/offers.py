@@ -111,7 +111,7 @@ class Directory(Subsystem):
         self._known.discard(source)
         self._requested_at.pop(source, None)
         self._complete = False
-        if source.state is not HostState.UP:
+        if not source.is_up:
             for offer in list(self._by_source.get(source, {}).values()):
                 self._remove(offer)
         else:
@@ -131,7 +131,7 @@ class Directory(Subsystem):
             return
         if news.all:
             self._registry.merge(news.stored(), is_second_hand=True)
-        if source.state is not HostState.UP:
+        if not source.is_up:
             return
         offers = [_read_offer(source, one) for one in news.offers]
         held = self._by_source.get(source, {})
@@ -184,7 +184,7 @@ class Directory(Subsystem):
         for source in self._roster.sources.values():
             if source.state is HostState.EXPECTED:
                 complete = False
-            elif source.state is HostState.UP and source is not self._roster.own:
+            elif source.is_up and source is not self._roster.own:
                 if source not in self._known and source not in self._requested_at:
                     self._request_offers(source)
                 complete &= self._requested_at.get(source, long_ago) <= long_ago

@@ -11,15 +11,9 @@ from cython.cimports.odsbus._protocol.subjects import problem_to_publish
 from cython.cimports.odsbus.daemons.host.objects.owned_entry import OwnedEntry
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import kinds
+from odsbus._protocol import kinds, subjects
 from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.records import Batch, Cursor, claim_context
-from odsbus._protocol.subjects import (
-    check_publishable_bytes,
-    create_subject,
-    modify_prefix,
-    object_key,
-)
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.access_check import check_no_receipt
 from odsbus.daemons.host.clients.channel import Backlogs
@@ -175,7 +169,7 @@ class ClientForwarder:
                 check_no_receipt(record)
             if record.kind == _MESSAGE:
                 if problem_to_publish(record._subject, record._subject_size) is not None:
-                    check_publishable_bytes(record.subject())  # It raises, with the subject's name.
+                    subjects.check_publishable_bytes(record.subject())  # It raises, and names it.
                 if access_check is None or _is_permitted(connection, record.subject()):
                     out.copy(record)
                     connection.has_sent_messages = True
@@ -230,7 +224,7 @@ class ClientForwarder:
                 owners.mark(entry, mark)
             elif entry:
                 claim = owners.replace_with_tombstone(entry, kinds.DELETED)
-                self._forward(record, modify_prefix(entry.key) + b"delete", None, claim)
+                self._forward(record, subjects.modify_prefix(entry.key) + b"delete", None, claim)
         elif kind == kinds.UNMERGED:
             claim = record.claim()._replace(status=kinds.CONFLICT)
             # A version is kept under the claim that beat it, which is unknown here. So it gets the
@@ -264,7 +258,7 @@ class ClientForwarder:
         wanted = record.claim() if record.contexts_size else kinds.Claim()
         key = _checked_key(record)
         if claim := self._owners.create(connection, key, attributes, wanted, record.data_size):
-            self._forward(record, create_subject(key), attributes, claim)
+            self._forward(record, subjects.create_subject(key), attributes, claim)
 
     def _forward(self, record: Cursor, subject: bytes, value: object, claim: kinds.Claim) -> None:
         self._stream.batch.add(record.kind, subject, value, claim_context(claim), record.publisher)
@@ -273,7 +267,7 @@ class ClientForwarder:
 def _checked_key(record: Cursor) -> bytes:
     try:
         domain, _, tag = record.key().decode().partition(".")
-        return object_key(domain, tag)
+        return subjects.object_key(domain, tag)
     except ValueError as error:
         raise DecodeError(str(error)) from None
 
@@ -292,12 +286,12 @@ def _check_is_change(subject: bytes) -> cython.int:
 
 @cython.cfunc
 def _is_permitted(connection: Any, subject: bytes) -> cython.bint:
-    subjects: set[bytes] = connection.permitted
-    if subject not in subjects:
+    permitted: set[bytes] = connection.permitted
+    if subject not in permitted:
         if not connection.access_check.publishable.covers(subject):
             connection.access_check.drop(subject)
             return False
-        if len(subjects) >= _CLIENT_SUBJECTS:
-            subjects.clear()
-        subjects.add(subject)
+        if len(permitted) >= _CLIENT_SUBJECTS:
+            permitted.clear()
+        permitted.add(subject)
     return True

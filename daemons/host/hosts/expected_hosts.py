@@ -13,25 +13,19 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable
+from dataclasses import InitVar, dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.base import Int, WireMessage
-from odsbus._protocol.messages.hosts import (
-    ForgottenGeneration,
-    ForgottenHost,
-    HostDescription,
-    HostList,
-    ListedFacts,
-)
+from odsbus._protocol.messages.hosts import ForgottenHost, HostDescription, HostList
 from odsbus._protocol.messages.names import checked_name
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.hosts.host_facts import HostFacts, facts_of
 from odsbus.daemons.host.hosts.source import MAX_SOURCES, HostState, SourceHost, spacing_s
-from odsbus.daemons.host.saved_state import SavedState, WriteQueue
+from odsbus.daemons.host.saved_state import SavedForgottenHost, SavedHost, SavedState, WriteQueue
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
 from odsbus.transports.pgm.engine import Engine
@@ -58,54 +52,32 @@ class Forgotten(NamedTuple):
     cause: Cause
 
 
-class _SavedHost(ListedFacts):
-    """An expected host in the state file, as JSON."""
-
-    generation: Int
-    is_voter: bool
-    has_objects: bool
-
-
-class _SavedForgottenHost(WireMessage):
-    """A forgotten host in the state file, as JSON."""
-
-    generation: ForgottenGeneration
-    cause: str
-
-
 def placeholder_id(name: str) -> int:
     """Stands for a host that is known only by its name."""
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1 or 1
 
 
+@dataclass(eq=False)
 class ExpectedHosts:
     """Adds, forgets and saves expected hosts, and merges in the lists of other hosts."""
 
-    def __init__(
-        self,
-        sources: dict[int, SourceHost],
-        own: SourceHost,
-        saved_state: SavedState,
-        engine: Engine,
-        stream: Stream,
-        disk: WriteQueue,
-        settings: Settings,
-        now: float,
-    ) -> None:
+    own: SourceHost
+    _engine: Engine
+    _stream: Stream
+    _disk: WriteQueue
+    _settings: Settings
+    saved_state: InitVar[SavedState]
+
+    def __post_init__(self, saved_state: SavedState) -> None:
+        self.sources = {self.own.host: self.own}
         self.forgotten: dict[int, Forgotten] = {}
         self.has_changed = False  # Since this was last reset.
         self.due_at = math.inf  # When to call `send`.
-        self.sources = sources
-        self.own = own
-        self._engine = engine
-        self._stream = stream
-        self._disk = disk
-        self._settings = settings
         self.forgot = Callbacks[SourceHost]()
         self._configured: set[str] = set()
         self._sent_at = -math.inf
         self._is_list_due = False
-        self._load(saved_state, now)
+        self._load(saved_state, now=self.own.since)
 
     def configure(self, names: Iterable[str], now: float) -> None:
         self._configured = set(names)
@@ -117,10 +89,8 @@ class ExpectedHosts:
     @property
     def awaits_an_owner(self) -> bool:
         """Whether a host is away that may come back with objects, or with an active member."""
-        return any(
-            one.name and one.state is not HostState.UP and (one.has_objects or one.facts.groups)
-            for one in self.sources.values()
-        )
+        away = [one for one in self.sources.values() if one.name and not one.is_up]
+        return any(one.has_objects or one.facts.groups for one in away)
 
     # What this host finds out by itself.
 
@@ -150,7 +120,7 @@ class ExpectedHosts:
     def save(self, source: SourceHost) -> None:
         self.has_changed = True
         if source.name:
-            saved = _SavedHost(
+            saved = SavedHost(
                 **asdict(source.facts.listed()),
                 generation=source.generation,
                 is_voter=source.is_voter,
@@ -181,9 +151,8 @@ class ExpectedHosts:
         """Up to when all other hosts with a member of a standby group have been heard."""
         others = [one for one in self.sources.values() if one.facts.groups and one is not self.own]
         peers = [self._engine.members.peers.get(one.incarnation) for one in others]
-        return min(
-            (peer.lease.current_at if peer else -math.inf for peer in peers), default=math.inf
-        )
+        times = [peer.lease.current_at if peer else -math.inf for peer in peers]
+        return min(times, default=math.inf)
 
     def forget(self, source: SourceHost, cause: Cause) -> None:
         if cause is Cause.OPERATOR and source.is_near:  # Or a configuration would bring it back.
@@ -204,9 +173,9 @@ class ExpectedHosts:
             return
         self._is_list_due, self.due_at, self._sent_at = False, math.inf, now
         named = [one for one in self.sources.values() if one.name]
-        up = [one.host for one in named if one.is_near and one.state is HostState.UP]
+        up = [one.host for one in named if one.is_near and one.is_up]
         if sum(host < self.own.host for host in up) >= _FULL_LISTERS:
-            named = [one for one in named if one is self.own or one.state is not HostState.UP]
+            named = [one for one in named if one is self.own or not one.is_up]
         forgotten = [
             ForgottenHost(host, one.generation, one.cause.value)
             for host, one in self.forgotten.items()
@@ -249,7 +218,7 @@ class ExpectedHosts:
         before = (source.generation, source.has_objects)
         source.generation = max(source.generation, generation)
         # A third host's guess must not override what the host has said about itself.
-        if facts.revision or not (source.facts.revision or source.state is HostState.UP):
+        if facts.revision or not (source.facts.revision or source.is_up):
             source.has_objects |= news.has_objects
         if source.facts.merge(facts) or before != (source.generation, source.has_objects):
             self.save(source)
@@ -275,7 +244,7 @@ class ExpectedHosts:
             return
         is_idle = gone.cause is Cause.IDLE
         is_kept = source and source.name and is_idle and self._must_keep(source)
-        if source and (source.state is HostState.UP or is_kept):
+        if source and (source.is_up or is_kept):
             source.generation = gone.generation + 1
             self.save(source)
             self.send_list_soon()
@@ -313,7 +282,7 @@ class ExpectedHosts:
 
     def _note_forgotten(self, host: int, gone: Forgotten) -> None:
         self.forgotten[host] = gone
-        saved = _SavedForgottenHost(gone.generation, gone.cause.value).as_dict()
+        saved = SavedForgottenHost(gone.generation, gone.cause.value).as_dict()
         self._disk.write("host_facts", host, json.dumps(saved))
         if len(self.forgotten) > _MAX_FORGOTTEN:
             idle = (one for one, its in self.forgotten.items() if its.cause is Cause.IDLE)
@@ -329,18 +298,17 @@ class ExpectedHosts:
         for host, text in saved_state.facts.items():
             try:
                 if known := self.sources.get(host):
-                    saved = _SavedHost.read(json.loads(text))
+                    saved = SavedHost.read(json.loads(text))
                     known.facts, known.generation = facts_of(saved), saved.generation
                     known.has_objects, known.is_voter = saved.has_objects, saved.is_voter
                 else:
-                    self.forgotten[host] = _read_forgotten(
-                        _SavedForgottenHost.read(json.loads(text))
-                    )
+                    gone = SavedForgottenHost.read(json.loads(text))
+                    self.forgotten[host] = _read_forgotten(gone)
             except ValueError:  # It is damaged. The host then counts for every domain.
                 continue
         self.own.facts.groups, self.own.facts.revision = set(), saved_state.starts << 31 | 1
 
 
-def _read_forgotten(host: ForgottenHost | _SavedForgottenHost) -> Forgotten:
+def _read_forgotten(host: ForgottenHost | SavedForgottenHost) -> Forgotten:
     cause = Cause(host.cause) if host.cause in tuple(Cause) else Cause.IDLE
     return Forgotten(host.generation, cause)

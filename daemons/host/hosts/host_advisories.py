@@ -1,7 +1,7 @@
 """The advisories about other hosts: that they are up, down, slow, or heard only one way."""
 
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.events import PeerChange
@@ -39,10 +39,8 @@ class HostAdvisories:
         slow, hearing = f"slow {peer.host}", f"hearing of {peer.host}"
         if change in (PeerChange.SLOW, PeerChange.LOSSY):
             why = "keeps losing packets" if change is PeerChange.LOSSY else "does not keep up"
-            text = (
-                f"{name} {why}: it is excluded from flow control, and its repairs are rate-capped"
-            )
-            advisories.begin(slow, "host.slow", text, host=name)
+            effect = "it is excluded from flow control, and its repairs are rate-capped"
+            advisories.begin(slow, "host.slow", f"{name} {why}: {effect}", host=name)
         elif change is PeerChange.RECOVERED:
             advisories.end(slow, "host.recovered", f"{name} is flow-controlled again", host=name)
         elif change is PeerChange.ONE_WAY:
@@ -58,7 +56,7 @@ class HostAdvisories:
 
     def report_down(self, source: SourceHost, words: str, suspicious: bool = True) -> None:
         self._advisories.tell("host.down", f"{source.name} {words}", host=source.name)
-        near = sum(one.state is HostState.UP and one.is_near for one in self._sources.values())
+        near = sum(one.is_up and one.is_near for one in self._sources.values())
         if suspicious and source.is_near and near == 1:
             text = (
                 "no other host is heard: they are down, or multicast is blocked on the way here. "
@@ -71,7 +69,7 @@ class HostAdvisories:
         """A name in `expect_hosts` that differs from a real one only by case or by a domain."""
         stem = source.name.casefold().partition(".")[0]
         for other in self._sources.values():
-            if other.state is HostState.UP and other.name.casefold().partition(".")[0] == stem:
+            if other.is_up and other.name.casefold().partition(".")[0] == stem:
                 text = (
                     f"{source.name} is in expect_hosts and has never been heard, but {other.name} "
                     "is up. Names must match exactly: correct it, and run "

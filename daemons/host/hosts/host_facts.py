@@ -39,13 +39,11 @@ class HostFacts:
 
     def listed(self) -> ListedFacts:
         terms = [GroupTerm(group, term) for group, term in self.terms.items()]
-        return ListedFacts(
-            sorted(self.domains), self.any_domain, sorted(self.groups), terms, self.revision
-        )
+        domains, groups = sorted(self.domains), sorted(self.groups)
+        return ListedFacts(domains, self.any_domain, groups, terms, self.revision)
 
 
 def facts_of(listed: ListedFacts | HostDescription) -> HostFacts:
     terms = {one.group: one.term for one in listed.terms}
-    return HostFacts(
-        set(listed.domains), listed.any_domain, set(listed.groups), terms, listed.revision
-    )
+    domains, groups = set(listed.domains), set(listed.groups)
+    return HostFacts(domains, listed.any_domain, groups, terms, listed.revision)

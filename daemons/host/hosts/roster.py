@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import InitVar, dataclass
 
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import ANY_OTHER_HOST
@@ -13,14 +14,7 @@ from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts, placeholder_id
 from odsbus.daemons.host.hosts.host_advisories import HostAdvisories
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import (
-    HostState,
-    MissingHosts,
-    PreviousIncarnation,
-    Route,
-    SourceHost,
-    spacing_s,
-)
+from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, SourceHost, spacing_s
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
 from odsbus.transports.pgm.control import Identity
@@ -35,23 +29,22 @@ _WAYS_DOWN = {
 }
 
 
+@dataclass(eq=False)
 class Roster:
     """Turns the engine's and the routes' events about hosts into states, events and snapshot
     requests."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        settings: Settings,
-        engine: Engine,
-        advisories: Advisories,
-        disk: WriteQueue,
-        expected: ExpectedHosts,
-        requests: SnapshotRequests,
-        subscriptions: Subscriptions,
-    ) -> None:
-        self.expected = expected
-        self.sources, self.own = expected.sources, expected.own
+    _clock: Clock
+    _settings: Settings
+    _engine: Engine
+    advisories: InitVar[Advisories]
+    _disk: WriteQueue
+    expected: ExpectedHosts
+    _requests: SnapshotRequests
+    _subscriptions: Subscriptions
+
+    def __post_init__(self, advisories: Advisories) -> None:
+        self.sources, self.own = self.expected.sources, self.expected.own
         self.fatal: str | None = None  # Why the daemon must exit.
         self.link_is_up = True  # Set by whoever does the I/O.
         # A host has come up or gone down. The flag says that some of its stream was missed.
@@ -61,13 +54,7 @@ class Roster:
         self.objects_given_up = Callbacks[SourceHost]()  # An operator has forgotten their host.
         self.changes_lost = Callbacks[str]()  # Watches are owed a Gap, with that reason.
         self.messages_lost = Callbacks[Route | None, str]()  # Subscriptions are owed a Gap.
-        self._clock = clock
-        self._settings = settings
-        self._engine = engine
-        self._advisories = HostAdvisories(advisories, settings, self.sources)
-        self._disk = disk
-        self._requests = requests
-        self._subscriptions = subscriptions
+        self._advisories = HostAdvisories(advisories, self._settings, self.sources)
         self._needs_peer = False
         self._lost_at = -math.inf
 
@@ -77,15 +64,19 @@ class Roster:
         self.expected.configure(names, self.own.since)
 
     @property
+    def near(self) -> list[SourceHost]:
+        """The hosts of this site, this one included."""
+        return [one for one in self.sources.values() if one.is_near]
+
+    @property
     def lacks_any_peer(self) -> bool:
         """Whether this host is on a network, but has neither heard nor been told of another."""
-        return self._needs_peer and sum(one.is_near for one in self.sources.values()) == 1
+        return self._needs_peer and len(self.near) == 1
 
     @property
     def hears_all_hosts(self) -> bool:
         """False while some host that may be running is not heard, or none has been heard yet."""
-        named = [one for one in self.sources.values() if one.name]
-        is_out = any(one.state is not HostState.UP and not one.has_left for one in named)
+        is_out = any(one.name and not (one.is_up or one.has_left) for one in self.sources.values())
         return not (is_out or self.lacks_any_peer or self._engine.members.unjoined())
 
     @property
@@ -100,7 +91,7 @@ class Roster:
     def is_heard(self, source: SourceHost, share: float = RESPONSIVE_SHARE) -> bool:
         """Whether the host's stream has been current within that share of the lease."""
         peer = self._engine.members.peers.get(source.incarnation)
-        if peer is None or source.state is not HostState.UP:
+        if peer is None or not source.is_up:
             return source is self.own
         return self._clock.now - peer.lease.current_at < self._settings.lease_s * share
 
@@ -127,7 +118,7 @@ class Roster:
         return self.sources[host]
 
     def others_missing(self) -> bool:
-        return any(one.state is not HostState.UP and one.is_near for one in self.sources.values())
+        return not all(one.is_up for one in self.near)
 
     def are_served(self, request_number: int, now: float) -> bool:
         """Whether a watch that waits for that snapshot request has all that it can get for now."""
@@ -139,7 +130,7 @@ class Roster:
         absent = [one for one in self.sources.values() if one.name and self._is_missing(one, now)]
         names = {one.name for one in absent}
         for source in absent:
-            source.was_reported_missing = source.state is not HostState.UP
+            source.was_reported_missing = not source.is_up
         is_unknown = self.lacks_any_peer
         if is_unknown:
             names.add(ANY_OTHER_HOST)
@@ -147,14 +138,12 @@ class Roster:
             if now - unjoined_host.live_since >= self._settings.lease_s:
                 names.add(unjoined_host.identity.name)
                 is_unknown |= all(one.host != unjoined_host.identity.host for one in absent)
-        if is_unknown or any(one.facts.any_domain for one in absent):
-            return MissingHosts(sorted(names), None)
-        return MissingHosts(
-            sorted(names), {domain for one in absent for domain in one.facts.domains}
-        )
+        is_unknown |= any(one.facts.any_domain for one in absent)
+        domains = None if is_unknown else {domain for one in absent for domain in one.facts.domains}
+        return MissingHosts(sorted(names), domains)
 
     def _is_missing(self, source: SourceHost, now: float) -> bool:
-        if source.state is HostState.UP:
+        if source.is_up:
             return source.is_late or self._requests.is_overdue(source, now)
         return source.state is not HostState.EXPECTED
 
@@ -176,7 +165,7 @@ class Roster:
 
     def handle_far_host(self, source: SourceHost, peer: Identity, is_up: bool, now: float) -> None:
         """A route reports a far host's state. The host's earlier records may be missing."""
-        if source.state is HostState.UP and not (is_up and source.incarnation == peer.incarnation):
+        if source.is_up and not (is_up and source.incarnation == peer.incarnation):
             self._handle_break(source, PeerChange.ENDED if is_up else PeerChange.LAPSED, now)
         if source.incarnation != peer.incarnation:
             self._begin_incarnation(source, peer)
@@ -185,7 +174,7 @@ class Roster:
         source.name = peer.name
         if not is_up:
             source.state = HostState.SILENT
-        elif source.state is not HostState.UP:
+        elif not source.is_up:
             self._come_up(source, True, now)
 
     def cut_off(self, source: SourceHost, now: float) -> None:
@@ -210,7 +199,7 @@ class Roster:
         self._advisories.report_loss(source, reason)
         self.messages_lost.emit(source.route, reason)
         self.changed.emit(source, PeerChange.LOST)
-        if source.state is HostState.UP:
+        if source.is_up:
             self.changes_lost.emit(reason)
             self.objects_stale.emit(source, kinds.DATA_LOST)
             self._resync(source, True, now)
@@ -225,9 +214,8 @@ class Roster:
                 source.state = HostState.SILENT
                 if source.name:
                     self._disk.write("host_silent", source.host)
-                    self._advisories.report_down(
-                        source, "has not been heard since this daemon started"
-                    )
+                    words = "has not been heard since this daemon started"
+                    self._advisories.report_down(source, words)
             if source.state in (HostState.UP, HostState.EXPECTED):
                 continue
             if source.name and source.host == placeholder_id(source.name):
@@ -245,9 +233,8 @@ class Roster:
 
     def forget_by_name(self, name: str) -> bool:
         """For an operator, on every host. Returns whether a host of that name was missing."""
-        sources = self.sources.values()
-        absent = [one for one in sources if one.name == name and one.state is not HostState.UP]
-        absent = absent if name else []
+        named = [one for one in self.sources.values() if name and one.name == name]
+        absent = [one for one in named if not one.is_up]
         for source in absent:
             self.expected.forget(source, Cause.OPERATOR)
         return bool(absent)
@@ -257,20 +244,13 @@ class Roster:
 
     def _is_replaced(self, source: SourceHost, now: float) -> bool:
         """Whether a new host of that name has started since, as when a state folder is lost."""
-        last = self._engine.members.peers.get(source.incarnation)
+        peers = self._engine.members.peers
+        last = peers.get(source.incarnation)
         heard_at = last.heard_at if last else source.since - self._settings.lease_s
-        starts = [(self._engine.identity, self._engine.started_at)] + [
-            (peer.identity, peer.started_at)
-            for peer in self._engine.members.peers.values()
-            if not peer.lease.lapsed
-        ]
-        return any(
-            one.name == source.name
-            and one.host != source.host
-            and one.starts == 1
-            and at > heard_at
-            for one, at in starts
-        )
+        live = [(self._engine.identity, self._engine.started_at)]
+        live += [(one.identity, one.started_at) for one in peers.values() if not one.lease.lapsed]
+        new = [one for one, started_at in live if one.starts == 1 and started_at > heard_at]
+        return any(one.name == source.name and one.host != source.host for one in new)
 
     def handle_forgotten(self, source: SourceHost) -> None:
         self.changed.emit(source, None)
@@ -288,7 +268,7 @@ class Roster:
             del self.sources[source.host]
 
     def _handle_joined(self, source: SourceHost, peer: Identity, now: float) -> None:
-        if source.route and source.state is HostState.UP:
+        if source.route and source.is_up:
             self.cut_off(source, now)
         was_far, source.route = source.is_far, None
         self._begin_incarnation(source, peer)
@@ -297,13 +277,7 @@ class Roster:
     def _begin_incarnation(self, source: SourceHost, peer: Identity) -> None:
         if not source.name:
             source.known_at = self._clock.now
-        source.previous = PreviousIncarnation(
-            source.incarnation, source.delivered_upto, source.has_gaps
-        )
-        source.incarnation, source.name, source.delivered_upto = peer.incarnation, peer.name, None
-        source.restored = set()
-        source.trusted_from = 0
-        source.has_published = False
+        source.begin_incarnation(peer.incarnation, peer.name)
 
     def _come_up(self, source: SourceHost, after_break: bool, now: float) -> None:
         was_missing, source.has_left, source.has_gaps = source.was_reported_missing, False, False
@@ -333,7 +307,7 @@ class Roster:
             source.name = self._engine.members.peers[source.incarnation].identity.name
             self._come_up(source, True, now)
             return
-        was_up = source.state is HostState.UP
+        was_up = source.is_up
         status, words = _WAYS_DOWN[change]
         source.state = HostState.SILENT if change is PeerChange.LAPSED else HostState.GONE
         self.changed.emit(source, change)

@@ -3,7 +3,16 @@
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import Patterns, narrowed
 
+CACHED_SUBJECTS = 65536  # For which a relay remembers whether they are routed.
 _CREATIONS = b"ODS.*.create.>"
+
+
+def changed_key(subject: bytes) -> bytes:
+    """The object that a SET or an UPDATE is of, or else a key that nothing matches."""
+    match subject.split(b".", 3):
+        case [b"ODS", domain, b"modify", rest] if b"." in rest:
+            return domain + b"." + rest.rpartition(b".")[0]
+    return b"_"
 
 
 class RouteScope:

@@ -1,7 +1,6 @@
 """Numbers this host's snapshot requests, and tracks which hosts have served them."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost, spacing_s
@@ -37,7 +36,7 @@ class SnapshotRequests:
     def flush(self, now: float) -> None:
         if self.new_patterns:
             patterns, self.new_patterns = list(self.new_patterns), {}
-            up = [source for source in self._sources.values() if source.state is HostState.UP]
+            up = [source for source in self._sources.values() if source.is_up]
             self._request(up, patterns, False, 0, now)
 
     def resync(self, source: SourceHost, after_break: bool, now: float) -> None:
@@ -46,14 +45,12 @@ class SnapshotRequests:
         source.pending.clear()
         if after_break:
             source.trusted_from = self.next_number
-        for index, some in enumerate(
-            list(slices(list(self.patterns), _PATTERNS_PER_REQUEST)) or [[]]
-        ):
+        batches = list(slices(list(self.patterns), _PATTERNS_PER_REQUEST))
+        for index, some in enumerate(batches or [[]]):
             if some or after_break:
                 self._last_resync = source.resynced_by = self.next_number
-                self._request(
-                    [source], list(some), after_break and not index, source.incarnation, now
-                )
+                claims = after_break and not index
+                self._request([source], list(some), claims, source.incarnation, now)
 
     def repeat(self, now: float) -> None:
         for source in self._sources.values():
@@ -76,7 +73,7 @@ class SnapshotRequests:
             if source.state is HostState.EXPECTED:
                 return False
             owed = next(iter(source.pending.values()), None)
-            if not (source.state is HostState.UP and owed and owed.number <= number):
+            if not (source.is_up and owed and owed.number <= number):
                 continue
             if source.host in owed.begun or now - owed.requested_at < self._settings.lease_s:
                 return False
@@ -94,16 +91,10 @@ class SnapshotRequests:
         return owed.number <= source.missing_upto
 
     def _request(
-        self,
-        sources: Iterable[SourceHost],
-        patterns: list[bytes],
-        claims: bool,
-        of: int,
-        now: float,
+        self, sources: list[SourceHost], patterns: list[bytes], claims: bool, of: int, now: float
     ) -> None:
-        request = SnapshotRequest(
-            self.next_number, patterns, claims, of, now, now + self._settings.lease_s / 3
-        )
+        repeat_at = now + self._settings.lease_s / 3
+        request = SnapshotRequest(self.next_number, patterns, claims, of, now, repeat_at)
         self.next_number += 1
         for source in sources:
             source.pending[request.number] = request

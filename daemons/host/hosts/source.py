@@ -99,6 +99,17 @@ class SourceHost:
     # By incarnation: how far its stream has come by any route, and when.
     relayed_ends: dict[int, tuple[int, float]] = field(default_factory=dict)
 
+    def begin_incarnation(self, incarnation: int, name: str) -> None:
+        self.previous = PreviousIncarnation(self.incarnation, self.delivered_upto, self.has_gaps)
+        self.incarnation, self.name, self.delivered_upto = incarnation, name, None
+        self.restored = set()
+        self.trusted_from = 0
+        self.has_published = False
+
+    @property
+    def is_up(self) -> bool:
+        return self.state is HostState.UP
+
     @property
     def is_far(self) -> bool:
         return "@" in self.name
@@ -109,7 +120,7 @@ class SourceHost:
 
     @property
     def trusted(self) -> bool:
-        return self.state is HostState.UP and self.begun >= self.trusted_from
+        return self.is_up and self.begun >= self.trusted_from
 
 
 class MissingHosts(NamedTuple):

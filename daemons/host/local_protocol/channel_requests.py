@@ -1,6 +1,5 @@
 """Handles the control messages by which a client opens, seeds and closes its channels."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +9,7 @@ from odsbus._protocol.channel_specs import checked_spec, makes_offer
 from odsbus._protocol.messages.names import checked_by
 from odsbus._protocol.messages.to_daemon import CloseChannel, KeepObject, OpenChannel, SeedWatch
 from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
+from odsbus.daemons.host.callbacks import Action
 from odsbus.daemons.host.clients.access_rules import permissions_to_open
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
@@ -57,7 +57,8 @@ class ChannelRequests(Subsystem):
             return
         self._stream.send()  # The new channel must not get what was published before.
         channel = self._registration.open(connection, number, spec, request.seeded)
-        if request.paced and (watch := self._registration.watches.get(channel)):
+        watch = self._registration.watches.get(channel)
+        if watch and request.paced:
             watch.start_pacing(self._clock.now)
         connection.user.count(spec, 1)
         self._saved.hold(connection, spec)
@@ -65,11 +66,12 @@ class ChannelRequests(Subsystem):
             self.send_report(connection)
         if old:
             if request.late and not old.mute:
-                self._registration.report_slow(channel, "it fell too far behind, so it gets a gap")
+                why = "it fell too far behind, so it gets a gap"
+                self._registration.backlogs.report_slow(channel, why)
             self.close(connection, replaces)
         reply = partial(connection.reply, number)
         done = partial(self._disk.then, reply) if connection.named else reply
-        self._offered.open(channel, self._registration.watches.get(channel), request.seeded, done)
+        self._offered.open(channel, watch, request.seeded, done)
 
     def handle_seed(self, connection: Connection, request: SeedWatch) -> None:
         channel = connection.channels.get(request.channel)
@@ -117,9 +119,7 @@ class ChannelRequests(Subsystem):
         channel.connection.reply_error(channel.number, refusal, code)
         self.close(channel.connection, channel.number)
 
-    def close(
-        self, connection: Connection, number: int, done: Callable[[], None] | None = None
-    ) -> None:
+    def close(self, connection: Connection, number: int, done: Action | None = None) -> None:
         if channel := connection.channels.get(number):
             connection.user.count(channel.spec, -1)
             connection.denied.pop(channel, None)

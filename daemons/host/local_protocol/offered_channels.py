@@ -1,11 +1,11 @@
 """Opens and closes the channels that other hosts must know of: servants, listeners, members of
 standby groups, and circuits."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._protocol.channel_specs import Spec, makes_offer
+from odsbus.daemons.host.callbacks import Action
 from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
 from odsbus.daemons.host.clients.channel import ClientChannel
@@ -28,7 +28,7 @@ class _Leaving:
 
     connection: Connection
     offer: Offer | None
-    done: Callable[[], None] | None
+    done: Action | None
     received: int | None = None
 
 
@@ -53,11 +53,7 @@ class OfferedChannels:
         return None
 
     def open(
-        self,
-        channel: ClientChannel,
-        watch: WatchFeed | None,
-        seeded: bool,
-        done: Callable[[], None],
+        self, channel: ClientChannel, watch: WatchFeed | None, seeded: bool, done: Action
     ) -> None:
         spec = channel.spec
         done = partial(self._interest.then, channel, done)
@@ -78,7 +74,7 @@ class OfferedChannels:
             self._circuits.open(channel)
             done()
 
-    def close(self, channel: ClientChannel, done: Callable[[], None] | None) -> None:
+    def close(self, channel: ClientChannel, done: Action | None) -> None:
         self._offered -= offer_count(channel.spec)
         self._durable.close(channel)
         self._circuits.close(channel)

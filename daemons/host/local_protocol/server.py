@@ -15,15 +15,9 @@ from odsbus._protocol.messages.to_client import Goodbye, RulesChanged
 from odsbus._protocol.session_number import session_of
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus.daemons.host.callbacks import Callbacks
+from odsbus.daemons.host.clients import access_rules
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
-from odsbus.daemons.host.clients.access_rules import (
-    AccessRule,
-    Credentials,
-    Permission,
-    object_permission,
-    permissions_to_open,
-    permissions_to_request,
-)
+from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Permission
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.user_limits import User
@@ -155,14 +149,15 @@ class LocalServer:
         # A member that is denied its group loses the group's objects too.
         governed: dict[bytes, str] = {}
         for channel in list(connection.channels.values()):
-            if refusal := access_check.refusal(permissions_to_open(spec := channel.spec)):
+            spec = channel.spec
+            if refusal := access_check.refusal(access_rules.permissions_to_open(spec)):
                 self._channels.deny(channel, refusal)
                 if "group" in spec:
                     governed[key_pattern(spec["domain"], spec["pattern"])] = refusal
 
         def refusal_of(key: bytes) -> str | None:
             found = (why for pattern, why in governed.items() if covers(pattern, key))
-            return next(found, None) or access_check.refusal([object_permission("publish", key)])
+            return next(found, None) or access_check.refusal([Permission.on_object("publish", key)])
 
         self._owners.revoke_denied(connection, refusal_of)
 
@@ -288,9 +283,10 @@ class LocalServer:
 
     def _refusal_of(self, connection: Connection, op: str, fields: dict[str, Any]) -> str | None:
         if op != "resume":
-            return connection.refusal(permissions_to_request(op, fields))
+            return connection.refusal(access_rules.permissions_to_request(op, fields))
         specs = self._saved.resumable(connection)  # All or none: no display starts with a hole.
-        refusal = connection.refusal(one for spec in specs for one in permissions_to_open(spec))
+        required = (one for spec in specs for one in access_rules.permissions_to_open(spec))
+        refusal = connection.refusal(required)
         return refusal and f"{refusal}, which is saved: register anew, without resume()"
 
     def _handle_hello(

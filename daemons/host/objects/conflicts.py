@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
+from odsbus._protocol.messages.to_client import ObjectReclaimed
 from odsbus.daemons.host.objects.owned_entry import OwnedEntry
-from odsbus.daemons.host.objects.owners import (
-    TAKEN_OVER,
-    Owners,
-)
+from odsbus.daemons.host.objects.owners import TAKEN_OVER, Owners
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
 from odsbus.daemons.host.subsystem_base import Subsystem
 
@@ -79,5 +77,5 @@ class Conflicts(Subsystem):
 
     def _claim_again(self, entry: OwnedEntry) -> None:
         old, entry.epoch = entry.epoch, self._engine.next_epoch()
-        entry.owner.connection.tell("reclaimed", key=entry.key, epoch=old, new=entry.epoch)
+        entry.owner.connection.send_message(ObjectReclaimed(entry.key, old, entry.epoch))
         self._owners.announce(entry)

@@ -7,15 +7,16 @@ passes on a time instead: everything that the owners did before it has come this
 compares that time with its own clock, and needs nobody to be alive to find that a value is old.
 """
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from odsbus._protocol import kinds
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
-from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.pgm.freshness import Freshness
 
 # Shares of the lease. An owner or a host that is further behind is listed by itself.
@@ -23,25 +24,17 @@ _LATE_OWNER = 1 / 6
 _LATE_HOST = 1 / 3
 
 
+@dataclass(eq=False)
 class FreshnessReports(Subsystem):
     """Combines the times of local owners, hosts and routes into the report that goes with each
     ping."""
 
-    def __init__(
-        self,
-        shared: SharedServices,
-        backlogs: Backlogs,
-        owners: Owners,
-        publishers: RealPublishers,
-        backlogged: dict[Connection, None],
-    ) -> None:
-        super().__init__(shared)
-        self._backlogs = backlogs
-        self._owners = owners
-        self._publishers = publishers
-        self._backlogged = backlogged  # The clients whose records wait for the shared.stream.
-        self._report: dict[str, Any] = {}
-        self._held: dict[Connection, list[dict[str, Any]]] = {}
+    _backlogs: Backlogs
+    _owners: Owners
+    _publishers: RealPublishers
+    _backlogged: dict[Connection, None]  # The clients whose records wait for the stream.
+    _report: dict[str, Any] = field(default_factory=dict)
+    _held: dict[Connection, list[dict[str, Any]]] = field(default_factory=dict)
 
     def of_own_objects(self) -> Freshness:
         """As of the present end of this host's stream."""
@@ -59,7 +52,7 @@ class FreshnessReports(Subsystem):
 
     def of_this_site(self) -> Freshness:
         """For a relay to pass on."""
-        return self._gather([one for one in self._roster.sources.values() if one.is_near])
+        return self._gather(self._roster.near)
 
     def refresh(self) -> bool:
         """Make the report anew. Returns whether any host has become late, or has caught up."""
@@ -75,7 +68,7 @@ class FreshnessReports(Subsystem):
         has_changed = False
         for source in sources.values():
             allowed_s = self._lease_s * (0.5 if source.is_late else 1)
-            is_late = source.state is HostState.UP and self._clock.now - source.as_of > allowed_s
+            is_late = source.is_up and self._clock.now - source.as_of > allowed_s
             has_changed |= is_late != source.is_late
             source.is_late = is_late
         return has_changed
@@ -95,7 +88,7 @@ class FreshnessReports(Subsystem):
         as_of, late = now, dict[int, float]()
         is_turning_stale = bool(self._publishers.jobs.queue)
         for source in sources:
-            if source.state is HostState.UP:
+            if source.is_up:
                 freshness = self._of(source)
                 late.update(freshness.late)
                 if source.trusted or not is_turning_stale:
@@ -104,7 +97,7 @@ class FreshnessReports(Subsystem):
                 continue  # By now the watches have been told that its objects are stale.
             if now - source.as_of > lease_s * _LATE_HOST:
                 late[source.host] = source.as_of
-            elif source.state is HostState.UP:  # Even a host without objects may create its first.
+            elif source.is_up:  # Even a host without objects may create its first.
                 as_of = min(as_of, source.as_of)
         return Freshness(as_of, late)
 
@@ -119,20 +112,15 @@ class FreshnessReports(Subsystem):
 
     def _describe(self, source: SourceHost | None, who: int, as_of: float) -> dict[str, Any]:
         """`domains` are those in which a watch is incomplete without it. None means all."""
+        late: dict[str, Any] = {"id": who, "as_of": as_of}
         if source is None:
-            return {"id": who, "as_of": as_of, "status": kinds.OWNER_SILENT, "domains": []}
+            return late | {"status": kinds.OWNER_SILENT, "domains": []}
         status = kinds.HOST_SILENT
         if source.route:
             far = source.route.freshness
-            status = (
-                status if far and who in far.late and far.late[who] <= as_of else kinds.SITE_LOST
-            )
-        elif source.state is HostState.UP and self._roster.is_heard(source, _LATE_HOST):
+            if not (far and who in far.late and far.late[who] <= as_of):
+                status = kinds.SITE_LOST
+        elif source.is_up and self._roster.is_heard(source, _LATE_HOST):
             status = kinds.HOST_LATE
-        return {
-            "id": who,
-            "as_of": as_of,
-            "status": status,
-            "host": source.name,
-            "domains": source.facts.listed_domains(),
-        }
+        domains = source.facts.listed_domains()
+        return late | {"status": status, "host": source.name, "domains": domains}

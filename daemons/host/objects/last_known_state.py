@@ -16,7 +16,7 @@ from odsbus._protocol.records import Batch, Cursor, claim_context
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
@@ -52,11 +52,7 @@ class LastKnownState(Subsystem):
             for key in keys:
                 if (claim := tombstones.get(key)) and wanted.match(key):
                     source = self._roster.sources.get(claim.host)
-                    if not (
-                        source
-                        and source.state is HostState.UP
-                        and source.incarnation == claim.incarnation
-                    ):
+                    if not (source and source.is_up and source.incarnation == claim.incarnation):
                         add_object(batch, kinds.STATUS, key, claim)
             yield
 
@@ -64,7 +60,7 @@ class LastKnownState(Subsystem):
         """Take values from a local recorder, which knows more than this daemon if either has
         restarted."""
         entry = self._publishers.table.get(key)
-        if entry and entry.attributes is None and entry.claim[:2] == claim[:2]:
+        if entry and _awaits_values(entry, claim):
             self._publishers.fill(entry, attributes)
             self.announce(entry)
 
@@ -75,9 +71,7 @@ class LastKnownState(Subsystem):
             raise DecodeError("a kept object's tag is too long, or its time is over")
         record.tag()  # Raises if a watch could not read it.
         entry, watches = publishers.table.get(key), publishers.watches.match(key)
-        if not watches or (
-            entry and (entry.attributes is not None or entry.claim[:2] != claim[:2])
-        ):
+        if not watches or (entry and not _awaits_values(entry, claim)):
             return
         attributes = record.attributes()
         if entry is None:
@@ -89,7 +83,7 @@ class LastKnownState(Subsystem):
                 return
             entry = publishers.table[key]
             publishers.unreachable[key] -= max(0.0, self._settings.remember_s - left_s)
-            if source.state is HostState.UP and not source.pending:
+            if source.is_up and not source.pending:
                 entry.absent = source.token
         publishers.fill(entry, attributes)
 
@@ -103,7 +97,7 @@ class LastKnownState(Subsystem):
         if not (entry.is_lost and any(watch.keeps and not watch.closed for watch in entry.watches)):
             return
         since = self._publishers.unreachable.get(entry.key, self._clock.now)
-        if entry.source.name and entry.source.state is not HostState.UP:
+        if entry.source.name and not entry.source.is_up:
             since = self._clock.now  # Nothing expires while its host is missing.
         left_s = since + self._settings.remember_s - self._clock.now
         if entry.attributes is not None and left_s > self._lease_s:
@@ -113,11 +107,14 @@ class LastKnownState(Subsystem):
                 add(kinds.LAST_KNOWN, create_subject(entry.key), entry.attributes, extras)
 
 
+def _awaits_values(entry: RealPublisher, claim: Claim) -> bool:
+    """Whether the object is only remembered here, and under that claim."""
+    return entry.attributes is None and entry.claim[:2] == claim[:2]
+
+
 def _snapshot_lacks(source: SourceHost, claim: Claim, request_number: int) -> bool:
     """Whether the owner's host would know of the object, and has sent a snapshot without it."""
-    if (
-        source.state is not HostState.UP
-        or next(iter(source.pending), request_number + 1) <= request_number
-    ):
+    is_pending = next(iter(source.pending), request_number + 1) <= request_number
+    if not source.is_up or is_pending:
         return False
     return claim.incarnation == source.incarnation or claim.session in source.restored

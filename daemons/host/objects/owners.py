@@ -7,6 +7,7 @@ from typing import Any
 from odsbus._bounded import BoundedDict
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
+from odsbus._protocol.messages.to_client import ObjectOwned
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import MAX_SUBJECT_BYTES, covers
 from odsbus.daemons.host.clients.connection import Connection
@@ -16,16 +17,19 @@ from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
-OBJECT_BYTES = 512  # Python's overhead for an object.
+_OBJECT_BYTES = 512  # Python's overhead for an object.
 _NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
 _MAX_UNSEEN_EPOCH = 1 << 60
 _MAX_RESTORED_SESSIONS = 4096
 TAKEN_OVER = "was taken over by a later create()"
 
+_Attributes = dict[str, Any]
+_RefusalOf = Callable[[bytes], str | None]  # Why a client may not write the object with that key.
 
-def charged_bytes(attributes: dict[str, Any], encoded_size: int) -> int:
+
+def charged_bytes(attributes: _Attributes, encoded_size: int) -> int:
     names = sum(map(len, attributes)) + ATTRIBUTE_BYTES * len(attributes)
-    return OBJECT_BYTES + names + encoded_size
+    return _OBJECT_BYTES + names + encoded_size
 
 
 def tell_lost(loser: Connection, key: bytes, epoch: int, reason: str, **more: object) -> None:
@@ -55,7 +59,7 @@ class Owners(Subsystem):
         self.jobs = Jobs()
         self._unmerged = unmerged
         self._owners: dict[Connection, Owner] = {}
-        # Owners whose objects are live, or whose staleness is not yet all in the shared.stream.
+        # Owners whose objects are live, or whose staleness is not yet all in the stream.
         self.shown_live: dict[Owner, None] = {}
         # Objects with no writer, and since when. They expire.
         self._abandoned: OrderedDict[bytes, float] = OrderedDict()
@@ -80,25 +84,19 @@ class Owners(Subsystem):
     # What clients do.
 
     def create(
-        self,
-        connection: Connection,
-        key: bytes,
-        attributes: dict[str, Any],
-        wanted: Claim,
-        size: int,
+        self, connection: Connection, key: bytes, attributes: _Attributes, wanted: Claim, size: int
     ) -> Claim | None:
         """The claim to publish the creation with, or None if the client was refused."""
         size = charged_bytes(attributes, size)
         if refusal := self.lack_of_room(connection, key, size):
-            connection.tell("owned", error=refusal)
+            connection.send_message(ObjectOwned(error=refusal))
             return None
-        entry = self.insert(
-            connection, key, wanted._replace(epoch=self._engine.next_epoch()), attributes, size
-        )
-        connection.tell("owned", epoch=entry.epoch)
+        wanted = wanted._replace(epoch=self._engine.next_epoch())
+        entry = self.insert(connection, key, wanted, attributes, size)
+        connection.send_message(ObjectOwned(entry.epoch))
         return self.claim(entry)
 
-    def make_room(self, entry: OwnedEntry, changes: dict[str, Any], size: int) -> bool:
+    def make_room(self, entry: OwnedEntry, changes: _Attributes, size: int) -> bool:
         """Charge for a change that may enlarge an object. Without room, its owner loses it.
 
         Measuring is costly, and most changes only replace a value. So it waits until the user
@@ -127,9 +125,7 @@ class Owners(Subsystem):
         entry.size, entry.grown = size, 0
         return True
 
-    def revoke_denied(
-        self, connection: Connection, refusal_of: Callable[[bytes], str | None]
-    ) -> None:
+    def revoke_denied(self, connection: Connection, refusal_of: _RefusalOf) -> None:
         """Revoke the objects that a client may no longer write. Clients' records wait until it is
         done."""
         if owner := self._owners.get(connection):
@@ -206,9 +202,7 @@ class Owners(Subsystem):
         if owner.status == status != LIVE:
             self.shown_live.pop(owner, None)
 
-    def _revoke_all_denied(
-        self, owner: Owner, refusal_of: Callable[[bytes], str | None]
-    ) -> Iterator[None]:
+    def _revoke_all_denied(self, owner: Owner, refusal_of: _RefusalOf) -> Iterator[None]:
         for keys in slices(list(owner.keys)):
             for entry in [self.table[key] for key in keys if key in owner.keys]:
                 is_written = entry.writer and owner.status != kinds.OWNER_GONE
@@ -247,12 +241,7 @@ class Owners(Subsystem):
                 yield
 
     def insert(
-        self,
-        connection: Connection,
-        key: bytes,
-        claim: Claim,
-        attributes: dict[str, Any],
-        size: int,
+        self, connection: Connection, key: bytes, claim: Claim, attributes: _Attributes, size: int
     ) -> OwnedEntry:
         claim = claim._replace(host=self._engine.identity.host, session=connection.session)
         if earlier := self.table.get(key):
@@ -314,9 +303,8 @@ class Owners(Subsystem):
             if loser:
                 version.add_writer(loser)
         if is_connected:
-            tell_lost(
-                loser, entry.key, entry.epoch, reason, history=ours.history, unmerged=is_unmerged
-            )
+            details = {"history": ours.history, "unmerged": is_unmerged}
+            tell_lost(loser, entry.key, entry.epoch, reason, **details)
             if winner.host:
                 self._report_conflict(entry.key, loser.name, winner.host)
 

@@ -11,7 +11,7 @@ from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.callbacks import Callbacks
-from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost
+from odsbus.daemons.host.hosts.source import SnapshotRequest, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.objects.conflicts import outranks
 from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
@@ -79,9 +79,7 @@ class RealPublishers(Subsystem):
 
     def handle_status(self, source: SourceHost, key: bytes, claim: Claim) -> None:
         entry = self.table.get(key)
-        if claim.status == LIVE or self._is_outranked(source, key, entry, claim):
-            return
-        if entry is None:
+        if claim.status == LIVE or self._is_outranked(source, key, entry, claim) or entry is None:
             return
         is_same = entry.claim[:2] == claim[:2]
         in_doubt = entry.following is not entry.source.token
@@ -206,7 +204,7 @@ class RealPublishers(Subsystem):
             if (key := self._next_expired(now)) is None:
                 return
             source = self.table[key].source
-            since = source.since if source.state is HostState.UP else now
+            since = source.since if source.is_up else now
             if source.name and now - since <= self._settings.remember_s:
                 self.unreachable[key] = since
                 self.unreachable.move_to_end(key)
@@ -218,7 +216,7 @@ class RealPublishers(Subsystem):
     def _drop_all(self, source: SourceHost) -> Iterator[None]:
         for entries in slices(list(source.objects.values())):
             for entry in entries:
-                if self._belongs(entry, source) and source.state is not HostState.UP:
+                if self._belongs(entry, source) and not source.is_up:
                     self._drop(entry, kinds.EXPIRED)
             yield
 
@@ -227,9 +225,8 @@ class RealPublishers(Subsystem):
         watch which is still open shows that."""
         if source.route is None:
             return True
-        is_watched = any(
-            watch.request_number <= request_number for watch in self.watches.match(key)
-        )
+        watches = self.watches.match(key)
+        is_watched = any(watch.request_number <= request_number for watch in watches)
         return is_watched and source.route.imports.has_key(key)  # It may have had a wider route.
 
     def _follow(self, entry: RealPublisher, source: SourceHost, claim: Claim) -> None:

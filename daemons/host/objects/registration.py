@@ -2,9 +2,10 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
-from odsbus._protocol.channel_specs import Spec, max_age_s
+from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.callbacks import Callbacks
@@ -16,40 +17,32 @@ from odsbus.daemons.host.hosts.source import MissingHosts, Route, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.watch import WatchFeed
-from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_base import Subsystem
 
 
+@dataclass(eq=False)
 class Registration(Subsystem):
     """The tower paper's Registration. It opens channels, writes each new watch its initial state,
     and then sends it `Synced`."""
 
-    def __init__(
-        self,
-        shared: SharedServices,
-        backlogs: Backlogs,
-        subscriptions: Subscriptions,
-        publishers: RealPublishers,
-        requests: SnapshotRequests,
-    ) -> None:
-        super().__init__(shared)
-        self.subscriptions = subscriptions
-        self.servants = Subscriptions()  # Those that take calls now.
-        self.watches: dict[ClientChannel, WatchFeed] = {}
-        # A watch is `visiting` while its initial state is written, or stalled while its client has
-        # no room. It is then unsettled until it gets Synced, and settled after that.
-        self.visiting: OrderedDict[WatchFeed, None] = OrderedDict()
-        self._stalled: dict[WatchFeed, None] = {}
-        # By the snapshot request that they wait for.
-        self._unsettled: dict[int, dict[WatchFeed, None]] = {}
-        self._settled: dict[WatchFeed, None] = {}
-        self._missing = MissingHosts([], set())  # As the settled watches know it.
-        self.merging: dict[WatchFeed, None] = {}
-        self.report_slow = backlogs.report_slow
-        self.opened = Callbacks[ClientChannel]()
-        self.closed = Callbacks[ClientChannel]()
-        self._publishers = publishers
-        self._requests = requests
-        self._backlogs = backlogs
+    backlogs: Backlogs
+    subscriptions: Subscriptions
+    _publishers: RealPublishers
+    _requests: SnapshotRequests
+    servants: Subscriptions = field(default_factory=Subscriptions)  # Those that take calls now.
+    watches: dict[ClientChannel, WatchFeed] = field(default_factory=dict)
+    # A watch is `visiting` while its initial state is written, or stalled while its client has no
+    # room. It is then unsettled until it gets Synced, and settled after that.
+    visiting: OrderedDict[WatchFeed, None] = field(default_factory=OrderedDict)
+    _stalled: dict[WatchFeed, None] = field(default_factory=dict)
+    # By the snapshot request that they wait for.
+    _unsettled: dict[int, dict[WatchFeed, None]] = field(default_factory=dict)
+    _settled: dict[WatchFeed, None] = field(default_factory=dict)
+    # As the settled watches know it.
+    _missing: MissingHosts = field(default_factory=lambda: MissingHosts([], set()))
+    merging: dict[WatchFeed, None] = field(default_factory=dict)
+    opened: Callbacks[ClientChannel] = field(default_factory=Callbacks)
+    closed: Callbacks[ClientChannel] = field(default_factory=Callbacks)
 
     @property
     def is_sweeping(self) -> bool:
@@ -62,8 +55,7 @@ class Registration(Subsystem):
         self.servants.report_gap(reason)
 
     def open(self, connection: Connection, number: int, spec: Spec, seeded: bool) -> ClientChannel:
-        age_s = max_age_s(spec, self._lease_s)
-        channel = ClientChannel(number, connection, spec, age_s, self._backlogs)
+        channel = ClientChannel(number, connection, spec, self.backlogs)
         connection.channels[number] = channel
         if spec["kind"] == "subscribe":
             self.subscriptions.add(channel)
@@ -77,11 +69,10 @@ class Registration(Subsystem):
         # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
         others = self._publishers.watches.match(watch.pattern)
         wider = next((other for other in others if covers(other.pattern, watch.pattern)), None)
-        watch.request_number = (
-            wider.request_number
-            if wider
-            else self._requests.request_all(watch.pattern, self._clock.now)
-        )
+        if wider:
+            watch.request_number = wider.request_number
+        else:
+            watch.request_number = self._requests.request_all(watch.pattern, self._clock.now)
         self._publishers.watches.add(watch.pattern, watch)
         self._requests.patterns[watch.pattern] += 1
         channel.connection.watches += 1
@@ -91,12 +82,11 @@ class Registration(Subsystem):
     def seed(
         self, watch: WatchFeed, known: list[tuple[bytes, Claim, SourceHost]], last: bool
     ) -> None:
-        requests, unknown = self._requests, False
+        requests, publishers = self._requests, self._publishers
         for key, claim, source in known:
             if covers(watch.pattern, key):
                 watch.seeds[key] = None
-                unknown |= self._publishers.seed(key, claim, source, requests.next_number)
-        watch.has_unknown_seeds |= unknown
+                watch.has_unknown_seeds |= publishers.seed(key, claim, source, requests.next_number)
         if last:
             if watch.has_unknown_seeds:
                 watch.request_number = requests.request_all(watch.pattern, self._clock.now)

@@ -5,14 +5,9 @@ from typing import Any
 
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import LIVE, Claim
+from odsbus._protocol.messages.to_client import ObjectReclaimed
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.objects.owners import (
-    OBJECT_BYTES,
-    TAKEN_OVER,
-    Owners,
-    charged_bytes,
-    tell_lost,
-)
+from odsbus.daemons.host.objects.owners import TAKEN_OVER, Owners, charged_bytes, tell_lost
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
 from odsbus.daemons.host.subsystem_base import Subsystem
 
@@ -32,8 +27,9 @@ class Restoration(Subsystem):
         entry, tombstone = self._owners.table.get(key), self._owners.tombstones.get(key)
         refusal, size = None, charged_bytes(attributes, size)
         if old.status == kinds.SUPERSEDED:
-            if not (entry or tombstone or self._owners.lack_of_room(connection, key, OBJECT_BYTES)):
-                entry = self._owners.insert(connection, key, Claim(epoch), {}, OBJECT_BYTES)
+            size = charged_bytes({}, 0)
+            if not (entry or tombstone or self._owners.lack_of_room(connection, key, size)):
+                entry = self._owners.insert(connection, key, Claim(epoch), {}, size)
                 entry.writer = None
                 self._owners.abandon(entry)
             return
@@ -55,30 +51,23 @@ class Restoration(Subsystem):
             connection.tell_denied(key, old.epoch, f"it could not be restored: {refusal}")
             return
         if epoch != old.epoch:
-            connection.tell("reclaimed", key=key, epoch=old.epoch, new=epoch)
+            connection.send_message(ObjectReclaimed(key, old.epoch, epoch))
         elif entry and entry.epoch == epoch:
             # Changes may have been lost with its last connection. Unless watching hosts see it
             # turn stale first, they take the state under the same claim for one that they have.
-            self._stream.add_object(
-                kinds.STATUS, key, self._owners.claim(entry).having(kinds.OWNER_GONE)
-            )
-        self._owners.announce(
-            self._owners.insert(connection, key, old._replace(epoch=epoch), attributes, size)
-        )
+            gone = self._owners.claim(entry).having(kinds.OWNER_GONE)
+            self._stream.add_object(kinds.STATUS, key, gone)
+        entry = self._owners.insert(connection, key, old._replace(epoch=epoch), attributes, size)
+        self._owners.announce(entry)
 
     def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
         """A member has deleted an object that it does not own here. Epoch 0 means that it did so
         just now."""
-        own, entry, known = (
-            self._engine.identity,
-            self._owners.table.get(key),
-            self._owners.claim_of(key),
-        )
+        own, session = self._engine.identity, connection.session
+        entry, known = self._owners.table.get(key), self._owners.claim_of(key)
         epoch = self._owners.bounded_epoch(old.epoch) or self._engine.next_epoch()
         self._engine.see_epoch(epoch)
-        claim = Claim(
-            epoch, own.host, own.incarnation, connection.session, kinds.DELETED, old.history
-        )
+        claim = Claim(epoch, own.host, own.incarnation, session, kinds.DELETED, old.history)
         if known and known.epoch > epoch:
             if diverges(known, claim):
                 self._unmerged.keep(key, claim, None, known)

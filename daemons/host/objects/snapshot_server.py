@@ -60,28 +60,24 @@ class SnapshotQuery:
     is_relayed: bool = False  # A relay requests it, in the name of its route.
 
 
+@dataclass(eq=False)
 class SnapshotServer:
     """Writes snapshots a slice at a time. With a rate they are rate-limited and compressed for the
     network. Without one they are for this host's own watches.
 
-    `emit` must put its payload in the stream at once, or a later change could overtake an object's
+    `_emit` must put its payload in the stream at once, or a later change could overtake an object's
     state.
     """
 
-    def __init__(
-        self,
-        owners: ObjectTable,
-        emit: Callable[[bytes, int], None],
-        bytes_per_s: float | None,
-        add_kept: Callable[[Batch, Trie, bool], Iterable[None]] = lambda *_: (),
-    ) -> None:
+    _owners: ObjectTable
+    _emit: Callable[[bytes, int], None]
+    _bytes_per_s: float | None
+    _add_kept: Callable[[Batch, Trie, bool], Iterable[None]] = lambda *_: ()
+
+    def __post_init__(self) -> None:
         self.due_at = float("inf")
         self.rounds = 0
         self._began_at = -float("inf")
-        self._owners = owners
-        self._emit = emit
-        self._add_kept = add_kept
-        self._bytes_per_s = bytes_per_s
         self._queued: list[SnapshotQuery] = []
         self._seen = BoundedDict[tuple[int, int], None](_MAX_SEEN)
         self._round: Iterator[None] | None = None
@@ -165,10 +161,8 @@ def query_of(source: SourceHost, request: SnapshotRequestMessage) -> SnapshotQue
     """A relay requests in the name of its route, and always needs the tombstones too."""
     patterns = [checked_pattern(pattern) for pattern in request.patterns]
     requester, is_relayed = request.route or source.incarnation, bool(request.route)
-    with_tombstones = is_relayed or request.deleted is True
-    return SnapshotQuery(
-        requester, request.id, patterns, request.claims, with_tombstones, is_relayed
-    )
+    tombstones = is_relayed or request.deleted is True
+    return SnapshotQuery(requester, request.id, patterns, request.claims, tombstones, is_relayed)
 
 
 def unpacked(packed: object) -> bytes:

@@ -5,12 +5,13 @@ changes. The host serves its own watches in the same way. Once all snapshots hav
 watches get `Synced`.
 """
 
+from dataclasses import dataclass
 from functools import cache, partial
 
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost
+from odsbus.daemons.host.hosts.source import SnapshotRequest, SourceHost
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
@@ -20,27 +21,22 @@ from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 
+@dataclass(eq=False)
 class Snapshots(Subsystem):
     """Sends this host's requests, has others' served, and follows the snapshots that come."""
 
-    def __init__(
-        self,
-        shared: SharedServices,
-        requests: SnapshotRequests,
-        owners: Owners,
-        publishers: RealPublishers,
-        registration: Registration,
-        last_known: LastKnownState,
-    ) -> None:
-        super().__init__(shared)
-        self.server = SnapshotServer(
-            owners, self._send, shared.settings.state_bytes_per_s, last_known.add_to_snapshot
-        )
-        self.own_server = SnapshotServer(owners, self._deliver_here, None)
-        self.has_ended = False  # A snapshot has ended since the last `settle`.
-        self._requests = requests
-        self._publishers = publishers
-        self._registration = registration
+    _requests: SnapshotRequests
+    _owners: Owners
+    _publishers: RealPublishers
+    _registration: Registration
+    _last_known: LastKnownState
+    has_ended: bool = False  # A snapshot has ended since the last `settle`.
+
+    def __post_init__(self, shared: SharedServices) -> None:
+        super().__post_init__(shared)
+        rate, add_kept = self._settings.state_bytes_per_s, self._last_known.add_to_snapshot
+        self.server = SnapshotServer(self._owners, self._send, rate, add_kept)
+        self.own_server = SnapshotServer(self._owners, self._deliver_here, None)
 
     def request_own(self, request: SnapshotRequest) -> None:
         own = self._roster.own
@@ -52,14 +48,9 @@ class Snapshots(Subsystem):
     def send_requests(self, interest_number: int) -> None:
         for request in self._requests.poll_due(self._clock.now):
             patterns = [pattern.decode() for pattern in request.patterns]
+            doubts = self._may_show_deleted(request)
             message = SnapshotRequestMessage(
-                request.number,
-                patterns,
-                request.claims,
-                request.of,
-                interest_number,
-                0,
-                self._may_show_deleted(request),
+                request.number, patterns, request.claims, request.of, interest_number, 0, doubts
             )
             self._stream.add_message(kinds.SNAPSHOT_REQUEST, message)
 
@@ -104,14 +95,11 @@ class Snapshots(Subsystem):
 
     def _served(self, source: SourceHost, marker: SnapshotBegin) -> list[SnapshotRequest]:
         """This host's open requests that a SNAPSHOT_BEGIN or SNAPSHOT_END names."""
-        if source.state is not HostState.UP:
+        if not source.is_up:
             return []
         own = self._roster.own.incarnation
-        return [
-            source.pending[number]
-            for requester, number in marker.served()
-            if requester == own and number in source.pending
-        ]
+        numbers = [number for requester, number in marker.served() if requester == own]
+        return [source.pending[number] for number in numbers if number in source.pending]
 
     def _may_show_deleted(self, request: SnapshotRequest) -> bool:
         """Whether watches here may show objects that have been deleted."""

@@ -7,11 +7,13 @@ includes it. The group's active member takes it in, or gives both versions to th
 
 import math
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import Claim
+from odsbus._protocol.messages.to_client import VersionMerged
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clients.channel import ClientChannel
@@ -50,9 +52,8 @@ def lacks_writes(winner: Claim, loser: Claim) -> bool:
 
 def diverges(winner: Claim, loser: Claim) -> bool:
     """Like `lacks_writes`, but false if `winner` is a new object that only has the same tag."""
-    return lacks_writes(winner, loser) and version_vectors.are_related(
-        winner.history, loser.history
-    )
+    is_lacking = lacks_writes(winner, loser)
+    return is_lacking and version_vectors.are_related(winner.history, loser.history)
 
 
 class UnmergedVersions(Subsystem):
@@ -98,17 +99,13 @@ class UnmergedVersions(Subsystem):
 
     def handle_claim(self, key: bytes, claim: Claim) -> None:
         """Forget the versions that a claim includes. A non-member's `create()` replaces all."""
-        if claim.status == kinds.SUPERSEDED or key not in self.by_key:
+        if claim.status == kinds.SUPERSEDED:
             return
-        versions, self.by_key[key] = self.by_key[key], []
-        for one in versions:
-            if claim[:2] < one.claim[:2] or lacks_writes(claim, one.claim):
-                self.by_key[key].append(one)
-            else:
-                for writer in one.writers:
-                    writer.tell("merged", key=key)
-        if not self.by_key[key]:
-            del self.by_key[key]
+        for version in list(self.by_key.get(key, ())):
+            if claim[:2] >= version.claim[:2] and not lacks_writes(claim, version.claim):
+                self._remove(key, version)
+                for writer in version.writers:
+                    writer.send_message(VersionMerged(key))
 
     def handle_record(self, key: bytes, claim: Claim, record: Cursor, is_wanted: bool) -> None:
         """A host has sent an unmerged version. Hosts with a member of its group keep it too."""
@@ -119,27 +116,29 @@ class UnmergedVersions(Subsystem):
                 self._put_off(version)
 
     def show_all(self, channel: ClientChannel, pattern: bytes) -> None:
-        for key, versions in self.by_key.items():
-            for one in versions if covers(pattern, key) else ():
+        for key, one in self._all():
+            if covers(pattern, key):
                 add_object(channel, kinds.UNMERGED, key, one.claim, one.attributes)
 
     def send(self, now: float, may_expire: bool) -> None:
-        due = [
-            (key, one) for key, some in self.by_key.items() for one in some if one.send_at <= now
-        ]
+        due = [(key, version) for key, version in self._all() if version.send_at <= now]
         for key, version in due[: 8 * SLICE_ITEMS]:
             if may_expire and now - version.kept_at > self._settings.remember_s:
-                self.by_key[key].remove(version)
-                if not self.by_key[key]:
-                    del self.by_key[key]
+                self._remove(key, version)
                 self.report_dropped(key, "no active member has settled it")
             else:
                 self._put_off(version)
                 self._stream.add_object(kinds.UNMERGED, key, version.claim, version.attributes)
-        soonest = min(
-            (one.send_at for some in self.by_key.values() for one in some), default=math.inf
-        )
+        soonest = min((version.send_at for _, version in self._all()), default=math.inf)
         self.due_at = max(soonest, now + self._lease_s / 100)
+
+    def _all(self) -> Iterator[tuple[bytes, _Version]]:
+        return ((key, version) for key, versions in self.by_key.items() for version in versions)
+
+    def _remove(self, key: bytes, version: _Version) -> None:
+        self.by_key[key].remove(version)
+        if not self.by_key[key]:
+            del self.by_key[key]
 
     def _put_off(self, version: _Version) -> None:
         version.sends += 1

@@ -11,6 +11,7 @@ from odsbus._protocol.messages.hosts import MAX_DOMAINS
 from odsbus._protocol.messages.names import checked_name
 from odsbus._protocol.messages.sites import MAX_FAR_HOSTS, FarHost
 from odsbus._protocol.records import Cursor, context
+from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.freshness import Freshness
 
 _ORIGIN = struct.Struct("<QQII?")
@@ -18,6 +19,13 @@ _ORIGIN = struct.Struct("<QQII?")
 # What has become of a far host.
 UP, LOST, SILENT = "up", "lost", "silent"
 LEFT, RESTARTED, FORGOTTEN = "left", "restarted", "forgotten"
+# The states that break a far host's stream, and what its own site's engine calls them.
+BREAKS = {
+    LOST: PeerChange.LOST,
+    SILENT: PeerChange.LAPSED,
+    LEFT: PeerChange.LEFT,
+    RESTARTED: PeerChange.ENDED,
+}
 
 
 class BatchOrigin(NamedTuple):

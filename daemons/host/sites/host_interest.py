@@ -1,9 +1,8 @@
 """This host's interest in the subjects and objects of other sites."""
 
-from collections.abc import Callable
-
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.sites import InterestChange
+from odsbus.daemons.host.callbacks import Action
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.hosts.source import Route
 from odsbus.daemons.host.objects.registration import Registration
@@ -23,11 +22,11 @@ class HostInterest(Subsystem):
         self._counter = InterestCounter(linger_s=0)
         self._patterns: dict[ClientChannel, bytes] = {}
         self._unopened: set[ClientChannel] = set()  # Not yet confirmed, so owed no gap.
-        self._opening: dict[ClientChannel, tuple[Callable[[], None], float]] = {}
+        self._opening: dict[ClientChannel, tuple[Action, float]] = {}
         self._is_awaited = False
         self._repeat_at = 0.0
 
-    def then(self, channel: ClientChannel, done: Callable[[], None]) -> None:
+    def then(self, channel: ClientChannel, done: Action) -> None:
         """Call `done` once other sites send what the channel subscribes to, or after a lease."""
         if self._must_wait(channel):
             self._opening[channel] = (done, self._clock.now + self._lease_s)

@@ -7,14 +7,9 @@ relay's stream ends the route.
 from msgspec.structs import replace
 
 from odsbus._protocol import kinds
+from odsbus._protocol.messages import sites
 from odsbus._protocol.messages.names import checked_name, checked_pattern
-from odsbus._protocol.messages.sites import (
-    FarAges,
-    FarHost,
-    InterestApplied,
-    RouteAnnouncement,
-    RouteMessage,
-)
+from odsbus._protocol.messages.sites import FarHost, RouteAnnouncement
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.hosts.expected_hosts import Cause
@@ -25,19 +20,12 @@ from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.host_interest import HostInterest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.pgm.control import Identity
-from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64
 ROUTE_KINDS = (kinds.RELAYED, kinds.ROUTE, kinds.FAR_HOST, kinds.FAR_AGES, kinds.INTEREST_APPLIED)
 _MAX_INCARNATIONS = 4
 _COMPARABLE_S = 3600.0  # In this time no host's sequence numbers get halfway round.
-_CHANGES = {
-    formats.LOST: PeerChange.LOST,
-    formats.SILENT: PeerChange.LAPSED,
-    formats.LEFT: PeerChange.LEFT,
-    formats.RESTARTED: PeerChange.ENDED,
-}
 
 
 class Routes(Subsystem):
@@ -55,7 +43,7 @@ class Routes(Subsystem):
         self._registration = registration
 
     def deliver(self, relay: SourceHost, record: Cursor) -> None:
-        if relay.state is not HostState.UP or relay.route:
+        if not relay.is_up or relay.route:
             return
         if record.kind == kinds.RELAYED:
             self._handle_relayed(relay, record)
@@ -63,24 +51,23 @@ class Routes(Subsystem):
             self._handle_route(relay, RouteAnnouncement.read(record.value()))
         else:
             news = record.value()
-            route = self._by_id.get(RouteMessage.read(news).route)
+            route = self._by_id.get(sites.RouteMessage.read(news).route)
             if route is None or route.relay is not relay:
                 return
             if record.kind == kinds.FAR_HOST:
                 self._handle_far_host(route, formats.checked_far_host(FarHost.read(news)))
             elif record.kind == kinds.FAR_AGES:
-                self._handle_ages(route, FarAges.read(news))
+                self._handle_ages(route, sites.FarAges.read(news))
             else:
-                self._handle_interest_applied(route, InterestApplied.read(news).numbers)
+                self._handle_interest_applied(route, sites.InterestApplied.read(news).numbers)
 
     def handle_break(self, relay: SourceHost, after_break: bool) -> None:
         now, pause_s = self._clock.now, self._lease_s / 3
         for route in [one for one in self.by_site.values() if one.relay is relay]:
             # Following a route takes a burst of packets, which may be what keeps being lost.
             if now - route.followed_at < pause_s:
-                self._ignored_until = {
-                    one: until for one, until in self._ignored_until.items() if until > now
-                }
+                ignored = self._ignored_until.items()
+                self._ignored_until = {number: until for number, until in ignored if until > now}
                 self._ignored_until[route.id] = now + pause_s
             self._end(route, f"this host lost track of its router on {relay.name}")
 
@@ -135,7 +122,7 @@ class Routes(Subsystem):
         names = {self._identity(route, far).name for far in route.hosts.values()}
         for source in list(roster.sources.values()):
             is_replaced = source.name in names and source.host not in route.hosts
-            if is_replaced and source.state is not HostState.UP:
+            if is_replaced and not source.is_up:
                 source.state = HostState.GONE
                 roster.expected.forget(source, Cause.REPLACED)
         route.is_late = True
@@ -165,7 +152,7 @@ class Routes(Subsystem):
     def _cut_off(self, route: Route, why: str) -> None:
         text = f"site {route.site} is out of reach: {why}"
         for source in list(self._roster.sources.values()):
-            if source.route is route and source.state is HostState.UP:
+            if source.route is route and source.is_up:
                 self._roster.cut_off(source, self._clock.now)
         self._registration.report_loss(route, text)
         self._advisories.begin(f"site {route.site}", "site.down", text, site=route.site)
@@ -182,7 +169,7 @@ class Routes(Subsystem):
         if far.state == formats.UP and not route.is_late:
             self._show(route, far)
         elif far.state == formats.FORGOTTEN:
-            if source.state is HostState.UP:
+            if source.is_up:
                 roster.cut_off(source, self._clock.now)
             if source.state is HostState.SILENT:
                 reason = f"{source.name} is given up: messages may be missing"
@@ -190,7 +177,7 @@ class Routes(Subsystem):
             if source.name:
                 cause = Cause.OPERATOR if source.has_objects else Cause.IDLE
                 roster.expected.forget(source, cause)
-        elif change := _CHANGES.get(far.state):
+        elif change := formats.BREAKS.get(far.state):
             roster.handle_change(self._identity(route, far), change, self._clock.now)
 
     def _show(self, route: Route, far: FarHost) -> None:
@@ -199,7 +186,7 @@ class Routes(Subsystem):
             self._roster.handle_far_host(source, identity, is_up, self._clock.now)
             self._roster.expected.note_domains(source, far.domains)
 
-    def _handle_ages(self, route: Route, news: FarAges) -> None:
+    def _handle_ages(self, route: Route, news: sites.FarAges) -> None:
         before = route.freshness
         then = self._roster.time_of(route.relay, news.uptime_s)
         route.freshness = formats.read_freshness(news.ages, then)
@@ -223,7 +210,7 @@ class Routes(Subsystem):
         """None if that host is heard by some other way, or that incarnation of it has ended."""
         source = self._roster.source_for(far.host, self._clock.now)
         if source.route is not route:
-            if source.state is HostState.UP or far.incarnation in list(source.relayed_ends)[:-1]:
+            if source.is_up or far.incarnation in list(source.relayed_ends)[:-1]:
                 return None
             source.route = route
         return source

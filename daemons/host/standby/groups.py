@@ -106,8 +106,7 @@ class StandbyGroups(Subsystem):
     def step(self) -> None:
         if self._roster.expected.has_changed:
             self._roster.expected.has_changed = False
-            sources = self._roster.sources.values()
-            self._engine.echo({one.host for one in sources if one.facts.groups and one.is_near})
+            self._engine.echo({one.host for one in self._roster.near if one.facts.groups})
         if self._members or not self._roster.link_is_up:
             self.quorum.refresh()
         for member in list(self._members.values()):

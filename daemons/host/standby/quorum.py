@@ -14,7 +14,7 @@ import math
 from functools import partial
 
 from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 # Shares of the lease.
@@ -36,7 +36,7 @@ class Quorum(Subsystem):
 
     def refresh(self) -> None:
         """Call before the other methods, in each step."""
-        self._hosts = [one for one in self._roster.sources.values() if one.is_near]
+        self._hosts = self._roster.near
         if not self._roster.link_is_up:
             self.listening_since = self._clock.now
         for host in self._hosts:
@@ -87,10 +87,8 @@ class Quorum(Subsystem):
         if not self.has_witnesses:
             is_allowed = has_listened or (last_active is own and not self._roster.link_is_up)
             return None if is_allowed else f"{names} is out of reach, and this host's link was down"
-        witnesses = {
-            one: one.echoed_at if self._has_lost(one, away, silence_s) else -math.inf
-            for one in self._hosts
-        }
+        witnesses = dict.fromkeys(self._hosts, -math.inf)
+        witnesses |= {one: one.echoed_at for one in self._hosts if self._has_lost(one, away)}
         witnesses[own] = own.echoed_at if has_listened else -math.inf
         if self._clock.now - self._majority_at(witnesses, last_active) < self._lease_s * HOLD / 2:
             return None
@@ -114,26 +112,19 @@ class Quorum(Subsystem):
             return latest_first[half]
         return max(latest_first[half], min(latest_first[half - 1], times[tie_breaker]))
 
-    def _has_lost(self, witness: SourceHost, away: list[SourceHost], silence_s: float) -> bool:
+    def _has_lost(self, witness: SourceHost, away: list[SourceHost]) -> bool:
         peer = self._engine.members.peers.get(witness.incarnation)
         if peer is None or witness in away:
             return False
-        echoes = peer.echoes or {}
-        return all(
-            peer.sent_at - echoes.get(one.host, peer.started_at) >= silence_s for one in away
-        )
+        heard_at = [(peer.echoes or {}).get(one.host, peer.started_at) for one in away]
+        return all(peer.sent_at - time >= self._lease_s * TAKEOVER for time in heard_at)
 
     def _poll(self, hosts: list[SourceHost], older_than_s: float) -> None:
         """Ask for a heartbeat now, so that a few lost ones do not end a term."""
-        incarnations = [
-            one.incarnation
-            for one in hosts
-            if one.state is HostState.UP
-            and one is not self._roster.own
-            and self._clock.now - one.echoed_at > older_than_s
-        ]
-        if incarnations and self._clock.now >= self._poll_at:
+        up = [one for one in hosts if one.is_up and one is not self._roster.own]
+        quiet = [one.incarnation for one in up if self._clock.now - one.echoed_at > older_than_s]
+        if quiet and self._clock.now >= self._poll_at:
             self._poll_at = self._clock.now + self._lease_s * _POLL_EVERY
-            self._engine.ask_for_heartbeats(incarnations)
-        if incarnations:
+            self._engine.ask_for_heartbeats(quiet)
+        if quiet:
             self._clock.wake(self._clock.now + self._lease_s * _POLL_EVERY / 4)

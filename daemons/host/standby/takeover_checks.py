@@ -6,16 +6,16 @@ has most is asked for its copies of the group's objects. If those are not comple
 values may be outdated, and it takes them over as stale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
-from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.packets import signed_distance
 
@@ -40,27 +40,23 @@ class TakeoverCheck:
     has_missed_changes: bool = False
 
 
+@dataclass(eq=False)
 class TakeoverChecks(Subsystem):
     """Sends the queries of this host's members, and replies to those of other hosts."""
 
-    def __init__(
-        self, shared: SharedServices, publishers: RealPublishers, unmerged: UnmergedVersions
-    ) -> None:
-        super().__init__(shared)
-        self._publishers = publishers
-        self._unmerged = unmerged
-        self._open: dict[int, TakeoverCheck] = {}
-        self._count = 0
-        self._served = (0, 0)  # The requester and id for which copies were last sent.
+    _publishers: RealPublishers
+    _unmerged: UnmergedVersions
+    _open: dict[int, TakeoverCheck] = field(default_factory=dict)
+    _count: int = 0
+    _served: tuple[int, int] = (0, 0)  # The requester and id for which copies were last sent.
 
     def begin(self, predecessor: SourceHost, incarnation: int, pattern: bytes) -> TakeoverCheck:
         """`incarnation` is the one in which `predecessor` was last seen active, or 0."""
         now, own, self._count = self._clock.now, self._roster.own, self._count + 1
         upto, has_gaps = _position(predecessor, incarnation or predecessor.incarnation)
         upto = _UNKNOWN if has_gaps else upto
-        others = [one for one in self._roster.sources.values() if one not in (own, predecessor)]
         query = TakeoverQuery(self._count, predecessor.host, incarnation, upto, pattern.decode(), 0)
-        awaited = [one for one in others if one.is_near]
+        awaited = [one for one in self._roster.near if one not in (own, predecessor)]
         check = TakeoverCheck(query, awaited, now + self._lease_s * _PATIENCE)
         self._open = {number: one for number, one in self._open.items() if one.give_up_at > now}
         self._open[self._count] = check
@@ -120,14 +116,12 @@ class TakeoverChecks(Subsystem):
 
     def _has_all(self, source: SourceHost, pattern: bytes) -> bool:
         """Whether this host watches all those objects, and each was live when `source` was lost."""
-        if source.state is not HostState.UP or source.resynced_by in source.pending:
+        if not source.is_up or source.resynced_by in source.pending:
             return False
         watches = self._publishers.watches.match(pattern)
-        return any(one.last_synced and covers(one.pattern, pattern) for one in watches) and all(
-            entry.claim.status == kinds.LIVE
-            for key, entry in source.objects.items()
-            if covers(pattern, key)
-        )
+        is_watched = any(one.last_synced and covers(one.pattern, pattern) for one in watches)
+        entries = (entry for key, entry in source.objects.items() if covers(pattern, key))
+        return is_watched and all(entry.claim.status == kinds.LIVE for entry in entries)
 
     def _send_copies(self, source: SourceHost, pattern: bytes) -> None:
         for key, entry in source.objects.items():

@@ -26,7 +26,7 @@ class EnvelopeHeader(WireMessage):
     """The context of a CERTIFIED record: its messages' sequence numbers, and who takes which."""
 
     ledger: Unsigned
-    live: bool
+    live: bool  # The messages are new, so plain subscribers get them too. Else they were fetched.
     sequences: list[Unsigned]
     feeds: list[ListenerFeed]
 

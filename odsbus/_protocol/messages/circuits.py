@@ -29,10 +29,9 @@ class CircuitVersion(WireMessage):
     version: Int
 
 
-class CircuitTerms(WireMessage):
+class CircuitTerms(CircuitVersion):
     """Proposes a route, and describes the route in use that it would replace."""
 
-    version: Int
     route: Unsigned
     epoch: Unsigned
     hosts: Int  # How many are up at the sender's site.
@@ -41,10 +40,9 @@ class CircuitTerms(WireMessage):
     current_is_failing: bool = field(name="rival_failing")
 
 
-class CircuitGreeting(WireMessage):
+class CircuitGreeting(CircuitVersion):
     """Accepts the route, and lists the hosts of the sender's site."""
 
-    version: Int
     epoch: Unsigned
     hosts: FarHosts
     heartbeat_s: float

@@ -13,17 +13,10 @@ from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.messages import circuits
-from odsbus._protocol.messages.sites import (
-    FarAges,
-    FarHost,
-    InterestChange,
-    RouteAnnouncement,
-    RouteMessage,
-)
+from odsbus._protocol.messages import circuits, sites
 from odsbus._protocol.messages.snapshots import SnapshotRequestMessage
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
+from odsbus.daemons.host.hosts.source import Route, SourceHost
 from odsbus.daemons.host.objects.snapshot_server import query_of
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
@@ -59,13 +52,13 @@ class Circuit(Subsystem):
     def __init__(
         self, state: CircuitState, review_terms: Callable[["Circuit", circuits.CircuitTerms], None]
     ) -> None:
-        super().__init__(state.local)
+        super().__init__(state.local.shared)
         self.state = state
         self.epoch = 0
         self.fault: Fault | None = None
         self.is_exporting = self.is_announced = False
         self._review_terms = review_terms
-        self._inbound = InboundFrames(state.local, state.channel)
+        self._inbound = InboundFrames(state)
         self._importer = Importer(state, self._inbound.age_s)
         self._exporter = Exporter(state, self._handle_request)
         self._interest = SiteInterest(state, self._importer.drop_unwatched)
@@ -86,11 +79,10 @@ class Circuit(Subsystem):
 
     def greet(self) -> None:
         self.is_exporting = True
-        hosts = [one for one in self._roster.sources.values() if one.is_near]
-        for source in hosts:
-            self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
-        states = [formats.UP if one.state is HostState.UP else formats.SILENT for one in hosts]
-        listed = [self._far(one, host_state) for one, host_state in zip(hosts, states, strict=True)]
+        listed = []
+        for source in self._roster.near:
+            self._exporter.fetcher.handle_change(source)
+            listed.append(self._far(source, formats.UP if source.is_up else formats.SILENT))
         greeting = circuits.CircuitGreeting(VERSION, self.epoch, listed, float(self._heartbeat_s))
         self.state.tell(circuits.GREETING, greeting)
 
@@ -106,10 +98,10 @@ class Circuit(Subsystem):
     def handle_change(self, source: SourceHost, host_state: str) -> None:
         if not self.is_exporting:
             return
-        self._exporter.fetcher.handle_change(source, source.state is HostState.UP)
+        self._exporter.fetcher.handle_change(source)
         self._exporter.ends.pop(source.host, None)
         self.state.tell(circuits.FAR_HOST, self._far(source, host_state))
-        if source.state is not HostState.UP:
+        if not source.is_up:
             self._interest.handle_down(source)
         self._announce_soon()
 
@@ -118,7 +110,7 @@ class Circuit(Subsystem):
         That host may not know the route, and would ignore snapshots from it, so announce it."""
         value = record.value()
         if record.kind == kinds.INTEREST:
-            self._interest.handle_interest(source, InterestChange.read(value))
+            self._interest.handle_interest(source, sites.InterestChange.read(value))
         elif record.kind == kinds.OFFERS_REQUEST:
             self._announce_soon()
         else:
@@ -172,9 +164,10 @@ class Circuit(Subsystem):
         elif subject == circuits.HEARTBEAT:
             self._handle_heartbeat(circuits.CircuitHeartbeat.read(value), sent_at)
         elif subject == circuits.FAR_HOST:
-            far = formats.checked_far_host(FarHost.read(value))
+            far = formats.checked_far_host(sites.FarHost.read(value))
             self._handle_far_host(far)
-            self._stream.add(kinds.FAR_HOST, RouteMessage(self.state.id).as_dict() | far.as_dict())
+            route = sites.RouteMessage(self.state.id)
+            self._stream.add(kinds.FAR_HOST, route.as_dict() | far.as_dict())
             self._announce_soon()
         elif subject == circuits.INTEREST:
             self._exporter.handle_interest(circuits.CircuitInterest.read(value))
@@ -204,9 +197,9 @@ class Circuit(Subsystem):
             self.is_announced, self._current_at = True, self._clock.now
             self.announce()
 
-    def _handle_far_host(self, far: FarHost) -> None:
+    def _handle_far_host(self, far: sites.FarHost) -> None:
         twin = self._roster.sources.get(far.host)
-        if twin and twin.is_near and twin.state is HostState.UP and far.state == formats.UP:
+        if twin and twin.is_near and twin.is_up and far.state == formats.UP:
             self.fault = Fault(
                 f"{far.name} there has the id of {twin.name} here: both routers are on one bus, or "
                 "a state folder was copied"
@@ -226,14 +219,14 @@ class Circuit(Subsystem):
                 mirror.end = end & WRAP
                 mirror.tombstones.expire(self._clock.now)
 
-    def _pass_on(self, freshness: Freshness, with_new_domains: list[FarHost]) -> None:
+    def _pass_on(self, freshness: Freshness, with_new_domains: list[sites.FarHost]) -> None:
         hosts = self.state.hosts
         for far in with_new_domains:
             if far.host in hosts:
                 hosts[far.host] = replace(hosts[far.host], domains=far.domains)
         now = self._clock.now
         uptime_s, ages = now - self._engine.started_at, formats.written_ages(freshness, now)
-        message = FarAges(self.state.id, uptime_s, ages, with_new_domains)
+        message = sites.FarAges(self.state.id, uptime_s, ages, with_new_domains)
         self._stream.add_message(kinds.FAR_AGES, message)
 
     # Timers.
@@ -278,10 +271,8 @@ class Circuit(Subsystem):
             ends = [number for pair in self._exporter.ends.items() for number in pair]
             self._exporter.ends.clear()
             ages = formats.written_ages(state.local.freshness.of_this_site(), self._clock.now)
-            heartbeat = circuits.CircuitHeartbeat(
-                self._engine.epoch, ends, ages, self._with_new_domains()
-            )
-            state.tell(circuits.HEARTBEAT, heartbeat)
+            epoch, hosts = self._engine.epoch, self._with_new_domains()
+            state.tell(circuits.HEARTBEAT, circuits.CircuitHeartbeat(epoch, ends, ages, hosts))
         self._clock.wake(self._heartbeat_at)
 
     def _announce_soon(self) -> None:
@@ -291,9 +282,9 @@ class Circuit(Subsystem):
     def announce(self, ended: str = "") -> None:
         state = self.state
         self._announce_at = self._clock.now + self._lease_s / 3
-        near = [one.state is HostState.UP for one in self._roster.sources.values() if one.is_near]
+        near = [one.is_up for one in self._roster.near]
         are_up = near + [one.state == formats.UP for one in state.hosts.values()]
-        announcement = RouteAnnouncement(
+        announcement = sites.RouteAnnouncement(
             route=state.id,
             epoch=self.epoch,
             site=state.site,
@@ -307,15 +298,15 @@ class Circuit(Subsystem):
         )
         self._stream.add_message(kinds.ROUTE, announcement)
 
-    def _far(self, source: SourceHost, host_state: str) -> FarHost:
+    def _far(self, source: SourceHost, host_state: str) -> sites.FarHost:
         has_published = self._roster.has_sent_messages(source)
         domains = self._domains_told[source.host] = source.facts.listed_domains()
         if domains is not None:
             domains = [one for one in domains if self.state.exports.meets_keys(f"{one}.>".encode())]
         who = source.host, source.incarnation, source.name
-        return FarHost(*who, host_state, has_published, source.has_objects, domains)
+        return sites.FarHost(*who, host_state, has_published, source.has_objects, domains)
 
-    def _with_new_domains(self) -> list[FarHost]:
+    def _with_new_domains(self) -> list[sites.FarHost]:
         told, sources = self._domains_told, self._roster.sources
         for host in told.keys() - sources.keys():
             del told[host]

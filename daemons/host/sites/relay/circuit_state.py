@@ -19,7 +19,7 @@ from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified.listener_records import Acks
 
 _MAX_RECENT = 20_000
-CACHED_SUBJECTS = 65536  # For which a filter remembers its decision.
+
 _MAX_LEAD = 1 << 52  # What a million restarts add to a clock.
 
 
@@ -27,18 +27,11 @@ def _recent_numbers() -> BoundedDict[int, None]:
     return BoundedDict(_MAX_RECENT)
 
 
-def changed_key(subject: bytes) -> bytes:
-    """The object that a SET or an UPDATE is of, or else a key that nothing matches."""
-    match subject.split(b".", 3):
-        case [b"ODS", domain, b"modify", rest] if b"." in rest:
-            return domain + b"." + rest.rpartition(b".")[0]
-    return b"_"
-
-
-@dataclass(frozen=True, kw_only=True)
-class LocalBus(SharedServices):
+@dataclass(frozen=True)
+class LocalBus:
     """This site's side of every circuit: what a relay reads from, and publishes to."""
 
+    shared: SharedServices
     backlogs: Backlogs
     freshness: FreshnessReports
     directory: Directory
@@ -72,7 +65,7 @@ class CircuitState:
     def checked_epoch(self, epoch: int) -> int:
         """Refuse a far epoch that is implausibly high. Every host here would adopt and save it, and
         epochs could run out for good."""
-        if epoch > self.local.engine.epoch + _MAX_LEAD:
+        if epoch > self.local.shared.engine.epoch + _MAX_LEAD:
             raise DecodeError("its epoch clock is implausibly far ahead")
         return epoch
 
@@ -95,5 +88,5 @@ class CircuitPart(Subsystem):
     """A subsystem that serves one circuit."""
 
     def __init__(self, state: CircuitState) -> None:
-        super().__init__(state.local)
+        super().__init__(state.local.shared)
         self._state = state

@@ -13,7 +13,7 @@ from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
+from odsbus.daemons.host.hosts.source import Route, SourceHost
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit import Circuit, Fault
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
@@ -26,22 +26,15 @@ from odsbus.transports.pgm.events import PeerChange
 _HEAD_START_S = 0.6
 _MAX_HEAD_START_S = 1.5
 _PROVEN_S = 30.0
-_STATES = {
-    PeerChange.JOINED: formats.UP,
-    PeerChange.REVIVED: formats.UP,
-    PeerChange.LOST: formats.LOST,
-    PeerChange.LAPSED: formats.SILENT,
-    PeerChange.LEFT: formats.LEFT,
-    PeerChange.ENDED: formats.RESTARTED,
-    None: formats.FORGOTTEN,
-}
+_STATES = {PeerChange.JOINED: formats.UP, PeerChange.REVIVED: formats.UP, None: formats.FORGOTTEN}
+_STATES |= {change: state for state, change in formats.BREAKS.items()}
 
 
 class Circuits(Subsystem):
     """Opens circuits, compares each with the route in use, and closes those that fail or lose."""
 
     def __init__(self, local: LocalBus, routes: dict[str, Route]) -> None:
-        super().__init__(local)
+        super().__init__(local.shared)
         self.by_channel: dict[ClientChannel, Circuit] = {}
         # The channel must be closed, with that error and code.
         self.refused = Callbacks[ClientChannel, str, str | None]()
@@ -118,9 +111,8 @@ class Circuits(Subsystem):
             if self._clock.now < again_at:
                 circuit.fault = _in_use(route)
                 return
-            self._challenged_at = {
-                site: at for site, at in self._challenged_at.items() if site in self._routes
-            }
+            challenged = self._challenged_at.items()
+            self._challenged_at = {site: at for site, at in challenged if site in self._routes}
             self._challenged_at[state.site] = self._clock.now
         elif self._sought_for_s(state.site) < head_start_s:
             circuit.fault = _standby("a shorter path may yet be found")
@@ -157,12 +149,9 @@ class Circuits(Subsystem):
     def _steady_hosts(self) -> int:
         """Counts this site's hosts, without those that are just coming or going, since the route in
         use may count those differently."""
-        long_ago = self._clock.now - self._lease_s
-        return sum(
-            one is self._roster.own or (one.since <= long_ago and self._roster.is_heard(one))
-            for one in self._roster.sources.values()
-            if one.is_near and one.state is HostState.UP
-        )
+        long_ago, roster = self._clock.now - self._lease_s, self._roster
+        steady = [one for one in roster.near if one.since <= long_ago and roster.is_heard(one)]
+        return len({roster.own, *steady})
 
 
 def _standby(reason: str) -> Fault:

@@ -6,32 +6,21 @@ from functools import lru_cache
 
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
-from odsbus._protocol.messages import circuits
+from odsbus._protocol.messages import circuits, directory
 from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest, LastOwed
-from odsbus._protocol.messages.circuits import CircuitInterest, CircuitSnapshotSent
-from odsbus._protocol.messages.directory import (
-    BarrierReply,
-    BarrierRequest,
-    ListenerFacts,
-    ListenerRecord,
-    OfferList,
-)
+from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
 from odsbus._protocol.messages.names import checked_pattern
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import narrowed
+from odsbus.daemons.host.hosts.route_scope import CACHED_SUBJECTS, changed_key
 from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.interest import read_interest
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
-from odsbus.daemons.host.sites.relay.circuit_state import (
-    CACHED_SUBJECTS,
-    CircuitPart,
-    CircuitState,
-    changed_key,
-)
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 from odsbus.daemons.host.sites.relay.offer_filter import own_name
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
@@ -76,7 +65,7 @@ class Exporter(CircuitPart):
             kinds.INTEREST: handle_request,
         }
 
-    def handle_interest(self, change: CircuitInterest) -> None:
+    def handle_interest(self, change: circuits.CircuitInterest) -> None:
         added, removed = read_interest(change.add), read_interest(change.remove)
         self._state.far_interest.change(added, removed)
         self._messages.cache_clear()
@@ -127,7 +116,7 @@ class Exporter(CircuitPart):
                 marker = SnapshotEnd.read(record.value())
                 if (number := self.fetcher.handle_end(source, marker)) is not None:
                     self._send(source, end, is_snapshot=True)
-                    sent = CircuitSnapshotSent(source.host, end, number, marker.restored)
+                    sent = circuits.CircuitSnapshotSent(source.host, end, number, marker.restored)
                     state.tell(circuits.SNAPSHOT_SENT, sent)
             elif record.kind in ABOUT_AN_OBJECT and self.fetcher.has_begun(source):
                 key = record.key()
@@ -192,7 +181,7 @@ class Exporter(CircuitPart):
 
     def _offers(self, _: SourceHost, record: Cursor) -> None:
         value = record.value()
-        news = OfferList.read(value)
+        news = directory.OfferList.read(value)
         routed = offer_filter.routed_offers(news, self._state.imports, own_name)
         if news.all or routed or news.withdrawn:
             facts = self._facts(*news.stored()) if news.all else None
@@ -206,12 +195,12 @@ class Exporter(CircuitPart):
             self._add(kinds.OFFERS_REQUEST, there)
 
     def _barrier_request(self, _: SourceHost, record: Cursor) -> None:
-        request = BarrierRequest.read(record.value())
-        routed = BarrierRequest(request.id, *self._facts(*request.stored()))
+        request = directory.BarrierRequest.read(record.value())
+        routed = directory.BarrierRequest(request.id, *self._facts(*request.stored()))
         self._add(kinds.BARRIER_REQUEST, routed.as_dict())
 
     def _barrier_reply(self, _: SourceHost, record: Cursor) -> None:
-        if self._state.is_far_incarnation(BarrierReply.read(record.value()).incarnation):
+        if self._state.is_far_incarnation(directory.BarrierReply.read(record.value()).incarnation):
             self._out.copy(record)
 
     # Certified delivery.

@@ -8,30 +8,22 @@ from msgspec.structs import replace
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import BATCH_PREFIX
+from odsbus._protocol.messages import directory
 from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest
 from odsbus._protocol.messages.circuits import CircuitSnapshotSent
-from odsbus._protocol.messages.directory import (
-    BarrierRequest,
-    ListenerFacts,
-    ListenerRecord,
-    OfferList,
-)
+from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
 from odsbus._protocol.messages.names import checked_name, checked_pattern
 from odsbus._protocol.messages.sites import FarHost
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.directory.offers import LISTENER
+from odsbus.daemons.host.hosts.route_scope import CACHED_SUBJECTS, changed_key
 from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
-from odsbus.daemons.host.sites.relay.circuit_state import (
-    CACHED_SUBJECTS,
-    CircuitPart,
-    CircuitState,
-    changed_key,
-)
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
@@ -79,7 +71,7 @@ class Importer(CircuitPart):
         self.mirrors.pop(far.host, None)
         if far.host in state.hosts and state.hosts[far.host].state == formats.UP:
             emit = partial(self._put_snapshot, far.host)
-            self.mirrors[far.host] = FarHostMirror(state.local, emit)
+            self.mirrors[far.host] = FarHostMirror(state.local.shared, emit)
 
     def handle_snapshot_end(self, sent: CircuitSnapshotSent) -> None:
         if mirror := self.mirrors.get(sent.host):
@@ -183,7 +175,7 @@ class Importer(CircuitPart):
 
     def _offers(self, record: Cursor) -> None:
         value = record.value()
-        news = OfferList.read(value)
+        news = directory.OfferList.read(value)
         routed = offer_filter.routed_offers(news, self._state.exports, self._rename)
         for terms in routed.values():
             self._state.checked_epoch(terms.epoch)
@@ -195,8 +187,8 @@ class Importer(CircuitPart):
         self._add(kinds.OFFERS, offer_filter.rewritten(value, news, routed, facts))
 
     def _barrier_request(self, record: Cursor) -> None:
-        request = BarrierRequest.read(record.value())
-        routed = BarrierRequest(request.id, *self._facts(*request.stored()))
+        request = directory.BarrierRequest.read(record.value())
+        routed = directory.BarrierRequest(request.id, *self._facts(*request.stored()))
         self._add(kinds.BARRIER_REQUEST, routed.as_dict())
 
     def _facts(self, listeners: list[ListenerRecord], acks: list[AckedRanges]) -> ListenerFacts:

@@ -6,9 +6,7 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages.circuits import CREDIT, CircuitCredit
 from odsbus._protocol.records import Batch, Cursor
-from odsbus.daemons.host.clients.channel import ClientChannel
-from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
-from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 from odsbus.transports.pgm.lease import PeerLease
 
 _MAX_WAITING_BYTES = 2 * frames.MAX_FRAME_BYTES  # A window and the largest frame, with room over.
@@ -16,13 +14,12 @@ _BYTES_PER_TURN = 64 * 1024
 _WIRE_RETRY_S = 0.001
 
 
-class InboundFrames(Subsystem):
+class InboundFrames(CircuitPart):
     """Queues frames until this bus has room for them, and gives the far relay credit."""
 
-    def __init__(self, local: LocalBus, channel: ClientChannel) -> None:
-        super().__init__(local)
-        self._backlogs = local.backlogs
-        self._channel = channel
+    def __init__(self, state: CircuitState) -> None:
+        super().__init__(state)
+        self._channel = state.channel
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = self._turn_bytes = self._turn_records = 0
         self._floor_at = 0.0
@@ -72,7 +69,7 @@ class InboundFrames(Subsystem):
     def _is_throttled(self) -> bool:
         """Whether a reader is throttling. Circuits do not count, or two sites that both send would
         each wait for the other."""
-        return any(one.spec["kind"] != "circuit" for one in self._backlogs.throttling)
+        return any(one.spec["kind"] != "circuit" for one in self._state.local.backlogs.throttling)
 
     def count(self, records: int) -> None:
         self._turn_records += records

@@ -11,8 +11,7 @@ from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.objects.snapshot_server import MAX_QUEUED, SnapshotQuery, SnapshotServer
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.sites.interest import Interest
-from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
-from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_RESTORED_SESSIONS = 8192
 
@@ -29,15 +28,15 @@ class FarHostMirror(Subsystem):
     """Serves this site's snapshot requests in a far host's name, so that the state crosses the link
     once however many hosts request it. It lasts as long as that host's stream is unbroken."""
 
-    def __init__(self, local: LocalBus, emit: Callable[[bytes, int], None]) -> None:
-        super().__init__(local)
+    def __init__(self, shared: SharedServices, emit: Callable[[bytes, int], None]) -> None:
+        super().__init__(shared)
         self.table: dict[bytes, MirroredObject] = {}
-        self.tombstones = Tombstones(local.settings)
+        self.tombstones = Tombstones(shared.settings)
         self.restored: dict[int, None] = BoundedDict(_MAX_RESTORED_SESSIONS)
         self.end = 0  # Its place in that host's stream.
         self._served_upto = -1  # It is complete for the interest up to this number.
         self._waiting: dict[tuple[int, int], tuple[SnapshotQuery, int]] = {}
-        self._server = SnapshotServer(self, emit, local.settings.state_bytes_per_s)
+        self._server = SnapshotServer(self, emit, shared.settings.state_bytes_per_s)
 
     def claim(self, entry: MirroredObject) -> Claim:
         return entry.claim

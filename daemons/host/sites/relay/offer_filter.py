@@ -35,11 +35,8 @@ def far_name(site: str, name: str) -> str | None:
 
 
 def renamed_acks(listed: list[AckedRanges], rename: Rename) -> Acks:
-    return {
-        (new, ledger): ranges
-        for (name, ledger), ranges in read_acks(listed).items()
-        if (new := rename(name))
-    }
+    acks = read_acks(listed).items()
+    return {(new, ledger): ranges for (name, ledger), ranges in acks if (new := rename(name))}
 
 
 def routed_offers(news: OfferList, scope: RouteScope, rename: Rename) -> dict[int, OfferTerms]:
@@ -75,15 +72,14 @@ def routed_listeners(
 
 
 def to_be_stored(state: CircuitState, record: ListenerRecord) -> ListenerRecord | None:
-    known = state.local.registry.listener_records.get(record.name)
+    known = state.local.registry.records.get(record.name)
     if known is None:
         return record if record.patterns not in ([], [_NOTHING]) else None
     if known.epoch > record.epoch or not (known.patterns and record.patterns):
         return record
     # A detour may be narrower than the usual way, and then the rest must still be kept.
-    kept = [
-        one for one in known.patterns if state.hops > 1 and one not in _within([one], state.exports)
-    ]
+    wider = known.patterns if state.hops > 1 else []
+    kept = [one for one in wider if one not in _within([one], state.exports)]
     patterns = [one for one in dict.fromkeys(kept + record.patterns) if one != _NOTHING]
     patterns = patterns[:MAX_PATTERNS] or [_NOTHING]
     if known.epoch < record.epoch:

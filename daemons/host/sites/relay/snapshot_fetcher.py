@@ -48,9 +48,9 @@ class SnapshotFetcher(CircuitPart):
             if item.startswith(OBJECTS):
                 self._patterns[item[1:]] = self._last_watching = self._interest_number
 
-    def handle_change(self, source: SourceHost, is_up: bool) -> None:
+    def handle_change(self, source: SourceHost) -> None:
         self._hosts.pop(source, None)
-        if is_up:
+        if source.is_up:
             self._hosts[source] = _Progress()
 
     def awaits(self, source: SourceHost) -> bool:
