@@ -1,6 +1,5 @@
 """Runs the daemon's process under trio: start-up, signals, the disk, the log and the network."""
 
-import contextlib
 import gc
 import hashlib
 import logging
@@ -11,6 +10,7 @@ import signal
 import socket
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,12 +26,13 @@ from odsbus.daemons.host.core import Host
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.daemons.host.io.keyring import Keyring
 from odsbus.daemons.host.io.ledger_thread import LedgerThread
-from odsbus.daemons.host.io.network import Attachment, Network, first_path
+from odsbus.daemons.host.io.network import Network
 from odsbus.daemons.host.io.socket_file import ListenError, SocketFile
 from odsbus.daemons.host.io.state_file import StateFile
 from odsbus.daemons.host.saved_state import Write
 from odsbus.transports.security import keys
 from odsbus.transports.security.sealing import Sealer
+from odsbus.transports.udp.carrier import unattached_path
 
 _LAST_OUTPUT_S = 1.0
 _SOCKET_CHECK_S = 0.5
@@ -55,22 +56,10 @@ def serve(
     # A full collection takes tens of milliseconds with many objects, and little here is cyclic.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
-    options, settings = configuration.options, configuration.settings
-    path = socket_path(options.socket)
-    folder = options.state_dir or _default_state_dir(path)
-    with (
-        contextlib.closing(SocketFile(path)) as socket_file,
-        contextlib.closing(StateFile(folder, settings.remember_s)) as store,
-        contextlib.closing(LedgerThread(folder, settings)) as ledger,
-        socket_file.listening(options.socket_mode, options.socket_group) as listener,
-    ):
-        service = _Service(configuration, network, bus_keys, store, ledger, socket_file, listener)
+    with ExitStack() as files:
+        service = _Service(configuration, network, bus_keys, files)
         trio.run(service.run, ends_with_stdin)
     return service.host.roster.fatal
-
-
-def _is_usual(path: str) -> bool:
-    return path in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock")
 
 
 def _default_state_dir(path: str) -> Path:
@@ -81,47 +70,47 @@ def _default_state_dir(path: str) -> Path:
 
 
 class _Service:
-    """Builds the core, and runs its event loop on a thread beside the tasks that may block."""
+    """Builds the core, and runs its event loop on a thread beside the tasks that may block.
+
+    It opens the socket and the state folder, and leaves it to `files` to close them.
+    """
 
     def __init__(
         self,
         configuration: Configuration,
         network: Network | None,
         bus_keys: list[keys.BusKey],
-        store: StateFile,
-        ledger: LedgerThread,
-        socket_file: SocketFile,
-        listener: socket.socket,
+        files: ExitStack,
     ) -> None:
-        self._network = network
-        self._socket_file = socket_file
-        self._store = store
-        self._ledger = ledger
-        saved_state, settings = store.saved_state, configuration.settings
-        name = configuration.options.name or socket.gethostname()
-        if not configuration.options.name and not _is_usual(socket_file.path):
+        options, settings = configuration.options, configuration.settings
+        address = socket_path(options.socket)
+        folder = options.state_dir or _default_state_dir(address)
+        self._socket_file = files.enter_context(closing(SocketFile(address)))
+        self._store = files.enter_context(closing(StateFile(folder, settings.remember_s)))
+        self._ledger = ledger = files.enter_context(closing(LedgerThread(folder, settings)))
+        listening = self._socket_file.listening(options.socket_mode, options.socket_group)
+        listener = files.enter_context(listening)
+
+        saved_state, rng = self._store.saved_state, random.SystemRandom()
+        name = options.name or socket.gethostname()
+        if not options.name and address not in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock"):
             name += f"-{saved_state.host & 0xFFFF:04x}"
-        rng = random.SystemRandom()
-        path = first_path(network)
-        self.host = Host(name, saved_state, ledger.summary, path, settings, rng, boottime())
-        self.host.server.use_rules(configuration.rules)
-        expected = configuration.options.expect_hosts
-        is_alone = configuration.options.alone or not (network and network.exposure)
-        self.host.roster.expect(expected or (), needs_peer=not is_alone and expected is None)
-        self.host.network |= {
-            "interface": None,
-            "address": None,
-            "group": None,
-            "local_only": True,
-            "keys": [],
-        }
-        engine = self.host.engine
-        sealer = Sealer(bus_keys, engine.counters, settings.max_hosts, rng)
-        engine.path = sealer.inner_path(path)
-        self._keyring = Keyring(sealer, self.host.advisories, settings.lease_s)
-        self._event_loop = EventLoop(self.host, sealer, listener, self._report, ledger.submit)
-        self._attachment = Attachment(network, self._event_loop, self._keyring) if network else None
-        self._reloader = Reloader(configuration, self._event_loop, self._attachment, self._keyring)
+        path = network.first_path if network else unattached_path(None)
+        self.host = host = Host(name, saved_state, ledger.summary, path, settings, rng, boottime())
+        host.server.use_rules(configuration.rules)
+        expected = options.expect_hosts
+        is_alone = options.alone or not (network and network.exposure)
+        host.roster.expect(expected or (), needs_peer=not is_alone and expected is None)
+        sealer = Sealer(bus_keys, host.engine.counters, settings.max_hosts, rng)
+        host.engine.path = sealer.inner_path(path)
+        host.network.update(interface=None, address=None, group=None, local_only=True)
+        host.network["keys"] = sealer.fingerprints
+
+        self._event_loop = EventLoop(host, sealer, listener, self._report, ledger.submit)
+        self._network = network
+        self._attachment = network.attach(self._event_loop) if network else None
+        self._keyring = Keyring(self._event_loop)
+        self._reloader = Reloader(configuration, self._event_loop, self._keyring)
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
         self._ready = trio.Event()
@@ -144,6 +133,7 @@ class _Service:
                     inputs.start_soon(self._work_on_ledger)
                     if self._attachment:
                         inputs.start_soon(self._attachment.maintain)
+                        inputs.start_soon(self._keyring.maintain)
                     inputs.start_soon(self._announce)
                     inputs.start_soon(self._keep_socket_file)
                     inputs.start_soon(feed_watchdog, partial(round_trip, self._event_loop))
@@ -171,7 +161,7 @@ class _Service:
 
     async def _keep_socket_file(self) -> None:
         """A cleaner of temporary files, or an operator, may remove it while the daemon runs."""
-        path, advisories = self._socket_file.path, self.host.advisories
+        path, advisories, call = self._socket_file.path, self.host.advisories, self._event_loop.call
         is_lost = False
         while True:
             await trio.sleep(_SOCKET_CHECK_S)
@@ -180,12 +170,10 @@ class _Service:
             except ListenError as error:
                 is_lost = True
                 text = f"new clients cannot reach this daemon, which keeps trying: {error}"
-                self._event_loop.call(
-                    partial(advisories.begin, "socket", "socket.lost", text, path=path)
-                )
+                call(partial(advisories.begin, "socket", "socket.lost", text, path=path))
             else:
                 if listener or is_lost:
-                    self._event_loop.call(partial(self._handle_rebound, listener))
+                    call(partial(self._handle_rebound, listener))
                 is_lost = False
 
     def _handle_rebound(self, listener: socket.socket | None) -> None:
@@ -217,7 +205,7 @@ class _Service:
         if ready:
             self._ready.set()
         if writes:
-            with contextlib.suppress(trio.ClosedResourceError):
+            with suppress(trio.ClosedResourceError):
                 self._writes.send_nowait(writes)
 
     async def _announce(self) -> None:
@@ -230,7 +218,7 @@ class _Service:
 
     async def _write_to_disk(self) -> None:
         async for writes in self._queued_writes:
-            with contextlib.suppress(trio.WouldBlock, trio.EndOfChannel):
+            with suppress(trio.WouldBlock, trio.EndOfChannel):
                 while True:
                     writes += self._queued_writes.receive_nowait()
             problem = None

@@ -64,8 +64,7 @@ class Configuration:
         self.settings: Settings = settings.read_limits(document.table("limits"))
         self.log = logs.read_style(document, given.get("log_format"))
         self.rules = [rule_tables.read_rule(table) for table in document.tables("allow")]
-        self._check_key()
-        self._check_expected_hosts()
+        self._check_options_agree()
         if self.rules:
             self._check_rules_hold()
 
@@ -110,8 +109,7 @@ class Configuration:
         table = self._table
         values: dict[str, Any] = {key: table.parsed(key, parse) for key, parse in _PARSERS.items()}
         values |= {key: table.path(key) for key in ("key_file", "socket", "state_dir")}
-        # A key from a flag or the environment overrides `insecure` in the file. Nothing overrides a
-        # key.
+        # A key from a flag or the environment overrides `insecure` in the file, but not vice versa.
         values["insecure"] = table.flag("insecure") and "key_file" not in self._given
         values["alone"] = table.flag("alone")
         listed = table.each("expect_hosts", _expected_host)
@@ -125,17 +123,15 @@ class Configuration:
                 raise self._fault(key, f"--{key.replace('_', '-')}: {error}") from None
         return DaemonOptions(**{key: value for key, value in values.items() if value is not None})
 
-    def _check_key(self) -> None:
+    def _check_options_agree(self) -> None:
         options = self.options
         if options.key_file and (options.insecure or options.group == "none"):
             other = "--insecure" if options.insecure else "--group none"
             raise self._fault("key_file", f"--key-file contradicts {other}")
-
-    def _check_expected_hosts(self) -> None:
-        names, limit = set(self.options.expect_hosts or ()), self.settings.max_hosts
+        names, limit = set(options.expect_hosts or ()), self.settings.max_hosts
         if len(names) > limit:
             raise self._fault("expect_hosts", f"a bus has at most {limit} hosts (max_hosts)")
-        if self.options.alone and names:
+        if options.alone and names:
             raise self._fault("alone", "--alone contradicts --expect-hosts")
 
     @property
@@ -150,9 +146,8 @@ class Configuration:
             )
         with contextlib.suppress(OSError):
             if self.file and (mode := self.file.stat().st_mode) & 0o002 and stat.S_ISREG(mode):
-                raise config.ConfigError(
-                    f"{self.file}: anyone can change the rules in it: `chmod o-w` it"
-                )
+                problem = "anyone can change the rules in it: `chmod o-w` it"
+                raise config.ConfigError(f"{self.file}: {problem}")
 
     def _fault(self, key: str, problem: str) -> Exception:
         if key in self._table and key not in self._given:

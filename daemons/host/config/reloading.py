@@ -12,8 +12,6 @@ from odsbus.daemons._service.config import ConfigError
 from odsbus.daemons.host.config.configuration import Configuration
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.daemons.host.io.keyring import Keyring
-from odsbus.daemons.host.io.network import Attachment
-from odsbus.transports.security import keys
 
 _CONDITION = "configuration"
 
@@ -31,7 +29,6 @@ class Reloader:
 
     _first: Configuration
     _event_loop: EventLoop
-    _attachment: Attachment | None
     _keyring: Keyring
 
     def __post_init__(self) -> None:
@@ -59,11 +56,8 @@ class Reloader:
             else:
                 self._key_file = self._key_file and (new.options.key_file or self._key_file)
                 call(partial(self._use, new))
-        if self._key_file and self._attachment:
-            try:
-                call(partial(self._attachment.use_keys, keys.load(self._key_file)))
-            except keys.KeyFileError as error:
-                call(partial(self._keyring.handle_unreadable, str(error)))
+        if self._key_file:
+            self._keyring.reload(self._key_file)
 
     # On the event loop's thread.
 

@@ -62,8 +62,6 @@ def _id_of(what: str, text: str, find: Callable[[str], Any], find_all: Callable[
     try:
         return int(find(text)[2])
     except KeyError:
-        hint = (
-            spelling_hint(text, [entry[0] for entry in find_all()])
-            or "create it, or give its number"
-        )
+        names = [entry[0] for entry in find_all()]
+        hint = spelling_hint(text, names) or "create it, or give its number"
         raise ValueError(f"this machine has no {what} {text[:60]!r}: {hint}") from None

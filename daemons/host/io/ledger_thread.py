@@ -1,6 +1,5 @@
 """The ledger's thread. It takes all tasks that wait, so that they share one commit."""
 
-import contextlib
 import queue
 import time
 from collections.abc import Callable
@@ -18,19 +17,18 @@ from odsbus.transports.certified.ledger import Ledger, Task
 class LedgerThread:
     """Opens the ledger, and runs its tasks. If it cannot be opened, `summary` says why."""
 
-    def __init__(self, folder: Path, settings: Settings, upgrade: bool = True) -> None:
+    def __init__(self, folder: Path, settings: Settings) -> None:
         self._queue: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
         self._file: LedgerFile | None = None
         self.ledger: Ledger | None = None
         try:
-            self._file = LedgerFile(folder, upgrade)
+            self._file = LedgerFile(folder)
             self.ledger = Ledger(self._file, settings.ledger_bytes, boottime, time.time)
             self.summary = LedgerSummary.of(self.ledger)
         except UnusableLedger as error:
             cure = "Mend that, or move it away and lose what it holds, and restart the daemon"
-            self.summary = LedgerSummary(
-                problem=f"cannot use {folder / 'ledger.db'}: {error}. {cure}"
-            )
+            problem = f"cannot use {folder / 'ledger.db'}: {error}. {cure}"
+            self.summary = LedgerSummary(problem=problem)
 
     def submit(self, tasks: list[Task]) -> None:
         self._queue.put(tasks)
@@ -42,9 +40,7 @@ class LedgerThread:
         stopping = False
         while self.ledger and not stopping:
             groups = [self._queue.get()]
-            with contextlib.suppress(queue.Empty):
-                while True:
-                    groups.append(self._queue.get_nowait())
+            groups += [self._queue.get() for _ in range(self._queue.qsize())]
             stopping = None in groups
             if tasks := [task for group in groups if group for task in group]:
                 report(self.ledger.run(tasks))

@@ -44,7 +44,7 @@ class NatsNetwork:
         key = f"key {fingerprints[0]}" if fingerprints else "no key (insecure)"
         return f"group {self.cluster}, {key}"
 
-    def link(self, event_loop: EventLoop) -> "NatsAttachment":
+    def attach(self, event_loop: EventLoop) -> "NatsAttachment":
         return NatsAttachment(self.cluster, event_loop)
 
 
@@ -61,7 +61,7 @@ class NatsAttachment:
         self._connections = 0
 
     def start(self) -> None:
-        """Waits until a server is connected, or each has been tried."""
+        """Call before the event loop runs. Waits until a server is connected, or each was tried."""
         # Imported here, since it is an extra.
         from odsbus.transports.nats.carrier import NatsCarrier
 

@@ -43,7 +43,7 @@ class UdpNetwork:
         key = key or ", no key (insecure)"
         return f"interface {self.interface.name}{waiting}, group {self.group}{key}"
 
-    def link(self, event_loop: EventLoop) -> "UdpAttachment":
+    def attach(self, event_loop: EventLoop) -> "UdpAttachment":
         return UdpAttachment(self, event_loop)
 
 
@@ -63,6 +63,7 @@ class UdpAttachment:
         self._rejoin_at = 0.0
 
     def start(self) -> None:
+        """Call before the event loop runs."""
         self._follow(self._first)
 
     async def maintain(self) -> None:
