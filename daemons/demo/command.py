@@ -4,13 +4,11 @@ from math import inf
 
 import click
 
-from odsbus._cli import seconds
+from odsbus._cli import seconds_option
 
 
 @click.command(short_help="Run a simulated tower on three daemons.")
-@click.option(
-    "--seconds", type=seconds, metavar="N", help="End after N seconds. Default: at Ctrl-C."
-)
+@seconds_option("--seconds", metavar="N", help="End after N seconds. Default: at Ctrl-C.")
 @click.option("--web", is_flag=True, help="Show it in a browser, with switches that break it.")
 def demo(seconds: float | None, web: bool) -> None:
     """Run a simulated tower on three daemons, and show the controllers' strips.

@@ -36,8 +36,9 @@ class LossyNetwork:
             self._selector.register(receiver, selectors.EVENT_READ, (name, receiver))
         threading.Thread(target=self._relay, name="network", daemon=True).start()
 
-    def group_of(self, host: str) -> str:
-        return "{}:{}".format(*self._groups[host])
+    @property
+    def groups(self) -> dict[str, str]:
+        return {name: f"{address}:{port}" for name, (address, port) in self._groups.items()}
 
     def _relay(self) -> None:
         own = self._out.getsockname()

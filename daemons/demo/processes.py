@@ -5,13 +5,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import odsbus
 
-_GROUP_ADDRESS = "239.255.79.70"
+_Environment = Mapping[str, str] | None  # None inherits that of the demo.
 
 
 class DemoStartError(odsbus.Error):
@@ -24,13 +26,7 @@ class ChildProcess:
     The child must exit when its stdin closes, so that it ends even if the demo is killed.
     """
 
-    def __init__(
-        self,
-        name: str,
-        folder: Path,
-        arguments: Sequence[str],
-        env: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, name: str, folder: Path, arguments: list[str], env: _Environment) -> None:
         self.name = name
         self._log = folder / f"{name}.log"
         with self._log.open("ab") as stderr:
@@ -64,41 +60,65 @@ class ChildProcess:
         raise DemoStartError(f"the demo's process {self.name!r} did not start: {why}")
 
 
-class DemoHost(ChildProcess):
-    """One daemon of the demo, with its socket, state and log in `folder`."""
+class DemoProcesses:
+    """Starts and kills the demo's processes by name, from any thread.
 
-    def __init__(self, name: str, folder: Path, group: str) -> None:
-        self.socket = str(folder / f"{name}.sock")
-        options = ["--socket", self.socket, "--state-dir", str(folder / name), "--name", name]
-        options += ["--group", group, "--child"]  # With --child, it ends when its stdin closes.
-        super().__init__(name, folder, ["odsbus", "daemon", *options])
+    Their sockets, state and logs are in `folder`.
+    """
 
+    def __init__(self, folder: Path, port: int) -> None:
+        self._folder = folder
+        self.port = port  # For the hosts' groups.
+        self.running: dict[str, ChildProcess] = {}
+        self._starters: dict[str, Callable[[], ChildProcess]] = {}
+        self._lock = threading.Lock()
 
-def start_program(name: str, folder: Path, host: str, *arguments: str) -> ChildProcess:
-    """Runs a Python module as a client of one of the demo's hosts."""
-    env = {key: value for key, value in os.environ.items() if "ODSBUS_" not in key}
-    env["ODSBUS_SOCKET"] = str(folder / f"{host}.sock")
-    return ChildProcess(name, folder, ["odsbus.daemons.demo.module_runner", *arguments], env)
+    def socket_of(self, host: str) -> str:
+        return str(self._folder / f"{host}.sock")
+
+    def start_hosts(self, groups: Mapping[str, str]) -> None:
+        """Takes each host's group by its name, and waits until all are ready."""
+        for name, group in groups.items():
+            command = ["odsbus", "daemon", "--name", name, "--socket", self.socket_of(name)]
+            command += ["--state-dir", str(self._folder / name), "--group", group]
+            self._start(name, [*command, "--child"])  # With --child, it ends when its stdin closes.
+        for name in groups:
+            self.running[name].await_ready()
+
+    def start_program(self, name: str, host: str, *arguments: str) -> ChildProcess:
+        """Runs a Python module as a client of one of the hosts."""
+        env = {key: value for key, value in os.environ.items() if "ODSBUS_" not in key}
+        env["ODSBUS_SOCKET"] = self.socket_of(host)
+        return self._start(name, ["odsbus.daemons.demo.module_runner", *arguments], env)
+
+    def set_running(self, name: str, is_wanted: bool) -> None:
+        with self._lock:
+            process = self.running.get(name)
+            if process and is_wanted and process.is_running:
+                return
+            if process:
+                process.kill()
+            if is_wanted and name in self._starters:
+                self.running[name] = self._starters[name]()
+
+    def close(self) -> None:
+        self._starters.clear()
+        for name in reversed(self.running):
+            self.set_running(name, False)
+
+    def _start(self, name: str, arguments: list[str], env: _Environment = None) -> ChildProcess:
+        self._starters[name] = partial(ChildProcess, name, self._folder, arguments, env)
+        self.set_running(name, True)
+        return self.running[name]
 
 
 @contextmanager
-def running_hosts(names: Iterable[str]) -> Iterator[dict[str, DemoHost]]:
-    with private_folder_and_port() as (folder, port), ExitStack() as stack:
-        hosts = {}
-        for name in names:
-            hosts[name] = DemoHost(name, folder, f"{_GROUP_ADDRESS}:{port}")
-            stack.callback(hosts[name].kill)
-        for host in hosts.values():
-            host.await_ready()
-        yield hosts
-
-
-@contextmanager
-def private_folder_and_port() -> Iterator[tuple[Path, int]]:
+def demo_processes() -> Iterator[DemoProcesses]:
     """Keeps other demos off the port. Daemons can use it, as they bind the group's address."""
     with (
         tempfile.TemporaryDirectory(prefix="odsbus-demo-") as folder,
         socket.socket(type=socket.SOCK_DGRAM) as holder,
     ):
         holder.bind(("127.0.0.1", 0))
-        yield Path(folder), holder.getsockname()[1]
+        with closing(DemoProcesses(Path(folder), holder.getsockname()[1])) as processes:
+            yield processes

@@ -14,9 +14,10 @@ from odsbus._cli.text import print_line
 from odsbus.daemons.demo.airport import DOMAIN, Airport
 from odsbus.daemons.demo.event_log import line_for, line_for_event
 from odsbus.daemons.demo.positions import ROLES, Position
-from odsbus.daemons.demo.processes import running_hosts
+from odsbus.daemons.demo.processes import demo_processes
 from odsbus.daemons.demo.processor import running_processor
 
+_GROUP_ADDRESS = "239.255.79.70"
 _PROCESSOR_HOST = "server"
 _POSITION_HOSTS = {"startup": "apron", "taxi": "apron", "runway": "tower"}
 _FRAME_S = 0.1
@@ -30,15 +31,17 @@ _Show = Callable[[list[str]], None]
 def run(seconds: float) -> None:
     exit_on_termination()
     print("starting three daemons on loopback", file=sys.stderr, flush=True)
-    with ExitStack() as stack:
-        hosts = stack.enter_context(running_hosts({_PROCESSOR_HOST, *_POSITION_HOSTS.values()}))
+    with demo_processes() as processes, ExitStack() as stack:
+        hosts = _PROCESSOR_HOST, *_POSITION_HOSTS.values()
+        processes.start_hosts(dict.fromkeys(hosts, f"{_GROUP_ADDRESS}:{processes.port}"))
         positions = []
         for role in ROLES:
-            host = hosts[_POSITION_HOSTS[role.name]]
-            positions.append(stack.enter_context(closing(Position(role, host.name, host.socket))))
-        hint = f"odsbus watch {DOMAIN} --socket {shlex.quote(host.socket)}"
+            host = _POSITION_HOSTS[role.name]
+            socket = processes.socket_of(host)
+            positions.append(stack.enter_context(closing(Position(role, host, socket))))
+        hint = f"odsbus watch {DOMAIN} --socket {shlex.quote(socket)}"
         show = stack.enter_context(_display(positions, hint))
-        processor = running_processor(Airport(Random()), hosts[_PROCESSOR_HOST].socket)
+        processor = running_processor(Airport(Random()), processes.socket_of(_PROCESSOR_HOST))
         check = stack.enter_context(processor)
         started_at = time.monotonic()
         while (left_s := started_at + seconds - time.monotonic()) > 0:

@@ -2,11 +2,8 @@
 
 import shlex
 import sys
-import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,12 +13,7 @@ from odsbus._cli.text import print_line
 from odsbus._extras import check_installed, needs_extra
 from odsbus.daemons.demo.airport import DOMAIN
 from odsbus.daemons.demo.lossy_network import LossyNetwork
-from odsbus.daemons.demo.processes import (
-    ChildProcess,
-    DemoHost,
-    private_folder_and_port,
-    start_program,
-)
+from odsbus.daemons.demo.processes import DemoProcesses, demo_processes
 
 # The switches are served from the last host, so no switch kills that one.
 _HOSTS = ("server", "tower", "ops")
@@ -36,38 +28,10 @@ _LOSS = 0.2
 _POLL_S = 0.2
 
 
-class _Processes:
-    """Starts and kills the demo's processes by name, from any thread."""
-
-    def __init__(self) -> None:
-        self.running: dict[str, ChildProcess] = {}
-        self._starters: dict[str, Callable[[], ChildProcess]] = {}
-        self._lock = threading.Lock()
-
-    def add(self, name: str, start: Callable[[], ChildProcess]) -> None:
-        self._starters[name] = start
-        self.set_running(name, True)
-
-    def set_running(self, name: str, is_wanted: bool) -> None:
-        with self._lock:
-            process = self.running.get(name)
-            if process and is_wanted and process.is_running:
-                return
-            if process:
-                process.kill()
-            if is_wanted and name in self._starters:
-                self.running[name] = self._starters[name]()
-
-    def close(self) -> None:
-        self._starters.clear()
-        for name in reversed(self.running):
-            self.set_running(name, False)
-
-
 class _Switches:
     """The servant that the demo's page calls. Turning a switch on causes its fault."""
 
-    def __init__(self, processes: _Processes, network: LossyNetwork) -> None:
+    def __init__(self, processes: DemoProcesses, network: LossyNetwork) -> None:
         self._processes = processes
         self._network = network
 
@@ -92,11 +56,11 @@ def run(seconds: float) -> None:
         check_installed("hypercorn", "starlette")
     exit_on_termination()
     print("starting three daemons on loopback, and the tower", file=sys.stderr, flush=True)
-    with private_folder_and_port() as (folder, port), ExitStack() as stack:
-        network, processes = LossyNetwork(_HOSTS, port), _Processes()
-        stack.callback(processes.close)
-        addresses = _start(processes, folder, network)
-        bus = stack.enter_context(odsbus.connect("demo", socket=folder / "ops.sock"))
+    with demo_processes() as processes, ExitStack() as stack:
+        network = LossyNetwork(_HOSTS, processes.port)
+        processes.start_hosts(network.groups)
+        addresses = _start_programs(processes)
+        bus = stack.enter_context(odsbus.connect("demo", socket=processes.socket_of("ops")))
         switches = _Switches(processes, network)
         switches_object = bus.domain("demo").create("switches", addresses | switches.positions())
         bus.serve("DEMO", switches)
@@ -114,20 +78,15 @@ def run(seconds: float) -> None:
                 switches_object.update(changes)
 
 
-def _start(processes: _Processes, folder: Path, network: LossyNetwork) -> dict[str, str]:
+def _start_programs(processes: DemoProcesses) -> dict[str, str]:
     """Returns the two gateways' addresses."""
 
     def start_gateway(host: str, *options: str) -> str:
-        name, command = f"gateway-{host}", ("odsbus", "web", "--port", "0", *options)
-        processes.add(name, partial(start_program, name, folder, host, *command))
-        return processes.running[name].await_ready()
+        command = "odsbus", "web", "--port", "0", *options
+        return processes.start_program(f"gateway-{host}", host, *command).await_ready()
 
-    for name in _HOSTS:
-        processes.add(name, partial(DemoHost, name, folder, network.group_of(name)))
-    for name in _HOSTS:
-        processes.running[name].await_ready()
     for name, (host, *command) in _PUBLISHERS.items():
-        processes.add(name, partial(start_program, name, folder, host, *command))
+        processes.start_program(name, host, *command)
     calls = ("--allow-invoke", "DEMO", "--allow-invoke", "TOWER.weather")
     ops = start_gateway("ops", "--pages", str(Path(__file__).with_name("pages")), *calls)
     config = str(files(_TOWER) / "odsbus.toml")

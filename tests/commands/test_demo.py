@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.daemons.demo.processes import DemoHost, DemoStartError
+from odsbus.daemons.demo.processes import DemoStartError, demo_processes
 from tests.commands.helpers import (
     HOSTILE,
     LEAVE_SCREEN,
@@ -127,11 +127,10 @@ def test_ctrl_c_while_it_starts_leaves_no_daemon(start, folder):
     wait_until(lambda: not daemons_in(folder))
 
 
-def test_a_daemon_that_cannot_start_says_why(folder):
-    host = DemoHost("apron", folder, "nowhere")
-    with pytest.raises(DemoStartError, match=r"'apron' did not start: .*nowhere"):
-        host.await_ready()
-    host.kill()
+def test_a_daemon_that_cannot_start_says_why():
+    why = r"'apron' did not start: .*nowhere"
+    with demo_processes() as processes, pytest.raises(DemoStartError, match=why):
+        processes.start_hosts({"apron": "nowhere"})
 
 
 def test_the_screen_fits_and_says_in_words_when_it_may_be_wrong(start, folder):
