@@ -5,19 +5,14 @@ from pathlib import Path
 
 import click
 
-from odsbus._cli import PATH
+from odsbus._cli import file_option
 from odsbus._extras import needs_extra
 from odsbus.daemons._service import lifecycle
 from odsbus.daemons._service.options import configured_server_options
 
 
 @click.command(short_help="Join this bus to those of other sites.")
-@click.option(
-    "--keygen",
-    type=PATH,
-    metavar="FILE",
-    help="Write a new secret key to FILE, print its public key, and exit.",
-)
+@file_option("--keygen", help="Write a new secret key to FILE, print its public key, and exit.")
 @configured_server_options
 def router(
     keygen: Path | None,

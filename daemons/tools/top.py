@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import seconds, socket_option
+from odsbus._cli import seconds_option, socket_option
 from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import listed, print_line
 from odsbus._protocol.values.json_form import to_json
@@ -22,13 +22,8 @@ _FIRST_INTERVAL_S = 0.5
 @click.command()
 @click.option("--once", is_flag=True, help="Show one interval and end, with 1 if a host is amiss.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object an interval.")
-@click.option(
-    "--interval",
-    type=seconds,
-    default="2",
-    metavar="S",
-    show_default=True,
-    help="The seconds over which rates are taken.",
+@seconds_option(
+    "--interval", default="2", show_default=True, help="The seconds over which rates are taken."
 )
 @socket_option
 def top(once: bool, as_json: bool, interval: float, socket: str | None) -> None:

@@ -1,14 +1,14 @@
 """Draws the screen of `odsbus top`. Problems come first, in words as well as colour."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from odsbus._cli.columns import Column, clipped, fitting, lines_of
+from odsbus._cli.columns import ColumnSpec, clipped, fitting, lines_of
 from odsbus._cli.text import counted, listed, size
 from odsbus._protocol.values.json_form import plain
 
@@ -31,50 +31,39 @@ def _name(name: str) -> str:
     return clipped(plain(name), _MAX_NAME)
 
 
-class _ColumnSpec(NamedTuple):
-    """How one field of the load is shown as a column."""
-
-    heading: str
-    field: str
-    show: Callable[[Any], str] = str
-    numeric: bool = True
-
-
 _HOSTS = (
-    _ColumnSpec("host", "name", _name, False),
-    _ColumnSpec("state", "state", _state, False),
-    _ColumnSpec("pub/s", "published_per_s", _rate),
-    _ColumnSpec("loss", "loss_percent", "{:.1f}%".format),
-    _ColumnSpec("repairs/s", "repairs_per_s", _rate),
-    _ColumnSpec("lost", "lost"),
-    _ColumnSpec("backlog", "backlog_bytes", size),
-    _ColumnSpec("owed", "owed"),
-    _ColumnSpec("clients", "clients"),
-    _ColumnSpec("objects", "objects"),
-    _ColumnSpec("out/s", "packets_sent_per_s", _rate),
-    _ColumnSpec("in/s", "packets_received_per_s", _rate),
-    _ColumnSpec("queued", "queued_packets"),
-    _ColumnSpec("address", "address", _name, False),
-    _ColumnSpec("version", "version", _name, False),
+    ColumnSpec("host", "name", _name, False),
+    ColumnSpec("state", "state", _state, False),
+    ColumnSpec("pub/s", "published_per_s", _rate),
+    ColumnSpec("loss", "loss_percent", "{:.1f}%".format),
+    ColumnSpec("repairs/s", "repairs_per_s", _rate),
+    ColumnSpec("lost", "lost"),
+    ColumnSpec("backlog", "backlog_bytes", size),
+    ColumnSpec("owed", "owed"),
+    ColumnSpec("clients", "clients"),
+    ColumnSpec("objects", "objects"),
+    ColumnSpec("out/s", "packets_sent_per_s", _rate),
+    ColumnSpec("in/s", "packets_received_per_s", _rate),
+    ColumnSpec("queued", "queued_packets"),
+    ColumnSpec("address", "address", _name, False),
+    ColumnSpec("version", "version", _name, False),
 )
 _CLIENTS = (
-    _ColumnSpec("client", "name", _name, False),
-    _ColumnSpec("host", "host", _name, False),
-    _ColumnSpec("state", "state", _state, False),
-    _ColumnSpec("pub/s", "published_per_s", _rate),
-    _ColumnSpec("gets/s", "delivered_per_s", _rate),
-    _ColumnSpec("backlog", "backlog_bytes", size),
-    _ColumnSpec("gaps", "gaps"),
-    _ColumnSpec("objects", "objects"),
-    _ColumnSpec("pid", "pid"),
+    ColumnSpec("client", "name", _name, False),
+    ColumnSpec("host", "host", _name, False),
+    ColumnSpec("state", "state", _state, False),
+    ColumnSpec("pub/s", "published_per_s", _rate),
+    ColumnSpec("gets/s", "delivered_per_s", _rate),
+    ColumnSpec("backlog", "backlog_bytes", size),
+    ColumnSpec("gaps", "gaps"),
+    ColumnSpec("objects", "objects"),
+    ColumnSpec("pid", "pid"),
 )
 _LISTENERS = (
-    _ColumnSpec("listener", "name", _name, False),
-    _ColumnSpec(
-        "state", "connected", lambda connected: "connected" if connected else "AWAY", False
-    ),
-    _ColumnSpec("owed", "backlog"),
-    _ColumnSpec("by", "host", _name, False),
+    ColumnSpec("listener", "name", _name, False),
+    ColumnSpec("state", "connected", lambda connected: "connected" if connected else "AWAY", False),
+    ColumnSpec("owed", "backlog"),
+    ColumnSpec("by", "host", _name, False),
 )
 
 
@@ -112,7 +101,7 @@ def _lines(load: _Fields, width: int, height: int | None) -> list[Text]:
     left_out, hidden = [], 0
     for noun, count in counts.items():
         rows = load[f"{noun}s"][: room[noun]]
-        columns = fitting((_column(one, rows) for one in tables[noun]), width)
+        columns = fitting((spec.column(rows) for spec in tables[noun]), width)
         heading, *cells = lines_of(columns)
         lines += [Text(), Text(heading, "bold")]
         for row, line in zip(rows, cells, strict=True):
@@ -144,9 +133,3 @@ def _share_rows(counts: dict[str, int], rows: int) -> dict[str, int]:
         shares[noun] = min(counts[noun], max(1, rows // (len(counts) - done)))
         rows -= shares[noun]
     return shares
-
-
-def _column(spec: _ColumnSpec, rows: list[_Fields]) -> Column:
-    values = [row[spec.field] for row in rows]
-    cells = ["-" if value in (None, "") else spec.show(value) for value in values]
-    return Column(spec.heading, cells, spec.numeric)

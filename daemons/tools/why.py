@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import one_json_option, seconds, socket_option, usage_errors
+from odsbus._cli import one_json_option, seconds_option, socket_option, usage_errors
 from odsbus._cli.text import counted, duration, listed, print_line, size
 from odsbus._protocol.subjects import check_subject, create_subject, object_key
 from odsbus._protocol.values.json_form import plain, to_json
@@ -21,12 +21,10 @@ _Fields = dict[str, Any]
 @click.command()
 @click.argument("subject")
 @click.option("--domain", metavar="DOMAIN", help="SUBJECT is the tag of an object in this domain.")
-@click.option(
+@seconds_option(
     "--seconds",
     "listen_s",
-    type=seconds,
     default="2",
-    metavar="S",
     show_default=True,
     help="How long every host counts what passes.",
 )
@@ -96,11 +94,9 @@ def _verdict(found: _Fields) -> str:
         hint += f". Nothing is known of {listed(found['unanswered'])}: run `odsbus doctor`"
     if found["not_asked"] and not (sent and receivers):
         hint += ". Other sites were not asked: run this there too"
-    groups = {one["group"] for one in takers if one["group"]}
+    groups = sorted({one["group"] for one in takers if one["group"]})
     if groups and not (live or any(one["active"] for one in takers)):
-        return (
-            f"no member of the standby group {listed(sorted(groups))} is known to be active{hint}"
-        )
+        return f"no member of the standby group {listed(groups)} is known to be active{hint}"
     if found["owners"] and not live:
         return f"its object is stale: {plain(found['owners'][0]['state'])}{hint}"
     if found["stale"]:
@@ -177,6 +173,5 @@ def _receiver_line(one: _Fields) -> str:
 
 def _event(event: _Fields) -> str:
     times = f" ({event['times']} times)" if event["times"] > 1 else ""
-    return (
-        f"{duration(event['ago_s'])} ago on {plain(event['host'])}: {plain(event['text'])}{times}"
-    )
+    ago = duration(event["ago_s"])
+    return f"{ago} ago on {plain(event['host'])}: {plain(event['text'])}{times}"

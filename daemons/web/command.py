@@ -1,23 +1,24 @@
 """The arguments of `odsbus web`. The server is imported on demand, since it needs an extra."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from odsbus._cli import PATH, usage_errors
+from odsbus._cli import file_option, usage_errors
 from odsbus._cli.text import print_line
 from odsbus._extras import needs_extra
 from odsbus.daemons._service import config, logs
 from odsbus.daemons._service.options import configured_server_options
 
+_repeatable = partial(click.option, multiple=True)
+
 
 @click.command(short_help="Serve the bus to browsers, and the console.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 7590. 0 takes a free one.")
 @click.option("--address", metavar="IP", help="Default: 127.0.0.1. Any other needs --token-file.")
-@click.option(
-    "--token-file", type=PATH, metavar="FILE", help="Browsers must show one of its lines."
-)
+@file_option("--token-file", help="Browsers must show one of its lines.")
 @click.option(
     "--pages",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -25,18 +26,10 @@ from odsbus.daemons._service.options import configured_server_options
     help="Serve your own displays from it, under /pages/.",
 )
 @click.option("--store", metavar="PATH|URL", help="A recording, for the console's time slider.")
-@click.option(
-    "--allow-invoke", "invoke", multiple=True, metavar="PATTERN", help="Pages may call these."
-)
-@click.option(
-    "--allow-name", "names", multiple=True, metavar="NAME", help="Pages may take this client name."
-)
-@click.option(
-    "--allow-host", "hosts", multiple=True, metavar="NAME", help="Browsers reach it by this name."
-)
-@click.option(
-    "--allow-origin", "origins", multiple=True, metavar="URL", help="Pages from there may connect."
-)
+@_repeatable("--allow-invoke", "invoke", metavar="PATTERN", help="Pages may call these.")
+@_repeatable("--allow-name", "names", metavar="NAME", help="Pages may take this client name.")
+@_repeatable("--allow-host", "hosts", metavar="NAME", help="Browsers reach it by this name.")
+@_repeatable("--allow-origin", "origins", metavar="URL", help="Pages from there may connect.")
 @configured_server_options
 def web(socket: str | None, log_format: str | None, check: bool, **options: Any) -> None:
     """Serve the bus to displays in browsers, and the operations console.

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def number_type(
 
 seconds = number_type("a number of seconds, such as 5 or 0.5", lambda value: value >= 0)
 speed = number_type("a number above 0, such as 2.5", lambda value: value > 0, takes_max=True)
+seconds_option = partial(click.option, type=seconds, metavar="S")
+file_option = partial(click.option, type=PATH, metavar="FILE")
 
 
 @contextmanager

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import TakesNegativeNumbers, seconds, socket_option, usage_errors
-from odsbus._cli.certified_options import (
-    allow_no_listener_option,
-    check_allow_no_listener,
-    explaining_no_listener,
+from odsbus._cli import (
+    TakesNegativeNumbers,
+    no_listener,
+    seconds_option,
+    socket_option,
+    usage_errors,
 )
 from odsbus._cli.text import print_line
 from odsbus._client.core.calls.caller import TIMEOUT_S
@@ -29,10 +30,8 @@ _LONGEST_EXPIRY_S = 1e6  # For `--timeout inf`, since an expiry must be finite.
 @click.option("--expect", multiple=True, metavar="NAME", help="As --all, but for these clients.")
 @click.option("--oneway", is_flag=True, help="Want no reply.")
 @click.option("--certified", is_flag=True, help="As --oneway, and kept for durable servants.")
-@allow_no_listener_option
-@click.option(
-    "--timeout", type=seconds, metavar="S", help=f"How long to wait. Default: {TIMEOUT_S:g}."
-)
+@no_listener.option
+@seconds_option("--timeout", help=f"How long to wait. Default: {TIMEOUT_S:g}.")
 @socket_option
 def call(
     subject: str,
@@ -58,37 +57,31 @@ def call(
     """
     if (oneway or certified) and (everyone or expect):
         raise click.UsageError("a one-way call has no replies: leave out --all and --expect")
-    check_allow_no_listener(allow_no_listener, certified)
+    no_listener.check_option(allow_no_listener, certified)
     with usage_errors("bad ARGUMENT: "):
         arguments = [from_json(word) if as_json else word for word in words]
     with usage_errors():
         CommitBatch().invoke(subject, method, arguments, None, None)
         checked_names("--expect", expect)
     timeout = TIMEOUT_S if timeout is None else timeout
+    invocation = (subject, method, *arguments)
     with odsbus.connect(socket=socket) as bus:
         if certified:
-            with explaining_no_listener(subject):
+            with no_listener.explained(subject):
+                required = not allow_no_listener
                 bus.invoke_oneway(
-                    subject,
-                    method,
-                    *arguments,
-                    certified=True,
-                    timeout=timeout,
-                    require_listener=not allow_no_listener,
+                    *invocation, certified=True, timeout=timeout, require_listener=required
                 )
             bus.flush(timeout)
         elif oneway:
-            expires = min(timeout, _LONGEST_EXPIRY_S) or None
-            bus.invoke_oneway(subject, method, *arguments, expires=expires)
+            bus.invoke_oneway(*invocation, expires=min(timeout, _LONGEST_EXPIRY_S) or None)
             bus.flush(timeout)
         elif everyone or expect:
-            replies = bus.invoke_each(
-                subject, method, *arguments, expect=expect or None, timeout=timeout
-            )
+            replies = bus.invoke_each(*invocation, expect=expect or None, timeout=timeout)
             _print_replies(replies, as_json)
         else:
             try:
-                value = bus.invoke(subject, method, *arguments, timeout=timeout)
+                value = bus.invoke(*invocation, timeout=timeout)
             except odsbus.RemoteError as error:
                 raise click.ClickException(f"{plain(method)} raised {plain(str(error))}") from None
             print_line(to_json(value) if as_json else plain(value))
@@ -97,15 +90,14 @@ def call(
 def _print_replies(replies: odsbus.Collector, as_json: bool) -> None:
     failed = []
     for reply in replies:
-        fields: dict[str, Any] = {"value": reply.value}
+        fields: dict[str, Any] = {"name": reply.name, "value": reply.value}
         text = plain(reply.value)
         if reply.error:
             failed.append(reply.name)
-            fields = {"error": {"type": reply.error.type, "message": reply.error.message}}
+            error = {"type": reply.error.type, "message": reply.error.message}
+            fields = {"name": reply.name, "error": error}
             text = f"raised {plain(str(reply.error))}"
-        print_line(
-            to_json({"name": reply.name} | fields) if as_json else f"{plain(reply.name)} {text}"
-        )
+        print_line(to_json(fields) if as_json else f"{plain(reply.name)} {text}")
     problems = {"no reply from": replies.missing, "it raised at": failed}
     if said := [f"{what} {', '.join(map(plain, who))}" for what, who in problems.items() if who]:
         raise click.ClickException("; ".join(said))

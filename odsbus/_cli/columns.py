@@ -1,7 +1,7 @@
 """Columns of text that fit a terminal."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
@@ -18,6 +18,20 @@ class Column(NamedTuple):
     @property
     def width(self) -> int:
         return max(map(cell_len, [self.heading, *self.cells]))
+
+
+class ColumnSpec(NamedTuple):
+    """How one field of some rows is shown as a column. An unknown value is a dash."""
+
+    heading: str
+    field: str
+    show: Callable[[Any], str] = str
+    numeric: bool = True
+
+    def column(self, rows: list[dict[str, Any]]) -> Column:
+        values = [row[self.field] for row in rows]
+        cells = ["-" if value in (None, "") else self.show(value) for value in values]
+        return Column(self.heading, cells, self.numeric)
 
 
 def fitting(columns: Iterable[Column], width: int) -> list[Column]:

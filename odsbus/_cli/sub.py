@@ -5,7 +5,7 @@ from time import monotonic
 import click
 
 import odsbus
-from odsbus._cli import json_option, seconds, socket_option, usage_errors
+from odsbus._cli import json_option, seconds_option, socket_option, usage_errors
 from odsbus._cli.text import event_json, event_line, print_line
 from odsbus._protocol.channel_specs import subscription_spec
 
@@ -14,12 +14,7 @@ from odsbus._protocol.channel_specs import subscription_spec
 @click.argument("pattern")
 @json_option
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="End after N messages.")
-@click.option(
-    "--timeout",
-    type=seconds,
-    metavar="S",
-    help="End after S seconds; with status 1 if that is short of --count.",
-)
+@seconds_option("--timeout", help="End after S seconds; with status 1 if that is short of --count.")
 @click.option(
     "--durable",
     metavar="NAME",

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import number_type, one_json_option, seconds, socket_option
+from odsbus._cli import number_type, one_json_option, seconds_option, socket_option
 from odsbus._cli.terminal import exit_on_termination
 from odsbus._cli.text import counted, print_line
 from odsbus._protocol.values.json_form import plain, to_json
@@ -21,11 +21,8 @@ _rate = number_type("a number from 1 up, such as 5000", lambda n: 1 <= n < math.
 
 @click.command()
 @click.option("--respond", is_flag=True, help="Be the far end, until SIGTERM or Ctrl-C.")
-@click.option(
-    "--seconds",
-    type=seconds,
-    metavar="S",
-    help=f"How long to measure, at most {_MAX_SECONDS}. Default: {_SECONDS}.",
+@seconds_option(
+    "--seconds", help=f"How long to measure, at most {_MAX_SECONDS}. Default: {_SECONDS}."
 )
 @click.option(
     "--rate",
@@ -58,6 +55,8 @@ def bench(
     odsbus bench --respond     on each far host
     odsbus bench               here
     """
+    from odsbus.daemons.tools.bench import responder  # Here, so that `odsbus --help` stays quick.
+
     if respond and (as_json or (seconds, rate, size) != (None, None, None)):
         raise click.UsageError("--respond takes only --socket: give the rest to the measuring end")
     if seconds is not None and not 0 < seconds <= _MAX_SECONDS:
@@ -66,7 +65,9 @@ def bench(
     with odsbus.connect(socket=socket) as bus:
         try:
             if respond:
-                _respond(bus)
+                exit_on_termination()
+                with suppress(KeyboardInterrupt):
+                    responder.respond(bus)
             else:
                 rate = rate or min(_RATE, _BYTES_PER_S / size)
                 _measure(bus, seconds or _SECONDS, rate, size, as_json)
@@ -75,16 +76,6 @@ def bench(
             raise click.ClickException(
                 f"{error}. Under access rules, this user needs {needed} for {SUBJECTS}"
             ) from None
-
-
-def _respond(bus: odsbus.Bus) -> None:
-    from odsbus.daemons.tools.bench.responder import Responder
-
-    exit_on_termination()
-    with suppress(KeyboardInterrupt):
-        responder = Responder(bus)
-        print_line(f"ready on {plain(bus.status()['host'])}, for {SUBJECTS}")
-        responder.count()
 
 
 def _measure(bus: odsbus.Bus, seconds: float, rate: float, size: int, as_json: bool) -> None:
@@ -98,9 +89,7 @@ def _measure(bus: odsbus.Bus, seconds: float, rate: float, size: int, as_json: b
             "If one is running, `odsbus doctor` looks for what keeps it away"
         ) from None
     print_line(to_json(result) if as_json else "\n".join(table.lines(result)))
-    faults = [
-        f"{table.label(one)}: {said}" for one in result["responders"] if (said := _fault(one))
-    ]
+    faults = [f"{table.label(one)}: {_fault(one)}" for one in result["responders"] if _fault(one)]
     if faults:
         raise click.ClickException(f"{'; '.join(faults)}. `odsbus doctor` looks for the cause")
 

@@ -9,13 +9,8 @@ from time import monotonic, sleep
 from typing import Any
 
 import odsbus
+from odsbus.daemons.tools.bench import protocol
 from odsbus.daemons.tools.bench.counters import CounterBaseline
-from odsbus.daemons.tools.bench.protocol import (
-    EVERYONE,
-    StreamReport,
-    responder_subject,
-    stream_subject,
-)
 
 _MAX_CALLS_PER_S = 1000  # With the longest run, this bounds the round trips that are kept.
 _MAX_CATCH_UP_S = 0.02  # After a stall there is no burst to make up for it.
@@ -31,7 +26,7 @@ class _Target:
     host: str | None = None
     subject: str = ""
     trips_s: list[float] = field(default_factory=list)
-    report: StreamReport | None = None
+    report: protocol.StreamReport | None = None
     error: str | None = None
 
     @contextmanager
@@ -53,7 +48,7 @@ def measure(bus: odsbus.Bus, seconds: float, rate: float, size: int) -> dict[str
     _time_round_trips(bus, targets, payload, seconds / 2, min(rate, _MAX_CALLS_PER_S))
     sent = 0
     if _answering(targets):
-        publish, subject = bus.publish, stream_subject(run)
+        publish, subject = bus.publish, protocol.stream_subject(run)
         for _ in at_rate(seconds / 2, rate):
             publish(subject, payload)
             sent += 1
@@ -90,18 +85,18 @@ def _answering(targets: list[_Target]) -> list[_Target]:
 
 
 def _begin(bus: odsbus.Bus, run: str) -> list[_Target]:
-    replies = bus.invoke_all(EVERYONE, "begin", run)
+    replies = bus.invoke_all(protocol.EVERYONE, "begin", run)
     targets = [_Target(name, error="it did not answer") for name in replies.missing]
     for name, error in replies.errors.items():
         targets.append(_Target(name, error=f"it failed: {error.message}"))
     for name, value in replies.values.items():
         match value:
             case [str(responder), str(host)] if responder.isalnum():
-                targets.append(_Target(name, host, responder_subject(responder)))
+                targets.append(_Target(name, host, protocol.responder_subject(responder)))
             case _:
                 targets.append(_Target(name, error="it is not a responder of this release"))
     if not targets:
-        raise odsbus.NoServant(f"nobody answers on {EVERYONE}")
+        raise odsbus.NoServant(f"nobody answers on {protocol.EVERYONE}")
     return sorted(targets, key=lambda target: (target.host or "", target.name))
 
 
@@ -122,11 +117,11 @@ def _time_round_trips(
 def _collect_reports(bus: odsbus.Bus, targets: list[_Target], run: str) -> None:
     deadline, waiting = monotonic() + _DRAIN_S, _answering(targets)
     while waiting and monotonic() < deadline:
-        bus.publish(stream_subject(run), None)  # Each time, since a gap may take it.
+        bus.publish(protocol.stream_subject(run), None)  # Each time, since a gap may take it.
         sleep(_POLL_S)
         for target in waiting:
             with target.recording_failure():
-                report = StreamReport(*bus.invoke(target.subject, "report", run))
+                report = protocol.StreamReport(*bus.invoke(target.subject, "report", run))
                 target.report = report if report.ended else None
         waiting = [target for target in _answering(waiting) if target.report is None]
     for target in waiting:

@@ -8,13 +8,10 @@ from typing import Any
 
 import odsbus
 from odsbus._bounded import BoundedDict
+from odsbus._cli.text import print_line
+from odsbus._protocol.values.json_form import plain
+from odsbus.daemons.tools.bench import protocol
 from odsbus.daemons.tools.bench.counters import CounterBaseline
-from odsbus.daemons.tools.bench.protocol import (
-    EVERYONE,
-    StreamReport,
-    responder_subject,
-    stream_subject,
-)
 
 MAX_RUNS = 64  # Past it the oldest is forgotten, which has most likely ended.
 
@@ -43,44 +40,39 @@ class _BenchServant:
     def begin(self, run: str) -> list[str]:
         stream = _StreamCount(CounterBaseline(self._bus))
         with self.resizing:
-            self.streams[stream_subject(run)] = stream
+            self.streams[protocol.stream_subject(run)] = stream
         return [self.id, stream.counters.host]
 
     def echo(self, payload: bytes) -> bytes:
         return payload
 
     def report(self, run: str) -> list[Any]:
-        stream = self.streams.get(stream_subject(run))
+        stream = self.streams.get(protocol.stream_subject(run))
         if stream is None:
             raise LookupError(f"{MAX_RUNS} later runs have made it forget this one")
         naks, repairs = stream.counters.increase("naks_sent", "repairs_received")
         ended = stream.ended  # Read first: once it is set, the rest is final.
         span_s = stream.last_at - stream.first_at
-        return list(StreamReport(ended, stream.received, span_s, stream.gaps, naks, repairs))
+        report = protocol.StreamReport(ended, stream.received, span_s, stream.gaps, naks, repairs)
+        return list(report)
 
 
-class Responder:
-    """Serves the benchmark's calls from when it is made, and counts streams in `count`."""
-
-    def __init__(self, bus: odsbus.Bus) -> None:
-        self._servant = _BenchServant(bus)
-        self._subscription = bus.subscribe(stream_subject("*"))
-        bus.serve([EVERYONE, responder_subject(self._servant.id)], self._servant)
-
-    def count(self) -> None:
-        """Count the streams' messages until the bus is closed."""
-        streams = self._servant.streams
-        for event in self._subscription:
-            if isinstance(event, odsbus.Gap):
-                with self._servant.resizing:
-                    for each in streams.values():
-                        each.gaps += not each.ended
-            elif (stream := streams.get(event.subject)) is None:
-                continue
-            elif event.value is None:
-                stream.ended = True
-            else:
-                stream.last_at = monotonic()
-                if not stream.received:
-                    stream.first_at = stream.last_at
-                stream.received += 1
+def respond(bus: odsbus.Bus) -> None:
+    """Serves the benchmark's calls, and counts the streams' messages until the bus is closed."""
+    servant, subscription = _BenchServant(bus), bus.subscribe(protocol.stream_subject("*"))
+    bus.serve([protocol.EVERYONE, protocol.responder_subject(servant.id)], servant)
+    print_line(f"ready on {plain(bus.status()['host'])}, for {protocol.SUBJECTS}")
+    for event in subscription:
+        if isinstance(event, odsbus.Gap):
+            with servant.resizing:
+                for each in servant.streams.values():
+                    each.gaps += not each.ended
+        elif (stream := servant.streams.get(event.subject)) is None:
+            continue
+        elif event.value is None:
+            stream.ended = True
+        else:
+            stream.last_at = monotonic()
+            if not stream.received:
+                stream.first_at = stream.last_at
+            stream.received += 1

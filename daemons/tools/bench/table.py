@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from odsbus._cli.columns import Column, lines_of
+from odsbus._cli.columns import Column, ColumnSpec, lines_of
 from odsbus._cli.text import counted
 from odsbus._protocol.values.json_form import plain
 
-# Heading, field, divisor, decimals.
-_COLUMNS = (
-    ("calls", "round_trips", 1, 0),
-    ("p50 ms", "p50_ms", 1, 2),
-    ("p99 ms", "p99_ms", 1, 2),
-    ("max ms", "max_ms", 1, 2),
-    ("msg/s", "messages_per_s", 1, 0),
-    ("MB/s", "bytes_per_s", 1 << 20, 2),
-    ("lost", "lost", 1, 0),
-    ("gaps", "gaps", 1, 0),
-    ("NAKs", "naks_sent", 1, 0),
-    ("repairs", "repairs_received", 1, 0),
+_whole, _hundredths = "{:.0f}".format, "{:.2f}".format
+_FIGURES = (
+    ColumnSpec("calls", "round_trips", _whole),
+    ColumnSpec("p50 ms", "p50_ms", _hundredths),
+    ColumnSpec("p99 ms", "p99_ms", _hundredths),
+    ColumnSpec("max ms", "max_ms", _hundredths),
+    ColumnSpec("msg/s", "messages_per_s", _whole),
+    ColumnSpec("MB/s", "bytes_per_s", lambda count: _hundredths(count / (1 << 20))),
+    ColumnSpec("lost", "lost", _whole),
+    ColumnSpec("gaps", "gaps", _whole),
+    ColumnSpec("NAKs", "naks_sent", _whole),
+    ColumnSpec("repairs", "repairs_received", _whole),
 )
 
 
@@ -28,11 +28,7 @@ def label(responder: dict[str, Any]) -> str:
 def lines(result: dict[str, Any]) -> list[str]:
     rows = result["responders"]
     columns = [Column("responder", [label(row) for row in rows])]
-    for heading, name, divisor, decimals in _COLUMNS:
-        cells = [
-            "-" if row[name] is None else f"{row[name] / divisor:.{decimals}f}" for row in rows
-        ]
-        columns.append(Column(heading, cells, numeric=True))
+    columns += [spec.column(rows) for spec in _FIGURES]
     daemon = "restarted"
     if result["repairs_sent"] is not None:
         naks, repairs = result["naks_received"], result["repairs_sent"]

@@ -2,12 +2,12 @@
 
 import dataclasses
 import os
-import socket
 import time
 from typing import Any
 
 import odsbus
-from odsbus._socket_path import SYSTEM_SOCKET, short_path, socket_path, start_command
+from odsbus._client.daemon_socket import connect_socket
+from odsbus._socket_path import SYSTEM_SOCKET, socket_path, start_command
 from odsbus.daemons._survey import reports
 from odsbus.daemons.tools.doctor import network_checks, setup_checks
 from odsbus.daemons.tools.doctor.findings import FAULT, Evidence, Finding
@@ -41,9 +41,7 @@ def _cure_for_no_daemon(given: str | None) -> str:
     """Connects once more, because the cure depends on the system's error."""
     path = socket_path(given)
     try:
-        with socket.socket(socket.AF_UNIX) as probe, short_path(path) as address:
-            probe.setblocking(False)
-            probe.connect(address)
+        connect_socket(path).close()
     except PermissionError:
         return "run the doctor as a user who may use the bus"
     except (FileNotFoundError, ConnectionRefusedError):
@@ -69,9 +67,8 @@ def _gather(bus: odsbus.Bus, search: bool) -> Evidence:
         return evidence
     # Listening joins the group, which a machine that is meant to be local only must not show.
     everywhere = search or not (evidence.heard or status["local_only"])
-    if everywhere or not all(
-        host["heard"] or host["state"] == "gone" for host in evidence.site_hosts
-    ):
+    unheard = [one for one in evidence.site_hosts if not one["heard"] and one["state"] != "gone"]
+    if everywhere or unheard:
         return dataclasses.replace(evidence, sniffed=sniff_hosts(status, everywhere))
     return evidence
 

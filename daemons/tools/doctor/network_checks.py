@@ -22,12 +22,9 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     is_misplaced = not evidence.heard and setup_checks.is_misplaced(evidence, elsewhere)
     if is_misplaced or evidence.own_conditions("interface.down", "nats.down"):
         yield Finding("multicast", NOTE, "not checked, until the interface is cured")
-        return
-    findings = [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]
-    yield from findings
-    if findings:
-        return
-    if len(evidence.reports) > 1:
+    elif findings := [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]:
+        yield from findings
+    elif len(evidence.reports) > 1:
         hosts = listed(report["host"] for report in evidence.reports)
         yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
     elif evidence.heard or setup_checks.hosts_with_other_keys(evidence):
@@ -106,10 +103,8 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
         senders = sorted({sender for sender, _ in directions})
         receivers = sorted({receiver for _, receiver in directions})
         how = "both ways" if all(one[::-1] in broken for one in directions) else "one way"
-        text = (
-            f"{_mode(evidence)} is blocked {how}: it does not get from {listed(senders)} "
-            f"to {listed(receivers)}"
-        )
+        way = f"from {listed(senders)} to {listed(receivers)}"
+        text = f"{_mode(evidence)} is blocked {how}: it does not get {way}"
         cure = _cure(evidence, senders * (len(senders) == 1), receivers * (len(receivers) == 1))
         if any(len(one["keys"]) > 1 for one in evidence.reports if one["host"] in senders):
             cure = f"give {listed(receivers)} the key that the others seal with. Otherwise {cure}"
@@ -153,11 +148,8 @@ def mtu(evidence: Evidence) -> Iterator[Finding]:
         return
     sizes = setup_checks.by_value(evidence, lambda report: min(report["mtu"], _LARGEST_USED_MTU))
     broken = _blocked_directions(evidence)
-    lost = sorted(
-        direction
-        for direction in _directions_losing_large_packets(evidence)
-        if not {direction, direction[::-1]} & broken
-    )
+    broken |= {direction[::-1] for direction in broken}
+    lost = sorted(_directions_losing_large_packets(evidence) - broken)
     own = evidence.status["mtu"]
     if len(sizes) > 1:
         best = min(sizes, key=lambda size: (-len(sizes[size]), size))

@@ -150,10 +150,8 @@ def buffers(evidence: Evidence) -> Iterator[Finding]:
         names, wanted = sizes[given, asked], max(asked, _GOOD_BUFFER_BYTES)
         steps = [f"run `sysctl -w net.core.rmem_max={wanted}`"] if given < asked else []
         steps += [f"set socket_buffer_bytes = {wanted} under [limits]"] if asked < wanted else []
-        text = (
-            f"small receive buffer on {listed(names)}: {size(given)}, not {size(wanted)}, "
-            "which slows bursts"
-        )
+        shortfall = f"{size(given)}, not {size(wanted)}"
+        text = f"small receive buffer on {listed(names)}: {shortfall}, which slows bursts"
         yield Finding("buffers", FAULT, text, f"there, {', '.join(steps)}, and restart the daemon")
     if sizes and not small:
         yield Finding("buffers", OK, f"at least {size(min(sizes)[0])} on every host that answered")

@@ -36,25 +36,23 @@ _Fields = dict[str, Any]
 
 
 @dataclass
-class _FixedCollector(Collector):
+class _Scrape(Collector):
     """Hands prometheus-client the metrics of one scrape."""
 
-    families: list[Metric]
+    status: _Fields
+    healthy: bool
 
-    def collect(self) -> Iterable[Metric]:
-        return self.families
+    def collect(self) -> Iterator[Metric]:
+        is_up = "error" not in self.status
+        yield GaugeMetricFamily("odsbus_up", "Whether the daemon answers.", is_up)
+        yield GaugeMetricFamily("odsbus_healthy", "Whether /health gives 200.", self.healthy)
+        if is_up:
+            for metrics_of in _daemon, _hosts, _sites, _clients, _ledger:
+                yield from metrics_of(self.status)
 
 
 def exposition(status: _Fields, healthy: bool) -> bytes:
-    is_up = "error" not in status
-    families: list[Metric] = [
-        GaugeMetricFamily("odsbus_up", "Whether the daemon answers.", is_up),
-        GaugeMetricFamily("odsbus_healthy", "Whether /health gives 200.", healthy),
-    ]
-    if is_up:
-        families += [*_daemon(status), *_hosts(status), *_sites(status)]
-        families += [*_clients(status), *_ledger(status)]
-    return generate_latest(_FixedCollector(families))
+    return generate_latest(_Scrape(status, healthy))
 
 
 def _family(name: str, about: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:

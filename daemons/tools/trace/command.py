@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import odsbus
-from odsbus._cli import PATH, json_option, seconds, socket_option, usage_errors
+from odsbus._cli import file_option, json_option, seconds_option, socket_option, usage_errors
 from odsbus._cli.text import print_line
 from odsbus._protocol.subjects import check_pattern, covers
 from odsbus._protocol.values.json_form import to_json
@@ -23,14 +23,14 @@ _Packet = dict[str, Any]
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True))
-@click.option("--key-file", type=PATH, metavar="FILE", help="Open sealed packets.")
+@file_option("--key-file", help="Open sealed packets.")
 @click.option("--interface", metavar="NAME|ADDRESS", help="Where to listen. Default: the daemon's.")
 @click.option("--group", metavar="ADDRESS:PORT", help="Default: the daemon's; in a FILE, any.")
 @click.option("--subject", metavar="PATTERN", help="Only records with such a subject.")
 @click.option("--host", "hosts", metavar="NAME", multiple=True, help="Only packets from this host.")
 @click.option("--type", "types", type=click.Choice(_TYPES), multiple=True, help="Only these.")
 @click.option("--count", type=click.IntRange(1, sys.maxsize), metavar="N", help="End after N.")
-@click.option("--timeout", type=seconds, metavar="S", help="Listen for this long.")
+@seconds_option("--timeout", help="Listen for this long.")
 @json_option
 @socket_option
 def trace(

@@ -1,4 +1,4 @@
-"""What `odsbus pub` and `odsbus call` share for certified delivery."""
+"""How `odsbus pub` and `odsbus call` treat a certified message that has no listener."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,20 +8,20 @@ import click
 import odsbus
 from odsbus._protocol.values.json_form import plain
 
-allow_no_listener_option = click.option(
+option = click.option(
     "--allow-no-listener",
     is_flag=True,
     help="With --certified: do not fail if no listener is registered, but keep nothing.",
 )
 
 
-def check_allow_no_listener(allow_no_listener: bool, certified: bool) -> None:
+def check_option(allow_no_listener: bool, certified: bool) -> None:
     if allow_no_listener and not certified:
         raise click.UsageError("--allow-no-listener is for certified delivery: add --certified")
 
 
 @contextlib.contextmanager
-def explaining_no_listener(subject: str) -> Iterator[None]:
+def explained(subject: str) -> Iterator[None]:
     """The library's own error names a Python argument, where a command needs its flag."""
     try:
         yield
