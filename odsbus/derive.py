@@ -54,24 +54,17 @@ class Missing:
     error: str | None
 
 
+@dataclass(eq=False, repr=False)
 class Instance(Generic[_State]):
     """One flight, gate or passenger, for one input. If a rule raises, nothing has happened."""
 
-    def __init__(
-        self,
-        key: str,
-        state: _State,
-        domain: str,
-        find: "Callable[[type[Any], str], Instance[Any]]",
-        published: list[tuple[str, Any]],
-    ) -> None:
-        self.key = key
-        self.state = state
-        self._domain = domain
-        self._find = find
-        self._published = published
-        self._shown: dict[str, dict[str, Any] | None] = {}
-        self._window: tuple[float, float] | None = None
+    key: str
+    state: _State
+    _domain: str
+    _find: "Callable[[type[Any], str], Instance[Any]]"
+    _published: list[tuple[str, Any]]
+    _shown: dict[str, dict[str, Any] | None] = dataclasses.field(default_factory=dict)
+    _window: tuple[float, float] | None = None
 
     def show(self, tag: str, attributes: Mapping[str, Any]) -> None:
         """From now on the object has just these attributes."""
@@ -110,15 +103,21 @@ _Rule = Callable[[Instance[_State], Input], object]
 _Hook = Callable[[Instance[_State], Missing], int | None]
 
 
+@dataclass(eq=False, repr=False)
 class Source(Generic[_State]):
     """Inputs that share their numbering. Get one from `Rules.source()`."""
 
-    def __init__(self, name: str, kind: type[_State], **terms: Any) -> None:
-        self.name = name
-        self._kind = kind
-        self._terms = terms
-        self._rules: list[tuple[dict[str, Any], _Rule[_State]]] = []
-        self._hook: _Hook[_State] | None = None
+    name: str
+    _kind: type[_State]
+    _key: _Field
+    _sequence: _Field
+    _taps: list[str]
+    _subjects: list[str]
+    _first: int
+    _patience: float
+    _is_snapshot: Callable[[Any], bool] | None
+    _rules: list[tuple[dict[str, Any], _Rule[_State]]] = dataclasses.field(default_factory=list)
+    _hook: _Hook[_State] | None = None
 
     def rule(self, /, **where: object) -> Callable[[_Rule[_State]], _Rule[_State]]:
         """A decorator. The function gets, in order, each input that has these values."""
@@ -138,13 +137,12 @@ class Source(Generic[_State]):
 
     def _place_of(self, value: Any) -> tuple[str, int, bool]:
         """An input's key and number, and whether it is a snapshot."""
-        key, number = _read(value, self._terms["key"]), _read(value, self._terms["sequence"])
+        key, number = _read(value, self._key), _read(value, self._sequence)
         if type(number) is not int:
             raise TypeError(f"its sequence number is {number!r:.40}, and not a whole number")
-        if number < self._terms["first"]:
+        if number < self._first:
             raise ValueError(f"its sequence number {number} is below the source's `first`")
-        is_snapshot = self._terms["is_snapshot"]
-        return _checked_key(key), number, bool(is_snapshot and is_snapshot(value))
+        return _checked_key(key), number, bool(self._is_snapshot and self._is_snapshot(value))
 
 
 class Rules:
@@ -179,19 +177,12 @@ class Rules:
         if not all(isinstance(one, str) or callable(one) for one in (key, sequence)):
             raise TypeError("key and sequence must each be a field's name, or a function")
         _field_names(cast(Hashable, kind))
-        source = Source(
-            name,
-            kind,
-            key=key,
-            sequence=sequence,
-            taps=list(dict.fromkeys(os.fspath(one) for one in taps)),
-            subjects=list(dict.fromkeys(check_pattern(one).decode() for one in subjects)),
-            first=first,
-            patience=positive("patience", patience) or inf,
-            is_snapshot=is_snapshot,
-        )
-        if not (source._terms["taps"] or source._terms["subjects"]):
+        paths = list(dict.fromkeys(os.fspath(one) for one in taps))
+        patterns = list(dict.fromkeys(check_pattern(one).decode() for one in subjects))
+        patience = positive("patience", patience) or inf
+        if not (paths or patterns):
             raise ValueError(f"the source {name} needs taps or subjects")
+        source = Source(name, kind, key, sequence, paths, patterns, first, patience, is_snapshot)
         self._sources[name] = source
         return source
 

@@ -57,28 +57,25 @@ class Database(Protocol):
 
     def close(self) -> None: ...
 
+    def create_tables(self, statements: Iterable[str], header: str, row: Row) -> None:
+        """Runs the statements unless the table `header` exists, and gives it its one row."""
+        if self.has_table(header):
+            return
+        with self.transaction():
+            if self.is_postgres:  # Two programs may start at once.
+                self.run("SELECT pg_advisory_xact_lock(hashtext(?))", f"odsbus {header}")
+            if not self.has_table(header):
+                for sql in statements:
+                    self.run(sql.format_map(_POSTGRES if self.is_postgres else _SQLITE))
+                self.run(f"INSERT INTO {header} VALUES ({', '.join('?' * len(row))})", *row)
 
-def replacing_clause(columns: str, key: str) -> str:
-    others = [name for name in columns.split(", ") if name not in key.split(", ")]
-    changes = ", ".join(f"{name} = excluded.{name}" for name in others)
-    return f" ON CONFLICT ({key}) DO UPDATE SET {changes}" if key else ""
+    def check_format(self, found: int, known: int) -> None:
+        if found != known:
+            raise StoreError(
+                f"{self.name} is of format {found}, and this release reads {known}: upgrade odsbus"
+            )
 
-
-def create_tables(database: Database, statements: Iterable[str], header: str, row: Row) -> None:
-    """Runs the statements unless the table `header` exists, and gives that table its one row."""
-    if database.has_table(header):
-        return
-    with database.transaction():
-        if database.is_postgres:  # Two programs may start at once.
-            database.run("SELECT pg_advisory_xact_lock(hashtext(?))", f"odsbus {header}")
-        if not database.has_table(header):
-            for sql in statements:
-                database.run(sql.format_map(_POSTGRES if database.is_postgres else _SQLITE))
-            database.run(f"INSERT INTO {header} VALUES ({', '.join('?' * len(row))})", *row)
-
-
-def check_format(database: Database, found: int, known: int) -> None:
-    if found != known:
-        raise StoreError(
-            f"{database.name} is of format {found}, and this release reads {known}: upgrade odsbus"
-        )
+    def _replacing_clause(self, columns: str, key: str) -> str:
+        others = [name for name in columns.split(", ") if name not in key.split(", ")]
+        changes = ", ".join(f"{name} = excluded.{name}" for name in others)
+        return f" ON CONFLICT ({key}) DO UPDATE SET {changes}" if key else ""

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from odsbus.daemons._recording.database import URL_FORM, Mode, Row, StoreError, replacing_clause
+from odsbus.daemons._recording.database import URL_FORM, Database, Mode, Row, StoreError
 
 # Both ends must notice a dead connection: the client to reconnect, the server to free its locks.
 _DEFAULTS = {
@@ -40,7 +40,7 @@ def _connection_parameters(url: str) -> dict[str, Any]:
     raise StoreError(f"{URL_FORM}, with %40 for @ and %2F for / in a password")
 
 
-class Postgres:
+class Postgres(Database):
     """Implements `Database` with psycopg."""
 
     is_postgres = True
@@ -84,7 +84,7 @@ class Postgres:
                 copy.write_row(row)
         if replacing:
             moved = f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {target}"
-            self.run(moved + replacing_clause(columns, replacing))
+            self.run(moved + self._replacing_clause(columns, replacing))
             self.run(f"TRUNCATE {target}")
 
     @contextmanager

@@ -3,7 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from odsbus.daemons._recording.database import Database, StoreError, check_format, create_tables
+from odsbus.daemons._recording.database import Database, StoreError
 
 FORMAT = 1
 DEFAULT_KEEP_DAYS = 30.0
@@ -46,12 +46,12 @@ class Header(NamedTuple):
 
 def create_if_absent(database: Database) -> None:
     header = Header(secrets.token_hex(4), None, None, 0, DEFAULT_KEEP_DAYS, "", "[]")
-    create_tables(database, _TABLES, "recording", (FORMAT, *header))
+    database.create_tables(_TABLES, "recording", (FORMAT, *header))
 
 
 def read_header(database: Database) -> Header:
     found = database.has_table("recording") and database.run("SELECT format FROM recording")
     if not found:
         raise StoreError(f"{database.name} holds no recording: `odsbus record` makes one")
-    check_format(database, found[0][0], FORMAT)
+    database.check_format(found[0][0], FORMAT)
     return Header(*database.run(f"SELECT {', '.join(Header._fields)} FROM recording")[0])

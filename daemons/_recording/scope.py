@@ -12,7 +12,10 @@ _CREATIONS, _CHANGES = "ODS.*.create.>", "ODS.*.modify.>"
 
 @dataclass(frozen=True)
 class Scope:
-    """The patterns that the recorder watches, and those that it subscribes to."""
+    """The patterns that the recorder watches, and those that it subscribes to.
+
+    The field names are stored, as the keys of the value of a `start` event.
+    """
 
     objects: list[str]  # Each a domain, which may be `*`, and a pattern of tags.
     messages: list[str]

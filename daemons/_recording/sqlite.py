@@ -9,20 +9,19 @@ from itertools import chain
 from pathlib import Path
 
 from odsbus._sqlite import ForeignDatabase, error_code, has_table, lock, open_database
-from odsbus.daemons._recording.database import Mode, Row, StoreError, replacing_clause
+from odsbus.daemons._recording.database import Database, Mode, Row, StoreError
 
 _ROWS_AT_ONCE = 1024
 _APPLICATION_ID = 0x4F445353
-_SQLITE_RECURSIVE = 33
 _READ_ACTIONS = (
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
     sqlite3.SQLITE_FUNCTION,
-    _SQLITE_RECURSIVE,
+    sqlite3.SQLITE_RECURSIVE,
 )
 
 
-class Sqlite:
+class Sqlite(Database):
     """Implements `Database` with a file in WAL mode, and refuses other programs' databases."""
 
     is_postgres = False
@@ -60,7 +59,7 @@ class Sqlite:
             sql = f"INSERT INTO {table} ({columns}) VALUES {', '.join([slots] * count)}"
             values = list(chain.from_iterable(rows[start : start + count]))
             with self._as_store_errors():
-                self._connection.execute(sql + replacing_clause(columns, replacing), values)
+                self._connection.execute(sql + self._replacing_clause(columns, replacing), values)
             start += count
 
     @contextmanager
@@ -128,9 +127,8 @@ class Sqlite:
         try:
             yield
         except ForeignDatabase:
-            raise StoreError(
-                f"{self.name} is another program's database, and is left alone"
-            ) from None
+            problem = f"{self.name} is another program's database, and is left alone"
+            raise StoreError(problem) from None
         except (sqlite3.Error, UnicodeError) as error:
             code = error_code(error)
             if code == sqlite3.SQLITE_INTERRUPT:

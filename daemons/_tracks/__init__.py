@@ -4,5 +4,5 @@
 reports (see `report`) in time order. `asterix` and `sbs` decode messages. `delimited_text`,
 `json_table` and `parquet_table` produce rows of cells, which `table` turns into reports by one of
 the `column_layouts`. `addresses`, `cells` and `times` parse single values, and
-`eurocontrol_flights` finds the aircraft for a flight id.
+`eurocontrol_flights` finds the aircraft for a flight id. `findings` collects what was wrong.
 """

@@ -13,7 +13,7 @@ from itertools import islice
 from math import ceil, floor
 
 from odsbus.daemons._tracks.cells import is_unknown
-from odsbus.daemons._tracks.report import BadRow, SourceError, quoted
+from odsbus.daemons._tracks.findings import BadRow, SourceError, quoted
 
 _MAX_CELL_CHARS = 64
 _HEXADECIMAL = re.compile(r"([0-9a-f]{6})|0x([0-9a-f]{1,6})")

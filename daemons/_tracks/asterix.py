@@ -11,15 +11,8 @@ from odsbus._extras import needs_extra
 from odsbus.daemons._tracks.addresses import StandInAddresses
 from odsbus.daemons._tracks.cells import read_callsign, read_position
 from odsbus.daemons._tracks.column_layouts import METRES_PER_NAUTICAL_MILE
-from odsbus.daemons._tracks.report import (
-    BadRow,
-    Findings,
-    SourceError,
-    TrackFile,
-    TrackReport,
-    check_row_count,
-    counted,
-)
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, counted
+from odsbus.daemons._tracks.report import TrackFile, TrackReport, check_row_count
 from odsbus.daemons._tracks.sbs import MessageMerger
 from odsbus.daemons._tracks.times import int_if_whole
 from odsbus.transports.udp.captured_frames import LINKS, datagram_in
@@ -124,16 +117,13 @@ class _BlockDecoder:
         if isinstance(records, ValueError):
             edition = "2" if category == _ADS_B else "1"
             return self._findings.reject(place, f"it is not CAT{category:03} of edition {edition}")
-        for record in map(_RecordItems, records):
-            try:
-                report = (self._ads_b if category == _ADS_B else self._system_track)(record)
-            except BadRow as reason:
-                self._findings.reject(place, reason)
-                continue
-            if report is None:
-                self.simulated += 1
-            else:
-                self.reports.append(report)
+        report_of = self._ads_b if category == _ADS_B else self._system_track
+        for record in records:
+            with self._findings.reading(place):
+                if report := report_of(_RecordItems(record)):
+                    self.reports.append(report)
+                else:
+                    self.simulated += 1
         return None
 
     def _ads_b(self, items: "_RecordItems") -> TrackReport | None:

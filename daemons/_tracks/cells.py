@@ -8,13 +8,14 @@ from functools import lru_cache
 from math import isfinite
 from typing import NoReturn
 
-from odsbus.daemons._tracks.report import BadRow, quoted
+from odsbus.daemons._tracks.findings import BadRow, quoted
 
 MAX_CALLSIGN_CHARS = 32
 
 _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "#nv", "nan", "nat", "<na>", "null", "none", "\\n"}
 _TRUE = {"true", "t", "yes", "y", "1", "-1", "wahr", "vrai", "vero", "verdadero", "waar"}
 _FALSE = {"false", "f", "no", "n", "0", "falsch", "faux", "falso", "onwaar"}
+_FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 # The lone surrogate is a no-break space in a Windows code page.
 _GROUPING = " '\u2019\u00a0\u2009\u202f\udca0"
 _NUMBER_WITH = {
@@ -96,12 +97,8 @@ def read_flag(cell: object, name: str) -> bool | None:
     if cell is None or isinstance(cell, bool):
         return cell
     word = str(cell).strip().lower().removesuffix(".0").removesuffix(",0")
-    if word in _FALSE:
-        return False
-    if word in _TRUE:
-        return True
-    if word in _UNKNOWN:
-        return None
+    if word in _FLAGS or word in _UNKNOWN:
+        return _FLAGS.get(word)
     raise BadRow(f"{name} {quoted(cell)} is neither true nor false")
 
 

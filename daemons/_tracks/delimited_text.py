@@ -11,7 +11,7 @@ from pathlib import Path
 from odsbus._cli.text import listed
 from odsbus.daemons._tracks.cells import decimal_mark_of
 from odsbus.daemons._tracks.column_layouts import missing_from, plain_name, positions_of
-from odsbus.daemons._tracks.report import Findings, SourceError
+from odsbus.daemons._tracks.findings import Findings, SourceError
 from odsbus.daemons._tracks.streams import numbered_lines, open_bytes
 
 Row = tuple[int, list[str]]

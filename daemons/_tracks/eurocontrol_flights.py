@@ -9,7 +9,7 @@ from pathlib import Path
 from odsbus.daemons._tracks.addresses import StandInAddresses, read_address
 from odsbus.daemons._tracks.cells import is_unknown, read_callsign
 from odsbus.daemons._tracks.delimited_text import open_sheet
-from odsbus.daemons._tracks.report import (
+from odsbus.daemons._tracks.findings import (
     BadRow,
     Findings,
     SourceError,
@@ -70,10 +70,8 @@ class Flights:
         remedy = "Give EUROCONTROL's CSV file of flights with --flights."
         with open_sheet(path, _REQUIRED, remedy) as sheet:
             for place, cells in sheet.select((*_REQUIRED, "callsign"), own):
-                try:
+                with own.reading(place):
                     self._load_row(*cells)
-                except BadRow as reason:
-                    own.reject(place, reason)
         findings.notes.append(f"addresses and callsigns come from {path}")
         if own.unusable:
             findings.notes.append(f"{path} has {own.describe_unusable()}")

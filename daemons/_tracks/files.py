@@ -8,8 +8,9 @@ from odsbus.daemons._tracks.asterix import is_asterix, read_asterix
 from odsbus.daemons._tracks.column_layouts import EUROCONTROL, find_layout, no_layout, positions_of
 from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
 from odsbus.daemons._tracks.eurocontrol_flights import Flights, flights_file_beside
+from odsbus.daemons._tracks.findings import Findings, SourceError, errors_about
 from odsbus.daemons._tracks.json_table import json_table, looks_like_json
-from odsbus.daemons._tracks.report import Findings, SourceError, TrackFile, errors_about
+from odsbus.daemons._tracks.report import TrackFile
 from odsbus.daemons._tracks.sbs import is_sbs, read_sbs
 from odsbus.daemons._tracks.streams import as_text, first_text, head_of, numbered_lines, open_bytes
 from odsbus.daemons._tracks.table import TrackTable, read_table

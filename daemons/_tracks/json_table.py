@@ -8,13 +8,9 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any
 
-from odsbus.daemons._tracks.column_layouts import (
-    Layout,
-    find_layout,
-    layout_of,
-    names_in,
-)
-from odsbus.daemons._tracks.report import Findings, SourceError, check_row_count, quoted
+from odsbus.daemons._tracks.column_layouts import Layout, find_layout, layout_of, names_in
+from odsbus.daemons._tracks.findings import Findings, SourceError, quoted
+from odsbus.daemons._tracks.report import check_row_count
 from odsbus.daemons._tracks.streams import MAX_LINE_CHARS
 from odsbus.daemons._tracks.table import TrackTable
 

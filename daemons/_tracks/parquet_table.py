@@ -5,11 +5,9 @@ from itertools import repeat
 from typing import Any
 
 from odsbus._extras import needs_extra
-from odsbus.daemons._tracks.column_layouts import (
-    layout_of,
-    names_in,
-)
-from odsbus.daemons._tracks.report import SourceError, check_row_count, quoted
+from odsbus.daemons._tracks.column_layouts import layout_of, names_in
+from odsbus.daemons._tracks.findings import SourceError, quoted
+from odsbus.daemons._tracks.report import check_row_count
 from odsbus.daemons._tracks.streams import check_size
 from odsbus.daemons._tracks.table import TrackTable
 

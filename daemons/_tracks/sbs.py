@@ -7,17 +7,8 @@ from operator import attrgetter
 from odsbus.daemons._tracks.addresses import read_address
 from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
 from odsbus.daemons._tracks.delimited_text import Sheet
-from odsbus.daemons._tracks.report import (
-    SILENCE_S,
-    BadRow,
-    Findings,
-    SourceError,
-    TrackFile,
-    TrackReport,
-    check_row_count,
-    counted,
-    quoted,
-)
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, counted, quoted
+from odsbus.daemons._tracks.report import SILENCE_S, TrackFile, TrackReport, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
 MAX_AIRCRAFT = 100_000

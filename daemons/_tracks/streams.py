@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from odsbus._text_files import text_encoding
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 
 # Counted after unpacking, because a small gzip file can expand almost without limit.
 MAX_FILE_BYTES = 1 << 30

@@ -9,7 +9,8 @@ from odsbus.daemons._tracks.addresses import read_address
 from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
 from odsbus.daemons._tracks.column_layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
 from odsbus.daemons._tracks.eurocontrol_flights import Flights
-from odsbus.daemons._tracks.report import BadRow, Findings, TrackFile, TrackReport, check_row_count
+from odsbus.daemons._tracks.findings import BadRow, Findings
+from odsbus.daemons._tracks.report import TrackFile, TrackReport, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
 

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from odsbus._times import MAX_TIME_CHARS, parse_iso, readings_of, timestamp
 from odsbus.daemons._tracks.cells import is_unknown, read_number
-from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, TrackReport, quoted
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, quoted
+from odsbus.daemons._tracks.report import TrackReport
 
 _YEAR_2100_S = 4_102_444_800
 # Spreadsheets count days from 1899-12-30. These are the years 2000 to 2099.

@@ -26,6 +26,7 @@ _USER_ERRORS = (Exception, SystemExit)
 _log = logging.getLogger("odsbus.derive")
 
 Source = odsbus.derive.Source[Any]
+_Place = tuple[str, int, bool]  # An input's key and number, and whether it is a snapshot.
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +44,7 @@ class _Stall:
 
     @property
     def overdue_at(self) -> float:
-        return float(next(iter(self.inputs.values()))[1] + self.source._terms["patience"])
+        return next(iter(self.inputs.values()))[1] + self.source._patience
 
 
 class DerivationEngine:
@@ -85,22 +86,23 @@ class DerivationEngine:
                 if not (source := self._rules._sources.get(stored.source)):
                     raise ValueError("the rules no longer have its source")
                 value = from_json(stored.value)
-                placed.append((source, stored, value, *source._place_of(value)))
+                placed.append((source, stored, value, source._place_of(value)))
             except _USER_ERRORS as error:
                 self.reject(stored, f"{error or type(error).__name__}")
-        self._working_set.ensure_loaded((one[0]._kind.__name__, one[3]) for one in placed)
-        for one in placed:
+        names = ((source._kind.__name__, place[0]) for source, _, _, place in placed)
+        self._working_set.ensure_loaded(names)
+        for source, stored, value, place in placed:
             try:
-                self._offer(*one)
+                self._offer(source, stored, value, place)
             except OverflowError as error:
-                self.reject(one[1], str(error))
+                self.reject(stored, str(error))
 
     def check_stalls(self, now: float, time: float, grace_s: float = 0.0) -> None:
         """Retries or reports the stalls that have lasted their source's patience plus `grace_s`."""
         self._now, self._time = now, time
         while self._timers and self._timers[0][0] + grace_s <= now:
-            due_at, *name = heapq.heappop(self._timers)
-            stall = self._stalls.get((name[0], name[1]))
+            due_at, source_name, key = heapq.heappop(self._timers)
+            stall = self._stalls.get((source_name, key))
             if stall and stall.due_at == due_at:
                 try:
                     self._time_out(stall)
@@ -116,17 +118,10 @@ class DerivationEngine:
         self.finished.append(stored.id)
         self.rejected.append((stored, reason))
 
-    def _offer(
-        self,
-        source: Source,
-        stored: StoredInput,
-        value: Any,
-        key: str,
-        number: int,
-        is_snapshot: bool,
-    ) -> None:
+    def _offer(self, source: Source, stored: StoredInput, value: Any, place: _Place) -> None:
+        key, number, is_snapshot = place
         entry = self._working_set.get((source._kind.__name__, key))
-        expected = entry.next.get(source.name, source._terms["first"])
+        expected = entry.next.get(source.name, source._first)
         stall = self._stalls.get((source.name, key))
         same_number = stall and stall.inputs.get(number)
         is_correction = same_number and number == expected and same_number[0].value != stored.value
@@ -171,7 +166,7 @@ class DerivationEngine:
         for number in [one for one in inputs if one < entry.next[source.name]] if skips else ():
             self.reject(self._release(stall, number), "its instance was resynchronised past it")
         stall.error = None
-        while (number := entry.next.get(source.name, source._terms["first"])) in inputs:
+        while (number := entry.next.get(source.name, source._first)) in inputs:
             stored = inputs[number][0]
             stall.error = self._apply(source, entry, stored, from_json(stored.value), number)
             if stall.error:
@@ -195,15 +190,14 @@ class DerivationEngine:
             self._resume(stall, entry, skips=False)
             if not stall.inputs:
                 return None
-        first = entry.next.get(source.name, source._terms["first"])
+        first = entry.next.get(source.name, source._first)
         stall.tries += 1
         last = max(first, min(stall.inputs) - 1)
         missing = odsbus.derive.Missing(first, last, stall.tries, stall.error)
         if not stall.error:
             _log.warning("%s %s lacks %d to %d from %s", *entry.name, first, last, source.name)
-        patience_s = source._terms["patience"]
-        pause_s = min(patience_s * 2 ** min(stall.tries - 1, 20), _LONGEST_PAUSE_S)
-        self._wake_at(stall, self._now + max(pause_s, patience_s))
+        pause_s = min(source._patience * 2 ** min(stall.tries - 1, 20), _LONGEST_PAUSE_S)
+        self._wake_at(stall, self._now + max(pause_s, source._patience))
         self._set_stale(stall, entry, True)
         if source._hook and (number := self._resynchronise(source, entry, missing)) is not None:
             entry.next[source.name] = number + 1

@@ -44,10 +44,10 @@ class InputReader:
 
     def open(self, rules: odsbus.derive.Rules, bus: odsbus.Bus, alive: Callable[[], None]) -> None:
         for name, source in rules._sources.items():
-            for path in source._terms["taps"]:
+            for path in source._taps:
                 tap = Tap(self._folder / path, self._positions.get(f"{name} {path}"))
                 self._taps.append((name, path, tap))
-            for pattern in source._terms["subjects"]:
+            for pattern in source._subjects:
                 listener = f"{rules.name}-{name}-{zlib.crc32(pattern.encode()):08x}"
                 self._subscriptions.append((name, listen_when_free(bus, pattern, listener, alive)))
 

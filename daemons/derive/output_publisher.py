@@ -60,10 +60,8 @@ class OutputPublisher:
             self._commit(outputs, require_listener=False)
             if time.monotonic() >= self._warn_at:
                 self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
-                cause = error.args[0]
-                _log.warning(
-                    "%s: such messages reach only plain subscribers, and are not kept", cause
-                )
+                effect = "such messages reach only plain subscribers, and are not kept"
+                _log.warning("%s: %s", error.args[0], effect)
 
     def _commit(self, outputs: list[Output], require_listener: bool) -> None:
         self.alive()

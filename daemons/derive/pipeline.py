@@ -104,7 +104,7 @@ class Pipeline:
 
     def _update_windows(self) -> None:
         """Loads the instances whose window opens or closes now, or that are due to be forgotten."""
-        names = [(kind, key) for kind, key in self.store.due(time.time(), BATCH_INPUTS)]
+        names = self.store.due(time.time(), BATCH_INPUTS)
         self._working_set.ensure_loaded(names)
         for name in names:
             self._working_set.mark_changed(self._working_set.get(name))

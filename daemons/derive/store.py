@@ -7,13 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from odsbus.daemons._recording.backends import open_database
-from odsbus.daemons._recording.database import (
-    DisplacedError,
-    Row,
-    StoreError,
-    check_format,
-    create_tables,
-)
+from odsbus.daemons._recording.database import DisplacedError, Row, StoreError
 
 FORMAT = 1
 INSTANCE_COLUMNS = "kind, key, state, objects, progress, is_in, due"
@@ -66,21 +60,15 @@ class DerivationStore:
         self._token = secrets.token_hex(8)
         self._last = 0
         try:
-            self.id = self._open(name)
+            header = (FORMAT, secrets.token_hex(6), name, "", 0, 0)
+            database.create_tables(_TABLES, "derivation", header)
+            database.check_format(database.run("SELECT format FROM derivation")[0][0], FORMAT)
+            [[self.id, owner]] = database.run("SELECT id, name FROM derivation")
+            if owner != name:
+                raise StoreError(f"{self.name} belongs to the rules {owner}: give {name} its own")
         except StoreError:
             database.close()
             raise
-
-    def _open(self, name: str) -> str:
-        database = self._database
-        create_tables(
-            database, _TABLES, "derivation", (FORMAT, secrets.token_hex(6), name, "", 0, 0)
-        )
-        check_format(database, database.run("SELECT format FROM derivation")[0][0], FORMAT)
-        [[identity, owner]] = database.run("SELECT id, name FROM derivation")
-        if owner != name:
-            raise StoreError(f"{self.name} belongs to the rules {owner}: give {name} its own")
-        return str(identity)
 
     def commits(self) -> int:
         """Counts the commits. The count rises every second while an engine is active."""

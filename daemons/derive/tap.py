@@ -17,16 +17,11 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 MAX_LINE_BYTES = 1024 * 1024
-_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
+_PACKERS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 # A carriage return that ends a line. It cannot occur so inside JSON.
 _BARE_RETURN = re.compile(rb"\r(?<=}\r)(?={)")
@@ -59,7 +54,7 @@ class _LogFile:
         self.is_packed = is_packed
         self.inode = os.fstat(self.raw.fileno()).st_ino
         self.read_at = time.monotonic()
-        self._stream: IO[bytes] = _OPENERS[path.suffix](self.raw) if is_packed else self.raw
+        self._stream: IO[bytes] = _PACKERS[path.suffix].open(self.raw) if is_packed else self.raw
         self._offset, self._head, self._tail = 0, b"", b""
         self.partial_line = b""  # Read, and not yet counted in the offset.
 
@@ -202,7 +197,7 @@ class Tap:
 
     def _open(self, path: Path) -> str:
         try:
-            file = _LogFile(path, path.suffix in _OPENERS and path != self._path)
+            file = _LogFile(path, path.suffix in _PACKERS and path != self._path)
         except OSError as error:
             return f"cannot read {path}: {error.strerror}"
         self._files.append(file)

@@ -1,12 +1,14 @@
 """The arguments of `odsbus feed`. The work is imported on demand, to keep `--help` quick."""
 
+from contextlib import suppress
 from math import inf
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
 from odsbus._cli import PATH, command_errors, socket_option, speed
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 
 
 @click.command(short_help="Publish recorded or live aircraft tracks.")
@@ -63,13 +65,12 @@ def feed(
 
 
 def _read_address(url: str) -> tuple[str, int]:
-    from odsbus.daemons.feed.sbs_receiver import parse_address
-
-    try:
-        return parse_address(url)
-    except ValueError:
-        raise click.BadParameter(
-            f"{url!r} is neither a file nor of the form tcp://HOST:PORT, such as "
-            "tcp://localhost:30003.",
-            param_hint="FILE",
-        ) from None
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        extra = parts.username or parts.path.strip("/") or parts.query
+        if parts.scheme == "tcp" and parts.hostname and parts.port and not extra:
+            # A name that the resolver could not even encode is a ValueError too.
+            parts.hostname.encode("idna")
+            return parts.hostname, parts.port
+    forms = "neither a file nor of the form tcp://HOST:PORT, such as tcp://localhost:30003"
+    raise click.BadParameter(f"{url!r} is {forms}.", param_hint="FILE")

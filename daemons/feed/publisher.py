@@ -1,7 +1,7 @@
 """Creates, updates and expires the `TRACK.` objects that a feed owns."""
 
 from collections import OrderedDict
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from math import inf
 
 import odsbus
@@ -14,7 +14,7 @@ OwnedTrack = odsbus.OwnedObject | PrintedTrack
 TrackDomain = odsbus.Domain | PrintedDomain
 
 
-class TrackPublisher:
+class TrackPublisher(AbstractContextManager["TrackPublisher"]):
     """Owns an object for each aircraft heard lately. Leaving the `with` block deletes them all.
 
     `now` is in seconds of data time, and never goes back.
@@ -29,9 +29,6 @@ class TrackPublisher:
         self.published = 0
         self.created = 0
         self.left_to_others = 0
-
-    def __enter__(self) -> "TrackPublisher":
-        return self
 
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         try:

@@ -12,7 +12,7 @@ import click
 
 import odsbus
 from odsbus.daemons._tracks.files import read_track_file
-from odsbus.daemons._tracks.report import Findings, counted
+from odsbus.daemons._tracks.findings import Findings, counted
 from odsbus.daemons.feed.dry_run import PrintedDomain
 from odsbus.daemons.feed.player import follow, play
 from odsbus.daemons.feed.progress import progress_bar

@@ -3,9 +3,10 @@
 import socket
 import time
 from collections.abc import Callable, Iterator
-from urllib.parse import urlsplit
+from dataclasses import dataclass
 
-from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, TrackReport
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError
+from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons._tracks.sbs import MessageMerger, is_sbs, read_message
 from odsbus.daemons._tracks.times import int_if_whole
 
@@ -17,35 +18,22 @@ MAX_UNRECOGNISED_BYTES = 4096
 _POLL_S = 0.1
 
 
-def parse_address(url: str) -> tuple[str, int]:
-    parts = urlsplit(url)
-    extra = parts.username or parts.path.strip("/") or parts.query
-    if parts.scheme != "tcp" or not parts.hostname or not parts.port or extra:
-        raise ValueError(url)
-    # A name that the resolver could not even encode is a ValueError too.
-    parts.hostname.encode("idna")
-    return parts.hostname, parts.port
-
-
+@dataclass(eq=False)
 class SbsReceiver:
     """A connection to a decoder. The first attempt must succeed; later it reconnects by itself.
 
     Reports are stamped with their arrival time, because the decoder's times have no zone.
     """
 
-    def __init__(
-        self,
-        address: tuple[str, int],
-        notify: Callable[[str], object],
-        *,
-        clock: Callable[[], float] = time.monotonic,
-        wall_clock: Callable[[], float] = time.time,
-        sleep: Callable[[float], object] = time.sleep,
-    ) -> None:
+    address: tuple[str, int]
+    notify: Callable[[str], object]
+    clock: Callable[[], float] = time.monotonic
+    wall_clock: Callable[[], float] = time.time
+    sleep: Callable[[float], object] = time.sleep
+
+    def __post_init__(self) -> None:
         self.findings = Findings()
-        self._address = address
-        self._name = f"{address[0]} port {address[1]}"
-        self._notify, self._clock, self._wall_clock, self._sleep = notify, clock, wall_clock, sleep
+        self._name = f"{self.address[0]} port {self.address[1]}"
         self._merger = MessageMerger()
         self._partial = b""
         self._line_number = 0
@@ -68,7 +56,7 @@ class SbsReceiver:
     def poll(self) -> tuple[float, list[TrackReport]]:
         """Waits briefly, and returns the clock's time and any reports that have arrived."""
         data = self._receive()
-        now = self._clock()
+        now = self.clock()
         reports = [self._merger.merge(message, now) for message in self._messages(data)]
         if self._unrecognised_bytes is not None:
             self._unrecognised_bytes += len(data)
@@ -80,7 +68,7 @@ class SbsReceiver:
         return now, reports
 
     def _connect(self) -> None:
-        connection = socket.create_connection(self._address, CONNECT_TIMEOUT_S)
+        connection = socket.create_connection(self.address, CONNECT_TIMEOUT_S)
         connection.settimeout(_POLL_S)
         # We never send, so only keepalive probes can tell a dead link from a lack of traffic.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -88,7 +76,7 @@ class SbsReceiver:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)
         self._socket, self._partial = connection, b""
-        self._notify(f"connected to {self._name}")
+        self.notify(f"connected to {self._name}")
 
     def _receive(self) -> bytes:
         if self._socket is None:
@@ -104,29 +92,29 @@ class SbsReceiver:
                 return b""
             cause = str(error.strerror)
         self.close()
-        self._retry_at = self._clock() + RETRY_S
-        self._notify(f"lost {self._name} ({cause}); trying again every {RETRY_S:g} s")
+        self._retry_at = self.clock() + RETRY_S
+        self.notify(f"lost {self._name} ({cause}); trying again every {RETRY_S:g} s")
         return b""
 
     def _reconnect_when_due(self) -> None:
-        if self._clock() < self._retry_at:
-            self._sleep(_POLL_S)
+        if self.clock() < self._retry_at:
+            self.sleep(_POLL_S)
             return
         try:
             self._connect()
         except OSError:
-            self._retry_at = self._clock() + RETRY_S
+            self._retry_at = self.clock() + RETRY_S
 
     def _messages(self, data: bytes) -> Iterator[TrackReport]:
         *lines, partial = (self._partial + data).split(b"\n")
         # One byte over the limit is enough to refuse the line once it ends.
         self._partial = partial[: MAX_LINE_BYTES + 1]
-        arrival = int_if_whole(round(self._wall_clock(), 3))
+        arrival = int_if_whole(round(self.wall_clock(), 3))
         for line in lines:
             self._line_number += 1
             if not line.strip():
                 continue
-            try:
+            with self.findings.reading(f"line {self._line_number}"):
                 if len(line) > MAX_LINE_BYTES:
                     raise BadRow(f"it has over {MAX_LINE_BYTES:,} bytes")
                 cells = line.decode("utf-8-sig", "surrogateescape").strip().split(",")
@@ -134,5 +122,3 @@ class SbsReceiver:
                     self._unrecognised_bytes = None
                 if message := read_message(cells, arrival):
                     yield message
-            except BadRow as reason:
-                self.findings.reject(f"line {self._line_number}", reason)

@@ -1,6 +1,7 @@
 """The arguments of `odsbus monitor`. The work is imported on demand, to keep `--help` quick."""
 
 import sys
+from collections.abc import Callable
 from contextlib import closing, suppress
 from math import inf, isfinite
 from pathlib import Path
@@ -15,11 +16,12 @@ from odsbus._extras import needs_extra
 from odsbus.daemons._service import lifecycle
 from odsbus.daemons._service.logs import LogStyle
 from odsbus.daemons._service.options import moment, server_options
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 
 if TYPE_CHECKING:
-    from odsbus.daemons.monitor.offline import OfflineRun
     from odsbus.daemons.monitor.settings import Monitor
+
+_Command = Callable[..., None]
 
 _FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 _cycle = number_type("a number of seconds from 0.1 to 20", lambda value: 0.1 <= value <= 20)
@@ -34,6 +36,10 @@ def _region(text: str) -> tuple[float, float, float, float]:
     raise click.BadParameter(
         f"{text!r} is not WEST,SOUTH,EAST,NORTH in degrees, such as 5.9,45.8,10.5,47.8."
     )
+
+
+def _repeatable(name: str, help: str, **settings: Any) -> Callable[[_Command], _Command]:
+    return click.option(name, multiple=True, help=f"{help} Can be repeated.", **settings)
 
 
 @click.command(short_help="Turn tracks into alerts, by rules in SQL.")
@@ -56,21 +62,10 @@ def _region(text: str) -> tuple[float, float, float, float]:
 )
 @click.option("--airports", type=EXISTING_FILE, metavar="CSV", help="OurAirports' airports.csv.")
 @click.option("--runways", type=EXISTING_FILE, metavar="CSV", help="OurAirports' runways.csv.")
-@click.option(
-    "--zones", type=EXISTING_FILE, multiple=True, metavar="GEOJSON", help="Zones. Can be repeated."
-)
-@click.option(
-    "--plans",
-    type=EXISTING_FILE,
-    multiple=True,
-    metavar="JSON",
-    help="Flight plans. Can be repeated.",
-)
-@click.option(
-    "--weather",
-    type=_FILE_OR_FOLDER,
-    multiple=True,
-    help="A raster of rain, RADOLAN or GeoTIFF, or a folder of them. Can be repeated.",
+@_repeatable("--zones", "Zones.", type=EXISTING_FILE, metavar="GEOJSON")
+@_repeatable("--plans", "Flight plans.", type=EXISTING_FILE, metavar="JSON")
+@_repeatable(
+    "--weather", "A raster of rain, RADOLAN or GeoTIFF, or a folder of them.", type=_FILE_OR_FOLDER
 )
 @click.option(
     "--weather-shift",
@@ -79,21 +74,9 @@ def _region(text: str) -> tuple[float, float, float, float]:
     metavar="SECONDS",
     help="Add this to the rasters' times.",
 )
-@click.option(
-    "--rules",
-    type=_FILE_OR_FOLDER,
-    multiple=True,
-    help="Your own rules: a file, or a folder of *.sql. Can be repeated.",
-)
-@click.option(
-    "--only", multiple=True, metavar="RULE", help="Give only this rule's alerts. Can be repeated."
-)
-@click.option(
-    "--without",
-    multiple=True,
-    metavar="RULE",
-    help="Leave out this rule's alerts. Can be repeated.",
-)
+@_repeatable("--rules", "Your own rules: a file, or a folder of *.sql.", type=_FILE_OR_FOLDER)
+@_repeatable("--only", "Give only this rule's alerts.", metavar="RULE")
+@_repeatable("--without", "Leave out this rule's alerts.", metavar="RULE")
 @click.option(
     "--cycle", type=_cycle, default="4", metavar="SECONDS", help="Of data time. Default: 4."
 )
@@ -136,15 +119,16 @@ def monitor(
         for line in opened.faults() + opened.notes():
             print(line, file=sys.stderr)
         if check:
-            _list_rules(opened)
+            for name, rule in opened.engine.rules.items():
+                print_line(f"{name:20} {rule.view.statement.file}:{rule.view.statement.line}")
             sys.exit(1 if opened.faults() or opened.notes() else 0)
         from odsbus.daemons.monitor.offline import OfflineRun
 
-        run = OfflineRun(opened, given["as_json"])
+        run = OfflineRun(opened, start, end, given["as_json"])
         if file:
-            _read_file(run, file, given["flights"], start, end)
+            run.of_file(file, given["flights"])
         else:
-            _read_store(run, str(store), domain, start, end)
+            run.of_store(str(store), domain)
         print(counted(run.lines, "alert"), file=sys.stderr)
         sys.exit(1 if opened.faults() or run.has_failed else 0)
 
@@ -165,11 +149,6 @@ def _open(given: dict[str, Any]) -> "Monitor":
     return opened
 
 
-def _list_rules(opened: "Monitor") -> None:
-    for name, rule in opened.engine.rules.items():
-        print_line(f"{name:20} {rule.view.statement.file}:{rule.view.statement.line}")
-
-
 def _run_live(opened: "Monitor", name: str, socket: str | None, log_style: LogStyle) -> None:
     from odsbus.daemons.monitor.live import WATCHDOG_S, LiveMonitor
 
@@ -180,31 +159,3 @@ def _run_live(opened: "Monitor", name: str, socket: str | None, log_style: LogSt
         with usage_errors("--domain: "):
             domain = bus.domain(name)
         LiveMonitor(opened, bus, domain).run(stopping)
-
-
-def _read_file(
-    run: "OfflineRun", file: Path, flights: Path | None, start: float, end: float
-) -> None:
-    from odsbus.daemons._tracks.files import read_track_file
-
-    track_file = read_track_file(file, flights)
-    findings = track_file.findings
-    for note in findings.notes + [findings.describe_unusable()] * bool(findings.unusable):
-        print(f"{file}: {note}", file=sys.stderr)
-    if not track_file.has_times:
-        print(f"{file}: it has no times, so 100 messages count as a second", file=sys.stderr)
-    run.of_reports(one for one in track_file.reports if start <= one.time <= end)
-
-
-def _read_store(
-    run: "OfflineRun", store: str, domain: str | None, start: float, end: float
-) -> None:
-    from odsbus.daemons._recording.reader import open_recording
-
-    with open_recording(store) as recording:
-        domains = recording.domains()
-        if domain not in domains and (domain or len(domains) != 1):
-            raise click.UsageError(
-                f"Choose a --domain that the store has: {listed(domains) or 'it has none'}."
-            )
-        run.of_store(recording, domain or domains[0], max(start, recording.period()[0]), end)

@@ -1,14 +1,15 @@
 """Runs the rules at full speed on a file or a store, and prints a line for each alert."""
 
 import sys
-from collections.abc import Iterable
 from math import inf
-from typing import Any
+from pathlib import Path
 
-from odsbus._cli.text import print_line
+import click
+
+from odsbus._cli.text import listed, print_line
 from odsbus._protocol.values.json_form import plain, to_json
-from odsbus.daemons._recording.reader import Recording, iso, warn_of_missing
-from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons._recording.reader import Recording, iso, open_recording, warn_of_missing
+from odsbus.daemons._tracks.files import read_track_file
 from odsbus.daemons.monitor.airspace.weather import NO_RASTER
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
 from odsbus.daemons.monitor.evaluation.engine import BatchResult
@@ -23,10 +24,10 @@ _MAX_REASONS = 100
 class OfflineRun:
     """Feeds recorded reports to the scheduler, and prints each alert when it ends."""
 
-    def __init__(self, monitor: Monitor, as_json: bool) -> None:
+    def __init__(self, monitor: Monitor, start: float, end: float, as_json: bool) -> None:
         self.lines = 0
         self.reasons: set[str] = set()  # Why some rule had no answer in some cycle.
-        self._monitor, self._as_json = monitor, as_json
+        self._monitor, self._start, self._end, self._as_json = monitor, start, end, as_json
         self._scheduler = CycleScheduler(monitor.engine, monitor.settings.cycle_s, self._handle)
 
     @property
@@ -34,16 +35,29 @@ class OfflineRun:
         """A period without a weather raster is normal, and is not a failure."""
         return bool(self.reasons - {NO_RASTER})
 
-    def of_reports(self, reports: Iterable[TrackReport]) -> None:
-        region = self._monitor.settings.region
-        for report in reports:
+    def of_file(self, file: Path, flights: Path | None) -> None:
+        track_file = read_track_file(file, flights)
+        findings, region = track_file.findings, self._monitor.settings.region
+        for note in findings.notes + [findings.describe_unusable()] * bool(findings.unusable):
+            print(f"{file}: {note}", file=sys.stderr)
+        if not track_file.has_times:
+            print(f"{file}: it has no times, so 100 messages count as a second", file=sys.stderr)
+        for report in (one for one in track_file.reports if self._start <= one.time <= self._end):
             if is_within(report, region):
                 self._scheduler.take(report)
             elif report.latitude is not None:
                 self._scheduler.tracker.delete(report.icao24)
         self._finish()
 
-    def of_store(self, recording: Recording, domain: str, start: float, end: float) -> None:
+    def of_store(self, store: str, domain: str | None) -> None:
+        with open_recording(store) as recording:
+            domains = recording.domains()
+            if domain not in domains and (domain or len(domains) != 1):
+                choices = listed(domains) or "it has none"
+                raise click.UsageError(f"Choose a --domain that the store has: {choices}.")
+            self._replay(recording, domain or domains[0], max(self._start, recording.period()[0]))
+
+    def _replay(self, recording: Recording, domain: str, start: float) -> None:
         """Replays the store's events as a live monitor would have seen them."""
         clock = DataClock(self._scheduler, self._monitor.settings.region)
         state, after = recording.state_at(start, domain)
@@ -63,7 +77,7 @@ class OfflineRun:
             pass_to_clock(tag, start)
         if has_begun := bool(tracks()):
             clock.gain_sync(start)
-        for entry in recording.entries(after, end, domain):
+        for entry in recording.entries(after, self._end, domain):
             if entry.kind == "message":
                 continue
             state.apply(*entry[2:9])
@@ -111,7 +125,7 @@ class OfflineRun:
 
     def _line(self, change: AlertChange) -> str:
         alert, rule = change.alert, change.view.name
-        values: dict[str, Any] = change.attributes(alert.peak)
+        values = change.attributes(alert.peak)
         flags = {"stale": alert.stale, "open": not alert.has_ended}
         values |= {name: True for name, is_so in flags.items() if is_so}
         if self._as_json:

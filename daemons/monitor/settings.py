@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 from odsbus.daemons.monitor.airspace.tables import AirspaceFiles, AirspaceTables
 from odsbus.daemons.monitor.data_clock import Region
 from odsbus.daemons.monitor.evaluation.engine import RuleEngine, shipped_statements

@@ -43,20 +43,16 @@ class StatusPublisher:
             cycle_ms = round(1000 * sum(spent) / count, 1) if spent else None
             outcome = result.outcomes.get(name)
             error = outcome.unanswered.get(count - 1) if outcome else None
-            rules[name] = {
-                "alerts": len(rule.alert_set.raised),
-                "cycle_ms": cycle_ms,
-                "error": error,
-            }
+            alerts = len(rule.alert_set.raised)
+            rules[name] = {"alerts": alerts, "cycle_ms": cycle_ms, "error": error}
         for name, rule in engine.suspended.items():
             rules[name]["alerts"] = len(rule.alert_set.raised)
         self._log({*problems, *(str(one["error"]) for one in rules.values() if one["error"])})
         try:
             _write(self._monitor_object, self._figures(problems))
         except odsbus.NotOwner:
-            raise odsbus.NotOwner(
-                f"another monitor has taken over in {self._domain.name}"
-            ) from None
+            problem = f"another monitor has taken over in {self._domain.name}"
+            raise odsbus.NotOwner(problem) from None
         for name in self._rules.keys() - rules.keys():
             with suppress(odsbus.NotOwner):
                 self._rules.pop(name).delete()

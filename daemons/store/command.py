@@ -129,9 +129,8 @@ def replay(
             target, source = bus.domain(domain), choose_source(recording, source)
         start, end = max(start or since, since), min(inf if end is None else end, until)
         if start > end:
-            raise click.UsageError(
-                f"the period is empty: the store has {iso(since)} to {iso(until)}"
-            )
+            recorded = f"{iso(since)} to {iso(until)}"
+            raise click.UsageError(f"the period is empty: the store has {recorded}")
         clear_domain(target, is_source=domain == source)
         print_line(f"ready {iso(start)} to {iso(end)}, into {domain}")
         replayer = Replayer(bus, target)
@@ -163,11 +162,8 @@ def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
     from odsbus.daemons.store.export import WRITERS, unique_names
 
     is_terminal = output is None and sys.stdout.isatty()
-    form = (
-        form
-        or (output and _FORMATS.get(output.suffix.lower()))
-        or ("text" if is_terminal else "csv")
-    )
+    form_of_output = _FORMATS.get(output.suffix.lower()) if output else None
+    form = form or form_of_output or ("text" if is_terminal else "csv")
     if is_terminal and form in ("csv", "parquet"):
         raise click.UsageError(f"{form} is not safe for a terminal: give --output FILE, or a pipe")
     if output and re.sub("-(wal|shm)$", "", str(output.resolve())) == str(Path(store).resolve()):

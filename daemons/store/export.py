@@ -6,7 +6,7 @@ import io
 import pickle
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain, islice
@@ -104,18 +104,19 @@ def write_parquet(names: list[str], rows: Iterable[Row], out: IO[bytes]) -> None
         schema = pyarrow.schema(zip(names, map(pyarrow.type_for_alias, types), strict=True))
         with pyarrow.parquet.ParquetWriter(out, schema, compression="zstd") as writer:
             for _ in range(groups):
-                columns = [
-                    [None if cell is None else _as_text(cell) for cell in column]
-                    if kind == "string"
-                    else column
-                    for kind, column in zip(types, pickle.load(spool), strict=True)
-                ]
+                columns = list(map(_as_column_of, types, pickle.load(spool)))
                 writer.write_table(pyarrow.table(columns, schema=schema))
 
 
 def _groups(rows: Iterator[Row]) -> Iterator[list[list[Any]]]:
     while group := list(islice(rows, _GROUP_ROWS)):
         yield [list(map(_basic_value, column)) for column in zip(*group, strict=True)]
+
+
+def _as_column_of(kind: str, cells: list[Any]) -> list[Any]:
+    if kind != "string":
+        return cells
+    return [None if cell is None else _as_text(cell) for cell in cells]
 
 
 def _kind(cell: Any) -> object:
@@ -135,9 +136,4 @@ def _parquet_type(kinds: set[object]) -> str:
     return next((name for name, allowed in fitting.items() if kinds <= allowed), "string")
 
 
-WRITERS: dict[str, Callable[[list[str], Iterable[Row], IO[bytes]], None]] = {
-    "csv": write_csv,
-    "json": write_json,
-    "parquet": write_parquet,
-    "text": write_text,
-}
+WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet, "text": write_text}

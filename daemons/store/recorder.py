@@ -8,6 +8,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -33,47 +34,42 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("odsbus.record")
 
 
+@dataclass(eq=False)
 class Recorder:
     """Opens a watch or subscription for each pattern, and stores their events in batches.
 
     It retries while the store fails, and marks any period that it missed as a hole.
     """
 
-    def __init__(
-        self,
-        writer: RecordingWriter,
-        scope: Scope,
-        durable: bool,
-        socket: str | None,
-        stopping: threading.Event,
-    ) -> None:
-        self._writer = writer
-        self._scope = scope
-        self._socket = socket
-        self._stopping = stopping
-        self._clock = MonotonicWallClock(writer.until or 0.0)
+    writer: RecordingWriter
+    scope: Scope
+    durable: bool
+    socket: str | None
+    stopping: threading.Event
+
+    def __post_init__(self) -> None:
+        self._clock = MonotonicWallClock(self.writer.until or 0.0)
         self._is_ready = False
         self._listeners = {
-            pattern: f"record-{writer.id}-{zlib.crc32(pattern.encode()):08x}"
-            for pattern in scope.messages
-            if durable and not pattern.startswith("_")
+            pattern: f"record-{self.writer.id}-{zlib.crc32(pattern.encode()):08x}"
+            for pattern in self.scope.messages
+            if self.durable and not pattern.startswith("_")
         }
 
     def run(self) -> None:
-        writer = self._writer
+        writer = self.writer
         gc.set_threshold(100_000, 20, 100)  # A batch lives until its commit, and has no cycles.
         if (ahead_s := (writer.until or 0) - time.time()) > 1:
             _log.warning(
                 "the store is %.0f s ahead of the clock: times catch up at half speed", ahead_s
             )
         for name in sorted(set(writer.listeners) - set(self._listeners.values())):
-            _log.warning(
-                "ledgers may still keep messages for an earlier pattern: %s", _retire_command(name)
-            )
+            retire = _retire_command(name)
+            _log.warning("ledgers may still keep messages for an earlier pattern: %s", retire)
         writer.listeners = list(self._listeners.values())
-        while not self._stopping.is_set():
+        while not self.stopping.is_set():
             try:
-                bus = odsbus.connect(socket=self._socket, timeout=_RETRY_S if self._is_ready else 0)
+                bus = odsbus.connect(socket=self.socket, timeout=_RETRY_S if self._is_ready else 0)
             except odsbus.NoDaemon:
                 if not self._is_ready:
                     raise
@@ -81,10 +77,8 @@ class Recorder:
             with bus:
                 self._record(bus)
         for name in writer.listeners:
-            _log.info(
-                "ledgers keep messages until it is back. If it is not to be: %s",
-                _retire_command(name),
-            )
+            retire = _retire_command(name)
+            _log.info("ledgers keep messages until it is back. If it is not to be: %s", retire)
 
     def _record(self, bus: odsbus.Bus) -> None:
         """Records until told to stop, or until the queue overflows because the store is down."""
@@ -92,11 +86,11 @@ class Recorder:
         self._begin(bus)
         readers = list(self._start_readers(bus, queue))
         if not self._is_ready:
-            for reader in readers[: len(self._scope.objects)]:
+            for reader in readers[: len(self.scope.objects)]:
                 reader.settled.wait(_SYNC_S)
             self._store(*queue.take())
             self._announce()
-        while not (self._stopping.is_set() or queue.overflowed_at):
+        while not (self.stopping.is_set() or queue.overflowed_at):
             queue.is_due.wait(_COMMIT_S)
             self._store(*queue.take())
             if any(reader.error for reader in readers):
@@ -116,7 +110,7 @@ class Recorder:
 
     def _begin(self, bus: odsbus.Bus) -> None:
         """Marks the time since the last run as a hole, and the start of this run."""
-        writer, scope = self._writer, self._scope
+        writer, scope = self.writer, self.scope
         kept = scope.objects
         if writer.until is not None and time.time() - writer.until > _STALE_EXPIRY_S:
             kept = [pattern for pattern in kept if _may_be_on_missing_host(bus, pattern)]
@@ -131,11 +125,10 @@ class Recorder:
             for domain, tag, _ in writer.state.objects():
                 if not any(matches(pattern, f"{domain}.{tag}") for pattern in kept):
                     marks.append((now, *log_row("deleted", domain, tag, reason="expired")))
-        patterns = {"objects": scope.objects, "messages": scope.messages}
-        self._store([*marks, (now, *log_row("start", value=patterns))], now)
+        self._store([*marks, (now, *log_row("start", value=asdict(scope)))], now)
 
     def _start_readers(self, bus: odsbus.Bus, queue: EventQueue) -> Iterator[ReaderThread]:
-        objects, messages = self._scope.objects, self._scope.messages
+        objects, messages = self.scope.objects, self.scope.messages
         for index, pattern in enumerate(objects):
             watch = self._watch(bus, pattern, objects[:index])
             yield ReaderThread(watch, watch_handler(watch, objects[:index], queue), queue)
@@ -147,7 +140,7 @@ class Recorder:
     def _watch(self, bus: odsbus.Bus, pattern: str, earlier: list[str]) -> odsbus.Watch:
         remembered = {
             key: (bytes.fromhex(recorded.claim), recorded.attributes)
-            for domain, tag, recorded in self._writer.state.objects()
+            for domain, tag, recorded in self.writer.state.objects()
             if matches(pattern, key := f"{domain}.{tag}")
             and not any(matches(other, key) for other in earlier)
         }
@@ -160,13 +153,12 @@ class Recorder:
 
     def _announce(self) -> None:
         self._is_ready = True
-        what = [f"objects {listed(self._scope.objects)}"] * bool(self._scope.objects)
-        what += [f"messages {listed(self._scope.messages)}"] * bool(self._scope.messages)
-        line = f"{self._writer.name}: {'; '.join(what)}; for {self._writer.keep_days:g} days"
-        lifecycle.ready(line)
+        patterns = asdict(self.scope)
+        what = "; ".join(f"{kind} {listed(some)}" for kind, some in patterns.items() if some)
+        lifecycle.ready(f"{self.writer.name}: {what}; for {self.writer.keep_days:g} days")
 
     def _store(self, items: list[QueuedRow], until: float) -> None:
-        writer = self._writer
+        writer = self.writer
         writer.prepare(self._retry(partial(writer.drop_repeated, items)), until)
         self._retry(writer.commit)
         for message in [item[-1] for item in items if item[-1]]:
@@ -179,15 +171,15 @@ class Recorder:
             try:
                 result = step()
             except StoreError as error:
-                can_retry = self._is_ready and not self._stopping.is_set()
+                can_retry = self._is_ready and not self.stopping.is_set()
                 if isinstance(error, DisplacedError) or not can_retry:
                     raise
                 if problem != str(error):
                     _log.error("cannot write, and trying on: %s", problem := str(error))
-                self._stopping.wait(_RETRY_S)
+                self.stopping.wait(_RETRY_S)
                 continue
             if problem:
-                _log.info("%s can be written again", self._writer.name)
+                _log.info("%s can be written again", self.writer.name)
             return result
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from odsbus.daemons._tracks.asterix import is_asterix
 from odsbus.daemons._tracks.files import read_track_file
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 from tests import needs
 from tests.commands.test_trace import NOON, framed, pcap, pcapng
 

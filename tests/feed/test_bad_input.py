@@ -5,7 +5,7 @@ import json
 import pytest
 
 from odsbus.daemons._tracks import json_table, report, streams
-from odsbus.daemons._tracks.report import MAX_LISTED_ROWS, SourceError
+from odsbus.daemons._tracks.findings import MAX_LISTED_ROWS, SourceError
 from tests.feed.helpers import OPENSKY, OPENSKY_REPORTS
 
 RECORD = json.dumps({"timestamp": 1.7e12, "icao24": "3c6444", "latitude": 1, "longitude": 2})

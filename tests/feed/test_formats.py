@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from odsbus.daemons._tracks.files import read_track_file
-from odsbus.daemons._tracks.report import SourceError, TrackReport
+from odsbus.daemons._tracks.findings import SourceError
+from odsbus.daemons._tracks.report import TrackReport
 from tests import needs
 from tests.feed.helpers import sbs_line
 

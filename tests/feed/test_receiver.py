@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 from odsbus.daemons.feed.player import follow
 from odsbus.daemons.feed.publisher import TrackPublisher
 from odsbus.daemons.feed.sbs_receiver import SbsReceiver

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from odsbus.daemons._tracks.addresses import read_address
-from odsbus.daemons._tracks.report import BadRow, SourceError
+from odsbus.daemons._tracks.findings import BadRow, SourceError
 from tests.feed.helpers import OPENSKY, OPENSKY_REPORTS
 
 HEADER, *ROWS = OPENSKY.splitlines()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from odsbus.daemons._tracks.cells import read_flag, read_number, read_position
 from odsbus.daemons._tracks.column_layouts import positions_of
 from odsbus.daemons._tracks.delimited_text import open_sheet
-from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, errors_about, quoted
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, errors_about, quoted
 from odsbus.daemons.monitor.sphere import bearings, cells_around, distances_km, moved
 
 MAX_ROWS = 200_000
@@ -65,9 +65,8 @@ def read_airports(
     if runways_path:
         _read(runways_path, _RUNWAY, _ENDS[:3], take_runway, notes)
         if not runways:
-            notes.append(
-                f"{runways_path}: none of its runways is at one of the airports, with a position"
-            )
+            problem = "none of its runways is at one of the airports, with a position"
+            notes.append(f"{runways_path}: {problem}")
     # Without a known runway, an airport is a point that can be approached from any side.
     served = {runway["airport"] for runway in runways}
     unserved = [one for one in airports.values() if one["airport"] not in served]
@@ -122,11 +121,9 @@ def _read(
         mark = sheet.decimal_mark(positions_of(sheet.first[1], required[1:]))
         for place, cells in sheet.select(columns, findings):
             texts = [(cell or "").strip().encode(errors="replace").decode() for cell in cells]
-            try:
+            with findings.reading(place):
                 take(texts, mark)
                 used += 1
-            except BadRow as reason:
-                findings.reject(place, reason)
             if used > MAX_ROWS:
                 raise SourceError(f"it has over {MAX_ROWS:,} rows. Keep those of your region.")
         findings.check_any_usable(used)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from odsbus.daemons._tracks.cells import read_flag, read_position
-from odsbus.daemons._tracks.report import BadRow, SourceError
+from odsbus.daemons._tracks.findings import BadRow, SourceError
 from odsbus.daemons._tracks.times import TimeReader
 from odsbus.daemons.monitor.airspace.json_files import fields_of, read_items, take_each, text_of
 from odsbus.daemons.monitor.sphere import RADIUS_KM, distances_km, unit_vectors
@@ -29,7 +29,7 @@ _PLANS = pa.schema(
 
 def read_plans(paths: Sequence[Path], notes: list[str]) -> dict[str, Any]:
     """If two plans have the same callsign and departure time, the later one is used."""
-    plans: dict[tuple[str, float], tuple[list[Any], list[tuple[float, float]]]] = {}
+    plans: dict[tuple[str, float], dict[str, Any]] = {}
 
     def take(plan: dict[str, Any]) -> None:
         callsign, departure, destination = (
@@ -41,24 +41,19 @@ def read_plans(paths: Sequence[Path], notes: list[str]) -> dict[str, Any]:
         if end < start:
             raise BadRow("it arrives before it departs")
         cancelled = bool(read_flag(plan.get("cancelled", plan.get("canceled")), "cancelled"))
-        plans[callsign, start] = (
-            [callsign, departure, destination, start, end, cancelled],
-            _route(plan.get("route")),
-        )
+        applies = start - _BEFORE_S, end + _AFTER_S
+        values = callsign, departure, destination, start, end, cancelled, *applies
+        record = dict(zip(_PLANS.names[1:], values, strict=True))
+        plans[callsign, start] = record | {"route": _route(plan.get("route"))}
 
     for path in paths:
         take_each(path, "plan", read_items(path), take, notes)
         if len(plans) > MAX_PLANS:
             raise SourceError(f"{path}: there can be {MAX_PLANS:,} flight plans")
-    records = [
-        dict(zip(_PLANS.names, (number, *row, row[3] - _BEFORE_S, row[4] + _AFTER_S), strict=True))
-        for number, (row, _) in enumerate(plans.values())
-    ]
+    records = [plan | {"plan": number} for number, plan in enumerate(plans.values())]
     _remove_overlaps(records)
-    return {
-        "plans": pa.Table.from_pylist(records, _PLANS),
-        "legs": _legs([route for _, route in plans.values()]),
-    }
+    legs = _legs([plan["route"] for plan in plans.values()])
+    return {"plans": pa.Table.from_pylist(records, _PLANS), "legs": legs}
 
 
 def _remove_overlaps(plans: list[dict[str, Any]]) -> None:
@@ -108,12 +103,8 @@ def _legs(routes: list[list[tuple[float, float]]]) -> Any:
     flown = length.cumsum() - length
     totals = np.bincount(plan, length, len(routes))
     flown -= (totals.cumsum() - totals)[plan]
-    columns = {
-        "plan": plan,
-        "length_km": length,
-        "flown_km": flown,
-        "route_km": totals[plan].astype(float),
-    }
+    route_km = totals[plan].astype(float)
+    columns = {"plan": plan, "length_km": length, "flown_km": flown, "route_km": route_km}
     columns.update(zip(("latitude", "longitude", "to_latitude", "to_longitude"), ends, strict=True))
     along = np.cross(across, start, axis=0)
     for name, vectors in ("start", start), ("along", along), ("across", across):

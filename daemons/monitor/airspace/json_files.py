@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from odsbus.daemons._tracks.report import BadRow, Findings, SourceError, quoted
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, quoted
 from odsbus.daemons.monitor.text_files import read_text
 
 MAX_FILE_BYTES = 256 << 20
 _BETWEEN = re.compile(r"[\s\x1e]*")
+_Taker = Callable[[dict[str, Any]], None]
 
 
 def read_items(path: Path, collection: str | None = None) -> list[Any]:
@@ -37,24 +38,17 @@ def read_items(path: Path, collection: str | None = None) -> list[Any]:
     return items
 
 
-def take_each(
-    path: Path,
-    noun: str,
-    items: Iterable[Any],
-    take: Callable[[dict[str, Any]], None],
-    notes: list[str],
-) -> None:
-    findings, number = Findings(), 0
+def take_each(path: Path, noun: str, items: list[Any], take: _Taker, notes: list[str]) -> None:
+    """Calls `take` with each item's fields. Unusable items are noted, unless all are unusable."""
+    findings = Findings()
     for number, item in enumerate(items, 1):
-        try:
+        with findings.reading(f"{noun} {number}"):
             take(fields_of(item))
-        except BadRow as reason:
-            findings.reject(f"{noun} {number}", reason)
     if findings.unusable:
-        listed = findings.describe_unusable(noun)
-        if findings.unusable == number:
-            raise SourceError(f"{path}: {listed}")
-        notes.append(f"{path}: {listed}")
+        note = f"{path}: {findings.describe_unusable(noun)}"
+        if findings.unusable == len(items):
+            raise SourceError(note)
+        notes.append(note)
 
 
 def fields_of(item: Any) -> dict[str, Any]:

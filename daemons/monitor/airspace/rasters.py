@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from odsbus._times import parse_iso, timestamp
-from odsbus.daemons._tracks.report import SourceError, errors_about
+from odsbus.daemons._tracks.findings import SourceError, errors_about
 from odsbus.daemons._tracks.streams import head_of, open_bytes
 from odsbus.daemons.monitor.sphere import Array
 

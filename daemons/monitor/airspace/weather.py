@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from odsbus.daemons._tracks.report import SourceError
+from odsbus.daemons._tracks.findings import SourceError
 from odsbus.daemons.monitor.airspace.rasters import Raster, read_period, read_raster
 from odsbus.daemons.monitor.file_versions import FileVersion, versions
 from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows

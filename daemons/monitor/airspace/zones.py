@@ -12,14 +12,9 @@ import shapely
 from shapely.affinity import translate
 
 from odsbus.daemons._tracks.cells import read_flag
-from odsbus.daemons._tracks.report import BadRow, SourceError, quoted
-from odsbus.daemons.monitor.airspace.json_files import (
-    fields_of,
-    number_of,
-    read_items,
-    take_each,
-    text_of,
-)
+from odsbus.daemons._tracks.findings import BadRow, SourceError, quoted
+from odsbus.daemons.monitor.airspace import json_files
+from odsbus.daemons.monitor.airspace.json_files import fields_of, number_of, text_of
 from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows
 
 MAX_ZONES = 100_000
@@ -43,10 +38,10 @@ class Zones:
         self._records: dict[str, dict[str, Any]] = {}
         self._shapes: list[Any] = []
         for path in paths:
-            features = read_items(path, "features")
+            features = json_files.read_items(path, "features")
             if len(features) + len(self._shapes) > MAX_ZONES:
                 raise SourceError(f"{path}: there can be {MAX_ZONES:,} zones")
-            take_each(path, "feature", features, self._take, notes)
+            json_files.take_each(path, "feature", features, self._take, notes)
         self.table = pa.Table.from_pylist(list(self._records.values()), _SCHEMA)
         shapely.prepare(self._shapes)
         self._tree = shapely.STRtree(self._shapes)

@@ -1,7 +1,7 @@
 """Evaluates all rules on batches of cycles. It knows nothing of track files or the bus."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from odsbus.daemons.monitor.airspace.tables import AirspaceTables
 from odsbus.daemons.monitor.evaluation.evaluator import ViewEvaluator, ViewOutcome
 from odsbus.daemons.monitor.evaluation.rule import AlertChange, Rule
 from odsbus.daemons.monitor.language.catalog import ViewCatalog
-from odsbus.daemons.monitor.language.database import RuleDatabase
 from odsbus.daemons.monitor.language.statements import Statement, read_statements
 from odsbus.daemons.monitor.tracking.batch import CycleBatch
 from odsbus.daemons.monitor.tracking.history import HISTORY_S
@@ -38,12 +37,9 @@ class RuleEngine:
     """Owns the catalog and the evaluator, and carries alerts over when the rules are reloaded."""
 
     def __init__(
-        self,
-        statements: Iterable[Statement],
-        airspace: AirspaceTables,
-        is_wanted: Callable[[str], bool],
+        self, statements: list[Statement], airspace: AirspaceTables, wants: Callable[[str], bool]
     ) -> None:
-        self._is_wanted = is_wanted
+        self._wants = wants
         self.suspended: dict[str, Rule] = {}  # Rules that an edit has broken, with their alerts.
         # Stateful views without alerts that are broken, or that only broken views read.
         self._suspended_windows: dict[str, Rule] = {}
@@ -57,26 +53,18 @@ class RuleEngine:
         """The rules whose alerts are wanted."""
         return {name: one for name, one in self._evaluator.rules.items() if name in self.names}
 
-    def reload(
-        self, statements: Iterable[Statement], airspace: AirspaceTables
-    ) -> list[AlertChange]:
-        """A rule keeps its alerts if its columns are the same. A broken rule's turn stale."""
+    def reload(self, statements: list[Statement], airspace: AirspaceTables) -> list[AlertChange]:
+        """A rule keeps its alerts if it keeps its columns. A broken rule's alerts turn stale."""
         alerting, database = self.rules | self.suspended, self.catalog.database
         self._evaluator.rules |= self.suspended | self._suspended_windows
         before = self._evaluator.rules
         self._build(statements, airspace, self._evaluator)
         database.close()
         rules, changes = self.rules, []
-        self.suspended = {
-            name: one for name, one in alerting.items() if name in self.catalog.broken
-        }
-        self._suspended_windows = {
-            name: one
-            for name, one in before.items()
-            if name in self.catalog.statements
-            and name not in self._evaluator.rules
-            and name not in alerting
-        }
+        broken, declared = self.catalog.broken, self.catalog.statements
+        self.suspended = {name: one for name, one in alerting.items() if name in broken}
+        idle = declared.keys() - self._evaluator.rules.keys() - alerting.keys()
+        self._suspended_windows = {name: one for name, one in before.items() if name in idle}
         for name, rule in alerting.items():
             continues = name in rules and rules[name].alert_set is rule.alert_set
             if not (continues or name in self.suspended):
@@ -106,20 +94,13 @@ class RuleEngine:
         return BatchResult(changes, outcomes, cycles, time.perf_counter() - began)
 
     def _build(
-        self,
-        statements: Iterable[Statement],
-        airspace: AirspaceTables,
-        earlier: ViewEvaluator | None,
+        self, statements: list[Statement], airspace: AirspaceTables, earlier: ViewEvaluator | None
     ) -> None:
         self._airspace = airspace
-        self.catalog = ViewCatalog(RuleDatabase(), statements, airspace.fixed, airspace.schemas())
-        self.names: Collection[str] = {
-            name
-            for name, view in self.catalog.views.items()
-            if view.options.alerts and self._is_wanted(name)
-        }
-        self._evaluator = ViewEvaluator(self.catalog, airspace, self.names, earlier)
+        self.catalog = ViewCatalog(statements, airspace.fixed, airspace.schemas())
         views = self.catalog.views.values()
+        self.names = {view.name for view in views if view.options.alerts and self._wants(view.name)}
+        self._evaluator = ViewEvaluator(self.catalog, airspace, self.names, earlier)
         # After this long without a track, further cycles cannot change anything.
         self.memory_s = HISTORY_S + sum(view.options.ttl + view.options.lasting for view in views)
         reads_history = any("history" in view.inputs for view in views)

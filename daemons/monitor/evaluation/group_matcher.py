@@ -78,9 +78,8 @@ class GroupMatcher:
                 continue
             pivot = max(candidates | done, key=lambda name: len(neighbours[name] & candidates))
             for name in candidates - neighbours[pivot]:
-                waiting.append(
-                    (clique | {name}, candidates & neighbours[name], done & neighbours[name])
-                )
+                near = neighbours[name]
+                waiting.append((clique | {name}, candidates & near, done & near))
                 candidates.remove(name)
                 done.add(name)
 

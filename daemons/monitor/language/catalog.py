@@ -15,7 +15,8 @@ from odsbus.daemons.monitor.language.statements import Statement
 MAX_VIEWS = 200
 _FIXED_VIEW_S = 2
 
-_OWN_COLUMNS = ("rule", "start", "end", "stale", "open")
+# A rule's key and aircraft, and the attributes that the monitor itself gives each alert.
+_NOT_VALUES = ("key", "aircraft", "rule", "start", "end", "stale", "open")
 _ARROW = {
     "BOOLEAN": pa.bool_(),
     "BIGINT": pa.int64(),
@@ -55,13 +56,9 @@ class ViewCatalog:
     """
 
     def __init__(
-        self,
-        database: RuleDatabase,
-        statements: Iterable[Statement],
-        fixed: dict[str, Any],
-        sources: dict[str, Any],
+        self, statements: Iterable[Statement], fixed: dict[str, Any], sources: dict[str, Any]
     ) -> None:
-        self.database = database
+        self.database = RuleDatabase()
         self.views: dict[str, CheckedView] = {}  # Each comes after the views that it reads.
         self.broken: dict[str, str] = {}
         self.faults: list[str] = []
@@ -76,7 +73,7 @@ class ViewCatalog:
             self._admit(statement, macros if statement.is_macro else self.statements)
         self._add_macros(list(macros.values()))  # Before any table, so that none can read one.
         for name, table in fixed.items():
-            database.store(name, table)
+            self.database.store(name, table)
         for name in self.statements:
             self._add(name)
 
@@ -182,11 +179,11 @@ class ViewCatalog:
             columns = self.database.columns(sql)
             if options.among:
                 self._check_among(options.among)
+            _check_names([name for name, _ in columns])
             if options.is_stateful:
                 _set_columns(view, columns)
             else:
                 view.sql = sql
-                _check_names([name for name, _ in columns])
                 if not view.inputs:
                     self.database.store(view.name, self.database.table(sql, _FIXED_VIEW_S))
                     self._fixed.add(view.name)
@@ -253,7 +250,6 @@ def _check_names(names: list[str]) -> None:
 
 def _set_columns(view: CheckedView, columns: list[tuple[str, str]]) -> None:
     """Casts a stateful view's columns to types that the bus can carry, and sets its schema."""
-    _check_names([name for name, _ in columns])
     options = view.options
     kinds = {name.lower(): _bus_type(kind) for name, kind in columns}
     view.has_key, view.has_list = "key" in kinds, kinds.get("aircraft") == "VARCHAR[]"
@@ -269,9 +265,7 @@ def _set_columns(view: CheckedView, columns: list[tuple[str, str]]) -> None:
     if (options.pattern or options.groups) and view.has_key:
         raise RuleError("the key of a pattern or a group is its aircraft: leave out the column key")
     aircraft = "VARCHAR[]" if view.has_list else "VARCHAR"
-    values = {
-        name: kind for name, kind in kinds.items() if name not in ("key", "aircraft", *_OWN_COLUMNS)
-    }
+    values = {name: kind for name, kind in kinds.items() if name not in _NOT_VALUES}
     if options.pattern:
         values = {"step": "", **values} | {"step": "VARCHAR"}
     selected = [
