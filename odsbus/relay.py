@@ -72,7 +72,7 @@ def watch(
 def claim_of(watch: "Watch | AsyncWatch", tag: str) -> bytes:
     """The object's claim as of the last event. With it, a daemon can later tell a new watch what
     has become of the object."""
-    return bytes(watch._inbox.view.shown[tag].claim)
+    return bytes(watch._inbox.view.entries[tag].claim)
 
 
 class Relay:

@@ -40,7 +40,7 @@ def is_complete(watch: odsbus.AsyncWatch) -> bool:
 def has_live_objects(watch: odsbus.AsyncWatch) -> bool:
     """Straight after a `Gap` this is true only if the gap concerns the objects of one host."""
     view = watch._inbox.view
-    return any(map(view.is_confirmed_live, view.shown))
+    return any(map(view.is_confirmed_live, view.entries))
 
 
 def may_have_unread_objects(watch: odsbus.AsyncWatch, last: odsbus.WatchEvent | None) -> bool:
@@ -65,7 +65,7 @@ def current_as_of(bus: odsbus.Bus, watch: odsbus.Watch) -> float:
     """The events so far have every change to a live object before this `boottime`. Thread-safe."""
     view, report = watch._inbox.view, watch._inbox.report_in_effect()
     # Late owners whose objects are already shown as stale.
-    told = () if view.owed else view.overdue
+    told = () if view.queued else view.overdue
     late = [one.as_of for who, one in report.late.items() if who not in told]
     return float(min([report.expires_at - lease_of(bus), *late]))
 

@@ -97,7 +97,7 @@ class WatchBase(SubscriptionBase):
 
         A value that may be a lease old is stale, even if no event has said so yet.
         """
-        return WatchedObjects(self._inbox.view.shown, self._inbox.staleness_test)
+        return WatchedObjects(self._inbox.view.entries, self._inbox.staleness_test)
 
     @property
     def synced(self) -> bool:

@@ -323,7 +323,7 @@ class Client:
 
 def objects_of(inbox):
     """What `watch.objects` gives at this moment."""
-    return dict(WatchedObjects(inbox.view.shown, inbox.staleness_test).items())
+    return dict(WatchedObjects(inbox.view.entries, inbox.staleness_test).items())
 
 
 def ready_hosts(world, count, settings=None):

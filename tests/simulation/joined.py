@@ -41,4 +41,4 @@ def values(events):
 
 
 def shown(view):
-    return {tag: (one.attributes, one.stale) for tag, one in view.shown.items()}
+    return {tag: (one.attributes, one.stale) for tag, one in view.entries.items()}

@@ -173,7 +173,7 @@ class Scenario(Day):
                     self._check_lacks_nothing(display, pattern, read, wrong_before, missing)
                 if is_awake:
                     display.check_nothing_wrong_is_live(wrong_before)
-                    shown = inbox.view.shown.items()
+                    shown = inbox.view.entries.items()
                     folded = {tag: (one.attributes, one.stale) for tag, one in shown}
                     assert folded == display.objects, "watch.objects differs from its events"
                 self.kinds_seen |= display.kinds

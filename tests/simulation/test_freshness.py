@@ -75,7 +75,7 @@ def test_a_large_message_on_a_slow_link_turns_its_host_s_objects_stale_until_it_
     tower.world.run_until(tower.watch.is_synced, within_s=10)
     tower.world.run_for(1)
     assert objects_of(tower.watch)["FDS.1"] == odsbus.ObjectState({"CTD": 2}, False)
-    assert tower.watch.view.shown["FDS.1"].stale is False
+    assert tower.watch.view.entries["FDS.1"].stale is False
 
 
 def test_an_unread_change_makes_the_watch_stale_and_an_unread_nothing_does_not():

@@ -83,7 +83,7 @@ def test_they_are_kept_while_the_host_is_back_and_their_owner_is_not():
 def test_they_outlive_a_restart_of_the_recorder_and_its_daemon():
     tower = Recorded()
     tower.lose_owner()
-    remembered = {key: (one.claim, one.attributes) for key, one in tower.kept.view.shown.items()}
+    remembered = {key: (one.claim, one.attributes) for key, one in tower.kept.view.entries.items()}
     assert list(remembered) == [f"{DOMAIN}.FDS.1"]
     tower.recorder.kill()
     tower.hosts[2].kill()

@@ -114,7 +114,7 @@ def test_staleness_overtakes_a_flood():
     flood(tower, [connected(tower.hosts[0], "flood")])
     tower.world.run_for(2)
     tower.owner.kill()
-    shown = tower.watch.view.shown.values()
+    shown = tower.watch.view.entries.values()
     tower.world.run_until(lambda: all(one.stale for one in shown), LEASE_S, step_s=0.1)
     assert len(shown) == 5001
 

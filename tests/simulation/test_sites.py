@@ -61,7 +61,7 @@ def test_only_what_is_wanted_crosses_and_once_for_all_who_want_it():
         publisher.create(tag, {"note": f"state of {tag}"})
     sites.world.run_for(0.1)
     assert [values(events) for _, events in readers] == [["weather of WX.FRA"]] * 3
-    assert set(view.shown) == {"FDS.1"}
+    assert set(view.entries) == {"FDS.1"}
     words = (b"weather of WX.FRA", b"state of FDS.1", b"MUC", b"RWY")
     assert [cable.captured.count(word) for word in words] == [1, 1, 0, 0]
 
@@ -78,7 +78,7 @@ def test_the_far_site_costs_a_sender_one_receiver_and_one_initial_state():
     owner, sender, (cable,) = sites.client("A1"), sites.hosts["A1"].core, sites.cables
     for number in range(500):
         owner.create(f"FDS.{number}", {"route": sites.world.rng.randbytes(100)})
-    assert len(sites.watch("B1").shown) == 500
+    assert len(sites.watch("B1").entries) == 500
     carried, answers, naks = (
         cable.carried,
         sender.subsystems.snapshots.server.rounds,
@@ -88,7 +88,7 @@ def test_the_far_site_costs_a_sender_one_receiver_and_one_initial_state():
 
     sites.world.drops = lambda _, to, __: to.site == "B" and sites.world.rng.random() < 0.1
     for host in ("B0", "B2", "B3", "B4", "B5"):
-        assert len(sites.watch(host, within_s=5).shown) == 500
+        assert len(sites.watch(host, within_s=5).entries) == 500
     assert cable.carried - carried < 10_000
     assert sites.hosts["B0"].core.engine.counters.naks_received > 0
     assert (sender.subsystems.snapshots.server.rounds, sender.engine.counters.naks_received) == (
@@ -118,7 +118,7 @@ def test_patterns_bar_each_kind_of_traffic():
     with pytest.raises(odsbus.NoServant):
         near.finish(near.core.calls.invoke("NO.call", "m", ["barred"], 1))
     sites.world.run_for(1)
-    assert set(view.shown) == {"OK.1"}
+    assert set(view.entries) == {"OK.1"}
     for events in (heard, certified):
         assert {"OK.plain", "OK.certified"} <= {event.subject for event in events}
     assert heard_back == []
@@ -182,7 +182,7 @@ def test_a_cut_link_is_known_within_the_lease_and_after_a_restart():
     sites.client("A1").create("FDS.1", {"n": 0})
     view = sites.watch("B1")
     sites.cables[0].is_cut = True
-    sites.world.run_until(lambda: view.shown["FDS.1"].stale, LEASE_S)
+    sites.world.run_until(lambda: view.entries["FDS.1"].stale, LEASE_S)
     sites.hosts["B1"].kill()
     sites.hosts["B1"].start()
     sites.world.run_for(0.5)
@@ -235,8 +235,10 @@ def test_a_link_that_is_too_thin_turns_its_site_stale_and_holds_nobody_back():
     for _ in range(3000):
         publisher.publish("news", bytes(2000))
     sites.world.run_until(lambda: len(near) == 3000, 1)
-    sites.world.run_until(lambda: view.shown["FDS.1"].stale and "gap" in values(far), LEASE_S + 0.1)
-    sites.world.run_until(lambda: not view.shown["FDS.1"].stale, 130, step_s=1)
+    sites.world.run_until(
+        lambda: view.entries["FDS.1"].stale and "gap" in values(far), LEASE_S + 0.1
+    )
+    sites.world.run_until(lambda: not view.entries["FDS.1"].stale, 130, step_s=1)
 
 
 def test_a_call_that_a_cut_has_held_up_does_not_run():

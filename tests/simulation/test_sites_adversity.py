@@ -52,8 +52,8 @@ def test_a_link_that_has_become_too_thin_gives_way_to_the_idle_one():
     sites.world.run_for(30)
     sites.cables[thin].bytes_per_s = 10_000
     sites.world.every(0.1, lambda: flight.set("n", bytes(4000)) or owner.write())
-    sites.world.run_until(lambda: view.shown["FDS.1"].stale, 2 * LEASE_S)
-    sites.world.run_until(lambda: not view.shown["FDS.1"].stale, LEASE_S + 2)
+    sites.world.run_until(lambda: view.entries["FDS.1"].stale, 2 * LEASE_S)
+    sites.world.run_until(lambda: not view.entries["FDS.1"].stale, LEASE_S + 2)
     assert link_in_use(sites) != thin
 
 

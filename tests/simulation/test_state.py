@@ -118,7 +118,7 @@ def test_a_live_owner_claims_again_if_the_winner_is_stale_when_the_partition_hea
     tower.world.run_for(1)
     tower.world.heal()
     tower.world.run_for(2)
-    shown = tower.watch.view.shown["FDS.1"]
+    shown = tower.watch.view.entries["FDS.1"]
     assert (shown.attributes, shown.stale, tower.flight.ended) == ({"CTD": 1}, False, None)
 
 

@@ -339,7 +339,9 @@ class Workflow(Day):
         if len(active) != 1 or active[0].weight < max(member.weight for member in members):
             return [f"active are {[(member.name, member.weight) for member in active]}"]
         owned = {tag: (one.copy_attributes(), False) for tag, one in active[0].objects.items()}
-        shown = {tag: (one.attributes, one.stale) for tag, one in self._display.view.shown.items()}
+        shown = {
+            tag: (one.attributes, one.stale) for tag, one in self._display.view.entries.items()
+        }
         if self.faults_struck & _RESTARTS:  # Those who had them may all have gone.
             shown = {tag: one for tag, one in shown.items() if tag in owned or not one[1]}
         logs = {tag: attributes["log"] for tag, (attributes, _) in owned.items()}

@@ -9,7 +9,7 @@ cdef class Inbox:
     cdef public bint keeps_types
     cdef readonly object _connection
     cdef object _clock, _chunks, _chunk_channel, _final_error
-    cdef double _credited_at, _chunk_time
+    cdef double _credited_at
     cdef bint _at_credit_step
     cdef int _outages
     cdef Cursor _cursor
@@ -17,13 +17,13 @@ cdef class Inbox:
     cdef bytes _publisher
     cdef str _publisher_text
 
-    cdef object _pop(self)
+    cpdef object pop(self)
     cdef _start(self, object chunk)
-    cdef int _credit_if_due(self) except? -1
-    cdef int _send_credit(self) except? -1
-    cdef _discard(self)
-    cdef object _daemon_lost(self)
+    cdef _credit_if_due(self)
+    cdef _send_credit(self)
+    cpdef _discard(self)
+    cpdef object _daemon_lost(self)
     cdef object _last_gap(self)
     cdef object _undecodable(self, str reason)
-    cdef object _read(self, Cursor record)
-    cdef object _message(self, Cursor record, object ack, bint redelivered)
+    cpdef object _read(self, Cursor record)
+    cpdef object _message(self, Cursor record, object ack, bint redelivered)

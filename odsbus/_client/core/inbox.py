@@ -68,13 +68,13 @@ class Inbox:
         self.keeps_types = connection.keeps_types or "group" in spec
         self._connection = connection
         self._clock = connection.clock
-        # Each frame's channel, time and body. None marks where the daemon was lost.
+        # Each frame's channel and body. None marks where the daemon was lost.
         self._chunks: Any = deque()
         self._outages = 0  # How many such marks there are.
         self._final_error: Any = None  # Becomes `ended` once the last gap has been read.
         self._cursor: Cursor | None = None
         self._chunk_channel: Any = None
-        self._chunk_time = self._credited_at = 0.0
+        self._credited_at = 0.0
         self._at_credit_step = False
         self._read_records = self._read_bytes = 0
         self._publisher, self._publisher_text = b"", ""
@@ -86,7 +86,7 @@ class Inbox:
         return self._cursor is not None or len(self._chunks) > 0 or self._final_error is not None
 
     def handle_chunk(self, sent_at: float, body: bytes) -> None:
-        self._chunks.append((self.channel, sent_at, body))
+        self._chunks.append((self.channel, body))
         if self.on_ready is not None:
             self.on_ready()
 
@@ -112,9 +112,6 @@ class Inbox:
 
     def pop(self) -> Any:
         """The next event, or None if there is none yet."""
-        return self._pop()
-
-    def _pop(self) -> Any:
         while True:
             if self._at_credit_step:  # Deferred, so as not to delay the previous event.
                 self._at_credit_step = False
@@ -148,7 +145,7 @@ class Inbox:
                 self._start(chunk)
 
     def _start(self, chunk: Any) -> None:
-        channel, self._chunk_time, body = chunk
+        channel, body = chunk
         self._cursor = cursor_on(body, _HEADER_BYTES)
         self._cursor.flatten(not self.keeps_types)
         if channel != self._chunk_channel:
@@ -157,7 +154,7 @@ class Inbox:
         if self._read_bytes >= _CREDIT_BYTES:
             self._credit_if_due()
 
-    def _credit_if_due(self) -> cython.int:
+    def _credit_if_due(self) -> None:
         now: cython.double = self._clock()
         much: cython.bint = (
             self._read_records >= _CREDIT_RECORDS or self._read_bytes >= _CREDIT_BYTES
@@ -167,13 +164,11 @@ class Inbox:
                 self._send_credit()
             self._credited_at = now
             self._read_records = self._read_bytes = 0
-        return 0
 
-    def _send_credit(self) -> cython.int:
+    def _send_credit(self) -> None:
         self._connection.send_control(
             "credit", channel=self.channel, records=self._read_records, size=self._read_bytes
         )
-        return 0
 
     def _discard(self) -> None:
         self._chunks.clear()
@@ -194,45 +189,17 @@ class Inbox:
             return Gap(str(record.value())) if record.kind == kinds.GAP else None
         return self._message(record, None, False)
 
-    def _message(self, record: Cursor, ack: Any, redelivered: cython.bint) -> object:
+    def _message(self, record: Cursor, ack: Any, redelivered: cython.bint) -> Any:
         if record.publisher is not self._publisher:
             self._publisher = record.publisher
             self._publisher_text = record.publisher.decode(errors="replace")
-        headers = record.context(kinds.HEADERS_CONTEXT) if record.contexts_size else None
+        encoded = record.context(kinds.HEADERS_CONTEXT) if record.contexts_size else None
+        headers = {} if encoded is None else decode(encoded, False, not self.keeps_types)
         message = _MESSAGE.__new__(_MESSAGE)
         fill_slot(message, _MESSAGE_SLOTS[0], record.subject_text())
         fill_slot(message, _MESSAGE_SLOTS[1], record.value())
         fill_slot(message, _MESSAGE_SLOTS[2], self._publisher_text)
-        fill_slot(
-            message,
-            _MESSAGE_SLOTS[3],
-            {} if headers is None else decode(headers, False, not self.keeps_types),
-        )
+        fill_slot(message, _MESSAGE_SLOTS[3], headers)
         if record.contexts_size and (given := record.context(kinds.ID_CONTEXT)) is not None:
             attach(message, (ack, given.decode(errors="replace"), redelivered))
         return message
-
-
-@cython.cclass
-class PlainInbox(Inbox):
-    """The base of the inboxes that are plain Python classes, which cannot override C methods."""
-
-    def read(self, record: Cursor, sent_at: float) -> object:
-        raise NotImplementedError
-
-    def daemon_lost(self) -> Gap | None:
-        return Gap(DAEMON_LOST)
-
-    def message(self, record: Cursor, ack: Any = None, redelivered: bool = False) -> Any:
-        return self._message(record, ack, redelivered)
-
-    def discard(self) -> None:
-        self._discard()
-
-    @cython.cfunc
-    def _read(self, record: Cursor) -> object:
-        return self.read(record, self._chunk_time)
-
-    @cython.cfunc
-    def _daemon_lost(self) -> object:
-        return self.daemon_lost()

@@ -53,7 +53,7 @@ class ServantInbox(CertifiedInbox):
         self._is_running |= type(event) is Invocation
         return event
 
-    def read_plain(self, record: Cursor, sent_at: float) -> object:
+    def read_plain(self, record: Cursor) -> object:
         if record.kind == kinds.GAP:
             return Gap(str(record.value()))
         request = record_contexts.read_request(record) if record.kind == kinds.CALL else None

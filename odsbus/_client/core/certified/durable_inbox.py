@@ -12,7 +12,7 @@ from odsbus._client.core.certified.acks import PendingAcks
 from odsbus._client.core.certified.delivered import DeliveredNumbers, Span
 from odsbus._client.core.channels import ClientChannels
 from odsbus._client.core.connection import DaemonConnection
-from odsbus._client.core.inbox import DAEMON_LOST, PlainInbox
+from odsbus._client.core.inbox import DAEMON_LOST, Inbox
 from odsbus._client.core.lease import ClientLease
 from odsbus._errors import DecodeError
 from odsbus._events import Gap, attach
@@ -22,7 +22,7 @@ from odsbus._protocol.channel_specs import Spec
 _RESTORED = "a ledger was restored from a backup: certified messages may be missing"
 
 
-class CertifiedInbox(PlainInbox):
+class CertifiedInbox(Inbox):
     """Hands out each certified message once, with the action that acknowledges it.
 
     Each ledger sends its unacknowledged messages in order, and after any break starts again from
@@ -74,13 +74,13 @@ class CertifiedInbox(PlainInbox):
 
     def handle_lost(self) -> None:
         if self.listener:  # Another client may now take its name, and get the unread messages.
-            self.discard()
+            self._discard()
         super().handle_lost()
 
-    def read(self, record: Cursor, sent_at: float) -> object:
+    def _read(self, record: Cursor) -> object:
         receipt = record_contexts.read_receipt(record) if record.contexts_size else None
         if receipt is None:
-            return self.read_plain(record, sent_at)
+            return self.read_plain(record)
         ledger, sequence, redelivered = receipt
         delivered = self._delivered[ledger]
         span = delivered.span_for(sequence)
@@ -106,7 +106,7 @@ class CertifiedInbox(PlainInbox):
         span.upto = sequence
         return event
 
-    def read_plain(self, record: Cursor, sent_at: float) -> object:
+    def read_plain(self, record: Cursor) -> object:
         raise NotImplementedError
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
@@ -135,17 +135,17 @@ class DurableInbox(CertifiedInbox):
     _has_plain = False
     _gap: Gap | None = None  # The deferred one.
 
-    def daemon_lost(self) -> Gap | None:
+    def _daemon_lost(self) -> Gap | None:
         gap = Gap(DAEMON_LOST)
         return gap if self._deliver_or_defer(gap) else None
 
-    def read_plain(self, record: Cursor, sent_at: float) -> object:
+    def read_plain(self, record: Cursor) -> object:
         if record.kind == kinds.GAP:
             gap = Gap(str(record.value()))
             return gap if record.subject() == kinds.STALLED or self._deliver_or_defer(gap) else None
         if record.kind > kinds.DELETE:
             return None
-        message, self._has_plain = self.message(record), True
+        message, self._has_plain = self._message(record, None, False), True
         if self._gap:
             self._behind_gap, message, self._gap = message, self._gap, None
         return message
@@ -154,7 +154,7 @@ class DurableInbox(CertifiedInbox):
         if record.kind != kinds.MESSAGE:
             self._connection.warnings.append(misdirected(self.listener, "call", record))
             return None
-        return self.message(record, partial(self._connection.perform, ack), redelivered)
+        return self._message(record, partial(self._connection.perform, ack), redelivered)
 
     def _deliver_or_defer(self, gap: Gap) -> bool:
         """Returns whether to hand out the gap now. Otherwise it is kept for later."""

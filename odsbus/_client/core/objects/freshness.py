@@ -4,6 +4,7 @@ A watch compares them with the clock whenever it is read. So it finds that a val
 even if the daemon, the network and this library's own threads have all stopped.
 """
 
+import math
 import struct
 from collections import deque
 from typing import NamedTuple
@@ -92,7 +93,7 @@ class RecentReports:
     """The daemon's latest reports, which all of a client's watches share."""
 
     def __init__(self, lease_s: float) -> None:
-        self.latest = FreshnessReport(-float("inf"), -float("inf"), {}, lease_s, 0.0)
+        self.latest = FreshnessReport(-math.inf, -math.inf, {}, lease_s, 0.0)
         self._recent: deque[FreshnessReport] = deque(maxlen=_KEPT_REPORTS)
         self._overdue: dict[int, int] = {}
         self._has_recovered = False  # A report has come after the one before it had run out.

@@ -7,28 +7,23 @@ it. If each has writes that the other lacks, the object turns stale and the appl
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.lease import ClientLease
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.ownership import Ownership
-from odsbus._client.core.objects.standby_versions import (
-    Activate,
-    StandBy,
-    Unmerged,
-    Version,
-    distinct_values,
-    latest,
-)
+from odsbus._client.core.objects.standby_records import Activate, StandBy, Unmerged, Version
+from odsbus._client.core.objects.view import comparable_form
 from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.core.pending import Pending
 from odsbus._errors import Refused
 from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
-from odsbus._protocol import kinds, version_vectors
+from odsbus._protocol import kinds
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus._protocol.values.copies import copied
+from odsbus._protocol.version_vectors import are_related, includes
 
 _STOOD_DOWN = "belongs to a group whose active member this client no longer is"
 _UNREAD_EVENTS = 16
@@ -159,7 +154,7 @@ class StandbyMember:
                 self._merge(event.tag, [event.version])
             elif isinstance(event, Unmerged):
                 earlier = self._unmerged.get(event.tag, ())
-                self._unmerged[event.tag] = latest([*earlier, event.version])
+                self._unmerged[event.tag] = _latest([*earlier, event.version])
             elif isinstance(event, Gap) and self._active_on not in (0, self.watch.channel):
                 self._stand_down(event.reason)
             elif isinstance(event, Deleted):
@@ -175,7 +170,7 @@ class StandbyMember:
         else:
             self._live_until.pop(event.tag, None)
         if self._active_on and self._lacks(event.tag):  # Another was active beyond a partition.
-            claim = kinds.unpack_claim(self.watch.view.shown[event.tag].claim)
+            claim = kinds.unpack_claim(self.watch.view.entries[event.tag].claim)
             self._saw_other_active |= claim.session != self._connection.session
             self._renew()
 
@@ -187,7 +182,7 @@ class StandbyMember:
 
     def _lacks(self, tag: str) -> bool:
         """Whether an object in the view still has to be taken over."""
-        viewed = self.watch.view.shown[tag]
+        viewed = self.watch.view.entries[tag]
         claim = kinds.unpack_claim(viewed.claim)
         owned = self._ownership.owned.get(self._key(tag))
         if claim.session == self._connection.session:
@@ -207,7 +202,7 @@ class StandbyMember:
         self._active_event_due |= is_new_term or self._saw_other_active
         self._active_on, self._saw_other_active = self.watch.channel, False
         self._term, self._until, self._mark_at = order.term, order.until, math.inf
-        lacking = [tag for tag in self.watch.view.shown if self._lacks(tag)]
+        lacking = [tag for tag in self.watch.view.entries if self._lacks(tag)]
         for owned in self._owned():
             owned.ended, owned.before_write = None, self._before_write
         for tag in dict.fromkeys([*lacking, *unmerged]):
@@ -222,14 +217,14 @@ class StandbyMember:
 
     def _merge(self, tag: str, incoming: list[Version]) -> None:
         own, conflicting = self._own_version(tag), self._conflicting.get(tag, [])
-        is_lacking = tag in self.watch.view.shown and self._lacks(tag)
+        is_lacking = tag in self.watch.view.entries and self._lacks(tag)
         viewed = self._viewed_version(tag) if is_lacking else []
-        if viewed and not (own and version_vectors.are_related(own.history, viewed[0].history)):
+        if viewed and not (own and are_related(own.history, viewed[0].history)):
             own = None  # The tag has been created anew since.
         known = [*viewed, *([own] if own else []), *conflicting]
-        versions = latest([*known, *incoming])
+        versions = _latest([*known, *incoming])
         is_owned = self._key(tag) in self._ownership.owned and not is_lacking
-        if conflicting and is_owned and versions == latest(known):
+        if conflicting and is_owned and versions == _latest(known):
             return  # The same conflict, once more.
         versions.sort(key=lambda one: one.attributes is None)
         try:
@@ -241,7 +236,7 @@ class StandbyMember:
     def _adopt(self, tag: str, versions: list[Version], status: int) -> None:
         """Claim the object with the first of these versions, of which none includes another."""
         key, first, ownership = self._key(tag), versions[0], self._ownership
-        if len(distinct_values(versions)) > 1:
+        if len(_distinct_values(versions)) > 1:
             status, self._conflicting[tag] = kinds.CONFLICT, versions[1:]
             version_history = ownership.new_branch([first.history], 0)
             self._unreported.add(tag)
@@ -269,7 +264,7 @@ class StandbyMember:
         if not is_lacking:
             owned = self._ownership.owned.get(self._key(tag))
             return kinds.MARKED if owned and owned.status == kinds.MARKED else kinds.LIVE
-        if not self.watch.view.shown[tag].stale:
+        if not self.watch.view.entries[tag].stale:
             return kinds.LIVE
         if tag not in self._live_until:
             return kinds.MARKED
@@ -285,7 +280,7 @@ class StandbyMember:
         return Version(deletion.history, None) if deletion else None
 
     def _viewed_version(self, tag: str) -> list[Version]:
-        viewed = self.watch.view.shown.get(tag)
+        viewed = self.watch.view.entries.get(tag)
         return [Version(viewed.history, viewed.copy_attributes())] if viewed else []
 
     # Standing down, and telling the application.
@@ -326,7 +321,7 @@ class StandbyMember:
         self._unreported &= self._conflicting.keys()
         conflicts = {}
         for tag, conflicting in self._conflicting.items():
-            values = distinct_values([Version(b"", objects[tag].attributes), *conflicting])
+            values = _distinct_values([Version(b"", objects[tag].attributes), *conflicting])
             conflicts[tag] = [one and copied(one) for one in values]
         handles = {tag: self._handle_for(owned) for tag, owned in objects.items()}
         self._queue_event(Active(handles, self._term, conflicts))
@@ -338,3 +333,21 @@ class StandbyMember:
             self._events.popleft()
         if self.on_ready:
             self.on_ready()
+
+
+def _latest(versions: Iterable[Version]) -> list[Version]:
+    """The versions that no other includes. Of two that include each other, the first is kept."""
+    kept: list[Version] = []
+    for version in versions:
+        if not any(includes(one.history, version.history) for one in kept):
+            kept = [one for one in kept if not includes(version.history, one.history)]
+            kept.append(version)
+    return kept
+
+
+def _distinct_values(versions: Iterable[Version]) -> list[dict[str, Any] | None]:
+    by_form: dict[object, dict[str, Any] | None] = {}
+    for _, attributes in versions:
+        in_order = attributes and dict(sorted(attributes.items()))
+        by_form.setdefault(comparable_form(in_order), attributes)
+    return list(by_form.values())

@@ -38,14 +38,14 @@ class View:
     """The objects as the application knows them: they change only when an event is handed out."""
 
     def __init__(self) -> None:
-        self.shown: dict[str, ViewEntry] = {}
+        self.entries: dict[str, ViewEntry] = {}
         self.synced = False  # From a Synced to the next Gap.
         self.missing: list[str] = []
         self.is_complete = False  # No missing host is known to have objects in its domain.
         self.overdue: dict[int, int] = {}  # The owners and hosts that are a lease behind.
         # Events to hand out before the next record. A bare tag becomes Stale, Live or nothing,
         # depending on `overdue` at that time.
-        self.owed: deque[Stale | Changed | Synced | str] = deque()
+        self.queued: deque[Stale | Changed | Synced | str] = deque()
         self.broken_at = -1  # Objects confirmed up to this sequence number may have changed since.
         self._sequence = 0
         # By overdue object: attributes that it no longer has, and that are None until it is live.
@@ -53,7 +53,7 @@ class View:
 
     def seeds(self) -> list[tuple[str, bytes]]:
         """Tags and claims, longest unconfirmed first, so that even a slow watch refreshes each."""
-        ordered = sorted(self.shown.items(), key=lambda item: item[1].confirmed)
+        ordered = sorted(self.entries.items(), key=lambda item: item[1].confirmed)
         return [(tag, entry.claim[: kinds.CLAIM_BYTES]) for tag, entry in ordered]
 
     def remember(self, objects: RememberedObjects) -> None:
@@ -61,10 +61,10 @@ class View:
         for tag, (claim, attributes) in objects.items():
             if len(claim) != kinds.CLAIM_BYTES:
                 raise ValueError(f"the claim of {tag!r} is not one that a watch has given")
-            self.shown[tag] = ViewEntry(copied(attributes), claim, True, self._sequence)
+            self.entries[tag] = ViewEntry(copied(attributes), claim, True, self._sequence)
 
     def is_confirmed_live(self, tag: str) -> bool:
-        entry = self.shown.get(tag)
+        entry = self.entries.get(tag)
         return entry is not None and not entry.stale and entry.confirmed > self.broken_at
 
     def mark_unconfirmed(self) -> None:
@@ -74,39 +74,41 @@ class View:
     def end(self) -> None:
         """The watch has ended, so all its objects are stale."""
         self.synced = False
-        self.owed.clear()
-        for entry in self.shown.values():
+        self.queued.clear()
+        for entry in self.entries.values():
             entry.stale = True
 
     def queue_stale_by_status(self, status: int) -> None:
         self.queue_stale(kinds.reason(status))
 
     def queue_stale(self, why: str) -> None:
-        self.owed.clear()  # The watch is opened anew, and gets any change that it lacks.
-        self.owed.extend(Stale(tag, why) for tag, entry in self.shown.items() if not entry.stale)
+        self.queued.clear()  # The watch is opened anew, and gets any change that it lacks.
+        self.queued.extend(
+            Stale(tag, why) for tag, entry in self.entries.items() if not entry.stale
+        )
 
     def queue_synced(self) -> None:
         if self.synced:
-            self.owed.append(Synced(list(self.missing)))
+            self.queued.append(Synced(list(self.missing)))
 
     def follow_overdue(self, overdue: dict[int, int]) -> None:
         if changed := overdue.keys() ^ self.overdue.keys():
             self.overdue.clear()
             self.overdue.update(overdue)
-            self.owed.extend(
+            self.queued.extend(
                 tag
-                for tag, entry in self.shown.items()
+                for tag, entry in self.entries.items()
                 if (entry.is_overdue or not entry.stale)
                 and not changed.isdisjoint(owner_ids(entry.claim))
             )
 
     def pop_queued(self) -> WatchEvent | None:
-        event = self.owed.popleft()
+        event = self.queued.popleft()
         if isinstance(event, Synced):
             return event if self.synced else None
         if isinstance(event, str):
             return self._apply_overdue(event)
-        if (entry := self.shown.get(event.tag)) is None:
+        if (entry := self.entries.get(event.tag)) is None:
             return None
         if isinstance(event, Changed):
             entry.attributes.update(copied(event.attributes))
@@ -122,12 +124,12 @@ class View:
         return Synced(missing)
 
     def apply_status(self, tag: str, claim: bytes) -> WatchEvent | None:
-        entry, status = self.shown.get(tag), claim[_STATUS]
+        entry, status = self.entries.get(tag), claim[_STATUS]
         if entry is None:
             return None
         self._removed.pop(tag, None)
         if status >= kinds.DELETED:
-            del self.shown[tag]
+            del self.entries[tag]
             return Deleted(tag, kinds.reason(status))
         entry.is_overdue = False
         if entry.stale:
@@ -138,27 +140,27 @@ class View:
     def apply_state(self, tag: str, claim: bytes, attributes: dict[str, Any]) -> WatchEvent | None:
         status = claim[_STATUS] or self._overdue_status(claim)
         stale, is_overdue = status != kinds.LIVE, status != claim[_STATUS]
-        old = self.shown.get(tag)
+        old = self.entries.get(tag)
         self._sequence += 1
         self._removed.pop(tag, None)
         if old and is_overdue:
             self._removed[tag] = old.attributes.keys() - attributes.keys()
         if old is None:
-            self.shown[tag] = new = ViewEntry(copied(attributes), claim, stale, self._sequence)
+            self.entries[tag] = new = ViewEntry(copied(attributes), claim, stale, self._sequence)
             new.is_overdue = is_overdue
             return Created(tag, attributes, stale)
         if not stale and (old.stale or old.claim[_OWNERSHIP] != claim[_OWNERSHIP]):
-            self.shown[tag] = ViewEntry(copied(attributes), claim, False, self._sequence)
+            self.entries[tag] = ViewEntry(copied(attributes), claim, False, self._sequence)
             return Live(tag, attributes)
         # Ignore the values of a stale copy with an older claim, which another host may still hold.
         if not (stale and not is_overdue and _rank(claim) < _rank(old.claim)):
             old.claim = claim
             if changes := _differences(old.attributes, attributes):
-                self.owed.appendleft(Changed(tag, changes))
+                self.queued.appendleft(Changed(tag, changes))
         if stale and not old.stale:
-            self.owed.appendleft(Stale(tag, kinds.reason(status)))
+            self.queued.appendleft(Stale(tag, kinds.reason(status)))
         old.is_overdue = is_overdue
-        event = self.pop_queued() if self.owed else None
+        event = self.pop_queued() if self.queued else None
         old.confirmed = self._sequence
         return event
 
@@ -173,7 +175,7 @@ class View:
         return self.overdue.get(host) or self.overdue.get(session, kinds.LIVE)
 
     def _apply_overdue(self, tag: str) -> Stale | Live | None:
-        if (entry := self.shown.get(tag)) is None:
+        if (entry := self.entries.get(tag)) is None:
             return None
         status = self._overdue_status(entry.claim)
         if status and not entry.stale:

@@ -17,7 +17,7 @@ from odsbus._client.core.calls.answerer import confirmation
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.inbox import DAEMON_LOST
 from odsbus._client.core.objects.freshness import RecentReports
-from odsbus._client.core.objects.standby_versions import read_for_member
+from odsbus._client.core.objects.standby_records import read_for_member
 from odsbus._client.core.objects.view import View, ViewEntry
 from odsbus._errors import DecodeError
 from odsbus._events import Changed, Gap, attach
@@ -80,8 +80,8 @@ class WatchInbox(Inbox):
         self._reports = reports
         self._reopen_channel = reopen_channel
         self.view = View()
-        self._entries = self.view.shown
-        self._queued = self.view.owed
+        self._entries = self.view.entries
+        self._queued = self.view.queued
         self._overdue = self.view.overdue
         self._max_age_s = max_age_s
         self._max_age_is_lease = spec["max_age"] == "lease"
@@ -93,6 +93,7 @@ class WatchInbox(Inbox):
         return len(self._queued) > 0 or Inbox.has_input(self)
 
     def handle_chunk(self, sent_at: float, body: bytes) -> None:
+        """Keep a frame from the daemon's `WatchFeed`, undecoded, until `pop` asks for an event."""
         is_addition: cython.bint = not self._changes and self._only_adds(body)
         (self._additions if is_addition else self._changes).append((self._latest(), sent_at))
         Inbox.handle_chunk(self, sent_at, body)
@@ -112,7 +113,9 @@ class WatchInbox(Inbox):
             self.on_ready()
         return len(self._queued) > 0
 
+    @cython.ccall
     def pop(self) -> Any:
+        """The next event for `get()`. A change goes through `_next_event` to `_read_change`."""
         if self._interrupted and self.ended is None:
             self._interrupted = False
             return self._reopen("reading an event was interrupted", False)
@@ -137,7 +140,7 @@ class WatchInbox(Inbox):
     # Any thread may call these, without a lock. Call them before reading the view.
 
     def staleness_test(self) -> Callable[[ViewEntry], bool]:
-        report: FreshnessReport = self._in_effect()
+        report: FreshnessReport = self.report_in_effect()
         now: cython.double = self._clock()
         has_expired: cython.bint = now >= report.expires_at
         self._was_doubted |= has_expired
@@ -149,9 +152,11 @@ class WatchInbox(Inbox):
             or not report.vouches_for_owner(entry.claim, now)
         )
 
+    @cython.ccall
     def report_in_effect(self) -> FreshnessReport:
         """The report that says how fresh the events handed out so far are."""
-        return self._in_effect()
+        report: FreshnessReport = self._changes[0][0] if self._changes else self._latest()
+        return report
 
     def is_synced(self) -> bool:
         report: FreshnessReport = self._before_unread()
@@ -173,7 +178,9 @@ class WatchInbox(Inbox):
 
     @cython.cfunc
     def _before_unread(self) -> FreshnessReport:
-        report: FreshnessReport = self._additions[0][0] if self._additions else self._in_effect()
+        report: FreshnessReport = (
+            self._additions[0][0] if self._additions else self.report_in_effect()
+        )
         return report
 
     @cython.cfunc
@@ -182,11 +189,6 @@ class WatchInbox(Inbox):
             self._reports.latest if self.held_report is None else self.held_report
         )
         return latest
-
-    @cython.cfunc
-    def _in_effect(self) -> FreshnessReport:
-        report: FreshnessReport = self._changes[0][0] if self._changes else self._latest()
-        return report
 
     @cython.cfunc
     def _only_adds(self, body: bytes) -> cython.bint:
@@ -214,7 +216,7 @@ class WatchInbox(Inbox):
         while self._queued:
             if (event := self.view.pop_queued()) is not None:
                 return event
-        event = self._pop()
+        event = Inbox.pop(self)  # Passes the oldest unread record to `_read`.
         if self._cursor is not None and self._cursor.is_on_last():
             self._cursor = None
         if self._cursor is None and self._is_in_frame:
@@ -235,15 +237,14 @@ class WatchInbox(Inbox):
         return now - sent_at > self._max_age_s or (self._max_age_is_lease and now >= report.due_at)
 
     @cython.cfunc
-    def _update_overdue(self, now: cython.double) -> cython.int:
-        report: FreshnessReport = self._in_effect()
+    def _update_overdue(self, now: cython.double) -> None:
+        report: FreshnessReport = self.report_in_effect()
         if self._changes and not self._max_age_is_lease:
             # With a longer `max_age`, judge staleness as of the oldest unread frame, so that Stale
             # and Live come in their place among the changes.
             now = self._changes[0][1]
         if (self._overdue or now >= report.first_due_at) and now < report.due_at:
             self.view.follow_overdue(report.overdue(now, self._overdue))
-        return 0
 
     @cython.cfunc
     def _start(self, chunk: Any) -> None:
@@ -253,7 +254,7 @@ class WatchInbox(Inbox):
         Inbox._start(self, chunk)
 
     @cython.cfunc
-    def _finish_frame(self) -> cython.int:
+    def _finish_frame(self) -> None:
         self._is_in_frame = False
         (self._additions or self._changes).popleft()
         if self._added_tags and not self._additions:
@@ -265,10 +266,9 @@ class WatchInbox(Inbox):
             self._update_overdue(self._clock())
         if self._was_doubted:
             self._queue_synced_if_doubted()
-        return 0
 
     @cython.cfunc
-    def _queue_synced_if_doubted(self) -> cython.int:
+    def _queue_synced_if_doubted(self) -> None:
         """A display that has drawn the view as out of date needs an event to draw it again."""
         if self._was_doubted and not (self._additions or self._changes or self._queued):
             report: FreshnessReport = self._latest()
@@ -277,9 +277,8 @@ class WatchInbox(Inbox):
             if is_named and report.vouches_for_domain(self.spec["domain"], now):
                 self._was_doubted = False
                 self.view.queue_synced()
-        return 0
 
-    @cython.cfunc
+    @cython.ccall
     def _discard(self) -> None:
         self.view.mark_unconfirmed()  # First, since the unread frames are what shows it to be old.
         self._additions.clear()
@@ -288,7 +287,7 @@ class WatchInbox(Inbox):
         self._is_in_frame, self.held_report = False, None
         Inbox._discard(self)
 
-    @cython.cfunc
+    @cython.ccall
     def _daemon_lost(self) -> object:
         self.view.queue_stale_by_status(kinds.DAEMON_LOST)
         return self._reopen(DAEMON_LOST, False)
@@ -329,7 +328,7 @@ class WatchInbox(Inbox):
     def _tag(self, record: Cursor) -> str:
         return record.key().decode(errors="replace") if self._has_whole_keys else record.tag()
 
-    @cython.cfunc
+    @cython.ccall
     def _read(self, record: Cursor) -> object:
         kind: cython.int = record.kind
         if kind in (_SET, _UPDATE):
@@ -363,6 +362,7 @@ class WatchInbox(Inbox):
 
     @cython.cfunc
     def _read_change(self, record: Cursor) -> object:
+        """Apply a `set()` or `update()` to what `watch.objects` shows, and return its `Changed`."""
         tag = self._tag(record)
         entry: AttributeStore | None = self._entries.get(tag)
         if entry is None:

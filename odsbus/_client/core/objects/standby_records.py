@@ -1,10 +1,8 @@
-"""What a daemon tells a member of a standby group, and how versions of an object are compared."""
+"""The records that only a standby group's member gets: its role, and versions to merge."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from odsbus._client.core.objects.view import comparable_form
-from odsbus._protocol import kinds, record_contexts, version_vectors
+from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.records import Cursor
 
 
@@ -45,24 +43,3 @@ def read_for_member(record: Cursor) -> Unmerged | Activate | StandBy:
     if (reason := record.value()) is None:
         return Activate(*record_contexts.read_term(record), record.subject() == kinds.DOUBTED)
     return StandBy(str(reason), record.subject() == kinds.HANDOVER)
-
-
-def latest(versions: Iterable[Version]) -> list[Version]:
-    """The versions that no other includes. Of two that include each other, the first is kept."""
-    kept: list[Version] = []
-    for version in versions:
-        if not any(version_vectors.includes(one.history, version.history) for one in kept):
-            kept = [
-                one for one in kept if not version_vectors.includes(version.history, one.history)
-            ]
-            kept.append(version)
-    return kept
-
-
-def distinct_values(versions: Iterable[Version]) -> list[dict[str, Any] | None]:
-    by_form: dict[object, dict[str, Any] | None] = {}
-    for _, attributes in versions:
-        by_form.setdefault(
-            comparable_form(attributes and dict(sorted(attributes.items()))), attributes
-        )
-    return list(by_form.values())
