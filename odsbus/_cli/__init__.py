@@ -45,7 +45,7 @@ def number_type(
                 return math.inf
             if is_valid(float(text)):
                 return float(text)
-        wanted = f"neither {expected}, nor max" if takes_max else f"not {expected}"
+        wanted = f"neither {expected}, nor 'max'" if takes_max else f"not {expected}"
         raise click.BadParameter(f"{text!r} is {wanted}.")
 
     return parse

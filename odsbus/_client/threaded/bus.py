@@ -9,7 +9,7 @@ from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.frame_dispatch import WELCOME_S
 from odsbus._client.handle_bases import BusBase, DomainBase, check_callback
-from odsbus._client.threaded.callbacks import Callbacks, Dispatch
+from odsbus._client.threaded.callbacks import CallbackRunner, Dispatch
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.handles import (
     Collector,
@@ -81,7 +81,7 @@ class Bus(BusBase):
 
     def __init__(self, driver: ThreadedDriver, dispatch: Dispatch | None) -> None:
         self._driver = driver
-        self._callbacks = Callbacks(driver, dispatch)
+        self._callbacks = CallbackRunner(driver, dispatch)
 
     def __enter__(self) -> Self:
         return self

@@ -37,7 +37,7 @@ class _Job:
     failing: bool = False
 
 
-class Callbacks:
+class CallbackRunner:
     """The pool of worker threads that run one connection's callbacks.
 
     The driver's lock guards the jobs, and `_pool` guards the counts of workers. Only the workers

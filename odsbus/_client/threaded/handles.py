@@ -19,7 +19,7 @@ from odsbus._client.handle_bases import (
     check_callback,
 )
 from odsbus._client.process import check_real_threads
-from odsbus._client.threaded.callbacks import Callbacks
+from odsbus._client.threaded.callbacks import CallbackRunner
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.get_and_set import CompiledGet, CompiledSet
 from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
@@ -46,7 +46,7 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
     def __init__(
         self,
         driver: ThreadedDriver,
-        callbacks: Callbacks,
+        callbacks: CallbackRunner,
         spec: Spec,
         callback: Callable[[Any], object] | None,
         remembered: RememberedObjects | None = None,
@@ -134,7 +134,7 @@ class Server(ServerBase):
         """Take no more calls. One that is running is finished and answered."""
         self._driver.run(waiting_steps.close_channel(self._driver.core, self._inbox, False))
 
-    def _open(self, spec: Spec, callbacks: Callbacks) -> Self:
+    def _open(self, spec: Spec, callbacks: CallbackRunner) -> Self:
         def steps() -> Steps[None]:
             self._inbox = yield from waiting_steps.open_channel(self._driver.core, spec)
             self._inbox.keeps_types |= self._is_typed
