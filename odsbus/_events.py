@@ -2,9 +2,15 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 _Owned = TypeVar("_Owned")
+if TYPE_CHECKING:  # A default needs Python 3.13 at run time.
+    import typing_extensions
+
+    Model = typing_extensions.TypeVar("Model", default=Any, covariant=True)
+else:
+    Model = TypeVar("Model", covariant=True)
 
 
 # What only some events carry: how to answer it, its id, and whether it is redelivered.
@@ -122,12 +128,12 @@ class Gap(_OfWatch, _OfSubscription):
 
 
 @dataclass(frozen=True, slots=True)
-class Message(_OfSubscription):
+class Message(_OfSubscription, Generic[Model]):
     """One message on a subscription. `publisher` is the name of the client that sent it."""
 
     kind: ClassVar[Literal["message"]] = "message"
     subject: str
-    value: Any
+    value: Model
     publisher: str
     headers: dict[str, Any] = field(default_factory=dict)
 
@@ -165,12 +171,33 @@ class Standby:
     reason: str
 
 
+class _WithModel:
+    """The base of `ObjectState`. The slot holds its model, or the error that says why it has none."""
+
+    __slots__ = ("_model",)  # Not a field: it takes no part in equality, printing or pickling.
+
+
+attach_model: Callable[[object, object], None] = vars(_WithModel)["_model"].__set__
+
+
 @dataclass(frozen=True, slots=True)
-class ObjectState:
+class ObjectState(_WithModel, Generic[Model]):
     """One object in `watch.objects`: a copy, which later events do not change."""
 
     attributes: dict[str, Any]
     stale: bool
+    reason: str | None = field(default=None, compare=False, repr=False)  # Why it is stale.
+
+    @property
+    def model(self) -> Model:
+        """The attributes as the watch's `model`. Raises ValueError if they do not fit it, in which
+        case the object is stale."""
+        model: Model | None = getattr(self, "_model", None)
+        if model is None:
+            raise AttributeError("this watch has no model: pass model= to watch()")
+        if isinstance(model, ValueError):
+            raise ValueError(*model.args)
+        return model
 
 
 WatchEvent = Created | Changed | Deleted | Stale | Live | Synced | Gap

@@ -16,8 +16,9 @@ from odsbus._client.core.objects.watch_inbox import WatchInbox
 from odsbus._client.core.pending import Steps
 from odsbus._client.driver_base import Driver, log
 from odsbus._client.transaction_guard import TransactionBlock
-from odsbus._events import Gap, ObjectState
+from odsbus._events import Gap, Model, ObjectState
 from odsbus._protocol.subjects import check_domain
+from odsbus._protocol.values.models import ModelType
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import running_call
 
@@ -72,6 +73,7 @@ class SubscriptionBase:
     """The base of every handle that yields events: subscriptions, watches and members."""
 
     _inbox: Inbox
+    _model: ModelType | None = None
 
     @property
     def pattern(self) -> str:
@@ -82,7 +84,7 @@ class SubscriptionBase:
         return f"<odsbus.{type(self).__name__} {self.pattern}>"
 
 
-class WatchBase(SubscriptionBase):
+class WatchBase(SubscriptionBase, Generic[Model]):
     """The base of `Watch` and `AsyncWatch`."""
 
     _inbox: WatchInbox
@@ -92,12 +94,12 @@ class WatchBase(SubscriptionBase):
         return str(self._inbox.spec["domain"])
 
     @property
-    def objects(self) -> Mapping[str, ObjectState]:
+    def objects(self) -> Mapping[str, ObjectState[Model]]:
         """Each tag's `.attributes` as of the last event handed out, and whether it is `.stale`.
 
         A value that may be a lease old is stale, even if no event has said so yet.
         """
-        return WatchedObjects(self._inbox.view.entries, self._inbox.staleness_test)
+        return WatchedObjects(self._inbox.view.entries, self._inbox.staleness_test, self._model)
 
     @property
     def synced(self) -> bool:

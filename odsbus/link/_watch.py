@@ -38,11 +38,11 @@ class _SyncState(NamedTuple):
 class _ShownObject(AttributeStore):
     """An object as of the last event that was handed out."""
 
-    __slots__ = ("outdated_at", "stale")
+    __slots__ = ("outdated_at", "reason", "stale")
 
-    def __init__(self, attributes: dict[str, Any], stale: bool) -> None:
+    def __init__(self, attributes: dict[str, Any], reason: str | None) -> None:
         super().__init__(copied(attributes))
-        self.stale = stale
+        self.stale, self.reason = bool(reason), reason
         self.outdated_at = inf  # With an unread change: the earliest that it can have been made.
 
 
@@ -165,7 +165,7 @@ class Watch(EventSource[WatchEvent]):
     def _mark_all_stale(self) -> None:
         self._last_synced = None
         for shown in self._shown.values():
-            shown.stale = True
+            shown.stale, shown.reason = True, "watch closed"
 
     def _next(self) -> WatchEvent | None:
         now, max_age = boottime(), self._max_age_s
@@ -203,9 +203,9 @@ class Watch(EventSource[WatchEvent]):
         attributes, stale = self._latest[tag]
         reason = stale or self._stale_reason
         if shown and reason and not shown.stale:
-            shown.stale, self._unseen[tag] = True, ""
+            shown.stale, shown.reason, self._unseen[tag] = True, reason, ""
             return Stale(tag, reason)
-        self._shown[tag], attributes = _ShownObject(attributes, bool(reason)), copied(attributes)
+        self._shown[tag], attributes = _ShownObject(attributes, reason), copied(attributes)
         if shown is None:
             return Created(tag, attributes, bool(reason))
         changes = differences(shown.copy_attributes(), attributes)

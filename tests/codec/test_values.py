@@ -1,8 +1,7 @@
 """Values come back as they went, and what cannot is refused at the call."""
 
-import enum
 import tracemalloc
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 
@@ -111,12 +110,12 @@ class NoOffset(tzinfo):
 
 
 REFUSED = {
-    "int subclass": (enum.IntEnum("Level", "low").low, TypeError),
+    "int subclass": (subclass_of(int), TypeError),
     "float subclass": (subclass_of(float), TypeError),
     "str subclass": (subclass_of(str, "a"), TypeError),
     "bytes subclass": (subclass_of(bytes), TypeError),
     "list subclass": (subclass_of(list), TypeError),
-    "tuple subclass": (namedtuple("Pair", "a b")(1, 2), TypeError),
+    "tuple subclass": (subclass_of(tuple), TypeError),
     "dict subclass": (OrderedDict(a=1), TypeError),
     "datetime subclass": (subclass_of(datetime, 2020, 1, 1, 0, 0, 0, 0, UTC), TypeError),
     "reference subclass": (subclass_of(ObjectRef, "", ()), TypeError),

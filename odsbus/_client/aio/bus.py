@@ -25,7 +25,7 @@ from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.frame_dispatch import WELCOME_S
 from odsbus._client.handle_bases import BusBase, DomainBase
-from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Gap, Message, Model, Standby, WatchEvent
 from odsbus._protocol.channel_specs import (
     MaxAge,
     member_spec,
@@ -103,12 +103,13 @@ class AsyncBus(BusBase):
         self,
         pattern: str,
         *,
-        callback: Callable[[SubscriptionEvent], object] | None = None,
+        callback: Callable[[Message[Model] | Gap], object] | None = None,
         durable: str | None = None,
-    ) -> AsyncSubscription:
+        model: type[Model] | None = None,
+    ) -> AsyncSubscription[Model]:
         """`callback` may be an async function. It runs in a task of its own."""
         spec = subscription_spec(pattern, durable)
-        return await AsyncSubscription(self._driver)._open(spec, callback)
+        return await AsyncSubscription[Model](self._driver)._open(spec, callback, model=model)
 
     def transaction(self, *, timeout: float | None = None) -> AsyncTransaction:
         return AsyncTransaction(self._driver, timeout)
@@ -216,7 +217,7 @@ class AsyncDomain(DomainBase):
     _driver: AsyncDriver
 
     async def create(
-        self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
+        self, tag: str, attributes: object = None, *, stale: bool = False
     ) -> AsyncOwnedObject:
         driver, key = self._driver, object_key(self.name, tag)
         attributes = {} if attributes is None else attributes
@@ -225,9 +226,7 @@ class AsyncDomain(DomainBase):
         pending.result()
         return AsyncOwnedObject(driver, owned)
 
-    async def create_all(
-        self, objects: Mapping[str, Mapping[str, Any]]
-    ) -> dict[str, AsyncOwnedObject]:
+    async def create_all(self, objects: Mapping[str, object]) -> dict[str, AsyncOwnedObject]:
         driver = self._driver
         driver.check_outside_transaction()
         made = await driver.run(waiting_steps.create_all(driver.core, self.name, objects))
@@ -241,9 +240,10 @@ class AsyncDomain(DomainBase):
         callback: Callable[[WatchEvent], object] | None = None,
         max_rate: float | None = None,
         max_age: MaxAge = "lease",
-    ) -> AsyncWatch:
+        model: type[Model] | None = None,
+    ) -> AsyncWatch[Model]:
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
-        return await AsyncWatch(self._driver)._open(spec, callback)
+        return await AsyncWatch[Model](self._driver)._open(spec, callback, model=model)
 
     async def standby(
         self,

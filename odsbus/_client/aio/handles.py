@@ -1,7 +1,7 @@
 """What the async client hands out: objects, streams of events, servers and transactions."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -27,8 +27,18 @@ from odsbus._client.handle_bases import (
     check_callback,
 )
 from odsbus._errors import Closed, Refused, Timeout
-from odsbus._events import DONE, Active, Done, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import (
+    DONE,
+    Active,
+    Done,
+    Gap,
+    Message,
+    Model,
+    Standby,
+    WatchEvent,
+)
 from odsbus._protocol.channel_specs import Spec, servant_spec
+from odsbus._protocol.values.models import ModelType
 from odsbus._results import Reply
 
 _Event = TypeVar("_Event")
@@ -56,7 +66,7 @@ class AsyncOwnedObject(OwnedObjectBase):
 
     async def update(
         self,
-        attributes: Mapping[str, Any],
+        attributes: object,
         *,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
@@ -116,10 +126,14 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         spec: Spec,
         callback: Callable[[Any], object] | None,
         remembered: RememberedObjects | None = None,
+        model: object = None,
     ) -> Self:
         check_callback(callback, "callback")
+        self._model = None if model is None else ModelType(model)
         driver = self._driver
-        inbox = await driver.run(waiting_steps.open_channel(driver.core, spec, remembered))
+        inbox = await driver.run(
+            waiting_steps.open_channel(driver.core, spec, remembered, self._model)
+        )
         if "group" in spec:
             inbox = driver.core.join(inbox, partial(AsyncOwnedObject, driver))
             driver.write()
@@ -157,11 +171,11 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
                 log.exception("the callback for %s raised", self.pattern)
 
 
-class AsyncSubscription(_AsyncEvents[SubscriptionEvent]):
+class AsyncSubscription(_AsyncEvents[Message[Model] | Gap]):
     """See `Subscription`."""
 
 
-class AsyncWatch(WatchBase, _AsyncEvents[WatchEvent]):
+class AsyncWatch(WatchBase[Model], _AsyncEvents[WatchEvent]):
     """See `Watch`."""
 
 

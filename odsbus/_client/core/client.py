@@ -7,7 +7,8 @@ back. So after a restart every subscriber is in place before any publisher's buf
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from odsbus._client.core.calls.caller import Caller
@@ -20,6 +21,7 @@ from odsbus._client.core.connection import BUFFER_BYTES, DaemonConnection
 from odsbus._client.core.frame_dispatch import FrameDispatcher
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.lease import MIN_LEASE_S, ClientLease
+from odsbus._client.core.model_filters import WatchModelFilter, apply_to_message
 from odsbus._client.core.objects.freshness import RecentReports, read_report
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.ownership import Ownership
@@ -45,6 +47,7 @@ from odsbus._protocol.channel_specs import Spec, max_age_s
 from odsbus._protocol.messages import to_client
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import create_subject
+from odsbus._protocol.values.models import ModelType
 
 _ERRORS_BY_CODE: dict[str | None, type[Exception]] = {
     "full": LedgerFull,
@@ -110,11 +113,20 @@ class ClientCore(FrameDispatcher):
 
     # What the application does.
 
-    def open(self, spec: Spec, remembered: RememberedObjects | None = None) -> tuple[Any, Pending]:
+    def open(
+        self,
+        spec: Spec,
+        remembered: RememberedObjects | None = None,
+        model: ModelType | None = None,
+    ) -> tuple[Any, Pending]:
         """The inbox for a registration. Wait for the `Pending` before using it."""
         inbox = self._new_inbox(spec)
         if remembered and isinstance(inbox, WatchInbox):
             inbox.view.remember(remembered)
+        if model and isinstance(inbox, WatchInbox):
+            inbox.filter = WatchModelFilter(model, inbox.view.entries)
+        elif model:
+            inbox.filter = partial(apply_to_message, model)
         return inbox, self.channels.open(inbox)
 
     def join(self, watch: WatchInbox, handle_for: Callable[[OwnedState], Any]) -> StandbyMember:
@@ -124,7 +136,7 @@ class ClientCore(FrameDispatcher):
         return member
 
     def create(
-        self, key: bytes, attributes: Mapping[str, Any], marked: bool = False
+        self, key: bytes, attributes: object, marked: bool = False
     ) -> tuple[OwnedState, Pending]:
         """An object of a standby group is created through its member, which must be active."""
         self.check_open()

@@ -4,7 +4,7 @@ cdef int fill_slot(object event, object slot, object value) except? -1
 
 cdef class Inbox:
     cdef readonly dict spec
-    cdef public object channel, ended, on_ready
+    cdef public object channel, ended, on_ready, filter
     cdef readonly bint is_catching_up
     cdef public bint keeps_types
     cdef readonly object _connection

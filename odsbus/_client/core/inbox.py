@@ -63,6 +63,8 @@ class Inbox:
         self.channel = 0  # Zero while it is not open at the daemon.
         self.ended: Any = None  # The error that reading now raises.
         self.on_ready: Callable[[], None] | None = None
+        # With a model: gives the event to hand out in place of each, or None to skip it.
+        self.filter: Callable[[Any], Any] | None = None
         self.is_catching_up = False  # For a watch that fell behind: from the Gap to the Synced.
         # A member of a standby group publishes the values again, so it needs their IDL types.
         self.keeps_types = connection.keeps_types or "group" in spec
@@ -202,4 +204,4 @@ class Inbox:
         fill_slot(message, _MESSAGE_SLOTS[3], headers)
         if record.contexts_size and (given := record.context(kinds.ID_CONTEXT)) is not None:
             attach(message, (ack, given.decode(errors="replace"), redelivered))
-        return message
+        return message if self.filter is None else self.filter(message)

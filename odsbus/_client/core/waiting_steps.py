@@ -15,6 +15,7 @@ from odsbus._client.core.pending import Pending, Steps
 from odsbus._errors import Timeout
 from odsbus._protocol.channel_specs import Spec, checked_timeout, makes_offer
 from odsbus._protocol.subjects import object_key
+from odsbus._protocol.values.models import ModelType
 from odsbus._results import running_call
 
 CLOSE_S = 1.0
@@ -22,10 +23,13 @@ _CREATED_AT_ONCE = 250
 
 
 def open_channel(
-    core: ClientCore, spec: Spec, remembered: RememberedObjects | None = None
+    core: ClientCore,
+    spec: Spec,
+    remembered: RememberedObjects | None = None,
+    model: ModelType | None = None,
 ) -> Steps[Any]:
     core.check_open()
-    inbox, pending = core.open(spec, remembered)
+    inbox, pending = core.open(spec, remembered, model)
     try:
         yield pending.ready, math.inf
         pending.result()
@@ -48,7 +52,7 @@ def close_channel(core: ClientCore, reader: Inbox | StandbyMember, unsave: bool)
 
 
 def create_all(
-    core: ClientCore, domain: str, objects: Mapping[str, Mapping[str, Any]]
+    core: ClientCore, domain: str, objects: Mapping[str, object]
 ) -> Steps[list[OwnedState]]:
     if not isinstance(objects, Mapping):
         raise TypeError(

@@ -20,7 +20,7 @@ from odsbus._client.threaded.handles import (
     Transaction,
     Watch,
 )
-from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Gap, Message, Model, Standby, WatchEvent
 from odsbus._protocol.channel_specs import (
     MaxAge,
     member_spec,
@@ -112,15 +112,17 @@ class Bus(BusBase):
         self,
         pattern: str,
         *,
-        callback: Callable[[SubscriptionEvent], object] | None = None,
+        callback: Callable[[Message[Model] | Gap], object] | None = None,
         durable: str | None = None,
-    ) -> Subscription:
+        model: type[Model] | None = None,
+    ) -> Subscription[Model]:
         """Whatever is published on a matching subject after this returns arrives, or a `Gap`.
 
         With `durable`, certified messages are kept for the listener of that name until its `ack()`.
+        With `model`, each `value` is an instance of it, and one that does not fit becomes a `Gap`.
         """
         spec = subscription_spec(pattern, durable)
-        return Subscription(self._driver, self._callbacks, spec, callback)
+        return Subscription(self._driver, self._callbacks, spec, callback, model=model)
 
     def transaction(self, *, timeout: float | None = None) -> Transaction:
         """For a `with` block, whose certified messages and calls are stored all or none.
@@ -256,11 +258,10 @@ class Domain(DomainBase):
     _bus: Bus
     _driver: ThreadedDriver
 
-    def create(
-        self, tag: str, attributes: Mapping[str, Any] | None = None, *, stale: bool = False
-    ) -> OwnedObject:
+    def create(self, tag: str, attributes: object = None, *, stale: bool = False) -> OwnedObject:
         """Create the object, or take it over and replace all its attributes.
 
+        `attributes` is a mapping, or a model such as a dataclass.
         If `stale`, it starts as `mark_stale()` leaves it.
         """
         driver, key = self._driver, object_key(self.name, tag)
@@ -270,7 +271,7 @@ class Domain(DomainBase):
         pending.result()
         return OwnedObject(driver, owned)
 
-    def create_all(self, objects: Mapping[str, Mapping[str, Any]]) -> dict[str, OwnedObject]:
+    def create_all(self, objects: Mapping[str, object]) -> dict[str, OwnedObject]:
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
         driver = self._driver
         driver.check_outside_transaction()
@@ -285,15 +286,17 @@ class Domain(DomainBase):
         callback: Callable[[WatchEvent], object] | None = None,
         max_rate: float | None = None,
         max_age: MaxAge = "lease",
-    ) -> Watch:
+        model: type[Model] | None = None,
+    ) -> Watch[Model]:
         """Follow the objects whose tags match: first all that exist, then `Synced`, then changes.
 
         `attributes` limits it to those; [] shows only creation, deletion and staleness.
         `max_rate` merges changes into at most so many a second for each object.
         A watch that falls `max_age` seconds behind gets a `Gap`, and then the current state.
+        With `model`, `objects[tag].model` is an instance of it, or else the object is stale.
         """
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
-        return Watch(self._driver, self._bus._callbacks, spec, callback)
+        return Watch(self._driver, self._bus._callbacks, spec, callback, model=model)
 
     def standby(
         self,

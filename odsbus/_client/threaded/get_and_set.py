@@ -5,7 +5,7 @@ the driver only holds the lock, waits, and moves bytes. They run for every event
 Cython must not check their arguments by the annotations: it would refuse an int as a time-out.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -48,7 +48,7 @@ class CompiledSet:
     @cython.annotation_typing(False)
     def update(
         self,
-        attributes: Mapping[str, Any],
+        attributes: object,
         *,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,

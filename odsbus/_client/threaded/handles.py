@@ -22,8 +22,9 @@ from odsbus._client.process import check_real_threads
 from odsbus._client.threaded.callbacks import CallbackRunner
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.get_and_set import CompiledGet, CompiledSet
-from odsbus._events import Active, Gap, Standby, SubscriptionEvent, WatchEvent
+from odsbus._events import Active, Gap, Message, Model, Standby, WatchEvent
 from odsbus._protocol.channel_specs import Spec, servant_spec
+from odsbus._protocol.values.models import ModelType
 from odsbus._results import Reply
 
 _Event = TypeVar("_Event")
@@ -50,14 +51,18 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
         spec: Spec,
         callback: Callable[[Any], object] | None,
         remembered: RememberedObjects | None = None,
+        model: object = None,
     ) -> None:
         check_callback(callback, "callback", can_await=False)
+        self._model = None if model is None else ModelType(model)
         self._callbacks = callbacks
         if callback is not None:
             check_real_threads()
 
         def steps() -> Steps[None]:
-            inbox = yield from waiting_steps.open_channel(driver.core, spec, remembered)
+            inbox = yield from waiting_steps.open_channel(
+                driver.core, spec, remembered, self._model
+            )
             if "group" in spec:
                 inbox = driver.core.join(inbox, partial(OwnedObject, driver))
             CompiledGet.__init__(self, driver, inbox, callback is not None)
@@ -94,11 +99,11 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
             driver.wake()
 
 
-class Subscription(_Events[SubscriptionEvent]):
+class Subscription(_Events[Message[Model] | Gap]):
     """Yields `Message` and `Gap`. Get one from `Bus.subscribe()`."""
 
 
-class Watch(WatchBase, _Events[WatchEvent]):
+class Watch(WatchBase[Model], _Events[WatchEvent]):
     """Yields the events of objects. Get one from `Domain.watch()`."""
 
 

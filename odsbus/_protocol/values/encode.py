@@ -15,6 +15,7 @@ from cython.cimports.odsbus._protocol.values.cdr import Writer, extend, write_nu
 from cython.cimports.odsbus._protocol.values.tckind import Tk
 
 from odsbus._protocol.values.decode import IdlValue
+from odsbus._protocol.values.models import plain_value
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._protocol.values.typecode import DICT_ID, TEXT_ID, TIME_ID, TYPED_ID
 
@@ -89,7 +90,15 @@ _last_struct = cython.declare(_Form, _DICT)
 
 def write_value(out: Writer, value: object, depth: cython.int = 0) -> bytes:
     """Write the data of `value`, and return its TypeCode."""
-    form: _Form = _describe(value)
+    start: cython.Py_ssize_t = out.size
+    try:
+        form: _Form = _describe(value)
+        _write(out, form, value, depth)
+        return form.typecode
+    except TypeError:  # Only now is it searched for models, so that plain values pay nothing.
+        out.size = start
+    value = plain_value(value)
+    form = _describe(value)
     _write(out, form, value, depth)
     return form.typecode
 
@@ -114,22 +123,33 @@ def write_any(out: Writer, value: object, depth: cython.int = 0) -> cython.int:
 def encode(value: object, big_endian: bool = False) -> bytes:
     """`value` as an `any` that stands alone."""
     out = Writer(big_endian)
-    write_any(out, value, -1)
-    return out.take()
+    return _finished(out, value)
 
 
 def encode_encapsulated(value: object) -> bytes:
     out = Writer()
     out.number(1, 1)  # Little-endian.
-    write_any(out, value, -1)
+    return _finished(out, value)
+
+
+@cython.cfunc
+def _finished(out: Writer, value: object) -> bytes:
+    start: cython.Py_ssize_t = out.size
+    try:
+        write_any(out, value, -1)
+        return out.take()
+    except TypeError:  # See write_value.
+        out.size = start
+    write_any(out, plain_value(value), -1)
     return out.take()
 
 
 def is_scalar(value: object) -> cython.bint:
-    """Whether a valid value cannot be changed in place."""
-    if type(value) is dict or type(value) is list or type(value) is tuple:
-        return False
-    return type(value) is str or type(value) is int or type(value) is float or not _is_any(value)
+    """Whether a value is plain, and cannot be changed in place."""
+    kind = type(value)
+    if kind is str or kind is int or kind is float or kind is bool or value is None:
+        return True
+    return kind is bytes or kind is datetime or kind is ObjectRef or kind is IdlValue
 
 
 @cython.cfunc
@@ -193,10 +213,7 @@ def _describe(value: Any) -> _Form:
     elif type(value) is IdlValue or _is_any(value):
         form = _TYPED
     else:
-        raise TypeError(
-            f"cannot send a value of type {type(value).__name__}: convert it to None, bool, int, "
-            "float, str, bytes, an aware datetime, an ObjectRef, or a list or dict of these"
-        )
+        raise TypeError(f"a value of type {type(value).__name__} is not plain")
     return form
 
 

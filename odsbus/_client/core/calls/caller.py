@@ -1,7 +1,7 @@
 """The calling side of calls and confirmed changes: who has replied, and who still may."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
@@ -163,7 +163,7 @@ class Caller:
     def update(
         self,
         owned: OwnedState,
-        attributes: Mapping[str, Any],
+        attributes: object,
         names: Iterable[str],
         timeout: float | None,
     ) -> Steps[None]:

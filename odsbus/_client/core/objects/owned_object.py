@@ -19,6 +19,7 @@ from odsbus._protocol.subjects import (
 from odsbus._protocol.values.attributes import AttributeStore
 from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import MAX_VALUE_BYTES, encode
+from odsbus._protocol.values.models import attributes_of
 from odsbus._protocol.version_vectors import written
 
 DELETED = "was deleted"
@@ -40,7 +41,7 @@ class OwnedState(AttributeStore):
         self,
         outbox: Outbox,
         key: bytes,
-        attributes: Mapping[str, Any],
+        attributes: object,
         status: int = kinds.LIVE,
         history: bytes = b"",
     ) -> None:
@@ -59,7 +60,7 @@ class OwnedState(AttributeStore):
     def history(self) -> bytes:
         return written(self._history, self._writes)
 
-    def create(self, attributes: Mapping[str, Any], status: int, history: bytes) -> None:
+    def create(self, attributes: object, status: int, history: bytes) -> None:
         """Queue a creation, which replaces all attributes and gets a new epoch."""
         copy = self._copied(attributes)
         claim = kinds.Claim(status=status, history=history)
@@ -87,7 +88,7 @@ class OwnedState(AttributeStore):
             self.put(change, value if is_scalar(value) else change.value())
         self._count_write()
 
-    def update(self, attributes: Mapping[str, Any], contexts: bytes = b"") -> None:
+    def update(self, attributes: object, contexts: bytes = b"") -> None:
         self._check_owner()
         changes = self._copied(attributes)
         if self._size_bound + _size_hint(changes) > _MAX_BYTES:
@@ -149,7 +150,7 @@ class OwnedState(AttributeStore):
 
     def _copied(self, attributes: Any) -> dict[str, Any]:
         if type(attributes) is not dict and not isinstance(attributes, Mapping):
-            raise TypeError(f"attributes must be a mapping, not {type(attributes).__name__}")
+            attributes = attributes_of(attributes)
         copy: dict[str, Any] = dict(attributes)
         flat: cython.bint = True
         for name, value in copy.items():

@@ -1,9 +1,9 @@
 """Which objects a client owns, and what the daemon says about that."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from odsbus._bounded import BoundedDict
 from odsbus._client.core.objects.owned_object import OwnedState
@@ -46,7 +46,7 @@ class Ownership:
         self._creating: deque[tuple[OwnedState, Pending]] = deque()
 
     def add(
-        self, key: bytes, attributes: Mapping[str, Any], status: int, version_history: bytes
+        self, key: bytes, attributes: object, status: int, version_history: bytes
     ) -> tuple[OwnedState, Pending]:
         owned = OwnedState(self._outbox, key, attributes, status, version_history)
         if earlier := self.owned.get(key):

@@ -7,7 +7,7 @@ it. If each has writes that the other lacks, the object turns stale and the appl
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
@@ -114,9 +114,7 @@ class StandbyMember:
         if self._connection.clock() >= self._mark_at:
             self._mark_unattended()
 
-    def create(
-        self, key: bytes, attributes: Mapping[str, Any], status: int
-    ) -> tuple[OwnedState, Pending]:
+    def create(self, key: bytes, attributes: object, status: int) -> tuple[OwnedState, Pending]:
         """The application's `create()`. The new version replaces all that it has been told of."""
         tag = key.partition(b".")[2].decode()
         is_undecided = tag in self._unreported

@@ -5,14 +5,26 @@ from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, Generic, TypeVar
 
 from odsbus._client.core.objects.freshness import owner_ids
-from odsbus._events import Changed, Created, Deleted, Live, ObjectState, Stale, Synced, WatchEvent
+from odsbus._events import (
+    Changed,
+    Created,
+    Deleted,
+    Live,
+    ObjectState,
+    Stale,
+    Synced,
+    WatchEvent,
+    attach_model,
+)
 from odsbus._protocol import kinds
 from odsbus._protocol.values.attributes import AttributeStore
 from odsbus._protocol.values.copies import copied
 from odsbus._protocol.values.encode import encode
+from odsbus._protocol.values.models import ModelType
 
 _OWNERSHIP = slice(0, 16)  # Epoch and host, in a packed claim.
 _STATUS = kinds.CLAIM_BYTES - 1
+_UNCONFIRMED = "not confirmed in time"  # By the clock: no event has given a reason yet.
 
 _Entry = TypeVar("_Entry", bound=AttributeStore)
 RememberedObjects = Mapping[str, tuple[bytes, dict[str, Any]]]  # By tag: claim and attributes.
@@ -21,14 +33,15 @@ RememberedObjects = Mapping[str, tuple[bytes, dict[str, Any]]]  # By tag: claim 
 class ViewEntry(AttributeStore):
     """One object in a view. `confirmed` is the view's sequence number at its last full state."""
 
-    __slots__ = ("claim", "confirmed", "history", "is_overdue", "stale")
+    __slots__ = ("claim", "confirmed", "history", "is_overdue", "reason", "stale")
 
     def __init__(
-        self, attributes: dict[str, Any], claim: bytes, stale: bool, sequence: int
+        self, attributes: dict[str, Any], claim: bytes, status: int, sequence: int
     ) -> None:
         super().__init__(attributes)
         self.claim = claim
-        self.stale = stale
+        self.stale = status != kinds.LIVE
+        self.reason = kinds.reason(status) if self.stale else ""  # Meaningful only while stale.
         self.is_overdue = False  # It is stale by the clock alone: the daemon has not said so.
         self.confirmed = sequence
         self.history = b""  # Kept only for a member of a standby group.
@@ -61,7 +74,9 @@ class View:
         for tag, (claim, attributes) in objects.items():
             if len(claim) != kinds.CLAIM_BYTES:
                 raise ValueError(f"the claim of {tag!r} is not one that a watch has given")
-            self.entries[tag] = ViewEntry(copied(attributes), claim, True, self._sequence)
+            self.entries[tag] = ViewEntry(
+                copied(attributes), claim, kinds.DAEMON_LOST, self._sequence
+            )
 
     def is_confirmed_live(self, tag: str) -> bool:
         entry = self.entries.get(tag)
@@ -76,7 +91,7 @@ class View:
         self.synced = False
         self.queued.clear()
         for entry in self.entries.values():
-            entry.stale = True
+            entry.stale, entry.reason = True, "watch closed"
 
     def queue_stale_by_status(self, status: int) -> None:
         self.queue_stale(kinds.reason(status))
@@ -115,7 +130,7 @@ class View:
         elif entry.stale:
             return None
         else:
-            entry.stale = True
+            entry.stale, entry.reason = True, event.reason
         return event
 
     def apply_synced(self, missing: list[str], is_complete: bool) -> Synced:
@@ -131,11 +146,11 @@ class View:
         if status >= kinds.DELETED:
             del self.entries[tag]
             return Deleted(tag, kinds.reason(status))
-        entry.is_overdue = False
+        entry.is_overdue, entry.reason = False, kinds.reason(status)
         if entry.stale:
             return None
         entry.stale = True
-        return Stale(tag, kinds.reason(status))
+        return Stale(tag, entry.reason)
 
     def apply_state(self, tag: str, claim: bytes, attributes: dict[str, Any]) -> WatchEvent | None:
         status = claim[_STATUS] or self._overdue_status(claim)
@@ -146,11 +161,11 @@ class View:
         if old and is_overdue:
             self._removed[tag] = old.attributes.keys() - attributes.keys()
         if old is None:
-            self.entries[tag] = new = ViewEntry(copied(attributes), claim, stale, self._sequence)
+            self.entries[tag] = new = ViewEntry(copied(attributes), claim, status, self._sequence)
             new.is_overdue = is_overdue
             return Created(tag, attributes, stale)
         if not stale and (old.stale or old.claim[_OWNERSHIP] != claim[_OWNERSHIP]):
-            self.entries[tag] = ViewEntry(copied(attributes), claim, False, self._sequence)
+            self.entries[tag] = ViewEntry(copied(attributes), claim, status, self._sequence)
             return Live(tag, attributes)
         # Ignore the values of a stale copy with an older claim, which another host may still hold.
         if not (stale and not is_overdue and _rank(claim) < _rank(old.claim)):
@@ -159,6 +174,8 @@ class View:
                 self.queued.appendleft(Changed(tag, changes))
         if stale and not old.stale:
             self.queued.appendleft(Stale(tag, kinds.reason(status)))
+        elif stale:
+            old.reason = kinds.reason(status)
         old.is_overdue = is_overdue
         event = self.pop_queued() if self.queued else None
         old.confirmed = self._sequence
@@ -179,8 +196,8 @@ class View:
             return None
         status = self._overdue_status(entry.claim)
         if status and not entry.stale:
-            entry.stale = entry.is_overdue = True
-            return Stale(tag, kinds.reason(status))
+            entry.stale, entry.is_overdue, entry.reason = True, True, kinds.reason(status)
+            return Stale(tag, entry.reason)
         if not status and entry.is_overdue and entry.confirmed > self.broken_at:
             for name in self._removed.pop(tag, ()):
                 del entry.attributes[name]
@@ -216,13 +233,17 @@ class WatchedObjects(Mapping[str, ObjectState], Generic[_Entry]):
     """`watch.objects`. Another thread may go through it while events are handed out."""
 
     def __init__(
-        self, entries: dict[str, _Entry], staleness_test: Callable[[], Callable[[_Entry], bool]]
+        self,
+        entries: dict[str, _Entry],
+        staleness_test: Callable[[], Callable[[_Entry], bool]],
+        model: ModelType | None = None,
     ) -> None:
         self._entries = entries
         self._staleness_test = staleness_test
+        self._model = model
 
     def __getitem__(self, tag: str) -> ObjectState:
-        return _state_of(self._staleness_test(), self._entries[tag])
+        return self._state_of(self._staleness_test(), self._entries[tag])
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._entries))
@@ -241,9 +262,18 @@ class WatchedObjects(Mapping[str, ObjectState], Generic[_Entry]):
 
     def _copy(self) -> dict[str, ObjectState]:
         is_stale = self._staleness_test()
-        return {tag: _state_of(is_stale, one) for tag, one in self._entries.copy().items()}
+        return {tag: self._state_of(is_stale, one) for tag, one in self._entries.copy().items()}
 
-
-def _state_of(is_stale: Callable[[_Entry], bool], entry: _Entry) -> ObjectState:
-    stale = is_stale(entry)  # First: the values can only become newer meanwhile.
-    return ObjectState(entry.copy_attributes(), stale)
+    def _state_of(self, is_stale: Callable[[Any], bool], entry: Any) -> ObjectState:
+        stale = is_stale(entry)  # First: the values can only become newer meanwhile.
+        reason = ((entry.stale and entry.reason) or _UNCONFIRMED) if stale else None
+        attributes = entry.copy_attributes()
+        if self._model is None:
+            return ObjectState(attributes, stale, reason)
+        try:
+            model = self._model.make(copied(attributes))
+        except ValueError as error:
+            model, stale, reason = error, True, reason or str(error)
+        state: ObjectState = ObjectState(attributes, stale, reason)
+        attach_model(state, model)
+        return state

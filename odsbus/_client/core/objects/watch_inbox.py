@@ -121,6 +121,9 @@ class WatchInbox(Inbox):
             return self._reopen("reading an event was interrupted", False)
         self._interrupted = True  # It stays set if Ctrl-C strikes with an event half applied.
         event = self._next_event()
+        if self.filter is not None:
+            while event is not None and (event := self.filter(event)) is None:
+                event = self._next_event()
         self._interrupted = False
         return event
 
