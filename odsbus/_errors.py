@@ -1,5 +1,8 @@
 """The errors of odsbus. Bad arguments raise the built-in TypeError and ValueError instead."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that odsbus defines."""
@@ -47,6 +50,7 @@ class RemoteError(Error):
     """The servant's method raised. `type` is the name of its exception's class."""
 
     _declared: tuple[str, object] | None = None  # An IDL exception's repository id and members.
+    _fields: Mapping[str, Any] = {}  # The whole reply, from which a proxy makes a declared one.
 
     def __init__(self, type: str, message: str) -> None:
         super().__init__(type, message)

@@ -172,7 +172,7 @@ class Standby:
 
 
 class _WithModel:
-    """The base of `ObjectState`. The slot holds its model, or the error that says why it has none."""
+    """The base of `ObjectState`. The slot holds its model, or the error that it would raise."""
 
     __slots__ = ("_model",)  # Not a field: it takes no part in equality, printing or pickling.
 

@@ -1,8 +1,9 @@
 """What calls and queries return."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from odsbus._errors import RemoteError
 
@@ -25,8 +26,25 @@ class Replies:
     missing: list[str]
 
 
+class _Waiting(Protocol):
+    """Knows whether a call's caller still waits."""
+
+    def remaining_s(self) -> float | None: ...
+    def is_cancelled(self) -> bool: ...
+
+
+class _WithCaller:
+    """The base of `Call`."""
+
+    __slots__ = ("_caller",)  # Not a field: it takes no part in equality, printing or pickling.
+    _caller: _Waiting
+
+
+attach_caller: Callable[[object, _Waiting], None] = vars(_WithCaller)["_caller"].__set__
+
+
 @dataclass(frozen=True, slots=True)
-class Call:
+class Call(_WithCaller):
     """The call that a servant is running. `id` is None unless it is certified."""
 
     subject: str
@@ -34,6 +52,16 @@ class Call:
     caller: str
     id: str | None = None
     redelivered: bool = False
+
+    @property
+    def remaining(self) -> float | None:
+        """The seconds until the caller's time-out, or None if it has none or does not wait."""
+        return self._caller.remaining_s() if hasattr(self, "_caller") else None
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the caller has given up: it was cancelled or interrupted, or its time is over."""
+        return hasattr(self, "_caller") and self._caller.is_cancelled()
 
 
 @dataclass(frozen=True, slots=True)

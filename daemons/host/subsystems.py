@@ -18,7 +18,7 @@ from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, Snap
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.calls.dispatcher import CallDispatcher
+from odsbus.daemons.host.calls.dispatcher import CALL_KINDS, CallDispatcher
 from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified.ack_tracker import AckTracker
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
@@ -246,7 +246,7 @@ class Subsystems:
 
     def _enter_handlers(self) -> None:
         from_clients = self.from_clients.handlers
-        from_clients |= dict.fromkeys((kinds.ONEWAY, kinds.CALL, kinds.REPLY), self.calls.admit)
+        from_clients |= dict.fromkeys(CALL_KINDS, self.calls.admit)
         from_clients |= {kinds.COMMIT: self.certified.admit, kinds.ROLE: self.groups.handle_role}
 
         from_network = self.from_network.handlers
@@ -255,6 +255,7 @@ class Subsystems:
         from_network |= dict.fromkeys((kinds.SURVEY, kinds.REPORT), self.surveys.deliver)
         from_network |= {
             kinds.REPLY: self.calls.handle_reply,
+            kinds.CANCEL: self.calls.handle_cancel,
             kinds.CERTIFIED: self.durable.handle_certified,
             kinds.OFFERS_REQUEST: self.directory.handle_offers_request,
             kinds.SNAPSHOT_REQUEST: _reading(SnapshotRequestMessage, self.snapshots.handle_request),

@@ -1,12 +1,13 @@
 """What the threaded and the async client's public classes share: the parts that never wait."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
 from odsbus._client.core.calls.caller import TIMEOUT_S, PendingCall
 from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
+from odsbus._client.core.calls.protocols import is_protocol, protocol_proxy
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
@@ -23,6 +24,7 @@ from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import running_call
 
 _Result = TypeVar("_Result")
+_Interface = TypeVar("_Interface")
 
 
 class BusBase:
@@ -45,9 +47,25 @@ class BusBase:
         return self._driver.core.connected
 
     def proxy(
-        self, subject: str | ObjectRef, interface: type, *, timeout: float | None = TIMEOUT_S
-    ) -> Any:
-        """An object with the operations and attributes of an IDL interface, as calls."""
+        self,
+        subject: str | ObjectRef,
+        interface: Callable[..., _Interface],  # Not type[...], which mypy refuses for a Protocol.
+        *,
+        timeout: float | None = TIMEOUT_S,
+        errors: Iterable[type[Exception]] = (),
+    ) -> _Interface:
+        """An object whose methods are calls: those of a `typing.Protocol`, or of an IDL interface.
+
+        The exceptions in `errors` are raised as themselves, and not as RemoteError.
+        """
+        proxy: _Interface = self._new_proxy(subject, interface, timeout, errors)
+        return proxy
+
+    def _new_proxy(self, subject: Any, interface: Any, timeout: float | None, errors: Any) -> Any:
+        if is_protocol(interface):
+            return protocol_proxy(self._driver, subject, interface, timeout, errors)
+        if errors:
+            raise TypeError("only a proxy for a typing.Protocol takes errors")
         from odsbus._corba.proxy import new_proxy
 
         return new_proxy(self._driver, subject, interface, timeout, self._driver.is_async)
@@ -133,7 +151,7 @@ class ServerBase:
         self._driver = driver
         self._on_gap = on_gap or self._log_gap
         self._method = methods_of(servant, interface)
-        self._is_typed = interface is not None
+        self._is_typed = not (interface is None or is_protocol(interface))  # By IDL.
 
     @property
     def patterns(self) -> list[str]:

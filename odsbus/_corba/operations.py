@@ -69,7 +69,8 @@ def operations_of(interface: type) -> dict[str, Operation]:
     is_stub = isinstance(interface, type) and hasattr(interface, "_NP_RepositoryId")
     if not (is_stub and hasattr(interface, "_nil")):
         raise TypeError(
-            f"an interface is a class from omniidl's stubs, such as Tower.Ils, not {interface!r}"
+            "an interface is a typing.Protocol or a class from omniidl's stubs, such as "
+            f"Tower.Ils, not {interface!r}"
         )
     orb()
     found = {}

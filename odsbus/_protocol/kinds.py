@@ -59,6 +59,7 @@ HOSTS: Final = 49
 UNMERGED: Final = 50
 TAKEOVER_QUERY: Final = 51
 TAKEOVER_REPLY: Final = 52
+CANCEL: Final = 53
 
 # Subjects that qualify a FLUSH, a GAP, a ROLE and a SYNCED.
 TAKEN_ONLY: Final = b"taken"
@@ -86,6 +87,7 @@ HISTORY_CONTEXT: Final = 14
 TERM_CONTEXT: Final = 15
 CALLED_AT_CONTEXT: Final = 16
 DEADLINE_CONTEXT: Final = 17
+ERRORS_CONTEXT: Final = 18
 
 # An object's status.
 LIVE: Final = 0

@@ -131,6 +131,7 @@ def test_the_async_client_takes_models(host):
 
 TYPED = """
 from dataclasses import dataclass
+from typing import Protocol
 import odsbus
 
 @dataclass
@@ -145,13 +146,19 @@ if (event := bus.subscribe("F", model=Flight).get()).kind == "message":
 if (untyped := bus.subscribe("F").get()).kind == "message":
     untyped.value.anything
 watch: odsbus.Watch = bus.domain("FRA").watch()
+
+class Fdps(Protocol):
+    def find(self, *, callsign: str) -> Flight: ...
+
+bus.proxy("FDPS", Fdps).find(callsign="LH224").runwya
 """
 
 
+@pytest.mark.slow
 def test_mypy_rejects_a_misspelt_field_of_a_model(tmp_path):
     (tmp_path / "display.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "display.py"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     errors = [line.split(":")[1:4] for line in result.stdout.splitlines() if ": error" in line]
-    assert [line for line, _, _ in errors] == ["11", "13"], result.stdout
+    assert [line for line, _, _ in errors] == ["12", "14", "22"], result.stdout
     assert all('"Flight" has no attribute "runwya"' in text for _, _, text in errors)

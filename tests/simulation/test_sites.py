@@ -258,6 +258,21 @@ def test_a_call_that_a_cut_has_held_up_does_not_run():
     assert sites.cables[0].captured.count(b"ILS") >= 3  # The offer, and both calls.
 
 
+def test_a_cancellation_crosses_the_routers():
+    sites = Sites()
+    caller, servant = sites.client("A1"), sites.client("B1")
+    servant.serve(lambda *_: None, "ILS")
+    sites.world.run_for(0.5)
+    steps = caller.core.calls.invoke("ILS", "m", [], None)
+    next(steps)
+    steps.close()
+    caller.write()
+    sites.world.run_until(lambda: servant.core.connection.cancelled_calls, within_s=1)
+    assert [session for session, _ in servant.core.connection.cancelled_calls] == [
+        caller.core.connection.session
+    ]
+
+
 def test_each_site_has_its_own_listener_of_a_name():
     sites = Sites()
     listeners = [sites.subscribe(host, "WF.>", durable="engine") for host in ("A0", "B1")]

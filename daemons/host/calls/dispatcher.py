@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds, record_contexts
-from odsbus._protocol.messages.to_client import CallAccepted, CallUndecided, ServantsGone
+from odsbus._protocol.messages.to_client import (
+    CallAccepted,
+    CallCancelled,
+    CallUndecided,
+    ServantsGone,
+)
 from odsbus._protocol.record_contexts import ALL, FIRST, NAMED, RequestHeader, read_seconds
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import check_publishable_bytes
@@ -16,6 +21,7 @@ from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
 from odsbus.daemons.host.hosts.source import SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
+CALL_KINDS = (kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.CANCEL)
 _MAX_HELD_BYTES = 64 * 1024 * 1024
 _HELD_OVERHEAD_BYTES = 512
 _MAX_FOLLOWED = 10_000  # Beyond this, the oldest caller is not told when its servants are gone.
@@ -45,6 +51,7 @@ class CallDispatcher(Subsystem):
         # Calls that wait for the directory, and until when.
         self._held: deque[tuple[Connection, RequestHeader, bytes, float]] = deque()
         self._held_bytes = 0
+        self._cancelled: dict[tuple[int, int], None] = {}  # Since the last step.
         self._batch = Batch()
 
     # From this host's clients.
@@ -62,7 +69,9 @@ class CallDispatcher(Subsystem):
         request = record_contexts.read_request(record)
         if request is None or request.session != connection.session:
             raise DecodeError("a call does not say where its replies go")
-        if not self._send(connection, request, record, may_wait=True):
+        if record.kind == kinds.CANCEL:
+            self._cancel(request, record)
+        elif not self._send(connection, request, record, may_wait=True):
             self._hold(connection, request, record)
 
     def step(self) -> None:
@@ -71,12 +80,14 @@ class CallDispatcher(Subsystem):
             connection, request, records, until = held = self._held.popleft()
             record = Cursor(records)
             record.next()
-            if connection.closed or self._send(connection, request, record, now < until):
+            is_dropped = connection.closed or request[:2] in self._cancelled
+            if is_dropped or self._send(connection, request, record, now < until):
                 self._held_bytes -= len(records) + _HELD_OVERHEAD_BYTES
                 self._stream.cut()
             else:
                 self._held.append(held)
                 self._clock.wake(until)
+        self._cancelled.clear()
 
     def review(self) -> None:
         for key, call in list(self._followed.items()):
@@ -98,6 +109,12 @@ class CallDispatcher(Subsystem):
             elif record.kind == kinds.ONEWAY:
                 channel.add(kinds.GAP, b"", "a one-way call expired on its way here")
 
+    def handle_cancel(self, source: SourceHost, record: Cursor) -> None:
+        """This goes past the channel's queue, since the servant may be busy with that very call."""
+        if request := record_contexts.read_request(record):
+            for channel in self._servants.find(record.subject()):
+                channel.connection.send_message(CallCancelled(request.session, request.number))
+
     def handle_reply(self, source: SourceHost, record: Cursor) -> None:
         session, number, has_failed = record_contexts.read_reply(record)
         connection = self.callers.get(session)
@@ -115,6 +132,13 @@ class CallDispatcher(Subsystem):
         self._batch.copy(record)
         frame = frames.events_frame(frames.REPLIES_CHANNEL, self._clock.now, self._batch.take())
         connection.send_events(frame)
+
+    def _cancel(self, request: RequestHeader, record: Cursor) -> None:
+        self._followed.pop((request.session, request.number), None)
+        if self._held:  # `step` drops such a call, which is quicker than to search for it.
+            self._cancelled[request.session, request.number] = None
+            self._clock.wake()
+        self._stream.batch.copy(record)
 
     def _put(self, connection: Connection, record: Cursor) -> None:
         """Add a call to the stream, with the time it was made: it may have waited in the client."""

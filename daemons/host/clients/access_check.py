@@ -116,6 +116,8 @@ class AccessCheck:
         connection, kind = self._connection, record.kind
         if kind == kinds.LOSS:  # A LOSS gives every subscriber a gap.
             return bool(self.publishable.patterns)
+        if kind == kinds.CANCEL:  # If its call was refused, the client has been told.
+            return self.publishable.covers(record.subject())
         if kind == kinds.STATE:
             return self._passes_restoring(record)
         refusal = self.refusal(self._required(record))

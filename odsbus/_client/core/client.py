@@ -280,6 +280,8 @@ class ClientCore(FrameDispatcher):
                 call.handle_gone(message.names)
             case to_client.CallUndecided() if call := self.calls.open.get(message.id):
                 call.is_undecided = True
+            case to_client.CallCancelled():
+                self.connection.cancelled_calls[message.session, message.number] = None
             case to_client.Welcome():
                 self._handle_welcome(message)
             case to_client.RulesChanged():

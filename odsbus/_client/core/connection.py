@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from odsbus._bounded import BoundedDict
 from odsbus._client.core.outbox import Outbox
 from odsbus._errors import Closed, Refused
 from odsbus._protocol.frames import control
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _REFUSALS_PER_PING = 50
+_MAX_CANCELLED_CALLS = 10_000
 
 
 @dataclass(eq=False)
@@ -38,6 +40,8 @@ class DaemonConnection:
         self.has_socket = False  # True from `hello` on, and so before `connected` is.
         self.closed: str | None = None  # The reason, once the connection is closed for good.
         self.refusals_since_ping = 0
+        # The calls to its servants that were cancelled, by their caller's session and number.
+        self.cancelled_calls = BoundedDict[tuple[int, int], None](_MAX_CANCELLED_CALLS)
 
     @property
     def connected(self) -> bool:

@@ -129,6 +129,13 @@ class CallUndecided(ToClient, tag="undecided"):
     id: Int
 
 
+class CallCancelled(ToClient, tag="cancelled"):
+    """To a servant: the caller with this session no longer waits for its call of this number."""
+
+    session: Int
+    number: Int
+
+
 class RulesChanged(ToClient, tag="rules"):
     """The patterns on which the client may publish from now on."""
 

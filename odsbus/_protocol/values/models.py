@@ -78,7 +78,8 @@ class ModelType:
             info = msgspec.inspect.type_info(model)
         except (TypeError, NameError) as error:
             raise TypeError(f"{self._name} cannot be a model: {error}") from None
-        if isinstance(info, msgspec.inspect.CustomType) and not _is_pydantic(model):
+        is_known = _is_pydantic(model) or _is_numpy(get_origin(model) or model)
+        if isinstance(info, msgspec.inspect.CustomType) and not is_known:
             raise TypeError(
                 f"{self._name} cannot be a model: use a dataclass, a NamedTuple, a TypedDict, or "
                 "a class of msgspec or pydantic"

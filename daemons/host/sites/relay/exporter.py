@@ -48,6 +48,7 @@ class Exporter(CircuitPart):
         self._handlers: dict[int, Handler] = dict.fromkeys(ABOUT_AN_OBJECT, self._object) | {
             kinds.ONEWAY: self._call,
             kinds.CALL: self._call,
+            kinds.CANCEL: self._call,
             kinds.REPLY: self._reply,
             kinds.CERTIFIED: self._certified,
             kinds.RESTORED: lambda _, record: self._out.copy(record),

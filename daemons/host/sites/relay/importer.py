@@ -55,6 +55,7 @@ class Importer(CircuitPart):
         self._handlers: dict[int, Callable[[Cursor], None]] = {
             kinds.ONEWAY: self._call,
             kinds.CALL: self._call,
+            kinds.CANCEL: self._call,
             kinds.REPLY: self._reply,
             kinds.CERTIFIED: self._certified,
             kinds.PURGE: self._purge,

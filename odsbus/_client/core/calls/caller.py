@@ -98,12 +98,16 @@ class Caller:
         arguments: Sequence[Any],
         timeout: float | None,
         keeps_types: bool = False,
+        contexts: bytes = b"",
     ) -> Steps[Any]:
         call = self._new_call(timeout, record_contexts.FIRST)
         call.keeps_types = keeps_types
         try:
-            yield from self._send(call, subject, method, arguments)
+            yield from self._send(call, subject, method, arguments, contexts)
             yield call.has_reply_or_ended, call.deadline
+        except BaseException:
+            self._cancel(call)
+            raise
         finally:
             self.end(call)
         if not call.unread:
@@ -132,6 +136,7 @@ class Caller:
             if call.error and not call.accepted:
                 raise call.error
         except BaseException:
+            self._cancel(call)
             self.end(call)
             raise
         return call
@@ -152,6 +157,9 @@ class Caller:
         try:
             while reply := (yield from self.next_reply(call)):
                 replies.append(reply)
+        except BaseException:
+            self._cancel(call)
+            raise
         finally:
             self.end(call)
         return Replies(
@@ -190,6 +198,13 @@ class Caller:
         call.over = True
         self.open.pop(call.request.number, None)
 
+    def _cancel(self, call: PendingCall) -> None:
+        """The caller was cancelled or interrupted while it waited. Tell the servants."""
+        connection = self._connection
+        is_awaited = call.request.number in self.open and not call.has_ended()
+        if is_awaited and connection.connected and not connection.outbox.closed:
+            connection.outbox.add(kinds.CANCEL, call.subject, None, call.request.context())
+
     def abandon(self, call: PendingCall) -> None:
         self.end(call)
         call.unread.clear()
@@ -221,10 +236,15 @@ class Caller:
         return PendingCall(header, connection.clock())
 
     def _send(
-        self, call: PendingCall, subject: str, method: str, arguments: Sequence[Any]
+        self,
+        call: PendingCall,
+        subject: str,
+        method: str,
+        arguments: Sequence[Any],
+        contexts: bytes = b"",
     ) -> Steps[None]:
         connection, batch = self._connection, Batch()
-        extras = method_context(method) + call.request.context()
+        extras = method_context(method) + call.request.context() + contexts
         extras += seconds_context(kinds.CALLED_AT_CONTEXT, call.asked_at)
         call.subject = check_publishable(subject)
         batch.add(kinds.CALL, call.subject, arguments, extras)
@@ -245,6 +265,7 @@ def _read_reply(record: Cursor, failed: bool) -> Reply:
         if not failed:
             return Reply(name, value)
         raised = RemoteError(str(value["type"]), str(value["message"]))
+        raised._fields = value
         if "id" in value:
             raised._declared = (str(value["id"]), value["members"])
         return Reply(name, error=raised)

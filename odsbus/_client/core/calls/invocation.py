@@ -1,6 +1,7 @@
 """Finds a servant's method for a call, and sends the result back."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, partialmethod
@@ -8,6 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from odsbus._client.core.calls.answerer import send_answer
+from odsbus._client.core.calls.declared_errors import describe_declared
+from odsbus._client.core.calls.protocols import is_protocol, typed_methods
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._errors import DeclaredException
 from odsbus._protocol.record_contexts import RequestHeader
@@ -20,6 +23,8 @@ def methods_of(servant: object, interface: type | None) -> Callable[[str], Calla
     """How to find the method that a call names."""
     if interface is None:
         return partial(_public_method, servant)
+    if is_protocol(interface):
+        return typed_methods(interface, partial(_public_method, servant))
     from odsbus._corba.operations import operations_of, typed_method
 
     operations_of(interface)
@@ -48,6 +53,23 @@ def check_servant(servant: object, can_await: bool) -> None:
 
 
 @dataclass(eq=False, slots=True)
+class WaitingCaller:
+    """The caller of a two-way call, as its servant sees it. Any thread may use this."""
+
+    _connection: DaemonConnection
+    _request: RequestHeader
+    _deadline: float  # On this client's clock.
+
+    def remaining_s(self) -> float | None:
+        if self._deadline == math.inf:
+            return None
+        return max(0.0, self._deadline - self._connection.clock())
+
+    def is_cancelled(self) -> bool:
+        return self._request[:2] in self._connection.cancelled_calls or self.remaining_s() == 0
+
+
+@dataclass(eq=False, slots=True)
 class Invocation:
     """One call that a servant is to run. The driver runs the method, and then calls `finish`."""
 
@@ -57,6 +79,7 @@ class Invocation:
     request: RequestHeader | None  # None if the caller gets no reply.
     _ack: Callable[[], None] | None
     _on_finished: Callable[[], None]
+    _declared_errors: list[str]  # The names of the exceptions that the caller wants whole.
     result: Any = None
 
     def finish(self, value: object, error: BaseException | None) -> None:
@@ -68,7 +91,8 @@ class Invocation:
             except (TypeError, ValueError) as bad:
                 error = type(bad)(f"the result of {self.call.method} cannot be sent: {bad}")
         if self.request and error is not None:
-            send_answer(connection, self.request, subject, _describe(error), failed=True)
+            described = _describe(error) | describe_declared(error, self._declared_errors)
+            send_answer(connection, self.request, subject, described, failed=True)
         if self._ack and error is None and not connection.closed:
             self._ack()
         self._on_finished()

@@ -1,9 +1,11 @@
 """The inbox of a servant, which turns records into the calls that it is to run."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from odsbus._client.core.calls.invocation import Invocation
+from odsbus._client.core.calls.declared_errors import read_declared
+from odsbus._client.core.calls.invocation import Invocation, WaitingCaller
 from odsbus._client.core.certified.acks import PendingAcks
 from odsbus._client.core.certified.durable_inbox import CertifiedInbox, misdirected
 from odsbus._client.core.channels import ClientChannels
@@ -14,7 +16,7 @@ from odsbus._events import Gap
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.records import Cursor
-from odsbus._results import Call
+from odsbus._results import Call, attach_caller
 
 
 class ServantInbox(CertifiedInbox):
@@ -60,13 +62,19 @@ class ServantInbox(CertifiedInbox):
         deadline = record_contexts.read_seconds(record, kinds.DEADLINE_CONTEXT)
         if deadline is not None and self._lease.has_passed(deadline):
             return None if request else Gap("a one-way call expired while this servant was busy")
+        if request and request[:2] in self._connection.cancelled_calls:
+            return None
         group = self.spec.get("while_active")
         if group and not self._is_active_in(group):
             return None if request else Gap("a one-way call came as this member stood down")
         replies = (
             request and self.spec["reply"] == "always" and request.expects(self._connection.name)
         )
-        return self._invocation(record, request if replies else None, None, False)
+        invocation = self._invocation(record, request if replies else None, None, False)
+        if request:
+            ends_at = math.inf if deadline is None else deadline + self._connection.clock_offset
+            attach_caller(invocation.call, WaitingCaller(self._connection, request, ends_at))
+        return invocation
 
     def read_certified(self, record: Cursor, ack: Callable[[], None], redelivered: bool) -> Any:
         if record.kind != kinds.ONEWAY:
@@ -91,7 +99,8 @@ class ServantInbox(CertifiedInbox):
             record_contexts.read_text(record, kinds.ID_CONTEXT),
             redelivered,
         )
-        return Invocation(self._connection, call, arguments, request, ack, self._handle_finished)
+        finished, declared = self._handle_finished, read_declared(record)
+        return Invocation(self._connection, call, arguments, request, ack, finished, declared)
 
     def _handle_finished(self) -> None:
         self._is_running = False
