@@ -44,6 +44,7 @@ from odsbus._events import (
 from odsbus._exactly_once import first_time
 from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._protocol.watch_filters import Range
 from odsbus._results import Call, Listener, Replies, Reply, current_call
 from odsbus._version import __version__
 
@@ -96,6 +97,7 @@ __all__ = [
     "ObjectRef",
     "ObjectState",
     "OwnedObject",
+    "Range",
     "Refused",
     "RemoteError",
     "Replies",

@@ -86,7 +86,8 @@ class Changed(_OfWatch):
 
 @dataclass(frozen=True, slots=True)
 class Deleted(_OfWatch):
-    """The object is gone: `reason` is "deleted", or "expired" after long staleness."""
+    """The object is gone: `reason` is "deleted", "expired" after long staleness, or "filtered" if
+    it no longer matches the watch's `where`."""
 
     kind: ClassVar[Literal["deleted"]] = "deleted"
     tag: str

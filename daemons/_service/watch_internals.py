@@ -15,9 +15,11 @@ async def watch_again(
     attributes: Iterable[str] | None,
     max_rate: float | None,
     max_age: MaxAge,
+    where: object,
+    deadband: object,
 ) -> odsbus.AsyncWatch:
     """A watch that starts out showing these objects as stale, without their attributes."""
-    spec = watch_spec(domain.name, tags, attributes, max_rate, max_age)
+    spec = watch_spec(domain.name, tags, attributes, max_rate, max_age, where, deadband)
     remembered: RememberedObjects = {tag: (claim, {}) for tag, claim in claims.items()}
     return await odsbus.AsyncWatch(domain._driver)._open(spec, None, remembered)
 

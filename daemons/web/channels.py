@@ -148,6 +148,8 @@ class WatchChannel(PageChannel):
             field(request, "attributes", list, None),
             field(request, "max_rate", float, None),
             field(request, "max_age", float, "lease"),
+            request.get("where"),
+            request.get("deadband"),
         )
         self._claims = page.claims.verified(self._domain.name, field(request, "claims", list, []))
         self._wants_reports = field(request, "reports", bool, False)

@@ -10,6 +10,7 @@ from odsbus._protocol.subjects import (
     check_site,
     key_pattern,
 )
+from odsbus._protocol.watch_filters import filter_terms
 
 Spec = dict[str, Any]
 MaxAge = float | Literal["lease"] | None
@@ -123,6 +124,8 @@ def watch_spec(
     attributes: Iterable[str] | None,
     max_rate: float | None,
     max_age: MaxAge,
+    where: object = None,
+    deadband: object = None,
 ) -> Spec:
     domain, _, tags = key_pattern(domain, tags).decode().partition(".")
     if isinstance(attributes, str):
@@ -136,7 +139,17 @@ def watch_spec(
         "attributes": attributes,
         "max_rate": positive("max_rate", max_rate),
         "max_age": "lease" if max_age == "lease" else positive("max_age", max_age),
-    }
+    } | filter_terms(where, deadband)
+
+
+def spec_to_open(spec: Spec) -> Spec:
+    """A filtered watch goes under a kind of its own. A daemon that has no filters then refuses it,
+    where it would ignore the fields."""
+    return spec | {"kind": "filtered_watch"} if is_filtered(spec) else spec
+
+
+def is_filtered(spec: Spec) -> bool:
+    return "where" in spec or "deadband" in spec
 
 
 def checked_spec(spec: Any) -> Spec:
@@ -152,12 +165,13 @@ def checked_spec(spec: Any) -> Spec:
             return circuit_spec(spec["site"], spec["pattern"], spec["hops"], imports, exports)
         if "group" in spec:
             return member_spec(spec["domain"], spec["pattern"], spec["group"], spec["weight"])
-        if spec["kind"] != "watch":
+        if spec["kind"] not in ("watch", "filtered_watch"):
             raise ValueError(f"registrations of kind {spec['kind']!r} are not known here")
         if "keeps" in spec:
             return relayed_watch_spec(".".join([spec["domain"], spec["pattern"]]), spec["keeps"])
         names = ("domain", "pattern", "attributes", "max_rate", "max_age")
-        return watch_spec(*(spec[name] for name in names))
+        terms = [spec[name] for name in names] + [spec.get("where"), spec.get("deadband")]
+        return watch_spec(*terms)
     except KeyError as error:
         raise ValueError(f"a registration lacks {error}") from None
 

@@ -110,6 +110,7 @@ CONFLICT: Final = 16
 DELETED: Final = 128
 EXPIRED: Final = 129
 PURGED: Final = 130  # Removed, but not by its owner.
+FILTERED: Final = 131  # It has left a watch's `where`.
 
 _REASONS: Final = {
     OWNER_GONE: "owner gone",
@@ -129,6 +130,7 @@ _REASONS: Final = {
     NO_ACTIVE_MEMBER: "no active member",
     CONFLICT: "written on both sides of a partition",
     EXPIRED: "expired",
+    FILTERED: "filtered",
 }
 
 

@@ -286,3 +286,16 @@ def test_creating_many_raises_a_refusal(site):
     fra = site.daemon("alpha", discovery_s=0, max_objects=5).start().connect().domain("FRA")
     with pytest.raises(odsbus.Refused, match="max_objects"):
         fra.create_all({f"FDS.{number}": {} for number in range(600)})
+
+
+def test_a_filtered_watch_is_resumed_with_its_filters(host):
+    flight = host.connect().domain("FRA").create("F", {"runway": "18", "kt": 10})
+    first = host.connect("display")
+    first.domain("FRA").watch(where={"runway": {"25C", "25L"}}, deadband={"kt": 5})
+    first.close()
+    (watch,) = host.connect("display").resume()
+    assert watch.get(PATIENCE_S) == odsbus.Synced([])
+    for name, value in ("runway", "25L"), ("kt", 11), ("runway", "18"):
+        flight.set(name, value)
+    assert watch.get(PATIENCE_S) == odsbus.Created("F", {"runway": "25L", "kt": 10})
+    assert watch.get(PATIENCE_S) == odsbus.Deleted("F", "filtered")

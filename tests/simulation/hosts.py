@@ -202,8 +202,9 @@ class Client:
         self.core.outbox.publish(subject, value, None)
         self.write()
 
-    def watch(self, handler, tags=">", attributes=None, max_rate=None, max_age="lease"):
-        return self._open(watch_spec(DOMAIN, tags, attributes, max_rate, max_age), handler)
+    def watch(self, handler, tags=">", attributes=None, max_rate=None, max_age="lease", **filters):
+        spec = watch_spec(DOMAIN, tags, attributes, max_rate, max_age, **filters)
+        return self._open(spec, handler)
 
     def keep(self, handler, remembered=None):
         """As a recorder watches."""

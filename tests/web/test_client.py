@@ -109,6 +109,20 @@ def test_only_a_page_that_has_shown_a_change_confirms_it(calm_host, connect):
     wait_until(lambda: idle.objects["F"]["attributes"] == {"n": 2})
 
 
+def test_a_page_can_filter_its_watch(calm_host, connect):
+    domain = calm_host.connect().domain("FRA")
+    low, _ = (domain.create(tag, {"feet": feet}) for tag, feet in [("low", 900), ("high", 9000)])
+    page = connect(Gateway(calm_host))
+    page.watch(options="{where: {feet: {high: 1000}}, deadband: {feet: 50}}")
+    assert list(page.objects) == ["low"]
+    for feet in 910, 1000, 1001:
+        low.set("feet", feet)
+    assert page.events_until("deleted") == [
+        {"kind": "changed", "tag": "low", "attributes": {"feet": 1000}},
+        {"kind": "deleted", "tag": "low", "reason": "filtered"},
+    ]
+
+
 def test_after_a_break_only_what_was_deleted_is_deleted(calm_host, connect):
     owner, doomed = calm_host.connect(), calm_host.connect()
     kept, deleted = (owner.domain("FRA").create(tag, {"n": 1}) for tag in ("kept", "deleted"))

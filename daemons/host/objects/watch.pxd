@@ -9,5 +9,6 @@ cdef class WatchFeed:
     cdef readonly bint plain
     cdef frozenset _names
     cdef double _interval_s
+    cdef readonly object filter
 
     cdef show_set(self, Cursor record, object value)

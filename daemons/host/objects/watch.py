@@ -7,16 +7,18 @@ from typing import Any, Protocol
 import cython
 
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.channel_specs import watched_keys
+from odsbus._protocol.channel_specs import is_filtered, watched_keys
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor, context
 from odsbus._protocol.subjects import covers, literal_prefix, modify_prefix
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import StandbyRole
 from odsbus.daemons.host.jobs import SLICE_ITEMS
+from odsbus.daemons.host.objects.watch_filter import WatchFilter
 from odsbus.daemons.host.stream import add_object
 
 _GONE = Claim(status=kinds.PURGED)
+_FILTERED = Claim(status=kinds.FILTERED)
 # The initial state is written only as it is read, so that it is fresh and holds nobody back.
 _AHEAD_RECORDS = frames.UNCREDITED_RECORDS
 _AHEAD_BYTES = 512 * 1024
@@ -65,8 +67,9 @@ class WatchFeed:
         self._table = table
         self.role = StandbyRole(spec["group"], self.pattern) if "group" in spec else None
         self._merged: dict[bytes, dict[str, Any]] = {}
+        self.filter: Any = WatchFilter(spec) if is_filtered(spec) else None
         # Most watches want a change as it came.
-        self.plain: cython.bint = self._names is None and not self._interval_s
+        self.plain: cython.bint = self._names is None and not (self._interval_s or self.filter)
 
     def _list(self, table: Mapping[bytes, WatchedObject]) -> deque[bytes]:
         if self.is_exact:
@@ -120,11 +123,19 @@ class WatchFeed:
 
     def show(self, entry: WatchedObject) -> None:
         assert entry.attributes is not None
+        if self.filter is not None and not self._passes(entry):
+            self.show_status(entry.key, _FILTERED)
+            return
         self._release(entry.key)
         wanted = self._wanted(entry.attributes)
+        if self.filter is not None:
+            self.filter.shown[entry.key] = {}
+            self.filter.note_sent(entry.key, wanted)
         add_object(self.channel, kinds.STATE, entry.key, entry.claim, wanted)
 
     def show_status(self, key: bytes, claim: Claim) -> None:
+        if self.filter is not None and not self._passes_status(key, claim):
+            return
         self._release(key)
         add_object(self.channel, kinds.STATUS, key, claim)
 
@@ -133,13 +144,15 @@ class WatchFeed:
         self.channel.copy(record)
 
     def show_set(self, record: Cursor, value: object) -> None:
-        if self._interval_s or record.contexts_size:
+        if self._interval_s or record.contexts_size or self.filter is not None:
             self.show_change(record.key(), record, {record.attribute(): value})
         elif self._names is None or record.attribute() in self._names:
             self.channel.copy(record)
 
     def show_change(self, key: bytes, record: Cursor, attributes: dict[str, Any]) -> None:
         wanted = self._wanted(attributes)
+        if self.filter is not None:
+            wanted = self._filtered_change(key, record, attributes, wanted)
         if not wanted:
             return
         if record.contexts_size and (request := record.context(kinds.REQUEST_CONTEXT)):
@@ -158,6 +171,36 @@ class WatchFeed:
         merged, self._merged = self._merged, {}
         for key, attributes in merged.items():
             self._write_change(key, attributes)
+
+    def _passes(self, entry: WatchedObject) -> bool:
+        """While an owner's changes are held back, its object may have come to match unseen."""
+        return entry.claim.status == kinds.HELD_BACK or bool(self.filter.matches(entry.attributes))
+
+    def _passes_status(self, key: bytes, claim: Claim) -> bool:
+        """Whether the client may have the object. Before the start, not all seeds have come."""
+        may_have = key in self.filter.shown or key in self.seeds or not self.started
+        if claim.status >= kinds.DELETED:
+            self.filter.shown.pop(key, None)
+        elif key in self.seeds:
+            self.filter.shown.setdefault(key, {})
+        elif not may_have and claim.status == kinds.HELD_BACK:
+            self.show(self._table[key])
+        return may_have
+
+    def _filtered_change(
+        self, key: bytes, record: Cursor, changes: dict[str, Any], wanted: dict[str, Any]
+    ) -> dict[str, Any]:
+        """What is left to send of a change. One that moves an object in or out is sent here."""
+        is_shown, entry = key in self.filter.shown, self._table[key]
+        if self.filter.depends_on(changes) and self._passes(entry) != is_shown:
+            self.show(entry)
+            return {}
+        if not is_shown:
+            return {}
+        if not (record.contexts_size and record.context(kinds.REQUEST_CONTEXT)):
+            wanted = self.filter.beyond_deadband(key, wanted)
+        self.filter.note_sent(key, wanted)
+        return wanted
 
     def _release(self, key: bytes) -> None:
         if self._merged and (attributes := self._merged.pop(key, None)):

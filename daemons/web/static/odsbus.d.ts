@@ -47,9 +47,15 @@ export interface Domain {
   watch(tags: string, callback: (event: WatchEvent) => void, options?: WatchOptions): Watch;
 }
 
+type FilterValue = null | boolean | number | string;
+
 export interface WatchOptions {
   /** The names to show. By default all. */
   attributes?: string[];
+  /** Only the objects whose attributes each have that value, one of those values, or one in that range. */
+  where?: Record<string, FilterValue | FilterValue[] | { low?: number | string; high?: number | string }>;
+  /** By attribute: changes smaller than this are left out. */
+  deadband?: Record<string, number>;
   /** Merges changes into at most so many a second for each object. */
   maxRate?: number;
   /** Seconds that the page may be behind before it gets a gap and the present. By default the lease. */

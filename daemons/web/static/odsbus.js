@@ -328,12 +328,12 @@ class Watch extends GatewayChannel {
   }
 
   _request() {
-    const { attributes, maxRate, maxAge } = this.#options;
+    const { attributes, maxRate, maxAge, where, deadband } = this.#options;
     let size = 0;
     const claims = [...this.#claims].filter(
       ([tag, claim]) => (size += tag.length + claim.length + 8) < MAX_CLAIM_CHARACTERS,
     );
-    const terms = { attributes, max_rate: maxRate, max_age: maxAge, claims, reports: true };
+    const terms = { attributes, where, deadband, max_rate: maxRate, max_age: maxAge, claims, reports: true };
     return { op: "watch", domain: this.domain, tags: this.pattern, ...terms };
   }
 

@@ -240,9 +240,11 @@ class AsyncDomain(DomainBase):
         callback: Callable[[WatchEvent], object] | None = None,
         max_rate: float | None = None,
         max_age: MaxAge = "lease",
+        where: Mapping[str, object] | None = None,
+        deadband: Mapping[str, float] | None = None,
         model: type[Model] | None = None,
     ) -> AsyncWatch[Model]:
-        spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age, where, deadband)
         return await AsyncWatch[Model](self._driver)._open(spec, callback, model=model)
 
     async def standby(

@@ -11,7 +11,7 @@ from odsbus._client.core.pending import Pending
 from odsbus._client.core.requests import PendingRequests
 from odsbus._errors import Closed
 from odsbus._protocol import kinds
-from odsbus._protocol.channel_specs import Spec, is_resumable, makes_offer
+from odsbus._protocol.channel_specs import Spec, is_resumable, makes_offer, spec_to_open
 
 _SEEDS_PER_FRAME = 500
 
@@ -178,7 +178,7 @@ class ClientChannels:
         inbox.channel = channel
         seeds = inbox.view.seeds() if isinstance(inbox, WatchInbox) else []
         options = {"seeded": bool(seeds), "late": late, "paced": late, "replaces": replaces}
-        send("open", channel=channel, spec=inbox.spec, **options)
+        send("open", channel=channel, spec=spec_to_open(inbox.spec), **options)
         for start in range(0, len(seeds), _SEEDS_PER_FRAME):
             tags, claims = zip(*seeds[start : start + _SEEDS_PER_FRAME], strict=True)
             last = start + _SEEDS_PER_FRAME >= len(seeds)

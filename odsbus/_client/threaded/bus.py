@@ -286,16 +286,20 @@ class Domain(DomainBase):
         callback: Callable[[WatchEvent], object] | None = None,
         max_rate: float | None = None,
         max_age: MaxAge = "lease",
+        where: Mapping[str, object] | None = None,
+        deadband: Mapping[str, float] | None = None,
         model: type[Model] | None = None,
     ) -> Watch[Model]:
         """Follow the objects whose tags match: first all that exist, then `Synced`, then changes.
 
         `attributes` limits it to those; [] shows only creation, deletion and staleness.
+        `where` limits it to the objects whose attributes have those values, or are in a `Range`.
+        `deadband` leaves out changes of an attribute that are smaller than that.
         `max_rate` merges changes into at most so many a second for each object.
         A watch that falls `max_age` seconds behind gets a `Gap`, and then the current state.
         With `model`, `objects[tag].model` is an instance of it, or else the object is stale.
         """
-        spec = watch_spec(self.name, tags, attributes, max_rate, max_age)
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age, where, deadband)
         return Watch(self._driver, self._bus._callbacks, spec, callback, model=model)
 
     def standby(

@@ -1,0 +1,65 @@
+"""Applies a watch's `where` and `deadband`, so that its client is not woken for the rest."""
+
+from typing import Any
+
+from odsbus._protocol.channel_specs import Spec
+from odsbus._protocol.values.decode import IdlValue
+from odsbus._protocol.watch_filters import is_number
+
+
+class WatchFilter:
+    """Knows which objects its client has, and the value that it has of each with a deadband."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.shown: dict[bytes, dict[str, Any]] = {}
+        self._bands: dict[str, float] = spec.get("deadband", {})
+        self._conditions = {
+            name: {_comparable(one) for one in wanted} if type(wanted) is list else wanted
+            for name, wanted in spec.get("where", {}).items()
+        }
+
+    def depends_on(self, changes: dict[str, Any]) -> bool:
+        return not self._conditions.keys().isdisjoint(changes)
+
+    def matches(self, attributes: dict[str, Any]) -> bool:
+        """An attribute that is absent counts as None."""
+        conditions = self._conditions.items()
+        return all(_meets(_plain(attributes.get(name)), wanted) for name, wanted in conditions)
+
+    def note_sent(self, key: bytes, attributes: dict[str, Any]) -> None:
+        sent = self.shown.setdefault(key, {})
+        sent.update({name: _plain(attributes[name]) for name in self._bands if name in attributes})
+
+    def beyond_deadband(self, key: bytes, changes: dict[str, Any]) -> dict[str, Any]:
+        """The changes to send. Each is compared with the value last sent, so a slow drift shows."""
+        sent = self.shown[key]
+        return {
+            name: value
+            for name, value in changes.items()
+            if name not in sent or not _is_within(_plain(value), sent[name], self._bands[name])
+        }
+
+
+def _plain(value: Any) -> Any:
+    try:
+        return value.value if type(value) is IdlValue else value
+    except ValueError:  # It has no plain form, so it meets no condition.
+        return value
+
+
+def _comparable(value: object) -> tuple[bool, object]:
+    return type(value) is bool, value  # True is not 1 here, though 1.0 is.
+
+
+def _meets(value: Any, wanted: set[tuple[bool, object]] | dict[str, Any]) -> bool:
+    if isinstance(wanted, set):
+        return type(value) not in (list, dict) and _comparable(value) in wanted
+    is_text = type(next(iter(wanted.values()))) is str
+    if not (type(value) is str if is_text else is_number(value)):
+        return False
+    is_below = "below" not in wanted or value < wanted["below"]
+    return bool(is_below and wanted.get("low", value) <= value <= wanted.get("high", value))
+
+
+def _is_within(new: Any, old: Any, band: float) -> bool:
+    return is_number(new) and is_number(old) and bool(abs(new - old) < band)
