@@ -243,3 +243,30 @@ async def test_certified_delivery_and_standby(host):
             await (await heavier.get(5)).objects["FDS.1"].set("n", 2)
         assert (await member.get(5)).kind == "standby"
         assert (await member.get(5)).objects["FDS.1"].attributes == {"n": 2}
+
+
+def test_asyncio_can_enter_the_block_in_one_task_and_leave_it_in_another(host):
+    messages = host.connect().subscribe("a")
+
+    async def main():
+        block = odsbus.open_bus(socket=host.socket)
+        bus = await asyncio.create_task(block.__aenter__())
+        await bus.subscribe("a", callback=print)
+        await bus.publish("a", 1)
+        await asyncio.create_task(block.__aexit__(None, None, None))
+        return bus.connected, len(asyncio.all_tasks())
+
+    assert asyncio.run(main()) == (False, 1)
+    assert messages.get(PATIENCE_S).value == 1
+
+
+def test_under_asyncio_a_failure_of_the_connection_s_own_task_ends_the_block(host):
+    async def main():
+        async with odsbus.open_bus(socket=host.socket) as bus:
+            messages = await bus.subscribe("a")
+            bus._driver.core.poll_overdue = None  # Its maintenance task calls this.
+            await messages.get()
+
+    with pytest.raises(ExceptionGroup) as raised:
+        asyncio.run(main())
+    assert raised.group_contains(TypeError)

@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 
-import anyio
-
 from odsbus._client.aio.driver import AsyncDriver
 from odsbus._client.aio.handles import (
     AsyncCollector,
@@ -20,6 +18,7 @@ from odsbus._client.aio.handles import (
     AsyncTransaction,
     AsyncWatch,
 )
+from odsbus._client.aio.task_group import connection_tasks
 from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
@@ -49,20 +48,12 @@ async def open_bus(
 ) -> AsyncIterator["AsyncBus"]:
     """Connect for the length of an `async with` block. The arguments are those of `connect()`."""
     driver = AsyncDriver(name, socket, watchdog, idl_types)
-    failure: BaseException | None = None
-    async with anyio.create_task_group() as tasks:
+    async with connection_tasks(driver.close) as tasks:
         try:
             await driver.start(tasks, timeout)
             yield AsyncBus(driver)
-        except anyio.get_cancelled_exc_class():
-            raise
-        except BaseException as error:
-            failure = error  # Raised outside, or the task group would wrap it in a group.
         finally:
             await driver.close()
-            tasks.cancel_scope.cancel()
-    if failure:
-        raise failure
 
 
 class AsyncBus(BusBase):
