@@ -88,6 +88,7 @@ TERM_CONTEXT: Final = 15
 CALLED_AT_CONTEXT: Final = 16
 DEADLINE_CONTEXT: Final = 17
 ERRORS_CONTEXT: Final = 18
+SKIPPED_CONTEXT: Final = 19
 
 # An object's status.
 LIVE: Final = 0

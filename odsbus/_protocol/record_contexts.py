@@ -24,6 +24,7 @@ _REPLY = struct.Struct("<QQ?")
 _TICKET = struct.Struct("<QQ")
 _RECEIPT = struct.Struct("<QQ?")
 _RECEIPT_START = bytes([kinds.RECEIPT_CONTEXT, _RECEIPT.size])
+_SKIPPED = struct.Struct("<QQ")
 _TERM = struct.Struct("<Qd")
 _SECONDS = struct.Struct("<d")
 
@@ -124,6 +125,16 @@ def read_receipt(record: Cursor) -> tuple[int, int, bool] | None:
     if (receipt[0] | receipt[1]) >> 63:
         raise DecodeError("a receipt's number is out of range")
     return receipt
+
+
+def skipped_context(after: int, upto: int) -> bytes:
+    return context(kinds.SKIPPED_CONTEXT, _SKIPPED.pack(after, upto))
+
+
+def read_skipped(record: Cursor) -> tuple[int, int] | None:
+    """The numbers that the message's ledger skipped when its daemon started."""
+    data = record.context(kinds.SKIPPED_CONTEXT)
+    return None if data is None else _unpack(_SKIPPED, data)
 
 
 def _unpack(layout: struct.Struct, data: bytes | None) -> tuple[Any, ...]:

@@ -137,6 +137,7 @@ def test_a_restored_state_folder_drains_while_its_listener_lives_on(site, tmp_pa
     shutil.rmtree(near.folder)
     shutil.copytree(tmp_path / "backup", near.folder)
     near.start()
+    assert "restored from a backup" in messages.get(PATIENCE_S).reason
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(messages.get, 2 * PATIENCE_S)
         assert bus.drain(PATIENCE_S) == 0

@@ -298,3 +298,26 @@ def test_nothing_is_skipped_if_the_clock_is_corrected_before_the_listener_is_in_
     world.heal()
     assert drain(publisher, 20) == 0
     assert listener.got == [1, "gap", 2, 3, 4]
+
+
+@pytest.mark.parametrize("is_near", [True, False])
+def test_a_restore_gives_a_gap_to_a_listener_that_has_had_later_messages(is_near):
+    world = World(0)
+    near, far = ready_hosts(world, 2)
+    publisher, listener = connected(near, "fdps"), listen(near if is_near else far)
+
+    def deliver(number):
+        send(publisher, number)
+        assert drain(publisher) == 0
+
+    deliver(1)
+    backup = near.disk.database.serialize()
+    restart(near)
+    deliver(2)
+    near.kill()
+    near.disk._synced = backup
+    near.start()
+    deliver(3)
+    restart(near)
+    deliver(4)
+    assert listener.got == [1, 2, "gap", 3, 4]

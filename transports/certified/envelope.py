@@ -1,5 +1,7 @@
 """Certified messages on the wire: each is sent once, with a note of who is to take which."""
 
+from msgspec.structs import asdict
+
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.certified import EnvelopeHeader
 from odsbus._protocol.records import Batch, Cursor, context
@@ -10,13 +12,13 @@ MAX_MESSAGES = 1000
 MAX_BYTES = 256 * 1024  # An envelope ends with the message that takes it past this.
 
 
-class Envelope(EnvelopeHeader):
+class Envelope(EnvelopeHeader, kw_only=True):
     """One CERTIFIED record: its header, and its messages."""
 
     records: bytes
 
     def context(self) -> bytes:
-        header = EnvelopeHeader(self.ledger, self.live, self.sequences, self.feeds)
+        header = EnvelopeHeader(self.ledger, self.live, self.sequences, self.feeds, self.skipped)
         return context(kinds.FEEDS_CONTEXT, encode(header.as_dict()))
 
 
@@ -28,7 +30,7 @@ def picks_of(indexes: list[int], count: int) -> bytes:
 
 def read_envelope(record: Cursor) -> Envelope:
     header = EnvelopeHeader.read(decode(record.context(kinds.FEEDS_CONTEXT) or b""))
-    return Envelope(header.ledger, header.live, header.sequences, header.feeds, record.wrapped())
+    return Envelope(**asdict(header), records=record.wrapped())
 
 
 def compacted(records: list[bytes]) -> bytes:

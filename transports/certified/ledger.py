@@ -98,9 +98,13 @@ class Ledger:
             raise file.UnusableLedger(f"it is damaged ({error})") from None
         self.is_blank = self._commits == 0
         self.id_at_open = self._committed_id = self.id
-        by_date = int(wall() * _SEQUENCES_PER_S)
+        last, by_date = self.sequence, int(wall() * _SEQUENCES_PER_S)
         # With a clock that is behind, two runs from one backup must still not use the same numbers.
-        self.sequence = by_date if by_date > self.sequence else self.sequence + self._arbitrary(32)
+        self.sequence = by_date if by_date > last else last + self._arbitrary(32)
+        self.skipped = (
+            last,
+            self.sequence,
+        )  # A listener that has had one of these knows of a restore.
         self.last_renumbered = 0
         self._started_at = monotonic()
         self._clock_at_start = clock + max(0.0, wall() - stopped_at) if stopped_at else 0.0

@@ -69,4 +69,6 @@ def fetch(ledger: Ledger, name: str, holder: int, after: int, acked: Acks) -> En
     again = ledger.accounts.note_sent(account, holder, upto)
     ledger.save_accounts()
     feed = ListenerFeed(holder, after, upto, again, b"", more, stalled)
-    return Envelope(ledger.id, False, sequences, [feed], envelope.compacted(records))
+    return Envelope(
+        ledger.id, False, sequences, [feed], ledger.skipped, records=envelope.compacted(records)
+    )

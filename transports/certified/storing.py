@@ -247,4 +247,4 @@ def _store(
             feeds.append(feed)
         ledger.insert("owed", "?, column1", (account.id,), [(sequences[one],) for one in indexes])
     records = envelope.compacted([entry.record for entry in entries])
-    return Envelope(ledger.id, True, sequences, feeds, records)
+    return Envelope(ledger.id, True, sequences, feeds, ledger.skipped, records=records)

@@ -6,7 +6,7 @@ import cython
 from cython.cimports.odsbus._protocol.records import Cursor
 
 from odsbus._protocol import kinds
-from odsbus._protocol.record_contexts import receipt_context
+from odsbus._protocol.record_contexts import receipt_context, skipped_context
 from odsbus.daemons.host.clients.access_rules import Permission
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 
@@ -30,12 +30,15 @@ def feed(channel: Any, envelope: Any, terms: Any, after: cython.longlong) -> boo
     overflows, ledger, takes_all = channel.overflows, envelope.ledger, not terms.picks
     redelivered_upto: cython.longlong = terms.redelivered_upto
     access_check: Any = channel.connection.access_check
+    skipped = skipped_context(*envelope.skipped)  # Only the first message needs it.
     sequence: cython.longlong
     for index, sequence in enumerate(envelope.sequences):
         if record.next() and sequence > after and (takes_all or terms.takes(index)):
             if access_check is not None and _is_denied(channel, record):
                 return False
-            channel.extend(record, receipt_context(ledger, sequence, sequence <= redelivered_upto))
+            receipt = receipt_context(ledger, sequence, sequence <= redelivered_upto)
+            channel.extend(record, receipt + skipped)
+            skipped = b""
             if channel.overflows != overflows:
                 return False
     return True

@@ -29,6 +29,8 @@ class EnvelopeHeader(WireMessage):
     live: bool  # The messages are new, so plain subscribers get them too. Else they were fetched.
     sequences: list[Unsigned]
     feeds: list[ListenerFeed]
+    # The ledger's last number before its daemon started, and the number that it then jumped to.
+    skipped: tuple[Unsigned, Unsigned] = (0, 0)
 
 
 class LastOwed(WireMessage):

@@ -38,7 +38,9 @@ def for_far_site(state: CircuitState, envelope: Envelope) -> Envelope | None:
         for feed in feeds
     ]
     sequences = [envelope.sequences[index] for index in kept]
-    return Envelope(envelope.ledger, envelope.live, sequences, feeds, batch.take())
+    return Envelope(
+        envelope.ledger, envelope.live, sequences, feeds, envelope.skipped, records=batch.take()
+    )
 
 
 def _classify(state: CircuitState, envelope: Envelope) -> tuple[dict[int, str], set[int]]:

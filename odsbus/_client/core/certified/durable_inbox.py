@@ -82,13 +82,14 @@ class CertifiedInbox(Inbox):
         if receipt is None:
             return self.read_plain(record)
         ledger, sequence, redelivered = receipt
-        delivered = self._delivered[ledger]
+        delivered, skipped = self._delivered[ledger], record_contexts.read_skipped(record)
+        restored = Gap(_RESTORED) if skipped and delivered.handle_skipped(*skipped) else None
         span = delivered.span_for(sequence)
         after: cython.longlong = span.upto
         if sequence <= after:
             if (ledger, sequence) not in self._unacknowledged:  # Its ledger may have forgotten.
                 self._acknowledge_again(ledger, sequence, after)
-            return None
+            return restored
         self._undo = (span, after)
         self._unacknowledged.add((ledger, sequence))
         ack = partial(self._acknowledge, ledger, after, sequence)
@@ -101,8 +102,8 @@ class CertifiedInbox(Inbox):
         except DecodeError as error:
             event = Gap(f"a certified message could not be decoded: {error}")
             attach(event, (partial(self._connection.perform, ack), None, False))
-        if after == span.after and event is not None and not delivered.is_highest(span):
-            self._behind_gap, event = event, Gap(_RESTORED)
+        if restored and record.kind != kinds.GAP:
+            self._behind_gap, event = event, restored
         span.upto = sequence
         return event
 
