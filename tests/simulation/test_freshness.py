@@ -61,6 +61,8 @@ def test_a_host_without_objects_is_missing_within_a_lease_without_any_event(seco
     is_named = tower.watch.missing_hosts() == [tower.hosts[1].name]
     assert is_named or not tower.watch.is_synced()
     assert is_named or after_s < 2
+    tower.world.run_for(3 * LEASE_S)
+    assert after_s < 2 or tower.hosts[1].name in tower.watch.missing_hosts()
 
 
 def test_a_large_message_on_a_slow_link_turns_its_host_s_objects_stale_until_it_has_passed():

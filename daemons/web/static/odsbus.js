@@ -493,10 +493,10 @@ class WatchFreshness {
     return null;
   }
 
-  // The hosts that are a lease behind at this moment. None if it is the gateway that is not heard.
+  // The hosts that are a lease behind at this moment.
   lateHosts() {
     const [time, report] = [now(), this.#report];
-    if (!report || time >= report.expires) return [];
+    if (!report) return [];
     return [...report.late.values()].filter((one) => one.host && time >= one.expires).map((one) => one.host);
   }
 

@@ -172,10 +172,8 @@ class WatchInbox(Inbox):
     def missing_hosts(self) -> list[str]:
         """Those that the last `Synced` named, and those that have become a lease late since."""
         report: FreshnessReport = self._before_unread()
-        now: cython.double = self._clock()
         named = self.view.missing
-        # Once the report has expired, it is the daemon that is not heard.
-        late = report.missing_hosts(now).difference(named) if now < report.expires_at else set()
+        late = report.missing_hosts(self._clock()).difference(named)
         self._was_doubted |= bool(late)
         return sorted([*named, *late])
 
