@@ -93,6 +93,11 @@ def test_the_change_that_makes_an_object_fit_can_be_confirmed(host):
     assert event == odsbus.Live("F", {"runway": "18"})
 
 
+def test_a_model_is_refused_on_a_watch_that_leaves_attributes_out(host):
+    with pytest.raises(ValueError, match="not both"):
+        host.connect().domain("FRA").watch(attributes=["runway"], model=Flight)
+
+
 def test_a_late_watch_is_given_the_reason_why_an_object_is_stale(host):
     host.connect().domain("FRA").create("F", stale=True)
     watch = host.connect().domain("FRA").watch()
@@ -106,10 +111,11 @@ def test_a_late_watch_is_given_the_reason_why_an_object_is_stale(host):
 def test_a_message_that_does_not_fit_is_a_gap(host, durable):
     bus = host.connect("fdps")
     messages = host.connect().subscribe("F", model=Flight, durable=durable)
-    for value in {"runway": "18", "stand": "A1"}, Flight("25C"):
-        bus.publish("F", value, certified=bool(durable))
+    for number, value in enumerate([{"runway": "18", "stand": "A1"}, Flight("25C")]):
+        bus.publish("F", value, certified=bool(durable), id=durable and f"m{number}")
     gap, message = messages.get(PATIENCE_S), messages.get(PATIENCE_S)
-    assert gap == odsbus.Gap(f"a message of fdps on F is skipped, as {MISFIT}")
+    which = "the message m0" if durable else "a message"
+    assert gap == odsbus.Gap(f"{which} of fdps on F is skipped, as {MISFIT}")
     assert message == odsbus.Message("F", Flight("25C"), "fdps")
     assert (message.id is not None) == bool(durable)
     gap.ack(), message.ack()

@@ -120,6 +120,11 @@ class ClientCore(FrameDispatcher):
         model: ModelType | None = None,
     ) -> tuple[Any, Pending]:
         """The inbox for a registration. Wait for the `Pending` before using it."""
+        if model and spec.get("attributes") is not None:
+            raise ValueError(
+                "a watch takes attributes or a model, not both: a field that is left out would "
+                "show its default"
+            )
         inbox = self._new_inbox(spec)
         if remembered and isinstance(inbox, WatchInbox):
             inbox.view.remember(remembered)

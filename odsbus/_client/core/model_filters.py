@@ -14,7 +14,8 @@ def apply_to_message(model: ModelType, event: Message) -> Message | Gap:
     try:
         result = replace(event, value=model.make(event.value))
     except ValueError as error:
-        result = Gap(f"a message of {event.publisher} on {event.subject} is skipped, as {error}")
+        which = "a message" if event.id is None else f"the message {event.id}"
+        result = Gap(f"{which} of {event.publisher} on {event.subject} is skipped, as {error}")
     attach(result, event._extras())
     return result
 

@@ -6,6 +6,7 @@ never imported here: a value of theirs can exist only if the application has imp
 
 import dataclasses
 import sys
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -21,6 +22,8 @@ _PLAIN = frozenset([type(None), bool, int, float, str, bytes, datetime, ObjectRe
 _AS_TEXT = (UUID, timedelta)
 # Outside a model these would arrive as another type, with nothing to say which they had.
 _AS_TEXT_IN_MODELS = (date, time, Decimal)
+# By the kind of a numpy type: the kinds of value that it can be made from.
+_NUMPY_SOURCES = {"b": "b", "i": "iu", "u": "iu", "f": "iuf", "U": "U", "S": "S"}
 _MAX_NESTING = 33  # The encoder refuses what is deeper.
 
 
@@ -37,8 +40,11 @@ def plain_value(value: Any, path: str = "$", in_model: bool = False, depth: int 
         raise ValueError(f"a value may be nested at most {_MAX_NESTING - 1} levels deep")
     if isinstance(value, Enum):
         return plain_value(value.value, path, in_model, depth + 1)
+    if _is_a(kind, _loaded("pydantic.root_model", "RootModel")):
+        return plain_value(value.root, path, True, depth + 1)
     if (fields := _fields_of(value)) is not None:
-        value, kind, in_model = fields, dict, True
+        value, in_model = list(fields.values()) if _is_array_like(kind) else fields, True
+        kind = type(value)
     if kind is dict:
         return {
             _plain_key(key, path, in_model): plain_value(one, f"{path}.{key}", in_model, depth + 1)
@@ -62,8 +68,10 @@ def plain_value(value: Any, path: str = "$", in_model: bool = False, depth: int 
 def attributes_of(model: Any) -> dict[str, Any]:
     """A model's fields, as the attributes of an object."""
     fields = model._asdict() if _is_named_tuple(type(model)) else _fields_of(model)
-    if fields is None:
-        raise TypeError(f"attributes must be a mapping or a model, not {type(model).__name__}")
+    if fields is None or _is_array_like(type(model)):
+        raise TypeError(
+            f"attributes must be a mapping or a model with named fields, not {type(model).__name__}"
+        )
     attributes: dict[str, Any] = plain_value(fields, in_model=True)
     return attributes
 
@@ -75,11 +83,17 @@ class ModelType:
         self._model = model
         self._name = getattr(model, "__name__", str(model))
         try:
-            info = msgspec.inspect.type_info(model)
+            info = msgspec.inspect.type_info(Any if _is_pydantic(model) else model)
         except (TypeError, NameError) as error:
             raise TypeError(f"{self._name} cannot be a model: {error}") from None
-        is_known = _is_pydantic(model) or _is_numpy(get_origin(model) or model)
-        if isinstance(info, msgspec.inspect.CustomType) and not is_known:
+        if nested := next(filter(_is_pydantic, _dataclasses_in(info, set())), None):
+            raise TypeError(
+                f"{self._name} cannot be a model: the checks of the pydantic dataclass "
+                f"{nested.__name__} would be skipped inside it. Make that a BaseModel"
+            )
+        if isinstance(info, msgspec.inspect.CustomType) and not _is_numpy(
+            get_origin(model) or model
+        ):
             raise TypeError(
                 f"{self._name} cannot be a model: use a dataclass, a NamedTuple, a TypedDict, or "
                 "a class of msgspec or pydantic"
@@ -91,27 +105,52 @@ class ModelType:
         """Raises ValueError, with the path of the first field that does not fit."""
         try:
             if self._by_name and type(value) is dict:
-                return self._model(*msgspec.structs.astuple(_convert(value, self._by_name)))
-            return _convert(value, self._model)
+                return self._model(*msgspec.structs.astuple(_convert(self._by_name, value)))
+            return (_make_other if _is_pydantic(self._model) else _convert)(self._model, value)
         except Exception as error:  # A model's own checks may raise anything.
             raise ValueError(f"it does not fit {self._name}: {error}") from None
 
 
-def _convert(value: Any, model: Any) -> Any:
+def _convert(model: Any, value: Any) -> Any:
     return msgspec.convert(value, model, str_keys=True, builtin_types=[bytes], dec_hook=_make_other)
 
 
 def _make_other(kind: Any, value: Any) -> Any:
     if _is_pydantic(kind):
         try:
-            return kind.model_validate(value)
+            return kind.__pydantic_validator__.validate_python(value)
         except _loaded("pydantic_core", "ValidationError") as error:
             first = error.errors()[0]
             raise ValueError(f"{first['msg']} - at `{'.'.join(map(str, first['loc']))}`") from None
     if (get_origin(kind) or kind) is _loaded("numpy", "ndarray"):
-        of_elements = get_args(get_args(kind)[1]) if get_args(kind) else [None]
-        return _loaded("numpy", "array")(value, of_elements[0])
-    return kind(value) if _is_numpy(kind) else value  # msgspec checks the result's type.
+        element = get_args(get_args(kind)[1])[0] if get_args(kind) else None
+        return _array_of(value, element if _is_numpy(element) else None)
+    if _is_numpy(kind):
+        return _array_of(value, kind)[()]
+    return value  # msgspec checks the result's type.
+
+
+def _array_of(value: Any, element: Any) -> Any:
+    """numpy by itself would turn "false" into True, and 2.9 into 2."""
+    numpy = sys.modules["numpy"]
+    given = numpy.array(value)
+    wanted = numpy.dtype(element) if element else given.dtype
+    if given.size and given.dtype.kind not in _NUMPY_SOURCES.get(wanted.kind, ""):
+        raise TypeError(f"Expected values of `{wanted}`, got `{given.dtype}`")
+    return numpy.array(value, wanted)
+
+
+def _dataclasses_in(info: Any, seen: set[int]) -> Iterator[type]:
+    """Walks what `msgspec.inspect` says of a type."""
+    if isinstance(info, msgspec.inspect.DataclassType):
+        yield info.cls
+    if (
+        isinstance(info, tuple | msgspec.inspect.Type | msgspec.inspect.Field)
+        and id(info) not in seen
+    ):
+        seen.add(id(info))
+        for part in info if isinstance(info, tuple) else msgspec.structs.astuple(info):
+            yield from _dataclasses_in(part, seen)
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:
@@ -123,9 +162,23 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
         fields = {config.tag_field: config.tag} if config.tag_field else {}
         named = zip(kind.__struct_encode_fields__, values, strict=True)
         return fields | {name: one for name, one in named if one is not msgspec.UNSET}
+    if _is_pydantic(kind):
+        declared = kind.__pydantic_fields__.items()
+        fields = {_name_read_by(name, one): getattr(value, name) for name, one in declared}
+        return fields | (getattr(value, "__pydantic_extra__", None) or {})
     if dataclasses.is_dataclass(kind) and not isinstance(value, ObjectRef | IdlValue):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-    return value.model_dump(by_alias=True) if _is_pydantic(kind) else None
+    return None
+
+
+def _name_read_by(name: str, field: Any) -> str:
+    """A pydantic field is sent under the name by which it is read. Its serialization alias may
+    differ, and the reader would then take the default."""
+    alias = field.validation_alias or field.alias or name
+    for choice in getattr(alias, "choices", [alias]):
+        if isinstance(choice, str):
+            return choice
+    raise TypeError(f"cannot send the field {name}, since its alias is a path")
 
 
 def _plain_key(key: Any, path: str, in_model: bool) -> str:
@@ -159,7 +212,12 @@ def _is_named_tuple(kind: Any) -> bool:
 
 
 def _is_pydantic(kind: Any) -> bool:
-    return _is_a(kind, _loaded("pydantic.main", "BaseModel"))
+    """True of its dataclasses too."""
+    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")
+
+
+def _is_array_like(kind: Any) -> bool:
+    return _is_a(kind, msgspec.Struct) and kind.__struct_config__.array_like
 
 
 def _is_numpy(kind: Any) -> bool:
