@@ -5,6 +5,7 @@ import signal
 import threading
 from dataclasses import dataclass
 from datetime import date
+from types import SimpleNamespace
 from typing import Protocol
 
 import anyio
@@ -114,6 +115,38 @@ def test_a_declared_exception_is_raised_as_itself(served):
         fdps.fail("other")
 
 
+@dataclass(frozen=True, slots=True)
+class Closed(Exception):
+    runway: str
+
+
+class Position(Protocol):
+    def move(self, lat: float, lon: float) -> list[float]: ...
+
+
+def test_a_frozen_exception_arrives_whole_and_none_of_the_library_passes_for_it(host):
+    class Servant:
+        def move(self, lat, lon):
+            raise Closed("25C") if lat else odsbus.Closed("the bus is closed")
+
+    bus = host.connect()
+    bus.serve("P", Servant())
+    position = bus.proxy("P", Position, errors=[Closed])
+    with pytest.raises(Closed) as raised:
+        position.move(1, 1)
+    assert raised.value.runway == "25C"
+    with pytest.raises(odsbus.RemoteError, match="the bus is closed"):
+        position.move(0, 1)
+
+
+def test_a_servant_gets_its_arguments_by_name(host):
+    bus = host.connect()
+    bus.serve("P", SimpleNamespace(move=lambda lon, lat: [lat, lon]), interface=Position)
+    assert bus.proxy("P", Position).move(50, lon=8) == [50, 8]
+    with pytest.raises(TypeError, match=r"cannot serve Position: move\(\).*'y'"):
+        bus.serve("Q", SimpleNamespace(move=lambda y, x: [y, x]), interface=Position)
+
+
 def test_declaring_every_exception_reveals_no_attributes(served):
     with pytest.raises(Exception, match="taken") as raised:
         served[1].proxy("FDPS", Fdps, errors=[Exception]).fail("busy")
@@ -132,7 +165,7 @@ def test_a_protocol_that_cannot_be_used_is_refused_at_once(host):
         ("mode is no plain method", lambda: bus.proxy("A", WithAttribute)),
         ("must name each parameter", lambda: bus.proxy("A", WithStars)),
         ("list of exception classes", lambda: bus.proxy("A", Fdps, errors=["Busy"])),
-        ("does not implement Fdps", lambda: bus.serve("A", Waiter(), interface=Fdps)),
+        ("cannot serve Fdps", lambda: bus.serve("A", Waiter(), interface=Fdps)),
     ]:
         with pytest.raises(TypeError, match=words):
             call()
@@ -140,7 +173,7 @@ def test_a_protocol_that_cannot_be_used_is_refused_at_once(host):
 
 def test_both_ends_can_be_async(host):
     class AsyncLookup:
-        async def find(self, callsign):
+        async def find(self, callsign, stand=0, day=None):
             return Flight(callsign, 1)
 
     async def main():

@@ -42,17 +42,24 @@ def read_declared(call: Cursor) -> list[str]:
 
 def describe_declared(error: BaseException, names: list[str]) -> dict[str, object]:
     """The reply's further fields, if the exception is declared. What cannot be sent is left out."""
-    declared = next((one for one in type(error).__mro__ if one.__name__ in names), None)
+    # A class of the caller's may have the name of one of this library's, such as Error.
+    bases = [one for one in type(error).__mro__ if one.__module__ != "odsbus"]
+    declared = next((one for one in bases if one.__name__ in names), None)
     if declared is None:
         return {}
     # Or a caller could declare `Exception`, and read the attributes of whatever is raised.
-    attributes = {} if declared.__module__ == "builtins" else vars(error)
+    attributes = {} if declared.__module__ == "builtins" else _attributes_of(error, bases)
     public = [name for name in attributes if not name.startswith("_")][:_MAX_ATTRIBUTES]
     return {
         "declared": declared.__name__,
         **_sendable({"args": error.args}),
         "attributes": _sendable({name: attributes[name] for name in public}),
     }
+
+
+def _attributes_of(error: BaseException, bases: list[type]) -> dict[str, Any]:
+    slots = [name for one in bases for name in vars(one).get("__slots__", ())]
+    return {name: getattr(error, name) for name in slots if hasattr(error, name)} | vars(error)
 
 
 def _sendable(values: dict[str, Any]) -> dict[str, Any]:
@@ -68,7 +75,7 @@ def declared_error(error: RemoteError, classes: ErrorClasses) -> Exception | Non
     """The declared exception that this stands for. Its `__init__` is not run, since its parameters
     need not be its `args`."""
     fields = error._fields
-    declared = classes.get(str(fields.get("declared", error.type)))
+    declared = classes.get(str(fields.get("declared")))
     arguments, attributes = fields.get("args", [error.message]), fields.get("attributes", {})
     if declared is None or type(arguments) is not list or type(attributes) is not dict:
         return None
@@ -77,6 +84,8 @@ def declared_error(error: RemoteError, classes: ErrorClasses) -> Exception | Non
         made = declared(*arguments) if is_builtin else declared.__new__(declared, *arguments)
     except TypeError:
         return None
-    made.args = tuple(arguments)
-    vars(made).update({name: one for name, one in attributes.items() if name[:1] != "_"})
+    public = {name: one for name, one in attributes.items() if name[:1] != "_"}
+    for name, value in (public | {"args": tuple(arguments)}).items():
+        with contextlib.suppress(AttributeError, TypeError):  # The caller's class computes it.
+            BaseException.__setattr__(made, name, value)  # The class may be frozen.
     return made

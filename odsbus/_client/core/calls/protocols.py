@@ -64,7 +64,17 @@ class _Method:
                 "ValueError", f"{self.name} has run, but its result: {error}"
             ) from None
 
-    def run(self, method: Callable[..., Any], *arguments: Any) -> Any:
+    def bound_to(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Raises TypeError unless the servant's method takes this one's parameters."""
+        positional = [one for one in self._parameters if one.kind is Parameter.POSITIONAL_ONLY]
+        named = {one.name: None for one in self._parameters if one not in positional}
+        try:
+            inspect.signature(method).bind(*positional, **named)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+        return functools.partial(self._run, method)
+
+    def _run(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Call the servant's method, with its arguments converted."""
         if len(arguments) > len(self._parameters):
             raise TypeError(f"{self.name}() takes at most {len(self._parameters)} arguments")
@@ -76,10 +86,10 @@ class _Method:
                 raise TypeError(
                     f"the argument {parameter.name} of {self.name}(): {error}"
                 ) from None
-            if parameter.kind is Parameter.KEYWORD_ONLY:
-                keywords[parameter.name] = value
-            else:
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
                 positional.append(value)
+            else:  # By name, since the servant may declare them in another order.
+                keywords[parameter.name] = value
         result = method(*positional, **keywords)
         return self._plain_later(result) if inspect.isawaitable(result) else self._plain(result)
 
@@ -112,12 +122,9 @@ def typed_methods(
 ) -> Callable[[str], Callable[..., Any]]:
     """How to find the method that a call names. Only those of the protocol can be called."""
     try:
-        typed = {
-            name: functools.partial(method.run, find(name))
-            for name, method in _methods_of(protocol).items()
-        }
-    except AttributeError as error:
-        raise TypeError(f"the servant does not implement {protocol.__name__}: {error}") from None
+        typed = {name: one.bound_to(find(name)) for name, one in _methods_of(protocol).items()}
+    except (AttributeError, TypeError) as error:
+        raise TypeError(f"the servant cannot serve {protocol.__name__}: {error}") from None
 
     def method_for(name: str) -> Callable[..., Any]:
         if name not in typed:
