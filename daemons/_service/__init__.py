@@ -3,5 +3,5 @@
 `options` has their common options, and `config` reads the configuration file. `lifecycle` and
 `trio_lifecycle` run a server from its start to its stop: they write the log through `logs`, and
 report through `systemd`. `durable_names` registers a listener whose name is still in use.
-`watch_internals` gives the gateways what they need of a watch to pass its guarantees on.
+`gateway_watch` gives the gateways what they need of a watch to pass its guarantees on.
 """

@@ -25,12 +25,12 @@ cdef class Host:
     cdef object _requests, _expected, _registration, _snapshots, _unmerged
     cdef object _snapshot_server, _own_server, _owners_jobs, _publishers_jobs, _cleanup_jobs
     cdef dict _circuits, _sources
-    cdef double _review_at, _note_at, _linger_until, _stall_s
-    cdef bint _unsettled, _wire_was_free
+    cdef double _review_at, _report_own_at, _linger_until, _stall_s
+    cdef bint _may_owe_synced, _wire_was_free
 
     cpdef set_time(self, double now)
     cpdef list forward(self, double now)
     cpdef list attend(self, double now)
     cpdef list poll_output(self)
     cdef _handle_event(self, object event, double now)
-    cdef double _work(self, bint on_the_wire, double now) except? -1
+    cdef double _work(self, bint wire_is_free, double now) except? -1

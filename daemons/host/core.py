@@ -73,7 +73,7 @@ class Host:
         )
         self.network, self.disk, self.advisories = built.network, built.disk, built.advisories
         self.server, self.ledger_queue, self.roster = built.server, built.ledger_queue, built.roster
-        # Kept at hand for every step, since a chain of attributes is slow after an idle moment.
+        # Kept at hand for every step, since each further attribute look-up can miss the CPU cache.
         self.from_clients, self._from_network = built.from_clients, built.from_network
         self._stream, self._backlogs = built.stream, built.backlogs
         self._sources, self._expected = built.roster.sources, built.roster.expected
@@ -84,8 +84,8 @@ class Host:
         self._publishers_jobs = built.publishers.jobs.queue
         self._cleanup_jobs = built.publishers.cleanup.queue
         self._stall_s = settings.lease_s * _STALL_SHARE
-        self._review_at = self._note_at = now
-        self._unsettled = False
+        self._review_at = self._report_own_at = now
+        self._may_owe_synced = False
         self._linger_until = INFINITY
         self._last_packet: int | None = None
         self._leaving = False
@@ -153,8 +153,8 @@ class Host:
             self._publish_advisories()
             self._backlogs.flush()
         engine.hold(len(self._backlogs.throttling) > 0)
-        if now >= self._note_at and engine.is_heartbeat_due(now):
-            self._note_at = now + self.settings.heartbeat_s / 20
+        if now >= self._report_own_at and engine.is_heartbeat_due(now):
+            self._report_own_at = now + self.settings.heartbeat_s / 20
             self._stream.send()
             self._backlogs.flush()
             engine.note_freshness(self.subsystems.freshness.of_own_objects())
@@ -195,35 +195,35 @@ class Host:
             self._from_network.deliver(source, delivered.payload)
         else:
             self.roster.handle_change(event.peer, event.change, now)
-            self._unsettled = True
+            self._may_owe_synced = True
             # The last report does not cover this host, and must not vouch for its first objects.
             if event.change is PeerChange.JOINED and self._registration.watches:
                 self._send_reports(now)
 
-    def _work(self, on_the_wire: cython.bint, now: float) -> float:
+    def _work(self, wire_is_free: cython.bint, now: float) -> float:
         """Run a slice of every long job. Returns when the next slice is due."""
         registration = self._registration
         # A restarted daemon must not serve snapshots before its clients have restored their
         # objects.
         serving: cython.bint = self.ready and not self.from_clients.restoring
         work_at: float = INFINITY
-        if self._owners_jobs and on_the_wire:
+        if self._owners_jobs and wire_is_free:
             self.subsystems.owners.jobs.run_slice()
             self._stream.send()
             work_at = now
         if serving:
             work_at = min(work_at, _serve(self._own_server, now))
-        if serving and on_the_wire:
+        if serving and wire_is_free:
             work_at = min(work_at, _serve(self._snapshot_server, now))
         if self._publishers_jobs or self._cleanup_jobs:
             self.subsystems.publishers.jobs.run_slice()
             self.subsystems.publishers.cleanup.run_slice()
-            self._unsettled, work_at = True, now
+            self._may_owe_synced, work_at = True, now
         if registration.visiting or registration.merging:
-            self._unsettled |= registration.run_slice(now)
+            self._may_owe_synced |= registration.run_slice(now)
             work_at = min(work_at, registration.poll_deadline())
-        if (self._unsettled or self._snapshots.has_ended) and self.ready:
-            self._unsettled &= not self._snapshots.settle()
+        if (self._may_owe_synced or self._snapshots.has_ended) and self.ready:
+            self._may_owe_synced &= not self._snapshots.settle()
         self._stream.send()
         return now if self._publishers_jobs else work_at
 
@@ -243,7 +243,7 @@ class Host:
         self.subsystems.publishers.expire(keeps_deletions)
         self.subsystems.groups.step()  # The reports say for how long members may stay active.
         self._send_reports(now)
-        self._unsettled = True
+        self._may_owe_synced = True
         if self.engine.epoch >> ERA_BITS > self._era:
             self._era = self.engine.epoch >> ERA_BITS
             self.disk.write("era", self._era)
@@ -255,7 +255,7 @@ class Host:
         self._stream.send()
         self._backlogs.flush()
         self.engine.has_caught_up = False
-        self._unsettled |= self.subsystems.freshness.refresh()
+        self._may_owe_synced |= self.subsystems.freshness.refresh()
         self.server.send_reports()
 
     def _wind_down(self, now: float) -> float:

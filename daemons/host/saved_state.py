@@ -6,7 +6,7 @@ from typing import Any
 
 from odsbus._protocol.messages.base import Int, WireMessage
 from odsbus._protocol.messages.hosts import ForgottenGeneration, ListedFacts
-from odsbus.daemons.host.callbacks import Action
+from odsbus.daemons.host.subsystem_callbacks import Action
 
 # An era is the upper half of an epoch. Each incarnation starts a new one, so its claims beat those
 # of the incarnation before.

@@ -7,7 +7,7 @@ cdef class Stream:
     cdef readonly Batch batch
     cdef Engine _engine
     cdef readonly object sent, looped_back
-    cdef list _sealed, _sent, _looped_back
+    cdef list _ended, _sent, _looped_back
     cdef Py_ssize_t _wrapped
 
     cpdef cut(self)

@@ -9,7 +9,7 @@ from odsbus._protocol.kinds import BATCH_PREFIX, Claim
 from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.records import Batch, claim_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
-from odsbus.daemons.host.callbacks import Callbacks
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.engine import Engine
 
 ABOUT_AN_OBJECT = frozenset(
@@ -45,7 +45,7 @@ class Stream:
         self._sent, self._looped_back = self.sent.handlers, self.looped_back.handlers
         self._wrapped = 0
         self._engine = engine
-        self._sealed: list[tuple[bytes, int]] = []
+        self._ended: list[tuple[bytes, int]] = []
 
     def add(self, kind: int, value: object) -> None:
         self.batch.add(kind, b"", value)
@@ -73,13 +73,13 @@ class Stream:
     def cut(self) -> None:
         """End the batch. It is not sent yet, since that may call back into whoever is adding."""
         if count := self.batch.count:
-            self._sealed.append((self.batch.take(), count + self._wrapped))
+            self._ended.append((self.batch.take(), count + self._wrapped))
             self._wrapped = 0
 
     def send(self) -> None:
         self.cut()
-        while self._sealed:
-            payload, count = self._sealed.pop(0)
+        while self._ended:
+            payload, count = self._ended.pop(0)
             self._put(payload, count)
             for deliver in self._looped_back:
                 deliver(payload)

@@ -38,7 +38,7 @@ from odsbus.daemons.host.forwarding.from_network import NetworkForwarder
 from odsbus.daemons.host.hosts.expected_hosts import ExpectedHosts
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue, LedgerSummary
 from odsbus.daemons.host.local_protocol.channel_requests import ChannelRequests
 from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels

@@ -15,7 +15,7 @@ import odsbus
 from odsbus._bounded import BoundedDict
 from odsbus._cli.text import event_json
 from odsbus._clock import boottime
-from odsbus.daemons._service.watch_internals import awaits_confirmation, watch_again
+from odsbus.daemons._service.gateway_watch import awaits_confirmation, watch_again
 from odsbus.daemons.web.claims import ClaimSigner
 from odsbus.daemons.web.freshness import PageFreshness
 from odsbus.daemons.web.requests import Request, field

@@ -10,7 +10,7 @@ from typing import Any
 import odsbus
 from odsbus._client.core.objects.freshness import FreshnessReport, owner_ids
 from odsbus._protocol.kinds import reason
-from odsbus.daemons._service import watch_internals
+from odsbus.daemons._service import gateway_watch
 
 
 class PageFreshness:
@@ -21,7 +21,7 @@ class PageFreshness:
         self._domain = domain
         self._lease_s = lease_s
         # The last report that came when no new object was waiting to be handed out.
-        self._covering = watch_internals.report_in_effect(watch)
+        self._covering = gateway_watch.report_in_effect(watch)
         self._sent: tuple[FreshnessReport, FreshnessReport] | None = None
 
     def poll(self, event: odsbus.WatchEvent | None) -> dict[str, Any] | None:
@@ -29,8 +29,8 @@ class PageFreshness:
 
         Call it straight after the watch has handed out `event`, or has had none to hand out.
         """
-        report = watch_internals.report_in_effect(self._watch)
-        if not watch_internals.may_have_unread_objects(self._watch, event):
+        report = gateway_watch.report_in_effect(self._watch)
+        if not gateway_watch.may_have_unread_objects(self._watch, event):
             self._covering = report
         if self._sent == (report, self._covering):
             return None
@@ -57,9 +57,9 @@ class PageFreshness:
             ids = owner_ids(odsbus.relay.claim_of(self._watch, event.tag))
             fields["owner"] = [_id_text(one) for one in ids]
         elif isinstance(event, odsbus.Synced):
-            fields["complete"] = watch_internals.is_complete(self._watch)
+            fields["complete"] = gateway_watch.is_complete(self._watch)
         elif isinstance(event, odsbus.Gap):
-            fields["intact"] = watch_internals.has_live_objects(self._watch)
+            fields["intact"] = gateway_watch.has_live_objects(self._watch)
         if report := self.poll(event):
             fields["report"] = report
         return fields

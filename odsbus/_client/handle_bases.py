@@ -7,14 +7,14 @@ from typing import Any, Generic, Self, TypeVar
 
 from odsbus._client.core.calls.caller import TIMEOUT_S, PendingCall
 from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
-from odsbus._client.core.calls.protocols import is_protocol, protocol_proxy
+from odsbus._client.core.calls.typed_calls import is_protocol, protocol_proxy
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._client.driver_base import Driver, log
 from odsbus._client.transaction_guard import TransactionBlock
 from odsbus._events import Gap, Model, ObjectState

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._corba.conversion import from_bus, to_bus
 from odsbus._corba.operations import Operation, attribute_of, operations_of
 from odsbus._errors import RemoteError

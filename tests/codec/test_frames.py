@@ -7,14 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import frames, layout
+from odsbus._protocol import frames, reference_formats
 from odsbus._protocol.values.encode import encode
 
 frame_lists = st.lists(st.tuples(st.integers(1, 3), st.binary(max_size=20)), max_size=5)
 
 
 def stream_of(sent):
-    return b"".join(layout.Frame.build({"type": kind, "body": body}) for kind, body in sent)
+    return b"".join(
+        reference_formats.Frame.build({"type": kind, "body": body}) for kind, body in sent
+    )
 
 
 @settings(max_examples=50)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
-from odsbus.transports.pgm import control, layout, packets
+from odsbus.transports.pgm import control, packets, reference_formats
 from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, Nak, NetworkPath
 from odsbus.transports.pgm.packets import read_packet
 from tests.codec.checksum import with_checksum
@@ -69,10 +69,10 @@ def declared(kind, run, port, fields, options=(), payload=b""):
         "options": {"total_length": 4 + sum(one["length"] for one in listed), "list": listed},
         "payload": payload,
     }
-    built = layout.Packet.build(packet)
-    parsed = layout.Packet.parse(built)
+    built = reference_formats.Packet.build(packet)
+    parsed = reference_formats.Packet.parse(built)
     assert {name: parsed.fields[name] for name in fields} == fields
-    assert layout.Packet.build(parsed) == built
+    assert reference_formats.Packet.build(parsed) == built
     return with_checksum(built)
 
 

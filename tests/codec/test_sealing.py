@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odsbus.transports.pgm import control, layout, packets
+from odsbus.transports.pgm import control, packets, reference_formats
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security import sealing
 from odsbus.transports.security.keys import BusKey
@@ -70,7 +70,7 @@ def test_a_full_packet_still_fits_its_path_when_sealed():
 
 def test_the_format_is_the_documented_one():
     (sealed,) = sealer(KEY).seal([DATA])
-    packet = layout.Packet.parse(sealed)
+    packet = reference_formats.Packet.parse(sealed)
     seal = packet.options.list[0].body
     assert seal.key == HKDF(SHA256(), 4, None, b"odsbus 1 id").derive(bytes(32))
     key = HKDF(SHA256(), 32, seal.key + seal.session, b"odsbus 1 session").derive(bytes(32))

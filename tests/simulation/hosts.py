@@ -6,7 +6,7 @@ from random import Random
 import odsbus
 from odsbus._client.core.client import ClientCore
 from odsbus._client.core.objects.view import WatchedObjects
-from odsbus._client.core.pending import Pending
+from odsbus._client.core.pending_result import Pending
 from odsbus._errors import DecodeError
 from odsbus._protocol.channel_specs import (
     member_spec,

@@ -8,8 +8,8 @@ from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._protocol import kinds
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.settings import Settings
-from odsbus.transports.certified.accounts import Accounts
 from odsbus.transports.certified.ledger import Ledger
+from odsbus.transports.certified.listener_accounts import Accounts
 from tests.simulation.day import LEASE_S
 from tests.simulation.disk import Disk
 from tests.simulation.hosts import connected, ready_hosts

@@ -19,8 +19,8 @@ from odsbus._protocol import kinds
 from odsbus._protocol.records import Batch
 from odsbus._sqlite import error_code, has_table
 from odsbus.transports.certified import file
-from odsbus.transports.certified.accounts import Account, Accounts
 from odsbus.transports.certified.envelope import first_record
+from odsbus.transports.certified.listener_accounts import Account, Accounts
 from odsbus.transports.certified.ranges import Ranges
 
 _ROWS_PER_STATEMENT = 100

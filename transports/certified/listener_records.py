@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from odsbus._protocol.messages.certified import AckedRanges
 from odsbus._protocol.messages.directory import ListenerRecord
-from odsbus._protocol.messages.names import checked_name, checked_patterns
+from odsbus._protocol.messages.name_checks import checked_name, checked_patterns
 from odsbus.transports.certified.ranges import Ranges, flattened, paired
 
 MAX_LISTENERS = 1000

@@ -15,11 +15,11 @@ from typing import Any
 
 from odsbus._protocol import kinds, record_contexts
 from odsbus.transports.certified import ids
-from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import first_record
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger
 from odsbus.transports.certified.limits import ROWS_PER_TIDY, WARNING_SHARE, LedgerLimits
+from odsbus.transports.certified.listener_accounts import Account
 
 # Retained messages are numbered in steps of two. That leaves a free number before each, for a gap.
 SEQUENCE_STEP = 2

@@ -11,11 +11,11 @@ from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.records import context
 from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.transports.certified import envelope, ids, retention
-from odsbus.transports.certified.accounts import Account
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import checksum
 from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import LedgerLimits
+from odsbus.transports.certified.listener_accounts import Account
 from odsbus.transports.certified.listener_records import Acks
 
 _MAX_NAMED_SUBJECTS = 5

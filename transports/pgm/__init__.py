@@ -8,7 +8,7 @@ Start at `engine`, which routes each packet and reports `events`. docs/wire.md h
   and a `lease` that says how current its stream is, with the `freshness` of its objects.
 - Membership: `heartbeats` sends SPMs. `membership` admits an `unjoined` host once it has returned
   one of our `cookies`.
-- Formats: `packets` and `control` are the codec, and `layout` declares the same formats.
+- Formats: `packets` and `control` are the codec, and `reference_formats` declares the same formats.
 
 An incarnation is one start of a daemon, which RFC 3208 calls a transport session.
 """

@@ -18,7 +18,7 @@ from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.directory.offers import SERVANT, Directory, Offer
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 CALL_KINDS = (kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.CANCEL)

@@ -13,11 +13,11 @@ from typing import Any
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.certified import AckList
-from odsbus._protocol.messages.names import checked_name
+from odsbus._protocol.messages.name_checks import checked_name
 from odsbus._protocol.messages.to_daemon import AckRequest
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, without

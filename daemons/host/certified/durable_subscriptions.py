@@ -10,15 +10,15 @@ from functools import partial
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages.certified import FetchRequest, LastOwed, ListenerFeed
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.directory.listener_registry import Done, ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.listener_records import MAX_LISTENERS
 from odsbus.transports.certified.ranges import flattened

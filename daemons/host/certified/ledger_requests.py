@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from odsbus._protocol.messages import to_daemon
-from odsbus._protocol.messages.names import checked_name, checked_pattern
+from odsbus._protocol.messages.name_checks import checked_name, checked_pattern
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, send_result
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry

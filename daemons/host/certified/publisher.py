@@ -9,13 +9,13 @@ from typing import Any
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.messages.certified import AckList, FetchRequest, LastOwed
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.callbacks import Action, Callbacks
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Action, Callbacks
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.ledger import Failure, Task

@@ -67,6 +67,8 @@ class Connection:
 
         self.inbox: deque[tuple[bytes, float]] = deque()  # Records, and when they came.
         self.held_back = False  # The inbox is so late that the client's objects are out of date.
+        # Offsets in its DATA: read from the socket, put in the stream, reported to the client as
+        # such, and acknowledged by the other hosts.
         self.received = self.taken = self.taken_told = self.safe = 0
         self.published = 0  # Records.
         self.subjects = PublishedSubjects()  # Of its recent messages.

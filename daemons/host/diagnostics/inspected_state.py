@@ -7,7 +7,7 @@ from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
-from odsbus.daemons.host.hosts.source import Route
+from odsbus.daemons.host.hosts.source_host import Route
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers

@@ -8,7 +8,7 @@ from typing import Any
 from odsbus._version import __version__
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.transports.pgm.control import address_text
 

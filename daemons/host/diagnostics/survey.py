@@ -19,7 +19,7 @@ from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.values.encode import encode
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.diagnostics.survey_reports import SurveyQuery, SurveyReports, read_query
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 # The requester's incarnation, the survey's id, this piece's index, and the number of pieces.

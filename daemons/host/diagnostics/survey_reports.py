@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from odsbus._errors import DecodeError
 from odsbus._protocol.messages.hosts import SurveyRequest
-from odsbus._protocol.messages.names import checked_by
+from odsbus._protocol.messages.name_checks import checked_by
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
 from odsbus.daemons.host.diagnostics.inspected_state import InspectedState

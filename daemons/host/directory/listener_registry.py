@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from odsbus._protocol import kinds
 from odsbus._protocol.messages import directory
 from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.transports.certified import listener_records, storing

@@ -15,13 +15,13 @@ from msgspec.structs import asdict, replace
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.directory import OfferList, OfferTerms
-from odsbus._protocol.messages.names import checked_name, checked_patterns
+from odsbus._protocol.messages.name_checks import checked_name, checked_patterns
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 SERVANT, LISTENER, MEMBER = "servant", "listener", "member"
 MAX_OFFERS = 20_000  # On one host. Each pattern of a servant counts.

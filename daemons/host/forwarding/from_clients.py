@@ -12,9 +12,8 @@ from cython.cimports.odsbus.daemons.host.objects.owned_entry import OwnedEntry
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, subjects
-from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.records import Batch, Cursor, claim_context
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.access_check import check_no_receipt
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
@@ -23,6 +22,7 @@ from odsbus.daemons.host.objects.restoration import Restoration
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.stream import BATCH_BYTES
 from odsbus.daemons.host.subsystem_base import SharedServices
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 _BYTES_PER_TURN = cython.declare(cython.Py_ssize_t, 128 * 1024)
 _BATCH_BYTES = cython.declare(cython.Py_ssize_t, BATCH_BYTES)
@@ -228,7 +228,7 @@ class ClientForwarder:
         elif kind == kinds.UNMERGED:
             claim = record.claim()._replace(status=kinds.CONFLICT)
             # A version is kept under the claim that beat it, which is unknown here. So it gets the
-            # lowest claim above the client's own.
+            # lowest claim above the client's own: the same epoch, and the next host id.
             host = self._engine.identity.host + 1
             claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch), host=host)
             version = self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)

@@ -12,9 +12,9 @@ from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX, Claim
 from odsbus._protocol.messages.base import Int, checked
-from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.subjects import MAX_KEY_BYTES
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
@@ -98,6 +98,7 @@ class NetworkForwarder:
                 self._handle(source, record)
             elif watched:
                 entry: RealPublisher | None = watched.get(record.key())
+                # The token is replaced whenever changes from that host may have been missed.
                 if entry is not None and entry.following is source.token:
                     entry.handle_change(record)
         if has_messages:

@@ -21,13 +21,13 @@ from msgspec.structs import asdict
 
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.hosts import ForgottenHost, HostDescription, HostList
-from odsbus._protocol.messages.names import checked_name
-from odsbus.daemons.host.callbacks import Callbacks
+from odsbus._protocol.messages.name_checks import checked_name
 from odsbus.daemons.host.hosts.host_facts import HostFacts, facts_of
-from odsbus.daemons.host.hosts.source import MAX_SOURCES, HostState, SourceHost, spacing_s
+from odsbus.daemons.host.hosts.source_host import MAX_SOURCES, HostState, SourceHost, spacing_s
 from odsbus.daemons.host.saved_state import SavedForgottenHost, SavedHost, SavedState, WriteQueue
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.stream import Stream
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.engine import Engine
 
 _MAX_FORGOTTEN = 1000

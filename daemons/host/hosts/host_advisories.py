@@ -1,7 +1,7 @@
 """The advisories about other hosts: that they are up, down, slow, or heard only one way."""
 
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.settings import Settings
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.events import PeerChange

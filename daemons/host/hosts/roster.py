@@ -8,15 +8,21 @@ from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.advisories import Advisories
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.expected_hosts import Cause, ExpectedHosts, placeholder_id
 from odsbus.daemons.host.hosts.host_advisories import HostAdvisories
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import HostState, MissingHosts, Route, SourceHost, spacing_s
+from odsbus.daemons.host.hosts.source_host import (
+    HostState,
+    MissingHosts,
+    Route,
+    SourceHost,
+    spacing_s,
+)
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange

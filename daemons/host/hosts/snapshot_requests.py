@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from odsbus.daemons.host.callbacks import Callbacks
-from odsbus.daemons.host.hosts.source import HostState, SnapshotRequest, SourceHost, spacing_s
+from odsbus.daemons.host.hosts.source_host import HostState, SnapshotRequest, SourceHost, spacing_s
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 _PATTERNS_PER_REQUEST = 1000
 

@@ -6,14 +6,13 @@ from functools import partial
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.channel_specs import checked_spec, makes_offer
-from odsbus._protocol.messages.names import checked_by
+from odsbus._protocol.messages.name_checks import checked_by
 from odsbus._protocol.messages.to_daemon import CloseChannel, KeepObject, OpenChannel, SeedWatch
 from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
-from odsbus.daemons.host.callbacks import Action
 from odsbus.daemons.host.clients.access_rules import permissions_to_open
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.hosts.source import MAX_SOURCES
+from odsbus.daemons.host.hosts.source_host import MAX_SOURCES
 from odsbus.daemons.host.local_protocol.offered_channels import OfferedChannels
 from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistrations
 from odsbus.daemons.host.objects.freshness import FreshnessReports
@@ -22,6 +21,7 @@ from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Action
 
 
 @dataclass(eq=False)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from odsbus._protocol.channel_specs import Spec, makes_offer
-from odsbus.daemons.host.callbacks import Action
 from odsbus.daemons.host.calls.servants import Servants
 from odsbus.daemons.host.certified.durable_subscriptions import DurableSubscriptions
 from odsbus.daemons.host.clients.channel import ClientChannel
@@ -18,6 +17,7 @@ from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.sites.host_interest import HostInterest
 from odsbus.daemons.host.sites.relay.circuits import Circuits
 from odsbus.daemons.host.standby.groups import StandbyGroups
+from odsbus.daemons.host.subsystem_callbacks import Action
 
 _POLL_S = 0.001
 

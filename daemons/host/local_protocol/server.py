@@ -10,11 +10,10 @@ import cython
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages import to_daemon
-from odsbus._protocol.messages.names import checked_name
+from odsbus._protocol.messages.name_checks import checked_name
 from odsbus._protocol.messages.to_client import Goodbye, RulesChanged
 from odsbus._protocol.session_number import session_of
 from odsbus._protocol.subjects import covers, key_pattern
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients import access_rules
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Permission
@@ -27,6 +26,7 @@ from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistra
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.subsystem_base import SharedServices
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
 _DATA = cython.declare(cython.int, frames.DATA)

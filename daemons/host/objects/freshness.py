@@ -13,7 +13,7 @@ from typing import Any
 from odsbus._protocol import kinds
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.subsystem_base import Subsystem

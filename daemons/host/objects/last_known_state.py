@@ -16,7 +16,7 @@ from odsbus._protocol.records import Batch, Cursor, claim_context
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.real_publishers import RealPublishers

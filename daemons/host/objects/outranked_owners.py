@@ -13,7 +13,7 @@ from typing import Any
 
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import Claim
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.stream import Stream
 
 _RAREST_REPEAT = 64  # The routers' patterns may not let the news cross at all.

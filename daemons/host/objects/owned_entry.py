@@ -64,7 +64,7 @@ class OwnedEntry(AttributeStore):
             if record.attribute() in self._decoded:
                 self.put(record, value)
                 return True
-        attributes: dict[str, Any] = self._settled()
+        attributes: dict[str, Any] = self.all_decoded()
         changes: dict[str, Any] = record.attributes()
         for name in changes:
             grows = grows or name not in attributes

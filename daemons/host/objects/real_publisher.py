@@ -15,7 +15,7 @@ from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.values.attributes import AttributeStore
 from odsbus._protocol.version_vectors import written
-from odsbus.daemons.host.hosts.source import HostState, SourceHost
+from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 
 _SET = cython.declare(cython.int, kinds.SET)
 
@@ -71,7 +71,7 @@ class RealPublisher(AttributeStore):
                 watch.show_set(record, value)
             return 0
         changes: dict[str, Any] = record.attributes()
-        PyDict_Update(self._settled(), changes)
+        PyDict_Update(self.all_decoded(), changes)
         for watch in watches:
             if watch.plain:
                 watch.channel.copy(record)

@@ -10,8 +10,7 @@ from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.callbacks import Callbacks
-from odsbus.daemons.host.hosts.source import SnapshotRequest, SourceHost
+from odsbus.daemons.host.hosts.source_host import SnapshotRequest, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
 from odsbus.daemons.host.objects.conflicts import outranks
 from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
@@ -20,6 +19,7 @@ from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 _MAX_PASSED_ON = 1000
 

@@ -8,16 +8,16 @@ from odsbus._protocol import kinds
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import MissingHosts, Route, SourceHost
+from odsbus.daemons.host.hosts.source_host import MissingHosts, Route, SourceHost
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 
 @dataclass(eq=False)

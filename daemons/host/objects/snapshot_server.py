@@ -9,12 +9,12 @@ from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
-from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.records import Batch
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import literal_prefix
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.stream import add_object

@@ -11,7 +11,7 @@ from functools import cache, partial
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
-from odsbus.daemons.host.hosts.source import SnapshotRequest, SourceHost
+from odsbus.daemons.host.hosts.source_host import SnapshotRequest, SourceHost
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers

@@ -50,7 +50,7 @@ class WatchFeed:
         spec = channel.spec
         self.channel = channel
         self.pattern = watched_keys(spec)
-        self.keeps = bool(spec.get("keeps"))
+        self.keeps = bool(spec.get("keeps"))  # A recorder's: it keeps the objects of lost hosts.
         self.is_exact = literal_prefix(self.pattern) == self.pattern
         self.started = self.closed = self.in_gap = self.has_unknown_seeds = False
         self.seeds: dict[bytes, None] = {}  # What its client already shows.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.hosts import MAX_DOMAINS
-from odsbus._protocol.messages.names import checked_name
+from odsbus._protocol.messages.name_checks import checked_name
 from odsbus._protocol.messages.sites import MAX_FAR_HOSTS, FarHost
 from odsbus._protocol.records import Cursor, context
 from odsbus.transports.pgm.events import PeerChange

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from odsbus._errors import DecodeError
-from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.subject_trie import Trie
 
 MESSAGES, OBJECTS = b"m", b"o"

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from odsbus._protocol import kinds
 from odsbus._protocol.messages import sites
-from odsbus._protocol.messages.names import checked_name, checked_pattern
+from odsbus._protocol.messages.name_checks import checked_name, checked_pattern
 from odsbus._protocol.messages.sites import FarHost, RouteAnnouncement
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.hosts.expected_hosts import Cause
-from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import HostState, Route, SourceHost
+from odsbus.daemons.host.hosts.routed_patterns import RouteScope
+from odsbus.daemons.host.hosts.source_host import HostState, Route, SourceHost
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.host_interest import HostInterest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.control import Identity
 from odsbus.transports.pgm.packets import signed_distance
 

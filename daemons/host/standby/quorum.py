@@ -14,7 +14,7 @@ import math
 from functools import partial
 
 from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 # Shares of the lease.

@@ -9,10 +9,10 @@ values may be outdated, and it takes them over as stale.
 from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
-from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.subsystem_base import Subsystem

@@ -12,7 +12,7 @@ from time import monotonic
 from omniORB import CORBA
 
 import odsbus
-from odsbus.daemons._service.watch_internals import lease_of
+from odsbus.daemons._service.gateway_watch import lease_of
 from odsbus.daemons.iiop.errors import StateWriteError, log
 from odsbus.daemons.iiop.orb import describe
 from odsbus.daemons.iiop.store import GatewayStore, SavedSubscriber

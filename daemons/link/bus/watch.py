@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 
 import odsbus
-from odsbus.daemons._service.watch_internals import current_as_of, is_in_callback
+from odsbus.daemons._service.gateway_watch import current_as_of, is_in_callback
 from odsbus.daemons.link.bus.work_queue import WorkQueue
 
 

@@ -11,7 +11,7 @@ import construct
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus.daemons.tools.trace.batches import Fragments, records_of
-from odsbus.transports.pgm import control, layout, packets
+from odsbus.transports.pgm import control, packets, reference_formats
 from odsbus.transports.pgm.packets import Packet
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security.keys import BusKey
@@ -28,7 +28,7 @@ _TYPES = {
 }
 _MAX_INCARNATIONS = 4096  # Past it, the name and position of the oldest are forgotten.
 _FRAGMENT = 0x01
-_FirstPacket = construct.Struct(*layout.Packet.subcons[:-1], "size" / construct.Tell)
+_FirstPacket = construct.Struct(*reference_formats.Packet.subcons[:-1], "size" / construct.Tell)
 
 _Fields = dict[str, Any]
 
@@ -148,7 +148,7 @@ def _segments(data: bytes) -> list[bytes]:
 
 def _first_number(data: bytes) -> int:
     try:
-        options = layout.Packet.parse(data).options.list
+        options = reference_formats.Packet.parse(data).options.list
     except (construct.ConstructError, ValueError) as error:
         raise DecodeError(f"a fragment's options are malformed: {error}") from None
     return next(int(one.body.first) for one in options if one.head.type == _FRAGMENT)

@@ -10,7 +10,7 @@ import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from odsbus._client.core.frame_dispatch import WELCOME_S
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
 from odsbus._client.driver_base import BUSY_S, RETRY_S, Driver
 from odsbus._client.transaction_guard import refuse_inside

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.daemon_requests import PendingRequests
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.freshness import FreshnessReport
 from odsbus._client.core.objects.watch_inbox import WatchInbox
-from odsbus._client.core.pending import Pending
-from odsbus._client.core.requests import PendingRequests
+from odsbus._client.core.pending_result import Pending
 from odsbus._errors import Closed
 from odsbus._protocol import kinds
 from odsbus._protocol.channel_specs import Spec, is_resumable, makes_offer, spec_to_open

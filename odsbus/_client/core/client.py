@@ -18,6 +18,7 @@ from odsbus._client.core.certified.commits import Commits
 from odsbus._client.core.certified.durable_inbox import DurableInbox
 from odsbus._client.core.channels import ClientChannels
 from odsbus._client.core.connection import BUFFER_BYTES, DaemonConnection
+from odsbus._client.core.daemon_requests import PendingRequests
 from odsbus._client.core.frame_dispatch import FrameDispatcher
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.lease import MIN_LEASE_S, ClientLease
@@ -28,8 +29,7 @@ from odsbus._client.core.objects.ownership import Ownership
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
-from odsbus._client.core.pending import Pending
-from odsbus._client.core.requests import PendingRequests
+from odsbus._client.core.pending_result import Pending
 from odsbus._errors import (
     Closed,
     DecodeError,

@@ -23,5 +23,5 @@ cdef class Outbox:
     cpdef poll_frames(self, list[bytes] out)
     cdef Py_ssize_t _add_while_away(self, int kind, bytes subject, object value, bytes contexts) except -1
     cdef _added(self, int kind)
-    cdef _seal(self)
+    cdef _end_frame(self)
     cdef _update_flags(self)

@@ -125,9 +125,9 @@ class Outbox:
         self.waiting = self.connected
         self._batch_has_messages |= kind in (_MESSAGE, _ONEWAY, _LOSS)
         if self._batch.size >= _FRAME_BYTES:
-            self._seal()
+            self._end_frame()
 
-    def _seal(self) -> None:
+    def _end_frame(self) -> None:
         if self._batch.count:
             count: cython.Py_ssize_t = self._batch.count
             self._queued_bytes += self._batch.size
@@ -153,7 +153,7 @@ class Outbox:
         """Add to `out` what the daemon's window has room for."""
         while self._sent - self._taken < self._window:
             if not self._frames:
-                self._seal()
+                self._end_frame()
                 if not self._frames:
                     break
             records, _, has_messages = self._frames.pop(0)
@@ -189,7 +189,7 @@ class Outbox:
         self._update_flags()
 
     def _take_all(self) -> list[bytes]:
-        self._seal()
+        self._end_frame()
         waiting = [records for records, _, _ in self._frames]
         self._frames.clear()
         self._queued_bytes = 0

@@ -11,7 +11,7 @@ from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
-from odsbus._client.core.pending import Pending, Steps
+from odsbus._client.core.pending_result import Pending, Steps
 from odsbus._errors import Timeout
 from odsbus._protocol.channel_specs import Spec, checked_timeout, makes_offer
 from odsbus._protocol.subjects import object_key

@@ -31,7 +31,7 @@ from cython.cimports.posix.unistd import close
 
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.frame_dispatch import WELCOME_S
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
 from odsbus._client.driver_base import BUSY_S, RETRY_S, log
 from odsbus._client.process import ExitHook, check_real_threads, start_thread

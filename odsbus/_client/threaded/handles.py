@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.invocation import Invocation
 from odsbus._client.core.objects.view import RememberedObjects
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._client.handle_bases import (
     CollectorBase,
     MemberBase,

@@ -9,5 +9,5 @@ cdef class AttributeStore:
     cdef bint replace(self, Cursor change) except -1
     cdef put(self, Cursor change, object value)
     cpdef dict copy_attributes(self)
-    cdef object _settled(self)
+    cdef object all_decoded(self)
     cdef int _find(self, const unsigned char* name, int size) noexcept

@@ -42,7 +42,7 @@ class AttributeStore:
     @property
     def attributes(self) -> Any:
         """The dict itself. Only for the thread that makes changes, and until the next."""
-        return self._settled()
+        return self.all_decoded()
 
     @attributes.setter
     def attributes(self, attributes: dict[str, Any] | None) -> None:
@@ -93,7 +93,7 @@ class AttributeStore:
         self._flattens = change._value.flattens
         self.replace(change)
 
-    def _settled(self) -> Any:
+    def all_decoded(self) -> Any:
         if self._recent_size:
             _decode_into(self._decoded, _snapshot(self), self._flattens)
             self._recent_size = 0

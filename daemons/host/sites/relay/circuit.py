@@ -16,7 +16,7 @@ from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages import circuits, sites
 from odsbus._protocol.messages.snapshots import SnapshotRequestMessage
 from odsbus._protocol.records import Cursor
-from odsbus.daemons.host.hosts.source import Route, SourceHost
+from odsbus.daemons.host.hosts.source_host import Route, SourceHost
 from odsbus.daemons.host.objects.snapshot_server import query_of
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState

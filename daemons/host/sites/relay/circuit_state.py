@@ -11,8 +11,8 @@ from odsbus._protocol.messages.sites import FarHost
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
-from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.routed_patterns import RouteScope
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.freshness import FreshnessReports
 from odsbus.daemons.host.sites.interest import Interest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem

@@ -9,16 +9,16 @@ than one that has worked, and has now been late for a lease.
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames
 from odsbus._protocol.messages.circuits import STANDBY_CODE, STANDBY_PREFIX, CircuitTerms
-from odsbus.daemons.host.callbacks import Callbacks
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.hosts.route_scope import RouteScope
-from odsbus.daemons.host.hosts.source import Route, SourceHost
+from odsbus.daemons.host.hosts.routed_patterns import RouteScope
+from odsbus.daemons.host.hosts.source_host import Route, SourceHost
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.relay.circuit import Circuit, Fault
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
 from odsbus.daemons.host.sites.routes import MAX_SITES
 from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.control import WRAP
 from odsbus.transports.pgm.events import PeerChange
 

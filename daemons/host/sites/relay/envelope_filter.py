@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from odsbus._protocol import kinds
 from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus._protocol.records import Batch, Cursor
-from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 from odsbus.transports.certified.envelope import Envelope, picks_of
 

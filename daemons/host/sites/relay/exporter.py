@@ -10,12 +10,12 @@ from odsbus._protocol.messages import circuits, directory
 from odsbus._protocol.messages.base import WireMessage
 from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest, LastOwed
 from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
-from odsbus._protocol.messages.names import checked_pattern
+from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import narrowed
-from odsbus.daemons.host.hosts.route_scope import CACHED_SUBJECTS, changed_key
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.routed_patterns import CACHED_SUBJECTS, changed_key
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
 from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.interest import read_interest

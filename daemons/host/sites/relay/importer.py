@@ -13,12 +13,12 @@ from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.certified import AckedRanges, AckList, FetchRequest
 from odsbus._protocol.messages.circuits import CircuitSnapshotSent
 from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
-from odsbus._protocol.messages.names import checked_name, checked_pattern
+from odsbus._protocol.messages.name_checks import checked_name, checked_pattern
 from odsbus._protocol.messages.sites import FarHost
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.directory.offers import LISTENER
-from odsbus.daemons.host.hosts.route_scope import CACHED_SUBJECTS, changed_key
+from odsbus.daemons.host.hosts.routed_patterns import CACHED_SUBJECTS, changed_key
 from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.formats import BatchOrigin

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from odsbus._protocol.channel_specs import MAX_PATTERNS
 from odsbus._protocol.messages.certified import AckedRanges
 from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord, OfferList, OfferTerms
-from odsbus._protocol.messages.names import checked_name, checked_patterns
+from odsbus._protocol.messages.name_checks import checked_name, checked_patterns
 from odsbus._protocol.subjects import MAX_NAME_BYTES, narrowed
 from odsbus.daemons.host.directory.offers import LISTENER, SERVANT
-from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
 from odsbus.transports.certified.listener_records import Acks, checked_listener, read_acks
 

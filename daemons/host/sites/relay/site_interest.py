@@ -9,7 +9,7 @@ from odsbus._protocol import kinds
 from odsbus._protocol.messages import circuits
 from odsbus._protocol.messages.sites import InterestApplied, InterestChange
 from odsbus._protocol.subjects import literal_prefix
-from odsbus.daemons.host.hosts.source import SourceHost
+from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.sites import interest
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.objects.owned_object import OwnedState
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive

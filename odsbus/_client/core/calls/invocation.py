@@ -10,7 +10,7 @@ from typing import Any
 
 from odsbus._client.core.calls.answerer import send_answer
 from odsbus._client.core.calls.declared_errors import describe_declared
-from odsbus._client.core.calls.protocols import is_protocol, typed_methods
+from odsbus._client.core.calls.typed_calls import is_protocol, typed_methods
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._errors import DeclaredException
 from odsbus._protocol.record_contexts import RequestHeader

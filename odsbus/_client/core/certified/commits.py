@@ -6,9 +6,9 @@ from typing import Any
 
 from odsbus._client.core.calls.caller import method_context
 from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.daemon_requests import PendingRequests
 from odsbus._client.core.outbox import headers_context
-from odsbus._client.core.pending import Pending, Steps
-from odsbus._client.core.requests import PendingRequests
+from odsbus._client.core.pending_result import Pending, Steps
 from odsbus._errors import NoDaemon, Timeout
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.channel_specs import checked_names, checked_timeout, positive

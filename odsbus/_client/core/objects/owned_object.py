@@ -74,8 +74,8 @@ class OwnedState(AttributeStore):
     def set(self, name: Any, value: object) -> None:
         """Queue a SET record, and keep the value. While the daemon is away, only keep the value.
 
-        The driver writes the record at once, or in a burst when its frame is full. It arrives at
-        `handle_bytes` in daemons/host/local_protocol/server.py.
+        The driver writes the record at once or, in a burst, within about a millisecond. It arrives
+        at `handle_bytes` in daemons/host/local_protocol/server.py.
         """
         self._check_owner()
         change = self._outbox.encoded(_SET, self._prefix + self._checked_name(name), value)
@@ -94,7 +94,7 @@ class OwnedState(AttributeStore):
         if self._size_bound + _size_hint(changes) > _MAX_BYTES:
             self._check_size(changes)
         self._size_bound += self._outbox.add(_UPDATE, self._prefix + b"special", changes, contexts)
-        self._settled().update(changes)
+        self.all_decoded().update(changes)
         self._count_write()
 
     def mark_stale(self) -> None:
@@ -115,11 +115,13 @@ class OwnedState(AttributeStore):
 
     def restore(self) -> None:
         kind = kinds.STATE if self.epoch else kinds.CREATE
-        self._outbox.add(kind, create_subject(self.key), self._settled(), self._claim())
+        self._outbox.add(kind, create_subject(self.key), self.all_decoded(), self._claim())
 
     def send_for_merge(self) -> None:
         """Send the values of a lost object, whose last writes the daemon dropped, to be merged."""
-        self._outbox.add(kinds.UNMERGED, create_subject(self.key), self._settled(), self._claim())
+        self._outbox.add(
+            kinds.UNMERGED, create_subject(self.key), self.all_decoded(), self._claim()
+        )
 
     def error(self) -> Exception:
         if self.denied:
@@ -144,7 +146,7 @@ class OwnedState(AttributeStore):
         """The whole object must stay one value, or it could be neither restored nor shown to a
         late watcher. Measuring it is costly, so that is done only when it may be near the limit."""
         try:
-            self._size_bound = len(encode(self._settled() | changes))
+            self._size_bound = len(encode(self.all_decoded() | changes))
         except ValueError as error:
             raise ValueError(f"all attributes of {self.tag} are one value: {error}") from None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from odsbus._bounded import BoundedDict
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.outbox import Outbox
-from odsbus._client.core.pending import Pending
+from odsbus._client.core.pending_result import Pending
 from odsbus._errors import Refused
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.messages.to_client import ObjectLost, ObjectOwned, ObjectReclaimed

@@ -14,10 +14,10 @@ from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.lease import ClientLease
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.ownership import Ownership
-from odsbus._client.core.objects.standby_records import Activate, StandBy, Unmerged, Version
+from odsbus._client.core.objects.standby_event_reader import Activate, StandBy, Unmerged, Version
 from odsbus._client.core.objects.view import comparable_form
 from odsbus._client.core.objects.watch_inbox import WatchInbox
-from odsbus._client.core.pending import Pending
+from odsbus._client.core.pending_result import Pending
 from odsbus._errors import Refused
 from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
 from odsbus._protocol import kinds

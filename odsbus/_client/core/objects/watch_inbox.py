@@ -17,7 +17,7 @@ from odsbus._client.core.calls.answerer import confirmation
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.inbox import DAEMON_LOST
 from odsbus._client.core.objects.freshness import RecentReports
-from odsbus._client.core.objects.standby_records import read_for_member
+from odsbus._client.core.objects.standby_event_reader import read_for_member
 from odsbus._client.core.objects.view import View, ViewEntry
 from odsbus._errors import DecodeError
 from odsbus._events import Changed, Gap, attach
@@ -62,7 +62,8 @@ class WatchInbox(Inbox):
     _has_whole_keys: cython.bint
     _is_member: cython.bint
     _stale_sent_on: object  # A channel.
-    # For each unread frame: the report before it, and its time. All additions come first.
+    # The unread frames that only add objects, and then all later ones. Each is noted as the
+    # freshness report that came before it, and the time at which it was sent.
     _additions: Any
     _changes: Any
     _added_tags: set[str]
@@ -375,7 +376,7 @@ class WatchInbox(Inbox):
                 entry.put(record, copied_value(value))
         else:
             attributes = record.attributes()
-            entry._settled().update(copied_value(attributes))
+            entry.all_decoded().update(copied_value(attributes))
         if self._overdue or self._queued:  # The Live of an overdue object may still be queued.
             self.view.note_change(tag, attributes)
         event = _CHANGED.__new__(_CHANGED)

@@ -15,7 +15,7 @@ from odsbus._client.core.calls.declared_errors import (
     declared_error,
     errors_context,
 )
-from odsbus._client.core.pending import Steps
+from odsbus._client.core.pending_result import Steps
 from odsbus._errors import RemoteError
 from odsbus._protocol.channel_specs import checked_timeout
 from odsbus._protocol.subjects import check_publishable

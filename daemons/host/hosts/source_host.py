@@ -8,7 +8,7 @@ from odsbus._protocol.messages.sites import FarHost
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.hosts.host_facts import HostFacts
-from odsbus.daemons.host.hosts.route_scope import RouteScope
+from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.transports.pgm.freshness import Freshness
 
 MAX_SOURCES = 4096

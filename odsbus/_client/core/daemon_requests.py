@@ -5,7 +5,7 @@ from collections.abc import Container
 from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
-from odsbus._client.core.pending import Pending, Steps
+from odsbus._client.core.pending_result import Pending, Steps
 from odsbus._errors import NoDaemon, Refused, Timeout
 from odsbus._protocol import kinds
 
