@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm.control_packets import NetworkPath
 
 
 class Carrier(Protocol):

@@ -14,7 +14,7 @@ from odsbus.daemons.host.objects.snapshot_server import SnapshotServer
 from odsbus.daemons.host.saved_state import ERA_BITS, SavedState
 from odsbus.daemons.host.settings import Settings
 from odsbus.daemons.host.subsystems import Subsystems
-from odsbus.transports.pgm.control import Identity, NetworkPath
+from odsbus.transports.pgm.control_packets import Identity, NetworkPath
 from odsbus.transports.pgm.engine import Engine, new_incarnation
 from odsbus.transports.pgm.events import Delivered, Event, PeerChange
 

@@ -8,7 +8,7 @@ from typing import Any
 from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.transports.certified.ledger import Failure, Ledger, Task
-from odsbus.transports.certified.listener_records import Acks
+from odsbus.transports.certified.listener_wire_form import Acks
 
 _TOPICS_BY_CAUSE = {"full": "ledger.full", "damaged": "ledger.damaged", "failed": "ledger.failed"}
 

@@ -28,7 +28,7 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.diagnostics import status
-from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
+from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
 from odsbus.daemons.host.diagnostics.survey import Surveys
 from odsbus.daemons.host.diagnostics.survey_reports import SurveyReports
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -55,7 +55,7 @@ from odsbus.daemons.host.objects.snapshots import Snapshots
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.saved_state import SavedState, WriteQueue
 from odsbus.daemons.host.settings import Settings
-from odsbus.daemons.host.sites.host_interest import HostInterest
+from odsbus.daemons.host.sites.own_interest import HostInterest
 from odsbus.daemons.host.sites.relay.circuit_state import LocalBus
 from odsbus.daemons.host.sites.relay.circuits import Circuits
 from odsbus.daemons.host.sites.routes import ROUTE_KINDS, Routes

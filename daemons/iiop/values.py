@@ -7,7 +7,7 @@ from typing import Any
 from omniORB import CORBA, tcInternal
 
 import odsbus
-from odsbus._protocol.values.corba_any import parts_of, plain_name
+from odsbus._protocol.values.omniorb_any import parts_of, plain_name
 from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
 
 _EPOCH = datetime(1970, 1, 1)

@@ -14,7 +14,7 @@ import cython
 
 from odsbus._client.core.client import ClientCore
 from odsbus._client.daemon_socket import DaemonSocket, connect_socket
-from odsbus._client.process import has_called_exit, main_program, main_thread
+from odsbus._client.threads_and_exit import has_called_exit, main_program, main_thread
 from odsbus._client.transaction_guard import TransactionBlock, refuse_inside
 from odsbus._clock import boottime
 from odsbus._errors import NoDaemon, Refused

@@ -3,7 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from odsbus._protocol.values.corba_any import (
+from odsbus._protocol.values.decode import IdlValue
+from odsbus._protocol.values.encode import encode_encapsulated
+from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._protocol.values.omniorb_any import (
     CORBA,
     marshal,
     orb,
@@ -12,9 +15,6 @@ from odsbus._protocol.values.corba_any import (
     tcInternal,
     unmarshal,
 )
-from odsbus._protocol.values.decode import IdlValue
-from odsbus._protocol.values.encode import encode_encapsulated
-from odsbus._protocol.values.object_ref import ObjectRef
 
 
 def to_bus(descriptor: Any, value: Any) -> IdlValue:

@@ -9,7 +9,7 @@ from typing import Any
 
 from odsbus._corba.conversion import from_bus, to_bus
 from odsbus._errors import DeclaredException, RemoteError
-from odsbus._protocol.values.corba_any import omniORB, orb, plain_name
+from odsbus._protocol.values.omniorb_any import omniORB, orb, plain_name
 
 _GET, _SET = "_get_", "_set_"
 _Convert = Callable[[Any, Any], Any]  # `to_bus` or `from_bus`.

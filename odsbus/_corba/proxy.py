@@ -10,8 +10,8 @@ from odsbus._corba.operations import Operation, attribute_of, operations_of
 from odsbus._errors import RemoteError
 from odsbus._protocol.channel_specs import checked_timeout
 from odsbus._protocol.subjects import check_publishable
-from odsbus._protocol.values.corba_any import CORBA, orb
 from odsbus._protocol.values.object_ref import ObjectRef
+from odsbus._protocol.values.omniorb_any import CORBA, orb
 
 
 class _Proxy:

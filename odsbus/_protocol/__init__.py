@@ -2,7 +2,8 @@
 
 `values` encodes a value. `records` packs values into batches, using the numbers in `kinds` and the
 optional fields in `record_contexts` and `version_vectors`. `frames` carries batches and `messages`
-between a client and its daemon, and `reference_formats` declares these formats with construct.
+between a client and its daemon, and `declared_formats` declares these formats with construct.
 `subjects`, `subject_trie` and `permitted_subjects` check and match subjects. `channel_specs`
-describes registrations, and `session_number` identifies a client.
+and `watch_filters` describe registrations, and `session_number`
+identifies a client.
 """

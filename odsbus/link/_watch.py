@@ -19,7 +19,7 @@ from odsbus._events import (
     Synced,
     WatchEvent,
 )
-from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.values.copies import copied
 from odsbus.link._core import SessionCore
 from odsbus.link._event_source import EventSource

@@ -14,7 +14,7 @@ from odsbus._protocol import frames, kinds
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import encode
-from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm import control_packets, packets
 from tests.codec import cdr, giop
 from tests.codec.cdr import u32
 from tests.codec.checksum import with_checksum
@@ -42,15 +42,26 @@ RECORDS = [
     Record(kinds.CREATE, b"ODS.d.create.t", VALUES[1], CLAIM),
     Record(kinds.DELETE, b"ODS.d.modify.t.delete", None),
 ]
-PATH = control.NetworkPath(bytes(4), bytes(16), 7500, 1472, 64)
-BEAT = control.Heartbeat(
-    control.Identity(1, 2, "höst"), 3, 4, 5, 6, 7, True, [(1, 2)], [(1, 2, 3)], [(1, 2, 3, 4)]
+PATH = control_packets.NetworkPath(bytes(4), bytes(16), 7500, 1472, 64)
+BEAT = control_packets.Heartbeat(
+    control_packets.Identity(1, 2, "höst"),
+    3,
+    4,
+    5,
+    6,
+    7,
+    True,
+    [(1, 2)],
+    [(1, 2, 3)],
+    [(1, 2, 3, 4)],
 )
 PACKETS = [
     *packets.write_data(1, 7500, 2, 3, b"whole", 1472),
     *packets.write_data(1, 7500, 2, 3, bytes(40), 60),
-    *control.write_heartbeat(BEAT, PATH),
-    control.write_nak(packets.NAK, control.Nak(1, bytes(4), [2, 3, 4], 5, 0.1), PATH),
+    *control_packets.write_heartbeat(BEAT, PATH),
+    control_packets.write_nak(
+        packets.NAK, control_packets.Nak(1, bytes(4), [2, 3, 4], 5, 0.1), PATH
+    ),
 ]
 
 
@@ -88,7 +99,9 @@ def read_giop(data):
 def read_pgm(data):
     """With the checksum put right, or it would stop all damage at the door."""
     packet = packets.read_packet(with_checksum(data) if len(data) >= 8 else data)
-    (control.read_heartbeat if packet.type == packets.SPM else control.read_nak)(packet)
+    (control_packets.read_heartbeat if packet.type == packets.SPM else control_packets.read_nak)(
+        packet
+    )
 
 
 READERS = {

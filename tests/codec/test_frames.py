@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import frames, reference_formats
+from odsbus._protocol import declared_formats, frames
 from odsbus._protocol.values.encode import encode
 
 frame_lists = st.lists(st.tuples(st.integers(1, 3), st.binary(max_size=20)), max_size=5)
@@ -15,7 +15,7 @@ frame_lists = st.lists(st.tuples(st.integers(1, 3), st.binary(max_size=20)), max
 
 def stream_of(sent):
     return b"".join(
-        reference_formats.Frame.build({"type": kind, "body": body}) for kind, body in sent
+        declared_formats.Frame.build({"type": kind, "body": body}) for kind, body in sent
     )
 
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
-from odsbus.transports.pgm import control, packets, reference_formats
-from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, Nak, NetworkPath
+from odsbus.transports.pgm import control_packets, declared_formats, packets
+from odsbus.transports.pgm.control_packets import WRAP, Heartbeat, Identity, Nak, NetworkPath
 from odsbus.transports.pgm.packets import read_packet
 from tests.codec.checksum import with_checksum
 from tests.codec.strategies import unsigned
@@ -69,10 +69,10 @@ def declared(kind, run, port, fields, options=(), payload=b""):
         "options": {"total_length": 4 + sum(one["length"] for one in listed), "list": listed},
         "payload": payload,
     }
-    built = reference_formats.Packet.build(packet)
-    parsed = reference_formats.Packet.parse(built)
+    built = declared_formats.Packet.build(packet)
+    parsed = declared_formats.Packet.parse(built)
     assert {name: parsed.fields[name] for name in fields} == fields
-    assert reference_formats.Packet.build(parsed) == built
+    assert declared_formats.Packet.build(parsed) == built
     return with_checksum(built)
 
 
@@ -129,25 +129,25 @@ def test_data_and_repairs_are_as_declared(run, port, first, trail, payload, pack
 @given(heartbeats(12), paths)
 def test_a_heartbeat_is_as_declared(beat, path):
     theirs = declared_heartbeat(beat, path)
-    assert control.write_heartbeat(beat, path) == [theirs]
+    assert control_packets.write_heartbeat(beat, path) == [theirs]
     packet = read_packet(theirs)
     assert (packet.type, packet.port, packet.address) == (packets.SPM, path.port, path.address)
-    assert control.read_heartbeat(packet) == beat
+    assert control_packets.read_heartbeat(packet) == beat
 
 
 def test_an_unknown_option_is_skipped():
     beat = Heartbeat(Identity(1, 2, "a"), 3, 4, 5, polls=[(6,)])
     packet = declared_heartbeat(beat, PATH, extra=[(0x7E, 3, b"new")])
-    assert control.read_heartbeat(read_packet(packet)) == beat
+    assert control_packets.read_heartbeat(read_packet(packet)) == beat
 
 
 @settings(max_examples=60)
 @given(heartbeats(300), addresses, st.sampled_from([400, 548, 1252, 1472, 8972]))
 def test_long_lists_are_split_over_heartbeats_that_fit(beat, address, packet_bytes):
     path = PATH._replace(address=address, packet_bytes=packet_bytes)
-    written = control.write_heartbeat(beat, path)
+    written = control_packets.write_heartbeat(beat, path)
     assert max(map(len, written)) <= packet_bytes
-    read = [control.read_heartbeat(read_packet(packet)) for packet in written]
+    read = [control_packets.read_heartbeat(read_packet(packet)) for packet in written]
     for name in WIDTHS:
         assert [entry for part in read for entry in getattr(part, name)] == getattr(beat, name)
     no_lists = {name: [] for name in WIDTHS}
@@ -169,10 +169,10 @@ def test_a_nak_is_as_declared(kind, nak, path):
         options.append((0x67, 12, {"run": nak.requester, "round_trip_us": 125_000}))
     fields = {"number": first, "source": nak.source, "group": path.group}
     theirs = declared(kind, nak.incarnation, path.port, fields, options)
-    assert control.write_nak(getattr(packets, kind), nak, path) == theirs
+    assert control_packets.write_nak(getattr(packets, kind), nak, path) == theirs
     packet = read_packet(theirs)
     assert (packet.type, packet.port) == (getattr(packets, kind), path.port)
-    assert control.read_nak(packet) == nak
+    assert control_packets.read_nak(packet) == nak
 
 
 def test_a_request_for_an_spm_is_read():
@@ -189,7 +189,7 @@ def test_every_flipped_bit_of_a_data_packet_is_noticed():
 
 def test_only_packets_without_data_may_lack_a_checksum():
     (data,) = packets.write_data(1, 7500, 2, 3, b"data", 1472)
-    nak = control.write_nak(packets.NAK, Nak(1, PATH.address, [2]), PATH)
+    nak = control_packets.write_nak(packets.NAK, Nak(1, PATH.address, [2]), PATH)
     assert read_packet(nak[:6] + bytes(2) + nak[8:]).number == 2
     with pytest.raises(DecodeError, match="checksum"):
         read_packet(data[:6] + bytes(2) + data[8:])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import kinds, reference_formats
+from odsbus._protocol import declared_formats, kinds
 from odsbus._protocol.records import Batch, Cursor, context
 from odsbus._protocol.subjects import create_subject, modify_prefix, object_key
 from odsbus._protocol.values.decode import decode
@@ -22,14 +22,14 @@ def test_records_come_back_and_are_laid_out_as_declared(sent):
     written = batch_of(sent, VERSION)
     assert repr(records_in(written, 1)) == repr(sent)
 
-    declared = reference_formats.Batch.parse(written)
-    assert reference_formats.Batch.build(declared) == written
+    declared = declared_formats.Batch.parse(written)
+    assert declared_formats.Batch.build(declared) == written
     publisher, typecode = "", None
     for record, seen in zip(sent, declared.records, strict=True):
         assert seen.publisher != publisher and seen.type != typecode, "a repeat is left out"
         publisher = publisher if seen.publisher is None else seen.publisher
         typecode = seen.type or typecode
-        contexts = b"".join(map(reference_formats.Context.build, seen.contexts or []))
+        contexts = b"".join(map(declared_formats.Context.build, seen.contexts or []))
         # Data is aligned from its own start. A struct that has a double first lets it be so.
         value = decode(wrapped(typecode) + bytes(8) + seen.data)["m1"] if seen.data else None
         parsed = Record(seen.kind, seen.subject.encode(), value, contexts, publisher.encode())
@@ -68,7 +68,7 @@ def test_a_cursor_reads_what_the_layout_builds(rows):
         }
         for row in rows
     ]
-    cursor, publisher = Cursor(reference_formats.Batch.build({"records": built}), 1), ""
+    cursor, publisher = Cursor(declared_formats.Batch.build({"records": built}), 1), ""
     for row in rows:
         publisher = publisher if row["publisher"] is None else row["publisher"]
         assert cursor.next()
@@ -137,7 +137,7 @@ def test_a_subject_that_names_no_object_has_no_key(kind, subject):
 @given(st.tuples(unsigned(62), unsigned(64), unsigned(64), unsigned(64), unsigned(8)))
 def test_a_claim_is_laid_out_as_declared(fields):
     claim = kinds.Claim(*fields)
-    declared = reference_formats.Claim.build(claim._asdict())
+    declared = declared_formats.Claim.build(claim._asdict())
     assert claim.pack() == declared
     contexts = context(200, b"unknown") + context(kinds.CLAIM_CONTEXT, declared + b"added later")
     assert cursor_on(Record(kinds.STATUS, b"a", None, contexts)).claim() == claim

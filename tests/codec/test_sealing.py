@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from odsbus.transports.pgm import control, packets, reference_formats
+from odsbus.transports.pgm import control_packets, declared_formats, packets
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security import sealing
 from odsbus.transports.security.keys import BusKey
@@ -19,15 +19,19 @@ from tests.simulation.world import path
 KEY, OTHER = BusKey(bytes(32)), BusKey(b"\1" * 32)
 PATH, PORT = path(1), 7500
 SECRET = b"WX.EDDF.wind is a secret"
-HEARTBEAT = control.Heartbeat(control.Identity(5, 6, "tower"), 1, 2, 3, acks=[(1, 2, 3, 4)])
+HEARTBEAT = control_packets.Heartbeat(
+    control_packets.Identity(5, 6, "tower"), 1, 2, 3, acks=[(1, 2, 3, 4)]
+)
 (DATA,) = packets.write_data(5, PORT, 7, 0, SECRET, 1472)
 EVERY_KIND = [
     DATA,
     packets.write_repair(DATA, 3),
     *packets.write_data(5, PORT, 7, 0, SECRET * 4, 100),
-    *control.write_heartbeat(HEARTBEAT, PATH),
-    control.write_nak(packets.NAK, control.Nak(9, PATH.address, [1, 2], 5, 0.1), PATH),
-    control.write_nak(packets.NCF, control.Nak(5, PATH.address, [1]), PATH),
+    *control_packets.write_heartbeat(HEARTBEAT, PATH),
+    control_packets.write_nak(
+        packets.NAK, control_packets.Nak(9, PATH.address, [1, 2], 5, 0.1), PATH
+    ),
+    control_packets.write_nak(packets.NCF, control_packets.Nak(5, PATH.address, [1]), PATH),
 ]
 
 
@@ -70,7 +74,7 @@ def test_a_full_packet_still_fits_its_path_when_sealed():
 
 def test_the_format_is_the_documented_one():
     (sealed,) = sealer(KEY).seal([DATA])
-    packet = reference_formats.Packet.parse(sealed)
+    packet = declared_formats.Packet.parse(sealed)
     seal = packet.options.list[0].body
     assert seal.key == HKDF(SHA256(), 4, None, b"odsbus 1 id").derive(bytes(32))
     key = HKDF(SHA256(), 32, seal.key + seal.session, b"odsbus 1 session").derive(bytes(32))

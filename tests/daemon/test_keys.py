@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import odsbus
-from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm import control_packets, packets
 from odsbus.transports.security import keys
 from tests.commands.helpers import finish
 from tests.daemon.test_bad_input import on_the_group
@@ -187,7 +187,7 @@ def test_a_capture_holds_no_subject_or_value_in_the_clear_if_there_is_a_key(site
             while not finished.is_set():
                 datagrams.append(member.recv(65535))
                 packet = packets.read_packet(datagrams[-1])
-                if packet.type == packets.SPM and control.read_heartbeat(packet).final:
+                if packet.type == packets.SPM and control_packets.read_heartbeat(packet).final:
                     break
             return b"".join(datagrams)
 

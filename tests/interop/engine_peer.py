@@ -13,7 +13,7 @@ import sys
 import time
 from random import Random
 
-from odsbus.transports.pgm.control import Identity, NetworkPath
+from odsbus.transports.pgm.control_packets import Identity, NetworkPath
 from odsbus.transports.pgm.engine import Engine, new_incarnation
 from odsbus.transports.pgm.events import Delivered
 from odsbus.transports.pgm.settings import EngineLimits

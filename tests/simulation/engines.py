@@ -4,7 +4,7 @@ from collections import defaultdict
 from random import Random
 
 from odsbus.transports.pgm import packets
-from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.engine import Engine, new_incarnation
 from odsbus.transports.pgm.events import Delivered, PeerChange
 from odsbus.transports.pgm.settings import EngineLimits

@@ -5,7 +5,7 @@ import itertools
 from contextlib import contextmanager
 from random import Random
 
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm.control_packets import NetworkPath
 
 _LINK_QUEUE_S = 1.0  # A slow link drops what would wait for longer.
 

@@ -14,7 +14,7 @@ from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import covers
 from odsbus.transports.certified.file import read_sealed, sealed
-from odsbus.transports.certified.listener_records import MAX_LISTENERS, Acks, checked_listener
+from odsbus.transports.certified.listener_wire_form import MAX_LISTENERS, Acks, checked_listener
 from odsbus.transports.certified.ranges import flattened, paired
 
 _CACHED_SUBJECTS = 65536

@@ -5,7 +5,7 @@ from odsbus.transports.certified import envelope, storing
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger
-from odsbus.transports.certified.listener_records import Acks
+from odsbus.transports.certified.listener_wire_form import Acks
 
 _MAX_FAR_BYTES = 64 * 1024  # On a thin link to another site, news waits behind it.
 

@@ -16,7 +16,7 @@ from odsbus.transports.certified.file import checksum
 from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import LedgerLimits
 from odsbus.transports.certified.listener_accounts import Account
-from odsbus.transports.certified.listener_records import Acks
+from odsbus.transports.certified.listener_wire_form import Acks
 
 _MAX_NAMED_SUBJECTS = 5
 _ROW_BYTES = 64  # What a row and its index entry take, beside its text.

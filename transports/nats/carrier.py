@@ -17,7 +17,7 @@ from odsbus._errors import DecodeError
 from odsbus.transports.nats.bundles import DatagramQueue, read_bundle
 from odsbus.transports.nats.cluster import Cluster
 from odsbus.transports.nats.connection import NatsConnection
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm.control_packets import NetworkPath
 from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
 
 _DATAGRAMS_AT_ONCE = 64

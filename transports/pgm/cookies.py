@@ -3,7 +3,7 @@
 import hashlib
 from random import Random
 
-from odsbus.transports.pgm.control import Heartbeat
+from odsbus.transports.pgm.control_packets import Heartbeat
 
 _TICK_S = 1e-5
 _MASK = (1 << 64) - 1

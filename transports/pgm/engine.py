@@ -7,8 +7,14 @@ import cython
 from cython.cimports.odsbus.transports.pgm.packets import read_packet, signed_distance
 
 from odsbus._errors import DecodeError
-from odsbus.transports.pgm import control, packets
-from odsbus.transports.pgm.control import MAX_NAK_NUMBERS, Heartbeat, Identity, Nak, NetworkPath
+from odsbus.transports.pgm import control_packets, packets
+from odsbus.transports.pgm.control_packets import (
+    MAX_NAK_NUMBERS,
+    Heartbeat,
+    Identity,
+    Nak,
+    NetworkPath,
+)
 from odsbus.transports.pgm.events import Event, PeerChange
 from odsbus.transports.pgm.flow_control import ReceiverFlow
 from odsbus.transports.pgm.freshness import Freshness
@@ -200,7 +206,7 @@ class Engine:
             out += heartbeats
             if self._probing and heartbeats:
                 self._probing = False
-                out.append(control.padded(heartbeats[-1], self.path))
+                out.append(control_packets.padded(heartbeats[-1], self.path))
         return out
 
     def poll_deadline(self) -> float:
@@ -213,7 +219,7 @@ class Engine:
     def _handle_heartbeat(self, packet: Packet, now: float) -> None:
         if packet.incarnation == self.identity.incarnation:
             return
-        heartbeat = control.read_heartbeat(packet)
+        heartbeat = control_packets.read_heartbeat(packet)
         own = self.identity.incarnation
         for incarnation, nonce in heartbeat.joins:
             if incarnation == own:
@@ -311,7 +317,7 @@ class Engine:
             if ours:
                 self._heartbeats.send_soon(now + _SPM_REQUEST_WAIT_S)
         elif ours and packet.type == packets.NAK:
-            nak = control.read_nak(packet)
+            nak = control_packets.read_nak(packet)
             flow = None
             if requester := self._peers.get(nak.requester):
                 flow = requester.flow
@@ -329,7 +335,7 @@ class Engine:
         ):
             self._find_holes(source, now)
             window = source.window
-            for number in control.read_nak(packet).numbers:
+            for number in control_packets.read_nak(packet).numbers:
                 window.gaps.suppress_nak(window.next + signed_distance(number, window.next), now)
 
     def _follow_up(self, peer: Peer, now: float) -> None:
@@ -378,7 +384,7 @@ class Engine:
                         self.identity.incarnation,
                         gaps.round_trip.usual_s,
                     )
-                    out.append(control.write_nak(packets.NAK, nak, self.path))
+                    out.append(control_packets.write_nak(packets.NAK, nak, self.path))
                     self.counters.naks_sent += 1
 
     def _review(self, now: float) -> None:

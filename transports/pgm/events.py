@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import cython
 
-from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.control_packets import Identity
 
 
 @cython.no_gc

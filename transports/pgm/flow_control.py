@@ -2,7 +2,7 @@
 
 from math import inf
 
-from odsbus.transports.pgm.control import WRAP
+from odsbus.transports.pgm.control_packets import WRAP
 from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.repair_backoff import RepairBackoff
 from odsbus.transports.pgm.settings import EngineLimits

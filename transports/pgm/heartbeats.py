@@ -4,7 +4,13 @@ from collections import deque
 from math import inf
 from random import Random
 
-from odsbus.transports.pgm.control import WRAP, Heartbeat, Identity, NetworkPath, write_heartbeat
+from odsbus.transports.pgm.control_packets import (
+    WRAP,
+    Heartbeat,
+    Identity,
+    NetworkPath,
+    write_heartbeat,
+)
 from odsbus.transports.pgm.freshness import Freshness, age_ms
 from odsbus.transports.pgm.membership import Membership
 from odsbus.transports.pgm.peer import Peer

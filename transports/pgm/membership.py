@@ -8,7 +8,7 @@ from math import inf
 from random import Random
 
 from odsbus._bounded import BoundedDict
-from odsbus.transports.pgm.control import Heartbeat, Identity
+from odsbus.transports.pgm.control_packets import Heartbeat, Identity
 from odsbus.transports.pgm.cookies import Cookies
 from odsbus.transports.pgm.events import Event, PeerChange, PeerChanged
 from odsbus.transports.pgm.flow_control import ReceiverFlow

@@ -4,7 +4,7 @@ from math import inf
 
 import cython
 
-from odsbus.transports.pgm.control import WRAP, Heartbeat
+from odsbus.transports.pgm.control_packets import WRAP, Heartbeat
 from odsbus.transports.pgm.flow_control import ReceiverFlow
 from odsbus.transports.pgm.lease import PeerLease
 from odsbus.transports.pgm.receive_window import ReceiveWindow

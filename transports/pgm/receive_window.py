@@ -3,7 +3,7 @@
 import cython
 from cython.cimports.odsbus.transports.pgm.packets import signed_distance
 
-from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.events import Delivered, Event, PeerChange, PeerChanged
 from odsbus.transports.pgm.gaps import MAX_HOLES, Gaps
 from odsbus.transports.pgm.packets import RDATA, Packet

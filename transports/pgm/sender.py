@@ -5,7 +5,7 @@ from cython.cimports.libc.math import INFINITY
 from cython.cimports.odsbus.transports.pgm.packets import write_data
 
 from odsbus.transports.pgm import packets
-from odsbus.transports.pgm.control import Nak, NetworkPath, write_nak
+from odsbus.transports.pgm.control_packets import Nak, NetworkPath, write_nak
 from odsbus.transports.pgm.flow_control import ReceiverFlow
 from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
 from odsbus.transports.pgm.transmit_window import TransmitWindow

@@ -6,7 +6,7 @@ replayed in real time can pass for a live host. No join depends on this state.
 
 from math import inf
 
-from odsbus.transports.pgm.control import Heartbeat
+from odsbus.transports.pgm.control_packets import Heartbeat
 from odsbus.transports.pgm.events import PeerChange
 from odsbus.transports.pgm.settings import EngineLimits
 

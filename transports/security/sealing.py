@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cython.cimports.odsbus.transports.pgm.packets import add_seal, join, remove_seal, split
 
 from odsbus._errors import DecodeError
-from odsbus.transports.pgm import control, packets
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm import control_packets, packets
+from odsbus.transports.pgm.control_packets import NetworkPath
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security.keys import BusKey
 
@@ -202,7 +202,7 @@ class Sealer:
             return
         self._counters.dropped_wrong_key += 1
         if packet.type == packets.SPM:
-            sender = control.read_heartbeat(packet).sender
+            sender = control_packets.read_heartbeat(packet).sender
             host = UnauthenticatedHost(
                 sender.name, packet.address, seal[:4].hex() if seal else None
             )
@@ -213,7 +213,11 @@ class Sealer:
 
 def _sender_of(datagram: bytes) -> int:
     packet = packets.read_packet(datagram)
-    return control.read_nak(packet).requester if packet.type == packets.NAK else packet.incarnation
+    return (
+        control_packets.read_nak(packet).requester
+        if packet.type == packets.NAK
+        else packet.incarnation
+    )
 
 
 def _cipher_for(key: BusKey, session: bytes) -> AESGCM:

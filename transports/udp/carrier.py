@@ -9,7 +9,7 @@ import struct
 from typing import NamedTuple, Protocol
 
 from odsbus.transports.carrier import window_for
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm.control_packets import NetworkPath
 from odsbus.transports.udp.batched_socket import BatchedSocket
 from odsbus.transports.udp.interfaces import Interface
 

@@ -19,7 +19,7 @@ from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.subsystem_base import Subsystem
-from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
+from odsbus.transports.certified.listener_wire_form import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, without
 
 # Requests whose client has gone. Beyond this the oldest is dropped, and its messages come again.

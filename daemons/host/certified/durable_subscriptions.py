@@ -20,7 +20,7 @@ from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.certified.envelope import Envelope, read_envelope
-from odsbus.transports.certified.listener_records import MAX_LISTENERS
+from odsbus.transports.certified.listener_wire_form import MAX_LISTENERS
 from odsbus.transports.certified.ranges import flattened
 
 # With one more envelope, this is still short of where a channel would hold publishers back.

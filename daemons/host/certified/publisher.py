@@ -19,7 +19,7 @@ from odsbus.daemons.host.subsystem_callbacks import Action, Callbacks
 from odsbus.transports.certified import sending, storing, upkeep
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.ledger import Failure, Task
-from odsbus.transports.certified.listener_records import Acks, read_acks, write_acks
+from odsbus.transports.certified.listener_wire_form import Acks, read_acks, write_acks
 from odsbus.transports.certified.ranges import merged, paired
 
 _MAX_QUEUED_BYTES = 64 * 1024 * 1024

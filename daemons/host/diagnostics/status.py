@@ -7,10 +7,10 @@ from typing import Any
 
 from odsbus._version import __version__
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
+from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
 from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.jobs import slices
-from odsbus.transports.pgm.control import address_text
+from odsbus.transports.pgm.control_packets import address_text
 
 _CHANNELS_AT_ONCE = 1000
 

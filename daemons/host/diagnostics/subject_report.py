@@ -11,7 +11,7 @@ from odsbus._protocol.subjects import covers, create_subject, modify_prefix
 from odsbus.daemons.host.advisories import Advisory
 from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
 from odsbus.daemons.host.clients.channel import ClientChannel
-from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
+from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
 from odsbus.daemons.host.directory.offers import LISTENER
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 

@@ -9,7 +9,7 @@ from odsbus._protocol.messages.hosts import SurveyRequest
 from odsbus._protocol.messages.name_checks import checked_by
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
-from odsbus.daemons.host.diagnostics.inspected_state import InspectedState
+from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.ledger import Failure

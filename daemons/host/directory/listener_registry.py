@@ -17,9 +17,9 @@ from odsbus._protocol.messages.directory import ListenerFacts, ListenerRecord
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
-from odsbus.transports.certified import listener_records, storing
+from odsbus.transports.certified import listener_wire_form, storing
 from odsbus.transports.certified.ledger import Failure
-from odsbus.transports.certified.listener_records import MAX_LISTENERS, Acks
+from odsbus.transports.certified.listener_wire_form import MAX_LISTENERS, Acks
 from odsbus.transports.certified.ranges import merged, without
 
 _MAX_ACK_RANGES = 20_000
@@ -75,7 +75,7 @@ class ListenerRegistry(Subsystem):
         return bool(now and stored and replace(stored, epoch=now.epoch, host=now.host) == now)
 
     def stored(self) -> ListenerFacts:
-        return list(self.records.values()), listener_records.write_acks(self.acks)
+        return list(self.records.values()), listener_wire_form.write_acks(self.acks)
 
     def barrier(self, done: Done, acks: Acks | None = None) -> None:
         self._next.waiting.append(done)
@@ -91,8 +91,8 @@ class ListenerRegistry(Subsystem):
 
     def merge(self, facts: ListenerFacts, is_second_hand: bool, done: Done | None = None) -> None:
         listeners, acked = facts
-        records = [listener_records.checked_listener(one) for one in listeners]
-        acks, forgotten, news = listener_records.read_acks(acked), list[str](), []
+        records = [listener_wire_form.checked_listener(one) for one in listeners]
+        acks, forgotten, news = listener_wire_form.read_acks(acked), list[str](), []
         for one in records:
             self._engine.see_epoch(one.epoch)
             known = self.records.get(one.name)
@@ -168,7 +168,7 @@ class ListenerRegistry(Subsystem):
         if pending := self._running:
             if self._clock.now >= pending.repeat_at:
                 pending.repeat_at = self._clock.now + self._lease_s / 3
-                acks = listener_records.write_acks(pending.acks)
+                acks = listener_wire_form.write_acks(pending.acks)
                 request = directory.BarrierRequest(pending.number, pending.records, acks)
                 self._stream.add_message(kinds.BARRIER_REQUEST, request)
             self._clock.wake(pending.repeat_at)

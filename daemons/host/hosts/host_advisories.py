@@ -3,7 +3,7 @@
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.settings import Settings
-from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.events import PeerChange
 
 _ALONE, _NO_PEER = "alone", "no peer"

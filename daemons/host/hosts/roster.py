@@ -23,7 +23,7 @@ from odsbus.daemons.host.hosts.source_host import (
 from odsbus.daemons.host.saved_state import WriteQueue
 from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
-from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.events import PeerChange
 

@@ -7,7 +7,7 @@ import trio
 
 from odsbus._clock import boottime
 from odsbus.daemons.host.io.event_loop import EventLoop
-from odsbus.transports.pgm.control import address_text
+from odsbus.transports.pgm.control_packets import address_text
 from odsbus.transports.security import keys
 from odsbus.transports.security.sealing import UnauthenticatedHost
 

@@ -14,7 +14,7 @@ from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.transports.carrier import window_for
 from odsbus.transports.nats.cluster import Cluster
 from odsbus.transports.nats.login import read_login
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm.control_packets import NetworkPath
 
 if TYPE_CHECKING:
     from odsbus.transports.nats.carrier import CarrierState

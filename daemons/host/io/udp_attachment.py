@@ -9,7 +9,7 @@ import trio
 
 from odsbus._clock import boottime
 from odsbus.daemons.host.io.event_loop import EventLoop
-from odsbus.transports.pgm.control import NetworkPath
+from odsbus.transports.pgm.control_packets import NetworkPath
 from odsbus.transports.udp import interfaces
 from odsbus.transports.udp.carrier import Group, UdpCarrier, unattached_path
 from odsbus.transports.udp.interfaces import Interface

@@ -14,7 +14,7 @@ from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MAX_OFFERS, Directory, Offer
 from odsbus.daemons.host.objects.watch import WatchFeed
-from odsbus.daemons.host.sites.host_interest import HostInterest
+from odsbus.daemons.host.sites.own_interest import HostInterest
 from odsbus.daemons.host.sites.relay.circuits import Circuits
 from odsbus.daemons.host.standby.groups import StandbyGroups
 from odsbus.daemons.host.subsystem_callbacks import Action

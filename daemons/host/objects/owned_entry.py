@@ -8,7 +8,7 @@ from cython.cimports.cpython.dict import PyDict_Update
 
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Cursor
-from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.version_vectors import written
 from odsbus.daemons.host.clients.connection import Connection
 

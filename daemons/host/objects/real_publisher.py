@@ -13,7 +13,7 @@ from cython.cimports.odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
-from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.version_vectors import written
 from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 

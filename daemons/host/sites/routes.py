@@ -16,10 +16,10 @@ from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.daemons.host.hosts.source_host import HostState, Route, SourceHost
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.sites import formats
-from odsbus.daemons.host.sites.host_interest import HostInterest
+from odsbus.daemons.host.sites.own_interest import HostInterest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
-from odsbus.transports.pgm.control import Identity
+from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64

@@ -16,7 +16,7 @@ from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.subsystem_base import Subsystem
-from odsbus.transports.pgm.control import WRAP
+from odsbus.transports.pgm.control_packets import WRAP
 from odsbus.transports.pgm.packets import signed_distance
 
 # Shares of the lease.

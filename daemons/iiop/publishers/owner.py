@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 import odsbus
-from odsbus._protocol.values.corba_any import marshal, unmarshal
+from odsbus._protocol.values.omniorb_any import marshal, unmarshal
 from odsbus.daemons.iiop.errors import UnknownOwner, log
 from odsbus.daemons.iiop.options import MAX_OBJECTS
 from odsbus.daemons.iiop.publishers.restoration import (

@@ -12,7 +12,7 @@ from typing import Any
 from odsbus._errors import DecodeError
 from odsbus.daemons.tools.doctor.findings import SniffedHost
 from odsbus.daemons.tools.trace.sources import is_pgm
-from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm import control_packets, packets
 from odsbus.transports.pgm.settings import EngineLimits
 from odsbus.transports.udp import interfaces
 from odsbus.transports.udp.captured_frames import RAW_IP, datagram_in
@@ -86,7 +86,7 @@ def _read_wire(wire: socket.socket) -> list[tuple[Group, bytes]]:
 def _sender_of(data: bytes, interface: str, group: Group, own: int) -> SniffedHost | None:
     if data[4:5] == bytes([packets.SPM]):
         with contextlib.suppress(DecodeError):
-            sender = control.read_heartbeat(packets.read_packet(data)).sender
+            sender = control_packets.read_heartbeat(packets.read_packet(data)).sender
             seal = packets.remove_seal(data)[1]
             if sender.host not in (0, own):
                 key = seal[:4].hex() if seal else None

@@ -11,7 +11,7 @@ import construct
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus.daemons.tools.trace.batches import Fragments, records_of
-from odsbus.transports.pgm import control, packets, reference_formats
+from odsbus.transports.pgm import control_packets, declared_formats, packets
 from odsbus.transports.pgm.packets import Packet
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security.keys import BusKey
@@ -28,7 +28,7 @@ _TYPES = {
 }
 _MAX_INCARNATIONS = 4096  # Past it, the name and position of the oldest are forgotten.
 _FRAGMENT = 0x01
-_FirstPacket = construct.Struct(*reference_formats.Packet.subcons[:-1], "size" / construct.Tell)
+_FirstPacket = construct.Struct(*declared_formats.Packet.subcons[:-1], "size" / construct.Tell)
 
 _Fields = dict[str, Any]
 
@@ -83,18 +83,18 @@ class Decoder:
             if readable:
                 self._add_records(packet, data, shown)
         elif packet.type != packets.SPMR:
-            nak = control.read_nak(packet)
+            nak = control_packets.read_nak(packet)
             sender = nak.requester if packet.type == packets.NAK else nak.incarnation
             shown |= {"host": self._names.get(sender), "of": self._name(nak.incarnation)}
             shown["numbers"] = nak.numbers
 
     def _heartbeat(self, packet: Packet, is_trusted: bool) -> _Fields:
-        heartbeat = control.read_heartbeat(packet)
+        heartbeat = control_packets.read_heartbeat(packet)
         if heartbeat.sender.name and (is_trusted or packet.incarnation not in self._names):
             self._names[packet.incarnation] = heartbeat.sender.name
         return {
             "host": heartbeat.sender.name or None,
-            "address": control.address_text(packet.address),
+            "address": control_packets.address_text(packet.address),
             "number": heartbeat.number,
             "trail": heartbeat.trail,
             "lead": heartbeat.lead,
@@ -148,7 +148,7 @@ def _segments(data: bytes) -> list[bytes]:
 
 def _first_number(data: bytes) -> int:
     try:
-        options = reference_formats.Packet.parse(data).options.list
+        options = declared_formats.Packet.parse(data).options.list
     except (construct.ConstructError, ValueError) as error:
         raise DecodeError(f"a fragment's options are malformed: {error}") from None
     return next(int(one.body.first) for one in options if one.head.type == _FRAGMENT)

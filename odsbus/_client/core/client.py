@@ -22,7 +22,7 @@ from odsbus._client.core.daemon_requests import PendingRequests
 from odsbus._client.core.frame_dispatch import FrameDispatcher
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.lease import MIN_LEASE_S, ClientLease
-from odsbus._client.core.model_filters import WatchModelFilter, apply_to_message
+from odsbus._client.core.model_conversion import WatchModelFilter, apply_to_message
 from odsbus._client.core.objects.freshness import RecentReports, read_report
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.ownership import Ownership

@@ -16,8 +16,8 @@ from typing import Any
 
 from odsbus._client.core.inbox import Inbox
 from odsbus._client.driver_base import log
-from odsbus._client.process import start_thread
 from odsbus._client.threaded.driver import ThreadedDriver
+from odsbus._client.threads_and_exit import start_thread
 from odsbus._errors import Closed
 
 Dispatch = Callable[[Callable[[], None]], object]

@@ -34,8 +34,8 @@ from odsbus._client.core.frame_dispatch import WELCOME_S
 from odsbus._client.core.pending_result import Steps
 from odsbus._client.core.waiting_steps import CLOSE_S, prepare_to_close
 from odsbus._client.driver_base import BUSY_S, RETRY_S, log
-from odsbus._client.process import ExitHook, check_real_threads, start_thread
 from odsbus._client.threaded.lock import Lock
+from odsbus._client.threads_and_exit import ExitHook, check_real_threads, start_thread
 from odsbus._client.transaction_guard import refuse_inside
 from odsbus._errors import Closed
 

@@ -18,10 +18,10 @@ from odsbus._client.handle_bases import (
     WatchBase,
     check_callback,
 )
-from odsbus._client.process import check_real_threads
 from odsbus._client.threaded.callbacks import CallbackRunner
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.get_and_set import CompiledGet, CompiledSet
+from odsbus._client.threads_and_exit import check_real_threads
 from odsbus._events import Active, Gap, Message, Model, Standby, WatchEvent
 from odsbus._protocol.channel_specs import Spec, servant_spec
 from odsbus._protocol.values.models import ModelType

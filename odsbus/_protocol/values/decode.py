@@ -40,13 +40,13 @@ class IdlValue:
     @classmethod
     def from_any(cls, value: Any) -> Self:
         """Raises TypeError if its value does not fit its type, ValueError if it is of no use."""
-        from odsbus._protocol.values.corba_any import marshal
+        from odsbus._protocol.values.omniorb_any import marshal
 
         return cls(_clear_padding(marshal(value)))
 
     def to_any(self) -> Any:
         """As omniORBpy's `CORBA.Any`."""
-        from odsbus._protocol.values.corba_any import unmarshal
+        from odsbus._protocol.values.omniorb_any import unmarshal
 
         plain = self.value  # Some types that have no plain form would crash omniORBpy.
         typed = unmarshal(self.cdr)

@@ -3,7 +3,7 @@
 from random import Random
 
 from odsbus._errors import DecodeError
-from odsbus.transports.pgm import control, packets
+from odsbus.transports.pgm import control_packets, packets
 from odsbus.transports.pgm.engine import Engine
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security.keys import BusKey
@@ -123,9 +123,9 @@ class _Reader(Node):
     def receive(self, datagram):
         packet = packets.read_packet(datagram)
         if packet.type == packets.SPM:
-            control.read_heartbeat(packet)
+            control_packets.read_heartbeat(packet)
         elif packet.type in (packets.NAK, packets.NCF):
-            control.read_nak(packet)
+            control_packets.read_nak(packet)
 
 
 class _Near(Sleeps, EngineNode):

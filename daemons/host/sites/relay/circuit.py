@@ -25,7 +25,7 @@ from odsbus.daemons.host.sites.relay.importer import Importer
 from odsbus.daemons.host.sites.relay.inbound_frames import InboundFrames
 from odsbus.daemons.host.sites.relay.site_interest import SiteInterest
 from odsbus.daemons.host.subsystem_base import Subsystem
-from odsbus.transports.pgm.control import WRAP
+from odsbus.transports.pgm.control_packets import WRAP
 from odsbus.transports.pgm.freshness import Freshness
 
 VERSION = 1

@@ -14,9 +14,9 @@ from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.freshness import FreshnessReports
-from odsbus.daemons.host.sites.interest import Interest
+from odsbus.daemons.host.sites.interest_patterns import Interest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
-from odsbus.transports.certified.listener_records import Acks
+from odsbus.transports.certified.listener_wire_form import Acks
 
 _MAX_RECENT = 20_000
 

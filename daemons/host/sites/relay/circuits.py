@@ -19,7 +19,7 @@ from odsbus.daemons.host.sites.relay.circuit_state import CircuitState, LocalBus
 from odsbus.daemons.host.sites.routes import MAX_SITES
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
-from odsbus.transports.pgm.control import WRAP
+from odsbus.transports.pgm.control_packets import WRAP
 from odsbus.transports.pgm.events import PeerChange
 
 # What a path waits for each extra hop. Otherwise ever shorter paths would each be used in turn.

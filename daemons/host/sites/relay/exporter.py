@@ -18,14 +18,14 @@ from odsbus.daemons.host.hosts.routed_patterns import CACHED_SUBJECTS, changed_k
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
 from odsbus.daemons.host.sites.formats import BatchOrigin
-from odsbus.daemons.host.sites.interest import read_interest
+from odsbus.daemons.host.sites.interest_patterns import read_interest
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 from odsbus.daemons.host.sites.relay.offer_filter import own_name
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
 from odsbus.transports.certified.envelope import Envelope, read_envelope
-from odsbus.transports.certified.listener_records import Acks, write_acks
+from odsbus.transports.certified.listener_wire_form import Acks, write_acks
 
 _MIN_PACKED_BYTES = 1024
 

@@ -27,7 +27,7 @@ from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitSt
 from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
 from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.transports.certified.envelope import read_envelope
-from odsbus.transports.certified.listener_records import write_acks
+from odsbus.transports.certified.listener_wire_form import write_acks
 
 _AS_THEY_ARE = frozenset((kinds.LOSS, kinds.OFFERS_REQUEST, kinds.BARRIER_REPLY, kinds.LAST_OWED))
 

@@ -10,7 +10,7 @@ from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.objects.snapshot_server import MAX_QUEUED, SnapshotQuery, SnapshotServer
 from odsbus.daemons.host.objects.tombstones import Tombstones
-from odsbus.daemons.host.sites.interest import Interest
+from odsbus.daemons.host.sites.interest_patterns import Interest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_RESTORED_SESSIONS = 8192

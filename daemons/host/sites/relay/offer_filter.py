@@ -18,7 +18,7 @@ from odsbus._protocol.subjects import MAX_NAME_BYTES, narrowed
 from odsbus.daemons.host.directory.offers import LISTENER, SERVANT
 from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitState
-from odsbus.transports.certified.listener_records import Acks, checked_listener, read_acks
+from odsbus.transports.certified.listener_wire_form import Acks, checked_listener, read_acks
 
 _NOTHING = "_"  # Matches nothing that can be published. No pattern at all would retire it.
 

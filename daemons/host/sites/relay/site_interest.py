@@ -10,7 +10,7 @@ from odsbus._protocol.messages import circuits
 from odsbus._protocol.messages.sites import InterestApplied, InterestChange
 from odsbus._protocol.subjects import literal_prefix
 from odsbus.daemons.host.hosts.source_host import SourceHost
-from odsbus.daemons.host.sites import interest
+from odsbus.daemons.host.sites import interest_patterns
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 
 
@@ -31,7 +31,7 @@ class SiteInterest(CircuitPart):
         super().__init__(state)
         self._unwatch = unwatch
         # A pattern lingers, so that a restarted display finds its state still mirrored.
-        self._counter = interest.InterestCounter(linger_s=self._lease_s)
+        self._counter = interest_patterns.InterestCounter(linger_s=self._lease_s)
         self._shares: dict[SourceHost, _HostShare] = {}
         self._sent = self._effective = self._last_adding = self._last_watching = 0
         self._in_flight: deque[tuple[list[bytes], list[bytes]]] = deque()
@@ -39,7 +39,10 @@ class SiteInterest(CircuitPart):
 
     def handle_interest(self, source: SourceHost, change: InterestChange) -> None:
         number, share = change.number, self._shares.get(source)
-        added, removed = interest.read_interest(change.add), interest.read_interest(change.remove)
+        added, removed = (
+            interest_patterns.read_interest(change.add),
+            interest_patterns.read_interest(change.remove),
+        )
         if not source.is_up:
             return
         if change.all:
@@ -57,10 +60,12 @@ class SiteInterest(CircuitPart):
             if item in share.items:
                 del share.items[item]
                 self._counter.remove(item)
-        if len(share.items) > 3 * interest.MAX_INTEREST_PATTERNS:
+        if len(share.items) > 3 * interest_patterns.MAX_INTEREST_PATTERNS:
             raise DecodeError("a host's interest has too many patterns")
         self._send()
-        promised = self._promised.setdefault(source, deque(maxlen=interest.MAX_INTEREST_PATTERNS))
+        promised = self._promised.setdefault(
+            source, deque(maxlen=interest_patterns.MAX_INTEREST_PATTERNS)
+        )
         promised.append((self._last_adding, number))
         self._clock.wake()
 
@@ -85,7 +90,7 @@ class SiteInterest(CircuitPart):
         self._effective += 1
         added, removed = self._in_flight.popleft()
         self._state.local_interest.change(added, removed)
-        if patterns := [item[1:] for item in removed if item.startswith(interest.OBJECTS)]:
+        if patterns := [item[1:] for item in removed if item.startswith(interest_patterns.OBJECTS)]:
             are_exact = all(literal_prefix(one) == one for one in patterns)
             self._unwatch(patterns if are_exact else None)
 
@@ -107,10 +112,12 @@ class SiteInterest(CircuitPart):
         if added or removed:
             self._sent += 1
             self._in_flight.append((added, removed))
-            change = circuits.CircuitInterest(interest.written(added), interest.written(removed))
+            change = circuits.CircuitInterest(
+                interest_patterns.written(added), interest_patterns.written(removed)
+            )
             self._state.tell(circuits.INTEREST, change)
             self._last_adding = self._sent if added else self._last_adding
-            if any(item.startswith(interest.OBJECTS) for item in added):
+            if any(item.startswith(interest_patterns.OBJECTS) for item in added):
                 self._last_watching = self._sent
 
     def _tell(self, numbers: list[int]) -> None:
@@ -118,5 +125,9 @@ class SiteInterest(CircuitPart):
 
     def _may_route(self, item: bytes) -> bool:
         imports = self._state.imports
-        meets = imports.meets_keys if item.startswith(interest.OBJECTS) else imports.meets_subjects
+        meets = (
+            imports.meets_keys
+            if item.startswith(interest_patterns.OBJECTS)
+            else imports.meets_subjects
+        )
         return meets(item[1:])

@@ -7,7 +7,7 @@ from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus._protocol.subjects import narrowed
 from odsbus.daemons.host.hosts.source_host import SourceHost
-from odsbus.daemons.host.sites.interest import MAX_INTEREST_PATTERNS, OBJECTS, written
+from odsbus.daemons.host.sites.interest_patterns import MAX_INTEREST_PATTERNS, OBJECTS, written
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 
 

@@ -1,6 +1,6 @@
 cimport cython
 from odsbus._client.core.outbox cimport Outbox
-from odsbus._protocol.values.attributes cimport AttributeStore
+from odsbus._protocol.values.attribute_store cimport AttributeStore
 
 @cython.final
 cdef class OwnedState(AttributeStore):

@@ -16,7 +16,7 @@ from odsbus._protocol.subjects import (
     create_subject,
     modify_prefix,
 )
-from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import MAX_VALUE_BYTES, encode
 from odsbus._protocol.values.models import attributes_of

@@ -17,7 +17,7 @@ from odsbus._events import (
     attach_model,
 )
 from odsbus._protocol import kinds
-from odsbus._protocol.values.attributes import AttributeStore
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.values.copies import copied
 from odsbus._protocol.values.encode import encode
 from odsbus._protocol.values.models import ModelType

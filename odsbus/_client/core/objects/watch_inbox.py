@@ -10,7 +10,7 @@ from cython.cimports.libc.math import INFINITY
 from cython.cimports.odsbus._client.core.inbox import Inbox, fill_slot
 from cython.cimports.odsbus._client.core.objects.freshness import FreshnessReport
 from cython.cimports.odsbus._protocol.records import Cursor, cursor_on
-from cython.cimports.odsbus._protocol.values.attributes import AttributeStore
+from cython.cimports.odsbus._protocol.values.attribute_store import AttributeStore
 from cython.cimports.odsbus._protocol.values.copies import copied_value
 
 from odsbus._client.core.calls.answerer import confirmation

@@ -5,7 +5,7 @@ from odsbus._protocol.messages.sites import InterestChange
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.hosts.source_host import Route
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.sites.interest import MESSAGES, OBJECTS, InterestCounter, written
+from odsbus.daemons.host.sites.interest_patterns import MESSAGES, OBJECTS, InterestCounter, written
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Action
 

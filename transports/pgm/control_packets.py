@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import construct
 
 from odsbus._errors import DecodeError
-from odsbus.transports.pgm import packets, reference_formats
+from odsbus.transports.pgm import declared_formats, packets
 from odsbus.transports.pgm.packets import Packet
 
 VERSION = 1
@@ -144,13 +144,13 @@ def read_heartbeat(packet: Packet) -> Heartbeat:
 
 @lru_cache(maxsize=1024)
 def _write_host(sender: Identity) -> bytes:
-    body: bytes = reference_formats.Host.build({"version": VERSION, **sender._asdict()})
+    body: bytes = declared_formats.Host.build({"version": VERSION, **sender._asdict()})
     return body
 
 
 @lru_cache(maxsize=1024)
 def _read_host(incarnation: int, body: bytes) -> Identity:
-    fields = reference_formats.Host.parse(body)
+    fields = declared_formats.Host.parse(body)
     if fields.version != VERSION:
         raise DecodeError(f"a host speaks version {fields.version}, not {VERSION}")
     if (incarnation | fields.host) >> 63 or not fields.host or not fields.name.isprintable():

@@ -1,0 +1,1 @@
+from odsbus._protocol.values.attribute_store import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus._protocol.values.attributes import *  # noqa: F403
