@@ -304,6 +304,7 @@ class ClientCore(FrameDispatcher):
         self._handle_report(welcome)
         self.has_been_welcomed, self.outbox.denied = True, None
         self.outbox.restrict(welcome.publish)
+        self.connection.may_cancel = welcome.takes_cancel
         buffered = self.outbox.handle_welcome(welcome.window)
         self.lease.ping()
         if self._must_announce_loss:

@@ -40,6 +40,7 @@ class DaemonConnection:
         self.has_socket = False  # True from `hello` on, and so before `connected` is.
         self.closed: str | None = None  # The reason, once the connection is closed for good.
         self.refusals_since_ping = 0
+        self.may_cancel = False  # The daemon knows CANCEL.
         # The calls to its servants that were cancelled, by their caller's session and number.
         self.cancelled_calls = BoundedDict[tuple[int, int], None](_MAX_CANCELLED_CALLS)
 

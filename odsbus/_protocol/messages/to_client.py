@@ -53,6 +53,7 @@ class Welcome(WithFreshness, tag="welcome", kw_only=True):
     lease: float
     remember: float  # For how many seconds deletions and takeovers are remembered.
     publish: list[str] | None = None  # The permitted patterns. None permits all.
+    takes_cancel: bool = False  # The first release would disconnect a client that sends CANCEL.
 
 
 class DaemonPing(WithFreshness, tag="ping", kw_only=True):

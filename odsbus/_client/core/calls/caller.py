@@ -202,7 +202,12 @@ class Caller:
         """The caller was cancelled or interrupted while it waited. Tell the servants."""
         connection = self._connection
         is_awaited = call.request.number in self.open and not call.has_ended()
-        if is_awaited and connection.connected and not connection.outbox.closed:
+        if (
+            is_awaited
+            and connection.may_cancel
+            and connection.connected
+            and not connection.outbox.closed
+        ):
             connection.outbox.add(kinds.CANCEL, call.subject, None, call.request.context())
 
     def abandon(self, call: PendingCall) -> None:
