@@ -216,3 +216,16 @@ def test_a_purge_reaches_the_objects_of_a_dead_host_and_spares_the_live():
     tower.display.write()
     tower.expect(odsbus.Deleted("FDS.1"))
     tower.expect_nothing(for_s=1)
+
+
+def test_a_creation_that_starts_stale_takes_over_from_another_host():
+    tower = Tower(hosts=3)
+    successor = connected(tower.hosts[1], "successor")
+    owned, _ = successor.core.create(b"FRA.FDS.1", {"CTD": 9}, marked=True)
+    successor.write()
+    tower.world.run_for(LEASE_S)
+    assert objects_of(tower.watch)["FDS.1"] == odsbus.ObjectState({"CTD": 9}, True)
+    owned.set("CTD", 10)
+    successor.write()
+    tower.world.run_for(0.1)
+    assert objects_of(tower.watch)["FDS.1"] == odsbus.ObjectState({"CTD": 10}, False)

@@ -180,7 +180,7 @@ class NetworkForwarder:
             source.missed_changes |= source.state is not HostState.UP
             return
         if source is not self._roster.own:
-            self._conflicts.contest(key, claim, is_second_hand=False)
+            self._conflicts.contest(key, claim, is_second_hand=False, is_new=kind == kinds.CREATE)
         if is_deletion:
             self._publishers.handle_delete(key, claim)
         elif kind == kinds.STATUS:

@@ -27,7 +27,10 @@ class Conflicts(Subsystem):
     _owners: Owners
     _unmerged: UnmergedVersions
 
-    def contest(self, key: bytes, theirs: Claim, is_second_hand: bool) -> None:
+    def contest(
+        self, key: bytes, theirs: Claim, is_second_hand: bool, is_new: bool = False
+    ) -> None:
+        """`is_new` says that their `create()` has just made the claim."""
         entry, ours = self._owners.table.get(key), self._owners.claim_of(key)
         if ours is None:
             return
@@ -43,7 +46,7 @@ class Conflicts(Subsystem):
         elif theirs.status == kinds.DELETED:
             self._owners.revoke_claim(entry, "was taken over, and deleted", theirs)
             self._owners.delete(entry, kinds.DELETED)
-        elif ours.status == LIVE and self._may_claim_again(entry, theirs):
+        elif ours.status == LIVE and self._may_claim_again(entry, theirs, is_new):
             self._claim_again(entry)
         elif entry.writer and theirs.status < kinds.DELETED:
             self._owners.revoke_claim(entry, TAKEN_OVER, theirs)
@@ -68,8 +71,11 @@ class Conflicts(Subsystem):
             return False
         return True
 
-    def _may_claim_again(self, entry: OwnedEntry, theirs: Claim) -> bool:
-        """A live owner beats one that is stale, and an active member one that wrote nothing."""
+    def _may_claim_again(self, entry: OwnedEntry, theirs: Claim, is_new: bool) -> bool:
+        """A live owner beats one that has turned stale, and an active member one that wrote
+        nothing. `create(stale=True)` takes over like any other."""
+        if is_new and theirs.status == kinds.MARKED:
+            return False
         if theirs.status != LIVE:
             return True
         is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
