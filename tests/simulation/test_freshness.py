@@ -90,6 +90,22 @@ def test_an_unread_change_makes_the_watch_stale_and_an_unread_nothing_does_not()
     assert (objects_of(tower.watch)["FDS.1"].stale, tower.watch.is_synced()) == (True, False)
 
 
+def test_the_deletion_of_a_stale_object_is_never_too_old():
+    tower = Tower()
+    flight = tower.owner.create("FDS.2", {})
+    flight.mark_stale()
+    tower.owner.write()
+    tower.world.run_for(0.1)
+    tower.events.clear()
+    handler, tower.display.handlers[tower.watch] = tower.display.handlers[tower.watch], None
+    tower.owner.core.ownership.delete(flight)
+    tower.owner.write()
+    tower.world.run_for(2 * LEASE_S)
+    tower.display.handlers[tower.watch] = handler
+    tower.world.run_for(1)
+    assert tower.events == [odsbus.Deleted("FDS.2")]
+
+
 def test_a_display_that_read_its_watch_as_old_gets_an_event_when_it_is_not():
     tower = Tower()
     freeze(tower.display)

@@ -42,7 +42,8 @@ class WatchInbox(Inbox):
     object whole, or says that it is gone, and the view turns that into the difference.
 
     The view is as fresh as the last report that came before the oldest unread change. Frames that
-    only add objects do not count, because no value in the view is outdated by them.
+    only add objects, or delete ones that are not shown as live, do not count: they outdate no live
+    value.
     """
 
     view = cython.declare(object, visibility="readonly")
@@ -197,7 +198,8 @@ class WatchInbox(Inbox):
         record: Cursor = cursor_on(body, _HEADER_BYTES)
         try:
             while record.next():
-                if record.kind in (_CREATE, _STATE):
+                is_deletion = record.kind == _STATUS and record.claim().status >= kinds.DELETED
+                if is_deletion or record.kind in (_CREATE, _STATE):
                     tag = self._tag(record)
                     if tag in self._added_tags or self.view.is_confirmed_live(tag):
                         return False
