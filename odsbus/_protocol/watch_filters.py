@@ -4,13 +4,14 @@ They are data and never code, since the daemon applies them and saves them as JS
 condition is a list of values, or a dict with some of the bounds `low`, `high` and `below`.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 from odsbus._protocol.subjects import check_attribute
+from odsbus._protocol.values.models import plain_value
 
 _MAX_ATTRIBUTES = 32
 _MAX_VALUES = 1000  # In all conditions together.
@@ -75,7 +76,8 @@ def _bounds(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _value(name: str, value: Any) -> Any:
-    value = value.value if isinstance(value, Enum) else value
+    with contextlib.suppress(TypeError):  # An enum or a numpy number counts as its plain value.
+        value = value if is_number(value) else plain_value(value)
     if not (value is None or type(value) in (bool, int, float, str)):
         raise TypeError(
             f"where: {name} cannot be compared with a {type(value).__name__}: give None, a bool, "

@@ -74,15 +74,36 @@ def test_an_object_enters_and_leaves_and_wakes_nobody_while_it_is_outside():
 
 
 def test_a_deadband_leaves_out_small_changes_but_not_a_drift():
-    tower = Filtered({"W": {"kt": 10}}, deadband={"kt": 1})
-    changes = [{"kt": 10.4}, {"kt": 10.8, "deg": 9}, {"kt": 11}, {"kt": 10.1}, {"kt": None}]
+    tower = Filtered({"W": {"kt": 10.0}}, deadband={"kt": 1})
+    changes = [{"kt": 10.4}, {"kt": 10.8, "deg": 9}, {"kt": 11.0}, {"kt": 10.1}, {"kt": None}]
     events = tower.events_after("W", *changes, {"kt": 11.1})
     assert [one.attributes for one in events] == [
         {"deg": 9},
-        {"kt": 11},
+        {"kt": 11.0},
         {"kt": None},
         {"kt": 11.1},
     ]
+
+
+def test_a_stale_object_enters_and_leaves_too():
+    tower = Filtered({"F": {"runway": "18"}}, where={"runway": "25C"})
+    tower.owner.core.lease.report_crash()
+    tower.world.run_for(1)
+    assert tower.events_after("F", {"runway": "25C"}, {"runway": "18"}) == [
+        odsbus.Created("F", {"runway": "25C"}, stale=True),
+        odsbus.Deleted("F", "filtered"),
+    ]
+
+
+def test_a_change_that_moves_an_object_in_or_out_can_be_confirmed():
+    tower = Filtered({"F": {"owner": "tower"}}, where={"owner": "taxi"})
+    tower.display.handlers[tower.watch] = lambda one: (tower.events.append(one.kind), one.confirm())
+    tower.events.clear()
+    for owner in "taxi", "tower":
+        change = tower.owner.core.calls.update(tower.owned["F"], {"owner": owner}, ["d"], 1)
+        tower.owner.finish(change)
+    tower.world.run_for(0.1)
+    assert tower.events == ["created", "changed", "changed", "deleted"]
 
 
 def test_an_object_whose_owner_is_held_back_is_shown_whatever_its_values():

@@ -69,14 +69,17 @@ class RealPublisher(AttributeStore):
                 self.put(record, value)
             for watch in watches:
                 watch.show_set(record, value)
-            return 0
-        changes: dict[str, Any] = record.attributes()
-        PyDict_Update(self.all_decoded(), changes)
-        for watch in watches:
-            if watch.plain:
-                watch.channel.copy(record)
-            else:
-                watch.show_change(record.key(), record, changes)
+        else:
+            changes: dict[str, Any] = record.attributes()
+            PyDict_Update(self.all_decoded(), changes)
+            for watch in watches:
+                if watch.plain:
+                    watch.channel.copy(record)
+                else:
+                    watch.show_change(record.key(), record, changes)
+        if not self._is_live:
+            for watch in self.watches:
+                watch.apply_filter(self.key)
         return 0
 
     def turn_stale(self, status: int, even_if_stale: bool = False) -> None:

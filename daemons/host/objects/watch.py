@@ -152,9 +152,18 @@ class WatchFeed:
     def show_change(self, key: bytes, record: Cursor, attributes: dict[str, Any]) -> None:
         wanted = self._wanted(attributes)
         if self.filter is not None:
-            wanted = self._filtered_change(key, record, attributes, wanted)
-        if not wanted:
-            return
+            self._show_filtered(key, record, attributes, wanted)
+        elif wanted:
+            self._show_wanted(key, record, attributes, wanted)
+
+    def apply_filter(self, key: bytes) -> None:
+        """Send the object, or its deletion, if it has entered or left the filter."""
+        if self.filter is not None and self._passes(self._table[key]) != (key in self.filter.shown):
+            self.show(self._table[key])
+
+    def _show_wanted(
+        self, key: bytes, record: Cursor, attributes: dict[str, Any], wanted: dict[str, Any]
+    ) -> None:
         if record.contexts_size and (request := record.context(kinds.REQUEST_CONTEXT)):
             self._release(key)  # A confirmed change is never merged, or kept waiting.
             self._write_change(key, wanted, context(kinds.REQUEST_CONTEXT, request))
@@ -187,20 +196,25 @@ class WatchFeed:
             self.show(self._table[key])
         return may_have
 
-    def _filtered_change(
+    def _show_filtered(
         self, key: bytes, record: Cursor, changes: dict[str, Any], wanted: dict[str, Any]
-    ) -> dict[str, Any]:
-        """What is left to send of a change. One that moves an object in or out is sent here."""
-        is_shown, entry = key in self.filter.shown, self._table[key]
-        if self.filter.depends_on(changes) and self._passes(entry) != is_shown:
-            self.show(entry)
-            return {}
-        if not is_shown:
-            return {}
-        if not (record.contexts_size and record.context(kinds.REQUEST_CONTEXT)):
-            wanted = self.filter.beyond_deadband(key, wanted)
-        self.filter.note_sent(key, wanted)
-        return wanted
+    ) -> None:
+        """A change that moves an object in or out is not sent itself, unless it must be confirmed.
+        It then comes after the object, or before its deletion."""
+        was_shown = is_shown = key in self.filter.shown
+        if self.filter.depends_on(changes):
+            is_shown = self._passes(self._table[key])
+        if is_shown and not was_shown:
+            self.show(self._table[key])
+        if record.contexts_size and record.context(kinds.REQUEST_CONTEXT):
+            wanted = wanted if was_shown or is_shown else {}
+        else:
+            wanted = self.filter.beyond_deadband(key, wanted) if was_shown and is_shown else {}
+        if wanted:
+            self.filter.note_sent(key, wanted)
+            self._show_wanted(key, record, changes, wanted)
+        if was_shown and not is_shown:
+            self.show_status(key, _FILTERED)
 
     def _release(self, key: bytes) -> None:
         if self._merged and (attributes := self._merged.pop(key, None)):

@@ -62,4 +62,4 @@ def _meets(value: Any, wanted: set[tuple[bool, object]] | dict[str, Any]) -> boo
 
 
 def _is_within(new: Any, old: Any, band: float) -> bool:
-    return is_number(new) and is_number(old) and bool(abs(new - old) < band)
+    return is_number(new) and type(new) is type(old) and bool(abs(new - old) < band)
