@@ -1,6 +1,7 @@
 """The async client, under trio and under asyncio."""
 
 import asyncio
+import contextlib
 import inspect
 import signal
 
@@ -270,3 +271,43 @@ def test_under_asyncio_a_failure_of_the_connection_s_own_task_ends_the_block(hos
     with pytest.raises(ExceptionGroup) as raised:
         asyncio.run(main())
     assert raised.group_contains(TypeError)
+
+
+def test_under_asyncio_a_callback_can_leave_the_block(host):
+    async def main():
+        stack, left = contextlib.AsyncExitStack(), asyncio.Event()
+        bus = await stack.enter_async_context(odsbus.open_bus(socket=host.socket))
+
+        async def leave(_):
+            try:
+                await stack.aclose()
+            finally:
+                left.set()
+
+        await bus.subscribe("quit", callback=leave)
+        await bus.publish("quit", 1)
+        await asyncio.wait_for(left.wait(), PATIENCE_S)
+        return bus.connected
+
+    assert asyncio.run(main()) is False
+
+
+def test_asyncio_s_end_closes_a_background_task_s_bus_without_loss(host, caplog):
+    messages = host.connect().subscribe("a")
+
+    async def publish(done):
+        async with odsbus.open_bus(socket=host.socket) as bus:
+            for number in range(100):
+                await bus.publish("a", number)
+            done.set()
+            await anyio.sleep_forever()
+
+    async def main():
+        done = asyncio.Event()
+        task = asyncio.create_task(publish(done))
+        await done.wait()
+        return task
+
+    asyncio.run(main())
+    assert [messages.get(PATIENCE_S).value for _ in range(100)] == list(range(100))
+    assert "lost" not in caplog.text

@@ -41,6 +41,7 @@ class AsyncDriver(Driver):
         self._maintaining = anyio.CancelScope(shield=True)
         self._changed: anyio.Event | None = None
         self._maintenance_wanted = anyio.Event()
+        self._closing = anyio.Lock(fast_acquire=True)
         self._lingering = False
         self._published_at = self._turn_ends_at = 0.0
         deadline = boottime() + (math.inf if timeout is None else timeout)
@@ -139,13 +140,17 @@ class AsyncDriver(Driver):
 
     async def close(self) -> None:
         """Also runs while the caller is being cancelled, so it does its own I/O."""
+        with anyio.CancelScope(shield=True):
+            async with self._closing:  # A second caller waits for the first.
+                await self._close()
+
+    async def _close(self) -> None:
         if self._connection.closed:
             self._stop_tasks()
             return
         self.outbox.closed = True
         try:
-            with anyio.CancelScope(shield=True):
-                await self.run(prepare_to_close(self.core, CLOSE_S), self._wait_with_own_io)
+            await self.run(prepare_to_close(self.core, CLOSE_S), self._wait_with_own_io)
             self.daemon_socket.write()
             self.warn_of_unconfirmed()
         finally:

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import anyio
 from anyio.abc import TaskGroup
 
+from odsbus._client.core.waiting_steps import CLOSE_S
+
 
 def connection_tasks(
     close: Callable[[], Awaitable[None]],
@@ -56,7 +58,8 @@ async def _in_a_task_of_its_own(close: Callable[[], Awaitable[None]]) -> AsyncIt
         yield await opened
     finally:
         may_end.set()
-        with anyio.CancelScope(shield=True):
+        # The wait is bounded, since one of the group's own tasks may be leaving the block.
+        with anyio.move_on_after(CLOSE_S, shield=True):
             await asyncio.wait([holder])
-        if not holder.cancelled():
+        if holder.done() and not holder.cancelled():
             holder.result()
