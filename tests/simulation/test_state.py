@@ -5,7 +5,7 @@ import pytest
 import odsbus
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.engines import is_data
-from tests.simulation.hosts import HostNode, connected, ready_hosts
+from tests.simulation.hosts import HostNode, connected, objects_of, ready_hosts
 from tests.simulation.scenario import LEASE_S
 from tests.simulation.tower import Tower
 from tests.simulation.world import World
