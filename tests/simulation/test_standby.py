@@ -483,3 +483,27 @@ def test_a_conflict_that_was_settled_does_not_come_back_when_a_daemon_restarts()
     group.hosts[0].start()
     group.world.run_for(LEASE_S)
     group.all_show(LH224="open")
+
+
+def test_a_member_that_starts_empty_is_told_of_the_version_that_an_absent_member_has():
+    group = Group()
+    group.primary.set("RWY", "closed")
+    group.world.run_for(0.5)
+    group.primary.kill()
+    group.hosts[0].kill()
+    group.hosts[1].frozen = True
+    group.world.run_for(LEASE_S)
+    group.hosts[0].start()
+    fresh = Member(group.hosts[0], "primary", 2)
+    group.world.run_until(lambda: fresh.active, within_s=5 * LEASE_S)
+    assert fresh.objects == {}
+    fresh.create("RWY", {"state": "open"})
+    group.world.run_for(0.1)
+    group.hosts[1].thaw()
+    group.world.run_for(3 * LEASE_S)
+    assert fresh.conflicts[-1] == {"RWY": [{"state": "open"}, {"state": "closed"}]}
+    assert all(objects_of(watch)["RWY"].stale for watch in group.watches[1:])
+    fresh.set("RWY", "closed")
+    group.world.run_for(LEASE_S)
+    closed = odsbus.ObjectState({"state": "closed"}, False)
+    assert [objects_of(watch)["RWY"] for watch in group.watches[1:]] == [closed] * 2

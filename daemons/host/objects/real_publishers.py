@@ -16,7 +16,7 @@ from odsbus.daemons.host.objects.conflicts import outranks
 from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.tombstones import Tombstones
-from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges
+from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
@@ -263,7 +263,11 @@ class RealPublishers(Subsystem):
         """Whether a member's claim lacks a write or a deletion that this host has seen. The watches
         then keep what they have, until the active member has merged the two."""
         known = claim.history and (entry.claim if entry else self.tombstones.get(key))
-        if not (known and known[:2] < claim[:2] and diverges(claim, known)):
+        # An unrelated version is merely old, unless a member here still has it: the new owner has
+        # then created the tag while that member was out of reach.
+        is_at_member = entry and any(watch.role and not watch.closed for watch in entry.watches)
+        loses_writes = lacks_writes if is_at_member else diverges
+        if not (known and known[:2] < claim[:2] and loses_writes(claim, known)):
             return False
         self._unmerged.keep(key, known, entry.attributes if entry else None, claim)
         if entry and not version_vectors.includes(known.history, claim.history):
