@@ -51,7 +51,6 @@ VALUES = [None, True, 1, 1.0, 2.5, 3, float("nan"), "1", "12:30", [1], {"a": 1}]
         (odsbus.Range(high=1), [2, 3]),
         (odsbus.Range("12:00", "13:00"), [8]),
     ],
-    ids=str,
 )
 def test_where_picks_the_objects_that_meet_its_condition(wanted, matching):
     objects = {str(at): {} if one is None else {"v": one} for at, one in enumerate(VALUES)}

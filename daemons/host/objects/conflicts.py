@@ -73,8 +73,9 @@ class Conflicts(Subsystem):
 
     def _may_claim_again(self, entry: OwnedEntry, theirs: Claim, is_new: bool) -> bool:
         """A live owner beats one that has turned stale, and an active member one that wrote
-        nothing. `create(stale=True)` takes over like any other."""
-        if is_new and theirs.status == kinds.MARKED:
+        nothing. `create(stale=True)` takes over like any other, but a member's stale takeover
+        does not."""
+        if is_new and theirs.status == kinds.MARKED and not theirs.history:
             return False
         if theirs.status != LIVE:
             return True
