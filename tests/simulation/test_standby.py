@@ -507,3 +507,20 @@ def test_a_member_that_starts_empty_is_told_of_the_version_that_an_absent_member
     group.world.run_for(LEASE_S)
     closed = odsbus.ObjectState({"state": "closed"}, False)
     assert [objects_of(watch)["RWY"] for watch in group.watches[1:]] == [closed] * 2
+
+
+def test_a_creation_does_not_silently_replace_an_object_that_was_not_yet_taken_over(monkeypatch):
+    group = Group(2)
+    group.cut_off(1)
+    group.world.run_for(LEASE_S)
+    group.standby.create("NEW", {"state": "closed"})
+    # The primary sees the object, but is not told to take it over, as when it lacks a majority.
+    monkeypatch.setattr(group.primary.membership, "_renew", lambda: None)
+    monkeypatch.setattr(group.primary.membership, "_take_over", lambda order: None)
+    group.world.heal()
+    group.world.run_until(lambda: "NEW" in group.primary.membership.watch.view.entries, within_s=5)
+    assert "NEW" not in group.primary.objects
+    group.primary.create("NEW", {"state": "open"})
+    monkeypatch.undo()
+    group.world.run_for(3 * LEASE_S)
+    assert group.primary.conflicts[-1] == {"NEW": [{"state": "open"}, {"state": "closed"}]}

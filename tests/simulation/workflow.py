@@ -209,6 +209,10 @@ class Writes:
                 self._deletion_reported_at[tag] = self._world.now
             else:
                 self._accounted_for.update(version["log"])
+                # A version that was created after a deletion stands for that deletion too.
+                created_at = self._made[version["log"][0]][1]
+                known_at = self._deletion_reported_at.get(tag, 0)
+                self._deletion_reported_at[tag] = max(known_at, created_at)
 
     def undone(self, logs, since):
         """Of what was done after `since`, given each tag's log at the end."""

@@ -119,8 +119,8 @@ class StandbyMember:
         tag = key.partition(b".")[2].decode()
         is_undecided = tag in self._unreported
         parents = [] if is_undecided else list(self._conflicting.get(tag, ()))
-        own = self._own_version(tag)
-        parents += [own] if own else self._viewed_version(tag)
+        if own := self._own_version(tag):  # Not one that is only in the view: that is a conflict.
+            parents.append(own)
         version_history = self._ownership.new_branch([one.history for one in parents], 1)
         status = kinds.CONFLICT if is_undecided else status
         owned, pending = self._ownership.add(key, attributes, status, version_history)
