@@ -1,5 +1,6 @@
 """One page's WebSocket, and its own connection to the daemon. docs/web.md has the protocol."""
 
+import contextlib
 import json
 import logging
 import math
@@ -60,7 +61,8 @@ class BusEndpoint:
                     await outgoing.send(error_text(None, error))
         finally:
             self._count -= 1
-        await send({"type": "websocket.close"})
+        with contextlib.suppress(trio.BusyResourceError):  # Hypercorn is closing it already.
+            await send({"type": "websocket.close"})
         with trio.move_on_after(0.5):  # Hypercorn would wait for ever to hand over what is left.
             while (await receive())["type"] != "websocket.disconnect":
                 pass

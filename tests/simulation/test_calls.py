@@ -84,6 +84,23 @@ def test_a_one_way_call_that_waits_in_its_caller_for_a_daemon_expires_too():
     assert ils.ran == ["recent"]
 
 
+def test_a_one_way_call_expires_while_a_stopped_daemon_has_yet_to_welcome_its_caller():
+    ils = Ils()
+    ils.near.kill()
+    ils.world.run_for(0.1)
+    ils.near.start()
+    ils.world.run_until(lambda: ils.caller.core.connection.has_socket, within_s=1, step_s=0.001)
+    ils.near.frozen = True
+    ils.caller.core.calls.invoke_oneway("ILS", "m", ["old"], 1)
+    ils.world.run_for(2)
+    ils.near.thaw()
+    ils.world.run_for(1)
+    ils.caller.core.calls.invoke_oneway("ILS", "m", ["recent"], 1)
+    ils.caller.write()
+    ils.world.run_for(1)
+    assert ils.ran == ["recent"]
+
+
 def test_a_servant_is_told_when_a_caller_s_host_dies_with_calls_in_flight():
     ils = Ils()
     ils.caller.core.calls.invoke_oneway("ILS", "m", ["first"])

@@ -22,6 +22,9 @@ from tests.simulation.world import World
 def test_effects_happen_once_and_in_order_through_random_faults(first_seed):
     days = [Workflow(seed).run() for seed in range(first_seed, 45, 3)]
     assert all(sum(map(len, day.effects.values())) > 10 for day in days)
+    for seed in range(first_seed + 45, 150, 3):  # Redeliveries are rare, so go on to the first.
+        if not any(day.redeliveries for day in days):
+            days.append(Workflow(seed).run())
     assert sum(day.redeliveries for day in days) > 0
     assert sum(day.takeovers for day in days) > 0
 
