@@ -276,8 +276,7 @@ class LocalServer:
         end = connection.received if ping.end is None else ping.end
         connection.handle_ping(end, at if -math.inf < at < now else now)
         if ping.clock is not None:
-            # `at` is too late by as long as the client waited for its welcome.
-            connection.clock_offset = min(at, now) - ping.clock
+            connection.clock_offset = at - ping.clock
         self._update_status(connection, now)
         if was_well != connection.well:
             self.health_changed.emit()
