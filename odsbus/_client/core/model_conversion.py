@@ -38,22 +38,26 @@ class WatchModelFilter:
         if type(event) not in (Created, Changed, Live, Stale):
             return event
         tag, entry = event.tag, self._entries[event.tag]
-        was_stale, misfit = tag in self._told_stale, self._misfit(entry)
-        is_stale = bool(entry.stale or misfit)
-        (self._told_stale.add if is_stale else self._told_stale.discard)(tag)
+        was_stale, problem = tag in self._told_stale, self._why_it_does_not_fit(entry)
+        is_stale = bool(entry.stale or problem)
+        if is_stale:
+            self._told_stale.add(tag)
+        else:
+            self._told_stale.discard(tag)
         if type(event) is Created:
             return replace(event, stale=is_stale)
         if is_stale and not was_stale:
-            return event if type(event) is Stale else Stale(tag, misfit)
+            return event if type(event) is Stale else Stale(tag, problem)
         if is_stale:
-            return event if type(event) is Changed and not misfit else None
+            return event if type(event) is Changed and not problem else None
         if was_stale and type(event) is Changed:
             live = Live(tag, entry.copy_attributes())
             attach(live, event._extras())  # The change may await a confirmation.
             return live
         return event
 
-    def _misfit(self, entry: ViewEntry) -> str:
+    def _why_it_does_not_fit(self, entry: ViewEntry) -> str:
+        """Empty if it fits."""
         try:
             self._model.make(entry.copy_attributes())
         except ValueError as error:
