@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
@@ -44,7 +45,8 @@ class IiopGateway:
 
     def __init__(self, options: IiopOptions) -> None:
         self._address = options.address
-        root = start_orb(options.listen, options.port)
+        has_adapters = threading.Event()
+        root = start_orb(options.listen, options.port, has_adapters)
         with usage_errors("--naming: "):
             self._binding = None if options.naming is None else NameBinding(options.naming)
         if options.channel is not None:
@@ -55,6 +57,7 @@ class IiopGateway:
         self._owners = CorbaOwnerTable(bus, store, options.drop_after_s)
         self._subscribers = SubscriberTable(bus, store, options.drop_after_s)
         self._adapters = ObjectAdapters(root, options.address, bus, self._owners, self._subscribers)
+        has_adapters.set()
         self._bridge = None
         if options.channel is not None:
             # A connection of its own, so that a stuck channel's backlog delays nothing else.

@@ -3,10 +3,11 @@
 import os
 import sys
 import sysconfig
+import threading
 from typing import Any
 
 import omniORB
-from omniORB import CORBA
+from omniORB import CORBA, interceptors
 
 import odsbus
 from odsbus._cli.idl import idl_path
@@ -57,8 +58,17 @@ def _survive_unknown_value_boxes() -> None:
     sys.modules["_omnipy"].registerPyObjects(omniORB)
 
 
-def start_orb(listen: str, port: int) -> Any:
-    """Returns the root adapter, which holds requests until its manager is activated."""
+def start_orb(listen: str, port: int, has_adapters: threading.Event) -> Any:
+    """Returns the root adapter, which holds requests until its manager is activated.
+
+    The ORB listens at once, and would answer OBJECT_NOT_EXIST for an adapter that is yet to be
+    created. So it reads no request until `has_adapters` is set.
+    """
+
+    def wait_for_adapters() -> None:
+        has_adapters.wait()
+
+    interceptors.addAssignUpcallThread(wait_for_adapters)
     _survive_unknown_value_boxes()
     # An endPoint in the machine's omniORB.cfg would be opened beside ours.
     os.environ.setdefault("OMNIORB_CONFIG", os.devnull)

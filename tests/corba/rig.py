@@ -30,8 +30,11 @@ class Gateway:
         self.options = ["--port", port, "--state-dir", self.folder, *options]
         self.process = self.address = None
 
-    def start(self):
+    def launch(self):
         self.process = self.host.command("iiop", *self.options)
+
+    def start(self):
+        self.launch()
         ready, self.address = self.process.line().split()
         assert ready == "ready"
         return self
@@ -47,8 +50,9 @@ class Gateway:
 class Program(Orb):
     """Drives peer.py."""
 
-    def __init__(self, site, stubs, code_set="UTF-8"):
+    def __init__(self, site, stubs, code_set="UTF-8", call_timeout_ms=0):
         options = [*LOOPBACK_ONLY, "-ORBnativeCharCodeSet", code_set]
+        options += ["-ORBclientCallTimeOutPeriod", call_timeout_ms]
         path = os.pathsep.join([str(stubs), str(INTEROP)])
         command = [sys.executable, Path(__file__).with_name("peer.py"), *options]
         self.process = site.spawn(command, {"PYTHONPATH": path})

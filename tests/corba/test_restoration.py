@@ -1,6 +1,7 @@
 """A restarted gateway's objects never beat those of an owner that came later."""
 
 import signal
+import socket
 import time
 
 import pytest
@@ -101,3 +102,38 @@ def test_an_object_that_a_later_owner_deleted_or_left_stale_does_not_come_back(
     restart(gateway, program, owner)
     assert program.attempt(flight, "set_long", "n", 1)[0] == "NotOwner"
     assert is_stale_or_absent(host, TAG)
+
+
+def test_a_call_that_comes_while_the_gateway_starts_waits_for_it(host, new_program, gateway):
+    program = new_program(call_timeout_ms=500)
+    owner = wait_until(lambda: registered(program, gateway))
+    gateway.kill()
+    host.process.signal(signal.SIGSTOP)  # The gateway listens, and then waits for its daemon.
+    gateway.launch()
+    wait_until(lambda: is_listening(gateway.port))
+    outcomes = {program.attempt(owner, "alive")[0] for _ in range(3)}
+    host.process.signal(signal.SIGCONT)
+    assert "TIMEOUT" in outcomes
+    assert "OBJECT_NOT_EXIST" not in outcomes  # That would tell it that its objects are lost.
+    wait_until(lambda: program.attempt(owner, "alive") is None)
+
+
+def registered(program, gateway):
+    owner = program.attempt(gateway.address, "register_owner", "fdps", 60_000)
+    return not isinstance(owner, tuple) and owner
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_a_gateway_that_cannot_start_exits_although_a_call_waits_for_it(host, gateway):
+    gateway.kill()
+    host.process.signal(signal.SIGSTOP)
+    gateway.launch()
+    wait_until(lambda: is_listening(gateway.port))
+    with socket.create_connection(("127.0.0.1", gateway.port)):
+        host.kill()
+        assert gateway.process.wait() == 1
+    assert "daemon" in gateway.process.stderr
