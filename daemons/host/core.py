@@ -194,7 +194,7 @@ class Host:
                 self.subsystems.circuits.export(source, delivered.payload, delivered.end)
             self._from_network.deliver(source, delivered.payload)
         else:
-            self.roster.handle_change(event.peer, event.change, now)
+            self.roster.handle_change(event, now)
             self._may_owe_synced = True
             # The last report does not cover this host, and must not vouch for its first objects.
             if event.change is PeerChange.JOINED and self._registration.watches:

@@ -112,3 +112,19 @@ def test_a_servant_is_told_when_a_caller_s_host_dies_with_calls_in_flight():
     ils.near.kill()
     ils.world.run_for(LEASE_S)
     assert (ils.ran, len(ils.servant.gaps)) == (["first"], 1)
+
+
+def test_a_one_way_call_expires_even_if_it_is_the_last_repair_from_a_daemon_that_leaves():
+    ils = Ils()
+    ils.near.frozen = True
+    ils.caller.core.calls.invoke_oneway("ILS", "m", ["old"], 1)
+    ils.caller.write()
+    ils.world.run_for(1.5)
+    ils.far.frozen = True  # So that it reads the call and the last heartbeat in one step.
+    ils.near.thaw()
+    ils.near.stop()
+    ils.world.run_until(lambda: ils.near.core is None, within_s=3)
+    ils.far.thaw()
+    ils.world.run_for(1)
+    assert ils.ran == []
+    assert ils.servant.gaps

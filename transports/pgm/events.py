@@ -1,11 +1,12 @@
 """The events that the engine reports to the daemon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import cython
 
 from odsbus.transports.pgm.control_packets import Identity
+from odsbus.transports.pgm.lease import PeerLease
 
 
 @cython.no_gc
@@ -44,6 +45,8 @@ class PeerChanged:
 
     peer: Identity
     change: PeerChange
+    # With JOINED. The peer itself may be gone by the time that its last payloads are handled.
+    lease: PeerLease | None = field(default=None, compare=False, repr=False)
 
 
 Event = Delivered | PeerChanged

@@ -123,7 +123,7 @@ class Membership:
         )
         # Its stream is delivered from up to a lease back, so that is how old its values can be.
         peer.lease.freshness = Freshness(now - min(limits.lease_s, heartbeat.uptime_s), {})
-        self.report_change(sender, PeerChange.JOINED)
+        self._events.append(PeerChanged(sender, PeerChange.JOINED, peer.lease))
         return peer
 
     def remove(self, peer: Peer, change: PeerChange) -> None:

@@ -25,7 +25,7 @@ from odsbus.daemons.host.settings import RESPONSIVE_SHARE, Settings
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.engine import Engine
-from odsbus.transports.pgm.events import PeerChange
+from odsbus.transports.pgm.events import PeerChange, PeerChanged
 
 # The status of a host's objects after each such change, and the words for it.
 _WAYS_DOWN = {
@@ -106,10 +106,10 @@ class Roster:
         now = self._clock.now
         if source is self.own:
             time = self._engine.started_at + uptime_s
-        elif peer := self._engine.members.peers.get(source.incarnation):
-            time = now - peer.lease.age_s(uptime_s, now)
+        elif source.lease:
+            time = now - source.lease.age_s(uptime_s, now)
         else:
-            return now
+            return now - self._settings.remember_s  # What cannot be dated must not look recent.
         return float(time) if -math.inf < time < now else now
 
     def age_s(self, source: SourceHost, call: Cursor) -> float:
@@ -153,15 +153,17 @@ class Roster:
             return source.is_late or self._requests.is_overdue(source, now)
         return source.state is not HostState.EXPECTED
 
-    def handle_change(self, peer: Identity, change: PeerChange, now: float) -> None:
-        name = peer.name
+    def handle_change(self, event: PeerChanged, now: float) -> None:
+        peer, change, name = event.peer, event.change, event.peer.name
         if change is PeerChange.DUPLICATE_HOST_ID:
             self.fatal = (
                 f"the daemon on {name} has the same host id as this one: their state folders are "
                 "copies. Delete this one's state folder, and start it again"
             )
         elif change is PeerChange.JOINED:
-            self._handle_joined(self.source_for(peer.host, now), peer, now)
+            joined = self.source_for(peer.host, now)
+            joined.lease = event.lease
+            self._handle_joined(joined, peer, now)
         elif change in (PeerChange.LOST, PeerChange.REVIVED, *_WAYS_DOWN):
             source = self.sources.get(peer.host)
             if source and source.incarnation == peer.incarnation:

@@ -10,6 +10,7 @@ from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.hosts.host_facts import HostFacts
 from odsbus.daemons.host.hosts.routed_patterns import RouteScope
 from odsbus.transports.pgm.freshness import Freshness
+from odsbus.transports.pgm.lease import PeerLease
 
 MAX_SOURCES = 4096
 
@@ -65,6 +66,7 @@ class SourceHost:
     state: HostState
     since: float
     incarnation: int = 0
+    lease: PeerLease | None = None  # Of a host of this site. It maps that host's clock onto ours.
     # Replaced whenever some of its changes may have been missed. An object is kept current by its
     # changes only while it holds the present token.
     token: object = field(default_factory=object)

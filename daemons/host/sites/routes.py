@@ -19,6 +19,7 @@ from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.own_interest import HostInterest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
+from odsbus.transports.pgm.events import PeerChanged
 from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.packets import signed_distance
 
@@ -178,7 +179,7 @@ class Routes(Subsystem):
                 cause = Cause.OPERATOR if source.has_objects else Cause.IDLE
                 roster.expected.forget(source, cause)
         elif change := formats.BREAKS.get(far.state):
-            roster.handle_change(self._identity(route, far), change, self._clock.now)
+            roster.handle_change(PeerChanged(self._identity(route, far), change), self._clock.now)
 
     def _show(self, route: Route, far: FarHost) -> None:
         if source := self._source_of(route, far):
