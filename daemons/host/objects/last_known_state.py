@@ -1,4 +1,5 @@
 """State that outlives its host: a recorder's daemon serves the objects whose host is out of reach.
+Any watching host does so for a standby group's objects, so that a new member can take them over.
 
 Such objects are always stale, and keep their owner's claim. The receiving host treats them like the
 objects that a reopened watch remembers, so the owner's next record about one replaces it.
@@ -40,7 +41,9 @@ class LastKnownState(Subsystem):
         for keys in slices(list(publishers.unreachable)):
             for key in keys:
                 if key in publishers.unreachable and wanted.match(key):
-                    self._add(batch.add, publishers.table[key])
+                    entry = publishers.table[key]
+                    if entry.claim.history or _is_recorded(entry):
+                        self._add(batch.add, entry)
                 if batch.size >= _SLICE_BYTES:
                     yield
             yield
@@ -85,16 +88,19 @@ class LastKnownState(Subsystem):
             publishers.unreachable[key] -= max(0.0, self._settings.remember_s - left_s)
             if source.is_up and not source.pending:
                 entry.absent = source.token
+        entry.claim = entry.claim._replace(history=claim.history)
         publishers.fill(entry, attributes)
 
     def announce(self, entry: RealPublisher) -> None:
         """Send a lost object to the watches that got their snapshot before its host was lost."""
-        self._add(self._stream.add_record, entry)
+        # When a member's host only falls silent, a standby is likely to take over anyway.
+        if _is_recorded(entry) or (entry.claim.history and entry.source.is_up):
+            self._add(self._stream.add_record, entry)
 
     def _add(
         self, add: Callable[[int, bytes, object, bytes], object], entry: RealPublisher
     ) -> None:
-        if not (entry.is_lost and any(watch.keeps and not watch.closed for watch in entry.watches)):
+        if not entry.is_lost:
             return
         since = self._publishers.unreachable.get(entry.key, self._clock.now)
         if entry.source.name and not entry.source.is_up:
@@ -105,6 +111,10 @@ class LastKnownState(Subsystem):
             extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, left_s)
             with contextlib.suppress(ValueError):  # See add_object.
                 add(kinds.LAST_KNOWN, create_subject(entry.key), entry.attributes, extras)
+
+
+def _is_recorded(entry: RealPublisher) -> bool:
+    return any(watch.keeps and not watch.closed for watch in entry.watches)
 
 
 def _awaits_values(entry: RealPublisher, claim: Claim) -> bool:

@@ -19,8 +19,8 @@ from odsbus.daemons.host.sites import formats
 from odsbus.daemons.host.sites.own_interest import HostInterest
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
-from odsbus.transports.pgm.events import PeerChanged
 from odsbus.transports.pgm.control_packets import Identity
+from odsbus.transports.pgm.events import PeerChanged
 from odsbus.transports.pgm.packets import signed_distance
 
 MAX_SITES = 64
