@@ -250,3 +250,18 @@ def test_a_new_member_gets_the_objects_from_a_display_once_all_members_are_lost(
         "RWY": odsbus.ObjectState({"state": "closed"}, True),
         "LH224": odsbus.ObjectState({"state": "taxiing"}, False),
     }
+
+
+@pytest.mark.parametrize("what", ["daemon", "member"])
+def test_a_member_that_comes_back_beyond_a_cut_makes_no_second_active_one(what):
+    group = Group(4)
+    group.hosts[0].stop() if what == "daemon" else group.primary.kill()
+    group.world.run_until(lambda: group.standby.active, within_s=1)
+    group.world.run_for(1)
+    group.cut_off(1)
+    if what == "daemon":
+        group.hosts[0].start()
+    else:
+        group.primary = Member(group.hosts[0], "primary", 2)
+    group.run_with_one_active(3 * LEASE_S)
+    assert group.primary.active

@@ -252,7 +252,8 @@ class ExpectedHosts:
             self._apply_forgotten(host, gone)
 
     def _must_keep(self, source: SourceHost) -> bool:
-        return bool(source.has_objects or source.facts.groups or source.name in self._configured)
+        has_members = source.facts.groups or source.had_member_at
+        return bool(source.has_objects or has_members or source.name in self._configured)
 
     def _add(self, host: int, name: str, state: HostState, since: float, now: float) -> SourceHost:
         source = self.sources.setdefault(host, SourceHost(host, name, state, since))

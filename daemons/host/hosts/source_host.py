@@ -88,6 +88,7 @@ class SourceHost:
     known_at: float = 0.0  # When this host learned of it.
     # It counts towards a majority, since all hosts with a standby member know of it by now.
     is_voter: bool = False
+    had_member_at: dict[str, float] = field(default_factory=dict)  # By standby group: when last.
     delivered_upto: int | None = None  # The sequence number after the last batch of its stream.
     has_gaps: bool = False  # It went down before a snapshot had made up for a loss in its stream.
     previous: PreviousIncarnation = _NO_PREVIOUS

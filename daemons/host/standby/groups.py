@@ -125,7 +125,7 @@ class StandbyGroups(Subsystem):
             member.role.may_merge = bool(member.told_active) and self._is_sole(member)
 
     def _why_not_heard(self, member: _Member) -> str:
-        if self.quorum.unheard_members(member.role.group):
+        if self.quorum.lacks_a_host_of(member.role.group):
             return "a member is out of reach, and this host has no majority"
         return "the other members' hosts have not yet confirmed that they hear this one"
 

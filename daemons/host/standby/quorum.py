@@ -2,7 +2,8 @@
 
 Each host's heartbeats echo, for every host that has a member, up to when it has heard that host.
 An echo is a lease: the active member may go on for `HOLD` after the time in it. It needs the echoes
-of all hosts with a member of its group, or else of a majority of the expected hosts.
+of all hosts with a member of its group, or else of a majority of the expected hosts. A host whose
+member or daemon has ended still counts, since it may start again while it is cut off.
 
 To take over from a host that is out of reach, a member needs a majority that has not heard that
 host for `TAKEOVER`. Two majorities share a host, and `TAKEOVER` is longer than `HOLD`, so the old
@@ -13,6 +14,7 @@ them. A bus of two hosts has no majority to ask.
 import math
 from functools import partial
 
+from odsbus._protocol.messages.hosts import MAX_GROUPS
 from odsbus.daemons.host.hosts.expected_hosts import placeholder_id
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
@@ -40,6 +42,7 @@ class Quorum(Subsystem):
         if not self._roster.link_is_up:
             self.listening_since = self._clock.now
         for host in self._hosts:
+            self._note_groups(host)
             if host is self._roster.own:
                 host.echoed_at = self._engine.announced_at
             elif peer := self._engine.members.peers.get(host.incarnation):
@@ -54,7 +57,7 @@ class Quorum(Subsystem):
     def heard_at(self, group: str, tie_breaker: SourceHost | None) -> float:
         """The latest time at which enough hosts are known to have heard this one."""
         own = self._roster.own
-        members = self.other_members(group)
+        members = [one for one in self._hosts if group in one.had_member_at and one is not own]
         if not members or not self.has_witnesses:
             return own.echoed_at
         by_members = min(one.echoed_at for one in members)
@@ -65,6 +68,10 @@ class Quorum(Subsystem):
 
     def unheard_members(self, group: str) -> list[SourceHost]:
         return [one for one in self.other_members(group) if not self._is_heard(one)]
+
+    def lacks_a_host_of(self, group: str) -> bool:
+        """Whether a host is out of reach that has, or lately had, a member."""
+        return any(group in one.had_member_at and not self._is_heard(one) for one in self._hosts)
 
     @property
     def has_witnesses(self) -> bool:
@@ -98,6 +105,16 @@ class Quorum(Subsystem):
     def other_members(self, group: str) -> list[SourceHost]:
         own = self._roster.own
         return [one for one in self._hosts if group in one.facts.groups and one is not own]
+
+    def _note_groups(self, host: SourceHost) -> None:
+        now, had_at = self._clock.now, host.had_member_at
+        for group, at in list(had_at.items()) if host.is_up else ():
+            if (
+                now - max(at, host.since) > self._settings.remember_s
+                or len(had_at) > 2 * MAX_GROUPS
+            ):
+                del had_at[group]
+        had_at.update(dict.fromkeys(host.facts.groups, now))
 
     def _majority_at(self, times: dict[SourceHost, float], tie_breaker: SourceHost | None) -> float:
         # A host that the other side may not know of counts against this one, but never for it.
