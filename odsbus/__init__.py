@@ -6,6 +6,7 @@ from odsbus._client.threaded.bus import Bus, Domain, connect
 from odsbus._client.threaded.handles import (
     Collector,
     Member,
+    ObjectBatch,
     OwnedObject,
     Server,
     Subscription,
@@ -15,6 +16,7 @@ from odsbus._client.threaded.handles import (
 from odsbus._errors import (
     BufferFull,
     Closed,
+    Conflict,
     Error,
     LedgerFull,
     NoDaemon,
@@ -31,6 +33,7 @@ from odsbus._events import (
     Changed,
     Created,
     Deleted,
+    Edit,
     Gap,
     Live,
     Message,
@@ -45,7 +48,7 @@ from odsbus._exactly_once import first_time
 from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._protocol.watch_filters import Range
-from odsbus._results import Call, Listener, Replies, Reply, current_call
+from odsbus._results import Call, Listener, Replies, Reply, Servant, current_call
 from odsbus._version import __version__
 
 if TYPE_CHECKING:
@@ -54,6 +57,7 @@ if TYPE_CHECKING:
     from odsbus._client.aio.handles import (
         AsyncCollector,
         AsyncMember,
+        AsyncObjectBatch,
         AsyncOwnedObject,
         AsyncServer,
         AsyncSubscription,
@@ -67,6 +71,7 @@ __all__ = [
     "AsyncCollector",
     "AsyncDomain",
     "AsyncMember",
+    "AsyncObjectBatch",
     "AsyncOwnedObject",
     "AsyncServer",
     "AsyncSubscription",
@@ -78,9 +83,11 @@ __all__ = [
     "Changed",
     "Closed",
     "Collector",
+    "Conflict",
     "Created",
     "Deleted",
     "Domain",
+    "Edit",
     "Error",
     "Gap",
     "IdlValue",
@@ -94,6 +101,7 @@ __all__ = [
     "NoServant",
     "NotConfirmed",
     "NotOwner",
+    "ObjectBatch",
     "ObjectRef",
     "ObjectState",
     "OwnedObject",
@@ -102,6 +110,7 @@ __all__ = [
     "RemoteError",
     "Replies",
     "Reply",
+    "Servant",
     "Server",
     "Stale",
     "Standby",

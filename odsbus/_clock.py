@@ -6,7 +6,7 @@ the machine was suspended, so a lease that ran out during the sleep is over at t
 
 import cython
 from cython.cimports.odsbus._libc import CLOCK_BOOTTIME
-from cython.cimports.posix.time import clock_gettime, timespec
+from cython.cimports.posix.time import CLOCK_REALTIME, clock_gettime, timespec
 
 
 def boottime() -> float:
@@ -14,3 +14,12 @@ def boottime() -> float:
     clock_gettime(CLOCK_BOOTTIME, cython.address(now))
     seconds: float = now.tv_sec + now.tv_nsec * 1e-9
     return seconds
+
+
+def wall_time_us() -> int:
+    """For the times of attributes, which are information only."""
+    now = cython.declare(timespec)
+    clock_gettime(CLOCK_REALTIME, cython.address(now))
+    seconds: cython.longlong = now.tv_sec
+    microseconds: cython.longlong = seconds * 1_000_000 + now.tv_nsec // 1000
+    return microseconds

@@ -20,6 +20,17 @@ class NotOwner(Error):
     """The object was deleted, or a later `create()` of its tag took it over."""
 
 
+class Conflict(Error):
+    """The object is not as the caller expected, and nothing was changed.
+
+    `revision` is the object's present one, or None if that is not known.
+    """
+
+    def __init__(self, message: str, revision: int | None = None) -> None:
+        super().__init__(message)
+        self.revision = revision
+
+
 class Refused(Error):
     """The daemon turned the request down: no rule allows it, or a limit is reached."""
 
@@ -59,6 +70,10 @@ class RemoteError(Error):
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}"
+
+
+class RefusedByOwner(RemoteError, Refused):
+    """Internal: the owner's `on_edit` raised. Callers know it by either of its bases."""
 
 
 class NotConfirmed(Error):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 _Owned = TypeVar("_Owned")
@@ -52,6 +53,13 @@ class _OfWatch(_Event):
         return self._answer()
 
 
+@dataclass(frozen=True, slots=True)
+class _OfObject(_OfWatch):
+    """An event about one object. `more` is true while more events of the same batch follow."""
+
+    more: bool = field(default=False, kw_only=True, compare=False, repr=False)
+
+
 class _OfSubscription(_Event):
     """An event that a subscription can hand out."""
 
@@ -66,7 +74,7 @@ attach: Callable[[object, _Extras], None] = vars(_Event)["_attached"].__set__
 
 
 @dataclass(frozen=True, slots=True)
-class Created(_OfWatch):
+class Created(_OfObject):
     """An object is new to this watch, whether just made or already there."""
 
     kind: ClassVar[Literal["created"]] = "created"
@@ -75,17 +83,22 @@ class Created(_OfWatch):
     stale: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Changed(_OfWatch):
-    """These attributes were set. The others stay as they were."""
+@dataclass(frozen=True, slots=True, repr=False)
+class Changed(_OfObject):
+    """These attributes were set, and those in `removed` are gone. The others stay as they were."""
 
     kind: ClassVar[Literal["changed"]] = "changed"
     tag: str
     attributes: dict[str, Any]
+    removed: list[str] = field(default_factory=list, kw_only=True)
+
+    def __repr__(self) -> str:
+        removed = f", removed={self.removed!r}" if self.removed else ""
+        return f"Changed(tag={self.tag!r}, attributes={self.attributes!r}{removed})"
 
 
 @dataclass(frozen=True, slots=True)
-class Deleted(_OfWatch):
+class Deleted(_OfObject):
     """The object is gone: `reason` is "deleted", "expired" after long staleness, or "filtered" if
     it no longer matches the watch's `where`."""
 
@@ -95,7 +108,7 @@ class Deleted(_OfWatch):
 
 
 @dataclass(frozen=True, slots=True)
-class Stale(_OfWatch):
+class Stale(_OfObject):
     """The object's owner is lost or out of reach. Do not act on its values."""
 
     kind: ClassVar[Literal["stale"]] = "stale"
@@ -104,7 +117,7 @@ class Stale(_OfWatch):
 
 
 @dataclass(frozen=True, slots=True)
-class Live(_OfWatch):
+class Live(_OfObject):
     """The object is current again, or was created anew. These attributes replace all others."""
 
     kind: ClassVar[Literal["live"]] = "live"
@@ -117,6 +130,7 @@ class Synced(_OfWatch):
     """The state is complete, but for the hosts named in `missing`."""
 
     kind: ClassVar[Literal["synced"]] = "synced"
+    more: ClassVar[bool] = False
     missing: list[str] = field(default_factory=list)
 
 
@@ -125,6 +139,7 @@ class Gap(_OfWatch, _OfSubscription):
     """Something was missed. On a watch, events that bring it up to date follow, then `Synced`."""
 
     kind: ClassVar[Literal["gap"]] = "gap"
+    more: ClassVar[bool] = False
     reason: str
 
 
@@ -172,6 +187,21 @@ class Standby:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Another client's request to change an object, as its owner's `on_edit` gets it.
+
+    `attributes` are the object's present ones. What `changes` and `removed` hold when `on_edit`
+    returns is applied, so it may amend them.
+    """
+
+    tag: str
+    changes: dict[str, Any]
+    removed: list[str]
+    caller: str
+    attributes: dict[str, Any]
+
+
 class _WithModel:
     """The base of `ObjectState`. The slot holds its model, or the error that it would raise."""
 
@@ -188,6 +218,10 @@ class ObjectState(_WithModel, Generic[Model]):
     attributes: dict[str, Any]
     stale: bool
     reason: str | None = field(default=None, compare=False, repr=False)  # Why it is stale.
+    # When each attribute was written, by its owner's clock.
+    times: dict[str, datetime] = field(default_factory=dict, compare=False, repr=False)
+    revision: int = field(default=0, compare=False, repr=False)  # Another with each write.
+    owner: str | None = field(default=None, compare=False, repr=False)  # The client's name.
 
     @property
     def model(self) -> Model:

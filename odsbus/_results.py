@@ -74,6 +74,16 @@ class Listener:
     backlog: int
 
 
+@dataclass(frozen=True, slots=True)
+class Servant:
+    """A live servant: its client's name, its host, what it serves, and its methods' signatures."""
+
+    name: str
+    host: str
+    patterns: list[str]
+    methods: dict[str, str]
+
+
 running_call: ContextVar[Call] = ContextVar("odsbus.call")
 
 

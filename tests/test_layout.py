@@ -88,7 +88,20 @@ def test_the_examples_use_only_the_public_api():
 
 
 def test_every_public_name_is_in_the_reference():
-    pages = ("python", "calls", "certified", "standby", "corba", "routing", "derive", "link")
+    pages = (
+        "python",
+        "objects",
+        "watches",
+        "discovery",
+        "testing",
+        "calls",
+        "certified",
+        "standby",
+        "corba",
+        "routing",
+        "derive",
+        "link",
+    )
     reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     for name in odsbus.__all__:
         assert name in reference

@@ -67,7 +67,7 @@ def current_as_of(bus: odsbus.Bus, watch: odsbus.Watch) -> float:
     """The events so far have every change to a live object before this `boottime`. Thread-safe."""
     view, report = watch._inbox.view, watch._inbox.report_in_effect()
     # Late owners whose objects are already shown as stale.
-    told = () if view.queued else view.overdue
+    told = () if view.queued else view.lapsed
     late = [one.as_of for who, one in report.late.items() if who not in told]
     return float(min([report.expires_at - lease_of(bus), *late]))
 

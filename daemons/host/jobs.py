@@ -1,8 +1,10 @@
 """Long work, done a slice at a time between packets."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from odsbus._protocol.atomic_runs import MAX_RUN_RECORDS
 
 _T = TypeVar("_T")
 
@@ -12,6 +14,20 @@ SLICE_ITEMS = 128  # At a few microseconds each, well under a millisecond.
 def slices(items: Sequence[_T], size: int = SLICE_ITEMS) -> Iterator[Sequence[_T]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]
+
+
+def slices_of_objects(
+    keys: Sequence[bytes], table: Mapping[bytes, Any]
+) -> Iterator[tuple[Sequence[bytes], bool]]:
+    """Slices of keys, each with whether to send it as an atomic run. Batched objects come last."""
+    batched: list[bytes] = []
+    for some in slices(keys):
+        plain: list[bytes] = []
+        for key in some:
+            (batched if (entry := table.get(key)) and entry.is_batched else plain).append(key)
+        yield plain, False
+    for some in slices(batched, MAX_RUN_RECORDS):
+        yield some, True
 
 
 class Jobs:

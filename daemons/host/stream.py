@@ -7,7 +7,7 @@ import cython
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX, Claim
 from odsbus._protocol.messages.base import WireMessage
-from odsbus._protocol.records import Batch, claim_context
+from odsbus._protocol.records import Batch, claim_context, stamp_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
 from odsbus.transports.pgm.engine import Engine
@@ -15,7 +15,8 @@ from odsbus.transports.pgm.engine import Engine
 ABOUT_AN_OBJECT = frozenset(
     (kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS, kinds.HIGHER_CLAIM)
 )
-BATCH_BYTES = 28 * 1024  # A batch is ended once it is this large, but never inside a frame.
+ATOMIC_MARKERS = (kinds.ATOMIC_BEGIN, kinds.ATOMIC_END)
+BATCH_BYTES = 28 * 1024  # A batch is ended once it is this large, but never inside an atomic run.
 
 
 class RecordSink(Protocol):
@@ -25,11 +26,16 @@ class RecordSink(Protocol):
 
 
 def add_object(
-    batch: RecordSink, kind: int, key: bytes, claim: Claim, attributes: object = None
+    batch: RecordSink,
+    kind: int,
+    key: bytes,
+    claim: Claim,
+    attributes: object = None,
+    stamp: bytes | None = None,
 ) -> None:
     subject = modify_prefix(key) + b"delete" if kind == kinds.DELETE else create_subject(key)
     try:
-        batch.add(kind, subject, attributes, claim_context(claim))
+        batch.add(kind, subject, attributes, stamp_context(stamp) + claim_context(claim))
     except ValueError:  # Another client library has sent what can be read here, but not written.
         batch.add(kind, subject, {}, claim_context(claim.having(kinds.DATA_LOST)))
 
@@ -58,8 +64,22 @@ class Stream:
         self.batch.add(kind, subject, value, contexts)
         self._added()
 
-    def add_object(self, kind: int, key: bytes, claim: Claim, attributes: object = None) -> None:
-        add_object(self.batch, kind, key, claim, attributes)
+    def add_object(
+        self,
+        kind: int,
+        key: bytes,
+        claim: Claim,
+        attributes: object = None,
+        stamp: bytes | None = None,
+    ) -> None:
+        add_object(self.batch, kind, key, claim, attributes, stamp)
+        self._added()
+
+    def begin_atomic(self) -> None:
+        self.batch.begin_atomic()
+
+    def end_atomic(self) -> None:
+        self.batch.end_atomic()
         self._added()
 
     def wrap(self, kind: int, records: bytes, contexts: bytes, count: int) -> None:
@@ -72,7 +92,9 @@ class Stream:
 
     def cut(self) -> None:
         """End the batch. It is not sent yet, since that may call back into whoever is adding."""
-        if count := self.batch.count:
+        if (count := self.batch.count) and not self.batch.atomic_depth:
+            while self.batch.finished:
+                self._ended.append(self.batch.finished.pop(0))
             self._ended.append((self.batch.take(), count + self._wrapped))
             self._wrapped = 0
 
@@ -96,5 +118,5 @@ class Stream:
             export(payload, self._engine.sender.queued_end)
 
     def _added(self) -> None:
-        if self.batch.size >= BATCH_BYTES:
+        if self.batch.size >= BATCH_BYTES or self.batch.finished:
             self.cut()

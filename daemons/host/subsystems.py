@@ -28,11 +28,13 @@ from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.diagnostics import status
+from odsbus.daemons.host.diagnostics.discovery import Discovery
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
 from odsbus.daemons.host.diagnostics.survey import Surveys
 from odsbus.daemons.host.diagnostics.survey_reports import SurveyReports
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
+from odsbus.daemons.host.directory.tag_reservations import TagReservations
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
 from odsbus.daemons.host.forwarding.from_network import NetworkForwarder
 from odsbus.daemons.host.hosts.expected_hosts import ExpectedHosts
@@ -47,6 +49,7 @@ from odsbus.daemons.host.local_protocol.server import LocalServer
 from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.freshness import FreshnessReports
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
+from odsbus.daemons.host.objects.overdue_objects import OverdueObjects
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
@@ -109,6 +112,7 @@ class Subsystems:
         self.unmerged = unmerged = UnmergedVersions(shared)
         self.owners = owners = Owners(shared, unmerged)
         restoration = Restoration(shared, owners, unmerged)
+        self.overdue = OverdueObjects(shared, owners)
         conflicts = Conflicts(shared, owners, unmerged)
         self.publishers = publishers = RealPublishers(shared, unmerged)
         self.registration = registration = Registration(
@@ -121,7 +125,7 @@ class Subsystems:
 
         # Forwarding.
         self.from_clients = from_clients = ClientForwarder(
-            shared, owners, restoration, unmerged, backlogs
+            shared, owners, restoration, unmerged, self.overdue, backlogs
         )
         self.from_network = NetworkForwarder(
             shared, owners, conflicts, publishers, registration, last_known, unmerged
@@ -143,6 +147,7 @@ class Subsystems:
             shared, directory, registry, subscriptions, servants
         )
         self.acks = AckTracker(shared, registry, durable.hosts_of)
+        self.reservations = TagReservations(shared, directory, registry)
         self.takeover_checks = checks = TakeoverChecks(shared, publishers, unmerged)
         self.groups = StandbyGroups(
             shared, Quorum(shared), checks, directory, registry, unmerged, snapshots
@@ -156,7 +161,15 @@ class Subsystems:
 
         # The local protocol, and diagnostics.
         self.offered = OfferedChannels(
-            clock, directory, registry, self.servants, durable, self.groups, self.circuits, interest
+            clock,
+            directory,
+            registry,
+            self.servants,
+            durable,
+            self.groups,
+            self.reservations,
+            self.circuits,
+            interest,
         )
         saved_specs = SavedRegistrations(saved.registrations, disk, settings)
         self.channel_requests = channels = ChannelRequests(
@@ -180,6 +193,7 @@ class Subsystems:
             ledger_queue=queue,
         )
         self.surveys = Surveys(shared, SurveyReports(self.view))
+        self.discovery = Discovery(shared, self.surveys, directory)
 
         self._clock = clock
         self._connect_callbacks()
@@ -195,6 +209,7 @@ class Subsystems:
         self.calls.review()
         self.servants.review()
         self.durable.review()
+        self.reservations.review()
         self._clock.wake()
 
     def step(self, ready: bool) -> None:
@@ -203,7 +218,9 @@ class Subsystems:
         self.directory.review(ready)
         self.registry.finish_barrier()
         self.offered.step()
+        self.reservations.step()
         self.calls.step()
+        self.overdue.step()
         self.durable.step()
         self.groups.step()
         if self.groups.has_new_roles:
@@ -212,6 +229,7 @@ class Subsystems:
         self.certified.step()
         self.acks.step()
         self.surveys.step()
+        self.discovery.step()
         self.circuits.step()
         self.interest.step()
         self.directory.send_news(ready)
@@ -239,6 +257,7 @@ class Subsystems:
 
         self.from_clients.protocol_violated.connect(server.expel)
         self.durable.refused.connect(self.channel_requests.refuse)
+        self.reservations.refused.connect(self.channel_requests.deny)
         self.circuits.refused.connect(self.channel_requests.refuse)
         server.credited.connect(registration.handle_credit, self.durable.handle_credit)
         server.circuit_frame.connect(self.circuits.handle_frame)
@@ -274,5 +293,7 @@ class Subsystems:
 
         requests = self.server.request_handlers
         requests |= {"ack": self.acks.handle_ack, "survey": self.surveys.handle_request}
+        requests |= {"room": self.owners.handle_room, "domains": self.discovery.handle_domains}
+        requests["servants"] = self.discovery.handle_servants
         requests |= dict.fromkeys(LEDGER_OPS, self.ledger_requests.handle)
         self.server.queries["status"] = partial(status.describe, self.view)

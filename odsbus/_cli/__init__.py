@@ -1,8 +1,8 @@
 """The frame of the `odsbus` command, and the subcommands that are plain clients.
 
-Subcommands are entry points, imported on demand. `pub`, `sub`, `call`, `watch` and `idl` are here,
-and the rest are in `odsbus.daemons`. All share the options below, and the output helpers in `text`,
-`columns` and `terminal`.
+Subcommands are entry points, imported on demand. `pub`, `sub`, `call`, `watch`, `ls`, `describe`,
+`edit` and `idl` are here, and the rest are in `odsbus.daemons`. All share the options below, and
+the output helpers in `text`, `columns` and `terminal`.
 """
 
 import math

@@ -7,6 +7,8 @@ from typing import Any
 from odsbus._events import Changed, Created, Deleted, Live, Message, Stale, Synced
 from odsbus._protocol.values.json_form import plain, to_json
 
+_OPTIONAL = ("removed", "more")
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
@@ -35,7 +37,9 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 
 
 def event_json(event: Any) -> str:
-    names = event.__slots__ + (("id", "redelivered") if getattr(event, "id", None) else ())
+    """`removed` and `more` are left out unless they say something."""
+    names = [*event.__match_args__, *(name for name in _OPTIONAL if getattr(event, name, None))]
+    names += ["id", "redelivered"] if getattr(event, "id", None) else []
     return to_json({"kind": event.kind} | {name: getattr(event, name) for name in names})
 
 
@@ -45,6 +49,7 @@ def event_line(event: Any) -> str:
             return f"{plain(event.subject)} {plain(event.value)}"
         case Created() | Changed() | Live():
             words = [f"{plain(name)}={to_json(value)}" for name, value in event.attributes.items()]
+            words += [f"-{plain(name)}" for name in getattr(event, "removed", ())]
             stale = ["(stale)"] if getattr(event, "stale", False) else []
             return " ".join([event.kind, plain(event.tag), *stale, *words])
         case Deleted() | Stale():

@@ -1,17 +1,13 @@
 """`odsbus watch`."""
 
-from collections.abc import Iterator
-
 import click
 
 import odsbus
 from odsbus._cli import json_option, socket_option, usage_errors
+from odsbus._cli.lookup import until_synced
 from odsbus._cli.terminal import can_draw, exit_on_termination
 from odsbus._cli.text import event_json, event_line, print_line
-from odsbus._events import WatchEvent
 from odsbus._protocol.channel_specs import watch_spec
-
-_SNAPSHOT_TIMEOUT_S = 30
 
 
 @click.command(short_help="Show the objects of DOMAIN as they change.")
@@ -52,30 +48,15 @@ def watch(
             if not snapshot:
                 exit_on_termination()
                 show_live(events)
-            for _ in _until_synced(events):
+            for _ in until_synced(events):
                 pass
             show_once(events)
         else:
             events = bus.domain(domain).watch(tags, names or None)
-            for event in _until_synced(events) if snapshot else events:
+            for event in until_synced(events) if snapshot else events:
                 print_line(show(event))
     if snapshot and (missing := events.missing):
         raise click.ClickException(
             f"the state may be incomplete, as nothing came from {', '.join(missing)}: "
             "see `odsbus status`"
         )
-
-
-def _until_synced(events: odsbus.Watch) -> Iterator[WatchEvent]:
-    """A script must not wait for ever for a daemon that has gone."""
-    while True:
-        try:
-            event = events.get(_SNAPSHOT_TIMEOUT_S)
-        except odsbus.Timeout:
-            raise click.ClickException(
-                f"the state is incomplete after {_SNAPSHOT_TIMEOUT_S} s of silence: "
-                "see `odsbus status`"
-            ) from None
-        yield event
-        if isinstance(event, odsbus.Synced):
-            return

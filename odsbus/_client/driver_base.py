@@ -16,7 +16,7 @@ from odsbus._client.core.client import ClientCore
 from odsbus._client.daemon_socket import DaemonSocket, connect_socket
 from odsbus._client.threads_and_exit import has_called_exit, main_program, main_thread
 from odsbus._client.transaction_guard import TransactionBlock, refuse_inside
-from odsbus._clock import boottime
+from odsbus._clock import boottime, wall_time_us
 from odsbus._errors import NoDaemon, Refused
 from odsbus._protocol.channel_specs import positive
 from odsbus._protocol.session_number import SECRET_BYTES, default_name, session_of
@@ -50,6 +50,7 @@ class Driver:
             named=name is not None,
             watchdog_s=positive("watchdog", watchdog),
             keeps_types=bool(idl_types),
+            wall_clock=wall_time_us,
         )
         self.core.connection.perform = self.perform
         self.outbox = self.core.connection.outbox

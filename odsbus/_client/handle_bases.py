@@ -3,28 +3,39 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 from odsbus._client.core.calls.caller import TIMEOUT_S, PendingCall
 from odsbus._client.core.calls.invocation import Invocation, check_servant, methods_of
+from odsbus._client.core.calls.signatures import describe_methods
 from odsbus._client.core.calls.typed_calls import is_protocol, protocol_proxy
 from odsbus._client.core.certified.commits import CommitBatch
 from odsbus._client.core.inbox import Inbox
+from odsbus._client.core.objects.object_batch import PendingBatch
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
-from odsbus._client.core.objects.view import WatchedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
+from odsbus._client.core.objects.watched_objects import WatchedObjects
+from odsbus._client.core.objects.writes import (
+    Creation,
+    WriteOptions,
+    checked_creation,
+    checked_options,
+)
 from odsbus._client.core.pending_result import Steps
 from odsbus._client.driver_base import Driver, log
 from odsbus._client.transaction_guard import TransactionBlock
-from odsbus._events import Gap, Model, ObjectState
-from odsbus._protocol.subjects import check_domain
+from odsbus._events import Edit, Gap, Model, ObjectState
+from odsbus._protocol.subjects import check_domain, object_key
 from odsbus._protocol.values.models import ModelType
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._results import running_call
 
 _Result = TypeVar("_Result")
 _Interface = TypeVar("_Interface")
+_Owned = TypeVar("_Owned", bound="OwnedObjectBase")
+OnEdit = Callable[[Edit], object] | None
 
 
 class BusBase:
@@ -86,6 +97,12 @@ class DomainBase:
     def name(self) -> str:
         return self._name
 
+    def _creation(
+        self, attributes: object, stale: object, at: object, expect_every: object, on_edit: OnEdit
+    ) -> Creation:
+        check_callback(on_edit, "on_edit", self._driver.is_async)
+        return checked_creation(attributes, stale, at, expect_every, on_edit)
+
 
 class SubscriptionBase:
     """The base of every handle that yields events: subscriptions, watches and members."""
@@ -95,7 +112,7 @@ class SubscriptionBase:
 
     @property
     def pattern(self) -> str:
-        """The subjects, or the tags, that were asked for."""
+        """The subjects, or the tags, that were asked for. Several are joined by spaces."""
         return str(self._inbox.spec["pattern"])
 
     def __repr__(self) -> str:
@@ -117,7 +134,10 @@ class WatchBase(SubscriptionBase, Generic[Model]):
 
         A value that may be a lease old is stale, even if no event has said so yet.
         """
-        return WatchedObjects(self._inbox.view.entries, self._inbox.staleness_test, self._model)
+        inbox = self._inbox
+        return WatchedObjects(
+            inbox.view.entries, inbox.staleness_test, self._model, inbox.between_batches
+        )
 
     @property
     def synced(self) -> bool:
@@ -152,6 +172,7 @@ class ServerBase:
         self._on_gap = on_gap or self._log_gap
         self._method = methods_of(servant, interface)
         self._is_typed = not (interface is None or is_protocol(interface))  # By IDL.
+        self._signatures = describe_methods(servant, interface)
 
     @property
     def patterns(self) -> list[str]:
@@ -284,8 +305,86 @@ class OwnedObjectBase:
         """A copy of the attributes, as last set."""
         return self._owned.copy_attributes()
 
+    @property
+    def revision(self) -> int:
+        """Another after each write. Watches show the same in `ObjectState.revision`."""
+        return int(self._owned.revision)
+
     def __repr__(self) -> str:
         return f"<odsbus.{type(self).__name__} {self.tag}>"
+
+
+class ObjectBatchBase(Generic[_Owned]):
+    """The base of `ObjectBatch` and `AsyncObjectBatch`. Its methods never wait."""
+
+    def __init__(self, domain: DomainBase, handle_for: Callable[[OwnedState], _Owned]) -> None:
+        self._domain = domain
+        self._handle_for = handle_for
+        self._pending: PendingBatch | None = None
+
+    def create(
+        self,
+        tag: str,
+        attributes: object = None,
+        *,
+        stale: bool | str = False,
+        at: datetime | None = None,
+        expect_every: float | None = None,
+        on_edit: OnEdit = None,
+    ) -> _Owned:
+        """As `Domain.create`. Until the block has ended, only this batch can write the object."""
+        creation = self._domain._creation(attributes, stale, at, expect_every, on_edit)
+        return self._handle_for(self._open().create(object_key(self._domain.name, tag), creation))
+
+    def update(
+        self,
+        owned: _Owned,
+        attributes: object = None,
+        *,
+        at: datetime | None = None,
+        remove: Iterable[str] | None = None,
+        stale: bool = False,
+        if_revision: int | None = None,
+    ) -> None:
+        """As `owned.update`. `if_revision` is compared with the revision before the batch."""
+        options = checked_options(at, remove, stale, if_revision)
+        self._open().update(_state_of(owned), attributes, options)
+
+    def delete(self, owned: _Owned) -> None:
+        self._open().delete(_state_of(owned))
+
+    def _open(self) -> PendingBatch:
+        if self._pending is None:
+            raise RuntimeError("a batch takes changes only inside its with block")
+        return self._pending
+
+    def _begin(self) -> Self:
+        if self._pending is not None:
+            raise RuntimeError("this batch is already open")
+        driver = self._domain._driver
+        self._block = TransactionBlock(driver.transactions, "batch")
+        self._pending = PendingBatch(driver.core)
+        return self
+
+    def _end(self) -> PendingBatch:
+        pending, self._pending = self._open(), None
+        self._block.end()
+        return pending
+
+
+def _state_of(owned: object) -> OwnedState:
+    if not isinstance(owned, OwnedObjectBase):
+        raise TypeError(f"a batch takes an object that create() has returned, not {owned!r:.60}")
+    return owned._owned
+
+
+def write_options(
+    driver: Driver, at: object, remove: object, stale: object, if_revision: object
+) -> WriteOptions:
+    options = checked_options(at, remove, stale, if_revision)
+    if options.removed or options.stale:
+        driver.core.connection.require_additions("remove= and stale=")
+    return options
 
 
 def check_callback(callback: object, name: str, can_await: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""Refuses what a transaction's block would otherwise send at once, outside the transaction."""
+"""Refuses what the block of a transaction or a batch would otherwise send at once, outside it."""
 
 import contextlib
 import inspect
@@ -7,13 +7,25 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
+_ADVICE = {
+    "transaction": "use the transaction's own publish() or invoke_oneway(), and change objects",
+    "batch": "use the batch's own create(), update() or delete(), and do the rest",
+}
+
 
 class TransactionBlock:
-    """The `with` block of an open transaction. Create it in the thread or task that runs it."""
+    """The `with` block of an open "transaction" or "batch". Create it in the thread or task that
+    runs it."""
 
-    def __init__(self, open_blocks: "list[TransactionBlock]") -> None:
-        if any(block.contains_caller() for block in open_blocks[:]):
-            raise RuntimeError("transactions cannot be nested: use the one that is already open")
+    def __init__(self, open_blocks: "list[TransactionBlock]", what: str = "transaction") -> None:
+        if outer := next((one for one in open_blocks[:] if one.contains_caller()), None):
+            both = (
+                "transactions"
+                if what == outer.what == "transaction"
+                else "batches and transactions"
+            )
+            raise RuntimeError(f"{both} cannot be nested: use the one that is already open")
+        self.what: str = what
         self._thread = threading.get_ident()
         self._task = _current_task()
         self._outer_frames = set(_stack())
@@ -38,11 +50,10 @@ class TransactionBlock:
 
 
 def refuse_inside(blocks: list[TransactionBlock]) -> None:
-    if any(block.contains_caller() for block in blocks[:]):
+    if block := next((one for one in blocks[:] if one.contains_caller()), None):
         raise RuntimeError(
-            "this call would take effect at once, and not as part of the open transaction, so "
-            "nothing was sent: use the transaction's own publish() or invoke_oneway(), and "
-            "change objects before or after the with block"
+            f"this call would take effect at once, and not as part of the open {block.what}, so "
+            f"nothing was sent: {_ADVICE[block.what]} before or after the with block"
         )
 
 

@@ -131,3 +131,21 @@ def _declared_exceptions(operation: Operation) -> Iterator[None]:
             raise
         members = to_bus(operation.exceptions[type_id], error)
         raise DeclaredException(error, type_id, members) from error
+
+
+def signatures_of(interface: type) -> Iterator[tuple[str, str]]:
+    """Each operation's name, and the types of its arguments and results. Stubs have no names for
+    parameters."""
+    for operation in operations_of(interface).values():
+        inputs, outputs = (
+            map(_type_name, one or ()) for one in (operation.inputs, operation.outputs)
+        )
+        yield operation.name, f"({', '.join(inputs)}) -> {', '.join(outputs) or 'void'}"
+
+
+def _type_name(descriptor: Any) -> str:
+    code = omniORB.tcInternal.createTypeCode(descriptor)
+    try:
+        return str(code.name())
+    except omniORB.CORBA.TypeCode.BadKind:
+        return str(code.kind()).rpartition("tk_")[2]

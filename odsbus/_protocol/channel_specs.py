@@ -9,6 +9,7 @@ from odsbus._protocol.subjects import (
     check_pattern,
     check_site,
     key_pattern,
+    object_key,
 )
 from odsbus._protocol.watch_filters import filter_terms
 
@@ -17,11 +18,14 @@ MaxAge = float | Literal["lease"] | None
 
 MAX_PATTERNS = 1000
 MAX_ROUTED_PATTERNS = 256
+MAX_WATCHED_PATTERNS = 256
+MAX_METHODS_BYTES = 16 * 1024  # Of the text that describes a servant's methods.
 MAX_HOPS = 16
 _MAX_LISTENER_BYTES = 95  # Other sites add @ and up to 32 more.
 _MAX_NAMES = 1000
 _CIRCUIT_MAX_AGE_S = 60.0
 _MAX_DURABLE_BYTES = 4096
+_NOT_SAVED = frozenset(("group", "keeps", "lookup"))
 _STANDBY_RATE = 10.0  # A member needs its group's latest values, and not each change.
 
 
@@ -34,6 +38,7 @@ def servant_spec(
     reply: str = "always",
     durable: str | None = None,
     while_active: str | None = None,
+    methods: str = "",
 ) -> Spec:
     listed = [patterns] if isinstance(patterns, str | bytes) else list(patterns)
     checked = list(dict.fromkeys(check_pattern(one).decode() for one in listed))
@@ -46,7 +51,9 @@ def servant_spec(
     spec = {"kind": "serve", "pattern": " ".join(checked), "reply": reply} | _durable(durable)
     if while_active is not None:  # The name of a standby group that this client is a member of.
         spec["while_active"] = check_name(while_active).decode()
-    return spec
+    if len(str.encode(methods)) > MAX_METHODS_BYTES:
+        raise ValueError(f"a servant's signatures may take {MAX_METHODS_BYTES} bytes")
+    return spec | {"methods": methods} if methods else spec
 
 
 def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
@@ -54,21 +61,49 @@ def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
         raise TypeError(f"weight must be an int, not {type(weight).__name__}")
     if abs(weight) >> 63:
         raise ValueError("weight must fit in 64 bits")
+    key_pattern(domain, tags)  # A group has one pattern.
     terms = {"group": check_name(group).decode(), "weight": weight}
     return watch_spec(domain, tags, None, _STANDBY_RATE, None) | terms
 
 
-def relayed_watch_spec(objects: str, keeps: bool) -> Spec:
-    """Its tags are whole keys, so its domain may be `*`."""
-    domain, _, tags = check_pattern(objects).decode().partition(".")
-    if not tags:
-        raise ValueError(f"bad pattern {objects!r}: give a domain and tags, as in FRA.> or *.FDS.>")
-    terms = {"domain": domain, "pattern": tags, "keeps": bool(keeps)}
+def relayed_watch_spec(objects: str | Iterable[str], keeps: bool) -> Spec:
+    """Its tags are whole keys, so a pattern's domain may be `*`."""
+    patterns = [check_pattern(one).decode() for one in _some_patterns(objects)]
+    for one in patterns:
+        if "." not in one:
+            raise ValueError(f"bad pattern {one!r}: give a domain and tags, as in FRA.> or *.FDS.>")
+    domains, _, tags = zip(*(one.partition(".") for one in patterns), strict=True)
+    terms = {"domain": domains[0], "pattern": " ".join(tags), "keeps": bool(keeps)}
+    if len(set(domains)) > 1:
+        terms |= {"domain": "*", "domains": " ".join(domains)}  # One for each pattern.
     return watch_spec("any", ">", None, None, None) | terms
 
 
-def watched_keys(spec: Spec) -> bytes:
-    return f"{spec['domain']}.{spec['pattern']}".encode()
+def lookup_spec(domain: str, tag: str, purpose: str) -> Spec:
+    """A brief watch that finds an object's owner, in order to "edit" the object or to "create" it.
+
+    One for "create" also reserves the tag: the daemon refuses it while another client has one.
+    """
+    object_key(domain, tag)
+    if purpose not in ("edit", "create"):
+        raise ValueError(f"an owner cannot be looked up for {purpose!r:.60}")
+    return watch_spec(domain, tag, [], None, None) | {"lookup": purpose}
+
+
+def watched_keys(spec: Spec) -> list[bytes]:
+    """A watch's patterns, each with its domain."""
+    patterns = str.split(spec["pattern"])
+    domains = str.split(spec["domains"]) if "domains" in spec else [spec["domain"]] * len(patterns)
+    return [f"{domain}.{tags}".encode() for domain, tags in zip(domains, patterns, strict=True)]
+
+
+def _some_patterns(patterns: str | Iterable[str]) -> list[str]:
+    is_list = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
+    listed: list[Any] = list(patterns) if is_list else [patterns]
+    checked = list(dict.fromkeys(check_pattern(one).decode() for one in listed))
+    if not 0 < len(checked) <= MAX_WATCHED_PATTERNS:
+        raise ValueError(f"a watch takes 1 to {MAX_WATCHED_PATTERNS} patterns, not {len(checked)}")
+    return checked
 
 
 def _durable(name: str | None) -> Spec:
@@ -110,32 +145,33 @@ def routed_patterns(patterns: Iterable[str]) -> list[str]:
 
 def is_resumable(spec: Spec) -> bool:
     """A servant, a member of a group and a relay need more than their spec to start again."""
-    return spec["kind"] not in ("serve", "circuit") and not {"group", "keeps"} & spec.keys()
+    return spec["kind"] not in ("serve", "circuit") and _NOT_SAVED.isdisjoint(spec)
 
 
 def makes_offer(spec: Spec) -> bool:
     """Whether other hosts are told of the registration."""
-    return spec["kind"] in ("serve", "circuit") or "group" in spec or "durable" in spec
+    is_named = "group" in spec or "durable" in spec or spec.get("lookup") == "create"
+    return spec["kind"] in ("serve", "circuit") or is_named
 
 
 def watch_spec(
     domain: str,
-    tags: str,
+    tags: str | Iterable[str],
     attributes: Iterable[str] | None,
     max_rate: float | None,
     max_age: MaxAge,
     where: object = None,
     deadband: object = None,
 ) -> Spec:
-    domain, _, tags = key_pattern(domain, tags).decode().partition(".")
+    keys = [key_pattern(domain, one).decode().partition(".") for one in _some_patterns(tags)]
     if isinstance(attributes, str):
         raise TypeError(f"attributes must be a list of names, such as [{attributes!r}]")
     if attributes is not None:
         attributes = sorted({check_attribute(name).decode() for name in attributes})
     return {
         "kind": "watch",
-        "domain": domain,
-        "pattern": tags,
+        "domain": keys[0][0],
+        "pattern": " ".join(tags for _, _, tags in keys),
         "attributes": attributes,
         "max_rate": positive("max_rate", max_rate),
         "max_age": "lease" if max_age == "lease" else positive("max_age", max_age),
@@ -143,9 +179,10 @@ def watch_spec(
 
 
 def spec_to_open(spec: Spec) -> Spec:
-    """A filtered watch goes under a kind of its own. A daemon that has no filters then refuses it,
-    where it would ignore the fields."""
-    return spec | {"kind": "filtered_watch"} if is_filtered(spec) else spec
+    """A watch that needs more than the first release has goes under a kind of its own. A daemon of
+    that release then refuses it, where it would ignore the fields."""
+    needs_more = is_filtered(spec) or "lookup" in spec or " " in spec["pattern"]
+    return spec | {"kind": "extended_watch"} if spec["kind"] == "watch" and needs_more else spec
 
 
 def is_filtered(spec: Spec) -> bool:
@@ -159,18 +196,21 @@ def checked_spec(spec: Any) -> Spec:
             return subscription_spec(spec["pattern"], spec.get("durable"))
         if spec["kind"] == "serve":
             options = spec["reply"], spec.get("durable"), spec.get("while_active")
-            return servant_spec(str.split(spec["pattern"]), *options)
+            return servant_spec(str.split(spec["pattern"]), *options, spec.get("methods", ""))
         if spec["kind"] == "circuit":
             imports, exports = str.split(spec["imports"]), str.split(spec["exports"])
             return circuit_spec(spec["site"], spec["pattern"], spec["hops"], imports, exports)
         if "group" in spec:
             return member_spec(spec["domain"], spec["pattern"], spec["group"], spec["weight"])
-        if spec["kind"] not in ("watch", "filtered_watch"):
+        if spec["kind"] not in ("watch", "extended_watch"):
             raise ValueError(f"registrations of kind {spec['kind']!r} are not known here")
         if "keeps" in spec:
-            return relayed_watch_spec(".".join([spec["domain"], spec["pattern"]]), spec["keeps"])
-        names = ("domain", "pattern", "attributes", "max_rate", "max_age")
-        terms = [spec[name] for name in names] + [spec.get("where"), spec.get("deadband")]
+            return relayed_watch_spec([one.decode() for one in watched_keys(spec)], spec["keeps"])
+        if "lookup" in spec:
+            return lookup_spec(spec["domain"], spec["pattern"], spec["lookup"])
+        terms: list[Any] = [spec["domain"], str.split(spec["pattern"])]
+        terms += [spec[name] for name in ("attributes", "max_rate", "max_age")]
+        terms += [spec.get("where"), spec.get("deadband")]
         return watch_spec(*terms)
     except KeyError as error:
         raise ValueError(f"a registration lacks {error}") from None

@@ -12,6 +12,7 @@ from odsbus._protocol.values.decode import decode
 from odsbus._protocol.values.encode import MAX_VALUE_BYTES, encode
 
 VERSION: Final = 1
+ADDITIONS: Final = 1  # To that version. See `Welcome.additions`.
 
 CONTROL: Final = 1
 DATA: Final = 2

@@ -1,7 +1,7 @@
 """The numbers and names in records: their kinds, and the claim that goes with an object."""
 
 import struct
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from odsbus._errors import DecodeError
 
@@ -60,6 +60,8 @@ UNMERGED: Final = 50
 TAKEOVER_QUERY: Final = 51
 TAKEOVER_REPLY: Final = 52
 CANCEL: Final = 53
+ATOMIC_BEGIN: Final = 54
+ATOMIC_END: Final = 55
 
 # Subjects that qualify a FLUSH, a GAP, a ROLE and a SYNCED.
 TAKEN_ONLY: Final = b"taken"
@@ -89,13 +91,19 @@ CALLED_AT_CONTEXT: Final = 16
 DEADLINE_CONTEXT: Final = 17
 ERRORS_CONTEXT: Final = 18
 SKIPPED_CONTEXT: Final = 19
+STAMP_CONTEXT: Final = 20
+REMOVED_CONTEXT: Final = 21
+KEEPS_STATUS_CONTEXT: Final = 22
+OWNER_CONTEXT: Final = 23
+REASON_CONTEXT: Final = 24
+INTERVAL_CONTEXT: Final = 25
 
 # An object's status.
 LIVE: Final = 0
 OWNER_GONE: Final = 1
 OWNER_SILENT: Final = 2
 WATCHDOG: Final = 3
-MARKED: Final = 4  # By the owner's `mark_stale()`.
+MARKED: Final = 4  # By the owner's `mark_stale()`, or by its `expect_every`.
 SUPERSEDED: Final = 5
 HOST_SILENT: Final = 6
 HOST_LEFT: Final = 7
@@ -112,6 +120,8 @@ DELETED: Final = 128
 EXPIRED: Final = 129
 PURGED: Final = 130  # Removed, but not by its owner.
 FILTERED: Final = 131  # It has left a watch's `where`.
+
+OVERDUE: Final = "overdue"  # The reason with which `expect_every` marks an object.
 
 _REASONS: Final = {
     OWNER_GONE: "owner gone",
@@ -152,20 +162,26 @@ class Claim(NamedTuple):
     incarnation: int = 0
     session: int = 0
     status: int = LIVE
-    history: bytes = b""  # Of a standby group's object. It travels in a context of its own.
+    # Each of the rest travels in a context of its own.
+    history: bytes = b""  # Of a standby group's object.
+    owner: str = ""  # The client's name.
+    reason: str = ""  # Why its owner has marked it stale. It outlasts a later status.
+    interval_s: float = 0.0  # Its `expect_every`, which a standby member inherits.
 
     def pack(self) -> bytes:
         return _CLAIM.pack(*self[:5])
 
     def having(self, status: int) -> "Claim":
-        return Claim(self.epoch, self.host, self.incarnation, self.session, status, self.history)
+        return Claim(*self[:4], status, *self[5:])
+
+    def describe_status(self) -> str:
+        return (self.status == MARKED and self.reason) or reason(self.status)
 
 
-def unpack_claim(data: bytes | None, history: bytes = b"") -> Claim:
+def unpack_claim(data: bytes | None, *details: Any) -> Claim:
     if data is None or len(data) < _CLAIM.size:
         raise DecodeError("a record lacks its claim")
-    epoch, host, incarnation, session, status = _CLAIM.unpack_from(data)
-    claim = Claim(epoch, host, incarnation, session, status, history)
+    claim = Claim(*_CLAIM.unpack_from(data), *details)
     if claim.epoch >> 62:
         raise DecodeError("an epoch is out of range")
     return claim

@@ -29,10 +29,16 @@ cdef class Cursor:
     cpdef object value(self)
     cpdef dict attributes(self)
     cpdef bytes context(self, int wanted)
+    cpdef bytes stamp(self)
+    cdef const unsigned char* stamp_of_write(self) noexcept
+    cpdef bint is_plain(self) noexcept
+    cpdef list removed(self)
+    cpdef bint keeps_status(self) except -1
     cdef int attribute_size(self) noexcept
     cdef int _locate(self, Py_ssize_t* domain_end, Py_ssize_t* tag_end) except -1
 
 cdef Cursor cursor_on(bytes records, Py_ssize_t start)
+cpdef bytes new_stamp_context(long long revision, long long time)
 
 @cython.final
 cdef class Batch:
@@ -42,11 +48,17 @@ cdef class Batch:
     cdef bytes _type
     cdef readonly Py_ssize_t count
     cdef readonly Py_ssize_t size
+    cdef readonly int atomic_depth
+    cdef readonly list finished
+    cdef Py_ssize_t _run_count
 
     cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*, bytes publisher=*) except -1
     cpdef int copy(self, Cursor record) except -1
     cpdef int extend(self, Cursor record, bytes contexts) except -1
     cpdef bytes take(self)
+    cdef int _continue_run(self, Py_ssize_t data_size) except -1
+    cdef int _end_run(self) except -1
+    cdef int _add_marker(self, int kind) except -1
     cdef int _append(
         self,
         int kind,

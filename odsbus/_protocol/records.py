@@ -1,5 +1,7 @@
 """Records: `Batch` writes them, leaving out what repeats, and `Cursor` walks over them."""
 
+import struct
+import sys
 from typing import Any
 
 import cython
@@ -21,6 +23,7 @@ from cython.cimports.odsbus._protocol.values.typecode import TypeCode, read_type
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, version_vectors
+from odsbus._protocol.atomic_runs import MAX_RUN_BYTES, MAX_RUN_RECORDS
 
 _HAS_PUBLISHER = cython.declare(cython.int, 1)
 _HAS_TYPE = cython.declare(cython.int, 2)
@@ -31,6 +34,10 @@ _ACTION_SIZE = cython.declare(cython.Py_ssize_t, len(".modify."))  # ".create." 
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
+_STAMP = cython.declare(cython.int, kinds.STAMP_CONTEXT)
+_STAMP_BYTES = cython.declare(cython.int, 16)  # With one time.
+_MAX_TEXT_BYTES = 255
+_SECONDS = struct.Struct("<d")
 
 _spare_writer = cython.declare(Writer, None)
 
@@ -46,7 +53,42 @@ def context(number: int, data: bytes) -> bytes:
 
 def claim_context(claim: kinds.Claim) -> bytes:
     packed = context(kinds.CLAIM_CONTEXT, claim.pack())
-    return packed + context(kinds.HISTORY_CONTEXT, claim.history) if claim.history else packed
+    if claim.history:
+        packed += context(kinds.HISTORY_CONTEXT, claim.history)
+    if claim.owner:
+        packed += context(kinds.OWNER_CONTEXT, claim.owner.encode())
+    if claim.reason:
+        packed += context(kinds.REASON_CONTEXT, claim.reason.encode())
+    if claim.interval_s:
+        packed += context(kinds.INTERVAL_CONTEXT, _SECONDS.pack(claim.interval_s))
+    return packed
+
+
+def stamp_context(stamp: bytes | None) -> bytes:
+    """Put it before a record's other contexts, where the data path looks for it."""
+    return context(_STAMP, stamp) if stamp else b""
+
+
+def removed_context(names: Any) -> bytes:
+    """The record also sets those attributes to None, for readers that cannot remove any."""
+    return context(kinds.REMOVED_CONTEXT, ".".join(names).encode()) if names else b""
+
+
+def new_stamp_context(revision: cython.longlong, time: cython.longlong) -> bytes:
+    """The context for one write."""
+    made: bytes = PyBytes_FromStringAndSize(cython.NULL, 2 + _STAMP_BYTES)
+    start: cython.p_uchar = made
+    start[0], start[1] = _STAMP, _STAMP_BYTES
+    index: cython.int
+    for index in range(8):
+        start[2 + index] = revision >> (8 * index) & 0xFF
+        start[10 + index] = time >> (8 * index) & 0xFF
+    return made
+
+
+@cython.cfunc
+def _text(data: bytes | None) -> str:
+    return sys.intern(data[:_MAX_TEXT_BYTES].decode(errors="ignore")) if data else ""
 
 
 def cursor_on(records: bytes, start: cython.Py_ssize_t) -> "Cursor":
@@ -188,26 +230,74 @@ class Cursor:
         reader.aim(self._records.source, start, start + self.contexts_size)
         while reader.position < reader.end:
             number: cython.int = advance(reader, 1)[0]
-            data = reader.raw(read_varint(reader))
+            size: cython.Py_ssize_t = read_varint(reader)
             if number == wanted:
-                return data
+                return reader.raw(size)
+            advance(reader, size)
         return None
 
     def claim(self) -> kinds.Claim:
-        return kinds.unpack_claim(self.context(kinds.CLAIM_CONTEXT), self.history())
+        interval = self.context(kinds.INTERVAL_CONTEXT)
+        interval_s = _SECONDS.unpack(interval)[0] if interval and len(interval) == 8 else 0.0
+        return kinds.unpack_claim(
+            self.context(kinds.CLAIM_CONTEXT),
+            self.history(),
+            _text(self.context(kinds.OWNER_CONTEXT)),
+            _text(self.context(kinds.REASON_CONTEXT)),
+            interval_s if interval_s > 0 else 0.0,
+        )
+
+    def stamp(self) -> bytes | None:
+        return self.context(_STAMP)
+
+    def stamp_of_write(self) -> cython.p_const_uchar:
+        """The revision and the time of a write, 8 bytes each, or NULL if it has none."""
+        has_room: cython.bint = self.contexts_size >= 2 + _STAMP_BYTES
+        if has_room and self._contexts[0] == _STAMP and self._contexts[1] == _STAMP_BYTES:
+            return self._contexts + 2
+        return cython.NULL
+
+    def is_plain(self) -> cython.bint:
+        """Whether it has no context, or only the stamp of a write."""
+        if self.contexts_size == 2 + _STAMP_BYTES:
+            return bool(self.stamp_of_write())
+        return self.contexts_size == 0
+
+    def removed(self) -> list[str]:
+        """The attributes that an UPDATE removes."""
+        data = None if self.is_plain() else self.context(kinds.REMOVED_CONTEXT)
+        return data.decode(errors="replace").split(".") if data else []
+
+    def keeps_status(self) -> cython.bint:
+        """Whether this write leaves an object that is marked stale as it is."""
+        return not self.is_plain() and self.context(kinds.KEEPS_STATUS_CONTEXT) is not None
 
     def history(self) -> bytes:
         return version_vectors.checked(self.context(kinds.HISTORY_CONTEXT))
 
 
 class Batch:
-    """Records being written. What `take` returns starts with `prefix` and stands alone."""
+    """Records being written. What `take` returns starts with `prefix` and stands alone.
+
+    While `atomic_depth` is above zero, an atomic run is open, and nothing must be taken. A run that
+    grows too long is divided: send the `finished` parts before what `take` returns.
+    """
 
     def __init__(self, prefix: bytes = b"") -> None:
         self._out = Writer()
         self._prefix = prefix
         self._publisher = self._type = b""
-        self.count = self.size = 0
+        self.count = self.size = self.atomic_depth = 0
+        self.finished: list[tuple[bytes, int]] = []  # Each with its count of records.
+        self._run_count = -1  # The count at which the open run began, once it has a record.
+
+    def begin_atomic(self) -> None:
+        self.atomic_depth += 1
+
+    def end_atomic(self) -> None:
+        self.atomic_depth -= 1
+        if not self.atomic_depth:
+            self._end_run()
 
     def add(
         self,
@@ -282,7 +372,31 @@ class Batch:
     def take(self) -> bytes:
         self._publisher = self._type = b""
         self.count = self.size = 0
+        self._run_count = -1
         return self._out.take()
+
+    def _continue_run(self, data_size: cython.Py_ssize_t) -> cython.int:
+        is_long = self.count - max(0, self._run_count) > MAX_RUN_RECORDS
+        if self.count and (is_long or self.size + data_size > MAX_RUN_BYTES):
+            self._end_run()
+            count = self.count
+            self.finished.append((self.take(), count))
+        if self._run_count < 0:
+            self._run_count = self.count
+            self._add_marker(kinds.ATOMIC_BEGIN)
+        return 0
+
+    def _end_run(self) -> cython.int:
+        if self._run_count >= 0:
+            self._run_count = -1
+            self._add_marker(kinds.ATOMIC_END)
+        return 0
+
+    def _add_marker(self, kind: cython.int) -> cython.int:
+        depth, self.atomic_depth = self.atomic_depth, 0
+        self._append(kind, b"", 0, self._publisher, self._type, b"", 0, b"", 0)
+        self.atomic_depth = depth
+        return 0
 
     def _append(
         self,
@@ -296,6 +410,8 @@ class Batch:
         data: cython.p_const_uchar,
         data_size: cython.Py_ssize_t,
     ) -> cython.int:
+        if self.atomic_depth:
+            self._continue_run(data_size + contexts_size + len(typecode))
         out: Writer = self._out
         if self.count == 0:
             out.raw(self._prefix)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any, NamedTuple
 
-from odsbus._client.core.objects.view import WatchedObjects
+from odsbus._client.core.objects.watched_objects import WatchedObjects
 from odsbus._clock import boottime
 from odsbus._errors import Refused
 from odsbus._events import (
@@ -39,6 +39,7 @@ class _ShownObject(AttributeStore):
     """An object as of the last event that was handed out."""
 
     __slots__ = ("outdated_at", "reason", "stale")
+    owner = None  # It does not cross the link.
 
     def __init__(self, attributes: dict[str, Any], reason: str | None) -> None:
         super().__init__(copied(attributes))

@@ -265,7 +265,7 @@ def test_under_asyncio_a_failure_of_the_connection_s_own_task_ends_the_block(hos
     async def main():
         async with odsbus.open_bus(socket=host.socket) as bus:
             messages = await bus.subscribe("a")
-            bus._driver.core.poll_overdue = None  # Its maintenance task calls this.
+            bus._driver.core.poll_lapsed = None  # Its maintenance task calls this.
             await messages.get()
 
     with pytest.raises(ExceptionGroup) as raised:

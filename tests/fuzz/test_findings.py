@@ -6,6 +6,7 @@ import pytest
 
 import odsbus
 from odsbus._client.core.client import ClientCore
+from odsbus._client.core.objects.writes import Creation
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.channel_specs import member_spec, subscription_spec, watch_spec
@@ -141,7 +142,7 @@ def test_a_reply_to_no_request_is_ignored(core):
 
 @pytest.mark.parametrize("epoch", ["1", None, -1])
 def test_an_epoch_that_no_claim_can_hold_is_refused(core, epoch):
-    core.create(b"FRA.LH1", {})
+    core.create(b"FRA.LH1", Creation({}))
     with pytest.raises(DecodeError, match="epoch"):
         core.handle_bytes(frames.control("owned", epoch=epoch))
 

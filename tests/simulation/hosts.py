@@ -1,11 +1,17 @@
 """Whole hosts on the simulated network: the real daemon core, and real client cores."""
 
 import itertools
+from contextlib import contextmanager
 from random import Random
 
 import odsbus
+from odsbus._client.core import waiting_steps
 from odsbus._client.core.client import ClientCore
-from odsbus._client.core.objects.view import WatchedObjects
+from odsbus._client.core.objects import lookups
+from odsbus._client.core.objects.incoming_edits import IncomingEdit
+from odsbus._client.core.objects.object_batch import PendingBatch
+from odsbus._client.core.objects.watched_objects import WatchedObjects
+from odsbus._client.core.objects.writes import Creation, WriteOptions
 from odsbus._client.core.pending_result import Pending
 from odsbus._errors import DecodeError
 from odsbus._protocol.channel_specs import (
@@ -183,7 +189,7 @@ class Client:
     def __init__(self, host, name, **options):
         self.host, self.world, self.name = host, host.world, name
         options.setdefault("session", self.world.rng.getrandbits(62) + 1)
-        self.core = ClientCore(name, host.clock, **options)
+        self.core = ClientCore(name, host.clock, wall_clock=self.wall_clock, **options)
         self.alive, self.frozen = True, False
         self.thawed_at = -1.0
         self.handlers = {}
@@ -193,10 +199,45 @@ class Client:
         self._operations = []
         self._tick()
 
-    def create(self, tag, attributes):
-        owned, _ = self.core.create(object_key(DOMAIN, tag), attributes)
+    def wall_clock(self):
+        return int(self.world.now * 1e6)
+
+    def create(self, tag, attributes, **options):
+        owned, _ = self.core.create(object_key(DOMAIN, tag), Creation(attributes, **options))
         self.write()
         return owned
+
+    @contextmanager
+    def batch(self):
+        pending = PendingBatch(self.core)
+        yield pending
+        pending.apply()
+        self.write()
+
+    def edit(self, tag, changes, if_revision=None, timeout=5):
+        """The steps of one."""
+        options = WriteOptions(if_revision=if_revision)
+        return lookups.edit(self.core, DOMAIN, tag, changes, options, timeout)
+
+    def create_unless_owned(self, tag, attributes):
+        """The steps of `create(take_over=False)`."""
+        return lookups.create_unless_owned(self.core, DOMAIN, tag, Creation(attributes))
+
+    def take_edits(self):
+        def run(event):
+            if not isinstance(event, odsbus.Gap):
+                incoming = IncomingEdit(self.core.ownership, event.call, event.arguments)
+                incoming.begin()
+                if incoming.on_edit:
+                    incoming.on_edit(incoming.edit)
+                    incoming.apply()
+                incoming.end()
+                event.finish(incoming.reply, None)
+
+        def serve(inbox):
+            self.handlers[inbox] = run
+
+        return self.run(waiting_steps.take_edits(self.core, serve))
 
     def publish(self, subject, value):
         self.core.outbox.publish(subject, value, None)
@@ -237,9 +278,9 @@ class Client:
 
         return self._open(servant_spec(patterns, **options), run)
 
-    def join(self, handler, group, tags, weight=0):
+    def join(self, handler, group, tags, weight=0, on_edit=None):
         inbox, _ = self.core.open(member_spec(DOMAIN, tags, group, weight))
-        membership = self.core.join(inbox, lambda owned: owned)
+        membership = self.core.join(inbox, lambda owned: owned, on_edit)
         self.handlers[membership] = handler
         self.write()
         return membership
@@ -318,7 +359,7 @@ class Client:
                 self.core.handle_connected()
         elif not self.core.handle_tick():
             self._hang_up()
-        self.core.poll_overdue()
+        self.core.poll_lapsed()
         self._read()
 
 

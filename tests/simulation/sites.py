@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+from tests.simulation.batches import BatchDay
 from tests.simulation.hosts import HostNode
 from tests.simulation.routers import Cable, RouterProgram, are_joined
 from tests.simulation.scenario import Scenario, matches
@@ -114,3 +115,9 @@ class SitesWorkflow(OnSites, Workflow):
 
     def _knows_all(self, host):
         return True  # They have all met by now.
+
+
+class SitesBatchDay(OnSites, BatchDay):
+    def _homes(self):
+        """A group belongs to one site."""
+        return [host for host in self.hosts if host.site == self.hosts[0].site] * 2

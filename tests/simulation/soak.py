@@ -6,14 +6,17 @@ import sys
 import traceback
 from functools import partial
 
+from tests.simulation.batches import BatchDay
 from tests.simulation.scenario import Scenario
-from tests.simulation.sites import SitesScenario, SitesWorkflow
+from tests.simulation.sites import SitesBatchDay, SitesScenario, SitesWorkflow
 from tests.simulation.workflow import Workflow
 
 DAYS = {
     "state": (Scenario, 10_000),
     "recorders": (partial(Scenario, recorders=True), 2000),
     "workflow": (Workflow, 2000),
+    "batches": (BatchDay, 2000),
+    "sites-batches": (SitesBatchDay, 1000),
     "sites-state": (SitesScenario, 2000),
     "sites-workflow": (SitesWorkflow, 1000),
 }

@@ -92,11 +92,11 @@ def test_a_daemon_that_wakes_does_not_pass_on_as_live_what_has_waited_in_its_soc
     assert odsbus.Created("FDS.2", {}, stale=True) in tower.events
 
 
-def test_an_attribute_that_is_set_just_before_its_overdue_object_turns_live_is_kept():
+def test_an_attribute_that_is_set_just_before_its_lapsed_object_turns_live_is_kept():
     tower = Tower()
     tower.owner.frozen = True
     tower.expect(odsbus.Stale("FDS.1", "owner silent"), within_s=LEASE_S)
-    assert tower.watch.view.overdue  # By the display's clock: the daemon has not said so yet.
+    assert tower.watch.view.lapsed  # By the display's clock: the daemon has not said so yet.
     tower.display.handlers[tower.watch] = None
     tower.owner.thaw()
     # The first of these removes CTD. The second gives no event, so the display reads past it.

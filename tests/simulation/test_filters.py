@@ -166,7 +166,7 @@ def test_a_filtered_watch_ends_with_just_the_matching_objects(seed):
         assert not state.stale
         assert abs(state.attributes["kt"] - truth[tag]["kt"]) < 2
     (feed,) = tower.hosts[1].core.subsystems.registration.watches.values()
-    assert len(feed.filter.shown) == len(shown)
+    assert len(feed.filter._shown) == len(shown)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +193,6 @@ def test_a_bad_filter_is_refused(filters, error, words):
 def test_a_filtered_watch_is_opened_under_a_kind_that_the_first_release_refuses():
     spec = watch_spec("FRA", ">", None, None, None, {"v": range(3)})
     assert (spec_to_open(spec)["kind"], checked_spec(spec_to_open(spec))) == (
-        "filtered_watch",
+        "extended_watch",
         spec,
     )

@@ -3,6 +3,7 @@
 import pytest
 
 import odsbus
+from odsbus._client.core.objects.writes import Creation
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.day import LEASE_S
 from tests.simulation.hosts import HostNode, connected, objects_of, ready_hosts
@@ -40,7 +41,7 @@ def test_a_watch_that_holds_none_of_a_host_s_objects_learns_that_it_is_missing()
 def test_a_host_that_never_owned_objects_in_the_domain_is_named_but_leaves_it_synced():
     tower = Tower(hosts=3)
     elsewhere = connected(tower.hosts[1], "munich")
-    elsewhere.core.create(b"MUC.FDS.1", {})
+    elsewhere.core.create(b"MUC.FDS.1", Creation({}))
     tower.world.run_for(1)
     tower.hosts[1].kill()
     tower.expect(odsbus.Synced(["host2"]), within_s=LEASE_S + 0.01)

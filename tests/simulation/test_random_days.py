@@ -49,10 +49,10 @@ def leave_objects_out_of_snapshots(monkeypatch):
 def snapshot_old_values(monkeypatch):
     add, first = snapshot_server.add_object, {}
 
-    def broken(batch, kind, key, claim, attributes=None):
+    def broken(batch, kind, key, claim, attributes=None, stamp=None):
         if kind == kinds.STATE:
             attributes = first.setdefault((key, claim.epoch, claim.session), dict(attributes))
-        add(batch, kind, key, claim, attributes)
+        add(batch, kind, key, claim, attributes, stamp)
 
     monkeypatch.setattr(snapshot_server, "add_object", broken)
 

@@ -258,20 +258,20 @@ def test_a_call_that_a_cut_has_held_up_does_not_run():
     assert sites.cables[0].captured.count(b"ILS") >= 3  # The offer, and both calls.
 
 
-@pytest.mark.parametrize("daemon_takes_cancel", [True, False])
-def test_a_cancellation_crosses_the_routers(daemon_takes_cancel):
+@pytest.mark.parametrize("daemon_is_current", [True, False])
+def test_a_cancellation_crosses_the_routers(daemon_is_current):
     sites = Sites()
     caller, servant = sites.client("A1"), sites.client("B1")
     servant.serve(lambda *_: None, "ILS")
     sites.world.run_for(0.5)
-    caller.core.connection.may_cancel &= daemon_takes_cancel
+    caller.core.connection.has_additions &= daemon_is_current
     steps = caller.core.calls.invoke("ILS", "m", [], None)
     next(steps)
     steps.close()
     caller.write()
     sites.world.run_for(0.5)
     cancelled = [session for session, _ in servant.core.connection.cancelled_calls]
-    assert cancelled == [caller.core.connection.session] * daemon_takes_cancel
+    assert cancelled == [caller.core.connection.session] * daemon_is_current
 
 
 def test_each_site_has_its_own_listener_of_a_name():

@@ -3,6 +3,7 @@
 import pytest
 
 import odsbus
+from odsbus._protocol import kinds
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.engines import is_data
 from tests.simulation.hosts import HostNode, connected, objects_of, ready_hosts
@@ -221,7 +222,7 @@ def test_a_purge_reaches_the_objects_of_a_dead_host_and_spares_the_live():
 def test_a_creation_that_starts_stale_takes_over_from_another_host():
     tower = Tower(hosts=3)
     successor = connected(tower.hosts[1], "successor")
-    owned, _ = successor.core.create(b"FRA.FDS.1", {"CTD": 9}, marked=True)
+    owned = successor.create("FDS.1", {"CTD": 9}, status=kinds.MARKED)
     successor.write()
     tower.world.run_for(LEASE_S)
     assert objects_of(tower.watch)["FDS.1"] == odsbus.ObjectState({"CTD": 9}, True)

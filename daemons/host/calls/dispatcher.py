@@ -2,10 +2,12 @@
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import frames, kinds, record_contexts
+from odsbus._protocol.edits import edited_session
 from odsbus._protocol.messages.to_client import (
     CallAccepted,
     CallCancelled,
@@ -98,9 +100,11 @@ class CallDispatcher(Subsystem):
 
     def handle_call(self, source: SourceHost, record: Cursor) -> None:
         source.has_published |= record.kind == kinds.ONEWAY
-        channels = self._servants.channels and self._servants.find(record.subject())
+        channels: Any = self._servants.channels and self._servants.find(record.subject())
         if not channels:
             return
+        if (owner := edited_session(record.subject())) is not None:  # No wildcard gets an edit.
+            channels = [one for one in channels if _takes_edits(one.spec["pattern"], owner)]
         left_s = _time_allowed_s(record) - self._roster.age_s(source, record)
         deadline = record_contexts.seconds_context(kinds.DEADLINE_CONTEXT, self._clock.now + left_s)
         for channel in channels:
@@ -152,6 +156,8 @@ class CallDispatcher(Subsystem):
     ) -> bool:
         """Returns false if it is too early to know the call's servants."""
         offers = self._directory.servants(record.subject())
+        if (owner := edited_session(record.subject())) is not None:
+            offers = [one for one in offers if _takes_edits(one.patterns[0], owner)]
         replying = [offer for offer in offers if offer.active]
         needs_all = not replying or request.mode == ALL
         if needs_all and not self._directory.is_complete() and may_wait:
@@ -197,6 +203,10 @@ class CallDispatcher(Subsystem):
             elif not call.awaited:
                 text = f"the servant {offer.name} went away without a reply: the call may have run"
                 call.connection.reply_error(key[1], text, "timeout")
+
+
+def _takes_edits(pattern: str, owner: int) -> bool:
+    return edited_session(pattern.encode()) == owner
 
 
 def _time_allowed_s(call: Cursor) -> float:

@@ -47,4 +47,5 @@ class Servants:
             self._offers[channel] = None
         elif is_healthy and takes_calls and not offer:
             terms = {"patterns": spec["pattern"].split(), "active": spec["reply"] == "always"}
+            terms["methods"] = spec.get("methods", "")
             self._offers[channel] = self._directory.offer(SERVANT, channel.connection.name, **terms)

@@ -10,10 +10,16 @@ from typing import Protocol
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts
+from odsbus._protocol.edits import edited_session
 from odsbus._protocol.messages.to_client import ObjectOwned, RecordsDropped, ToClient
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.session_number import is_default_name
-from odsbus._protocol.subjects import check_pattern, check_publishable_bytes, check_subject
+from odsbus._protocol.subjects import (
+    check_pattern,
+    check_publishable_bytes,
+    check_subject,
+    object_key,
+)
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Grant, Permission
 from odsbus.daemons.host.clients.user_limits import User
@@ -27,6 +33,7 @@ _WORDS = {
     "publish": "publish on {}",
     "subscribe": "subscribe to {}",
     "serve": "serve {}",
+    "edit": "edit {}",
     "name": "use the name {!r}",
     "relay": "relay to {}, which needs relay = true",
     "inspect": "ask for {!r}, which needs inspect = true",
@@ -117,7 +124,8 @@ class AccessCheck:
         if kind == kinds.LOSS:  # A LOSS gives every subscriber a gap.
             return bool(self.publishable.patterns)
         if kind == kinds.CANCEL:  # If its call was refused, the client has been told.
-            return self.publishable.covers(record.subject())
+            subject = record.subject()
+            return self.publishable.covers(subject) or edited_session(subject) is not None
         if kind == kinds.STATE:
             return self._passes_restoring(record)
         refusal = self.refusal(self._required(record))
@@ -150,7 +158,8 @@ class AccessCheck:
             inner = Cursor(record.wrapped())
             while inner.next():
                 yield from self._required_to_send(inner)
-        elif kind == kinds.REPLY:  # The caller accepts a reply only on the subject of its call.
+        elif kind == kinds.REPLY and edited_session(record.subject()) != self._connection.session:
+            # The caller accepts a reply only on the subject of its call.
             subject = check_subject(record.subject_text()).decode()
             yield Permission("subscribe" if _CREATION.match(subject) else "serve", subject)
 
@@ -158,7 +167,9 @@ class AccessCheck:
         subject = record.subject()
         check_publishable_bytes(subject)
         check_no_receipt(record)
-        if not self.publishable.covers(subject):
+        if record.kind != kinds.MESSAGE and edited_session(subject) is not None:
+            yield Permission.on_object("edit", _edited_key(record))
+        elif not self.publishable.covers(subject):
             yield Permission("publish", subject.decode())
 
     def _passes_restoring(self, record: Cursor) -> bool:
@@ -175,6 +186,13 @@ class AccessCheck:
         if self._told_at != self._connection.taken:  # Once for each frame.
             self._told_at = self._connection.taken
             self._connection.send_message(RecordsDropped(refusal))
+
+
+def _edited_key(edit: Cursor) -> bytes:
+    match edit.value():
+        case [str(tag), *_]:
+            return object_key(edit.subject_text().split(".")[1], tag)
+    raise DecodeError("an edit names no object")
 
 
 def check_no_receipt(record: Cursor) -> None:

@@ -6,15 +6,18 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from odsbus._protocol.channel_specs import Spec, watched_keys
+from odsbus._protocol.edits import edited_session
 from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
 from odsbus._protocol.permitted_subjects import PermittedSubjects
 from odsbus._protocol.subjects import create_subject
 
-PATTERN_ACTIONS = ("publish", "subscribe", "serve")
+PATTERN_ACTIONS = ("publish", "subscribe", "serve", "edit")
 FLAG_ACTIONS = ("inspect", "admin", "relay")
 
 # Any other request needs `admin`, so that a new one is closed until it is listed here.
-_OPEN_REQUESTS = frozenset(("status", "ledger", "drain", "counted", "resume"))
+_OPEN_REQUESTS = frozenset(
+    ("status", "ledger", "drain", "counted", "resume", "room", "domains", "servants")
+)
 _INSPECTIONS = frozenset(("survey", "saved", "verify"))
 
 
@@ -51,6 +54,7 @@ class AccessRule:
     publish: tuple[str, ...] = ()
     subscribe: tuple[str, ...] = ()
     serve: tuple[str, ...] = ()
+    edit: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     inspect: bool = False
     admin: bool = False
@@ -90,10 +94,14 @@ class Grant:
 def permissions_to_open(spec: Spec) -> Iterator[Permission]:
     kind, pattern = spec["kind"], spec["pattern"]
     if kind == "watch":
-        for action in ("subscribe", "publish") if "group" in spec else ("subscribe",):
-            yield Permission.on_object(action, watched_keys(spec))
+        actions = ["subscribe", "publish"] if "group" in spec else ["subscribe"]
+        if "lookup" in spec:
+            actions = ["edit" if spec["lookup"] == "edit" else "publish"]
+        yield from (Permission.on_object(one, key) for one in actions for key in watched_keys(spec))
         if spec.get("keeps"):
             yield Permission("relay", pattern)
+    elif kind == "serve" and edited_session(pattern.encode()) is not None:
+        pass  # Any owner may take edits. The daemon checks that the session is its own.
     elif kind in ("subscribe", "serve"):
         yield from (Permission(kind, one) for one in pattern.split())
     else:

@@ -10,7 +10,8 @@ cdef class Backlogs:
     cdef object _advisories
     cdef readonly double check_at
     cdef readonly dict behind, throttling
-    cdef list _filling
+    cdef readonly int atomic_depth
+    cdef list _filling, _in_run
     cdef long long _most_user_bytes
 
     cpdef flush(self)
@@ -27,10 +28,12 @@ cdef class ClientChannel:
     cdef Batch _batch
     cdef Py_ssize_t _wrapped, _sent_bytes, _sample_records, _sample_bytes
     cdef double _max_age_s, _sample_at, _slow_since
-    cdef bint _named
+    cdef bint _named, _is_watch
 
     cpdef copy(self, Cursor record)
     cpdef flush(self)
+    cdef _queue(self, bytes records, Py_ssize_t count)
+    cdef int _join_run(self) except -1
     cdef int _added(self) except -1
     cdef int _send(self, bytes frame) except -1
     cdef bint _over_limit(self, Py_ssize_t more) except -1

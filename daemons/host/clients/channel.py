@@ -41,8 +41,24 @@ class Backlogs:
         self.behind: dict[ClientChannel, None] = {}
         self.throttling: dict[ClientChannel, None] = {}
         self.check_at = float("inf")
+        self.atomic_depth = 0
+        self._in_run: list[ClientChannel] = []
         # The server's periodic review enforces a user's limit. This bounds a burst between reviews.
         self._most_user_bytes = 2 * settings.user_backlog_bytes
+
+    def begin_atomic(self) -> None:
+        """Until `end_atomic`, the records that each watch is given are one atomic run."""
+        self.atomic_depth += 1
+
+    def end_atomic(self) -> None:
+        self.atomic_depth -= 1
+        while self._in_run and not self.atomic_depth:
+            channel: ClientChannel = self._in_run.pop()
+            channel._batch.end_atomic()
+            if channel._batch.size >= _CHUNK_BYTES or channel._batch.finished:
+                channel.flush()
+            else:
+                self._filling.append(channel)
 
     def flush(self) -> None:
         while self._filling:
@@ -82,6 +98,7 @@ class ClientChannel:
         self._user = connection.user
         self._max_age_s = max_age_s(spec, backlogs.settings.lease_s)
         self._backlogs = backlogs
+        self._is_watch = spec["kind"] == "watch"
         self._batch = Batch()
         self._waiting: Any = None  # A deque, once needed: an empty one takes 600 bytes.
 
@@ -97,6 +114,8 @@ class ClientChannel:
 
     def copy(self, record: Cursor) -> None:
         if not self.mute:
+            if self._backlogs.atomic_depth:
+                self._join_run()
             self._batch.copy(record)
             self._added()
 
@@ -114,6 +133,8 @@ class ClientChannel:
         publisher: bytes = b"",
     ) -> None:
         if not self.mute:
+            if self._backlogs.atomic_depth:
+                self._join_run()
             self._batch.add(kind, subject, value, contexts, publisher)
             self._added()
 
@@ -123,6 +144,17 @@ class ClientChannel:
             self._wrapped += count - 1
             self._added()
 
+    @property
+    def is_in_run(self) -> bool:
+        """Whether it has been given a record of the open atomic run."""
+        return bool(self._batch.atomic_depth)
+
+    def _join_run(self) -> cython.int:
+        if self._is_watch and not self._batch.atomic_depth:
+            self._batch.begin_atomic()
+            self._backlogs._in_run.append(self)
+        return 0
+
     def _added(self) -> cython.int:
         if self._batch.size >= _CHUNK_BYTES:
             self.flush()
@@ -131,12 +163,18 @@ class ClientChannel:
         return 0
 
     def flush(self) -> None:
-        count = self._batch.count + self._wrapped
-        self._wrapped = 0
-        if self._batch.count == 0:
+        if self._batch.atomic_depth:
             return
+        while self._batch.finished:
+            records, count = self._batch.finished.pop(0)
+            self._queue(records, count)
+        if count := self._batch.count:
+            count, self._wrapped = count + self._wrapped, 0
+            self._queue(self._batch.take(), count)
+
+    def _queue(self, records: bytes, count: cython.Py_ssize_t) -> None:
         now = self._backlogs.clock.now
-        frame = events_frame(self.number, now, self._batch.take())
+        frame = events_frame(self.number, now, records)
         size: cython.Py_ssize_t = len(frame) - _HEADER_BYTES
         user_bytes: cython.longlong = self._user.backlog_bytes
         if user_bytes + size > self._backlogs._most_user_bytes:
@@ -190,6 +228,7 @@ class ClientChannel:
     def close(self) -> None:
         self.mute = True
         self._batch.take()
+        self._batch.finished.clear()
         self._waiting = None
         self._sent_bytes = 0
         self._account(-self.backlog_records, -self.backlog_bytes)
@@ -210,7 +249,7 @@ class ClientChannel:
     def _overflow(self, why: str) -> cython.int:
         dropped, self._waiting = self._waiting or (), None
         self.overflows += 1
-        is_watch = self.spec["kind"] == "watch"
+        is_watch = self._is_watch
         self._batch.take()
         self._wrapped = 0
         self._batch.add(kinds.GAP, kinds.REOPEN if is_watch else b"", f"reading too slowly: {why}")

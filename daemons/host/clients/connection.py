@@ -102,7 +102,7 @@ class Connection:
     def welcome(self, now: float, **terms: object) -> None:
         self.welcomed, self.heard_at, self._as_of = True, now, now
         terms = {"version": frames.VERSION, "clock": now, "window": WINDOW_BYTES} | terms
-        self.tell("welcome", takes_cancel=True, **terms, **self.report)
+        self.tell("welcome", additions=frames.ADDITIONS, **terms, **self.report)
         while self._early:
             self.send(self._early.pop(0))
 

@@ -9,6 +9,7 @@ from odsbus.daemons.host.settings import Settings
 
 MAX_USER_OFFERS = 15_000  # Three quarters of the host's.
 _ATTRIBUTES_PER_REGISTRATION = 10
+_SIGNATURE_BYTES_PER_OFFER = 1024  # Every host stores them.
 
 
 @dataclass(slots=True, eq=False)
@@ -48,8 +49,12 @@ class User:
 
 
 def _weight(spec: Spec) -> int:
-    return 1 + len(spec.get("attributes") or ()) // _ATTRIBUTES_PER_REGISTRATION
+    patterns = len(spec["pattern"].split()) if spec["kind"] == "watch" else 1
+    return patterns + len(spec.get("attributes") or ()) // _ATTRIBUTES_PER_REGISTRATION
 
 
 def offer_count(spec: Spec) -> int:
-    return len(spec["pattern"].split()) + ("durable" in spec) if makes_offer(spec) else 0
+    if not makes_offer(spec):
+        return 0
+    signatures = len(spec.get("methods", "")) // _SIGNATURE_BYTES_PER_OFFER
+    return len(spec["pattern"].split()) + ("durable" in spec) + signatures

@@ -26,6 +26,7 @@ def read_rule(table: ConfigTable) -> AccessRule:
         publish=tuple(table.each("publish", _to_publish)),
         subscribe=tuple(table.each("subscribe", pattern)),
         serve=tuple(table.each("serve", pattern)),
+        edit=tuple(table.each("edit", _to_publish)),
         names=tuple(table.each("names", _name)),
         inspect=table.flag("inspect"),
         admin=table.flag("admin"),

@@ -7,7 +7,7 @@ packets, one large packet would stop its host's whole stream, so a survey would 
 import struct
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,8 @@ class _Open:
     connection: Connection
     request: int
     query: SurveyQuery
+    # Makes the reply from the reports. By default they are passed on as they are.
+    summarise: Callable[[list[dict[str, Any]]], object] | None
     until: float = 0.0
     awaited: dict[SourceHost, list[bytes]] = field(default_factory=dict)
     reports: list[dict[str, Any]] = field(default_factory=list)
@@ -65,7 +67,13 @@ class Surveys(Subsystem):
         self._send_at = 0.0
         self._being_made: dict[Iterator[float], float] = {}  # With when each is to go on.
 
-    def handle_request(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+    def handle_request(
+        self,
+        connection: Connection,
+        number: int,
+        fields: dict[str, Any],
+        summarise: Callable[[list[dict[str, Any]]], object] | None = None,
+    ) -> None:
         try:
             if len(self._unsent) + len(self._open) >= _MAX_OPEN:
                 raise DecodeError(f"{_MAX_OPEN} surveys are under way on this host: try again")
@@ -75,7 +83,7 @@ class Surveys(Subsystem):
         except DecodeError as error:
             connection.reply_error(number, str(error))
         else:
-            self._unsent.append(_Open(connection, number, query))
+            self._unsent.append(_Open(connection, number, query, summarise))
             self._clock.wake()
 
     def deliver(self, source: SourceHost, record: Cursor) -> None:
@@ -162,4 +170,6 @@ class Surveys(Subsystem):
 
     def _finish(self, survey: _Open) -> None:
         silent = sorted(source.name for source in survey.awaited if source.name)
-        survey.connection.reply(survey.request, {"reports": survey.reports, "unanswered": silent})
+        whole = {"reports": survey.reports, "unanswered": silent}
+        reply = survey.summarise(survey.reports) if survey.summarise else whole
+        survey.connection.reply(survey.request, reply)

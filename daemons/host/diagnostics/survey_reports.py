@@ -36,7 +36,7 @@ class SurveyQuery(NamedTuple):
 def read_query(request: SurveyRequest) -> SurveyQuery | None:
     """None for the topic of a later release."""
     topic, subject, listen_s = request.topic, request.subject, request.listen_s
-    if topic not in ("load", "network", "subject"):
+    if topic not in ("load", "network", "subject", "domains"):
         return None
     if topic != "subject":
         return SurveyQuery(topic, "", 0.0)
@@ -61,7 +61,13 @@ class SurveyReports(Subsystem):
     def make(self, query: SurveyQuery) -> Report:
         if query.topic == "subject":
             return subject_report.make(self._host, query.subject.encode(), query.listen_s)
-        return self._load() if query.topic == "load" else self._network()
+        return {"load": self._load, "network": self._network, "domains": self._domains}[
+            query.topic
+        ]()
+
+    def _domains(self) -> Report:
+        yield from ()
+        return {"domains": [name.decode() for name in self._host.owners.domains]}
 
     def _daemon(self) -> dict[str, Any]:
         """Only hosts with a problem are listed, or a survey would grow with the square of their

@@ -9,11 +9,12 @@ its clients needs the directory.
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import convert
+from msgspec import UNSET, convert
 from msgspec.structs import asdict, replace
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
+from odsbus._protocol.channel_specs import MAX_METHODS_BYTES
 from odsbus._protocol.messages.directory import OfferList, OfferTerms
 from odsbus._protocol.messages.name_checks import checked_name, checked_patterns
 from odsbus._protocol.records import Cursor
@@ -23,7 +24,7 @@ from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
-SERVANT, LISTENER, MEMBER = "servant", "listener", "member"
+SERVANT, LISTENER, MEMBER, RESERVATION = "servant", "listener", "member", "reservation"
 MAX_OFFERS = 20_000  # On one host. Each pattern of a servant counts.
 
 
@@ -40,9 +41,11 @@ class Offer:
     weight: int = 0
     epoch: int = 0
     warm: bool = False  # A member that has had its group's objects.
+    methods: str = ""  # Of a servant, for discovery.
 
     def terms(self) -> OfferTerms:
-        return convert(self, OfferTerms, from_attributes=True)
+        terms = convert(self, OfferTerms, from_attributes=True)
+        return replace(terms, methods=self.methods or UNSET)
 
 
 class Directory(Subsystem):
@@ -70,6 +73,10 @@ class Directory(Subsystem):
 
     def servants(self, subject: bytes) -> list[Offer]:
         return self._servants.match(subject)
+
+    def all_servants(self) -> list[Offer]:
+        offers = (one for some in self._by_source.values() for one in some.values())
+        return [one for one in offers if one.kind == SERVANT]
 
     def has_offers_of(self, source: SourceHost) -> bool:
         return source in self._known
@@ -225,4 +232,5 @@ def _read_offer(source: SourceHost, terms: OfferTerms) -> Offer:
     if terms.patterns and terms.kind != SERVANT:
         raise DecodeError("only a servant has patterns")
     checked_name(terms.name)
-    return Offer(source, **asdict(replace(terms, patterns=checked_patterns(terms.patterns))))
+    patterns, methods = checked_patterns(terms.patterns), (terms.methods or "")[:MAX_METHODS_BYTES]
+    return Offer(source, **asdict(replace(terms, patterns=patterns, methods=methods)))

@@ -15,7 +15,7 @@ cdef class ClientForwarder:
     cdef Backlogs _backlogs
     cdef Clock _clock
     cdef readonly object handlers, protocol_violated
-    cdef object _owners, _restoration, _unmerged, _make_room
+    cdef object _owners, _restoration, _unmerged, _make_room, _overdue, _batch
     cdef double _floor_at, _floor_messages_per_s
     cdef Py_ssize_t _budget
     cdef list _flush_numbers
@@ -24,4 +24,4 @@ cdef class ClientForwarder:
     cpdef double poll_deadline(self) noexcept
     cpdef run(self, double now, bint sharing)
     cdef Py_ssize_t _take_frame(self, Connection connection, double now) except -1
-    cdef Py_ssize_t _admit(self, Connection connection, bytes records) except -1
+    cdef Py_ssize_t _admit(self, Connection connection, bytes records, double now) except -1

@@ -11,12 +11,14 @@ from cython.cimports.odsbus._protocol.subjects import problem_to_publish
 from cython.cimports.odsbus.daemons.host.objects.owned_entry import OwnedEntry
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import kinds, subjects
+from odsbus._protocol import kinds, record_contexts, subjects
 from odsbus._protocol.messages.name_checks import checked_pattern
-from odsbus._protocol.records import Batch, Cursor, claim_context
+from odsbus._protocol.records import Batch, Cursor, claim_context, stamp_context
 from odsbus.daemons.host.clients.access_check import check_no_receipt
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
+from odsbus.daemons.host.forwarding.client_batch import ClientBatch
+from odsbus.daemons.host.objects.overdue_objects import OverdueObjects
 from odsbus.daemons.host.objects.owners import Owners, mark_of
 from odsbus.daemons.host.objects.restoration import Restoration
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
@@ -44,6 +46,7 @@ class ClientForwarder:
         owners: Owners,
         restoration: Restoration,
         unmerged: UnmergedVersions,
+        overdue: OverdueObjects,
         backlogs: Backlogs,
     ) -> None:
         self.waiting: dict[Connection, None] = {}
@@ -55,6 +58,8 @@ class ClientForwarder:
         self._owners = owners
         self._restoration = restoration
         self._unmerged = unmerged
+        self._overdue = overdue
+        self._batch = ClientBatch(shared.stream, owners)
         self._backlogs = backlogs
         self._floor_messages_per_s = shared.settings.floor_messages_per_s
         self._make_room = owners.make_room
@@ -141,8 +146,11 @@ class ClientForwarder:
         connection.taken += len(records)
         self._budget -= len(records)
         try:
-            count = self._admit(connection, records)
+            count = self._admit(connection, records, now)
+            if self._stream.batch.atomic_depth:
+                raise DecodeError("a batch does not end in its frame")
         except ValueError as error:  # Also a value that it could read but not write.
+            self._batch.end(connection, is_whole=False)
             connection.inbox.clear()
             self._flush_numbers.clear()
             self.protocol_violated.emit(connection, str(error))
@@ -153,11 +161,10 @@ class ClientForwarder:
             connection.ping(now)
         return count
 
-    def _admit(self, connection: Connection, records: bytes) -> cython.Py_ssize_t:
+    def _admit(self, connection: Connection, records: bytes, now: float) -> cython.Py_ssize_t:
         """Put a client's records in this host's stream. Returns how many there were."""
-        owners: Any = self._owners
         out: Batch = self._stream.batch
-        table: dict[bytes, Any] = owners.table
+        table: dict[bytes, Any] = self._owners.table
         publisher: bytes = connection.publisher
         access_check: Any = connection.access_check
         record: Cursor = cursor_on(records, 0)
@@ -165,7 +172,7 @@ class ClientForwarder:
         while record.next():
             count += 1
             record.publisher = publisher
-            if access_check is not None and record.contexts_size:
+            if access_check is not None and not record.is_plain():
                 check_no_receipt(record)
             if record.kind == _MESSAGE:
                 if problem_to_publish(record._subject, record._subject_size) is not None:
@@ -181,15 +188,20 @@ class ClientForwarder:
                     continue
                 if access_check is not None:
                     _check_is_change(record.subject())
+                if out.atomic_depth:
+                    self._batch.add(entry)
                 if not entry.apply(record, self._make_room):
                     continue
-                # Watches confirm a change only if the object is live, so announce that first.
-                if entry.marked == _MARKED and record.contexts_size:
-                    owners.mark(entry, kinds.LIVE)
+                keeps_status: cython.bint = record.keeps_status()
+                if not keeps_status:
+                    entry.written_at = now
+                    # Watches confirm a change only if the object is live, so announce that first.
+                    if entry.marked == _MARKED and record.context(kinds.REQUEST_CONTEXT):
+                        self._mark(entry, kinds.LIVE, "")
                 out.copy(record)
                 entry._writes += 1
-                if entry.marked == _MARKED:
-                    owners.mark(entry, kinds.LIVE)
+                if entry.marked == _MARKED and not keeps_status:
+                    self._mark(entry, kinds.LIVE, "")
             else:
                 self._handle(connection, record)
         return count
@@ -206,22 +218,28 @@ class ClientForwarder:
         kind, owners = record.kind, self._owners
         self._budget -= _RARE_RECORD_BYTES
         if connection.access_check and not connection.access_check.passes(record):
+            self._batch.is_refused |= kind != kinds.STATE
             return
         if handler := self.handlers.get(kind):
             handler(connection, record)
         elif kind == kinds.CREATE:
             self._create(connection, record)
         elif kind == kinds.STATE:
-            key, claim = _checked_key(record), record.claim()
-            self._restoration.restore(connection, key, claim, record.attributes(), record.data_size)
+            self._restoration.restore(connection, key := _checked_key(record), record)
+            if (entry := owners.table.get(key)) and entry.writer is connection:
+                self._start_timer(entry, record)
+        elif kind == kinds.ATOMIC_BEGIN:
+            self._batch.begin()
+        elif kind == kinds.ATOMIC_END:
+            self._batch.end(connection, is_whole=True)
         elif kind in (kinds.DELETE, kinds.STATUS):
             entry = owners.table.get(record.key())
             entry = entry if entry and entry.writer is connection else None
             if kind == kinds.DELETE and record.contexts_size:
                 self._restoration.restore_deletion(connection, _checked_key(record), record.claim())
             elif entry and kind == kinds.STATUS:
-                mark = mark_of(record.claim()) if record.contexts_size else kinds.MARKED
-                owners.mark(entry, mark)
+                claim = record.claim() if record.contexts_size else kinds.Claim(status=kinds.MARKED)
+                self._mark(entry, mark_of(claim), claim.reason)
             elif entry:
                 claim = owners.replace_with_tombstone(entry, kinds.DELETED)
                 self._forward(record, subjects.modify_prefix(entry.key) + b"delete", None, claim)
@@ -231,7 +249,8 @@ class ClientForwarder:
             # lowest claim above the client's own: the same epoch, and the next host id.
             host = self._engine.identity.host + 1
             claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch), host=host)
-            version = self._unmerged.keep(_checked_key(record), claim, record.attributes(), claim)
+            key, attributes = _checked_key(record), record.attributes()
+            version = self._unmerged.keep(key, claim, attributes, claim, record.stamp())
             version.add_writer(connection)
         elif kind == kinds.RESTORED:
             self._restoration.finish_restoring(connection)
@@ -254,14 +273,33 @@ class ClientForwarder:
             raise DecodeError(f"records of kind {kind} are not known here: upgrade the daemon")
 
     def _create(self, connection: Connection, record: Cursor) -> None:
-        attributes = record.attributes()
-        wanted = record.claim() if record.contexts_size else kinds.Claim()
-        key = _checked_key(record)
-        if claim := self._owners.create(connection, key, attributes, wanted, record.data_size):
-            self._forward(record, subjects.create_subject(key), attributes, claim)
+        has_claim = record.context(kinds.CLAIM_CONTEXT) is not None
+        wanted, key = record.claim() if has_claim else kinds.Claim(), _checked_key(record)
+        entry = self._owners.create(connection, key, wanted, record)
+        if entry is None:
+            self._batch.is_refused = True
+            return
+        if self._stream.batch.atomic_depth:
+            self._batch.add(entry)
+        self._start_timer(entry, record)
+        claim = self._owners.claim(entry)
+        self._forward(record, subjects.create_subject(key), entry.attributes, claim)
+
+    def _start_timer(self, entry: Any, record: Cursor) -> None:
+        """A client that restores or takes over an object says how much of its interval is left."""
+        if entry.interval_s:
+            left_s = record_contexts.read_seconds(record, kinds.EXPIRY_CONTEXT)
+            is_known = left_s is not None and left_s < entry.interval_s
+            entry.written_at = self._clock.now - (entry.interval_s - left_s if is_known else 0.0)
+            self._overdue.start_timer(entry)
+
+    def _mark(self, entry: Any, status: int, reason: str) -> None:
+        self._owners.mark(entry, status, reason)
+        self._overdue.start_timer(entry)
 
     def _forward(self, record: Cursor, subject: bytes, value: object, claim: kinds.Claim) -> None:
-        self._stream.batch.add(record.kind, subject, value, claim_context(claim), record.publisher)
+        contexts = stamp_context(record.stamp()) + claim_context(claim)
+        self._stream.batch.add(record.kind, subject, value, contexts, record.publisher)
 
 
 def _checked_key(record: Cursor) -> bytes:

@@ -22,7 +22,7 @@ from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.objects.snapshot_server import unpacked
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
-from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, ATOMIC_MARKERS
 from odsbus.daemons.host.subsystem_base import SharedServices
 
 _MAX_RESTORED_SESSIONS = 8192
@@ -61,6 +61,8 @@ class NetworkForwarder:
         self._last_known = last_known
         self._unmerged = unmerged
         self._unpacking = False
+        self._stream = shared.stream
+        self._is_in_run = False
 
     def deliver(self, source: SourceHost, payload: bytes) -> None:
         if self._watches and source.state is not _UP:
@@ -72,6 +74,9 @@ class NetworkForwarder:
         except DecodeError:
             self._engine.counters.dropped_malformed += 1
             self._roster.handle_undecodable(source, self._clock.now)
+        if self._is_in_run:  # The batch is malformed.
+            self._roster.handle_undecodable(source, self._clock.now)
+            self._set_in_run(False)
 
     def deliver_own(self, payload: bytes) -> None:
         self.deliver(self._own, payload)
@@ -100,6 +105,7 @@ class NetworkForwarder:
                 entry: RealPublisher | None = watched.get(record.key())
                 # The token is replaced whenever changes from that host may have been missed.
                 if entry is not None and entry.following is source.token:
+                    entry.is_batched |= self._is_in_run
                     entry.handle_change(record)
         if has_messages:
             source.has_published = True
@@ -108,6 +114,10 @@ class NetworkForwarder:
         kind = record.kind
         if kind in ABOUT_AN_OBJECT:
             self._handle_object(source, record)
+            if self._is_in_run and (entry := self._watched.get(record.key())):
+                entry.is_batched = True
+        elif kind in ATOMIC_MARKERS:
+            self._set_in_run(kind == kinds.ATOMIC_BEGIN)
         elif kind == kinds.LAST_KNOWN:
             if source.trusted and source.is_near:
                 self._last_known.handle_record(record)
@@ -137,6 +147,13 @@ class NetworkForwarder:
             pattern = checked_pattern(record.value())
             self._owners.purge(pattern)
             self._publishers.purge(pattern)
+
+    def _set_in_run(self, is_in_run: bool) -> None:
+        """What this host sends in answer to an atomic run, such as new claims, is one as well."""
+        if is_in_run != self._is_in_run:
+            self._is_in_run = is_in_run
+            for sink in (self._registration.backlogs, self._stream):
+                (sink.begin_atomic if is_in_run else sink.end_atomic)()
 
     def _read_object(self, record: Cursor) -> tuple[bytes, Claim]:
         key, claim = record.key(), record.claim()

@@ -5,10 +5,11 @@ from functools import partial
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.channel_specs import checked_spec, makes_offer
+from odsbus._protocol.channel_specs import Spec, checked_spec, makes_offer
+from odsbus._protocol.edits import edited_session
 from odsbus._protocol.messages.name_checks import checked_by
 from odsbus._protocol.messages.to_daemon import CloseChannel, KeepObject, OpenChannel, SeedWatch
-from odsbus._protocol.subjects import MAX_KEY_BYTES, covers
+from odsbus._protocol.subjects import MAX_KEY_BYTES
 from odsbus.daemons.host.clients.access_rules import permissions_to_open
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
@@ -45,6 +46,8 @@ class ChannelRequests(Subsystem):
             spec = checked_by(checked_spec, request.spec)
             if refusal := connection.refusal(permissions_to_open(spec)):
                 raise DecodeError(refusal)
+            if spec["kind"] == "serve" and _takes_foreign_edits(spec, connection):
+                raise DecodeError("ODS.<domain>.edit.<session> belongs to that session's client")
             old = old if old and old.spec == spec else None  # Or it could dodge the limits.
             if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
                 raise DecodeError(refusal)
@@ -98,9 +101,9 @@ class ChannelRequests(Subsystem):
         channel = connection.channels.get(request.channel)
         watch = self._registration.watches.get(channel) if channel else None
         key = request.tag.encode()
-        if watch and watch.keeps and covers(watch.pattern, key):
-            claim = kinds.unpack_claim(request.claim)
-            self._last_known.handle_handed_over(key, claim, request.attributes)
+        if watch and watch.keeps and watch.covers(key):
+            claim = kinds.unpack_claim(request.claim)._replace(owner=request.owner[:128])
+            self._last_known.handle_handed_over(key, claim, request.attributes, request.stamp)
 
     def handle_close(self, connection: Connection, request: CloseChannel) -> None:
         done = None if request.id is None else partial(connection.reply, request.id)
@@ -134,3 +137,8 @@ class ChannelRequests(Subsystem):
         connection.report = self._freshness.report_for(connection)
         if connection.welcomed:
             connection.ping(self._clock.now)
+
+
+def _takes_foreign_edits(spec: Spec, connection: Connection) -> bool:
+    sessions = {edited_session(one.encode()) for one in spec["pattern"].split()}
+    return sessions not in ({None}, {connection.session})

@@ -1,5 +1,5 @@
 """Opens and closes the channels that other hosts must know of: servants, listeners, members of
-standby groups, and circuits."""
+standby groups, reservations of tags, and circuits."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ from odsbus.daemons.host.clients.user_limits import offer_count
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MAX_OFFERS, Directory, Offer
+from odsbus.daemons.host.directory.tag_reservations import TagReservations
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.sites.own_interest import HostInterest
 from odsbus.daemons.host.sites.relay.circuits import Circuits
@@ -42,6 +43,7 @@ class OfferedChannels:
     _servants: Servants
     _durable: DurableSubscriptions
     _groups: StandbyGroups
+    _reservations: TagReservations
     _circuits: Circuits
     _interest: HostInterest
     _leaving: list[_Leaving] = field(default_factory=list)
@@ -67,6 +69,8 @@ class OfferedChannels:
             self._durable.open(channel, lambda _: done())
         elif spec["kind"] == "serve":
             self._registry.barrier(lambda _: done())
+        elif watch and "lookup" in spec:
+            self._reservations.open(channel, watch.patterns[0], done)
         elif watch:
             self._groups.open(watch, seeded)
             done()
@@ -79,6 +83,7 @@ class OfferedChannels:
         self._durable.close(channel)
         self._circuits.close(channel)
         offer = self._servants.close(channel) or self._groups.close(channel)
+        offer = offer or self._reservations.close(channel)
         self._leaving.append(_Leaving(channel.connection, offer, done))
         self._clock.wake()
 

@@ -2,10 +2,10 @@
 
 On the owner's host, `owners` has an `owned_entry` for each object. `restoration` takes objects back
 from a client that reconnects, `conflicts` decides between two owners, and `snapshot_server` sends
-initial state.
+initial state. `overdue_objects` applies `expect_every`.
 
 On a watching host, `registration` opens a `watch`, and `snapshots` gets its initial state. A
-`watch_filter` keeps from it what it has not asked for.
+`watch_filter` keeps from it what it has not asked for. `merged_changes` wait for its `max_rate`.
 `real_publishers` keeps a `real_publisher` for each object, which passes changes to the watches.
 `freshness` reports how old the values can be.
 

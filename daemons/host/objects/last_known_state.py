@@ -13,7 +13,7 @@ from typing import Any
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.kinds import Claim
-from odsbus._protocol.records import Batch, Cursor, claim_context
+from odsbus._protocol.records import Batch, Cursor, claim_context, stamp_context
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
@@ -59,12 +59,15 @@ class LastKnownState(Subsystem):
                         add_object(batch, kinds.STATUS, key, claim)
             yield
 
-    def handle_handed_over(self, key: bytes, claim: Claim, attributes: dict[str, Any]) -> None:
+    def handle_handed_over(
+        self, key: bytes, claim: Claim, attributes: dict[str, Any], stamp: bytes
+    ) -> None:
         """Take values from a local recorder, which knows more than this daemon if either has
         restarted."""
         entry = self._publishers.table.get(key)
         if entry and _awaits_values(entry, claim):
-            self._publishers.fill(entry, attributes)
+            self._publishers.fill(entry, attributes, stamp)
+            entry.claim = entry.claim._replace(owner=claim.owner)
             self.announce(entry)
 
     def handle_record(self, record: Cursor) -> None:
@@ -88,8 +91,8 @@ class LastKnownState(Subsystem):
             publishers.unreachable[key] -= max(0.0, self._settings.remember_s - left_s)
             if source.is_up and not source.pending:
                 entry.absent = source.token
-        entry.claim = entry.claim._replace(history=claim.history)
-        publishers.fill(entry, attributes)
+        entry.claim = claim.having(entry.claim.status)
+        publishers.fill(entry, attributes, record.stamp())
 
     def announce(self, entry: RealPublisher) -> None:
         """Send a lost object to the watches that got their snapshot before its host was lost."""
@@ -107,7 +110,7 @@ class LastKnownState(Subsystem):
             since = self._clock.now  # Nothing expires while its host is missing.
         left_s = since + self._settings.remember_s - self._clock.now
         if entry.attributes is not None and left_s > self._lease_s:
-            extras = claim_context(entry.claim)
+            extras = stamp_context(entry.stamp()) + claim_context(entry.claim)
             extras += record_contexts.seconds_context(kinds.EXPIRY_CONTEXT, left_s)
             with contextlib.suppress(ValueError):  # See add_object.
                 add(kinds.LAST_KNOWN, create_subject(entry.key), entry.attributes, extras)

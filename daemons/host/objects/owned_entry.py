@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import cython
-from cython.cimports.cpython.dict import PyDict_Update
 
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Cursor
@@ -29,13 +28,19 @@ class Owner:
 class OwnedEntry(AttributeStore):
     """An object's attributes, and who may write them."""
 
-    def __init__(self, key: bytes, epoch: int, owner: Owner, attributes: dict[str, Any]) -> None:
-        AttributeStore.__init__(self, attributes)
+    def __init__(
+        self, key: bytes, epoch: int, owner: Owner, attributes: dict[str, Any], stamp: bytes | None
+    ) -> None:
+        AttributeStore.__init__(self, attributes, stamp)
         self.key = key
         self.epoch = epoch
         self.owner = owner
         self.writer: Any = owner.connection  # None once another claim has won.
         self.marked: cython.int = kinds.LIVE  # Or the status that its owner has given it.
+        self.reason = ""  # Why its owner has marked it.
+        self.interval_s = 0.0  # It is overdue if it is not written for this long.
+        self.written_at: cython.double = 0.0
+        self.is_timed: cython.bint = False  # `OverdueObjects` has it.
         self.history = b""
         self.size = 0  # What its user is charged.
         self.grown = 0  # It may be larger by this much since it was measured.
@@ -70,5 +75,5 @@ class OwnedEntry(AttributeStore):
             grows = grows or name not in attributes
         if grows and not make_room(self, changes, record.data_size):
             return False
-        PyDict_Update(attributes, changes)
+        self.merge(record, changes)
         return True

@@ -6,12 +6,14 @@ from typing import Any
 
 from odsbus._bounded import BoundedDict
 from odsbus._protocol import kinds, version_vectors
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.messages.to_client import ObjectOwned
+from odsbus._protocol.messages.to_daemon import RoomRequest
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import MAX_SUBJECT_BYTES, covers
 from odsbus.daemons.host.clients.connection import Connection
-from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices
+from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices, slices_of_objects
 from odsbus.daemons.host.objects.owned_entry import ATTRIBUTE_BYTES, OwnedEntry, Owner
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
@@ -19,6 +21,7 @@ from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _OBJECT_BYTES = 512  # Python's overhead for an object.
 _NAME_BYTES = ATTRIBUTE_BYTES + MAX_SUBJECT_BYTES
+_TYPICAL_ATTRIBUTE_BYTES = ATTRIBUTE_BYTES + 32
 _MAX_UNSEEN_EPOCH = 1 << 60
 _MAX_RESTORED_SESSIONS = 4096
 TAKEN_OVER = "was taken over by a later create()"
@@ -70,8 +73,9 @@ class Owners(Subsystem):
 
     def claim(self, entry: OwnedEntry) -> Claim:
         own = self._engine.identity
-        session = entry.owner.connection.session
-        return Claim(entry.epoch, own.host, own.incarnation, session, entry.status, entry.history)
+        client = entry.owner.connection
+        details = entry.history, client.name, entry.reason, entry.interval_s
+        return Claim(entry.epoch, own.host, own.incarnation, client.session, entry.status, *details)
 
     def count_for(self, connection: Connection) -> int:
         owner = self._owners.get(connection)
@@ -84,17 +88,32 @@ class Owners(Subsystem):
     # What clients do.
 
     def create(
-        self, connection: Connection, key: bytes, attributes: _Attributes, wanted: Claim, size: int
-    ) -> Claim | None:
-        """The claim to publish the creation with, or None if the client was refused."""
-        size = charged_bytes(attributes, size)
+        self, connection: Connection, key: bytes, wanted: Claim, record: Cursor
+    ) -> OwnedEntry | None:
+        """None if the client was refused."""
+        attributes = record.attributes()
+        size = charged_bytes(attributes, record.data_size)
         if refusal := self.lack_of_room(connection, key, size):
             connection.send_message(ObjectOwned(error=refusal))
             return None
         wanted = wanted._replace(epoch=self._engine.next_epoch())
-        entry = self.insert(connection, key, wanted, attributes, size)
+        entry = self.insert(connection, key, wanted, attributes, record.stamp(), size)
         connection.send_message(ObjectOwned(entry.epoch))
-        return self.claim(entry)
+        return entry
+
+    def handle_room(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        """A client asks before a batch with creations, so that a refusal changes nothing."""
+        request, user = RoomRequest.read(fields), connection.user
+        earlier = [self.table.get(key) for key in set(request.keys)]
+        own = [one for one in earlier if one and one.owner.connection.user is user]
+        size = request.size + _OBJECT_BYTES * len(earlier) - sum(one.size for one in own)
+        size += _TYPICAL_ATTRIBUTE_BYTES * request.attributes
+        refusal = self._lack_of_places(earlier.count(None))
+        refusal = refusal or user.refusal_to_own(len(earlier) - len(own), size, self._settings)
+        if refusal:
+            connection.reply_error(number, refusal)
+        else:
+            connection.reply(number)
 
     def make_room(self, entry: OwnedEntry, changes: _Attributes, size: int) -> bool:
         """Charge for a change that may enlarge an object. Without room, its owner loses it.
@@ -118,7 +137,7 @@ class Owners(Subsystem):
         except ValueError:
             size = entry.size + entry.grown
         if refusal := user.refusal_to_own(0, size - entry.size, settings):
-            self._revoke_access(entry, refusal)
+            self.revoke_access(entry, refusal)
             return False
         user.object_bytes += size - entry.size
         user.unmeasured_bytes -= entry.grown
@@ -131,8 +150,8 @@ class Owners(Subsystem):
         if owner := self._owners.get(connection):
             self.jobs.add(self._revoke_all_denied(owner, refusal_of))
 
-    def mark(self, entry: OwnedEntry, status: int) -> None:
-        entry.marked = status
+    def mark(self, entry: OwnedEntry, status: int, reason: str = "") -> None:
+        entry.marked, entry.reason = status, reason
         self.announce(entry)
 
     def delete(self, entry: OwnedEntry, status: int) -> None:
@@ -140,7 +159,7 @@ class Owners(Subsystem):
 
     def replace_with_tombstone(self, entry: OwnedEntry, status: int) -> Claim:
         after = version_vectors.written(entry.history, 1) if status == kinds.DELETED else b""
-        claim = self.claim(entry)._replace(status=status, history=after)
+        claim = Claim(*self.claim(entry)[:4], status=status, history=after)
         self._remove(entry)
         self.tombstones.add(entry.key, claim, self._clock.now)
         return claim
@@ -185,19 +204,20 @@ class Owners(Subsystem):
         if claim.status == kinds.SUPERSEDED:
             self._stream.add_object(kinds.STATUS, entry.key, claim)
         else:
-            self._stream.add_object(kinds.STATE, entry.key, claim, entry.attributes)
+            self._stream.add_object(kinds.STATE, entry.key, claim, entry.attributes, entry.stamp())
 
     def _announce_all(self, owner: Owner, status: int) -> Iterator[None]:
-        for keys in slices(list(owner.keys)):
+        for keys, is_batched in slices_of_objects(list(owner.keys), self.table):
             if owner.status != status:
                 return  # A later job has the news.
-            for entry in [self.table[key] for key in keys if key in owner.keys]:
-                if status == LIVE:
-                    self.announce(entry)
-                else:
-                    self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
-                if status == kinds.OWNER_GONE:
-                    self._abandoned.setdefault(entry.key, self._clock.now)
+            with atomically(self._stream, is_batched):
+                for entry in [self.table[key] for key in keys if key in owner.keys]:
+                    if status == LIVE:
+                        self.announce(entry)
+                    else:
+                        self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
+                    if status == kinds.OWNER_GONE:
+                        self._abandoned.setdefault(entry.key, self._clock.now)
             yield
         if owner.status == status != LIVE:
             self.shown_live.pop(owner, None)
@@ -207,10 +227,10 @@ class Owners(Subsystem):
             for entry in [self.table[key] for key in keys if key in owner.keys]:
                 is_written = entry.writer and owner.status != kinds.OWNER_GONE
                 if is_written and (refusal := refusal_of(entry.key)):
-                    self._revoke_access(entry, refusal)
+                    self.revoke_access(entry, refusal)
             yield
 
-    def _revoke_access(self, entry: OwnedEntry, refusal: str) -> None:
+    def revoke_access(self, entry: OwnedEntry, refusal: str) -> None:
         """To the watches, this looks as if the owner had gone."""
         connection = entry.owner.connection
         connection.tell_denied(entry.key, entry.epoch, refusal)
@@ -241,7 +261,13 @@ class Owners(Subsystem):
                 yield
 
     def insert(
-        self, connection: Connection, key: bytes, claim: Claim, attributes: _Attributes, size: int
+        self,
+        connection: Connection,
+        key: bytes,
+        claim: Claim,
+        attributes: _Attributes,
+        stamp: bytes | None,
+        size: int,
     ) -> OwnedEntry:
         claim = claim._replace(host=self._engine.identity.host, session=connection.session)
         if earlier := self.table.get(key):
@@ -255,8 +281,10 @@ class Owners(Subsystem):
             owner.status = connection.status
             if owner.status == LIVE:
                 self.shown_live[owner] = None
-        entry = self.table[key] = OwnedEntry(key, claim.epoch, owner, attributes)
+        entry = self.table[key] = OwnedEntry(key, claim.epoch, owner, attributes, stamp)
         entry.marked, entry.history, entry.size = mark_of(claim), claim.history, size
+        entry.reason, entry.interval_s = claim.reason, claim.interval_s
+        entry.is_batched = self._stream.batch.atomic_depth > 0
         owner.keys[key] = None
         self._count_in_domain(key, 1)
         connection.user.objects += 1
@@ -299,7 +327,7 @@ class Owners(Subsystem):
         # member's unrelated version is merely old.
         is_unmerged = (lacks_writes if is_connected else diverges)(winner, ours)
         if is_unmerged:
-            version = self._unmerged.keep(entry.key, ours, entry.attributes, winner)
+            version = self._unmerged.keep_state(entry.key, ours, entry, winner)
             if loser:
                 version.add_writer(loser)
         if is_connected:
@@ -318,8 +346,13 @@ class Owners(Subsystem):
 
     def lack_of_room(self, connection: Connection, key: bytes, size: int) -> str | None:
         earlier, user = self.table.get(key), connection.user
-        if earlier is None and len(self.table) >= (limit := self._settings.max_objects):
-            return f"this host has {limit} objects, its limit (max_objects)"
+        if earlier is None and (refusal := self._lack_of_places(1)):
+            return refusal
         if earlier and earlier.owner.connection.user is user:
             return user.refusal_to_own(0, size - earlier.size, self._settings)
         return user.refusal_to_own(1, size, self._settings)
+
+    def _lack_of_places(self, objects: int) -> str | None:
+        if objects and len(self.table) + objects > (limit := self._settings.max_objects):
+            return f"this host has room for {limit} objects, its limit (max_objects)"
+        return None

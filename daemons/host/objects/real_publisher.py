@@ -7,7 +7,6 @@ RealPublisher passes it to all local watches. A new watch gets its initial state
 from typing import Any
 
 import cython
-from cython.cimports.cpython.dict import PyDict_Update
 from cython.cimports.odsbus.daemons.host.objects.watch import WatchFeed
 
 from odsbus._protocol import kinds
@@ -61,8 +60,12 @@ class RealPublisher(AttributeStore):
             return 0
         self._writes += 1
         watch: WatchFeed
-        # A stale object's watches get all of it when it is live again.
-        watches: list[WatchFeed] = self.watches if self._is_live else []
+        # A stale object's watches get all of it when it is live again. Until then they get
+        # only the writes that its owner makes in the knowledge that it stays stale.
+        is_shown: cython.bint = self._is_live or (
+            self._claim.status == kinds.MARKED and record.keeps_status()
+        )
+        watches: list[WatchFeed] = self.watches if is_shown else []
         if record.kind == _SET:
             value = record.value()
             if not self.replace(record):
@@ -71,13 +74,13 @@ class RealPublisher(AttributeStore):
                 watch.show_set(record, value)
         else:
             changes: dict[str, Any] = record.attributes()
-            PyDict_Update(self.all_decoded(), changes)
+            self.merge(record, changes)
             for watch in watches:
                 if watch.plain:
                     watch.channel.copy(record)
                 else:
                     watch.show_change(record.key(), record, changes)
-        if not self._is_live:
+        if not is_shown:
             for watch in self.watches:
                 watch.apply_filter(self.key)
         return 0

@@ -54,13 +54,13 @@ class RealPublishers(Subsystem):
             return
         if self._is_outranked(source, key, entry, claim):
             if entry and entry.attributes is None:  # The winner's values may never come.
-                self.fill(entry, record.attributes())
+                self.fill(entry, record.attributes(), record.stamp())
             return
         # An object in conflict is shown as stale even where its deletion was seen.
         if self._would_undo(key, entry, claim) and (entry or claim.status != kinds.CONFLICT):
             return
         if entry is None or entry.attributes is None or entry.is_second_hand:
-            watches = self.watches.match(key)
+            watches = list(dict.fromkeys(self.watches.match(key)))  # Patterns can overlap.
             if not watches:
                 return
             attributes = record.attributes()
@@ -69,7 +69,7 @@ class RealPublishers(Subsystem):
             entry.watches, entry.is_second_hand = watches, False
         else:
             attributes = record.attributes()
-        entry.attributes = attributes
+        entry.load(attributes, record.stamp())
         self._follow(entry, source, claim)
         for watch in entry.watches:
             if watch.plain:
@@ -152,12 +152,13 @@ class RealPublishers(Subsystem):
         self.unreachable[key] = self._clock.now
         return True
 
-    def fill(self, entry: RealPublisher, attributes: dict[str, Any]) -> None:
+    def fill(self, entry: RealPublisher, attributes: dict[str, Any], stamp: bytes | None) -> None:
         """Give an object that is only remembered some values, to be shown as stale.
 
         A watch that remembers it keeps its own, which may be later ones.
         """
-        entry.attributes, entry.is_second_hand = attributes, True
+        entry.load(attributes, stamp)
+        entry.is_second_hand = True
         for watch in self.watches.match(entry.key):
             if watch.started and watch not in entry.watches and entry.key not in watch.seeds:
                 entry.watches.append(watch)
@@ -166,7 +167,8 @@ class RealPublishers(Subsystem):
     def release(self, watch: WatchFeed) -> None:
         """Drop the objects that the closed watch was the last to want."""
         if watch.is_exact:
-            self._release(watch.pattern)
+            for key in watch.patterns:
+                self._release(key)
         elif not self._sweep_queued:
             self._sweep_queued = True
             self.cleanup.add(self._sweep())
@@ -269,7 +271,7 @@ class RealPublishers(Subsystem):
         loses_writes = lacks_writes if is_at_member else diverges
         if not (known and known[:2] < claim[:2] and loses_writes(claim, known)):
             return False
-        self._unmerged.keep(key, known, entry.attributes if entry else None, claim)
+        self._unmerged.keep_state(key, known, entry, claim)
         if entry and not version_vectors.includes(known.history, claim.history):
             entry.turn_stale(kinds.CONFLICT)
         return True

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from odsbus._protocol import kinds
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.kinds import Claim
-from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
@@ -65,31 +64,34 @@ class Registration(Subsystem):
         return channel
 
     def _open_watch(self, channel: ClientChannel, seeded: bool) -> None:
-        watch = self.watches[channel] = WatchFeed(channel, self.merging, self._publishers.table)
-        # The RealPublishers of a wider watch already hold, or are about to hold, all it needs.
-        others = self._publishers.watches.match(watch.pattern)
-        wider = next((other for other in others if covers(other.pattern, watch.pattern)), None)
-        if wider:
-            watch.request_number = wider.request_number
-        else:
-            watch.request_number = self._requests.request_all(watch.pattern, self._clock.now)
-        self._publishers.watches.add(watch.pattern, watch)
-        self._requests.patterns[watch.pattern] += 1
+        watch = WatchFeed(channel, self.backlogs, self.merging, self._publishers.table)
+        self.watches[channel] = watch
+        watch.request_number = max(self._request_for(pattern) for pattern in watch.patterns)
+        for pattern in watch.patterns:
+            self._publishers.watches.add(pattern, watch)
+            self._requests.patterns[pattern] += 1
         channel.connection.watches += 1
         if not seeded:
             self._start(watch)
+
+    def _request_for(self, pattern: bytes) -> int:
+        # The RealPublishers of a wider watch already hold, or are about to hold, all that it needs.
+        for other in self._publishers.watches.match(pattern):
+            if other.covers(pattern):
+                return int(other.request_number)
+        return self._requests.request_all(pattern, self._clock.now)
 
     def seed(
         self, watch: WatchFeed, known: list[tuple[bytes, Claim, SourceHost]], last: bool
     ) -> None:
         requests, publishers = self._requests, self._publishers
         for key, claim, source in known:
-            if covers(watch.pattern, key):
+            if watch.covers(key):
                 watch.seeds[key] = None
                 watch.has_unknown_seeds |= publishers.seed(key, claim, source, requests.next_number)
         if last:
-            if watch.has_unknown_seeds:
-                watch.request_number = requests.request_all(watch.pattern, self._clock.now)
+            for pattern in watch.patterns if watch.has_unknown_seeds else ():
+                watch.request_number = requests.request_all(pattern, self._clock.now)
             self._start(watch)
 
     def close(self, channel: ClientChannel) -> None:
@@ -108,10 +110,11 @@ class Registration(Subsystem):
         for waiting in (self.visiting, self._stalled, self._settled, self.merging):
             waiting.pop(watch, None)
         self._unsettled.get(watch.request_number, {}).pop(watch, None)
-        self._publishers.watches.remove(watch.pattern, watch)
-        self._requests.patterns[watch.pattern] -= 1
-        if not self._requests.patterns[watch.pattern]:
-            del self._requests.patterns[watch.pattern]
+        for pattern in watch.patterns:
+            self._publishers.watches.remove(pattern, watch)
+            self._requests.patterns[pattern] -= 1
+            if not self._requests.patterns[pattern]:
+                del self._requests.patterns[pattern]
         self._publishers.release(watch)
 
     def report_gap_to_watches(self, reason: str) -> None:
@@ -119,7 +122,7 @@ class Registration(Subsystem):
             if not watch.in_gap:
                 channel.add(kinds.GAP, b"", reason)
             watch.last_synced, watch.in_gap = None, True
-            if watch.unvisited is not None and not watch.unvisited:
+            if watch.is_visited:
                 self._owe_synced(watch)
 
     def handle_credit(self, channel: ClientChannel) -> None:
@@ -135,8 +138,8 @@ class Registration(Subsystem):
         finished, work = False, 0
         while self.visiting and work < SLICE_ITEMS:
             watch, _ = self.visiting.popitem(last=False)
-            work += watch.visit(self._publishers.table)
-            if not watch.unvisited:
+            work += watch.visit()
+            if watch.is_visited:
                 self._owe_synced(watch)
                 finished = True
             else:

@@ -1,11 +1,11 @@
 """Takes back the objects of a client that has reconnected, as after a restart of its daemon."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.messages.to_client import ObjectReclaimed
+from odsbus._protocol.records import Cursor
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.objects.owners import TAKEN_OVER, Owners, charged_bytes, tell_lost
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
@@ -19,17 +19,16 @@ class Restoration(Subsystem):
     _owners: Owners
     _unmerged: UnmergedVersions
 
-    def restore(
-        self, connection: Connection, key: bytes, old: Claim, attributes: dict[str, Any], size: int
-    ) -> None:
+    def restore(self, connection: Connection, key: bytes, record: Cursor) -> None:
+        old, attributes, stamp = record.claim(), record.attributes(), record.stamp()
         epoch, marked = self._owners.bounded_epoch(old.epoch), old.status != LIVE
         self._engine.see_epoch(epoch)
         entry, tombstone = self._owners.table.get(key), self._owners.tombstones.get(key)
-        refusal, size = None, charged_bytes(attributes, size)
+        refusal, size = None, charged_bytes(attributes, record.data_size)
         if old.status == kinds.SUPERSEDED:
             size = charged_bytes({}, 0)
             if not (entry or tombstone or self._owners.lack_of_room(connection, key, size)):
-                entry = self._owners.insert(connection, key, Claim(epoch), {}, size)
+                entry = self._owners.insert(connection, key, Claim(epoch), {}, None, size)
                 entry.writer = None
                 self._owners.abandon(entry)
             return
@@ -43,7 +42,7 @@ class Restoration(Subsystem):
             else:
                 epoch = self._engine.next_epoch()
         if refusal:
-            self._keep_if_lacking(key, old, attributes)
+            self._keep_if_lacking(key, old, record)
             tell_lost(connection, key, old.epoch, refusal)
             return
         if refusal := self._owners.lack_of_room(connection, key, size):
@@ -57,7 +56,8 @@ class Restoration(Subsystem):
             # turn stale first, they take the state under the same claim for one that they have.
             gone = self._owners.claim(entry).having(kinds.OWNER_GONE)
             self._stream.add_object(kinds.STATUS, key, gone)
-        entry = self._owners.insert(connection, key, old._replace(epoch=epoch), attributes, size)
+        claim = old._replace(epoch=epoch)
+        entry = self._owners.insert(connection, key, claim, attributes, stamp, size)
         self._owners.announce(entry)
 
     def restore_deletion(self, connection: Connection, key: bytes, old: Claim) -> None:
@@ -89,9 +89,9 @@ class Restoration(Subsystem):
         self._owners.restored[connection.session] = None
         self._stream.add(kinds.RESTORED, connection.session)
 
-    def _keep_if_lacking(self, key: bytes, loser: Claim, attributes: dict[str, Any]) -> None:
+    def _keep_if_lacking(self, key: bytes, loser: Claim, record: Cursor) -> None:
         """Keep a losing version for the active member to merge, if the winner lacks some of its
         writes or the winner's history is unknown here."""
         winner = self._owners.claim_of(key)
         if winner and loser.history and (lacks_writes(winner, loser) or not winner.history):
-            self._unmerged.keep(key, loser, attributes, winner)
+            self._unmerged.keep(key, loser, record.attributes(), winner, record.stamp())

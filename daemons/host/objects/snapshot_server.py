@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
@@ -15,7 +16,7 @@ from odsbus._protocol.records import Batch
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import literal_prefix
 from odsbus.daemons.host.hosts.source_host import SourceHost
-from odsbus.daemons.host.jobs import slices
+from odsbus.daemons.host.jobs import SLICE_ITEMS, slices_of_objects
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.stream import add_object
 
@@ -39,7 +40,7 @@ SNAPSHOT_START = _snapshot_start()  # By this prefix a relay tells a snapshot fr
 
 
 class ObjectTable(Protocol):
-    """One host's objects. Each entry has `attributes`."""
+    """One host's objects. Each entry is an `AttributeStore`."""
 
     table: dict[bytes, Any]
     tombstones: Tombstones
@@ -109,11 +110,18 @@ class SnapshotServer:
             self._began_at = now
         if next(self._round, True):
             self._round = None
-        count, payload = self._batch.count, self._batch.take()
-        pause_s = len(payload) / self._bytes_per_s if self._bytes_per_s else 0.0
+        count = self._batch.count
+        parts = [*self._batch.finished, (self._batch.take(), count)]
+        self._batch.finished.clear()
+        size = sum(len(payload) for payload, _ in parts)
+        pause_s = size / self._bytes_per_s if self._bytes_per_s else 0.0
         # Counting from when it was due keeps the rate, however coarse the timer.
         next_at = max(self.due_at, now - 0.005) + pause_s
         self.due_at = next_at if self._round or self._queued else float("inf")
+        for payload, count in parts:
+            self._send(payload, count)
+
+    def _send(self, payload: bytes, count: int) -> None:
         if self._bytes_per_s and _MIN_PACKED_BYTES <= len(payload) <= MAX_PACKED_BYTES:
             packed = zlib.compress(payload[len(BATCH_PREFIX) :], 1)
             if len(packed) < len(payload) * 0.9:
@@ -138,21 +146,25 @@ class SnapshotServer:
         else:
             keys = [*owners.table, *(owners.tombstones.keys() if with_tombstones else ())]
         batch.add(kinds.SNAPSHOT_BEGIN, b"", SnapshotBegin(requests).as_dict())
-        for index, some in enumerate(slices(keys)):
-            if index:
+
+        def add(key: bytes) -> None:
+            entry, is_wanted = owners.table.get(key), bool(wanted.match(key))
+            if not (is_wanted or claims):
+                return
+            claim = owners.claim(entry) if entry else owners.tombstones.get(key)
+            if entry and claim and is_wanted and claim.status != kinds.SUPERSEDED:
+                add_object(batch, kinds.STATE, key, claim, entry.attributes, entry.stamp())
+            elif claim and (entry or claims or with_tombstones):
+                add_object(batch, kinds.STATUS, key, claim)
+
+        for index, (some, is_batched) in enumerate(slices_of_objects(keys, owners.table)):
+            if index and not (is_batched and len(keys) <= SLICE_ITEMS):
                 yield
-            for key in some:
-                entry = owners.table.get(key)
-                is_wanted = bool(wanted.match(key))
-                if not (is_wanted or claims):
-                    continue
-                claim = owners.claim(entry) if entry else owners.tombstones.get(key)
-                if entry and claim and is_wanted and claim.status != kinds.SUPERSEDED:
-                    add_object(batch, kinds.STATE, key, claim, entry.attributes)
-                elif claim and (entry or claims or with_tombstones):
-                    add_object(batch, kinds.STATUS, key, claim)
-                if batch.size >= _SLICE_BYTES:
-                    yield
+            with atomically(batch, is_batched):
+                for key in some:
+                    add(key)
+                    if batch.size >= _SLICE_BYTES and not is_batched:
+                        yield
         yield from self._add_kept(batch, wanted, with_tombstones)
         batch.add(kinds.SNAPSHOT_END, b"", SnapshotEnd(requests, list(owners.restored)).as_dict())
 

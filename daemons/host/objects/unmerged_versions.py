@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from odsbus._protocol import kinds, version_vectors
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.messages.to_client import VersionMerged
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.jobs import SLICE_ITEMS
@@ -31,6 +33,8 @@ class _Version:
 
     claim: Claim  # The winner's epoch and host, with the loser's history.
     attributes: dict[str, Any] | None  # None for a deletion.
+    stamp: bytes | None
+    is_batched: bool
     kept_at: float
     send_at: float
     sends: int = 0
@@ -63,9 +67,23 @@ class UnmergedVersions(Subsystem):
         super().__init__(shared)
         self.by_key: OrderedDict[bytes, list[_Version]] = OrderedDict()
         self.due_at = math.inf  # When to call `send`.
+        self._drawn = (-math.inf, 0.0)  # A time, and the random number for it.
+
+    def keep_state(
+        self, key: bytes, loser: Claim, state: AttributeStore | None, winner: Claim
+    ) -> _Version:
+        if state is None or state.attributes is None:
+            return self.keep(key, loser, None, winner)
+        return self.keep(key, loser, state.attributes, winner, state.stamp(), state.is_batched)
 
     def keep(
-        self, key: bytes, loser: Claim, attributes: dict[str, Any] | None, winner: Claim
+        self,
+        key: bytes,
+        loser: Claim,
+        attributes: dict[str, Any] | None,
+        winner: Claim,
+        stamp: bytes | None = None,
+        is_batched: bool = False,
     ) -> _Version:
         now, versions = self._clock.now, self.by_key.setdefault(key, [])
         for known in versions:
@@ -76,8 +94,9 @@ class UnmergedVersions(Subsystem):
         status = kinds.DELETED if attributes is None else kinds.CONFLICT
         claim = Claim(winner.epoch, winner.host, status=status, history=loser.history)
         # Many hosts may have it. The first to send it quiets the others.
-        send_at = now + self._lease_s * self._rng.uniform(0.002, 0.02)
-        version = _Version(claim, attributes and dict(attributes), now, send_at)
+        is_batched |= self._stream.batch.atomic_depth > 0
+        send_at = now + self._lease_s * self._random(0.002, 0.02, is_batched)
+        version = _Version(claim, attributes and dict(attributes), stamp, is_batched, now, send_at)
         for one in list(versions):
             if version_vectors.includes(claim.history, one.claim.history):
                 versions.remove(one)
@@ -92,10 +111,13 @@ class UnmergedVersions(Subsystem):
             self.report_dropped(self.by_key.popitem(last=False)[0], "too many objects have one")
         return version
 
-    def send_now(self, key: bytes, claim: Claim, attributes: dict[str, Any] | None) -> None:
+    def send_now(self, key: bytes, claim: Claim, state: AttributeStore | None) -> None:
         """A version that a member which is about to take over may lack. It is not repeated."""
-        status = kinds.DELETED if attributes is None else kinds.CONFLICT
-        self._stream.add_object(kinds.UNMERGED, key, claim.having(status), attributes)
+        if state is None:
+            self._stream.add_object(kinds.UNMERGED, key, claim.having(kinds.DELETED))
+        else:
+            claim = claim.having(kinds.CONFLICT)
+            self._stream.add_object(kinds.UNMERGED, key, claim, state.attributes, state.stamp())
 
     def handle_claim(self, key: bytes, claim: Claim) -> None:
         """Forget the versions that a claim includes. A non-member's `create()` replaces all."""
@@ -111,26 +133,42 @@ class UnmergedVersions(Subsystem):
         """A host has sent an unmerged version. Hosts with a member of its group keep it too."""
         if is_wanted or key in self.by_key:
             attributes = None if claim.status >= kinds.DELETED else record.attributes()
-            version = self.keep(key, claim, attributes, claim)
+            version = self.keep(key, claim, attributes, claim, record.stamp())
             if version_vectors.includes(claim.history, version.claim.history):
                 self._put_off(version)
 
     def show_all(self, channel: ClientChannel, pattern: bytes) -> None:
         for key, one in self._all():
             if covers(pattern, key):
-                add_object(channel, kinds.UNMERGED, key, one.claim, one.attributes)
+                add_object(channel, kinds.UNMERGED, key, one.claim, one.attributes, one.stamp)
 
     def send(self, now: float, may_expire: bool) -> None:
         due = [(key, version) for key, version in self._all() if version.send_at <= now]
-        for key, version in due[: 8 * SLICE_ITEMS]:
-            if may_expire and now - version.kept_at > self._settings.remember_s:
-                self._remove(key, version)
-                self.report_dropped(key, "no active member has settled it")
-            else:
-                self._put_off(version)
-                self._stream.add_object(kinds.UNMERGED, key, version.claim, version.attributes)
+        batched = [one for one in due if one[1].is_batched]
+        with atomically(self._stream):
+            self._send_each(batched, may_expire)
+        self._send_each(
+            [one for one in due if not one[1].is_batched][: 8 * SLICE_ITEMS], may_expire
+        )
         soonest = min((version.send_at for _, version in self._all()), default=math.inf)
         self.due_at = max(soonest, now + self._lease_s / 100)
+
+    def _send_each(self, due: list[tuple[bytes, _Version]], may_expire: bool) -> None:
+        for key, one in due:
+            if may_expire and self._clock.now - one.kept_at > self._settings.remember_s:
+                self._remove(key, one)
+                self.report_dropped(key, "no active member has settled it")
+            else:
+                self._put_off(one)
+                self._stream.add_object(kinds.UNMERGED, key, one.claim, one.attributes, one.stamp)
+
+    def _random(self, low: float, high: float, is_batched: bool) -> float:
+        """Batched versions of one moment get the same number, so that they are sent together."""
+        if not is_batched:
+            return self._rng.uniform(low, high)
+        if self._drawn[0] != self._clock.now:
+            self._drawn = (self._clock.now, self._rng.random())
+        return low + (high - low) * self._drawn[1]
 
     def _all(self) -> Iterator[tuple[bytes, _Version]]:
         return ((key, version) for key, versions in self.by_key.items() for version in versions)
@@ -143,7 +181,7 @@ class UnmergedVersions(Subsystem):
     def _put_off(self, version: _Version) -> None:
         version.sends += 1
         wait_s = self._lease_s * min(version.sends, 12) / 6
-        version.send_at = self._clock.now + wait_s * self._rng.uniform(0.8, 1)
+        version.send_at = self._clock.now + wait_s * self._random(0.8, 1, version.is_batched)
 
     def report_dropped(self, key: bytes, why: str) -> None:
         domain, _, tag = key.decode(errors="replace").partition(".")

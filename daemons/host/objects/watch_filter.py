@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from odsbus._protocol import kinds
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.watch_filters import is_number
@@ -11,7 +12,7 @@ class WatchFilter:
     """Knows which objects its client has, and the value that it has of each with a deadband."""
 
     def __init__(self, spec: Spec) -> None:
-        self.shown: dict[bytes, dict[str, Any]] = {}
+        self._shown: dict[bytes, dict[str, Any]] = {}
         self._bands: dict[str, float] = spec.get("deadband", {})
         self._conditions = {
             name: {_comparable(one) for one in wanted} if type(wanted) is list else wanted
@@ -21,18 +22,36 @@ class WatchFilter:
     def depends_on(self, changes: dict[str, Any]) -> bool:
         return not self._conditions.keys().isdisjoint(changes)
 
-    def matches(self, attributes: dict[str, Any]) -> bool:
-        """An attribute that is absent counts as None."""
-        conditions = self._conditions.items()
-        return all(_meets(_plain(attributes.get(name)), wanted) for name, wanted in conditions)
+    def is_shown(self, key: bytes) -> bool:
+        return key in self._shown
+
+    def admits(self, claim: kinds.Claim, attributes: dict[str, Any]) -> bool:
+        """An attribute that is absent counts as None. While an owner's changes are held back, its
+        object may have come to match unseen."""
+        return claim.status == kinds.HELD_BACK or all(
+            _meets(_plain(attributes.get(name)), one) for name, one in self._conditions.items()
+        )
+
+    def note_status(self, key: bytes, claim: kinds.Claim, is_seed: bool) -> bool:
+        """Returns whether the client has the object, and so needs its status."""
+        has_it = is_seed or key in self._shown
+        if claim.status >= kinds.DELETED:
+            self._shown.pop(key, None)
+        elif is_seed:
+            self._shown.setdefault(key, {})
+        return has_it
+
+    def note_shown(self, key: bytes, attributes: dict[str, Any]) -> None:
+        self._shown[key] = {}
+        self.note_sent(key, attributes)
 
     def note_sent(self, key: bytes, attributes: dict[str, Any]) -> None:
-        sent = self.shown.setdefault(key, {})
+        sent = self._shown.setdefault(key, {})
         sent.update({name: _plain(attributes[name]) for name in self._bands if name in attributes})
 
     def beyond_deadband(self, key: bytes, changes: dict[str, Any]) -> dict[str, Any]:
         """The changes to send. Each is compared with the value last sent, so a slow drift shows."""
-        sent = self.shown[key]
+        sent = self._shown[key]
         return {
             name: value
             for name, value in changes.items()

@@ -20,7 +20,7 @@ class HostInterest(Subsystem):
         self._registration = registration
         self.routes: dict[str, Route] = {}  # By site: those that this host follows.
         self._counter = InterestCounter(linger_s=0)
-        self._patterns: dict[ClientChannel, bytes] = {}
+        self._patterns: dict[ClientChannel, list[bytes]] = {}
         self._unopened: set[ClientChannel] = set()  # Not yet confirmed, so owed no gap.
         self._opening: dict[ClientChannel, tuple[Action, float]] = {}
         self._is_awaited = False
@@ -77,21 +77,23 @@ class HostInterest(Subsystem):
 
     def handle_opened(self, channel: ClientChannel) -> None:
         if watch := self._registration.watches.get(channel):
-            pattern = OBJECTS + watch.pattern
+            patterns = [OBJECTS + one for one in watch.patterns]
         elif channel.spec["kind"] == "subscribe" and not channel.spec["pattern"].startswith("_"):
-            pattern = MESSAGES + channel.spec["pattern"].encode()
+            patterns = [MESSAGES + channel.spec["pattern"].encode()]
         else:
             return
-        self._patterns[channel] = pattern
+        self._patterns[channel] = patterns
         self._unopened.add(channel)
-        self._counter.add(pattern)
+        for pattern in patterns:
+            self._counter.add(pattern)
         for route in self.routes.values():
             self._enqueue(route, channel)
             self._clock.wake()
 
     def handle_closed(self, channel: ClientChannel) -> None:
-        if pattern := self._patterns.pop(channel, None):
-            self._counter.remove(pattern)
+        if patterns := self._patterns.pop(channel, None):
+            for pattern in patterns:
+                self._counter.remove(pattern)
             self._unopened.discard(channel)
             for route in self.routes.values():
                 route.waiting.pop(channel, None)
@@ -99,7 +101,7 @@ class HostInterest(Subsystem):
                     route.subscriptions.remove(channel)
 
     def _enqueue(self, route: Route, channel: ClientChannel) -> None:
-        pattern = self._patterns.get(channel, b"")
+        pattern = self._patterns.get(channel, [b""])[0]
         if pattern.startswith(MESSAGES) and route.imports.meets_subjects(pattern[1:]):
             route.waiting[channel], self._is_awaited = self.number + 1, True
 

@@ -229,7 +229,7 @@ class StandbyGroups(Subsystem):
         if is_same and self._roster.is_heard(predecessor, TAKEOVER):
             return True  # The predecessor's daemon is up, so its stream has everything.
         if member.check is None:
-            member.check = self._checks.begin(predecessor, incarnation, member.watch.pattern)
+            member.check = self._checks.begin(predecessor, incarnation, member.role.pattern)
         if not self._checks.is_done(member.check):
             return False
         member.is_doubted, member.check = member.check.has_missed_changes, None
@@ -251,7 +251,7 @@ class StandbyGroups(Subsystem):
         member.told_active, member.requests_renewal, self.has_new_roles = True, False, True
         member.role.active_until = self._client_until(member)
         watch.release_merged(self._clock.now)
-        self._unmerged.show_all(watch.channel, watch.pattern)
+        self._unmerged.show_all(watch.channel, member.role.pattern)
         term = record_contexts.term_context(member.term, member.role.active_until)
         watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)
         member.is_doubted, member.role.is_successor = False, member.predecessor is not None

@@ -9,6 +9,7 @@ values may be outdated, and it takes them over as stale.
 from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
@@ -92,7 +93,10 @@ class TakeoverChecks(Subsystem):
                 is_whole = self._has_all(source, pattern)
             if chosen and self._served != (requester.incarnation, number):
                 self._served = (requester.incarnation, number)
-                self._send_copies(source, pattern)
+                with atomically(
+                    self._stream, any(one.is_batched for one in source.objects.values())
+                ):
+                    self._send_copies(source, pattern)
         reply = TakeoverReply(requester.incarnation, number, ahead, is_whole, bool(chosen))
         self._stream.add_message(kinds.TAKEOVER_REPLY, reply)
 
@@ -119,14 +123,14 @@ class TakeoverChecks(Subsystem):
         if not source.is_up or source.resynced_by in source.pending:
             return False
         watches = self._publishers.watches.match(pattern)
-        is_watched = any(one.last_synced and covers(one.pattern, pattern) for one in watches)
+        is_watched = any(one.last_synced and one.covers(pattern) for one in watches)
         entries = (entry for key, entry in source.objects.items() if covers(pattern, key))
         return is_watched and all(entry.claim.status == kinds.LIVE for entry in entries)
 
     def _send_copies(self, source: SourceHost, pattern: bytes) -> None:
         for key, entry in source.objects.items():
             if covers(pattern, key) and entry.claim.history and entry.attributes is not None:
-                self._unmerged.send_now(key, entry.claim, entry.attributes)
+                self._unmerged.send_now(key, entry.claim, entry)
         for key, claim in self._publishers.tombstones.latest_of(source.incarnation, _MAX_DELETIONS):
             if covers(pattern, key) and claim.history:
                 self._unmerged.send_now(key, claim, None)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import odsbus
 import odsbus.relay
+from odsbus._client.core.objects.writes import Creation
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._protocol import kinds
 from odsbus._protocol.subjects import object_key
@@ -63,7 +64,9 @@ class OwnerConnection:
 
     def add(self, key: ObjectName, attributes: Mapping[str, Any], claim: SavedClaim) -> None:
         status = kinds.CONFLICT if claim.in_doubt else kinds.LIVE
-        state, _ = self._driver.core.ownership.add(object_key(*key), attributes, status, b"")
+        ownership = self._driver.core.ownership
+        state = ownership.new_object(object_key(*key))
+        ownership.create(state, Creation(attributes, status, times=b""))  # Times are not saved.
         state.epoch = claim.epoch
         self._states[key] = state
 

@@ -1,17 +1,21 @@
 """The async client: the threaded client's methods, awaited, under trio or asyncio.
 
 A cancelled `publish`, `set`, `update` or `delete` has sent nothing, and a cancelled `get` has
-taken no event. A cancelled `create`, call, confirmed change or certified message may have happened.
+taken no event. A cancelled `create`, batch, edit, call,
+confirmed change or certified message may have happened.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import Any, Literal
 
 from odsbus._client.aio.driver import AsyncDriver
 from odsbus._client.aio.handles import (
     AsyncCollector,
+    AsyncEditServer,
     AsyncMember,
+    AsyncObjectBatch,
     AsyncOwnedObject,
     AsyncServer,
     AsyncSubscription,
@@ -19,11 +23,14 @@ from odsbus._client.aio.handles import (
     AsyncWatch,
 )
 from odsbus._client.aio.task_group import connection_tasks
-from odsbus._client.core import waiting_steps
+from odsbus._client.core import discovery, waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.discovery import DISCOVERY_S
 from odsbus._client.core.frame_dispatch import WELCOME_S
-from odsbus._client.handle_bases import BusBase, DomainBase
+from odsbus._client.core.objects import lookups
+from odsbus._client.core.objects.writes import checked_options
+from odsbus._client.handle_bases import BusBase, DomainBase, OnEdit, check_callback
 from odsbus._events import Active, Gap, Message, Model, Standby, WatchEvent
 from odsbus._protocol.channel_specs import (
     MaxAge,
@@ -33,7 +40,7 @@ from odsbus._protocol.channel_specs import (
     watch_spec,
 )
 from odsbus._protocol.subjects import key_pattern, object_key
-from odsbus._results import Listener, Replies
+from odsbus._results import Listener, Replies, Servant
 from odsbus._socket_path import SocketPath
 
 
@@ -63,6 +70,7 @@ class AsyncBus(BusBase):
 
     def __init__(self, driver: AsyncDriver) -> None:
         self._driver = driver
+        self._edits = AsyncEditServer(driver)
 
     async def publish(
         self,
@@ -182,6 +190,14 @@ class AsyncBus(BusBase):
     def domain(self, name: str) -> "AsyncDomain":
         return AsyncDomain(self, name)
 
+    async def domains(self, *, timeout: float | None = DISCOVERY_S) -> list[str]:
+        return sorted(await self._driver.run(discovery.domains(self._driver.core, timeout)))
+
+    async def servants(
+        self, pattern: str = ">", *, timeout: float | None = DISCOVERY_S
+    ) -> list[Servant]:
+        return await self._driver.run(discovery.servants(self._driver.core, pattern, timeout))
+
     async def resume(
         self, *, callback: Callable[[Any], object] | None = None
     ) -> list[AsyncSubscription | AsyncWatch]:
@@ -205,27 +221,70 @@ class AsyncBus(BusBase):
 class AsyncDomain(DomainBase):
     """See `Domain`."""
 
+    _bus: AsyncBus
     _driver: AsyncDriver
 
     async def create(
-        self, tag: str, attributes: object = None, *, stale: bool = False
+        self,
+        tag: str,
+        attributes: object = None,
+        *,
+        stale: bool | str = False,
+        at: datetime | None = None,
+        expect_every: float | None = None,
+        on_edit: OnEdit = None,
+        take_over: bool = True,
     ) -> AsyncOwnedObject:
+        """`on_edit` may be an async function."""
         driver, key = self._driver, object_key(self.name, tag)
-        attributes = {} if attributes is None else attributes
-        owned, pending = await driver.change(driver.core.create, key, attributes, bool(stale))
+        creation = self._creation(attributes, stale, at, expect_every, on_edit)
+        driver.check_outside_transaction()
+        if on_edit:
+            await self._bus._edits.open()
+        if take_over:
+            owned, pending = await driver.change(driver.core.create, key, creation)
+        else:
+            steps = lookups.create_unless_owned(driver.core, self.name, tag, creation)
+            owned, pending = await driver.run(steps)
         await driver.wait(pending.ready)
         pending.result()
         return AsyncOwnedObject(driver, owned)
 
-    async def create_all(self, objects: Mapping[str, object]) -> dict[str, AsyncOwnedObject]:
-        driver = self._driver
+    async def create_all(
+        self,
+        objects: Mapping[str, object],
+        *,
+        expect_every: float | None = None,
+        on_edit: OnEdit = None,
+    ) -> dict[str, AsyncOwnedObject]:
+        driver, common = self._driver, self._creation(None, False, None, expect_every, on_edit)
         driver.check_outside_transaction()
-        made = await driver.run(waiting_steps.create_all(driver.core, self.name, objects))
+        if on_edit:
+            await self._bus._edits.open()
+        made = await driver.run(waiting_steps.create_all(driver.core, self.name, objects, common))
         return {owned.tag: AsyncOwnedObject(driver, owned) for owned in made}
+
+    def batch(self) -> AsyncObjectBatch:
+        return AsyncObjectBatch(self, self._driver, self._bus._edits)
+
+    async def edit(
+        self,
+        tag: str,
+        changes: object = None,
+        *,
+        remove: Iterable[str] | None = None,
+        if_revision: int | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> int:
+        driver, options = self._driver, checked_options(None, remove, False, if_revision)
+        driver.check_outside_transaction()
+        return await driver.run(
+            lookups.edit(driver.core, self.name, tag, changes, options, timeout)
+        )
 
     async def watch(
         self,
-        tags: str = ">",
+        tags: str | Iterable[str] = ">",
         attributes: Iterable[str] | None = None,
         *,
         callback: Callable[[WatchEvent], object] | None = None,
@@ -245,9 +304,13 @@ class AsyncDomain(DomainBase):
         *,
         weight: int = 0,
         callback: Callable[[Active[AsyncOwnedObject] | Standby], object] | None = None,
+        on_edit: OnEdit = None,
     ) -> AsyncMember:
         spec = member_spec(self.name, tags, group, weight)
-        return await AsyncMember(self._driver)._open(spec, callback)
+        check_callback(on_edit, "on_edit")
+        if on_edit:
+            await self._bus._edits.open()
+        return await AsyncMember(self._driver)._open(spec, callback, on_edit=on_edit)
 
     async def purge(self, tags: str) -> None:
         await self._driver.change(self._driver.core.purge, key_pattern(self.name, tags))

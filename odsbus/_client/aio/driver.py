@@ -215,7 +215,7 @@ class AsyncDriver(Driver):
             has_changed = self.tick()
             if daemon_socket.broken:
                 self._hang_up()
-            if self.core.poll_overdue() or has_changed:
+            if self.core.poll_lapsed() or has_changed:
                 self.wake()
             self.log_warnings()
 

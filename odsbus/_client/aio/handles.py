@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from functools import partial
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -13,18 +14,24 @@ from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.calls.invocation import Invocation
 from odsbus._client.core.inbox import extended_timeout, pop_or_raise
+from odsbus._client.core.objects.incoming_edits import IncomingEdit
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._client.core.objects.writes import checked_reason
 from odsbus._client.driver_base import log
 from odsbus._client.handle_bases import (
     CollectorBase,
+    DomainBase,
     MemberBase,
+    ObjectBatchBase,
+    OnEdit,
     OwnedObjectBase,
     ServerBase,
     SubscriptionBase,
     TransactionBase,
     WatchBase,
     check_callback,
+    write_options,
 )
 from odsbus._errors import Closed, Refused, Timeout
 from odsbus._events import (
@@ -39,7 +46,7 @@ from odsbus._events import (
 )
 from odsbus._protocol.channel_specs import Spec, servant_spec
 from odsbus._protocol.values.models import ModelType
-from odsbus._results import Reply
+from odsbus._results import Reply, current_call
 
 _Event = TypeVar("_Event")
 
@@ -56,30 +63,36 @@ class AsyncOwnedObject(OwnedObjectBase):
         name: str,
         value: Any,
         *,
+        at: datetime | None = None,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> None:
-        if confirm is None:
+        if confirm is None and at is None:
             await self._driver.change(self._owned.set, name, value)
         else:
-            await self.update({name: value}, confirm=confirm, timeout=timeout)
+            await self.update({name: value}, at=at, confirm=confirm, timeout=timeout)
 
     async def update(
         self,
-        attributes: object,
+        attributes: object = None,
         *,
+        at: datetime | None = None,
+        remove: Iterable[str] | None = None,
+        stale: bool = False,
+        if_revision: int | None = None,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> None:
-        driver = self._driver
+        driver, owned = self._driver, self._owned
+        options = write_options(driver, at, remove, stale, if_revision)
         if confirm is None:
-            await driver.change(self._owned.update, attributes)
+            await driver.change(owned.update, attributes, options)
         else:
             driver.check_outside_transaction()
-            await driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout))
+            await driver.run(driver.core.calls.update(owned, attributes, confirm, timeout, options))
 
-    async def mark_stale(self) -> None:
-        await self._driver.change(self._owned.mark_stale)
+    async def mark_stale(self, reason: str | None = None) -> None:
+        await self._driver.change(self._owned.mark_stale, checked_reason(reason))
 
     async def delete(self) -> None:
         await self._driver.change(self._driver.core.ownership.delete, self._owned)
@@ -127,6 +140,7 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
         callback: Callable[[Any], object] | None,
         remembered: RememberedObjects | None = None,
         model: object = None,
+        on_edit: OnEdit = None,
     ) -> Self:
         check_callback(callback, "callback")
         self._model = None if model is None else ModelType(model)
@@ -135,8 +149,11 @@ class _AsyncEvents(SubscriptionBase, Generic[_Event]):
             waiting_steps.open_channel(driver.core, spec, remembered, self._model)
         )
         if "group" in spec:
-            inbox = driver.core.join(inbox, partial(AsyncOwnedObject, driver))
+            inbox = driver.core.join(inbox, partial(AsyncOwnedObject, driver), on_edit)
             driver.write()
+        return self._attach(inbox, callback)
+
+    def _attach(self, inbox: Any, callback: Callable[[Any], object] | None) -> Self:
         self._inbox, self._pop = inbox, partial(pop_or_raise, inbox)
         if callback is not None:
             self._has_callback = True
@@ -210,7 +227,8 @@ class AsyncServer(ServerBase):
         await self._calls.close()
 
     async def _open(self, spec: Spec) -> Self:
-        self._calls = await _AsyncEvents[Any](self._driver)._open(spec, self._run)
+        described = spec | {"methods": self._signatures}
+        self._calls = await _AsyncEvents[Any](self._driver)._open(described, self._run)
         self._inbox = self._calls._inbox
         self._inbox.keeps_types |= self._is_typed
         return self
@@ -223,6 +241,55 @@ class AsyncServer(ServerBase):
         with self._running(invocation):
             result = self._method(invocation.call.method)(*invocation.arguments)
             invocation.result = await result if inspect.isawaitable(result) else result
+
+
+class AsyncEditServer(AsyncServer):
+    """See `EditServer`."""
+
+    def __init__(self, driver: AsyncDriver) -> None:
+        super().__init__(driver, object(), None, None)
+        self._method = lambda _: self._edit
+
+    async def open(self) -> None:
+        await self._driver.run(waiting_steps.take_edits(self._driver.core, self._serve))
+
+    def _serve(self, inbox: Any) -> None:
+        self._inbox = inbox
+        _AsyncEvents[Any](self._driver)._attach(inbox, self._run)
+
+    async def _edit(self, *arguments: object) -> object:
+        driver = self._driver
+        incoming = IncomingEdit(driver.core.ownership, current_call(), arguments)
+        try:
+            await driver.change(incoming.begin)
+            if incoming.on_edit:
+                if inspect.isawaitable(result := incoming.on_edit(incoming.edit)):
+                    await result
+                await driver.change(incoming.apply)
+        finally:
+            incoming.end()
+        return incoming.reply
+
+
+class AsyncObjectBatch(ObjectBatchBase[AsyncOwnedObject]):
+    """See `ObjectBatch`. Use it in `async with`. Its methods are not awaited."""
+
+    def __init__(self, domain: DomainBase, driver: AsyncDriver, edits: AsyncEditServer) -> None:
+        super().__init__(domain, partial(AsyncOwnedObject, driver))
+        self._driver = driver
+        self._edits = edits
+
+    async def __aenter__(self) -> Self:
+        return self._begin()
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        pending, driver = self._end(), self._driver
+        if failure is None:
+            if pending.takes_edits:
+                await self._edits.open()
+            await driver.run(pending.ask_for_room())
+            await driver.change(pending.apply)
+            await driver.run(pending.await_creations())
 
 
 class AsyncCollector(CollectorBase):

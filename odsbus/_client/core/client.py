@@ -29,6 +29,7 @@ from odsbus._client.core.objects.ownership import Ownership
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
 from odsbus._client.core.objects.watch_inbox import WatchInbox
+from odsbus._client.core.objects.writes import Creation
 from odsbus._client.core.pending_result import Pending
 from odsbus._errors import (
     Closed,
@@ -42,7 +43,7 @@ from odsbus._errors import (
     Refused,
     Timeout,
 )
-from odsbus._protocol import frames, kinds
+from odsbus._protocol import frames, kinds, stamps
 from odsbus._protocol.channel_specs import Spec, max_age_s
 from odsbus._protocol.messages import to_client
 from odsbus._protocol.records import Cursor
@@ -76,18 +77,20 @@ class ClientCore(FrameDispatcher):
         watchdog_s: float | None = None,
         buffer_bytes: int = BUFFER_BYTES,
         keeps_types: bool = False,
+        wall_clock: Callable[[], int] = lambda: stamps.UNKNOWN_TIME,
     ) -> None:
         connection = DaemonConnection(name, session, clock, buffer_bytes, keeps_types)
         self.connection = connection
         self.requests = PendingRequests(connection)
         self.channels = ClientChannels(connection, self.requests, named)
-        self.ownership = Ownership(connection.outbox, clock, session)
+        self.ownership = Ownership(connection, wall_clock)
         self.lease = ClientLease(
             connection, watchdog_s, self.ownership.owned, self.channels.handle_lapse
         )
         self.calls = Caller(connection)
         self.commits = Commits(connection, self.requests)
         self.acks = PendingAcks(connection)
+        self.edit_servant: Pending | None = None  # Its opening, once an object takes edits.
         self._members: list[StandbyMember] = []
         self._reports = RecentReports(self.lease.lease_s)
         super().__init__(connection, self.channels.by_number)
@@ -134,26 +137,31 @@ class ClientCore(FrameDispatcher):
             inbox.filter = partial(apply_to_message, model)
         return inbox, self.channels.open(inbox)
 
-    def join(self, watch: WatchInbox, handle_for: Callable[[OwnedState], Any]) -> StandbyMember:
+    def join(
+        self, watch: WatchInbox, handle_for: Callable[[OwnedState], Any], on_edit: Any = None
+    ) -> StandbyMember:
         """Become a member of the standby group for which `watch` was opened."""
-        member = StandbyMember(self.connection, self.lease, self.ownership, watch, handle_for)
-        self._members.append(member)
-        return member
+        parts = self.connection, self.lease, self.ownership
+        self._members.append(StandbyMember(*parts, watch, handle_for, on_edit))
+        return self._members[-1]
 
-    def create(
-        self, key: bytes, attributes: object, marked: bool = False
-    ) -> tuple[OwnedState, Pending]:
-        """An object of a standby group is created through its member, which must be active."""
+    def create(self, key: bytes, creation: Creation) -> tuple[OwnedState, Pending]:
         self.check_open()
         if not self.connected:  # Else the daemon's answer is awaited.
             self.outbox.check_permitted(create_subject(key))
-        status = kinds.MARKED if marked else kinds.LIVE
+        if creation.interval_s:
+            self.connection.require_additions("expect_every")
+        owned = self.ownership.new_object(key)
+        return owned, self.creator_for(key)(owned, creation)
+
+    def creator_for(self, key: bytes) -> Callable[[OwnedState, Creation], Pending]:
+        """An object of a standby group is created through its member, which must be active."""
         self._members = [one for one in self._members if one.ended is None]
         governing = [one for one in self._members if one.governs(key)]
         if not governing:
-            return self.ownership.add(key, attributes, status, b"")
+            return self.ownership.create
         if active := next((one for one in governing if one.check_active()), None):
-            return active.create(key, attributes, status)
+            return active.create
         tag, group = key.decode().partition(".")[2], governing[0].spec["group"]
         raise NotOwner(f"{tag} belongs to the group {group}, in which this client is not active")
 
@@ -232,7 +240,7 @@ class ClientCore(FrameDispatcher):
         expired = now >= self._reports.latest.due_at
         return not (self.connected and expired and now - self._heard_at >= self.lease_s / 10)
 
-    def poll_overdue(self) -> bool:
+    def poll_lapsed(self) -> bool:
         """Queue the watch events that only the passing of time causes. Returns whether any wait."""
         now, has_events = self.clock(), any(one.has_input() for one in self._members)
         has_events |= self.channels.expire_late(now - self.lease_s / 10)
@@ -304,7 +312,7 @@ class ClientCore(FrameDispatcher):
         self._handle_report(welcome)
         self.has_been_welcomed, self.outbox.denied = True, None
         self.outbox.restrict(welcome.publish)
-        self.connection.may_cancel = welcome.takes_cancel
+        self.connection.has_additions = welcome.additions >= frames.ADDITIONS
         buffered = self.outbox.handle_welcome(welcome.window)
         self.lease.ping()
         if self._must_announce_loss:

@@ -40,7 +40,7 @@ class DaemonConnection:
         self.has_socket = False  # True from `hello` on, and so before `connected` is.
         self.closed: str | None = None  # The reason, once the connection is closed for good.
         self.refusals_since_ping = 0
-        self.may_cancel = False  # The daemon knows CANCEL.
+        self.has_additions = True  # False with a daemon of the first release.
         # The calls to its servants that were cancelled, by their caller's session and number.
         self.cancelled_calls = BoundedDict[tuple[int, int], None](_MAX_CANCELLED_CALLS)
 
@@ -57,6 +57,10 @@ class DaemonConnection:
         self.check_not_closed()
         if self.outbox.denied:
             raise Refused(self.outbox.denied)
+
+    def require_additions(self, what: str) -> None:
+        if not self.has_additions:
+            raise Refused(f"this host's daemon is too old for {what}: upgrade it")
 
     def can_queue(self) -> bool | None:
         """A condition to wait on: there is no back-pressure, though the daemon may be away."""

@@ -17,7 +17,7 @@ cdef class Outbox:
     cpdef bytes permitted(self, object subject)
     cpdef Py_ssize_t publish(self, object subject, object value, object headers) except -1
     cpdef Py_ssize_t add(self, int kind, bytes subject, object value, bytes contexts=*) except -1
-    cdef Cursor encoded(self, int kind, bytes subject, object value)
+    cdef Cursor encoded(self, int kind, bytes subject, object value, bytes contexts)
     cdef add_change(self, Cursor change)
     cpdef add_records(self, bytes records, bint only_buffered=*)
     cpdef poll_frames(self, list[bytes] out)

@@ -82,9 +82,17 @@ class Outbox:
         self._added(kind)
         return size
 
-    def encoded(self, kind: cython.int, subject: bytes, value: object) -> Cursor:
+    def begin_atomic(self) -> None:
+        self._batch.begin_atomic()
+
+    def end_atomic(self) -> None:
+        self._batch.end_atomic()
+        if self._batch.size >= _FRAME_BYTES or self._batch.finished:
+            self._end_frame()
+
+    def encoded(self, kind: cython.int, subject: bytes, value: object, contexts: bytes) -> Cursor:
         """A record that is encoded, and not yet queued."""
-        self._scratch.add(kind, subject, value)
+        self._scratch.add(kind, subject, value, contexts)
         record = cursor_on(self._scratch.take(), 0)
         record.next()
         return record
@@ -128,7 +136,11 @@ class Outbox:
             self._end_frame()
 
     def _end_frame(self) -> None:
-        if self._batch.count:
+        if self._batch.count and not self._batch.atomic_depth:
+            while self._batch.finished:
+                records, records_count = self._batch.finished.pop(0)
+                self._queued_bytes += len(records)
+                self._frames.append((records, records_count, self._batch_has_messages))
             count: cython.Py_ssize_t = self._batch.count
             self._queued_bytes += self._batch.size
             self._frames.append((self._batch.take(), count, self._batch_has_messages))

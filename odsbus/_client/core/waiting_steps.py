@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from odsbus._client.core.certified.durable_inbox import CertifiedInbox
@@ -11,9 +12,11 @@ from odsbus._client.core.inbox import Inbox
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.standby_member import StandbyMember
 from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._client.core.objects.writes import Creation
 from odsbus._client.core.pending_result import Pending, Steps
 from odsbus._errors import Timeout
-from odsbus._protocol.channel_specs import Spec, checked_timeout, makes_offer
+from odsbus._protocol.channel_specs import Spec, checked_timeout, makes_offer, servant_spec
+from odsbus._protocol.edits import edit_subject
 from odsbus._protocol.subjects import object_key
 from odsbus._protocol.values.models import ModelType
 from odsbus._results import running_call
@@ -39,6 +42,20 @@ def open_channel(
     return inbox
 
 
+def take_edits(core: ClientCore, serve: Callable[[Inbox], object]) -> Steps[None]:
+    """Open the servant for edits, unless it is open. `serve` has its inbox read."""
+    core.check_open()
+    core.connection.require_additions("on_edit")
+    if core.edit_servant is None or core.edit_servant.error:
+        spec = servant_spec(edit_subject("*", core.connection.session))
+        inbox, core.edit_servant = core.open(spec)
+        serve(inbox)
+    opening = core.edit_servant
+    if not opening.done:
+        yield opening.ready, math.inf
+    opening.result()
+
+
 def close_channel(core: ClientCore, reader: Inbox | StandbyMember, unsave: bool) -> Steps[None]:
     """Waits until the other hosts know that an offer is gone, so that a successor can start."""
     inbox = reader.watch if isinstance(reader, StandbyMember) else reader
@@ -52,8 +69,9 @@ def close_channel(core: ClientCore, reader: Inbox | StandbyMember, unsave: bool)
 
 
 def create_all(
-    core: ClientCore, domain: str, objects: Mapping[str, object]
+    core: ClientCore, domain: str, objects: Mapping[str, object], common: Creation
 ) -> Steps[list[OwnedState]]:
+    """`common` has all but the attributes."""
     if not isinstance(objects, Mapping):
         raise TypeError(
             f"objects must map tags to attributes, and not be a {type(objects).__name__}"
@@ -67,7 +85,7 @@ def create_all(
                 unanswered.popleft().result()
         if core.outbox.full:
             yield core.connection.can_queue, math.inf
-        owned, pending = core.create(key, attributes)
+        owned, pending = core.create(key, replace(common, attributes=attributes))
         made.append(owned)
         unanswered.append(pending)
     for pending in unanswered:

@@ -1,19 +1,25 @@
 """The threaded client. Every method may be called from any thread, and from callbacks."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, Protocol, Self
 
-from odsbus._client.core import waiting_steps
+from odsbus._client.core import discovery, waiting_steps
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
+from odsbus._client.core.discovery import DISCOVERY_S
 from odsbus._client.core.frame_dispatch import WELCOME_S
-from odsbus._client.handle_bases import BusBase, DomainBase, check_callback
+from odsbus._client.core.objects import lookups
+from odsbus._client.core.objects.writes import checked_options
+from odsbus._client.handle_bases import BusBase, DomainBase, OnEdit, check_callback
 from odsbus._client.threaded.callbacks import CallbackRunner, Dispatch
 from odsbus._client.threaded.driver import ThreadedDriver
 from odsbus._client.threaded.handles import (
     Collector,
+    EditServer,
     Member,
+    ObjectBatch,
     OwnedObject,
     Server,
     Subscription,
@@ -29,7 +35,7 @@ from odsbus._protocol.channel_specs import (
     watch_spec,
 )
 from odsbus._protocol.subjects import key_pattern, object_key
-from odsbus._results import Listener, Replies
+from odsbus._results import Listener, Replies, Servant
 from odsbus._socket_path import SocketPath
 
 
@@ -82,6 +88,7 @@ class Bus(BusBase):
     def __init__(self, driver: ThreadedDriver, dispatch: Dispatch | None) -> None:
         self._driver = driver
         self._callbacks = CallbackRunner(driver, dispatch)
+        self._edits = EditServer(driver, self._callbacks)
 
     def __enter__(self) -> Self:
         return self
@@ -225,6 +232,14 @@ class Bus(BusBase):
     def domain(self, name: str) -> "Domain":
         return Domain(self, name)
 
+    def domains(self, *, timeout: float | None = DISCOVERY_S) -> list[str]:
+        """The names of the domains that have objects which this client may watch."""
+        return sorted(self._driver.run(discovery.domains(self._driver.core, timeout)))
+
+    def servants(self, pattern: str = ">", *, timeout: float | None = DISCOVERY_S) -> list[Servant]:
+        """The live servants of the subjects that match, and that this client may call."""
+        return self._driver.run(discovery.servants(self._driver.core, pattern, timeout))
+
     def resume(
         self, *, callback: Callable[[Any], object] | None = None
     ) -> list[Subscription | Watch]:
@@ -258,29 +273,82 @@ class Domain(DomainBase):
     _bus: Bus
     _driver: ThreadedDriver
 
-    def create(self, tag: str, attributes: object = None, *, stale: bool = False) -> OwnedObject:
+    def create(
+        self,
+        tag: str,
+        attributes: object = None,
+        *,
+        stale: bool | str = False,
+        at: datetime | None = None,
+        expect_every: float | None = None,
+        on_edit: OnEdit = None,
+        take_over: bool = True,
+    ) -> OwnedObject:
         """Create the object, or take it over and replace all its attributes.
 
-        `attributes` is a mapping, or a model such as a dataclass.
-        If `stale`, it starts as `mark_stale()` leaves it.
+        `attributes` is a mapping, or a model such as a dataclass. `at` is their time.
+        If `stale`, it starts as `mark_stale()` leaves it. A text is the reason.
+        With `expect_every`, it is stale whenever it has not been written for so many seconds.
+        With `on_edit`, others can `edit()` it. That gets each `Edit`, and raises to refuse it.
+        Without `take_over`, raise Conflict if the object has a running owner.
         """
         driver, key = self._driver, object_key(self.name, tag)
-        attributes = {} if attributes is None else attributes
-        owned, pending = driver.change(driver.core.create, key, attributes, bool(stale))
+        creation = self._creation(attributes, stale, at, expect_every, on_edit)
+        driver.check_outside_transaction()
+        if on_edit:
+            self._bus._edits.open()
+        if take_over:
+            owned, pending = driver.change(driver.core.create, key, creation)
+        else:
+            steps = lookups.create_unless_owned(driver.core, self.name, tag, creation)
+            owned, pending = driver.run(steps)
         driver.wait(pending.ready)
         pending.result()
         return OwnedObject(driver, owned)
 
-    def create_all(self, objects: Mapping[str, object]) -> dict[str, OwnedObject]:
+    def create_all(
+        self,
+        objects: Mapping[str, object],
+        *,
+        expect_every: float | None = None,
+        on_edit: OnEdit = None,
+    ) -> dict[str, OwnedObject]:
         """As `create` for each tag, with one wait for many. After an error, some may exist."""
-        driver = self._driver
+        driver, common = self._driver, self._creation(None, False, None, expect_every, on_edit)
         driver.check_outside_transaction()
-        made = driver.run(waiting_steps.create_all(driver.core, self.name, objects))
+        if on_edit:
+            self._bus._edits.open()
+        made = driver.run(waiting_steps.create_all(driver.core, self.name, objects, common))
         return {owned.tag: OwnedObject(driver, owned) for owned in made}
+
+    def batch(self) -> ObjectBatch:
+        """For a `with` block, whose changes to this client's objects are seen all or none.
+
+        Inside the block, this bus refuses to publish or to change objects in any other way.
+        """
+        return ObjectBatch(self, self._driver, self._bus._edits)
+
+    def edit(
+        self,
+        tag: str,
+        changes: object = None,
+        *,
+        remove: Iterable[str] | None = None,
+        if_revision: int | None = None,
+        timeout: float | None = TIMEOUT_S,
+    ) -> int:
+        """Have the object's owner apply these changes, and return the new revision.
+
+        Raises Conflict unless the object has the revision `if_revision`, Refused if its owner or a
+        rule forbids the edit, NoServant if it has no owner, or Timeout if it may have been applied.
+        """
+        driver, options = self._driver, checked_options(None, remove, False, if_revision)
+        driver.check_outside_transaction()
+        return driver.run(lookups.edit(driver.core, self.name, tag, changes, options, timeout))
 
     def watch(
         self,
-        tags: str = ">",
+        tags: str | Iterable[str] = ">",
         attributes: Iterable[str] | None = None,
         *,
         callback: Callable[[WatchEvent], object] | None = None,
@@ -292,6 +360,7 @@ class Domain(DomainBase):
     ) -> Watch[Model]:
         """Follow the objects whose tags match: first all that exist, then `Synced`, then changes.
 
+        `tags` is a pattern or a list of them. The events of all come in one order.
         `attributes` limits it to those; [] shows only creation, deletion and staleness.
         `where` limits it to the objects whose attributes have those values, or are in a `Range`.
         `deadband` leaves out changes of an attribute that are smaller than that.
@@ -309,11 +378,15 @@ class Domain(DomainBase):
         *,
         weight: int = 0,
         callback: Callable[[Active[OwnedObject] | Standby], object] | None = None,
+        on_edit: OnEdit = None,
     ) -> Member:
         """Join a hot-standby group. The living member with the highest `weight` is active, and owns
-        the objects that match `tags`."""
+        the objects that match `tags`. `on_edit` is as for `create`, for all of those."""
         spec = member_spec(self.name, tags, group, weight)
-        return Member(self._driver, self._bus._callbacks, spec, callback)
+        check_callback(on_edit, "on_edit", can_await=False)
+        if on_edit:
+            self._bus._edits.open()
+        return Member(self._driver, self._bus._callbacks, spec, callback, on_edit=on_edit)
 
     def purge(self, tags: str) -> None:
         """Delete the stale objects whose tags match, on every host."""

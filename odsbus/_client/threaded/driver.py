@@ -393,7 +393,7 @@ class ThreadedDriver(Driver):
         has_changed = self.tick()
         if is_tick:
             self._ticked_at = now
-        if core.poll_overdue() or daemon_socket.broken or has_changed:
+        if core.poll_lapsed() or daemon_socket.broken or has_changed:
             self._handle_change()
         busy = boottime() - self._published_at < _LINGER_S / 4
         self._lingering = bool(busy or daemon_socket.unsent or self.outbox.waiting)

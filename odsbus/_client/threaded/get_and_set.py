@@ -6,6 +6,7 @@ Cython must not check their arguments by the annotations: it would refuse an int
 """
 
 from collections.abc import Iterable
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from cython.cimports.odsbus._client.threaded.driver import ThreadedDriver
 
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.inbox import extended_timeout, pop_or_raise
+from odsbus._client.core.objects.writes import PLAIN
+from odsbus._client.handle_bases import write_options
 from odsbus._errors import Closed, Timeout
 
 
@@ -35,12 +38,13 @@ class CompiledSet:
         name: str,
         value: Any,
         *,
+        at: datetime | None = None,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> None:
         """Change one attribute. With `confirm`, wait until those clients have confirmed it."""
-        if confirm is not None:
-            self.update({name: value}, confirm=confirm, timeout=timeout)
+        if confirm is not None or at is not None:
+            self.update({name: value}, at=at, confirm=confirm, timeout=timeout)
             return
         # Waits out any back-pressure, calls `OwnedState.set`, and writes what that has queued.
         self._driver.set_attribute(self._owned, name, value)
@@ -48,22 +52,31 @@ class CompiledSet:
     @cython.annotation_typing(False)
     def update(
         self,
-        attributes: object,
+        attributes: object = None,
         *,
+        at: datetime | None = None,
+        remove: Iterable[str] | None = None,
+        stale: bool = False,
+        if_revision: int | None = None,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
     ) -> None:
         """Set several attributes, which watchers see as one event.
 
+        `at` is their time, by default now. The attributes in `remove` are taken away.
+        With `stale`, the object is stale afterwards, where a write would make it live.
+        With `if_revision`, raise Conflict unless the object has that revision.
         With `confirm`, wait until the clients of those names have shown it, or raise NotConfirmed.
         The change is made either way.
         """
-        driver = self._driver
+        driver, options = self._driver, PLAIN
+        if at is not None or remove is not None or stale or if_revision is not None:
+            options = write_options(driver, at, remove, stale, if_revision)
         if confirm is None:
-            driver.change(self._owned.update, attributes)
+            driver.change(self._owned.update, attributes, options)
         else:
             driver.check_outside_transaction()
-            driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout))
+            driver.run(driver.core.calls.update(self._owned, attributes, confirm, timeout, options))
 
 
 @cython.cclass

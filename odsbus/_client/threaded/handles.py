@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from odsbus._client.core import waiting_steps
 from odsbus._client.core.calls.invocation import Invocation
+from odsbus._client.core.objects.incoming_edits import IncomingEdit
 from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._client.core.objects.writes import checked_reason
 from odsbus._client.core.pending_result import Steps
 from odsbus._client.handle_bases import (
     CollectorBase,
+    DomainBase,
     MemberBase,
+    ObjectBatchBase,
+    OnEdit,
     OwnedObjectBase,
     ServerBase,
     SubscriptionBase,
@@ -25,7 +30,7 @@ from odsbus._client.threads_and_exit import check_real_threads
 from odsbus._events import Active, Gap, Message, Model, Standby, WatchEvent
 from odsbus._protocol.channel_specs import Spec, servant_spec
 from odsbus._protocol.values.models import ModelType
-from odsbus._results import Reply
+from odsbus._results import Reply, current_call
 
 _Event = TypeVar("_Event")
 
@@ -33,9 +38,9 @@ _Event = TypeVar("_Event")
 class OwnedObject(OwnedObjectBase, CompiledSet):
     """An object that this client owns. Once it does not, writing raises NotOwner."""
 
-    def mark_stale(self) -> None:
-        """Show the object as stale until its next `set` or `update`."""
-        self._driver.change(self._owned.mark_stale)
+    def mark_stale(self, reason: str | None = None) -> None:
+        """Show the object as stale, for that reason, until its next `set` or `update`."""
+        self._driver.change(self._owned.mark_stale, checked_reason(reason))
 
     def delete(self) -> None:
         self._driver.change(self._driver.core.ownership.delete, self._owned)
@@ -52,6 +57,7 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
         callback: Callable[[Any], object] | None,
         remembered: RememberedObjects | None = None,
         model: object = None,
+        on_edit: OnEdit = None,
     ) -> None:
         check_callback(callback, "callback", can_await=False)
         self._model = None if model is None else ModelType(model)
@@ -64,7 +70,7 @@ class _Events(SubscriptionBase, CompiledGet, Generic[_Event]):
                 driver.core, spec, remembered, self._model
             )
             if "group" in spec:
-                inbox = driver.core.join(inbox, partial(OwnedObject, driver))
+                inbox = driver.core.join(inbox, partial(OwnedObject, driver), on_edit)
             CompiledGet.__init__(self, driver, inbox, callback is not None)
             if callback is not None:
                 self._callback_job = callbacks.add(self._inbox, callback)
@@ -141,7 +147,8 @@ class Server(ServerBase):
 
     def _open(self, spec: Spec, callbacks: CallbackRunner) -> Self:
         def steps() -> Steps[None]:
-            self._inbox = yield from waiting_steps.open_channel(self._driver.core, spec)
+            described = spec | {"methods": self._signatures}
+            self._inbox = yield from waiting_steps.open_channel(self._driver.core, described)
             self._inbox.keeps_types |= self._is_typed
             callbacks.add(self._inbox, self._run)
 
@@ -155,6 +162,56 @@ class Server(ServerBase):
             return
         with self._running(invocation):
             invocation.result = self._method(invocation.call.method)(*invocation.arguments)
+
+
+class EditServer(Server):
+    """Runs the `on_edit` of a connection's objects, one edit at a time."""
+
+    def __init__(self, driver: ThreadedDriver, callbacks: CallbackRunner) -> None:
+        super().__init__(driver, object(), None, None)
+        self._method = lambda _: self._edit
+        self._callbacks = callbacks
+
+    def open(self) -> None:
+        check_real_threads()
+        self._driver.run(waiting_steps.take_edits(self._driver.core, self._serve))
+
+    def _serve(self, inbox: Any) -> None:
+        self._inbox = inbox
+        self._callbacks.add(inbox, self._run)
+
+    def _edit(self, *arguments: object) -> object:
+        driver = self._driver
+        incoming = IncomingEdit(driver.core.ownership, current_call(), arguments)
+        try:
+            driver.change(incoming.begin)
+            if incoming.on_edit:
+                incoming.on_edit(incoming.edit)
+                driver.change(incoming.apply)
+        finally:
+            incoming.end()
+        return incoming.reply
+
+
+class ObjectBatch(ObjectBatchBase[OwnedObject]):
+    """Applies its changes when its block ends, all or none. See `Domain.batch()`."""
+
+    def __init__(self, domain: DomainBase, driver: ThreadedDriver, edits: EditServer) -> None:
+        super().__init__(domain, partial(OwnedObject, driver))
+        self._driver = driver
+        self._edits = edits
+
+    def __enter__(self) -> Self:
+        return self._begin()
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        pending, driver = self._end(), self._driver
+        if failure is None:
+            if pending.takes_edits:
+                self._edits.open()
+            driver.run(pending.ask_for_room())
+            driver.change(pending.apply)
+            driver.run(pending.await_creations())
 
 
 class Collector(CollectorBase):

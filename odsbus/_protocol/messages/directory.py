@@ -35,6 +35,7 @@ class OfferTerms(WireMessage):
     weight: Int
     epoch: Epoch
     warm: bool
+    methods: str | UnsetType = UNSET  # Of a servant: a line for each, with its signature.
 
 
 class OfferList(WireMessage):

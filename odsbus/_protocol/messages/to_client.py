@@ -53,7 +53,9 @@ class Welcome(WithFreshness, tag="welcome", kw_only=True):
     lease: float
     remember: float  # For how many seconds deletions and takeovers are remembered.
     publish: list[str] | None = None  # The permitted patterns. None permits all.
-    takes_cancel: bool = False  # The first release would disconnect a client that sends CANCEL.
+    # How far the daemon's protocol goes beyond the first release's, which would disconnect a
+    # client for a kind of record that it does not know.
+    additions: Int = 0
 
 
 class DaemonPing(WithFreshness, tag="ping", kw_only=True):

@@ -85,6 +85,8 @@ class KeepObject(WireMessage):
     tag: str
     claim: bytes
     attributes: dict[str, Any]
+    stamp: bytes = b""
+    owner: str = ""
 
 
 class CloseChannel(WireMessage):
@@ -132,3 +134,17 @@ class NameRequest(WireMessage):
     """`retire`, `forget` and `forget_host`: names the listener, client or host."""
 
     name: str
+
+
+class RoomRequest(WireMessage):
+    """`room`: asks whether the limits allow a batch to create these objects."""
+
+    keys: list[bytes]
+    size: Unsigned  # Of their encoded attributes.
+    attributes: Unsigned  # How many they have.
+
+
+class ServantsRequest(WireMessage):
+    """`servants`: asks for those of the subjects that match."""
+
+    pattern: str

@@ -23,7 +23,7 @@ from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 from odsbus.daemons.host.sites.relay.offer_filter import own_name
 from odsbus.daemons.host.sites.relay.snapshot_fetcher import SnapshotFetcher
-from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, add_object
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, ATOMIC_MARKERS, add_object
 from odsbus.transports.certified.envelope import Envelope, read_envelope
 from odsbus.transports.certified.listener_wire_form import Acks, write_acks
 
@@ -40,6 +40,7 @@ class Exporter(CircuitPart):
         self.fetcher = SnapshotFetcher(state)
         self.ends: dict[int, int] = {}  # Where streams have got to, since this was last emptied.
         self._out = Batch(BATCH_PREFIX)
+        self._run_began_at = 0  # The count in `_out`, with the open run's ATOMIC_BEGIN.
         self._messages = lru_cache(CACHED_SUBJECTS)(self._is_subscribed)
         self._changes = lru_cache(CACHED_SUBJECTS)(self._is_followed)
         # Fetched envelopes not yet credited, and their places.
@@ -52,6 +53,8 @@ class Exporter(CircuitPart):
             kinds.REPLY: self._reply,
             kinds.CERTIFIED: self._certified,
             kinds.RESTORED: lambda _, record: self._out.copy(record),
+            kinds.ATOMIC_BEGIN: self._marker,
+            kinds.ATOMIC_END: self._marker,
             kinds.LOSS: self._loss,
             kinds.PURGE: self._purge,
             kinds.OFFERS: self._offers,
@@ -97,7 +100,7 @@ class Exporter(CircuitPart):
             elif kind == kinds.SET or kind == kinds.UPDATE:
                 if changes(record.subject()):
                     out.copy(record)
-                    if record.contexts_size:
+                    if not record.is_plain():
                         self._note_caller(record)
             elif handler := self._handlers.get(kind):
                 handler(source, record)
@@ -119,6 +122,8 @@ class Exporter(CircuitPart):
                     self._send(source, end, is_snapshot=True)
                     sent = circuits.CircuitSnapshotSent(source.host, end, number, marker.restored)
                     state.tell(circuits.SNAPSHOT_SENT, sent)
+            elif record.kind in ATOMIC_MARKERS:
+                self._marker(source, record)
             elif record.kind in ABOUT_AN_OBJECT and self.fetcher.has_begun(source):
                 key = record.key()
                 if state.far_interest.watches(key) and state.exports.has_key(key):
@@ -143,6 +148,13 @@ class Exporter(CircuitPart):
         key, interest = changed_key(subject), self._state.far_interest
         is_of_interest = interest.watches(key) or interest.subscribes(subject)
         return is_of_interest and self._state.exports.has_key(key)
+
+    def _marker(self, _: SourceHost, record: Cursor) -> None:
+        if record.kind == kinds.ATOMIC_END and self._out.count == self._run_began_at == 1:
+            self._out.take()  # Nothing of the run crosses, so it need cost the link nothing.
+        else:
+            self._out.copy(record)
+        self._run_began_at = self._out.count if record.kind == kinds.ATOMIC_BEGIN else 0
 
     def _object(self, _: SourceHost, record: Cursor) -> None:
         state, key = self._state, record.key()

@@ -25,7 +25,7 @@ from odsbus.daemons.host.sites.formats import BatchOrigin
 from odsbus.daemons.host.sites.relay import envelope_filter, offer_filter
 from odsbus.daemons.host.sites.relay.circuit_state import CircuitPart, CircuitState
 from odsbus.daemons.host.sites.relay.mirror import FarHostMirror
-from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, ATOMIC_MARKERS
 from odsbus.transports.certified.envelope import read_envelope
 from odsbus.transports.certified.listener_wire_form import write_acks
 
@@ -47,6 +47,7 @@ class Importer(CircuitPart):
         super().__init__(state)
         self.mirrors: dict[int, FarHostMirror] = {}  # Of the far hosts that are up.
         self._age_s = age_s
+        self._is_in_run = False
         self._out = Batch(BATCH_PREFIX)
         imports = state.imports
         self._messages = lru_cache(CACHED_SUBJECTS)(imports.has_subject)
@@ -119,8 +120,9 @@ class Importer(CircuitPart):
                 if not changes(record.subject()):
                     raise _not_routed(record)
                 if entry := table.get(record.key()):
-                    entry.attributes.update(record.attributes())
-                if record.contexts_size:
+                    entry.merge(record, record.attributes())
+                    entry.is_batched |= self._is_in_run
+                if not record.is_plain():
                     self._note_caller(record)
                 out.copy(record)
             elif kind in ABOUT_AN_OBJECT:
@@ -129,6 +131,8 @@ class Importer(CircuitPart):
             elif kind == kinds.RESTORED and mirror:
                 mirror.restored[checked(record.value(), Int)] = None
                 out.copy(record)
+            elif kind in ATOMIC_MARKERS:
+                self._pass_marker(record)
             elif kind in _AS_THEY_ARE:
                 out.copy(record)
             elif handler := self._handlers.get(kind):
@@ -142,6 +146,12 @@ class Importer(CircuitPart):
                 self._mirror(mirror, record)
                 if record.claim().status >= kinds.DELETED:  # An owner here may not know yet.
                     self._out.copy(record)
+            elif record.kind in ATOMIC_MARKERS:
+                self._pass_marker(record)
+
+    def _pass_marker(self, record: Cursor) -> None:
+        self._is_in_run = record.kind == kinds.ATOMIC_BEGIN
+        self._out.copy(record)
 
     def _mirror(self, mirror: FarHostMirror | None, record: Cursor) -> None:
         key, claim = record.key(), record.claim()
@@ -149,7 +159,7 @@ class Importer(CircuitPart):
         if not (record.subject().startswith(b"ODS.") and self._state.imports.has_key(key)):
             raise _not_routed(record)
         if mirror and record.kind != kinds.HIGHER_CLAIM and self._state.local_interest.watches(key):
-            mirror.apply(key, claim, record)
+            mirror.apply(key, claim, record, self._is_in_run)
 
     def _purge(self, record: Cursor) -> None:
         pattern = checked_pattern(record.value())

@@ -1,13 +1,13 @@
 """A relay's copy of one far host's watched objects."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from odsbus._bounded import BoundedDict
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus.daemons.host.objects.snapshot_server import MAX_QUEUED, SnapshotQuery, SnapshotServer
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.sites.interest_patterns import Interest
@@ -16,12 +16,14 @@ from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 _MAX_RESTORED_SESSIONS = 8192
 
 
-@dataclass(slots=True)
-class MirroredObject:
+class MirroredObject(AttributeStore):
     """One far object's claim and attributes."""
 
-    claim: Claim
-    attributes: dict[str, Any]
+    __slots__ = ("claim",)
+
+    def __init__(self, claim: Claim, attributes: dict[str, Any], stamp: bytes | None) -> None:
+        super().__init__(attributes, stamp)
+        self.claim = claim
 
 
 class FarHostMirror(Subsystem):
@@ -41,7 +43,7 @@ class FarHostMirror(Subsystem):
     def claim(self, entry: MirroredObject) -> Claim:
         return entry.claim
 
-    def apply(self, key: bytes, claim: Claim, record: Cursor) -> None:
+    def apply(self, key: bytes, claim: Claim, record: Cursor, is_in_run: bool) -> None:
         if claim.status >= kinds.DELETED:
             if (copy := self.table.get(key)) and copy.claim[:2] > claim[:2]:
                 return  # Its host passes on another's deletion, of an earlier object of that tag.
@@ -49,9 +51,11 @@ class FarHostMirror(Subsystem):
             self.tombstones.add(key, claim, self._clock.now)
         elif record.kind in (kinds.CREATE, kinds.STATE):
             self.tombstones.discard(key)
-            self.table[key] = MirroredObject(claim, record.attributes())
+            is_in_run |= key in self.table and self.table[key].is_batched
+            self.table[key] = MirroredObject(claim, record.attributes(), record.stamp())
+            self.table[key].is_batched = is_in_run
         elif claim.status == kinds.SUPERSEDED:
-            self.table[key] = MirroredObject(claim, {})
+            self.table[key] = MirroredObject(claim, {}, None)
         elif claim.status != kinds.LIVE and key in self.table:
             self.table[key].claim = claim
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.objects.owned_object import OwnedState
+from odsbus._client.core.objects.writes import PLAIN, WriteOptions
 from odsbus._client.core.pending_result import Steps
 from odsbus._errors import DecodeError, NoDaemon, NotConfirmed, RemoteError, Timeout
 from odsbus._protocol import kinds, record_contexts
@@ -174,6 +175,7 @@ class Caller:
         attributes: object,
         names: Iterable[str],
         timeout: float | None,
+        options: WriteOptions = PLAIN,
     ) -> Steps[None]:
         """A confirmed change."""
         connection = self._connection
@@ -182,7 +184,7 @@ class Caller:
         yield connection.can_queue, call.deadline
         connection.check_open()
         call.subject = create_subject(owned.key)
-        owned.update(attributes, call.request.context())
+        owned.update(attributes, options, call.request.context())
         if connection.connected:
             self.open[call.request.number], call.accepted = call, True
             try:
@@ -204,7 +206,7 @@ class Caller:
         is_awaited = call.request.number in self.open and not call.has_ended()
         if (
             is_awaited
-            and connection.may_cancel
+            and connection.has_additions
             and connection.connected
             and not connection.outbox.closed
         ):

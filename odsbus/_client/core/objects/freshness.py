@@ -62,7 +62,7 @@ class FreshnessReport:
             as_of = min(as_of, one.as_of)
         self.first_due_at = as_of + self._due_s
 
-    def overdue(self, now: float, before: dict[int, int]) -> dict[int, int]:
+    def lapsed(self, now: float, before: dict[int, int]) -> dict[int, int]:
         """The late ids whose objects must be shown as stale, each with the status that says why."""
         return {
             who: one.status
@@ -95,7 +95,7 @@ class RecentReports:
     def __init__(self, lease_s: float) -> None:
         self.latest = FreshnessReport(-math.inf, -math.inf, {}, lease_s, 0.0)
         self._recent: deque[FreshnessReport] = deque(maxlen=_KEPT_REPORTS)
-        self._overdue: dict[int, int] = {}
+        self._lapsed: dict[int, int] = {}
         self._has_recovered = False  # A report has come after the one before it had run out.
 
     def add(self, report: FreshnessReport, now: float) -> None:
@@ -111,13 +111,13 @@ class RecentReports:
         return self._recent[0]
 
     def poll_changed(self, now: float) -> bool:
-        """Whether any owner or host has become overdue, or has recovered, since the last call."""
+        """Whether any owner or host has lapsed, or has recovered, since the last call."""
         if now >= self.latest.due_at:
             return False
-        overdue = self.latest.overdue(now, self._overdue)
-        if overdue.keys() == self._overdue.keys() and not self._has_recovered:
+        lapsed = self.latest.lapsed(now, self._lapsed)
+        if lapsed.keys() == self._lapsed.keys() and not self._has_recovered:
             return False
-        self._overdue, self._has_recovered = overdue, False
+        self._lapsed, self._has_recovered = lapsed, False
         return True
 
 

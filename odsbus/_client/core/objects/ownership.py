@@ -2,15 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from random import Random
 from typing import NamedTuple
 
 from odsbus._bounded import BoundedDict
-from odsbus._client.core.objects.owned_object import OwnedState
-from odsbus._client.core.outbox import Outbox
+from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.objects.owned_object import DELETED, OwnedState, StampSource
+from odsbus._client.core.objects.writes import Creation
 from odsbus._client.core.pending_result import Pending
 from odsbus._errors import Refused
 from odsbus._protocol import kinds, version_vectors
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.messages.to_client import ObjectLost, ObjectOwned, ObjectReclaimed
 from odsbus._protocol.records import claim_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
@@ -29,33 +32,46 @@ class Deletion(NamedTuple):
 class Ownership:
     """Tracks the objects that this client owns or has lost, and restores them to a new daemon."""
 
-    def __init__(self, outbox: Outbox, clock: Callable[[], float], session: int) -> None:
+    def __init__(self, connection: DaemonConnection, wall_clock: Callable[[], int]) -> None:
         self.owned: dict[bytes, OwnedState] = {}
         self.has_owned = False
+        self.has_batched = False
         # Standby groups' deleted objects, which a daemon that restarts would forget.
         self.deletions = BoundedDict[bytes, Deletion](_MAX_REMEMBERED)
         # Standby groups' objects that another member took without their last writes, and when.
         # A daemon that restarts before it has had them merged would forget those writes.
         self._unmerged = BoundedDict[bytes, tuple[OwnedState, float]](_MAX_REMEMBERED)
-        self._rng = Random(session)
-        self._outbox = outbox
-        self._clock = clock
+        self._rng = Random(connection.session)
+        self._connection, self._outbox, self._clock = (
+            connection,
+            connection.outbox,
+            connection.clock,
+        )
+        self._stamps = StampSource(connection.clock, wall_clock, self._rng)
         # Epoch and time of each object lost to another owner. A restarted daemon is told of these
         # too, or a watcher that missed the takeover would take them for deleted.
         self._superseded = BoundedDict[bytes, tuple[int, float]](_MAX_REMEMBERED)
         self._creating: deque[tuple[OwnedState, Pending]] = deque()
 
-    def add(
-        self, key: bytes, attributes: object, status: int, version_history: bytes
-    ) -> tuple[OwnedState, Pending]:
-        owned = OwnedState(self._outbox, key, attributes, status, version_history)
-        if earlier := self.owned.get(key):
+    def new_object(self, key: bytes) -> OwnedState:
+        """One that is yet to be created."""
+        return OwnedState(self._outbox, self._stamps, key)
+
+    def create(self, owned: OwnedState, creation: Creation, history: bytes = b"") -> Pending:
+        key = owned.key
+        owned.create(creation, history)
+        if (earlier := self.owned.get(key)) and earlier is not owned:
             earlier.ended = "was created again by this client"
         self.owned[key] = owned
         self._superseded.pop(key, None)
         self.deletions.pop(key, None)
         self.has_owned = True
-        return owned, self.await_epoch(owned)
+        return self.await_epoch(owned)
+
+    def atomically(self, is_batched: bool) -> AbstractContextManager[None]:
+        """If objects are batched, what the block sends about them is one atomic run."""
+        self.has_batched |= is_batched
+        return atomically(self._outbox, is_batched and self._connection.has_additions)
 
     def await_epoch(self, owned: OwnedState) -> Pending:
         """Call after queueing each creation: the daemon answers them in order."""
@@ -69,10 +85,14 @@ class Ownership:
         return version_vectors.branched(parents, self._rng.getrandbits(64), writes)
 
     def delete(self, owned: OwnedState) -> None:
-        was_owned = owned.ended is None
+        if owned.ended != DELETED:
+            owned.check_owner()
+            self.delete_unchecked(owned)
+
+    def delete_unchecked(self, owned: OwnedState) -> None:
         owned.delete()
         self._disown(owned)
-        if was_owned and owned.history:
+        if owned.history:
             self.deletions[owned.key] = Deletion(owned.epoch, owned.history, self._clock())
 
     def delete_version(self, key: bytes, version_history: bytes) -> None:
@@ -115,7 +135,8 @@ class Ownership:
         self._disown(owned)
         has_unsent_writes = message.history and message.history != owned.history
         if has_unsent_writes:
-            owned.send_for_merge()
+            with self.atomically(owned.is_batched):
+                owned.send_for_merge()
         if has_unsent_writes or message.unmerged:
             self._unmerged[key] = (owned, self._clock())
         if message.superseded:
@@ -125,10 +146,19 @@ class Ownership:
         self._unmerged.pop(key, None)
 
     def restore(self, remember_s: float) -> None:
-        for owned in self.owned.values():
+        self._restore_each([one for one in self.owned.values() if not one.is_batched])
+        with self.atomically(self.has_batched):
+            self._restore_each([one for one in self.owned.values() if one.is_batched])
+            self._restore_former(remember_s)
+
+    def _restore_each(self, objects: list[OwnedState]) -> None:
+        for owned in objects:
             owned.restore()
             if not owned.epoch:
                 self.await_epoch(owned)
+
+    def _restore_former(self, remember_s: float) -> None:
+        """Tell the daemon of the objects that this client has deleted or lost."""
         now = self._clock()
         for key, deletion in self.deletions.items():
             if now - deletion.at < remember_s:  # The lowest epoch never beats a later creation.

@@ -11,6 +11,7 @@ class Version(NamedTuple):
 
     history: bytes
     attributes: dict[str, Any] | None  # None for a deletion.
+    stamp: bytes = b""
 
 
 class Unmerged(NamedTuple):
@@ -39,7 +40,7 @@ def read_for_member(record: Cursor) -> Unmerged | Activate | StandBy:
     if record.kind == kinds.UNMERGED:
         claim = record.claim()
         attributes = None if claim.status >= kinds.DELETED else record.attributes()
-        return Unmerged(record.tag(), Version(claim.history, attributes))
+        return Unmerged(record.tag(), Version(claim.history, attributes, record.stamp() or b""))
     if (reason := record.value()) is None:
         return Activate(*record_contexts.read_term(record), record.subject() == kinds.DOUBTED)
     return StandBy(str(reason), record.subject() == kinds.HANDOVER)

@@ -8,6 +8,8 @@ it. If each has writes that the other lacks, the object turns stale and the appl
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
@@ -17,17 +19,17 @@ from odsbus._client.core.objects.ownership import Ownership
 from odsbus._client.core.objects.standby_event_reader import Activate, StandBy, Unmerged, Version
 from odsbus._client.core.objects.view import comparable_form
 from odsbus._client.core.objects.watch_inbox import WatchInbox
+from odsbus._client.core.objects.writes import Creation
 from odsbus._client.core.pending_result import Pending
 from odsbus._errors import Refused
-from odsbus._events import Active, Created, Deleted, Gap, Live, Stale, Standby
-from odsbus._protocol import kinds
+from odsbus._events import Active, Changed, Created, Deleted, Gap, Live, Stale, Standby
+from odsbus._protocol import kinds, stamps
 from odsbus._protocol.subjects import covers, key_pattern
 from odsbus._protocol.values.copies import copied
 from odsbus._protocol.version_vectors import are_related, includes
 
 _STOOD_DOWN = "belongs to a group whose active member this client no longer is"
 _UNREAD_EVENTS = 16
-_MARKED = kinds.reason(kinds.MARKED)
 _HANDOVER = 1 / 6  # Of the lease. If no successor has the objects by then, they turn stale.
 
 
@@ -47,6 +49,7 @@ class StandbyMember:
         ownership: Ownership,
         watch: WatchInbox,
         handle_for: Callable[[OwnedState], Any],
+        on_edit: Any,
     ) -> None:
         self.watch = watch
         self.spec = watch.spec
@@ -55,6 +58,7 @@ class StandbyMember:
         self._lease = lease
         self._ownership = ownership
         self._handle_for = handle_for
+        self._on_edit = on_edit  # For each of the group's objects that has none of its own.
         self._pattern = key_pattern(self.spec["domain"], self.spec["pattern"])
         self._events: deque[Active[Any] | Standby] = deque()
         self._active_on = 0  # The channel on which the daemon made it active.
@@ -114,35 +118,52 @@ class StandbyMember:
         if self._connection.clock() >= self._mark_at:
             self._mark_unattended()
 
-    def create(self, key: bytes, attributes: object, status: int) -> tuple[OwnedState, Pending]:
+    def create(self, owned: OwnedState, creation: Creation) -> Pending:
         """The application's `create()`. The new version replaces all that it has been told of."""
-        tag = key.partition(b".")[2].decode()
+        tag = owned.tag
         is_undecided = tag in self._unreported
         parents = [] if is_undecided else list(self._conflicting.get(tag, ()))
         if own := self._own_version(tag):  # Not one that is only in the view: that is a conflict.
             parents.append(own)
         version_history = self._ownership.new_branch([one.history for one in parents], 1)
-        status = kinds.CONFLICT if is_undecided else status
-        owned, pending = self._ownership.add(key, attributes, status, version_history)
-        owned.before_write = self._before_write
+        status = kinds.CONFLICT if is_undecided else creation.status
+        pending = self._create(owned, replace(creation, status=status), version_history)
         if not is_undecided:
             self._conflicting.pop(tag, None)
-        return owned, pending
+        return pending
 
-    def _before_write(self, owned: OwnedState) -> None:
-        if self.ended is None and not self.check_active():
-            return
+    def settle_conflict(self, owned: OwnedState) -> None:
+        """The application is about to write an object that is in conflict."""
         # A write that was made without knowing of the conflict does not settle it.
-        if owned.status == kinds.CONFLICT and (owned.tag not in self._unreported or self.ended):
+        if owned.tag not in self._unreported or self.ended:
             others = self._conflicting.pop(owned.tag, ())
             parents = [*(one.history for one in others), owned.history]
-            owned.create(owned.attributes, kinds.MARKED, self._ownership.new_branch(parents, 1))
-            self._ownership.await_epoch(owned)
+            creation = replace(owned.as_creation(), status=kinds.MARKED)
+            self._create(owned, creation, self._ownership.new_branch(parents, 1))
+
+    def _create(self, owned: OwnedState, creation: Creation, version_history: bytes) -> Pending:
+        creation.on_edit, owned.member = creation.on_edit or self._on_edit, self
+        return self._ownership.create(owned, creation, version_history)
 
     # Following the watch.
 
     def _follow(self) -> None:
+        with ExitStack() as run:
+            self._read_events(run)
+        if self._active_event_due:
+            self._queue_active()
+
+    def _read_events(self, run: ExitStack) -> None:
+        is_atomic = False
         while (event := self.watch.pop()) is not None:
+            # Batched objects are taken over, and merged, all at once.
+            if (
+                self.watch.view.has_batches
+                and not is_atomic
+                and isinstance(event, Activate | Unmerged)
+            ):
+                is_atomic = True
+                run.enter_context(self._ownership.atomically(True))
             if isinstance(event, Activate):
                 self._take_over(event)
             elif isinstance(event, StandBy):
@@ -159,16 +180,19 @@ class StandbyMember:
                 self._live_until.pop(event.tag, None)
             elif isinstance(event, Created | Live | Stale):
                 self._note(event)
-        if self._active_event_due:
-            self._queue_active()
+            elif isinstance(event, Changed):
+                self.watch.view.entries[event.tag].written_at = self._connection.clock()
 
     def _note(self, event: Created | Live | Stale) -> None:
-        if isinstance(event, Stale) and event.reason != _MARKED:
+        viewed = self.watch.view.entries[event.tag]
+        if not isinstance(event, Stale):
+            viewed.written_at = self._connection.clock()
+        if isinstance(event, Stale) and viewed.status != kinds.MARKED:
             self._live_until[event.tag] = self._connection.clock()
         else:
             self._live_until.pop(event.tag, None)
         if self._active_on and self._lacks(event.tag):  # Another was active beyond a partition.
-            claim = kinds.unpack_claim(self.watch.view.entries[event.tag].claim)
+            claim = kinds.unpack_claim(viewed.claim)
             self._saw_other_active |= claim.session != self._connection.session
             self._renew()
 
@@ -202,7 +226,8 @@ class StandbyMember:
         self._term, self._until, self._mark_at = order.term, order.until, math.inf
         lacking = [tag for tag in self.watch.view.entries if self._lacks(tag)]
         for owned in self._owned():
-            owned.ended, owned.before_write = None, self._before_write
+            owned.ended, owned.member = None, self
+            owned.on_edit = owned.on_edit or self._on_edit
         for tag in dict.fromkeys([*lacking, *unmerged]):
             self._merge(tag, unmerged.get(tag, []))
         self._is_doubted = False
@@ -226,16 +251,16 @@ class StandbyMember:
             return  # The same conflict, once more.
         versions.sort(key=lambda one: one.attributes is None)
         try:
-            self._adopt(tag, versions, self._status_for(tag, is_lacking, bool(incoming)))
+            self._adopt(tag, versions, self._inherited(tag, is_lacking, bool(incoming)))
         except ValueError as error:  # Another client library wrote it.
             self._connection.warnings.append(f"{tag} cannot be taken over: {error}")
         self._active_event_due |= is_lacking or versions != [own]
 
-    def _adopt(self, tag: str, versions: list[Version], status: int) -> None:
+    def _adopt(self, tag: str, versions: list[Version], creation: Creation) -> None:
         """Claim the object with the first of these versions, of which none includes another."""
         key, first, ownership = self._key(tag), versions[0], self._ownership
         if len(_distinct_values(versions)) > 1:
-            status, self._conflicting[tag] = kinds.CONFLICT, versions[1:]
+            creation.status, self._conflicting[tag] = kinds.CONFLICT, versions[1:]
             version_history = ownership.new_branch([first.history], 0)
             self._unreported.add(tag)
             self._connection.warnings.append(
@@ -248,12 +273,23 @@ class StandbyMember:
             version_history = ownership.new_branch(parents, int(len(versions) > 1))
         if first.attributes is None:
             ownership.delete_version(key, version_history)
-        elif owned := ownership.owned.get(key):  # The application's handle stays valid.
-            owned.create(first.attributes, status, version_history)
-            ownership.await_epoch(owned)
-        else:
-            owned, _ = ownership.add(key, first.attributes, status, version_history)
-            owned.before_write = self._before_write
+            return
+        creation.attributes, creation.times = first.attributes, first.stamp[stamps.NUMBER_BYTES :]
+        # The application's handle, if it has one, stays valid.
+        self._create(
+            ownership.owned.get(key) or ownership.new_object(key), creation, version_history
+        )
+
+    def _inherited(self, tag: str, is_lacking: bool, is_merged: bool) -> Creation:
+        """What an object keeps through a takeover or a merge, besides its attributes."""
+        owned, viewed = self._ownership.owned.get(self._key(tag)), self.watch.view.entries.get(tag)
+        creation = owned.as_creation() if owned else Creation({})
+        if viewed and (is_lacking or not owned):
+            creation.reason, creation.interval_s = viewed.owner_reason, viewed.interval_s
+            creation.written_at = viewed.written_at
+        creation.status = self._status_for(tag, is_lacking, is_merged)
+        creation.reason = creation.reason if creation.status else ""
+        return creation
 
     def _status_for(self, tag: str, is_lacking: bool, is_merged: bool) -> int:
         """Values that were not live until recently stay stale until the application writes."""
@@ -273,13 +309,13 @@ class StandbyMember:
     def _own_version(self, tag: str) -> Version | None:
         key = self._key(tag)
         if owned := self._ownership.owned.get(key):
-            return Version(owned.history, owned.copy_attributes())
+            return Version(owned.history, owned.copy_attributes(), owned.stamp())
         deletion = self._ownership.deletions.get(key)
         return Version(deletion.history, None) if deletion else None
 
     def _viewed_version(self, tag: str) -> list[Version]:
         viewed = self.watch.view.entries.get(tag)
-        return [Version(viewed.history, viewed.copy_attributes())] if viewed else []
+        return [Version(viewed.history, viewed.copy_attributes(), viewed.stamp())] if viewed else []
 
     # Standing down, and telling the application.
 
@@ -345,7 +381,7 @@ def _latest(versions: Iterable[Version]) -> list[Version]:
 
 def _distinct_values(versions: Iterable[Version]) -> list[dict[str, Any] | None]:
     by_form: dict[object, dict[str, Any] | None] = {}
-    for _, attributes in versions:
+    for _, attributes, _ in versions:
         in_order = attributes and dict(sorted(attributes.items()))
         by_form.setdefault(comparable_form(in_order), attributes)
     return list(by_form.values())

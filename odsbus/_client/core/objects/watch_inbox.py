@@ -16,6 +16,7 @@ from cython.cimports.odsbus._protocol.values.copies import copied_value
 from odsbus._client.core.calls.answerer import confirmation
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._client.core.inbox import DAEMON_LOST
+from odsbus._client.core.objects.batch_events import as_batch
 from odsbus._client.core.objects.freshness import RecentReports
 from odsbus._client.core.objects.standby_event_reader import read_for_member
 from odsbus._client.core.objects.view import View, ViewEntry
@@ -30,7 +31,10 @@ _STATE = cython.declare(cython.int, kinds.STATE)
 _STATUS = cython.declare(cython.int, kinds.STATUS)
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.EVENTS_HEADER.size)
 _CHANGED = cython.declare(type, Changed)
-_CHANGED_SLOTS = cython.declare(tuple, tuple([vars(Changed)[name] for name in Changed.__slots__]))
+_CHANGED_SLOTS = cython.declare(
+    tuple, tuple([getattr(Changed, name) for name in ("tag", "attributes", "removed", "more")])
+)
+_IN_BATCH = cython.declare(object, object())  # In place of an event that waits in `_batch_events`.
 
 
 @cython.final
@@ -55,7 +59,7 @@ class WatchInbox(Inbox):
     _reports: Any
     _reopen_channel: Any
     _queued: Any
-    _overdue: dict[int, int]
+    _lapsed: dict[int, int]
     _max_age_s: cython.double
     _max_age_is_lease: cython.bint  # The default.
     _interrupted: cython.bint
@@ -69,6 +73,8 @@ class WatchInbox(Inbox):
     _changes: Any
     _added_tags: set[str]
     _is_in_frame: cython.bint
+    _batch_events: Any  # Already applied to the view, and not yet handed out.
+    _batch_edges: cython.longlong  # It is odd while a batch is being applied.
 
     def __init__(
         self,
@@ -84,15 +90,16 @@ class WatchInbox(Inbox):
         self.view = View()
         self._entries = self.view.entries
         self._queued = self.view.queued
-        self._overdue = self.view.overdue
+        self._lapsed = self.view.lapsed
         self._max_age_s = max_age_s
         self._max_age_is_lease = spec["max_age"] == "lease"
         self._is_member = "group" in spec
         self._has_whole_keys = "keeps" in spec
         self._additions, self._changes, self._added_tags = deque(), deque(), set()
+        self._batch_events = deque()
 
     def has_input(self) -> bool:
-        return len(self._queued) > 0 or Inbox.has_input(self)
+        return bool(self._queued or self._batch_events) or Inbox.has_input(self)
 
     def handle_chunk(self, sent_at: float, body: bytes) -> None:
         """Keep a frame from the daemon's `WatchFeed`, undecoded, until `pop` asks for an event."""
@@ -109,7 +116,7 @@ class WatchInbox(Inbox):
 
     def handle_clock(self) -> bool:
         """Queue the events that the reports now call for. Returns whether any are queued."""
-        self._update_overdue(self._clock())
+        self._update_lapsed(self._clock())
         self._queue_synced_if_doubted()
         if self._queued and self.on_ready is not None:
             self.on_ready()
@@ -122,15 +129,21 @@ class WatchInbox(Inbox):
             self._interrupted = False
             return self._reopen("reading an event was interrupted", False)
         self._interrupted = True  # It stays set if Ctrl-C strikes with an event half applied.
-        event = self._next_event()
-        if self.filter is not None:
-            while event is not None and (event := self.filter(event)) is None:
-                event = self._next_event()
+        event = _IN_BATCH if self._batch_events else self._next_event()
+        while self.filter is not None and event is not None and event is not _IN_BATCH:
+            if (event := self.filter(event)) is not None:
+                break
+            event = self._next_event()
+        if event is _IN_BATCH:
+            event = self._batch_events.popleft()
+            if not self._batch_events:
+                self._finish_frame_if_read()
         self._interrupted = False
         return event
 
     def end(self, error: Exception) -> None:
         Inbox.end(self, error)
+        self._batch_events.clear()
         self.view.end()
 
     def give_up_waiting(self) -> bool:
@@ -156,6 +169,17 @@ class WatchInbox(Inbox):
             or entry.confirmed <= confirmed_after
             or not report.vouches_for_owner(entry.claim, now)
         )
+
+    def between_batches(self, read: Callable[[], Any]) -> Any:
+        """The result of `read`, from a time when no batch was half applied to the view."""
+        edges: cython.longlong = self._batch_edges
+        if not edges & 1:
+            result = read()
+            if edges == self._batch_edges:
+                return result
+        results: list[Any] = []
+        self._connection.perform(lambda: results.append(read()))  # It takes the driver's lock.
+        return results[0]
 
     @cython.ccall
     def report_in_effect(self) -> FreshnessReport:
@@ -204,7 +228,7 @@ class WatchInbox(Inbox):
                     if tag in self._added_tags or self.view.is_confirmed_live(tag):
                         return False
                     self._added_tags.add(tag)
-                elif record.kind != kinds.SYNCED:
+                elif record.kind not in (kinds.SYNCED, kinds.ATOMIC_BEGIN, kinds.ATOMIC_END):
                     return False
         except DecodeError:
             return False
@@ -212,22 +236,27 @@ class WatchInbox(Inbox):
 
     @cython.cfunc
     def _next_event(self) -> object:
-        if self._changes or self._overdue:
+        if self._changes or self._lapsed:
             now: cython.double = self._clock()
             if self._is_too_slow(now):
                 return self._reopen("this watch fell too far behind", True)
-            self._update_overdue(now)
+            self._update_lapsed(now)
         while self._queued:
             if (event := self.view.pop_queued()) is not None:
                 return event
         event = Inbox.pop(self)  # Passes the oldest unread record to `_read`.
+        if event is not _IN_BATCH:  # A frame counts as unread until its last event is handed out.
+            self._finish_frame_if_read()
+        if event is None and self._queued:
+            return self._next_event()
+        return event
+
+    @cython.cfunc
+    def _finish_frame_if_read(self) -> None:
         if self._cursor is not None and self._cursor.is_on_last():
             self._cursor = None
         if self._cursor is None and self._is_in_frame:
             self._finish_frame()
-        if event is None and self._queued:
-            return self._next_event()
-        return event
 
     @cython.cfunc
     def _is_too_slow(self, now: cython.double) -> cython.bint:
@@ -241,14 +270,14 @@ class WatchInbox(Inbox):
         return now - sent_at > self._max_age_s or (self._max_age_is_lease and now >= report.due_at)
 
     @cython.cfunc
-    def _update_overdue(self, now: cython.double) -> None:
+    def _update_lapsed(self, now: cython.double) -> None:
         report: FreshnessReport = self.report_in_effect()
         if self._changes and not self._max_age_is_lease:
             # With a longer `max_age`, judge staleness as of the oldest unread frame, so that Stale
             # and Live come in their place among the changes.
             now = self._changes[0][1]
-        if (self._overdue or now >= report.first_due_at) and now < report.due_at:
-            self.view.follow_overdue(report.overdue(now, self._overdue))
+        if (self._lapsed or now >= report.first_due_at) and now < report.due_at:
+            self.view.follow_lapsed(report.lapsed(now, self._lapsed))
 
     @cython.cfunc
     def _start(self, chunk: Any) -> None:
@@ -266,8 +295,8 @@ class WatchInbox(Inbox):
         if self.is_catching_up and self._chunk_channel == self.channel:  # The daemon paces it.
             self._send_credit()
             self._read_records = self._read_bytes = 0
-        if self._overdue or self._changes:
-            self._update_overdue(self._clock())
+        if self._lapsed or self._changes:
+            self._update_lapsed(self._clock())
         if self._was_doubted:
             self._queue_synced_if_doubted()
 
@@ -325,6 +354,7 @@ class WatchInbox(Inbox):
         for tag, entry in self._entries.items():
             if entry.stale and self._connection.connected and self.channel:
                 kept = {"tag": tag, "claim": entry.claim, "attributes": entry.copy_attributes()}
+                kept |= {"stamp": entry.stamp(), "owner": entry.owner or ""}
                 with contextlib.suppress(ValueError):  # Another client library wrote the value.
                     self._connection.send_control("keep", channel=self.channel, **kept)
 
@@ -337,18 +367,14 @@ class WatchInbox(Inbox):
         kind: cython.int = record.kind
         if kind in (_SET, _UPDATE):
             return self._read_change(record)
-        if kind in (_CREATE, _STATE, _STATUS):
-            claim = record.context(kinds.CLAIM_CONTEXT)
-            if claim is None or len(claim) < kinds.CLAIM_BYTES:
-                raise DecodeError("a record lacks its claim")
-            if kind == _STATUS:
-                return self.view.apply_status(self._tag(record), claim)
-            self._update_overdue(self._clock())
-            tag = self._tag(record)
-            event = self.view.apply_state(tag, claim, record.attributes())
-            if self._is_member and self._entries[tag].claim is claim:
-                self._entries[tag].history = record.history()
-            return event
+        if kind == _STATUS:
+            return self.view.apply_status(self._tag(record), record.claim())
+        if kind in (_CREATE, _STATE):
+            self._update_lapsed(self._clock())
+            tag, claim = self._tag(record), record.claim()
+            return self.view.apply_state(tag, claim, record.attributes(), record.stamp())
+        if kind == kinds.ATOMIC_BEGIN:
+            return None if self._batch_edges & 1 else self._read_batch(record)
         if kind == kinds.SYNCED:
             self.is_catching_up = self._was_doubted = False
             if self.spec.get("keeps") and self._stale_sent_on != self.channel:
@@ -365,6 +391,32 @@ class WatchInbox(Inbox):
         return Gap(str(record.value()))
 
     @cython.cfunc
+    def _read_batch(self, record: Cursor) -> object:
+        """Apply all records of an atomic run to the view, and keep their events."""
+        events: list[Any] = []
+        self._batch_edges += 1
+        self.view.has_batches = self._at_credit_step = True
+        try:
+            while self._cursor is record and record.next():
+                self._read_records += 1
+                if record.kind == kinds.ATOMIC_END:
+                    break
+                self._keep(events, self._read(record))
+                while self._queued:
+                    self._keep(events, self.view.pop_queued())
+        finally:
+            self._batch_edges += 1
+            self._batch_events.extend(as_batch(events))
+        return _IN_BATCH if self._batch_events else None
+
+    @cython.cfunc
+    def _keep(self, events: list[Any], event: object) -> None:
+        if event is not None and self.filter is not None:
+            event = self.filter(event)
+        if event is not None:
+            events.append(event)
+
+    @cython.cfunc
     def _read_change(self, record: Cursor) -> object:
         """Apply a `set()` or `update()` to what `watch.objects` shows, and return its `Changed`."""
         tag = self._tag(record)
@@ -378,13 +430,15 @@ class WatchInbox(Inbox):
                 entry.put(record, copied_value(value))
         else:
             attributes = record.attributes()
-            entry.all_decoded().update(copied_value(attributes))
-        if self._overdue or self._queued:  # The Live of an overdue object may still be queued.
-            self.view.note_change(tag, attributes)
-        event = _CHANGED.__new__(_CHANGED)
+            entry.merge(record, copied_value(attributes))
+        event, removed = _CHANGED.__new__(_CHANGED), record.removed()
+        for name in removed:
+            attributes.pop(name, None)
         fill_slot(event, _CHANGED_SLOTS[0], tag)
         fill_slot(event, _CHANGED_SLOTS[1], attributes)
-        if record.contexts_size:
+        fill_slot(event, _CHANGED_SLOTS[2], removed)
+        fill_slot(event, _CHANGED_SLOTS[3], False)
+        if not record.is_plain():
             if self._is_member:
                 self._entries[tag].history = record.history()
             attach(event, (confirmation(self._connection, record), None, False))
