@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 import odsbus
 from odsbus._client.core.objects.freshness import FreshnessReport
-from odsbus._client.core.objects.view import RememberedObjects
+from odsbus._client.core.objects.view import RememberedObjects, View, ViewEntry
 from odsbus._protocol.channel_specs import MaxAge, watch_spec
 
 
 async def watch_again(
     domain: odsbus.AsyncDomain,
     claims: dict[str, bytes],
-    tags: str,
+    tags: str | Iterable[str],
     attributes: Iterable[str] | None,
     max_rate: float | None,
     max_age: MaxAge,
@@ -22,6 +22,17 @@ async def watch_again(
     spec = watch_spec(domain.name, tags, attributes, max_rate, max_age, where, deadband)
     remembered: RememberedObjects = {tag: (claim, {}) for tag, claim in claims.items()}
     return await odsbus.AsyncWatch(domain._driver)._open(spec, None, remembered)
+
+
+def view_of(watch: odsbus.AsyncWatch) -> View:
+    """The watch's objects, without the copies that `watch.objects` makes. Only read it."""
+    view: View = watch._inbox.view
+    return view
+
+
+def is_known(entry: ViewEntry) -> bool:
+    """False for an object that `watch_again` was given, until the daemon has sent its values."""
+    return entry.confirmed > 0
 
 
 def awaits_confirmation(event: odsbus.WatchEvent) -> bool:

@@ -1,9 +1,12 @@
-"""Sends a watch's or a subscription's events to a page, one batch each time that the page asks.
+"""Sends a watch's or a subscription's events to a page, one frame each time that the page asks.
+
+A frame never ends inside an owner's batch, so a page gets all of that or none.
 
 Nothing is queued here. A slow page leaves its watch unread, so the client library treats it like
 any slow reader: it gets a gap, and then the current state.
 """
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Awaitable, Callable
@@ -18,12 +21,13 @@ from odsbus._clock import boottime
 from odsbus.daemons._service.gateway_watch import awaits_confirmation, watch_again
 from odsbus.daemons.web.claims import ClaimSigner
 from odsbus.daemons.web.freshness import PageFreshness
+from odsbus.daemons.web.object_states import PageObjectStates
 from odsbus.daemons.web.requests import Request, field
 
-_MAX_BATCH_EVENTS = 1000
-_MAX_BATCH_CHARACTERS = 256 * 1024  # The last event of a batch may exceed it.
+_MAX_FRAME_EVENTS = 1000
+_MAX_FRAME_CHARACTERS = 256 * 1024  # The last event, or the last batch, may exceed both.
 _MAX_UNCONFIRMED = 1000
-_REPORT_POLLS_A_LEASE = 15
+_POLLS_A_LEASE = 15
 
 
 class PageContext:
@@ -47,7 +51,7 @@ class PageContext:
 
 
 class PageChannel:
-    """The batching and flow control that watches and subscriptions share."""
+    """The framing and flow control that watches and subscriptions share."""
 
     _events: odsbus.AsyncWatch | odsbus.AsyncSubscription
 
@@ -56,11 +60,11 @@ class PageChannel:
         self._wanted = 0
         self._asked = trio.Event()
         self._cancel_scope = trio.CancelScope()
-        self._timeout_s: float | None = None  # How long a batch waits for its first event.
+        self._timeout_s: float | None = None  # How long a frame waits for its first event.
         self._caught_up_at = 0.0  # When the page last had no unread events.
 
     def ask_for(self, count: int) -> None:
-        self._wanted = max(1, min(count, _MAX_BATCH_EVENTS))
+        self._wanted = max(1, min(count, _MAX_FRAME_EVENTS))
         self._asked.set()
 
     def close(self) -> None:
@@ -74,7 +78,7 @@ class PageChannel:
                 while True:
                     await self._asked.wait()
                     self._asked = trio.Event()
-                    while not (texts := await self._batch()):
+                    while not (texts := await self._frame()):
                         if report := self._idle_report():
                             await send(json.dumps({"op": "report", "id": number, "report": report}))
                     events = ", ".join(texts)
@@ -85,8 +89,8 @@ class PageChannel:
     async def _open(self) -> None:
         raise NotImplementedError
 
-    def _text(self, event: Any) -> str:
-        return event_json(event)
+    def _texts(self, event: Any) -> list[str]:
+        return [event_json(event)]
 
     def _idle_report(self) -> dict[str, Any] | None:
         return None
@@ -97,11 +101,12 @@ class PageChannel:
         except odsbus.Timeout:
             return None
 
-    async def _batch(self) -> list[str]:
+    async def _frame(self) -> list[str]:
         texts: list[str] = []
-        size = 0
+        size = whole = 0  # The first `whole` texts hold no part of a batch.
+        is_in_batch = False
         event: Any
-        while len(texts) < self._wanted and size < _MAX_BATCH_CHARACTERS:
+        while is_in_batch or (len(texts) < self._wanted and size < _MAX_FRAME_CHARACTERS):
             try:
                 event = await self._events.get(0)
             except odsbus.Error as error:
@@ -111,9 +116,12 @@ class PageChannel:
                 self._caught_up_at = boottime() if is_caught_up else self._caught_up_at
             if event is None:
                 break
-            texts.append(self._text(event))
-            size += len(texts[-1])
-        return texts
+            for text in self._texts(event):
+                texts.append(text)
+                size += len(text)
+            is_in_batch = event.more if hasattr(event, "tag") else is_in_batch
+            whole = whole if is_in_batch else len(texts)
+        return texts[:whole]  # A watch that has ended drops the rest of its batch.
 
 
 class SubscriptionChannel(PageChannel):
@@ -127,24 +135,25 @@ class SubscriptionChannel(PageChannel):
         self._events = await self._page.bus.subscribe(self._pattern)
         self._caught_up_at = boottime()
 
-    async def _batch(self) -> list[str]:
+    async def _frame(self) -> list[str]:
         if boottime() - self._caught_up_at <= self._page.lease_s:
-            return await super()._batch()
+            return await super()._frame()
         await self._events.close()
         await self._open()
         return [event_json(odsbus.Gap("this page fell too far behind"))]
 
 
 class WatchChannel(PageChannel):
-    """A page's watch. It adds claims, freshness reports and confirmation numbers to the events."""
+    """A page's watch. It adds claims, states, freshness reports and confirmation numbers."""
 
     _events: odsbus.AsyncWatch
 
     def __init__(self, page: PageContext, request: Request) -> None:
         super().__init__(page)
         self._domain = page.bus.domain(field(request, "domain", str))
+        tags = request.get("tags")
         self._watch_arguments = (
-            field(request, "tags", str, ">"),
+            tags if type(tags) is list else field(request, "tags", str, ">"),
             field(request, "attributes", list, None),
             field(request, "max_rate", float, None),
             field(request, "max_age", float, "lease"),
@@ -154,25 +163,48 @@ class WatchChannel(PageChannel):
         self._claims = page.claims.verified(self._domain.name, field(request, "claims", list, []))
         self._wants_reports = field(request, "reports", bool, False)
         self._reports: PageFreshness | None = None
+        self._wants_states = field(request, "states", bool, False)
+        self._states: PageObjectStates | None = None
+        self._poll_s = page.lease_s / _POLLS_A_LEASE
+        self._corrected_at = 0.0
 
     async def _open(self) -> None:
         claims, self._claims = self._claims, {}
         self._events = await watch_again(self._domain, claims, *self._watch_arguments)
         if self._wants_reports:
             self._reports = PageFreshness(self._events, self._domain.name, self._page.lease_s)
-            self._timeout_s = self._page.lease_s / _REPORT_POLLS_A_LEASE
+        if self._wants_states:
+            self._states = PageObjectStates(self._events)
+        if self._reports or self._states:
+            self._timeout_s = self._poll_s
+
+    async def _frame(self) -> list[str]:
+        texts = await super()._frame()
+        if self._states and boottime() - self._corrected_at >= self._poll_s:
+            self._corrected_at = boottime()
+            texts += map(json.dumps, self._states.correct_some_stale())
+        return texts
 
     def _idle_report(self) -> dict[str, Any] | None:
         return self._reports.poll(None) if self._reports else None
 
-    def _text(self, event: Any) -> str:
-        text = event_json(event)
-        if self._reports and (fields := self._reports.fields_of(event)):
-            text = f"{text[:-1]}, {json.dumps(fields)[1:]}"
+    def _texts(self, event: Any) -> list[str]:
+        corrections = []
+        fields = self._reports.fields_of(event) if self._reports else {}
         if isinstance(event, odsbus.Created | odsbus.Live | odsbus.Stale):
             claim = odsbus.relay.claim_of(self._events, event.tag)
-            signed = self._page.claims.signed(self._domain.name, event.tag, claim)
-            return f'{text[:-1]}, "claim": "{signed}"}}'
-        if awaits_confirmation(event):
-            return f'{text[:-1]}, "confirmation": {self._page.expect_confirmation(event)}}}'
-        return text
+            fields["claim"] = self._page.claims.signed(self._domain.name, event.tag, claim)
+        elif awaits_confirmation(event):
+            fields["confirmation"] = self._page.expect_confirmation(event)
+        if self._states:
+            fields |= self._states.fields_of(event)
+            if isinstance(event, odsbus.Synced):
+                corrections = self._states.correct_all()
+        elif isinstance(event, odsbus.Changed) and event.removed:
+            # This page may not know `removed`, and would go on showing the old values.
+            nulls = dict.fromkeys(event.removed)
+            event = dataclasses.replace(event, attributes=event.attributes | nulls)
+        text = event_json(event)
+        if fields:
+            text = f"{text[:-1]}, {json.dumps(fields)[1:]}"
+        return [*map(json.dumps, corrections), text]

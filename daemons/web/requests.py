@@ -1,6 +1,7 @@
 """Reading a page's request, and refusing it."""
 
 import json
+import re
 from typing import Any
 
 import odsbus
@@ -13,6 +14,7 @@ _KINDS = {
     int: "a whole number",
     float: "a number",
     list: "a list",
+    dict: "an object",
     bool: "true or false",
 }
 
@@ -29,11 +31,23 @@ def field(request: Request, name: str, kind: type, default: Any = _REQUIRED) -> 
     return value
 
 
+def revision_field(request: Request, name: str) -> int | None:
+    """A revision travels as text, because JavaScript would round a number."""
+    text = field(request, name, str, None)
+    if text is not None and not re.fullmatch(r"[0-9]{1,19}", text):
+        raise ValueError(f"{name} must be an object's revision, not {text[:40]!r}")
+    return None if text is None else int(text)
+
+
 def error_text(number: int | None, error: BaseException) -> str:
     """The error frame for a request, or for the whole connection if `number` is None."""
     fields = {"op": "error", "id": number, "name": type(error).__name__, "message": str(error)}
     if isinstance(error, odsbus.RemoteError):
         fields |= {"type": error.type, "message": error.message}
+        if isinstance(error, odsbus.Refused):  # By an owner's `on_edit`.
+            fields["name"] = "Refused"
+    elif isinstance(error, odsbus.Conflict) and error.revision is not None:
+        fields["revision"] = str(error.revision)
     elif not isinstance(error, odsbus.Error | TypeError):
         fields["name"] = "ValueError"
     return json.dumps(fields)

@@ -7,15 +7,18 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import trio
 from starlette.types import Receive, Scope, Send
 
 import odsbus
 from odsbus._clock import boottime
+from odsbus._protocol.edits import edited_session
+from odsbus._protocol.subjects import object_key
 from odsbus._protocol.values.json_form import from_json, to_json
 from odsbus.daemons.web.channels import PageChannel, PageContext, SubscriptionChannel, WatchChannel
-from odsbus.daemons.web.requests import Request, error_text, field
+from odsbus.daemons.web.requests import Request, error_text, field, revision_field
 from odsbus.daemons.web.settings import WebSettings
 
 VERSION = 1
@@ -156,8 +159,13 @@ class _PageSession:
         number = field(request, "id", int)
         try:
             if op == "invoke":
+                self._check_may_invoke(request)
                 self._admit_call(request)
-                tasks.start_soon(self._invoke, number, request)
+                tasks.start_soon(self._answer, number, self._invoke, request)
+            elif op == "edit":
+                self._check_may_edit(request)
+                self._admit_call(request)
+                tasks.start_soon(self._answer, number, self._edit, request)
             elif op in ("watch", "subscribe"):
                 self._channels[number] = self._new_channel(number, request)
                 tasks.start_soon(self._run_channel, number)
@@ -187,11 +195,22 @@ class _PageSession:
         finally:
             del self._channels[number]
 
-    def _admit_call(self, request: Request) -> None:
+    def _check_may_invoke(self, request: Request) -> None:
         subject = field(request, "subject", str)
         if not self._settings.may_invoke(subject):
             _log.warning("refused %s a call on %.100r", self._bus.name, subject)
             raise odsbus.Refused(f"pages may not invoke {subject[:100]!r}: see --allow-invoke")
+        if edited_session(subject.encode(errors="replace")) is not None:
+            raise odsbus.Refused("pages may not send an edit as a call: see --allow-edit")
+
+    def _check_may_edit(self, request: Request) -> None:
+        key = object_key(field(request, "domain", str), field(request, "tag", str))
+        if not self._settings.may_edit(key):
+            _log.warning("refused %s an edit of %r", self._bus.name, key.decode())
+            raise odsbus.Refused(f"pages may not edit {key.decode()!r}: see --allow-edit")
+
+    def _admit_call(self, request: Request) -> None:
+        """An edit counts as a call."""
         # A clearance that was held up on the way must not be given after its page has given up.
         if boottime() - field(request, "clock", float, math.inf) > self._lease_s:
             raise odsbus.Refused("the call took longer than a lease to reach the gateway")
@@ -199,16 +218,31 @@ class _PageSession:
             raise odsbus.Refused(f"a page may wait for {_MAX_CALLS} calls at once")
         self._calls += 1
 
-    async def _invoke(self, number: int, request: Request) -> None:
+    async def _answer(
+        self, number: int, perform: Callable[[Request, float], Awaitable[Any]], request: Request
+    ) -> None:
         try:
-            arguments = from_json(json.dumps(field(request, "arguments", list, [])))
             timeout = field(request, "timeout", float, 5.0)
             if not 0 <= timeout <= _MAX_CALL_S:
                 raise ValueError(f"timeout must be 0 to {_MAX_CALL_S} seconds")
-            method = field(request, "method", str)
-            value = await self._bus.invoke(request["subject"], method, *arguments, timeout=timeout)
+            value = await perform(request, timeout)
             answer = to_json({"op": "result", "id": number, "value": value})
         except (*_REFUSALS, RecursionError) as error:
             answer = error_text(number, error)
         await self._send(answer)
         self._calls -= 1
+
+    async def _invoke(self, request: Request, timeout: float) -> Any:
+        arguments = from_json(json.dumps(field(request, "arguments", list, [])))
+        method = field(request, "method", str)
+        return await self._bus.invoke(request["subject"], method, *arguments, timeout=timeout)
+
+    async def _edit(self, request: Request, timeout: float) -> str:
+        revision = await self._bus.domain(request["domain"]).edit(
+            request["tag"],
+            from_json(json.dumps(field(request, "changes", dict, {}))),
+            remove=field(request, "remove", list, None),
+            if_revision=revision_field(request, "if_revision"),
+            timeout=timeout,
+        )
+        return str(revision)

@@ -15,7 +15,7 @@ from odsbus.transports.security.secret_file import KeyFileError, read_secrets
 DEFAULT_PORT = 7590
 KEYS = (
     *("address", "port", "token_file", "certificate", "private_key", "hosts", "origins"),
-    *("invoke", "names", "pages", "console", "store", "max_browsers"),
+    *("invoke", "edit", "names", "pages", "console", "store", "max_browsers"),
 )
 _TOKEN = re.compile(r"[!-~]{16,256}")
 _HOST = r"([a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])"
@@ -33,6 +33,7 @@ class WebSettings:
     hosts: list[str]
     origins: list[str]
     invoke: list[bytes]
+    edit: list[bytes]
     names: list[str]
     pages: Path | None
     console: bool
@@ -41,6 +42,9 @@ class WebSettings:
 
     def may_invoke(self, subject: str) -> bool:
         return any(covers(pattern, subject.encode(errors="replace")) for pattern in self.invoke)
+
+    def may_edit(self, key: bytes) -> bool:
+        return any(covers(pattern, key) for pattern in self.edit)
 
     def may_be_called(self, name: str) -> bool:
         """Only * is special, as in the daemon's rules."""
@@ -75,12 +79,20 @@ def read_settings(table: ConfigTable, options: dict[str, Any]) -> WebSettings:
         hosts=[*table.each("hosts", _host), *map(_host, options["hosts"])],
         origins=[*table.each("origins", _origin), *map(_origin, options["origins"])],
         invoke=[*table.each("invoke", check_pattern), *map(check_pattern, options["invoke"])],
+        edit=[*table.each("edit", _objects), *map(_objects, options["edit"])],
         names=[*table.each("names", str), *options["names"]],
         pages=pages,
         console=table.flag("console", True),
         store=options["store"] or table.parsed("store", partial(_store, table)),
         max_browsers=table.integer("max_browsers", 100),
     )
+
+
+def _objects(text: str) -> bytes:
+    pattern = check_pattern(text)
+    if b"." not in pattern and pattern != b">":
+        raise ValueError(f"bad pattern {text!r}: give a domain and tags, such as FRA.FDS.*")
+    return pattern
 
 
 def _store(table: ConfigTable, text: str) -> str:

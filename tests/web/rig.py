@@ -100,8 +100,9 @@ class Page:
         self.run = page.evaluate
         self.run(START, options)
 
-    def watch(self, *, callback="take", options="{}"):
-        self.run(f"void (window.watch = bus.domain('FRA').watch('>', {callback}, {options}))")
+    def watch(self, *, tags=">", callback="take", options="{}"):
+        opening = f"bus.domain('FRA').watch({json.dumps(tags)}, {callback}, {options})"
+        self.run(f"void (window.watch = {opening})")
         return self.events_until("synced")
 
     def events_until(self, kind):
@@ -111,7 +112,9 @@ class Page:
 
     @property
     def objects(self):
-        return self.run("Object.fromEntries(watch.objects)")
+        """What equality compares of a Python `ObjectState`."""
+        brief = "([tag, { attributes, stale }]) => [tag, { attributes, stale }]"
+        return self.run(f"Object.fromEntries([...watch.objects].map({brief}))")
 
     def failure_of(self, call):
         return self.run(f"{call}.then(() => null, (one) => [one.name, one.message, one.type])")

@@ -118,7 +118,7 @@ def test_a_page_can_filter_its_watch(calm_host, connect):
     for feet in 910, 1000, 1001:
         low.set("feet", feet)
     assert page.events_until("deleted") == [
-        {"kind": "changed", "tag": "low", "attributes": {"feet": 1000}},
+        {"kind": "changed", "tag": "low", "attributes": {"feet": 1000}, "removed": []},
         {"kind": "deleted", "tag": "low", "reason": "filtered"},
     ]
 

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from datetime import UTC, datetime
 
 from tests import needs
 from tests.processes import wait_until
@@ -18,6 +19,7 @@ INK = """(wanted) => {
     }
     return pixels;
 }"""
+TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d$")
 AIR, TRAIL, LABEL, STALE = (127, 224, 195), (63, 122, 114), (201, 214, 226), (255, 200, 87)
 
 
@@ -53,7 +55,7 @@ def test_health_shows_hosts_rates_slow_consumers_backlogs_and_advisories(site, o
 
 
 def test_the_tree_finds_its_domains_and_is_live_searchable_and_plain_text(calm_host, open_page):
-    owner, other = calm_host.connect(), calm_host.connect()
+    owner, other = calm_host.connect(MARKUP), calm_host.connect()
     flights = [owner.domain("FRA").create(f"FDS.LH{n}", {"stand": f"A{n}"}) for n in range(500)]
     other.domain("FRA").create(f"WX.{TOKEN}", {TOKEN: MARKUP, "deep": {MARKUP: [MARKUP]}})
     owner.domain(f"Z{TOKEN}").create("ILS", {"n": 2**63 - 1})
@@ -61,7 +63,7 @@ def test_the_tree_finds_its_domains_and_is_live_searchable_and_plain_text(calm_h
     rows, detail = page.locator(".row:visible"), page.locator("#object")
     expect(rows.locator(".name")).to_have_text(["FDS", "WX", TOKEN])
     rows.last.click()
-    expect(detail.locator("tr").first).to_have_text(TOKEN + MARKUP)
+    expect(detail.locator("tr").first.locator("th, .value")).to_have_text([TOKEN, MARKUP])
     other.close()
     expect(rows.locator(".flag")).to_have_text(["", "1 STALE", "STALE"])
     expect(detail.locator("h2")).to_have_text(f"WX.{TOKEN} STALE")
@@ -71,7 +73,17 @@ def test_the_tree_finds_its_domains_and_is_live_searchable_and_plain_text(calm_h
     assert rows.count() < 50
     page.keyboard.press("ArrowDown")
     flights[0].set("stand", "B77")
-    expect(detail.locator("td")).to_have_text("B77")
+    expect(detail.locator(".value")).to_have_text("B77")
+    flights[0].update({"gate": 1}, at=datetime(2024, 3, 5, 12, 0, 1, tzinfo=UTC))
+    expect(detail.locator(".written")).to_have_text([TIME_OF_DAY, "2024-03-05 12:00:01"])
+    expect(detail.locator(".owner")).to_have_text(f"Owner: {MARKUP}")
+    flights[0].mark_stale(MARKUP)
+    expect(detail.locator(".reason")).to_have_text(f"Stale: {MARKUP}")
+    assert_stays_text(page)
+    flights[0].set("stand", "B77")
+    expect(detail.locator(".reason")).to_have_count(0)
+    flights[0].update(remove=["gate"])
+    expect(detail.locator("th")).to_have_text(["stand"])
     page.get_by_label("Search objects").fill("fds STAND=b7")
     expect(rows.locator(".name")).to_have_text(["FDS", "LH0"])
     flights[400].set("stand", "B70")

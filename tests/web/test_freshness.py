@@ -42,6 +42,22 @@ SLOW_NETWORK = """(delayMs) => {
         }
     };
 }"""
+# Once a report has said that the host `far` is late, the page blocks and only reads `missing`.
+BLOCK_WHEN_LATE = """(limitMs) => {
+    const block = () => {
+        const end = Date.now() + limitMs;
+        while (!watch.missing.length && Date.now() < end);
+        window.whileBlocked ??= watch.missing.length ? watch.missing : undefined;
+    };
+    window.WebSocket = class extends WebSocket {
+        set onmessage(take) {
+            super.onmessage = take && ((message) => {
+                take(message);
+                if (window.isArmed && message.data.includes('"host": "far"')) block();
+            });
+        }
+    };
+}"""
 IS_FRESH = "watch.synced && watch.objects.get('F')?.stale === false"
 READING = "[watch.objects.get('F').stale, watch.synced]"
 
@@ -152,7 +168,7 @@ def test_an_entry_that_was_replaced_turns_stale(site, connect):
     flight.set("n", 2)
     wait_until(lambda: page.objects["F"]["attributes"] == {"n": 2})
     time.sleep(LEASE_S)  # The bound itself.
-    assert page.run("({...kept})") == {"attributes": {"n": 1}, "stale": True}
+    assert page.run("[kept.attributes, kept.stale]") == [{"n": 1}, True]
     wait_until(lambda: page.run(IS_FRESH))
 
 
@@ -244,3 +260,16 @@ def test_synced_is_false_only_while_a_host_with_objects_in_the_domain_is_missing
     wait_until(lambda: page.objects["F"]["stale"] is False)
     server.process.signal(signal.SIGCONT)
     await_standing(True, ["display"])
+
+
+@pytest.mark.slow
+def test_a_blocked_page_reads_a_late_host_as_missing_by_its_clock(site, open_page):
+    near, far = site.hosts("near", "far", lease_s=LEASE_S)
+    far.connect().domain("FRA").create("F")
+    tab = open_page(f"{Gateway(near).url}odsbus.d.ts")
+    tab.evaluate(BLOCK_WHEN_LATE, LEASE_S * 1000)
+    page = watching(Page(tab))
+    wait_until(lambda: page.run("!watch.missing.length && (window.isArmed = true)"))
+    far.process.signal(signal.SIGSTOP)
+    assert wait_until(lambda: page.run("window.whileBlocked")) == ["far"]
+    far.process.signal(signal.SIGCONT)

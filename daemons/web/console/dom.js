@@ -69,20 +69,30 @@ export function alarmOf(bus, watch) {
 export function showObject(panel, watch, tag) {
   const state = watch.objects.get(tag);
   const doubtful = Boolean(state?.stale);
-  if (state && panel.shown === state && panel.classList.contains("stale") === doubtful) return;
-  panel.shown = state;
+  const reason = state?.reason ?? null;
+  if (state && panel.shown === state && panel.reason === reason) return;
+  Object.assign(panel, { shown: state, reason });
   panel.classList.toggle("stale", doubtful);
   const flag = element("span", "flag", !state ? "GONE" : doubtful ? "STALE" : "");
   const entries = Object.entries(state?.attributes ?? {});
-  const rows = entries
-    .slice(0, MAX_ATTRIBUTES)
-    .map(([name, value]) =>
-      element("tr", "", element("th", "", name), element("td", "", valueText(value))),
-    );
+  const rows = entries.slice(0, MAX_ATTRIBUTES).map(([name, value]) => {
+    const written = element("td", "written", timeElement(state.times?.[name]));
+    return element("tr", "", element("th", "", name), element("td", "value", valueText(value)), written);
+  });
   const more = entries.length - rows.length;
   panel.replaceChildren(
     element("h2", "", element("bdi", "", tag), " ", flag),
+    reason ? element("p", "reason", "Stale: ", element("bdi", "", reason)) : "",
+    state?.owner ? element("p", "owner", "Owner: ", element("bdi", "", state.owner)) : "",
     element("table", "", element("tbody", "", ...rows)),
     more ? element("p", "empty", `and ${figure(more)} more`) : "",
   );
+}
+
+// When an attribute was written. The date is left out if it is today's.
+function timeElement(time) {
+  if (!(time instanceof Date) || Number.isNaN(+time)) return "";
+  const [day, clock] = time.toISOString().split(/[T.]/);
+  const text = new Date().toISOString().startsWith(day) ? clock : `${day} ${clock}`;
+  return Object.assign(element("time", "", text), { title: `Written at ${time.toISOString()}` });
 }

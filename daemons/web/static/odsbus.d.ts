@@ -45,6 +45,22 @@ export interface Bus {
 export interface Domain {
   readonly name: string;
   watch(tags: string, callback: (event: WatchEvent) => void, options?: WatchOptions): Watch;
+  /** The events of all patterns come in one order, and a batch is whole across them. */
+  watch(tags: readonly string[], callback: (event: WatchEvent) => void, options?: WatchOptions): Watch;
+  /** Asks the object's owner to apply the changes. Gives the new revision, or rejects with a BusError. */
+  edit(tag: string, changes?: Attributes, options?: EditOptions): Promise<Revision>;
+}
+
+/** Decimal digits, since a number would be rounded. Only compare two for equality. */
+export type Revision = string;
+
+export interface EditOptions {
+  /** Unless the object still has this revision, nothing is applied and the error is `Conflict`. */
+  ifRevision?: Revision | bigint;
+  /** The attributes to take away. */
+  remove?: string[];
+  /** Seconds, by default 5. */
+  timeout?: number;
 }
 
 type FilterValue = null | boolean | number | string;
@@ -73,7 +89,10 @@ export interface Subscription {
 
 export interface Watch extends Subscription {
   readonly domain: string;
-  /** By tag, as of the last event handed out. An event replaces an entry, and never changes its attributes. */
+  /**
+   * By tag, as of the last event handed out, or of the end of its batch. An event replaces an entry,
+   * and never changes its attributes.
+   */
   readonly objects: ReadonlyMap<string, ObjectState>;
   /**
    * Whether `objects` has every object that matches, by the clock at this moment. It is false until
@@ -92,17 +111,27 @@ export interface ObjectState {
    * So an entry that an event has replaced in `objects` turns stale within a lease.
    */
   readonly stale: boolean;
+  /** Why it is stale, in words for the user; null while it is live. */
+  readonly reason: string | null;
+  /** When each attribute was written, by its owner's clock. */
+  readonly times: Readonly<Record<string, Date>>;
+  /** For an edit's `ifRevision`. */
+  readonly revision: Revision;
+  /** The name of the client that owns it, or last did. */
+  readonly owner: string | null;
 }
 
 export type WatchEvent = (
   | { kind: "created"; tag: string; attributes: Attributes; stale: boolean }
-  | { kind: "changed"; tag: string; attributes: Attributes }
+  | { kind: "changed"; tag: string; attributes: Attributes; removed: string[] }
   | { kind: "live"; tag: string; attributes: Attributes }
   | { kind: "stale"; tag: string; reason: string }
-  | { kind: "deleted"; tag: string; reason: "deleted" | "expired" }
+  | { kind: "deleted"; tag: string; reason: "deleted" | "expired" | "filtered" }
   | { kind: "synced"; missing: string[] }
   | { kind: "gap"; reason: string }
 ) & {
+  /** True while more events of the same batch follow. `objects` already has all of them. */
+  readonly more: boolean;
   /** Tells the owner that this is shown. Does nothing unless the owner named this page. */
   confirm(): void;
 };
@@ -112,19 +141,22 @@ export type SubscriptionEvent =
   | { kind: "gap"; reason: string };
 
 export class BusError extends Error {
-  /** Only after `Timeout` and `NoDaemon` is it in doubt whether a call ran. */
+  /** Only after `Timeout` and `NoDaemon` is it in doubt whether a call ran, or an edit was applied. */
   name:
     | "NotConnected"
     | "NoDaemon"
     | "NoServant"
     | "RemoteError"
     | "Refused"
+    | "Conflict"
     | "Timeout"
     | "Closed"
     | "TypeError"
     | "ValueError";
-  /** Of a RemoteError: the class of what the servant raised. */
+  /** The class of what the servant raised, or of what the owner raised to refuse an edit. */
   type?: string;
+  /** Of a Conflict: the object's present revision, if that is known. */
+  revision?: Revision;
 }
 
 /** Reads the JSON that odsbus's commands print, with its tagged values and large integers. */

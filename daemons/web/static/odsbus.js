@@ -4,19 +4,22 @@ const VERSION = 1;
 const CONNECT_MS = 8000;
 const CHECK_MS = 100;
 const RETRY_MS = [100, 250, 500, 1000];
-const BATCH_MS = 100; // A page asks for as many events as it can handle in this time.
+const FRAME_MS = 100; // A page asks for as many events as it can handle in this time.
 const CLOCK_SAMPLES = 8;
 const CLOCK_JITTER_MS = 250; // Some browsers round both clocks to 100 ms. No suspend is so short.
 const RECOVERED = 0.25; // Of the lease: what must be left to turn live again, so that nothing flaps.
 const TOO_OLD = "what this page has from the gateway is a lease old";
+const UNCONFIRMED = "not confirmed in time";
+const NO_DETAILS = { revision: "0", owner: null, times: {} };
 const MAX_CLAIM_CHARACTERS = 8_000_000;
 const MAX_REQUEST_CHARACTERS = 16 * 1024 * 1024;
 
 export class BusError extends Error {
-  constructor(name, message, type) {
+  constructor(name, message, type, revision) {
     super(message);
     this.name = name;
     this.type = type;
+    this.revision = revision;
   }
 }
 
@@ -58,6 +61,7 @@ class Bus {
       name,
       watch: (tags, callback, options = {}) =>
         this.#add((port) => new Watch(port, callback, name, tags, options)),
+      edit: (tag, changes, options) => this.#edit(name, tag, changes, options),
     };
   }
 
@@ -65,14 +69,8 @@ class Bus {
     return this.#add((port) => new Subscription(port, callback, pattern));
   }
 
-  // It is never queued: a clearance must not be given long after the click.
   async invoke(subject, method, args = [], { timeout = 5 } = {}) {
-    if (this.#closed) throw new BusError("Closed", "the bus is closed");
-    if (this.#isOverdue() || !this.connected) throw new BusError("NotConnected", this.problem);
-    const id = ++this.#lastId;
-    const request = { op: "invoke", id, subject, method, arguments: args, timeout };
-    this.#send({ ...request, clock: this.#clock });
-    return new Promise((resolve, reject) => this.#calls.set(id, { resolve, reject }));
+    return this.#call({ op: "invoke", subject, method, arguments: args, timeout });
   }
 
   close() {
@@ -80,6 +78,24 @@ class Bus {
     clearInterval(this.#timer);
     for (const channel of this.#channels.values()) channel.close();
     this.#cutOff("the bus is closed");
+  }
+
+  async #edit(domain, tag, changes, { ifRevision, remove, timeout = 5, ...others } = {}) {
+    // A misspelt `ifRevision` must not turn into an edit without a condition.
+    for (const name of Object.keys(others)) throw new TypeError(`edit() has no option ${name}`);
+    if (!["string", "bigint"].includes(typeof (ifRevision ?? ""))) {
+      throw new TypeError("ifRevision must be an object's revision, which is a string");
+    }
+    return this.#call({ op: "edit", domain, tag, changes, remove, timeout, if_revision: ifRevision?.toString() });
+  }
+
+  // It is never queued: a clearance must not be given long after the click.
+  #call(request) {
+    if (this.#closed) throw new BusError("Closed", "the bus is closed");
+    if (this.#isOverdue() || !this.connected) throw new BusError("NotConnected", this.problem);
+    const id = ++this.#lastId;
+    this.#send({ ...request, id, clock: this.#clock });
+    return new Promise((resolve, reject) => this.#calls.set(id, { resolve, reject }));
   }
 
   #add(make) {
@@ -190,7 +206,7 @@ class Bus {
       const call = this.#calls.get(id);
       this.#calls.delete(id);
       if (op === "result") call.resolve(message.value);
-      else call.reject(new BusError(message.name, message.message, message.type));
+      else call.reject(new BusError(message.name, message.message, message.type, message.revision));
     } else if (op === "error" && id === null) {
       this.#cutOff(message.message);
     } else {
@@ -209,6 +225,7 @@ class GatewayChannel {
   #closed = false;
   #inGap = false;
   #count = 16;
+  #due = null; // While a batch is applied or handed out: the events for the callback.
 
   constructor(port, callback) {
     if (typeof callback !== "function") throw new TypeError("the callback must be a function");
@@ -243,15 +260,28 @@ class GatewayChannel {
       this._cutOff(message.message);
     } else if (message.op === "events") {
       const start = performance.now();
-      // A callback can bring about either, and what is left of the batch must not undo that.
-      for (const event of message.events) {
+      for (const batch of batchesOf(message.events)) {
         this._review();
-        if (!this.#closed && !this.#inGap) this._apply(event);
+        // A callback can bring about either, and what is left of the frame must not undo that.
+        if (!this.#closed && !this.#inGap) this.#applyBatch(batch);
       }
       this._review();
       const eachMs = (performance.now() - start) / message.events.length;
-      this.#count = Math.ceil(Math.min(BATCH_MS / eachMs, 4 * this.#count, 1000));
+      this.#count = Math.ceil(Math.min(FRAME_MS / eachMs, 4 * this.#count, 1000));
       if (!this.#closed) this.#port.send({ op: "more", count: this.#count });
+    }
+  }
+
+  // The callback runs only once all of the batch is applied.
+  #applyBatch(batch) {
+    const due = (this.#due = []);
+    try {
+      for (const event of batch) this._apply(event);
+      const ofObjects = due.filter(({ event }) => "tag" in event);
+      for (const one of ofObjects.slice(0, -1)) one.more = true;
+    } finally {
+      for (const one of due) this.#handOut(one); // Events that the callback causes join the end.
+      this.#due = null;
     }
   }
 
@@ -271,9 +301,25 @@ class GatewayChannel {
   _review() {}
 
   _emit(event, confirmation) {
+    const confirm = confirmation ? this.#port.confirmer(confirmation) : nothing;
+    if (this.#due) this.#due.push({ event, confirm, more: false });
+    else this.#handOut({ event, confirm, more: false });
+  }
+
+  #handOut({ event, confirm, more }) {
     if (this.#closed) return;
-    const value = confirmation ? this.#port.confirmer(confirmation) : nothing;
-    guarded(this.#callback, Object.defineProperty(event, "confirm", { value }));
+    guarded(this.#callback, Object.defineProperties(event, { confirm: { value: confirm }, more: { value: more } }));
+  }
+}
+
+// Cuts a frame's events into the owners' batches. Any other event is a batch of one.
+function* batchesOf(events) {
+  const batch = [];
+  let isOpen = false;
+  for (const event of events) {
+    batch.push(event);
+    if ("tag" in event && event.kind !== "state") isOpen = Boolean(event.more);
+    if (!isOpen) yield batch.splice(0);
   }
 }
 
@@ -297,11 +343,14 @@ class Watch extends GatewayChannel {
   pattern;
   objects = new Map();
 
+  #tags;
   #options;
   #freshness;
   #claims = new Map(); // With these, the daemon can say after a break what was deleted.
   // By tag, what the entry in `objects` is made from:
   //   attributes, owner   as the gateway sent them
+  //   details             the revision, the times and the owner's name
+  //   reason              why it is stale, if it is
   //   isLost              the gateway has said that the object is stale
   //   stale               the callback has been told so, for that reason or by the clock
   //   breaks              `#breaks` when the gateway last sent the whole object
@@ -313,9 +362,10 @@ class Watch extends GatewayChannel {
   #missing = []; // As the last `synced` of the gateway named them.
   #isComplete = false; // No missing host has owned objects in this domain.
 
-  constructor(port, callback, domain, pattern, options) {
+  constructor(port, callback, domain, tags, options) {
     super(port, callback);
-    [this.domain, this.pattern, this.#options] = [domain, pattern, options];
+    [this.#tags, this.pattern] = Array.isArray(tags) ? [[...tags], tags.join(" ")] : [tags, tags];
+    [this.domain, this.#options] = [domain, options];
     this.#freshness = new WatchFreshness(port);
   }
 
@@ -333,8 +383,8 @@ class Watch extends GatewayChannel {
     const claims = [...this.#claims].filter(
       ([tag, claim]) => (size += tag.length + claim.length + 8) < MAX_CLAIM_CHARACTERS,
     );
-    const terms = { attributes, where, deadband, max_rate: maxRate, max_age: maxAge, claims, reports: true };
-    return { op: "watch", domain: this.domain, tags: this.pattern, ...terms };
+    const terms = { attributes, where, deadband, max_rate: maxRate, max_age: maxAge, claims };
+    return { op: "watch", domain: this.domain, tags: this.#tags, reports: true, states: true, ...terms };
   }
 
   _take(message) {
@@ -347,7 +397,10 @@ class Watch extends GatewayChannel {
   _turnStale(reason) {
     this.#isCaughtUp = false;
     this.#freshness.clear();
-    for (const tag of this.#records.keys()) this._apply({ kind: "stale", tag, reason });
+    for (const [tag, record] of this.#records) {
+      record.isLost = true;
+      this.#announceStale(tag, reason);
+    }
   }
 
   _review() {
@@ -358,7 +411,7 @@ class Watch extends GatewayChannel {
     if (changed.expiry || (changed.coverage && this.#isComplete)) this.#announceSynced();
   }
 
-  _apply({ claim, confirmation, owner, complete, intact, report, ...event }) {
+  _apply({ claim, confirmation, owner, complete, intact, report, state, whole, more, ...event }) {
     const { kind, tag } = event;
     const old = this.#records.get(tag);
     // Before the new report is taken, which is about the values after this event.
@@ -368,15 +421,15 @@ class Watch extends GatewayChannel {
     switch (kind) {
       case "created":
       case "live":
-        return this.#applyWhole(event, owner);
+        return this.#applyWhole(event, owner, state);
       case "stale":
-        old.isLost = true;
-        return this.#announceStale(tag, event.reason);
+        return this.#applyStale(event, state);
+      case "state":
+        return this.#applyCorrection(tag, state);
       case "synced":
         return this.#applySynced(event.missing, complete);
       case "changed":
-        this.#show(tag, { ...old, attributes: { ...old.attributes, ...event.attributes } });
-        break;
+        return this.#applyChange(event, state, whole, confirmation);
       case "deleted":
         for (const table of [this.objects, this.#records, this.#claims]) table.delete(tag);
         break;
@@ -384,18 +437,46 @@ class Watch extends GatewayChannel {
         this.#isCaughtUp = false;
         if (!intact) [this.#breaks, this.#isResyncing] = [this.#breaks + 1, true];
     }
-    this._emit(event, confirmation);
+    this._emit(event);
   }
 
-  #applyWhole({ tag, attributes, stale: isLost = false }, owner) {
+  #applyWhole({ tag, attributes, stale: isLost = false }, owner, state) {
     const old = this.#records.get(tag);
-    const reason = this.#freshness.whyOld(owner);
-    const stale = isLost || reason !== null;
-    this.#show(tag, { attributes: { ...attributes }, owner, isLost, stale, breaks: this.#breaks });
+    const reason = isLost ? (state?.reason ?? "stale") : this.#freshness.whyOld(owner);
+    const stale = reason !== null;
+    const details = updatedDetails(NO_DETAILS, state, attributes);
+    this.#show(tag, { attributes: { ...attributes }, details, owner, isLost, stale, reason, breaks: this.#breaks });
     if (!old) return this._emit({ kind: "created", tag, attributes, stale });
     // Also for a `created`, which comes for an object that we show if the gateway refused its claim.
-    if (stale && !old.stale) this._emit({ kind: "stale", tag, reason: reason ?? "stale" });
-    this._emit({ kind: stale ? "changed" : "live", tag, attributes });
+    if (!stale) return this._emit({ kind: "live", tag, attributes });
+    if (!old.stale) this._emit({ kind: "stale", tag, reason });
+    this._emit({ kind: "changed", tag, attributes, removed: namesOnlyIn(old.attributes, attributes) });
+  }
+
+  // A change is `whole` if the gateway does not know which attributes we have kept through a break.
+  #applyChange({ tag, attributes: written, removed = [] }, state, whole, confirmation) {
+    const old = this.#records.get(tag);
+    if (whole) removed = namesOnlyIn(old.attributes, written);
+    const attributes = { ...old.attributes, ...written };
+    for (const name of removed) delete attributes[name];
+    const details = updatedDetails(old.details, state, attributes, written);
+    this.#show(tag, { ...old, attributes, details, reason: state?.reason ?? old.reason });
+    this._emit({ kind: "changed", tag, attributes: written, removed }, confirmation);
+  }
+
+  #applyStale({ tag, reason }, state) {
+    const old = this.#records.get(tag);
+    const details = updatedDetails(old.details, state, old.attributes);
+    this.#show(tag, { ...old, details, isLost: true, stale: true, reason });
+    if (!old.stale || reason !== old.reason) this._emit({ kind: "stale", tag, reason });
+  }
+
+  // What has changed without an event. While the watch catches up, `synced` will have it drawn.
+  #applyCorrection(tag, state) {
+    const old = this.#records.get(tag);
+    const reason = state.reason ?? old.reason;
+    this.#show(tag, { ...old, details: updatedDetails(old.details, state, old.attributes), reason });
+    if (this.#isCaughtUp && old.stale && reason !== old.reason) this._emit({ kind: "stale", tag, reason });
   }
 
   #applySynced(missing, isComplete) {
@@ -429,7 +510,7 @@ class Watch extends GatewayChannel {
   #announceStale(tag, reason) {
     const record = this.#records.get(tag);
     if (record.stale) return;
-    this.#show(tag, { ...record, stale: true });
+    this.#show(tag, { ...record, stale: true, reason });
     this._emit({ kind: "stale", tag, reason });
   }
 
@@ -437,11 +518,16 @@ class Watch extends GatewayChannel {
     const record = { ...fields, liveUntil: -Infinity };
     const isOld = () =>
       this.#records.get(tag) === record ? this.#isInDoubt(record) : now() >= record.liveUntil;
+    const whyOld = () => this.#freshness.whyOld(record.owner) ?? UNCONFIRMED;
     this.#records.set(tag, record);
     this.objects.set(tag, {
       attributes: record.attributes,
+      ...record.details,
       get stale() {
         return record.stale || isOld();
+      },
+      get reason() {
+        return record.stale ? record.reason : isOld() ? whyOld() : null;
       },
     });
   }
@@ -450,6 +536,26 @@ class Watch extends GatewayChannel {
   #isInDoubt({ breaks, owner }) {
     return (this.#isResyncing && breaks < this.#breaks) || this.#freshness.whyOld(owner) !== null;
   }
+}
+
+// An object's revision, owner and times after an event with this `state`. That has the `times` of
+// all its `attributes`, or the times of only those that the event has `written`, or neither.
+function updatedDetails(old, state, attributes, written) {
+  if (state?.revision === undefined) return old;
+  const datesOf = (times, names) =>
+    Array.isArray(times)
+      ? times.map(([name, time]) => [name, new Date(time)])
+      : Object.keys(names).map((name) => [name, new Date(times)]);
+  if (state.written === undefined) {
+    return { revision: state.revision, owner: state.owner, times: Object.fromEntries(datesOf(state.times, attributes)) };
+  }
+  const isKept = ([name]) => Object.hasOwn(attributes, name) && !Object.hasOwn(written, name);
+  const times = [...Object.entries(old.times).filter(isKept), ...datesOf(state.written, written)];
+  return { revision: state.revision, owner: old.owner, times: Object.fromEntries(times) };
+}
+
+function namesOnlyIn(old, attributes) {
+  return Object.keys(old).filter((name) => !Object.hasOwn(attributes, name));
 }
 
 // Compares the gateway's last report for one watch with the clock. A report says when the values
