@@ -50,7 +50,8 @@ class Display:
             assert not stale, f"{self.name}: {event} again"
             stale = True
         elif event.kind == "changed":
-            attributes = attributes | event.attributes
+            kept = {name: one for name, one in attributes.items() if name not in event.removed}
+            attributes = kept | event.attributes
         else:
             attributes, stale = event.attributes, getattr(event, "stale", False)
         self.objects[event.tag] = (attributes, stale)

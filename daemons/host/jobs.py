@@ -1,7 +1,7 @@
 """Long work, done a slice at a time between packets."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from odsbus._protocol.atomic_runs import MAX_RUN_RECORDS
@@ -17,17 +17,24 @@ def slices(items: Sequence[_T], size: int = SLICE_ITEMS) -> Iterator[Sequence[_T
 
 
 def slices_of_objects(
-    keys: Sequence[bytes], table: Mapping[bytes, Any]
+    keys: Sequence[bytes],
+    table: Mapping[bytes, Any],
+    was_deleted_in_batch: Callable[[bytes], bool] = lambda _: False,
 ) -> Iterator[tuple[Sequence[bytes], bool]]:
     """Slices of keys, each with whether to send it as an atomic run. Batched objects come last."""
     batched: list[bytes] = []
+    deleted: list[bytes] = []
     for some in slices(keys):
         plain: list[bytes] = []
         for key in some:
-            (batched if (entry := table.get(key)) and entry.is_batched else plain).append(key)
+            if entry := table.get(key):
+                (batched if entry.is_batched else plain).append(key)
+            else:
+                (deleted if was_deleted_in_batch(key) else plain).append(key)
         yield plain, False
-    for some in slices(batched, MAX_RUN_RECORDS):
-        yield some, True
+    # If there are too many for one run, the objects go with the latest deletions.
+    for some in reversed(list(slices((deleted + batched)[::-1], MAX_RUN_RECORDS))):
+        yield some[::-1], True
 
 
 class Jobs:

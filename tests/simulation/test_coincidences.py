@@ -106,7 +106,7 @@ def test_an_attribute_that_is_set_just_before_its_lapsed_object_turns_live_is_ke
     tower.set(2)
     tower.world.run_for(0.01)
     assert list(iter(tower.watch.pop, None))[:3] == [
-        odsbus.Changed("FDS.1", {"CTD": None}),
+        odsbus.Changed("FDS.1", {}, removed=["CTD"]),
         odsbus.Changed("FDS.1", {"CTD": 2}),
         odsbus.Live("FDS.1", {"CTD": 2}),
     ]

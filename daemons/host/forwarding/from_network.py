@@ -191,7 +191,8 @@ class NetworkForwarder:
             if domain not in source.facts.domains:
                 self._roster.expected.note_domains(source, [domain])
         is_deletion = claim.status >= kinds.DELETED
-        if not (source.trusted or is_deletion):
+        # A batch's deletion waits with the rest of it.
+        if not (source.trusted or (is_deletion and not self._is_in_run)):
             # The record may be out of date, and show a lost object as live. The requested snapshot
             # replaces it.
             source.missed_changes |= source.state is not HostState.UP

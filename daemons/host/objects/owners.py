@@ -161,7 +161,7 @@ class Owners(Subsystem):
         after = version_vectors.written(entry.history, 1) if status == kinds.DELETED else b""
         claim = Claim(*self.claim(entry)[:4], status=status, history=after)
         self._remove(entry)
-        self.tombstones.add(entry.key, claim, self._clock.now)
+        self.tombstones.add(entry.key, claim, self._clock.now, self._stream.batch.atomic_depth > 0)
         return claim
 
     def set_status(self, connection: Connection, status: int) -> None:

@@ -74,7 +74,8 @@ class Restoration(Subsystem):
         elif known != claim:
             if entry:
                 self._owners.displace(entry, claim)
-            self._owners.tombstones.add(key, claim, self._clock.now)
+            is_batched = self._stream.batch.atomic_depth > 0
+            self._owners.tombstones.add(key, claim, self._clock.now, is_batched)
             is_event = entry or not old.epoch
             self._stream.add_object(kinds.DELETE if is_event else kinds.STATUS, key, claim)
 

@@ -157,7 +157,8 @@ class SnapshotServer:
             elif claim and (entry or claims or with_tombstones):
                 add_object(batch, kinds.STATUS, key, claim)
 
-        for index, (some, is_batched) in enumerate(slices_of_objects(keys, owners.table)):
+        in_order = slices_of_objects(keys, owners.table, owners.tombstones.is_batched)
+        for index, (some, is_batched) in enumerate(in_order):
             if index and not (is_batched and len(keys) <= SLICE_ITEMS):
                 yield
             with atomically(batch, is_batched):

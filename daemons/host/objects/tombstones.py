@@ -12,7 +12,7 @@ class Tombstones:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._entries = BoundedDict[bytes, tuple[Claim, float]](settings.max_tombstones)
+        self._entries = BoundedDict[bytes, tuple[Claim, float, bool]](settings.max_tombstones)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -27,10 +27,14 @@ class Tombstones:
     def latest_of(self, incarnation: int, limit: int) -> list[tuple[bytes, Claim]]:
         """The deletions by that incarnation of a daemon, among the last `limit` of all."""
         latest = itertools.islice(reversed(self._entries.items()), limit)
-        return [(key, claim) for key, (claim, _) in latest if claim.incarnation == incarnation]
+        return [(key, claim) for key, (claim, *_) in latest if claim.incarnation == incarnation]
 
-    def add(self, key: bytes, claim: Claim, now: float) -> None:
-        self._entries[key] = (claim, now)
+    def add(self, key: bytes, claim: Claim, now: float, is_batched: bool = False) -> None:
+        self._entries[key] = (claim, now, is_batched)
+
+    def is_batched(self, key: bytes) -> bool:
+        """Whether a batch has deleted the object."""
+        return key in self._entries and self._entries[key][2]
 
     def discard(self, key: bytes) -> None:
         self._entries.pop(key, None)

@@ -115,7 +115,9 @@ class WatchFeed:
         while self._unvisited and self.has_room and work <= SLICE_ITEMS:
             work += 1
             key = self._unvisited.popleft()
-            if (entry := self._table.get(key)) and entry.is_batched:
+            entry = self._table.get(key)
+            # Seeds that are gone come last. A batch may have deleted them.
+            if entry.is_batched if entry else self._batched:
                 self._batched.append(key)
             else:
                 self._visit(key)
@@ -135,7 +137,11 @@ class WatchFeed:
         else:
             prefixes = tuple([literal_prefix(one) for one in self.patterns])
             keys = [key for key in self._table if key.startswith(prefixes)]
-        return deque([*(key for key in keys if key not in self.seeds), *self.seeds])
+        seeds = sorted(self.seeds, key=self._is_gone)
+        return deque([*(key for key in keys if key not in self.seeds), *seeds])
+
+    def _is_gone(self, key: bytes) -> bool:
+        return key not in self._table
 
     def _visit(self, key: bytes) -> None:
         entry, seeded = self._table.get(key), key in self.seeds

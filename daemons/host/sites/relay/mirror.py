@@ -48,7 +48,7 @@ class FarHostMirror(Subsystem):
             if (copy := self.table.get(key)) and copy.claim[:2] > claim[:2]:
                 return  # Its host passes on another's deletion, of an earlier object of that tag.
             self.table.pop(key, None)
-            self.tombstones.add(key, claim, self._clock.now)
+            self.tombstones.add(key, claim, self._clock.now, is_in_run)
         elif record.kind in (kinds.CREATE, kinds.STATE):
             self.tombstones.discard(key)
             is_in_run |= key in self.table and self.table[key].is_batched
