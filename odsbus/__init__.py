@@ -48,7 +48,7 @@ from odsbus._exactly_once import first_time
 from odsbus._protocol.values.decode import IdlValue
 from odsbus._protocol.values.object_ref import ObjectRef
 from odsbus._protocol.watch_filters import Range
-from odsbus._results import Call, Listener, Replies, Reply, Servant, current_call
+from odsbus._results import Call, Hole, Listener, PastState, Replies, Reply, Servant, current_call
 from odsbus._version import __version__
 
 if TYPE_CHECKING:
@@ -90,6 +90,7 @@ __all__ = [
     "Edit",
     "Error",
     "Gap",
+    "Hole",
     "IdlValue",
     "LedgerFull",
     "Listener",
@@ -105,6 +106,7 @@ __all__ = [
     "ObjectRef",
     "ObjectState",
     "OwnedObject",
+    "PastState",
     "Range",
     "Refused",
     "RemoteError",

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Protocol
 
 from odsbus._errors import RemoteError
+from odsbus._events import ObjectState
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,27 @@ class Servant:
     host: str
     patterns: list[str]
     methods: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class PastState:
+    """An object as it was from `time` until the next entry of its history.
+
+    `state` is None while it did not exist. `reason` says why it was absent or stale.
+    """
+
+    time: datetime
+    state: ObjectState | None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hole:
+    """A period of a history in which the object's state is not known."""
+
+    time: datetime
+    until: datetime
+    reason: str
 
 
 running_call: ContextVar[Call] = ContextVar("odsbus.call")

@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 _REDIAL_S = 0.1
+_Remembered = tuple[bytes, dict[str, Any]] | tuple[bytes, dict[str, Any], bytes, str | None]
 
 
 def check_site(name: str) -> None:
@@ -56,14 +57,16 @@ def common(patterns: Iterable[str], others: Iterable[str] = (">",)) -> list[str]
 
 def watch(
     bus: Bus,
-    objects: str,
-    remembered: Mapping[str, tuple[bytes, dict[str, Any]]] | None = None,
+    objects: str | Iterable[str],
+    remembered: Mapping[str, _Remembered] | None = None,
     *,
     keep: bool = False,
 ) -> Watch:
-    """A watch of any age on `objects`, such as `*.FDS.>`. Its tags start with their domain.
+    """A watch of any age on `objects`, such as `*.FDS.>` or a list of such patterns. Its tags
+    start with their domain.
 
-    It starts out showing `remembered` as stale: by tag, a claim and the attributes.
+    It starts out showing `remembered` as stale: by tag, a claim and the attributes, and perhaps
+    also the stamp and the owner's name.
     With `keep`, this host gives new watches the objects whose own host is lost, as stale.
     """
     return Watch(bus._driver, bus._callbacks, relayed_watch_spec(objects, keep), None, remembered)

@@ -100,6 +100,7 @@ def test_every_public_name_is_in_the_reference():
         "corba",
         "routing",
         "derive",
+        "store",
         "link",
     )
     reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)

@@ -1,5 +1,6 @@
 """Reads a recording: its period, its log entries, and the state at any time."""
 
+import json
 import sys
 import time
 import zlib
@@ -13,10 +14,13 @@ from odsbus._cli.text import listed
 from odsbus._protocol.values.json_form import from_json
 from odsbus.daemons._recording.backends import open_database
 from odsbus.daemons._recording.database import Database, StoreError
+from odsbus.daemons._recording.event_details import stamp_of
 from odsbus.daemons._recording.recorded_state import WATCHES_PART, RecordedState
 from odsbus.daemons._recording.schema import read_header
 from odsbus.daemons._recording.scope import matches
 
+# The rows that bear on one object. The parameters are its domain and its tag.
+ABOUT_ONE_OBJECT = "((domain = ? AND name = ?) OR kind IN ('gap', 'synced', 'start', 'hole'))"
 _PAGE_EVENTS = 10_000
 _PENDING_S = 1.5  # Events this recent may not have been committed yet.
 
@@ -34,6 +38,17 @@ class LogEntry(NamedTuple):
     stale: int | None
     claim: str | None
     headers: str | None
+    publisher: str | None
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """Of an object's event: see `event_details`."""
+        return json.loads(self.headers) if self.headers and self.domain else {}
+
+    @property
+    def more(self) -> bool:
+        """Whether more events of the same batch follow."""
+        return bool(self.domain and self.headers and '"more"' in self.headers)
 
 
 def iso(seconds: float) -> str:
@@ -87,14 +102,19 @@ class Recording:
             since, until = self.period()
             if at < since:
                 raise StoreError(f"{self._database.name} begins later, at {iso(since)}")
-            last = self._last_id(at)
-            state, after = self._checkpoint(last, domain)
-            for entry in self._entries(after, last, domain, messages=False):
-                state.apply(*entry[2:9])
+            state, last = self._rebuild(at, domain)
         if at > until:
             reason = f"the recording ends at {iso(until)}"
             state.apply("hole", None, None, None, reason, None, None)
         return state, last
+
+    def object_near(self, at: float, domain: str, tag: str) -> tuple[RecordedState, float, int]:
+        """As `state_at` for one object and the nearest recorded time, which it also returns."""
+        with self._database.transaction(), self._detecting_damage():
+            since, until = self.period()
+            at = min(max(at, since), until)
+            state, last = self._rebuild(at, domain, tag)
+        return state, at, last
 
     def entries(self, after: int, end: float, domain: str | None) -> Iterator[LogEntry]:
         """Yields a domain's events and all messages. No transaction stays open between pages."""
@@ -106,12 +126,23 @@ class Recording:
                 page = list(self._entries(start, min(start + _PAGE_EVENTS, last), domain, True))
             yield from page
 
+    def _rebuild(
+        self, at: float, domain: str | None, tag: str | None = None
+    ) -> tuple[RecordedState, int]:
+        last = self._last_id(at)
+        state, after = self._checkpoint(last, domain, tag)
+        for entry in self._entries(after, last, domain, False, tag):
+            state.apply(*entry[2:9], stamp_of(entry.details), entry.publisher)
+        return state, last
+
     def _last_id(self, at: float) -> int:
         run = self._database.run
         found = run("SELECT id FROM log WHERE time <= ? ORDER BY time DESC, id DESC LIMIT 1", at)
         return int((found or run("SELECT min(after) FROM checkpoints"))[0][0])
 
-    def _checkpoint(self, last: int, domain: str | None) -> tuple[RecordedState, int]:
+    def _checkpoint(
+        self, last: int, domain: str | None, tag: str | None
+    ) -> tuple[RecordedState, int]:
         run, state = self._database.run, RecordedState()
         [[after]] = run("SELECT max(after) FROM checkpoints WHERE after <= ?", last)
         sql = "SELECT domain, data FROM checkpoints WHERE after = ?"
@@ -121,17 +152,21 @@ class Recording:
             parts = run(f"{sql} AND domain IN (?, ?)", after, WATCHES_PART, domain)
         if not parts:
             raise ValueError("a checkpoint is missing")
-        for part in parts:
-            state.load_checkpoint_part(*part)
+        for name, data in parts:
+            state.load_checkpoint_part(name, data, tag)
         return state, after
 
     def _entries(
-        self, after: int, last: int, domain: str | None, messages: bool
+        self, after: int, last: int, domain: str | None, messages: bool, tag: str | None = None
     ) -> Iterator[LogEntry]:
         sql = f"SELECT {', '.join(LogEntry._fields)} FROM log WHERE id > ? AND id <= ?"
         sql += "" if messages else " AND kind <> 'message'"
-        sql += "" if domain is None else " AND (domain IS NULL OR domain IN ('*', ?))"
-        rows = self._database.run(f"{sql} ORDER BY id", after, last, *([domain] if domain else []))
+        if tag is not None:
+            sql += f" AND {ABOUT_ONE_OBJECT}"
+        elif domain is not None:
+            sql += " AND (domain IS NULL OR domain IN ('*', ?))"
+        names = [one for one in (domain, tag) if one is not None]
+        rows = self._database.run(f"{sql} ORDER BY id", after, last, *names)
         # One call for all values is several times quicker than one for each.
         values = from_json(f"[{','.join([row[5] or 'null' for row in rows])}]")
         for row, value in zip(rows, values, strict=True):

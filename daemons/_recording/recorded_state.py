@@ -3,14 +3,18 @@
 import json
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import odsbus
+from odsbus._protocol.history import times_by_name
+from odsbus._protocol.stamps import UNKNOWN_TIME
 from odsbus._protocol.values.json_form import from_json, to_json
+from odsbus.daemons._recording.event_details import Stamp, removed_by
 from odsbus.daemons._recording.scope import overlaps
 
 WATCHES_PART = ""  # The `domain` of the checkpoint part that holds the watches' sync status.
+RECORDER_AWAY = "recorder away"
 _OBJECTS_PER_PART = 1000
 _CATCH_UP_S = 0.1
 
@@ -22,6 +26,25 @@ class RecordedObject:
     attributes: dict[str, Any]
     stale: bool
     claim: str
+    reason: str | None = None  # Why it is stale.
+    owner: str | None = None
+    revision: int = 0
+    times: dict[str, int] = field(default_factory=dict)  # In microseconds since 1970.
+
+    def change(self, changes: dict[str, Any], stamp: Stamp) -> None:
+        self.attributes.update(changes)
+        if len(stamp) == 2:  # The usual case, which is worth a quicker way.
+            self.revision, time = stamp
+            for name in changes:
+                self.times[name] = time
+        else:
+            self.revision = stamp[0] if stamp else 0
+            self.times.update(times_by_name(changes, stamp))
+
+    def stamp(self) -> Stamp:
+        """For all attributes."""
+        times = [self.times.get(name, UNKNOWN_TIME) for name in self.attributes]
+        return [self.revision, *(times[:1] if len(set(times)) == 1 else times)]
 
 
 class RecordedState:
@@ -44,15 +67,30 @@ class RecordedState:
                 yield domain, tag, recorded
 
     def apply(
-        self, kind: str, domain: Any, name: Any, value: Any, reason: Any, stale: Any, claim: Any
+        self,
+        kind: str,
+        domain: Any,
+        name: Any,
+        value: Any,
+        reason: Any,
+        stale: Any,
+        claim: Any,
+        stamp: Stamp = (),
+        owner: str | None = None,
     ) -> None:
         if kind == "changed":
-            self.domains[domain][name].attributes.update(value)
+            recorded = self.domains[domain][name]
+            recorded.change(value, stamp)
+            for removed in removed_by(kind, reason):
+                del recorded.attributes[removed], recorded.times[removed]
         elif kind in ("created", "live"):
-            self.domains.setdefault(domain, {})[name] = RecordedObject(value, bool(stale), claim)
+            recorded = RecordedObject({}, bool(stale), claim, reason, owner)
+            recorded.change(value, stamp)
+            self.domains.setdefault(domain, {})[name] = recorded
         elif kind == "stale":
             recorded = self.domains[domain][name]
-            recorded.stale, recorded.claim = True, claim or recorded.claim
+            recorded.stale, recorded.claim, recorded.reason = True, claim or recorded.claim, reason
+            recorded.owner = owner or recorded.owner
         elif kind == "deleted":
             del self.domains[domain][name]
             if not self.domains[domain]:
@@ -66,7 +104,8 @@ class RecordedState:
         elif kind == "hole":
             self.watches = dict.fromkeys(self.watches, reason)
             for _, _, recorded in self.objects():
-                recorded.stale = True
+                if not recorded.stale:
+                    recorded.stale, recorded.reason = True, RECORDER_AWAY
 
     def sync_status(self, domain: str, tags: str, at: float) -> odsbus.Synced | odsbus.Gap:
         if at < self.late[0]:
@@ -86,16 +125,30 @@ class RecordedState:
     def checkpoint_parts(self) -> Iterator[tuple[str, int, bytes]]:
         yield WATCHES_PART, 0, zlib.compress(json.dumps([self.watches, self.late]).encode())
         for domain, objects in self.domains.items():
-            rows = [[tag, one.attributes, one.stale, one.claim] for tag, one in objects.items()]
-            for start in range(0, len(rows), _OBJECTS_PER_PART):
-                text = to_json(rows[start : start + _OBJECTS_PER_PART])
-                yield domain, start // _OBJECTS_PER_PART, zlib.compress(text.encode(), 1)
+            items = list(objects.items())
+            for start in range(0, len(items), _OBJECTS_PER_PART):
+                some = items[start : start + _OBJECTS_PER_PART]
+                rows = [[tag, one.attributes, one.stale, one.claim] for tag, one in some]
+                details = [[one.reason, one.owner, one.stamp()] for _, one in some]
+                # Two zlib streams: the first release writes, and reads, only the first.
+                streams = [zlib.compress(to_json(one).encode(), 1) for one in (rows, details)]
+                yield domain, start // _OBJECTS_PER_PART, b"".join(streams)
 
-    def load_checkpoint_part(self, domain: str, data: bytes) -> None:
-        text = zlib.decompress(data).decode()
+    def load_checkpoint_part(self, domain: str, data: bytes, only_tag: str | None = None) -> None:
+        stream = zlib.decompressobj()
+        text = stream.decompress(data).decode()
+        if not stream.eof:
+            raise ValueError("a checkpoint is cut short")
         if domain == WATCHES_PART:
             self.watches, self.late = json.loads(text)
             return
-        objects = self.domains.setdefault(domain, {})
-        for tag, *fields in from_json(text):
-            objects[tag] = RecordedObject(*fields)
+        if only_tag is not None and to_json(only_tag) not in text:
+            return
+        rows, objects = from_json(text), self.domains.setdefault(domain, {})
+        details: list[Any] = [[None, None, ()]] * len(rows)
+        if stream.unused_data:
+            details = json.loads(zlib.decompress(stream.unused_data))
+        for (tag, attributes, *status), (reason, owner, stamp) in zip(rows, details, strict=True):
+            if only_tag in (None, tag):
+                objects[tag] = recorded = RecordedObject({}, status[0], status[1], reason, owner)
+                recorded.change(attributes, stamp)

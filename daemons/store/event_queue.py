@@ -75,6 +75,21 @@ class EventQueue:
                 self._items.append((now, *fields))
                 self._bytes += size
 
+    def add_together(self, rows: list[QueuedRow]) -> None:
+        """The rows get one time, and are all committed together or all dropped."""
+        with self._lock:
+            if len(self._items) >= _THROTTLE_EVENTS or self._bytes >= _THROTTLE_BYTES:
+                self._throttle()
+            if self.overflowed_at is None:
+                now = self._now()
+                self._items += [(now, *fields) for fields in rows]
+                self._bytes += sum(len(fields[3] or "") for fields in rows)
+
+    def now(self) -> float:
+        """A time that no row which is already queued exceeds."""
+        with self._lock:
+            return self._now() if self.overflowed_at is None else self._clock()
+
     def tick(self) -> None:
         """Idle readers call this, so that a quiet bus is not mistaken for a paused process."""
         with self._lock:

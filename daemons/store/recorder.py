@@ -14,13 +14,16 @@ from typing import TypeVar
 
 import odsbus
 from odsbus._cli.text import listed
+from odsbus._protocol import stamps
 from odsbus.daemons._recording.database import DisplacedError, StoreError
 from odsbus.daemons._recording.reader import iso
+from odsbus.daemons._recording.recorded_state import RECORDER_AWAY
 from odsbus.daemons._recording.scope import Scope, matches
 from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.store.event_queue import EventQueue, MonotonicWallClock
 from odsbus.daemons.store.event_readers import ReaderThread, subscription_handler, watch_handler
+from odsbus.daemons.store.history_servant import HistoryServant
 from odsbus.daemons.store.log_rows import QueuedRow, log_row
 from odsbus.daemons.store.writer import RecordingWriter
 
@@ -28,6 +31,7 @@ _COMMIT_S = 0.2
 _RETRY_S = 1.0
 _DRAIN_S = 2.0
 _SYNC_S = 5.0
+_CATCH_UP_S = 2.0  # A history waits this long for the reader, and then for the commit.
 _STALE_EXPIRY_S = 3600  # As long as displays keep a stale object, by default.
 _Result = TypeVar("_Result")
 
@@ -36,7 +40,8 @@ _log = logging.getLogger("odsbus.record")
 
 @dataclass(eq=False)
 class Recorder:
-    """Opens a watch or subscription for each pattern, and stores their events in batches.
+    """Opens one watch for all objects, and a subscription for each other pattern, and stores their
+    events.
 
     It retries while the store fails, and marks any period that it missed as a hole.
     """
@@ -50,6 +55,8 @@ class Recorder:
     def __post_init__(self) -> None:
         self._clock = MonotonicWallClock(self.writer.until or 0.0)
         self._is_ready = False
+        self._stored = threading.Condition()
+        self._stored_until = 0.0
         self._listeners = {
             pattern: f"record-{self.writer.id}-{zlib.crc32(pattern.encode()):08x}"
             for pattern in self.scope.messages
@@ -85,9 +92,12 @@ class Recorder:
         queue = EventQueue(self._clock)
         self._begin(bus)
         readers = list(self._start_readers(bus, queue))
+        offering = self._offer_history(bus, readers[0], queue) if self.scope.objects else None
         if not self._is_ready:
-            for reader in readers[: len(self.scope.objects)]:
-                reader.settled.wait(_SYNC_S)
+            if offering:
+                deadline = time.monotonic() + _SYNC_S
+                readers[0].settled.wait(_SYNC_S)
+                offering.join(max(0.0, deadline - time.monotonic()))
             self._store(*queue.take())
             self._announce()
         while not (self.stopping.is_set() or queue.overflowed_at):
@@ -108,6 +118,26 @@ class Recorder:
         if queue.overflowed_at:
             _log.warning("the store was away for too long: the recording has a hole")
 
+    def _offer_history(
+        self, bus: odsbus.Bus, reader: ReaderThread, queue: EventQueue
+    ) -> threading.Thread:
+        """On a thread of its own, because a silent host holds an offer up."""
+        catch_up = partial(self._catch_up, bus, reader, queue)
+        servant = HistoryServant(self.writer.location, queue.now, catch_up)
+        offering = threading.Thread(
+            target=servant.serve, args=(bus, self.scope.objects), name="offer history", daemon=True
+        )
+        offering.start()
+        return offering
+
+    def _catch_up(self, bus: odsbus.Bus, reader: ReaderThread, queue: EventQueue) -> bool:
+        """Waits until the store has all that this host has received. Returns whether it has."""
+        bus.status()  # The reply follows all events that the daemon had queued for us.
+        is_read, now = reader.catch_up(_CATCH_UP_S), queue.now()
+        queue.is_due.set()
+        with self._stored:
+            return self._stored.wait_for(lambda: self._stored_until >= now, _CATCH_UP_S) and is_read
+
     def _begin(self, bus: odsbus.Bus) -> None:
         """Marks the time since the last run as a hole, and the start of this run."""
         writer, scope = self.writer, self.scope
@@ -121,7 +151,7 @@ class Recorder:
             marks.append((end, *log_row("hole", value={"until": now}, reason=reason)))
             for domain, tag, recorded in writer.state.objects():
                 if not recorded.stale:
-                    marks.append((end, *log_row("stale", domain, tag, reason="recorder away")))
+                    marks.append((end, *log_row("stale", domain, tag, reason=RECORDER_AWAY)))
             for domain, tag, _ in writer.state.objects():
                 if not any(matches(pattern, f"{domain}.{tag}") for pattern in kept):
                     marks.append((now, *log_row("deleted", domain, tag, reason="expired")))
@@ -129,25 +159,28 @@ class Recorder:
 
     def _start_readers(self, bus: odsbus.Bus, queue: EventQueue) -> Iterator[ReaderThread]:
         objects, messages = self.scope.objects, self.scope.messages
-        for index, pattern in enumerate(objects):
-            watch = self._watch(bus, pattern, objects[:index])
-            yield ReaderThread(watch, watch_handler(watch, objects[:index], queue), queue)
+        if objects:  # A batch is whole only within one watch.
+            watch = self._watch(bus, objects)
+            yield ReaderThread(watch, watch_handler(watch, objects, queue), queue)
         for index, pattern in enumerate(messages):
             events = listen_when_free(bus, pattern, self._listeners.get(pattern), systemd.alive)
             handler = subscription_handler(pattern, messages[:index], queue)
             yield ReaderThread(events, handler, queue)
 
-    def _watch(self, bus: odsbus.Bus, pattern: str, earlier: list[str]) -> odsbus.Watch:
+    def _watch(self, bus: odsbus.Bus, patterns: list[str]) -> odsbus.Watch:
         remembered = {
-            key: (bytes.fromhex(recorded.claim), recorded.attributes)
-            for domain, tag, recorded in self.writer.state.objects()
-            if matches(pattern, key := f"{domain}.{tag}")
-            and not any(matches(other, key) for other in earlier)
+            f"{domain}.{tag}": (
+                bytes.fromhex(one.claim),
+                one.attributes,
+                stamps.pack(one.stamp()),
+                one.owner,
+            )
+            for domain, tag, one in self.writer.state.objects()
         }
         try:
-            return odsbus.relay.watch(bus, pattern, remembered, keep=True)
+            return odsbus.relay.watch(bus, patterns, remembered, keep=True)
         except odsbus.Refused as error:
-            watch = odsbus.relay.watch(bus, pattern, remembered)
+            watch = odsbus.relay.watch(bus, patterns, remembered)
             _log.warning("new displays will not get the objects of a lost host: %s", error)
             return watch
 
@@ -161,6 +194,9 @@ class Recorder:
         writer = self.writer
         writer.prepare(self._retry(partial(writer.drop_repeated, items)), until)
         self._retry(writer.commit)
+        with self._stored:
+            self._stored_until = until
+            self._stored.notify_all()
         for message in [item[-1] for item in items if item[-1]]:
             message.ack()
 

@@ -2,12 +2,12 @@
 
 import sys
 import time
-from typing import Any
 
 import odsbus
 from odsbus._cli.text import counted, listed
 from odsbus._protocol.values.json_form import from_json, plain
 from odsbus.daemons._recording.reader import LogEntry, Recording, iso, warn_of_missing
+from odsbus.daemons.store.replayed_objects import ReplayedObjects
 
 _SYNC_S = 30
 _LONGEST_HOLE_S = 2.0  # A period in which the recorder did not run is cut to this.
@@ -56,18 +56,21 @@ class Replayer:
     """Publishes log entries at their recorded pace. `left_out` counts those that failed."""
 
     def __init__(self, bus: odsbus.Bus, domain: odsbus.Domain) -> None:
-        self.left_out = 0
         self._bus = bus
         self._domain = domain
-        self._objects: dict[str, odsbus.OwnedObject] = {}
-        self._stale: set[str] = set()
+        self._objects = ReplayedObjects(domain)
+        self._batch: list[LogEntry] = []
+        self._messages_left_out = 0
+
+    @property
+    def left_out(self) -> int:
+        return self._objects.left_out + self._messages_left_out
 
     def play(
         self, recording: Recording, source: str | None, start: float, end: float, speed: float
     ) -> None:
         state, after = recording.state_at(start, source)
-        for tag, recorded in state.domains.get(source or "", {}).items():
-            self._create(tag, recorded.attributes, recorded.stale)
+        self._objects.create_all(state.domains.get(source or "", {}))
         warn_of_missing(start, state.missing())
         origin = time.monotonic()
 
@@ -79,10 +82,13 @@ class Replayer:
             print(f"gap at {iso(since)}: nothing was recorded until {iso(until)}", file=sys.stderr)
             origin -= max(0, (until - start) / speed - _LONGEST_HOLE_S)
         for entry in recording.entries(after, end, source):
+            if self._batch and entry.time != self._batch[0].time:
+                self._play_batch()  # Its last event was in another domain.
             wait_for(entry.time)
             if entry.kind == "hole":
                 origin -= max(0, (entry.value["until"] - entry.time) / speed - _LONGEST_HOLE_S)
             self._apply(entry)
+        self._play_batch()
         wait_for(end)
         self._bus.flush()
 
@@ -95,31 +101,18 @@ class Replayer:
             warn_of_missing(entry.time, entry.value)
         if kind in ("synced", "start"):
             return
+        if kind != "message":
+            self._batch.append(entry)
+            if not entry.more:
+                self._play_batch()
+            return
         try:
-            if kind == "message":
-                headers = from_json(entry.headers) if entry.headers else None
-                self._bus.publish(f"{self._domain.name}.{tag}", entry.value, headers=headers)
-            elif kind in ("created", "live"):
-                self._create(tag, entry.value, bool(entry.stale))
-            else:
-                self._change(self._objects[tag], entry)
-        except (ValueError, KeyError):  # Such as a subject that the domain's name makes too long.
-            self.left_out += 1
+            headers = from_json(entry.headers) if entry.headers else None
+            self._bus.publish(f"{self._domain.name}.{tag}", entry.value, headers=headers)
+        except ValueError:  # Such as a subject that the domain's name makes too long.
+            self._messages_left_out += 1
 
-    def _create(self, tag: str, attributes: dict[str, Any], stale: bool) -> None:
-        self._objects[tag] = self._domain.create(tag, attributes, stale=stale)
-        (self._stale.add if stale else self._stale.discard)(tag)
-
-    def _change(self, owned: odsbus.OwnedObject, entry: LogEntry) -> None:
-        if entry.kind == "stale":
-            owned.mark_stale()
-            self._stale.add(owned.tag)
-        elif entry.kind == "deleted":
-            self._objects.pop(owned.tag).delete()
-            self._stale.discard(owned.tag)
-        elif owned.tag in self._stale:  # A write would make it live.
-            self._create(owned.tag, owned.attributes | entry.value, stale=True)
-        elif len(entry.value) == 1:
-            owned.set(*next(iter(entry.value.items())))
-        else:
-            owned.update(entry.value)
+    def _play_batch(self) -> None:
+        if self._batch:
+            self._objects.play(self._batch)
+            self._batch = []

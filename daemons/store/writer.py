@@ -25,7 +25,7 @@ class RecordingWriter:
     """
 
     def __init__(self, location: str, keep_days: float | None) -> None:
-        self._location = location
+        self.location = location
         self._token = secrets.token_hex(8)
         self._database: Database | None = None
         with self._connected() as database:
@@ -65,13 +65,14 @@ class RecordingWriter:
         for number, item in enumerate(items, self._last + 1):
             kind = item[1]
             # Most rows are changes. They go without their null columns, which are costly to bind.
-            if kind == "changed":
-                changes.append((number, item[0], kind, item[2], item[3], item[4]))
-                objects[item[2]][item[3]].attributes.update(item[11])
+            if kind == "changed" and item[5] is None:
+                changes.append((number, item[0], kind, item[2], item[3], item[4], item[9]))
+                objects[item[2]][item[3]].change(item[11], item[12])
                 continue
             rows.append((number, *item[:11]))
             if kind != "message":
-                self.state.apply(kind, item[2], item[3], item[11], item[5], item[6], item[10])
+                details = item[5], item[6], item[10], item[12], item[7]
+                self.state.apply(kind, item[2], item[3], item[11], *details)
                 if kind == "created":
                     self._domains.add(item[2])
         self._last += len(items)
@@ -103,7 +104,7 @@ class RecordingWriter:
                 "restore. Start the recorder again, and it marks the hole"
             )
         if last < self._last:  # Otherwise the last try did commit, and only its reply was lost.
-            database.insert("log", "id, time, kind, domain, name, value", self._changes)
+            database.insert("log", "id, time, kind, domain, name, value, headers", self._changes)
             database.insert("log", LOG_COLUMNS, self._rows)
         key = "after, domain, part"
         database.insert("checkpoints", f"{key}, time, data", self._parts, replacing=key)
@@ -135,7 +136,7 @@ class RecordingWriter:
         """Closes the connection after a failure, so that the next use opens a new one."""
         try:
             if self._database is None:
-                self._database = open_database(self._location, "create")
+                self._database = open_database(self.location, "create")
                 if not self._database.try_lock("recorder"):
                     raise StoreError(f"another recorder is writing to {self._database.name}")
             yield self._database

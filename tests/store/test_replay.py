@@ -96,7 +96,7 @@ def test_staleness_is_replayed_and_nothing_stale_ever_shows_as_live(host, file_s
     assert replayed(host, file_store, "--from", iso(11.5), "--to", iso(13.5), "--speed", "20") == [
         odsbus.Created("A", {"n": 1}),
         odsbus.Created("B", {"n": 0}, stale=True),
-        odsbus.Stale("A", "marked stale by its owner"),
+        odsbus.Stale("A", "host silent"),
         odsbus.Changed("B", {"n": 1}),
         odsbus.Live("A", {"m": 2}),
         odsbus.Deleted("B"),

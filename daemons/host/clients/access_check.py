@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Protocol
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import kinds, record_contexts
+from odsbus._protocol import history, kinds, record_contexts
 from odsbus._protocol.edits import edited_session
 from odsbus._protocol.messages.to_client import ObjectOwned, RecordsDropped, ToClient
 from odsbus._protocol.records import Cursor
@@ -125,7 +125,10 @@ class AccessCheck:
             return bool(self.publishable.patterns)
         if kind == kinds.CANCEL:  # If its call was refused, the client has been told.
             subject = record.subject()
-            return self.publishable.covers(subject) or edited_session(subject) is not None
+            if self.publishable.covers(subject) or edited_session(subject) is not None:
+                return True
+            key = history.key_of_history(record.subject_text())
+            return bool(key and self.grant.permits(Permission.on_object("subscribe", key.encode())))
         if kind == kinds.STATE:
             return self._passes_restoring(record)
         refusal = self.refusal(self._required(record))
@@ -169,6 +172,8 @@ class AccessCheck:
         check_no_receipt(record)
         if record.kind != kinds.MESSAGE and edited_session(subject) is not None:
             yield Permission.on_object("edit", _edited_key(record))
+        elif record.kind == kinds.CALL and (key := _history_key(record)):
+            yield Permission.on_object("subscribe", key.encode())
         elif not self.publishable.covers(subject):
             yield Permission("publish", subject.decode())
 
@@ -193,6 +198,13 @@ def _edited_key(edit: Cursor) -> bytes:
         case [str(tag), *_]:
             return object_key(edit.subject_text().split(".")[1], tag)
     raise DecodeError("an edit names no object")
+
+
+def _history_key(call: Cursor) -> str | None:
+    """The object whose history the call asks for, if it does."""
+    if record_contexts.read_text(call, kinds.METHOD_CONTEXT) != history.METHOD:
+        return None
+    return history.key_of_history(call.subject_text())
 
 
 def check_no_receipt(record: Cursor) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from odsbus._protocol.channel_specs import Spec, watched_keys
 from odsbus._protocol.edits import edited_session
+from odsbus._protocol.history import key_of_history
 from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
 from odsbus._protocol.permitted_subjects import PermittedSubjects
 from odsbus._protocol.subjects import create_subject
@@ -84,11 +85,18 @@ class Grant:
             self._flags.add("connect")
 
     def permits(self, permission: Permission) -> bool:
+        if permission.action == "serve" and self._may_give_history(permission.subject):
+            return True
         if permission.action in self.subjects:
             return self.subjects[permission.action].covers(permission.subject.encode())
         if permission.action == "name":
             return any(fnmatchcase(permission.subject, name) for name in self._names)
         return permission.action in self._flags
+
+    def _may_give_history(self, subject: str) -> bool:
+        """A recorder that may answer for lost hosts may also give the history of its objects."""
+        key = key_of_history(subject) if "relay" in self._flags else None
+        return key is not None and self.permits(Permission.on_object("subscribe", key.encode()))
 
 
 def permissions_to_open(spec: Spec) -> Iterator[Permission]:

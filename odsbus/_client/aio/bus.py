@@ -5,6 +5,7 @@ taken no event. A cancelled `create`, batch, edit, call,
 confirmed change or certified message may have happened.
 """
 
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -28,6 +29,7 @@ from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.discovery import DISCOVERY_S
 from odsbus._client.core.frame_dispatch import WELCOME_S
+from odsbus._client.core.history.fetching import HISTORY_S, history
 from odsbus._client.core.objects import lookups
 from odsbus._client.core.objects.writes import checked_options
 from odsbus._client.handle_bases import BusBase, DomainBase, OnEdit, check_callback
@@ -40,7 +42,7 @@ from odsbus._protocol.channel_specs import (
     watch_spec,
 )
 from odsbus._protocol.subjects import key_pattern, object_key
-from odsbus._results import Listener, Replies, Servant
+from odsbus._results import Hole, Listener, PastState, Replies, Servant
 from odsbus._socket_path import SocketPath
 
 
@@ -296,6 +298,17 @@ class AsyncDomain(DomainBase):
     ) -> AsyncWatch[Model]:
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age, where, deadband)
         return await AsyncWatch[Model](self._driver)._open(spec, callback, model=model)
+
+    async def history(
+        self,
+        tag: str,
+        *,
+        seconds: float,
+        watch: AsyncWatch | None = None,
+        timeout: float | None = HISTORY_S,
+    ) -> list[PastState | Hole]:
+        steps = history(self._driver.core, time.time, self.name, tag, seconds, watch, timeout)
+        return await self._driver.run(steps)
 
     async def standby(
         self,

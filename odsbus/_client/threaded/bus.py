@@ -1,5 +1,6 @@
 """The threaded client. Every method may be called from any thread, and from callbacks."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
@@ -10,6 +11,7 @@ from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._client.core.certified.commits import CommitBatch, refuse_certified_options
 from odsbus._client.core.discovery import DISCOVERY_S
 from odsbus._client.core.frame_dispatch import WELCOME_S
+from odsbus._client.core.history.fetching import HISTORY_S, history
 from odsbus._client.core.objects import lookups
 from odsbus._client.core.objects.writes import checked_options
 from odsbus._client.handle_bases import BusBase, DomainBase, OnEdit, check_callback
@@ -35,7 +37,7 @@ from odsbus._protocol.channel_specs import (
     watch_spec,
 )
 from odsbus._protocol.subjects import key_pattern, object_key
-from odsbus._results import Listener, Replies, Servant
+from odsbus._results import Hole, Listener, PastState, Replies, Servant
 from odsbus._socket_path import SocketPath
 
 
@@ -370,6 +372,22 @@ class Domain(DomainBase):
         """
         spec = watch_spec(self.name, tags, attributes, max_rate, max_age, where, deadband)
         return Watch(self._driver, self._bus._callbacks, spec, callback, model=model)
+
+    def history(
+        self,
+        tag: str,
+        *,
+        seconds: float,
+        watch: Watch | None = None,
+        timeout: float | None = HISTORY_S,
+    ) -> list[PastState | Hole]:
+        """The object's states in the last `seconds`, oldest first, from a recorder.
+
+        With `watch`, it ends at the state which that shows, so the watch's next events continue it.
+        Raises NoServant if no recorder records the object, and Refused if it is too long.
+        """
+        steps = history(self._driver.core, time.time, self.name, tag, seconds, watch, timeout)
+        return self._driver.run(steps)
 
     def standby(
         self,

@@ -1,0 +1,1 @@
+"""`Domain.history()`. `fetching` asks the recorders, and `timeline` makes states of events."""
