@@ -101,6 +101,10 @@ def test_a_page_has_removals_times_owners_and_reasons_also_after_a_break(calm_ho
         "stale": True,
         "reason": "thawing",
     }
+    sensor.close()  # The objects are stale already, but no longer for their owner's reasons.
+    told = page.events_until("stale")[0]
+    assert told["reason"] not in ("thawing", "off")
+    assert details(page, told["tag"])["reason"] == told["reason"]
 
 
 @pytest.mark.slow
