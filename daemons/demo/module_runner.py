@@ -1,4 +1,4 @@
-"""Runs a module until stdin closes, which happens even if the demo is killed with SIGKILL."""
+"""Runs a module or a script until stdin closes, which it does even if the demo gets SIGKILL."""
 
 import os
 import runpy
@@ -15,4 +15,8 @@ def _end_with_stdin() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_stdin, daemon=True).start()
     del sys.argv[0]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    if sys.argv[0].endswith(".py"):
+        sys.path.insert(0, os.path.dirname(sys.argv[0]))  # As `python SCRIPT` does.
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    else:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

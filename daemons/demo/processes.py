@@ -86,7 +86,7 @@ class DemoProcesses:
             self.running[name].await_ready()
 
     def start_program(self, name: str, host: str, *arguments: str) -> ChildProcess:
-        """Runs a Python module as a client of one of the hosts."""
+        """Runs a Python module or script as a client of one of the hosts."""
         env = {key: value for key, value in os.environ.items() if "ODSBUS_" not in key}
         env["ODSBUS_SOCKET"] = self.socket_of(host)
         return self._start(name, ["odsbus.daemons.demo.module_runner", *arguments], env)

@@ -4,7 +4,6 @@ import shlex
 import sys
 import time
 from contextlib import ExitStack
-from importlib.resources import files
 from pathlib import Path
 
 import odsbus
@@ -17,11 +16,12 @@ from odsbus.daemons.demo.processes import DemoProcesses, demo_processes
 
 # The switches are served from the last host, so no switch kills that one.
 _HOSTS = ("server", "tower", "ops")
-_TOWER = "odsbus._tower"
+_TOWER = Path(odsbus.__file__).with_name("_tower")
 _PUBLISHERS = {
-    "fdps": ("server", f"{_TOWER}.fdps"),
-    "workflow": ("server", f"{_TOWER}.workflow"),
-    "field": ("ops", f"{_TOWER}.field"),
+    "fdps": ("server", f"{_TOWER}/fdps.py"),
+    "standby": ("ops", f"{_TOWER}/fdps.py", "standby"),
+    "workflow": ("server", f"{_TOWER}/workflow.py"),
+    "field": ("ops", f"{_TOWER}/field.py"),
     "radar": ("server", "odsbus.daemons.demo.simulated_tracks", "150"),
 }
 _LOSS = 0.2
@@ -63,7 +63,7 @@ def run(seconds: float) -> None:
         bus = stack.enter_context(odsbus.connect("demo", socket=processes.socket_of("ops")))
         switches = _Switches(processes, network)
         switches_object = bus.domain("demo").create("switches", addresses | switches.positions())
-        bus.serve("DEMO", switches)
+        bus.serve("DEMO", switches, on_gap=lambda _: None)  # The page makes no one-way calls.
         ops, tower = addresses.values()
         print_line(f"ready {ops}pages/")
         print_line(f"  the tower and its switches  {ops}pages/")
@@ -89,7 +89,7 @@ def _start_programs(processes: DemoProcesses) -> dict[str, str]:
         processes.start_program(name, host, *command)
     calls = ("--allow-invoke", "DEMO", "--allow-invoke", "TOWER.weather")
     ops = start_gateway("ops", "--pages", str(Path(__file__).with_name("pages")), *calls)
-    config = str(files(_TOWER) / "odsbus.toml")
+    config = str(_TOWER / "odsbus.toml")
     tower = start_gateway("tower", "--config", config, "--allow-origin", ops)
     for name in _PUBLISHERS:
         processes.running[name].await_ready()

@@ -1,39 +1,31 @@
 """The flight data processor: it owns the departures, and carries out what controllers clear.
 
-Each controller calls a servant of their own, TOWER.<position>. What happens is told to the workflow
-in certified events, WF.>, and the workflow answers with certified calls on PLAN.
+Run `fdps.py`, and on another host `fdps.py standby`. All that it knows is in its objects, so the
+standby can go on from wherever the other has stopped.
 """
 
-import asyncio
 import contextlib
 import random
+import sys
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+
+import msgspec
+from models import Controller, Flight
 
 import odsbus
 
-CONFIRM_S = 2
-MOST_FLIGHTS = 10
+TICK_S, CONFIRM_S, HANDOVER_S = 0.2, 2, 10
 PLAN_EVERY_S, ON_RUNWAY_S, SHOWN_AFTER_TAKE_OFF_S = 15, 8, 30
 SEPARATION = timedelta(minutes=2)
-RUNWAYS = ("25C", "18")
-
-
-class Stage(NamedTuple):
-    owner: str
-    phase: str
-    minutes_to_go: int
-
-
-STAGES = [
-    Stage("planning", "planned", 12),
-    Stage("startup", "at stand", 10),
-    Stage("taxi", "pushed back", 7),
-    Stage("runway", "holding", 1),
-    Stage("departure", "taking off", 0),
-]
-OWNERS = [stage.owner for stage in STAGES]
-POSITIONS = OWNERS[1:-1]
+RUNWAYS = {"FDS.RWY.25C": "25C", "FDS.RWY.18": "18"}
+STAGES: dict[Controller, tuple[str, int]] = {  # The phase, and the minutes to go.
+    "planning": ("planned", 12),
+    "startup": ("at stand", 10),
+    "taxi": ("pushed back", 7),
+    "runway": ("holding", 1),
+    "departure": ("taking off", 0),
+}
+NEXT = dict(zip(STAGES, list(STAGES)[1:], strict=False))
 SERVICES = [  # Airline, type, wake category, destination, departure route, runway.
     ("DLH", "A321", "M", "EGLL", "OBOKA", "25C"),
     ("DLH", "B748", "H", "KORD", "MARUN", "25C"),
@@ -44,212 +36,156 @@ SERVICES = [  # Airline, type, wake category, destination, departure route, runw
     ("AUA", "A320", "M", "LOWW", "CINDY", "18"),
     ("SIA", "A359", "H", "WSSS", "SULUS", "18"),
 ]
+Flights = dict[str, Flight]  # By tag.
+Objects = dict[str, odsbus.OwnedObject]
+
+
+def check(edit: odsbus.Edit) -> None:
+    """Controllers and the workflow edit a flight to ask for something. An exception refuses."""
+    flight = msgspec.convert(edit.attributes | edit.changes, Flight)  # It must still fit.
+    if edit.caller == "workflow":
+        is_allowed = edit.changes.keys() == {"deicing"}
+    elif edit.caller == flight.controller:
+        is_allowed = edit.changes in ({"handover": "pending"}, {"deicing": "requested"})
+    else:
+        raise ValueError("it is not under your control")
+    if edit.removed or not is_allowed:
+        raise ValueError(f"{edit.caller} may not change that")
+    if "handover" in edit.changes:
+        edit.changes["since"] = now()
+
+
+def tick(fra: odsbus.Domain, objects: Objects, is_first: bool) -> Objects:
+    """Works on copies, and writes all that has changed as one batch, unless an edit was quicker."""
+    pending = {tag: one for tag, one in flights_in(objects).items() if one.handover == "pending"}
+    problems = {tag: ask_displays(objects[tag], flight) for tag, flight in pending.items()}
+    revisions = {tag: one.revision for tag, one in objects.items()}
+    before, flights = flights_in(objects), flights_in(objects)
+    for tag, problem in problems.items():
+        hand_over(flights[tag], problem, flights)
+    advance(flights)
+    calculate_departures(flights)
+    wanted = {tag: {"occupied_by": occupant(name, flights)} for tag, name in RUNWAYS.items()}
+    wanted |= {tag: vars(flight) for tag, flight in flights.items()}
+    created: Objects = {}
+    with fra.batch() as batch:
+        for tag, attributes in wanted.items():
+            if tag not in objects:
+                created[tag] = batch.create(tag, attributes)
+            elif is_first or attributes != objects[tag].attributes:  # It may have come to us stale.
+                batch.update(objects[tag], attributes, if_revision=revisions[tag])
+        for tag in before.keys() - flights.keys():
+            batch.delete(objects[tag])
+    return {tag: one for tag, one in (objects | created).items() if one.owned}
+
+
+def flights_in(objects: Objects) -> Flights:
+    flights: Flights = {}
+    for tag, owned in objects.items():
+        with contextlib.suppress(msgspec.ValidationError):  # A runway, or another program's object.
+            flights[tag] = msgspec.convert(owned.attributes, Flight)
+    return flights
+
+
+def ask_displays(owned: odsbus.OwnedObject, flight: Flight) -> str | None:
+    """A handover counts only once both controllers' displays have shown it. Returns why not."""
+    if (now() - flight.since).total_seconds() > HANDOVER_S or flight.controller not in NEXT:
+        return "it was interrupted"
+    both = {flight.controller, NEXT[flight.controller]} - {"departure"}
+    try:
+        owned.set("handover", "pending", confirm=both, timeout=CONFIRM_S)
+    except odsbus.NotConfirmed as error:
+        return f"{' and '.join(error.missing)} did not confirm"
+    return None
+
+
+def hand_over(flight: Flight, problem: str | None, flights: Flights) -> None:
+    if flight.controller == "runway" and (other := occupant(flight.runway, flights)):
+        problem = f"runway {flight.runway} is occupied by {other}"
+    flight.handover, flight.problem = "failed" if problem else "confirmed", problem
+    if not problem:
+        move_on(flight)
+
+
+def move_on(flight: Flight) -> None:
+    flight.controller, flight.since = NEXT[flight.controller], now()
+    flight.phase = STAGES[flight.controller][0]
+
+
+def advance(flights: Flights) -> None:
+    """What happens without a controller: flights are planned, reach their stands, and leave."""
+    if not flights:
+        for controller in "runway", "taxi", "taxi", "startup", "startup", "startup":
+            plan(controller, flights)
+    for tag, flight in list(flights.items()):
+        seconds = (now() - flight.since).total_seconds()
+        at_stands = sum(one.controller == "startup" for one in flights.values())
+        if flight.controller == "planning" and seconds > PLAN_EVERY_S and at_stands < 4:
+            move_on(flight)
+        elif flight.controller == "departure" and seconds > SHOWN_AFTER_TAKE_OFF_S:
+            del flights[tag]
+        elif flight.controller == "departure" and seconds > ON_RUNWAY_S:
+            flight.phase = "airborne"
+    if sum(one.controller == "planning" for one in flights.values()) < 2 and len(flights) < 10:
+        plan("planning", flights)
+
+
+def plan(controller: Controller, flights: Flights) -> None:
+    airline, aircraft, wake, to, route, runway = random.choice(SERVICES)
+    taken = {name for one in flights.values() for name in (one.callsign, one.stand)}
+    callsign = random.choice([*{f"{airline}{number}" for number in range(100, 1000)} - taken])
+    stand = random.choice([*{f"{pier}{n}" for pier in "AB" for n in range(11, 29)} - taken])
+    phase, minutes = STAGES[controller]
+    slot = in_minutes(minutes + 1)
+    flights[f"FDS.{callsign}"] = Flight(
+        callsign, aircraft, wake, to, route, runway, stand, slot, slot, controller, phase, now()
+    )
+
+
+def calculate_departures(flights: Flights) -> None:
+    """A flight departs when it is ready, and it is its turn on its runway."""
+    free_at: dict[str, datetime] = {}
+    for flight in sorted(flights.values(), key=lambda one: (ready_at(one), one.callsign)):
+        if flight.controller != "departure":
+            flight.CTD = max(ready_at(flight), free_at.get(flight.runway, in_minutes(0)))
+            free_at[flight.runway] = flight.CTD + SEPARATION
+
+
+def ready_at(flight: Flight) -> datetime:
+    deicing = timedelta(minutes=flight.deicing if isinstance(flight.deicing, int) else 0)
+    return max(flight.slot, in_minutes(STAGES[flight.controller][1])) + deicing
+
+
+def occupant(runway: str, flights: Flights) -> str | None:
+    rolling = (one for one in flights.values() if (one.runway, one.phase) == (runway, "taking off"))
+    return next((one.callsign for one in rolling), None)
 
 
 def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
 
 
-def at_stage(index: int) -> dict[str, Any]:
-    return {"owner": STAGES[index].owner, "phase": STAGES[index].phase, "since": now()}
+def in_minutes(minutes: int) -> datetime:
+    return now().replace(second=0) + timedelta(minutes=minutes)
 
 
-def stage_of(flight: odsbus.AsyncOwnedObject) -> int:
-    return OWNERS.index(flight.attributes["owner"])
-
-
-def seconds_at_stage(flight: odsbus.AsyncOwnedObject) -> float:
-    return float((now() - flight.attributes["since"]).total_seconds())
-
-
-class Departures:
-    def __init__(self, bus: odsbus.AsyncBus) -> None:
-        self.bus = bus
-        self.domain = bus.domain("FRA")
-        self.flights: dict[str, odsbus.AsyncOwnedObject] = {}
-        self.runways: dict[str, odsbus.AsyncOwnedObject] = {}
-
-    async def start(self) -> None:
-        """After a crash the flights are still on the bus, stale. Creating them makes them live."""
-        async with await self.domain.watch("FDS.>") as watch:
-            # Not `watch.synced`, which stays false for as long as a host is missing.
-            while not isinstance(await watch.get(), odsbus.Synced):
-                pass
-            if watch.missing:
-                hosts = ", ".join(watch.missing)
-                await self.bus.publish("LOG.fdps", f"it starts without hearing from {hosts}")
-            left = {tag: one.attributes for tag, one in watch.objects.items()}
-        for tag, attributes in left.items():
-            if attributes.get("owner") not in OWNERS or "slot" not in attributes:
-                continue  # Another program's.
-            flight = self.flights[tag] = await self.domain.create(tag, attributes)
-            if attributes["handover"] == "pending":
-                await self.take_back(flight, [])
-            if attributes["deicing"] == "requested":
-                await self.request_deicing(flight)
-        await self.domain.purge("FDS.>")  # What displays remember, and nobody else does.
-        for name in RUNWAYS:
-            self.runways[name] = await self.domain.create(f"RWY.{name}", {"occupied_by": None})
-        if not self.flights:
-            await self.bus.publish("LOG.fdps", "no flights were left on the bus: it plans new ones")
-            for stage in (3, 2, 2, 1, 1, 1, 0):
-                await self.plan(stage)
-
-    async def tick(self) -> None:
-        for tag, flight in list(self.flights.items()):
-            owner, seconds = flight.attributes["owner"], seconds_at_stage(flight)
-            waiting = sum(one.attributes["owner"] == "startup" for one in self.flights.values())
-            if owner == "planning" and seconds > PLAN_EVERY_S and waiting < 4:
-                await flight.update(at_stage(1))
-            elif owner == "departure" and seconds > SHOWN_AFTER_TAKE_OFF_S:
-                await self.flights.pop(tag).delete()
-            elif flight.attributes["phase"] == "taking off" and seconds > ON_RUNWAY_S:
-                await flight.set("phase", "airborne")
-        planned = [one for one in self.flights.values() if stage_of(one) == 0]
-        if len(planned) < 2 and len(self.flights) < MOST_FLIGHTS:
-            await self.plan(0)
-        await self.recalculate()
-
-    async def plan(self, stage: int) -> None:
-        airline, aircraft, wake, destination, route, runway = random.choice(SERVICES)
-        taken = {
-            value for one in self.flights.values() for value in map(str, one.attributes.values())
-        }
-        callsign = random.choice([*{f"{airline}{number}" for number in range(100, 1000)} - taken])
-        stand = random.choice([*{f"{pier}{n}" for pier in "AB" for n in range(11, 29)} - taken])
-        slot = now().replace(second=0) + timedelta(minutes=STAGES[stage].minutes_to_go + 1)
-        plan = {"callsign": callsign, "type": aircraft, "wake": wake, "stand": stand}
-        way = {"runway": runway, "SID": route, "destination": destination}
-        progress: dict[str, Any] = {
-            "slot": slot,
-            "CTD": slot,
-            "deicing": None,
-            "handover": None,
-            "silent": [],
-        }
-        tag = f"FDS.{callsign}"
-        self.flights[tag] = await self.domain.create(tag, plan | way | progress | at_stage(stage))
-        await self.tell("planned", self.flights[tag])
-
-    async def recalculate(self) -> None:
-        """The calculated time of departure: when a flight is ready, and it is its turn."""
-        for name, runway in self.runways.items():
-            flights = [one for one in self.flights.values() if one.attributes["runway"] == name]
-            free_at = now().replace(second=0)
-            for flight in sorted(flights, key=ready_at):
-                if flight.attributes["owner"] != "departure":
-                    departure = max(free_at, ready_at(flight))
-                    free_at = departure + SEPARATION
-                    if flight.attributes["CTD"] != departure:
-                        await flight.set("CTD", departure)
-            if runway.attributes["occupied_by"] != self.occupant(name):
-                await runway.set("occupied_by", self.occupant(name))
-
-    def occupant(self, runway: str) -> str | None:
-        for flight in self.flights.values():
-            if (flight.attributes["runway"], flight.attributes["phase"]) == (runway, "taking off"):
-                return str(flight.attributes["callsign"])
-        return None
-
-    async def hand_over(self, flight: odsbus.AsyncOwnedObject) -> bool:
-        """It counts only once both controllers' displays have shown it."""
-        stage = stage_of(flight)
-        both = [name for name in OWNERS[stage : stage + 2] if name in POSITIONS]
-        changes = at_stage(stage + 1) | {"handover": "pending", "silent": []}
-        try:
-            await flight.update(changes, confirm=both, timeout=CONFIRM_S)
-        except odsbus.NotConfirmed as error:
-            await self.take_back(flight, error.missing)
-            return False
-        await flight.set("handover", "confirmed")
-        await self.recalculate()
-        await self.tell("cleared", flight)
-        return True
-
-    async def take_back(self, flight: odsbus.AsyncOwnedObject, silent: list[str]) -> None:
-        await flight.update(
-            at_stage(stage_of(flight) - 1) | {"handover": "failed", "silent": silent}
-        )
-        await self.tell("handover.failed", flight)
-
-    async def request_deicing(self, flight: odsbus.AsyncOwnedObject) -> None:
-        await flight.set("deicing", "requested")
-        # With this id, asking again after a crash cannot make two requests.
-        await self.tell("deicing.requested", flight, f"{flight.tag} {flight.attributes['slot']}")
-
-    async def tell(self, what: str, flight: odsbus.AsyncOwnedObject, id: str | None = None) -> None:
-        event = flight.attributes | {"tag": flight.tag}
-        await self.bus.publish(f"WF.{what}", event, certified=True, id=id)
-
-
-def ready_at(flight: odsbus.AsyncOwnedObject) -> datetime:
-    attributes, minutes = flight.attributes, STAGES[stage_of(flight)].minutes_to_go
-    ready: datetime = max(attributes["slot"], now().replace(second=0) + timedelta(minutes=minutes))
-    deicing = attributes["deicing"]
-    return ready + timedelta(minutes=deicing if isinstance(deicing, int) else 0)
-
-
-class Desk:
-    """What a controller can do. A refusal reaches the page as a RemoteError."""
-
-    def __init__(self, departures: Departures, position: str) -> None:
-        self._departures = departures
-        self._position = position
-
-    async def clear(self, tag: str) -> bool:
-        flight = self._own_flight(tag)
-        runway = flight.attributes["runway"]
-        if self._position == "runway" and (other := self._departures.occupant(runway)):
-            raise ValueError(f"runway {runway} is occupied by {other}")
-        return await self._departures.hand_over(flight)
-
-    async def deice(self, tag: str) -> None:
-        flight = self._own_flight(tag)
-        if flight.attributes["deicing"] is None:
-            await self._departures.request_deicing(flight)
-
-    def _own_flight(self, tag: str) -> odsbus.AsyncOwnedObject:
-        if odsbus.current_call().caller != self._position:
-            raise ValueError(f"only the {self._position} position may do that")
-        flight = self._departures.flights.get(tag)
-        if flight is None or flight.attributes["owner"] != self._position:
-            raise ValueError("it is not under your control")
-        if flight.attributes["handover"] == "pending":
-            raise ValueError("its handover is not confirmed yet")
-        return flight
-
-
-class Planner:
-    """What the workflow can do. A certified call can come twice, and then changes nothing."""
-
-    def __init__(self, departures: Departures) -> None:
-        self._departures = departures
-
-    async def allow_for_deicing(self, tag: str, minutes: int) -> None:
-        if flight := self._departures.flights.get(tag):
-            await flight.set("deicing", minutes)
-            await self._departures.recalculate()
-
-    async def deice_at_stands(self) -> None:
-        for flight in list(self._departures.flights.values()):
-            if stage_of(flight) <= 1 and flight.attributes["deicing"] is None:
-                await self._departures.request_deicing(flight)
-
-
-async def main() -> None:
-    async with odsbus.open_bus("fdps", timeout=None) as bus:
-        await bus.certify("WF.>", ["workflow"])  # Its events are kept, also before its first start.
-        departures = Departures(bus)
-        await departures.start()
-        for position in POSITIONS:
-            await bus.serve(f"TOWER.{position}", Desk(departures, position))
-        await bus.serve("PLAN", Planner(departures), durable="planner")
+def main(is_standby: bool) -> None:
+    with odsbus.connect("fdps-standby" if is_standby else "fdps", timeout=None) as bus:
+        fra = bus.domain("FRA")
+        member = fra.standby("fdps", "FDS.>", weight=0 if is_standby else 1, on_edit=check)
         print("ready", flush=True)
+        objects: Objects | None = None
+        is_first = True
         while True:
-            await departures.tick()
-            await asyncio.sleep(1)
+            with contextlib.suppress(odsbus.Timeout):
+                role, is_first = member.get(TICK_S), True
+                objects = role.objects if isinstance(role, odsbus.Active) else None
+                bus.publish("LOG.fdps", f"{bus.name} is now {role.kind}")
+            if objects is not None:
+                with contextlib.suppress(odsbus.Conflict, odsbus.NotOwner):  # Try again.
+                    objects, is_first = tick(fra, objects, is_first), False
 
 
 if __name__ == "__main__":
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(main())
+        main(sys.argv[1:] == ["standby"])

@@ -1,93 +1,49 @@
-"""The workflow: on an event, if a condition holds, do an action.
-
-Events and actions are certified, so none is lost while a program is away. An action's id comes from
-its event's, so an event that comes again after a crash does not act twice.
-"""
+"""The workflow: it sets the landing system for the weather, and plans de-icing."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import time
+from functools import partial
+
+from models import Flight, Weather
 
 import odsbus
 
-Facts = dict[str, Any]  # The event's value, over the present weather.
+
+def set_ils(bus: odsbus.Bus, event: odsbus.Message[Weather] | odsbus.Gap) -> None:
+    """The event and the call are certified, so neither is lost while a program is away. The call
+    has the event's id, so an event that comes again after a crash does not act twice."""
+    if isinstance(event, odsbus.Message):
+        category = "CAT III" if event.value.visibility_m < 550 else "CAT I"
+        bus.invoke_oneway("ILS.25C", "set_category", category, certified=True, id=event.id)
+        bus.publish("LOG.workflow", f"{event.value.sky}: ILS to {category}")
+    event.ack()
 
 
-class Rule(NamedTuple):
-    name: str
-    event: str
-    condition: Callable[[Facts], bool]
-    action: Callable[[Facts], tuple[Any, ...]]  # A subject, a method and its arguments.
-
-
-def is_freezing(facts: Facts) -> bool:
-    return bool(facts.get("temperature_c", 1) <= 0)
-
-
-RULES = [
-    Rule(
-        "de-icing takes 12 minutes, or 20 for a heavy aircraft",
-        "WF.deicing.requested",
-        lambda _: True,
-        lambda flight: (
-            "PLAN",
-            "allow_for_deicing",
-            flight["tag"],
-            20 if flight["wake"] == "H" else 12,
-        ),
-    ),
-    Rule(
-        "frost: de-ice at the stands",
-        "WF.weather",
-        is_freezing,
-        lambda _: ("PLAN", "deice_at_stands"),
-    ),
-    Rule(
-        "frost: de-ice a new flight",
-        "WF.planned",
-        is_freezing,
-        lambda _: ("PLAN", "deice_at_stands"),
-    ),
-    Rule(
-        "low visibility: ILS to CAT III",
-        "WF.weather",
-        lambda weather: weather["visibility_m"] < 550,
-        lambda _: ("ILS.25C", "set_category", "CAT III"),
-    ),
-    Rule(
-        "good visibility: ILS to CAT I",
-        "WF.weather",
-        lambda weather: weather["visibility_m"] >= 550,
-        lambda _: ("ILS.25C", "set_category", "CAT I"),
-    ),
-]
-
-
-def apply_rules(bus: odsbus.Bus, event: odsbus.Message, weather: Facts) -> None:
-    try:
-        facts = weather | event.value
-        due = [rule for rule in RULES if rule.event == event.subject and rule.condition(facts)]
-        actions = {rule.name: rule.action(facts) for rule in due}
-    except (KeyError, TypeError) as error:  # Or it would come again, and stop every restart too.
-        print(f"{event.subject} from {event.publisher!r} makes no sense: {error!r}", flush=True)
-        return
-    for name, action in actions.items():
-        bus.invoke_oneway(*action, certified=True, id=event.id and f"{event.id} {name}")
-        bus.publish("LOG.workflow", {"rule": name, "callsign": facts.get("callsign")})
+def needs_deicing(flight: Flight, is_freezing: bool) -> bool:
+    is_at_stand = flight.controller in ("planning", "startup")
+    return flight.deicing == "requested" or (flight.deicing is None and is_freezing and is_at_stand)
 
 
 def main() -> None:
     with odsbus.connect("workflow", timeout=None) as bus:
-        bus.certify("PLAN", ["planner"])
         bus.certify("ILS.25C", ["ils"])
-        watch = bus.domain("FRA").watch("WX.EDDF", callback=lambda _: None)
-        events = bus.subscribe("WF.>", durable="workflow")
+        bus.subscribe(
+            "WF.weather", durable="workflow", model=Weather, callback=partial(set_ils, bus)
+        )
+        fra = bus.domain("FRA")  # With a callback, a watch keeps its objects up to date by itself.
+        weather = fra.watch("WX.EDDF", model=Weather, callback=lambda _: None)
+        flights = fra.watch("FDS.*", model=Flight, callback=lambda _: None)
         print("ready", flush=True)
-        for event in events:
-            if isinstance(event, odsbus.Message):
-                station = watch.objects.get("WX.EDDF")
-                apply_rules(bus, event, station.attributes if station and not station.stale else {})
-            event.ack()
+        while True:
+            time.sleep(0.5)
+            stations = [one.model for one in weather.objects.values() if not one.stale]
+            is_freezing = any(one.temperature_c <= 0 for one in stations)
+            for tag, flight in flights.objects.items():
+                if not flight.stale and needs_deicing(flight.model, is_freezing):
+                    minutes = 20 if flight.model.wake == "H" else 12
+                    with contextlib.suppress(odsbus.Error):  # The next round tries again.
+                        fra.edit(tag, {"deicing": minutes}, if_revision=flight.revision)
+                        bus.publish("LOG.workflow", f"{minutes} minutes to de-ice {tag}")
 
 
 if __name__ == "__main__":

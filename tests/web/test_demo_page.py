@@ -6,6 +6,7 @@ from pathlib import Path
 from tests.commands.helpers import ODSBUS
 from tests.processes import wait_until
 from tests.web.rig import expect
+from tests.web.test_tower import first_active, press
 
 
 def processes_using(folder):
@@ -36,11 +37,20 @@ def test_each_switch_breaks_something_visibly_and_it_recovers(site, open_page):
             expect(position.locator("#standing")).to_have_text("● live")
 
     await_recovery()
+    flights = set(startup.locator(".strip .who b").all_text_contents())
+    flip("Flight data", True)
+    expect(page.locator("#journal")).to_contain_text("fdps-standby is now active")
+    await_recovery()
+    assert flights <= set(startup.locator(".strip .who b").all_text_contents())
+    flip("Its standby", True)
+    expect(startup.locator("#active")).to_contain_text("STALE")
+    for title in "Flight data", "Its standby":
+        flip(title, False)
+    await_recovery()
     for title, place, words in [
-        ("Flight data", "#active", "STALE"),
         ("Weather", "#field", "STALE Wind"),
         ("Tower", "#alarm", "NOT IN SYNC"),
-        ("Server", "#active", "STALE"),
+        ("Server", "#alarm", "MISSING"),
         ("All of", "#field", "STALE Wind"),
     ]:
         flip(title, True)
@@ -59,10 +69,12 @@ def test_each_switch_breaks_something_visibly_and_it_recovers(site, open_page):
     flip("One in five", False)
     flip("Freezing fog", True)
     expect(page.locator("#journal")).to_contain_text("ILS to CAT III")
+    expect(startup.locator("#field")).to_contain_text("STALE Wind: iced")
     flip("Taxi display off", True)
-    startup.locator("#active .clear").first.click()
+    press(startup.locator(f"[data-tag='{first_active(startup)}']"), ".clear")
     expect(startup.locator("#active")).to_contain_text("HANDOVER FAILED")
+    expect(page.locator("#journal")).to_contain_text("stays with startup: taxi did not confirm")
 
-    assert len(processes_using(site.folder)) == 10
+    assert len(processes_using(site.folder)) == 11
     demo.kill()
     wait_until(lambda: not processes_using(site.folder))

@@ -40,6 +40,9 @@ class Tower:
         follow_until(self.watch, lambda: tag in objects and condition(objects[tag].attributes))
         return objects[tag].attributes
 
+    def owner_of(self, tag):
+        return (state := self.watch.objects.get(tag)) and state.owner
+
 
 @pytest.fixture
 def tower(site, open_page):
@@ -54,15 +57,26 @@ def strip(page, bay, tag):
     return page.locator(f"#{bay} [data-tag='{tag}']")
 
 
+def press(shown, button):
+    """Again if the flight had just changed, as it may whenever the minute turns."""
+
+    def is_taken():
+        shown.locator(button).click()
+        expect(shown.filter(has_text="Asked…")).to_have_count(0)
+        return not shown.filter(has_text="has just changed").count()
+
+    wait_until(is_taken)
+
+
 def test_a_flight_is_handed_from_page_to_page_and_takes_off(tower):
     startup, taxi, runway = map(tower.open, ("startup", "taxi", "runway"))
     tag = first_active(startup)
     expect(strip(taxi, "upcoming", tag)).to_be_visible()
     for giver, taker in (startup, taxi), (taxi, runway):
-        strip(giver, "active", tag).locator(".clear").click()
+        press(strip(giver, "active", tag), ".clear")
         expect(strip(giver, "outgoing", tag)).to_contain_text("handed over")
         expect(strip(taker, "active", tag).locator(".clear")).to_be_enabled()
-    strip(runway, "active", tag).get_by_role("button", name="Take off").click()
+    press(strip(runway, "active", tag), "button:text('Take off')")
     expect(strip(runway, "outgoing", tag)).to_contain_text("handed over")
     expect(startup.locator("#field .occupied")).to_contain_text(tag.removeprefix("FDS."))
     expect(startup.locator(f"[data-tag='{tag}']")).to_have_count(0)
@@ -71,24 +85,22 @@ def test_a_flight_is_handed_from_page_to_page_and_takes_off(tower):
 def test_a_handover_that_is_not_confirmed_is_shown_and_can_be_tried_again(tower):
     startup = tower.open("startup")
     tag = first_active(startup)
-    strip(startup, "active", tag).locator(".clear").click()
-    expect(strip(startup, "active", tag)).to_contain_text("HANDOVER FAILED: Taxi did not confirm")
+    press(strip(startup, "active", tag), ".clear")
+    expect(strip(startup, "active", tag)).to_contain_text("HANDOVER FAILED: taxi did not confirm")
     taxi = tower.open("taxi")
     expect(strip(taxi, "upcoming", tag)).to_contain_text("HANDOVER FAILED")
 
-    # A processor that dies in the middle of one takes the flight back when it returns.
+    # If the processor dies in the middle of one, the next processor ends it.
     taxi.close()
-    strip(startup, "active", tag).locator(".clear").click()
-    tower.attributes(tag, lambda flight: flight["handover"] == "failed")
-    tower.attributes(tag, lambda flight: flight["handover"] == "pending")
+    press(strip(startup, "active", tag), ".clear")
     tower.programs["fdps"].kill()
     expect(startup.locator(f"[data-tag='{tag}']")).to_contain_text("STALE")
     tower.start("fdps")
     expect(strip(startup, "active", tag).locator(".clear")).to_be_enabled()
-    expect(strip(startup, "active", tag)).to_contain_text(re.compile("HANDOVER FAILED|NO ANSWER"))
+    expect(strip(startup, "active", tag)).to_contain_text("HANDOVER FAILED")
 
     taxi = tower.open("taxi")
-    strip(startup, "active", tag).locator(".clear").click()
+    press(strip(startup, "active", tag), ".clear")
     expect(strip(startup, "outgoing", tag)).to_contain_text("handed over")
     expect(strip(taxi, "active", tag)).not_to_contain_text("FAILED")
 
@@ -98,7 +110,7 @@ def test_deicing_moves_the_ctd_everywhere_also_if_the_workflow_was_away(tower):
     tag = first_active(startup)
     before = tower.attributes(tag)["CTD"]
     tower.programs["workflow"].kill()
-    strip(startup, "active", tag).get_by_role("button", name="De-ice").click()
+    press(strip(startup, "active", tag), "button:text('De-ice')")
     expect(strip(taxi, "upcoming", tag)).to_contain_text("de-icing requested")
     tower.start("workflow")
     flight = tower.attributes(tag, lambda one: one["CTD"] >= before + timedelta(minutes=8))
@@ -134,7 +146,7 @@ def test_a_killed_daemon_is_unmistakable_and_all_recovers(site, open_page, victi
     for page in startup, taxi:
         expect(page.locator("#alarm")).to_be_hidden()
         expect(page.locator("body")).not_to_contain_text("STALE")
-    strip(startup, "active", tag).locator(".clear").click()
+    press(strip(startup, "active", tag), ".clear")
     expect(strip(taxi, "active", tag).locator(".clear")).to_be_enabled()
 
 
@@ -154,31 +166,34 @@ def test_work_goes_on_while_a_host_is_missing_and_the_board_says_it_is_incomplet
     tower.programs["fdps"].kill()
     expect(strip(startup, "active", tag)).to_contain_text("STALE")
     tower.start("fdps")  # It must not wait for the missing host.
-    strip(startup, "active", tag).locator(".clear").click()
+    press(strip(startup, "active", tag), ".clear")
     expect(strip(taxi, "active", tag).locator(".clear")).to_be_enabled()
     expect(taxi.locator("#alarm")).to_contain_text("INCOMPLETE")
 
 
 def test_markup_stays_text_and_a_refusal_is_shown(tower):
     page = tower.open("taxi")
-    names = ["callsign", "type", "stand", "SID", "CTD", "slot", "phase", "silent"]
-    odd = dict.fromkeys(names, MARKUP) | {"owner": "taxi", "handover": "failed", "deicing": None}
+    names = ["callsign", "type", "stand", "SID", "CTD", "slot", "phase", "problem"]
+    odd = dict.fromkeys(names, MARKUP) | {"controller": "taxi", "handover": "failed"}
     tower.bus.domain("FRA").create(f"FDS.{TOKEN}", odd)
-    tower.bus.domain("FRA").create(f"RWY.{TOKEN}", {"occupied_by": MARKUP})
+    tower.bus.domain("FRA").create(f"FDS.RWY.{TOKEN}", {"occupied_by": MARKUP})
+    tower.bus.domain("FRA").create(f"ILS.{TOKEN}", stale=MARKUP)
     tower.bus.domain("FRA").create("FDS.bare")
+    follow_until(tower.watch, lambda: tower.owner_of(f"FDS.{TOKEN}") == "fdps")
     shown = page.locator("#active .strip").filter(has_text=MARKUP)
     expect(shown.locator("[data-show=callsign]")).to_have_text(MARKUP)
-    expect(shown).to_contain_text(f"{MARKUP} did not confirm")
+    expect(shown).to_contain_text(f"HANDOVER FAILED: {MARKUP}")
     expect(page.locator("#field")).to_contain_text(f"RWY {TOKEN}{MARKUP}")
-    shown.locator(".clear").click()
-    expect(shown).to_contain_text("NOT DONE: it is not under your control")
+    expect(page.locator("#field")).to_contain_text(f"STALE ILS {TOKEN}: {MARKUP}")
+    press(shown, ".clear")
+    expect(shown).to_contain_text(re.compile(r"NOT DONE: .* at `\$\.\w+`"))  # It is no Flight.
     assert_stays_text(page)
 
 
 def test_a_position_that_cannot_draw_says_so(tower):
     page, fra = tower.open("taxi"), tower.bus.domain("FRA")
     fra.create("FDS.LARGE", {"CTD": 2**62})
-    odd = fra.create("RWY.ODD", {"occupied_by": {"toString": 1}})
+    odd = fra.create("ILS.ODD", {"category": {"toString": 1}})
     expect(page.locator("#alarm")).to_contain_text("DISPLAY FAULT")
     expect(page.locator("#active")).to_be_hidden()
     odd.delete()

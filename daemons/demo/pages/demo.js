@@ -4,19 +4,13 @@ import { alarmOf, byId, element, setText, watchOf } from "../console/dom.js";
 import { connect } from "../odsbus.js";
 
 const JOURNAL_LINES = 100;
-const NEWS = {
-  "WF.cleared": ({ callsign, owner }) => `${callsign} is handed over to ${owner}`,
-  "WF.handover.failed": ({ callsign, owner }) => `${callsign} stays with ${owner}: not confirmed`,
-  "WF.deicing.requested": ({ callsign }) => `${callsign} needs de-icing`,
-  "WF.weather": ({ sky }) => `the weather is now ${sky}`,
-  "LOG.fdps": (text) => `flight data processor: ${text}`,
-  "LOG.workflow": ({ rule, callsign }) => `workflow${callsign ? `, for ${callsign}` : ""}: ${rule}`,
-};
+const AUTHORS = { "LOG.fdps": "flight data", "LOG.workflow": "workflow" };
 
 const bus = connect({ onStatus: draw });
 const switches = bus.domain("demo").watch("switches", draw);
 const weather = watchOf(bus.domain("FRA"), "WX.EDDF", draw);
 const buttons = [...document.querySelectorAll("button")];
+const pending = new Set(); // The tags of the flights that are being handed over.
 let isTaxiDark = false;
 
 function liveOf(watch) {
@@ -55,12 +49,20 @@ function note(text) {
   byId("journal").children[JOURNAL_LINES]?.remove();
 }
 
+function noteHandover({ kind, tag, attributes }) {
+  const wasPending = pending.delete(tag);
+  if (attributes?.handover === "pending") pending.add(tag);
+  else if (wasPending && kind === "changed") {
+    const { controller, problem } = attributes;
+    note(problem ? `${tag} stays with ${controller}: ${problem}` : `${tag} is handed over to ${controller}`);
+  }
+}
+
 for (const button of buttons) {
   button.onclick = () =>
     flip(button.name, button.ariaChecked !== "true").catch((error) => note(error.message));
 }
-for (const pattern of ["WF.>", "LOG.*"]) {
-  bus.subscribe(pattern, ({ subject, value }) => NEWS[subject] && note(NEWS[subject](value)));
-}
+bus.subscribe("LOG.*", ({ subject, value }) => AUTHORS[subject] && note(`${AUTHORS[subject]}: ${value}`));
+bus.domain("FRA").watch("FDS.*", noteHandover, { attributes: ["handover", "controller", "problem"] });
 bus.subscribe("_ODS.host.*", ({ value }) => value && note(value.text));
 draw();

@@ -1,9 +1,9 @@
 // A controller's working position. All that it shows comes from its watches, and it never guesses:
-// a click only asks the flight data processor, and the strip moves when the flight has changed.
+// a click only asks the flight's owner for an edit, and the strip moves when the flight has changed.
 
 import { connect } from "../odsbus.js";
 
-const OWNERS = ["planning", "startup", "taxi", "runway", "departure"];
+const CONTROLLERS = ["planning", "startup", "taxi", "runway", "departure"];
 const TITLES = { startup: "Start-up", taxi: "Taxi", runway: "Runway" };
 const CLEARANCES = { startup: "Push back", taxi: "Taxi", runway: "Take off" };
 const BAYS = ["upcoming", "active", "outgoing"];
@@ -12,42 +12,39 @@ const REFUSAL_MS = 8000;
 const byId = (id) => document.getElementById(id);
 const position = new URLSearchParams(location.search).get("position");
 const strips = new Map(); // By tag. An element lasts as long as its flight, so no click is lost.
-const asked = new Set(); // The tags with a call on its way.
+const asked = new Set(); // The tags with an edit on its way.
 const refusals = new Map();
-const caughtUp = new Set(); // The patterns of the watches that have had no gap since their `synced`.
-let unconfirmed = [];
-let bus, watches;
+const unconfirmed = [];
+let isCaughtUp = false; // The watch has had no gap since its `synced`.
+let bus, watch;
 
 function start() {
   document.title = byId("title").textContent = TITLES[position];
   bus = connect({ name: position, onStatus: draw });
-  watches = ["FDS.*", "WX.*", "RWY.*", "ILS.*"].map((tags) =>
-    bus.domain("FRA").watch(tags, (event) => take(tags, event)),
-  );
+  watch = bus.domain("FRA").watch(["FDS.>", "WX.*", "ILS.*"], take);
   draw();
 }
 
-// Events come in batches. Draw once after each, and only then tell the owner that it is shown.
-function take(pattern, event) {
-  if (event.kind === "synced") caughtUp.add(pattern);
-  if (event.kind === "gap") caughtUp.delete(pattern);
+// Events come in bursts. Draw once after each, and only then tell the owner that it is shown.
+function take(event) {
+  if (event.kind === "synced" || event.kind === "gap") isCaughtUp = event.kind === "synced";
   if (unconfirmed.push(event) > 1) return;
   queueMicrotask(() => {
-    const events = unconfirmed;
-    unconfirmed = [];
+    const events = unconfirmed.splice(0);
     if (draw()) for (const shown of events) shown.confirm();
   });
 }
 
-async function ask(method, tag) {
+// With the revision, it applies only to the flight as the controller saw it.
+async function ask({ tag, revision }, changes) {
   asked.add(tag);
   refusals.delete(tag);
   draw();
   try {
-    await bus.invoke(`TOWER.${position}`, method, [tag]);
-  } catch (error) {
-    const isInDoubt = ["Timeout", "NoDaemon"].includes(error.name);
-    refusals.set(tag, `${isInDoubt ? "NO ANSWER" : "NOT DONE"}: ${error.message}`);
+    await bus.domain("FRA").edit(tag, changes, { ifRevision: revision });
+  } catch ({ name, message }) {
+    const outcome = ["Timeout", "NoDaemon"].includes(name) ? "NO ANSWER" : "NOT DONE";
+    refusals.set(tag, `${outcome}: ${name === "Conflict" ? "the flight has just changed" : message}`);
     setTimeout(() => refusals.delete(tag) && draw(), REFUSAL_MS);
   }
   asked.delete(tag);
@@ -68,27 +65,27 @@ function draw() {
 }
 
 function drawBoard() {
-  const [flights, weather, runways, landingAids] = watches.map(objectsOf);
+  const [flights, runways] = [objectsLike(/^FDS\.[^.]+$/), objectsLike(/^FDS\.RWY\./)];
   const timeOf = ({ CTD }) => (CTD instanceof Date ? +CTD : Number.MAX_VALUE);
   flights.sort((one, other) => timeOf(one) - timeOf(other));
-  for (const tag of strips.keys()) if (!watches[0].objects.has(tag)) strips.delete(tag);
+  for (const tag of strips.keys()) if (!watch.objects.has(tag)) strips.delete(tag);
   BAYS.forEach((bay, index) => {
-    const owner = OWNERS[OWNERS.indexOf(position) + index - 1];
-    const wanted = flights.filter((flight) => flight.owner === owner).map((one) => stripOf(one, bay));
+    const controller = CONTROLLERS[CONTROLLERS.indexOf(position) + index - 1];
+    const wanted = flights.filter((one) => one.controller === controller).map((one) => stripOf(one, bay));
     const there = byId(bay).children;
     const isSame = wanted.length === there.length && wanted.every((one, n) => one === there[n]);
     if (!isSame) byId(bay).replaceChildren(...wanted);
   });
   byId("field").replaceChildren(
-    ...weather.flatMap((one) => [
-      readingOf(one, "Wind", `${one.wind_deg}° ${one.wind_kt} kt`),
+    ...objectsLike(/^WX\.wind$/).map((one) => readingOf(one, "Wind", `${one.deg}° ${one.kt} kt`)),
+    ...objectsLike(/^WX\.EDDF$/).flatMap((one) => [
       readingOf(one, "QNH", one.qnh_hpa),
       readingOf(one, one.sky, `${one.visibility_m} m ${one.temperature_c}°C`),
     ]),
-    ...runways.map((one) => readingOf(one, one.tag.replace(".", " "), one.occupied_by ?? "free")),
-    ...landingAids.map((one) => readingOf(one, one.tag.replace(".", " "), one.category)),
+    ...runways.map((one) => readingOf(one, one.tag.replace("FDS.RWY.", "RWY "), one.occupied_by ?? "free")),
+    ...objectsLike(/^ILS/).map((one) => readingOf(one, one.tag.replace(".", " "), one.category)),
   );
-  return alarmFor([flights, weather, runways, landingAids].flat(), runways);
+  return alarmFor(runways);
 }
 
 function showAlarm(alarm) {
@@ -99,41 +96,31 @@ function showAlarm(alarm) {
 }
 
 // An object that is not stale can be relied on, even while a host is missing.
-function objectsOf(watch) {
-  const objects = [...watch.objects].map(([tag, { attributes, stale }]) => {
-    return { ...attributes, tag, stale };
-  });
-  return objects.sort((one, other) => one.tag.localeCompare(other.tag));
+function objectsLike(pattern) {
+  return [...watch.objects]
+    .filter(([tag]) => pattern.test(tag))
+    .map(([tag, { attributes, stale, reason, revision }]) => ({ ...attributes, tag, stale, reason, revision }))
+    .sort((one, other) => one.tag.localeCompare(other.tag));
 }
 
-function alarmFor(objects, runways) {
-  const hosts = [...new Set(watches.flatMap((watch) => watch.missing))].join(", ");
-  const missing = hosts && `MISSING: nothing is heard from ${hosts}`;
-  const behind = watches.find((watch) => !caughtUp.has(watch.pattern));
-  if (behind) {
-    const cause = bus.problem ?? behind.error?.message ?? "catching up";
+function alarmFor(runways) {
+  const missing = watch.missing.length ? `MISSING: nothing is heard from ${watch.missing.join(", ")}` : "";
+  if (!isCaughtUp) {
+    const cause = bus.problem ?? watch.error?.message ?? "catching up";
     return `NOT IN SYNC: ${cause}${missing && `. ${missing}`}`;
   }
-  if (watches.some((watch) => !watch.synced)) {
-    return `${missing || "A host is late"}. The board is INCOMPLETE: flights may be absent.`;
-  }
+  if (!watch.synced) return `${missing || "A host is late"}. The board is INCOMPLETE: flights may be absent.`;
   // A bus cannot know of an owner that was never there. An empty board must not pass for a quiet one.
   const empty = !runways.length && "NO FLIGHT DATA";
-  const stale = objects.some((one) => one.stale) && "STALE DATA: do not act on what is struck out";
+  const stale = [...watch.objects.values()].some((one) => one.stale) && "STALE DATA: do not act on what is struck out";
   return [empty || stale, missing].filter(Boolean).join(". ");
 }
 
 function stripOf(flight, bay) {
   const { tag } = flight;
-  if (!strips.has(tag)) {
-    const strip = byId("strip").content.firstElementChild.cloneNode(true);
-    strip.dataset.tag = tag;
-    // The second half of a double click would strike the strip that has moved up.
-    strip.querySelector(".clear").onclick = (event) => event.detail > 1 || ask("clear", tag);
-    strip.querySelector(".deice").onclick = (event) => event.detail > 1 || ask("deice", tag);
-    strips.set(tag, strip);
-  }
+  if (!strips.has(tag)) strips.set(tag, byId("strip").content.firstElementChild.cloneNode(true));
   const strip = strips.get(tag);
+  strip.dataset.tag = tag;
   const [note, mood] = noteOn(flight, bay);
   const texts = {
     callsign: flight.callsign,
@@ -154,6 +141,9 @@ function stripOf(flight, bay) {
   }
   strip.className = `strip ${mood}`;
   const [clear, deice] = strip.querySelectorAll("button");
+  // The second half of a double click would strike the strip that has moved up.
+  clear.onclick = (event) => event.detail > 1 || ask(flight, { handover: "pending" });
+  deice.onclick = (event) => event.detail > 1 || ask(flight, { deicing: "requested" });
   show(clear, CLEARANCES[position]);
   clear.disabled = flight.stale || flight.handover === "pending" || asked.has(tag);
   deice.disabled = clear.disabled || flight.deicing !== null;
@@ -161,16 +151,12 @@ function stripOf(flight, bay) {
   return strip;
 }
 
-function noteOn({ tag, stale, handover, silent, deicing }, bay) {
+function noteOn({ tag, stale, handover, problem, deicing }, bay) {
   if (stale) return ["STALE", "stale"];
   if (refusals.has(tag)) return [refusals.get(tag), "failed"];
   if (handover === "pending") return ["Handing over…", "pending"];
   if (asked.has(tag)) return ["Asked…", "pending"];
-  if (handover === "failed") {
-    const who = [silent ?? []].flat().map((name) => TITLES[name] ?? name);
-    const why = who.length ? `${who.join(" and ")} did not confirm` : "it was interrupted";
-    return [`HANDOVER FAILED: ${why}`, "failed"];
-  }
+  if (handover === "failed") return [`HANDOVER FAILED: ${problem}`, "failed"];
   const notes = [
     bay === "outgoing" && handover === "confirmed" && "✓ handed over",
     deicing && (deicing === "requested" ? "❄ de-icing requested" : `❄ de-icing, ${deicing} min`),
@@ -181,7 +167,7 @@ function noteOn({ tag, stale, handover, silent, deicing }, bay) {
 function readingOf(object, title, value) {
   const [item, reading] = ["li", "b"].map((name) => document.createElement(name));
   show(reading, String(value));
-  item.append(`${object.stale ? "STALE " : ""}${title}`, reading);
+  item.append(object.stale ? `STALE ${title}: ${object.reason}` : title, reading);
   item.className = object.stale ? "stale" : object.occupied_by ? "occupied" : "";
   return item;
 }

@@ -1,1 +1,0 @@
-"""An airport tower on the public API. It is installed only so that the demo finds it."""
