@@ -49,7 +49,7 @@ class WatchModelFilter:
         if is_stale and not was_stale:
             return event if type(event) is Stale else Stale(tag, problem)
         if is_stale:
-            return event if type(event) is Changed and not problem else None
+            return event if type(event) in (Changed, Stale) and not problem else None
         if was_stale and type(event) is Changed:
             live = Live(tag, entry.copy_attributes())
             attach(live, event._extras())  # The change may await a confirmation.
