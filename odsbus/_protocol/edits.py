@@ -4,11 +4,15 @@ Its arguments are the tag, the changes, the names to remove, and the expected re
 """
 
 import re
+from contextlib import suppress
 from typing import Final
 
 from odsbus._protocol.messages.base import Unsigned, WireMessage
+from odsbus._protocol.record_contexts import BusMethod
+from odsbus._protocol.records import Cursor
+from odsbus._protocol.subjects import object_key
 
-METHOD: Final = "_edit"  # No servant's public method has such a name.
+METHOD: Final = BusMethod("odsbus.edit")
 APPLIED, CONFLICT, NOT_OWNER, TAKES_NONE = "applied", "conflict", "not_owner", "takes_none"
 
 _SUBJECT = re.compile(rb"ODS\.[^.]+\.edit\.([0-9a-f]{16})")
@@ -30,3 +34,12 @@ def edited_session(subject: bytes) -> int | None:
     """The owner that an edit's subject, or its servant's pattern, names. None for any other."""
     found = _SUBJECT.fullmatch(subject)
     return int(found[1], 16) if found else None
+
+
+def edited_key(edit: Cursor) -> bytes:
+    """For a call that names no object, a key that no pattern matches."""
+    with suppress(ValueError):
+        match edit.value():
+            case [str(tag), *_]:
+                return object_key(edit.subject_text().split(".")[1], tag)
+    return b"_._"

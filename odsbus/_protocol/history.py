@@ -13,9 +13,10 @@ from typing import Final
 import msgspec
 
 from odsbus._protocol.messages.base import Unsigned, WireMessage
+from odsbus._protocol.record_contexts import BusMethod
 from odsbus._protocol.stamps import UNKNOWN_TIME
 
-METHOD: Final = "odsbus.history"  # No servant's class has a method of such a name.
+METHOD: Final = BusMethod("odsbus.history")
 ANY_RECORDER: Final = "any"
 TOKEN_CHARACTERS: Final = 6  # With more, the longest tag would not fit a subject.
 

@@ -29,6 +29,16 @@ _TERM = struct.Struct("<Qd")
 _SECONDS = struct.Struct("<d")
 
 
+class BusMethod(str):
+    """The name of a method that the bus itself calls, such as that of an edit.
+
+    As a plain str such a name is refused. Otherwise a gateway that passes calls on would let its
+    clients edit objects, and read their history, under the gateway's rights.
+    """
+
+    __slots__ = ()
+
+
 class RequestHeader(NamedTuple):
     """Marks a call or a change that expects replies. `session` and `number` route them back."""
 

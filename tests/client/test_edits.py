@@ -8,6 +8,7 @@ import pytest
 
 import odsbus
 from odsbus import Changed, Conflict
+from odsbus._protocol.edits import METHOD
 from tests.client.test_objects import ends, synced_watch  # noqa: F401
 from tests.processes import PATIENCE_S, follow_until, wait_until
 
@@ -213,7 +214,7 @@ def test_editing_needs_a_right_of_its_own(site):
         bus.domain("FRA").edit("RWY.18", {"state": "closed"})
     subject = f"ODS.FRA.edit.{fra._driver.core.connection.session:016x}"
     with pytest.raises(odsbus.Refused, match=r"edit ODS\.FRA\.create\.RWY\.18"):
-        bus.invoke(subject, "_edit", "RWY.18", {"state": "closed"}, [], None)
+        bus.invoke(subject, METHOD, "RWY.18", {"state": "closed"}, [], None)
     with pytest.raises(odsbus.Refused, match="belongs to that session"):
         bus.serve(subject, object())
     assert (flight.attributes, runway.attributes) == ({"stand": 1}, {})
@@ -235,3 +236,13 @@ def test_the_async_client_edits_and_takes_edits(host, backend):
             return flight.attributes
 
     assert anyio.run(main, backend=backend) == {"n": 1, "checked": True}
+
+
+def test_a_gateway_that_passes_calls_on_cannot_be_made_to_edit(fra, display):
+    flight = fra.create(TAG, {"stand": 1}, on_edit=allow)
+    subject = f"ODS.FRA.edit.{fra._driver.core.connection.session:016x}"
+    with pytest.raises(ValueError, match="are the bus's"):
+        display._bus.invoke(subject, "odsbus.edit", TAG, {"stand": 2}, [], None)
+    with pytest.raises(odsbus.RemoteError, match="takes only edits"):
+        display._bus.invoke(subject, "edit", TAG, {"stand": 2}, [], None)
+    assert flight.attributes == {"stand": 1}

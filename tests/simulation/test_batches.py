@@ -7,7 +7,7 @@ import pytest
 import odsbus
 from odsbus._client.core.objects.ownership import Ownership
 from odsbus._client.core.objects.writes import PLAIN, WriteOptions
-from odsbus._protocol import atomic_runs
+from odsbus._protocol import atomic_runs, edits
 from odsbus.daemons.host.objects import snapshot_server
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.batches import BatchDay, allow
@@ -213,3 +213,17 @@ def test_an_edit_crosses_only_routers_that_pass_edits(back, error):
     sites.world.run_until(lambda: outcome.done, 2)
     assert type(outcome.error) is error
     assert flight.attributes == {"stand": 1 if outcome.error else 2}
+
+
+def test_a_far_site_cannot_edit_an_object_that_does_not_cross_to_it():
+    objects, back = ["ODS.FRA.create.FDS.>"], ["ODS.FRA.>"]
+    sites = Sites(rules=(back, objects), others_rules=(objects, back))
+    owner, display = sites.client("A1"), sites.client("B1")
+    owner.take_edits()
+    runway = owner.create("RWY.18", {"state": "open"}, on_edit=allow)
+    sites.world.run_for(0.5)
+    subject = edits.edit_subject("FRA", owner.core.connection.session)
+    arguments = ["RWY.18", {"state": "closed"}, [], None]
+    with pytest.raises(odsbus.Timeout):
+        display.finish(display.core.calls.invoke(subject, edits.METHOD, arguments, 1))
+    assert runway.attributes == {"state": "open"}

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import history, kinds, record_contexts
-from odsbus._protocol.edits import edited_session
+from odsbus._protocol.edits import edited_key, edited_session
 from odsbus._protocol.messages.to_client import ObjectOwned, RecordsDropped, ToClient
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.session_number import is_default_name
@@ -18,7 +18,6 @@ from odsbus._protocol.subjects import (
     check_pattern,
     check_publishable_bytes,
     check_subject,
-    object_key,
 )
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Grant, Permission
@@ -171,7 +170,7 @@ class AccessCheck:
         check_publishable_bytes(subject)
         check_no_receipt(record)
         if record.kind != kinds.MESSAGE and edited_session(subject) is not None:
-            yield Permission.on_object("edit", _edited_key(record))
+            yield Permission.on_object("edit", edited_key(record))
         elif record.kind == kinds.CALL and (key := _history_key(record)):
             yield Permission.on_object("subscribe", key.encode())
         elif not self.publishable.covers(subject):
@@ -191,13 +190,6 @@ class AccessCheck:
         if self._told_at != self._connection.taken:  # Once for each frame.
             self._told_at = self._connection.taken
             self._connection.send_message(RecordsDropped(refusal))
-
-
-def _edited_key(edit: Cursor) -> bytes:
-    match edit.value():
-        case [str(tag), *_]:
-            return object_key(edit.subject_text().split(".")[1], tag)
-    raise DecodeError("an edit names no object")
 
 
 def _history_key(call: Cursor) -> str | None:

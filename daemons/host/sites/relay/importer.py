@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts
+from odsbus._protocol.edits import edited_key, edited_session
+from odsbus._protocol.history import key_of_history
 from odsbus._protocol.kinds import BATCH_PREFIX
 from odsbus._protocol.messages import directory
 from odsbus._protocol.messages.base import Int, checked
@@ -170,11 +172,20 @@ class Importer(CircuitPart):
     def _call(self, record: Cursor) -> None:
         if not self._messages(record.subject()):
             raise _not_routed(record)
+        if self._reaches_private_object(record):
+            return
         self._note_caller(record)
         sent_at = record_contexts.read_seconds(record, kinds.SENT_CONTEXT)
         age_s = self._age_s(sent_at) if sent_at else 0
         uptime_s = self._clock.now - self._engine.started_at - age_s
         self._out.extend(record, record_contexts.seconds_context(kinds.SENT_CONTEXT, uptime_s))
+
+    def _reaches_private_object(self, call: Cursor) -> bool:
+        """Whether it would edit, or give the history of, an object that does not cross to there."""
+        if call.kind != kinds.CANCEL and edited_session(call.subject()) is not None:
+            return not self._state.exports.has_key(edited_key(call))
+        key = key_of_history(call.subject_text())
+        return key is not None and not self._state.exports.has_key(key.encode())
 
     def _note_caller(self, record: Cursor) -> None:
         if request := record_contexts.read_request(record):

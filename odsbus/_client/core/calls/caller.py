@@ -25,6 +25,8 @@ TIMEOUT_S = 5.0
 
 
 def method_context(method: object) -> bytes:
+    if type(method) is str and method.startswith("odsbus."):
+        raise ValueError(f"bad method {method[:60]!r}: those that start with odsbus. are the bus's")
     return text_context(kinds.METHOD_CONTEXT, "method", method, MAX_METHOD_BYTES)
 
 

@@ -18,6 +18,8 @@ class IncomingEdit:
     then `apply`, and `end` in any case. `reply` is the call's result."""
 
     def __init__(self, ownership: Ownership, call: Call, arguments: tuple[Any, ...]) -> None:
+        if call.method != edits.METHOD:
+            raise AttributeError(f"{call.subject} takes only edits")
         tag, changes, removed, expected = checked(
             arguments, tuple[str, dict[str, Any], list[str], int | None]
         )
