@@ -9,9 +9,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 import odsbus
+from odsbus._protocol import stamps
 from odsbus._protocol.subjects import key_pattern
 from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._recording.reader import Recording, open_recording
+from odsbus.daemons._recording.recorded_state import RecordedObject
+from odsbus.daemons._recording.scope import matches
 
 _READERS = 2
 _MAX_WAITING = 16
@@ -46,8 +49,13 @@ class HistoryRoutes:
             return _refusal(error, 400)
 
         def read(recording: Recording) -> dict[str, Any]:
-            objects, standing = recording.snapshot(domain, at, tags)
-            shown = [[one.tag, one.attributes, one.stale] for one in objects]
+            state, _ = recording.state_at(at, domain)
+            shown = [
+                [tag, one.attributes, one.stale, _details(one)]
+                for tag, one in sorted(state.domains.get(domain, {}).items())
+                if tags == ">" or matches(tags, tag)
+            ]
+            standing = state.sync_status(domain, tags, at)
             if isinstance(standing, odsbus.Gap):
                 return {"objects": shown, "missing": [], "gap": standing.reason}
             return {"objects": shown, "missing": standing.missing, "gap": None}
@@ -68,6 +76,12 @@ class HistoryRoutes:
         except odsbus.Error as error:
             return _refusal(error, 503)
         return Response(text, media_type="application/json")
+
+
+def _details(recorded: RecordedObject) -> dict[str, Any]:
+    times = stamps.datetimes(recorded.times.items())
+    reason = recorded.reason if recorded.stale else None
+    return {"owner": recorded.owner, "reason": reason, "times": times}
 
 
 def _refusal(why: object, status: int) -> Response:

@@ -12,9 +12,10 @@ PLACE = {"latitude": 50.0, "longitude": 8.5}
 
 def test_the_slider_shows_what_was_and_never_passes_for_live(site, calm_host, open_page):
     hole = ("hole", None, None, {"until": NOON + 400}, "nothing was recorded")
+    details = (None, None, None, [1, int(NOON) * 10**6], "fdps")  # The last two: stamp and owner.
     store = written(
         str(Path(site.folder) / "store.db"),
-        (NOON, ("created", "FRA", "FDS.A", {"CTD": MARKUP, "n": 2**63 - 1})),
+        (NOON, ("created", "FRA", "FDS.A", {"CTD": MARKUP, "n": 2**63 - 1}, *details)),
         (
             NOON + 100,
             ("changed", "FRA", "FDS.A", {"CTD": "12:44"}),
@@ -33,6 +34,9 @@ def test_the_slider_shows_what_was_and_never_passes_for_live(site, calm_host, op
     expect(page.locator("#past")).to_have_text("NOT LIVE: as it was at 2026-03-05 12:00:00 UTC")
     expect(row).to_contain_text(re.compile("onerror.*9223372036854775807"))
     expect(page.locator("#standing")).to_have_text("◀ the past")
+    row.click()
+    expect(page.locator("#object .owner")).to_have_text("Owner: fdps")
+    expect(page.locator("#object .written")).to_have_text(["2026-03-05 12:00:00"] * 2)
     assert_stays_text(page)
 
     page.locator("#moment").fill("2026-03-05 12:02:01")

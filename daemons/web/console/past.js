@@ -122,7 +122,7 @@ export class Past {
 
   #show(watch, { objects, missing, gap, hasFailed }, at) {
     const before = watch.objects;
-    const entryOf = ([tag, attributes, stale]) => [tag, { attributes, stale: stale || gap !== null }];
+    const entryOf = ([tag, attributes, stale, details]) => [tag, { ...details, attributes, stale: stale || gap !== null }];
     const after = new Map(objects.map(entryOf));
     // A recording does not say whether a missing host had objects in this domain.
     const synced = gap === null && !missing.length;

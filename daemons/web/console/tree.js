@@ -111,6 +111,7 @@ export class TreeView {
   }
 
   #paint() {
+    if (!this.#watch) [this.#rows, this.#selected] = [[], null]; // Hiding the tree resizes it.
     const tree = byId("tree");
     const first = Math.floor(tree.scrollTop / ROW_PX);
     while (this.#pool.length < tree.clientHeight / ROW_PX + 1) this.#pool.push(this.#newRow());
