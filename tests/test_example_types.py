@@ -11,8 +11,7 @@ import pytest
 from tests import needs
 
 ROOT = Path(__file__).parents[1]
-UNCHECKED = [ROOT / "examples/corba/ctd.py", ROOT / "examples/gates/legacy.py"]
-EXAMPLES = sorted(set(ROOT.glob("examples/**/*.py")).difference(UNCHECKED))
+EXAMPLES = sorted(ROOT.glob("examples/**/*.py"))
 MISSPELT = """\
 from dataclasses import dataclass
 

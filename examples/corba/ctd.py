@@ -17,6 +17,7 @@ gateway = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:7501"
 omniORB.importIDL(subprocess.check_output(["odsbus", "idl"], text=True).strip())
 ODS = sys.modules["ODS"]
 orb = CORBA.ORB_init(["ctd", "-ORBnativeCharCodeSet", "UTF-8"])
+assert orb
 
 # Nobody is asked for this reference, and the publisher knows none of the displays.
 reference = odsbus.ObjectRef.for_subjects("ODS.FRA.modify.FDS.LH224.CTD", gateway=gateway)
@@ -25,5 +26,5 @@ try:
     flight.set_string("CTD", "13/1/1999 12:44")
 except ODS.NotOwner as error:
     sys.exit(error.reason)
-except CORBA.TRANSIENT:
+except CORBA.TRANSIENT:  # pyright: ignore[reportAttributeAccessIssue]
     sys.exit(f"no gateway at {gateway}: start `odsbus iiop`")

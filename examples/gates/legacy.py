@@ -60,7 +60,9 @@ def main() -> None:
     rng, started = random.Random(), int(time.time())
     LOGS.mkdir(exist_ok=True)
     history = OrderedDict[tuple[str, int], Transaction]()
-    numbers, lives, delayed = itertools.count(started * 10 % 1_000_000), [], []
+    numbers = itertools.count(started * 10 % 1_000_000)
+    lives: list[list[Transaction]] = []
+    delayed: list[Transaction] = []
     with odsbus.connect("legacy") as bus, bus.subscribe("LEGACY.resend") as requests:
         print("ready", flush=True)
         while True:

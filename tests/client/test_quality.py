@@ -127,3 +127,11 @@ def test_events_keep_their_positional_fields_their_equality_and_their_text():
     assert repr(event) == "Changed(tag='A', attributes={'n': 1})"
     copy = pickle.loads(pickle.dumps(Changed("A", {}, removed=["n"], more=True)))
     assert (copy.removed, copy.more, odsbus.Synced().more) == (["n"], True, False)
+
+
+def test_a_display_is_told_when_an_owner_s_reason_no_longer_holds(host, fra):
+    wind = fra.create(TAG, {"kt": 10}, stale="anemometer iced")
+    watch = synced_watch(host.connect().domain("FRA"))
+    wind.update({"kt": 10}, stale=True)
+    fra._bus.close()
+    assert take(watch, 2) == [Changed(TAG, {"kt": 10}), Stale(TAG, "owner gone")]

@@ -43,6 +43,13 @@ class ViewEntry(AttributeStore):
         self.history, self.interval_s = claim.history, claim.interval_s
         self.owner_reason = claim.reason
 
+    def stale_event(self, tag: str, claim: Claim, reason: str) -> Stale | None:
+        """For an object that is stale under that claim. A display shows the reason that an owner
+        gives, so it is told again when such a reason comes or goes."""
+        is_owners = self.reason == self.owner_reason or reason == claim.reason
+        is_news = not self.stale or (is_owners and reason != self.reason)
+        return Stale(tag, reason) if is_news else None
+
 
 class _Refresh(NamedTuple):
     """An object has come again in full, with other values than the view has."""
@@ -151,11 +158,10 @@ class View:
         if claim.status >= kinds.DELETED:
             del self.entries[tag]
             return Deleted(tag, claim.describe_status())
+        event = entry.stale_event(tag, claim, claim.describe_status())
         entry.is_lapsed, entry.status, entry.reason = False, claim.status, claim.describe_status()
-        if entry.stale:
-            return None
         entry.stale = True
-        return Stale(tag, entry.reason)
+        return event
 
     def apply_state(
         self, tag: str, claim: Claim, attributes: dict[str, Any], stamp: bytes | None
@@ -172,6 +178,7 @@ class View:
         if not stale and (old.stale or old.claim[_OWNERSHIP] != packed[_OWNERSHIP]):
             self.entries[tag] = ViewEntry(attributes, stamp, claim, self._sequence)
             return Live(tag, attributes)
+        event: WatchEvent | None = old.stale_event(tag, claim, reason) if stale else None
         # Ignore the values of a stale copy with an older claim, which another host may still hold.
         if not (claim.status and claim[:2] < kinds.unpack_claim(old.claim)[:2]):
             old.take_claim(claim)
@@ -179,13 +186,8 @@ class View:
                 self.queued.appendleft(_Refresh(change, attributes, stamp))
             else:
                 old.load(attributes, stamp)
-        event: WatchEvent | None = None
-        if stale and not old.stale:
-            self.queued.appendleft(Stale(tag, reason))
-        elif stale:
-            # A display shows the reason that an owner gives, so it is told of a new one.
-            is_news = claim.status == kinds.MARKED and claim.reason and reason != old.reason
-            old.reason, event = reason, Stale(tag, reason) if is_news else None
+        if stale:
+            old.stale, old.reason = True, reason
         old.is_lapsed = bool(lapse)
         event = event or (self.pop_queued() if self.queued else None)
         old.confirmed = self._sequence
