@@ -7,6 +7,9 @@ publishers and a listener (`programs`, `displays`). It applies a schedule of fau
 heals everything, and waits for the programs to agree. Then `judge` gives its verdict, from what the
 programs logged and from the times of the faults. It never asks a daemon.
 
+In a domain of their own, the same programs write batches (`batch_writers`), watch them
+(`batch_displays`) and race to edit objects (`editors`).
+
 The folder of a failed round holds:
 
     verdict.txt      every violation

@@ -1,7 +1,8 @@
 """One display in each style of the client: polling with `get`, callbacks, and async.
 
 Each logs the events of two watches and a subscription. A second thread or task samples what the
-watches show. A third opens and closes further watches, subscriptions and servers.
+watches show. A third opens and closes further watches, subscriptions and servers. Each also
+watches batches: see `batch_displays`.
 """
 
 import contextlib
@@ -12,7 +13,9 @@ from functools import partial
 import anyio
 
 import odsbus
-from tests.checker.journal import loggable, now
+from tests.checker.batch_displays import Panes
+from tests.checker.editors import edit_async
+from tests.checker.journal import event_fields, loggable, now
 from tests.checker.program import TICK_S, Servant
 
 DOMAINS = ("FRA", "ALERTS")
@@ -27,14 +30,7 @@ class Screen:
         self.spare_numbers = itertools.count(len(DOMAINS))
 
     def show(self, number, event):
-        fields = {
-            name: getattr(event, name)
-            for name in ("tag", "stale", "reason", "missing")
-            if hasattr(event, name)
-        }
-        if hasattr(event, "attributes"):
-            fields["value"] = loggable(event.attributes)
-        self.program.log("event", watch=number, kind=event.kind, **fields)
+        self.program.log("event", watch=number, **event_fields(event))
 
     def hear(self, event):
         if isinstance(event, odsbus.Gap):
@@ -88,6 +84,7 @@ def polling(program, bus):
             with program.call("get", timeout=TICK_S):
                 screen.show(number, screen.watches[number].get(timeout=TICK_S))
 
+    program.start_thread(Panes(program, bus).run_threaded, False)
     _start_threads(screen, bus, open_spare_watch, read_spare_watch)
     while not program.terminated:
         with program.call("get", timeout=TICK_S):
@@ -111,6 +108,7 @@ def callback(program, bus):
             screen.watches[number] = open_watch(number, domain)
     with program.call("subscribe"):
         bus.subscribe("NEWS", callback=screen.hear)
+    program.start_thread(Panes(program, bus).run_threaded, True)
     _start_threads(screen, bus, open_watch, lambda _, seconds: time.sleep(seconds))
     for _ in program.ticks():
         pass
@@ -187,6 +185,8 @@ async def _async_display(program):
         with program.call("subscribe"):
             tasks.start_soon(follow, await bus.subscribe("NEWS"), screen.hear)
         tasks.start_soon(open_and_close)
+        tasks.start_soon(Panes(program, bus).run_async, tasks)
+        tasks.start_soon(edit_async, program, bus, tasks)
         program.log("ready")
         while not program.terminated:
             screen.sample()

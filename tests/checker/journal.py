@@ -23,6 +23,14 @@ def loggable(attributes):
     return {name: value for name, value in attributes.items() if name != "padding"}
 
 
+def event_fields(event):
+    names = ("kind", "tag", "stale", "reason", "missing", "removed")
+    fields = {name: getattr(event, name) for name in names if hasattr(event, name)}
+    if hasattr(event, "attributes"):
+        fields["value"] = loggable(event.attributes)
+    return fields
+
+
 class Journal:
     def __init__(self, descriptor):
         self._descriptor = descriptor

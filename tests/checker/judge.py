@@ -3,7 +3,15 @@
 import itertools
 from collections import Counter
 
-from tests.checker import call_rules, convergence, message_rules, standby_rules, watch_rules
+from tests.checker import (
+    batch_rules,
+    call_rules,
+    convergence,
+    edit_rules,
+    message_rules,
+    standby_rules,
+    watch_rules,
+)
 from tests.checker.history import History
 from tests.checker.record import DISPLAY_ROLES, Violation, has_returned
 
@@ -30,6 +38,13 @@ RULES = (
     message_rules.disordered_certified_messages,
     call_rules.overdue_calls,
     call_rules.wrongly_run_calls,
+    batch_rules.half_batches,
+    batch_rules.half_inherited_batches,
+    batch_rules.wrong_batch_ends,
+    edit_rules.two_winners,
+    edit_rules.no_winner,
+    edit_rules.wrong_answers,
+    edit_rules.reused_revisions,
 )
 
 
@@ -39,6 +54,13 @@ def unsettled(record):
     yield from message_rules.lost_certified_messages(record)
     yield from convergence.differences(record, History(record))
     yield from message_rules.lost_plain_messages(record)
+    yield from lacking_evidence(record)
+
+
+def lacking_evidence(record):
+    for name, count in _evidence_of_batches_and_edits(record).items():
+        if not count:
+            yield Violation("nothing to judge", "the round", record.latest, f"it has no {name}")
 
 
 def violations(record):
@@ -75,6 +97,25 @@ def evidence(record):
         "conflicts": sum(len(event["conflicts"]) for event in activations),
         "certified messages": len(entries("certified", "listener")),
         "remote calls": len(entries("served", "owner", "member")),
+    } | _evidence_of_batches_and_edits(record)
+
+
+def _evidence_of_batches_and_edits(record):
+    displays, batches = record.with_role(*DISPLAY_ROLES), batch_rules.batches_of(record)
+    writers = Counter(one["writer"].role for one in batches.values() if has_returned(one))
+    views = [view for one in displays for view in one.all("view") if len(view["objects"]) > 1]
+    readers = Counter(view["reader"] for view in views)
+    edits = edit_rules.edits_of(record).values()
+    return {
+        "owner batches": writers["owner"],
+        "group batches": writers["member"],
+        "views at events": readers["events"],
+        "views from threads": readers["thread"],
+        "events with more": sum(e["more"] for one in displays for e in one.all("batch event")),
+        "inherited batches": batch_rules.inheritances(record),
+        "applied edits": sum(map(has_returned, edits)),
+        "rejected edits": sum(edit["error"] in edit_rules.NOT_APPLIED for edit in edits),
+        "edit races": edit_rules.races(record),
     }
 
 

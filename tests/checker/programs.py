@@ -10,7 +10,7 @@ import sys
 import time
 
 import odsbus
-from tests.checker import displays
+from tests.checker import batch_writers, displays, editors
 from tests.checker.journal import loggable, now
 from tests.checker.program import TICK_S, Program, Servant
 
@@ -75,6 +75,7 @@ def owner(program, bus):
 
     with program.call("serve"):
         bus.serve("OWNERS", Servant(program))
+    program.start_thread(batch_writers.write_as_owner, program, bus)
     program.log("ready")
     for _ in program.ticks():
         for tag in (busy, constant):
@@ -139,6 +140,7 @@ def member(program, bus):
             writer.change(rng.choice(RUNWAYS + flights))
 
     program.start_thread(sample)
+    program.start_thread(batch_writers.write_as_member, program, bus)
     program.log("ready")
     while not program.terminated:
         event = None
@@ -206,6 +208,7 @@ def caller(program, bus):
 def publisher(program, bus):
     """Repeats each certified message, with the same id, until it is accepted."""
     number, is_done = 1, False
+    program.start_thread(editors.edit_threaded, program, bus)
     program.log("ready")
     for _ in program.ticks(0.3):
         if is_done:

@@ -23,7 +23,8 @@ class Fold:
         elif (kind == "created") == (tag in self.values):
             return False
         elif kind == "changed":
-            self.values[tag] = self.values[tag] | event["value"]
+            merged, removed = self.values[tag] | event["value"], event.get("removed", ())
+            self.values[tag] = {name: one for name, one in merged.items() if name not in removed}
         elif kind == "stale":
             self.stale.add(tag)
         elif kind == "deleted":
