@@ -1,10 +1,12 @@
 """A watch over a link. Its objects are stale unless a recent beat has shown them to be current."""
 
-from collections import OrderedDict
+import threading
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any, NamedTuple
 
+from odsbus._client.core.objects.batch_events import as_batch
 from odsbus._client.core.objects.watched_objects import WatchedObjects
 from odsbus._clock import boottime
 from odsbus._errors import Refused
@@ -21,6 +23,7 @@ from odsbus._events import (
 )
 from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.values.copies import copied
+from odsbus.link._batch_groups import BatchGroups
 from odsbus.link._core import SessionCore
 from odsbus.link._event_source import EventSource
 from odsbus.transports.datalink.differences import differences, fingerprint
@@ -51,17 +54,26 @@ class Watch(EventSource[WatchEvent]):
     """The objects of a domain that match a pattern, and their events.
 
     Events are made when you ask for them, so a slow reader gets the current state and no backlog.
+    The first event of a batch brings the changes of all its events.
     """
 
     def __init__(self, core: SessionCore, request: Fields) -> None:
         super().__init__(core, request["tags"])
         self.domain: str = request["domain"]
         self._shown: dict[str, _ShownObject] = {}
-        self.objects: Mapping[str, ObjectState] = WatchedObjects(self._shown, self._staleness_test)
+        self._showing = threading.RLock()  # Held while a batch is applied to `_shown`.
+        self.objects: Mapping[str, ObjectState] = WatchedObjects(
+            self._shown, self._staleness_test, between_batches=self._between_batches
+        )
         self._request = request
         self._latest: dict[str, tuple[dict[str, Any], str]] = {}  # Attributes, and why stale.
         # The tags with unread changes. For a deleted object, the value is the reason.
         self._unseen: OrderedDict[str, str] = OrderedDict()
+        self._replaced: set[str] = set()  # Those of them that have come again in full.
+        self._groups = BatchGroups()  # Of the unread changes.
+        # By number, the updates of the batches that have not fully arrived. At most one for a tag.
+        self._arriving: dict[int, list[Fields]] = {}
+        self._batch_events: deque[WatchEvent] = deque()  # Applied, and not yet handed out.
         self._id = self._refusal = ""
         self._current_as_of, self._opened_at = -inf, boottime()
         self._invalidated_at = self._heard_at = -inf
@@ -94,6 +106,10 @@ class Watch(EventSource[WatchEvent]):
     def _max_age_s(self) -> float:
         return float(self._request["max_age"] or self._core.lease_s)
 
+    def _between_batches(self, read: Callable[[], Any]) -> Any:
+        with self._showing:
+            return read()
+
     def _staleness_test(self) -> Callable[[_ShownObject], bool]:
         as_of = self._current_as_of
         return lambda shown: self._is_old(min(as_of, shown.outdated_at)) or shown.stale
@@ -113,15 +129,27 @@ class Watch(EventSource[WatchEvent]):
         core = self._core
         self._unwatch()
         self._id, self._current_as_of = core.new_id(), -inf
+        self._arriving.clear()
         core.watches[self._id] = self
         known = {tag: fingerprint(one, bool(stale)) for tag, (one, stale) in self._latest.items()}
-        core.notify("watch", watch=self._id, value=known, **self._request)
+        core.notify("watch", watch=self._id, value=known, extended=1, **self._request)
 
     def _handle(self, fields: Fields) -> None:
         if fields["op"] == "unwatched":
             self._refusal = fields["reason"]
             del self._core.watches[self._id]
-            return
+        elif "batch" not in fields:
+            self._take_update(fields)
+        else:
+            number, count = fields["batch"]
+            self._arriving.setdefault(number, []).append(fields)
+            if len(self._arriving[number]) == count:
+                updates = self._arriving.pop(number)
+                self._groups.join(one["tag"] for one in updates)
+                for update in updates:
+                    self._take_update(update)
+
+    def _take_update(self, fields: Fields) -> None:
         if "behind" in fields:  # This value is older than earlier beats have said.
             as_of = self._highest_as_of - fields["behind"]
             self._current_as_of = min(self._current_as_of, as_of)
@@ -130,15 +158,22 @@ class Watch(EventSource[WatchEvent]):
         tag = fields["tag"]
         if "deleted" in fields:
             self._latest.pop(tag, None)
+        elif "partial" in fields:
+            attributes = self._latest[tag][0] | fields["value"]
+            for name in fields.get("removed", ()):
+                del attributes[name]
+            self._latest[tag] = attributes, fields.get("stale", "")
         else:
-            before = self._latest[tag][0] if "partial" in fields else {}
-            self._latest[tag] = before | fields["value"], fields.get("stale", "")
+            self._latest[tag] = fields["value"], fields.get("stale", "")
+            self._replaced.add(tag)
         self._unseen[tag] = fields.get("deleted", "")
         outdated_at = self._unread_since.setdefault(tag, self._last_current_as_of)
         if tag in self._shown:
             self._shown[tag].outdated_at = outdated_at
         elif tag not in self._latest:
             del self._unseen[tag], self._unread_since[tag]
+            self._replaced.discard(tag)
+            self._groups.discard(tag)
 
     def _handle_beat(self, sent_after: float, lags: Fields) -> None:
         """Beats can arrive out of order, since links differ in speed."""
@@ -169,6 +204,8 @@ class Watch(EventSource[WatchEvent]):
             shown.stale, shown.reason = True, "watch closed"
 
     def _next(self) -> WatchEvent | None:
+        if self._batch_events:
+            return self._batch_events.popleft()
         now, max_age = boottime(), self._max_age_s
         problem = self._core.problem
         stale_reason = self._refusal or (problem and f"no link is up: {problem}")
@@ -184,11 +221,12 @@ class Watch(EventSource[WatchEvent]):
                 self._last_synced = None
                 return Gap(stale_reason)
         while self._unseen:
-            tag, deleted = self._unseen.popitem(last=False)
-            event = self._compare(tag, deleted)
-            self._unread_since.pop(tag, None)
-            if event:
-                return event
+            tags = self._groups.take(next(iter(self._unseen)))
+            with self._showing:
+                events = [event for tag in tags for event in self._show(tag)]
+            self._batch_events.extend(as_batch(events))
+            if self._batch_events:
+                return self._batch_events.popleft()
         if not stale_reason and (self._last_synced != self._heard or self._was_read_as_old):
             self._last_synced, self._last_missing = self._heard, self._heard.missing
             self._was_read_as_old = False
@@ -197,19 +235,29 @@ class Watch(EventSource[WatchEvent]):
             raise Refused(self._refusal)
         return None
 
-    def _compare(self, tag: str, deleted: str) -> WatchEvent | None:
+    def _show(self, tag: str) -> list[WatchEvent]:
+        """Applies an object's unread changes to `objects`, and returns their events."""
+        events = self._compare(tag, self._unseen.pop(tag), tag in self._replaced)
+        self._unread_since.pop(tag, None)
+        self._replaced.discard(tag)
+        return events
+
+    def _compare(self, tag: str, deleted: str, is_replaced: bool) -> list[WatchEvent]:
         shown = self._shown.get(tag)
         if tag not in self._latest:
-            return Deleted(tag, deleted) if self._shown.pop(tag, None) else None
+            return [Deleted(tag, deleted)] if self._shown.pop(tag, None) else []
         attributes, stale = self._latest[tag]
         reason = stale or self._stale_reason
-        if shown and reason and not shown.stale:
-            shown.stale, shown.reason, self._unseen[tag] = True, reason, ""
-            return Stale(tag, reason)
         self._shown[tag], attributes = _ShownObject(attributes, reason), copied(attributes)
         if shown is None:
-            return Created(tag, attributes, bool(reason))
-        changes = differences(shown.copy_attributes(), attributes)
-        if not reason and (shown.stale or changes is None):
-            return Live(tag, attributes)
-        return Changed(tag, changes) if changes else None
+            return [Created(tag, attributes, bool(reason))]
+        before = shown.copy_attributes()
+        removed = [name for name in before if name not in attributes]
+        if not reason and (shown.stale or (removed and is_replaced)):
+            return [Live(tag, attributes)]
+        events: list[WatchEvent] = []
+        if reason and (not shown.stale or (stale and stale != shown.reason)):
+            events.append(Stale(tag, reason))
+        kept = {name: one for name, one in before.items() if name in attributes}
+        changes = differences(kept, attributes) or {}
+        return [*events, Changed(tag, changes, removed=removed)] if changes or removed else events

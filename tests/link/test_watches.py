@@ -26,7 +26,7 @@ def shown(watch):
 def detached_watch():
     """The gateway's side of a watch, current as of 100; and the writers of its queued updates."""
     writers = []
-    outbox = SimpleNamespace(add_later=lambda _, write: writers.append(write))
+    outbox = SimpleNamespace(add_later=lambda _, write: writers.append(write) or write)
     channel = SimpleNamespace(outbox=outbox, beat_soon=lambda: None)
     asked = {"watch": "1", "domain": "FRA", "tags": ">", "attributes": None, "value": {}}
     return RemoteWatch(asked, channel, SessionTerms, lambda _: SimpleNamespace(as_of=100)), writers

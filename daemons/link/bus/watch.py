@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 
@@ -16,7 +16,8 @@ class BusWatch:
     """Hands a watch's events to the loop, and keeps track of how current those are.
 
     `_handle` gets each event, and the watch's `synced` as of a `Synced`. `as_of` is the time before
-    which `_handle` has had every change. It moves on after each event, and in `refresh`.
+    which `_handle` has had every change. It moves on after each event, and in `refresh`. The events
+    of a batch are handed over in one step of the loop.
     """
 
     _bus: odsbus.Bus
@@ -28,6 +29,8 @@ class BusWatch:
     _is_closed: bool = False
     _posted: int = 0
     _handled: int = 0
+    _collected: list[tuple[odsbus.WatchEvent, bool]] = field(default_factory=list)
+    _is_in_batch: bool = False
 
     def open(self, domain: str, tags: str, on_error: Callable[[str], None]) -> None:
         def work() -> None:
@@ -47,7 +50,8 @@ class BusWatch:
     def refresh(self) -> None:
         if watch := self._watch:
             as_of = current_as_of(self._bus, watch)  # First, since it covers events in transit.
-            if not is_in_callback(watch) and self._handled == self._posted:
+            is_in_transit = is_in_callback(watch) or self._collected
+            if not is_in_transit and self._handled == self._posted:
                 self.as_of = as_of
 
     def close(self) -> None:
@@ -57,14 +61,25 @@ class BusWatch:
 
     def _post(self, event: odsbus.WatchEvent) -> None:
         self._has_opened.wait()  # The first event can come before `watch()` has returned.
-        assert self._watch
-        is_complete = event.kind == "synced" and self._watch.synced
-        step = partial(self._deliver, event, is_complete, current_as_of(self._bus, self._watch))
-        self._posted += 1
-        self._work_queue.post(step, is_urgent=True)
+        watch = self._watch
+        assert watch
+        if isinstance(event, odsbus.Created) and event.stale:  # This event lacks the reason.
+            self._collected.append((replace(event, more=True), False))
+            reason = watch.objects[event.tag].reason or "it is stale on the bus"
+            event = odsbus.Stale(event.tag, reason, more=event.more)
+        self._collected.append((event, event.kind == "synced" and watch.synced))
+        if not isinstance(event, odsbus.Gap | odsbus.Synced):  # These can come within a batch.
+            self._is_in_batch = event.more
+        if not self._is_in_batch:
+            self._posted += 1
+            events, self._collected = self._collected, []
+            step = partial(self._deliver, events, current_as_of(self._bus, watch))
+            self._work_queue.post(step, is_urgent=True)
 
-    def _deliver(self, event: odsbus.WatchEvent, is_complete: bool, as_of: float) -> None:
+    def _deliver(self, events: list[tuple[odsbus.WatchEvent, bool]], as_of: float) -> None:
         self._handled += 1
-        if not self._is_closed:
+        for event, is_complete in events:
+            if self._is_closed:
+                return
             self._handle(event, is_complete)
-            self.as_of = as_of
+        self.as_of = as_of

@@ -8,18 +8,15 @@ from typing import Any
 
 import odsbus
 from odsbus.daemons.link.bus.watch import BusWatch
-from odsbus.daemons.link.content.message import MessageContent
-from odsbus.daemons.link.processing import filters
+from odsbus.daemons.link.sessions.client_copy import ClientCopy
+from odsbus.link._batch_groups import BatchGroups
 from odsbus.transports.datalink.channel import ReliableChannel
 from odsbus.transports.datalink.connection import MIN_MAX_AGE_S
-from odsbus.transports.datalink.differences import differences, fingerprint
 from odsbus.transports.datalink.packing import Fields, pack
 from odsbus.transports.datalink.scheduler import ItemLabel, OutboxItem
 from odsbus.transports.datalink.terms import SessionTerms
 
 MAX_OBJECTS = 100_000
-
-State = tuple[dict[str, Any], str]  # The attributes, and why the object is stale or "".
 
 
 def rounded_up(seconds: float) -> float:
@@ -32,6 +29,10 @@ class RemoteWatch:
 
     An update is built only when the link is ready for it, so it is never out of date. Each object
     has at most one update in flight, so a difference always applies to what the client has.
+
+    The updates of a batch are all built when the first has its turn, and only once none of its
+    objects has an earlier update in flight. Each is an item of its own, since they may take
+    different links. The client applies them when it has all, so until then all count as in flight.
     """
 
     def __init__(
@@ -44,19 +45,25 @@ class RemoteWatch:
         self.id, self.domain, self.tags = asked["watch"], asked["domain"], asked["tags"]
         self.max_age_s = max(MIN_MAX_AGE_S, float(asked.get("max_age") or math.inf))
         self.fault = ""
-        self._attributes = None if asked["attributes"] is None else set(asked["attributes"])
         self._outbox, self._terms, self._beat_soon = channel.outbox, terms, channel.beat_soon
         self.source = bus_watch(self.handle)
         self._vouched_as_of = -math.inf  # The latest time that a beat has called current.
-        self._objects: dict[str, State] = {}
-        # What the client has of each object: the state last sent, or the fingerprint that it gave.
-        self._client_has: dict[str, State | str] = dict(asked["value"])
-        self._deleted: dict[str, str] = {}
+        self._copy = ClientCopy(asked, terms)
+        self._objects, self._client_has = self._copy.objects, self._copy.client_has
+        self._takes_batches = bool(asked.get("extended"))
+        self._batch: list[str] = []  # The tags of a batch whose last event has not come yet.
+        self._groups = BatchGroups()  # Of the changes for which no update has been built.
+        self._last_batch = 0
         # Queued updates, each with the time from which the client's copy may be out of date.
         self._waiting: dict[str, tuple[float, OutboxItem]] = {}
         # Updates in flight: that same time, and whether they were sent before the last sync.
         self._in_flight: dict[str, tuple[float, bool]] = {}
-        self._changed_again: dict[str, float] = {}
+        # For each update in flight of a batch: that batch's tags, and those that have not arrived.
+        self._batches_in_flight: dict[str, tuple[list[str], set[str]]] = {}
+        # Those of them that still wait for their turn.
+        self._built: dict[str, tuple[Fields, OutboxItem]] = {}
+        # Changes that wait for an update in flight, of their object or of another in their group.
+        self._postponed: dict[str, float] = {}
         self._missing: list[str] | None = None  # None while the bus's watch is not in sync.
         # The client is waiting to hear that its copy is complete, so send a beat as soon as it is.
         self._client_awaits_sync = True
@@ -78,23 +85,21 @@ class RemoteWatch:
                 self._beat_soon()
             case odsbus.Synced(missing):
                 self._handle_synced(missing, is_complete or not missing)
-            case odsbus.Deleted(tag, reason):
-                del self._objects[tag]
-                if tag in self._client_has:
-                    self._deleted[tag] = reason
-            case odsbus.Created(tag, attributes, stale):
-                self._objects[tag] = attributes, "it is stale on the bus" * stale
-            case odsbus.Live(tag, attributes):
-                self._objects[tag] = attributes, ""
-            case odsbus.Changed(tag, attributes):
-                self._objects[tag] = self._objects[tag][0] | attributes, self._objects[tag][1]
-            case odsbus.Stale(tag, reason):
-                self._objects[tag] = self._objects[tag][0], reason
-        if not isinstance(event, odsbus.Gap | odsbus.Synced):
-            self._touch(event.tag)
+            case _:
+                self._copy.apply(event)
+                self._batch.append(event.tag)
+                if not event.more:
+                    self._end_batch()
         if len(self._objects) > MAX_OBJECTS:
             self.fault = f"a watch can have {MAX_OBJECTS:,} objects"
             self.source.close()
+
+    def _end_batch(self) -> None:
+        tags, self._batch = self._batch, []
+        if self._takes_batches and len(tags) > 1:
+            self._groups.join(tags)
+        for tag in tags:
+            self._touch(tag)
 
     def _handle_synced(self, missing: list[str], is_complete: bool) -> None:
         before, was_complete = self._missing, self._is_complete
@@ -123,22 +128,29 @@ class RemoteWatch:
         if self._missing is None or (self._unsynced and not self._missing_before) or self.fault:
             return [None]
         updates = *self._waiting.values(), *self._in_flight.values()
-        current_as_of = min([self.source.as_of, *(since for since, _ in updates)])
+        times = *self._postponed.values(), *(since for since, _ in updates)
+        current_as_of = min([self.source.as_of, *times])
         if current_as_of == -math.inf:
             return [None]
         self._vouched_as_of = max(self._vouched_as_of, current_as_of)
         return [rounded_up(as_of - current_as_of), *self._with_returned(self._missing)[:20]]
 
     def handle_arrival(self, tag: str) -> None:
-        if not self._in_flight.pop(tag)[1]:
-            self._unsynced.discard(tag)
-        if tag in self._changed_again:
-            self._touch(tag, self._changed_again.pop(tag))
+        tags, awaited = self._batches_in_flight.pop(tag, ([tag], set()))
+        awaited.discard(tag)
+        if awaited:
+            return
+        for one in tags:
+            if not self._in_flight.pop(one)[1]:
+                self._unsynced.discard(one)
+        for one in tags:
+            if one in self._postponed:
+                self._resume(one)
         self._beat_if_synced()
 
     def close(self) -> None:
         self.source.close()
-        for _, item in self._waiting.values():
+        for _, item in [*self._waiting.values(), *self._built.values()]:
             self._outbox.cancel(item)
 
     def _with_returned(self, missing: list[str]) -> list[str]:
@@ -150,26 +162,78 @@ class RemoteWatch:
             self._client_awaits_sync = False
             self._beat_soon()
 
-    def _subject(self, tag: str) -> str:
-        return f"ODS.{self.domain}.create.{tag}"
+    def _is_blocked(self, tag: str) -> bool:
+        return not self._in_flight.keys().isdisjoint(self._groups.group_of(tag))
+
+    def _resume(self, tag: str) -> None:
+        """An update of this object has arrived. Queues the changes that waited only for that."""
+        for one in [tag] if self._is_blocked(tag) else list(self._groups.group_of(tag)):
+            if one in self._postponed:
+                self._touch(one, self._postponed.pop(one))
 
     def _touch(self, tag: str, since: float | None = None) -> None:
         since = self.source.as_of if since is None else since
         if tag in self._in_flight:
-            self._changed_again.setdefault(tag, since)
+            self._postponed.setdefault(tag, since)
         elif tag not in self._objects and tag not in self._client_has:
             self._unsynced.discard(tag)
+            self._groups.discard(tag)
+            self._postponed.pop(tag, None)
             if tag in self._waiting:
                 self._outbox.cancel(self._waiting.pop(tag)[1])
-        elif tag not in self._waiting:
-            label = ItemLabel(self._subject(tag), time.time(), note=["object", self.id, tag])
-            self._waiting[tag] = since, self._outbox.add_later(label, partial(self._write, tag))
+        elif tag not in self._waiting and tag not in self._postponed:
+            self._waiting[tag] = since, self._queue(tag)
+
+    def _queue(self, tag: str, priority: int | None = None) -> OutboxItem:
+        note = ["object", self.id, tag]
+        label = ItemLabel(self._copy.subject(tag), time.time(), priority, note=note)
+        return self._outbox.add_later(label, partial(self._write, tag))
 
     def _write(self, tag: str) -> bytes | None:
-        since, _ = self._waiting.pop(tag)
-        if (fields := self._next_update(tag)) is None:
+        if tag not in self._built:
+            if self._is_blocked(tag):
+                self._postponed[tag] = self._waiting.pop(tag)[0]
+                return None
+            self._build_group(tag)
+            if tag not in self._built:
+                return None
+        try:
+            return pack({"op": "object", "watch": self.id, "tag": tag, **self._built.pop(tag)[0]})
+        except ValueError as error:
+            self.fault = f"{tag} cannot be sent: {error}"
+            return None
+
+    def _build_group(self, first: str) -> None:
+        """Builds the updates of an object whose turn has come, and of the rest of its group."""
+        updates: dict[str, tuple[Fields, OutboxItem | None]] = {}
+        for tag in self._groups.take(first):
+            since, item = self._waiting.pop(tag, None) or (self._postponed.pop(tag), None)
+            if (fields := self._build(tag, since)) is not None:
+                updates[tag] = fields, item
+            elif item and tag != first:
+                self._outbox.cancel(item)
+        if len(updates) > 1:
+            self._last_batch += 1
+            self._batches_in_flight |= dict.fromkeys(updates, (list(updates), set(updates)))
+            for fields, _ in updates.values():
+                fields["batch"] = [self._last_batch, len(updates)]
+        # Before the sync, one urgent object would make all of the initial state urgent.
+        highest = None if self._unsynced else max(map(self._priority, updates), default=None)
+        for tag, (fields, item) in updates.items():
+            if item and tag != first and self._priority(tag, highest) > item.priority:
+                self._outbox.cancel(item)
+                self._built[tag] = fields, self._queue(tag, highest)
+            else:
+                self._built[tag] = fields, item or self._queue(tag, highest)
+        self._beat_if_synced()
+
+    def _priority(self, tag: str, unless_ruled: int | None = None) -> int:
+        return self._terms().priority(self._copy.subject(tag), unless_ruled)
+
+    def _build(self, tag: str, since: float) -> Fields | None:
+        fields = self._copy.next_update(tag, self._missing is not None, self._is_complete)
+        if fields is None:
             self._unsynced.discard(tag)
-            self._beat_if_synced()
             return None
         # An owner that is new, or has just recovered, can be further behind than those for which
         # earlier beats have vouched. The client must then go back as well.
@@ -177,46 +241,4 @@ class RemoteWatch:
         if as_of < self._vouched_as_of and "value" in fields and "stale" not in fields:
             fields["behind"] = rounded_up(self._vouched_as_of - as_of)
         self._in_flight[tag] = min(since, as_of), False
-        try:
-            return pack({"op": "object", "watch": self.id, "tag": tag, **fields})
-        except ValueError as error:
-            self.fault = f"{tag} cannot be sent: {error}"
-            return None
-
-    def _next_update(self, tag: str) -> Fields | None:
-        client_has, reason = self._client_has.get(tag), self._deleted.pop(tag, "")
-        if tag not in self._objects and not reason and client_has:
-            if self._missing is None:
-                return None
-            if not self._is_complete:  # The object may be on a missing host.
-                self._client_has[tag] = "stale"
-                update = {"partial": 1, "stale": "its host may be missing", "value": {}}
-                return None if client_has == "stale" else update
-        state = self._wanted(tag)
-        if state is None:
-            gone = "filtered" if tag in self._objects else reason or "deleted"
-            return {"deleted": gone} if self._client_has.pop(tag, None) else None
-        attributes, stale = self._client_has[tag] = state
-        fields: Fields = {"stale": stale} if stale else {}
-        if isinstance(client_has, str) and client_has == fingerprint(attributes, bool(stale)):
-            return None
-        if isinstance(client_has, tuple):
-            changes = differences(client_has[0], attributes)
-            if changes == {} and bool(stale) == bool(client_has[1]):
-                return None
-            if changes is not None:
-                return fields | {"partial": 1, "value": changes}
-        return fields | {"value": attributes}
-
-    def _wanted(self, tag: str) -> State | None:
-        if tag not in self._objects:
-            return None
-        attributes, stale = self._objects[tag]
-        content = MessageContent(self._subject(tag), attributes)
-        settings = self._terms().settings(content.subject)
-        if filters.drop_reason(content, settings):
-            return None
-        kept = filters.projected(content, settings)[0]
-        if self._attributes is not None:
-            kept = {name: one for name, one in kept.items() if name in self._attributes}
-        return kept, stale
+        return fields
