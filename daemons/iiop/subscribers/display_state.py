@@ -37,6 +37,7 @@ class DisplayState:
         self._doubted: list[str] = []  # Shown as live at the watch's last gap.
         self._recovered: list[str] = []  # Those of `_late` that may be live again.
         self._missing: list[str] | None = None  # As last sent with `synced`. None after a gap.
+        self._is_in_batch = False  # The watch's objects are ahead of the events shown so far.
 
     @property
     def has_spare_work(self) -> bool:
@@ -55,7 +56,7 @@ class DisplayState:
         self._callback.start_lease()
 
     def follow(self, watch: odsbus.Watch, freshness: SubscriberFreshness) -> None:
-        self._watch, self._freshness = watch, freshness
+        self._watch, self._freshness, self._is_in_batch = watch, freshness, False
 
     def review(self) -> None:
         """Marks the objects of late sources stale, and decides until when heartbeats may be sent.
@@ -73,7 +74,8 @@ class DisplayState:
             self._mark_late_objects()
             self._recovered = list(self._late)
         callback.renewable_until = freshness.renewable_until
-        if freshness.is_synced and self._missing != self._watch.missing and not self._recovered:
+        is_up_to_date = freshness.is_synced and not (self._recovered or self._is_in_batch)
+        if is_up_to_date and self._missing != self._watch.missing:
             self._missing = list(self._watch.missing)
             callback.call("synced", [ascii_only(host) for host in self._missing])
 
@@ -88,6 +90,8 @@ class DisplayState:
                 return
 
     def show(self, event: odsbus.WatchEvent) -> None:
+        if not isinstance(event, odsbus.Gap | odsbus.Synced):  # These can come within a batch.
+            self._is_in_batch = event.more
         match event:
             case odsbus.Gap():
                 self._gap(event.reason)
@@ -99,6 +103,7 @@ class DisplayState:
                 self._recovered = list(self._late)
             case odsbus.Stale() if event.tag in self._late:
                 self._late.remove(event.tag)
+                self._pass_owners_reason(event.tag)
             case odsbus.Stale():
                 self._stale(event.tag, event.reason)
             case odsbus.Deleted():
@@ -110,11 +115,17 @@ class DisplayState:
             case _:
                 self._offer(event)
 
+    def _pass_owners_reason(self, tag: str) -> None:
+        """For an object that the subscriber has been told is stale, but not why."""
+        if reason := self._freshness.owners_reason(tag):
+            self._stale(tag, reason)
+
     def _has_doubted_objects(self) -> bool:
         """After a gap, values get older until the daemon has sent their objects again."""
         while self._doubted:
             tag = self._doubted[-1]
-            if tag in self._live and not self._freshness.is_confirmed_live(tag):
+            is_sent = not self._is_in_batch and self._freshness.is_confirmed_live(tag)
+            if tag in self._live and not is_sent:
                 return True
             self._doubted.pop()
         return False
@@ -146,8 +157,11 @@ class DisplayState:
                 self._late.discard(tag)
                 self._live.add(tag)
         rest = [event.stale] if isinstance(event, odsbus.Created) else []
+        attributes = event.attributes
+        if isinstance(event, odsbus.Changed):  # The IDL has no removal.
+            attributes = attributes | dict.fromkeys(event.removed)
         try:
-            self._callback.call(event.kind, tag, to_attrs(event.attributes), *rest)
+            self._callback.call(event.kind, tag, to_attrs(attributes), *rest)
         except UNREACHABLE:
             raise
         except (ValueError, CORBA.SystemException) as error:
@@ -166,6 +180,8 @@ class DisplayState:
             self._cut_off.discard(tag)
             if tag in self._late:
                 self._live.discard(tag)
+            elif isinstance(event, odsbus.Created) and event.stale:
+                self._pass_owners_reason(tag)
 
     def _gap(self, reason: str) -> None:
         self._callback.call("gap", ascii_only(reason))

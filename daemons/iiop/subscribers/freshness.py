@@ -12,7 +12,6 @@ slow or the gateway's own daemon hangs.
 from math import inf
 
 import odsbus
-import odsbus.relay
 from odsbus._client.core.objects.freshness import LateSource, owner_ids
 from odsbus._clock import boottime
 from odsbus._protocol import kinds
@@ -76,10 +75,19 @@ class SubscriberFreshness:
         """The reason to mark the object stale, if one of its sources is late."""
         if self.is_all_late:
             return "news from the bus is late"
-        for who in owner_ids(odsbus.relay.claim_of(self._watch, tag)) if self._late else ():
+        if not self._late:
+            return None
+        if (entry := self._inbox.view.entries.get(tag)) is None:
+            return "it is being deleted"  # Later in this batch. Its owner is no longer known.
+        for who in owner_ids(entry.claim):
             if who in self._late:
                 return kinds.reason(self._late[who].status)
         return None
+
+    def owners_reason(self, tag: str) -> str:
+        """The text with which its owner has marked the object stale, or ""."""
+        entry = self._inbox.view.entries[tag]
+        return str(entry.owner_reason) if entry.status == kinds.MARKED else ""
 
     def is_confirmed_live(self, tag: str) -> bool:
         """False from a gap in the watch until the daemon has sent the object again."""
