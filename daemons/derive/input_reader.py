@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import odsbus
+from odsbus._client.core.pending_result import Steps
+from odsbus._protocol.atomic_runs import MAX_RUN_BYTES, MAX_RUN_RECORDS
 from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.derive.store import DerivationStore, StoredInput
@@ -16,8 +18,14 @@ from odsbus.daemons.derive.tap import MAX_LINE_BYTES, Tap
 BATCH_INPUTS = 4000
 _MIN_LINES_PER_TAP = 50
 _BATCH_BYTES = 8 * 1024 * 1024  # From one tap or subscription.
+_DAEMON_TIMEOUT_S = 1.0
 
 _log = logging.getLogger("odsbus.derive")
+
+
+def is_object_event(stored: StoredInput) -> bool:
+    """Such an input can be one of an owner's batch."""
+    return stored.origin.startswith("ODS.")
 
 
 @dataclass(slots=True)
@@ -41,6 +49,8 @@ class InputReader:
         self._positions = store.positions()
         self._taps: list[tuple[str, str, Tap]] = []  # Source name, configured path, tap.
         self._subscriptions: list[tuple[str, odsbus.Subscription]] = []
+        # Those that may have been read up to the middle of an owner's batch.
+        self._unfinished: set[odsbus.Subscription] = set()
 
     def open(self, rules: odsbus.derive.Rules, bus: odsbus.Bus, alive: Callable[[], None]) -> None:
         for name, source in rules._sources.items():
@@ -54,6 +64,10 @@ class InputReader:
     @property
     def may_miss_input(self) -> bool:
         return any(tap.may_miss_input for *_, tap in self._taps)
+
+    @property
+    def may_be_within_batch(self) -> bool:
+        return bool(self._unfinished)
 
     def gather(self, waiting: Mapping[str, int]) -> InputBatch:
         """Starts with the tap that has the fewest waiting inputs, as it is furthest behind."""
@@ -79,12 +93,24 @@ class InputReader:
     def _receive(
         self, source: str, subscription: odsbus.Subscription, batch: InputBatch, now: float
     ) -> None:
-        size = 0
-        for _ in range(BATCH_INPUTS):
+        """Messages do not say where an owner's batch ends. But the daemon queues a batch in one
+        step, so it has ended if nothing more comes before the daemon's next reply."""
+        count, size, has_asked, unfinished = 0, 0, False, self._unfinished
+        while (count < BATCH_INPUTS and size <= _BATCH_BYTES) or (
+            subscription in unfinished
+            and count < BATCH_INPUTS + MAX_RUN_RECORDS
+            and size <= _BATCH_BYTES + MAX_RUN_BYTES
+        ):
             try:
                 event = subscription.get(0)
             except odsbus.Timeout:
-                return
+                if has_asked or subscription not in unfinished:
+                    unfinished.discard(subscription)
+                    return
+                if not (has_asked := _await_daemon(subscription)):
+                    break
+                continue
+            count, has_asked = count + 1, False
             if isinstance(event, odsbus.Gap):
                 _log.warning("inputs on %s may be missing: %s", subscription.pattern, event.reason)
                 continue
@@ -92,13 +118,27 @@ class InputReader:
             batch.inputs.append(StoredInput(self._store.new_id(), now, source, event.subject, text))
             if event.id is not None:
                 batch.to_acknowledge.append(event)
-            if (size := size + len(text)) > _BATCH_BYTES:
-                break
+            size += len(text)
+            if is_object_event(batch.inputs[-1]):
+                unfinished.add(subscription)
+            else:
+                unfinished.discard(subscription)
         batch.is_drained = False
 
     def close(self) -> None:
         for *_, tap in self._taps:
             tap.close()
+
+
+def _await_daemon(subscription: odsbus.Subscription) -> bool:
+    """Makes a round trip to the daemon. Returns whether it replied in time."""
+    driver = subscription._driver
+
+    def steps() -> Steps[bool]:
+        requests, deadline = driver.core.requests, driver.core.clock() + _DAEMON_TIMEOUT_S
+        return bool((yield from requests.await_reply(requests.flush(taken_only=True), deadline)))
+
+    return bool(driver.run(steps()))
 
 
 def _text_of(line: bytes) -> tuple[str, str | None]:

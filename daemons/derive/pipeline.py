@@ -9,7 +9,7 @@ from pathlib import Path
 
 import odsbus
 from odsbus.daemons.derive.engine import DerivationEngine
-from odsbus.daemons.derive.input_reader import BATCH_INPUTS, InputReader
+from odsbus.daemons.derive.input_reader import BATCH_INPUTS, InputReader, is_object_event
 from odsbus.daemons.derive.output_publisher import OutputPublisher
 from odsbus.daemons.derive.store import DerivationStore, Output, StoredInput
 from odsbus.daemons.derive.working_set import WorkingSet
@@ -65,7 +65,8 @@ class Pipeline:
         engine, pending = self._engine, self._pending
         is_drained = not pending and self._store_new_inputs()
         was_busy, commit_at = bool(pending), time.monotonic() + _BATCH_S
-        while pending and time.monotonic() < commit_at:
+        # No commit falls between objects' events, or displays could see half of an owner's batch.
+        while pending and (time.monotonic() < commit_at or is_object_event(pending[0])):
             inputs = [pending.popleft() for _ in range(min(len(pending), _INPUTS_AT_ONCE))]
             engine.take(inputs, time.monotonic(), time.time())
         is_drained &= not pending
@@ -99,7 +100,7 @@ class Pipeline:
         if time.monotonic() - self._caught_up_at > _BEHIND_S:
             if self._publisher.mark_all_stale():
                 _log.warning("all objects are stale: the engine is behind, or cannot read a log")
-        elif self._working_set.unsent:
+        elif self._working_set.unsent and not self._reader.may_be_within_batch:
             self._publisher.publish_objects()
 
     def _update_windows(self) -> None:
