@@ -49,6 +49,7 @@ _DAEMON = {
 }
 _READER = {"backlog_bytes": 0, "gaps": 0, "slow": False, "silent": False}
 _CLIENT = {"name": "", "pid": 0, "connection": 0, "objects": 0, "published": 0, "delivered": 0}
+_FILTERS = {"filtered": False, "excluded": False, "deadband": False}
 _TAKER = {"client": "", "kind": "", "pattern": "", "durable": ""}
 _SHAPES: dict[str, dict[str, Any]] = {
     "load": _DAEMON
@@ -64,7 +65,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "subject": {
         "seen": [{"client": "", "count": 0}],
         "publishers": [{"client": "", "pid": 0}],
-        "takers": [_TAKER | _READER | {"filtered": False, "group": "", "active": False}],
+        "takers": [_TAKER | _READER | _FILTERS | {"group": "", "active": False}],
         "stopped_early": False,
         "left_out": 0,
         "owners": [{"client": "", "state": ""}],

@@ -24,8 +24,10 @@ def list_saved(as_json: bool, socket: str | None) -> None:
     """List the saved subscriptions and watches of named clients."""
     for name, specs in sorted(_request(socket, "saved").items()):
         for spec in specs:
-            words = [name, spec["kind"], spec.get("domain"), spec["pattern"]]
+            words = [name, spec["kind"], spec.get("domain"), spec["pattern"].replace(" ", ",")]
             words += spec.get("attributes") or []
+            for term in "where", "deadband":
+                words += [term, to_json(spec[term])] if term in spec else []
             words += ["as", spec["durable"]] if "durable" in spec else []
             print_line(to_json({"name": name} | spec) if as_json else " ".join(filter(None, words)))
 

@@ -99,9 +99,12 @@ def _client(client: dict[str, Any]) -> str:
         "watch": client["watches"],
         "servant": client["servants"],
         "object": client["objects"],
+        "lookup": client.get("lookups"),  # A daemon of the first release gives none.
         "gap": client["gaps"],
     }
     notes = [counted(count, noun) for noun, count in held.items() if count]
+    if client.get("takes_edits"):
+        notes.append("takes edits")
     if client["silent"] or client["slow"]:
         state = "SILENT" if client["silent"] else "SLOW"
         notes.append(f"{state} with {client['backlog_bytes']} bytes unread")

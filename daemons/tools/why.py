@@ -86,7 +86,7 @@ def _verdict(found: _Fields) -> str:
     takers, window = found["takers"], f"in {found['seconds']:g} s"
     sent = sum(one["count"] for one in found["publishers"])
     live = [one for one in found["owners"] if one["state"] == "live"]
-    receivers = [one for one in takers if not one["filtered"]]
+    receivers = [one for one in takers if not (one["filtered"] or one["excluded"])]
     lagging = [one["client"] for one in receivers if one["slow"] or one["silent"]]
     refused = any(event["topic"] == "access.refused" for event in found["events"])
     hint = ". An access rule has refused it: see below" if refused else ""
@@ -109,7 +109,8 @@ def _verdict(found: _Fields) -> str:
     if not receivers:
         if found["away"]:
             return f"nobody gets it now: {listed(found['away'])} away{hint}"
-        but = " (the watches leave this attribute out)" if takers else ""
+        what = "object" if any(one["excluded"] for one in takers) else "attribute"
+        but = f" (the watches leave this {what} out)" if takers else ""
         return f"nobody gets it{but}{hint}"
     if lagging:
         return f"it is not being read in time by {listed(dict.fromkeys(lagging))}{hint}"
@@ -161,6 +162,10 @@ def _sent(publisher: _Fields, found: _Fields) -> str:
 def _receiver_line(one: _Fields) -> str:
     durable = f" as {plain(one['durable'])}" if one["durable"] else ""
     notes = ["NOT THIS ATTRIBUTE" if one["filtered"] else f"{one['arrived']} reached its host"]
+    if one["excluded"]:
+        notes = ["NOT THIS OBJECT, which does not meet its `where`"]
+    elif one["deadband"]:
+        notes.append("with a deadband")
     if one["silent"] or one["slow"]:
         state = "SILENT" if one["silent"] else "SLOW"
         notes.append(f"{state} with {size(one['backlog_bytes'])} unread")

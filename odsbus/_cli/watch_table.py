@@ -50,13 +50,13 @@ def _render(watch: odsbus.Watch, most_rows: int, width: int) -> Group:
         table.add_column(Text(column.heading), no_wrap=True, justify=justify)
     for index, row in enumerate(rows):
         cells = [Text(column.cells[index]) for column in columns]
-        for cell in cells[2:] if row.stale else []:
+        for cell in cells[2 : len(names) + 2] if row.stale else []:
             cell.stylize("strike")
         table.add_row(*cells, style="red" if row.stale else None)
     left_out = []
     if len(objects) > len(rows):
         left_out.append(f"{counted(len(objects) - len(rows), 'object')} (choose with TAGS)")
-    if hidden := len(names) + 2 - len(columns):
+    if (hidden := len(names) + 2 - len(columns)) > 0:
         left_out.append(f"{counted(hidden, 'column')} (choose with --attribute)")
     footer = Text(f"not shown: {', '.join(left_out)}" if left_out else "", "dim", no_wrap=True)
     stale = sum(state.stale for state in objects.values())
@@ -86,6 +86,9 @@ def _columns(
         decimals = max((_decimals(value) for value in values if _is_roundable(value)), default=0)
         numeric = all(type(value) in (int, float) for value in values if value is not None)
         yield Column(plain(name), [_cell(value, decimals) for value in values], numeric)
+    if any(row.stale for row in rows):
+        reasons = [clipped(plain(row.reason), _MAX_CELL) if row.reason else "" for row in rows]
+        yield Column("why stale", reasons)
 
 
 def _is_roundable(value: Any) -> TypeGuard[float]:

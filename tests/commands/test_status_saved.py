@@ -1,6 +1,7 @@
 import json
 import os
 
+from odsbus._protocol.channel_specs import lookup_spec
 from odsbus.transports.security import keys
 from tests.commands.helpers import run, terminal
 from tests.processes import wait_until
@@ -72,3 +73,16 @@ def test_saved_registrations_are_listed_and_removed(host):
     status, _, stderr = run(host, "saved", "remove", "ghost")
     assert status == 1
     assert "nothing is saved for 'ghost'" in stderr
+
+
+def test_edits_lookups_and_filters_are_shown_as_what_they_are(host):
+    bus = host.connect("fdps")
+    fra = bus.domain("FRA")
+    fra.create("FDS.LH224", on_edit=lambda _: None)
+    with fra.watch(["FDS.>", "RWY.>"], ["CTD"], where={"runway": "18"}, deadband={"kt": 1}):
+        bus._driver.perform(bus._driver.core.open, lookup_spec("FRA", "FDS.LH224", "edit"))
+        bus.flush()
+        assert run(host, "status").lines[-1].endswith(" 1 watch, 1 object, 1 lookup, takes edits")
+        assert run(host, "saved", "list").lines == [
+            'fdps watch FRA FDS.>,RWY.> CTD where {"runway": ["18"]} deadband {"kt": 1.0}'
+        ]

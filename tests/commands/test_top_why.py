@@ -11,7 +11,7 @@ import pytest
 import odsbus
 from tests.commands.helpers import LEAVE_SCREEN, finish, run, terminal
 from tests.daemon.rules import allow
-from tests.processes import PATIENCE_S, wait_until
+from tests.processes import PATIENCE_S, read_until, wait_until
 
 MARKUP = "[bold]x[/nope]"
 
@@ -203,3 +203,19 @@ def test_why_shows_what_the_rules_of_another_host_refused(site):
     ]
     assert (plain["events"][0]["host"], other["events"]) == ("guarded", [])
     assert barred.wait() == 1 and "no rule lets" in barred.stderr
+
+
+def test_why_gives_an_owners_reason_and_names_the_watches_that_leave_an_object_out(host):
+    fra, display = host.connect("met").domain("FRA"), host.connect("display").domain("FRA")
+    held = [
+        fra.create("WX.iced", stale="live"),
+        fra.create("WX.wind", {"kt": 3}),
+        display.watch(["RWY.>", "WX.*"], where={"kt": odsbus.Range(low=20)}),
+    ]
+    read_until(held[-1], odsbus.Synced)
+    lines = host.command("why", "WX.wind", "--domain", "FRA", "--seconds", "0.1")
+    [iced] = explained(host, "WX.iced --domain FRA")
+    assert iced["verdict"] == "its object is stale: marked stale by its owner: live"
+    first, *_, last = lines.rest()
+    assert first.endswith("nobody gets it (the watches leave this object out)")
+    assert last.startswith("  display on alpha watches WX.*: NOT THIS OBJECT")

@@ -14,8 +14,9 @@ from click.testing import CliRunner
 
 import odsbus
 from odsbus._cli import _odsbus
-from odsbus._protocol import kinds
-from odsbus._protocol.records import Batch
+from odsbus._protocol import kinds, stamps
+from odsbus._protocol.atomic_runs import atomically
+from odsbus._protocol.records import Batch, claim_context, context, removed_context, stamp_context
 from odsbus.transports.pgm import packets
 from odsbus.transports.pgm.settings import EngineCounters
 from odsbus.transports.security import keys
@@ -268,3 +269,25 @@ def test_no_damage_to_a_capture_or_a_packet_gives_a_traceback(capture):
     assert trace(path).exit_code == 0
     files = [damaged(write(framed(originals))) for write in (pcap, pcapng) for _ in range(60)]
     assert {trace(capture(data)).exit_code for data in files} == {0, 1}
+
+
+def test_an_objects_records_show_their_stamps_removals_and_reasons(capture):
+    batch, noon = Batch(bytes([kinds.BATCH_VERSION])), NOON * 10**6
+    claim = kinds.Claim(1, status=kinds.MARKED, owner="met", reason="iced\n", interval_s=2)
+    state = stamp_context(stamps.pack([7, noon, noon + 10**6])) + claim_context(claim)
+    change = stamp_context(stamps.pack([8, noon])) + removed_context(["gust"])
+    change += context(kinds.KEEPS_STATUS_CONTEXT, b"")
+    with atomically(batch):
+        batch.add(kinds.STATE, b"ODS.FRA.create.WX", {"kt": 1, "gust": 2}, state, b"")
+        batch.add(kinds.UPDATE, b"ODS.FRA.modify.WX.special", {"gust": None}, change, b"")
+    path = capture(pcap(framed(packets.write_data(1 << 62, 7500, 7, 7, batch.take(), 1472))))
+    assert [line.strip() for line in trace(path).stdout.splitlines()[1:]] == [
+        "atomic_begin",
+        'state ODS.FRA.create.WX (marked stale by its owner: "iced\\n") {"kt": 1, "gust": 2} '
+        "[owner met, expected every 2 s, revision 7]",
+        'update ODS.FRA.modify.WX.special {"gust": null} '
+        "[removes gust, keeps its status, revision 8, at 2024-03-05T12:00:00.000000Z]",
+        "atomic_end",
+    ]
+    times = decoded(path)[0]["records"][1]["times"]
+    assert "12:00:00" in str(times["kt"]) and "12:00:01" in str(times["gust"])

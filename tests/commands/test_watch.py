@@ -62,7 +62,9 @@ def test_the_live_table_shows_changes_staleness_and_a_lost_daemon_in_words(host,
     flight.set("CTD", "12:44")
     screen.await_frame("12:44")
     owner.close()
-    assert screen.await_frame("1 STALE")[2].split() == ["FDS.LH224", "STALE", "12:44", "25C"]
+    row = screen.await_frame("1 STALE")[2]
+    assert row.split(None, 4)[:4] == ["FDS.LH224", "STALE", "12:44", "25C"]
+    assert row.rstrip().endswith("owner gone")
     host.kill()
     screen.await_frame("NOT IN SYNC")
     watch.signal(signal.SIGINT)

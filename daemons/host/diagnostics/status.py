@@ -5,6 +5,8 @@ from collections.abc import Generator
 from dataclasses import asdict
 from typing import Any
 
+from odsbus._protocol.channel_specs import Spec
+from odsbus._protocol.edits import edited_session
 from odsbus._version import __version__
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
@@ -95,7 +97,7 @@ def describe_clients(
         totals: Counter[str] = Counter()
         for channels in slices(list(connection.channels.values()), _CHANNELS_AT_ONCE):
             for channel in channels:
-                totals[channel.spec["kind"]] += 1
+                totals[purpose_of(channel.spec)] += 1
                 totals["delivered"] += channel.credited_records + channel.backlog_records
                 totals["gaps"] += channel.overflows
                 totals["slow"] += channel.slow
@@ -110,6 +112,14 @@ def describe_clients(
             yield 0.0
 
 
+def purpose_of(spec: Spec) -> str:
+    """The registration's kind, or "lookup" or "edit" for those that the client library opens to
+    find an owner and to take edits."""
+    if spec["kind"] == "serve" and edited_session(spec["pattern"].encode()) is not None:
+        return "edit"
+    return "lookup" if "lookup" in spec else str(spec["kind"])
+
+
 def _describe_client(
     host: InspectedState, connection: Connection, totals: Counter[str]
 ) -> dict[str, Any]:
@@ -121,6 +131,8 @@ def _describe_client(
         "subscriptions": totals["subscribe"],
         "watches": totals["watch"],
         "servants": totals["serve"],
+        "lookups": totals["lookup"],
+        "takes_edits": bool(totals["edit"]),
         "objects": host.owners.count_for(connection),
         "published": connection.published,
         "backlog_bytes": connection.backlog_bytes,

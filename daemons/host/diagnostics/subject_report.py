@@ -12,6 +12,7 @@ from odsbus.daemons.host.advisories import Advisory
 from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
+from odsbus.daemons.host.diagnostics.status import purpose_of
 from odsbus.daemons.host.directory.offers import LISTENER
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 
@@ -70,7 +71,9 @@ def make(
     channels = [one for table in tables for each in subjects for one in table.find(each)]
     watches = host.publishers.watches.match(key) if key else []
     channels = list(dict.fromkeys([*channels, *(watch.channel for watch in watches)]))
-    receivers = [one for one in channels if not isinstance(one, _Tap)]
+    receivers = [
+        one for one in channels if not isinstance(one, _Tap) and purpose_of(one.spec) != "lookup"
+    ]
     publishers = [
         {"client": one.name, "pid": one.pid}
         for one in host.connections.values()
@@ -85,7 +88,9 @@ def make(
         ],
         "stopped_early": stopped_early,
         "publishers": publishers[:_MAX_LISTED],
-        "takers": [_describe_receiver(host, one, attribute) for one in receivers[:_MAX_LISTED]],
+        "takers": [
+            _describe_receiver(host, one, key, attribute) for one in receivers[:_MAX_LISTED]
+        ],
         "left_out": sum(max(0, len(some) - _MAX_LISTED) for some in (publishers, receivers)),
         "owners": _owners(host, key),
         # Surveys do not reach far hosts, so a far owner is named here.
@@ -101,18 +106,27 @@ def _key_of(found: re.Match[bytes]) -> bytes:
 
 
 def _describe_receiver(
-    host: InspectedState, channel: ClientChannel, attribute: str | None
+    host: InspectedState, channel: ClientChannel, key: bytes | None, attribute: str | None
 ) -> dict[str, Any]:
     spec, connection = channel.spec, channel.connection
     wanted, role = spec.get("attributes"), connection.roles.get(channel.number)
+    patterns, is_excluded = spec["pattern"].split(), False
+    if key and (watch := host.registration.watches.get(channel)):
+        pairs = zip(patterns, watch.patterns, strict=True)
+        patterns = [tags for tags, keys in pairs if covers(keys, key)]
+        is_known = "where" in spec and watch.is_visited and key in host.publishers.table
+        is_excluded = bool(is_known and watch.filter and not watch.filter.is_shown(key))
+    bands = spec.get("deadband", {})
     return {
         "client": connection.name,
         "kind": spec["kind"],
-        "pattern": spec["pattern"][:1000],
+        "pattern": " ".join(patterns)[:1000],
         "durable": spec.get("durable"),
         "group": spec.get("group"),
         "active": bool(role and role.active_until > host.clock.now),
         "filtered": bool(attribute and wanted is not None and attribute not in wanted),
+        "excluded": is_excluded,
+        "deadband": attribute in bands if attribute else bool(bands),
         "backlog_bytes": channel.backlog_bytes,
         "gaps": channel.overflows,
         "slow": channel.slow,
@@ -124,7 +138,7 @@ def _owners(host: InspectedState, key: bytes | None) -> list[dict[str, Any]]:
     entry = host.owners.table.get(key) if key else None
     if entry is None:
         return []
-    state = kinds.reason(entry.status) if entry.status else "live"
+    state = _describe_status(entry.status, entry.reason) if entry.status else "live"
     if entry.writer is None:
         state = "lost it to a later create()"
     return [{"client": entry.owner.connection.name, "state": state}]
@@ -132,7 +146,13 @@ def _owners(host: InspectedState, key: bytes | None) -> list[dict[str, Any]]:
 
 def _why_stale(copy: RealPublisher) -> str:
     owner = f" (its owner was on {copy.source.name})" if copy.source.name else ""
-    return kinds.reason(copy.claim.status) + owner
+    return _describe_status(copy.claim.status, copy.claim.reason) + owner
+
+
+def _describe_status(status: int, reason: str) -> str:
+    """An owner's reason never stands alone, since it can be any text, even "live"."""
+    words = kinds.reason(status)
+    return f"{words}: {reason}" if status == kinds.MARKED and reason else words
 
 
 def _listeners_away(host: InspectedState, subject: bytes) -> list[str]:
@@ -159,7 +179,8 @@ def _events(
         if advisory.topic == "consumer.slow":
             tag = key.partition(b".")[2] if key else None
             pattern = fields.get("pattern")
-            return matches(pattern) or bool(tag and covers(str(pattern).encode(), tag))
+            is_watched = tag and any(covers(one, tag) for one in str(pattern).encode().split())
+            return matches(pattern) or bool(is_watched)
         if advisory.topic == "owner.conflict":
             return f"{fields.get('domain')}.{fields.get('tag')}".encode() == key
         if advisory.topic == "ledger.expired":

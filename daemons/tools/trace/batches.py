@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from odsbus._errors import DecodeError
-from odsbus._protocol import kinds
+from odsbus._protocol import kinds, stamps
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.values.decode import decode
@@ -104,10 +104,12 @@ def _records(records: bytes, within: list[str]) -> Iterator[dict[str, Any]]:
         elif record.kind == kinds.PACKED:
             yield shown
             yield from _records(_inflated(record.value()), [*within, kind])
+        elif record.kind in (kinds.ATOMIC_BEGIN, kinds.ATOMIC_END):  # They have no data.
+            yield shown | {"publisher": ""}
         elif record.kind in (kinds.REPORT, kinds.SNAPSHOT_PART) or record.kind not in _KINDS:
             yield shown | {"bytes": record.data_size}
         else:
-            yield shown | _contexts(record) | {"value": record.value()}
+            yield shown | _contexts(record) | _stamp(record) | {"value": record.value()}
 
 
 def _contexts(record: Cursor) -> dict[str, Any]:
@@ -121,6 +123,23 @@ def _contexts(record: Cursor) -> dict[str, Any]:
         claim = record.claim()
         shown["epoch"] = claim.epoch
         shown["status"] = kinds.reason(claim.status) if claim.status else "live"
+        details = {"owner": claim.owner, "reason": claim.reason, "expect_every": claim.interval_s}
+        shown |= {name: one for name, one in details.items() if one}
+    if removed := record.removed():
+        shown["removed"] = removed
+    if record.keeps_status():
+        shown["keeps_status"] = True
+    return shown
+
+
+def _stamp(record: Cursor) -> dict[str, Any]:
+    """The revision, and `at` if all attributes have one time, or else `times` by attribute."""
+    revision, *times = stamps.unpack(record.stamp())
+    shown: dict[str, Any] = {"revision": revision} if revision else {}
+    if len(times) == 1:
+        return shown | stamps.datetimes([("at", times[0])])
+    if times and type(attributes := record.value()) is dict:
+        shown["times"] = stamps.datetimes(zip(attributes, times, strict=False))
     return shown
 
 

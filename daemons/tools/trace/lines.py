@@ -51,9 +51,27 @@ def _words(record: dict[str, Any]) -> Iterator[str]:
     if record["publisher"]:
         yield f"from {plain(record['publisher'])}"
     if record.get("status", "live") != "live":
-        yield f"({record['status']})"
+        reason = f": {plain(record['reason'])}" if "reason" in record else ""
+        yield f"({record['status']}{reason})"
     if "bytes" in record:
         yield f"({counted(record['bytes'], 'byte')})"
     elif record.get("value") is not None or record["kind"] in ("message", "set"):
         value = to_json(record["value"])
         yield value if len(value) <= _MAX_VALUE else f"{value[: _MAX_VALUE - 1]}…"
+    if notes := ", ".join(_object_notes(record)):
+        yield f"[{notes}]"
+
+
+def _object_notes(record: dict[str, Any]) -> Iterator[str]:
+    if "removed" in record:
+        yield f"removes {listed(record['removed'])}"
+    if "keeps_status" in record:
+        yield "keeps its status"
+    if "owner" in record:
+        yield f"owner {plain(record['owner'])}"
+    if "expect_every" in record:
+        yield f"expected every {record['expect_every']:g} s"
+    if "revision" in record:
+        yield f"revision {record['revision']}"
+    if "at" in record:
+        yield f"at {record['at']:%Y-%m-%dT%H:%M:%S.%f}Z"
