@@ -15,6 +15,7 @@ PREFIX = "TRACK."
 _MAX_JUMP_S = 20
 _VOTE_S = 15  # For this long in wall time after its report, a track counts towards the majority.
 _LAST_TIME = 1e11
+_REPORTED = frozenset(TrackReport._fields[2:])
 
 Region = tuple[float, float, float, float]  # West, south, east, north.
 
@@ -66,6 +67,7 @@ class DataClock:
         self._scheduler, self._region = scheduler, region
         self._heard: OrderedDict[str, float] = OrderedDict()
         self._times: dict[str, float] = {}
+        self._absent: dict[str, frozenset[str]] = {}  # The attributes that a track does not have.
         self._newest = self._newest_at = -inf
         # While not in sync, reports wait here, since a snapshot is not in time order.
         self._unsynced: dict[str, TrackReport] | None = {}
@@ -78,30 +80,24 @@ class DataClock:
             self.mark_stale(name)
         elif not is_within(report, self._region):
             self.delete(name)
+        elif removed := self._newly_absent(name, attributes):
+            with self._scheduler.in_one_cycle():
+                self._scheduler.change(lambda tracker: tracker.remove_attributes(name, removed))
+                self._report_live(report, wall)
         else:
-            self.stale.discard(name)
-            is_repeat = self._times.get(name) == report.time
-            if name in self._times or len(self._times) < MAX_AIRCRAFT:
-                self._times[name] = report.time
-            if self._unsynced is None and is_repeat:  # Some other attribute has changed.
-                self._scheduler.tracker.stale_on_bus.discard(name)
-                if report.time <= self._scheduler.next and name in self._heard:
-                    self._scheduler.tracker.take(report)
-            elif self._unsynced is None:
-                self._take(report, wall)
-            elif len(self._unsynced) < MAX_AIRCRAFT:
-                self._unsynced[name] = report
+            self._report_live(report, wall)
 
     def mark_stale(self, name: str) -> None:
         self._forget(name)
         self.stale.add(name)
-        self._scheduler.tracker.stale_on_bus.add(name)
+        self._scheduler.change(lambda tracker: tracker.stale_on_bus.add(name))
 
     def delete(self, name: str) -> None:
         self._forget(name)
         self.stale.discard(name)
         self._times.pop(name, None)
-        self._scheduler.tracker.delete(name)
+        self._absent.pop(name, None)
+        self._scheduler.change(lambda tracker: tracker.delete(name))
 
     def lose_sync(self) -> None:
         """Stops data time until `gain_sync`, so that no alert is raised or cleared."""
@@ -137,6 +133,31 @@ class DataClock:
     def _earliest(self) -> float:
         """A report from before this time was already stale in the last cycle."""
         return self._scheduler.next - self._scheduler.cycle_s - STALE_S
+
+    def _newly_absent(self, name: str, attributes: Mapping[str, Any]) -> frozenset[str]:
+        """An attribute that is None is only unknown in this report. One that is absent is gone."""
+        before = self._absent.pop(name, frozenset())
+        if attributes.keys() >= _REPORTED:
+            return frozenset()
+        absent = _REPORTED.difference(attributes)
+        if len(self._absent) < MAX_AIRCRAFT:
+            self._absent[name] = absent
+        return absent - before
+
+    def _report_live(self, report: TrackReport, wall: float) -> None:
+        name, scheduler = report.icao24, self._scheduler
+        self.stale.discard(name)
+        is_repeat = self._times.get(name) == report.time
+        if name in self._times or len(self._times) < MAX_AIRCRAFT:
+            self._times[name] = report.time
+        if self._unsynced is None and is_repeat:  # Some other attribute has changed.
+            scheduler.change(lambda tracker: tracker.stale_on_bus.discard(name))
+            if report.time <= scheduler.next and name in self._heard:
+                scheduler.take(report)
+        elif self._unsynced is None:
+            self._take(report, wall)
+        elif len(self._unsynced) < MAX_AIRCRAFT:
+            self._unsynced[name] = report
 
     def _take(self, report: TrackReport, wall: float) -> None:
         name, scheduler = report.icao24, self._scheduler

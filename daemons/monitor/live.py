@@ -41,6 +41,7 @@ class LiveMonitor:
         # reports have waited to be read, which is no reason to leave a report out.
         self._is_in_sync = False
         self._stale_tags: set[str] = set()
+        self._batch: dict[str, None] = {}  # The tags of a batch whose last event has not come yet.
         self._caught_up_at = self._checked_at = time.monotonic()
         self._warm_s = 0.0
         self._refused = 0
@@ -69,7 +70,7 @@ class LiveMonitor:
     def _read(self) -> None:
         watch, until = self._watch, time.monotonic() + _READ_S
         wait_s = 5 * _QUIET_S
-        while time.monotonic() < until:
+        while self._batch or time.monotonic() < until:
             try:
                 event = watch.get(wait_s)
             except odsbus.Timeout:
@@ -81,29 +82,37 @@ class LiveMonitor:
             self._take(event)
 
     def _take(self, event: odsbus.WatchEvent) -> None:
-        clock, stale = self._clock, self._stale_tags
         match event:
-            case odsbus.Changed(tag):
-                self._report(tag)
-            case odsbus.Created(tag, _, True) | odsbus.Stale(tag):
-                stale.add(tag)
-                clock.mark_stale(tag[len(PREFIX) :])
-            case odsbus.Created(tag) | odsbus.Live(tag):
-                stale.discard(tag)
-                self._report(tag)
-            case odsbus.Deleted(tag):
-                stale.discard(tag)
-                clock.delete(tag[len(PREFIX) :])
             case odsbus.Gap():
                 self._is_in_sync = False
-                clock.lose_sync()
+                self._clock.lose_sync()
+                return
             case odsbus.Synced():
                 self._is_in_sync = True
-                clock.gain_sync(time.time())
+                self._clock.gain_sync(time.time())
+                return
+            case odsbus.Created(tag, _, True) | odsbus.Stale(tag):
+                self._stale_tags.add(tag)
+            case odsbus.Created(tag) | odsbus.Live(tag) | odsbus.Deleted(tag):
+                self._stale_tags.discard(tag)
+        if event.more:
+            self._batch[event.tag] = None
+        elif self._batch:
+            tags, self._batch = self._batch | {event.tag: None}, {}
+            with self._scheduler.in_one_cycle():
+                for tag in tags:
+                    self._pass_to_clock(tag)
+        else:
+            self._pass_to_clock(event.tag)
 
-    def _report(self, tag: str) -> None:
-        attributes = self._watch.objects[tag].attributes
-        self._clock.report(tag[len(PREFIX) :], attributes, time.time(), tag in self._stale_tags)
+    def _pass_to_clock(self, tag: str) -> None:
+        name = tag[len(PREFIX) :]
+        if tag in self._stale_tags:
+            self._clock.mark_stale(name)
+        elif state := self._watch.objects.get(tag):
+            self._clock.report(name, state.attributes, time.time())
+        else:
+            self._clock.delete(name)
 
     @property
     def _may_lack_tracks(self) -> bool:

@@ -1,6 +1,7 @@
 """Divides data time into cycles, and has the engine evaluate them in batches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import ceil, inf
 
 from odsbus.daemons._tracks.report import TrackReport
@@ -25,11 +26,36 @@ class CycleScheduler:
         self._waiting: list[Cycle] = []
         self._tracks = 0
         self._busy_at = -inf
+        self._deferred: list[Callable[[Tracker], object]] | None = None
 
     def take(self, report: TrackReport) -> None:
         if report.time > self.next:
             self.advance(report.time)
-        self.tracker.take(report)
+        if self._deferred is None:
+            self.tracker.take(report)
+        else:
+            self._deferred.append(lambda tracker: tracker.take(report))
+
+    def change(self, apply: Callable[[Tracker], object]) -> None:
+        """Changes the tracker, without advancing the time."""
+        if self._deferred is None:
+            apply(self.tracker)
+        else:
+            self._deferred.append(apply)
+
+    @contextmanager
+    def in_one_cycle(self) -> Iterator[None]:
+        """The block's changes reach the tracker at its end, so each cycle has all or none."""
+        if self._deferred is not None:
+            yield
+            return
+        deferred = self._deferred = list[Callable[[Tracker], object]]()
+        try:
+            yield
+        finally:
+            self._deferred = None
+        for apply in deferred:
+            apply(self.tracker)
 
     def advance(self, time: float) -> None:
         """Ends the cycles before `time`. After a long time without tracks, it skips ahead."""

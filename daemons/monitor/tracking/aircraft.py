@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Collection
 
 import cython
 from cython.cimports.libc.math import INFINITY, M_PI, NAN, atan2, cos, hypot, isnan, sin
@@ -46,7 +47,9 @@ FIELDS = (
     "origin_track_deg",
     "gained_ft",
 )
-_pack = struct.Struct(f"{len(FIELDS)}d").pack
+_STATE = struct.Struct(f"{len(FIELDS)}d")
+_pack = _STATE.pack
+_MOTION = ("altitude_ft", "groundspeed_kt", "track_deg", "vertical_rate_fpm")
 
 
 @cython.final
@@ -215,6 +218,22 @@ class Aircraft:
         )
         self.lacks_altitude = isnan(self._altitude) and not is_slow
         return bool(self.time > before_at)
+
+    def remove_attributes(self, names: Collection[str]) -> None:
+        """Forgets what was reported for these. Without a position, the aircraft is stale."""
+        if "callsign" in names:
+            self.callsign = None
+        if "on_ground" in names:
+            self._on_ground = False
+        if "latitude" in names or "longitude" in names:
+            self.time, self._place = -INFINITY, _fix(-INFINITY, NAN, NAN)
+        if "altitude_ft" in names and not isnan(self._altitude):
+            self._altitude, self._climb, self.lacks_altitude = NAN, Trend(), True
+        if self.state:
+            state = dict(zip(FIELDS, _STATE.unpack(self.state), strict=True))
+            state |= {name: NAN for name in _MOTION if name in names}
+            state["on_ground"] = self._on_ground
+            self.state = _pack(*state.values())
 
     @cython.cfunc
     def _update_position(self, place: Fix, speed: cython.double) -> cython.bint:

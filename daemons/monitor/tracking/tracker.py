@@ -53,6 +53,10 @@ class Tracker:
         if aircraft.take(report):
             self._fresh.add(name)
 
+    def remove_attributes(self, name: str, attributes: Collection[str]) -> None:
+        if aircraft := self._aircraft.get(name):
+            aircraft.remove_attributes(attributes)
+
     def delete(self, name: str) -> None:
         self.stale_on_bus.discard(name)
         if name in self._aircraft:
