@@ -1,6 +1,8 @@
 """Runs the rules at full speed on a file or a store, and prints a line for each alert."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from math import inf
 from pathlib import Path
 
@@ -8,7 +10,13 @@ import click
 
 from odsbus._cli.text import listed, print_line
 from odsbus._protocol.values.json_form import plain, to_json
-from odsbus.daemons._recording.reader import Recording, iso, open_recording, warn_of_missing
+from odsbus.daemons._recording.reader import (
+    LogEntry,
+    Recording,
+    iso,
+    open_recording,
+    warn_of_missing,
+)
 from odsbus.daemons._tracks.files import read_track_file
 from odsbus.daemons.monitor.airspace.weather import NO_RASTER
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
@@ -77,23 +85,25 @@ class OfflineRun:
             pass_to_clock(tag, start)
         if has_begun := bool(tracks()):
             clock.gain_sync(start)
-        for entry in recording.entries(after, self._end, domain):
-            if entry.kind == "message":
-                continue
-            state.apply(*entry[2:9])
+        for entries in _batches(recording.entries(after, self._end, domain)):
+            wall, changed = entries[0].time, dict[str, None]()
             if has_begun:
-                clock.tick(entry.time)
-            if entry.kind == "hole":
-                print(f"gap at {iso(entry.time)}: {plain(entry.reason)}", file=sys.stderr)
-                for tag in tracks():
-                    pass_to_clock(tag, entry.time)
-            elif entry.kind == "synced":
-                warn_of_missing(entry.time, entry.value)
-            elif entry.kind not in ("gap", "start") and (entry.name or "").startswith(PREFIX):
-                pass_to_clock(entry.name or "", entry.time)
-                if not has_begun:
-                    clock.gain_sync(entry.time)
-                    has_begun = True
+                clock.tick(wall)
+            for entry in entries:
+                state.apply(*entry[2:9])
+                if entry.kind == "hole":
+                    print(f"gap at {iso(wall)}: {plain(entry.reason)}", file=sys.stderr)
+                    changed |= dict.fromkeys(tracks())
+                elif entry.kind == "synced":
+                    warn_of_missing(wall, entry.value)
+                elif entry.kind not in ("gap", "start") and (entry.name or "").startswith(PREFIX):
+                    changed[entry.name or ""] = None
+            with self._scheduler.in_one_cycle() if len(changed) > 1 else nullcontext():
+                for tag in changed:
+                    pass_to_clock(tag, wall)
+            if changed and not has_begun:
+                clock.gain_sync(wall)
+                has_begun = True
         self._finish()
 
     def _finish(self) -> None:
@@ -136,3 +146,22 @@ class OfflineRun:
         words = [f"{name}={plain(value)}" for name, value in values.items() if value is not None]
         start, length = iso(alert.start).replace(".000", ""), f"{alert.end - alert.start:6.0f} s"
         return " ".join([start, length, rule, plain(alert.key), *words])
+
+
+def _batches(entries: Iterable[LogEntry]) -> Iterator[list[LogEntry]]:
+    """The entries of each batch, and each other one alone. Messages are left out.
+
+    A batch's entries have one time. That shows its end if its last entry is in another domain.
+    """
+    batch: list[LogEntry] = []
+    for entry in entries:
+        if batch and entry.time != batch[0].time:
+            yield batch
+            batch = []
+        if entry.kind != "message":
+            batch.append(entry)
+            if not entry.more and (len(batch) == 1 or entry.kind not in ("gap", "synced")):
+                yield batch
+                batch = []
+    if batch:
+        yield batch

@@ -1,19 +1,21 @@
-"""Owners' batches, removals and writes to stale tracks, as the live monitor's cycles see them."""
+"""Owners' batches, removals and writes to stale tracks, as the monitor's cycles see them."""
 
 import struct
 import time
 from contextlib import closing
-from math import isnan
+from math import inf, isnan
 from types import SimpleNamespace
 
 import pytest
 
 import odsbus
 from odsbus.daemons.monitor import live
+from odsbus.daemons.monitor.offline import OfflineRun
 from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
 from odsbus.daemons.monitor.tracking.aircraft import FIELDS
 from tests.monitor.helpers import T0
 from tests.processes import PATIENCE_S, read_until, wait_until
+from tests.store.helpers import await_rows, recorder, stop
 
 
 def report(after_s, feet):
@@ -87,3 +89,27 @@ def test_a_removed_attribute_is_forgotten_and_a_stale_track_stays_stale(rig):
     rig.b.update(report(9, 1300), stale=True)
     rig.read(2)
     assert altitudes(rig.end_cycle()) == {"a": 1300}
+
+
+def test_a_recording_gives_whole_batches_and_removals_too(host, tmp_path):
+    bus, store = host.connect(), str(tmp_path / "store.db")
+    a, b = (bus.domain("FRA").create(f"TRACK.{name}", report(1, 1000)) for name in "ab")
+    elsewhere, recording = bus.domain("ZRH").create("X"), recorder(host, store, "ODS.>")
+    await_rows(store, "kind = 'synced'")
+    with bus.domain("FRA").batch() as batch:
+        batch.update(a, report(3, 1100))
+        batch.update(b, report(5, 1100))
+        batch.update(elsewhere, {"n": 1})
+    await_rows(store, "kind = 'changed'", 3)
+    with bus.domain("FRA").batch() as batch:
+        batch.update(a, report(9, 1200))
+        batch.update(b, remove=["altitude_ft"])
+    await_rows(store, "kind = 'changed'", 5)
+    stop(recording)
+    with closing(Monitor(MonitorSettings())) as monitor:
+        run, results = OfflineRun(monitor, 0, inf, False), []
+        run._scheduler._handle = results.append
+        run.of_store(store, "FRA")
+    *before, last = [altitudes(cycle) for result in results for cycle in result.cycles]
+    assert before == [{"a": 1000, "b": 1000}, {"a": 1100, "b": 1100}]
+    assert last["a"] == 1200 and isnan(last["b"])
