@@ -122,6 +122,8 @@ class HeartbeatSender:
         window = self._sender.window
         heartbeat = Heartbeat(self._own, self._number, window.trail, window.end - 1)
         heartbeat.uptime_s, heartbeat.epoch = now - self.started_at, epoch
+        # Even an ACK says so. A peer that has seen this host leave would else admit it again.
+        heartbeat.final = self.finals_left is not None
         needed = bool(self._acks_due)
         if now >= self._heartbeat_at:
             needed = True
@@ -173,7 +175,6 @@ class HeartbeatSender:
         if self.finals_left:
             self.finals_left -= 1
             wait_s = _FINAL_SPACING_S
-        heartbeat.final = self.finals_left is not None
         self._heartbeat_at = now + wait_s
         for incarnation, peer in self._members.peers.items():
             if not peer.identity.host:
