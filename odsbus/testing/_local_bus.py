@@ -11,9 +11,13 @@ from collections.abc import Iterator
 from odsbus._client.threaded.bus import Bus, connect
 from odsbus._errors import NoDaemon
 
-__all__ = ["local_bus"]
-
 _STOP_S = 5.0
+# The daemon removes its folder itself, in case this process is killed.
+_DAEMON = """
+import atexit, runpy, shutil, sys
+atexit.register(shutil.rmtree, sys.argv.pop(1), ignore_errors=True)
+runpy.run_module("odsbus", run_name="__main__", alter_sys=True)
+"""
 
 
 @contextlib.contextmanager
@@ -30,14 +34,14 @@ def local_bus(name: str | None = None) -> Iterator[Bus]:
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         log = cleanup.enter_context(open(f"{folder}/log", "w+"))
         daemon = subprocess.Popen(
-            [sys.executable, "-P", "-m", "odsbus", "daemon", *options],
+            [sys.executable, "-P", "-c", _DAEMON, folder, "daemon", *options],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             start_new_session=True,  # Or Ctrl-C would end it before the block has ended.
         )
         cleanup.enter_context(daemon)
-        cleanup.callback(_stop, daemon)
+        cleanup.callback(stop_process, daemon)
         assert daemon.stdout
         if not daemon.stdout.readline().startswith(b"ready"):
             daemon.wait()
@@ -50,13 +54,9 @@ def local_bus(name: str | None = None) -> Iterator[Bus]:
                 cleanup.pop_all()
 
 
-def _stop(daemon: "subprocess.Popen[bytes]") -> None:
-    daemon.terminate()
+def stop_process(process: "subprocess.Popen[bytes]") -> None:
+    process.terminate()
     try:
-        daemon.wait(_STOP_S)
+        process.wait(_STOP_S)
     except subprocess.TimeoutExpired:  # A test may have left it stopped.
-        daemon.kill()
-
-
-def __dir__() -> list[str]:
-    return __all__
+        process.kill()

@@ -1,0 +1,5 @@
+import sys
+
+from odsbus.daemons.host.testbed.control import main
+
+main(int(sys.argv[1]))
