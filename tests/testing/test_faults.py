@@ -68,7 +68,7 @@ def test_a_partition(site, owner, wind, display, watch):
     site.drain(near)
     assert near.objects[WIND] == odsbus.ObjectState({"kt": 2}, False)
     site.heal()
-    assert Live(WIND, {"kt": 2}) in site.drain(watch)
+    assert site.drain(watch)[:2] == [Gap("alpha was out of reach"), Live(WIND, {"kt": 2})]
     assert (watch.synced, watch.missing) == (True, [])
     assert values(site.drain(subscription)) == [2]
 

@@ -68,6 +68,9 @@ class Requests:
     def partition(self, hosts: list[str]) -> None:
         self._site.renew_leases()
         self._site.cuts.add(frozenset(hosts))
+        # A watch gets a Gap afterwards only if it has missed a packet. Make sure that it has.
+        for daemon in self._site.daemons.values():
+            self._site.send_empty_batch(daemon, set())
         self._pass_time(_NOTICE_S)
 
     def drop_data(self, host: str) -> None:
@@ -91,7 +94,7 @@ class Requests:
             return bool(peer.host.subsystems.owners.table or (source and source.has_published))
 
         for peer in [one for one in peers if has_data(one)] or peers[:1]:
-            self._site.lose_a_packet(peer, host)
+            self._site.send_empty_batch(peer, {host})
         self._pass_time(_REPEAT_S)
 
     def silence(self, field: str, value: object, is_silent: bool) -> None:

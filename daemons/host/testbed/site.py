@@ -85,10 +85,10 @@ class Site:
                     peer.lease.handle_heartbeat(end, uptime_s, self.now, self.now)
                     peer.lease.handle_progress(end)
 
-    def lose_a_packet(self, sender: Daemon, receiver: str) -> None:
+    def send_empty_batch(self, sender: Daemon, losers: set[str]) -> None:
         sender.wake(self.now)
         sender.host.engine.send(BATCH_PREFIX)
-        self._send(sender, sender.step(self.now, self._offset), {receiver})
+        self._send(sender, sender.step(self.now, self._offset), losers)
 
     def _step(self, daemon: Daemon) -> None:
         host = daemon.host
