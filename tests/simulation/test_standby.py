@@ -5,6 +5,7 @@ import pytest
 import odsbus
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.day import LEASE_S
+from tests.simulation.engines import is_data
 from tests.simulation.hosts import HostNode, objects_of
 from tests.simulation.standby_group import Group, Member
 
@@ -264,4 +265,21 @@ def test_a_member_that_comes_back_beyond_a_cut_makes_no_second_active_one(what):
     else:
         group.primary = Member(group.hosts[0], "primary", 2)
     group.run_with_one_active(3 * LEASE_S)
+    assert group.primary.active
+
+
+def test_a_daemon_that_resumes_does_not_take_over_from_a_member_that_it_has_yet_to_hear_of():
+    group = Group()
+    world, (first, second, _) = group.world, group.hosts
+    second.frozen = True
+    group.primary.kill()
+    world.run_for(2 * LEASE_S)
+    # The last that it reads of that host, once it resumes, is that the member has gone.
+    world.drops = lambda sender, receiver, datagram: (
+        receiver is second and (sender is first or is_data(datagram))
+    )
+    group.primary = Member(first, "primary", 2)
+    world.run_until(lambda: group.primary.active, within_s=LEASE_S)
+    second.thaw()
+    group.run_with_one_active(2 * LEASE_S)
     assert group.primary.active

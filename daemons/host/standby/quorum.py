@@ -84,7 +84,7 @@ class Quorum(Subsystem):
             return "this host has not heard any other host yet"
         # A host that is known only by its name may have a member.
         unknown = [one for one in self._hosts if one.host == placeholder_id(one.name)]
-        members = self.other_members(group)
+        members = [one for one in self._hosts if self._may_have_member(one, group)]
         away = [one for one in members + unknown if not self._is_heard(one)]
         if not away:
             return None
@@ -105,6 +105,12 @@ class Quorum(Subsystem):
     def other_members(self, group: str) -> list[SourceHost]:
         own = self._roster.own
         return [one for one in self._hosts if group in one.facts.groups and one is not own]
+
+    def _may_have_member(self, host: SourceHost, group: str) -> bool:
+        """One that has only just left has had no time to start again and take over."""
+        left_at = host.lease.current_at if host.has_left and host.lease else -math.inf
+        has_just_left = self._clock.now - left_at < self._lease_s * TAKEOVER
+        return group in host.facts.groups or (group in host.had_member_at and not has_just_left)
 
     def _note_groups(self, host: SourceHost) -> None:
         now, had_at = self._clock.now, host.had_member_at
