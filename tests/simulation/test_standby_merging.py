@@ -242,3 +242,36 @@ def test_a_creation_does_not_silently_replace_an_object_that_was_not_yet_taken_o
     monkeypatch.undo()
     group.world.run_for(3 * LEASE_S)
     assert group.primary.conflicts[-1] == {"NEW": [{"state": "open"}, {"state": "closed"}]}
+
+
+def test_a_version_that_only_a_member_without_a_daemon_has_is_not_replaced_silently():
+    group = Group(2)
+    group.primary.set("RWY", "closed")
+    group.world.run_for(0.5)
+    group.displays[0].kill()
+    group.primary.kill()
+    for host in group.hosts:
+        host.kill()
+    group.hosts[0].start()
+    fresh = Member(group.hosts[0], "primary", 2)
+    group.world.run_until(lambda: fresh.active, within_s=5 * LEASE_S)
+    fresh.create("RWY", {"state": "open"})
+    group.hosts[1].start()
+    group.world.run_for(2 * LEASE_S)
+    assert fresh.conflicts[-1] == {"RWY": [{"state": "open"}, {"state": "closed"}]}
+
+
+def test_a_member_that_has_handed_over_does_not_claim_a_conflicting_object_back():
+    group = Group()
+    group.hosts[0].frozen = True
+    group.primary.set("RWY", "closed")
+    group.world.run_until(lambda: group.standby.active, within_s=2 * LEASE_S)
+    group.standby.set("RWY", "wet")
+    group.world.run_for(LEASE_S)
+    before = len(group.primary.events)
+    group.hosts[0].thaw()
+    group.world.run_for(2 * LEASE_S)
+    actives = [one for one in group.primary.events[before:] if one.kind == "active"]
+    assert [(sorted(one.objects), list(one.conflicts)) for one in actives] == [
+        (["LH224", "RWY"], ["RWY"])
+    ]

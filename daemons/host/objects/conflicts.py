@@ -74,12 +74,13 @@ class Conflicts(Subsystem):
     def _may_claim_again(self, entry: OwnedEntry, theirs: Claim, is_new: bool) -> bool:
         """A live owner beats one that has turned stale, and an active member one that wrote
         nothing. `create(stale=True)` takes over like any other, but a member's stale takeover
-        does not."""
+        does not. A member that has stood down yields to any other member."""
         if is_new and theirs.status == kinds.MARKED and not theirs.history:
             return False
+        roles = list(entry.owner.connection.roles_for(entry.key))
+        is_active = any(role.active_until for role in roles)
         if theirs.status != LIVE:
-            return True
-        is_active = any(role.active_until for role in entry.owner.connection.roles_for(entry.key))
+            return is_active or not (roles and theirs.history)
         return is_active and version_vectors.is_idle_takeover(theirs.history, entry.history)
 
     def _claim_again(self, entry: OwnedEntry) -> None:

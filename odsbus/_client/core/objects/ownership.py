@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from random import Random
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from odsbus._errors import Refused
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.messages.to_client import ObjectLost, ObjectOwned, ObjectReclaimed
-from odsbus._protocol.records import claim_context
+from odsbus._protocol.records import claim_context, stamp_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
 
 _MAX_REMEMBERED = 100_000  # Objects of each kind that this client no longer owns.
@@ -101,6 +101,14 @@ class Ownership:
             owned.ended = "was deleted by another member"
         self.deletions[key] = Deletion(0, version_history, self._clock())
         self._send_deletion(key, 0, version_history)
+
+    def send_version(
+        self, key: bytes, epoch: int, history: bytes, attributes: object, stamp: bytes
+    ) -> None:
+        """For a standby member: have the active one merge a version that it lacks."""
+        contexts = stamp_context(stamp) + claim_context(kinds.Claim(epoch, history=history))
+        with suppress(ValueError):  # Another client library wrote the value.
+            self._outbox.add(kinds.UNMERGED, create_subject(key), attributes, contexts)
 
     def stop_waiting(self, error: Exception | None = None) -> None:
         while self._creating:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from odsbus._client.core.connection import DaemonConnection
+from odsbus._client.core.inbox import DAEMON_LOST
 from odsbus._client.core.lease import ClientLease
 from odsbus._client.core.objects.owned_object import OwnedState
 from odsbus._client.core.objects.ownership import Ownership
@@ -58,7 +59,7 @@ class StandbyMember:
         self._lease = lease
         self._ownership = ownership
         self._handle_for = handle_for
-        self._on_edit = on_edit  # For each of the group's objects that has none of its own.
+        self._on_edit = on_edit
         self._pattern = key_pattern(self.spec["domain"], self.spec["pattern"])
         self._events: deque[Active[Any] | Standby] = deque()
         self._active_on = 0  # The channel on which the daemon made it active.
@@ -68,9 +69,12 @@ class StandbyMember:
         self._has_had_event = self._active_event_due = False
         self._renewing = self._saw_other_active = False
         self._is_doubted = False  # The objects that it is about to take over may be outdated.
+        self._stale: set[str] = set()  # According to the watch's events.
         self._live_until: dict[str, float] = {}  # Of objects that were lost while they were live.
         self._unmerged: dict[str, list[Version]] = {}  # They wait for the takeover that follows.
         self._conflicting: dict[str, list[Version]] = {}  # Other versions of objects in conflict.
+        # The view as it was when the daemon was lost. The next daemon does not know these versions.
+        self._before_loss: dict[str, tuple[int, Version]] = {}
         self._unreported: set[str] = set()  # Conflicts of which the application has had no event.
         watch.on_ready = self._follow
         self._follow()
@@ -142,7 +146,7 @@ class StandbyMember:
             self._create(owned, creation, self._ownership.new_branch(parents, 1))
 
     def _create(self, owned: OwnedState, creation: Creation, version_history: bytes) -> Pending:
-        creation.on_edit, owned.member = creation.on_edit or self._on_edit, self
+        creation.on_edit, owned.member = self._on_edit, self
         return self._ownership.create(owned, creation, version_history)
 
     # Following the watch.
@@ -164,6 +168,7 @@ class StandbyMember:
             ):
                 is_atomic = True
                 run.enter_context(self._ownership.atomically(True))
+            self._guard_versions(event)
             if isinstance(event, Activate):
                 self._take_over(event)
             elif isinstance(event, StandBy):
@@ -178,19 +183,35 @@ class StandbyMember:
                 self._stand_down(event.reason)
             elif isinstance(event, Deleted):
                 self._live_until.pop(event.tag, None)
+                self._stale.discard(event.tag)
             elif isinstance(event, Created | Live | Stale):
                 self._note(event)
             elif isinstance(event, Changed):
                 self.watch.view.entries[event.tag].written_at = self._connection.clock()
 
+    def _guard_versions(self, event: object) -> None:
+        """Send a version to be merged if a new daemon replaces it by one that lacks its writes."""
+        entries = self.watch.view.entries
+        if isinstance(event, Gap) and event.reason is DAEMON_LOST:
+            for tag in [one for one in entries if entries[one].history and self._lacks(one)]:
+                epoch = kinds.unpack_claim(entries[tag].claim).epoch
+                self._before_loss.setdefault(tag, (epoch, self._viewed_version(tag)[0]))
+        elif isinstance(event, Changed | Live | Deleted) and event.tag in self._before_loss:
+            epoch, old = self._before_loss.pop(event.tag)
+            history = entries[event.tag].history if event.tag in entries else b""
+            if history and not includes(history, old.history):
+                self._ownership.send_version(self._key(event.tag), epoch, *old)
+
     def _note(self, event: Created | Live | Stale) -> None:
         viewed = self.watch.view.entries[event.tag]
         if not isinstance(event, Stale):
             viewed.written_at = self._connection.clock()
-        if isinstance(event, Stale) and viewed.status != kinds.MARKED:
-            self._live_until[event.tag] = self._connection.clock()
-        else:
+        if not isinstance(event, Stale) or viewed.status == kinds.MARKED:
             self._live_until.pop(event.tag, None)
+        elif event.tag not in self._stale:  # Else only the reason has changed.
+            self._live_until[event.tag] = self._connection.clock()
+        is_stale = isinstance(event, Stale) or (isinstance(event, Created) and event.stale)
+        (self._stale.add if is_stale else self._stale.discard)(event.tag)
         if self._active_on and self._lacks(event.tag):  # Another was active beyond a partition.
             claim = kinds.unpack_claim(viewed.claim)
             self._saw_other_active |= claim.session != self._connection.session
@@ -227,7 +248,7 @@ class StandbyMember:
         lacking = [tag for tag in self.watch.view.entries if self._lacks(tag)]
         for owned in self._owned():
             owned.ended, owned.member = None, self
-            owned.on_edit = owned.on_edit or self._on_edit
+            owned.on_edit = self._on_edit
         for tag in dict.fromkeys([*lacking, *unmerged]):
             self._merge(tag, unmerged.get(tag, []))
         self._is_doubted = False
