@@ -235,6 +235,10 @@ class Subsystems:
         self.directory.send_news(ready)
         self.registry.send_barrier()  # Last, since it covers the offers before it.
 
+    def _handle_barrier_request(self, source: SourceHost, request: BarrierRequest) -> None:
+        self.directory.send_changes()  # The reply vouches for all offers that were made before it.
+        self.registry.handle_barrier_request(source, request)
+
     def _connect_callbacks(self) -> None:
         roster, registration, server = self.roster, self.registration, self.server
         self.stream.looped_back.connect(self.from_network.deliver_own)
@@ -281,7 +285,7 @@ class Subsystems:
             kinds.SNAPSHOT_BEGIN: _reading(SnapshotBegin, self.snapshots.handle_begin),
             kinds.SNAPSHOT_END: _reading(SnapshotEnd, self.snapshots.handle_end),
             kinds.OFFERS: _reading(OfferList, self.directory.handle_offers),
-            kinds.BARRIER_REQUEST: _reading(BarrierRequest, self.registry.handle_barrier_request),
+            kinds.BARRIER_REQUEST: _reading(BarrierRequest, self._handle_barrier_request),
             kinds.BARRIER_REPLY: _reading(BarrierReply, self.registry.handle_barrier_reply),
             kinds.TAKEOVER_QUERY: _reading(TakeoverQuery, self.takeover_checks.handle_query),
             kinds.TAKEOVER_REPLY: _reading(TakeoverReply, self.takeover_checks.handle_reply),

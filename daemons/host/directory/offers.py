@@ -177,13 +177,17 @@ class Directory(Subsystem):
             offers = [one.terms() for one in self._by_source.get(self._roster.own, {}).values()]
             news = OfferList(True, offers, [], *self._registry.stored())
             self._stream.add_message(kinds.OFFERS, news)
-        elif self._unsent:
+            self._unsent.clear()
+        self.send_changes()
+        if self._all_due and ready:
+            self._clock.wake(all_at)
+
+    def send_changes(self) -> None:
+        if self._unsent:
             offers = [offer.terms() for offer in self._unsent.values() if offer]
             withdrawn = [number for number, offer in self._unsent.items() if not offer]
             self._stream.add_message(kinds.OFFERS, OfferList(False, offers, withdrawn))
-        self._unsent.clear()
-        if self._all_due and ready:
-            self._clock.wake(all_at)
+            self._unsent.clear()
 
     def _gather(self) -> bool:
         complete = True
