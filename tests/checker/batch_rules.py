@@ -78,7 +78,7 @@ def _half(batches, values, stale, needs_token=True):
     """Describes an object that lacks a batch which another object has, if there is one."""
     shown = {tag: batches[one["write"]] for tag, one in values.items() if "STAND" not in tag}
     for tag, batch in shown.items():
-        is_token, is_shared = tag.startswith("TOKEN"), set_of(tag) == GROUP
+        is_token = tag.startswith("TOKEN")
         for other in dict.fromkeys([*batch["tags"], *batch["deleted"], *shown]):
             theirs = shown.get(other)
             if theirs is batch:
@@ -88,12 +88,16 @@ def _half(batches, values, stale, needs_token=True):
                     # A token can outlast its writer, whose successor's flights may be filtered out.
                     is_wrong = not (is_token and _has_other_writer(batches, batch, other))
                 else:
-                    # The other side of a partition may have deleted a group's token.
-                    is_owed = needs_token and not (is_shared and tag in stale)
-                    is_wrong = is_owed and other in batch["tags"]
+                    # A stale object may lack the batch that deleted its token.
+                    is_excused = tag in stale and (
+                        set_of(tag) == GROUP or _is_deleted_by_any(batches, other)
+                    )
+                    is_wrong = needs_token and not is_excused and other in batch["tags"]
             elif theirs["writer"] is batch["writer"]:
-                # A stale object may be older than a live one. A deleted token may stay, as stale.
-                is_excused = other in stale and (tag not in stale or other.startswith("TOKEN"))
+                # A stale object may be older than a live one, or than a token that the next batch
+                # created. A deleted token may stay, as stale.
+                has_token = is_token or other.startswith("TOKEN")
+                is_excused = other in stale and (tag not in stale or has_token)
                 is_wrong = theirs["t"] < batch["t"] and not is_excused
             else:
                 # Another writer's token is left over, unless this batch deleted that version of it.
@@ -104,6 +108,10 @@ def _half(batches, values, stale, needs_token=True):
                 state = values[other]["write"] if theirs else "absent"
                 return f"{tag} is {values[tag]['write']}, but {other} is {state}"
     return None
+
+
+def _is_deleted_by_any(batches, tag):
+    return any(tag in one["deleted"] for one in batches.values())
 
 
 def _had(member, value):

@@ -88,7 +88,8 @@ class BatchWriter:
         draw, stand = self._rng.random(), objects.get(self._stand)
         if stand is None:
             value = {"write": write, "edits": []}
-            objects[self._stand] = batch.create(self._stand, value, on_edit=self.on_edit)
+            on_edit = None if self._set == GROUP else self.on_edit  # The group has its own.
+            objects[self._stand] = batch.create(self._stand, value, on_edit=on_edit)
         elif self.must_write_stand or draw < 0.05:
             batch.update(stand, {"write": write})
         elif draw < 0.1:  # The wrong revision makes the whole batch fail.

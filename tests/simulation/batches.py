@@ -80,7 +80,7 @@ class Backend(Client):
                     else:
                         objects[tag] = batch.create(object_key(DOMAIN, tag), Creation(values))
                 if COUNTER not in objects:
-                    creation = Creation({"count": 0}, on_edit=allow)
+                    creation = Creation({"count": 0}, on_edit=None if self.membership else allow)
                     objects[COUNTER] = batch.create(object_key(DOMAIN, COUNTER), creation)
                 elif objects[COUNTER].status:  # It was taken over in doubt.
                     batch.update(objects[COUNTER], {}, PLAIN)

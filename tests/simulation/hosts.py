@@ -229,8 +229,7 @@ class Client:
                 incoming = IncomingEdit(self.core.ownership, event.call, event.arguments)
                 incoming.begin()
                 if incoming.on_edit:
-                    incoming.on_edit(incoming.edit)
-                    incoming.apply()
+                    incoming.apply(incoming.on_edit(incoming.edit))
                 incoming.end()
                 event.finish(incoming.reply, None)
 

@@ -109,7 +109,7 @@ def test_objects_too_large_for_one_run_are_still_restored_and_shown():
     assert [one.attributes["n"] for one in objects_of(late).values()] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("delay_s", [0, 0.0001, 0.0003, 0.001, 0.005])
+@pytest.mark.parametrize("delay_s", [0, 0.0001, 0.00021, 0.00022, 0.00023, 0.0003, 0.001])
 @pytest.mark.parametrize("hosts", [(0, 0), (0, 1), (1, 0)])
 def test_of_two_that_create_a_tag_without_taking_over_one_succeeds(hosts, delay_s):
     two = Two()

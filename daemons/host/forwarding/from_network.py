@@ -199,6 +199,8 @@ class NetworkForwarder:
             return
         if source is not self._roster.own:
             self._conflicts.contest(key, claim, is_second_hand=False, is_new=kind == kinds.CREATE)
+        if self._is_in_run and source.pending and self._publishers.awaits_snapshot(source, key):
+            return  # The snapshot has the whole batch. Its changes cannot be applied before that.
         if is_deletion:
             self._publishers.handle_delete(key, claim)
         elif kind == kinds.STATUS:

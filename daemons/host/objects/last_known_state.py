@@ -12,13 +12,14 @@ from typing import Any
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Batch, Cursor, claim_context, stamp_context
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source_host import SourceHost
-from odsbus.daemons.host.jobs import slices
+from odsbus.daemons.host.jobs import slices, slices_of_objects
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.stream import add_object
@@ -38,14 +39,15 @@ class LastKnownState(Subsystem):
         publishers = self._publishers
         if with_deletions:
             yield from self._add_deletions(batch, wanted)
-        for keys in slices(list(publishers.unreachable)):
-            for key in keys:
-                if key in publishers.unreachable and wanted.match(key):
-                    entry = publishers.table[key]
-                    if entry.claim.history or _is_recorded(entry):
-                        self._add(batch.add, entry)
-                if batch.size >= _SLICE_BYTES:
-                    yield
+        for keys, is_batched in slices_of_objects(list(publishers.unreachable), publishers.table):
+            with atomically(batch, is_batched):
+                for key in keys:
+                    if key in publishers.unreachable and wanted.match(key):
+                        entry = publishers.table[key]
+                        if entry.claim.history or _is_recorded(entry):
+                            self._add(batch.add, entry)
+                    if batch.size >= _SLICE_BYTES and not is_batched:
+                        yield
             yield
 
     def _add_deletions(self, batch: Batch, wanted: Trie) -> Iterator[None]:
@@ -92,6 +94,7 @@ class LastKnownState(Subsystem):
             if source.is_up and not source.pending:
                 entry.absent = source.token
         entry.claim = claim.having(entry.claim.status)
+        entry.is_batched |= self._stream.batch.atomic_depth > 0
         publishers.fill(entry, attributes, record.stamp())
 
     def announce(self, entry: RealPublisher) -> None:

@@ -107,6 +107,18 @@ class RealPublishers(Subsystem):
         elif claim.status == kinds.DELETED and self.watches.match(key):
             self.tombstones.add(key, claim, self._clock.now)
 
+    def awaits_snapshot(self, source: SourceHost, key: bytes) -> bool:
+        """Whether a snapshot that has yet to begin brings that object to every watch of it."""
+        if (entry := self.table.get(key)) and entry.following is entry.source.token:
+            return False
+        numbers = {watch.request_number for watch in self.watches.match(key)}
+        for request in source.pending.values():
+            is_for_all = request.number == source.resynced_by or numbers == {request.number}
+            is_to_come = is_for_all and source.host not in request.begun
+            if is_to_come and any(covers(pattern, key) for pattern in request.patterns):
+                return True
+        return False
+
     # When a host is lost, or its snapshot ends.
 
     def mark_stale(self, source: SourceHost, status: int) -> None:

@@ -201,7 +201,7 @@ class WatchFeed:
         wanted = self._wanted(changes)
         if self.filter is not None:
             self._show_filtered(self.filter, key, record, changes, wanted)
-        elif wanted:
+        elif wanted or self._wants_empty(changes):
             self._show_wanted(key, record, changes, wanted)
 
     def release_merged(self, now: float) -> None:
@@ -227,7 +227,7 @@ class WatchFeed:
             wanted = wanted if was_shown or is_shown else {}
         else:
             wanted = rules.beyond_deadband(key, wanted) if was_shown and is_shown else {}
-        if wanted:
+        if wanted or (is_shown and self._wants_empty(changes)):
             rules.note_sent(key, wanted)
             self._show_wanted(key, record, changes, wanted)
         if was_shown and not is_shown:
@@ -281,6 +281,10 @@ class WatchFeed:
             self.channel.add(kinds.UPDATE, modify_prefix(key) + b"special", attributes, contexts)
         except ValueError:  # See add_object.
             add_object(self.channel, kinds.STATUS, key, Claim(status=kinds.DATA_LOST))
+
+    def _wants_empty(self, changes: dict[str, Any]) -> bool:
+        """A write without attributes still brings a revision."""
+        return not changes and self._names is None
 
     def _wanted(self, attributes: dict[str, Any]) -> dict[str, Any]:
         if self._names is None:

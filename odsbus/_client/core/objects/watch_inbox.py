@@ -1,6 +1,7 @@
 """The inbox of a watch, which applies each record to the watch's view as it is read."""
 
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -75,6 +76,7 @@ class WatchInbox(Inbox):
     _is_in_frame: cython.bint
     _batch_events: Any  # Already applied to the view, and not yet handed out.
     _batch_edges: cython.longlong  # It is odd while a batch is being applied.
+    _batch_lock: Any  # Held meanwhile. Only a reader that has collided with a batch takes it.
 
     def __init__(
         self,
@@ -96,7 +98,7 @@ class WatchInbox(Inbox):
         self._is_member = "group" in spec
         self._has_whole_keys = "keeps" in spec
         self._additions, self._changes, self._added_tags = deque(), deque(), set()
-        self._batch_events = deque()
+        self._batch_events, self._batch_lock = deque(), threading.RLock()
 
     def has_input(self) -> bool:
         return bool(self._queued or self._batch_events) or Inbox.has_input(self)
@@ -177,9 +179,8 @@ class WatchInbox(Inbox):
             result = read()
             if edges == self._batch_edges:
                 return result
-        results: list[Any] = []
-        self._connection.perform(lambda: results.append(read()))  # It takes the driver's lock.
-        return results[0]
+        with self._batch_lock:
+            return read()
 
     @cython.ccall
     def report_in_effect(self) -> FreshnessReport:
@@ -394,19 +395,20 @@ class WatchInbox(Inbox):
     def _read_batch(self, record: Cursor) -> object:
         """Apply all records of an atomic run to the view, and keep their events."""
         events: list[Any] = []
-        self._batch_edges += 1
         self.view.has_batches = self._at_credit_step = True
-        try:
-            while self._cursor is record and record.next():
-                self._read_records += 1
-                if record.kind == kinds.ATOMIC_END:
-                    break
-                self._keep(events, self._read(record))
-                while self._queued:
-                    self._keep(events, self.view.pop_queued())
-        finally:
+        with self._batch_lock:
             self._batch_edges += 1
-            self._batch_events.extend(as_batch(events))
+            try:
+                while self._cursor is record and record.next():
+                    self._read_records += 1
+                    if record.kind == kinds.ATOMIC_END:
+                        break
+                    self._keep(events, self._read(record))
+                    while self._queued:
+                        self._keep(events, self.view.pop_queued())
+            finally:
+                self._batch_edges += 1
+                self._batch_events.extend(as_batch(events))
         return _IN_BATCH if self._batch_events else None
 
     @cython.cfunc
