@@ -6,7 +6,6 @@ import click
 
 import odsbus
 from odsbus._cli import json_option, socket_option, usage_errors
-from odsbus._cli.columns import Column, lines_of
 from odsbus._cli.lookup import read_objects, warn_of_missing
 from odsbus._cli.text import print_line
 from odsbus._protocol.subjects import check_pattern, key_pattern
@@ -39,7 +38,7 @@ def describe(name: str, tags: str | None, as_json: bool, socket: str | None) -> 
         else:
             objects, missing = read_objects(bus.domain(name), [tags])
             found = [_object(tag, state, as_json) for tag, state in objects.items()]
-            problem = f"no object {tags} in {name}: `odsbus ls {name}` lists them"
+            problem = f"no object {tags} in {name} within reach: `odsbus ls {name}` lists them"
     warn_of_missing(missing)
     if not found:
         raise click.ClickException(f"there is {problem}")
@@ -57,6 +56,8 @@ def _servant(servant: odsbus.Servant, as_json: bool) -> str:
 def _object(tag: str, state: odsbus.ObjectState, as_json: bool) -> str:
     if as_json:
         return to_json({"tag": tag} | asdict(state))
+    from odsbus._cli.columns import Column, lines_of  # It is slow to load.
+
     values, quality = state.attributes, f"stale ({state.reason})" if state.stale else "live"
     times = {name: at.isoformat(timespec="milliseconds") for name, at in state.times.items()}
     columns = [

@@ -1,6 +1,7 @@
 """`odsbus edit`."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from odsbus._cli.text import print_line
 from odsbus._client.core.calls.caller import TIMEOUT_S
 from odsbus._protocol.subjects import check_attribute, object_key
 from odsbus._protocol.values.json_form import from_json, plain
+from odsbus._times import parse_time
 
 
 @click.command(short_help="Ask an object's owner to change it.")
@@ -51,8 +53,10 @@ def edit(
     with odsbus.connect(socket=socket) as bus:
         present: dict[str, Any] = {}
         with suppress(odsbus.Refused):  # The right to edit includes none to watch.
-            objects = {} if as_json else read_objects(bus.domain(domain), [tag], list(texts))[0]
-            present = objects[tag].attributes if objects else {}
+            for state in read_objects(bus.domain(domain), [tag])[0].values():
+                present = {} if as_json else state.attributes
+                if absent := [name for name in remove if name not in state.attributes]:
+                    raise click.ClickException(f"{tag} has no attribute {plain(absent[0])}")
         with usage_errors():
             changes = {
                 name: _value(name, text, present.get(name), as_json) for name, text in texts.items()
@@ -81,6 +85,8 @@ def _split(words: tuple[str, ...]) -> dict[str, str]:
 def _value(name: str, text: str, present: object, as_json: bool) -> Any:
     if type(present) is str:
         return text
+    if type(present) is datetime and not text.startswith(("{", "null")):
+        return datetime.fromtimestamp(parse_time(text), UTC)
     try:
         value = from_json(text)
     except ValueError as error:

@@ -7,7 +7,6 @@ import click
 
 import odsbus
 from odsbus._cli import json_option, socket_option, usage_errors
-from odsbus._cli.columns import Column, lines_of
 from odsbus._cli.lookup import read_objects, warn_of_missing
 from odsbus._cli.text import listed, print_line
 from odsbus._client.core import discovery
@@ -99,6 +98,8 @@ def _list_objects(domain: odsbus.Domain, patterns: list[str], as_json: bool) -> 
 
 
 def _print_table(if_empty: str, headings: list[str], rows: Sequence[tuple[object, ...]]) -> None:
+    from odsbus._cli.columns import Column, lines_of  # It is slow to load.
+
     columns = [
         Column(heading, [str(cell) for cell in cells], isinstance(cells[0], int))
         for heading, cells in zip(headings, zip(*rows, strict=True), strict=False)

@@ -155,3 +155,9 @@ def test_only_what_the_rules_allow_is_found(site):
     assert [json.loads(one)["tag"] for one in run(host, "ls", "FRA", "--json")[0]] == [TAG]
     _, status, stderr = run(host, "ls", "MUC")
     assert (status, "no rule lets" in stderr) == (1, True)
+
+
+def test_edit_reads_a_time_as_a_time(host, flight):
+    flight.set("eobt", datetime(2026, 3, 5, tzinfo=UTC))
+    assert run(host, "edit", "FRA", TAG, "eobt=5 Mar 2026 13:30")[1] == 0
+    assert flight.attributes["eobt"] == datetime(2026, 3, 5, 13, 30, tzinfo=UTC)
