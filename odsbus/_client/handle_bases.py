@@ -343,7 +343,7 @@ class ObjectBatchBase(Generic[_Owned]):
         *,
         at: datetime | None = None,
         remove: Iterable[str] | None = None,
-        stale: bool = False,
+        stale: bool | str = False,
         if_revision: int | None = None,
     ) -> None:
         """As `owned.update`. `if_revision` is compared with the revision before the batch."""

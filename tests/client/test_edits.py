@@ -246,3 +246,37 @@ def test_a_gateway_that_passes_calls_on_cannot_be_made_to_edit(fra, display):
     with pytest.raises(odsbus.RemoteError, match="takes only edits"):
         display._bus.invoke(subject, "edit", TAG, {"stand": 2}, [], None)
     assert flight.attributes == {"stand": 1}
+
+
+async def check_later(edit):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("check", [lambda _: False, lambda e: check_later(e), lambda _: (yield)])
+def test_an_on_edit_that_has_not_agreed_refuses(fra, display, check):
+    flight = fra.create(TAG, {"stand": 1}, on_edit=check)
+    with pytest.raises(odsbus.Refused, match="on_edit returned"):
+        display.edit(TAG, {"stand": 2})
+    assert flight.attributes == {"stand": 1}
+
+
+def test_an_edit_of_an_own_object_inside_on_edit_fails_at_once(fra, display):
+    fra.create(TAG, on_edit=lambda _: fra.edit(TAG, {}))
+    with pytest.raises(odsbus.Refused, match="would wait for itself"):
+        display.edit(TAG, {"stand": 2})
+
+
+def test_a_group_s_object_cannot_have_an_on_edit_that_a_takeover_would_lose(fra):
+    member = fra.standby("fdps", "FDS.>")
+    wait_until(lambda: member.active)
+    with pytest.raises(ValueError, match="to standby"):
+        fra.create(TAG, on_edit=allow)
+
+
+@pytest.mark.parametrize("options", [{"max_rate": 20}, {"where": {"stand": 1}}])
+def test_a_watch_gets_the_revision_of_an_empty_update(fra, display, options):
+    flight, watch = fra.create(TAG, {"stand": 1}), synced_watch(display, **options)
+    flight.update()
+    assert watch.get(PATIENCE_S) == Changed(TAG, {})
+    assert watch.objects[TAG].revision == flight.revision

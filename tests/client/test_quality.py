@@ -69,10 +69,10 @@ def test_a_stale_object_has_its_owner_s_reason_and_can_be_written_without_turnin
         assert state == odsbus.ObjectState({"kt": 10, "fault": "iced"}, True)
         assert state.reason == "anemometer broken"
     wind.update({"kt": 11}, remove=["fault"])
-    wind.update({"fault": "again"}, stale=True)
+    wind.update({"fault": "again"}, stale="iced again")
     assert take(watch, 3) == [
         Live(TAG, {"kt": 11}),
-        Stale(TAG, "marked stale by its owner"),
+        Stale(TAG, "iced again"),
         Changed(TAG, {"fault": "again"}),
     ]
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from odsbus._protocol.subjects import check_name
+from odsbus._protocol.subjects import check_name, common
 from odsbus.daemons._service.config import ConfigTable, pattern, spelling_hint
 from odsbus.daemons.host.clients.access_rules import FLAG_ACTIONS, PATTERN_ACTIONS, AccessRule
 
@@ -26,7 +26,7 @@ def read_rule(table: ConfigTable) -> AccessRule:
         publish=tuple(table.each("publish", _to_publish)),
         subscribe=tuple(table.each("subscribe", pattern)),
         serve=tuple(table.each("serve", pattern)),
-        edit=tuple(table.each("edit", _to_publish)),
+        edit=tuple(table.each("edit", _to_edit)),
         names=tuple(table.each("names", _name)),
         inspect=table.flag("inspect"),
         admin=table.flag("admin"),
@@ -40,6 +40,12 @@ def _to_publish(text: str) -> str:
     if re.match(r"ODS\.[^.]+\.modify\.", text):
         raise ValueError(f"{text!r} permits nothing: name objects as ODS.<domain>.create.<tag>")
     return pattern(text)
+
+
+def _to_edit(text: str) -> str:
+    if not common(pattern(text).encode(), b"ODS.*.create.>"):
+        raise ValueError(f"{text!r} permits nothing: name objects as ODS.<domain>.create.<tag>")
+    return text
 
 
 def _name(text: str) -> str:

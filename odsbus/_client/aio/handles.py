@@ -78,7 +78,7 @@ class AsyncOwnedObject(OwnedObjectBase):
         *,
         at: datetime | None = None,
         remove: Iterable[str] | None = None,
-        stale: bool = False,
+        stale: bool | str = False,
         if_revision: int | None = None,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,
@@ -247,7 +247,7 @@ class AsyncEditServer(AsyncServer):
     """See `EditServer`."""
 
     def __init__(self, driver: AsyncDriver) -> None:
-        super().__init__(driver, object(), None, None)
+        super().__init__(driver, object(), None, lambda _: None)
         self._method = lambda _: self._edit
 
     async def open(self) -> None:
@@ -264,8 +264,8 @@ class AsyncEditServer(AsyncServer):
             await driver.change(incoming.begin)
             if incoming.on_edit:
                 if inspect.isawaitable(result := incoming.on_edit(incoming.edit)):
-                    await result
-                await driver.change(incoming.apply)
+                    result = await result
+                await driver.change(incoming.apply, result)
         finally:
             incoming.end()
         return incoming.reply

@@ -152,14 +152,20 @@ class ClientCore(FrameDispatcher):
         if creation.interval_s:
             self.connection.require_additions("expect_every")
         owned = self.ownership.new_object(key)
-        return owned, self.creator_for(key)(owned, creation)
+        return owned, self.creator_for(key, creation)(owned, creation)
 
-    def creator_for(self, key: bytes) -> Callable[[OwnedState, Creation], Pending]:
+    def creator_for(
+        self, key: bytes, creation: Creation
+    ) -> Callable[[OwnedState, Creation], Pending]:
         """An object of a standby group is created through its member, which must be active."""
         self._members = [one for one in self._members if one.ended is None]
         governing = [one for one in self._members if one.governs(key)]
         if not governing:
             return self.ownership.create
+        if creation.on_edit:
+            raise ValueError(
+                "give the on_edit of a group's objects to standby(), so that every member has it"
+            )
         if active := next((one for one in governing if one.check_active()), None):
             return active.create
         tag, group = key.decode().partition(".")[2], governing[0].spec["group"]

@@ -56,7 +56,7 @@ class CompiledSet:
         *,
         at: datetime | None = None,
         remove: Iterable[str] | None = None,
-        stale: bool = False,
+        stale: bool | str = False,
         if_revision: int | None = None,
         confirm: Iterable[str] | None = None,
         timeout: float | None = TIMEOUT_S,

@@ -168,7 +168,7 @@ class EditServer(Server):
     """Runs the `on_edit` of a connection's objects, one edit at a time."""
 
     def __init__(self, driver: ThreadedDriver, callbacks: CallbackRunner) -> None:
-        super().__init__(driver, object(), None, None)
+        super().__init__(driver, object(), None, lambda _: None)  # Each editor has a time-out.
         self._method = lambda _: self._edit
         self._callbacks = callbacks
 
@@ -186,8 +186,7 @@ class EditServer(Server):
         try:
             driver.change(incoming.begin)
             if incoming.on_edit:
-                incoming.on_edit(incoming.edit)
-                driver.change(incoming.apply)
+                driver.change(incoming.apply, incoming.on_edit(incoming.edit))
         finally:
             incoming.end()
         return incoming.reply

@@ -1,5 +1,6 @@
 """The owner's side of edits. They come as calls to one servant, which all its objects share."""
 
+import inspect
 from typing import Any
 
 from odsbus._client.core.objects.owned_object import OwnedState
@@ -42,8 +43,15 @@ class IncomingEdit:
             self.on_edit, owned.on_written = owned.on_edit, self._handle_written
             self.edit.attributes.update(owned.copy_attributes())
 
-    def apply(self) -> None:
+    def apply(self, result: object) -> None:
+        """`result` is what `on_edit` has returned."""
         owned = self._owned
+        if result is False:
+            raise PermissionError("its on_edit returned False")
+        if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise TypeError(
+                f"on_edit returned a {type(result).__name__}, so it has checked nothing"
+            )
         if self._call.cancelled:
             raise TimeoutError("its caller had given up by the time that on_edit returned")
         if owned and self._may_apply(owned):

@@ -22,6 +22,7 @@ from odsbus._errors import (
 from odsbus._protocol import edits, kinds
 from odsbus._protocol.channel_specs import checked_timeout, lookup_spec
 from odsbus._protocol.subjects import object_key
+from odsbus._results import running_call
 
 _CREATE_LEASES = 4  # A host that has just died holds a lookup up for about one.
 # With these, the object's owner is running and within reach.
@@ -50,7 +51,12 @@ def edit(
         raise NoServant(f"there is no {tag} in {domain}{hint}")
     if found.status not in _HAS_OWNER:
         raise NoServant(f"{tag} has no owner to take the edit: {why_stale}")
-    subject = edits.edit_subject(domain, kinds.unpack_claim(found.claim).session)
+    session, running = kinds.unpack_claim(found.claim).session, running_call.get(None)
+    if session == core.connection.session and running and running.method == edits.METHOD:
+        raise RuntimeError(
+            f"{tag} is this client's own, so an edit inside on_edit would wait for itself"
+        )
+    subject = edits.edit_subject(domain, session)
     arguments = [tag, changes, list(options.removed), options.if_revision]
     left_s = None if deadline == math.inf else max(0.0, deadline - core.clock())
     try:
@@ -89,7 +95,7 @@ def create_unless_owned(
 ) -> Steps[tuple[OwnedState, Pending]]:
     key, deadline = object_key(domain, tag), core.clock() + _CREATE_LEASES * core.lease_s
     creation.attributes = core.ownership.new_object(key).checked_attributes(creation.attributes)
-    yield from _await_daemon(core, "take_over=False", deadline)
+    yield from _await_daemon(core, "take_over=False", core.clock() + core.lease_s)
     with _lookup(core, domain, tag, "create") as (lookup, opening):
         yield core.connection.can_queue, deadline
         found = yield from _find(core, lookup, opening, deadline)

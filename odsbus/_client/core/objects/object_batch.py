@@ -28,7 +28,8 @@ class PendingBatch:
         self.takes_edits = False  # It creates an object with an `on_edit`.
         self._core = core
         self._writes: deque[Callable[[], object]] = deque()
-        self._created: dict[OwnedState, Callable[[OwnedState, Creation], Pending] | None] = {}
+        self._created: dict[OwnedState, Creation] = {}
+        self._creators: dict[OwnedState, Callable[[OwnedState, Creation], Pending]] = {}
         self._changes: dict[OwnedState, dict[str, Any]] = {}  # Of the objects that exist already.
         self._revisions: list[tuple[OwnedState, int]] = []
         # By key, the handle that is valid after the changes so far. None after a deletion.
@@ -41,9 +42,9 @@ class PendingBatch:
         attributes = owned.checked_attributes(creation.attributes)
         self._created_bytes += self._count(attributes)
         self._created_attributes += len(attributes)
-        self._created[owned], self._current[key] = None, owned
+        self._created[owned], self._current[key] = replace(creation, attributes=attributes), owned
         self.takes_edits |= creation.on_edit is not None
-        self._writes.append(partial(self._create, owned, replace(creation, attributes=attributes)))
+        self._writes.append(partial(self._create, owned))
         return owned
 
     def update(self, owned: OwnedState, attributes: object, options: WriteOptions) -> None:
@@ -79,9 +80,9 @@ class PendingBatch:
 
     def apply(self) -> None:
         core = self._core
-        for owned in self._created:
+        for owned, creation in self._created.items():
             core.outbox.check_permitted(create_subject(owned.key))
-            self._created[owned] = core.creator_for(owned.key)
+            self._creators[owned] = core.creator_for(owned.key, creation)
         for owned, changes in self._changes.items():
             owned.check_owner()
             owned.check_size(changes)
@@ -109,10 +110,8 @@ class PendingBatch:
                 raise
             self._writes.popleft()
 
-    def _create(self, owned: OwnedState, creation: Creation) -> None:
-        create = self._created[owned]
-        assert create
-        self._answers.append(create(owned, creation))
+    def _create(self, owned: OwnedState) -> None:
+        self._answers.append(self._creators[owned](owned, self._created[owned]))
 
     def _check_handle(self, owned: OwnedState) -> None:
         if not owned.belongs_to(self._core.outbox):

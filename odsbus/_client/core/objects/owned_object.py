@@ -171,9 +171,10 @@ class OwnedState(AttributeStore):
             time = time if options.time_us is None else options.time_us
             keeps_status = options.keeps_status
             contexts += removed_context(options.removed) + (_KEEPS_STATUS if keeps_status else b"")
-            if options.stale and self.status == kinds.LIVE:
+            is_new = self.status == _MARKED and options.reason not in ("", self.reason)
+            if options.stale and (is_new or self.status == kinds.LIVE):
                 encode(changes)  # A bad value must raise before anything has changed.
-                self.mark(kinds.MARKED)
+                self.mark(kinds.MARKED, options.reason)
         contexts = new_stamp_context(self.revision + 1, time) + contexts
         self._size_bound += self._outbox.add(_UPDATE, self._prefix + b"special", changes, contexts)
         self.merge_write(changes, self.revision + 1, time)

@@ -33,6 +33,7 @@ class WriteOptions:
     stale: bool = False  # The object is marked stale, if it is not yet.
     keeps_status: bool = False  # The write neither makes it live nor restarts its interval.
     if_revision: int | None = None
+    reason: str = ""  # With `stale`. If it is empty, an earlier one stays.
 
 
 PLAIN = WriteOptions()
@@ -58,11 +59,13 @@ def checked_creation(
 def checked_options(at: object, remove: object, stale: object, if_revision: object) -> WriteOptions:
     if at is None and remove is None and not stale and if_revision is None:
         return PLAIN
-    if isinstance(stale, str):
-        raise TypeError("stale must be a bool: give the reason to mark_stale()")
     time_us = None if at is None else stamps.microseconds(at)
     revision = stamps.checked_revision(if_revision)
-    return WriteOptions(time_us, checked_removals(remove), bool(stale), bool(stale), revision)
+    reason, removed = (
+        checked_reason(stale) if isinstance(stale, str) else "",
+        checked_removals(remove),
+    )
+    return WriteOptions(time_us, removed, bool(stale), bool(stale), revision, reason)
 
 
 def checked_removals(names: object) -> tuple[str, ...]:
