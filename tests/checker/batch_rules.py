@@ -7,6 +7,7 @@ must all name one batch, with the exceptions that docs/objects.md and docs/watch
 from collections import defaultdict
 
 from tests.checker.batch_writers import GROUP, set_of
+from tests.checker.plan import LEASE_S
 from tests.checker.record import DISPLAY_ROLES, Violation
 from tests.checker.watch_rules import Fold
 
@@ -37,7 +38,7 @@ def half_inherited_batches(record, history):
     batches = batches_of(record)
     for member in record.with_role("member"):
         for event in member.all("inherited"):
-            values, conflicts = event["objects"], set(event["conflicts"])
+            values, conflicts = event["objects"], _conflicts_around(member, event["t"])
             text = _unwritten(batches, values)
             if not text:
                 # An Active that was queued before the member's own batch has the token before it.
@@ -48,6 +49,12 @@ def half_inherited_batches(record, history):
                 text = _half(batches, judged, conflicts, needs_token=member not in writers)
             if text:
                 yield Violation("half inherited", member.name, event["t"], text)
+
+
+def _conflicts_around(member, start):
+    """The other version of an object that both sides wrote can come after the takeover."""
+    events = [one for one in member.all("inherited") if start <= one["t"] < start + LEASE_S]
+    return {tag for event in events for tag in event["conflicts"]}
 
 
 def inheritances(record):
@@ -98,6 +105,8 @@ def _half(batches, values, stale, needs_token=True):
                 # created. A deleted token may stay, as stale.
                 has_token = is_token or other.startswith("TOKEN")
                 is_excused = other in stale and (tag not in stale or has_token)
+                # What a member created beyond a partition is stale until it is merged.
+                is_excused |= is_token and tag in stale and set_of(tag) == GROUP
                 is_wrong = theirs["t"] < batch["t"] and not is_excused
             else:
                 # Another writer's token is left over, unless this batch deleted that version of it.

@@ -132,3 +132,19 @@ def test_more_is_false_at_the_end_of_a_batch_and_the_events_fit_together(more, k
     logs.view("A2")
     logs.batch_event(kind, "A2", False)
     assert logs.broken(batch_rules.wrong_batch_ends) == ["wrong more"]
+
+
+@pytest.mark.parametrize(("set_name", "is_half"), [("group", False), ("owner1", True)])
+def test_only_a_groups_stale_token_may_be_ahead_of_live_flights(set_name, is_half):
+    logs = BatchLogs(set_name)
+    logs.view("A1 B1 S1 T2*")
+    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
+
+
+@pytest.mark.parametrize(("reported_at", "is_half"), [(9.1, False), (20, True)])
+def test_a_conflict_may_be_reported_just_after_the_takeover(reported_at, is_half):
+    logs = BatchLogs("group", "member 1", "member 2")
+    objects = {logs.tag(letter): {"write": "2"} for letter in "AB"}
+    logs.log(9, "member 2", "inherited", objects=objects, conflicts=[])
+    logs.log(reported_at, "member 2", "inherited", objects=objects, conflicts=list(objects))
+    assert logs.broken(batch_rules.half_inherited_batches) == ["half inherited"] * is_half
