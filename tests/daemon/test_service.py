@@ -29,6 +29,7 @@ UNITS = [
     "odsbus-record.service",
     "odsbus-link.service",
     "odsbus-monitor.service",
+    "odsbus-iiop.service",
 ]
 
 # Runs the daemon, and blocks its event loop when told to, as a bug would.
