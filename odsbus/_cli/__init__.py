@@ -105,6 +105,14 @@ class _Commands(click.Group):
             return command
         return None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeated_options(command, name, rest, ctx)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -116,6 +124,19 @@ class _Commands(click.Group):
         except (Error, MissingExtra, OSError) as error:
             _drop_unwritable_output()
             raise click.ClickException(str(error)) from error
+
+
+def _refuse_repeated_options(
+    command: click.Command, name: str | None, args: list[str], parent: click.Context
+) -> None:
+    """click would silently take the last."""
+    ctx = click.Context(command, parent, name, resilient_parsing=True, ignore_unknown_options=True)
+    _, rest, given = command.make_parser(ctx).parse_args(list(args))
+    for option in command.params:
+        if given.count(option) > 1 and not option.multiple:
+            raise click.UsageError(f"{option.opts[0]} is given more than once", ctx)
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(ctx, rest[0])):
+        _refuse_repeated_options(inner, rest[0], rest[1:], ctx)
 
 
 def _drop_unwritable_output() -> None:
