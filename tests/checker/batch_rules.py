@@ -12,6 +12,7 @@ from tests.checker.record import DISPLAY_ROLES, Violation
 from tests.checker.watch_rules import Fold
 
 _NOT_APPLIED = ("NotOwner", "Conflict", "Refused")
+_LOGGING_S = 0.5  # Another thread logs a view some time after it has read it.
 
 
 def batches_of(record):
@@ -26,12 +27,30 @@ def batches_of(record):
 def half_batches(record, history):
     batches = batches_of(record)
     for display in record.with_role(*DISPLAY_ROLES):
+        changes = defaultdict(list)
+        for event in display.all("batch event"):
+            if event["kind"] in ("gap", "synced"):
+                changes[event["watch"]].append(event)
         for view in display.all("view"):
             values = {tag: one["value"] for tag, one in view["objects"].items()}
             stale = {tag for tag, one in view["objects"].items() if one["stale"]}
-            if text := _unwritten(batches, values) or _half(batches, values, stale):
+            is_synced = _is_synced(changes[view["watch"]], view)
+            text = _unwritten(batches, values) or _half(
+                batches, values if is_synced else _of("FLIGHT", values), stale, is_synced, is_synced
+            )
+            if text:
                 text = f"watch {view['watch']}, read by its {view['reader']}: {text}"
                 yield Violation("half batch", display.name, view["t"], text)
+
+
+def _is_synced(changes, view):
+    """Otherwise a batch's creations and deletions can come apart from its changes."""
+    since = view["t"] - (_LOGGING_S if view["reader"] == "thread" else 0)
+    before = [one for one in changes if one["t"] <= since][-1:]
+    during = [one for one in changes if since < one["t"] <= view["t"]]
+    return bool(before) and all(
+        one["kind"] == "synced" and not one["missing"] for one in before + during
+    )
 
 
 def half_inherited_batches(record, history):
@@ -81,7 +100,7 @@ def _unwritten(batches, values):
     return None
 
 
-def _half(batches, values, stale, needs_token=True):
+def _half(batches, values, stale, needs_token=True, needs_flights=True):
     """Describes an object that lacks a batch which another object has, if there is one."""
     shown = {tag: batches[one["write"]] for tag, one in values.items() if "STAND" not in tag}
     for tag, batch in shown.items():
@@ -93,7 +112,8 @@ def _half(batches, values, stale, needs_token=True):
             if theirs is None:
                 if other.startswith("FLIGHT"):
                     # A token can outlast its writer, whose successor's flights may be filtered out.
-                    is_wrong = not (is_token and _has_other_writer(batches, batch, other))
+                    is_excused = is_token and _has_other_writer(batches, batch, other)
+                    is_wrong = needs_flights and not is_excused
                 else:
                     # A stale object may lack the batch that deleted its token.
                     is_excused = tag in stale and (

@@ -21,6 +21,7 @@ class BatchLogs(Logs):
         self.batch(2, first, "ABT", deleted="S")
         self.batch(3, second, "ABU", deleted="T" if first == second else "")
         self.batch(4, second, "ABU", error="Conflict")
+        self.log(4, "callback", "batch event", watch=0, kind="synced", missing=[])
 
     def tag(self, letter):
         return f"{'FLIGHT' if letter in 'AB' else 'TOKEN'}.{self.set_name}.{letter}"
@@ -148,3 +149,12 @@ def test_a_conflict_may_be_reported_just_after_the_takeover(reported_at, is_half
     logs.log(9, "member 2", "inherited", objects=objects, conflicts=[])
     logs.log(reported_at, "member 2", "inherited", objects=objects, conflicts=list(objects))
     assert logs.broken(batch_rules.half_inherited_batches) == ["half inherited"] * is_half
+
+
+@pytest.mark.parametrize("event", [{"kind": "gap"}, {"kind": "synced", "missing": ["b"]}])
+@pytest.mark.parametrize(("state", "is_half"), [("A2 B2", False), ("T2", False), ("A2 B1", True)])
+def test_a_watch_that_is_not_synced_may_lack_an_object_but_no_change(event, state, is_half):
+    logs = BatchLogs()
+    logs.log(8, "callback", "batch event", watch=0, **event)
+    logs.view(state)
+    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
