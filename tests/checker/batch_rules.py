@@ -56,7 +56,10 @@ def _is_synced(changes, view):
 def half_inherited_batches(record, history):
     batches = batches_of(record)
     for member in record.with_role("member"):
+        term = None
         for event in member.all("inherited"):
+            # Within a term, an Active brings what was written beyond a partition, object by object.
+            is_merge, term = term and term == event.get("term"), event.get("term")
             values, conflicts = event["objects"], _conflicts_around(member, event["t"])
             text = _unwritten(batches, values)
             if not text:
@@ -64,8 +67,9 @@ def half_inherited_batches(record, history):
                 writers = {
                     batches[one["write"]]["writer"] for one in _of("FLIGHT", values).values()
                 }
-                judged = _of("FLIGHT", values) if member in writers else values
-                text = _half(batches, judged, conflicts, needs_token=member not in writers)
+                needs_token = member not in writers and not is_merge
+                judged = values if needs_token else _of("FLIGHT", values)
+                text = _half(batches, judged, conflicts, needs_token)
             if text:
                 yield Violation("half inherited", member.name, event["t"], text)
 

@@ -129,7 +129,8 @@ def write_as_member(program, bus):
             continue
         program.log("tenure", set=GROUP)
         if is_active := isinstance(event, odsbus.Active):
-            program.log("inherited", objects=_values(event.objects), conflicts=[*event.conflicts])
+            objects, conflicts = _values(event.objects), [*event.conflicts]
+            program.log("inherited", objects=objects, conflicts=conflicts, term=event.term)
             # The event may have been queued just before this member's last batch.
             handles = itertools.chain(writer.objects.items(), event.objects.items())
             writer.objects = {tag: one for tag, one in handles if one.owned}

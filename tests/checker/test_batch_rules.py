@@ -158,3 +158,12 @@ def test_a_watch_that_is_not_synced_may_lack_an_object_but_no_change(event, stat
     logs.log(8, "callback", "batch event", watch=0, **event)
     logs.view(state)
     assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
+
+
+@pytest.mark.parametrize(("term", "is_half"), [(1, False), (2, True)])
+def test_only_a_merge_may_bring_a_token_without_its_flights(term, is_half):
+    logs = BatchLogs("group", "member 1", "member 2")
+    for state, one in ("A1 B1 S1", 1), ("A1 B1 S1 T2", term):
+        objects = {logs.tag(word[0]): {"write": word[1]} for word in state.split()}
+        logs.log(9, "member 2", "inherited", objects=objects, conflicts=[], term=one)
+    assert logs.broken(batch_rules.half_inherited_batches) == ["half inherited"] * is_half
