@@ -97,6 +97,7 @@ KEEPS_STATUS_CONTEXT: Final = 22
 OWNER_CONTEXT: Final = 23
 REASON_CONTEXT: Final = 24
 INTERVAL_CONTEXT: Final = 25
+PARAMETERS_CONTEXT: Final = 26
 
 # An object's status.
 LIVE: Final = 0

@@ -246,3 +246,21 @@ def test_a_servant_learns_of_ctrl_c_in_its_caller(host):
     caller.signal(signal.SIGINT)
     wait_until(lambda: call.cancelled)
     servant.go.set()
+
+
+def test_arguments_go_by_name_between_two_versions_of_a_protocol(host):
+    class Served(Protocol):
+        def move(self, tag: str, /, *, start: int, end: int) -> str: ...
+
+    class Reordered(Protocol):
+        def move(self, flight: str, /, *, end: int, start: int) -> str: ...
+
+    class Renamed(Protocol):
+        def move(self, tag: str, /, *, start: int, stand: int) -> str: ...
+
+    bus = host.connect()
+    servant = SimpleNamespace(move=lambda tag, start, end: f"{tag} from {start} to {end}")
+    bus.serve("TOW", servant, interface=Served)
+    assert bus.proxy("TOW", Reordered).move("LH1", start=1, end=2) == "LH1 from 1 to 2"
+    with pytest.raises(odsbus.RemoteError, match="no parameter for stand"):
+        bus.proxy("TOW", Renamed).move("LH1", start=1, stand=2)

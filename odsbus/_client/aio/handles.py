@@ -239,7 +239,7 @@ class AsyncServer(ServerBase):
                 await result
             return
         with self._running(invocation):
-            result = self._method(invocation.call.method)(*invocation.arguments)
+            result = invocation.run(self._method)
             invocation.result = await result if inspect.isawaitable(result) else result
 
 

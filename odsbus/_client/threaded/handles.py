@@ -161,7 +161,7 @@ class Server(ServerBase):
             self._on_gap(invocation)
             return
         with self._running(invocation):
-            invocation.result = self._method(invocation.call.method)(*invocation.arguments)
+            invocation.result = invocation.run(self._method)
 
 
 class EditServer(Server):

@@ -10,7 +10,7 @@ from typing import Any
 
 from odsbus._client.core.calls.answerer import send_answer
 from odsbus._client.core.calls.declared_errors import describe_declared
-from odsbus._client.core.calls.typed_calls import is_protocol, typed_methods
+from odsbus._client.core.calls.typed_calls import TypedMethod, is_protocol, typed_methods
 from odsbus._client.core.connection import DaemonConnection
 from odsbus._errors import DeclaredException
 from odsbus._protocol.record_contexts import RequestHeader
@@ -18,8 +18,10 @@ from odsbus._results import Call
 
 _MAX_MESSAGE_CHARACTERS = 10_000
 
+MethodFinder = Callable[[str], Callable[..., Any] | TypedMethod]
 
-def methods_of(servant: object, interface: type | None) -> Callable[[str], Callable[..., Any]]:
+
+def methods_of(servant: object, interface: type | None) -> MethodFinder:
     """How to find the method that a call names."""
     if interface is None:
         return partial(_public_method, servant)
@@ -71,7 +73,7 @@ class WaitingCaller:
 
 @dataclass(eq=False, slots=True)
 class Invocation:
-    """One call that a servant is to run. The driver runs the method, and then calls `finish`."""
+    """One call that a servant is to run. The driver calls `run`, and then `finish`."""
 
     _connection: DaemonConnection
     call: Call
@@ -80,7 +82,14 @@ class Invocation:
     _ack: Callable[[], None] | None
     _on_finished: Callable[[], None]
     _declared_errors: list[str]  # The names of the exceptions that the caller wants whole.
+    _parameters: list[str]  # The caller's names for the arguments, if it has a protocol.
     result: Any = None
+
+    def run(self, find: MethodFinder) -> Any:
+        method = find(self.call.method)
+        if isinstance(method, TypedMethod):
+            return method.run(self.arguments, self._parameters)
+        return method(*self.arguments)
 
     def finish(self, value: object, error: BaseException | None) -> None:
         """A certified call that raised is not acknowledged, so it stays in the ledger."""

@@ -100,7 +100,9 @@ class ServantInbox(CertifiedInbox):
             redelivered,
         )
         finished, declared = self._handle_finished, read_declared(record)
-        return Invocation(self._connection, call, arguments, request, ack, finished, declared)
+        names = (record_contexts.read_text(record, kinds.PARAMETERS_CONTEXT) or "").split()
+        connection = self._connection
+        return Invocation(connection, call, arguments, request, ack, finished, declared, names)
 
     def _handle_finished(self) -> None:
         self._is_running = False

@@ -45,7 +45,7 @@ def _signatures(servant: object, interface: type | None) -> Iterator[tuple[str, 
     holder = interface or (servant if type(servant) is SimpleNamespace else type(servant))
     for name in dir(holder):
         try:
-            method = find(name)
+            method: Any = find(name)
         except AttributeError:
             continue
         yield name, _signature(getattr(interface, name) if interface else method, bool(interface))
