@@ -162,6 +162,7 @@ def watch_spec(
     max_age: MaxAge,
     where: object = None,
     deadband: object = None,
+    defaults: object = None,
 ) -> Spec:
     keys = [key_pattern(domain, one).decode().partition(".") for one in _some_patterns(tags)]
     if isinstance(attributes, str):
@@ -175,7 +176,7 @@ def watch_spec(
         "attributes": attributes,
         "max_rate": positive("max_rate", max_rate),
         "max_age": "lease" if max_age == "lease" else positive("max_age", max_age),
-    } | filter_terms(where, deadband)
+    } | filter_terms(where, deadband, defaults)
 
 
 def spec_to_open(spec: Spec) -> Spec:
@@ -210,7 +211,7 @@ def checked_spec(spec: Any) -> Spec:
             return lookup_spec(spec["domain"], spec["pattern"], spec["lookup"])
         terms: list[Any] = [spec["domain"], str.split(spec["pattern"])]
         terms += [spec[name] for name in ("attributes", "max_rate", "max_age")]
-        terms += [spec.get("where"), spec.get("deadband")]
+        terms += [spec.get(name) for name in ("where", "deadband", "defaults")]
         return watch_spec(*terms)
     except KeyError as error:
         raise ValueError(f"a registration lacks {error}") from None

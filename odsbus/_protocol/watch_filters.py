@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from odsbus._protocol.subjects import check_attribute
-from odsbus._protocol.values.models import plain_value
+from odsbus._protocol.values.models import defaults_of, plain_value
 
 _MAX_ATTRIBUTES = 32
 _MAX_VALUES = 1000  # In all conditions together.
@@ -28,13 +28,26 @@ class Range:
     high: float | str | None = None
 
 
-def filter_terms(where: object, deadband: object) -> dict[str, Any]:
+def filter_terms(where: object, deadband: object, defaults: object = None) -> dict[str, Any]:
     """The fields of a spec. It has none for a watch without filters."""
     conditions = {name: _condition(name, one) for name, one in _by_name("where", where)}
     if sum(map(len, conditions.values())) > _MAX_VALUES:
         raise ValueError(f"where may hold at most {_MAX_VALUES} values")
     bands = {name: _band(name, one) for name, one in _by_name("deadband", deadband)}
-    return {name: one for name, one in [("where", conditions), ("deadband", bands)] if one}
+    absent = {name: _default(name, one) for name, one in _by_name("defaults", defaults)}
+    terms = {"where": conditions, "deadband": bands, "defaults": absent}
+    return {name: one for name, one in terms.items() if one}
+
+
+def model_defaults(model: object, where: object, deadband: object) -> dict[str, Any]:
+    """What each attribute in `where` counts as while it is absent. Raises ValueError for a name
+    that the model lacks, with which the watch would look complete and show nothing."""
+    if model is None or not (where or deadband) or (fields := defaults_of(model)) is None:
+        return {}
+    for what, given in ("where", where), ("deadband", deadband):
+        for name in [name for name, _ in _by_name(what, given) if name not in fields]:
+            raise ValueError(f"{what}: the model has no {name}, only {', '.join(fields)}")
+    return {name: fields[name] for name, _ in _by_name("where", where) if fields[name] is not None}
 
 
 def is_number(value: object) -> bool:
@@ -88,6 +101,13 @@ def _value(name: str, value: Any) -> Any:
     if is_number(value) and not abs(value) < 1 << 63:
         raise ValueError(f"where: a number for {name} must be finite, and within 64 bits")
     return value
+
+
+def _default(name: str, value: Any) -> Any:
+    try:
+        return _value(name, plain_value(value, in_model=True))
+    except (TypeError, ValueError):
+        return []  # It meets no condition.
 
 
 def _band(name: str, band: Any) -> float:

@@ -168,3 +168,25 @@ def test_mypy_rejects_a_misspelt_field_of_a_model(tmp_path):
     errors = [line.split(":")[1:4] for line in result.stdout.splitlines() if ": error" in line]
     assert [line for line, _, _ in errors] == ["12", "14", "22"], result.stdout
     assert all('"Flight" has no attribute "runwya"' in text for _, _, text in errors)
+
+
+def test_a_filter_counts_an_absent_field_as_its_default_and_takes_no_other_names(host):
+    @dataclass
+    class Strip:
+        state: str | None = "planned"
+        stand: int = 7
+        route: list[str] = field(default_factory=list)
+
+    fra = host.connect().domain("FRA")
+    for tag, attributes in {"absent": {}, "none": {"state": None}, "far": {"stand": 70}}.items():
+        fra.create(tag, attributes)
+
+    def shown(**where):
+        with fra.watch(model=Strip, where=where) as watch:
+            read_until(watch, odsbus.Synced)
+            return sorted(watch.objects)
+
+    assert shown(state="planned", stand=odsbus.Range(high=9)) == ["absent"]
+    assert (shown(state=None), shown(route=None)) == (["none"], [])
+    with pytest.raises(ValueError, match="the model has no stat, only state, stand, route"):
+        shown(stat="planned")

@@ -14,6 +14,7 @@ class WatchFilter:
     def __init__(self, spec: Spec) -> None:
         self._shown: dict[bytes, dict[str, Any]] = {}
         self._bands: dict[str, float] = spec.get("deadband", {})
+        self._defaults: dict[str, Any] = spec.get("defaults", {})
         self._conditions = {
             name: {_comparable(one) for one in wanted} if type(wanted) is list else wanted
             for name, wanted in spec.get("where", {}).items()
@@ -26,10 +27,11 @@ class WatchFilter:
         return key in self._shown
 
     def admits(self, claim: kinds.Claim, attributes: dict[str, Any]) -> bool:
-        """An attribute that is absent counts as None. While an owner's changes are held back, its
-        object may have come to match unseen."""
+        """An attribute that is absent counts as its default, or None. While an owner's changes are
+        held back, its object may have come to match unseen."""
         return claim.status == kinds.HELD_BACK or all(
-            _meets(_plain(attributes.get(name)), one) for name, one in self._conditions.items()
+            _meets(_plain(attributes.get(name, self._defaults.get(name))), one)
+            for name, one in self._conditions.items()
         )
 
     def note_status(self, key: bytes, claim: kinds.Claim, is_seed: bool) -> bool:

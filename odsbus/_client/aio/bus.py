@@ -42,6 +42,7 @@ from odsbus._protocol.channel_specs import (
     watch_spec,
 )
 from odsbus._protocol.subjects import key_pattern, object_key
+from odsbus._protocol.watch_filters import model_defaults
 from odsbus._results import Hole, Listener, PastState, Replies, Servant
 from odsbus._socket_path import SocketPath
 
@@ -296,7 +297,8 @@ class AsyncDomain(DomainBase):
         deadband: Mapping[str, float] | None = None,
         model: type[Model] | None = None,
     ) -> AsyncWatch[Model]:
-        spec = watch_spec(self.name, tags, attributes, max_rate, max_age, where, deadband)
+        filters = where, deadband, model_defaults(model, where, deadband)
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age, *filters)
         return await AsyncWatch[Model](self._driver)._open(spec, callback, model=model)
 
     async def history(

@@ -37,6 +37,7 @@ from odsbus._protocol.channel_specs import (
     watch_spec,
 )
 from odsbus._protocol.subjects import key_pattern, object_key
+from odsbus._protocol.watch_filters import model_defaults
 from odsbus._results import Hole, Listener, PastState, Replies, Servant
 from odsbus._socket_path import SocketPath
 
@@ -370,7 +371,8 @@ class Domain(DomainBase):
         A watch that falls `max_age` seconds behind gets a `Gap`, and then the current state.
         With `model`, `objects[tag].model` is an instance of it, or else the object is stale.
         """
-        spec = watch_spec(self.name, tags, attributes, max_rate, max_age, where, deadband)
+        filters = where, deadband, model_defaults(model, where, deadband)
+        spec = watch_spec(self.name, tags, attributes, max_rate, max_age, *filters)
         return Watch(self._driver, self._bus._callbacks, spec, callback, model=model)
 
     def history(

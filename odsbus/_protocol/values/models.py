@@ -76,6 +76,29 @@ def attributes_of(model: Any) -> dict[str, Any]:
     return attributes
 
 
+def defaults_of(model: Any) -> dict[str, Any] | None:
+    """Each field's default, or None, by the name that it travels under. None for a model that
+    does not list its fields."""
+    if _is_pydantic(model):
+        fields = model.__pydantic_fields__.items()
+        return {
+            _name_read_by(name, one): None
+            if one.is_required() or getattr(one, "default_factory_takes_validated_data", False)
+            else one.get_default(call_default_factory=True)
+            for name, one in fields
+        }
+    ModelType(model)  # It says why one cannot be used.
+    info: Any = msgspec.inspect.type_info(model)
+    if not hasattr(info, "fields"):
+        return None
+    defaults = {info.tag_field: info.tag} if getattr(info, "tag_field", None) else {}
+    for one in info.fields:
+        default = one.default if one.default_factory is msgspec.NODEFAULT else one.default_factory()
+        is_none = default is msgspec.NODEFAULT or default is msgspec.UNSET
+        defaults[one.encode_name] = None if is_none else default
+    return defaults
+
+
 class ModelType:
     """Makes instances of one model from plain values. Fields that it lacks are ignored."""
 
