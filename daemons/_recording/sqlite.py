@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from odsbus._sqlite import ForeignDatabase, error_code, has_table, lock, open_database
-from odsbus.daemons._recording.database import Database, Mode, Row, StoreError
+from odsbus.daemons._recording.database import Database, DisplacedError, Mode, Row, StoreError
 
 _ROWS_AT_ONCE = 1024
 _APPLICATION_ID = 0x4F445353
@@ -43,6 +43,7 @@ class Sqlite(Database):
                 read_only=not self._writes,
                 autocommit=True,
             )
+        self._inode = self._inode_now()
 
     def run(self, sql: str, *parameters: object) -> list[Row]:
         sql = sql.replace("AMONG(?)", "IN (SELECT value FROM json_each(?))")
@@ -72,6 +73,14 @@ class Sqlite(Database):
             with suppress(sqlite3.Error):
                 self._connection.rollback()
             raise
+        if self._writes and self._inode_now() != self._inode:  # SQLite would write on, unseen.
+            raise DisplacedError(f"{self.name} has been deleted, moved or replaced while in use")
+
+    def _inode_now(self) -> int | None:
+        try:
+            return self._path.stat().st_ino
+        except FileNotFoundError:
+            return None
 
     def has_table(self, table: str) -> bool:
         with self._as_store_errors():

@@ -199,6 +199,8 @@ def test_bad_arguments_are_named(host):
         ("WX", {"seconds": 0}, ValueError, "seconds must be above zero"),
         ("WX", {"seconds": 1e12}, ValueError, "seconds must be at most"),
         ("WX", {"seconds": None}, TypeError, "seconds must be a number"),
+        ("WX", {"seconds": 1, "watch": fra.watch(attributes=["kt"])}, ValueError, "skips writes"),
+        ("WX", {"seconds": 1, "watch": fra.watch(deadband={"kt": 1})}, ValueError, "skips writes"),
         ("WX", {"seconds": 1, "watch": "WX"}, TypeError, "watch must be a watch"),
         ("WX", {"seconds": 1, "watch": fra.watch()}, ValueError, "does not show WX"),
     ]:

@@ -402,3 +402,10 @@ def test_a_reader_needs_no_right_to_write_beside_the_store(site, file_store):
     script = "import os, sqlite3, sys; os.setuid(65534)"
     script += "; print(*sqlite3.connect(sys.argv[1]).execute('SELECT last FROM recording'))"
     assert site.spawn([sys.executable, "-c", script, file_store]).line() == "(2,)"
+
+
+def test_a_recorder_whose_file_is_deleted_says_so_and_ends(host, file_store):
+    process = recorder(host, file_store, ">")
+    for path in Path(file_store).parent.glob(f"{Path(file_store).name}*"):
+        path.unlink()
+    assert (process.wait(), "has been deleted" in process.stderr) == (1, True)

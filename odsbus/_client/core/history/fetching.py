@@ -35,13 +35,16 @@ def history(
     timeout: float | None,
 ) -> Steps[list[PastState | Hole]]:
     key, deadline = object_key(domain, tag).decode(), core.clock() + checked_timeout(timeout)
-    if seconds is None:
-        raise TypeError("seconds must be a number, not None")
+    if not isinstance(seconds, int | float):
+        raise TypeError(f"seconds must be a number, not {type(seconds).__name__}")
     if (positive("seconds", seconds) or 0) > _MAX_SECONDS:
         raise ValueError(f"seconds must be at most {_MAX_SECONDS:.0f}, not {seconds}")
     shown = None if watch is None else _shown_by(watch, domain, tag)
     core.check_open()
-    nobody = f"no running recorder records {tag} in {domain}: see `odsbus record`"
+    nobody = (
+        f"no running recorder records {tag} in {domain}, or its host is out of reach: "
+        "see `odsbus record` and `odsbus status`"
+    )
     try:
         subject = history_subject(key, ANY_RECORDER)
         search = yield from core.calls.invoke_each(subject, METHOD, [], None, timeout)
@@ -75,6 +78,10 @@ def _shown_by(watch: Any, domain: str, tag: str) -> Shown:
     inbox = getattr(watch, "_inbox", None)
     if not isinstance(inbox, WatchInbox):
         raise TypeError(f"watch must be a watch, not {type(watch).__name__}")
+    if inbox.spec["attributes"] is not None or "deadband" in inbox.spec:
+        raise ValueError(
+            "a watch with attributes or a deadband skips writes, so it cannot be joined"
+        )
     entry = inbox.view.entries.get(tag) if inbox.spec["domain"] == domain else None
     if entry is None:
         raise ValueError(f"the watch does not show {tag} in {domain}: wait for its Created event")

@@ -85,7 +85,8 @@ class Timeline:
         entries, state = self._entries, shown.state
         states = [(at, one.state) for at, one in enumerate(entries) if one.state]
         same = [(at, one) for at, one in states if one.revision == state.revision]
-        if equal := [at for at, one in same if one.stale == state.stale]:
+        alike = [at for at, one in same if one.stale == state.stale]
+        if equal := [at for at in alike if entries[at].reason == state.reason] or alike:
             del entries[equal[-1] + 1 :]
             return
         if same:
