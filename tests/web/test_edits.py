@@ -33,6 +33,10 @@ def test_a_page_edits_under_its_name_and_hears_why_an_edit_failed(calm_host, con
     assert page.failure_of("fra.edit('FDS.2', {stand: 9})")[0] == "NoServant"
     for options in "{ifRevision: Number(shown)}", "{if_revision: shown}":
         assert page.failure_of(f"fra.edit('FDS.1', {{stand: 9}}, {options})")[0] == "TypeError"
+    assert page.failure_of("fra.edit('FDS.1', {stand: undefined})")[0] == "TypeError"
+    for options in "{were: {stand: 9}}", "{where: {stand: undefined}}":
+        call = f"(async () => fra.watch('>', () => {{}}, {options}))()"
+        assert page.failure_of(call)[0] == "TypeError"
     assert str(flight.revision) == revision
     page.run(f"fra.edit('FDS.1', {{stand: 9}}, {{ifRevision: {revision}n}})")
     assert flight.attributes == {"stand": 9}

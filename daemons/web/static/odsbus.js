@@ -59,8 +59,7 @@ class Bus {
   domain(name) {
     return {
       name,
-      watch: (tags, callback, options = {}) =>
-        this.#add((port) => new Watch(port, callback, name, tags, options)),
+      watch: (tags, callback, options = {}) => this.#watch(name, tags, callback, options),
       edit: (tag, changes, options) => this.#edit(name, tag, changes, options),
     };
   }
@@ -80,9 +79,18 @@ class Bus {
     this.#cutOff("the bus is closed");
   }
 
+  #watch(domain, tags, callback, options) {
+    const { attributes, where, deadband, maxRate, maxAge, ...others } = options;
+    for (const name of Object.keys(others)) throw new TypeError(`watch() has no option ${name}`);
+    refuseUndefined("where", where);
+    const terms = { attributes, where, deadband, maxRate, maxAge };
+    return this.#add((port) => new Watch(port, callback, domain, tags, terms));
+  }
+
   async #edit(domain, tag, changes, { ifRevision, remove, timeout = 5, ...others } = {}) {
     // A misspelt `ifRevision` must not turn into an edit without a condition.
     for (const name of Object.keys(others)) throw new TypeError(`edit() has no option ${name}`);
+    refuseUndefined("changes", changes);
     if (!["string", "bigint"].includes(typeof (ifRevision ?? ""))) {
       throw new TypeError("ifRevision must be an object's revision, which is a string");
     }
@@ -702,6 +710,13 @@ function untagged(value) {
 function timeOf(text) {
   const [, rest, sign, seconds] = /^(.*([-+])\d\d:\d\d):(\d\d)$/.exec(text) ?? [text, text, "+", 0];
   return new Date(Date.parse(rest) - `${sign}${seconds}` * 1000);
+}
+
+// It is more likely a misspelt property than a wish for null.
+function refuseUndefined(what, values) {
+  for (const [name, value] of Object.entries(values ?? {})) {
+    if (value === undefined) throw new TypeError(`${what}: ${name} is undefined. For no value, give null`);
+  }
 }
 
 function tagOf(object) {
