@@ -30,7 +30,11 @@ from odsbus.daemons.iiop.subjects import check_message_subject
     default="127.0.0.1",
     help="The IPv4 address to listen on, which references name. Default: 127.0.0.1.",
 )
-@click.option("--insecure", is_flag=True, help="Let anyone who reaches --listen use the bus.")
+@click.option(
+    "--insecure",
+    is_flag=True,
+    help="Let anyone who reaches --listen use the bus, other users of this machine too.",
+)
 @click.option(
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -58,7 +62,7 @@ from odsbus.daemons.iiop.subjects import check_message_subject
 @click.option("--from-channel", metavar="SUBJECT", help="Publish its events on this subject.")
 @server_options
 @command_errors(GatewayStartError)
-def iiop(insecure: bool, log_style: LogStyle, **given: Any) -> None:
+def iiop(log_style: LogStyle, **given: Any) -> None:
     """Let CORBA programs publish and subscribe, until SIGTERM or Ctrl-C.
 
     They need only the file that `odsbus idl` names, and the address on the `ready` line.
@@ -69,7 +73,7 @@ def iiop(insecure: bool, log_style: LogStyle, **given: Any) -> None:
     odsbus iiop --channel 'corbaname::localhost#Weather' --from-channel WX.legacy
     """
     options = IiopOptions(**given)
-    _check_address(options.listen, insecure)
+    _check_address(options.listen, options.insecure)
     _check_bridge(options.channel, options.to_channel, options.from_channel)
     if not 0 < options.drop_after_s <= 86400:
         raise click.UsageError("--drop-after must be above 0, and at most 86400 seconds")

@@ -12,6 +12,7 @@ import trio
 import odsbus
 from odsbus._cli import usage_errors
 from odsbus.daemons._service import lifecycle, logs
+from odsbus.daemons._service.local_users import LocalUsers
 from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.iiop.adapters import ObjectAdapters
 from odsbus.daemons.iiop.errors import StateWriteError, log
@@ -19,7 +20,7 @@ from odsbus.daemons.iiop.events.bridge import EventChannelBridge
 from odsbus.daemons.iiop.events.connection import check_url
 from odsbus.daemons.iiop.naming import NameBinding
 from odsbus.daemons.iiop.options import IiopOptions
-from odsbus.daemons.iiop.orb import start_orb
+from odsbus.daemons.iiop.orb import admit_only, start_orb
 from odsbus.daemons.iiop.publishers.table import CorbaOwnerTable
 from odsbus.daemons.iiop.store import GatewayStore
 from odsbus.daemons.iiop.subscribers.table import SubscriberTable
@@ -45,6 +46,8 @@ class IiopGateway:
 
     def __init__(self, options: IiopOptions) -> None:
         self._address = options.address
+        if not options.insecure:
+            admit_only(LocalUsers(options.socket), (options.listen, options.port))
         has_adapters = threading.Event()
         root = start_orb(options.listen, options.port, has_adapters)
         with usage_errors("--naming: "):

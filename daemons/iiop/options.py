@@ -17,6 +17,7 @@ class IiopOptions:
 
     listen: str
     port: int
+    insecure: bool
     socket: str | None
     state_dir: Path | None
     drop_after_s: float

@@ -11,7 +11,8 @@ from omniORB import CORBA, interceptors
 
 import odsbus
 from odsbus._cli.idl import idl_path
-from odsbus.daemons.iiop.errors import GatewayStartError
+from odsbus.daemons._service.local_users import Endpoint, LocalUsers
+from odsbus.daemons.iiop.errors import GatewayStartError, log
 from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
 
 _SETTINGS = {
@@ -56,6 +57,18 @@ def _survive_unknown_value_boxes() -> None:
 
     omniORB.UnknownValueBase = Tolerant("UnknownValueBase", (omniORB.UnknownValueBase,), {})
     sys.modules["_omnipy"].registerPyObjects(omniORB)
+
+
+def admit_only(users: LocalUsers, gateway: Endpoint) -> None:
+    """Refuse the requests of other users with NO_PERMISSION. Call it before `start_orb`."""
+
+    def check(operation: str, contexts: object, peer: dict[str, str]) -> None:
+        host, _, port = peer["address"].removeprefix("giop:tcp:").rpartition(":")
+        if why := users.refusal((host, int(port)), gateway):
+            log.warning("refused a caller: %s. See --insecure", why)
+            raise CORBA.NO_PERMISSION(0, CORBA.COMPLETED_NO)
+
+    interceptors.addServerReceiveRequest(check, True)
 
 
 def start_orb(listen: str, port: int, has_adapters: threading.Event) -> Any:

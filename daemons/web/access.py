@@ -1,4 +1,4 @@
-"""Checks the Host header, the Origin header and the token of every request."""
+"""Checks the Host and Origin headers of every request, and its token or else its user."""
 
 import contextlib
 import hashlib
@@ -14,6 +14,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from odsbus.daemons._service.local_users import LocalUsers
 from odsbus.daemons.web.settings import WebSettings
 
 _COOKIE_S = 400 * 86400  # The longest that browsers keep one. A display must survive a reboot.
@@ -29,8 +30,9 @@ _log = logging.getLogger("odsbus.web")
 class AccessMiddleware:
     """ASGI middleware that refuses unauthorised requests, and adds security headers."""
 
-    def __init__(self, app: ASGIApp, settings: WebSettings) -> None:
+    def __init__(self, app: ASGIApp, settings: WebSettings, users: LocalUsers) -> None:
         self._app = app
+        self._users = users
         self._settings = settings
         self._digests = [_digest(token) for token in settings.tokens]
         self._headers = {
@@ -51,7 +53,8 @@ class AccessMiddleware:
         answer = None
         if scope["type"] != "lifespan":
             request = HTTPConnection(scope)
-            answer = self._check_site(request) or self._check_token(request)
+            check_caller = self._check_token if self._digests else self._check_user
+            answer = self._check_site(request) or check_caller(request)
         await (answer or self._app)(scope, receive, send_with_headers)
 
     def _check_site(self, request: HTTPConnection) -> Response | None:
@@ -67,9 +70,14 @@ class AccessMiddleware:
         _log.warning("refused %s: %s", _peer(request), why)
         return PlainTextResponse(why, 403)
 
+    def _check_user(self, request: HTTPConnection) -> Response | None:
+        if why := self._users.refusal(request.scope["client"], request.scope["server"]):
+            _log.warning("refused %s: %s", _peer(request), why)
+            cure = "Add the user to the socket's group, or give the gateway a --token-file"
+            return PlainTextResponse(f"This browser is refused: {why}. {cure}.", 403)
+        return None
+
     def _check_token(self, request: HTTPConnection) -> Response | None:
-        if not self._digests:
-            return None
         cookie = f"odsbus-{request.scope['server'][1]}"  # Browsers share cookies across ports.
         in_address = request.query_params.get("token")
         is_page = request.scope["type"] == "http" and "html" in request.headers.get("accept", "")

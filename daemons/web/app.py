@@ -12,6 +12,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from odsbus._protocol.values.json_form import to_json
+from odsbus.daemons._service.local_users import LocalUsers
 from odsbus.daemons.web.access import AccessMiddleware
 from odsbus.daemons.web.health import HealthCollector
 from odsbus.daemons.web.history import HistoryRoutes
@@ -48,7 +49,7 @@ def application(settings: WebSettings, bus_socket: str | Path | None) -> ASGIApp
         routes += _console(HealthCollector(bus_socket), HistoryRoutes(settings.store))
     elif settings.pages:
         routes.append(Route("/", RedirectResponse("pages/")))
-    return AccessMiddleware(Starlette(routes=routes), settings)
+    return AccessMiddleware(Starlette(routes=routes), settings, LocalUsers(bus_socket))
 
 
 def _file(route: str, path: Path, kind: str, headers: dict[str, str] | None = None) -> Route:

@@ -2,6 +2,7 @@
 
 import configparser
 import json
+import os
 import socket
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from odsbus._cli import _odsbus
+from tests import needs
+from tests.codec import giop
 from tests.commands.helpers import finish, imported_by
 from tests.processes import PATIENCE_S
 
@@ -132,3 +135,15 @@ def test_the_idl_is_found_and_is_packaged():
     metadata = configparser.ConfigParser()
     metadata.read(ROOT / "setup.cfg")
     assert metadata["options.package_data"]["odsbus.idl"] == "*.idl"
+
+
+@pytest.mark.parametrize(("options", "is_served"), [([], False), (["--insecure"], True)])
+def test_a_user_who_may_not_open_the_daemons_socket_is_refused(new_gateway, options, is_served):
+    needs.root()
+    gateway = new_gateway(*options).start()
+    with socket.create_connection(("127.0.0.1", gateway.port), PATIENCE_S) as connection:
+        os.fchown(connection.fileno(), 60002, -1)
+        request = giop.Request(1, True, b"ODS", "_non_existent", {}, b"")
+        connection.sendall(giop.write_message(request))
+        reply = connection.recv(4096)
+    assert (reply[:4], b"NO_PERMISSION" not in reply) == (b"GIOP", is_served)

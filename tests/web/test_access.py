@@ -3,10 +3,12 @@
 import datetime
 import http.client
 import ipaddress
+import os
 import signal
 import socket
 import ssl
 import sys
+from contextlib import closing
 
 import pytest
 from cryptography import x509
@@ -15,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests import needs
 from tests.commands.helpers import finish, run
+from tests.processes import wait_until
 from tests.web.rig import Gateway, Session, expect
 
 
@@ -181,3 +184,22 @@ def test_a_missing_extra_is_named(site, words):
     code = "import sys, odsbus._cli; sys.modules['hypercorn'] = None; odsbus._cli.main()"
     result = finish(site.spawn([sys.executable, "-c", code, *words]))
     assert (result.status, "pip install 'odsbus[web]'" in result.stderr) == (1, True)
+
+
+def test_without_a_token_it_serves_only_users_who_could_open_the_daemons_socket(host):
+    needs.root()
+    gateway = Gateway(host)
+
+    def status_for(user):
+        connection = http.client.HTTPConnection("127.0.0.1", gateway.port)
+        connection.connect()
+        os.fchown(connection.sock.fileno(), user, -1)
+        connection.request("GET", "/console/health")
+        with closing(connection), connection.getresponse() as answer:
+            return answer.status
+
+    os.chown(host.socket, 60001, -1)
+    for folder in host.folder, host.folder.parent:
+        folder.chmod(0o755)
+    assert (status_for(60001), status_for(60002)) == (200, 403)
+    wait_until(lambda: "user 60002 may not open" in gateway.process.stderr)
