@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-# Many tests mostly wait, so two cores serve three at a time.
-JOBS ?= 3
+# Many tests mostly wait, so two cores serve four at a time.
+JOBS ?= 4
 BIN := $(VENV)/bin
 COMPILED := $(shell grep -rlx --include='*.py' 'import cython' odsbus transports daemons) \
             $(shell find odsbus transports daemons -name '*.pxd')

@@ -5,6 +5,7 @@ Subcommands are entry points, imported on demand. `pub`, `sub`, `call`, `watch`,
 the output helpers in `text`, `columns` and `terminal`.
 """
 
+import gc
 import math
 import os
 import re
@@ -154,4 +155,5 @@ def _odsbus() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At the usual 700, collections slow the imports of every command.
     _odsbus(prog_name="odsbus")
