@@ -6,6 +6,7 @@ import math
 import os
 import socket
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -53,6 +54,7 @@ class Driver:
             wall_clock=wall_time_us,
         )
         self.core.connection.perform = self.perform
+        self.core.connection.new_lock = threading.RLock
         self.outbox = self.core.connection.outbox
         self.daemon_socket = DaemonSocket(self.core)
         self.transactions: list[TransactionBlock] = []

@@ -248,12 +248,12 @@ def test_a_gateway_that_passes_calls_on_cannot_be_made_to_edit(fra, display):
     assert flight.attributes == {"stand": 1}
 
 
-async def check_later(edit):
-    pass
+class Later:
+    def __await__(self):
+        yield
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-@pytest.mark.parametrize("check", [lambda _: False, lambda e: check_later(e), lambda _: (yield)])
+@pytest.mark.parametrize("check", [lambda _: False, lambda _: Later(), lambda _: (yield)])
 def test_an_on_edit_that_has_not_agreed_refuses(fra, display, check):
     flight = fra.create(TAG, {"stand": 1}, on_edit=check)
     with pytest.raises(odsbus.Refused, match="on_edit returned"):

@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from odsbus._bounded import BoundedDict
@@ -36,6 +37,9 @@ class DaemonConnection:
         self.new_id = itertools.count(1).__next__
         # Runs an event's `ack()` or `confirm()`. A driver replaces it, to lock and to write.
         self.perform: Callable[..., None] = lambda action, *arguments: action(*arguments)
+        self.new_lock: Callable[[], object] = (
+            nullcontext  # A driver replaces it by a reentrant one.
+        )
         self.warnings: deque[str] = deque(maxlen=100)  # For the driver to log.
         self.has_socket = False  # True from `hello` on, and so before `connected` is.
         self.closed: str | None = None  # The reason, once the connection is closed for good.

@@ -1,7 +1,6 @@
 """The inbox of a watch, which applies each record to the watch's view as it is read."""
 
 import contextlib
-import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -98,7 +97,7 @@ class WatchInbox(Inbox):
         self._is_member = "group" in spec
         self._has_whole_keys = "keeps" in spec
         self._additions, self._changes, self._added_tags = deque(), deque(), set()
-        self._batch_events, self._batch_lock = deque(), threading.RLock()
+        self._batch_events, self._batch_lock = deque(), connection.new_lock()
 
     def has_input(self) -> bool:
         return bool(self._queued or self._batch_events) or Inbox.has_input(self)
