@@ -46,10 +46,16 @@ def test_a_session_subscribes_publishes_and_invokes_within_its_rules(host, gatew
         lambda: other.invoke("RADIO", "tune", 1),
         lambda: other.publish("UP.x", 1),
         lambda: session.invoke("LINK.control", "clients"),
+        lambda: session.invoke("SAT.control", "clients"),
     ):
         with pytest.raises(odsbus.Refused, match="does not let"):
             deed()
     assert other.patterns == []
+
+    of_another_gateway = session.subscribe("SAT.>")
+    bus.publish("SAT.to.ops.BAW9.copy", "private")
+    bus.publish("SAT.status", "public")
+    assert values(of_another_gateway, 1) == ["public"]
 
 
 def test_what_is_refused_after_it_was_queued_is_told_by_flush(gateway):

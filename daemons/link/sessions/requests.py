@@ -11,6 +11,7 @@ from odsbus._protocol.subjects import check_pattern, common, key_pattern
 from odsbus.daemons.link.bus.watch import BusWatch
 from odsbus.daemons.link.bus.work_queue import MAX_AT_ONCE
 from odsbus.daemons.link.content.message import MessageContent
+from odsbus.daemons.link.gateway_subjects import grants
 from odsbus.daemons.link.processing import pipeline
 from odsbus.daemons.link.sessions import http_queries
 from odsbus.daemons.link.sessions.session import ClientSession
@@ -47,12 +48,9 @@ def accept(session: ClientSession, data: bytes, link: str) -> None:
 
 
 def check_allowed(session: ClientSession, action: str, pattern: str) -> None:
-    """Raises Refused. A leading wildcard does not grant the gateway's own subjects."""
+    """Raises Refused. A leading wildcard does not grant any gateway's subjects."""
     prefix = session.context.settings.prefix
-    allowed = getattr(session.client, action)
-    if pattern.partition(".")[0] == prefix:
-        allowed = [one for one in allowed if one.partition(".")[0] == prefix]
-    if not any(matches(one, pattern) for one in allowed):
+    if not grants(getattr(session.client, action), pattern, prefix):
         raise Refused(f"the gateway does not let {session.client.name} {action} on {pattern}")
 
 

@@ -6,13 +6,13 @@ import time
 import odsbus
 from odsbus.daemons.link.bus.subscriptions import BusSubscriptions
 from odsbus.daemons.link.content.message import MessageContent
+from odsbus.daemons.link.gateway_subjects import grants, is_hidden_from
 from odsbus.daemons.link.sessions import requests
 from odsbus.daemons.link.sessions.context import GatewayContext
 from odsbus.daemons.link.sessions.session import ClientSession
 from odsbus.daemons.link.settings import ClientSettings
 from odsbus.transports.datalink.packets import Hello, LinkFault
 from odsbus.transports.datalink.packing import Fields
-from odsbus.transports.datalink.terms import matches
 
 _RESTARTED = "the gateway was restarted: messages that are not certified may be lost"
 _UNLISTED = "the gateway did not list this client for a while"
@@ -146,13 +146,19 @@ class SessionTable:
     def _deliver(self, pattern: str, event: odsbus.SubscriptionEvent) -> None:
         now, prefix = time.time(), self.context.settings.prefix
         taken: MessageContent | odsbus.Gap
+        sessions = list(self.by_name.values())
         if isinstance(event, odsbus.Gap):
             taken = event
-        elif matches(f"{prefix}.>", event.subject) and pattern.partition(".")[0] != prefix:
+        elif is_hidden_from(pattern, event.subject, prefix):
             return
         else:
             taken = MessageContent(event.subject, event.value, event.publisher, event.headers)
-        for session in self.by_name.values():
+            if is_hidden_from(">", event.subject, prefix):  # A rule for `>` allows `OTHER.>` too.
+                subject = event.subject
+                sessions = [
+                    one for one in sessions if grants(one.client.subscribe, subject, prefix)
+                ]
+        for session in sessions:
             if pattern in session.saved["patterns"]:
                 with session.containing_errors(pattern):
                     session.handle_event(pattern, taken, now)
