@@ -1,4 +1,5 @@
 import json
+import os
 import threading
 import time
 
@@ -98,7 +99,11 @@ def test_ledger_shows_backlogs_and_retires_a_listener_on_every_host(site):
     ]
     assert "engine is connected on beta" in run(far, "ledger", "retire", "engine").stderr
     messages.close()
+    acts, drops = far.connect().subscribe("_ODS.admin.>"), bus.subscribe("_ODS.ledger.retired")
     assert run(far, "ledger", "retire", "engine").status == 0
+    act = {"user": os.getuid(), "host": "beta", "action": "retire", "subject": "engine"}
+    assert acts.get(PATIENCE_S).value.items() > act.items()
+    assert drops.get(PATIENCE_S).value.items() > {"listener": "engine", "count": 2}.items()
     assert run(far, "ledger", "--socket", near.socket, "retire", "audit").status == 0
     assert "no listener is named 'audit'" in run(near, "ledger", "retire", "audit").stderr
     with pytest.raises(odsbus.NoListener):

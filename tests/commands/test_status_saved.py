@@ -52,6 +52,7 @@ def test_a_missing_host_fails_status_and_snapshots_until_it_is_forgotten(site):
     assert "MISSING: beta" in screen.await_end().text
 
     assert run(alpha, "saved", "forget-host", "beta") == (0, [], "")
+    wait_until(lambda: "on alpha has had every host forget the host beta" in alpha.process.stderr)
     assert alpha.status()["missing"] == []
     assert run(alpha, "watch", "FRA", "--snapshot") == (0, ["synced"], "")
 

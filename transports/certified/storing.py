@@ -103,14 +103,21 @@ def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool)
 
 def learn(
     ledger: Ledger, news: list[tuple[ListenerRecord, bool]], forgotten: list[str], acks: Acks
-) -> None:
-    """Each listener's record comes with whether it drops that listener's backlog."""
+) -> dict[str, int]:
+    """Each listener's record comes with whether it drops that listener's backlog. Returns the
+    size of each backlog that is dropped."""
+    dropped = {}
     for name in forgotten:
         ledger.accounts.forget(name)
     for listener_record, drops_backlog in news:
         ledger.accounts.register(listener_record, drops_backlog)
+        if drops_backlog:
+            account = ledger.accounts.by_name[listener_record.name]
+            query = "SELECT count(*) FROM owed WHERE listener = ?"
+            dropped[account.name] = ledger.scalar(query, account.id)
     ledger.accounts.replace_acks(acks)
     ledger.save_accounts()
+    return dropped
 
 
 def certify(ledger: Ledger, pattern: str, names: list[str]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.name_checks import checked_name, checked_pattern
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, send_result
+from odsbus.daemons.host.clients.audit import report_act
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory
@@ -61,10 +62,12 @@ class LedgerRequests(Subsystem):
             self._ledger_queue.submit(lambda ledger: ledger.count_unacknowledged(name, count), done)
         elif op == "retire":
             name = checked_name(to_daemon.NameRequest.read(fields).name)
+            done = partial(self._report_and_finish, connection, number, op, name)
             submit(upkeep.describe, partial(self._retire, name, done))
         elif op == "discard":
             text = f"a damaged certified message on {self._roster.own.name} was given up"
             sequence = to_daemon.DiscardRequest.read(fields).sequence
+            done = partial(self._report_and_finish, connection, number, op, str(sequence))
             self._ledger_queue.submit(partial(upkeep.discard, sequence=sequence, text=text), done)
         elif op == "verify":
             self._ledger_queue.submit(upkeep.verify, partial(self._handle_verified, done))
@@ -75,6 +78,13 @@ class LedgerRequests(Subsystem):
     def _finish(self, connection: Connection, number: int, result: object) -> None:
         self._open -= 1
         send_result(connection, number, result)
+
+    def _report_and_finish(
+        self, connection: Connection, number: int, action: str, subject: str, result: object
+    ) -> None:
+        if not isinstance(result, Failure):
+            report_act(self._advisories, self._roster.own.name, connection, action, subject)
+        self._finish(connection, number, result)
 
     def _handle_verified(self, done: Any, result: dict[str, Any] | Failure) -> None:
         advisories = self._advisories

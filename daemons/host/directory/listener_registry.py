@@ -108,6 +108,11 @@ class ListenerRegistry(Subsystem):
             if news and not isinstance(result, Failure):
                 known = self._stored | {one.name: one for one, _ in news}
                 self._stored = {name: known[name] for name in known.keys() & self.records}
+            for name, count in result.items() if isinstance(result, dict) else ():
+                text = f"the listener {name} is retired, and messages that it was owed are dropped"
+                self._advisories.tell(
+                    "ledger.retired", f"{text}: {count}", listener=name, count=count
+                )
             if done:
                 done(result.text if isinstance(result, Failure) else problem)
 

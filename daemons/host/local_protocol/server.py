@@ -17,6 +17,7 @@ from odsbus._protocol.subjects import covers, key_pattern
 from odsbus.daemons.host.clients import access_rules
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Permission
+from odsbus.daemons.host.clients.audit import report_act
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.user_limits import User
@@ -327,7 +328,9 @@ class LocalServer:
             connection.reply(number, self._saved.resume(connection))
         elif op in ("forget", "forget_host"):
             forget = self._saved.forget if op == "forget" else self._roster.forget_by_name
-            was_known = forget(to_daemon.NameRequest.read(fields).name)
+            name = to_daemon.NameRequest.read(fields).name
+            if was_known := forget(name):
+                report_act(self._advisories, self._roster.own.name, connection, op, name)
             self._disk.then(partial(connection.reply, number, was_known))
         else:
             connection.reply_error(number, f"the daemon does not know {op[:60]!r}")
