@@ -2,11 +2,13 @@ import os
 import signal
 import sys
 import tempfile
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import needs
+from tests.fork_server import ForkServer
 from tests.namespaces import Lan
 from tests.processes import Daemon, Site
 
@@ -30,6 +32,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Started last, one of these would leave the other workers idle.
 LONGEST_FIRST = ("link", "network", "web", "store", "monitor")
+# These folders test how a server starts, so their servers are not forked.
+STARTED_FROM_SCRATCH = ("daemon", "release")
 
 
 def pytest_addoption(parser):
@@ -61,10 +65,17 @@ def pytest_runtest_setup(item):
     needs.may_start_processes = is_whole_suite or bool(item.get_closest_marker("smoke"))
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def site(request):
+def site(request, fork_server):
+    is_forked = request.path.parent.name not in STARTED_FROM_SCRATCH
     with tempfile.TemporaryDirectory(prefix="odsbus-test-") as folder:
-        started = Site(folder)
+        started = Site(folder, fork_server if is_forked else None)
         # Between hosts a bus has a key. ODSBUS_TEST_KEYS=1 gives every test one, and empty, none.
         if request.path.parent.name == "network" and "ODSBUS_TEST_KEYS" not in os.environ:
             started.use_key()

@@ -56,16 +56,14 @@ def preloadable(source, folder):
 class Process:
     """A child whose output is collected as it comes."""
 
-    def __init__(self, command, env=None, stdout=subprocess.PIPE):
+    def __init__(self, command, env=None, stdout=subprocess.PIPE, fork_server=None):
         needs.processes()
-        self.popen = subprocess.Popen(
-            [str(word) for word in command],
-            stdin=subprocess.PIPE,
-            stdout=stdout,
-            stderr=subprocess.PIPE,
-            env=os.environ | (env or {}),
-            text=True,
-        )
+        command, env = [str(word) for word in command], os.environ | (env or {})
+        if fork_server and stdout is subprocess.PIPE and fork_server.can_start(command, env):
+            self.popen = fork_server.start(command, {name: str(env[name]) for name in env})
+        else:
+            pipes = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": subprocess.PIPE}
+            self.popen = subprocess.Popen(command, env=env, text=True, **pipes)
         self._lines = queue.Queue()
         self._errors = []
         pairs = [(self.popen.stdout, self._lines.put), (self.popen.stderr, self._errors.append)]
@@ -205,8 +203,9 @@ class Daemon:
 class Site:
     """Everything that one test starts. Its daemons share a loopback group of their own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, fork_server=None):
         self.folder = folder
+        self._fork_server = fork_server
         self.buses = []
         self._processes = []
         # Holding a TCP port of the same number keeps other test runs from choosing it.
@@ -224,7 +223,7 @@ class Site:
             keys.generate(self.key_options[1])
 
     def spawn(self, command, env=None, **options):
-        self._processes.append(Process(command, env, **options))
+        self._processes.append(Process(command, env, fork_server=self._fork_server, **options))
         return self._processes[-1]
 
     def daemon(self, name, **limits):
