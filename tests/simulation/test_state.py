@@ -219,6 +219,15 @@ def test_a_purge_reaches_the_objects_of_a_dead_host_and_spares_the_live():
     tower.expect_nothing(for_s=1)
 
 
+def test_a_purge_spares_a_stale_object_that_is_created_after_it():
+    tower = Tower()
+    tower.flight.mark(kinds.MARKED)
+    tower.owner.core.purge(b"FRA.>")
+    later = tower.owner.create("FDS.2", {}, status=kinds.MARKED)
+    tower.world.run_for(1)
+    assert (list(objects_of(tower.watch)), later.ended) == (["FDS.2"], None)
+
+
 def test_a_creation_that_starts_stale_takes_over_from_another_host():
     tower = Tower(hosts=3)
     successor = connected(tower.hosts[1], "successor")

@@ -258,7 +258,9 @@ class ClientForwarder:
         elif kind == kinds.LOSS:
             self._stream.add(kind, str(record.value())[:1000])
         elif kind == kinds.PURGE:
-            self._stream.add(kind, checked_pattern(record.value()).decode())
+            pattern = checked_pattern(record.value())
+            owners.purge(pattern)  # At once, or it would take what the client creates next.
+            self._stream.add(kind, pattern.decode())
         elif kind == kinds.FLUSH:
             number = record.value()
             if type(number) is not int or number >> 63:

@@ -145,7 +145,8 @@ class NetworkForwarder:
             self._publishers.handle_restored(source, session)
         elif kind == kinds.PURGE and source.trusted:
             pattern = checked_pattern(record.value())
-            self._owners.purge(pattern)
+            if source is not self._own:
+                self._owners.purge(pattern)
             self._publishers.purge(pattern)
 
     def _set_in_run(self, is_in_run: bool) -> None:

@@ -180,7 +180,8 @@ class Owners(Subsystem):
     # Expiry and announcements.
 
     def purge(self, pattern: bytes) -> None:
-        self.jobs.add(self._purge_all(pattern))
+        """Objects that are created while the job waits are spared."""
+        self.jobs.add(self._purge_all(pattern, self._engine.epoch))
 
     def expire(self, keeps_deletions: bool) -> None:
         now = self._clock.now
@@ -241,11 +242,11 @@ class Owners(Subsystem):
         self._abandoned.setdefault(entry.key, self._clock.now)
         self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
 
-    def _purge_all(self, pattern: bytes) -> Iterator[None]:
+    def _purge_all(self, pattern: bytes, last_epoch: int) -> Iterator[None]:
         for entries in slices(list(self.table.values())):
             for entry in entries:
                 stale = entry.status != LIVE and self.table.get(entry.key) is entry
-                if stale and covers(pattern, entry.key):
+                if stale and entry.epoch <= last_epoch and covers(pattern, entry.key):
                     self.revoke_claim(entry, "was purged while it was stale", Claim())
                     self.delete(entry, kinds.PURGED)
             yield
