@@ -135,7 +135,8 @@ class Daemon:
         self.socket = str(self.folder / "bus.sock")
         self._site = site
         self._prefix = list(prefix)
-        self._options = ["--name", name, "--state-dir", self.folder, *options]
+        naming = [] if "--name" in options else ["--name", name]
+        self._options = [*naming, "--state-dir", self.folder, *options]
         self._limits = ["[limits]", *(f"{key} = {value}" for key, value in (limits or {}).items())]
         self.config = self.folder / "odsbus.toml"
         if limits:

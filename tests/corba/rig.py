@@ -27,7 +27,9 @@ class Gateway:
     def __init__(self, host, port, *options):
         self.host, self.port = host, port
         self.folder = host.folder / f"iiop-{port}"
-        self.options = ["--port", port, "--state-dir", self.folder, *options]
+        self.options = [*options]
+        for name, default in ("--port", port), ("--state-dir", self.folder):
+            self.options += [] if name in options else [name, default]
         self.process = self.address = None
 
     def launch(self):
