@@ -62,7 +62,8 @@ def owner_of(local: Endpoint, remote: Endpoint) -> int | None:
             _REQUEST.pack(*header, family, socket.IPPROTO_TCP, _ANY_STATE, ends, _NO_COOKIE)
         )
         kind, ports, user, inode = _REPLY.unpack_from(kernel.recv(4096).ljust(_REPLY.size, b"\0"))
-    # The kernel gives a listener if no connection matches, and calls a closed socket root's.
+    # If no connection matches, the kernel reports the listening socket. For a closed socket it
+    # reports user 0, and no inode.
     return user if kind == _SOCK_DIAG_BY_FAMILY and ports == ends[:4] and inode else None
 
 

@@ -11,11 +11,14 @@ _OF_ANY_GATEWAY = re.compile(
 )
 
 
+def is_gateway_subject(subject: str, own_prefix: str) -> bool:
+    return subject.partition(".")[0] == own_prefix or bool(_OF_ANY_GATEWAY.fullmatch(subject))
+
+
 def is_hidden_from(pattern: str, subject: str, own_prefix: str) -> bool:
     """Whether it is a gateway's subject, and the pattern does not start with that one's name."""
-    first = subject.partition(".")[0]
-    is_a_gateways = first == own_prefix or bool(_OF_ANY_GATEWAY.fullmatch(subject))
-    return is_a_gateways and pattern.partition(".")[0] != first
+    is_named = pattern.partition(".")[0] == subject.partition(".")[0]
+    return not is_named and is_gateway_subject(subject, own_prefix)
 
 
 def grants(patterns: list[str], subject: str, own_prefix: str) -> bool:

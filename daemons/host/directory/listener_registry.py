@@ -108,11 +108,8 @@ class ListenerRegistry(Subsystem):
             if news and not isinstance(result, Failure):
                 known = self._stored | {one.name: one for one, _ in news}
                 self._stored = {name: known[name] for name in known.keys() & self.records}
-            for name, count in result.items() if isinstance(result, dict) else ():
-                text = f"the listener {name} is retired, and messages that it was owed are dropped"
-                self._advisories.tell(
-                    "ledger.retired", f"{text}: {count}", listener=name, count=count
-                )
+            if isinstance(result, dict):
+                self._report_dropped(result)
             if done:
                 done(result.text if isinstance(result, Failure) else problem)
 
@@ -121,6 +118,11 @@ class ListenerRegistry(Subsystem):
             self._ledger_queue.submit(task, stored)
         else:
             stored(None)
+
+    def _report_dropped(self, backlogs: dict[str, int]) -> None:
+        for name, count in backlogs.items():
+            text = f"the listener {name} is retired, and messages that it was owed are dropped"
+            self._advisories.tell("ledger.retired", f"{text}: {count}", listener=name, count=count)
 
     def handle_acks_stored(self, acks: Acks) -> None:
         left = {key: without(self.acks[key], acks[key]) for key in acks if key in self.acks}

@@ -145,7 +145,7 @@ class NetworkForwarder:
             self._publishers.handle_restored(source, session)
         elif kind == kinds.PURGE and source.trusted:
             pattern = checked_pattern(record.value())
-            if source is not self._own:
+            if source is not self._own:  # A local client's purge was applied when it was read.
                 self._owners.purge(pattern)
             self._publishers.purge(pattern)
 

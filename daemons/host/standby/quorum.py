@@ -107,7 +107,8 @@ class Quorum(Subsystem):
         return [one for one in self._hosts if group in one.facts.groups and one is not own]
 
     def _may_have_member(self, host: SourceHost, group: str) -> bool:
-        """One that has only just left has had no time to start again and take over."""
+        """A host whose member has ended may have a new one that this host has not heard of, unless
+        its daemon stopped too recently to have started again and taken over."""
         left_at = host.lease.current_at if host.has_left and host.lease else -math.inf
         has_just_left = self._clock.now - left_at < self._lease_s * TAKEOVER
         return group in host.facts.groups or (group in host.had_member_at and not has_just_left)

@@ -6,7 +6,7 @@ import time
 import odsbus
 from odsbus.daemons.link.bus.subscriptions import BusSubscriptions
 from odsbus.daemons.link.content.message import MessageContent
-from odsbus.daemons.link.gateway_subjects import grants, is_hidden_from
+from odsbus.daemons.link.gateway_subjects import grants, is_gateway_subject, is_hidden_from
 from odsbus.daemons.link.sessions import requests
 from odsbus.daemons.link.sessions.context import GatewayContext
 from odsbus.daemons.link.sessions.session import ClientSession
@@ -153,7 +153,8 @@ class SessionTable:
             return
         else:
             taken = MessageContent(event.subject, event.value, event.publisher, event.headers)
-            if is_hidden_from(">", event.subject, prefix):  # A rule for `>` allows `OTHER.>` too.
+            # A rule for `>` lets a client subscribe to `OTHER.>`, so check each such message too.
+            if is_gateway_subject(event.subject, prefix):
                 subject = event.subject
                 sessions = [
                     one for one in sessions if grants(one.client.subscribe, subject, prefix)

@@ -712,7 +712,7 @@ function timeOf(text) {
   return new Date(Date.parse(rest) - `${sign}${seconds}` * 1000);
 }
 
-// It is more likely a misspelt property than a wish for null.
+// `undefined` would be sent as null, but usually comes from a misspelt property name.
 function refuseUndefined(what, values) {
   for (const [name, value] of Object.entries(values ?? {})) {
     if (value === undefined) throw new TypeError(`${what}: ${name} is undefined. For no value, give null`);
