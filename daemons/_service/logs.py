@@ -1,6 +1,9 @@
 """A server's log: a line for each event on stderr, as text or JSON, at a bounded rate.
 
 Use `logging` below the logger `odsbus`. `extra={"topic": ..., "fields": {...}}` is optional.
+
+Lines of the `AUDIT_TOPICS` are written at any level, and say on which host and by which user. Other
+lines cannot displace them: they have rate limits and room in the queue of their own.
 """
 
 import contextlib
@@ -9,6 +12,7 @@ import logging
 import os
 import queue
 import re
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -23,10 +27,17 @@ LEVELS = {"info": logging.INFO, "warning": logging.WARNING}
 BURST_LINES = 200
 PERIOD_S = 60.0
 _MAX_TOPICS = 256
-_QUEUED_LINES = 1000
+_ACTS = ("admin.done", "admin.failed", "ledger.retired")
+_REFUSALS = ("access.refused", "access.left_out", "client.refused", "peer.refused")
+AUDIT_TOPICS = frozenset((*_ACTS, *_REFUSALS, "config.failed", "key.failed"))
+# A line is left out if this many wait: any line, an audit line with a rate limit, and one without.
+_QUEUED_LINES, _QUEUED_LIMITED_AUDIT_LINES, _QUEUED_AUDIT_LINES = 1000, 5000, 25_000
+_ORIGIN_FIELDS = ("host", "user", "pid")
 _LAST_OUTPUT_S = 1.0
 _PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+_host_name = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,14 +59,20 @@ def read_style(document: ConfigTable, log_format: str | None = None) -> LogStyle
 @contextlib.contextmanager
 def to_stderr(style: LogStyle) -> Iterator[None]:
     """Logging never blocks: if nobody reads stderr, lines are dropped and counted."""
-    logger, handler = logging.getLogger("odsbus"), _StderrHandler(style.format == "json")
-    logger.setLevel(LEVELS[style.level])
+    logger, handler = logging.getLogger("odsbus"), _StderrHandler(style)
+    logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
         handler.finish()
+
+
+def name_host(name: str) -> None:
+    """Give audit lines the host's name on the bus, in place of the machine's."""
+    global _host_name
+    _host_name = name
 
 
 class RateLimit:
@@ -83,12 +100,13 @@ class RateLimit:
 class _StderrHandler(logging.Handler):
     """Formats and limits log lines, and writes them to stderr on a thread of its own."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, style: LogStyle) -> None:
         super().__init__()
-        self._as_json = as_json
+        self._as_json = style.format == "json"
+        self._least_level = LEVELS[style.level]
         self._journal = _is_journal(2)
-        self._limit = RateLimit()
-        self._unread = 0
+        self._limit, self._audit_limit = RateLimit(), RateLimit()
+        self._unread = {"lines": 0, "audit lines": 0}
         self._guard = threading.Lock()
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, name="log", daemon=True)
@@ -96,14 +114,36 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         topic = getattr(record, "topic", None)
-        with self._guard:
-            if not self._limit.admits(topic or str(record.msg)):
-                return
-            if self._lines.qsize() >= _QUEUED_LINES:
-                self._unread += 1
-                return
         fields = ({"topic": topic} if topic else {}) | getattr(record, "fields", {})
-        self._lines.put(self._line(record.levelno, self.format(record), fields))
+        if topic in AUDIT_TOPICS:
+            self._emit_audit_line(record, fields)
+        elif record.levelno >= self._least_level:
+            with self._guard:
+                is_admitted = self._limit.admits(topic or str(record.msg))
+            if is_admitted and self._has_room(_QUEUED_LINES, "lines"):
+                self._lines.put(self._line(record.levelno, self.format(record), fields))
+
+    def _emit_audit_line(self, record: logging.LogRecord, fields: dict[str, object]) -> None:
+        most = _QUEUED_AUDIT_LINES
+        # Any publisher can purge, and anyone can be refused, as often as they like.
+        if fields["topic"] not in _ACTS or fields.get("action") == "purge":
+            most = _QUEUED_LIMITED_AUDIT_LINES
+            with self._guard:
+                if not self._audit_limit.admits(_audit_kind(record, fields)):
+                    return
+        if self._has_room(most, "audit lines"):
+            fields = {"host": _host_name or socket.gethostname()} | fields
+            text = self.format(record)
+            if not self._as_json:
+                known = [key for key in _ORIGIN_FIELDS if fields.get(key) is not None]
+                text += f" [{' '.join(f'{key}={fields[key]}' for key in known)}]"
+            self._lines.put(self._line(record.levelno, text, fields))
+
+    def _has_room(self, most: int, what: str) -> bool:
+        with self._guard:
+            is_full = self._lines.qsize() >= most
+            self._unread[what] += is_full
+        return not is_full
 
     def finish(self) -> None:
         self._lines.put(None)
@@ -135,14 +175,22 @@ class _StderrHandler(logging.Handler):
 
     def _summaries(self, at_once: bool) -> Iterator[str]:
         with self._guard:
-            left_out = self._limit.poll_left_out(at_once)
-            unread = self._unread if at_once or self._lines.empty() else 0
-            self._unread -= unread
+            left_out = self._limit.poll_left_out(at_once) | self._audit_limit.poll_left_out(at_once)
+            unread = {}
+            if at_once or self._lines.empty():
+                unread, self._unread = self._unread, dict.fromkeys(self._unread, 0)
         texts = {f"{n} more lines of {topic} were left out": n for topic, n in left_out.items()}
-        if unread:
-            texts[f"{unread} lines were left out, since the log was not read in time"] = unread
+        why = "since the log was not read in time"
+        texts |= {f"{n} {what} were left out, {why}": n for what, n in unread.items() if n}
         for text, count in texts.items():
             yield self._line(logging.WARNING, text, {"topic": "log.left_out", "count": count})
+
+
+def _audit_kind(record: logging.LogRecord, fields: dict[str, object]) -> str:
+    """The audit lines that share a rate limit. One user's do not count against another's."""
+    detail = fields.get("action") or (record.msg != "%s" and record.msg)
+    user = f" by uid {fields['user']}" if "user" in fields else ""
+    return f"{fields['topic']}{f' ({detail})' if detail else ''}{user}"
 
 
 def _is_journal(descriptor: int) -> bool:

@@ -6,18 +6,20 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import lifecycle, signal_senders, systemd
 
 _Wait = Callable[[], Awaitable[None]]
 
 
 @contextlib.contextmanager
 def stop_signals(*others: int) -> Iterator[_Wait]:
-    """Catches SIGTERM, Ctrl-C and the `others`, and yields a function that waits for the first."""
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *others) as signals:
+    """Catches the stop signals and the `others`, and yields a function that waits for the first."""
+    with trio.open_signal_receiver(*lifecycle.stop_signals(), *others) as signals:
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:  # The last may be to reload.
+            signal_senders.follow(number)
 
         async def until_stopped() -> None:
-            await anext(signals)
+            lifecycle.log_stop(signal.Signals(await anext(signals)))
             systemd.stopping()
 
         yield until_stopped

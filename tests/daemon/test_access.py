@@ -50,6 +50,7 @@ def test_every_way_to_publish_is_refused_at_the_call_and_sends_nothing(guarded, 
             "text": f"no rule lets fdps (uid {os.geteuid()}) publish on RWY.{number}",
             "client": "fdps",
             "user": os.geteuid(),
+            "pid": os.getpid(),
             "action": "publish",
             "subject": f"RWY.{number}",
         }

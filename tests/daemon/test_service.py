@@ -155,7 +155,8 @@ def test_the_json_log_has_each_advisorys_topic_and_fields(site):
     bus = host.configure('[log]\nformat = "json"\n' + allow()).start().connect()
     with pytest.raises(odsbus.Refused, match="no rule"):
         bus.subscribe("RWY.>")
-    line = json.loads(wait_until(lambda: host.process.stderr))
+    wait_until(lambda: "access.refused" in host.process.stderr)
+    line = json.loads(host.process.stderr.splitlines()[-1])
     assert re.fullmatch(r"[-\d]{10}T[:.\d]{12}[+-]\d\d:\d\d", line.pop("time"))
     assert line == {
         "level": "warning",
@@ -163,6 +164,8 @@ def test_the_json_log_has_each_advisorys_topic_and_fields(site):
         "text": f"no rule lets {bus.name} (uid {os.geteuid()}) subscribe to RWY.>",
         "client": bus.name,
         "user": os.geteuid(),
+        "pid": os.getpid(),
+        "host": "a",
         "action": "subscribe",
         "subject": "RWY.>",
     }

@@ -7,7 +7,7 @@ from typing import Any
 from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.name_checks import checked_name, checked_pattern
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, send_result
-from odsbus.daemons.host.clients.audit import report_act
+from odsbus.daemons.host.clients.audit import ClientActs
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory
@@ -82,8 +82,8 @@ class LedgerRequests(Subsystem):
     def _report_and_finish(
         self, connection: Connection, number: int, action: str, subject: str, result: object
     ) -> None:
-        if not isinstance(result, Failure):
-            report_act(self._advisories, self._roster.own.name, connection, action, subject)
+        acts = ClientActs(self._advisories, self._roster.own.name)
+        acts.report(connection, action, subject, result.text if type(result) is Failure else None)
         self._finish(connection, number, result)
 
     def _handle_verified(self, done: Any, result: dict[str, Any] | Failure) -> None:

@@ -6,7 +6,7 @@ A daemon without rules makes no `AccessCheck`, and so pays nothing for it.
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import history, kinds, record_contexts
@@ -29,6 +29,7 @@ _REPORTS_PER_PERIOD = 100  # Of one user, each different.
 _CREATION = re.compile(r"ODS\.[^.]+\.create\.")
 _WORDS = {
     "connect": "connect",
+    "session": "connect without proof of its session",
     "publish": "publish on {}",
     "subscribe": "subscribe to {}",
     "serve": "serve {}",
@@ -54,6 +55,7 @@ class CheckedClient(Protocol):
     taken: int
     restored_in_part: bool
 
+    def identity(self) -> dict[str, Any]: ...
     def send_message(self, message: ToClient) -> None: ...
     def reply_error(self, number: int, error: str) -> None: ...
     def tell_denied(self, key: bytes, epoch: int, reason: str) -> None: ...
@@ -81,12 +83,22 @@ class AccessPolicy:
         what = _WORDS[permission.action].format(permission.subject)
         text = f"no rule lets {connection.name} (uid {user.uid}) {what}"
         if not self.has_lately_reported(user):
+            self.report_left_out(user)
             user.reported, user.reported_since = set(), self._clock.now
         if text not in user.reported and len(user.reported) < _REPORTS_PER_PERIOD:
             user.reported.add(text)
-            fields = {"client": connection.name, "user": user.uid, **permission._asdict()}
+            fields = connection.identity() | permission._asdict()
             self._advisories.tell("access.refused", text, **fields)
+        else:
+            user.unreported += 1
         return text
+
+    def report_left_out(self, user: User) -> None:
+        """Call when the user's period has ended."""
+        if count := user.unreported:
+            user.unreported = 0
+            text = f"further refusals of uid {user.uid}, which were repeats or too many: {count}"
+            self._advisories.tell("access.left_out", text, user=user.uid, count=count)
 
 
 class AccessCheck:
@@ -112,6 +124,7 @@ class AccessCheck:
             return refusal
         # The client could pose as another, and get its replies and objects.
         if not connection.is_proven:
+            self._report(Permission("session", ""))
             return "this daemon has rules, which need a client that proves its session: upgrade it"
         if not connection.named and is_default_name(connection.name, connection.session):
             return None

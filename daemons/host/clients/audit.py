@@ -1,20 +1,35 @@
-"""Reports each administrative act, with the user who has asked for it."""
+"""Reports each administrative act of a client, with the user who has asked for it."""
+
+from dataclasses import dataclass
 
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
 
+# What follows "has", and what follows "could not".
 _WORDS = {
-    "forget": "removed the saved registrations of {}",
-    "forget_host": "had every host forget the host {}",
-    "retire": "retired the listener {}",
-    "discard": "given up the damaged message {}",
+    "forget": ("removed the saved registrations of", "remove the saved registrations of"),
+    "forget_host": ("had every host forget the host", "have every host forget the host"),
+    "retire": ("retired the listener", "retire the listener"),
+    "discard": ("given up the damaged message", "give up the damaged message"),
+    "purge": ("purged the stale objects", "purge the stale objects"),
 }
 
 
-def report_act(
-    advisories: Advisories, host: str, connection: Connection, action: str, subject: str
-) -> None:
-    client, user = connection.name, connection.user.uid
-    text = f"{client} (uid {user}) on {host} has {_WORDS[action].format(subject)}"
-    fields = {"client": client, "user": user, "host": host, "action": action, "subject": subject}
-    advisories.tell("admin.done", text, **fields)
+@dataclass(frozen=True, slots=True)
+class ClientActs:
+    """Publishes `_ODS.admin.done` and `_ODS.admin.failed`, which the log keeps as audit lines."""
+
+    _advisories: Advisories
+    _host: str
+
+    def report(
+        self, connection: Connection, action: str, subject: str, problem: str | None = None
+    ) -> None:
+        who = f"{connection.name} (uid {connection.user.uid}) on {self._host}"
+        done, failed = _WORDS[action]
+        fields = connection.identity() | {"host": self._host, "action": action, "subject": subject}
+        if problem is None:
+            self._advisories.tell("admin.done", f"{who} has {done} {subject}", **fields)
+        else:
+            text = f"{who} could not {failed} {subject}: {problem}"
+            self._advisories.tell("admin.failed", text, **fields)

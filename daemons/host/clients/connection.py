@@ -121,6 +121,11 @@ class Connection:
     def reply_error(self, number: int, error: str, code: str | None = None) -> None:
         self.send_message(RequestReply(number, error=error, code=code))
 
+    def identity(self) -> dict[str, Any]:
+        """The fields of an audit line. The user and the pid are the kernel's, not the client's."""
+        pid = self.credentials.pid if self.credentials else None
+        return {"client": self.name or "a client", "user": self.user.uid, "pid": pid}
+
     def refusal(self, required: Iterable[Permission]) -> str | None:
         """Why the access rules forbid that. Without rules, `required` is not read."""
         return self.access_check.refusal(required) if self.access_check else None

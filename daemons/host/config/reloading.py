@@ -1,5 +1,6 @@
 """SIGHUP: reads the configuration and the keys again. What cannot be read stays as it was."""
 
+import signal
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,9 +8,10 @@ import click
 import trio
 
 from odsbus._cli.text import counted
-from odsbus.daemons._service import systemd
+from odsbus.daemons._service import audit, logs, systemd
 from odsbus.daemons._service.config import ConfigError
 from odsbus.daemons.host.config.configuration import Configuration
+from odsbus.daemons.host.config.rule_tables import describe_rule
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.daemons.host.io.keyring import Keyring
 
@@ -33,15 +35,19 @@ class Reloader:
 
     def __post_init__(self) -> None:
         self._key_file = self._first.options.key_file
+        logs.name_host(self._event_loop.host.roster.own.name)
+        self._audited = audit.AuditedSettings(self._in_force())
 
     @property
     def has_files(self) -> bool:
         return bool(self._first.file or self._key_file)
 
     async def reload(self) -> None:
+        sender = audit.sender_of(signal.SIGHUP)
         await trio.to_thread.run_sync(systemd.reloading)
         # Names of users may be looked up over the network, which must not hold up a stop.
         await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+        self._event_loop.call(lambda: self._audited.handle_reloaded(sender, self._in_force()))
         await round_trip(self._event_loop)
         await trio.to_thread.run_sync(systemd.ready)
 
@@ -60,6 +66,12 @@ class Reloader:
             self._keyring.reload(self._key_file)
 
     # On the event loop's thread.
+
+    def _in_force(self) -> list[str]:
+        rules = self._event_loop.host.server.access_policy.rules
+        fingerprints = self._event_loop.sealer.fingerprints
+        entries = [*map(describe_rule, rules), *(f"key {one}" for one in fingerprints)]
+        return entries + [f"first key {one}" for one in fingerprints[:1]]
 
     def _use(self, new: Configuration) -> None:
         clients, advisories = self._event_loop.host.server, self._event_loop.host.advisories

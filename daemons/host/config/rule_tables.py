@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from odsbus._protocol.subjects import check_name, common
+from odsbus.daemons._service import audit
 from odsbus.daemons._service.config import ConfigTable, pattern, spelling_hint
 from odsbus.daemons.host.clients.access_rules import FLAG_ACTIONS, PATTERN_ACTIONS, AccessRule
 
@@ -32,6 +33,13 @@ def read_rule(table: ConfigTable) -> AccessRule:
         admin=table.flag("admin"),
         relay=table.flag("relay"),
     )
+
+
+def describe_rule(rule: AccessRule) -> str:
+    """For the audit trail. Users and groups are numbers, since a name can be given to another."""
+    terms = {key: getattr(rule, key) for key in KEYS}
+    terms = {key: one if type(one) is bool else sorted(one) for key, one in terms.items()}
+    return audit.describe("rule", terms | ({"users": ["*"]} if rule.everyone else {}))
 
 
 def _to_publish(text: str) -> str:

@@ -121,8 +121,13 @@ class ListenerRegistry(Subsystem):
 
     def _report_dropped(self, backlogs: dict[str, int]) -> None:
         for name, count in backlogs.items():
-            text = f"the listener {name} is retired, and messages that it was owed are dropped"
-            self._advisories.tell("ledger.retired", f"{text}: {count}", listener=name, count=count)
+            # That host's log names the user.
+            record = self.records.get(name)
+            source = self._roster.sources.get(record.host) if record else None
+            origin = (source and source.name) or "another host"
+            text = f"the listener {name} was retired on {origin}, and messages that it was owed"
+            fields = {"listener": name, "count": count, "origin": origin}
+            self._advisories.tell("ledger.retired", f"{text} are dropped: {count}", **fields)
 
     def handle_acks_stored(self, acks: Acks) -> None:
         left = {key: without(self.acks[key], acks[key]) for key in acks if key in self.acks}

@@ -14,7 +14,7 @@ cdef class ClientForwarder:
     cdef Stream _stream
     cdef Backlogs _backlogs
     cdef Clock _clock
-    cdef readonly object handlers, protocol_violated
+    cdef readonly object handlers, protocol_violated, purged
     cdef object _owners, _restoration, _unmerged, _make_room, _overdue, _batch
     cdef double _floor_at, _floor_messages_per_s
     cdef Py_ssize_t _budget

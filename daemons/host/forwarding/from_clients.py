@@ -66,6 +66,7 @@ class ClientForwarder:
         # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[Connection, Cursor], None]] = {}
         self.protocol_violated = Callbacks[Connection, str]()  # The client must be disconnected.
+        self.purged = Callbacks[Connection, str]()  # With the pattern.
         self._floor_at = 0.0
         self._budget = 0
         self._flush_numbers: list[int] = []
@@ -260,7 +261,8 @@ class ClientForwarder:
         elif kind == kinds.PURGE:
             pattern = checked_pattern(record.value())
             owners.purge(pattern)  # At once, or it would take what the client creates next.
-            self._stream.add(kind, pattern.decode())
+            self._stream.batch.add(kind, b"", pattern.decode(), b"", record.publisher)
+            self.purged.emit(connection, pattern.decode())
         elif kind == kinds.FLUSH:
             number = record.value()
             if type(number) is not int or number >> 63:

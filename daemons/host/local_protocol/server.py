@@ -13,11 +13,11 @@ from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.name_checks import checked_name
 from odsbus._protocol.messages.to_client import Goodbye, RulesChanged
 from odsbus._protocol.session_number import session_of
-from odsbus._protocol.subjects import covers, key_pattern
+from odsbus._protocol.subjects import MAX_NAME_BYTES, covers, key_pattern
 from odsbus.daemons.host.clients import access_rules
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
 from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Permission
-from odsbus.daemons.host.clients.audit import report_act
+from odsbus.daemons.host.clients.audit import ClientActs
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.user_limits import User
@@ -67,6 +67,8 @@ class LocalServer:
         self._advisories, self._roster = shared.advisories, shared.roster
         self._settings, self._lease_s = shared.settings, shared.settings.lease_s
         self._doubted_until = 0.0
+        self._acts = ClientActs(shared.advisories, shared.roster.own.name)
+        from_clients.purged.connect(lambda client, keys: self._acts.report(client, "purge", keys))
 
     def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> Connection:
         connection = Connection(number, self.unwritten, now, self._lease_s)
@@ -124,14 +126,21 @@ class LocalServer:
             self._owners.set_status(connection, kinds.OWNER_SILENT)
 
     def expel(self, connection: Connection, reason: str) -> None:
-        who = connection.name or "a client"
-        self._advisories.tell("client.refused", f"{who} was disconnected: {reason}", client=who)
+        who = connection.identity()
+        text = f"{who['client']} was disconnected: {reason}"
+        self._advisories.tell("client.refused", text, **who)
         self.dismiss(connection, reason)
 
     def dismiss(self, connection: Connection, reason: str) -> None:
         connection.send_message(Goodbye(reason))
         connection.final_end = None  # The client is alive, and will itself report what it has lost.
         self.handle_closed(connection.number)
+
+    def handle_stopping(self) -> None:
+        for user in self._users.values():
+            self.access_policy.report_left_out(user)
+        for connection in list(self.connections.values()):
+            self.dismiss(connection, "the daemon is stopping")
 
     def use_rules(self, rules: Sequence[AccessRule]) -> None:
         """New rules apply at once, also to open channels, owned objects and waiting records."""
@@ -200,8 +209,10 @@ class LocalServer:
                 self._channels.send_report(connection)
 
     def _review_user(self, user: User) -> None:
-        if not (user.connections or user.objects or self.access_policy.has_lately_reported(user)):
-            del self._users[user.uid]
+        if not self.access_policy.has_lately_reported(user):
+            self.access_policy.report_left_out(user)
+            if not (user.connections or user.objects):
+                del self._users[user.uid]
         held = {one: self._held_bytes(one) for one in user.connections}
         excess = sum(held.values()) - (limit := self._settings.user_backlog_bytes)
         while excess > 0:
@@ -329,8 +340,9 @@ class LocalServer:
         elif op in ("forget", "forget_host"):
             forget = self._saved.forget if op == "forget" else self._roster.forget_by_name
             name = to_daemon.NameRequest.read(fields).name
-            if was_known := forget(name):
-                report_act(self._advisories, self._roster.own.name, connection, op, name)
+            was_known = forget(name)
+            unknown = "it has none" if op == "forget" else "no such host is missing"
+            self._acts.report(connection, op, name[:MAX_NAME_BYTES], None if was_known else unknown)
             self._disk.then(partial(connection.reply, number, was_known))
         else:
             connection.reply_error(number, f"the daemon does not know {op[:60]!r}")
