@@ -7,7 +7,6 @@ from odsbus._bounded import BoundedDict
 from odsbus.daemons.host.clock import Clock
 
 _GOOD_NEWS = (".up", ".recovered", ".restored", ".reloaded")  # The endings of such topics.
-_MAX_LOG_LINES = 1000
 _MAX_RECENT = 512  # Beyond this, the advisory that has not recurred for longest is forgotten.
 
 
@@ -30,8 +29,8 @@ class Advisories:
     """Queues advisories for clients and the log, and tracks the conditions that still hold."""
 
     def __init__(self, clock: Clock) -> None:
-        # Level, text, topic and fields.
-        self.log: deque[tuple[str, str, str, dict[str, object]]] = deque(maxlen=_MAX_LOG_LINES)
+        # Level, text, topic and fields. Emptied after each step: the log applies the limits.
+        self.log: deque[tuple[str, str, str, dict[str, object]]] = deque()
         self.conditions: dict[str, Advisory] = {}  # What is wrong now, and how it was first told.
         self.counts: Counter[str] = Counter()  # By topic.
         self.recent = BoundedDict[str, Advisory](_MAX_RECENT)  # By text, the oldest first.

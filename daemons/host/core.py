@@ -275,7 +275,7 @@ class Host:
                 if connection.welcomed:
                     self.from_clients.update_safe(connection, acknowledged)
                     connection.ping(now)
-                self.server.dismiss(connection, "the daemon is stopping")
+            self.server.handle_stopping()
             engine.leave(now)
         elif self._last_packet is not None and self._last_packet < engine.sender.queued_end:
             self._last_packet = engine.request_acks(now)

@@ -11,8 +11,9 @@ from omniORB import CORBA, interceptors
 
 import odsbus
 from odsbus._cli.idl import idl_path
+from odsbus.daemons._service import audit
 from odsbus.daemons._service.local_users import Endpoint, LocalUsers
-from odsbus.daemons.iiop.errors import GatewayStartError, log
+from odsbus.daemons.iiop.errors import GatewayStartError
 from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
 
 _SETTINGS = {
@@ -65,7 +66,7 @@ def admit_only(users: LocalUsers, gateway: Endpoint) -> None:
     def check(operation: str, contexts: object, peer: dict[str, str]) -> None:
         host, _, port = peer["address"].removeprefix("giop:tcp:").rpartition(":")
         if why := users.refusal((host, int(port)), gateway):
-            log.warning("refused a caller: %s. See --insecure", why)
+            audit.log_refusal("refused a caller: %s. See --insecure", why)
             raise CORBA.NO_PERMISSION(0, CORBA.COMPLETED_NO)
 
     interceptors.addServerReceiveRequest(check, True)

@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from functools import wraps
 from typing import Any
 
+import odsbus
+from odsbus.daemons._service import audit
 from odsbus.daemons.link.profiles import check_profile_name
 from odsbus.daemons.link.rules import MODULES, check_rules
 from odsbus.daemons.link.sessions.session import ClientSession
@@ -34,6 +36,23 @@ def _in_loop(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _audited(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Logs a change once it is committed. The caller may be on any host, so it has only a name."""
+
+    @wraps(method)
+    def call(servant: "ControlServant", *arguments: Any) -> None:
+        caller, action = odsbus.current_call().caller, method.__name__
+        try:
+            method(servant, *arguments)
+        except (TypeError, ValueError) as error:
+            audit.log_refusal("refused %s its call of %s: %s", caller, action, error)
+            raise
+        text = f"{caller} has called {action} with {list(arguments)!r:.4000}"
+        audit.log_act(audit.Actor(client=caller), action, str(arguments[0]), text)
+
+    return call
+
+
 class ControlServant:
     """The methods that dispatchers call on the subject `LINK.control`."""
 
@@ -50,14 +69,17 @@ class ControlServant:
     def report(self, client: str) -> Any:
         return self._session(client).report()
 
+    @_audited
     @_in_loop
     def configure(self, client: str, rules: Any, profiles: Any = None, modules: Any = None) -> None:
         self._session(client).configure(rules, profiles or [], modules)
 
+    @_audited
     @_in_loop
     def end(self, client: str) -> None:
         self._sessions.remove(self._session(client))
 
+    @_audited
     @_in_loop
     def follow(
         self, dispatcher: str, client: str, copies: Any = None, summaries: Any = None
@@ -78,6 +100,7 @@ class ControlServant:
     def profile(self, name: str) -> Any:
         return self._context.profiles.by_name.get(name)
 
+    @_audited
     @_in_loop
     def save_profile(self, name: str, rules: Any) -> None:
         """Saves a profile, or deletes it if `rules` is None."""

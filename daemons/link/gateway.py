@@ -4,17 +4,19 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
+from urllib.parse import urlsplit
+from zlib import crc32
 
 import zmq
 
 import odsbus
 from odsbus._cli.text import counted
 from odsbus._clock import boottime
-from odsbus.daemons._service import lifecycle, systemd
+from odsbus.daemons._service import audit, lifecycle, systemd
 from odsbus.daemons.link.control import ControlServant
 from odsbus.daemons.link.listener import ClientListener
 from odsbus.daemons.link.processing import multi_source, signing
@@ -47,6 +49,7 @@ def serve(
             sessions = SessionTable(context)
             with closing(context.work_queue), closing(ClientListener(sessions)) as listener:
                 bus.serve(f"{settings.prefix}.control", ControlServant(sessions))
+                reload_requests.audit_settings(lambda: _in_force(context.settings))
                 is_ready = False
                 while not stopping.is_set():
                     reload_requests.handle(lambda: _reload(read(), sessions, listener))
@@ -86,6 +89,17 @@ def _announce(context: GatewayContext) -> None:
     links = ", ".join(f"{name} on {one.listen}" for name, one in settings.links.items())
     line = f"{links}, {counted(len(settings.clients), 'client')}, public key {settings.key.public}"
     lifecycle.ready(line)
+
+
+def _in_force(settings: LinkSettings) -> Iterator[str]:
+    """What a reload can change. A URL can hold a password, so only its host is shown."""
+    for client in settings.clients.values():
+        yield audit.describe("client", asdict(client))
+    for name, service in settings.services.items():
+        where = {"host": urlsplit(service.url).hostname, "url_crc32": crc32(service.url.encode())}
+        yield audit.describe(f"service {name}", where | {"post": service.post})
+    for name in "modules", "levels", "lease_s", "unreachable_s", "forget_s", "queue_bytes":
+        yield f"{name} {getattr(settings, name)}"
 
 
 def _reload(after: LinkSettings, sessions: SessionTable, listener: ClientListener) -> None:

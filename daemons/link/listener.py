@@ -6,6 +6,7 @@ import logging
 import msgspec
 import zmq
 
+from odsbus.daemons._service import audit
 from odsbus.daemons.link.sessions.session import ClientSession
 from odsbus.daemons.link.sessions.table import SessionTable
 from odsbus.transports.curve import sockets as curve
@@ -57,7 +58,9 @@ class ClientListener:
 
     def read(self, now: float) -> None:
         for address, key in self._authenticator.answer_requests(self._clients):
-            _log.warning("refused a client at %s: its public key %s is not listed", address, key)
+            audit.log_refusal(
+                "refused a client at %s: its public key %s is not listed", address, key
+            )
         for link, socket in self._sockets.items():
             for routing_id, key, packet in curve.receive_from_clients(socket, _AT_ONCE):
                 self._handle((link, routing_id), key, packet, now)

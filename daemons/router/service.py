@@ -3,14 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from random import SystemRandom
 
 import zmq
 
 from odsbus import Error, relay
 from odsbus._clock import boottime
-from odsbus.daemons._service import lifecycle, systemd
+from odsbus.daemons._service import audit, lifecycle, systemd
 from odsbus.daemons.router.core import TICK_S, Router
 from odsbus.daemons.router.link import PeerRouter
 from odsbus.daemons.router.settings import RouterSettings
@@ -46,6 +46,7 @@ class RouterService:
                 )
             self._use_peers(settings.peers)
             where = f", listening on {settings.listen}" if settings.listen else ""
+            reload_requests.audit_settings(self._in_force)
             lifecycle.ready(f"site {settings.site}{where}")
             while not stopping.is_set():
                 reload_requests.handle(self._reload)
@@ -87,12 +88,20 @@ class RouterService:
             level = logging.INFO if self._relay.connected else logging.WARNING
             log.log(level, "%s", status, extra={"topic": "daemon"})
 
+    def _in_force(self) -> Iterator[str]:
+        yield f"link_timeout_s {self._settings.link_timeout_s:g}"
+        for peer in self._settings.peers.values():
+            terms = {"public_key": peer.public_key, "connect": peer.connect and str(peer.connect)}
+            patterns = {"import": list(peer.rules.imports), "export": list(peer.rules.exports)}
+            yield audit.describe(f"peer {peer.site}", terms | patterns)
+
     def _reload(self) -> None:
         old, new = self._settings, self._reread()
         if (old.site, old.key, old.listen) != (new.site, new.key, new.listen):
             raise Error("site, the key and listen change only with a restart")
         self._router.link_timeout_s = new.link_timeout_s
         self._use_peers(new.peers)
+        self._settings = new
         log.info("the configuration is reloaded", extra={"topic": "config.reloaded"})
 
     def _use_peers(

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import hmac
 import ipaddress
-import logging
 import re
 from html import escape
 from urllib.parse import quote
@@ -14,6 +13,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from odsbus.daemons._service import audit
 from odsbus.daemons._service.local_users import LocalUsers
 from odsbus.daemons.web.settings import WebSettings
 
@@ -23,8 +23,6 @@ _SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>odsbus
 <form style="font: 16px system-ui; margin: 20vh auto; width: 24em"><h1>odsbus</h1><p>{}</p>{}
 <input name="token" type="password" aria-label="Token" autofocus required size="30">
 <button>Open</button></form></html>"""
-
-_log = logging.getLogger("odsbus.web")
 
 
 class AccessMiddleware:
@@ -67,12 +65,12 @@ class AccessMiddleware:
             why = f"pages from {str(origin)[:100]!r} may not use the gateway: see --allow-origin"
         else:
             return None
-        _log.warning("refused %s: %s", _peer(request), why)
+        audit.log_refusal("refused %s: %s", _peer(request), why)
         return PlainTextResponse(why, 403)
 
     def _check_user(self, request: HTTPConnection) -> Response | None:
         if why := self._users.refusal(request.scope["client"], request.scope["server"]):
-            _log.warning("refused %s: %s", _peer(request), why)
+            audit.log_refusal("refused %s: %s", _peer(request), why)
             cure = "Add the user to the socket's group, or give the gateway a --token-file"
             return PlainTextResponse(f"This browser is refused: {why}. {cure}.", 403)
         return None
@@ -86,7 +84,7 @@ class AccessMiddleware:
         shown = _digest(given.strip()) if given else request.cookies.get(cookie, "")
         if not any(hmac.compare_digest(shown.encode(), one.encode()) for one in self._digests):
             if shown:
-                _log.warning("refused %s: its token is wrong", _peer(request))
+                audit.log_refusal("refused %s: its token is wrong", _peer(request))
             why = "That token is wrong." if shown else "This gateway needs its token."
             kept = [
                 f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">'

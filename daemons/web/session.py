@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from odsbus._clock import boottime
 from odsbus._protocol.edits import edited_session
 from odsbus._protocol.subjects import object_key
 from odsbus._protocol.values.json_form import from_json, to_json
+from odsbus.daemons._service import audit
 from odsbus.daemons.web.channels import PageChannel, PageContext, SubscriptionChannel, WatchChannel
 from odsbus.daemons.web.requests import Request, error_text, field, revision_field
 from odsbus.daemons.web.settings import WebSettings
@@ -31,8 +31,6 @@ _BEATS_A_LEASE = 6
 _LONGEST_BEAT_S = 0.5
 _SILENT_LEASES = 3
 _REFUSALS = (odsbus.Error, TypeError, ValueError)
-
-_log = logging.getLogger("odsbus.web")
 
 
 class _GoneError(Exception):
@@ -74,13 +72,13 @@ class BusEndpoint:
         settings, hello = self._settings, await _read(receive, _HELLO_S)
         heard_at = boottime()
         if self._count > settings.max_browsers:
-            _log.warning("refused a page: max_browsers are connected")
+            audit.log_refusal("refused a page: max_browsers are connected")
             raise odsbus.Refused(f"the gateway has its limit of {settings.max_browsers} pages")
         if (hello["op"], hello.get("version")) != ("hello", VERSION):
             raise ValueError(f"the first request must be a hello, of version {VERSION}")
         name = field(hello, "name", str, None)
         if name is not None and not settings.may_be_called(name):
-            _log.warning("refused a page the name %.100r", name)
+            audit.log_refusal("refused a page the name %.100r", name)
             raise odsbus.Refused(f"pages may not be called {name[:100]!r}: see --allow-name")
         async with odsbus.open_bus(name, socket=self._bus_socket) as bus:
             session = _PageSession(PageContext(bus, await bus.status()), settings, outgoing.send)
@@ -198,7 +196,7 @@ class _PageSession:
     def _check_may_invoke(self, request: Request) -> None:
         subject = field(request, "subject", str)
         if not self._settings.may_invoke(subject):
-            _log.warning("refused %s a call on %.100r", self._bus.name, subject)
+            audit.log_refusal("refused %s a call on %.100r", self._bus.name, subject)
             raise odsbus.Refused(f"pages may not invoke {subject[:100]!r}: see --allow-invoke")
         if edited_session(subject.encode(errors="replace")) is not None:
             raise odsbus.Refused("pages may not send an edit as a call: see --allow-edit")
@@ -206,7 +204,7 @@ class _PageSession:
     def _check_may_edit(self, request: Request) -> None:
         key = object_key(field(request, "domain", str), field(request, "tag", str))
         if not self._settings.may_edit(key):
-            _log.warning("refused %s an edit of %r", self._bus.name, key.decode())
+            audit.log_refusal("refused %s an edit of %r", self._bus.name, key.decode())
             raise odsbus.Refused(f"pages may not edit {key.decode()!r}: see --allow-edit")
 
     def _admit_call(self, request: Request) -> None:

@@ -27,6 +27,8 @@ p_double: TypeAlias = Any
 p_void: TypeAlias = Any
 p_Py_ssize_t: TypeAlias = Any
 p_const_void: TypeAlias = Any
+void: TypeAlias = None
+pointer = list
 NULL: Any
 
 def cclass(target: _T) -> _T: ...

@@ -93,7 +93,8 @@ def test_metrics_and_health_follow_the_daemon(site):
     server.signal(signal.SIGTERM)
     assert server.wait() == 0
     log = [json.loads(line)["text"] for line in server.stderr.splitlines()]
-    assert "healthy again" in log and log[-1].startswith("unhealthy: missing: beta")
+    assert "healthy again" in log and log[-2].startswith("unhealthy: missing: beta")
+    assert log[-1] == "stopping on SIGTERM"
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,10 @@ def test_the_ready_line_has_the_address_and_only_loopback_is_bound(gateway):
         f"0100007F:{gateway.port:04X}"
     ]
     gateway.stop()
-    assert (gateway.process.rest(), gateway.process.stderr) == ([], "")
+    assert gateway.process.rest() == []
+    started, stopped = gateway.process.stderr.splitlines()
+    assert f"started: {gateway.address}" in started
+    assert "stopping on SIGTERM" in stopped and stopped.endswith(f"pid={os.getpid()}]")
 
 
 def test_systemd_hears_of_readiness_signs_of_life_and_the_stop(site, new_gateway, monkeypatch):
@@ -66,7 +69,7 @@ def test_the_log_can_be_json(new_gateway, new_port):
     absent = f"corbaname::127.0.0.1:{new_port()}#ODS"
     gateway = new_gateway("--log-format", "json", "--naming", absent).start()
     gateway.stop()
-    [line] = map(json.loads, gateway.process.stderr.splitlines())
+    line, _started, _stopped = map(json.loads, gateway.process.stderr.splitlines())
     assert line["level"] == "warning"
     assert line["text"].startswith(f"cannot bind {absent}")
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import odsbus
 from odsbus._clock import boottime
+from odsbus.daemons._service import audit
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.processing import multi_source, pipeline
 from odsbus.daemons.link.processing.compliance import ComplianceTracker
@@ -91,7 +92,7 @@ class ClientSession:
         self.notify({"op": "gap", "pattern": pattern, "reason": reason}, ("gap", pattern))
 
     def notify_refused(self, reason: str) -> None:
-        _log.warning("%s: %s", self.client.name, reason)
+        audit.log_refusal("%s: %s", self.client.name, reason)
         if not self.is_over:
             self.notify({"op": "refused", "reason": reason}, ("refused",))
 
