@@ -31,7 +31,7 @@ class Advisories:
     def __init__(self, clock: Clock) -> None:
         # Level, text, topic and fields. Emptied after each step: the log applies the limits.
         self.log: deque[tuple[str, str, str, dict[str, object]]] = deque()
-        self.conditions: dict[str, Advisory] = {}  # What is wrong now, and how it was first told.
+        self.conditions: dict[str, Advisory] = {}  # What is wrong now.
         self.counts: Counter[str] = Counter()  # By topic.
         self.recent = BoundedDict[str, Advisory](_MAX_RECENT)  # By text, the oldest first.
         self._clock = clock
@@ -51,6 +51,15 @@ class Advisories:
         if condition not in self.conditions or self.conditions[condition].text != text:
             self.tell(topic, text, **fields)
             self.conditions[condition] = self.recent[text]
+
+    def keep(self, condition: str, topic: str, text: str, **fields: object) -> None:
+        """Like `begin`, for a text with figures that change. Only a new topic is told."""
+        before = self.conditions.get(condition)
+        if before and before.topic == topic:
+            self.conditions[condition] = before._replace(text=_sendable(text), fields=fields)
+        else:
+            self.clear(condition)
+            self.begin(condition, topic, text, **fields)
 
     def end(self, condition: str, topic: str, text: str, **fields: object) -> None:
         if self.conditions.pop(condition, None):

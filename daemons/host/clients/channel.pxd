@@ -27,7 +27,7 @@ cdef class ClientChannel:
     cdef Backlogs _backlogs
     cdef Batch _batch
     cdef Py_ssize_t _wrapped, _sent_bytes, _sample_records, _sample_bytes
-    cdef double _max_age_s, _sample_at, _slow_since
+    cdef double _max_age_s, _sample_at, _slow_since, _queued_at, _unanswered_since
     cdef bint _named, _is_watch
 
     cpdef copy(self, Cursor record)

@@ -7,7 +7,7 @@ import cython
 from cython.cimports.odsbus._protocol.frames import events_frame
 
 from odsbus._protocol import frames, kinds
-from odsbus._protocol.channel_specs import max_age_s
+from odsbus._protocol.channel_specs import max_age_s, watched_keys
 from odsbus._protocol.records import Batch, Cursor
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.connection import Connection
@@ -27,6 +27,7 @@ _RECORDS_PER_S = 8000  # 10,000 is promised; credits come in steps, so the measu
 _BYTES_PER_S = 8 * 1024 * 1024
 _CHECK_S = 0.25
 _NAME_AFTER_S = 1.0
+_MAX_LABEL = 300
 
 
 class Backlogs:
@@ -68,11 +69,14 @@ class Backlogs:
             self.check_at = min(times, default=float("inf"))
 
     def report_slow(self, channel: Any, why: str) -> None:
-        client, pattern = channel.connection.name, channel.spec["pattern"]
-        text = f"{client} reads {pattern} too slowly: {why}"
-        if channel.spec["kind"] == "circuit":
+        client, spec = channel.connection.name, channel.spec
+        pattern = spec["pattern"]
+        text = f"{client} reads {channel.label} too slowly: {why}"
+        if spec["kind"] == "circuit":
             text = f"the link to site {pattern} is too slow for the traffic routed there: {why}"
-        self._advisories.tell("consumer.slow", text, client=client, pattern=pattern)
+        objects = [one.decode() for one in watched_keys(spec)] if spec["kind"] == "watch" else []
+        fields = {"client": client, "pattern": pattern, "kind": spec["kind"], "objects": objects}
+        self._advisories.tell("consumer.slow", text, **fields)
 
 
 class ClientChannel:
@@ -94,6 +98,7 @@ class ClientChannel:
         self.backlog_records = self.backlog_bytes = 0
         self._sent_bytes = self._sample_records = self._sample_bytes = 0
         self._sample_at = self._slow_since = 0.0
+        self._queued_at = self._unanswered_since = -1.0
         self._wrapped = 0  # Records in the batch's records, beyond one each.
         self._user = connection.user
         self._max_age_s = max_age_s(spec, backlogs.settings.lease_s)
@@ -101,6 +106,17 @@ class ClientChannel:
         self._is_watch = spec["kind"] == "watch"
         self._batch = Batch()
         self._waiting: Any = None  # A deque, once needed: an empty one takes 600 bytes.
+
+    @property
+    def label(self) -> str:
+        """Its pattern, and a watch's domain, for an operator."""
+        pattern = self.spec["pattern"][:_MAX_LABEL]
+        return f"{pattern} in {self.spec['domain']}" if self._is_watch else str(pattern)
+
+    @property
+    def unanswered_since(self) -> float | None:
+        """The time of the first frame since the client was last heard, if there was one."""
+        return self._unanswered_since if self._queued_at >= self.connection.heard_at else None
 
     @property
     def unread_records(self) -> int:
@@ -174,6 +190,9 @@ class ClientChannel:
 
     def _queue(self, records: bytes, count: cython.Py_ssize_t) -> None:
         now = self._backlogs.clock.now
+        if self._queued_at <= self.connection.heard_at:
+            self._unanswered_since = now
+        self._queued_at = now
         frame = events_frame(self.number, now, records)
         size: cython.Py_ssize_t = len(frame) - _HEADER_BYTES
         user_bytes: cython.longlong = self._user.backlog_bytes

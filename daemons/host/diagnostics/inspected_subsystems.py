@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.diagnostics.loss import LossMeter
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import Directory
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
@@ -31,3 +32,4 @@ class InspectedState(SharedServices):
     directory: Directory
     registry: ListenerRegistry
     ledger_queue: LedgerQueue
+    loss: LossMeter

@@ -8,8 +8,10 @@ from typing import Any
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.edits import edited_session
 from odsbus._version import __version__
+from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
+from odsbus.daemons.host.diagnostics.lag import allowed_lag_s, lag_s
 from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.jobs import slices
 from odsbus.transports.pgm.control_packets import address_text
@@ -51,9 +53,11 @@ def describe_daemon(host: InspectedState) -> dict[str, Any]:
         "missing": sorted(absent),
         "troubles": [advisory.text for advisory in conditions],
         "conditions": [
-            {"topic": advisory.topic, "host": advisory.fields.get("host"), "text": advisory.text}
-            for advisory in conditions
+            {"topic": one.topic, "text": one.text}
+            | {name: one.fields.get(name) for name in ("host", "key")}
+            for one in conditions
         ],
+        "loss": host.loss.describe(),
         "advisories": dict(host.advisories.counts),
         "objects": len(host.owners.table),
         "watched_objects": len(host.publishers.table),
@@ -83,6 +87,7 @@ def _describe_host(host: InspectedState, source: SourceHost, now: float) -> dict
         "hears_us": not peer.is_one_way if peer and heard else None,
         "in_pace": bool(peer and peer.flow.is_flow_controlled),
         "packets_missed": peer.window.gaps.found if peer else 0,
+        "loss_percent": host.loss.percent_from(peer),
         "packets_awaited": peer.window.end - peer.window.next if peer else 0,
         "packets_unacknowledged": host.engine.sender.window.end - peer.flow.have if peer else 0,
     }
@@ -95,21 +100,31 @@ def describe_clients(
     work = 0
     for connection in [one for one in host.connections.values() if one.name]:
         totals: Counter[str] = Counter()
+        worst_s = None if connection.unread is None else 0.0
         for channels in slices(list(connection.channels.values()), _CHANNELS_AT_ONCE):
             for channel in channels:
                 totals[purpose_of(channel.spec)] += 1
                 totals["delivered"] += channel.credited_records + channel.backlog_records
                 totals["gaps"] += channel.overflows
                 totals["slow"] += channel.slow
+                if (lag := describe_lag(host, channel))["lag_s"]:
+                    worst_s = max(worst_s or 0.0, lag["lag_s"])
+                    totals["lagging"] += lag["lagging"]
             work += len(channels)
             if work >= _CHANNELS_AT_ONCE:
                 work = 0
                 yield 0.0
-        described.append(_describe_client(host, connection, totals))
+        described.append(_describe_client(host, connection, totals) | {"lag_s": worst_s})
         work += 10
         if work >= _CHANNELS_AT_ONCE:
             work = 0
             yield 0.0
+
+
+def describe_lag(host: InspectedState, channel: ClientChannel) -> dict[str, Any]:
+    seconds = lag_s(channel, host.clock.now, host.settings)
+    is_lagging = bool(seconds and seconds >= allowed_lag_s(channel, host.settings))
+    return {"lag_s": seconds and round(seconds, 1), "lagging": is_lagging}
 
 
 def purpose_of(spec: Spec) -> str:
@@ -140,4 +155,5 @@ def _describe_client(
         "delivered": totals["delivered"],
         "gaps": totals["gaps"],
         "slow": bool(totals["slow"]),
+        "lagging": bool(totals["lagging"]),
     }

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Generator
-from typing import Any
+from typing import Any, cast
 
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Cursor
@@ -11,8 +11,9 @@ from odsbus._protocol.subjects import covers, create_subject, modify_prefix
 from odsbus.daemons.host.advisories import Advisory
 from odsbus.daemons.host.clients.access_rules import PATTERN_ACTIONS
 from odsbus.daemons.host.clients.channel import ClientChannel
+from odsbus.daemons.host.diagnostics import near_misses
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
-from odsbus.daemons.host.diagnostics.status import purpose_of
+from odsbus.daemons.host.diagnostics.status import describe_lag, purpose_of
 from odsbus.daemons.host.directory.offers import LISTENER
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 
@@ -64,6 +65,8 @@ def make(
     stopped_early = host.clock.now < until
     for table in tapped:
         table.remove(tap)
+    similar = yield from near_misses.sources(host, subject, key)
+    similar_takers = yield from near_misses.receivers(host, subject, key)
 
     subjects = [subject]
     if key and subject == create_subject(key):  # An update of several attributes has its own.
@@ -98,6 +101,8 @@ def make(
         "stale": _why_stale(copy) if copy and is_stale else None,
         "away": _listeners_away(host, subject)[:_MAX_LISTED],
         "events": _events(host, subjects, key, receivers),
+        "similar": similar,
+        "similar_takers": similar_takers,
     }
 
 
@@ -131,6 +136,7 @@ def _describe_receiver(
         "gaps": channel.overflows,
         "slow": channel.slow,
         "silent": host.clock.now - connection.heard_at >= host.settings.lease_s,
+        **describe_lag(host, channel),
     }
 
 
@@ -138,7 +144,7 @@ def _owners(host: InspectedState, key: bytes | None) -> list[dict[str, Any]]:
     entry = host.owners.table.get(key) if key else None
     if entry is None:
         return []
-    state = _describe_status(entry.status, entry.reason) if entry.status else "live"
+    state = _describe_status(host.owners.claim(entry)) if entry.status else "live"
     if entry.writer is None:
         state = "lost it to a later create()"
     return [{"client": entry.owner.connection.name, "state": state}]
@@ -146,13 +152,19 @@ def _owners(host: InspectedState, key: bytes | None) -> list[dict[str, Any]]:
 
 def _why_stale(copy: RealPublisher) -> str:
     owner = f" (its owner was on {copy.source.name})" if copy.source.name else ""
-    return _describe_status(copy.claim.status, copy.claim.reason) + owner
+    return _describe_status(copy.claim) + owner
 
 
-def _describe_status(status: int, reason: str) -> str:
+def _describe_status(claim: kinds.Claim) -> str:
     """An owner's reason never stands alone, since it can be any text, even "live"."""
-    words = kinds.reason(status)
-    return f"{words}: {reason}" if status == kinds.MARKED and reason else words
+    words = kinds.reason(claim.status)
+    if claim.status != kinds.MARKED or not claim.reason:
+        return words
+    if claim.reason == kinds.OVERDUE and claim.interval_s:
+        return f"overdue: not written within its expect_every of {claim.interval_s:g} s"
+    if claim.reason == kinds.INHERITED and claim.history:
+        return "a standby member took it over as stale, and has not written it since"
+    return f"{words}: {claim.reason}"
 
 
 def _listeners_away(host: InspectedState, subject: bytes) -> list[str]:
@@ -177,10 +189,10 @@ def _events(
             objects = _OBJECT.fullmatch(refused.encode())
             return matches(refused) or bool(key and objects and covers(_key_of(objects), key))
         if advisory.topic == "consumer.slow":
-            tag = key.partition(b".")[2] if key else None
-            pattern = fields.get("pattern")
-            is_watched = tag and any(covers(one, tag) for one in str(pattern).encode().split())
-            return matches(pattern) or bool(is_watched)
+            if fields["kind"] == "watch":
+                watched = cast(list[str], fields["objects"])
+                return any(key and covers(one.encode(), key) for one in watched)
+            return fields["kind"] != "circuit" and matches(fields["pattern"])
         if advisory.topic == "owner.conflict":
             return f"{fields.get('domain')}.{fields.get('tag')}".encode() == key
         if advisory.topic == "ledger.expired":
@@ -190,5 +202,6 @@ def _events(
 
     return [
         {"topic": one.topic, "text": one.text, "times": one.times, "ago_s": host.clock.now - one.at}
+        | {"sender": one.fields.get("host") if one.topic == "data.lost" else None}
         for one in list(filter(concerns, host.advisories.recent.values()))[-_MAX_EVENTS:]
     ]

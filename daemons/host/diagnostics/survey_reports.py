@@ -94,6 +94,7 @@ class SurveyReports(Subsystem):
             "client_count": len(clients),
             "domains": [name.decode() for name in islice(self._host.owners.domains, _MAX_DOMAINS)],
             "backlog_bytes": sum(one["backlog_bytes"] for one in clients),
+            "lag_s": max((one["lag_s"] or 0.0 for one in clients), default=0.0),
             "ledger": ledger,
             "ledger_unknown": queue.in_use and ledger is None,
         }
@@ -108,7 +109,7 @@ class SurveyReports(Subsystem):
         self._ledger = {
             "owed": sum(one["backlog"] for one in owed),
             "listeners": [
-                {key: one[key] for key in ("name", "connected", "backlog")}
+                {key: one[key] for key in ("name", "connected", "backlog", "oldest_s")}
                 for one in owed[:_MAX_LISTENERS]
             ],
         }
@@ -128,4 +129,5 @@ class SurveyReports(Subsystem):
 
 
 def _urgency(client: dict[str, Any]) -> tuple[bool, int]:
-    return client["slow"] or client["silent"], client["published"] + client["delivered"]
+    is_troubled = client["slow"] or client["silent"] or client["lagging"]
+    return is_troubled, client["published"] + client["delivered"]

@@ -1,4 +1,6 @@
-"""The advisories about other hosts: that they are up, down, slow, or heard only one way."""
+"""The advisories about other hosts: that they are up, down, slow, or share a name."""
+
+from collections import Counter
 
 from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.hosts.source_host import SourceHost
@@ -18,6 +20,7 @@ class HostAdvisories:
         self._advisories = advisories
         self._settings = settings
         self._sources = sources
+        self._duplicates: set[str] = set()
 
     def report_up(self, source: SourceHost) -> None:
         self._advisories.tell("host.up", f"{source.name} is up", host=source.name)
@@ -76,6 +79,19 @@ class HostAdvisories:
                     f"`odsbus saved forget-host {source.name}`"
                 )
                 self._advisories.begin(f"name {source.name}", "host.down", text, host=source.name)
+
+    def check_names(self, now: float) -> None:
+        """A host that has lost its state folder is up twice, until its old lease runs out."""
+        settled_at = now - 1.5 * self._settings.lease_s
+        up = [one for one in self._sources.values() if one.is_up and one.since <= settled_at]
+        counts = Counter(one.name for one in up if one.is_near)
+        duplicates = {name for name, count in counts.items() if count > 1}
+        for name in self._duplicates - duplicates:
+            self._advisories.clear(f"duplicate {name}")
+        self._duplicates = duplicates
+        for name in sorted(duplicates):
+            text = f"{counts[name]} hosts are called {name}: give each daemon a --name of its own"
+            self._advisories.begin(f"duplicate {name}", "host.duplicate", text, host=name)
 
     def clear_no_peer(self) -> None:
         self._advisories.clear(_NO_PEER)

@@ -18,7 +18,10 @@ CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name
 """
 # Added without a new format, so that a host can go back to the first release.
 _FACTS = "CREATE TABLE IF NOT EXISTS host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)"
+_KEYS = "CREATE TABLE IF NOT EXISTS held_keys (fingerprint TEXT NOT NULL UNIQUE)"
 _STATEMENTS = {
+    "key_held": "INSERT OR IGNORE INTO held_keys VALUES (?)",
+    "forget_key": "DELETE FROM held_keys WHERE fingerprint = ?",
     "host_facts": "INSERT OR REPLACE INTO host_facts VALUES (?, ?)",
     "forget_facts": "DELETE FROM host_facts WHERE id = ?",
     "starts": "UPDATE host SET starts = ?",
@@ -54,6 +57,7 @@ class StateFile:
                 path, schema, FORMAT_VERSION, pragmas=["synchronous = NORMAL"], exclusive=True
             )
             self.saved_state = self._load(remember_s)
+            self.held_keys = self._load_held_keys()
         except BlockingIOError:
             raise StateFileError(
                 f"another daemon uses the state folder {folder}: give this one its own --state-dir"
@@ -74,6 +78,7 @@ class StateFile:
     def apply(self, writes: list[Write]) -> None:
         with self._database:
             self._database.execute(_FACTS)  # At the start the disk may have been full.
+            self._database.execute(_KEYS)
             for name, *arguments in writes:
                 self._database.execute(_STATEMENTS[name], arguments)
 
@@ -103,3 +108,10 @@ class StateFile:
         if has_table(database, "host_facts"):
             saved_state.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
         return saved_state
+
+    def _load_held_keys(self) -> list[str]:
+        """The fingerprints of the keys that this host has had, the oldest first."""
+        if not has_table(self._database, "held_keys"):
+            return []
+        rows = self._database.execute("SELECT fingerprint FROM held_keys ORDER BY rowid")
+        return [fingerprint for (fingerprint,) in rows]

@@ -1,18 +1,22 @@
 """The state of the connection that every part of the client's core needs."""
 
+import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from odsbus._bounded import BoundedDict
 from odsbus._client.core.outbox import Outbox
 from odsbus._errors import Closed, Refused
 from odsbus._protocol.frames import control
+from odsbus._protocol.messages.to_daemon import MAX_UNREAD_CHANNELS
 
 BUFFER_BYTES = 16 * 1024 * 1024 + 128 * 1024  # The largest message fits, with its headers.
 _REFUSALS_PER_PING = 50
+_LEAST_LAG_S = 0.05
 _MAX_CANCELLED_CALLS = 10_000
 
 
@@ -44,6 +48,7 @@ class DaemonConnection:
         self.has_socket = False  # True from `hello` on, and so before `connected` is.
         self.closed: str | None = None  # The reason, once the connection is closed for good.
         self.refusals_since_ping = 0
+        self.unread_inboxes: dict[Any, None] = {}  # Those that may have events waiting.
         self.has_additions = True  # False with a daemon of the first release.
         # The calls to its servants that were cancelled, by their caller's session and number.
         self.cancelled_calls = BoundedDict[tuple[int, int], None](_MAX_CANCELLED_CALLS)
@@ -74,6 +79,14 @@ class DaemonConnection:
         """A condition to wait on: a record would go to the daemon now, or raise Closed."""
         outbox = self.outbox
         return True if outbox.closed or (outbox.connected and not outbox.full) else None
+
+    def lags(self) -> list[list[float]]:
+        """The channels that are furthest behind, each with the age of its oldest unread event."""
+        now, ages = self.clock(), []
+        for inbox in list(self.unread_inboxes):
+            if (age_s := now - inbox.poll_unread_since()) >= _LEAST_LAG_S and inbox.channel:
+                ages.append((age_s, inbox.channel))
+        return [[channel, age_s] for age_s, channel in heapq.nlargest(MAX_UNREAD_CHANNELS, ages)]
 
     def send_control(self, op: str, **fields: object) -> None:
         self.controls.append(control(op, **fields))
