@@ -13,7 +13,7 @@ _RATES = {
     "naks_per_s": "naks_sent",
     "repairs_per_s": "repairs_sent",
 }
-_GAUGES = ("version", "address", "uptime_s", "objects", "backlog_bytes", "queued_packets")
+_GAUGES = ("version", "address", "uptime_s", "objects", "backlog_bytes", "lag_s", "queued_packets")
 _FIGURES = (*_GAUGES, *_RATES, "loss_percent", "lost", "clients", "owed")
 
 _Fields = dict[str, Any]
@@ -21,7 +21,7 @@ _Fields = dict[str, Any]
 
 def load_between(before: Survey, now: Survey, own_name: str) -> _Fields:
     earlier = {report["host_id"]: report for report in before.reports}
-    hosts, clients, listeners = list(_hosts_without_report(now)), [], []
+    hosts, clients, listeners = list(_hosts_without_report(before, now)), [], []
     for report in now.reports:
         then = earlier.get(report["host_id"])
         if then and report["uptime_s"] <= then["uptime_s"]:  # It has restarted.
@@ -35,7 +35,7 @@ def load_between(before: Survey, now: Survey, own_name: str) -> _Fields:
     return {"time": datetime.now(UTC), "hosts": hosts, "clients": clients, "listeners": listeners}
 
 
-def _hosts_without_report(survey: Survey) -> Iterator[_Fields]:
+def _hosts_without_report(before: Survey, survey: Survey) -> Iterator[_Fields]:
     """Hosts of other sites are not asked, so they are shown as this host sees them."""
     status, reported = survey.status, {report["host_id"] for report in survey.reports}
     blank: _Fields = dict.fromkeys(_FIGURES) | {"troubles": []}
@@ -43,7 +43,13 @@ def _hosts_without_report(survey: Survey) -> Iterator[_Fields]:
         if host["host_id"] not in reported:
             state = "no answer" if host["state"] == "up" and not host["site"] else host["state"]
             known = {"name": host["name"], "site": host["site"], "state": state}
-            yield known | blank | {"address": host["address"]}
+            row = known | blank | {"address": host["address"]}
+            # It has not acknowledged the last survey, though it has had a lease to do so.
+            is_stuck = host["name"] in before.unanswered and host["packets_unacknowledged"]
+            if is_stuck and host["hears_us"] and host["name"] in survey.unanswered:
+                text = f"it is heard, but no data from {status['host']} gets through to it"
+                row |= {"loss_percent": 100.0, "troubles": [f"{text}: run `odsbus doctor`"]}
+            yield row
     names = {host["name"] for host in status["hosts"]} | {one["host"] for one in survey.reports}
     for name in sorted({*status["missing"], *survey.unanswered} - names):
         yield {"name": name, "site": None, "state": "no answer"} | blank
@@ -58,10 +64,10 @@ def _host(then: _Fields | None, report: _Fields) -> _Fields:
             name: max(0, count - then["counters"][name]) for name, count in counters.items()
         }
         increase["repairs_sent"] += increase["repeats_sent"]
-        rates = {rate: round(increase[name] / seconds, 1) for rate, name in _RATES.items()}
-        missed = max(0, report["packets_missed"] - then["packets_missed"])
-        due = max(1, missed, increase["packets_received"] - increase["dropped_duplicate"])
-        rates["loss_percent"] = round(100 * missed / due, 2)
+        rates |= {rate: round(increase[name] / seconds, 1) for rate, name in _RATES.items()}
+        missed, due = (report["loss"][name] - then["loss"][name] for name in ("missed", "due"))
+        if report["loss"]["window_s"]:
+            rates["loss_percent"] = round(100 * max(0, missed) / max(1, missed, due), 2)
     return {
         "name": report["host"],
         "site": None,
@@ -86,10 +92,18 @@ def _clients(then: _Fields | None, report: _Fields) -> Iterator[_Fields]:
         yield {
             "name": client["name"],
             "host": report["host"],
-            "state": "silent" if client["silent"] else "slow" if client["slow"] else "up",
-            **{name: client[name] for name in ("pid", "objects", "backlog_bytes", "gaps")},
+            "state": reader_state(client),
+            **{
+                name: client[name]
+                for name in ("pid", "objects", "backlog_bytes", "lag_s", "lagging", "gaps")
+            },
             **rates,
         }
+
+
+def reader_state(reader: _Fields) -> str:
+    """Of a client, or of one of its subscriptions."""
+    return next((state for state in ("silent", "slow", "lagging") if reader.get(state)), "up")
 
 
 def _urgency(client: _Fields) -> tuple[bool, float, str, str]:

@@ -17,6 +17,7 @@ _DAEMON_MARGIN_S = 5.0  # What the daemon may take, beyond the survey's own time
 _LEDGER_TIMEOUT_S = 2.0
 
 # The fields of each report, with the default to use if another release omits or mistypes one.
+# `float` stands for a figure that is None if it is not known.
 _DAEMON = {
     "host_id": "",
     "version": "unknown",
@@ -30,12 +31,13 @@ _DAEMON = {
     "mtu": 0,
     "packet_bytes": 0,
     "keys": [""],
+    "dropped_keys": [""],
     "hosts": [{"name": "", "state": "", "heard": False, "hears_us": True, "packets_awaited": 0}],
     "unjoined": [""],
-    "conditions": [{"topic": "", "host": "", "text": ""}],
+    "conditions": [{"topic": "", "host": "", "key": "", "text": ""}],
     "objects": 0,
     "queued_packets": 0,
-    "packets_missed": 0,
+    "loss": {"missed": 0, "due": 0, "window_s": 0.0, "senders": [{"name": "", "percent": 0.0}]},
     "counters": {
         "records_published": 0,
         "packets_sent": 0,
@@ -44,10 +46,17 @@ _DAEMON = {
         "repairs_sent": 0,
         "repeats_sent": 0,
         "unrepaired_losses": 0,
-        "dropped_duplicate": 0,
     },
 }
-_READER = {"backlog_bytes": 0, "gaps": 0, "slow": False, "silent": False}
+_READER = {
+    "backlog_bytes": 0,
+    "gaps": 0,
+    "slow": False,
+    "silent": False,
+    "lag_s": float,
+    "lagging": False,
+}
+_LISTENER = {"name": "", "connected": False, "backlog": 0, "oldest_s": float}
 _CLIENT = {"name": "", "pid": 0, "connection": 0, "objects": 0, "published": 0, "delivered": 0}
 _FILTERS = {"filtered": False, "excluded": False, "deadband": False}
 _TAKER = {"client": "", "kind": "", "pattern": "", "durable": ""}
@@ -58,8 +67,9 @@ _SHAPES: dict[str, dict[str, Any]] = {
         "client_count": 0,
         "domains": [""],
         "backlog_bytes": 0,
+        "lag_s": float,
         "ledger_unknown": False,
-        "ledger": {"owed": 0, "listeners": [{"name": "", "connected": False, "backlog": 0}]},
+        "ledger": {"owed": 0, "listeners": [_LISTENER]},
     },
     "network": _DAEMON | {"unprobed": [""]},
     "subject": {
@@ -72,7 +82,9 @@ _SHAPES: dict[str, dict[str, Any]] = {
         "far_owner": "",
         "stale": "",
         "away": [""],
-        "events": [{"topic": "", "text": "", "times": 0, "ago_s": 0.0}],
+        "events": [{"topic": "", "text": "", "times": 0, "ago_s": 0.0, "sender": ""}],
+        "similar": [{"subject": "", "client": ""}],
+        "similar_takers": [{"client": "", "kind": "", "pattern": ""}],
     },
 }
 
@@ -114,6 +126,8 @@ def _shaped(value: Any, shape: Any) -> Any:
         return {name: _shaped(fields.get(name), part) for name, part in shape.items()}
     if type(shape) is list:
         return [_shaped(item, shape[0]) for item in value] if type(value) is list else []
+    if shape is float:
+        return value if type(value) is float and math.isfinite(value) else None
     is_sound = type(value) is type(shape) and (type(value) is not float or math.isfinite(value))
     return value if is_sound else shape
 

@@ -9,6 +9,7 @@ from odsbus._cli import one_json_option, socket_option
 from odsbus._cli.text import counted, duration, listed, print_line, size
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._survey.load import reader_state
 from odsbus.daemons._survey.reports import IF_ALONE, host_status
 
 
@@ -50,6 +51,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         f"repairs  {counters['repairs_sent']} sent, {counters['repairs_received']} received, "
         f"{counted(counters['unrepaired_losses'], 'loss')} beyond repair"
     )
+    if report["hosts"] and (loss := report.get("loss")):
+        yield f"loss     {loss['percent']:.1f}% missed at first, in the last {loss['window_s']:g} s"
     dropped = [
         f"{count} {name.removeprefix('dropped_').replace('_', ' ')}"
         for name, count in counters.items()
@@ -59,6 +62,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"dropped  {', '.join(dropped)}"
     if report["ledger_in_use"]:
         yield f"ledger   {_ledger(report['ledger'])}"
+    if disk := report.get("state_disk"):
+        yield f"disk     {size(disk['free_bytes'])} free of {size(disk['size_bytes'])}"
     for route in report["routes"]:
         way = f"by the router on {plain(route['relay'])}, {counted(route['hops'], 'hop')}"
         late = ", NOTHING RECENT COMES" if route["late"] else ""
@@ -77,7 +82,9 @@ def _ledger(ledger: dict[str, Any] | None) -> str:
     owed = sum(listener["backlog"] for listener in ledger["listeners"])
     behind = listed(listener["name"] for listener in ledger["listeners"] if listener["backlog"])
     used = f"{size(ledger['used_bytes'])} of {size(ledger['limit_bytes'])}"
-    return f"{used}, {counted(owed, 'message')} owed{behind and ' to '}{behind}"
+    oldest_s = max((listener["oldest_s"] or 0 for listener in ledger["listeners"]), default=0)
+    to = f" to {behind}, the oldest for {duration(oldest_s)}" if behind else ""
+    return f"{used}, {counted(owed, 'message')} owed{to}"
 
 
 def _host(host: dict[str, Any]) -> str:
@@ -89,6 +96,8 @@ def _host(host: dict[str, Any]) -> str:
         notes.append("NOT FLOW-CONTROLLED")
     if host["packets_missed"]:
         notes.append(f"{counted(host['packets_missed'], 'packet')} missed")
+    if host.get("loss_percent"):
+        notes.append(f"{host['loss_percent']:.1f}% lately")
     where = "other site" if host["site"] else host["address"] or ""
     return f"  {plain(host['name']):<20} {where:<15} {', '.join(notes)}"
 
@@ -105,7 +114,9 @@ def _client(client: dict[str, Any]) -> str:
     notes = [counted(count, noun) for noun, count in held.items() if count]
     if client.get("takes_edits"):
         notes.append("takes edits")
-    if client["silent"] or client["slow"]:
-        state = "SILENT" if client["silent"] else "SLOW"
-        notes.append(f"{state} with {client['backlog_bytes']} bytes unread")
+    state = reader_state(client)
+    if state in ("silent", "slow"):
+        notes.append(f"{state.upper()} with {client['backlog_bytes']} bytes unread")
+    if state == "lagging" or (client.get("lag_s") or 0) >= 1:
+        notes.append(f"{'LAGGING ' * (state == 'lagging')}{duration(client['lag_s'])} behind")
     return f"  {plain(client['name']):<20} pid {client['pid']:<11} {', '.join(notes)}".rstrip()

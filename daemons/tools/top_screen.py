@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from odsbus._cli.columns import ColumnSpec, clipped, fitting, lines_of
-from odsbus._cli.text import counted, listed, size
+from odsbus._cli.text import counted, duration, listed, size
 from odsbus._protocol.values.json_form import plain
 
 _MAX_NAME = 24
@@ -21,6 +21,10 @@ _Fields = dict[str, Any]
 
 def _rate(value: float) -> str:
     return f"{value:.1f}" if 0 < value < 10 else f"{value:.0f}"
+
+
+def _lag(seconds: float) -> str:
+    return f"{seconds:.1f} s" if 0 < seconds < 10 else duration(seconds)
 
 
 def _state(state: str) -> str:
@@ -38,6 +42,7 @@ _HOSTS = (
     ColumnSpec("loss", "loss_percent", "{:.1f}%".format),
     ColumnSpec("repairs/s", "repairs_per_s", _rate),
     ColumnSpec("lost", "lost"),
+    ColumnSpec("lag", "lag_s", _lag),
     ColumnSpec("backlog", "backlog_bytes", size),
     ColumnSpec("owed", "owed"),
     ColumnSpec("clients", "clients"),
@@ -54,6 +59,7 @@ _CLIENTS = (
     ColumnSpec("state", "state", _state, False),
     ColumnSpec("pub/s", "published_per_s", _rate),
     ColumnSpec("gets/s", "delivered_per_s", _rate),
+    ColumnSpec("lag", "lag_s", _lag),
     ColumnSpec("backlog", "backlog_bytes", size),
     ColumnSpec("gaps", "gaps"),
     ColumnSpec("objects", "objects"),
@@ -63,6 +69,7 @@ _LISTENERS = (
     ColumnSpec("listener", "name", _name, False),
     ColumnSpec("state", "connected", lambda connected: "connected" if connected else "AWAY", False),
     ColumnSpec("owed", "backlog"),
+    ColumnSpec("lag", "oldest_s", _lag),
     ColumnSpec("by", "host", _name, False),
 )
 

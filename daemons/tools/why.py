@@ -11,8 +11,10 @@ from odsbus._cli.text import counted, duration, listed, print_line, size
 from odsbus._protocol.subjects import check_subject, create_subject, object_key
 from odsbus._protocol.values.json_form import plain, to_json
 from odsbus.daemons._survey import reports
+from odsbus.daemons._survey.load import reader_state
 
 _MAX_LISTEN_S = 60
+_MAX_SIMILAR = 10
 _VERBS = {"subscribe": "subscribes to", "watch": "watches", "serve": "serves"}
 
 _Fields = dict[str, Any]
@@ -67,13 +69,23 @@ def _gather(answers: reports.Survey) -> _Fields:
     owners = of_all("owners")
     for name in sorted({report["far_owner"] for report in reports} - {""}):
         owners.append({"host": name, "client": "a client", "state": "live"})
+    takers = [one | {"arrived": arrived[one["host"]]} for one in of_all("takers")]
+    # Data that was lost from a host matters only if that host may have sent this subject.
+    senders = {one["host"] for one in (*publishers, *owners)}
+    events = [
+        one
+        for one in of_all("events")
+        if not one["sender"] or one["sender"] in senders or None in senders or not senders
+    ]
     return {
         "owners": owners,
         "publishers": publishers,
-        "takers": [one | {"arrived": arrived[one["host"]]} for one in of_all("takers")],
+        "takers": takers,
+        "similar": [] if senders else of_all("similar")[:_MAX_SIMILAR],
+        "similar_takers": [] if takers else of_all("similar_takers")[:_MAX_SIMILAR],
         "away": sorted({name for report in reports for name in report["away"]}),
         "stale": [{"host": one["host"], "reason": one["stale"]} for one in reports if one["stale"]],
-        "events": sorted(of_all("events"), key=lambda event: -event["ago_s"]),
+        "events": sorted(events, key=lambda event: -event["ago_s"]),
         "stopped_early": any(report["stopped_early"] for report in reports),
         "left_out": sum(report["left_out"] for report in reports),
         "unanswered": sorted({*answers.unanswered, *status["missing"]} - set(far)),
@@ -87,7 +99,7 @@ def _verdict(found: _Fields) -> str:
     sent = sum(one["count"] for one in found["publishers"])
     live = [one for one in found["owners"] if one["state"] == "live"]
     receivers = [one for one in takers if not (one["filtered"] or one["excluded"])]
-    lagging = [one["client"] for one in receivers if one["slow"] or one["silent"]]
+    lagging = [one for one in receivers if reader_state(one) != "up"]
     refused = any(event["topic"] == "access.refused" for event in found["events"])
     hint = ". An access rule has refused it: see below" if refused else ""
     if found["unanswered"]:
@@ -103,6 +115,8 @@ def _verdict(found: _Fields) -> str:
         hosts, reason = (one["host"] for one in found["stale"]), found["stale"][0]["reason"]
         return f"its object is shown as stale on {listed(hosts)}: {plain(reason)}{hint}"
     if not (found["publishers"] or live):
+        if similar := dict.fromkeys(_as_typed(one["subject"]) for one in found["similar"]):
+            hint += f". Did you mean {' or '.join(list(similar)[:3])}?"
         if found["subject"].startswith("ODS.") and not found["not_asked"]:
             return f"nobody owns such an object{hint}"
         return f"nobody publishes it: none {window}, and none before from a connected client{hint}"
@@ -111,9 +125,14 @@ def _verdict(found: _Fields) -> str:
             return f"nobody gets it now: {listed(found['away'])} away{hint}"
         what = "object" if any(one["excluded"] for one in takers) else "attribute"
         but = f" (the watches leave this {what} out)" if takers else ""
+        if near := found["similar_takers"]:
+            but += f", but {_similar_taker(near[0])}"
         return f"nobody gets it{but}{hint}"
     if lagging:
-        return f"it is not being read in time by {listed(dict.fromkeys(lagging))}{hint}"
+        names = listed(dict.fromkeys(one["client"] for one in lagging))
+        lag_s = max(one["lag_s"] or 0 for one in lagging)
+        behind = f", {'up to ' * (len(lagging) > 1)}{duration(lag_s)} behind" if lag_s >= 1 else ""
+        return f"it is not being read in time by {names}{behind}{hint}"
     if not sent:
         return f"nothing was published {window}{hint}"
     if not_reached := sorted({one["host"] for one in receivers if not one["arrived"]}):
@@ -132,6 +151,10 @@ def _lines(found: _Fields) -> Iterator[str]:
             *map(_receiver_line, found["takers"]),
             *(f"the listener {plain(name)} is AWAY" for name in found["away"]),
         ],
+        "similar": [
+            *(f"{_who(one)} has {_as_typed(one['subject'])}" for one in found["similar"]),
+            *map(_similar_taker, found["similar_takers"]),
+        ],
         "stale": [f"on {plain(one['host'])}: {plain(one['reason'])}" for one in found["stale"]],
         "refused or dropped": [_event(event) for event in found["events"]],
         "not known": [
@@ -144,13 +167,28 @@ def _lines(found: _Fields) -> Iterator[str]:
         if lines:
             yield f"\n{title}"
             yield from (f"  {line}" for line in lines)
-    if not (found["publishers"] or found["takers"] or found["subject"].startswith("ODS.")):
+    is_known = found["publishers"] or found["takers"] or found["similar"]
+    if not (is_known or found["subject"].startswith("ODS.")):
         yield "\nSubjects are case-sensitive. For the tag of an object, add --domain."
 
 
 def _who(one: _Fields) -> str:
     where = f"on {plain(one['host'])}" if one["host"] else "(not connected at this site now)"
     return f"{plain(one['client'])} {where}"
+
+
+def _as_typed(subject: str) -> str:
+    """As the arguments of this command."""
+    match subject.split(".", 3):
+        case ["ODS", domain, "create", tag]:
+            return f"{plain(tag)} --domain {plain(domain)}"
+    return plain(subject)
+
+
+def _similar_taker(one: _Fields) -> str:
+    domain, _, tags = one["pattern"].partition(".")
+    what = f"{tags} in {domain}" if one["kind"] == "watch" else one["pattern"]
+    return f"{_who(one)} {_VERBS.get(one['kind'], 'takes')} {plain(what)}"
 
 
 def _sent(publisher: _Fields, found: _Fields) -> str:
@@ -166,9 +204,11 @@ def _receiver_line(one: _Fields) -> str:
         notes = ["NOT THIS OBJECT, which does not meet its `where`"]
     elif one["deadband"]:
         notes.append("with a deadband")
-    if one["silent"] or one["slow"]:
-        state = "SILENT" if one["silent"] else "SLOW"
-        notes.append(f"{state} with {size(one['backlog_bytes'])} unread")
+    state = reader_state(one)
+    if state in ("silent", "slow"):
+        notes.append(f"{state.upper()} with {size(one['backlog_bytes'])} unread")
+    if state == "lagging" or (one["lag_s"] or 0) >= 1:
+        notes.append(f"{'LAGGING ' * (state == 'lagging')}{duration(one['lag_s'] or 0)} behind")
     notes += [counted(one["gaps"], "gap")] if one["gaps"] else []
     if one["group"]:
         notes.insert(0, f"{'active' if one['active'] else 'standing by'} in {plain(one['group'])}")

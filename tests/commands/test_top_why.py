@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import threading
 from contextlib import contextmanager
@@ -70,12 +71,12 @@ def test_top_shows_the_whole_bus_and_says_when_it_knows_nothing(site):
     assert clients["radar"]["published_per_s"] > 0 == clients["radar"]["delivered_per_s"]
     assert clients[MARKUP]["delivered_per_s"] > 0 == clients[MARKUP]["published_per_s"]
     assert (clients["radar"]["host"], clients["radar"]["pid"]) == ("beta", os.getpid())
-    assert load["listeners"] == [
-        {"host": "beta", "name": "audit", "connected": False, "backlog": 3}
-    ]
+    (audit,) = load["listeners"]
+    assert audit.pop("oldest_s") >= 0
+    assert audit == {"host": "beta", "name": "audit", "connected": False, "backlog": 3}
     status, lines, _ = finish(piped)
     assert status == 0 and lines[0].startswith("2 hosts up, ")
-    assert ["audit", "AWAY", "3", "beta"] in [line.split() for line in lines]
+    assert any(re.fullmatch(r"audit +AWAY +3 +[\d.]+ s +beta", line) for line in lines)
 
     screen.await_frame("2 hosts up", MARKUP, "radar", "not shown: ")
     beta.kill()

@@ -47,7 +47,7 @@ def test_a_healthy_bus_passes_and_a_switch_with_a_small_mtu_is_found_without_har
     levels = {line.split()[1]: line.split()[0] for line in lines if line[0] != " "}
     assert levels.pop("buffers") == ("ok" if RMEM_MAX >= GOOD_BUFFER_BYTES else "FAULT")
     assert status == (RMEM_MAX < GOOD_BUFFER_BYTES)
-    checks = ["daemon", "interface", "keys", "multicast", "mtu", "versions"]
+    checks = ["daemon", "interface", "keys", "multicast", "mtu", "versions", "loss"]
     assert levels == dict.fromkeys(checks, "ok")
     assert "both ways between alpha, beta and gamma" in "\n".join(lines)
 
@@ -167,7 +167,8 @@ def test_a_wrong_or_forgotten_interface_and_a_wrong_group_are_named(site, lan, l
 
 
 def test_a_mismatched_mtu_is_named_before_and_after_it_stops_a_stream(site, lan, lan_daemon):
-    alpha, beta, jumbo = lan_daemon("alpha"), lan_daemon("beta"), lan_daemon("jumbo", 9000)
+    alpha = lan_daemon("alpha", lag_warning_s=3600)  # Its subscriber reads only at the end.
+    beta, jumbo = lan_daemon("beta"), lan_daemon("jumbo", 9000)
     for node in alpha.node, beta.node:  # Or Linux's bridge may fragment, as no switch does.
         lan._ip(node.switch, f"link set {node.port} mtu 9000")
     site.start(alpha, beta, jumbo)

@@ -10,7 +10,7 @@ from odsbus.daemons._survey.load import load_between
 from odsbus.daemons._survey.reports import Survey, read_report
 from odsbus.daemons.host.diagnostics.status import describe
 from odsbus.daemons.tools import status, top_screen, why
-from odsbus.daemons.tools.doctor import network_checks, setup_checks
+from odsbus.daemons.tools.doctor import key_checks, network_checks, setup_checks, trouble_checks
 from odsbus.daemons.tools.doctor.findings import Evidence
 from odsbus.daemons.tools.trace.decoding import Decoder
 from odsbus.transports.udp.captured_frames import Datagram
@@ -60,15 +60,15 @@ def as_shown(host):
 
 def test_top_gives_the_true_rate_and_puts_loss_on_the_host_that_has_it():
     world = World(seed=5)
-    sender, sound, lossy = hosts = ready_hosts(world, 3)
+    sender, sound, lossy = ready_hosts(world, 3)
     radar, requester = connected(sender, "radar"), connected(sound, "top")
     world.every(0.005, lambda: radar.publish("PLOT", 1))
     world.drops = lambda _, receiver, data: receiver is lossy and world.rng.random() < 0.1
     before = surveyed(requester, "load")
     world.run_for(5)
     load = load_between(before, surveyed(requester, "load"), "top")
-    assert [row["name"] for row in load["hosts"]] == [host.name for host in hosts]
-    first, second, third = load["hosts"]
+    assert [row["name"] for row in load["hosts"]] == [lossy.name, sender.name, sound.name]
+    third, first, second = load["hosts"]  # A host with a trouble comes first.
     assert first["published_per_s"] == pytest.approx(200, rel=0.01)
     assert first["repairs_per_s"] == pytest.approx(202, abs=2)  # A repeat each; 1% lose both
     assert (first["loss_percent"], second["loss_percent"]) == (0, 0)
@@ -81,7 +81,8 @@ def test_top_gives_the_true_rate_and_puts_loss_on_the_host_that_has_it():
     sender.kill()
     sender.start()
     world.run_for(1)
-    restarted = load_between(before, surveyed(requester, "load"), "top")["hosts"][0]
+    rows = load_between(before, surveyed(requester, "load"), "top")["hosts"]
+    restarted = next(row for row in rows if row["name"] == sender.name)
     assert (restarted["state"], restarted["published_per_s"]) == ("up", None)
 
 
@@ -198,7 +199,7 @@ def test_hosts_of_other_sites_are_shown_and_counted_but_neither_asked_nor_blamed
     findings = [
         *setup_checks.daemon(evidence),
         *network_checks.multicast(evidence),
-        *setup_checks.troubles(evidence),
+        *trouble_checks.troubles(evidence),
     ]
     assert [(one.check, one.level) for one in findings] == [
         ("daemon", "ok"),
@@ -266,5 +267,5 @@ def test_a_ledger_whose_disk_hangs_is_shown_as_unknown_and_not_with_its_old_figu
 
 def test_doctor_notes_an_old_key_that_every_host_still_takes():
     status = {"keys": ["new", "old"], "conditions": [], "local_only": False, "host": "a"}
-    (finding,) = setup_checks.keys(Evidence(status, [status], [], []))
+    (finding,) = key_checks.keys(Evidence(status, [status], [], []))
     assert (finding.level, "old still opens" in finding.text) == ("note", True)

@@ -20,11 +20,12 @@ INK = """(wanted) => {
     return pixels;
 }"""
 TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d$")
+SECONDS = re.compile(r"^[\d.]+ s$")
 AIR, TRAIL, LABEL, STALE = (127, 224, 195), (63, 122, 114), (201, 214, 226), (255, 200, 87)
 
 
 def test_health_shows_hosts_rates_slow_consumers_backlogs_and_advisories(site, open_page):
-    alpha, beta = site.hosts("alpha", "beta")
+    alpha, beta = site.hosts("alpha", "beta", lag_warning_s=1)
     gateway = Gateway(alpha)
     page, bus = open_page(gateway.url), beta.connect("fdps")
     expect(page.locator("#tiles")).to_contain_text("2 of 2")
@@ -35,8 +36,13 @@ def test_health_shows_hosts_rates_slow_consumers_backlogs_and_advisories(site, o
     for number in range(30_000):
         bus.publish("radar", number)
     expect(page.locator("#clients tr").filter(has_text=MARKUP)).to_contain_text("SLOW")
-    expect(page.locator("#listeners tbody td")).to_have_text([MARKUP, "beta", "AWAY", "3"])
+    expect(page.locator("#listeners tbody td")).to_have_text([MARKUP, "beta", "AWAY", "3", SECONDS])
     expect(page.locator("#advisories")).to_contain_text(f"{MARKUP} reads radar too slowly")
+    expect(page.locator("#hosts")).to_contain_text(re.compile(r"is \d+ s behind in reading radar"))
+    expect(page.locator("#clients tr").filter(has_text=MARKUP)).to_contain_text(
+        re.compile(r"[1-9][\d.]* s")
+    )
+    expect(page.locator("#tiles .amiss").filter(has_text="Worst lag")).to_be_visible()
     published = page.locator(".chart").first
     expect(published.locator(".legend")).to_contain_text(re.compile("alpha.*beta"))
     expect(published.locator("text").nth(2)).to_have_text(re.compile(r"\d,000"))

@@ -1,6 +1,5 @@
 """`odsbus doctor`: finds what keeps hosts from hearing each other, and says how to fix it.
 
 `diagnosis` surveys the hosts and, with `sniffing`, listens for heartbeats that the daemon misses.
-`setup_checks` (each host's set-up) and `network_checks` (the network between hosts) turn that
-evidence into `findings`, which `command` prints.
+The modules `*_checks` turn that evidence into `findings`, which `command` prints.
 """

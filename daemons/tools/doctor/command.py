@@ -19,8 +19,8 @@ _INDENT = 17
 @json_option
 @socket_option
 def doctor(search: bool, as_json: bool, socket: str | None) -> None:
-    """Check interface, keys, multicast in both directions, MTU, buffers and versions, on every
-    host that answers. Exits 1 if it finds a fault."""
+    """Check interface, keys, multicast in both directions, MTU, loss, buffers, versions and lasting
+    troubles, on every host that answers. Exits 1 if it finds a fault."""
     # Imported here, so that `odsbus --help` stays quick.
     from odsbus.daemons.tools.doctor.diagnosis import diagnose
 

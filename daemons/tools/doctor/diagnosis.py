@@ -9,12 +9,24 @@ import odsbus
 from odsbus._client.daemon_socket import connect_socket
 from odsbus._socket_path import SYSTEM_SOCKET, socket_path, start_command
 from odsbus.daemons._survey import reports
-from odsbus.daemons.tools.doctor import network_checks, setup_checks
+from odsbus.daemons.tools.doctor import (
+    key_checks,
+    mtu_checks,
+    network_checks,
+    setup_checks,
+    trouble_checks,
+)
 from odsbus.daemons.tools.doctor.findings import FAULT, Evidence, Finding
 from odsbus.daemons.tools.doctor.sniffing import sniff_hosts
 
 _MAX_SURVEYS = 6  # An MTU probe can be lost by chance, so the survey is repeated.
 _SETTLING_S = 1.0  # By then a daemon has heard every host, and named those with other keys.
+# By words of the daemon's refusal. Such a daemon works, and a restart would cure nothing.
+_CURES_FOR_REFUSAL = {
+    "out of file descriptors": trouble_checks.RAISE_FILE_LIMIT,
+    "(max_clients)": "stop a program that opens too many connections, or raise max_clients",
+    "(max_user_clients)": "run the doctor as another user, or raise max_user_clients",
+}
 
 
 def diagnose(given_socket: str | None, search: bool) -> list[Finding]:
@@ -22,18 +34,20 @@ def diagnose(given_socket: str | None, search: bool) -> list[Finding]:
         with odsbus.connect(socket=given_socket) as bus:
             evidence = _gather(bus, search)
     except (odsbus.NoDaemon, odsbus.Timeout) as error:
-        return [Finding("daemon", FAULT, str(error), _cure_for_no_daemon(given_socket))]
+        cures = (cure for words, cure in _CURES_FOR_REFUSAL.items() if words in str(error))
+        cure = next(cures, None) or _cure_for_no_daemon(given_socket)
+        return [Finding("daemon", FAULT, str(error), cure)]
     return [
         *setup_checks.daemon(evidence),
         *setup_checks.interface(evidence),
-        *setup_checks.keys(evidence),
+        *key_checks.keys(evidence),
         *network_checks.multicast(evidence),
-        *network_checks.mtu(evidence),
+        *mtu_checks.mtu(evidence),
         *setup_checks.buffers(evidence),
         *setup_checks.versions(evidence),
         *setup_checks.settings(evidence),
-        *setup_checks.troubles(evidence),
-        *setup_checks.loss(evidence),
+        *trouble_checks.troubles(evidence),
+        *trouble_checks.loss(evidence),
     ]
 
 

@@ -1,7 +1,15 @@
-"""The input and the output of the doctor's checks."""
+"""The input and the output of the doctor's checks, and the ways in which they group hosts."""
 
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from odsbus._cli.text import listed
+
+_T = TypeVar("_T")
+
+Direction = tuple[str, str]  # From a sender to a receiver.
 
 OK, NOTE, FAULT = "ok", "note", "fault"
 
@@ -63,3 +71,29 @@ class Evidence:
         """The active conditions with that topic, each with the host that reports it."""
         pairs = [(report["host"], one) for report in self.reports for one in report["conditions"]]
         return [(host, one) for host, one in pairs if one["topic"] == topic]
+
+
+def grouped(pairs: Iterable[tuple[_T, str]]) -> dict[_T, list[str]]:
+    """The names for each value, the commonest value first."""
+    groups: dict[_T, list[str]] = {}
+    for value, name in pairs:
+        groups.setdefault(value, []).append(name)
+    return dict(sorted(groups.items(), key=lambda item: -len(item[1])))
+
+
+def by_value(evidence: Evidence, value_of: Callable[[Any], _T]) -> dict[_T, list[str]]:
+    return grouped((value_of(report), report["host"]) for report in evidence.reports)
+
+
+def describe_groups(groups: dict[Any, list[str]]) -> str:
+    return "; ".join(f"{value} on {listed(names)}" for value, names in groups.items())
+
+
+def by_common_end(directions: Iterable[Direction]) -> Iterator[tuple[str, list[Direction]]]:
+    """Blames first the host that the most directions have in common, and a receiver in a tie."""
+    left = sorted(directions)
+    while left:
+        ends = Counter((end, direction[end]) for direction in left for end in (1, 0))
+        (end, name), _ = ends.most_common(1)[0]
+        yield name, [one for one in left if one[end] == name]
+        left = [one for one in left if one[end] != name]

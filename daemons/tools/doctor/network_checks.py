@@ -1,17 +1,20 @@
-"""The checks of the network between the hosts: who hears whom, and how large a packet passes."""
+"""The checks of the network between the hosts: who hears whom."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from odsbus._cli.text import counted, listed
+from odsbus._cli.text import listed
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus.daemons._survey.reports import IF_ALONE
-from odsbus.daemons.tools.doctor import setup_checks
-from odsbus.daemons.tools.doctor.findings import FAULT, NOTE, OK, Evidence, Finding
-
-_LARGEST_USED_MTU = 9000
-
-_Direction = tuple[str, str]  # From a sender to a receiver.
+from odsbus.daemons.tools.doctor import key_checks, setup_checks
+from odsbus.daemons.tools.doctor.findings import (
+    FAULT,
+    NOTE,
+    OK,
+    Direction,
+    Evidence,
+    Finding,
+    by_common_end,
+)
 
 
 def multicast(evidence: Evidence) -> Iterator[Finding]:
@@ -27,7 +30,7 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     elif len(evidence.reports) > 1:
         hosts = listed(report["host"] for report in evidence.reports)
         yield Finding("multicast", OK, f"{_mode(evidence)} passes both ways between {hosts}")
-    elif evidence.heard or setup_checks.hosts_with_other_keys(evidence):
+    elif evidence.heard or key_checks.hosts_with_other_keys(evidence):
         yield Finding("multicast", NOTE, "other hosts are heard, but none could be asked")
     elif ANY_OTHER_HOST in status["missing"]:
         what = f"no other host is heard, and {evidence.name} has never heard one"
@@ -78,8 +81,8 @@ def _alive(evidence: Evidence) -> set[str]:
     return alive
 
 
-def _blocked_directions(evidence: Evidence) -> set[_Direction]:
-    alive, directions = _alive(evidence), set[_Direction]()
+def blocked_directions(evidence: Evidence) -> set[Direction]:
+    alive, directions = _alive(evidence), set[Direction]()
     for report in evidence.reports:
         directions |= {(report["host"], name) for name in report["unjoined"]}
         for host in report["hosts"]:
@@ -92,14 +95,8 @@ def _blocked_directions(evidence: Evidence) -> set[_Direction]:
 
 
 def _blocked(evidence: Evidence) -> Iterator[Finding]:
-    """Blames first the host that the most blocked directions have in common."""
-    broken = _blocked_directions(evidence)
-    left = sorted(broken)
-    while left:
-        ends = Counter((end, direction[end]) for direction in left for end in (1, 0))
-        (end, name), _ = ends.most_common(1)[0]
-        directions = [one for one in left if one[end] == name]
-        left = [one for one in left if one[end] != name]
+    broken = blocked_directions(evidence)
+    for _, directions in by_common_end(broken):
         senders = sorted({sender for sender, _ in directions})
         receivers = sorted({receiver for _, receiver in directions})
         how = "both ways" if all(one[::-1] in broken for one in directions) else "one way"
@@ -107,12 +104,12 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
         text = f"{_mode(evidence)} is blocked {how}: it does not get {way}"
         cure = _cure(evidence, senders * (len(senders) == 1), receivers * (len(receivers) == 1))
         if any(len(one["keys"]) > 1 for one in evidence.reports if one["host"] in senders):
-            cure = f"give {listed(receivers)} the key that the others seal with. Otherwise {cure}"
+            cure = f"{key_checks.cure_during_change(listed(receivers))}. Otherwise {cure}"
         yield Finding("multicast", FAULT, text, cure)
 
 
 def _absent(evidence: Evidence) -> Iterator[Finding]:
-    known = _alive(evidence) | setup_checks.hosts_with_other_keys(evidence)
+    known = _alive(evidence) | key_checks.hosts_with_other_keys(evidence)
     known |= {one.name for one in setup_checks.heard_elsewhere(evidence)}
     known.update(_dropped_here(evidence))
     states = {
@@ -141,52 +138,3 @@ def _isolation_fault(evidence: Evidence, what: str, other_cure: str) -> Finding:
         f"{_cure(evidence, [], [evidence.name])}{other_cure}"
     )
     return Finding("multicast", FAULT, text, cure)
-
-
-def mtu(evidence: Evidence) -> Iterator[Finding]:
-    if not (evidence.uses_udp and evidence.status["packet_bytes"]):
-        return
-    sizes = setup_checks.by_value(evidence, lambda report: min(report["mtu"], _LARGEST_USED_MTU))
-    broken = _blocked_directions(evidence)
-    broken |= {direction[::-1] for direction in broken}
-    lost = sorted(_directions_losing_large_packets(evidence) - broken)
-    own = evidence.status["mtu"]
-    if len(sizes) > 1:
-        best = min(sizes, key=lambda size: (-len(sizes[size]), size))
-        odd = [one for one in evidence.reports if one["host"] not in sizes[best]]
-        found = setup_checks.describe_groups(sizes)
-        text = f"mismatched MTU: {found}. A packet that is too large is never repaired"
-        where = listed(report["host"] for report in odd)
-        cure = f"run `ip link set {odd[0]['interface']} mtu {best}` on {where}"
-        yield Finding("mtu", FAULT, text, cure)
-    elif lost:
-        pairs = listed((f"from {sender} to {receiver}" for sender, receiver in lost), 4)
-        text = f"mismatched MTU, or heavy loss: small packets get {pairs}, but large ones do not"
-        cure = (
-            f"give those hosts, and every switch and tunnel between them, one MTU (here it is "
-            f"{own}); or lower the hosts' with `ip link set {evidence.status['interface']} mtu N`"
-        )
-        yield Finding("mtu", FAULT, text, cure)
-    elif len(evidence.reports) > 1:
-        hosts = counted(len(evidence.reports), "host")
-        yield Finding("mtu", OK, f"{own}, and full packets pass among the {hosts} that answered")
-    else:
-        yield Finding("mtu", NOTE, f"{own} here, with no other host's to compare")
-
-
-def _directions_losing_large_packets(evidence: Evidence) -> set[_Direction]:
-    """The directions in which heartbeats arrive, but probes or data do not."""
-    names = {report["host"] for report in evidence.reports}
-    directions = set[_Direction]()
-    for report in evidence.reports:
-        directions |= {(name, report["host"]) for name in report["unprobed"] if name in names}
-        for host in report["hosts"]:
-            if host["heard"] and host["state"] == "silent" and host["packets_awaited"]:
-                directions.add((host["name"], report["host"]))
-    for host in evidence.site_hosts:
-        if host["name"] in evidence.unanswered and host["hears_us"]:
-            if host["packets_unacknowledged"]:
-                directions.add((evidence.name, host["name"]))
-            if host["packets_awaited"]:
-                directions.add((host["name"], evidence.name))
-    return directions

@@ -22,11 +22,20 @@ _DEFAULT = "127.0.0.1:7580"
     envvar="ODSBUS_METRICS_LISTEN",
     help=f"Where to serve. Default: {_DEFAULT}, which only this machine can reach.",
 )
+@click.option("--alert-rules", is_flag=True, help="Print the alert rules for Prometheus, and end.")
 @configured_server_options
 def metrics(
-    listen: str | None, socket: str | None, log_format: str | None, check: bool, **file: Path | None
+    listen: str | None,
+    alert_rules: bool,
+    socket: str | None,
+    log_format: str | None,
+    check: bool,
+    **file: Path | None,
 ) -> None:
     """Serve this host's Prometheus metrics at /metrics, and its health at /health."""
+    if alert_rules:
+        print_line(Path(__file__).with_name("alerts.yml").read_text().rstrip("\n"))
+        return
     document = config.load(file["config"], {"metrics": ["listen"]})
     address = document.table("metrics").only("listen").parsed("listen", _parse_address)
     with usage_errors("--listen: "):

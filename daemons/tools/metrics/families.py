@@ -21,9 +21,17 @@ _GAUGES = {
     "queued_packets": ("queued_packets", "Packets that wait to be sent."),
     "repair_window_bytes": ("repair_window_bytes", "Sent packets kept for repair."),
 }
+# The metric's name, by its place in the status. A daemon gives these once it has measured them.
+_RESOURCES = {
+    ("state_disk", "free_bytes"): ("state_disk_free_bytes", "Free space for the state folder."),
+    ("state_disk", "size_bytes"): ("state_disk_bytes", "The size of that disk."),
+    ("open_files", "count"): ("open_files", "The daemon's file descriptors."),
+    ("open_files", "limit"): ("open_files_limit", "How many it may have."),
+}
 _CLIENT_GAUGES = {
     "backlog_bytes": "Events that the client has not yet read.",
     "slow": "Connections that read too slowly for back-pressure.",
+    "lagging": "Connections that are further behind than lag_warning_s.",
     "silent": "Connections that have been silent for a lease.",
     "objects": "Objects that the client owns.",
 }
@@ -72,6 +80,12 @@ def _daemon(status: _Fields) -> Iterator[Metric]:
     yield info
     for name, (field, about) in _GAUGES.items():
         yield GaugeMetricFamily(f"odsbus_{name}", about, status[field])
+    for (part, field), (name, about) in _RESOURCES.items():
+        if part in status:
+            yield GaugeMetricFamily(f"odsbus_{name}", about, status[part][field])
+    if loss := status.get("loss"):
+        about = "The share of other hosts' packets that was missed at first, lately."
+        yield GaugeMetricFamily("odsbus_recent_loss_ratio", about, loss["percent"] / 100)
     dropped = []
     for name, count in status["counters"].items():
         if name.startswith("dropped_"):
@@ -114,8 +128,12 @@ def _clients(status: _Fields) -> Iterator[Metric]:
     names = set(sorted({one["name"] for one in clients if one["named"]})[:_MAX_CLIENTS])
     labelled = [(one["name"] if one["name"] in names else "", one) for one in clients]
     for field, about in _CLIENT_GAUGES.items():
-        values = [(label, one[field]) for label, one in labelled]
+        values = [(label, one[field]) for label, one in labelled if field in one]
         yield _family(f"client_{field}", about, "client", values)
+    lags = [(label, one["lag_s"]) for label, one in labelled if one.get("lag_s") is not None]
+    worst = dict(sorted(lags))  # The last of each label is its highest.
+    about = "The age of the oldest event that the client has not read."
+    yield _family("client_lag_seconds", about, "client", worst.items())
     for field, about in _CLIENT_COUNTERS.items():
         values = [(label, one[field]) for label, one in labelled if label]
         yield _family(f"client_{field}_total", about, "client", values)

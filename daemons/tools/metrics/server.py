@@ -23,7 +23,10 @@ _MAX_CONNECTIONS = 32  # Past it the oldest is closed, so idle ones cannot keep 
 _REQUEST_TIMEOUT_S = 10
 # The conditions that break this host's guarantees. Others are only reported.
 # Blocked multicast shows as a missing host or as one way, and matters only if there are others.
-_UNHEALTHY = ("interface.down", "multicast.one_way", "nats.", "ledger.", "disk.", "site.")
+_UNHEALTHY = (
+    *("interface.down", "multicast.one_way", "nats.", "site."),
+    *("ledger.", "disk.full", "disk.failed", "files.exhausted"),
+)
 
 _log = logging.getLogger("odsbus.metrics")
 

@@ -33,6 +33,7 @@ const HOSTS = {
   Loss: number("loss_percent", percent),
   "Repairs/s": number("repairs_per_s"),
   Lost: number("lost"),
+  Lag: number("lag_s", lag),
   Queued: number("queued_packets"),
 };
 const CLIENTS = {
@@ -41,6 +42,7 @@ const CLIENTS = {
   State: state,
   "Published/s": number("published_per_s"),
   "Gets/s": number("delivered_per_s"),
+  Lag: number("lag_s", lag),
   Backlog: number("backlog_bytes", size),
   Gaps: number("gaps"),
 };
@@ -49,6 +51,7 @@ const LISTENERS = {
   "Ledger on": plain("host"),
   State: { of: ({ connected }) => state.of({ state: connected ? "up" : "away" }) },
   "Messages owed": number("backlog"),
+  Lag: number("oldest_s", lag),
 };
 const ADVISORIES = {
   UTC: { of: ({ time }) => new Date(time * 1000).toISOString().slice(11, 19) },
@@ -137,12 +140,14 @@ function showTiles({ hosts, clients }) {
   const troubles = hosts.flatMap((host) => host.troubles).length;
   const slow = clients.filter(({ state }) => state !== "up").length;
   const loss = Math.max(0, ...all("loss_percent"));
+  const isLagging = clients.some(({ lagging }) => lagging);
   const tiles = [
     ["Hosts up", `${up} of ${hosts.length}`, up < hosts.length],
     ["Lasting troubles", figure(troubles), troubles > 0],
     ["Records a second", figure(total("published_per_s")), false],
     ["Worst loss", percent(loss), loss >= 1],
     ["Slow consumers", figure(slow), slow > 0],
+    ["Worst lag", lag(Math.max(0, ...all("lag_s"))), isLagging],
     ["Certified, still owed", figure(total("owed")), false],
   ];
   byId("tiles").replaceChildren(
@@ -184,6 +189,10 @@ function duration(seconds) {
   const units = [[86400, "days"], [3600, "h"], [60, "min"]];
   const [length, unit] = units.find(([length]) => seconds >= 2 * length) ?? [1, "s"];
   return `${Math.floor(seconds / length)} ${unit}`;
+}
+
+function lag(seconds) {
+  return seconds > 0 && seconds < 10 ? `${figure(seconds, 1)} s` : duration(seconds);
 }
 
 function size(bytes) {
