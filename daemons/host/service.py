@@ -23,7 +23,9 @@ from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.host.config.configuration import Configuration
 from odsbus.daemons.host.config.reloading import Reloader, round_trip
 from odsbus.daemons.host.core import Host
+from odsbus.daemons.host.io.disk_watch import watch_disk
 from odsbus.daemons.host.io.event_loop import EventLoop
+from odsbus.daemons.host.io.key_history import KeyHistory
 from odsbus.daemons.host.io.keyring import Keyring
 from odsbus.daemons.host.io.ledger_thread import LedgerThread
 from odsbus.daemons.host.io.network import Network
@@ -84,7 +86,7 @@ class _Service:
     ) -> None:
         options, settings = configuration.options, configuration.settings
         address = socket_path(options.socket)
-        folder = options.state_dir or _default_state_dir(address)
+        self._folder = folder = options.state_dir or _default_state_dir(address)
         self._socket_file = files.enter_context(closing(SocketFile(address)))
         self._store = files.enter_context(closing(StateFile(folder, settings.remember_s)))
         self._ledger = ledger = files.enter_context(closing(LedgerThread(folder, settings)))
@@ -109,7 +111,7 @@ class _Service:
         self._event_loop = EventLoop(host, sealer, listener, self._report, ledger.submit)
         self._network = network
         self._attachment = network.attach(self._event_loop) if network else None
-        self._keyring = Keyring(self._event_loop)
+        self._keyring = Keyring(self._event_loop, KeyHistory(host, self._store.held_keys))
         self._reloader = Reloader(configuration, self._event_loop, self._keyring)
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
@@ -136,6 +138,8 @@ class _Service:
                         inputs.start_soon(self._keyring.maintain)
                     inputs.start_soon(self._announce)
                     inputs.start_soon(self._keep_socket_file)
+                    inputs.start_soon(watch_disk, self._event_loop, self._folder)
+                    inputs.start_soon(self._event_loop.open_files.maintain, self._event_loop.call)
                     inputs.start_soon(feed_watchdog, partial(round_trip, self._event_loop))
                     if ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))

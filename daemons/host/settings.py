@@ -22,6 +22,7 @@ class Settings(EngineLimits):
 
     backlog_bytes: int = 64 * _MB
     client_backlog_bytes: int = 256 * _MB
+    lag_warning_s: float = 5.0
     max_clients: int = 1000
     max_registrations: int = 200_000
     max_objects: int = 1_000_000

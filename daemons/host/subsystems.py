@@ -30,6 +30,8 @@ from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.diagnostics import status
 from odsbus.daemons.host.diagnostics.discovery import Discovery
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
+from odsbus.daemons.host.diagnostics.lag import LagWarnings
+from odsbus.daemons.host.diagnostics.loss import LossMeter
 from odsbus.daemons.host.diagnostics.survey import Surveys
 from odsbus.daemons.host.diagnostics.survey_reports import SurveyReports
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -191,7 +193,9 @@ class Subsystems:
             directory=directory,
             registry=registry,
             ledger_queue=queue,
+            loss=LossMeter(shared),
         )
+        self._lag_warnings = LagWarnings(shared, self.server.connections)
         self.surveys = Surveys(shared, SurveyReports(self.view))
         self.discovery = Discovery(shared, self.surveys, directory)
 
@@ -205,11 +209,13 @@ class Subsystems:
         return self.certified.is_idle and self.acks.is_idle
 
     def review(self) -> None:
-        """Apply the clients' leases and watchdogs to what they offer."""
+        """Apply the clients' leases and watchdogs to what they offer, and give early warnings."""
         self.calls.review()
         self.servants.review()
         self.durable.review()
         self.reservations.review()
+        self._lag_warnings.review()
+        self.view.loss.review()
         self._clock.wake()
 
     def step(self, ready: bool) -> None:

@@ -1,6 +1,7 @@
 """What the threaded and the async driver share: everything that never waits."""
 
 import contextlib
+import errno
 import logging
 import math
 import os
@@ -88,6 +89,10 @@ class Driver:
             self._problem = "" if absent else str(error.strerror or error)
             if isinstance(error, PermissionError) and error.errno:
                 self._problem += ". Join the socket's group, or change the daemon's socket_mode"
+            elif error.errno == errno.EMFILE:
+                self._problem += " in this process. Raise its limit (ulimit -n)"
+            elif isinstance(error, BlockingIOError):  # Its queue of connections is full.
+                self._problem = "it accepts no connections: is it stopped or hung?"
             return False
         self.daemon_socket.attach(connected)
         return True

@@ -104,7 +104,7 @@ LIVE: Final = 0
 OWNER_GONE: Final = 1
 OWNER_SILENT: Final = 2
 WATCHDOG: Final = 3
-MARKED: Final = 4  # By the owner's `mark_stale()`, or by its `expect_every`.
+MARKED: Final = 4  # By the owner's `mark_stale()`, by its `expect_every`, or by a takeover.
 SUPERSEDED: Final = 5
 HOST_SILENT: Final = 6
 HOST_LEFT: Final = 7
@@ -123,6 +123,7 @@ PURGED: Final = 130  # Removed, but not by its owner.
 FILTERED: Final = 131  # It has left a watch's `where`.
 
 OVERDUE: Final = "overdue"  # The reason with which `expect_every` marks an object.
+INHERITED: Final = "taken over as stale"  # The reason of a standby member that doubts its values.
 
 _REASONS: Final = {
     OWNER_GONE: "owner gone",

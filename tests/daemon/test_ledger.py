@@ -272,12 +272,12 @@ def test_a_ledger_that_fills_its_disk_refuses_and_recovers_as_it_is_read(small_h
     bus.certify("WF.>", ["engine"])
     count = send_until_full(bus, 0)
     assert count > 20
-    assert "disk is full" in bus.status()["troubles"][0]
+    assert any("ledger's disk is full" in trouble for trouble in bus.status()["troubles"])
     _, messages = listen(small_host)
     assert [value[0] for value in values(take(messages, count))] == list(range(count))
     wait_until(lambda: is_taken(bus, [count, bytes(1_000_000)]))
     assert take(messages, 1)[0].value[0] == count
-    assert bus.status()["troubles"] == []
+    wait_until(lambda: bus.status()["troubles"] == [])
 
 
 def test_a_disk_that_something_else_fills_refuses_and_recovers_when_space_is_freed(small_host):

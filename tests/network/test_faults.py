@@ -93,7 +93,8 @@ def igmp_reports(node):
 
 
 def test_blocked_multicast_is_named_and_the_group_is_joined_again(site, lan_daemon):
-    near, far = site.start(lan_daemon("a", lease_s=1.5), lan_daemon("b", lease_s=1.5))
+    limits = {"lease_s": 1.5, "lag_warning_s": 3600}  # The last events are left unread.
+    near, far = site.start(lan_daemon("a", **limits), lan_daemon("b", **limits))
     flight, watch = flight_and_watch(near, far)
     here, there = (host.connect().subscribe("_ODS.multicast.*") for host in (far, near))
     far.node.drop(incoming="")

@@ -233,6 +233,7 @@ class Engine:
             return
         window = peer.window
         peer.last_heartbeat, peer.heard_at, peer.address = heartbeat.number, now, packet.address
+        peer.heartbeats_heard += 1
         peer.final = heartbeat.final
         self.epoch = max(self.epoch, heartbeat.epoch)
         window.handle_edges(heartbeat.trail, heartbeat.lead)

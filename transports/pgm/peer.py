@@ -32,6 +32,7 @@ class Peer:
         self.flow = flow
         self.heard_at = now
         self.last_heartbeat = (heartbeat.number - 1) & WRAP
+        self.heartbeats_heard = 0
         self.granted = window.next  # We have allowed it to send the packets below this.
         self.acked = window.next  # Our last ACK covered the packets below this.
         self.ack_at: cython.double = window.next  # It gets an ACK as soon as we have this much.

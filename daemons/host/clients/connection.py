@@ -81,6 +81,7 @@ class Connection:
         self.report: dict[str, Any] = {}  # While it has watches: how old the objects can be.
         self.denied: dict[Any, str] = {}  # Listeners' channels that are to be refused, and why.
         self.backlog_bytes = 0
+        self.unread: dict[int, float] | None = None  # By channel: its lag at the last ping.
         self.output: list[bytes] = []
         self.unsent_bytes = 0  # Output that the event loop has taken, and has yet to write.
         self._early: list[bytes] = []

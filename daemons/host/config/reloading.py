@@ -86,6 +86,11 @@ class Reloader:
         text += f". Only a restart changes {', '.join(waiting)}" if waiting else ""
         advisories.clear(_CONDITION)
         advisories.tell("config.reloaded", text, restart=waiting)
+        if waiting:
+            text = f"{new.file} has settings that wait for a restart: {', '.join(waiting)}"
+            advisories.begin("restart", "config.pending", text, restart=waiting)
+        else:
+            advisories.clear("restart")
 
     def _handle_unreadable(self, problem: str) -> None:
         advisories = self._event_loop.host.advisories

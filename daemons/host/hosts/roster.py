@@ -234,6 +234,7 @@ class Roster:
                 expected.forget(source, Cause.REPLACED)
             elif self._is_idle(source, now) and expected.may_forget(source):
                 expected.forget(source, Cause.IDLE)
+        self._advisories.check_names(now)
         if not self.lacks_any_peer:
             self._advisories.clear_no_peer()
         elif now - self.own.since >= settings.lease_s:

@@ -30,6 +30,7 @@ from cython.cimports.odsbus.daemons.host.core import Host
 from cython.cimports.odsbus.transports.security.sealing import Sealer
 from cython.cimports.posix.time import itimerspec
 
+from odsbus.daemons.host.io.open_files import OpenFiles
 from odsbus.daemons.host.io.socket_file import credentials_of
 from odsbus.transports.carrier import Carrier
 from odsbus.transports.certified.ledger import Task
@@ -70,6 +71,7 @@ class EventLoop:
     host = cython.declare(Host, visibility="readonly")
     carrier = cython.declare(object, visibility="readonly")
     sealer = cython.declare(Sealer, visibility="readonly")
+    open_files = cython.declare(object, visibility="readonly")
     _send: Callable[[list[bytes]], None]  # The carrier's methods.
     _receive: Callable[[], list[bytes]]
     _listener: Any
@@ -104,6 +106,7 @@ class EventLoop:
     ) -> None:
         self.host = host
         self.sealer = sealer
+        self.open_files = OpenFiles(host)
         self._listener = listener
         self._report = report
         self._to_ledger = to_ledger
@@ -232,11 +235,11 @@ class EventLoop:
     def _accept(self, now: float) -> bool:
         """Returns whether a client was accepted."""
         try:
-            accepted, _ = self._listener.accept()
+            accepted = self.open_files.accept(self._listener)
         except (BlockingIOError, ConnectionAbortedError):
             return False
-        except OSError as error:  # Out of descriptors. The listener would wake us without end.
-            text = f"cannot accept a client: {error.strerror}. Raise the limit on open files"
+        except OSError as error:  # The listener would wake us without end.
+            text = f"cannot accept a client: {error.strerror}"
             self.host.advisories.tell("client.refused", text, client="a client")
             self._poller.modify(self._listener, 0)
             self._accept_again_at = now + _ACCEPT_PAUSE_S

@@ -284,6 +284,7 @@ class LocalServer:
     def _handle_ping(self, connection: Connection, ping: to_daemon.ClientPing, now: float) -> None:
         was_well, connection.well = connection.well, ping.well
         connection.heard_at = now
+        connection.unread = None if ping.unread is None else dict(ping.unread)
         at = now if ping.at is None else ping.at
         end = connection.received if ping.end is None else ping.end
         connection.handle_ping(end, at if -math.inf < at < now else now)

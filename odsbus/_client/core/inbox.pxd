@@ -9,8 +9,8 @@ cdef class Inbox:
     cdef public bint keeps_types
     cdef readonly object _connection
     cdef object _clock, _chunks, _chunk_channel, _final_error
-    cdef double _credited_at
-    cdef bint _at_credit_step
+    cdef double _credited_at, _cursor_sent_at
+    cdef bint _at_credit_step, _is_listed_as_unread
     cdef int _outages
     cdef Cursor _cursor
     cdef Py_ssize_t _read_records, _read_bytes

@@ -70,14 +70,14 @@ class Inbox:
         self.keeps_types = connection.keeps_types or "group" in spec
         self._connection = connection
         self._clock = connection.clock
-        # Each frame's channel and body. None marks where the daemon was lost.
+        # Each frame's channel, body and time. None marks where the daemon was lost.
         self._chunks: Any = deque()
         self._outages = 0  # How many such marks there are.
         self._final_error: Any = None  # Becomes `ended` once the last gap has been read.
         self._cursor: Cursor | None = None
         self._chunk_channel: Any = None
-        self._credited_at = 0.0
-        self._at_credit_step = False
+        self._credited_at = self._cursor_sent_at = 0.0
+        self._at_credit_step = self._is_listed_as_unread = False
         self._read_records = self._read_bytes = 0
         self._publisher, self._publisher_text = b"", ""
 
@@ -88,9 +88,23 @@ class Inbox:
         return self._cursor is not None or len(self._chunks) > 0 or self._final_error is not None
 
     def handle_chunk(self, sent_at: float, body: bytes) -> None:
-        self._chunks.append((self.channel, body))
+        self._chunks.append((self.channel, body, sent_at))
+        if not self._is_listed_as_unread:
+            self._connection.unread_inboxes[self] = None
+            self._is_listed_as_unread = True
         if self.on_ready is not None:
             self.on_ready()
+
+    def poll_unread_since(self) -> float:
+        """When the oldest unread event was sent. With none, the inbox leaves `unread_inboxes`."""
+        if self._cursor is not None and not self._cursor.is_on_last():
+            return self._cursor_sent_at
+        for chunk in self._chunks:
+            if chunk is not None:
+                return float(chunk[2])
+        self._is_listed_as_unread = False
+        self._connection.unread_inboxes.pop(self, None)
+        return float("inf")
 
     def handle_lost(self) -> None:
         self.channel = 0
@@ -147,7 +161,7 @@ class Inbox:
                 self._start(chunk)
 
     def _start(self, chunk: Any) -> None:
-        channel, body = chunk
+        channel, body, self._cursor_sent_at = chunk
         self._cursor = cursor_on(body, _HEADER_BYTES)
         self._cursor.flatten(not self.keeps_types)
         if channel != self._chunk_channel:

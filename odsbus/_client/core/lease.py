@@ -89,7 +89,8 @@ class ClientLease:
         self._next_ping_at = now + self.lease_s / (15 if self._owned else 6)
         connection.refusals_since_ping = 0
         at, end = now - connection.clock_offset, connection.outbox.end
-        connection.send_control("ping", well=self.reported_well, clock=float(now), at=at, end=end)
+        progress = {"clock": float(now), "at": at, "end": end, "unread": connection.lags()}
+        connection.send_control("ping", well=self.reported_well, **progress)
         was_stopped, self._pinged_at = now - self._pinged_at > self.lease_s * _SAFE_SHARE, now
         if was_stopped or was_well != self.reported_well:
             self._on_lapse(self.reported_well)

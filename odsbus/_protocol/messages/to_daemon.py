@@ -7,6 +7,9 @@ from msgspec import Meta
 from odsbus._protocol.messages.base import Int, Unsigned, WireMessage
 
 _MAX_ACKED_RANGES = 10_000
+MAX_UNREAD_CHANNELS = 100
+
+_UnreadChannel = tuple[Int, Annotated[float, Meta(ge=0, le=1e9)]]
 
 
 class ControlHeader(WireMessage):
@@ -42,6 +45,8 @@ class ClientPing(WireMessage):
     at: float | None = None  # On the daemon's clock.
     end: Int | None = None
     clock: float | None = None  # The same time on the client's clock.
+    # The channels that are furthest behind, each with the age of its oldest unread event.
+    unread: Annotated[list[_UnreadChannel], Meta(max_length=MAX_UNREAD_CHANNELS)] | None = None
 
 
 class ClientBye(WireMessage):

@@ -305,11 +305,14 @@ class StandbyMember:
         """What an object keeps through a takeover or a merge, besides its attributes."""
         owned, viewed = self._ownership.owned.get(self._key(tag)), self.watch.view.entries.get(tag)
         creation = owned.as_creation() if owned else Creation({})
+        was_marked = bool(owned and owned.status == kinds.MARKED)
         if viewed and (is_lacking or not owned):
+            was_marked = viewed.status == kinds.MARKED
             creation.reason, creation.interval_s = viewed.owner_reason, viewed.interval_s
             creation.written_at = viewed.written_at
         creation.status = self._status_for(tag, is_lacking, is_merged)
-        creation.reason = creation.reason if creation.status else ""
+        if not (creation.status and was_marked):
+            creation.reason = (creation.reason or kinds.INHERITED) if creation.status else ""
         return creation
 
     def _status_for(self, tag: str, is_lacking: bool, is_merged: bool) -> int:
