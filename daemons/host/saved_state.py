@@ -24,6 +24,7 @@ class SavedState:
     starts: int = 0
     roster: dict[int, tuple[str, float]] = field(default_factory=dict)  # Name, seconds silent.
     registrations: dict[str, dict[str, None]] = field(default_factory=dict)  # Specs, as JSON.
+    users: dict[str, int] = field(default_factory=dict)  # The uid that has saved under each name.
     facts: dict[int, str] = field(default_factory=dict)  # About hosts, as JSON.
 
 

@@ -1,5 +1,6 @@
 """The daemon holds to its allow rules without the library's help."""
 
+import contextlib
 import os
 import socket
 from types import SimpleNamespace
@@ -10,19 +11,25 @@ import odsbus
 from odsbus._client.core.calls.caller import method_context
 from odsbus._protocol import frames, kinds, record_contexts
 from odsbus._protocol.channel_specs import watch_spec
-from odsbus._protocol.records import Batch, claim_context
-from odsbus._protocol.session_number import session_of
+from odsbus._protocol.losses import subjects_context
+from odsbus._protocol.records import Batch, claim_context, context
+from odsbus._protocol.session_number import default_name, session_of
 from tests.daemon.rules import (
     ALL,
+    USUAL,
     change_rules,
     values,
 )
-from tests.processes import PATIENCE_S, follow_until
+from tests.processes import PATIENCE_S, follow_until, read_until
 
 
 class Raw:
-    def __init__(self, daemon, **changes):
+    def __init__(self, daemon, program=None, **changes):
+        """With `program`, it gives a default name that starts with it."""
         secret = os.urandom(16)
+        self.session = session_of(secret)
+        if program:
+            changes = {"name": default_name(program, 1234, self.session), "named": False} | changes
         hello = {"version": 1, "name": "fdps", "named": True, "pid": 0, "secret": secret}
         hello |= {"session": session_of(secret), "returning": False, "restoring": False}
         self._framer, self._said = frames.Framer(), []
@@ -41,6 +48,10 @@ class Raw:
         batch = Batch()
         batch.add(kind, subject, value, extras)
         self.socket.sendall(frames.frame(frames.DATA, batch.take()))
+
+    def request(self, op, **fields):
+        self.socket.sendall(frames.control(op, id=1, **fields))
+        return self.until("reply")
 
     def until(self, op):
         while not self._said or self._said[0]["op"] != op:
@@ -135,3 +146,99 @@ def test_only_a_client_that_may_serve_the_subject_can_answer_a_call(guarded, fre
         change_rules(guarded, free, **ALL)
         raw.send(kinds.REPLY, b"RWY.asked", "permitted", answer)
         assert next(iter(replies)).value == "permitted"
+
+
+def gaps_before_a_message(publisher, subscriptions):
+    """The reasons of each one's gaps. A pattern's wildcards stand for `end` in that message."""
+    for one in subscriptions:
+        publisher.publish(one.pattern.replace("*", "end").replace(">", "end"), "end")
+    reasons = [[] for _ in subscriptions]
+    for one, found in zip(subscriptions, reasons, strict=True):
+        while getattr(event := one.get(PATIENCE_S), "value", None) != "end":
+            found += [event.reason] if isinstance(event, odsbus.Gap) else []
+    return reasons
+
+
+@pytest.mark.parametrize("way", ["report", "hang up"])
+def test_a_loss_reaches_just_the_subscribers_of_what_its_client_may_publish(guarded, free, way):
+    near = guarded.connect()
+    told = [free.subscribe(one) for one in (">", "*.EDDF.*", "ILS.25C")] + [near.subscribe("WX.>")]
+    spared = [free.subscribe("RWY.>"), free.subscribe("ODS.FRA.>"), near.subscribe("WX.*.qnh")]
+    with Raw(guarded, says_bye=way == "hang up") as raw:
+        raw.until("welcome")
+        if way == "report":
+            raw.send(kinds.LOSS, b"", "the runway is closed", subjects_context([b">"]))
+        else:
+            raw.send(kinds.MESSAGE, b"WX.EDDF.wind", 1)
+    for one in told:
+        assert read_until(one, odsbus.Gap)[-1].reason.startswith("fdps ")
+    assert gaps_before_a_message(free, spared) == [[], [], []]
+
+
+def test_a_client_that_may_publish_only_objects_gives_nobody_a_gap(guarded, free):
+    change_rules(guarded, free, **USUAL | {"publish": ["ODS.FRA.create.>"]})
+    everything, created = free.subscribe("*"), free.subscribe(">")
+    with Raw(guarded) as raw:
+        raw.until("welcome")
+        raw.send(kinds.LOSS, b"", "lost")
+        raw.send(kinds.CREATE, b"ODS.FRA.create.FDS.lossless", {})
+        assert created.get(PATIENCE_S).subject == "ODS.FRA.create.FDS.lossless"
+    assert gaps_before_a_message(free, [everything]) == [[]]
+
+
+def test_no_context_that_is_cut_short_gives_other_subjects_a_gap(guarded, free):
+    free.serve("ILS.25C", SimpleNamespace())
+    free.domain("FRA").watch("FDS.cut", max_age=None)
+    spared, heard = free.subscribe("RWY.>"), free.subscribe("WX.cut.wind")
+    records = [
+        (kinds.MESSAGE, b"ILS.25C", 1),
+        (kinds.SET, b"ODS.FRA.modify.FDS.cut.n", 1),
+        (kinds.UPDATE, b"ODS.FRA.modify.FDS.cut.special", {"n": 1}),
+        *((kind, b"ILS.25C", []) for kind in (kinds.ONEWAY, kinds.CALL, kinds.CANCEL, kinds.REPLY)),
+    ]
+    for record in records:
+        for number in range(1, kinds.SUBJECTS_CONTEXT + 1):
+            with Raw(guarded) as raw, contextlib.suppress(AssertionError, OSError):
+                raw.until("welcome")
+                raw.send(kinds.CREATE, b"ODS.FRA.create.FDS.cut", {})
+                request = record_contexts.RequestHeader(raw.session, 1, 5.0, 0)
+                usual = request.context() + record_contexts.reply_context(request, False)
+                is_two_way = record[0] > kinds.ONEWAY
+                raw.send(*record, context(number, b"\xff") + usual * is_two_way)
+                raw.send(kinds.FLUSH, kinds.TAKEN_ONLY, 2)
+                raw.until("reply")  # Or the daemon has hung up.
+    guarded.connect().publish("WX.cut.wind", 1)
+    read_until(heard, odsbus.Message)
+    assert gaps_before_a_message(free, [spared]) == [[]]
+
+
+@pytest.mark.parametrize("program", ["fdps", "taxi", "uid60001:fdps"])
+def test_a_default_name_starts_with_the_user_that_the_kernel_gives(guarded, free, program):
+    heard, watch = free.subscribe("WX.name.wind"), free.domain("FRA").watch("FDS.name")
+    with Raw(guarded, program) as raw:
+        name = raw.until("welcome")["name"]
+        assert name == f"uid{os.geteuid()}:{default_name(program, 1234, raw.session)}"
+        batch = Batch()
+        batch.add(kinds.MESSAGE, b"WX.name.wind", 1, b"", b"fdps")
+        posing = claim_context(kinds.Claim(owner="fdps"))
+        batch.add(kinds.CREATE, b"ODS.FRA.create.FDS.name", {"by": program}, posing, b"fdps")
+        raw.socket.sendall(frames.frame(frames.DATA, batch.take()))
+        assert heard.get(PATIENCE_S).publisher == name
+        shown = watch.objects
+        follow_until(watch, lambda: shown and shown["FDS.name"].attributes == {"by": program})
+        assert shown["FDS.name"].owner == name
+
+
+def test_no_rule_gives_a_name_that_starts_like_a_users(guarded, free):
+    change_rules(guarded, free, **ALL)
+    for named in True, False:
+        with Raw(guarded, name="uid60001:fdps", named=named) as raw:
+            assert "use the name 'uid60001:fdps'" in raw.until("goodbye")["reason"]
+
+
+def test_certify_takes_no_name_beyond_the_rules(guarded):
+    with Raw(guarded) as raw:
+        reply = raw.request("certify", pattern="ILS.25C", listeners=["taxi-raw", "stranger"])
+        assert "certify for 'stranger'" in reply["error"]
+        names = [one["name"] for one in raw.request("ledger")["value"]["listeners"]]
+        assert not {"taxi-raw", "stranger"} & set(names)

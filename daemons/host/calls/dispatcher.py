@@ -1,6 +1,7 @@
 """Multicast RMI: calls on their way out and in, and replies on their way back."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from odsbus._protocol.messages.to_client import (
     ServantsGone,
 )
 from odsbus._protocol.record_contexts import ALL, FIRST, NAMED, RequestHeader, read_seconds
-from odsbus._protocol.records import Batch, Cursor
+from odsbus._protocol.records import Batch, Cursor, context
 from odsbus._protocol.subjects import check_publishable_bytes
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
@@ -26,6 +27,7 @@ from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 CALL_KINDS = (kinds.ONEWAY, kinds.CALL, kinds.REPLY, kinds.CANCEL)
 _MAX_HELD_BYTES = 64 * 1024 * 1024
 _HELD_OVERHEAD_BYTES = 512
+_MAX_UNSERVED_BYTES = 64 * 1024
 _MAX_FOLLOWED = 10_000  # Beyond this, the oldest caller is not told when its servants are gone.
 
 
@@ -100,7 +102,7 @@ class CallDispatcher(Subsystem):
 
     def handle_call(self, source: SourceHost, record: Cursor) -> None:
         source.has_published |= record.kind == kinds.ONEWAY
-        channels: Any = self._servants.channels and self._servants.find(record.subject())
+        channels = self._show_and_find_servants(record)
         if not channels:
             return
         if (owner := edited_session(record.subject())) is not None:  # No wildcard gets an edit.
@@ -116,11 +118,12 @@ class CallDispatcher(Subsystem):
     def handle_cancel(self, source: SourceHost, record: Cursor) -> None:
         """This goes past the channel's queue, since the servant may be busy with that very call."""
         if request := record_contexts.read_request(record):
-            for channel in self._servants.find(record.subject()):
+            for channel in self._show_and_find_servants(record):
                 channel.connection.send_message(CallCancelled(request.session, request.number))
 
     def handle_reply(self, source: SourceHost, record: Cursor) -> None:
         session, number, has_failed = record_contexts.read_reply(record)
+        self.handle_outcome(source, record)
         connection = self.callers.get(session)
         if connection is None:
             return
@@ -136,6 +139,35 @@ class CallDispatcher(Subsystem):
         self._batch.copy(record)
         frame = frames.events_frame(frames.REPLIES_CHANNEL, self._clock.now, self._batch.take())
         connection.send_events(frame)
+
+    def handle_outcome(self, source: SourceHost, record: Cursor) -> None:
+        """Show a reply, or a call that had no servant, to the observers of its subject."""
+        for channel in self._channels_of(record):
+            if channel.spec["kind"] == "observe":
+                channel.copy(record)
+
+    def _show_and_find_servants(self, record: Cursor) -> list[Any]:
+        """Observers, and the counters of `odsbus why`, get the record as it is."""
+        servants = []
+        for channel in self._channels_of(record):
+            if channel.spec["kind"] == "serve":
+                servants.append(channel)
+            else:
+                channel.copy(record)
+        return servants
+
+    def _channels_of(self, record: Cursor) -> tuple[Any, ...]:
+        return self._servants.find(record.subject()) if self._servants.channels else ()
+
+    def _tell_unserved(self, request: RequestHeader, call: Cursor) -> None:
+        """The call is not sent, but a recorder on any host must learn who has made it."""
+        method = context(kinds.METHOD_CONTEXT, (call.context(kinds.METHOD_CONTEXT) or b"")[:255])
+        add, contexts = self._stream.batch.add, method + request._replace(names=()).context()
+        if call.data_size <= _MAX_UNSERVED_BYTES:
+            with suppress(ValueError):
+                add(kinds.UNSERVED, call.subject(), call.value(), contexts, call.publisher)
+                return
+        add(kinds.UNSERVED, call.subject(), None, contexts, call.publisher)
 
     def _cancel(self, request: RequestHeader, record: Cursor) -> None:
         self._followed.pop((request.session, request.number), None)
@@ -165,6 +197,7 @@ class CallDispatcher(Subsystem):
         if not offers:
             text = f"nobody serves {record.subject_text()}"
             connection.reply_error(request.number, text, "no_servant")
+            self._tell_unserved(request, record)
             return True
         self._put(connection, record)
         if request.mode != FIRST:

@@ -21,6 +21,10 @@ class Servants:
         self._offers[channel] = None
         self._review(channel, is_healthy=True, is_new=True)
 
+    def observe(self, channel: ClientChannel) -> None:
+        """An observer gets calls, and gaps, as a servant does. It is not offered to callers."""
+        self._taking_calls.add(channel)
+
     def close(self, channel: ClientChannel) -> Offer | None:
         """Returns the servant's offer, to be withdrawn once its last replies are on the bus."""
         if channel in self._taking_calls.channels:

@@ -7,6 +7,7 @@ from typing import Any
 from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.name_checks import checked_name, checked_pattern
 from odsbus.daemons.host.certified.publisher import CertifiedPublisher, send_result
+from odsbus.daemons.host.clients.access_rules import user_prefix
 from odsbus.daemons.host.clients.audit import ClientActs
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
@@ -14,7 +15,7 @@ from odsbus.daemons.host.directory.offers import LISTENER, Directory
 from odsbus.daemons.host.ledger_queue import LedgerQueue
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.certified import storing, upkeep
-from odsbus.transports.certified.ledger import Failure
+from odsbus.transports.certified.ledger import Failure, Ledger
 
 LEDGER_OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
 _MAX_OPEN = 10_000
@@ -53,9 +54,16 @@ class LedgerRequests(Subsystem):
             request = to_daemon.CertifyRequest.read(fields)
             pattern = checked_pattern(request.pattern).decode()
             names = [checked_name(name) for name in request.listeners]
+            if connection.access_check:
+                # For a listener that has registered, certify() does nothing, and needs no right.
+                known = self._registry.records
+                names = [one for one in names if not (one in known and known[one].patterns)]
+                if refusal := connection.access_check.refusal_to_certify(pattern, names):
+                    connection.reply_error(number, refusal)
+                    return
             submit(partial(storing.certify, pattern=pattern, names=names), done)
         elif op == "drain":
-            check = partial(upkeep.drained, publisher=connection.name, waiting=None)
+            check = partial(_drained, names=_names_of(connection), waiting=None)
             submit(check, partial(self._start_drain, connection, number))
         elif op == "counted":
             name, count = connection.name, -to_daemon.CountedRequest.read(fields).count
@@ -127,7 +135,7 @@ class LedgerRequests(Subsystem):
         drain.check_again = drain.is_checking
         if not drain.is_checking:
             drain.is_checking = True
-            task = partial(upkeep.drained, publisher=drain.connection.name, waiting=drain.waiting)
+            task = partial(_drained, names=_names_of(drain.connection), waiting=drain.waiting)
             self._ledger_queue.submit(task, partial(self._handle_drained, drain))
 
     def _handle_drained(self, drain: _Drain, result: object) -> None:
@@ -141,3 +149,17 @@ class LedgerRequests(Subsystem):
         else:
             del self._drains[drain]
             send_result(drain.connection, drain.number, result)
+
+
+def _names_of(connection: Connection) -> list[str]:
+    """Its name, and the one that it had if it has published before this host had rules."""
+    without_prefix = connection.name.removeprefix(user_prefix(connection.user.uid))
+    return list(dict.fromkeys([connection.name, without_prefix]))
+
+
+def _drained(
+    ledger: Ledger, names: list[str], waiting: upkeep.Waiting | None
+) -> int | upkeep.Waiting:
+    results = [upkeep.drained(ledger, name, waiting) for name in names]
+    left = [one for one in results if isinstance(one, upkeep.Waiting)]
+    return min(left) if left else results[0]

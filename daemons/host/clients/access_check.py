@@ -35,6 +35,7 @@ _WORDS = {
     "serve": "serve {}",
     "edit": "edit {}",
     "name": "use the name {!r}",
+    "listener": "certify for {!r}, which needs that name in listeners",
     "relay": "relay to {}, which needs relay = true",
     "inspect": "ask for {!r}, which needs inspect = true",
     "admin": "ask for {!r}, which needs admin = true",
@@ -108,6 +109,7 @@ class AccessCheck:
         self.grant = grant
         self.publishable = grant.subjects["publish"]
         self._connection = connection
+        self._policy = policy
         self._report = partial(policy.report, connection)
         self._told_at = -1
 
@@ -130,11 +132,19 @@ class AccessCheck:
             return None
         return self.refusal([Permission("name", connection.name)])
 
+    def refusal_to_certify(self, pattern: str, listeners: Iterable[str]) -> str | None:
+        """Each name takes one of the ledger's places. And a listener that is owed a message which
+        it may not read gets none of the later ones."""
+        rules = self._policy.rules
+        return self.refusal(
+            Permission("listener", name)
+            for name in listeners
+            if not any(rule.has_listener(name, pattern) for rule in rules)
+        )
+
     def passes(self, record: Cursor) -> bool:
         """Check a record other than a message or a change. If it is refused, the client is told."""
         connection, kind = self._connection, record.kind
-        if kind == kinds.LOSS:  # A LOSS gives every subscriber a gap.
-            return bool(self.publishable.patterns)
         if kind == kinds.CANCEL:  # If its call was refused, the client has been told.
             subject = record.subject()
             if self.publishable.covers(subject) or edited_session(subject) is not None:
@@ -181,7 +191,7 @@ class AccessCheck:
     def _required_to_send(self, record: Cursor) -> Iterable[Permission]:
         subject = record.subject()
         check_publishable_bytes(subject)
-        check_no_receipt(record)
+        check_contexts(record)
         if record.kind != kinds.MESSAGE and edited_session(subject) is not None:
             yield Permission.on_object("edit", edited_key(record))
         elif record.kind == kinds.CALL and (key := _history_key(record)):
@@ -212,7 +222,11 @@ def _history_key(call: Cursor) -> str | None:
     return history.key_of_history(call.subject_text())
 
 
-def check_no_receipt(record: Cursor) -> None:
-    """A listener would take a forged receipt for its ledger's, and skip certified messages."""
+def check_contexts(record: Cursor) -> None:
+    """Raises DecodeError for a context that would harm others than the subject's readers."""
+    # A listener would take a forged receipt for its ledger's, and skip certified messages.
     if record.context(kinds.RECEIPT_CONTEXT) is not None:
         raise DecodeError("only a ledger gives receipts")
+    # A host or a relay that cannot read these gives up the whole batch, and all get a gap.
+    record_contexts.read_request(record)
+    record_contexts.read_seconds(record, kinds.EXPIRY_CONTEXT)

@@ -1,6 +1,7 @@
 """Who a client is, and what the rules let it do."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from odsbus._protocol.edits import edited_session
 from odsbus._protocol.history import key_of_history
 from odsbus._protocol.messages.to_daemon import AckRequest, CertifyRequest
 from odsbus._protocol.permitted_subjects import PermittedSubjects
-from odsbus._protocol.subjects import create_subject
+from odsbus._protocol.subjects import covers, create_subject
 
 PATTERN_ACTIONS = ("publish", "subscribe", "serve", "edit")
 FLAG_ACTIONS = ("inspect", "admin", "relay")
@@ -20,6 +21,12 @@ _OPEN_REQUESTS = frozenset(
     ("status", "ledger", "drain", "counted", "resume", "room", "domains", "servants")
 )
 _INSPECTIONS = frozenset(("survey", "saved", "verify"))
+_USER_PREFIX = re.compile(r"uid-?[0-9]+:")
+
+
+def user_prefix(uid: int) -> str:
+    """Under rules, the daemon puts this before a default name. No rule can give a name with one."""
+    return f"uid{uid}:"
 
 
 class Credentials(NamedTuple):
@@ -57,6 +64,7 @@ class AccessRule:
     serve: tuple[str, ...] = ()
     edit: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
+    listeners: tuple[str, ...] = ()
     inspect: bool = False
     admin: bool = False
     relay: bool = False
@@ -65,6 +73,12 @@ class AccessRule:
         if self.everyone or who is None:
             return self.everyone
         return who.uid in self.users or not self.groups.isdisjoint((who.gid, *who.groups))
+
+    def has_listener(self, name: str, pattern: str) -> bool:
+        """Whether it gives that very name, and lets its holder take all that `pattern` matches."""
+        taken = (one.encode() for one in (*self.subscribe, *self.serve))
+        is_named = name in self.names and "*" not in name
+        return is_named and any(covers(one, pattern.encode()) for one in taken)
 
 
 class Grant:
@@ -75,9 +89,12 @@ class Grant:
             action: PermittedSubjects(one for rule in rules for one in getattr(rule, action))
             for action in PATTERN_ACTIONS
         }
-        # `*` is the only wildcard in a name.
-        names = [name for rule in rules for name in rule.names]
-        self._names = [name.replace("[", "[[]").replace("?", "[?]") for name in names]
+        # Those on which it can publish more than objects.
+        publishable = map(str.encode, self.subjects["publish"].patterns)
+        self.message_patterns = [one for one in publishable if not covers(b"ODS.*.create.>", one)]
+        names = _as_globs(name for rule in rules for name in rule.names)
+        listeners = _as_globs(name for rule in rules for name in rule.listeners)
+        self._names = {"name": names, "listener": names + listeners}
         self._flags = {one for one in FLAG_ACTIONS if any(getattr(rule, one) for rule in rules)}
         if "admin" in self._flags:
             self._flags.add("inspect")
@@ -89,14 +106,20 @@ class Grant:
             return True
         if permission.action in self.subjects:
             return self.subjects[permission.action].covers(permission.subject.encode())
-        if permission.action == "name":
-            return any(fnmatchcase(permission.subject, name) for name in self._names)
+        if permission.action in self._names:
+            name, globs = permission.subject, self._names[permission.action]
+            return not _USER_PREFIX.match(name) and any(fnmatchcase(name, one) for one in globs)
         return permission.action in self._flags
 
     def _may_give_history(self, subject: str) -> bool:
         """A recorder that may answer for lost hosts may also give the history of its objects."""
         key = key_of_history(subject) if "relay" in self._flags else None
         return key is not None and self.permits(Permission.on_object("subscribe", key.encode()))
+
+
+def _as_globs(names: Iterable[str]) -> list[str]:
+    """`*` is the only wildcard in a name."""
+    return [name.replace("[", "[[]").replace("?", "[?]") for name in names]
 
 
 def permissions_to_open(spec: Spec) -> Iterator[Permission]:
@@ -112,6 +135,8 @@ def permissions_to_open(spec: Spec) -> Iterator[Permission]:
         pass  # Any owner may take edits. The daemon checks that the session is its own.
     elif kind in ("subscribe", "serve"):
         yield from (Permission(kind, one) for one in pattern.split())
+    elif kind == "observe":  # It gets what callers and servants tell each other.
+        yield Permission("relay", "a recording of calls")
     else:
         yield Permission("relay", pattern)
     yield from (Permission("name", spec[key]) for key in ("durable", "group") if key in spec)

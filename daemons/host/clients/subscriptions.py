@@ -7,6 +7,7 @@ from cython.cimports.odsbus._protocol.subjects import problem_of
 
 from odsbus._protocol import kinds
 from odsbus._protocol.subject_trie import Trie
+from odsbus._protocol.subjects import Patterns
 
 _CACHED_SUBJECTS = cython.declare(cython.Py_ssize_t, 65536)
 
@@ -47,9 +48,13 @@ class Subscriptions:
             found = self._cache[subject] = self._results.setdefault(found, found)
         return found
 
-    def report_gap(self, reason: str) -> None:
+    def report_gap(self, reason: str, lost: list[bytes] | None = None) -> None:
+        """Tell the channels that could get a subject of the patterns `lost`, or else all."""
+        index = None if lost is None else Patterns(lost)
         for channel, patterns in self.channels.items():
-            if not patterns[0].startswith(b"_"):  # Advisories are made here, and never lost.
+            if patterns[0].startswith(b"_"):  # Advisories are made here, and never lost.
+                continue
+            if index is None or any(map(index.meets, patterns)):
                 channel.add(kinds.GAP, b"", reason)
 
     def _forget(self) -> None:

@@ -50,7 +50,7 @@ class User:
 
 
 def _weight(spec: Spec) -> int:
-    patterns = len(spec["pattern"].split()) if spec["kind"] == "watch" else 1
+    patterns = len(spec["pattern"].split()) if spec["kind"] in ("watch", "observe") else 1
     return patterns + len(spec.get("attributes") or ()) // _ATTRIBUTES_PER_REGISTRATION
 
 

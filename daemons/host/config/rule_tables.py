@@ -11,7 +11,7 @@ from odsbus.daemons._service import audit
 from odsbus.daemons._service.config import ConfigTable, pattern, spelling_hint
 from odsbus.daemons.host.clients.access_rules import FLAG_ACTIONS, PATTERN_ACTIONS, AccessRule
 
-KEYS = ("users", "groups", *PATTERN_ACTIONS, "names", *FLAG_ACTIONS)
+KEYS = ("users", "groups", *PATTERN_ACTIONS, "names", "listeners", *FLAG_ACTIONS)
 
 
 def read_rule(table: ConfigTable) -> AccessRule:
@@ -29,6 +29,7 @@ def read_rule(table: ConfigTable) -> AccessRule:
         serve=tuple(table.each("serve", pattern)),
         edit=tuple(table.each("edit", _to_edit)),
         names=tuple(table.each("names", _name)),
+        listeners=tuple(table.each("listeners", _name)),
         inspect=table.flag("inspect"),
         admin=table.flag("admin"),
         relay=table.flag("relay"),

@@ -12,9 +12,10 @@ from cython.cimports.odsbus.daemons.host.objects.owned_entry import OwnedEntry
 
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds, record_contexts, subjects
+from odsbus._protocol.losses import subjects_context
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.records import Batch, Cursor, claim_context, stamp_context
-from odsbus.daemons.host.clients.access_check import check_no_receipt
+from odsbus.daemons.host.clients.access_check import check_contexts
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.clients.connection import WINDOW_BYTES, Connection
 from odsbus.daemons.host.forwarding.client_batch import ClientBatch
@@ -91,8 +92,16 @@ class ClientForwarder:
             is_cut_short = connection.final_end not in (None, connection.taken)
             if connection.has_sent_messages and is_cut_short:
                 connection.final_end = None
-                text = f"{connection.name} ended without closing: its last messages may be missing"
-                self._stream.add(kinds.LOSS, text)
+                what = "ended without closing: its last messages may be missing"
+                self._report_loss(connection, what)
+
+    def _report_loss(self, connection: Connection, what: str) -> None:
+        """Under rules, only those who could get the client's messages are given a gap."""
+        text, access_check = f"{connection.name} {what}", connection.access_check
+        if access_check is None:
+            self._stream.add(kinds.LOSS, text)
+        elif patterns := access_check.grant.message_patterns:
+            self._stream.add_record(kinds.LOSS, b"", text, subjects_context(patterns))
 
     def poll_deadline(self) -> float:
         if not self.waiting or self._engine.sender.backed_up:
@@ -174,7 +183,7 @@ class ClientForwarder:
             count += 1
             record.publisher = publisher
             if access_check is not None and not record.is_plain():
-                check_no_receipt(record)
+                check_contexts(record)
             if record.kind == _MESSAGE:
                 if problem_to_publish(record._subject, record._subject_size) is not None:
                     subjects.check_publishable_bytes(record.subject())  # It raises, and names it.
@@ -250,6 +259,7 @@ class ClientForwarder:
             # lowest claim above the client's own: the same epoch, and the next host id.
             host = self._engine.identity.host + 1
             claim = claim._replace(epoch=owners.bounded_epoch(claim.epoch), host=host)
+            claim = claim._replace(owner=connection.name)
             key, attributes = _checked_key(record), record.attributes()
             version = self._unmerged.keep(key, claim, attributes, claim, record.stamp())
             version.add_writer(connection)
@@ -257,7 +267,7 @@ class ClientForwarder:
             self._restoration.finish_restoring(connection)
             self.restoring.pop(connection, None)
         elif kind == kinds.LOSS:
-            self._stream.add(kind, str(record.value())[:1000])
+            self._report_loss(connection, "lost its daemon with messages in flight")
         elif kind == kinds.PURGE:
             pattern = checked_pattern(record.value())
             owners.purge(pattern)  # At once, or it would take what the client creates next.

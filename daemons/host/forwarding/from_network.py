@@ -11,6 +11,7 @@ from cython.cimports.odsbus.daemons.host.objects.real_publisher import RealPubli
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
 from odsbus._protocol.kinds import BATCH_PREFIX, Claim
+from odsbus._protocol.losses import read_subjects
 from odsbus._protocol.messages.base import Int, checked
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.subjects import MAX_KEY_BYTES
@@ -137,7 +138,9 @@ class NetworkForwarder:
             if is_news and not self._unpacking:
                 self._unpack(source, record.value())
         elif kind == kinds.LOSS:
-            self._registration.report_loss(source.route, str(record.value()))
+            subscriptions = source.route.subscriptions if source.route else self._subscriptions
+            for table in subscriptions, self._registration.servants:
+                table.report_gap(str(record.value()), read_subjects(record))
         elif source.state is not HostState.UP:
             return
         elif kind == kinds.RESTORED and len(source.restored) < _MAX_RESTORED_SESSIONS:
@@ -148,6 +151,9 @@ class NetworkForwarder:
             if source is not self._own:  # A local client's purge was applied when it was read.
                 self._owners.purge(pattern)
             self._publishers.purge(pattern)
+            for channel in self._registration.servants.channels:
+                if channel.spec["kind"] == "observe":
+                    channel.copy(record)
 
     def _set_in_run(self, is_in_run: bool) -> None:
         """What this host sends in answer to an atomic run, such as new claims, is one as well."""

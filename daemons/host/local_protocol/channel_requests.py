@@ -128,7 +128,6 @@ class ChannelRequests(Subsystem):
             connection.denied.pop(channel, None)
             self._saved.release(connection, channel.spec)
             self._registration.close(channel)
-        if channel and makes_offer(channel.spec):
             self._offered.close(channel, done)
         elif done:
             done()

@@ -59,6 +59,8 @@ class OfferedChannels:
     ) -> None:
         spec = channel.spec
         done = partial(self._interest.then, channel, done)
+        if spec["kind"] == "observe":
+            self._servants.observe(channel)
         if not makes_offer(spec):
             done()
             return
@@ -79,6 +81,11 @@ class OfferedChannels:
             done()
 
     def close(self, channel: ClientChannel, done: Action | None) -> None:
+        if not makes_offer(channel.spec):
+            self._servants.close(channel)
+            if done:
+                done()
+            return
         self._offered -= offer_count(channel.spec)
         self._durable.close(channel)
         self._circuits.close(channel)

@@ -12,7 +12,7 @@ from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages import to_daemon
 from odsbus._protocol.messages.name_checks import checked_name
 from odsbus._protocol.messages.to_client import Goodbye, RulesChanged
-from odsbus._protocol.session_number import session_of
+from odsbus._protocol.session_number import is_default_name, session_of
 from odsbus._protocol.subjects import MAX_NAME_BYTES, covers, key_pattern
 from odsbus.daemons.host.clients import access_rules
 from odsbus.daemons.host.clients.access_check import AccessCheck, AccessPolicy
@@ -243,7 +243,8 @@ class LocalServer:
     def _welcome(self, connection: Connection, now: float) -> None:
         lease_s, remember_s = float(self._lease_s), float(self._settings.remember_s)
         patterns = connection.access_check and connection.access_check.publishable.patterns
-        connection.welcome(now, lease=lease_s, remember=remember_s, publish=patterns)
+        terms = {"lease": lease_s, "remember": remember_s, "publish": patterns}
+        connection.welcome(now, **terms, name=connection.name)
 
     def _handle_control(self, connection: Connection, fields: dict[str, Any], now: float) -> None:
         op = fields["op"]
@@ -305,11 +306,14 @@ class LocalServer:
     def _handle_hello(
         self, connection: Connection, hello: to_daemon.ClientHello, now: float
     ) -> None:
-        connection.publisher = checked_name(hello.name).encode()
-        session, secret = hello.session, hello.secret
+        name, session, secret = checked_name(hello.name), hello.session, hello.secret
         if session <= 0:
             raise DecodeError("its session is not positive")
-        connection.name, connection.session = hello.name, session
+        # A client chooses all of a default name, so only this prefix says who it is.
+        if self.access_policy.rules and not hello.named and is_default_name(name, session):
+            prefix = access_rules.user_prefix(connection.user.uid)
+            name = checked_name(prefix + name.removeprefix(prefix))
+        connection.name, connection.publisher, connection.session = name, name.encode(), session
         connection.pid, connection.named = hello.pid, hello.named
         connection.is_proven = secret is not None and session_of(secret) == session
         connection.access_check = self.access_policy.check_for(connection)

@@ -56,6 +56,7 @@ class Welcome(WithFreshness, tag="welcome", kw_only=True):
     # How far the daemon's protocol goes beyond the first release's, which would disconnect a
     # client for a kind of record that it does not know.
     additions: Int = 0
+    name: str = ""  # The client's name on the bus, which rules can make differ from its hello's.
 
 
 class DaemonPing(WithFreshness, tag="ping", kw_only=True):
