@@ -58,7 +58,7 @@ class Database(Protocol):
     def close(self) -> None: ...
 
     def create_tables(self, statements: Iterable[str], header: str, row: Row) -> None:
-        """Runs the statements unless the table `header` exists, and gives it its one row."""
+        """Runs the statements unless the table `header` exists, and gives it any one `row`."""
         if self.has_table(header):
             return
         with self.transaction():
@@ -67,7 +67,8 @@ class Database(Protocol):
             if not self.has_table(header):
                 for sql in statements:
                     self.run(sql.format_map(_POSTGRES if self.is_postgres else _SQLITE))
-                self.run(f"INSERT INTO {header} VALUES ({', '.join('?' * len(row))})", *row)
+                if row:
+                    self.run(f"INSERT INTO {header} VALUES ({', '.join('?' * len(row))})", *row)
 
     def check_format(self, found: int, known: int) -> None:
         if found != known:

@@ -10,6 +10,7 @@ DEFAULT_KEEP_DAYS = 30.0
 LOG_COLUMNS = (
     "id, time, kind, domain, name, value, reason, stale, publisher, message_id, headers, claim"
 )
+CALL_COLUMNS = "id, time, kind, domain, name, client, call_id, method, value, reason, details"
 
 _TABLES = (
     """CREATE TABLE recording (format INTEGER NOT NULL, id TEXT NOT NULL, since DOUBLE PRECISION,
@@ -30,6 +31,18 @@ _TABLES = (
         CASE WHEN domain IS NULL THEN name END AS subject,
         value, reason, stale, publisher, message_id, headers FROM log""",
 )
+# Not rows of `log`, since the first release would replay those as changes. It ignores these tables.
+_CALL_TABLES = (
+    """CREATE TABLE call_log (id {id} PRIMARY KEY, time DOUBLE PRECISION NOT NULL,
+        kind TEXT NOT NULL, domain TEXT, name TEXT, client TEXT, call_id TEXT, method TEXT,
+        value TEXT, reason TEXT, details TEXT)""",
+    "CREATE INDEX call_log_by_time ON call_log ({time})",
+    "CREATE INDEX call_log_by_call_id ON call_log (call_id) WHERE call_id IS NOT NULL",
+    """CREATE VIEW calls AS SELECT id, time, {utc} AS utc, kind, client, call_id, domain,
+        CASE WHEN domain IS NOT NULL THEN name END AS tag,
+        CASE WHEN domain IS NULL THEN name END AS subject,
+        method, value, reason, details FROM call_log""",
+)
 
 
 class Header(NamedTuple):
@@ -47,6 +60,10 @@ class Header(NamedTuple):
 def create_if_absent(database: Database) -> None:
     header = Header(secrets.token_hex(4), None, None, 0, DEFAULT_KEEP_DAYS, "", "[]")
     database.create_tables(_TABLES, "recording", (FORMAT, *header))
+
+
+def add_call_log(database: Database) -> None:
+    database.create_tables(_CALL_TABLES, "call_log", ())
 
 
 def read_header(database: Database) -> Header:

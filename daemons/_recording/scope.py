@@ -20,6 +20,12 @@ class Scope:
     objects: list[str]  # Each a domain, which may be `*`, and a pattern of tags.
     messages: list[str]
 
+    @property
+    def calls(self) -> list[str]:
+        """The subjects of the calls that it may want, edits included."""
+        edits = {f"ODS.{one.partition('.')[0]}.edit.*": None for one in self.objects}
+        return [*(one for one in self.messages if not one.startswith("_")), *edits]
+
 
 def matches(pattern: str, name: str) -> bool:
     return covers(pattern.encode(), name.encode())

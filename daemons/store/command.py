@@ -152,7 +152,7 @@ def replay(
 @click.option("--json", "form", flag_value="json", help="The same as --format json.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE")
 def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
-    """Run one statement that only reads. A recording is the view `events`.
+    """Run one statement that only reads. A recording is the views `events` and `calls`.
 
     \b
     odsbus query --store tower.db "SELECT utc, tag, reason FROM events WHERE kind = 'stale'"

@@ -25,16 +25,19 @@ def watch_handler(
     """Returns a handler that queues a watch's events, and those of a batch together."""
     entries, one_time = watch._inbox.view.entries, _ONE_TIME.unpack
     batch: list[QueuedRow] = []
+    deleters: dict[str, str | None] = {}
+    watch._inbox.view.deleters = deleters
 
     def read(event: Any) -> None:
         kind = event.kind
         if kind == "changed" and not (batch or event.more or event.removed):
             key, value = event.tag, event.attributes
-            if len(packed := entries[key].stamp(value)) == 16:  # Most rows: `log_row` is slower.
+            entry = entries[key]
+            if len(packed := entry.stamp(value)) == 16:  # Most rows: `log_row` is slower.
                 domain, _, tag = key.partition(".")
                 text, stamp = to_json(value), one_time(packed)
                 details = f'{{"revision": {stamp[0]}, "times": [{stamp[1]}]}}'
-                rest = None, None, None, None, details, None, value, stamp, None
+                rest = None, None, entry.owner, None, details, None, value, stamp, None
                 return queue.add((kind, domain, tag, text, *rest), len(text))
         if kind in ("gap", "synced"):
             missing, reason = (None, event.reason) if kind == "gap" else (event.missing, None)
@@ -43,8 +46,9 @@ def watch_handler(
                 batch.append(log_row(kind, domain, tags, missing, reason))
         else:
             is_in_batch = event.more
-            batch.append(_object_row(event, entries.get(event.tag)))
+            batch.append(_object_row(event, entries.get(event.tag), deleters))
         if not is_in_batch:
+            deleters.clear()
             queue.add_together(batch)
             batch.clear()
         return None
@@ -52,16 +56,20 @@ def watch_handler(
     return read
 
 
-def _object_row(event: Any, entry: Any) -> QueuedRow:
+def _object_row(event: Any, entry: Any, deleters: dict[str, str | None]) -> QueuedRow:
     """`entry` is the object in the watch's view, as of the end of the event's batch."""
     kind, more = event.kind, event.more
     domain, _, tag = event.tag.partition(".")
     if kind == "deleted":
-        return log_row(kind, domain, tag, reason=event.reason, more=more)
+        return log_row(
+            kind, domain, tag, reason=event.reason, owner=deleters.get(event.tag), more=more
+        )
     if kind == "changed":
         value, removed = event.attributes | dict.fromkeys(event.removed), " ".join(event.removed)
         stamp = stamps.unpack(entry.stamp(value))
-        return log_row(kind, domain, tag, value, removed or None, stamp=stamp, more=more)
+        return log_row(
+            kind, domain, tag, value, removed or None, None, None, stamp, entry.owner, more
+        )
     claim, owner = entry.claim.hex(), entry.owner
     if kind == "stale":
         return log_row(kind, domain, tag, None, event.reason, None, claim, (), owner, more)
@@ -95,15 +103,25 @@ def subscription_handler(
 
 
 class ReaderThread(threading.Thread):
-    """Passes the events of one watch or subscription to a handler, until `stop_at`."""
+    """Passes the events of one watch or subscription to a handler, until `stop_at`.
 
-    def __init__(self, events: Any, read: Callable[[Any], None], queue: EventQueue) -> None:
+    With `on_refused`, it is no `error` if new rules end the events.
+    """
+
+    def __init__(
+        self,
+        events: Any,
+        read: Callable[[Any], None],
+        queue: EventQueue,
+        on_refused: Callable[[odsbus.Refused], None] | None = None,
+    ) -> None:
         super().__init__(name=f"record {events.pattern}", daemon=True)
         self.stop_at = math.inf
         self.error: Exception | None = None
         self.settled = threading.Event()  # Set once it is in sync, or has failed.
         self._events = events
         self._read = read
+        self._on_refused = on_refused
         self._queue = queue
         self._asked_at = self._drained_at = -math.inf
         self._drained = threading.Event()
@@ -136,5 +154,8 @@ class ReaderThread(threading.Thread):
                     if self.stop_at < math.inf:
                         return
         except Exception as error:
-            self.error = error
+            if self._on_refused and isinstance(error, odsbus.Refused):
+                self._on_refused(error)
+            else:
+                self.error = error
             self.settled.set()

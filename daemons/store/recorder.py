@@ -15,12 +15,14 @@ from typing import TypeVar
 import odsbus
 from odsbus._cli.text import listed
 from odsbus._protocol import stamps
+from odsbus._protocol.channel_specs import observer_spec
 from odsbus.daemons._recording.database import DisplacedError, StoreError
 from odsbus.daemons._recording.reader import iso
 from odsbus.daemons._recording.recorded_state import RECORDER_AWAY
 from odsbus.daemons._recording.scope import Scope, matches
 from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons._service.durable_names import listen_when_free
+from odsbus.daemons.store.call_rows import CallRows
 from odsbus.daemons.store.event_queue import EventQueue, MonotonicWallClock
 from odsbus.daemons.store.event_readers import ReaderThread, subscription_handler, watch_handler
 from odsbus.daemons.store.history_servant import HistoryServant
@@ -166,6 +168,14 @@ class Recorder:
             events = listen_when_free(bus, pattern, self._listeners.get(pattern), systemd.alive)
             handler = subscription_handler(pattern, messages[:index], queue)
             yield ReaderThread(events, handler, queue)
+        if self.scope.calls:
+            rows, spec = CallRows(self.scope, queue), observer_spec(self.scope.calls)
+            try:
+                calls = odsbus.Subscription(bus._driver, bus._callbacks, spec, None)
+            except odsbus.Refused as error:
+                rows.handle_refused(error)
+            else:
+                yield ReaderThread(calls, rows.read, queue, rows.handle_refused)
 
     def _watch(self, bus: odsbus.Bus, patterns: list[str]) -> odsbus.Watch:
         remembered = {

@@ -10,12 +10,14 @@ from odsbus.daemons._recording.database import Database, DisplacedError, Row, St
 from odsbus.daemons._recording.reader import Recording
 from odsbus.daemons._recording.recorded_state import RecordedState
 from odsbus.daemons._recording.schema import LOG_COLUMNS, create_if_absent, read_header
+from odsbus.daemons.store.call_log import QUEUED_KIND, CallLog
 from odsbus.daemons.store.log_rows import QueuedRow
 
 # A checkpoint is written after this many events, or as many as there are objects if that is more.
 _CHECKPOINT_EVENTS = 20_000
 _CHECKPOINT_S = 600.0
 _PRUNED_AT_ONCE = 20_000
+_CHANGE_COLUMNS = "id, time, kind, domain, name, value, publisher, headers"
 
 
 class RecordingWriter:
@@ -31,6 +33,7 @@ class RecordingWriter:
         with self._connected() as database:
             create_if_absent(database)
         header = read_header(database)
+        self._calls = CallLog(database)
         self.name, self.id, self.until = database.name, header.id, header.until
         self.keep_days = keep_days or header.keep_days
         self.listeners: list[str] = json.loads(header.listeners)
@@ -62,11 +65,15 @@ class RecordingWriter:
         objects, rows, changes = self.state.domains, self._rows, self._changes
         if self._checkpoint is None:
             self._add_checkpoint(items[0][0] if items else until)
-        for number, item in enumerate(items, self._last + 1):
-            kind = item[1]
+        number = self._last
+        for item in items:
+            if (kind := item[1]) == QUEUED_KIND:
+                self._calls.add(item[0], item[2])
+                continue
+            number += 1
             # Most rows are changes. They go without their null columns, which are costly to bind.
             if kind == "changed" and item[5] is None:
-                changes.append((number, item[0], kind, item[2], item[3], item[4], item[9]))
+                changes.append((number, *item[:5], item[7], item[9]))
                 objects[item[2]][item[3]].change(item[11], item[12])
                 continue
             rows.append((number, *item[:11]))
@@ -75,7 +82,7 @@ class RecordingWriter:
                 self.state.apply(kind, item[2], item[3], item[11], *details)
                 if kind == "created":
                     self._domains.add(item[2])
-        self._last += len(items)
+        self._last = number
         self.until = until
         assert self._checkpoint
         after, time = self._checkpoint
@@ -92,20 +99,25 @@ class RecordingWriter:
     def commit(self) -> None:
         with self._connected() as database, database.transaction():
             self._write(database)
+        self._calls.handle_committed()
         self._rows, self._changes, self._parts, self._domains = [], [], [], set()
 
     def _write(self, database: Database) -> None:
-        [[recorder, last, since]] = database.run("SELECT recorder, last, since FROM recording")
+        sql = "SELECT recorder, last, since, until FROM recording"
+        [[recorder, last, since, until]] = database.run(sql)
         if recorder != self._token:
             raise DisplacedError(f"another recorder has written to {self.name}")
-        if last < self._last - len(self._rows) - len(self._changes):
+        has_lost_calls = (until or 0.0) < self._calls.committed_until
+        if has_lost_calls or last < self._last - len(self._rows) - len(self._changes):
             raise DisplacedError(
                 f"{self.name} has lost events that it had committed, as after a failover or a "
                 "restore. Start the recorder again, and it marks the hole"
             )
         if last < self._last:  # Otherwise the last try did commit, and only its reply was lost.
-            database.insert("log", "id, time, kind, domain, name, value, headers", self._changes)
+            database.insert("log", _CHANGE_COLUMNS, self._changes)
             database.insert("log", LOG_COLUMNS, self._rows)
+        assert self.until is not None
+        self._calls.write(database, self.until - self.keep_days * 86400)
         key = "after, domain, part"
         database.insert("checkpoints", f"{key}, time, data", self._parts, replacing=key)
         seen = [(name, self.until) for name in self._domains]
