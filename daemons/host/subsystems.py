@@ -173,7 +173,7 @@ class Subsystems:
             self.circuits,
             interest,
         )
-        saved_specs = SavedRegistrations(saved.registrations, disk, settings)
+        saved_specs = SavedRegistrations(saved, disk, settings)
         self.channel_requests = channels = ChannelRequests(
             shared, disk, owners, registration, last_known, freshness, self.offered, saved_specs
         )
@@ -285,6 +285,7 @@ class Subsystems:
         from_network |= {
             kinds.REPLY: self.calls.handle_reply,
             kinds.CANCEL: self.calls.handle_cancel,
+            kinds.UNSERVED: self.calls.handle_outcome,
             kinds.CERTIFIED: self.durable.handle_certified,
             kinds.OFFERS_REQUEST: self.directory.handle_offers_request,
             kinds.SNAPSHOT_REQUEST: _reading(SnapshotRequestMessage, self.snapshots.handle_request),

@@ -56,6 +56,11 @@ def servant_spec(
     return spec | {"methods": methods} if methods else spec
 
 
+def observer_spec(patterns: Iterable[str]) -> Spec:
+    """A recorder's copy of the calls on these subjects, of their outcomes, and of all purges."""
+    return {"kind": "observe", "pattern": servant_spec(patterns)["pattern"]}
+
+
 def member_spec(domain: str, tags: str, group: str, weight: int) -> Spec:
     if type(weight) is not int:
         raise TypeError(f"weight must be an int, not {type(weight).__name__}")
@@ -145,7 +150,7 @@ def routed_patterns(patterns: Iterable[str]) -> list[str]:
 
 def is_resumable(spec: Spec) -> bool:
     """A servant, a member of a group and a relay need more than their spec to start again."""
-    return spec["kind"] not in ("serve", "circuit") and _NOT_SAVED.isdisjoint(spec)
+    return spec["kind"] not in ("serve", "circuit", "observe") and _NOT_SAVED.isdisjoint(spec)
 
 
 def makes_offer(spec: Spec) -> bool:
@@ -198,6 +203,8 @@ def checked_spec(spec: Any) -> Spec:
         if spec["kind"] == "serve":
             options = spec["reply"], spec.get("durable"), spec.get("while_active")
             return servant_spec(str.split(spec["pattern"]), *options, spec.get("methods", ""))
+        if spec["kind"] == "observe":
+            return observer_spec(str.split(spec["pattern"]))
         if spec["kind"] == "circuit":
             imports, exports = str.split(spec["imports"]), str.split(spec["exports"])
             return circuit_spec(spec["site"], spec["pattern"], spec["hops"], imports, exports)

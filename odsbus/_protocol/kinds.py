@@ -62,6 +62,7 @@ TAKEOVER_REPLY: Final = 52
 CANCEL: Final = 53
 ATOMIC_BEGIN: Final = 54
 ATOMIC_END: Final = 55
+UNSERVED: Final = 56
 
 # Subjects that qualify a FLUSH, a GAP, a ROLE and a SYNCED.
 TAKEN_ONLY: Final = b"taken"
@@ -98,6 +99,7 @@ OWNER_CONTEXT: Final = 23
 REASON_CONTEXT: Final = 24
 INTERVAL_CONTEXT: Final = 25
 PARAMETERS_CONTEXT: Final = 26
+SUBJECTS_CONTEXT: Final = 27
 
 # An object's status.
 LIVE: Final = 0

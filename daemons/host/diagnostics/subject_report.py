@@ -75,7 +75,9 @@ def make(
     watches = host.publishers.watches.match(key) if key else []
     channels = list(dict.fromkeys([*channels, *(watch.channel for watch in watches)]))
     receivers = [
-        one for one in channels if not isinstance(one, _Tap) and purpose_of(one.spec) != "lookup"
+        one
+        for one in channels
+        if not isinstance(one, _Tap) and purpose_of(one.spec) not in ("lookup", "observe")
     ]
     publishers = [
         {"client": one.name, "pid": one.pid}

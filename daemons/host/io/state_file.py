@@ -19,9 +19,12 @@ CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name
 # Added without a new format, so that a host can go back to the first release.
 _FACTS = "CREATE TABLE IF NOT EXISTS host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)"
 _KEYS = "CREATE TABLE IF NOT EXISTS held_keys (fingerprint TEXT NOT NULL UNIQUE)"
+_USERS = "CREATE TABLE IF NOT EXISTS saved_users (name TEXT PRIMARY KEY, uid INTEGER NOT NULL)"
 _STATEMENTS = {
     "key_held": "INSERT OR IGNORE INTO held_keys VALUES (?)",
     "forget_key": "DELETE FROM held_keys WHERE fingerprint = ?",
+    "saved_user": "INSERT OR REPLACE INTO saved_users VALUES (?, ?)",
+    "forget_user": "DELETE FROM saved_users WHERE name = ?",
     "host_facts": "INSERT OR REPLACE INTO host_facts VALUES (?, ?)",
     "forget_facts": "DELETE FROM host_facts WHERE id = ?",
     "starts": "UPDATE host SET starts = ?",
@@ -79,6 +82,7 @@ class StateFile:
         with self._database:
             self._database.execute(_FACTS)  # At the start the disk may have been full.
             self._database.execute(_KEYS)
+            self._database.execute(_USERS)
             for name, *arguments in writes:
                 self._database.execute(_STATEMENTS[name], arguments)
 
@@ -105,6 +109,8 @@ class StateFile:
             saved_state.roster[host] = (name, min(silent_s, remember_s))
         for name, spec in database.execute("SELECT name, spec FROM registrations ORDER BY rowid"):
             saved_state.registrations.setdefault(name, {})[spec] = None
+        if has_table(database, "saved_users"):
+            saved_state.users = dict(database.execute("SELECT name, uid FROM saved_users"))
         if has_table(database, "host_facts"):
             saved_state.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
         return saved_state

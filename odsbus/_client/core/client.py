@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from odsbus._client.core.calls.caller import Caller
+from odsbus._client.core.calls.observer_inbox import ObserverInbox
 from odsbus._client.core.calls.servant_inbox import ServantInbox
 from odsbus._client.core.certified.acks import PendingAcks
 from odsbus._client.core.certified.commits import Commits
@@ -218,6 +219,8 @@ class ClientCore(FrameDispatcher):
             return WatchInbox(connection, spec, max_age, self._reports, channels.reopen)
         if spec["kind"] == "serve":
             return ServantInbox(connection, spec, self.lease, channels, self.acks, self._is_active)
+        if spec["kind"] == "observe":
+            return ObserverInbox(connection, spec)
         if "durable" in spec:
             return DurableInbox(connection, spec, self.lease, channels, self.acks)
         return Inbox(connection, spec)
@@ -317,6 +320,7 @@ class ClientCore(FrameDispatcher):
         self.lease.handle_welcome(welcome.lease, self._hello_at, welcome.clock, self._heard_at)
         self._handle_report(welcome)
         self.has_been_welcomed, self.outbox.denied = True, None
+        self.name = self.connection.name = welcome.name or self.name
         self.outbox.restrict(welcome.publish)
         self.connection.has_additions = welcome.additions >= frames.ADDITIONS
         buffered = self.outbox.handle_welcome(welcome.window)

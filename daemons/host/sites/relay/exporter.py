@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable
 from functools import lru_cache
 
-from odsbus._protocol import kinds, record_contexts
+from odsbus._protocol import kinds, losses, record_contexts
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES
 from odsbus._protocol.messages import circuits, directory
 from odsbus._protocol.messages.base import WireMessage
@@ -170,11 +170,14 @@ class Exporter(CircuitPart):
     def _loss(self, _: SourceHost, record: Cursor) -> None:
         state = self._state
         if state.far_interest.subscribes_to_any() or state.local.directory.has_servant_on(state.id):
-            self._out.copy(record)
+            if (lost := losses.read_subjects(record)) is None:
+                self._out.copy(record)
+            elif routed := narrowed(lost, state.exports.subjects):
+                self._out.add(kinds.LOSS, b"", record.value(), losses.subjects_context(routed))
 
     def _purge(self, _: SourceHost, record: Cursor) -> None:
         for pattern in narrowed([checked_pattern(record.value())], self._state.exports.keys):
-            self._add(kinds.PURGE, pattern.decode())
+            self._out.add(kinds.PURGE, b"", pattern.decode(), b"", record.publisher)
 
     # Calls, and the directory.
 

@@ -77,6 +77,8 @@ class View:
         self.broken_at = -1  # Objects confirmed up to this sequence number may have changed since.
         self._sequence = 0
         self.has_batches = False  # Some of its records have come in an atomic run.
+        # A recorder gives it a dict, and takes from it the owners who have deleted their objects.
+        self.deleters: dict[str, str | None] | None = None
 
     def seeds(self) -> list[tuple[str, bytes]]:
         """Tags and claims, longest unconfirmed first, so that even a slow watch refreshes each."""
@@ -157,6 +159,11 @@ class View:
             return None
         if claim.status >= kinds.DELETED:
             del self.entries[tag]
+            if self.deleters is not None and claim.status == kinds.DELETED:
+                is_known = entry.claim[_OWNERSHIP] == claim.pack()[_OWNERSHIP]
+                is_known &= entry.confirmed > self.broken_at
+                is_known &= entry.status in (kinds.LIVE, kinds.MARKED)
+                self.deleters[tag] = entry.owner if is_known else None
             return Deleted(tag, claim.describe_status())
         event = entry.stale_event(tag, claim, claim.describe_status())
         entry.is_lapsed, entry.status, entry.reason = False, claim.status, claim.describe_status()
