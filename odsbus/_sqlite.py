@@ -6,6 +6,12 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
+from odsbus._errors import Error
+from odsbus._requirements import check_sqlite
+
+# `odsbus restore` keeps a new file under this suffix until the old one and its log are gone.
+RESTORING = "-restoring"
+
 
 class ForeignDatabase(sqlite3.DatabaseError):
     """The file holds tables of another program, or of another kind of file."""
@@ -35,14 +41,17 @@ def open_database(
     end the process. `private` makes a new file readable only by its owner. With `autocommit`, the
     caller begins its own transactions. `timeout_s` is how long to wait for another process's lock.
 
-    Raises sqlite3.Error or OSError.
+    Raises sqlite3.Error or OSError, or `odsbus.Error` if the fault is not in the file.
     """
+    check_sqlite()
+    if os.path.exists(f"{os.path.realpath(path)}{RESTORING}"):
+        raise Error(f"a restore of {path} has not finished: wait, or run `odsbus restore` again")
     if private and path != ":memory:" and not os.path.exists(path):
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     address = f"{Path(path).absolute().as_uri()}?mode=ro" if read_only else path
     database = sqlite3.connect(
         address,
-        timeout_s,
+        timeout=timeout_s,
         isolation_level=None if autocommit else "DEFERRED",
         check_same_thread=False,
         cached_statements=512,

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from odsbus._sqlite import lock, open_database
-from odsbus.daemons.iiop.errors import GatewayStartError, StateWriteError
+from odsbus._sqlite_guard import FileGuard
+from odsbus.daemons.iiop.errors import GatewayStartError, StateWriteError, log
 from odsbus.daemons.iiop.subjects import ObjectName
 
 FORMAT_VERSION = 1
@@ -89,6 +90,7 @@ class GatewayStore:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "iiop.db"
         self._lock = threading.Lock()
+        self._problem: str | None = None
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             lock(folder / "iiop.lock")  # Not the folder itself, which a daemon may share and lock.
@@ -96,6 +98,7 @@ class GatewayStore:
                 self._path, _SCHEMA, FORMAT_VERSION, pragmas=["foreign_keys = ON"]
             )
             self._database.execute(_CLAIMS)
+            self._guard = FileGuard(self._path, self._database)
             self.subscribers = self._load_subscribers()
             self.owners = self._load_owners()
         except BlockingIOError:
@@ -174,14 +177,29 @@ class GatewayStore:
         with self._transaction() as database:
             return dict(database.execute(query, (number,)))
 
+    def check_file(self) -> None:
+        """Logs it if the file has been deleted or replaced, without waiting for the next write."""
+        with self._lock:
+            self._check_file()
+
+    def _check_file(self) -> str | None:
+        problem = self._guard.check()
+        if problem and not self._problem:
+            log.error("%s, so every change is refused: restart the gateway", problem)
+        self._problem = problem
+        return problem
+
     def close(self) -> None:
         with self._lock:
+            self._guard.check()
             self._database.close()
 
     @contextmanager
     def _transaction(self, synchronous: str = "FULL") -> Iterator[sqlite3.Connection]:
         try:
             with self._lock, self._database:
+                if problem := self._check_file():
+                    raise StateWriteError(f"{problem}: restart the gateway")
                 self._database.execute(f"PRAGMA synchronous = {synchronous}")
                 yield self._database
         except sqlite3.Error as error:

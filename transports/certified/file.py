@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from odsbus._sqlite import error_code, open_database, pragma
+from odsbus._sqlite_guard import FileGuard
 
 FORMAT_VERSION = 2
 
@@ -156,6 +157,7 @@ class LedgerFile:
             try:
                 if upgrade and self._pragma("user_version") == 1:
                     self.database.executescript(f"BEGIN; {_upgrade()} COMMIT;")
+                self.guard = FileGuard(self.path, self.database)
                 self._count = os.open(folder / "ledger.count", os.O_RDWR | os.O_CREAT, 0o644)
             except BaseException:
                 self.database.close()
@@ -183,6 +185,8 @@ class LedgerFile:
 
     def shrink(self, is_idle: bool) -> bool:
         """Give some free pages back to the disk. Returns whether there is more to give."""
+        if self.guard.is_being_copied:
+            return True
         self.database.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
         self.empty_log()
         # The first write to an emptied log cuts it. A busy log keeps its size, since syncing a
@@ -193,5 +197,6 @@ class LedgerFile:
         return not is_idle or self._pragma("freelist_count") > 0
 
     def close(self) -> None:
+        self.guard.check()
         self.database.close()
         os.close(self._count)

@@ -76,6 +76,7 @@ class Ledger:
         self.database = medium.database
         self.limit_bytes = limit_bytes
         self.holders: dict[str, int] = {}
+        self.refusal: str | None = None  # Why it takes no new messages, though it still sends.
         # By publisher, the messages that expired or were given up; and what this commit adds.
         self._unacknowledged: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
@@ -183,6 +184,8 @@ class Ledger:
         return self._table_bytes() - sum(self.space())
 
     def check_room(self, owed_bytes: int, other_bytes: int) -> None:
+        if self.refusal:
+            raise Refusal(self.refusal)
         more_bytes = owed_bytes + other_bytes
         if self.used_bytes() + owed_bytes > self.limit_bytes:
             raise Refusal(
