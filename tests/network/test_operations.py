@@ -92,7 +92,7 @@ def operator(lan, site):
 
 def install(operator):
     """Building and installing the wheels takes minutes, and an index."""
-    operator.skip("pip wheel")
+    operator.skip("make wheels")
     folder = re.search(r"venv (\S+)", operator.skip(f"=={odsbus.__version__}"))[1]
     for machine in operator.machines.values():
         machine.run(f"unpack {folder}")
@@ -146,6 +146,8 @@ def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routin
     said = apron.finish()
     assert "`systemctl start odsbus`" in said and "`odsbus daemon" not in said
     wait_until(lambda: server.status()["missing"] == tower.status()["missing"] == [])
+    operator.skip("odsbus backup")  # test_units.py runs these two.
+    operator.skip("odsbus restore")
     assert operator.blocks == []
 
     ask = r"exec 3<>/dev/tcp/127.0.0.1/7580; printf 'GET /metrics HTTP/1.0\n\n' >&3; cat <&3"
