@@ -51,9 +51,7 @@ def backup(
     state_dir = state_dir or _ask_for_state_dir(socket)
     has_units = state_dir.resolve() == _DAEMON_FOLDER.resolve()
     with _working("No backup was made"):
-        gateways = [
-            one for one in _GATEWAY_FOLDERS if has_units and one.exists() and os.listdir(one)
-        ]
+        gateways = [one for one in _GATEWAY_FOLDERS if has_units and _has_state(one)]
         files = taking.find_files(state_dir, [*gateways, *also])
         made = taking.take(files, destination)
     for entry in made.files:
@@ -102,6 +100,11 @@ def restore(
     print_line(f"the backup of {origin} is {'whole' if check else 'restored'}")
     for folder in kept:
         print_line(f"what was there before is in {plain(str(folder))}")
+
+
+def _has_state(folder: Path) -> bool:
+    """Raises for a folder that this user may not read, which must not be passed over."""
+    return folder.exists() and any(name.endswith(".db") for name in os.listdir(folder))
 
 
 def _ask_for_state_dir(socket: str | None) -> Path:
