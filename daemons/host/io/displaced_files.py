@@ -1,0 +1,36 @@
+"""Reports a file of the state folder that has been deleted or replaced while the daemon runs."""
+
+from functools import partial
+
+import trio
+
+from odsbus.daemons.host.io.event_loop import EventLoop
+from odsbus.daemons.host.io.ledger_thread import LedgerThread
+from odsbus.daemons.host.io.state_file import StateFile
+
+_CHECK_S = 1.0
+
+
+async def watch_files(
+    event_loop: EventLoop,
+    store: StateFile,
+    store_thread: trio.CapacityLimiter,
+    ledger: LedgerThread,
+) -> None:
+    """The ledger's thread checks its own file. Whoever uses `store` holds `store_thread`."""
+    advisories = event_loop.host.advisories
+    reported: dict[str, str | None] = {}
+    while True:
+        await trio.sleep(_CHECK_S)
+        lost = await trio.to_thread.run_sync(store.guard.check, limiter=store_thread)
+        found = {
+            "disk.failed": lost and f"{lost}, so nothing new is saved: restart the daemon",
+            "ledger.failed": ledger.ledger.refusal if ledger.ledger else None,
+        }
+        for topic, text in found.items():
+            condition = f"{topic} displaced"
+            if text and text != reported.get(topic):
+                event_loop.call(partial(advisories.begin, condition, topic, text))
+            elif not text and reported.get(topic):
+                event_loop.call(partial(advisories.clear, condition))
+        reported = found
