@@ -90,7 +90,7 @@ check-wheel: $(WHEEL_WORK)/built
 	mkdir $(WHEEL_WORK)/tree
 	$(COPY) $(WHEEL_WORK)/tree
 	cd $(WHEEL_WORK)/venv/lib/python*/site-packages && find odsbus -name '*.so' -exec cp {} $(WHEEL_WORK)/tree/{} ';'
-	cd $(WHEEL_WORK)/tree && ../venv/bin/pytest --quick -q -r fE -n logical --dist loadfile $(ARGS)
+	cd $(WHEEL_WORK)/tree && $(WHEEL_WORK)/venv/bin/pytest --quick -q -r fE -n logical --dist loadfile $(ARGS)
 
 clean:
 	rm -rf $(VENV) build wheels *.egg-info .mypy_cache .ruff_cache .pytest_cache .hypothesis

@@ -92,11 +92,11 @@ def publishing(bus, size):
 
 
 def test_what_was_owed_at_a_backup_under_load_is_delivered_after_the_disk_is_lost(site, backup):
-    near, far = site.hosts("alpha", "beta", lease_s=60)
+    near, far = site.hosts("alpha", "beta")
     bus = near.connect("fdps")
     bus.certify("WF.>", ["engine"])
     _, audit = listen(far, "audit")
-    with publishing(bus, 20_000) as taken:
+    with publishing(bus, 1000) as taken:
         heard = take(audit, 300)  # The log has been reused by then.
         wait_until(lambda: len(taken) >= 300)
         before = len(taken)

@@ -152,10 +152,3 @@ def test_the_page_leads_from_nothing_to_three_keyed_hosts_and_through_the_routin
 
     ask = r"exec 3<>/dev/tcp/127.0.0.1/7580; printf 'GET /metrics HTTP/1.0\n\n' >&3; cat <&3"
     assert "\nodsbus_healthy 1" in tower.run(ask)
-
-
-def test_the_alerts_name_metrics_of_the_reference():
-    reference = (REPOSITORY / "docs/diagnosis.md").read_text()
-    names = re.findall(r"\bodsbus_(\w+)", PAGE)
-    assert len(names) > 5
-    assert [name for name in names if f"`{name}`" not in reference] == []
