@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _ErrorType = Callable[[str], Exception]
-_ALTERNATIVES = {"corba": " (on x86-64), or use conda-forge's omniorbpy"}
+_ALTERNATIVES = {"corba": " (on x86-64, up to Python 3.14), or use conda-forge's omniorbpy"}
 
 
 class MissingExtra(ModuleNotFoundError):

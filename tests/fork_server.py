@@ -18,6 +18,7 @@ from pathlib import Path
 
 SERVERS = ("daemon", "derive", "iiop", "link", "monitor", "record", "router", "web")
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_OPEN = 434
 
 
 class ForkServer:
@@ -78,7 +79,7 @@ class Child:
 
     def wait(self, timeout=None):
         if self.poll() is None:
-            with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(self.pid)) as ending:
+            with contextlib.suppress(ProcessLookupError), open(_pidfd_open(self.pid)) as ending:
                 poller = select.poll()
                 poller.register(ending, select.POLLIN)
                 if not poller.poll(timeout and timeout * 1000):
@@ -94,6 +95,14 @@ class Child:
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
+
+
+def _pidfd_open(pid):
+    """A Python that was built for old kernels, as conda's is, lacks `os.pidfd_open`."""
+    descriptor = ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
 
 
 @contextlib.contextmanager

@@ -69,11 +69,14 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
 def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) -> None:
     """Run this host's daemon, until SIGTERM or Ctrl-C. SIGHUP reloads its rules and keys."""
     # Imported here, so that `odsbus --help` stays quick.
+    from odsbus._requirements import check_kernel, check_sqlite
     from odsbus.daemons.host import service
     from odsbus.daemons.host.config.configuration import Configuration
     from odsbus.daemons.host.io import socket_file, state_file
     from odsbus.transports.security import keys
 
+    check_kernel()
+    check_sqlite()
     sources = {ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT}
     if child:  # A private daemon must not join the real bus, or speak to systemd for its parent.
         sources.remove(ParameterSource.ENVIRONMENT)

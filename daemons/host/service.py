@@ -24,6 +24,7 @@ from odsbus.daemons.host.config.configuration import Configuration
 from odsbus.daemons.host.config.reloading import Reloader, round_trip
 from odsbus.daemons.host.core import Host
 from odsbus.daemons.host.io.disk_watch import watch_disk
+from odsbus.daemons.host.io.displaced_files import watch_files
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.daemons.host.io.key_history import KeyHistory
 from odsbus.daemons.host.io.keyring import Keyring
@@ -107,6 +108,7 @@ class _Service:
         host.engine.path = sealer.inner_path(path)
         host.network.update(interface=None, address=None, group=None, local_only=True)
         host.network["keys"] = sealer.fingerprints
+        host.network["state_dir"] = os.fsencode(folder.resolve()).decode(errors="replace")
 
         self._event_loop = EventLoop(host, sealer, listener, self._report, ledger.submit)
         self._network = network
@@ -115,6 +117,7 @@ class _Service:
         self._reloader = Reloader(configuration, self._event_loop, self._keyring)
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
+        self._store_thread = trio.CapacityLimiter(1)
         self._ready = trio.Event()
 
     async def run(self, ends_with_stdin: bool) -> None:
@@ -140,6 +143,8 @@ class _Service:
                     inputs.start_soon(self._keep_socket_file)
                     inputs.start_soon(watch_disk, self._event_loop, self._folder)
                     inputs.start_soon(self._event_loop.open_files.maintain, self._event_loop.call)
+                    files = self._store, self._store_thread, self._ledger
+                    inputs.start_soon(watch_files, self._event_loop, *files)
                     inputs.start_soon(feed_watchdog, partial(round_trip, self._event_loop))
                     if ends_with_stdin:
                         inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
@@ -227,7 +232,7 @@ class _Service:
                     writes += self._queued_writes.receive_nowait()
             problem = None
             try:
-                await trio.to_thread.run_sync(self._store.apply, writes)
+                await trio.to_thread.run_sync(self._store.apply, writes, limiter=self._store_thread)
             except sqlite3.Error as error:
                 problem = f"the state folder cannot be written, so nothing new is saved: {error}"
             self._event_loop.call(partial(self._handle_written, len(writes), problem))

@@ -105,6 +105,7 @@ class IiopGateway:
 
     def _clean_up(self) -> None:
         self._subscribers.shed_backlogs()
+        self._store.check_file()
         try:
             self._owners.expire()
         except (StateWriteError, odsbus.Error) as error:

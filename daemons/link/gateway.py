@@ -16,6 +16,7 @@ import zmq
 import odsbus
 from odsbus._cli.text import counted
 from odsbus._clock import boottime
+from odsbus._sqlite_guard import FileGuard
 from odsbus.daemons._service import audit, lifecycle, systemd
 from odsbus.daemons.link.control import ControlServant
 from odsbus.daemons.link.listener import ClientListener
@@ -50,8 +51,10 @@ def serve(
             with closing(context.work_queue), closing(ClientListener(sessions)) as listener:
                 bus.serve(f"{settings.prefix}.control", ControlServant(sessions))
                 reload_requests.audit_settings(lambda: _in_force(context.settings))
-                is_ready = False
+                guard, is_ready = FileGuard(settings.state, store.connection), False
                 while not stopping.is_set():
+                    if problem := guard.check():
+                        raise odsbus.Error(f"{problem}: start the gateway again")
                     reload_requests.handle(lambda: _reload(read(), sessions, listener))
                     _turn(sessions, listener)
                     if not is_ready and (is_ready := context.subscriptions.is_ready):

@@ -23,7 +23,7 @@ REFUSED = {
     "JSON cut in a record": (f"[{RECORD},\n{RECORD[:30]}", "line 2, record 2 is not valid JSON"),
     "JSON cut after one": (f"[{RECORD},", "cut short after line 1, record 1"),
     "JSON below a comment": (f"// tracks\n[{RECORD}]", "text above its JSON"),
-    "JSON nested deeply": ("[" * 50_000, "nested too deeply"),
+    "JSON nested deeply": ("[" * 1_000_000, "nested too deeply"),
     "JSON of another kind": ('{"states": [1], "time": 2}', "format is not known"),
     "endless line": (gzip.compress(b"x" * 1_000_000), "line 1 has over 65,536 characters"),
 }

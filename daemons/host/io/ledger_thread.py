@@ -3,6 +3,7 @@
 import queue
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,12 @@ from odsbus.daemons.host.settings import Settings
 from odsbus.transports.certified import upkeep
 from odsbus.transports.certified.file import LedgerFile, UnusableLedger
 from odsbus.transports.certified.ledger import Ledger, Task
+
+_IDLE_CHECK_S = 1.0
+_IF_DISPLACED = (
+    "so no certified message is taken. What it owes is still sent: restart the daemon once "
+    "`odsbus ledger` shows no backlog"
+)
 
 
 class LedgerThread:
@@ -38,9 +45,13 @@ class LedgerThread:
 
     def run(self, report: Callable[[list[Any]], None]) -> None:
         stopping = False
-        while self.ledger and not stopping:
-            groups = [self._queue.get()]
+        while self.ledger and self._file and not stopping:
+            groups = []
+            with suppress(queue.Empty):
+                groups.append(self._queue.get(timeout=_IDLE_CHECK_S))
             groups += [self._queue.get() for _ in range(self._queue.qsize())]
+            problem = self._file.guard.check()
+            self.ledger.refusal = problem and f"{problem}, {_IF_DISPLACED}"
             stopping = None in groups
             if tasks := [task for group in groups if group for task in group]:
                 report(self.ledger.run(tasks))

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from odsbus._sqlite import error_code, has_table, lock, open_database
+from odsbus._sqlite_guard import FileGuard
 from odsbus.daemons.host.saved_state import SavedState, Write
 
 FORMAT_VERSION = 1
@@ -61,6 +62,7 @@ class StateFile:
             )
             self.saved_state = self._load(remember_s)
             self.held_keys = self._load_held_keys()
+            self.guard = FileGuard(path, self._database)
         except BlockingIOError:
             raise StateFileError(
                 f"another daemon uses the state folder {folder}: give this one its own --state-dir"
@@ -87,6 +89,7 @@ class StateFile:
                 self._database.execute(_STATEMENTS[name], arguments)
 
     def close(self) -> None:
+        self.guard.check()
         self._database.close()
         os.close(self._lock)
 

@@ -9,6 +9,7 @@ from io import BufferedReader
 import click
 
 from odsbus._errors import Error
+from odsbus._requirements import check_kernel
 from odsbus.transports.pgm import packets
 from odsbus.transports.pgm.settings import EngineLimits
 from odsbus.transports.udp.captured_frames import LINKS, Datagram, datagram_in
@@ -64,6 +65,7 @@ def from_network(interface: Interface, group: Group, seconds: float) -> Iterator
     """Joins the group, and then prints `ready`. It sends nothing to the group."""
     if interface.problem:
         raise Error(f"cannot listen on {interface.name}: {interface.problem}")
+    check_kernel()
     with contextlib.closing(UdpCarrier(interface, group, EngineLimits())) as carrier:
         click.echo("ready", err=True)
         until = time.monotonic() + seconds

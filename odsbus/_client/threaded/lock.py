@@ -109,6 +109,10 @@ class Lock:
         PyErr_CheckSignals()
         return False
 
+    def locked(self) -> bool:
+        """From Python 3.14 on, a condition requires it."""
+        return self._depth > 0
+
     def _is_owned(self) -> bool:
         return self._depth > 0 and self._owner == cython.cast(
             cython.ulong, PyThread_get_thread_ident()

@@ -115,7 +115,7 @@ class ModelType:
                 f"{nested.__name__} would be skipped inside it. Make that a BaseModel"
             )
         if isinstance(info, msgspec.inspect.CustomType) and not _is_numpy(
-            get_origin(model) or model
+            get_origin(info.cls) or info.cls  # `model` may be an alias, as NDArray is.
         ):
             raise TypeError(
                 f"{self._name} cannot be a model: use a dataclass, a NamedTuple, a TypedDict, or "
