@@ -120,6 +120,33 @@ class Lan:
             )
         return node
 
+    def add_second_lan(self, nodes):
+        """Gives each an eth1, on a bridge of its own. Its port's name has a b at the end."""
+        self._ip(
+            self._name, "link add name bridgeb type bridge mcast_snooping 0", "link set bridgeb up"
+        )
+        for node in nodes:
+            self._ip(
+                self._name,
+                f"link add {node.port}b type veth peer name eth1 netns {node.namespace}",
+                f"link set {node.port}b master bridgeb up",
+            )
+            address = node.address.replace("10.79.", "10.80.")
+            self._ip(node.namespace, f"addr add {address}/24 dev eth1", "link set eth1 up")
+            node.run("ethtool", "-K", "eth1", "tx-udp-segmentation", "off", "gso", "off")
+
+    def cut(self, ports_from=(), ports_to=(), larger_than=0):
+        """Make the bridges drop what comes from or goes to these ports, which no host can see
+        in its link's state. It ends any earlier cut."""
+        hooks = [("ingress", port) for port in ports_from] + [("egress", port) for port in ports_to]
+        chains = [
+            f'chain {hook}_{port} {{ type filter hook {hook} device "{port}" priority 0; '
+            f"meta length > {larger_than} drop; }}"
+            for hook, port in hooks
+        ]
+        rules = "\n".join(["flush ruleset", "table netdev cuts {", *chains, "}"])
+        _run("ip", "netns", "exec", self._name, "nft", "-f", "-", stdin=rules)
+
     def close(self):
         for namespace in self._namespaces:
             _run("ip", "netns", "delete", namespace)

@@ -160,6 +160,12 @@ class ConfigTable:
         texts = self._list(key, str, 'a list of texts, such as ["a", "b"]')
         return [self._parse(key, text, parse) for text in texts]
 
+    def one_or_more(self, key: str) -> list[str]:
+        """A text, or a list of texts."""
+        if isinstance(self._values.get(key, []), list):
+            return self.each(key, str)
+        return [self.required(key, str)]
+
     def number(self, key: str, default: float, at_least: float | None = None) -> float:
         """Above zero, unless `at_least` is given."""
         value = self._values.get(key, default)

@@ -32,6 +32,8 @@ _DAEMON = {
     "packet_bytes": 0,
     "keys": [""],
     "dropped_keys": [""],
+    "certificate": {"serial": "", "expires": ""},
+    "lans": [{"lan": "", "faults": [{"host": "", "fault": "", "text": "", "cure": ""}]}],
     "hosts": [{"name": "", "state": "", "heard": False, "hears_us": True, "packets_awaited": 0}],
     "unjoined": [""],
     "conditions": [{"topic": "", "host": "", "key": "", "text": ""}],

@@ -32,7 +32,8 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
 @_option(
     "--interface",
     metavar="NAME|ADDRESS",
-    help="The network to join. Without it nothing leaves this machine.",
+    multiple=True,
+    help="The network to join; twice for two LANs. Without it nothing leaves this machine.",
 )
 @_option(
     "--group",
@@ -41,6 +42,12 @@ def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable
     "Default: 239.255.79.68:7500.",
 )
 @_option("--key-file", type=PATH, metavar="FILE", help="The bus's key, from `odsbus keygen`.")
+@_option(
+    "--identity-file",
+    type=PATH,
+    metavar="FILE",
+    help="This host's private key and certificate, from `odsbus ca issue`.",
+)
 @_option("--insecure", is_flag=True, help="Use an interface with traffic in the clear.")
 @_option("--name", help="What other hosts call this one. Default: the machine's name.")
 @_option(
@@ -72,7 +79,7 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
     from odsbus._requirements import check_kernel, check_sqlite
     from odsbus.daemons.host import service
     from odsbus.daemons.host.config.configuration import Configuration
-    from odsbus.daemons.host.io import socket_file, state_file
+    from odsbus.daemons.host.io import keyring, socket_file, state_file
     from odsbus.transports.security import keys
 
     check_kernel()
@@ -84,17 +91,16 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
     given = {
         key: value
         for key, value in options.items()
-        if context.get_parameter_source(key) in sources and value not in (None, "")
+        if context.get_parameter_source(key) in sources and value not in (None, "", (), ("",))
     }
     configuration = Configuration(given.pop("config", None), given)
-    network, key_file = configuration.find_network(), configuration.options.key_file
+    network, chosen = configuration.find_network(), configuration.options
     with command_errors(state_file.StateFileError, socket_file.ListenError, keys.KeyFileError):
-        bus_keys = keys.load(key_file) if key_file else []
+        secrets = keyring.load_secrets(*chosen.key_files, chosen.name)
         if check:
-            fingerprints = [key.id.hex() for key in bus_keys]
             rules = counted(len(configuration.rules), "rule")
-            click.echo(f"ok: {rules}, {service.describe(network, fingerprints)}")
+            click.echo(f"ok: {rules}, {service.describe(network, secrets)}")
             return
         with logs.to_stderr(configuration.log):
-            if fatal := service.serve(configuration, network, bus_keys, ends_with_stdin=child):
+            if fatal := service.serve(configuration, network, secrets, ends_with_stdin=child):
                 raise _NotToBeRestarted(fatal)

@@ -26,6 +26,7 @@ class SavedState:
     registrations: dict[str, dict[str, None]] = field(default_factory=dict)  # Specs, as JSON.
     users: dict[str, int] = field(default_factory=dict)  # The uid that has saved under each name.
     facts: dict[int, str] = field(default_factory=dict)  # About hosts, as JSON.
+    revocation_lists: list[bytes] = field(default_factory=list)  # In DER.
 
 
 class SavedHost(ListedFacts):

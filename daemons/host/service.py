@@ -27,14 +27,13 @@ from odsbus.daemons.host.io.disk_watch import watch_disk
 from odsbus.daemons.host.io.displaced_files import watch_files
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.daemons.host.io.key_history import KeyHistory
-from odsbus.daemons.host.io.keyring import Keyring
+from odsbus.daemons.host.io.keyring import HostSecrets, Keyring
 from odsbus.daemons.host.io.ledger_thread import LedgerThread
 from odsbus.daemons.host.io.network import Network
 from odsbus.daemons.host.io.socket_file import ListenError, SocketFile
 from odsbus.daemons.host.io.state_file import StateFile
 from odsbus.daemons.host.saved_state import Write
-from odsbus.transports.security import keys
-from odsbus.transports.security.sealing import Sealer
+from odsbus.transports.network_stack import NetworkStack
 from odsbus.transports.udp.carrier import unattached_path
 
 _LAST_OUTPUT_S = 1.0
@@ -44,14 +43,14 @@ _LEVELS = logging.getLevelNamesMapping()
 _log = logging.getLogger("odsbus.daemon")
 
 
-def describe(network: Network | None, fingerprints: list[str]) -> str:
-    return network.describe(fingerprints) if network else "local only, no network"
+def describe(network: Network | None, secrets: HostSecrets) -> str:
+    return network.describe(secrets.describe()) if network else "local only, no network"
 
 
 def serve(
     configuration: Configuration,
     network: Network | None,
-    bus_keys: list[keys.BusKey],
+    secrets: HostSecrets,
     ends_with_stdin: bool,
 ) -> str | None:
     """Runs until SIGTERM or SIGINT. If another daemon has its host id, it stops and returns why."""
@@ -60,7 +59,7 @@ def serve(
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     with ExitStack() as files:
-        service = _Service(configuration, network, bus_keys, files)
+        service = _Service(configuration, network, secrets, files)
         trio.run(service.run, ends_with_stdin)
     return service.host.roster.fatal
 
@@ -82,7 +81,7 @@ class _Service:
         self,
         configuration: Configuration,
         network: Network | None,
-        bus_keys: list[keys.BusKey],
+        secrets: HostSecrets,
         files: ExitStack,
     ) -> None:
         options, settings = configuration.options, configuration.settings
@@ -95,8 +94,9 @@ class _Service:
         listener = files.enter_context(listening)
 
         saved_state, rng = self._store.saved_state, random.SystemRandom()
-        name = options.name or socket.gethostname()
-        if not options.name and address not in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock"):
+        given_name = secrets.identity.certificate.name if secrets.identity else options.name
+        name = given_name or socket.gethostname()
+        if not given_name and address not in (SYSTEM_SOCKET, f"{user_folder()}/bus.sock"):
             name += f"-{saved_state.host & 0xFFFF:04x}"
         path = network.first_path if network else unattached_path(None)
         self.host = host = Host(name, saved_state, ledger.summary, path, settings, rng, boottime())
@@ -104,16 +104,15 @@ class _Service:
         expected = options.expect_hosts
         is_alone = options.alone or not (network and network.exposure)
         host.roster.expect(expected or (), needs_peer=not is_alone and expected is None)
-        sealer = Sealer(bus_keys, host.engine.counters, settings.max_hosts, rng)
-        host.engine.path = sealer.inner_path(path)
         host.network.update(interface=None, address=None, group=None, local_only=True)
-        host.network["keys"] = sealer.fingerprints
         host.network["state_dir"] = os.fsencode(folder.resolve()).decode(errors="replace")
 
-        self._event_loop = EventLoop(host, sealer, listener, self._report, ledger.submit)
+        stack = NetworkStack(host.engine, settings, rng)
+        self._event_loop = EventLoop(host, stack, listener, self._report, ledger.submit)
         self._network = network
         self._attachment = network.attach(self._event_loop) if network else None
-        self._keyring = Keyring(self._event_loop, KeyHistory(host, self._store.held_keys))
+        history = KeyHistory(host, self._store.held_keys)
+        self._keyring = Keyring(self._event_loop, secrets, history, saved_state.revocation_lists)
         self._reloader = Reloader(configuration, self._event_loop, self._keyring)
         # Writes are bounded by their clients, each of which waits for its own.
         self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
@@ -124,6 +123,7 @@ class _Service:
         self._token = trio.lowlevel.current_trio_token()
         if self._attachment:
             self._attachment.start()
+        self.host.ready_at += self._keyring.delay_s
         # With nothing to reload, SIGHUP means that the terminal has closed.
         also_stopping = [] if self._reloader.has_files else [signal.SIGHUP]
         with (
@@ -219,7 +219,7 @@ class _Service:
 
     async def _announce(self) -> None:
         await self._ready.wait()
-        where = describe(self._network, self._event_loop.sealer.fingerprints)
+        where = describe(self._network, self._keyring.secrets)
         status = f"host {self.host.roster.own.name}, {where}"
         line = f"{self._socket_file.path} {status}"
         # On a thread, so that an output that is stuck can stop neither the bus nor its exit.

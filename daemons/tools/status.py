@@ -17,7 +17,8 @@ from odsbus.daemons._survey.reports import IF_ALONE, host_status
 @one_json_option
 @socket_option
 def status(as_json: bool, socket: str | None) -> None:
-    """Show this host's view of the bus. Exits 1 with no daemon, or if a host is missing."""
+    """Show this host's view of the bus. Exits 1 with no daemon, if a host is missing, or if one
+    of two LANs has a fault."""
     report = host_status(socket)
     print_line(to_json(report) if as_json else "\n".join(_lines(report)))
     if ANY_OTHER_HOST in report["missing"]:
@@ -30,6 +31,9 @@ def status(as_json: bool, socket: str | None) -> None:
             f"missing: {listed(report['missing'])}. `odsbus doctor` looks for the cause. If a host "
             "is gone for good, `odsbus saved forget-host NAME` has every host stop expecting it"
         )
+    lans = report.get("lans", [])
+    if faults := [f"LAN {lan['lan']} at {one['host']}" for lan in lans for one in lan["faults"]]:
+        raise click.ClickException(f"a fault on {listed(faults)}: `odsbus doctor` gives the cure")
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -41,7 +45,15 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     uptime = duration(report["uptime_s"])
     yield f"host     {plain(report['host'])}, odsbus {report['version']}, up {uptime}"
     keys = " and ".join(report["keys"]) or "none"
-    yield f"network  {where}{mtu}, group {report['group'] or 'none'}, key {keys}"
+    if "lans" in report:
+        where, mtu = "two LANs", ""
+    key = f", key {keys}" if report["keys"] or "certificate" not in report else ""
+    yield f"network  {where}{mtu}, group {report['group'] or 'none'}{key}"
+    yield from _lans(report)
+    if own := report.get("certificate"):
+        state = "REVOKED" if own["revoked"] else f"until {own['expires'][:10]}"
+        known = counted(own["revocations"], "revocation")
+        yield f"identity {own['serial']} from {plain(own['authority'])}, {state}, {known} known"
     yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
     yield (
         f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received, "
@@ -74,6 +86,15 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from map(_host, report["hosts"])
     yield f"\nclients: {len(report['clients'])}"
     yield from map(_client, report["clients"])
+
+
+def _lans(report: dict[str, Any]) -> Iterator[str]:
+    for lan in report.get("lans", []):
+        at = listed(fault["host"] for fault in lan["faults"])
+        where = f"{lan['interface']} {lan['address'] or 'without an address'}, MTU {lan['mtu']}"
+        yield f"LAN {lan['lan']}    {where}, {f'FAULT at {at}' if at else 'no fault'}"
+    if single := report.get("single_lan_hosts"):
+        yield f"one LAN  {listed(single)}"
 
 
 def _ledger(ledger: dict[str, Any] | None) -> str:

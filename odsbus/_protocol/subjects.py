@@ -137,6 +137,12 @@ def check_name(name: object) -> bytes:
     return name.encode()
 
 
+def check_host_name(name: str) -> str:
+    if b"@" in check_name(name):
+        raise ValueError(f"bad name {name!r}: @ marks the hosts of other sites")
+    return name
+
+
 def check_site(site: object) -> bytes:
     if not isinstance(site, str):
         raise TypeError(f"a site's name must be a str, not {type(site).__name__}")

@@ -1,5 +1,6 @@
 """Sealed packets: what opens, what does not, and what a failure leaves behind."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -11,9 +12,8 @@ from hypothesis import strategies as st
 
 from odsbus.transports.pgm import control_packets, declared_formats, packets
 from odsbus.transports.pgm.settings import EngineCounters
-from odsbus.transports.security import sealing
 from odsbus.transports.security.keys import BusKey
-from odsbus.transports.security.sealing import Sealer, UnauthenticatedHost
+from odsbus.transports.security.sealing import KeyOwner, Sealer, UnauthenticatedHost
 from tests.simulation.world import path
 
 KEY, OTHER = BusKey(bytes(32)), BusKey(b"\1" * 32)
@@ -117,8 +117,7 @@ def test_each_packet_opens_once_in_any_order_within_the_window():
     assert receiver.counters.dropped_replayed == 4001
 
 
-def test_no_key_and_nonce_is_used_twice_through_repairs_reloads_and_restarts(monkeypatch):
-    monkeypatch.setattr(sealing, "_PACKETS_PER_SESSION", 20)
+def test_no_key_and_nonce_is_used_twice_through_repairs_reloads_and_restarts():
     sealed = []
     for start in range(5):
         sender = sealer(KEY, seed=start)
@@ -128,8 +127,40 @@ def test_no_key_and_nonce_is_used_twice_through_repairs_reloads_and_restarts(mon
                 sender.use_keys([KEY])
     seals = [packets.remove_seal(one)[1] for one in sealed]
     assert len({seal[:20] for seal in seals}) == len(sealed)
-    assert len({seal[:12] for seal in seals}) == 5 * 4
+    assert len({seal[:12] for seal in seals}) == 5 * 10
     assert len({seal[12:20] for seal in seals}) == len(sealed)
+
+
+def test_two_copies_of_one_daemon_use_a_key_and_nonce_only_for_the_same_packet():
+    """As when a virtual machine is resumed twice, even if its random numbers repeat too."""
+    copies, plain_by_nonce = [sealer(KEY), sealer(KEY)], {}
+    others = packets.write_data(5, PORT, 7, 0, SECRET.upper(), 1472)
+    heartbeat = EVERY_KIND[-3]
+    for batches in [
+        ([DATA], [DATA]),
+        ([DATA], others),
+        ([heartbeat, DATA], [heartbeat, *others]),
+        ([DATA, heartbeat], [heartbeat]),
+        ([DATA, heartbeat], [DATA, heartbeat]),  # By now their counters differ by one.
+    ]:
+        for copy, batch in zip(copies, batches, strict=True):
+            for plain, sealed in zip(batch, copy.seal(batch), strict=True):
+                key_and_nonce = packets.remove_seal(sealed)[1][:20]
+                assert plain_by_nonce.setdefault(key_and_nonce, plain) == plain
+    assert len(plain_by_nonce) == 14
+
+
+def test_a_sender_key_opens_only_the_packets_of_its_owner_and_under_its_name():
+    sender, receiver = sealer(OTHER), sealer(KEY)
+    assert receiver.add_sender_key(OTHER, KeyOwner(5, "tower"))
+    assert not receiver.add_sender_key(OTHER, KeyOwner(6, "apron"))
+    renamed = replace(HEARTBEAT, sender=HEARTBEAT.sender._replace(name="fdps"))
+    forged = control_packets.write_heartbeat(renamed, PATH)
+    forged += packets.write_data(6, PORT, 7, 0, SECRET, 1472)
+    assert [receiver.open(sender.seal([one]), PORT) for one in forged] == [[], []]
+    assert receiver.open(sender.seal(EVERY_KIND), PORT) == EVERY_KIND
+    receiver.follow({5})
+    assert receiver.open(sender.seal([DATA, forged[1]]), PORT) == [DATA]
 
 
 def test_every_kind_of_packet_opens_once_through_changes_of_key():
@@ -182,5 +213,5 @@ def test_a_host_with_another_key_is_named(theirs, ours):
     assert receiver.open(sealer(*theirs).seal([heartbeat]), PORT) == []
     fingerprint = theirs[0].id.hex() if theirs else None
     assert list(receiver.unauthenticated_hosts) == [
-        UnauthenticatedHost("tower", PATH.address, fingerprint)
+        UnauthenticatedHost("tower", 5, PATH.address, fingerprint)
     ]

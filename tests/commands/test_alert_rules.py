@@ -29,6 +29,8 @@ HEALTHY = {
     "odsbus_ledger_bytes": 700,
     "odsbus_ledger_limit_bytes": 1000,
     "odsbus_state_disk_free_bytes": 100_000,
+    'odsbus_lan_fault{host="apron",lan="B"}': 0,
+    "odsbus_certificate_expiry_timestamp_seconds": 46 * 86400,
     "odsbus_open_files": 20,
     "odsbus_open_files_limit": 100,
 }
@@ -47,6 +49,8 @@ CASES = [
     ("DataLost", 3, {"odsbus_unrepaired_losses_total": "3 3 4+0x90"}),
     (None, 10, {"odsbus_unrepaired_losses_total": "3 3 4+0x90"}),
     ("PacketLoss", 2, {'odsbus_troubles{topic="loss.high"}': 1}),
+    ("LanFault", 2, {'odsbus_lan_fault{host="apron",lan="B"}': 1}),
+    ("CertificateExpiring", 2, {"odsbus_certificate_expiry_timestamp_seconds": 44 * 86400}),
     ("ClientBehind", 2, LAGGING),
     ("ClientBehind", 2, LAGGING | SLOW),
     ("ClientSlow", 2, SLOW),
@@ -124,7 +128,9 @@ def test_the_rules_name_only_metrics_that_are_exported_and_topics_that_exist(rul
     wait_until(lambda: "consumer.lagging" in bus.status()["advisories"])
     expressions = "\n".join(re.findall(r"expr: (.*)", rules.read_text()))
     named = set(re.findall(r"odsbus_(\w+)", expressions))
-    assert len(named) > 10 and named - {name for name, *_ in scrape(port)} == set()
+    # The tests of two LANs and of certificates scrape these.
+    optional = {"lan_fault", "certificate_expiry_timestamp_seconds"}
+    assert len(named) > 10 and named - {name for name, *_ in scrape(port)} == optional
     code = "".join(path.read_text() for path in (ROOT / "daemons/host").rglob("*.py"))
     topics = re.findall(r'topic=("[^"]+")', expressions)
     assert topics and [topic for topic in topics if topic not in code] == []

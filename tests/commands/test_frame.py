@@ -23,7 +23,7 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
     [
         (["publish"], "No such command"),
         (["pub", "A"], "VALUE"),
-        (["daemon", "--check", "--interface=e0", "--interface", "e1"], "--interface is given more"),
+        (["daemon", "--check", "--group=none", "--group", "none"], "--group is given more"),
         (["pub", "A", "-3", "--socket", "a", "--socket", "b"], "--socket is given more"),
         (["saved", "list", "--socket", "a", "--socket", "b"], "--socket is given more"),
         (["pub", "A", "--jsno"], "--jsno"),

@@ -4,6 +4,8 @@ import math
 import zlib
 from datetime import UTC, datetime
 
+import msgspec
+
 from odsbus import IdlValue, ObjectRef
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Batch, Cursor, context
@@ -163,3 +165,27 @@ class _Record:
             batch.wrap(self.kind, self.value, contexts)
         else:
             batch.add(self.kind, self.subject, self.value, contexts, self.publisher)
+
+
+_ODD_FIELDS = [None, True, -1, 0, 1, 2**63 - 1, 2**64 - 1, 0.5, "", "\n", b"", bytes(8), [], {}]
+
+
+def changed_msgpack(data, rng):
+    """Replaces, changes, repeats or drops one item somewhere inside it."""
+    try:
+        return msgspec.msgpack.encode(_changed_item(msgspec.msgpack.decode(data), rng))
+    except (msgspec.MsgspecError, RecursionError, TypeError, ValueError):
+        return changed_bytes(data, rng)
+
+
+def _changed_item(value, rng):
+    if isinstance(value, dict) and value and rng.random() < 0.8:
+        key = rng.choice(list(value))
+        return value | {key: _changed_item(value[key], rng)}
+    if isinstance(value, list) and value and rng.random() < 0.9:
+        at = rng.randrange(len(value))
+        items = [_changed_item(value[at], rng)] * rng.choice([1] * 8 + [0, 2])
+        return value[:at] + items + value[at + 1 :]
+    if isinstance(value, bytes) and rng.random() < 0.8:
+        return changed_bytes(value, rng)
+    return rng.choice(_ODD_FIELDS)

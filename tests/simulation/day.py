@@ -25,7 +25,7 @@ class Day:
     )
 
     def __init__(self, seed, faults, loss):
-        self.world = world = World(seed)
+        self.world = world = World(seed, lans=2 if seed % 5 == 4 else 1)
         self.rng = rng = world.rng
         self.faults = faults
         self.faults_struck = set()
@@ -43,6 +43,22 @@ class Day:
         first_number = rng.choice([None, 2**32 - 5])
         self.hosts = self._make_hosts(settings, first_number)
         self.programs = []
+        if world.lans == 2:
+            world.second_lan_lag_s = rng.choice([0, 0.0003, 0.005])
+            world.every(0.7, self._break_one_lan)
+
+    def _break_one_lan(self):
+        """Even on a day without faults, since it must go unnoticed."""
+        rng = self.rng
+        failed, share = rng.randrange(2), rng.choice([0.3, 1, 1])
+        senders, receivers = (rng.choice([self.hosts, [rng.choice(self.hosts)]]) for _ in range(2))
+        if not self._healed:
+            self.world.lan_drops = lambda sender, receiver, lan, _: (
+                lan == failed
+                and sender in senders
+                and receiver in receivers
+                and rng.random() < share
+            )
 
     def _make_hosts(self, settings, first_number):
         count = self.rng.randint(2, 4)

@@ -8,7 +8,6 @@ from odsbus.transports.pgm.control_packets import Identity
 from odsbus.transports.pgm.engine import Engine, new_incarnation
 from odsbus.transports.pgm.events import Delivered, PeerChange
 from odsbus.transports.pgm.settings import EngineLimits
-from odsbus.transports.security.sealing import Sealer
 from tests.simulation.world import Node
 
 LOST = "lost"
@@ -19,7 +18,7 @@ def is_original(datagram):
 
 
 def is_data(datagram):
-    return datagram[4] in (packets.ODATA, packets.RDATA)
+    return len(datagram) > 4 and datagram[4] in (packets.ODATA, packets.RDATA)
 
 
 class EngineNode(Node):
@@ -43,8 +42,8 @@ class EngineNode(Node):
         self.engine = Engine(
             identity, self.path, self.limits, rng, self.clock(), first_number=first_number
         )
-        self.sealer = Sealer(self.keys, self.counters, self.limits.max_hosts, rng)
-        self.engine.path = self.sealer.inner_path(self.path)
+        self.make_stack(self.engine, self.limits, rng, self.keys)
+        self.sealer = self.stack.sealer
         self.wake_by(0)
 
     @property
@@ -58,12 +57,10 @@ class EngineNode(Node):
     def saw(self, change, other):
         return (other.name, change) in self.changes
 
-    def receive(self, datagram):
+    def receive(self, datagram, lan=0):
         if self.engine:
             self.control_packets_received += not is_data(datagram)
-            for opened in self.sealer.open([datagram], self.path.port) if self.keys else [datagram]:
-                self.engine.handle_datagram(opened, self.clock())
-            self.sealer.follow(self.engine.members.peers)
+            self.stack.handle_datagrams([datagram], lan, self.clock())
             self.wake_by(0)
 
     def step(self):
@@ -81,10 +78,9 @@ class EngineNode(Node):
             for payload in self.backlog[:32]:
                 engine.send(payload)
             del self.backlog[:32]
-        for datagram in self.sealer.seal(engine.poll_datagrams(now)):
-            self.world.multicast(self, datagram)
+        self.put_out(engine.poll_datagrams(now))
         more = self.backlog and not engine.sender.backed_up
-        self.wake_by(0 if more else engine.poll_deadline())
+        self.wake_by(0 if more else min(engine.poll_deadline(), self.stack.due_at))
 
 
 def joined_nodes(world, count, within_s=10, **options):

@@ -37,7 +37,8 @@ _SOCKET_BUFFER_DATAGRAMS = 40
 class HostNode(Node):
     """A machine. Its daemon can be killed, stopped, frozen and started; its disk stays."""
 
-    def __init__(self, world, settings=None, first_number=None, site=None):
+    def __init__(self, world, settings=None, first_number=None, site=None, keys=(), identity=None):
+        self.keys, self.identity, self.saved_lists = keys, identity, []
         self.settings = settings or Settings()
         super().__init__(world, site, window_packets=self.settings.window_packets)
         self.number = len(world.nodes)
@@ -56,7 +57,7 @@ class HostNode(Node):
         roster = {host: (name, 0.0) for host, name in self._roster.items()}
         remembered = SavedState(self.number, self._era, next(self._starts), roster)
         remembered.facts = dict(self._facts)
-        rng = Random(self.world.rng.random())
+        rng = Random(seed := self.world.rng.random())
 
         def report(results):
             self._input(core, lambda *_: core.ledger_queue.handle_results(results))
@@ -71,6 +72,9 @@ class HostNode(Node):
             rng,
             self.clock(),
             self._first_number,
+        )
+        self.make_stack(
+            core.engine, self.settings, Random(1 + seed), self.keys, self.identity, self.saved_lists
         )
         self._clients, self._held, self._held_datagrams = {}, [], 0
         self.wake_by(0)
@@ -92,11 +96,11 @@ class HostNode(Node):
             self._input(self.core, action)
         self.wake_by(0)
 
-    def receive(self, datagram):
+    def receive(self, datagram, lan=0):
         self.control_packets_received += not is_data(datagram)
         self._held_datagrams += self.frozen
-        if self._held_datagrams <= _SOCKET_BUFFER_DATAGRAMS:
-            self._input(self.core, lambda core, now: core.engine.handle_datagram(datagram, now))
+        if self._held_datagrams <= _SOCKET_BUFFER_DATAGRAMS * self.lans:
+            self._input(self.core, lambda _, now: self.stack.handle_datagrams([datagram], lan, now))
 
     def accept(self, client):
         if self.core is None or not self.core.from_clients.granting:
@@ -131,8 +135,7 @@ class HostNode(Node):
         core = self.core
         if core is None or self.frozen:
             return
-        for datagram in core.step(self.clock()):
-            self.world.multicast(self, datagram)
+        self.put_out(core.step(self.clock()))
         for number, frames, closed in core.poll_output():
             for data in [b"".join(frames)] + [None] * closed:
                 self.world.after(_SOCKET_DELAY_S, self._clients[number].receive, number, data)
@@ -146,7 +149,7 @@ class HostNode(Node):
         if core.stopped:
             self.kill()
         else:
-            self.wake_by(core.deadline)
+            self.wake_by(min(core.deadline, self.stack.due_at))
 
     def _store(self, writes):
         for name, *arguments in writes:

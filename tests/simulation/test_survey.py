@@ -267,5 +267,6 @@ def test_a_ledger_whose_disk_hangs_is_shown_as_unknown_and_not_with_its_old_figu
 
 def test_doctor_notes_an_old_key_that_every_host_still_takes():
     status = {"keys": ["new", "old"], "conditions": [], "local_only": False, "host": "a"}
+    status["certificate"] = {"serial": ""}
     (finding,) = key_checks.keys(Evidence(status, [status], [], []))
     assert (finding.level, "old still opens" in finding.text) == ("note", True)

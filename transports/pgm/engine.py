@@ -61,6 +61,8 @@ class Engine:
         self.epoch = 0  # The largest epoch seen. Heartbeats spread it.
         # Set when a peer whose objects were late has reported again. The caller resets it.
         self.has_caught_up = False
+        # How long a missing packet may still be on its way by another LAN. The caller sets it.
+        self.reorder_s = 0.0
         self._late_s = limits.lease_s / 2
         self._limits = limits
         self._rng = rng
@@ -364,7 +366,8 @@ class Engine:
     def _find_holes(self, peer: Peer, now: float) -> None:
         gaps = peer.window.gaps
         if holes := peer.window.poll_new_holes():
-            gaps.add(holes, now + back_off_s(len(self._peers), gaps.round_trip.mean_s, self._rng))
+            wait_s = back_off_s(len(self._peers), gaps.round_trip.mean_s, self._rng)
+            gaps.add(holes, now + max(wait_s, self.reorder_s))
         if gaps.holes:
             self._repairing[peer.incarnation] = peer
 

@@ -71,7 +71,8 @@ class Gaps:
     def __init__(self, round_trip_s: float) -> None:
         self.round_trip = RoundTrip(round_trip_s)
         self.due_at = math.inf
-        self.found = 0
+        self.found = 0  # Packets that were lost. It never falls, since ACKs report it.
+        self._overtaken = 0  # Those in `found` that were only late. Later holes make up for them.
         self.holes: dict[int, _Hole] = {}  # The oldest first.
         # The NAKs for the oldest holes since one of them was filled, and when the first was sent.
         self._futile_naks = 0
@@ -82,7 +83,9 @@ class Gaps:
     def add(self, numbers: list[int], due_at: float) -> None:
         for number in numbers:
             self.holes[number] = _Hole(due_at)
-        self.found += len(numbers)
+        excused = min(self._overtaken, len(numbers))
+        self._overtaken -= excused
+        self.found += len(numbers) - excused
         if not self._is_backed_off or len(self.holes) - len(numbers) < _PROBED_HOLES:
             self.due_at = min(self.due_at, due_at)
 
@@ -90,6 +93,7 @@ class Gaps:
         if self._futile_naks and number in islice(self.holes, _PROBED_HOLES):
             self._end_back_off(now)
         hole = self.holes.pop(number, None)
+        self._overtaken += hole is not None and not by_repair
         # After a second NAK nobody can tell which of the two was answered.
         if hole and by_repair and hole.naks_sent == 1 and hole.nak_at <= now:
             self.round_trip.sample(now - hole.nak_at)

@@ -4,6 +4,7 @@ import base64
 import re
 import secrets
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -18,28 +19,30 @@ WRONG_KEY_ADVICE = ". Give both the same --key-file, or each bus its own --group
 
 _PREFIX = "odsbus-key-"
 _FORMAT_VERSION = "1"
-_KEY_BYTES = 32
+KEY_BYTES = 32
+_SHA256 = SHA256()
 # Where `cat` has joined two files, of which the first had no line end.
 _JOINT = re.compile(f"(?<==)\ufeff?(?={_PREFIX})")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class BusKey:
-    """The secret that all hosts of a bus share, from which each session's key is derived."""
+    """A secret from which each session's key is derived: one that all hosts of a bus share, or a
+    host's own sender key."""
 
     secret: bytes = field(repr=False)
 
-    @property
+    @cached_property
     def id(self) -> bytes:
         """Public. Its hex form is the key's fingerprint."""
         return self.derive(b"id", b"", 4)
 
     def derive(self, purpose: bytes, salt: bytes, size: int) -> bytes:
-        return HKDF(SHA256(), size, salt, b"odsbus 1 " + purpose).derive(self.secret)
+        return HKDF(_SHA256, size, salt, b"odsbus 1 " + purpose).derive(self.secret)
 
 
 def generate(path: Path) -> BusKey:
-    key = BusKey(secrets.token_bytes(_KEY_BYTES))
+    key = BusKey(secrets.token_bytes(KEY_BYTES))
     write_secret(path, f"{_PREFIX}{_FORMAT_VERSION} {base64.b64encode(key.secret).decode()}")
     return key
 
@@ -66,6 +69,6 @@ def _parse(text: str, place: str) -> BusKey:
         secret = base64.b64decode("".join(words), validate=True)
     except ValueError:
         secret = b""
-    if len(secret) != _KEY_BYTES:
+    if len(secret) != KEY_BYTES:
         raise KeyFileError(f"{place} is cut short or damaged: copy the key file again")
     return BusKey(secret)

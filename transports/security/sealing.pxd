@@ -12,11 +12,11 @@ cdef class _PeerSession:
 @cython.final
 cdef class Sealer:
     cdef dict __dict__
-    cdef dict _keys
+    cdef dict _keys, _owners
+    cdef readonly list key_packets
     cdef readonly dict _sessions, _unjoined
-    cdef bytes _session
+    cdef object _sealing_key, _session_hash
     cdef unsigned long long _counter
-    cdef long long _session_packets_left
 
     cpdef list seal(self, list[bytes] datagrams)
     cpdef list open(self, list[bytes] datagrams, int port)

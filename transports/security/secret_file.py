@@ -31,15 +31,20 @@ def write_secret(path: Path, line: str) -> None:
         raise KeyFileError(f"cannot write {path}: {error.strerror}") from None
 
 
-def read_private(path: Path, what: str, cure: str = "that is a plain file of up to 64 kB") -> str:
+def read_private(
+    path: Path,
+    what: str,
+    cure: str = "that is a plain file of up to 64 kB",
+    max_bytes: int = _MAX_FILE_BYTES,
+) -> str:
     try:
         # Without waiting, or a named pipe would stall a reload.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             mode = os.fstat(file.fileno()).st_mode
-            data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
+            data = file.read(max_bytes + 1) if stat.S_ISREG(mode) else None
     except OSError as error:
         raise KeyFileError(f"cannot read the {what} {path}: {error.strerror}") from None
-    if data is None or len(data) > _MAX_FILE_BYTES:
+    if data is None or len(data) > max_bytes:
         raise KeyFileError(f"{path} is not a {what}: {cure}")
     if mode & 0o066:
         raise KeyFileError(f"others can read or write the {what} {path}: `chmod 600` it")

@@ -42,7 +42,7 @@ def find(wanted: str | None, version: int = 4) -> Interface:
     with contextlib.suppress(ValueError):  # An IPv6 address has many spellings.
         wanted = wanted and str(ipaddress.ip_address(wanted))
     matches = [one for one in known if (wanted or _LOOPBACK_ADDRESS) in (one.name, one.address)]
-    if wanted is None:
+    if not wanted:
         matches = matches or [one for one in known if one.loopback]
     if len({one.name for one in matches}) == 1:
         return matches[0]

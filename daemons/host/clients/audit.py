@@ -11,6 +11,7 @@ _WORDS = {
     "forget_host": ("had every host forget the host", "have every host forget the host"),
     "retire": ("retired the listener", "retire the listener"),
     "discard": ("given up the damaged message", "give up the damaged message"),
+    "revoke": ("had every host refuse", "have every host refuse"),
     "purge": ("purged the stale objects", "purge the stale objects"),
 }
 

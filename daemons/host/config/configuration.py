@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from odsbus._protocol.subjects import check_name
+from odsbus._protocol.subjects import check_host_name
 from odsbus.daemons._service import config, logs
 from odsbus.daemons.host import settings
 from odsbus.daemons.host.config import rule_tables
@@ -28,9 +28,10 @@ class DaemonOptions:
     """The table `[daemon]`. Each has a flag of the same name."""
 
     name: str | None = None
-    interface: str | None = None
+    interface: tuple[str, ...] = ()
     group: str = DEFAULT_GROUP
     key_file: Path | None = None
+    identity_file: Path | None = None
     insecure: bool = False
     socket: str | Path | None = None
     socket_mode: int | None = None
@@ -39,8 +40,13 @@ class DaemonOptions:
     expect_hosts: tuple[str, ...] | None = None
     alone: bool = False
 
+    @property
+    def key_files(self) -> tuple[Path | None, Path | None]:
+        return self.key_file, self.identity_file
+
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(DaemonOptions))
+_KEY_FILES = ("key_file", "identity_file")
 _HOMES = {
     "daemon": _OPTIONS,
     "limits": settings.KEYS,
@@ -81,12 +87,13 @@ class Configuration:
             "limits": (self.settings, new.settings),
             "log": (self.log, new.log),
         }
+        stays_sealed = any(self.options.key_files) and any(new.options.key_files)
         return [
             f"{name}.{key}"
             for name, (ours, theirs) in tables.items()
             for key in _HOMES[name]
             if getattr(ours, key) != getattr(theirs, key)
-            and not (key == "key_file" and ours.key_file and theirs.key_file)
+            and not (key in _KEY_FILES and stays_sealed)
         ]
 
     def find_network(self) -> Network | None:
@@ -97,20 +104,22 @@ class Configuration:
         except ValueError as error:
             key = "interface" if options.interface and _is_well_formed(options.group) else "group"
             raise self._fault(key, str(error)) from None
-        if network and network.exposure and not (options.key_file or options.insecure):
+        if network and network.exposure and not (any(options.key_files) or options.insecure):
             raise self._fault(
                 "interface" if options.interface else "group",
                 f"anyone on {network.exposure} could read and forge this bus's traffic: "
-                "give a --key-file from `odsbus keygen`, or add --insecure to accept that",
+                "give a --key-file from `odsbus keygen` or an --identity-file from `odsbus ca`, "
+                "or add --insecure to accept that",
             )
         return network
 
     def _read_options(self) -> DaemonOptions:
         table = self._table
         values: dict[str, Any] = {key: table.parsed(key, parse) for key, parse in _PARSERS.items()}
-        values |= {key: table.path(key) for key in ("key_file", "socket", "state_dir")}
+        values |= {key: table.path(key) for key in (*_KEY_FILES, "socket", "state_dir")}
         # A key from a flag or the environment overrides `insecure` in the file, but not vice versa.
-        values["insecure"] = table.flag("insecure") and "key_file" not in self._given
+        values["insecure"] = table.flag("insecure") and not self._given.keys() & _KEY_FILES
+        values["interface"] = tuple(table.one_or_more("interface"))
         values["alone"] = table.flag("alone")
         listed = table.each("expect_hosts", _expected_host)
         values["expect_hosts"] = tuple(listed) if "expect_hosts" in table else None
@@ -125,9 +134,10 @@ class Configuration:
 
     def _check_options_agree(self) -> None:
         options = self.options
-        if options.key_file and (options.insecure or options.group == "none"):
-            other = "--insecure" if options.insecure else "--group none"
-            raise self._fault("key_file", f"--key-file contradicts {other}")
+        for key in _KEY_FILES:
+            if getattr(options, key) and (options.insecure or options.group == "none"):
+                other = "--insecure" if options.insecure else "--group none"
+                raise self._fault(key, f"--{key.replace('_', '-')} contradicts {other}")
         names, limit = set(options.expect_hosts or ()), self.settings.max_hosts
         if len(names) > limit:
             raise self._fault("expect_hosts", f"a bus has at most {limit} hosts (max_hosts)")
@@ -136,7 +146,7 @@ class Configuration:
 
     @property
     def _is_sealed(self) -> bool:
-        return bool(self.options.key_file) or self.options.group == "none"
+        return any(self.options.key_files) or self.options.group == "none"
 
     def _check_rules_hold(self) -> None:
         if not self._is_sealed:
@@ -162,20 +172,14 @@ def _is_well_formed(group: str) -> bool:
     return False
 
 
-def _host_name(text: str) -> str:
-    if b"@" in check_name(text):
-        raise ValueError(f"bad name {text!r}: @ marks the hosts of other sites")
-    return text
-
-
 def _expected_host(text: str) -> str:
     if "," in text or text != text.strip():
         raise ValueError(f'bad name {text[:60]!r}: list each host by itself, as in ["a", "b"]')
-    return _host_name(text)
+    return check_host_name(text)
 
 
 def _expected_hosts(text: str) -> tuple[str, ...]:
-    return tuple(_host_name(name.strip()) for name in text.split(",") if name.strip())
+    return tuple(check_host_name(name.strip()) for name in text.split(",") if name.strip())
 
 
 def _mode(text: str) -> int:
@@ -185,8 +189,7 @@ def _mode(text: str) -> int:
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "name": _host_name,
-    "interface": str,
+    "name": check_host_name,
     "group": str,
     "socket_mode": _mode,
     "socket_group": rule_tables.group_id,

@@ -34,13 +34,13 @@ class Reloader:
     _keyring: Keyring
 
     def __post_init__(self) -> None:
-        self._key_file = self._first.options.key_file
+        self._key_files = self._first.options.key_files
         logs.name_host(self._event_loop.host.roster.own.name)
         self._audited = audit.AuditedSettings(self._in_force())
 
     @property
     def has_files(self) -> bool:
-        return bool(self._first.file or self._key_file)
+        return bool(self._first.file or any(self._key_files))
 
     async def reload(self) -> None:
         sender = audit.sender_of(signal.SIGHUP)
@@ -60,18 +60,17 @@ class Reloader:
             except (ConfigError, click.UsageError) as error:
                 call(partial(self._handle_unreadable, str(error)))
             else:
-                self._key_file = self._key_file and (new.options.key_file or self._key_file)
+                if any(self._key_files) and any(new.options.key_files):
+                    self._key_files = new.options.key_files
                 call(partial(self._use, new))
-        if self._key_file:
-            self._keyring.reload(self._key_file)
+        if any(self._key_files):
+            self._keyring.reload(*self._key_files)
 
     # On the event loop's thread.
 
     def _in_force(self) -> list[str]:
         rules = self._event_loop.host.server.access_policy.rules
-        fingerprints = self._event_loop.sealer.fingerprints
-        entries = [*map(describe_rule, rules), *(f"key {one}" for one in fingerprints)]
-        return entries + [f"first key {one}" for one in fingerprints[:1]]
+        return [*map(describe_rule, rules), *self._keyring.in_force()]
 
     def _use(self, new: Configuration) -> None:
         clients, advisories = self._event_loop.host.server, self._event_loop.host.advisories

@@ -27,12 +27,12 @@ from cython.cimports.odsbus._libc import (
 from cython.cimports.odsbus._sockets import read_some, write_some
 from cython.cimports.odsbus.daemons.host.clients.connection import Connection
 from cython.cimports.odsbus.daemons.host.core import Host
-from cython.cimports.odsbus.transports.security.sealing import Sealer
+from cython.cimports.odsbus.transports.network_stack import NetworkStack
 from cython.cimports.posix.time import itimerspec
 
 from odsbus.daemons.host.io.open_files import OpenFiles
 from odsbus.daemons.host.io.socket_file import credentials_of
-from odsbus.transports.carrier import Carrier
+from odsbus.transports.carrier import Carrier, common_path
 from odsbus.transports.certified.ledger import Task
 
 _UNREAD_REPLIES_BYTES = 64 * 1024 * 1024
@@ -62,6 +62,24 @@ class _Client:
 
 @cython.final
 @cython.cclass
+class _Lan:
+    """A carrier, with its methods kept at hand."""
+
+    number: cython.int
+    carrier: Carrier
+    descriptor: cython.int
+    send: Callable[[list[bytes]], None]
+    receive: Callable[[], list[bytes]]
+
+    def __init__(self, number: int, carrier: Carrier) -> None:
+        self.number = number
+        self.carrier = carrier
+        self.descriptor = carrier.fileno()
+        self.send, self.receive = carrier.send, carrier.receive
+
+
+@cython.final
+@cython.cclass
 class EventLoop:
     """Feeds the core its input, and writes its output. Other threads reach the core through `call`.
 
@@ -69,11 +87,9 @@ class EventLoop:
     """
 
     host = cython.declare(Host, visibility="readonly")
-    carrier = cython.declare(object, visibility="readonly")
-    sealer = cython.declare(Sealer, visibility="readonly")
+    stack = cython.declare(NetworkStack, visibility="readonly")
+    _lans: list[_Lan]  # Those that have a carrier.
     open_files = cython.declare(object, visibility="readonly")
-    _send: Callable[[list[bytes]], None]  # The carrier's methods.
-    _receive: Callable[[], list[bytes]]
     _listener: Any
     _report: Callable[[], None]
     _to_ledger: Callable[[list[Task]], None]
@@ -83,11 +99,8 @@ class EventLoop:
     _closing: dict[_Client, None]
     _calls: Any
     _log: Any
-    _peers: Any
-    _port: cython.int
     _poller: Any
     _poller_fd: cython.int
-    _carrier_fd: cython.int
     _wake_fd: cython.int
     _timer_fd: cython.int
     _timer_at: cython.double
@@ -99,13 +112,13 @@ class EventLoop:
     def __init__(
         self,
         host: Host,
-        sealer: Sealer,
+        stack: NetworkStack,
         listener: socket.socket,
         report: Callable[[], None],
         to_ledger: Callable[[list[Task]], None],
     ) -> None:
         self.host = host
-        self.sealer = sealer
+        self.stack = stack
         self.open_files = OpenFiles(host)
         self._listener = listener
         self._report = report
@@ -113,8 +126,8 @@ class EventLoop:
         self._numbers = itertools.count(1)
         self._by_descriptor, self._by_number, self._closing = {}, {}, {}
         self._calls = deque()
-        self._log, self._peers = host.advisories.log, host.engine.members.peers
-        self._carrier_fd = -1
+        self._log = host.advisories.log
+        self._lans = []
         self._wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._timer_fd = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC)
         self._poller = select.epoll()
@@ -129,16 +142,19 @@ class EventLoop:
         self._calls.append(action)
         os.eventfd_write(self._wake_fd, 1)
 
-    def use_carrier(self, carrier: Carrier | None) -> None:
-        if self.carrier:
-            self._poller.unregister(self._carrier_fd)
-            self.carrier.close()
-        self.carrier, self._carrier_fd = carrier, -1
+    def use_carrier(self, carrier: Carrier | None, number: int = 0) -> None:
+        """Replace the carrier of that LAN, and close the old one."""
+        lan: _Lan
+        for lan in list(self._lans):
+            if lan.number == number:
+                self._lans.remove(lan)
+                self._poller.unregister(lan.descriptor)
+                lan.carrier.close()
         if carrier:
-            self._carrier_fd, self._port = carrier.fileno(), carrier.path.port
-            self._send, self._receive = carrier.send, carrier.receive
-            self._poller.register(self._carrier_fd, select.EPOLLIN)
-            self.host.engine.path = self.sealer.inner_path(carrier.path)
+            self._lans.insert(number, _Lan(number, carrier))
+            self._poller.register(carrier.fileno(), select.EPOLLIN)
+        if paths := [lan.carrier.path for lan in self._lans]:
+            self.stack.use_path(common_path(paths))
 
     def use_listener(self, listener: socket.socket) -> None:
         """Accept clients on a new socket, and close the old one. Connected clients stay."""
@@ -166,6 +182,8 @@ class EventLoop:
                 now: float = boottime()
                 self._put_out(host.forward(now))
                 self._put_out(host.attend(now))
+                if now >= self.stack.due_at:
+                    self._send_auxiliary(now)
                 if host.ledger_queue.tasks:
                     tasks, host.ledger_queue.tasks = host.ledger_queue.tasks, []
                     self._to_ledger(tasks)
@@ -177,16 +195,26 @@ class EventLoop:
         finally:
             for client in list(self._by_number.values()):
                 self._close(client)
-            self.use_carrier(None)
+            self.use_carrier(None, 0)
+            self.use_carrier(None, 1)
             self._poller.close()
             os.close(self._timer_fd)
 
     @cython.cfunc
     def _put_out(self, datagrams: list[bytes]) -> None:
-        if datagrams and self.carrier is not None:
-            self._send(self.sealer.seal(datagrams))
+        lan: _Lan
+        if datagrams and self._lans:
+            sealed = self.stack.sealer.seal(datagrams)
+            for lan in self._lans:
+                lan.send(sealed)
         if self.host.server.unwritten:
             self._write_output()
+
+    def _send_auxiliary(self, now: float) -> None:
+        lan: _Lan
+        by_lan = self.stack.poll_auxiliary(now)
+        for lan in self._lans:
+            lan.send(by_lan[lan.number])
 
     @cython.cfunc
     def _wait(self, deadline: float) -> cython.int:
@@ -211,16 +239,15 @@ class EventLoop:
 
     @cython.cfunc
     def _read(self) -> None:
-        count: cython.int = self._wait(self.host.deadline)
+        count: cython.int = self._wait(min(self.host.deadline, self.stack.due_at))
         now: float = boottime()
         self.host.set_time(now)
         index: cython.int
+        lan: _Lan | None
         for index in range(count):
             descriptor: cython.int = self._ready[index].data.fd
-            if descriptor == self._carrier_fd:
-                for datagram in self.sealer.open(self._receive(), self._port):
-                    self.host.engine.handle_datagram(datagram, now)
-                self.sealer.follow(self._peers)
+            if (lan := self._lan_of(descriptor)) is not None:
+                self.stack.handle_datagrams(lan.receive(), lan.number, now)
             elif (client := self._by_descriptor.get(descriptor)) is not None:
                 self._serve(client, self._ready[index].events, now)
             elif descriptor == self._timer_fd:
@@ -231,6 +258,14 @@ class EventLoop:
                     self._calls.popleft()()
             elif descriptor == self._listener.fileno():
                 self._accept(now)
+
+    @cython.cfunc
+    def _lan_of(self, descriptor: cython.int) -> _Lan | None:
+        lan: _Lan
+        for lan in self._lans:
+            if lan.descriptor == descriptor:
+                return lan
+        return None
 
     def _accept(self, now: float) -> bool:
         """Returns whether a client was accepted."""

@@ -13,13 +13,14 @@ class KeyHistory:
         self._host = host
         self._held = list(saved)  # The oldest first.
 
-    def note(self, fingerprints: list[str]) -> None:
+    def note(self, fingerprints: list[str], has_identity: bool) -> None:
         """These are the host's keys from now on."""
         for new in [one for one in fingerprints if one not in self._held]:
             self._held.append(new)
             self._host.disk.write("key_held", new)
         # A host that is started without its key file has shut nobody out.
-        self.dropped = [one for one in self._held if fingerprints and one not in fingerprints]
+        is_sealed = has_identity or bool(fingerprints)
+        self.dropped = [one for one in self._held if is_sealed and one not in fingerprints]
         while len(self.dropped) > _MAX_REMEMBERED:
             self._held.remove(oldest := self.dropped.pop(0))
             self._host.disk.write("forget_key", oldest)

@@ -40,9 +40,8 @@ class NatsNetwork:
             check_installed("nats")
         read_login(self.cluster)
 
-    def describe(self, fingerprints: list[str]) -> str:
-        key = f"key {fingerprints[0]}" if fingerprints else "no key (insecure)"
-        return f"group {self.cluster}, {key}"
+    def describe(self, protection: str | None) -> str:
+        return f"group {self.cluster}, {protection or 'no key (insecure)'}"
 
     def attach(self, event_loop: EventLoop) -> "NatsAttachment":
         return NatsAttachment(self.cluster, event_loop)

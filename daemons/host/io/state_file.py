@@ -21,7 +21,10 @@ CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name
 _FACTS = "CREATE TABLE IF NOT EXISTS host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)"
 _KEYS = "CREATE TABLE IF NOT EXISTS held_keys (fingerprint TEXT NOT NULL UNIQUE)"
 _USERS = "CREATE TABLE IF NOT EXISTS saved_users (name TEXT PRIMARY KEY, uid INTEGER NOT NULL)"
+_REVOCATIONS = "CREATE TABLE IF NOT EXISTS revocation_lists (der BLOB NOT NULL UNIQUE)"
 _STATEMENTS = {
+    "revocation_list": "INSERT OR IGNORE INTO revocation_lists VALUES (?)",
+    "forget_revocation_list": "DELETE FROM revocation_lists WHERE der = ?",
     "key_held": "INSERT OR IGNORE INTO held_keys VALUES (?)",
     "forget_key": "DELETE FROM held_keys WHERE fingerprint = ?",
     "saved_user": "INSERT OR REPLACE INTO saved_users VALUES (?, ?)",
@@ -85,6 +88,7 @@ class StateFile:
             self._database.execute(_FACTS)  # At the start the disk may have been full.
             self._database.execute(_KEYS)
             self._database.execute(_USERS)
+            self._database.execute(_REVOCATIONS)
             for name, *arguments in writes:
                 self._database.execute(_STATEMENTS[name], arguments)
 
@@ -116,6 +120,9 @@ class StateFile:
             saved_state.users = dict(database.execute("SELECT name, uid FROM saved_users"))
         if has_table(database, "host_facts"):
             saved_state.facts = dict(database.execute("SELECT id, facts FROM host_facts"))
+        if has_table(database, "revocation_lists"):
+            rows = database.execute("SELECT der FROM revocation_lists")
+            saved_state.revocation_lists = [der for (der,) in rows]
         return saved_state
 
     def _load_held_keys(self) -> list[str]:

@@ -10,7 +10,9 @@ from odsbus._client.daemon_socket import connect_socket
 from odsbus._socket_path import SYSTEM_SOCKET, socket_path, start_command
 from odsbus.daemons._survey import reports
 from odsbus.daemons.tools.doctor import (
+    certificate_checks,
     key_checks,
+    lan_checks,
     mtu_checks,
     network_checks,
     setup_checks,
@@ -41,7 +43,9 @@ def diagnose(given_socket: str | None, search: bool) -> list[Finding]:
         *setup_checks.daemon(evidence),
         *setup_checks.interface(evidence),
         *key_checks.keys(evidence),
+        *certificate_checks.certificates(evidence),
         *network_checks.multicast(evidence),
+        *lan_checks.lans(evidence),
         *mtu_checks.mtu(evidence),
         *setup_checks.buffers(evidence),
         *setup_checks.versions(evidence),
@@ -103,4 +107,7 @@ def _await_joins(bus: odsbus.Bus) -> None:
 
 def _is_settling(status: dict[str, Any]) -> bool:
     expected = any(host["state"] == "expected" for host in status["hosts"])
-    return bool(expected or status["joining"] or status["uptime_s"] < _SETTLING_S)
+    # It takes longer to find a fault of one LAN, or a host that does not give its key.
+    is_slower = "lans" in status or "certificate" in status
+    settling_s = _SETTLING_S + is_slower * status["lease_s"]
+    return bool(expected or status["joining"] or status["uptime_s"] < settling_s)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from odsbus.daemons.tools.doctor.certificate_checks import NOT_ADMITTED
 from odsbus.daemons.tools.doctor.findings import (
     FAULT,
     NOTE,
     OK,
+    Direction,
     Evidence,
     Finding,
     by_value,
@@ -18,7 +20,15 @@ _FINISH = "finish the change of keys"
 
 
 def hosts_with_other_keys(evidence: Evidence) -> set[str]:
-    return {condition["host"] for _, condition in evidence.conditions("key.wrong")}
+    return {other for other, _ in unreadable_directions(evidence)}
+
+
+def unreadable_directions(evidence: Evidence) -> set[Direction]:
+    """From each host that cannot be read for its key or certificate, to a host that says so."""
+    reported = [
+        pair for topic in ("key.wrong", *NOT_ADMITTED) for pair in evidence.conditions(topic)
+    ]
+    return {(one["host"], host) for host, one in reported if one["host"] != host}
 
 
 def keys(evidence: Evidence) -> Iterator[Finding]:
@@ -31,6 +41,8 @@ def keys(evidence: Evidence) -> Iterator[Finding]:
         said = "" if reporter == evidence.name else f"on {reporter}: "
         text = said + condition["text"].removesuffix(WRONG_KEY_ADVICE)
         yield Finding("keys", FAULT, text, _cure_for_wrong_key(evidence, name, reporter, condition))
+    if any(report["certificate"]["serial"] for report in evidence.reports):
+        return
     held = by_value(evidence, lambda report: " and ".join(report["keys"]) or "none")
     if len(held) > 1:
         cure = f"{_FINISH}: give every host that is to stay the same key file, and send SIGHUP"

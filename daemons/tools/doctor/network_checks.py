@@ -25,6 +25,8 @@ def multicast(evidence: Evidence) -> Iterator[Finding]:
     is_misplaced = not evidence.heard and setup_checks.is_misplaced(evidence, elsewhere)
     if is_misplaced or evidence.own_conditions("interface.down", "nats.down"):
         yield Finding("multicast", NOTE, "not checked, until the interface is cured")
+    elif status.get("certificate", {}).get("revoked"):
+        yield Finding("multicast", NOTE, "not checked, since this host is shut out")
     elif findings := [*_at_this_host(evidence), *_blocked(evidence), *_absent(evidence)]:
         yield from findings
     elif len(evidence.reports) > 1:
@@ -90,7 +92,7 @@ def blocked_directions(evidence: Evidence) -> set[Direction]:
                 directions.add((report["host"], host["name"]))
             elif not host["heard"] and host["state"] != "gone" and host["name"] in alive:
                 directions.add((host["name"], report["host"]))
-    explained = {(one["host"], host) for host, one in evidence.conditions("key.wrong")}
+    explained = key_checks.unreadable_directions(evidence)
     return directions - explained - {(name, evidence.name) for name in _dropped_here(evidence)}
 
 

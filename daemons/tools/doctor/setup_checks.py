@@ -75,6 +75,11 @@ def interface(evidence: Evidence) -> Iterator[Finding]:
         text = "local only: nothing leaves this machine"
         cure = "to join other machines, give the daemon --interface; --search looks for a bus"
         yield Finding("interface", NOTE, text, cure)
+    elif "lans" in status:
+        lans = [
+            f"{one['interface']} ({one['address']}) on LAN {one['lan']}" for one in status["lans"]
+        ]
+        yield Finding("interface", OK, f"{' and '.join(lans)}, in {group}")
     elif name:
         yield Finding("interface", OK, f"{name} is up, as {status['address']}, in {group}")
     else:

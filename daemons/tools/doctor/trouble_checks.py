@@ -19,6 +19,7 @@ from odsbus.daemons.tools.doctor.network_checks import blocked_directions
 _EXPLAINED = (
     *("interface.", "multicast.", "nats.down", "loss."),
     *("key.wrong", "host.alone", "host.duplicate"),
+    *("lan.", "certificate.", "key.shared"),
 )
 _NOTES = ("site.", "config.pending")
 _FREE_SPACE = "free space on that disk (`du -x` finds what fills it), or enlarge it"

@@ -50,6 +50,21 @@ groups:
           summary: "{{ $labels.instance }} keeps losing packets"
           action: "Run `odsbus doctor`, which names the link."
 
+      - alert: OdsbusLanFault
+        expr: max by (host, lan) (odsbus_lan_fault) > 0
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "LAN {{ $labels.lan }} has a fault at {{ $labels.host }}, so there is no spare"
+          action: "Run `odsbus doctor`."
+
+      - alert: OdsbusCertificateExpiring
+        expr: odsbus_certificate_expiry_timestamp_seconds - time() < 45 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }}, or of its authority, is due for renewal"
+          action: "Issue a new identity file, and send the daemon SIGHUP."
+
       - alert: OdsbusClientBehind
         expr: odsbus_client_lag_seconds and odsbus_client_lagging > 0
         for: 30s

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -55,7 +56,7 @@ class _Scrape(Collector):
         yield GaugeMetricFamily("odsbus_up", "Whether the daemon answers.", is_up)
         yield GaugeMetricFamily("odsbus_healthy", "Whether /health gives 200.", self.healthy)
         if is_up:
-            for metrics_of in _daemon, _hosts, _sites, _clients, _ledger:
+            for metrics_of in _daemon, _certificate, _lans, _hosts, _sites, _clients, _ledger:
                 yield from metrics_of(self.status)
 
 
@@ -97,6 +98,29 @@ def _daemon(status: _Fields) -> Iterator[Metric]:
     yield _family("advisories_total", "Advisories given.", "topic", status["advisories"].items())
     topics = Counter(condition["topic"] for condition in status["conditions"])
     yield _family("troubles", "Troubles that last.", "topic", topics.items())
+
+
+def _certificate(status: _Fields) -> Iterator[Metric]:
+    if own := status.get("certificate"):
+        expires = datetime.fromisoformat(own["expires"]).timestamp()
+        about = "When this host's certificate, or its authority's, expires."
+        yield GaugeMetricFamily("odsbus_certificate_expiry_timestamp_seconds", about, expires)
+        about = "Revoked certificates that this host knows of."
+        yield GaugeMetricFamily("odsbus_certificate_revocations", about, own["revocations"])
+
+
+def _lans(status: _Fields) -> Iterator[Metric]:
+    if "lans" not in status:
+        return
+    about = "Whether that LAN has a fault at that host, as seen from here."
+    family = GaugeMetricFamily("odsbus_lan_fault", about, labels=["host", "lan"])
+    up = {one["name"] for one in status["hosts"] if one["state"] == "up" and not one["site"]}
+    supervised = up.difference(status["single_lan_hosts"]) | {status["host"]}
+    for lan in status["lans"]:
+        faulty = {fault["host"] for fault in lan["faults"]}
+        for name in sorted(supervised | faulty):
+            family.add_metric([name, lan["lan"]], name in faulty)
+    yield family
 
 
 def _hosts(status: _Fields) -> Iterator[Metric]:

@@ -16,7 +16,7 @@ from odsbus._protocol.subjects import check_pattern, covers
 from odsbus._protocol.values.json_form import to_json
 
 _GROUP = "239.255.79.68:7500"
-_TYPES = ("heartbeat", "data", "repair", "nak", "ncf", "malformed")
+_TYPES = ("heartbeat", "data", "repair", "nak", "ncf", "supervision", "keys", "malformed")
 
 _Packet = dict[str, Any]
 
@@ -24,6 +24,7 @@ _Packet = dict[str, Any]
 @click.command()
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True))
 @file_option("--key-file", help="Open sealed packets.")
+@file_option("--identity-file", help="Fetch the keys of a bus with certificates, while listening.")
 @click.option("--interface", metavar="NAME|ADDRESS", help="Where to listen. Default: the daemon's.")
 @click.option("--group", metavar="ADDRESS:PORT", help="Default: the daemon's; in a FILE, any.")
 @click.option("--subject", metavar="PATTERN", help="Only records with such a subject.")
@@ -36,6 +37,7 @@ _Packet = dict[str, Any]
 def trace(
     file: str | None,
     key_file: Path | None,
+    identity_file: Path | None,
     interface: str | None,
     group: str | None,
     subject: str | None,
@@ -52,24 +54,32 @@ def trace(
     from odsbus.daemons.tools.trace.lines import lines_of
     from odsbus.daemons.tools.trace.sources import from_file, from_network
     from odsbus.transports.security import keys
+    from odsbus.transports.security.identity import load_identity
     from odsbus.transports.udp import carrier, interfaces
 
     with usage_errors():
         pattern = None if subject is None else check_pattern(subject)
     if file is not None and (interface or timeout is not None):
         raise click.UsageError("--interface and --timeout are for listening, and not for a FILE")
+    if file is not None and identity_file:
+        raise click.UsageError(
+            "an identity file opens no FILE, since hosts never store their keys: trace the bus live"
+        )
     bus_keys = keys.load(key_file) if key_file else []
     shown, names = 0, dict[int, str]()
     if file is None and not (interface and group):
         interface, group, names = _daemon_defaults(interface, group, socket)
+    decoder = Decoder(bus_keys, names)
+    exchange = decoder.fetch_keys(load_identity(identity_file)) if identity_file else None
     with usage_errors():
         if file is None:
             joined = carrier.parse_group(group or _GROUP)
             listen_s = math.inf if timeout is None else timeout
-            source = from_network(interfaces.find(interface, joined.version), joined, listen_s)
+            source = from_network(
+                interfaces.find(interface, joined.version), joined, listen_s, exchange
+            )
         else:
             source = from_file(file, carrier.parse_group(group) if group else None)
-    decoder = Decoder(bus_keys, names)
     packets = (packet for timed in source for packet in decoder.decode(*timed))
     for packet in itertools.islice(_filtered(packets, pattern, hosts, types), count):
         print_line(to_json(packet) if as_json else "\n".join(lines_of(packet)))
@@ -115,4 +125,5 @@ def _filtered(
         elif kind in ("data", "repair") and not warned:
             warned = True
             text = f"packets sealed with the key {packet['key']} are left out: give its --key-file"
+            text += ", or an --identity-file. With that, keys take a moment to arrive"
             click.echo(text, err=True)

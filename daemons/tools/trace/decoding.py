@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from random import Random
+from random import Random, SystemRandom
+from time import monotonic
 from typing import Any
 
 import construct
@@ -11,9 +12,12 @@ import construct
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus.daemons.tools.trace.batches import Fragments, records_of
-from odsbus.transports.pgm import control_packets, declared_formats, packets
+from odsbus.transports.pgm import auxiliary, control_packets, declared_formats, packets
+from odsbus.transports.pgm.engine import new_incarnation
 from odsbus.transports.pgm.packets import Packet
-from odsbus.transports.pgm.settings import EngineCounters
+from odsbus.transports.pgm.settings import EngineCounters, EngineLimits
+from odsbus.transports.security.identity import HostIdentity
+from odsbus.transports.security.key_exchange import KeyExchange
 from odsbus.transports.security.keys import BusKey
 from odsbus.transports.security.sealing import Sealer
 from odsbus.transports.udp.captured_frames import Datagram
@@ -26,6 +30,7 @@ _TYPES = {
     packets.NCF: "ncf",
     packets.SPMR: "spmr",
 }
+_AUXILIARY_TYPES = {auxiliary.SUPERVISION: "supervision", auxiliary.KEY_EXCHANGE: "keys"}
 _MAX_INCARNATIONS = 4096  # Past it, the name and position of the oldest are forgotten.
 _FRAGMENT = 0x01
 _FirstPacket = construct.Struct(*declared_formats.Packet.subcons[:-1], "size" / construct.Tell)
@@ -39,10 +44,21 @@ class Decoder:
     def __init__(self, keys: list[BusKey], names: dict[int, str]) -> None:
         """`names` has the host names, by incarnation, that are known before any heartbeat."""
         self._sealer = Sealer(keys, EngineCounters(), _MAX_INCARNATIONS // 4, Random())
+        self._is_keyed = bool(keys)
         self._fragments = Fragments()
         self._names = BoundedDict[int, str](_MAX_INCARNATIONS)
         self._names.update(names)
         self._next = BoundedDict[int, int](_MAX_INCARNATIONS)
+
+    def fetch_keys(self, identity: HostIdentity) -> KeyExchange:
+        """Take part in the key exchange, as a host without a stream. The caller drives it."""
+        rng, now = SystemRandom(), monotonic()
+        exchange = KeyExchange(
+            identity, [], new_incarnation(rng), self._sealer, EngineLimits(), rng, now
+        )
+        self._sealer.seal_with(exchange.own_keys.in_use)
+        self._is_keyed = True
+        return exchange
 
     def decode(self, time: float | None, datagram: Datagram) -> Iterator[_Fields]:
         for data in _segments(datagram.data):
@@ -67,13 +83,16 @@ class Decoder:
         shown |= {"type": _TYPES[packet.type], "run": f"{packet.incarnation:016x}"}
         shown["key"] = seal[:4].hex() if seal else None
         readable = not seal
-        if seal and shown["key"] in self._sealer.fingerprints:
+        for option, name in _AUXILIARY_TYPES.items():
+            if auxiliary.has_option(packet, option):
+                shown |= {"type": name, "host": self._names.get(packet.incarnation)}
+        if seal and self._sealer.has_key(seal[:4]):
             if opened := self._sealer.open([data], port):
                 data, readable = opened[0], True
                 packet = packets.read_packet(data)
             else:
                 shown["problem"] = "its seal does not hold: it is forged or damaged"
-        elif not seal and self._sealer.fingerprints:
+        elif not seal and self._is_keyed and shown["type"] != "keys":
             shown["problem"] = "it is not sealed, so hosts with the key drop it"
         if packet.type == packets.SPM:
             shown |= self._heartbeat(packet, is_trusted="problem" not in shown)

@@ -8,10 +8,11 @@ from io import BufferedReader
 
 import click
 
-from odsbus._errors import Error
+from odsbus._errors import DecodeError, Error
 from odsbus._requirements import check_kernel
-from odsbus.transports.pgm import packets
+from odsbus.transports.pgm import auxiliary, packets
 from odsbus.transports.pgm.settings import EngineLimits
+from odsbus.transports.security.key_exchange import KeyExchange
 from odsbus.transports.udp.captured_frames import LINKS, Datagram, datagram_in
 from odsbus.transports.udp.carrier import Group, UdpCarrier
 from odsbus.transports.udp.interfaces import Interface
@@ -61,8 +62,10 @@ def from_capture(file: BufferedReader, group: Group | None) -> Iterator[Timed]:
         raise CaptureError(f"none of its {frames} frames is a packet of {group or 'a bus'}")
 
 
-def from_network(interface: Interface, group: Group, seconds: float) -> Iterator[Timed]:
-    """Joins the group, and then prints `ready`. It sends nothing to the group."""
+def from_network(
+    interface: Interface, group: Group, seconds: float, exchange: KeyExchange | None
+) -> Iterator[Timed]:
+    """Joins the group, and then prints `ready`. It sends only what the key exchange does."""
     if interface.problem:
         raise Error(f"cannot listen on {interface.name}: {interface.problem}")
     check_kernel()
@@ -70,7 +73,23 @@ def from_network(interface: Interface, group: Group, seconds: float) -> Iterator
         click.echo("ready", err=True)
         until = time.monotonic() + seconds
         while (left_s := until - time.monotonic()) > 0:
-            select.select([carrier], [], [], min(left_s, 60))
-            now = time.time()
-            for data in carrier.receive():
+            due_s = max(0.0, exchange.due_at - time.monotonic()) if exchange else 60
+            select.select([carrier], [], [], min(left_s, due_s))
+            now, datagrams = time.time(), carrier.receive()
+            if exchange:
+                carrier.send(_exchange_keys(exchange, datagrams, group.port))
+            for data in datagrams:
                 yield now, Datagram("", group.address, group.port, data, len(data), False)
+
+
+def _exchange_keys(exchange: KeyExchange, datagrams: list[bytes], port: int) -> list[bytes]:
+    now = time.monotonic()
+    for data in datagrams:
+        with contextlib.suppress(DecodeError):
+            packet = packets.read_packet(data)
+            if auxiliary.has_option(packet, auxiliary.KEY_EXCHANGE):
+                exchange.handle_payload(packet.payload, packet.incarnation, now)
+    payloads = exchange.poll_payloads(now) if now >= exchange.due_at else []
+    return [
+        auxiliary.write(auxiliary.KEY_EXCHANGE, exchange.incarnation, port, one) for one in payloads
+    ]

@@ -32,13 +32,14 @@ def _record(scene, lossy):
     world = World(0)
     near, recording = _Near(world, scene), Recording(scene, world)
     far = EngineNode(world, first_number=2**32 - 2, keys=near.keys, packet_bytes=_PACKET_BYTES)
-    handle, originals = near.engine.handle_datagram, iter([False, True, False, True, True])
+    receive, originals = near.receive, iter([False, True, False, True, True])
+    opener = Sealer(near.keys, EngineCounters(), 2, Random(0))
 
-    def note(datagram, now):
-        recording.add(_PACKET, datagram)
-        handle(datagram, now)
+    def note(datagram):
+        recording.add(_PACKET, *opener.open([datagram], near.path.port))
+        receive(datagram)
 
-    near.engine.handle_datagram = note
+    near.receive = note
     world.drops = lambda _, __, datagram: lossy and is_original(datagram) and next(originals, False)
     world.run_for(0.1)
     for payload in _PAYLOADS:
@@ -135,13 +136,7 @@ class _Near(Sleeps, EngineNode):
         if scene == _PLAIN:
             arguments = (self.engine.identity, self.path, self.limits, Random(0), self.clock())
             self.engine = Engine(*arguments, accept_plain=True)
-
-    def receive(self, datagram):
-        """As in the daemon, where a sealer without keys sees them too."""
-        for opened in self.sealer.open([datagram], self.path.port):
-            self.engine.handle_datagram(opened, self.clock())
-        self.sealer.follow(self.engine.members.peers)
-        self.wake_by(0)
+            self.make_stack(self.engine, self.limits, Random(0))
 
     def receive_false(self, datagram):
         if self.keys:

@@ -1,0 +1,1 @@
+from odsbus.transports.network_stack import *  # noqa: F403

@@ -1,1 +1,0 @@
-from odsbus.transports.security.sealing import *  # noqa: F403
