@@ -143,6 +143,8 @@ class _BlockDecoder:
             items.number("160", "TA"),
             items.number("157", "GVR") if rate is None else rate,
             None if on_ground is None else bool(on_ground),
+            items.octal("070", "MODE3A"),
+            items.number("140"),
         )
 
     def _system_track(self, items: "_RecordItems") -> TrackReport | None:
@@ -165,6 +167,8 @@ class _BlockDecoder:
             track,
             items.number("220"),
             None,
+            items.octal("060", "MODE3A"),
+            items.number("380", "GAL"),
         )
 
     def _address(self, address: int | None, items: "_RecordItems", track_number: str) -> str:
@@ -199,6 +203,9 @@ class _RecordItems:
 
     def integer(self, *path: str) -> int | None:
         return None if (found := self._find(*path)) is None else int(found.as_uint())
+
+    def octal(self, *path: str) -> str | None:
+        return None if (code := self.integer(*path)) is None else f"{code:04o}"
 
     def number(self, *path: str) -> float | None:
         found = self._find(*path)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from math import isfinite
 from typing import NoReturn
 
-from odsbus.daemons._tracks.findings import BadRow, quoted
+from odsbus.daemons._tracks.findings import BadRow, Findings, quoted
 
 MAX_CALLSIGN_CHARS = 32
 
@@ -28,6 +28,8 @@ _NUMBER_WITH = {
 _TYPESET = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")
 _NEGATIVE_AS_IN_ACCOUNTS = re.compile(r"^\((.+)\)$|^(.+)-$")
 _DEGREES = re.compile(r"\s*[-+]?\d{1,3}([.,])\d+([eE][-+]?\d+)?\s*")
+# A spreadsheet drops a squawk's leading zeros, and may add decimals or a thousands separator.
+_SQUAWK = re.compile(rf"([0-7]{{1,4}}|[1-7][.,{_GROUPING}][0-7]{{3}})(?:[.,]00?)?")
 
 
 def is_unknown(cell: object) -> bool:
@@ -100,6 +102,25 @@ def read_flag(cell: object, name: str) -> bool | None:
     if word in _FLAGS or word in _UNKNOWN:
         return _FLAGS.get(word)
     raise BadRow(f"{name} {quoted(cell)} is neither true nor false")
+
+
+def read_squawk(cell: object, place: str, findings: Findings) -> str | None:
+    """Returns four octal digits. A bad squawk is noted, and does not cost the row its position."""
+    try:
+        return None if cell is None else _clean_squawk(str(cell)[:64])
+    except BadRow as reason:
+        findings.note_once("squawk", f"{place}: {reason}. Such squawks are unknown")
+        return None
+
+
+@lru_cache(maxsize=1 << 13)
+def _clean_squawk(cell: str) -> str | None:
+    text = cell.strip().strip("=\"'")
+    if match := _SQUAWK.fullmatch(text):
+        return re.sub(r"\D", "", match[1]).zfill(4)
+    if is_unknown(text):
+        return None
+    raise BadRow(f"squawk {quoted(cell)} is not four octal digits")
 
 
 def read_callsign(cell: object) -> str | None:

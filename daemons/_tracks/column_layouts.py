@@ -22,6 +22,8 @@ _TRAFFIC_NAMES, _OPENSKY_NAMES, _EUROCONTROL_NAMES = zip(
     ("track", "heading", "track_gnd"),
     ("vertical_rate", "vertrate", "vert_speed"),
     ("onground", "onground", None),
+    ("squawk", "squawk", None),
+    ("geoaltitude", "geoaltitude", None),
     strict=True,
 )
 

@@ -26,6 +26,12 @@ class Findings:
     unusable: int = 0
     listed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    _noted: set[str] = field(default_factory=set)
+
+    def note_once(self, kind: str, note: str) -> None:
+        if kind not in self._noted:
+            self._noted.add(kind)
+            self.notes.append(note)
 
     def reject(self, place: str, reason: object) -> None:
         self.unusable += 1

@@ -24,6 +24,8 @@ class TrackReport(NamedTuple):
     track_deg: float | None
     vertical_rate_fpm: float | None
     on_ground: bool | None
+    squawk: str | None = None  # Four octal digits.
+    gnss_altitude_ft: float | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,13 @@ from itertools import chain
 from operator import attrgetter
 
 from odsbus.daemons._tracks.addresses import read_address
-from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
+from odsbus.daemons._tracks.cells import (
+    read_callsign,
+    read_flag,
+    read_number,
+    read_position,
+    read_squawk,
+)
 from odsbus.daemons._tracks.delimited_text import Sheet
 from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, counted, quoted
 from odsbus.daemons._tracks.report import SILENCE_S, TrackFile, TrackReport, check_row_count
@@ -16,7 +22,7 @@ UNTIMED_LINES_PER_S = 100
 
 _FIELDS = 22
 _ADDRESS, _GENERATED, _LOGGED, _CALLSIGN, _ALTITUDE, _SPEED, _TRACK = 4, 6, 8, 10, 11, 12, 13
-_LATITUDE, _LONGITUDE, _VERTICAL_RATE, _ON_GROUND = 14, 15, 16, 21
+_LATITUDE, _LONGITUDE, _VERTICAL_RATE, _SQUAWK, _ON_GROUND = 14, 15, 16, 17, 21
 _FROM_AIRCRAFT = {"MSG", "MLAT"}
 # Status lines about the BaseStation program's own display and lists.
 _FROM_BASESTATION = {"SEL", "ID", "AIR", "STA", "CLK"}
@@ -31,7 +37,9 @@ def is_sbs(cells: list[str]) -> bool:
     )
 
 
-def read_message(cells: list[str], time: float, mark: str | None = ".") -> TrackReport | None:
+def read_message(
+    cells: list[str], time: float, place: str, findings: Findings, mark: str | None = "."
+) -> TrackReport | None:
     """Returns the partial report in one line, or None for a status line."""
     kind = cells[0].strip().upper()
     if kind in _FROM_BASESTATION:
@@ -43,18 +51,22 @@ def read_message(cells: list[str], time: float, mark: str | None = ".") -> Track
     latitude, longitude = read_position(cells[_LATITUDE], cells[_LONGITUDE], mark)
     if (latitude is None) != (longitude is None):
         raise BadRow("it has only one of latitude and longitude")
+    altitude = read_number(cells[_ALTITUDE].strip().removesuffix("H"), "altitude", mark)
+    is_gnss = cells[_ALTITUDE].strip().endswith("H")
     return TrackReport(
         read_address(cells[_ADDRESS]),
         time,
-        # Some decoders pad with @, the character of code 0, and mark GNSS heights with H.
+        # Some decoders pad with @, the character of code 0.
         read_callsign(cells[_CALLSIGN].rstrip("@ ")),
         latitude,
         longitude,
-        read_number(cells[_ALTITUDE].removesuffix("H"), "altitude", mark),
+        None if is_gnss else altitude,
         read_number(cells[_SPEED], "ground speed", mark),
         read_number(cells[_TRACK], "track", mark),
         read_number(cells[_VERTICAL_RATE].removesuffix("H"), "vertical rate", mark),
         read_flag(cells[_ON_GROUND], "on ground"),
+        read_squawk(cells[_SQUAWK], place, findings),
+        altitude if is_gnss else None,
     )
 
 
@@ -99,7 +111,7 @@ def read_sbs(sheet: Sheet, findings: Findings) -> TrackFile:
     for number, cells in chain(damaged, [sheet.first], sheet.rows):
         place = f"line {number}"
         try:
-            message = read_message(cells, 0, mark)
+            message = read_message(cells, 0, place, findings, mark)
             if message is None:
                 others += 1
             elif time_text := _date_and_time(cells, _GENERATED) or _date_and_time(cells, _LOGGED):

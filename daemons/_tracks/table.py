@@ -6,7 +6,13 @@ from math import isfinite
 from operator import attrgetter
 
 from odsbus.daemons._tracks.addresses import read_address
-from odsbus.daemons._tracks.cells import read_callsign, read_flag, read_number, read_position
+from odsbus.daemons._tracks.cells import (
+    read_callsign,
+    read_flag,
+    read_number,
+    read_position,
+    read_squawk,
+)
 from odsbus.daemons._tracks.column_layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
 from odsbus.daemons._tracks.eurocontrol_flights import Flights
 from odsbus.daemons._tracks.findings import BadRow, Findings
@@ -30,11 +36,13 @@ def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -
     times = TimeReader(mark, table.layout.ticks_per_second)
     reports: list[TrackReport] = []
     for place, cells in table.rows:
-        identity, time_cell, callsign_cell, north, east, height, speed, track, rate, ground = cells
+        identity, time_cell, callsign_cell, north, east, height, speed, track, rate = cells[:9]
+        ground, squawk_cell, gnss_height = cells[9:]
         try:
             time = times.read(time_cell, place)
             latitude, longitude = read_position(north, east, mark)
             altitude = read_number(height, "altitude", mark)
+            gnss_altitude = read_number(gnss_height, "GNSS altitude", mark)
             groundspeed = read_number(speed, "ground speed", mark)
             track_deg = read_number(track, "track", mark)
             vertical_rate = read_number(rate, "vertical rate", mark)
@@ -48,10 +56,16 @@ def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -
             continue
         if metric:
             altitude = _in_units_of(METRES_PER_FOOT, altitude)
+            gnss_altitude = _in_units_of(METRES_PER_FOOT, gnss_altitude)
             groundspeed = _in_units_of(METRES_PER_NAUTICAL_MILE / 3600, groundspeed)
             vertical_rate = _in_units_of(METRES_PER_FOOT / 60, vertical_rate)
         motion = altitude, groundspeed, track_deg, vertical_rate, on_ground
-        reports.append(TrackReport(address, time, callsign, latitude, longitude, *motion))
+        squawk = read_squawk(squawk_cell, place, findings)
+        reports.append(
+            TrackReport(
+                address, time, callsign, latitude, longitude, *motion, squawk, gnss_altitude
+            )
+        )
         check_row_count(len(reports))
     times.resolve(reports, findings)
     _note_empty_columns(table.layout, reports, findings)
@@ -70,6 +84,6 @@ def _in_units_of(unit: float, value: float | None) -> float | None:
 def _note_empty_columns(layout: Layout, reports: list[TrackReport], findings: Findings) -> None:
     for index, attribute in enumerate(TrackReport._fields):
         column = layout.columns[index]
-        expected = column and attribute != "on_ground"
+        expected = column and attribute not in ("on_ground", "squawk", "gnss_altitude_ft")
         if expected and reports and all(report[index] is None for report in reports):
             findings.notes.append(f"column {column} is missing or empty, so {attribute} is unknown")

@@ -114,11 +114,11 @@ class SbsReceiver:
             self._line_number += 1
             if not line.strip():
                 continue
-            with self.findings.reading(f"line {self._line_number}"):
+            with self.findings.reading(place := f"line {self._line_number}"):
                 if len(line) > MAX_LINE_BYTES:
                     raise BadRow(f"it has over {MAX_LINE_BYTES:,} bytes")
                 cells = line.decode("utf-8-sig", "surrogateescape").strip().split(",")
                 if self._unrecognised_bytes is not None and is_sbs(cells):
                     self._unrecognised_bytes = None
-                if message := read_message(cells, arrival):
+                if message := read_message(cells, arrival, place, self.findings):
                     yield message

@@ -22,6 +22,7 @@ SBS_FIELDS = {
     "lat": 14,
     "lon": 15,
     "rate": 16,
+    "squawk": 17,
     "ground": 21,
 }
 

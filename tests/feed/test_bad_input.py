@@ -75,7 +75,7 @@ def test_numbers_that_are_not_finite_are_unknown(read):
     [row] = read(
         OPENSKY.splitlines()[0] + "\n1700000000,3c6444,NaN,,inf,1e999,#N/A,,,1e308"
     ).reports
-    assert row == ("3c6444", 1700000000, *[None] * 8)
+    assert row == ("3c6444", 1700000000, *[None] * 10)
 
 
 def test_the_size_limit_applies_after_unpacking(read, monkeypatch):

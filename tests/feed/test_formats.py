@@ -67,7 +67,7 @@ def test_flights_of_one_aircraft_share_its_track(read, tmp_path):
     (tmp_path / "list").write_text(FLIGHTS)
     recording = read(POSITIONS, tmp_path / "list")
     one, two, three = recording.reports
-    assert one == ("400a25", 1700000000, "BAW1", 51.5, -0.5, None, -3.5, 270, None, None)
+    assert one[:10] == ("400a25", 1700000000, "BAW1", 51.5, -0.5, None, -3.5, 270, None, None)
     assert two.icao24 == "400a25"
     assert three.icao24 >= "f10000"
     notes = "\n".join(recording.findings.notes)
@@ -108,7 +108,7 @@ def test_sbs_messages_add_up_in_time_order(read):
         + sbs_line("ABCDEF", clock="00:00:02.000")
         + "STA,,5,179,4B1900,1,2024/03/05,00:00:03.000,2024/03/05,00:00:03.000,RM\n"
     ).reports
-    assert reports == [
+    assert [report[:10] for report in reports] == [
         ("4b1900", 1709596799, "SWR40", *[None] * 7),
         ("4b1900", 1709596800, "SWR40", 47.5, 8.5, 2500, None, None, None, None),
         ("4b1900", 1709596801.5, "SWR40", 47.5, 8.5, 2500, 200, 90, -64, True),
@@ -143,3 +143,25 @@ def test_damaged_sbs_lines_are_counted(read):
     assert len(recording.reports) == 1
     places = sorted(entry.partition(":")[0] for entry in recording.findings.listed)
     assert places == ["line 1", "line 3", "line 4", "line 5"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "squawk"),
+    [("7700", "7700"), ("21", "0021"), ("1000.0", "1000"), ("'0421", "0421"), ("7 600", "7600")],
+)
+def test_a_squawk_is_four_octal_digits_however_it_was_saved(read, cell, squawk):
+    table = f"time,icao24,lat,lon,squawk,geoaltitude\n1700000000,3c6444,50.5,8.5,{cell},304.8"
+    assert read(table).reports[0][10:] == (squawk, 1000)
+    assert read(sbs_line(squawk=cell)).reports[0].squawk == squawk
+
+
+def test_a_bad_squawk_is_noted_and_the_row_is_kept(read):
+    recording = read(sbs_line(squawk="7800", lat=47.5, lon=8.5))
+    assert [(one.squawk, one.latitude) for one in recording.reports] == [(None, 47.5)]
+    assert "line 1: squawk '7800' is not four octal digits" in recording.findings.notes[0]
+
+
+def test_an_sbs_height_marked_h_is_not_barometric(read):
+    reports = read(sbs_line(altitude="12350H") + sbs_line(altitude=12000)).reports
+    heights = [(one.altitude_ft, one.gnss_altitude_ft) for one in reports]
+    assert heights == [(None, 12350), (12000, 12350)]

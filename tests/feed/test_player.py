@@ -22,6 +22,7 @@ def test_each_row_is_one_event_with_every_attribute():
     attributes = {"time": 1_700_000_000, "callsign": "TEST1", "latitude": 47.0, "longitude": 8.0}
     attributes |= {"altitude_ft": 1000.0, "groundspeed_kt": None, "track_deg": None}
     attributes |= {"vertical_rate_fpm": None, "on_ground": None}
+    attributes |= {"squawk": None, "gnss_altitude_ft": None}
     assert domain.attributes == [attributes, attributes]
 
 

@@ -47,7 +47,7 @@ def test_traffic_json_keeps_every_row_and_value(name, count):
     if isinstance(records, dict):
         records = [{key: records[key][str(row)] for key in records} for row in range(count)]
     keys = ["callsign", "latitude", "longitude", "altitude", "groundspeed", "track"]
-    keys += ["vertical_rate", "onground"]
+    keys += ["vertical_rate", "onground", "squawk", "geoaltitude"]
     expected = [(r["icao24"], r["timestamp"] / 1000, *map(r.get, keys)) for r in records]
     recording = read(f"{name}.json.gz")
     assert len(recording.reports) == count
@@ -69,6 +69,9 @@ def test_opensky_csv_is_converted_from_metric(opensky):
         assert abs(report.groundspeed_kt - float(row["velocity"]) * 1.943844492) < 1e-5
         assert abs(report.vertical_rate_fpm - float(row["vertrate"]) * 196.8503937) < 1e-5
         assert (report.track_deg, report.on_ground) == (float(row["heading"]), False)
+        assert report.squawk == (row["squawk"] or None)
+        height = float(row["geoaltitude"]) * 3.280839895 if row["geoaltitude"] else None
+        assert report.gnss_altitude_ft == pytest.approx(height)
 
 
 def test_opensky_parquet_equals_its_csv(opensky):
@@ -88,7 +91,7 @@ def test_eurocontrol_positions_are_joined_to_the_flights_beside_them():
             calendar.timegm(time.strptime(row["timestamp"], "%Y-%m-%dT%H:%M:%SZ")),
             flights[row["flight_id"]]["callsign"],
             *(finite(row[key]) for key in keys),
-            None,
+            *[None] * 3,
         )
         for row in csv_records("egll-positions-rt.csv.gz")
     ]
@@ -122,4 +125,5 @@ def test_each_sbs_message_is_a_report_with_its_values(name, count, unusable, pos
         assert not row[10].strip() or report.callsign == row[10].strip()
         for value, at in zip(report[3:9], (14, 15, 11, 12, 13, 16), strict=True):
             assert not row[at] or value == float(row[at])
-    assert any(None not in report for report in recording.reports)
+        assert not row[17] or report.squawk == row[17]
+    assert any(None not in report[:10] for report in recording.reports)
