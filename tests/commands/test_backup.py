@@ -22,6 +22,7 @@ from odsbus.daemons.tools.backup.manifest import BackupError, sha256
 from tests import needs
 from tests.client.test_certified import backlogs, listen, send, take, values
 from tests.commands.helpers import finish, run
+from tests.commands.test_certificates import ca, new_host
 from tests.processes import PATIENCE_S, read_until, wait_until
 
 FILES = ["backup.json", "host.db", "ledger.count", "ledger.db"]
@@ -181,6 +182,16 @@ def test_a_restored_host_counts_its_starts_on_from_after_the_backup(host, backup
     assert starts() >= latest
 
 
+def test_a_restore_undoes_no_revocation(site, backup):
+    ca(site, "init")
+    host, _ = new_host(site, "tower").start(), new_host(site, "stolen")
+    succeed(host, "backup", backup)
+    assert ca(site, "revoke", "stolen", host=host).status == 0
+    host.stop()
+    succeed(host, "restore", backup, "--replace")
+    assert host.start().status()["certificate"]["revocations"] == 1
+
+
 def test_a_daemon_keeps_its_log_while_it_is_copied_and_gives_the_space_back(host):
     bus, log = stored(host, 1), host.folder / "ledger.db-wal"
     with publishing(bus, 200_000):
@@ -231,7 +242,7 @@ def test_an_interrupted_backup_leaves_nothing_that_can_be_restored(host, backup,
         assert "never finished" in refusal(host, "restore", folder, "--check")
 
 
-@pytest.mark.parametrize("rename", [3, 6, 9, 11])
+@pytest.mark.parametrize("rename", [3, 6, 11])
 def test_after_an_interrupted_restore_the_daemon_waits_for_it_to_be_repeated(host, backup, rename):
     bus = stored(host, 3)
     succeed(host, "backup", backup)

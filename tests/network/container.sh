@@ -23,7 +23,9 @@ echo "home = /opt/python/${PYTHON%/*}" >opt/venv/pyvenv.cfg
 ln -s "/opt/python/$PYTHON" opt/venv/bin/python
 printf '#!/opt/venv/bin/python\nfrom omniidl.main import main\nmain()\n' |
     install -m755 /dev/stdin opt/venv/bin/omniidl
-share "$REPOSITORY" opt/odsbus
+for folder in odsbus transports daemons idl examples; do
+    share "$REPOSITORY/$folder" opt/odsbus/$folder
+done
 mount -t tmpfs -o mode=755 programs usr/local/bin
 install -m755 /dev/stdin usr/local/bin/odsbus <<'END'
 #!/bin/sh

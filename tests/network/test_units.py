@@ -107,7 +107,7 @@ class Machine:
             for child in psutil.Process(self.process.popen.pid).children():
                 # Until then its root is the real one, where no command of the test may run.
                 root = Path(f"/proc/{child.pid}/root")
-                if (root / "opt/odsbus/tests").exists() and child.name() == "systemd":
+                if (root / "opt/venv/pyvenv.cfg").exists() and child.name() == "systemd":
                     return (root / "run/systemd/private").exists() and child.pid
         return None
 
@@ -168,6 +168,8 @@ def test_each_unit_works_under_its_restrictions_and_its_state_can_be_restored(ma
     status = json.loads(machine.run("odsbus status --json || true"))
     assert status["interface"] == "eth0"
 
+    said = machine.run("! setpriv --reuid odsbus odsbus backup /tmp/partial 2>&1; ls -A /tmp")
+    assert "Permission denied. Run this as root" in said and "partial" not in said
     said = machine.run(documented("odsbus backup"))
     assert "holds 5 files" in said and "not included: keys" in said and "store.db (add" in said
     assert machine.each("MainPID") == pids

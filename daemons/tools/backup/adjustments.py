@@ -7,13 +7,13 @@ told. A recording and a link's state need nothing: their programs notice by them
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from odsbus._sqlite import has_table
-from odsbus.daemons.tools.backup.live_copy import leave_wal_mode
+from odsbus.daemons.tools.backup.live_copy import copy_database, is_database, leave_wal_mode
 from odsbus.daemons.tools.backup.manifest import BackupError
 from odsbus.daemons.tools.backup.taking import LEDGER
 from odsbus.transports.certified import storing
@@ -48,6 +48,24 @@ def adjust(copy: Path, taken: datetime) -> None:
         elif has_table(database, "derivation"):
             # A ledger would drop a new output as a repeat, if it had the id of an earlier one.
             database.execute("UPDATE derivation SET last = last + ?", (ids,))
+
+
+def keep_revocations(copy: Path, replaced: Path) -> None:
+    """A restore must not let a revoked host back in. If the replaced `host.db` is gone or damaged,
+    the other hosts have the lists."""
+    lists, present = [], copy.with_name("present.db")
+    with suppress(sqlite3.Error, OSError, BackupError):
+        if not is_database(replaced):
+            return
+        copy_database(replaced, present)
+        with closing(sqlite3.connect(present)) as database:
+            lists = database.execute("SELECT der FROM revocation_lists").fetchall()
+    if lists:
+        with closing(sqlite3.connect(copy)) as database, database:
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS revocation_lists (der BLOB NOT NULL UNIQUE)"
+            )
+            database.executemany("INSERT OR IGNORE INTO revocation_lists VALUES (?)", lists)
 
 
 def _report_to_listeners(copy: Path, taken: datetime) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from odsbus._sqlite import RESTORING, lock
 from odsbus.daemons.tools.backup import disk, manifest
-from odsbus.daemons.tools.backup.adjustments import adjust
+from odsbus.daemons.tools.backup.adjustments import adjust, keep_revocations
 from odsbus.daemons.tools.backup.manifest import BackupError, Entry, Manifest
 from odsbus.daemons.tools.backup.taking import COUNT, LEDGER
 from odsbus.transports.certified.file import UnusableLedger
@@ -51,8 +51,7 @@ def restore(backup: Path, made: Manifest, targets: dict[Path, Entry], replace: b
                 "With --replace, it is moved aside"
             )
         copies = {
-            path: _prepare(backup, made, entry, held.enter_context(disk.working_folder(path)))
-            for path, entry in targets.items()
+            path: _prepare(backup, made, entry, path, held) for path, entry in targets.items()
         }
         folders = sorted({path.parent for path in targets})
         for path, copy in copies.items():
@@ -103,14 +102,17 @@ def _lock_files(targets: dict[Path, Entry], held: ExitStack) -> None:
             raise BackupError(f"a program is using {path}: stop it first") from None
 
 
-def _prepare(backup: Path, made: Manifest, entry: Entry, folder: Path) -> Path:
-    disk.check_room(folder.parent, entry.size)
-    copy = folder / entry.name
+def _prepare(backup: Path, made: Manifest, entry: Entry, path: Path, held: ExitStack) -> Path:
+    disk.check_room(path.parent, entry.size)
+    copy = held.enter_context(disk.working_folder(path)) / entry.name
     shutil.copyfile(backup / entry.name, copy)
     manifest.check_copy(copy, entry)
     if entry.name != COUNT:
         try:
             adjust(copy, made.taken)
+            if entry.name == "host.db":
+                for replaced in path, Path(f"{path}{RESTORING}"):
+                    keep_revocations(copy, replaced)
         except (sqlite3.Error, UnusableLedger) as error:
             raise BackupError(f"{entry.name} cannot be restored: {error}") from None
     disk.set_access(copy, entry.access)
