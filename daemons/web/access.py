@@ -8,6 +8,7 @@ import re
 from html import escape
 from urllib.parse import quote
 
+import anyio
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
@@ -46,7 +47,11 @@ class AccessMiddleware:
             if message["type"] == "http.response.start":
                 for name, value in self._headers.items():
                     MutableHeaders(scope=message).append(name, value)
-            await send(message)
+            # Hypercorn reports a disconnect while it ends a response, and a FileResponse then
+            # cancels this call. The connection would be neither closed nor timed out.
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            with anyio.CancelScope(shield=is_last):
+                await send(message)
 
         answer = None
         if scope["type"] != "lifespan":

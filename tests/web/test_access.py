@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests import needs
 from tests.commands.helpers import finish, run
-from tests.processes import wait_until
+from tests.processes import PATIENCE_S, wait_until
 from tests.web.rig import Gateway, Session, expect
 
 
@@ -203,3 +203,10 @@ def test_without_a_token_it_serves_only_users_who_could_open_the_daemons_socket(
         folder.chmod(0o755)
     assert (status_for(60001), status_for(60002)) == (200, 403)
     wait_until(lambda: "user 60002 may not open" in gateway.process.stderr)
+
+
+def test_a_connection_that_is_not_kept_alive_is_closed_after_a_file(host):
+    gateway = Gateway(host)
+    with socket.create_connection(("127.0.0.1", gateway.port), PATIENCE_S) as connection:
+        connection.sendall(b"GET /odsbus.js HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 200")
