@@ -157,7 +157,7 @@ class Aircraft:
 
     def take(self, report: TrackReport) -> bool:
         """Updates the state. Returns False if the position is absent, repeated or an outlier."""
-        _, moment, callsign, latitude, longitude, altitude, knots, degrees, fpm, flag = report
+        moment, callsign, latitude, longitude, altitude, knots, degrees, fpm, flag = report[1:10]
         time: cython.double = moment
         speed: cython.double = NAN if knots is None else knots
         rate: cython.double = NAN if fpm is None else fpm
