@@ -15,6 +15,9 @@ from math import ceil, floor
 from odsbus.daemons._tracks.cells import is_unknown
 from odsbus.daemons._tracks.findings import BadRow, SourceError, quoted
 
+# Starts an address that is not from ICAO's register, and so may equal an aircraft's.
+NOT_ICAO = "~"
+
 _MAX_CELL_CHARS = 64
 _HEXADECIMAL = re.compile(r"([0-9a-f]{6})|0x([0-9a-f]{1,6})")
 _IN_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.'\s][0-9]{3})+")
@@ -22,7 +25,7 @@ _NUMBER = re.compile(r"[0-9]+(\.0+)?|[0-9](\.[0-9]+)?e\+?[0-9]{1,3}")
 
 
 def read_address(cell: object) -> str:
-    """Returns six lower-case hexadecimal digits, or raises BadRow."""
+    """Returns six lower-case hexadecimal digits, perhaps after NOT_ICAO, or raises BadRow."""
     text = cell if isinstance(cell, str) else str(cell)
     if len(text) > _MAX_CELL_CHARS:
         raise _not_an_address(text)
@@ -43,6 +46,8 @@ def _interpret(cell: str) -> str | BadRow:
         return BadRow("the address is missing")
     # ="040133" and '040133 are the usual ways to make a spreadsheet keep a cell as text.
     text = cell.strip().strip("=\"'\0").lower().replace(",", ".")
+    if re.fullmatch(f"{NOT_ICAO}[0-9a-f]{{6}}", text):
+        return text
     if match := _HEXADECIMAL.fullmatch(text):
         address = (match[1] or match[2]).zfill(6)
         return BadRow("address 000000 is no aircraft") if address == "000000" else address

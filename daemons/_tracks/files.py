@@ -1,10 +1,12 @@
 """Detects the format of a track file, and reads its reports in time order."""
 
 import io
+from datetime import date
 from pathlib import Path
 
 from odsbus.daemons._tracks import parquet_table
-from odsbus.daemons._tracks.asterix import is_asterix, read_asterix
+from odsbus.daemons._tracks.asterix.decoder import Radars
+from odsbus.daemons._tracks.asterix.file import is_asterix, read_asterix
 from odsbus.daemons._tracks.column_layouts import EUROCONTROL, find_layout, no_layout, positions_of
 from odsbus.daemons._tracks.delimited_text import Sheet, find_sheet
 from odsbus.daemons._tracks.eurocontrol_flights import Flights, flights_file_beside
@@ -16,7 +18,12 @@ from odsbus.daemons._tracks.streams import as_text, first_text, head_of, numbere
 from odsbus.daemons._tracks.table import TrackTable, read_table
 
 
-def read_track_file(path: Path, flights_path: Path | None = None) -> TrackFile:
+def read_track_file(
+    path: Path,
+    flights_path: Path | None = None,
+    first_day: date | None = None,
+    radars: Radars | None = None,
+) -> TrackFile:
     """Returns at least one report, or raises SourceError. Equal times keep the file's order."""
     findings = Findings()
     with errors_about(path), open_bytes(path) as stream:
@@ -24,16 +31,18 @@ def read_track_file(path: Path, flights_path: Path | None = None) -> TrackFile:
         by_flight = isinstance(content, TrackTable) and content.layout is EUROCONTROL
         if flights_path and not by_flight:
             raise SourceError("it has addresses of its own. Leave out --flights.")
+        if radars and content is not None:
+            raise SourceError("it is not ASTERIX. Leave out --radar.")
         if content is None:
-            track_file = read_asterix(stream, findings)
+            track_file = read_asterix(stream, findings, first_day, radars or {})
         elif isinstance(content, Sheet):
-            track_file = read_sbs(content, findings)
+            track_file = read_sbs(content, findings, first_day)
         elif by_flight:
             flights = Flights(flights_path or flights_file_beside(path), findings)
-            track_file = read_table(content, flights, findings)
+            track_file = read_table(content, flights, findings, first_day)
             findings.notes += flights.notes()
         else:
-            track_file = read_table(content, None, findings)
+            track_file = read_table(content, None, findings, first_day)
         findings.check_any_usable(len(track_file.reports))
         if not track_file.reports:
             raise SourceError("it has no reports. Export it again.")

@@ -1,6 +1,7 @@
-"""Reads SBS-1 (BaseStation) messages, and merges their partial states into full reports."""
+"""Reads SBS-1 (BaseStation) messages, each of which tells part of an aircraft's state."""
 
-from collections import OrderedDict
+import re
+from datetime import date
 from itertools import chain
 from operator import attrgetter
 
@@ -12,12 +13,13 @@ from odsbus.daemons._tracks.cells import (
     read_position,
     read_squawk,
 )
+from odsbus.daemons._tracks.days import NO_DATE_NOTE, DayCounter
 from odsbus.daemons._tracks.delimited_text import Sheet
 from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, counted, quoted
-from odsbus.daemons._tracks.report import SILENCE_S, TrackFile, TrackReport, check_row_count
+from odsbus.daemons._tracks.merging import merge_all
+from odsbus.daemons._tracks.report import TrackFile, TrackReport, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
-MAX_AIRCRAFT = 100_000
 UNTIMED_LINES_PER_S = 100
 
 _FIELDS = 22
@@ -26,6 +28,7 @@ _LATITUDE, _LONGITUDE, _VERTICAL_RATE, _SQUAWK, _ON_GROUND = 14, 15, 16, 17, 21
 _FROM_AIRCRAFT = {"MSG", "MLAT"}
 # Status lines about the BaseStation program's own display and lists.
 _FROM_BASESTATION = {"SEL", "ID", "AIR", "STA", "CLK"}
+_CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)")
 
 
 def is_sbs(cells: list[str]) -> bool:
@@ -51,6 +54,8 @@ def read_message(
     latitude, longitude = read_position(cells[_LATITUDE], cells[_LONGITUDE], mark)
     if (latitude is None) != (longitude is None):
         raise BadRow("it has only one of latitude and longitude")
+    if latitude == longitude == 0:  # Some decoders write zeros until they have a position.
+        latitude = longitude = None
     altitude = read_number(cells[_ALTITUDE].strip().removesuffix("H"), "altitude", mark)
     is_gnss = cells[_ALTITUDE].strip().endswith("H")
     return TrackReport(
@@ -70,42 +75,13 @@ def read_message(
     )
 
 
-class MessageMerger:
-    """Fills the gaps in each message from its aircraft's earlier ones. `now` never goes back."""
-
-    def __init__(self) -> None:
-        # By address, least recently heard first: the times of the last message and of the last
-        # position, and the merged state.
-        self._aircraft: OrderedDict[str, tuple[float, float, TrackReport]] = OrderedDict()
-
-    def merge(self, message: TrackReport, now: float) -> TrackReport:
-        aircraft = self._aircraft
-        while aircraft and next(iter(aircraft.values()))[0] + SILENCE_S < now:
-            aircraft.popitem(last=False)
-        report, located = message, now
-        if before := aircraft.pop(message.icao24, None):
-            _, last_located, state = before
-            pairs = zip(message, state, strict=True)
-            report = TrackReport._make(old if new is None else new for new, old in pairs)
-            if message.latitude is None:
-                located = last_located
-            # Replies without a position can go on for minutes, while the aircraft moves away.
-            if located + SILENCE_S < now:
-                report = report._replace(latitude=None, longitude=None)
-        elif len(aircraft) >= MAX_AIRCRAFT:
-            raise SourceError(
-                f"it reports over {MAX_AIRCRAFT:,} aircraft at once. Check the decoder."
-            )
-        aircraft[message.icao24] = now, located, report
-        return report
-
-
-def read_sbs(sheet: Sheet, findings: Findings) -> TrackFile:
+def read_sbs(sheet: Sheet, findings: Findings, first_day: date | None) -> TrackFile:
     mark = sheet.decimal_mark((_LATITUDE, _LONGITUDE))
     times = TimeReader(mark)
     timed: list[TrackReport] = []
     untimed: list[tuple[int, TrackReport]] = []
     others, has_times = 0, False
+    days, clock_only = DayCounter(first_day), list[tuple[int, TrackReport]]()
     # A capture often starts in the middle of a line, which is a lost message and not a title.
     damaged = [row for row in sheet.above if len(row[1]) > 2 and any(map(str.isdigit, row[1]))]
     for number, cells in chain(damaged, [sheet.first], sheet.rows):
@@ -115,16 +91,31 @@ def read_sbs(sheet: Sheet, findings: Findings) -> TrackFile:
             if message is None:
                 others += 1
             elif time_text := _date_and_time(cells, _GENERATED) or _date_and_time(cells, _LOGGED):
-                has_times = True
-                timed.append(message._replace(time=times.read(time_text, place)))
+                if clock := _CLOCK.fullmatch(time_text):
+                    hour, minute, second = (float(one.replace(",", ".")) for one in clock.groups())
+                    time = days.time_of(hour * 3600 + minute * 60 + second)
+                    clock_only.append((number, message._replace(time=time)))
+                else:
+                    has_times = True
+                    timed.append(message._replace(time=times.read(time_text, place)))
             else:
                 untimed.append((number, message))
         except BadRow as reason:
             findings.reject(place, reason)
-        check_row_count(len(timed) + len(untimed))
+        check_row_count(len(timed) + len(untimed) + len(clock_only))
     if others:
         findings.notes.append(f"left out {counted(others, 'status line')} of BaseStation")
+    if first_day and (has_times or not clock_only):
+        has = "dates of its own" if has_times else "no times of day"
+        raise SourceError(f"it has {has}. Leave out --date.")
     if has_times:
+        for number, _ in clock_only:
+            findings.reject(f"line {number}", "the date is missing")
+    elif clock_only:
+        timed, has_times = [message for _, message in clock_only], days.knows_date
+        if not has_times:
+            findings.notes.append(NO_DATE_NOTE)
+    if has_times or timed:
         for number, _ in untimed:
             findings.reject(f"line {number}", "the time is missing")
         times.resolve(timed, findings)
@@ -139,10 +130,7 @@ def read_sbs(sheet: Sheet, findings: Findings) -> TrackFile:
             message._replace(time=index / UNTIMED_LINES_PER_S)
             for index, (_, message) in enumerate(untimed)
         ]
-    merger = MessageMerger()
-    for index, message in enumerate(messages):
-        messages[index] = merger.merge(message, message.time)
-    return TrackFile("SBS-1", messages, findings, has_times)
+    return TrackFile("SBS-1", merge_all(messages), findings, has_times)
 
 
 def _date_and_time(cells: list[str], date_at: int) -> str:

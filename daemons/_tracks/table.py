@@ -1,7 +1,8 @@
 """Converts rows of cells to reports, whether they come from CSV, JSON or parquet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from math import isfinite
 from operator import attrgetter
 
@@ -14,8 +15,10 @@ from odsbus.daemons._tracks.cells import (
     read_squawk,
 )
 from odsbus.daemons._tracks.column_layouts import METRES_PER_FOOT, METRES_PER_NAUTICAL_MILE, Layout
+from odsbus.daemons._tracks.days import FIRST_REAL_TIME, midnight_of
 from odsbus.daemons._tracks.eurocontrol_flights import Flights
-from odsbus.daemons._tracks.findings import BadRow, Findings
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError
+from odsbus.daemons._tracks.merging import merge_all
 from odsbus.daemons._tracks.report import TrackFile, TrackReport, check_row_count
 from odsbus.daemons._tracks.times import TimeReader
 
@@ -28,9 +31,13 @@ class TrackTable:
     layout: Layout
     rows: Iterable[tuple[str, Sequence[object]]]
     decimal_mark: str | None = "."
+    # Asked after the last row: whether rows tell only part of an aircraft's state.
+    has_partial_rows: Callable[[], bool] = lambda: False
 
 
-def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -> TrackFile:
+def read_table(
+    table: TrackTable, flights: Flights | None, findings: Findings, first_day: date | None
+) -> TrackFile:
     """Returns the usable rows in time order. With `flights`, rows are identified by flight id."""
     mark, metric = table.decimal_mark, table.layout.metric
     times = TimeReader(mark, table.layout.ticks_per_second)
@@ -70,7 +77,22 @@ def read_table(table: TrackTable, flights: Flights | None, findings: Findings) -
     times.resolve(reports, findings)
     _note_empty_columns(table.layout, reports, findings)
     reports.sort(key=attrgetter("time"))
+    _add_date(reports, first_day, findings)
+    if table.has_partial_rows():
+        merge_all(reports)
     return TrackFile(f"{table.layout.name} {table.format}", reports, findings)
+
+
+def _add_date(reports: list[TrackReport], first_day: date | None, findings: Findings) -> None:
+    """Times that are too small for Unix time count from the start of a day."""
+    if reports and reports[-1].time >= FIRST_REAL_TIME:
+        if first_day:
+            raise SourceError("it has dates of its own. Leave out --date.")
+    elif first_day:
+        midnight = midnight_of(first_day)
+        reports[:] = [one._replace(time=midnight + one.time) for one in reports]
+    elif reports:
+        findings.notes.append("its times are before 1973: if they are times of day, give --date")
 
 
 def _in_units_of(unit: float, value: float | None) -> float | None:

@@ -18,6 +18,9 @@ class PrintedTrack:
     def update(self, attributes: dict[str, Any]) -> None:
         _print("changed", self.tag, attributes=attributes)
 
+    def mark_stale(self, reason: str) -> None:
+        _print("stale", self.tag, reason=reason)
+
     def delete(self) -> None:
         _print("deleted", self.tag, reason="deleted")
 

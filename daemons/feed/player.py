@@ -6,12 +6,14 @@ from math import inf
 
 from odsbus.daemons._tracks.report import TrackReport
 from odsbus.daemons.feed.publisher import TrackPublisher
-from odsbus.daemons.feed.sbs_receiver import SbsReceiver
+from odsbus.daemons.feed.source_state import Receiver, SourceState
 
 # A file can have days between flights. While there is no track, pauses are cut to this.
 MAX_EMPTY_WAIT_S = 10.0
 # The longest that a request to stop goes unnoticed.
 POLL_S = 0.1
+# One aircraft may be silent this many times longer than the source: a radar turns in up to 12 s.
+AIRCRAFT_PATIENCE = 3
 
 
 def play(
@@ -51,10 +53,21 @@ def play(
         publisher.publish(report, now)
 
 
-def follow(receiver: SbsReceiver, publisher: TrackPublisher, stopping: Callable[[], bool]) -> None:
-    """Publishes reports as they arrive. Tracks expire by the clock, even if nothing arrives."""
+def follow(
+    receiver: Receiver,
+    publisher: TrackPublisher,
+    source: SourceState,
+    stopping: Callable[[], bool],
+) -> None:
+    """Publishes reports as they arrive. Tracks age by the clock, even if nothing arrives."""
     while not stopping():
-        now, reports = receiver.poll()
+        arrivals = receiver.poll()
+        now = arrivals.now
+        source.observe(arrivals)
         publisher.expire(now)
-        for report in reports:
+        for report in arrivals.reports:
             publisher.publish(report, now)
+        if source.problem:
+            publisher.mark_stale(now, source.problem)
+        else:
+            publisher.mark_stale(now - AIRCRAFT_PATIENCE * source.stale_after_s, "no recent report")

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from contextlib import AbstractContextManager, suppress
 from math import inf
+from typing import Any
 
 import odsbus
 from odsbus.daemons._tracks.report import SILENCE_S, TrackReport
@@ -26,6 +27,7 @@ class TrackPublisher(AbstractContextManager["TrackPublisher"]):
         # By address, least recently heard first. A track that another owner took stays as None,
         # so that two feeds do not take it from each other in turn.
         self._heard: OrderedDict[str, tuple[float, OwnedTrack | None]] = OrderedDict()
+        self._live: OrderedDict[str, float] = OrderedDict()  # Those that are not marked stale.
         self.published = 0
         self.created = 0
         self.left_to_others = 0
@@ -49,16 +51,33 @@ class TrackPublisher(AbstractContextManager["TrackPublisher"]):
                 if track is not None:
                     track.update(attributes)
             except odsbus.NotOwner:
-                track = None
+                # A stale track can have been purged, and then nobody else shows the aircraft.
+                track = None if report.icao24 in self._live else self._create(report, attributes)
             self._heard.move_to_end(report.icao24)
         else:
-            track = self._domain.create(f"TRACK.{report.icao24}", attributes)
-            self.created += 1
+            track = self._create(report, attributes)
         self._heard[report.icao24] = now, track
+        self._live[report.icao24] = now
+        self._live.move_to_end(report.icao24)
         if track is None:
             self.left_to_others += 1
         else:
             self.published += 1
+
+    def _create(self, report: TrackReport, attributes: dict[str, Any]) -> OwnedTrack:
+        track = self._domain.create(f"TRACK.{report.icao24}", attributes)
+        self.created += 1
+        return track
+
+    def mark_stale(self, heard_until: float, reason: str) -> None:
+        """Marks the tracks that have had no later report. The next report makes a track live."""
+        while self._live and next(iter(self._live.values())) <= heard_until:
+            address, _ = self._live.popitem(last=False)
+            if (track := self._heard[address][1]) is not None:
+                try:
+                    track.mark_stale(reason)
+                except odsbus.NotOwner:
+                    self._heard[address] = self._heard[address][0], None
 
     def next_expiry(self) -> float:
         for heard, _ in self._heard.values():
@@ -68,7 +87,8 @@ class TrackPublisher(AbstractContextManager["TrackPublisher"]):
     def expire(self, now: float) -> None:
         """Deletes the tracks that have had no report for SILENCE_S at `now`."""
         while self._heard and self.next_expiry() <= now:
-            _, (_, track) = self._heard.popitem(last=False)
+            address, (_, track) = self._heard.popitem(last=False)
+            self._live.pop(address, None)
             if track is not None:
                 with suppress(odsbus.NotOwner):
                     track.delete()

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError
+from odsbus.daemons._tracks.merging import MessageMerger
 from odsbus.daemons._tracks.report import TrackReport
-from odsbus.daemons._tracks.sbs import MessageMerger, is_sbs, read_message
+from odsbus.daemons._tracks.sbs import is_sbs, read_message
 from odsbus.daemons._tracks.times import int_if_whole
+from odsbus.daemons.feed.source_state import Arrivals
 
 MAX_LINE_BYTES = 1024
 CONNECT_TIMEOUT_S = 3.0
@@ -53,8 +55,11 @@ class SbsReceiver:
             self._socket.close()
             self._socket = None
 
-    def poll(self) -> tuple[float, list[TrackReport]]:
-        """Waits briefly, and returns the clock's time and any reports that have arrived."""
+    def finish(self) -> None:
+        """The findings are always complete."""
+
+    def poll(self) -> Arrivals:
+        """Waits briefly for reports."""
         data = self._receive()
         now = self.clock()
         reports = [self._merger.merge(message, now) for message in self._messages(data)]
@@ -65,7 +70,9 @@ class SbsReceiver:
                     f"{self._name} does not send SBS-1. Decoders usually serve it on port 30003; "
                     "30002 and 30005 have other formats."
                 )
-        return now, reports
+        # Decoders send an empty line when they have nothing else to send.
+        is_usable = bool(reports or data.isspace())
+        return Arrivals(now, reports, bool(data), is_usable, self._socket is not None)
 
     def _connect(self) -> None:
         connection = socket.create_connection(self.address, CONNECT_TIMEOUT_S)

@@ -86,5 +86,8 @@ class NotingTrack:
     def update(self, attributes):
         self.domain.note("changed", self.tag, attributes)
 
+    def mark_stale(self, reason):
+        self.domain.note("stale", self.tag)
+
     def delete(self):
         self.domain.note("deleted", self.tag)

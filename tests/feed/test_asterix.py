@@ -1,14 +1,17 @@
 """ASTERIX, against what Wireshark's own decoder reads in the same bytes."""
 
 import gzip
+import json
 import math
 import random
 import struct
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
-from odsbus.daemons._tracks.asterix import is_asterix
+from odsbus.daemons._tracks.asterix.file import is_asterix
+from odsbus.daemons._tracks.asterix.radar_site import RadarSite
 from odsbus.daemons._tracks.files import read_track_file
 from odsbus.daemons._tracks.findings import SourceError
 from tests import needs
@@ -19,9 +22,9 @@ from tests.commands.test_trace import NOON, framed, pcap, pcapng
 def read(tmp_path):
     needs.module("asterix.generated")
 
-    def read(data):
+    def read(data, **options):
         (tmp_path / "feed").write_bytes(data)
-        return read_track_file(tmp_path / "feed")
+        return read_track_file(tmp_path / "feed", **options)
 
     return read
 
@@ -73,7 +76,8 @@ def test_an_ads_b_report_is_what_wireshark_reads_however_it_is_packed(read, tmp_
     assert report[3:6] == pytest.approx((latitude, longitude, level * 100), abs=1e-9)
     assert (report.time % 86400, abs(report.time - NOON) <= 43200) == (of_day, True)
     assert read(pcapng(framed([block]))).reports == [report]
-    assert read(gzip.compress(block)).reports == [report._replace(time=of_day)]
+    day = datetime.fromtimestamp(report.time, UTC).date()
+    assert read(gzip.compress(block), first_day=day).reports == [report]
 
 
 def test_tracks_without_an_address_go_on_through_midnight_and_simulated_ones_are_left_out(read):
@@ -91,9 +95,30 @@ def test_text_is_not_taken_for_it(encoding):
     assert not is_asterix(("0," * 2000).encode(encoding))
 
 
-def test_a_radar_s_plots_are_refused_with_the_cause(read):
-    with pytest.raises(SourceError, match="it has only CAT034, CAT048"):
-        read(sample("cat_034_048.pcap"))
+def test_real_plots_need_their_radar_s_position_and_are_what_wireshark_reads(read, tmp_path):
+    capture = sample("cat_034_048.pcap")
+    unplaced = read(capture).findings.listed
+    assert "has not sent its position: give --radar 25/" in unplaced[0]
+    radars = {f"25/{code}": RadarSite(45, 15) for code in range(256)}
+    reports = read(capture, radars=radars).reports
+    needs.programs("tshark")
+    command = ["tshark", "-r", tmp_path / "feed", "-d", "udp.port==1-65535,asterix", "-T", "json"]
+    text = subprocess.run([*command, "--no-duplicate-keys"], capture_output=True, text=True).stdout
+    records, compared = [], 0
+    json.loads(text, object_hook=lambda one: records.append(one) or one)
+    by_time = {(one.icao24, one.time % 86400): one for one in reports}
+    for record in records:
+        if all(f"asterix.048_{item}" in record for item in ("220", "040", "090", "070")):
+            items = [one for one in record.values() if isinstance(one, dict)]
+            value = {key[12:]: cell for one in items for key, cell in one.items()}
+            report = by_time[f"{int(value['220_VALUE'], 0):06x}", float(value["140_VALUE"])]
+            assert report.squawk == f"{int(value['070_MODE3A']):04o}"
+            if (level := float(value["090_FL"])) < 2048:  # Wireshark reads it without its sign.
+                assert report.altitude_ft == level * 100
+            north, east = report.latitude - 45, (report.longitude - 15) * math.cos(math.pi / 4)
+            assert 60 * math.hypot(north, east) == pytest.approx(float(value["040_RHO"]), 0.03, 2)
+            compared += 1
+    assert compared > 100
 
 
 @pytest.mark.parametrize("name", ["cat021ed2.1.bin", "cat_062_065.pcap"])

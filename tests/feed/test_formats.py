@@ -111,7 +111,7 @@ def test_sbs_messages_add_up_in_time_order(read):
     assert [report[:10] for report in reports] == [
         ("4b1900", 1709596799, "SWR40", *[None] * 7),
         ("4b1900", 1709596800, "SWR40", 47.5, 8.5, 2500, None, None, None, None),
-        ("4b1900", 1709596801.5, "SWR40", 47.5, 8.5, 2500, 200, 90, -64, True),
+        ("4b1900", 1709596801.5, "SWR40", 47.5, 8.5, None, 200, 90, -64, True),
         ("abcdef", 1709596802, *[None] * 8),
     ]
 
