@@ -38,7 +38,8 @@ class MessageMerger:
             raise SourceError(
                 f"it reports over {MAX_AIRCRAFT:,} aircraft at once. Check the decoder."
             )
-        state, came_at = aircraft.pop(message.icao24, None) or (message, [now] * len(message))
+        known = aircraft.pop(message.icao24, None)
+        state, came_at = known or (message, [now] * len(message))
         values: list[Any] = list(state)
         if message.on_ground and not state.on_ground:
             for index in _AIRBORNE:

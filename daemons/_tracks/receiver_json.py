@@ -64,10 +64,9 @@ def _aircraft(entry: object, document: dict[str, Any]) -> Sequence[object]:
         return next((entry[key] for key in keys if entry.get(key) is not None), None)
 
     # A snapshot repeats a position for up to a minute, and says how old it is.
-    now, age_s = document.get("now"), first("seen_pos" if "lat" in entry else "seen", "seen") or 0
+    now, age_s = document["now"], first("seen_pos" if "lat" in entry else "seen", "seen") or 0
     if not all(type(one) in (int, float) and abs(one) < 1e15 for one in (now, age_s)):
         raise BadRow(f"time {quoted(now)} or age {quoted(age_s)} is not a number")
-    assert now is not None
     altitude = first("alt_baro", "altitude")
     return (
         entry.get("hex"),
