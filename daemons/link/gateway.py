@@ -29,7 +29,7 @@ from odsbus.transports.datalink.store import GATEWAY, LinkStore
 _TICK_MS = 100
 _SLICE_S = 0.05
 _TABLES = signing.TABLES + multi_source.TABLES
-_NEED_A_RESTART = ("name", "key", "state", "links", "dictionaries", "socket", "log")
+_NEED_A_RESTART = ("name", "key", "state", "links", "dictionaries", "preload", "socket", "log")
 
 _log = logging.getLogger("odsbus.link")
 

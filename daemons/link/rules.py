@@ -7,8 +7,8 @@ from typing import Any
 from odsbus._protocol.subjects import check_pattern
 from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._service.config import suggestion
-from odsbus.daemons.link.content import documents
-from odsbus.daemons.link.content.geography import Shape
+from odsbus.daemons.link.content import documents, kinds
+from odsbus.daemons.link.content.shapes import Shape
 from odsbus.daemons.link.content.validity import read_time
 from odsbus.transports.datalink.packing import METHODS
 from odsbus.transports.datalink.terms import MAX_PRIORITY
@@ -22,9 +22,16 @@ _Check = Callable[[Any], Any]  # Returns the value to keep, or raises ValueError
 
 
 def check_rules(
-    given: Any, modules: Collection[str], links: Collection[str], dictionaries: Collection[str]
+    given: Any,
+    modules: Collection[str],
+    links: Collection[str],
+    dictionaries: Collection[str],
+    is_restored: bool = False,
 ) -> list[Rule]:
-    """Raises ValueError, which names the rule and the setting."""
+    """Raises ValueError, which names the rule and the setting.
+
+    Restored rules keep a misspelt kind, which withholds nothing, so that the rest are not lost.
+    """
     if type(given) is not list or len(given) > MAX_RULES or len(to_json(given)) > MAX_BYTES:
         raise ValueError(
             f"the rules are a list of up to {MAX_RULES}, with up to {MAX_BYTES >> 10} kB"
@@ -39,6 +46,8 @@ def check_rules(
     checks = {name: MODULES[module][name] for name, module in MODULE_OF.items()}
     checks["match"] = lambda value: check_pattern(value).decode()
     checks |= {"links": lambda value: _list(value, link, 1), "compression": compression}
+    if is_restored:
+        checks["kinds"] = _list
     checked: list[Rule] = []
     for number, rule in enumerate(given, 1):
         if type(rule) is not dict or "match" not in rule:
@@ -57,13 +66,22 @@ def check_rules(
                 raise ValueError(f"rule {number}: {name[:40]}: {error}") from None
         if ("corridor" in one) != ("corridor_km" in one):
             raise ValueError(f"rule {number}: corridor and corridor_km go together")
+        if (first := one.get("effective", [None])[0]) is not None:
+            last = one.get("expiry", [None, None])[1]
+            if last is not None and last < first:
+                raise ValueError(f"rule {number}: nothing can expire before it is effective")
     return checked
 
 
-def _number(low: float, high: float, *kinds: type) -> _Check:
+def _kind(value: Any) -> str:
+    kinds.check_spelling(_text(value))
+    return str(value)
+
+
+def _number(low: float, high: float, *types: type) -> _Check:
     def check(value: Any) -> Any:
-        if type(value) not in (kinds or (int, float)) or not low <= value <= high:
-            kind = "whole number" if kinds else "number"
+        if type(value) not in (types or (int, float)) or not low <= value <= high:
+            kind = "whole number" if types else "number"
             raise ValueError(f"it is a {kind} from {low:g} to {high:g}, not {value!r:.40}")
         return value
 
@@ -131,14 +149,16 @@ MODULES: dict[str, dict[str, _Check]] = {
     "links": {"links": _list},
     "validation": {
         "validity": _one_of("flag", "drop", "drop-expired"),
+        "preload": _FLAG,
         "latency_s": _SECONDS,
         "interval_s": _SECONDS,
         "tolerance_s": _number(0, 1e8),
     },
     "filtering": {
         "drop": _FLAG,
-        **dict.fromkeys(("kinds", "attributes", "summarise", "prefer"), _list),
-        **dict.fromkeys(("issued", "effective", "expiry"), _range(_time)),
+        "kinds": lambda value: _list(value, _kind, 1),
+        **dict.fromkeys(("attributes", "summarise", "prefer"), _list),
+        **dict.fromkeys(("issued", "effective", "expiry", "during"), _range(_time)),
         "area": _places(3),
         "corridor": _places(1),
         "corridor_km": _number(0, 10_000),

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+from odsbus._protocol.subjects import common
 from odsbus.daemons._service import config, logs
 from odsbus.daemons._service.config import ConfigTable, one_of, pattern
 from odsbus.daemons.link.rules import MODULES
@@ -18,9 +20,10 @@ from odsbus.transports.datalink.sockets import DEFAULT_PORT, KEYS
 from odsbus.transports.datalink.terms import MAX_SECURITY
 
 MAX_CLIENTS = 5000
+MAX_PRELOADS = 50
 _T = TypeVar("_T")
 _KEYS = ("name", "key_file", "state", "modules", "lease_s", "unreachable_s", "forget_s", "queue_mb")
-_LISTS = ("links", "clients", "services", "dictionaries", "levels")
+_LISTS = ("links", "clients", "services", "dictionaries", "levels", "preload")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class LinkSettings:
     services: dict[str, HttpService]
     dictionaries: dict[str, bytes]
     levels: list[tuple[str, int]]
+    preload: list[str]
     socket: Path | None
     log: logs.LogStyle
 
@@ -115,6 +119,7 @@ def load(path: Path, log_format: str | None) -> LinkSettings:
         services,
         dictionaries,
         [_level(one) for one in table.tables("levels")],
+        _preload(table),
         document.table("daemon").path("socket"),
         logs.read_style(document, log_format),
     )
@@ -130,6 +135,15 @@ def _named(
             raise one.error(naming, f"{name} comes twice")
         found[name] = value
     return found
+
+
+def _preload(table: ConfigTable) -> list[str]:
+    if len(patterns := table.each("preload", pattern)) > MAX_PRELOADS:
+        raise table.error("preload", f"there can be {MAX_PRELOADS} patterns")
+    for one, other in combinations(patterns, 2):
+        if common(one.encode(), other.encode()):
+            raise table.error("preload", f"{one} and {other} overlap")
+    return patterns
 
 
 def _level(table: ConfigTable) -> tuple[str, int]:

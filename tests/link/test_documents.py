@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from odsbus.daemons.link.command import link
-from odsbus.daemons.link.content.geography import Shape
 from odsbus.daemons.link.content.message import MessageContent
+from odsbus.daemons.link.content.shapes import Shape
 from odsbus.daemons.link.processing import filters
 from odsbus.daemons.link.processing.multi_source import summary_statistics
 from odsbus.daemons.link.rules import MODULES, check_rules
@@ -69,6 +69,21 @@ def test_validity_is_right_for_every_file_at_both_ends():
             validity(file(name), one)
             for one in ("2012-08-22T16:45Z", "2025-11-01T00:00Z", "2030-01-01")
         } == {(standing, 0)}
+
+
+@pytest.mark.parametrize(
+    ("name", "month", "days", "hours"),
+    [
+        ("DN_AD.CLS_2", "2025-11", (12, 13, 15, 16), ("16:00", "22:30")),
+        ("DN_SAA.ACT_3", "2026-01", (17, 18, 19), ("12:00", "18:00")),
+        ("DN_SAA.NEW_3", "2026-01", (5, 6, 7, 8), ("14:00", "22:00")),
+    ],
+)
+def test_the_timesheets_of_real_notams_agree_with_their_text(name, month, days, hours):
+    assert MessageContent("N", file(name).read_bytes()).validity.periods == tuple(
+        tuple(datetime.fromisoformat(f"{month}-{day:02}T{one}Z").timestamp() for one in hours)
+        for day in days
+    )
 
 
 def aixm(*slices):

@@ -30,6 +30,7 @@ def test_by_default_it_listens_on_loopback_and_a_client_may_do_nothing(tmp_path)
         ("[link]\n", "link.key_file: it is missing"),
         (HEAD + "lease = 3", "did you mean lease_s"),
         (HEAD + 'modules = ["filter"]', "did you mean filtering"),
+        (HEAD + 'preload = ["WX.>", "*.taf"]', "overlap"),
         (HEAD + CLIENT + CLIENT, "A comes twice"),
         (HEAD + CLIENT + CLIENT.replace('"A"', '"B"'), "the same public_key"),
         (HEAD + CLIENT + 'subscribe = ["a.>.b"]', "must be the last token"),

@@ -59,6 +59,9 @@ class LinkOutbox:
         share = 1 if priority >= URGENT else ROUTINE_SHARE
         return self.bytes + size <= share * self.max_bytes and self.count < share * MAX_ITEMS
 
+    def is_below(self, share: float) -> bool:
+        return self.bytes < share * self.max_bytes and self.count < share * MAX_ITEMS
+
     def add(self, label: ItemLabel, data: bytes) -> OutboxItem:
         item = self._admit(label)
         self._write(item, data)

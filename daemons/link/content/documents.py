@@ -122,7 +122,9 @@ def strip_empty(root: Element) -> None:
 
 def strip_nil(root: Element) -> None:
     for element in [one for one in root.iterdescendants("*") if one.get(_NIL) in ("true", "1")]:
-        element.getparent().remove(element)
+        # Without its nil maximum, TOP ABV FL100 would read as TOP FL100.
+        if name_of(element) not in ("maximumLimit", "minimumLimit") or not element.get("nilReason"):
+            element.getparent().remove(element)
 
 
 def _select(root: Element, path: str) -> list[Element]:

@@ -1,83 +1,49 @@
-"""Reads where a message applies, and tests it against an area or a corridor.
+"""Reads where a message applies: its area, and its band of altitudes."""
 
-When the answer is unknown or too costly to compute, the message counts as inside.
-"""
-
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, pairwise, product
-from math import asin, atan2, cos, dist, hypot, inf, isfinite, pi, radians, sin
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
 from typing import Any
 
-from odsbus.daemons.link.content.documents import Element, child, name_of, text_of
+from odsbus.daemons.link.content import gml, heights, validity
+from odsbus.daemons.link.content.documents import Element, child, children, name_of, text_of
+from odsbus.daemons.link.content.heights import Band
+from odsbus.daemons.link.content.shapes import Shape, circle_around
+from odsbus.daemons.link.content.structure import (
+    AERODROME_REPORTS,
+    AIRSPACE_PARTS,
+    AREA_REPORTS,
+    Members,
+    NotUnderstood,
+    TimeSlice,
+    check_attributes,
+    matched,
+    names,
+    number,
+    parts,
+    required,
+    sole,
+)
 
-_RADIUS_KM = 6371.0
-_MAX_COMPARISONS = 20_000
-_KM = {"m": 0.001, "km": 1, "nm": 1.852, "mi": 1.609344, "ft": 0.0003048}
-_KM |= {"[nmi_i]": _KM["nm"], "[ft_i]": _KM["ft"]}  # As UCUM spells them.
-_FEET = {"fl": 100, "ft": 1, "[ft_i]": 1, "m": 1 / 0.3048}
-_Q_LINE = re.compile(r"(\d\d)(\d\d)([NS])(\d{3})(\d\d)([EW])")
-
-Vector = tuple[float, float, float]
-
-
-@dataclass(frozen=True)
-class Shape:
-    """Everything within `km` of a point, a line or a polygon. Edges are great circles."""
-
-    points: tuple[Vector, ...]
-    km: float = 0
-    is_closed: bool = False
-
-    @staticmethod
-    def of(places: Sequence[Sequence[float]], km: float = 0, is_closed: bool = False) -> "Shape":
-        """From latitudes and longitudes. Raises ValueError."""
-        is_on_earth = all(abs(north) <= 90 and abs(east) <= 360 for north, east in places)
-        if not (places and km >= 0 and is_on_earth):
-            raise ValueError("a place is [latitude, longitude], in degrees")
-        angles = [(radians(north), radians(east)) for north, east in places]
-        points = tuple((cos(a) * cos(b), cos(a) * sin(b), sin(a)) for a, b in angles)
-        return Shape(points, km, is_closed)
-
-    @cached_property
-    def _edges(self) -> list[tuple[Vector, Vector]]:
-        returns_to_start = self.is_closed or len(self.points) == 1
-        return list(pairwise(self.points + self.points[:1] if returns_to_start else self.points))
-
-    @cached_property
-    def _reach(self) -> float:
-        """The greatest angle between its first point and any other."""
-        furthest = max(_angle(self.points[0], one) for one in self.points)
-        return furthest if furthest < pi / 2 else pi
-
-    def meets(self, other: "Shape") -> bool:
-        margin = (self.km + other.km) / _RADIUS_KM
-        if _angle(self.points[0], other.points[0]) > self._reach + other._reach + margin:
-            return False
-        if len(self.points) * len(other.points) > _MAX_COMPARISONS:
-            return True
-        if self._contains(other.points[0]) or other._contains(self.points[0]):
-            return True
-        near = chain(product(self.points, other._edges), product(other.points, self._edges))
-        if any(_to_edge(point, *edge) <= margin for point, edge in near):
-            return True
-        return any(_cross_each_other(*a, *b) for a, b in product(self._edges, other._edges))
-
-    def _contains(self, point: Vector) -> bool:
-        """Whether the polygon contains the point, by its winding number.
-
-        The outline also winds around the point's antipode, so the far hemisphere is excluded first.
-        """
-        if not self.is_closed or _dot(point, tuple(map(sum, zip(*self.points, strict=True)))) <= 0:
-            return False
-        turns = (
-            atan2(_dot(point, _cross(a, b)), _dot(a, b) - _dot(a, point) * _dot(b, point))
-            for a, b in self._edges
-        )
-        return abs(sum(turns)) > pi
+_PLACE_FIELDS = ("latitude", "longitude", "radius_km")
+_HEIGHT_FIELDS = ("floor_ft", "ceiling_ft", "altitude_ft")
+_VICINITY_KM = 16  # An aerodrome's weather report covers so much around it.
+_MAX_CONDITIONS = 100
+_KM_PER_S = {"[kn_i]": 1.852 / 3600, "km/h": 1 / 3600, "m/s": 0.001}
+_Q_LINE = r"(\d\d)([0-5]\d)([NS])(\d{3})([0-5]\d)([EW])"
+_VOLUME_PARTS = names("""upperLimit upperLimitReference maximumLimit maximumLimitReference
+    lowerLimit lowerLimitReference minimumLimit minimumLimitReference width horizontalProjection
+    centreline contributorAirspace extension""")
+_REPORT_PARTS = names("""issueTime issuingAirTrafficServicesUnit issuingAirTrafficServicesRegion
+    originatingMeteorologicalWatchOffice sequenceNumber validPeriod phenomenon eruptingVolcano""")
+_CONDITIONS = names("SIGMETEvolvingCondition AIRMETEvolvingCondition SIGMETPosition")
+_CONDITION_PARTS = names("""geometry directionOfMotion speedOfMotion cloudBase cloudTop
+    surfaceVisibility surfaceVisibilityCause surfaceWindDirection surfaceWindSpeed""")
+_ANALYSIS_PARTS = _CONDITIONS | names("""analysisCollection analysisAndForecastPositionAnalysis
+    analysis forecastPositionAnalysis SIGMETEvolvingConditionCollection SIGMETPositionCollection
+    AIRMETEvolvingConditionCollection member""")
 
 
 @dataclass(frozen=True)
@@ -85,110 +51,192 @@ class Extent:
     """The area and the band of altitudes to which a message applies."""
 
     shapes: tuple[Shape, ...] = ()  # Empty if unknown: it may apply anywhere.
-    floor_ft: float = -inf
-    ceiling_ft: float = inf
+    band: Band = field(default_factory=Band)
 
 
-def of_fields(fields: Mapping[str, Any]) -> Extent:
-    def number(*names: str, default: Any = None) -> Any:
-        values = (fields.get(name) for name in names)
-        return next((one for one in values if type(one) in (int, float) and isfinite(one)), default)  # type: ignore[arg-type]
+def of_message(fields: Mapping[str, Any], members: Members | None) -> Extent:
+    """A place or a height in the fields takes precedence, even if it is unreadable."""
+    read = Extent()
+    if members:
+        with suppress(ValueError):
+            read = _union(list(_of_members(members)))
+    has_place = any(name in fields for name in _PLACE_FIELDS)
+    has_height = any(name in fields for name in _HEIGHT_FIELDS)
+    return Extent(
+        _known(lambda: _circle_of_fields(fields)) if has_place else read.shapes,
+        _band_of_fields(fields) if has_height else read.band,
+    )
 
-    shapes: tuple[Shape, ...] = ()
-    with suppress(TypeError, ValueError):
-        place = number("latitude"), number("longitude")
-        shapes = (Shape.of([place], number("radius_km", default=0)),)
-    floor = number("floor_ft", "altitude_ft", default=-inf)
-    return Extent(shapes, floor, number("ceiling_ft", "altitude_ft", default=inf))
+
+def _number_in(fields: Mapping[str, Any], name: str) -> float | None:
+    value = fields.get(name)
+    return (
+        value
+        if isinstance(value, int | float) and type(value) is not bool and abs(value) < 1e9
+        else None
+    )
 
 
-def of_document(root: Element) -> Extent:
+def _circle_of_fields(fields: Mapping[str, Any]) -> list[Shape]:
+    north, east, km = (_number_in({"radius_km": 0, **fields}, name) for name in _PLACE_FIELDS)
+    has_other_radius = any(str(one).startswith("radius") and one != "radius_km" for one in fields)
+    if north is None or east is None or km is None or has_other_radius:
+        raise NotUnderstood
+    return [Shape.of([(north, east)], km)]
+
+
+def _band_of_fields(fields: Mapping[str, Any]) -> Band:
+    floor, ceiling, altitude = (_number_in(fields, name) for name in _HEIGHT_FIELDS)
+    is_range = "floor_ft" in fields or "ceiling_ft" in fields
+    return heights.band(floor, ceiling) if is_range else Band(altitude, altitude)
+
+
+def _known(read: Callable[[], list[Shape]]) -> tuple[Shape, ...]:
     try:
-        shapes = (*_gml_shapes(root), *_notam_circles(root))
-    except (ValueError, KeyError):
-        shapes = ()
-    # Prefer a NOTAM's own flight levels, which are meant for filtering. Limits count only if every
-    # volume has them.
-    if root.find(".//{*}maximumFL") is not None:
-        lower, upper, holders = "{*}minimumFL", "{*}maximumFL", ["{*}NOTAM"]
-    else:
-        lower, upper, holders = "{*}lowerLimit", "{*}upperLimit", ["{*}NOTAM", "{*}AirspaceVolume"]
-    floors = [_feet(one, -inf) for one in root.iter(lower)]
-    ceilings = [_feet(one, inf) for one in root.iter(upper)]
-    volumes = max(1, len(list(root.iter(*holders))), len(floors), len(ceilings))
-    floor = min(floors) if len(floors) == volumes else -inf
-    return Extent(shapes, floor, max(ceilings) if len(ceilings) == volumes else inf)
+        return tuple(read())
+    except ValueError:
+        return ()
 
 
-def _feet(element: Element, unbounded: float) -> float:
-    """A limit in feet, or `unbounded` if unreadable, FL 0, FL 999 or a ceiling above ground."""
-    name, text = name_of(element), text_of(element)
-    unit = element.get("uom", "FL" if name.endswith("FL") else "").lower()
-    is_readable = re.fullmatch(r"\d+(\.\d*)?", text) and unit in _FEET
-    if not is_readable or (unit == "fl" and float(text) in (0, 999)):
-        return unbounded
-    if unbounded == inf and text_of(child(element.getparent(), f"{name}Reference")) == "SFC":
-        return inf
-    return float(text) * _FEET[unit]
+def _union(extents: list[Extent]) -> Extent:
+    shapes = tuple(shape for one in extents for shape in one.shapes)
+    band = heights.around([one.band for one in extents])
+    return Extent(shapes if all(one.shapes for one in extents) else (), band)
 
 
-def _gml_shapes(root: Element) -> Iterator[Shape]:
-    """An arc counts as its whole circle."""
-    outlines: dict[Element, list[tuple[float, float]]] = {}
-    for element in root.iter("{*}pos", "{*}posList"):
-        parents = [element, *element.iterancestors()]
-        system = next(filter(None, (one.get("srsName") for one in parents)), "4326")
-        step = int(next(filter(None, (one.get("srsDimension") for one in parents)), 2))
-        if not system.endswith(("4326", "4979", "CRS84")):
-            raise ValueError
-        numbers = [float(one) for one in text_of(element).split()]
-        pair = numbers[::step], numbers[1::step]
-        places = list(zip(*(reversed(pair) if system.endswith("CRS84") else pair), strict=True))
-        arc = next((one for one in parents[:4] if name_of(one).endswith("ByCenterPoint")), None)
-        if arc is not None:
-            if (radius := child(arc, "radius")) is None:
-                raise ValueError
-            yield Shape.of(places, float(text_of(radius)) * _KM[radius.get("uom", "").lower()])
-        owner = next((one for one in parents if name_of(one) in ("exterior", "interior")), element)
-        outlines.setdefault(owner, []).extend(places)
-    for owner, places in outlines.items():
-        if name_of(owner) != "interior":
-            yield Shape.of(places, is_closed=name_of(owner) == "exterior")
+def _of_members(members: Members) -> Iterator[Extent]:
+    for report in members.reports:
+        if name_of(report) in AERODROME_REPORTS:
+            points = required(report, "aerodrome").findall("*/{*}timeSlice/*/{*}ARP")
+            [point] = (sole(one, *gml.POINTS) for one in points)
+            yield Extent(tuple(gml.widened(gml.shapes_of(point), _VICINITY_KM)))
+        elif name_of(report) in AREA_REPORTS:
+            yield _of_hazard(report)
+        else:  # An advisory also replaces the one before, which may have been elsewhere.
+            raise NotUnderstood
+    events = {one.identifier for one in members.slices if one.kind == "Event"} - {""}
+    for one in members.slices:
+        yield from _of_slice(one, has_notam=one.event in events)
 
 
-def _notam_circles(root: Element) -> Iterator[Shape]:
-    for notam in root.iter("{*}NOTAM"):
-        if place := _Q_LINE.fullmatch(text_of(child(notam, "coordinates"))):
-            north, east = (
-                (int(place[at]) + int(place[at + 1]) / 60) * (-1 if place[at + 2] in "SW" else 1)
-                for at in (1, 4)
-            )
-            miles = float(text_of(child(notam, "radius")))
-            # Add a mile, since the position is rounded to that.
-            yield Shape.of([(north, east)], inf if miles == 999 else 1.852 * (miles + 1))
+def _of_hazard(report: Element) -> Extent:
+    """A SIGMET or an AIRMET applies wherever its hazard can get to while it is valid."""
+    found = parts(report, _REPORT_PARTS | _ANALYSIS_PARTS)
+    analyses = [one for one in found if name_of(one) in _ANALYSIS_PARTS]
+    conditions = [condition for one in analyses for condition in _conditions(one)]
+    is_only_forecast = all(name_of(one) == "SIGMETPosition" for one in conditions)
+    if is_only_forecast or len(conditions) > _MAX_CONDITIONS:
+        raise NotUnderstood
+    extent = _union([_of_condition(one, report) for one in conditions])
+    if extent.shapes and any(name_of(one) == "SIGMETPosition" for one in conditions):
+        return Extent((circle_around(extent.shapes),), extent.band)
+    return extent
 
 
-def _dot(a: Sequence[float], b: Sequence[float]) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+def _conditions(element: Element) -> Iterator[Element]:
+    if name_of(element) in _CONDITIONS:
+        yield element
+        return
+    found = parts(element, {"phenomenonTime", *_ANALYSIS_PARTS})
+    if not (inner := [one for one in found if name_of(one) != "phenomenonTime"]):
+        raise NotUnderstood
+    if name_of(element) == "analysisAndForecastPositionAnalysis":
+        required(element, "analysis")
+    for one in inner:
+        yield from _conditions(one)
 
 
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+def _of_condition(condition: Element, report: Element) -> Extent:
+    parts(condition, _CONDITION_PARTS)
+    extent = _of_volume(sole(required(condition, "geometry"), "AirspaceVolume"), is_weather=True)
+    shapes = _known(lambda: gml.widened(list(extent.shapes), _travel_km(condition, report)))
+    has_cloud = any(child(condition, one) is not None for one in ("cloudBase", "cloudTop"))
+    return Extent(shapes, Band() if has_cloud else extent.band)
 
 
-def _angle(a: Vector, b: Vector) -> float:
-    return 2 * asin(min(1, dist(a, b) / 2))
+def _travel_km(condition: Element, report: Element) -> float:
+    """How far the hazard can move. A forecast position stands in for a speed."""
+    check_attributes(condition, "intensityChange", "approximateLocation")
+    if condition.get("approximateLocation", "false") not in ("false", "0"):
+        raise NotUnderstood
+    if (speed := child(condition, "speedOfMotion")) is None:
+        holders = (one.getparent() for one in condition.iterancestors("{*}analysis"))
+        has_forecast = any(child(one, "forecastPositionAnalysis") is not None for one in holders)
+        if name_of(condition) == "SIGMETPosition" or has_forecast:
+            return 0
+        raise NotUnderstood
+    if speed.get("uom") not in _KM_PER_S:
+        raise NotUnderstood
+    start, end = validity.period_of(required(report, "validPeriod"))
+    observed = [validity.instant_of(one) for one in report.iter("{*}timePosition")]
+    start = min(start, validity.instant_of(required(report, "issueTime")), *observed)
+    if end - start == inf:
+        raise NotUnderstood
+    return abs(number(text_of(speed))) * _KM_PER_S[speed.get("uom")] * (end - start)
 
 
-def _to_edge(point: Vector, a: Vector, b: Vector) -> float:
-    normal = _cross(a, b)
-    is_beside = _dot(_cross(a, point), normal) >= 0 and _dot(_cross(point, b), normal) >= 0
-    if is_beside and (size := hypot(*normal)) > 1e-12:
-        return asin(min(1, abs(_dot(point, normal)) / size))
-    return min(_angle(point, a), _angle(point, b))
+def _of_volume(volume: Element, is_weather: bool = False) -> Extent:
+    found = {name_of(one): one for one in parts(volume, _VOLUME_PARTS)}
+    if "contributorAirspace" in found:
+        raise NotUnderstood
+
+    def read() -> list[Shape]:
+        shapes = []
+        for one in (
+            children(volume, "horizontalProjection") if "horizontalProjection" in found else ()
+        ):
+            shapes += gml.shapes_of(sole(one, *gml.SURFACES))
+        if "centreline" in found or "width" in found:
+            line = gml.shapes_of(sole(required(volume, "centreline"), *gml.CURVES))
+            shapes += gml.widened(line, gml.length_km(required(volume, "width")) / 2)
+        return shapes
+
+    return Extent(_known(read), heights.of_volume(volume, is_weather))
 
 
-def _cross_each_other(a: Vector, b: Vector, c: Vector, d: Vector) -> bool:
-    one, other = _cross(a, b), _cross(c, d)
-    sides = -_dot(one, c), _dot(one, d), -_dot(other, b), _dot(other, a)
-    return all(side > 0 for side in sides) or all(side < 0 for side in sides)
+def _of_slice(one: TimeSlice, has_notam: bool) -> Iterator[Extent]:
+    """A NOTAM's Q line covers the features of its event, whose own geometry can only add to it."""
+    element = one.element
+    if one.kind == "Event":
+        yield _union([_of_notam(notam) for notam in one.notifications()])
+    elif not has_notam and one.interpretation not in ("BASELINE", "SNAPSHOT"):
+        raise NotUnderstood  # A delta does not say where the rest of its feature is.
+    elif one.kind == "Airspace":
+        found = parts(element, AIRSPACE_PARTS)
+        components = [part for part in found if name_of(part) == "geometryComponent"]
+        if components or not has_notam:
+            yield _union([extent for part in components for extent in _of_component(part)])
+    elif has_notam:
+        for geometry in element.iter(*(f"{{*}}{name}" for name in gml.GEOMETRIES)):
+            if name_of(geometry.getparent()) not in ("curveMember", "pointProperty"):
+                # An empty band, so that the NOTAM's levels decide.
+                yield Extent(_known(partial(gml.shapes_of, geometry)), Band(inf, -inf))
+    elif one.kind == "AirportHeliport":
+        point = gml.shapes_of(sole(required(element, "ARP"), *gml.POINTS))
+        yield Extent(tuple(gml.widened(point, _VICINITY_KM)))
+    else:  # Such as a navaid, which matters far from where it stands.
+        raise NotUnderstood
+
+
+def _of_component(holder: Element) -> Iterator[Extent]:
+    component = sole(holder, "AirspaceGeometryComponent")
+    parts(component, ("operation", "operationSequence", "theAirspaceVolume", "extension"))
+    if text_of(child(component, "operation")) != "SUBTR":
+        yield _of_volume(sole(required(component, "theAirspaceVolume"), "AirspaceVolume"))
+
+
+def _of_notam(notam: Element) -> Extent:
+    def circle() -> list[Shape]:
+        place = matched(_Q_LINE, child(notam, "coordinates"))
+        north, east = (
+            (int(place[at]) + int(place[at + 1]) / 60) * (-1 if place[at + 2] in "SW" else 1)
+            for at in (1, 4)
+        )
+        radius = required(notam, "radius")
+        if radius.get("uom", "NM") not in ("NM", "[nmi_i]"):
+            raise NotUnderstood
+        miles = int(matched(r"\d{1,3}", radius)[0])
+        # Add a mile, since the position is rounded to that.
+        return [Shape.of([(north, east)], inf if miles == 999 else 1.852 * (miles + 1))]
+
+    return Extent(_known(circle), heights.of_notam(notam))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from odsbus.daemons.link.content import documents, geography, validity
+from odsbus.daemons.link.content import documents, geography, kinds, references, structure, validity
 
 _DEFAULT_NAME = re.compile(r".*-\d+-[0-9a-f]{6}")
 
@@ -38,29 +38,21 @@ class MessageContent:
         return (self.value if type(self.value) is dict else {}) | self.headers
 
     @cached_property
+    def _members(self) -> structure.Members | None:
+        return None if self.document is None else structure.members_of(self.document)
+
+    @cached_property
     def validity(self) -> validity.Validity:
-        own = validity.of_fields(self.fields)
-        read = own if self.document is None else validity.of_document(self.document)
-        return validity.Validity(
-            read.periods if own.periods is None else own.periods,
-            read.issued if own.issued is None else own.issued,
-            read.amends or self.fields.get("amends") is True,
-        )
+        return validity.of_message(self.fields, self._members)
+
+    @cached_property
+    def references(self) -> references.References:
+        return references.of_message(self.fields, self.document, self._members)
 
     @cached_property
     def extent(self) -> geography.Extent:
-        own = geography.of_fields(self.fields)
-        if own == geography.Extent() and self.document is not None:
-            return geography.of_document(self.document)
-        return own
+        return geography.of_message(self.fields, self._members)
 
     @cached_property
-    def kinds(self) -> set[str]:
-        """Its field `type`; or the names of its root, features, reports and scenarios."""
-        found = {kind} if type(kind := self.fields.get("type")) is str else set()
-        if (root := self.document) is not None:
-            marks = root.iterdescendants("{*}timeSlice", "{*}issueTime")
-            holders = [root, *(one.getparent() for one in marks)]
-            found |= set(map(documents.name_of, holders))
-            found |= {documents.text_of(one) for one in root.iter("{*}scenario")}
-        return found
+    def document_kinds(self) -> tuple[set[str], bool] | None:
+        return None if self.document is None else kinds.of_document(self.document, self._members)

@@ -1,29 +1,43 @@
 """Reads when a message is valid: from its fields, its AIXM time slices, or its IWXXM period."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain
-from math import inf, isfinite
+from math import inf
 from typing import Any
 
-from odsbus._times import parse_time, timestamp
+from odsbus._times import parse_iso, parse_time, timestamp
+from odsbus.daemons.link.content import schedules
 from odsbus.daemons.link.content.documents import Element, child, children, name_of, text_of
+from odsbus.daemons.link.content.schedules import Period
+from odsbus.daemons.link.content.structure import (
+    Members,
+    NotUnderstood,
+    TimeSlice,
+    check_attributes,
+    matched,
+    parts,
+    required,
+    sole,
+)
 
 VALID, EARLY, EXPIRED, UNKNOWN = "valid", "not-yet-valid", "expired", "unknown"
-
-Period = tuple[float, float]  # Includes its start, but not its end.
+_MAX_SECONDS = 1e11  # A larger number is in milliseconds, or a date written without dashes.
+_MAX_SCHEDULED_SLICES = 100
+_XML_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)"
 
 
 @dataclass(frozen=True)
 class Validity:
-    """The periods in which a message is valid, and when it was issued."""
+    """When a message is valid, and when it was issued."""
 
-    # None if unknown, and empty if the message is withdrawn.
+    # The period of each member. None if unknown, and empty if the message is withdrawn.
+    spans: tuple[Period, ...] | None = None
+    # The parts of those in which its schedule holds, in order.
     periods: tuple[Period, ...] | None = None
-    issued: float | None = None
-    amends: bool = False  # It corrects or cancels another, so it matters even when it has expired.
+    issue_times: tuple[float, ...] = ()  # Of each member. Empty if any is unknown.
 
     def at(self, time: float) -> str:
         if self.periods is None:
@@ -32,117 +46,184 @@ class Validity:
             return VALID
         return EARLY if any(time < start for start, _ in self.periods) else EXPIRED
 
-    @property
-    def start(self) -> float | None:
-        return min((start for start, _ in self.periods or ()), default=None)
+    def next_start(self, time: float) -> float:
+        return min((start for start, _ in self.periods or () if start > time), default=inf)
 
     @property
     def end(self) -> float | None:
         return None if self.periods is None else max((end for _, end in self.periods), default=-inf)
 
+    @property
+    def issued(self) -> float | None:
+        return max(self.issue_times, default=None)
+
 
 def read_time(value: Any) -> float | None:
     """Reads Unix seconds, a datetime, or text such as ISO 8601. Returns None for anything else."""
     if type(value) in (int, float):
-        return float(value) if isfinite(value) else None
+        return float(value) if abs(value) < _MAX_SECONDS else None
     if type(value) is str:
         with suppress(ValueError):
             return parse_time(value)
     return timestamp(value) if isinstance(value, datetime) else None
 
 
-def of_fields(fields: Mapping[str, Any]) -> Validity:
-    issued = read_time(fields.get("issued"))
-    given = fields.get("valid_from"), fields.get("valid_until")
-    start = -inf if given[0] is None else read_time(given[0])
-    end = inf if given[1] is None else read_time(given[1])
-    if given == (None, None) or start is None or end is None:
-        return Validity(None, issued)
-    return Validity(_real([(start, end)]), issued)
+def of_message(fields: Mapping[str, Any], members: Members | None) -> Validity:
+    """A time in the fields takes precedence, even if it is unreadable."""
+    spans: tuple[Period, ...] | None = None
+    periods = spans
+    issue_times: tuple[float, ...] = ()
+    with suppress(ValueError):
+        if fields.get("valid_from") is not None or fields.get("valid_until") is not None:
+            spans = periods = (_period_of_fields(fields),)
+        elif members:
+            spans, periods = _of_members(members)
+    with suppress(ValueError):
+        if "issued" in fields:
+            issue_times = (_time_in(fields, "issued"),)
+        elif members:
+            issue_times = tuple(_issue_times(members))
+    return Validity(spans, periods, issue_times)
 
 
-def of_document(root: Element) -> Validity:
-    amends = (
-        any(text_of(one).strip("0") for one in root.iter("{*}correctionNumber"))
-        or any(text_of(child(one, "type")) in ("C", "R") for one in root.iter("{*}NOTAM"))
-        or root.find(".//{*}cancelledReportValidPeriod") is not None
-    )
-    return replace(_of_members(root), amends=amends)
+def period_of(holder: Element) -> Period:
+    """Reads a `gml:TimePeriod`. Raises ValueError."""
+    period = sole(holder, "TimePeriod")
+    found = {
+        name_of(one): one for one in parts(period, ("beginPosition", "endPosition", "begin", "end"))
+    }
+    for name in found.keys() & {"begin", "end"}:
+        found[f"{name}Position"] = sole(sole(found[name], "TimeInstant"), "timePosition")
+    if not found.keys() >= {"beginPosition", "endPosition"}:
+        raise NotUnderstood
+    start, end = _position(found["beginPosition"], -inf), _position(found["endPosition"], inf)
+    if start > end:
+        raise NotUnderstood
+    return start, end
 
 
-def _of_members(root: Element) -> Validity:
-    """A bulletin or a collection is valid while any of its members is."""
-    times = (read_time(text_of(one)) for one in root.iter("{*}issueTime", "{*}issued"))
-    issued = max((one for one in times if one is not None), default=None)
-    reports = [one.getparent() for one in root.iter("{*}issueTime") if "iwxxm" in one.tag]
-    try:
-        periods = list(map(_report_period, reports) if reports else _slice_periods(root))
-    except ValueError:
-        return Validity(None, issued)
-    return Validity(_real(periods) if periods else None, issued)
+def instant_of(element: Element) -> float:
+    """Reads a time with its zone, perhaps in a `gml:TimeInstant`. Raises ValueError."""
+    return parse_iso(matched(_XML_TIME, element)[0])
+
+
+def _position(element: Element, unbounded: float) -> float:
+    """A time beside an unknown end is an estimate. Such a NOTAM stands until it is replaced."""
+    check_attributes(element, "indeterminatePosition", "frame")
+    if element.get("frame", "#ISO-8601") != "#ISO-8601":
+        raise NotUnderstood
+    vague = element.get("indeterminatePosition")
+    if vague not in (None, "unknown", "before", "after", "now"):
+        raise NotUnderstood
+    return unbounded if vague else instant_of(element)
+
+
+def _time_in(fields: Mapping[str, Any], name: str) -> float:
+    """Programs write 0 or -1 for a time that they do not have."""
+    if (time := read_time(fields[name])) is None or time <= 0:
+        raise NotUnderstood
+    return time
+
+
+def _period_of_fields(fields: Mapping[str, Any]) -> Period:
+    start = -inf if fields.get("valid_from") is None else _time_in(fields, "valid_from")
+    end = inf if (until := fields.get("valid_until")) is None else _time_in(fields, "valid_until")
+    if type(until) is str and re.fullmatch(r"\s*\d{4}-?\d\d-?\d\dZ?\s*", until):
+        end += 86_400  # A date alone may include its day.
+    if start >= end:
+        raise NotUnderstood
+    return start, end
+
+
+def _issue_times(members: Members) -> Iterator[float]:
+    for report in members.reports:
+        yield instant_of(required(report, "issueTime"))
+    events = {one.identifier for one in members.slices if one.kind == "Event"} - {""}
+    for one in members.slices:
+        if one.kind == "Event" and (found := one.notifications()):
+            yield from (instant_of(required(notam, "issued")) for notam in found)
+        elif one.event not in events:
+            raise NotUnderstood
+
+
+def _of_members(members: Members) -> tuple[tuple[Period, ...], tuple[Period, ...]]:
+    spans = [_report_period(one) for one in members.reports]
+    periods = list(spans)
+    slices = [(one, _slice_period(one)) for one in _latest(members.slices)]
+    events = {one.identifier for one, _ in slices if one.kind == "Event"} - {""}
+    covered: dict[str, list[Period]] = {}
+    for one, span in slices:
+        spans.append(span)
+        if one.kind != "Event":
+            found = [span]
+            if one.event in events:
+                covered.setdefault(one.event, []).append(span)
+                with suppress(ValueError, OverflowError):
+                    if len(slices) <= _MAX_SCHEDULED_SLICES:
+                        found = schedules.active_periods(one, span)
+            periods += found
+    # An event holds throughout, unless its features say when they are affected.
+    covered = {event: schedules.merged(found) for event, found in covered.items()}
+    for one, (start, end) in slices:
+        known = covered.get(one.identifier, ())
+        if one.kind == "Event" and not any(a <= start and end <= b for a, b in known):
+            periods.append((start, end))
+    return tuple(one for one in spans if one[0] < one[1]), tuple(schedules.merged(periods))
 
 
 def _report_period(report: Element) -> Period:
     """Before IWXXM 3 a TAF had a validTime. Its cancellation has only the period cancelled."""
-    names = "validPeriod", "validTime", "cancelledReportValidPeriod"
-    return _period(next((one for name in names for one in children(report, name)), None))
+    for name in "validPeriod", "validTime", "cancelledReportValidPeriod":
+        for holder in children(report, name):
+            start, end = period_of(holder)
+            if start < end:
+                return start, end
+    raise NotUnderstood
 
 
-def _real(periods: list[Period]) -> tuple[Period, ...]:
-    return tuple(one for one in periods if one[0] < one[1])
-
-
-def _slice_periods(root: Element) -> Iterator[Period]:
+def _latest(slices: list[TimeSlice]) -> list[TimeSlice]:
     """A correction replaces the slice of the same feature, interpretation and sequence number."""
-    latest: dict[Any, tuple[int, Element]] = {}
-    for holder in root.iter("{*}timeSlice"):
-        feature = holder.getparent()
-        for one in holder.iterchildren("*") if feature is not None else ():
-            identity = text_of(child(feature, "identifier")) or feature
-            sequence = text_of(child(one, "sequenceNumber"))
-            interpretation = text_of(child(one, "interpretation"))
-            key = identity, name_of(feature), interpretation, int(sequence) if sequence else one
-            correction = int(text_of(child(one, "correctionNumber")) or 0)
-            if correction >= latest.get(key, (-1,))[0]:
-                latest[key] = correction, one
-    # For a Digital NOTAM only the event counts, since the features that it affects may exist before
-    # and after it.
-    events = [one for key, one in latest.items() if key[1] == "Event"]
-    for _, one in events or latest.values():
-        valid, life = child(one, "validTime"), child(one, "featureLifetime")
-        if valid is not None and valid.get("nilReason") == "inapplicable":
-            yield 0, 0
-            continue
-        is_snapshot = text_of(child(one, "interpretation")) == "SNAPSHOT"
-        if is_snapshot and life is None:
-            continue  # It says what was so at one moment, and not for how long.
-        start, end = _period(valid, may_be_instant=True)
-        is_instant = end == inf and child(valid, "TimePeriod") is None
-        if is_instant and life is not None and child(life, "TimePeriod") is not None:
-            end = _period(life)[1]
-        yield start, end
+    latest: dict[Any, TimeSlice] = {}
+    for index, one in enumerate(slices):
+        feature = one.identifier or one.element.getparent().getparent()
+        key: Any = feature, one.kind, one.interpretation, one.sequence
+        if one.sequence is None or (key in latest and latest[key].correction == one.correction):
+            key = index
+        if key not in latest or (one.correction or 0) > (latest[key].correction or 0):
+            latest[key] = one
+    return list(latest.values())
 
 
-def _period(holder: Element | None, may_be_instant: bool = False) -> Period:
-    """Raises ValueError. An instant starts a period that has no end."""
-    if holder is None:
-        raise ValueError
-    if may_be_instant and (instant := child(holder, "TimeInstant")) is not None:
-        return _position(instant, "timePosition", "", -inf), inf
-    if (period := child(holder, "TimePeriod")) is None:
-        raise ValueError
-    start = _position(period, "beginPosition", "begin", -inf)
-    return start, _position(period, "endPosition", "end", inf)
+def _slice_period(one: TimeSlice) -> Period:
+    valid, life = required(one.element, "validTime"), child(one.element, "featureLifetime")
+    if valid.get("nilReason") == "inapplicable" and not len(valid):
+        return 0, 0
+    if (instant := child(valid, "TimeInstant")) is None:
+        start, end = period_of(valid)
+        return start, inf if one.kind == "Event" and _has_no_fixed_end(one) else end
+    start = _position(sole(instant, "timePosition"), -inf)
+    if one.interpretation == "PERMDELTA":
+        return start, inf  # Also one that ends its feature's life: the feature stays withdrawn.
+    if one.interpretation not in ("BASELINE", "SNAPSHOT"):
+        raise NotUnderstood
+    if life is not None and len(life):
+        born, end = period_of(life)
+        # A snapshot's instant says when it was taken, and not since when it has been so.
+        return born if one.interpretation == "SNAPSHOT" else start, end if end > start else inf
+    if one.interpretation == "SNAPSHOT":
+        raise NotUnderstood
+    return start, inf
 
 
-def _position(parent: Element, name: str, nested: str, unbounded: float) -> float:
-    inner = (one.iter("{*}timePosition") for one in children(parent, nested or name))
-    if (found := next(chain(children(parent, name), *inner), None)) is None:
-        raise ValueError
-    vague, time = found.get("indeterminatePosition"), read_time(text_of(found))
-    # A time beside an unknown end is an estimate. Such a NOTAM stands until it is replaced.
-    if vague and (time is None or (unbounded == inf and vague in ("unknown", "after"))):
-        return unbounded
-    if time is None:
-        raise ValueError
-    return time
+def _has_no_fixed_end(event: TimeSlice) -> bool:
+    """Whether its NOTAM is permanent or has an estimated end, and no correction has ended it."""
+    flags = (
+        text_of(child(notam, name))
+        for notam in event.notifications()
+        for name in ("estimatedEnd", "permanent")
+    )
+    is_open = any(one not in ("", "NO") for one in flags) or any(
+        re.search("EST|PERM", text_of(one)) for one in event.element.iter("{*}effectiveEnd")
+    )
+    is_open |= bool(text_of(child(event.element, "estimatedValidity")))
+    return is_open and not event.correction

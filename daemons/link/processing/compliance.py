@@ -8,7 +8,15 @@ from odsbus.daemons.link.rules import Rule
 from odsbus.transports.datalink.store import LinkStore
 
 MEASURES = ("validity", "latency", "interval", "delivery")
-COUNTS = ("filtered", "withheld", "expired", "overflowed", "gaps", "delivered_bytes")
+COUNTS: tuple[str, ...] = (
+    "filtered",
+    "withheld",
+    "expired",
+    "overflowed",
+    "gaps",
+    "delivered_bytes",
+)
+COUNTS += ("not_understood", "missing_notams")
 MAX_SUBJECTS = 10_000
 
 

@@ -45,6 +45,8 @@ class SourcePreference:
         heard = self._heard[entity] = self._heard.get(entity, {})
         if source in order:
             heard[source], order = now, order[: order.index(source)]
+        if content.references.amends:
+            return False  # The client may hold what this source sent earlier.
         return any(now - heard.get(one, -inf) < settings.get("prefer_s", 60) for one in order)
 
 

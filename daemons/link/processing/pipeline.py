@@ -13,23 +13,43 @@ from odsbus.transports.datalink.scheduler import ItemLabel
 from odsbus.transports.datalink.terms import SessionTerms
 
 # Only the gateway may set these headers, so a publisher's are removed.
-_OWN_HEADERS = ("link", "validity", "provenance", "late", "dropped")
+_OWN_HEADERS: tuple[str, ...] = ("link", "validity", "provenance", "late", "dropped")
+_OWN_HEADERS += ("not_understood", "valid_periods", "preloaded", "missing_notams")
+_MAX_PERIODS = 50
 _DROPPED = {"drop": (validity.EXPIRED, validity.EARLY), "drop-expired": (validity.EXPIRED,)}
 
 
-def drop_reason(
-    content: MessageContent, settings: Rule, compliance: ComplianceTracker, now: float
-) -> str:
-    if reason := filters.drop_reason(content, settings):
+def judge(content: MessageContent, settings: Rule, now: float) -> filters.Verdict:
+    """Applies the filters, and then the setting `validity`."""
+    verdict = filters.judge(content, settings)
+    if verdict.reason or "validity" not in settings:
+        return verdict
+    status, references, undecided = (
+        content.validity.at(now),
+        content.references,
+        verdict.not_understood,
+    )
+    # A routine TAF replaces the one before from when it is issued.
+    is_needed = references.amends or (status == validity.EARLY and references.replaces)
+    is_unwanted = status in _DROPPED.get(settings["validity"], ()) and not is_needed
+    if is_unwanted and references.is_understood:
+        return filters.Verdict(status, (), status)
+    if is_unwanted or status == validity.UNKNOWN:
+        undecided += ("validity",)
+    return filters.Verdict("", undecided, status)
+
+
+def count(verdict: filters.Verdict, compliance: ComplianceTracker) -> None:
+    if verdict.status not in ("", validity.UNKNOWN):
+        compliance.check("validity", verdict.status == validity.VALID)
+    if verdict.reason and not verdict.status:
         compliance.count("filtered")
-        return reason
-    if "validity" in settings:
-        status = content.validity.at(now)
-        if status != validity.UNKNOWN:
-            compliance.check("validity", status == validity.VALID)
-        if status in _DROPPED.get(settings["validity"], ()) and not content.validity.amends:
-            return status
-    return ""
+    if verdict.not_understood:
+        compliance.count("not_understood")
+
+
+def marks_of(verdict: filters.Verdict) -> dict[str, Any]:
+    return {"not_understood": list(verdict.not_understood)} if verdict.not_understood else {}
 
 
 def prepare(
@@ -47,12 +67,17 @@ def prepare(
         headers["validity"], end = content.validity.at(now), content.validity.end
         headers.pop("valid_until", None)
         if headers["validity"] == validity.EARLY:
-            periods = content.validity.periods or ()
-            headers["valid_from"] = min(start for start, _ in periods if start > now)
+            headers["valid_from"] = content.validity.next_start(now)
+        if len(periods := content.validity.periods or ()) > 1:
+            coming = [list(map(_finite, one)) for one in periods if one[1] > now]
+            if len(coming) > _MAX_PERIODS:  # The last one listed covers all the rest.
+                coming[_MAX_PERIODS - 1 :] = [[coming[_MAX_PERIODS - 1][0], coming[-1][1]]]
+            headers["valid_periods"] = coming
         if end is not None and isfinite(end):
             headers["valid_until"] = end
             due = min(due, end if end > now else inf)
-            if settings["validity"] in _DROPPED and not content.validity.amends:
+            is_plain = content.references.is_understood and not content.references.amends
+            if settings["validity"] in _DROPPED and is_plain:
                 expires = due
     label = ItemLabel(subject, now, hint, security, _finite(due), _finite(expires))
     fields = {"subject": subject, "publisher": content.publisher, "headers": headers}

@@ -110,6 +110,11 @@ def _offer(session: ClientSession, fields: Fields) -> None:
         "compression": [*METHODS, *(f"zstd:{name}" for name in session.terms.dictionaries)],
         "dictionaries": list(settings.dictionaries),
         "profiles": sorted(session.context.profiles.by_name)[:200],
+        "preload": {
+            pattern: since
+            for pattern, since in session.context.current.since.items()
+            if any(common(pattern.encode(), one.encode()) for one in client.subscribe)
+        },
     }
     rights = "subscribe", "publish", "invoke", "services", "security"
     _answer(session, fields, value=offer | {name: getattr(client, name) for name in rights})
@@ -126,7 +131,7 @@ def _subscribe(session: ClientSession, fields: Fields) -> None:
     if pattern not in session.saved["patterns"]:
         if len(session.saved["patterns"]) >= MAX_PATTERNS:
             raise Refused(f"a session can have {MAX_PATTERNS} subscriptions")
-        session.save(patterns=[*session.saved["patterns"], pattern])
+        session.start_subscription(pattern)
 
     def on_done(error: Exception | None) -> None:
         session.calls -= 1
@@ -139,7 +144,7 @@ def _subscribe(session: ClientSession, fields: Fields) -> None:
     if session.calls > 2 * MAX_PATTERNS:
         raise Refused("too many of this session's requests wait for the bus")
     session.calls += 1
-    session.context.subscriptions.want(pattern, on_done)
+    session.context.subscriptions.want(session.source_of(pattern), on_done)
 
 
 def _watch(session: ClientSession, fields: Fields) -> None:
@@ -232,8 +237,11 @@ def _query(session: ClientSession, fields: Fields) -> None:
     _check_security(session, subject := f"HTTP.{name}", name)
 
     def answer(content: MessageContent, expires: float) -> None:
-        now, settings, marks = time.time(), session.terms.settings(subject), {}
-        if reason := pipeline.drop_reason(content, settings, session.compliance, now):
+        now, settings = time.time(), session.terms.settings(subject)
+        verdict = pipeline.judge(content, settings, now)
+        pipeline.count(verdict, session.compliance)
+        marks = pipeline.marks_of(verdict)
+        if reason := verdict.reason:
             steps, marks = [f"dropped all, by {reason}"], {"dropped": reason}
             content = MessageContent(subject, None, name, content.headers, steps)
         security = _check_security(session, subject, name)  # The terms may have changed.

@@ -12,15 +12,15 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import odsbus
 from odsbus._clock import boottime
 from odsbus.daemons._service import audit
 from odsbus.daemons.link.content.message import MessageContent
-from odsbus.daemons.link.processing import multi_source, pipeline
+from odsbus.daemons.link.processing import pipeline
 from odsbus.daemons.link.processing.compliance import ComplianceTracker
 from odsbus.daemons.link.profiles import check_profile_name
 from odsbus.daemons.link.rules import MODULES, check_rules
 from odsbus.daemons.link.sessions.context import GatewayContext
+from odsbus.daemons.link.sessions.messages import MessageDelivery
 from odsbus.daemons.link.sessions.watches import RemoteWatch, rounded_up
 from odsbus.daemons.link.settings import ClientSettings
 from odsbus.transports.datalink.channel import ReliableChannel
@@ -67,8 +67,7 @@ class ClientSession:
         self.incarnation = secrets.token_hex(4)
         self.calls = 0
         self.is_over = False
-        self._preferences = multi_source.SourcePreference()
-        self._summariser = multi_source.Summariser(store, self.owner)
+        self.messages = MessageDelivery(self)
         self._notices: dict[Any, OutboxItem] = {
             tuple(one.label.note): one
             for one in self.outbox.items.values()
@@ -107,16 +106,35 @@ class ClientSession:
             if check_profile_name(name) not in self.context.profiles.by_name and not is_restored:
                 raise ValueError(f"there is no profile {name}")
         usable = offered if modules is None else modules
-        rules = check_rules(rules, usable, settings.links, settings.dictionaries)
+        rules = check_rules(rules, usable, settings.links, settings.dictionaries, is_restored)
         modules = modules and sorted(set(modules))
         self.save(settings={"rules": rules, "profiles": profiles, "modules": modules})
         self.renew_terms()
 
+    def start_subscription(self, pattern: str) -> None:
+        """A pattern that the preload covers shares its listener, so each message comes once."""
+        if (source := self.context.current.covering(pattern)) not in (None, pattern):
+            self.save(sources=self.saved.get("sources", {}) | {pattern: source})
+        self.save(patterns=[*self.saved["patterns"], pattern])
+        self.messages.start_preload(pattern, time.time())
+
+    def source_of(self, pattern: str) -> str:
+        """The pattern of the gateway's listener that feeds this subscription."""
+        return str(self.saved.get("sources", {}).get(pattern, pattern))
+
+    def fed_by(self, source: str) -> list[str]:
+        sources = self.saved.get("sources", {})
+        own = [source] if source in self.saved["patterns"] and source not in sources else []
+        return own + [pattern for pattern, one in sources.items() if one == source]
+
     def end_subscription(self, pattern: str, reason: str = "") -> None:
         """With a reason, the client is told."""
         self.save(patterns=[one for one in self.saved["patterns"] if one != pattern])
+        sources = self.saved.get("sources", {})
+        self.save(sources={name: one for name, one in sources.items() if name != pattern})
         self.compliance.forget(pattern)
-        self.outbox.cancel_where(lambda item: item.label.note == ["message", pattern])
+        self.messages.end(pattern)
+        self.outbox.cancel_where(lambda item: (item.label.note or [])[:2] == ["message", pattern])
         if reason:
             self.notify({"op": "ended", "pattern": pattern, "reason": reason})
 
@@ -127,6 +145,7 @@ class ClientSession:
             self.terms = terms
             self.compliance.forget()
             self.outbox.apply_terms(terms)
+            self.messages.held.make_all_due()
             for remote_watch in self.remote_watches.values():
                 remote_watch.review()
         brief = [_only(rule, _FOR_THE_CLIENT) for rule in terms.rules]
@@ -148,30 +167,7 @@ class ClientSession:
         except Exception as error:
             text = "a message on %s has failed the rules of %s: %r"
             _log.error(text, pattern, self.client.name, error)
-            self._note_lost(pattern, f"a message was dropped: {error!s:.200}")
-
-    def handle_event(self, pattern: str, event: MessageContent | odsbus.Gap, now: float) -> None:
-        if isinstance(event, odsbus.Gap):
-            self.compliance.count("gaps")
-            self.notify_gap(pattern, event.reason)
-            return
-        terms, compliance, subject = self.terms, self.compliance, event.subject
-        settings, asked = terms.settings(subject), event.headers.get("security", 0)
-        if lost := compliance.lost_before(pattern, event):
-            reason = "some messages never reached the gateway, by their sequence numbers"
-            self._note_lost(pattern, reason, lost)
-        if (security := terms.permitted_security(subject, asked)) is None:
-            compliance.count("withheld")
-            if terms.security(subject, asked) <= terms.clearance:
-                self.notify_gap(pattern, "a message was dropped: none of its links may carry it")
-            return
-        is_late = "interval_s" in settings and compliance.is_late(pattern, subject, settings, now)
-        if pipeline.drop_reason(event, settings, compliance, now):
-            return
-        if self._preferences.is_outranked(pattern, event, settings, now):
-            compliance.count("filtered")
-        elif not self._summariser.gather(pattern, event, security, settings, now):
-            self._enqueue(pattern, event, security, now, **({"late": True} if is_late else {}))
+            self.note_lost(pattern, f"a message was dropped: {error!s:.200}")
 
     def prepare(
         self, content: MessageContent, security: int, now: float, **marks: Any
@@ -197,12 +193,8 @@ class ClientSession:
         if reason:
             self.notify({"op": "unwatched", "watch": name, "reason": reason})
 
-    def tick(self, now: float) -> None:
-        for pattern, summary in self._summariser.take_due(now, self.context.settings.name):
-            security = self.terms.permitted_security(summary.subject, summary.headers["security"])
-            if security is not None and pattern in self.saved["patterns"]:
-                with self.containing_errors(pattern):
-                    self._enqueue(pattern, summary, security, now)
+    def tick(self, now: float, until: float) -> None:
+        self.messages.tick(now, until)
         for name, remote_watch in list(self.remote_watches.items()):
             remote_watch.source.refresh()
             if remote_watch.fault:
@@ -216,6 +208,8 @@ class ClientSession:
         state = {"links": sorted(self.channel.connections)}
         state |= _only(self.saved, ("heard", "patterns", "settings"))
         queue = {"queued": self.outbox.count, "queued_bytes": self.outbox.bytes}
+        queue |= {"held": self.messages.held.count}
+        state["preloading"] = list(self.messages.preloads)
         return state | queue | self.compliance.report(time.time())
 
     def _report_reachability(self, now: float) -> None:
@@ -232,22 +226,9 @@ class ClientSession:
             self.save(is_reported=True)
             report("unreachable", since=heard, queued=self.outbox.count)
 
-    def _note_lost(self, pattern: str, reason: str, count: int = 1) -> None:
+    def note_lost(self, pattern: str, reason: str, count: int = 1) -> None:
         self.compliance.check("delivery", False, count)
         self.notify_gap(pattern, reason)
-
-    def _enqueue(
-        self, pattern: str, content: MessageContent, security: int, now: float, **marks: Any
-    ) -> None:
-        label, fields = self.prepare(content, security, now, **marks)
-        try:
-            data = pack({"op": "message", "pattern": pattern, **fields})
-            if not self.outbox.has_room(len(data), fields["headers"]["priority"]):
-                raise ValueError("its queue at the gateway was full")
-            self.outbox.add(label._replace(is_bulk=True, note=["message", pattern]), data)
-        except ValueError as error:
-            self.compliance.count("overflowed")
-            self._note_lost(pattern, f"a message was dropped: {error}")
 
     def _handle_end(self, label: ItemLabel, data: bytes | None) -> None:
         kind, now = label.note[0] if label.note else "", time.time()
@@ -255,8 +236,9 @@ class ClientSession:
             self.compliance.check("delivery", data is not None)
             self.compliance.count("expired", data is None)
             self.compliance.count("delivered_bytes", len(data or b""))
-            if data and (limit_s := self.terms.settings(label.subject).get("latency_s")):
-                self.compliance.check("latency", now - label.queued_at <= limit_s)
+            since = label.note[2] if label.note[2:] else label.queued_at
+            if data and since and (limit_s := self.terms.settings(label.subject).get("latency_s")):
+                self.compliance.check("latency", now - since <= limit_s)
         elif kind == "object" and data and label.note[1] in self.remote_watches:
             self.remote_watches[label.note[1]].handle_arrival(label.note[2])
         elif kind and (notice := self._notices.get(tuple(label.note))) and notice.label is label:

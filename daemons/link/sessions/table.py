@@ -1,6 +1,7 @@
 """The table of sessions."""
 
 import secrets
+import sqlite3
 import time
 
 import odsbus
@@ -13,9 +14,11 @@ from odsbus.daemons.link.sessions.session import ClientSession
 from odsbus.daemons.link.settings import ClientSettings
 from odsbus.transports.datalink.packets import Hello, LinkFault
 from odsbus.transports.datalink.packing import Fields
+from odsbus.transports.datalink.terms import matches
 
 _RESTARTED = "the gateway was restarted: messages that are not certified may be lost"
 _UNLISTED = "the gateway did not list this client for a while"
+_SLICE_S = 0.05  # For preloads and held messages, in each turn of the loop.
 
 
 def _was_restored(session: ClientSession, hello: Hello) -> bool:
@@ -34,6 +37,8 @@ class SessionTable:
         context.subscriptions = BusSubscriptions(
             context.bus, context.store, context.work_queue, context.settings.name, self._deliver
         )
+        for pattern in context.settings.preload:
+            context.subscriptions.want(pattern, lambda _: None)
         self.apply_settings()
         for session in self.by_name.values():
             session.outbox.cancel_where(lambda item: (item.label.note or [""])[0] == "object")
@@ -77,13 +82,17 @@ class SessionTable:
         return session
 
     def tick(self, now: float) -> None:
+        self.context.current.expire(now)
+        until = time.monotonic() + _SLICE_S
         for session in list(self.by_name.values()):
             is_forgotten = now - session.saved["heard"] > self.context.settings.forget_s
             if not session.channel.connections and (session.saved.get("is_ending") or is_forgotten):
                 self.remove(session)
             else:
-                session.tick(now)
-        wanted = {one for session in self.by_name.values() for one in session.saved["patterns"]}
+                session.tick(now, until)
+        wanted = set(self.context.settings.preload)
+        for session in self.by_name.values():
+            wanted.update(map(session.source_of, session.saved["patterns"]))
         self.context.subscriptions.keep_only(wanted)
 
     def remove(self, session: ClientSession) -> None:
@@ -107,7 +116,7 @@ class SessionTable:
 
     def _resubscribe(self, session: ClientSession, gap: str) -> None:
         for pattern in session.saved["patterns"]:
-            self.context.subscriptions.want(pattern, lambda _: None)
+            self.context.subscriptions.want(session.source_of(pattern), lambda _: None)
             session.notify_gap(pattern, gap)
 
     def _enforce(self, session: ClientSession, client: ClientSettings) -> None:
@@ -140,26 +149,40 @@ class SessionTable:
 
     def _erase(self, name: str) -> None:
         self.context.store.put("sessions", name, None)
-        for table in "facts", "outbox", "parts", "samples":
+        for table in "facts", "outbox", "parts", "samples", "stored", "stored_names", "notams":
             self.context.store.delete(table, owner=f"session {name}")
 
-    def _deliver(self, pattern: str, event: odsbus.SubscriptionEvent) -> None:
+    def _deliver(self, source: str, event: odsbus.SubscriptionEvent) -> None:
         now, prefix = time.time(), self.context.settings.prefix
-        taken: MessageContent | odsbus.Gap
-        sessions = list(self.by_name.values())
+        fed = [(one, pattern) for one in self.by_name.values() for pattern in one.fed_by(source)]
         if isinstance(event, odsbus.Gap):
-            taken = event
-        elif is_hidden_from(pattern, event.subject, prefix):
+            self.context.current.note_loss(source, "messages on the bus", now)
+            for session, pattern in fed:
+                session.compliance.count("gaps")
+                session.notify_gap(pattern, event.reason)
             return
-        else:
-            taken = MessageContent(event.subject, event.value, event.publisher, event.headers)
+        subject = event.subject
+        content = MessageContent(subject, event.value, event.publisher, event.headers)
+        if is_gateway_subject(subject, prefix):
             # A rule for `>` lets a client subscribe to `OTHER.>`, so check each such message too.
-            if is_gateway_subject(event.subject, prefix):
-                subject = event.subject
-                sessions = [
-                    one for one in sessions if grants(one.client.subscribe, subject, prefix)
-                ]
-        for session in sessions:
-            if pattern in session.saved["patterns"]:
+            fed = [
+                (session, pattern)
+                for session, pattern in fed
+                if grants(session.client.subscribe, subject, prefix)
+                and not is_hidden_from(pattern, subject, prefix)
+            ]
+        for session, pattern in fed:
+            if pattern == source or matches(pattern, subject):
                 with session.containing_errors(pattern):
-                    session.handle_event(pattern, taken, now)
+                    session.messages.handle(pattern, content, now)
+        if not is_gateway_subject(subject, prefix):
+            self._keep(source, content, event.id is not None, now)
+
+    def _keep(self, source: str, content: MessageContent, is_certified: bool, now: float) -> None:
+        """A crash would not help: a certified message would come again, and stop each restart."""
+        try:
+            self.context.current.keep(source, content, is_certified, now)
+        except sqlite3.Error:
+            raise
+        except Exception as error:
+            self.context.current.note_loss(source, f"a message ({error!r:.100})", now)
