@@ -113,6 +113,7 @@ LOCKED = key_text(fixed_key(50), serialization.BestAvailableEncryption(b"secret"
         ("odsbus-key-1 AAAA", "0 private keys"),
         (GOOD + GOOD.replace("MC4", "MC5"), "2 private keys"),
         (GOOD[:60] + GOOD[70:], "private key is cut short"),
+        (GOOD.replace("K2VwBCIE", "K2VxBCIE", 1), "private key is cut short"),  # Called Ed448.
         (LOCKED + without(GOOD, 0), "has a passphrase"),
         (without(GOOD, 1), "0 certificates for its private key"),
         (without(GOOD, 2), "add that of the authority"),
