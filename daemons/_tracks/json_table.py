@@ -47,9 +47,8 @@ def json_table(text: io.TextIOWrapper, findings: Findings) -> TrackTable:
     layout = layout_of(list(keys))
     shapes: set[tuple[bool, ...]] = set()
     rows = _record_rows(chain(sample, records), layout, shapes, findings)
-    # A table has the same keys in each line, whereas a decoder writes only what a message told.
-    is_lines = not start.lstrip().startswith("[")
-    return TrackTable("JSON", layout, rows, ".", lambda: is_lines and len(shapes) > 1)
+    # A table has the same keys in each record, but a decoder writes only what a message told.
+    return TrackTable("JSON", layout, rows, ".", lambda: len(shapes) > 1)
 
 
 def _is_record(line: str) -> bool:

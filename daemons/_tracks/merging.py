@@ -38,6 +38,9 @@ class MessageMerger:
             raise SourceError(
                 f"it reports over {MAX_AIRCRAFT:,} aircraft at once. Check the decoder."
             )
+        if (message.latitude is None) != (message.longitude is None):
+            # With the other half of an earlier position, it is a place the aircraft never was.
+            message = message._replace(latitude=None, longitude=None)
         known = aircraft.pop(message.icao24, None)
         state, came_at = known or (message, [now] * len(message))
         values: list[Any] = list(state)

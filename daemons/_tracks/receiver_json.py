@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from odsbus.daemons._tracks.cells import read_number
 from odsbus.daemons._tracks.column_layouts import OPENSKY, TRAFFIC
 from odsbus.daemons._tracks.findings import BadRow, Findings, quoted
 from odsbus.daemons._tracks.table import TrackTable
@@ -64,9 +65,10 @@ def _aircraft(entry: object, document: dict[str, Any]) -> Sequence[object]:
         return next((entry[key] for key in keys if entry.get(key) is not None), None)
 
     # A snapshot repeats a position for up to a minute, and says how old it is.
-    now, age_s = document["now"], first("seen_pos" if "lat" in entry else "seen", "seen") or 0
-    if not all(type(one) in (int, float) and abs(one) < 1e15 for one in (now, age_s)):
-        raise BadRow(f"time {quoted(now)} or age {quoted(age_s)} is not a number")
+    now = read_number(document["now"], "time", ".")
+    age_s = read_number(first("seen_pos" if "lat" in entry else "seen", "seen"), "age", ".") or 0
+    if now is None:
+        raise BadRow("the time is missing")
     altitude = first("alt_baro", "altitude")
     return (
         entry.get("hex"),

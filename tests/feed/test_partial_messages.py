@@ -54,6 +54,8 @@ def test_json_messages_are_completed_in_time_order(read):
     position = message(1, latitude=47.5, longitude=8.5, altitude=3000)
     text = lines(message(2, groundspeed=210, altitude=None), message(0, callsign="SWR4"), position)
     assert read(text).reports[2][2:7] == ("SWR4", 47.5, 8.5, 3000, 210)
+    assert read("[" + text.replace("\n", ",") + "]").reports == read(text).reports
+    assert read(lines(position, message(2, longitude=9.5))).reports[1][3:5] == (47.5, 8.5)
     table = lines(position, position | {"timestamp": T + 2, "altitude": None})
     assert read(table).reports[1].altitude_ft is None
 
