@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import odsbus
+from odsbus._client.core.certified.commits import CommitBatch
+from odsbus._protocol.seen_once import FIRST_SENDING, MAY_BE_REPEAT
 from odsbus._protocol.values.json_form import from_json
 from odsbus.daemons.derive.store import Output
 from odsbus.daemons.derive.working_set import WorkingSet
@@ -34,16 +36,18 @@ class OutputPublisher:
     _warn_at: float = 0.0
     _sent: dict[str, tuple[odsbus.OwnedObject, dict[str, Any], bool]] = field(default_factory=dict)
 
-    def send(self, outputs: Sequence[Output]) -> None:
-        """An output that is sent again has the same id, so the ledger drops the repeat."""
+    def send(self, outputs: Sequence[Output], may_be_repeat: bool = False) -> None:
+        """An output that is sent again has the same id. This host's ledger drops the repeat, or if
+        another host sent it first, its subscribers do."""
+        once = MAY_BE_REPEAT if may_be_repeat else FIRST_SENDING
         group, size = list[Output](), 0
         for output in [one for one in outputs if one.subject]:
             size += len(output.value)
             if group and (size > _TRANSACTION_CHARACTERS or len(group) >= _TRANSACTION_MESSAGES):
-                self._publish(group)
+                self._publish(group, once)
                 group, size = [], len(output.value)
             group.append(output)
-        self._publish(group)
+        self._publish(group, once)
         showing = self.working_set.showing
         if tags := [one.value for one in outputs if not one.subject and one.value not in showing]:
             for tag in dict.fromkeys(tags):
@@ -52,25 +56,27 @@ class OutputPublisher:
         if outputs:
             self.sent_upto = outputs[-1].id
 
-    def _publish(self, outputs: list[Output]) -> None:
+    def _publish(self, outputs: list[Output], once: bytes) -> None:
         """Never waits for a listener: none may come, and objects would be held up too."""
         try:
-            self._commit(outputs, require_listener=True)
+            self._commit(outputs, once, require_listener=True)
         except odsbus.NoListener as error:
-            self._commit(outputs, require_listener=False)
+            self._commit(outputs, once, require_listener=False)
             if time.monotonic() >= self._warn_at:
                 self._warn_at = time.monotonic() + _WARNING_INTERVAL_S
                 effect = "such messages reach only plain subscribers, and are not kept"
                 _log.warning("%s: %s", error.args[0], effect)
 
-    def _commit(self, outputs: list[Output], require_listener: bool) -> None:
+    def _commit(self, outputs: list[Output], once: bytes, require_listener: bool) -> None:
         self.alive()
-        with self.bus.transaction(timeout=_TIMEOUT_S) as transaction:
-            for number, subject, value in outputs:
-                identity = f"{self.store_id}-{number}"
-                transaction.publish(
-                    str(subject), from_json(value), id=identity, require_listener=require_listener
-                )
+        batch, driver = CommitBatch(), self.bus._driver
+        for number, subject, value in outputs:
+            identity = f"{self.store_id}-{number}"
+            batch.publish(
+                str(subject), from_json(value), None, identity, None, require_listener, once
+            )
+        if outputs:
+            driver.run(driver.core.commits.commit(batch, _TIMEOUT_S))
 
     def _delete(self, tag: str) -> None:
         """An object that an earlier engine left must be taken over before it can be deleted."""

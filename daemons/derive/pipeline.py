@@ -52,7 +52,7 @@ class Pipeline:
         """Resumes from the last commit. Returns the size of the working set."""
         self._reader.open(self.rules, self.bus, self.alive)
         self._working_set.load(self.store.instances_in_window())
-        self._publisher.send(self.store.outputs())
+        self._publisher.send(self.store.outputs(), may_be_repeat=True)
         after = 0
         while inputs := self.store.inputs(after, BATCH_INPUTS):
             self.alive()

@@ -29,8 +29,11 @@ _NOT_SAVED = frozenset(("group", "keeps", "lookup"))
 _STANDBY_RATE = 10.0  # A member needs its group's latest values, and not each change.
 
 
-def subscription_spec(pattern: str, durable: str | None = None) -> Spec:
-    return {"kind": "subscribe", "pattern": check_pattern(pattern).decode()} | _durable(durable)
+def subscription_spec(pattern: str, durable: str | None = None, bounded: bool = False) -> Spec:
+    if bounded and durable is None:
+        raise ValueError("bounded= is for a listener: add durable=NAME")
+    spec = {"kind": "subscribe", "pattern": check_pattern(pattern).decode()} | _durable(durable)
+    return spec | {"bounded": True} if bounded else spec
 
 
 def servant_spec(
@@ -199,7 +202,7 @@ def checked_spec(spec: Any) -> Spec:
     """A spec from the other side, made anew; raises TypeError or ValueError if it is bad."""
     try:
         if spec["kind"] == "subscribe":
-            return subscription_spec(spec["pattern"], spec.get("durable"))
+            return subscription_spec(spec["pattern"], spec.get("durable"), "bounded" in spec)
         if spec["kind"] == "serve":
             options = spec["reply"], spec.get("durable"), spec.get("while_active")
             return servant_spec(str.split(spec["pattern"]), *options, spec.get("methods", ""))

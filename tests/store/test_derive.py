@@ -168,6 +168,24 @@ def test_an_output_that_was_sent_and_not_yet_noted_is_not_doubled(host, rules, f
     assert column(file_store, "SELECT subject FROM outbox") == []
 
 
+def test_an_output_is_not_doubled_by_a_takeover_on_another_host(site, rules, file_store):
+    one, two = site.hosts("one", "two", lease_s=60)
+    bus, life = two.connect(), life_of("DL1", 0.0, random.Random(0))[:2]
+    subscriptions = bus.subscribe("GATES.>", durable="heard"), bus.subscribe("GATES.>")
+    log(rules, "a", *life, life[1] | {"seq": 3, "gate": "Z9"})
+    die = "from odsbus.daemons.derive.output_publisher import OutputPublisher; import os"
+    die += "; OutputPublisher.publish_objects = lambda _: os._exit(9)"
+    script = f"{die}; import odsbus._cli; odsbus._cli.main()"
+    assert one.python(script, "derive", rules, "--store", file_store).wait() == 9
+    assert column(file_store, "SELECT subject FROM outbox") == ["GATES.changed"]
+    for heard in subscriptions:
+        assert heard.get(20).value == {"flight": "DL1", "gate": "Z9"}
+    stop(started(two, "derive", rules, "--store", file_store))
+    assert column(file_store, "SELECT subject FROM outbox") == []
+    bus.publish("GATES.end", "end", certified=True)
+    assert [heard.get(20).value for heard in subscriptions] == ["end", "end"]
+
+
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_standby_on_another_host_takes_over(site, rules, postgres, fault):
     store, (one, two) = postgres.new_store(), site.hosts("one", "two")

@@ -84,6 +84,11 @@ class Ledger:
         # for retained messages that no listener ever matched.
         self.expired: Counter[tuple[str, str | None]] = Counter()
         self._expiring: Counter[tuple[str, str | None]] = Counter()
+        # For `shedding`: the number up to which nothing can be dropped, each bounded listener's
+        # latest gap, and the listeners whose loss is yet to be reported.
+        self.shed_upto = 0
+        self.shed_gaps: dict[int, int] = {}
+        self.newly_shed: set[str] = set()
         self.written_since_tidy = self.may_shrink = self.was_tidied = False
         self._monotonic, self._wall = monotonic, wall
         try:
@@ -133,7 +138,7 @@ class Ledger:
             try:
                 return self._run_together(tasks)
             except (sqlite3.Error, OSError, TypeError, ValueError) as error:
-                self.id = self._committed_id
+                self.id, self.shed_upto = self._committed_id, 0
                 self.accounts.widened |= self._widened
                 self._widened = {}
                 with contextlib.suppress(sqlite3.Error):
@@ -154,7 +159,7 @@ class Ledger:
             self._retire(listener)
         while self.accounts.widened:
             account, _ = self.accounts.widened.popitem()
-            self._widened[account] = None
+            self._widened[account], self.shed_upto = None, 0
             if account.patterns:
                 self._owe_retained(account)
 
@@ -225,6 +230,7 @@ class Ledger:
     def release(self, listener: int, ranges: Ranges) -> None:
         """Stop owing these messages to the listener, and delete those that nobody else is owed."""
         for after, upto in ranges:
+            self.shed_upto = min(self.shed_upto, after)
             self.database.execute(
                 "DELETE FROM messages WHERE sequence IN (SELECT sequence FROM owed AS own "
                 "WHERE listener = ?1 AND sequence > ?2 AND sequence <= ?3 AND NOT EXISTS "

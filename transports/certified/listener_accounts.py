@@ -39,6 +39,10 @@ class Account:
         return bool(self.listener_record and self.listener_record.patterns)
 
     @property
+    def is_bounded(self) -> bool:
+        return bool(self.listener_record and self.listener_record.bounded is True)
+
+    @property
     def patterns(self) -> list[str]:
         record = self.listener_record
         return record.patterns if record and record.patterns else self.expected

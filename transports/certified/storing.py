@@ -10,7 +10,7 @@ from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.records import context
 from odsbus._protocol.subjects import check_publishable_bytes
-from odsbus.transports.certified import envelope, ids, retention
+from odsbus.transports.certified import envelope, ids, retention, shedding
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import checksum
 from odsbus.transports.certified.ledger import Ledger, Refusal
@@ -111,6 +111,7 @@ def learn(
         ledger.accounts.forget(name)
     for listener_record, drops_backlog in news:
         ledger.accounts.register(listener_record, drops_backlog)
+        ledger.shed_upto = 0  # It may have become bounded.
         if drops_backlog:
             account = ledger.accounts.by_name[listener_record.name]
             query = "SELECT count(*) FROM owed WHERE listener = ?"
@@ -216,6 +217,7 @@ def _check_room(
             owed_bytes += len(entry.record) + _ROW_BYTES * (1 + len(entry.listeners))
         if retains:
             other_bytes += len(entry.record) + _ROW_BYTES
+    shedding.make_room(ledger, owed_bytes)
     ledger.check_room(owed_bytes, other_bytes)
 
 

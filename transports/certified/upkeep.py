@@ -1,10 +1,11 @@
 """Ledger tasks for maintenance: expiry, freeing space, and operators' requests."""
 
+import json
 import sqlite3
 from collections import Counter
 from typing import Any, NamedTuple
 
-from odsbus.transports.certified import ids, retention
+from odsbus.transports.certified import ids, retention, shedding
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import ROWS_PER_TIDY, LedgerLimits
@@ -24,6 +25,7 @@ class Tidied(NamedTuple):
     again_in_s: float
     is_retaining: bool
     warnings: dict[str, str | None]  # By the topic of the advisory.
+    shed: list[str]  # The bounded listeners that have begun to lose messages.
 
 
 def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> Tidied:
@@ -36,6 +38,7 @@ def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> Tid
     ledger.was_tidied = True
     busy = bool(due)
     busy |= retention.tidy(ledger, limits, knows_all_listeners)
+    busy |= shedding.tidy(ledger)
     busy |= ids.tidy(ledger, limits.remember_ids_s)
     if ledger.uptime_s > _RETURN_S:
         busy |= _forget_tickets(ledger, now - max(limits.remember_ids_s, _TICKETS_S))
@@ -47,7 +50,8 @@ def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> Tid
     }
     owed, is_retaining = last_owed(ledger), retention.is_in_use(ledger)
     expired, ledger.expired = ledger.expired, Counter()
-    return Tidied(expired, owed, again_in_s, is_retaining, warnings)
+    shed, ledger.newly_shed = sorted(ledger.newly_shed), set()
+    return Tidied(expired, owed, again_in_s, is_retaining, warnings, shed)
 
 
 def _forget_tickets(ledger: Ledger, before: float) -> bool:
@@ -88,15 +92,23 @@ def drained(ledger: Ledger, publisher: str, waiting: Waiting | None) -> int | Wa
     """Once none of its messages is left, how many went unacknowledged. No row is passed twice.
 
     A retained message is waited for only while it requires a listener and none has matched.
+    A bounded listener is waited for only while it is connected.
     """
     first, last = waiting or (0, ledger.sequence)
     last = max(last, ledger.last_renumbered)
     chosen = "sequence BETWEEN ? AND ? AND publisher = ?"
+    accounts = ledger.accounts.by_name.values()
+    away = [one.id for one in accounts if one.is_bounded and one.name not in ledger.holders]
+    is_awaited = (
+        "EXISTS (SELECT 1 FROM owed WHERE sequence = messages.sequence "
+        "AND listener NOT IN (SELECT value FROM json_each(?)))"
+    )
     query = (
-        f"SELECT min(sequence) FROM (SELECT min(sequence) AS sequence FROM messages WHERE {chosen} "
+        "SELECT min(sequence) FROM (SELECT min(sequence) AS sequence FROM messages "
+        f"WHERE {is_awaited} AND {chosen} "
         f"UNION ALL SELECT min(sequence) FROM retained WHERE unmatched AND {chosen})"
     )
-    if left := ledger.scalar(query, *(first, last, publisher) * 2):
+    if left := ledger.scalar(query, json.dumps(away), *(first, last, publisher) * 2):
         return Waiting(left, last)
     return ledger.unacknowledged(publisher)
 

@@ -7,18 +7,24 @@ from cython.cimports.odsbus._protocol.records import Cursor
 
 from odsbus._protocol import kinds
 from odsbus._protocol.record_contexts import receipt_context, skipped_context
+from odsbus._protocol.seen_once import SeenOnce
 from odsbus.daemons.host.clients.access_rules import Permission
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
+_ONCE_CONTEXT = cython.declare(cython.int, kinds.ONCE_CONTEXT)
 
 
-def deliver_as_plain(records: bytes, subscriptions: Subscriptions, servants: Subscriptions) -> None:
+def deliver_as_plain(
+    records: bytes, subscriptions: Subscriptions, servants: Subscriptions, seen: SeenOnce
+) -> None:
     """Deliver to the subscribers and servants that are not durable, as plain messages and calls."""
     record: Cursor = Cursor(records)
     while record.next():
         takers = subscriptions if record.kind == _MESSAGE else servants
         if takers.channels and record.kind in (_MESSAGE, kinds.ONEWAY):
+            if record.context(_ONCE_CONTEXT) is not None and seen.is_repeat(record, object()):
+                continue
             for channel in takers.find(record.subject()):
                 if "durable" not in channel.spec:
                     channel.copy(record)

@@ -10,6 +10,7 @@ from functools import partial
 from odsbus._protocol import frames, kinds
 from odsbus._protocol.messages.certified import FetchRequest, LastOwed, ListenerFeed
 from odsbus._protocol.records import Cursor
+from odsbus._protocol.seen_once import SeenOnce
 from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
 from odsbus.daemons.host.clients.channel import ClientChannel
@@ -73,6 +74,7 @@ class DurableSubscriptions(Subsystem):
     # The channel must be closed, with that reason and error code.
     refused: Callbacks[ClientChannel, str, str | None] = field(default_factory=Callbacks)
     _ledgers: dict[int, int] = field(default_factory=dict)  # By host.
+    _seen_once: SeenOnce = field(default_factory=SeenOnce)
     _by_channel: dict[ClientChannel, _Listener] = field(default_factory=dict)
     _by_holder: dict[int, _Listener] = field(default_factory=dict)
 
@@ -112,7 +114,9 @@ class DurableSubscriptions(Subsystem):
         if envelope.live:
             source.has_published = True
             subscriptions = source.route.subscriptions if source.route else self._subscriptions
-            delivery.deliver_as_plain(envelope.records, subscriptions, self._servants)
+            delivery.deliver_as_plain(
+                envelope.records, subscriptions, self._servants, self._seen_once
+            )
         self._ledgers[source.host] = envelope.ledger
         for feed in envelope.feeds:
             if listener := self._by_holder.get(feed.holder):
@@ -155,7 +159,7 @@ class DurableSubscriptions(Subsystem):
         if self._registry.has_room_for(name):
             patterns, takes_calls = channel.spec["pattern"].split(), channel.spec["kind"] == "serve"
             stored = partial(self._handle_stored, listener, offer)
-            self._registry.register(name, patterns, takes_calls, stored)
+            self._registry.register(name, patterns, takes_calls, stored, "bounded" in channel.spec)
         else:
             text = f"the bus has its {MAX_LISTENERS} listeners: retire some"
             self.refused.emit(channel, text, None)

@@ -208,6 +208,10 @@ class CertifiedPublisher(Subsystem):
             self._is_retaining = result.is_retaining
             for (publisher, listener), count in result.expired.items():
                 self._report_undelivered(publisher, listener, count)
+            for listener in result.shed:
+                text = f"the ledger drops the oldest messages for the bounded listener {listener}"
+                cure = "start it, or run `odsbus ledger retire`"
+                self._advisories.tell("ledger.dropped", f"{text}: {cure}", listener=listener)
             for topic, warning in result.warnings.items():
                 if warning:
                     self._advisories.begin(topic, topic, warning)

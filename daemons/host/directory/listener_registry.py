@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from odsbus._protocol import kinds
@@ -83,10 +84,13 @@ class ListenerRegistry(Subsystem):
             self._next.acks[key] = merged(self._next.acks.get(key, []) + ranges)
         self._clock.wake()
 
-    def register(self, name: str, patterns: list[str], takes_calls: bool, done: Done) -> None:
+    def register(
+        self, name: str, patterns: list[str], takes_calls: bool, done: Done, bounded: bool = False
+    ) -> None:
         """Register a listener on every host. Without patterns, retire it."""
         host, epoch = self._roster.own.host, self._engine.next_epoch()
-        self._next.records.append(ListenerRecord(name, patterns, takes_calls, epoch, host))
+        record = ListenerRecord(name, patterns, takes_calls, epoch, host, bounded or UNSET)
+        self._next.records.append(record)
         self.barrier(done)
 
     def merge(self, facts: ListenerFacts, is_second_hand: bool, done: Done | None = None) -> None:

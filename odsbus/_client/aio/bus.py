@@ -107,10 +107,11 @@ class AsyncBus(BusBase):
         *,
         callback: Callable[[Message[Model] | Gap], object] | None = None,
         durable: str | None = None,
+        bounded: bool = False,
         model: type[Model] | None = None,
     ) -> AsyncSubscription[Model]:
         """`callback` may be an async function. It runs in a task of its own."""
-        spec = subscription_spec(pattern, durable)
+        spec = subscription_spec(pattern, durable, bounded)
         return await AsyncSubscription[Model](self._driver)._open(spec, callback, model=model)
 
     def transaction(self, *, timeout: float | None = None) -> AsyncTransaction:

@@ -124,14 +124,16 @@ class Bus(BusBase):
         *,
         callback: Callable[[Message[Model] | Gap], object] | None = None,
         durable: str | None = None,
+        bounded: bool = False,
         model: type[Model] | None = None,
     ) -> Subscription[Model]:
         """Whatever is published on a matching subject after this returns arrives, or a `Gap`.
 
         With `durable`, certified messages are kept for the listener of that name until its `ack()`.
+        If it is `bounded`, a ledger that needs the room drops them, and the listener gets a `Gap`.
         With `model`, each `value` is an instance of it, and one that does not fit becomes a `Gap`.
         """
-        spec = subscription_spec(pattern, durable)
+        spec = subscription_spec(pattern, durable, bounded)
         return Subscription(self._driver, self._callbacks, spec, callback, model=model)
 
     def transaction(self, *, timeout: float | None = None) -> Transaction:
