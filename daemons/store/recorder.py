@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from math import inf
+from pathlib import Path
 from typing import TypeVar
 
 import odsbus
@@ -23,6 +25,7 @@ from odsbus.daemons._recording.scope import Scope, matches
 from odsbus.daemons._service import lifecycle, systemd
 from odsbus.daemons._service.durable_names import listen_when_free
 from odsbus.daemons.store.call_rows import CallRows
+from odsbus.daemons.store.disk_watch import DiskWatch
 from odsbus.daemons.store.event_queue import EventQueue, MonotonicWallClock
 from odsbus.daemons.store.event_readers import ReaderThread, subscription_handler, watch_handler
 from odsbus.daemons.store.history_servant import HistoryServant
@@ -53,9 +56,11 @@ class Recorder:
     durable: bool
     socket: str | None
     stopping: threading.Event
+    lossless: bool = False  # Ledgers refuse publishers rather than drop what they keep for it.
 
     def __post_init__(self) -> None:
         self._clock = MonotonicWallClock(self.writer.until or 0.0)
+        self._disk = None if self.writer.is_postgres else DiskWatch(Path(self.writer.location))
         self._is_ready = False
         self._stored = threading.Condition()
         self._stored_until = 0.0
@@ -87,7 +92,8 @@ class Recorder:
                 self._record(bus)
         for name in writer.listeners:
             retire = _retire_command(name)
-            _log.info("ledgers keep messages until it is back. If it is not to be: %s", retire)
+            until = "until it is back" if self.lossless else "for it while they have room"
+            _log.info("ledgers keep messages %s. If it is not to come back: %s", until, retire)
 
     def _record(self, bus: odsbus.Bus) -> None:
         """Records until told to stop, or until the queue overflows because the store is down."""
@@ -165,7 +171,9 @@ class Recorder:
             watch = self._watch(bus, objects)
             yield ReaderThread(watch, watch_handler(watch, objects, queue), queue)
         for index, pattern in enumerate(messages):
-            events = listen_when_free(bus, pattern, self._listeners.get(pattern), systemd.alive)
+            name = self._listeners.get(pattern)
+            is_bounded = name is not None and not self.lossless
+            events = listen_when_free(bus, pattern, name, systemd.alive, is_bounded)
             handler = subscription_handler(pattern, messages[:index], queue)
             yield ReaderThread(events, handler, queue)
         if self.scope.calls:
@@ -198,7 +206,9 @@ class Recorder:
         self._is_ready = True
         patterns = asdict(self.scope)
         what = "; ".join(f"{kind} {listed(some)}" for kind, some in patterns.items() if some)
-        lifecycle.ready(f"{self.writer.name}: {what}; for {self.writer.keep_days:g} days")
+        days = self.writer.keep_days
+        period = "forever" if days == inf else f"for {days:g} days"
+        lifecycle.ready(f"{self.writer.name}: {what}; {period}")
 
     def _store(self, items: list[QueuedRow], until: float) -> None:
         writer = self.writer
@@ -209,6 +219,8 @@ class Recorder:
             self._stored.notify_all()
         for message in [item[-1] for item in items if item[-1]]:
             message.ack()
+        if self._disk:
+            self._disk.check(time.monotonic())
 
     def _retry(self, step: Callable[[], _Result]) -> _Result:
         problem = ""

@@ -1,6 +1,7 @@
 """Writes a recording: its events, its checkpoints, and the removal of what is too old."""
 
 import json
+import math
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,16 @@ from odsbus.daemons._recording.reader import Recording
 from odsbus.daemons._recording.recorded_state import RecordedState
 from odsbus.daemons._recording.schema import LOG_COLUMNS, create_if_absent, read_header
 from odsbus.daemons.store.call_log import QUEUED_KIND, CallLog
+from odsbus.daemons.store.json_function import add_json_function
 from odsbus.daemons.store.log_rows import QueuedRow
 
 # A checkpoint is written after this many events, or as many as there are objects if that is more.
 _CHECKPOINT_EVENTS = 20_000
 _CHECKPOINT_S = 600.0
 _PRUNED_AT_ONCE = 20_000
+# The first release stored 30 days without being asked. So 30 in a store means that nobody has
+# asked, and a request for 30 is stored as the next larger number.
+_UNASKED_DAYS = 30.0
 _CHANGE_COLUMNS = "id, time, kind, domain, name, value, publisher, headers"
 
 
@@ -35,7 +40,12 @@ class RecordingWriter:
         header = read_header(database)
         self._calls = CallLog(database)
         self.name, self.id, self.until = database.name, header.id, header.until
-        self.keep_days = keep_days or header.keep_days
+        self.is_postgres = database.is_postgres
+        add_json_function(database)
+        if keep_days == _UNASKED_DAYS:
+            keep_days = math.nextafter(keep_days, math.inf)
+        remembered = math.inf if header.keep_days == _UNASKED_DAYS else header.keep_days
+        self.keep_days = keep_days or remembered
         self.listeners: list[str] = json.loads(header.listeners)
         self.state = RecordedState()
         if header.until is not None:
