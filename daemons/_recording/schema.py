@@ -1,12 +1,12 @@
 """The tables of a recording. docs/store.md describes them."""
 
+import math
 import secrets
 from typing import NamedTuple
 
 from odsbus.daemons._recording.database import Database, StoreError
 
 FORMAT = 1
-DEFAULT_KEEP_DAYS = 30.0
 LOG_COLUMNS = (
     "id, time, kind, domain, name, value, reason, stale, publisher, message_id, headers, claim"
 )
@@ -58,7 +58,7 @@ class Header(NamedTuple):
 
 
 def create_if_absent(database: Database) -> None:
-    header = Header(secrets.token_hex(4), None, None, 0, DEFAULT_KEEP_DAYS, "", "[]")
+    header = Header(secrets.token_hex(4), None, None, 0, math.inf, "", "[]")
     database.create_tables(_TABLES, "recording", (FORMAT, *header))
 
 

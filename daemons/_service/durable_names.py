@@ -10,7 +10,11 @@ _FREED_S = 15.0
 
 
 def listen_when_free(
-    bus: odsbus.Bus, pattern: str, name: str | None, alive: Callable[[], None]
+    bus: odsbus.Bus,
+    pattern: str,
+    name: str | None,
+    alive: Callable[[], None],
+    bounded: bool = False,
 ) -> odsbus.Subscription:
     """Subscribes, and retries for a while if the name is held. It calls `alive` between tries.
 
@@ -19,7 +23,7 @@ def listen_when_free(
     deadline = time.monotonic() + _FREED_S
     while True:
         try:
-            return bus.subscribe(pattern, durable=name)
+            return bus.subscribe(pattern, durable=name, bounded=bounded)
         except NameHeld:
             if time.monotonic() > deadline:
                 raise

@@ -33,14 +33,20 @@ store_option = click.option(
 @store_option
 @click.option(
     "--keep-days",
-    type=days,
-    metavar="N",
-    help="Drop what is older. Default: as the store was last told, or 30.",
+    type=lambda text: inf if text == "forever" else days(text),
+    metavar="N|forever",
+    help="Drop what is older. Default: as the store was last told, or forever.",
 )
 @click.option(
     "--durable/--no-durable",
     default=True,
-    help="Whether ledgers keep certified messages for it while it is away. By default they do.",
+    help="Whether ledgers keep certified messages for it while it is away. By default they do, "
+    "as far as they have room.",
+)
+@click.option(
+    "--lossless",
+    is_flag=True,
+    help="Ledgers keep all certified messages for it, even if they must then refuse publishers.",
 )
 @server_options
 def record(
@@ -48,6 +54,7 @@ def record(
     store: str,
     keep_days: float | None,
     durable: bool,
+    lossless: bool,
     socket: str | None,
     log_style: LogStyle,
 ) -> None:
@@ -61,13 +68,15 @@ def record(
     from odsbus.daemons.store.recorder import Recorder
     from odsbus.daemons.store.writer import RecordingWriter
 
+    if lossless and not durable:
+        raise click.UsageError("--lossless cannot go with --no-durable")
     with usage_errors():
         scope = scope_of(patterns)
     with (
         lifecycle.running(log_style) as stopping,
         closing(RecordingWriter(store, keep_days)) as out,
     ):
-        Recorder(out, scope, durable, socket, stopping).run()
+        Recorder(out, scope, durable, socket, stopping, lossless).run()
 
 
 @click.command(short_help="Show the objects of DOMAIN as they were.")

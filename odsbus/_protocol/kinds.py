@@ -100,6 +100,7 @@ REASON_CONTEXT: Final = 24
 INTERVAL_CONTEXT: Final = 25
 PARAMETERS_CONTEXT: Final = 26
 SUBJECTS_CONTEXT: Final = 27
+ONCE_CONTEXT: Final = 28
 
 # An object's status.
 LIVE: Final = 0

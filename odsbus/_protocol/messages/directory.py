@@ -15,9 +15,14 @@ class ListenerRecord(WireMessage):
     takes_calls: bool
     epoch: Epoch
     host: Unsigned
+    bounded: bool | UnsetType = UNSET  # A ledger that needs the room drops its messages.
 
     def supersedes(self, other: "ListenerRecord | None") -> bool:
-        return other is None or (self.epoch, self.host) > (other.epoch, other.host)
+        return other is None or self._rank() > other._rank()
+
+    def _rank(self) -> tuple[int, int, bool]:
+        """An older daemon passes a registration on without `bounded`, so that copy ranks lower."""
+        return self.epoch, self.host, self.bounded is True
 
 
 # What every host stores about listeners.

@@ -42,8 +42,11 @@ class CommitBatch:
         id: str | None,
         expires: float | None,
         require_listener: bool = True,
+        once: bytes = b"",
     ) -> "CommitBatch":
         contexts = headers_context(headers) + _options(id, expires, require_listener)
+        if once:
+            contexts += context(kinds.ONCE_CONTEXT, once)
         return self._add(kinds.MESSAGE, subject, value, contexts)
 
     def invoke(

@@ -18,6 +18,7 @@ from odsbus._errors import DecodeError
 from odsbus._events import Gap, attach
 from odsbus._protocol import kinds, record_contexts
 from odsbus._protocol.channel_specs import Spec
+from odsbus._protocol.seen_once import MAY_BE_REPEAT, SeenOnce
 
 _RESTORED = "a ledger was restored from a backup: certified messages may be missing"
 
@@ -45,6 +46,7 @@ class CertifiedInbox(Inbox):
         self.listener: str = spec.get("durable", "")
         self._delivered = defaultdict[int, DeliveredNumbers](DeliveredNumbers)  # By ledger.
         self._unacknowledged: set[tuple[int, int]] = set()
+        self._seen_once = SeenOnce()
         self._interrupted = False
         self._undo: tuple[Span, int] | None = None
         self._behind_gap: Any = None  # An event that follows the gap that was just handed out.
@@ -93,12 +95,17 @@ class CertifiedInbox(Inbox):
         self._undo = (span, after)
         self._unacknowledged.add((ledger, sequence))
         ack = partial(self._acknowledge, ledger, after, sequence)
+        once = record.context(kinds.ONCE_CONTEXT)
+        if once is not None and self._seen_once.is_repeat(record, (ledger, sequence)):
+            ack()
+            span.upto = sequence
+            return restored
         try:
             if record.kind == kinds.GAP:  # It stands for messages that the ledger has lost.
                 event = Gap(str(record.value()))
                 ack()
             else:
-                event = self.read_certified(record, ack, redelivered)
+                event = self.read_certified(record, ack, redelivered or once == MAY_BE_REPEAT)
         except DecodeError as error:
             event = Gap(f"a certified message could not be decoded: {error}")
             attach(event, (partial(self._connection.perform, ack), None, False))
