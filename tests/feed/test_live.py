@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-import odsbus
 from odsbus.daemons.feed.asterix_receiver import AsterixReceiver
 from odsbus.daemons.feed.command import feed
 from tests import needs
@@ -140,7 +139,23 @@ def test_a_file_s_feed_clears_the_aircraft_of_one_that_was_killed(site, tmp_path
     first.kill()
     follow_until(watch, lambda: watch.objects["TRACK.040133"].stale)
     assert host.command("feed", tmp_path / "new", "--domain", "ZRH").wait() == 0
-    assert watch.get(20) == odsbus.Deleted("TRACK.040133")
+    follow_until(watch, lambda: "TRACK.040133" not in watch.objects)
+
+
+def test_a_feed_that_may_only_publish_tracks_goes_on_and_says_what_it_cannot_do(site, decoder):
+    site.use_key()
+    rule = '[[allow]]\nusers = ["*"]\npublish = ["ODS.ZRH.create.TRACK.>"]\n'
+    rule += 'subscribe = ["ODS.ZRH.create.TRACK.4b1900"]'
+    host = site.daemon("alpha", discovery_s=0, lease_s=60).configure(rule).start()
+    watch = host.connect().domain("ZRH").watch("TRACK.4b1900", max_age=None)
+    live = host.command("feed", f"tcp://127.0.0.1:{decoder.getsockname()[1]}", "--domain", "ZRH")
+    with decoder.accept()[0] as connection:
+        connection.sendall(sbs_line().encode())
+        follow_until(watch, lambda: "TRACK.4b1900" in watch.objects)
+        live.signal(15)
+        assert live.wait() == 0, live.stderr
+    assert "earlier run stay stale" in live.stderr
+    assert "the source's state is not shown" in live.stderr
 
 
 @pytest.mark.parametrize(
