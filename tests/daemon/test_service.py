@@ -233,7 +233,7 @@ def test_the_sample_configuration_is_valid_with_its_rules_in_force(tmp_path):
     text = re.sub(r"(?m)^# (?=\[|\w+ = )", "", (SYSTEMD / "odsbus.toml").read_text())
     (tmp_path / "odsbus.toml").write_text(re.sub(r'"odsbus[-\w]*"', '"60001"', text))
     configuration = Configuration(tmp_path / "odsbus.toml", {})
-    assert configuration.options.interface == "eth0"
+    assert configuration.options.interface == ("eth0",)
     assert [rule.relay for rule in configuration.rules] == [False, True, False, False]
 
 
