@@ -14,7 +14,7 @@ from cython.cimports.odsbus.transports.pgm.packets import read_packet
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus.transports.lans.duplicates import DuplicateFilter
-from odsbus.transports.lans.supervision import LanFault, LanSupervisor
+from odsbus.transports.lans.supervision import LanSupervisor
 from odsbus.transports.pgm import auxiliary, packets
 from odsbus.transports.pgm.control_packets import NetworkPath
 from odsbus.transports.pgm.engine import Engine
@@ -111,9 +111,7 @@ class NetworkStack:
             sealed = self.sealer.seal([self._packet(auxiliary.SUPERVISION, one) for one in frames])
             first.append(sealed[0])
             second.append(sealed[1])
-            incoming = [peer.incoming for peer in supervisor.peers.values()]
-            has_both = any(LanFault.SILENT not in faults for faults in incoming)
-            self._engine.reorder_s = _REORDER_S if has_both else 0.0
+            self._engine.reorder_s = _REORDER_S if supervisor.hears_both_lans else 0.0
         self.due_at = min(
             exchange.due_at if exchange else inf, supervisor.due_at if supervisor else inf
         )

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -13,12 +14,24 @@ from odsbus._cli.text import counted
 from odsbus.daemons._service import logs
 from odsbus.daemons._service.options import check_option, config_option, log_format_option
 
+if TYPE_CHECKING:
+    from odsbus.transports.security.identity import HostIdentity
+
 
 class _NotToBeRestarted(click.ClickException):
     """Exits with a code on which systemd does not restart the daemon. Each start of a daemon with a
     copied host id would turn the original's objects stale."""
 
     exit_code = os.EX_CONFIG
+
+
+def _check_identity(identity: "HostIdentity") -> None:
+    from odsbus.daemons.host.io.key_reports import date_problem
+
+    if len(identity.authorities) > 1:
+        click.echo(f"trusts: {'; '.join(one.name for one in identity.authorities)}")
+    if problem := date_problem(identity, datetime.now(UTC)):
+        click.echo(f"warning: {problem}", err=True)
 
 
 def _option(flag: str, **terms: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -98,6 +111,8 @@ def daemon(context: click.Context, /, check: bool, child: bool, **options: Any) 
     with command_errors(state_file.StateFileError, socket_file.ListenError, keys.KeyFileError):
         secrets = keyring.load_secrets(*chosen.key_files, chosen.name)
         if check:
+            if secrets.identity:
+                _check_identity(secrets.identity)
             rules = counted(len(configuration.rules), "rule")
             click.echo(f"ok: {rules}, {service.describe(network, secrets)}")
             return

@@ -1,5 +1,6 @@
 """`odsbus ca`: issues and revokes the hosts' certificates."""
 
+import re
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from odsbus._protocol.subjects import check_host_name
 from odsbus._protocol.values.json_form import to_json
 
 _MAX_FILE_BYTES = 1024 * 1024
+_LISTED = "{name}  {serial}  issued {issued:%Y-%m-%d %H:%M}Z  until {expires:%Y-%m-%d}  {state}"
 
 _dir_option = click.option(
     "--dir",
@@ -65,23 +67,25 @@ def issue(name: str, out: Path | None, days: int, folder: Path) -> None:
 @json_option
 def list_certificates(folder: Path, as_json: bool) -> None:
     """List the certificates that the authority has issued."""
-    from odsbus.transports.security.authority import open_authority
+    from odsbus.transports.security.authority import BACKDATED, open_authority
 
     with open_authority(folder) as authority:
         for one, is_revoked in authority.issued():
             state = "expired" if one.expires < datetime.now(UTC) else "valid"
             fields = {"name": one.name, "serial": f"{one.serial:x}", "expires": one.expires}
+            fields["issued"] = one.starts + BACKDATED
             fields["state"] = "revoked" if is_revoked else state
-            line = "{name}  {serial}  {expires:%Y-%m-%d}  {state}".format_map(fields)
+            line = _LISTED.format_map(fields)
             print_line(to_json(fields) if as_json else line)
 
 
 @ca.command()
 @click.argument("name")
 @click.option("--serial", metavar="HEX", help="Only this one of the host's certificates.")
+@click.option("--force", is_flag=True, help="Even a --serial that is in use, or this host's own.")
 @_dir_option
 @socket_option
-def revoke(name: str, serial: str | None, folder: Path, socket: str | None) -> None:
+def revoke(name: str, serial: str | None, force: bool, folder: Path, socket: str | None) -> None:
     """Revoke the certificates of the host NAME, and shut it out of the bus.
 
     It hands the new list to this host's daemon, and waits until every host has changed its key.
@@ -91,23 +95,40 @@ def revoke(name: str, serial: str | None, folder: Path, socket: str | None) -> N
     with open_authority(folder) as authority:
         issued = [one.certificate for one in authority.issued()]
         serials = [one.serial for one in issued if one.name == name]
-        if not serials:
+        if not (serials or (serial and force)):
             known = listed({one.name for one in issued}) if issued else "none"
             raise click.ClickException(f"no certificate was issued to {name!r}. Hosts: {known}")
         if serial is not None:
             wanted = serial.replace(":", "").lower().lstrip("0")
             serials = [one for one in serials if f"{one:x}" == wanted]
+            if (
+                not serials
+                and force
+                and re.fullmatch("[0-9a-f]{1,40}", wanted)
+                and int(wanted, 16) < 1 << 159
+            ):
+                serials = [int(wanted, 16)]  # A folder from a backup lacks later certificates.
             if not serials:
                 raise click.ClickException(f"{name} has no such serial: see `odsbus ca list`")
+        if not force:
+            _refuse_likely_mistake(name, serials if serial else [], socket)
         der, path = authority.revoke(serials), authority.list_path
     print_line(f"revoked {counted(len(serials), 'certificate')} of {name}, in {path}")
     try:
-        _publish([der], socket)
+        progress = _publish([der], socket)
     except (odsbus.NoDaemon, odsbus.Refused) as error:
         raise click.ClickException(
             f"the bus has NOT been told: {error}. Copy {path} to any host of the bus, and there "
             f"run `odsbus ca publish {path.name}`"
         ) from None
+    others = [one for one in progress["in_use"] if one["name"] == name and not serial]
+    if others:
+        raise click.ClickException(
+            f"{name} is NOT shut out: it uses the certificate {others[0]['serial']} from "
+            f"{others[0]['authority']}, which {folder} has no record of. Revoke it with the "
+            "folder that issued it, or give that number as --serial, with --force"
+        )
+    _report(progress)
 
 
 @ca.command()
@@ -125,7 +146,7 @@ def publish(file: Path, socket: str | None) -> None:
     lists = lists_in_file(data) if len(data) <= _MAX_FILE_BYTES else []
     if not lists:
         raise click.ClickException(f"{file} holds no revocation list (CRL), or is over 1 MB")
-    _publish(lists, socket)
+    _report(_publish(lists, socket))
 
 
 def _checked(name: str) -> str:
@@ -140,16 +161,39 @@ def _checked(name: str) -> str:
     return name
 
 
-def _publish(lists: list[bytes], socket: str | None) -> None:
+def _refuse_likely_mistake(name: str, chosen: list[int], socket: str | None) -> None:
+    """`chosen` has the serial number, if one was given. Without a daemon, nothing is known."""
+    try:
+        with odsbus.connect(socket=socket) as bus:
+            own_name, in_use = bus.status()["host"], bus._request("revocation_progress")["in_use"]
+    except (odsbus.NoDaemon, odsbus.Refused):
+        return
+    if any(int(one["serial"], 16) in chosen for one in in_use):
+        problem = f"{name} is using that certificate, and would be shut out"
+    elif name == own_name and not chosen:
+        problem = f"{name} is this host, which would be shut out"
+    else:
+        return
+    raise click.ClickException(f"{problem}. That cannot be undone: add --force if you mean it")
+
+
+def _publish(lists: list[bytes], socket: str | None) -> dict[str, Any]:
+    """Returns how far the hosts have got."""
     with odsbus.connect(socket=socket) as bus:
-        lease_s = bus.status()["lease_s"]
-        bus._request("revoke", lists=lists)
+        status = bus.status()
+        if problem := bus._request("revoke", lists=lists):
+            raise click.ClickException(f"the bus has NOT taken the list: {problem}")
         # A host takes old keys for a lease after it has heard of the revocation.
-        until, progress = time.monotonic() + 3 * lease_s, None
-        while progress is None or (progress["waiting"] and time.monotonic() < until):
+        until, progress = time.monotonic() + 3 * status["lease_s"], dict[str, Any]()
+        while not progress or (progress["waiting"] and time.monotonic() < until):
             time.sleep(0.05)
             progress = bus._request("revocation_progress")
-    _report(progress)
+    if status["host"] in progress["revoked"]:
+        raise click.ClickException(
+            "this host is now shut out, and so cannot see whether the others have the list: "
+            "publish it again on one of them"
+        )
+    return progress
 
 
 def _report(progress: dict[str, Any]) -> None:
@@ -157,8 +201,9 @@ def _report(progress: dict[str, Any]) -> None:
         print_line(f"applied, with new keys, on {listed(progress['done'])}")
     if absent := progress["absent"]:
         print_line(f"not heard: {listed(absent)}. Each learns of it from the first host it hears")
-    for name in progress["revoked"]:
-        print_line(f"{name} is shut out. If it is gone for good: `odsbus saved forget-host {name}`")
+    if revoked := progress["revoked"]:
+        forget = "If a host is gone for good, run `odsbus saved forget-host NAME`"
+        print_line(f"shut out, now or before: {listed(revoked)}. {forget}")
     if shared := progress["with_shared_key"]:
         raise click.ClickException(
             f"the shared key is still taken by {listed(shared)}, so whoever has it is NOT shut "

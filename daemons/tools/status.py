@@ -54,6 +54,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         state = "REVOKED" if own["revoked"] else f"until {own['expires'][:10]}"
         known = counted(own["revocations"], "revocation")
         yield f"identity {own['serial']} from {plain(own['authority'])}, {state}, {known} known"
+        if len(own["authorities"]) > 1:
+            yield f"trusts   {'; '.join(own['authorities'])}"
     yield f"objects  {report['objects']} owned here, {report['watched_objects']} watched"
     yield (
         f"packets  {counters['packets_sent']} sent, {counters['packets_received']} received, "

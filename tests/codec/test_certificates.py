@@ -85,7 +85,7 @@ def test_a_credential_needs_the_key_of_its_certificate(make_key):
 def test_an_authority_of_the_same_name_with_another_key_admits_nobody():
     false = SiteAuthority(1, fixed_key(99))
     signed = OwnCredential(false.identity("tower"), 5, Random(0)).public.signed
-    with pytest.raises(CertificateError, match="not among the authorities"):
+    with pytest.raises(CertificateError, match="not signed by any authority"):
         check_credential(signed, SITE.identity("fdps").authorities)
 
 
@@ -114,11 +114,12 @@ LOCKED = key_text(fixed_key(50), serialization.BestAvailableEncryption(b"secret"
         (GOOD + GOOD.replace("MC4", "MC5"), "2 private keys"),
         (GOOD[:60] + GOOD[70:], "private key is cut short"),
         (GOOD.replace("K2VwBCIE", "K2VxBCIE", 1), "private key is cut short"),  # Called Ed448.
+        (GOOD + pem(OTHER.certificate).encode("utf-16-le").decode(), "in one encoding"),
         (LOCKED + without(GOOD, 0), "has a passphrase"),
         (without(GOOD, 1), "0 certificates for its private key"),
         (without(GOOD, 2), "add that of the authority"),
         (GOOD[:-100], "a certificate is damaged"),
-        (without(GOOD, 2) + pem(OTHER.certificate), "not among the authorities"),
+        (without(GOOD, 2) + pem(OTHER.certificate), "not signed by any authority"),
         (GOOD + pem(x509.load_der_x509_crl(OTHER.revocation_list(1))), "not signed by an auth"),
         (SITE.identity_text("", subject="CN=laptop,OU=staff"), "must have OU=odsbus"),
         (SITE.identity_text("", subject="OU=odsbus"), "must have one CN"),

@@ -90,9 +90,7 @@ def test_a_revoked_host_that_keeps_running_is_shut_out_everywhere_and_for_good(s
     status, lines, stderr = ca(site, "revoke", "x", host=hosts[0])
     said = "\n".join(lines)
     assert status == 0, stderr
-    assert (
-        "with new keys, on a and b" in said and "not heard: c" in said and "x is shut out" in said
-    )
+    assert "with new keys, on a and b" in said and "not heard: c" in said and "before: x." in said
     load.check_nothing_was_lost_or_stale()
     thief.publish("forged", "after")
     bus.publish("secret", "after")
@@ -117,6 +115,38 @@ def test_a_revoked_host_that_keeps_running_is_shut_out_everywhere_and_for_good(s
     stolen.start()
     wait_until(lambda: stolen.status()["certificate"]["revoked"])
     assert "this host, x, has been revoked" in only(examine(stolen)[0], "identity")["text"]
+
+
+def test_mistakes_in_revoking_and_renewing_are_caught(site):
+    ca(site, "init")
+    near, far = (new_host(site, name, lease_s=1.5) for name in ("near", "far"))
+    folder, first_file = Path(site.folder) / "ca", far.identity_file.read_text()
+    shutil.copytree(folder, backup := folder.with_name("backup"))
+    far.identity_file.unlink()
+    ca(site, "issue", "far", "--out", far.identity_file)
+    site.start(near, far)
+    in_use = far.status()["certificate"]["serial"]
+    assert "is using that" in ca(site, "revoke", "far", "--serial", in_use, host=near).stderr
+    assert "is this host" in ca(site, "revoke", "near", host=near).stderr
+    assert near.status()["certificate"]["revocations"] == 0
+
+    shutil.rmtree(folder)
+    backup.rename(folder)
+    status, _, stderr = ca(site, "revoke", "far", host=near)
+    assert (status, f"far is NOT shut out: it uses the certificate {in_use}" in stderr) == (1, True)
+    far.identity_file.write_text(first_file)
+    far.process.signal(signal.SIGHUP)
+    wait_until(lambda: "has been revoked. The old keys stay" in "".join(far.status()["troubles"]))
+    assert near.sees(far)
+    assert ca(site, "revoke", "far", "--serial", in_use, "--force", host=near).status == 0
+    wait_until(lambda: far.status()["certificate"]["revoked"])
+    far.identity_file.unlink()
+    ca(site, "issue", "far", "--out", far.identity_file)
+    far.process.signal(signal.SIGHUP)
+    wait_until(lambda: "only by a restart" in "".join(far.status()["troubles"]))
+    far.kill()
+    far.start()
+    wait_until(lambda: near.sees(far) and topics(near) == set())
 
 
 def test_a_running_bus_moves_from_the_shared_key_without_loss(site):

@@ -3,6 +3,7 @@
 import pytest
 
 import odsbus
+from odsbus.transports.security import keys
 from tests.browsers import chromium
 from tests.commands.helpers import finish
 from tests.commands.test_early_warnings import metrics_port
@@ -108,6 +109,21 @@ def test_a_host_with_one_interface_joins_and_one_that_starts_with_a_lan_down(sit
     assert "lans" not in single.status()
 
 
+def test_a_host_starts_without_one_card_and_doctor_never_advises_dropping_a_lan(site, lan):
+    near, far, stray = dual_hosts(site, lan, ["near", "far", "stray"], lease_s=1.5)
+    far.node.run("ip", "link", "set", "eth1", "down", "name", "spare")
+    site.start(near, far)
+    assert "eth1 (WHICH DOES NOT EXIST" in far.ready_line
+    wait_for_faults([near, far], ("far", "B", "interface"))
+    far.node.run("ip", "link", "set", "spare", "name", "eth1")
+    far.node.run("ip", "link", "set", "eth1", "up")
+    wait_for_faults([near, far])
+    stray._options[stray._options.index("--key-file") + 1] = other = stray.folder / "other.key"
+    keys.generate(other)
+    (faults,) = examine(stray.start())
+    assert {fault["check"] for fault in faults} == {"keys"}
+
+
 @pytest.mark.parametrize("group", ["broadcast:7500", "[ff15::4f44]:7500"])
 def test_two_lans_carry_broadcast_and_ipv6_too(site, lan, group):
     hosts = dual_hosts(site, lan, "ab", lease_s=1.5)
@@ -132,7 +148,7 @@ def test_two_lans_carry_broadcast_and_ipv6_too(site, lan, group):
         (["eth0", "10.79.0.1"], "are not two LANs"),
         (["eth0", "lo"], "are not two LANs"),
         (["eth0", "eth1", "lo"], "one --interface, or two"),
-        (["eth0", "eth2"], "there is no interface 'eth2'"),
+        (["eth2", "eth3"], "there is no interface 'eth2'"),
     ],
 )
 def test_interfaces_that_are_not_two_lans_are_refused(site, lan, interfaces, said):

@@ -190,3 +190,21 @@ def test_an_expected_name_that_nearly_matches_a_host_is_pointed_out():
     assert "but host2 is up" in trouble
     host.core.roster.forget_by_name("HOST2.example.org")
     assert not host.core.advisories.conditions
+
+
+def test_a_host_that_lost_its_state_while_all_were_down_replaces_its_old_self():
+    world = World(0)
+    *others, wiped = hosts = ready_hosts(world, 3)
+    connected(wiped, "fdps").create("F", {"n": 1})
+    world.run_for(1)
+    for host in hosts:
+        host.kill()
+    fresh = HostNode(world)
+    fresh.kill()
+    fresh.name, fresh._starts = wiped.name, iter([1])
+    fresh.start()
+    world.run_for(7)
+    for host in others:
+        host.start()
+    world.run_for(2 * LEASE_S)
+    assert [one.core.roster.missing(one.clock()).names for one in (*others, fresh)] == [[]] * 3

@@ -130,6 +130,12 @@ def test_an_interface_that_is_down_is_blamed_on_its_host_even_among_two():
     reported.everywhere(("host2", "A", "interface"), within_s=2)
     world.run_for(10)
     reported.everywhere(("host2", "A", "interface"), within_s=0)
+    reported.problems[hosts[1]][0] = None
+    world.heal()
+    reported.everywhere(within_s=1)
+    for _ in range(20):
+        world.run_for(0.25)
+        reported.everywhere(within_s=0)
 
 
 def test_swapped_cables_are_named():

@@ -6,6 +6,7 @@ that is down is no fault of either LAN. Each frame also lists the faults that it
 which tells a host about its own outgoing direction.
 """
 
+import re
 from collections import deque
 from collections.abc import Container, Iterator
 from enum import IntEnum
@@ -22,6 +23,8 @@ LAN_NAMES = "AB"
 _IN_A_ROW = 4  # So many lost frames make a failure, and so many that arrive end it.
 _SAMPLE_FRAMES = 64
 _LOSSY_FRAMES = 5  # Of the sample. The fault ends when half a sample has come without loss.
+# Where the LANs are joined, only some frames are first to arrive on the wrong one.
+_MISWIRED_INTERVALS = 20
 _MAX_OPEN_PAIRS = 64
 _MAX_LISTED_FAULTS = 30  # They fit the smallest packet.
 
@@ -91,7 +94,7 @@ class SupervisedPeer:
         self.frame = frame  # Its latest.
         self.incoming: list[LanFault | None] = [None, None]  # By LAN, as found here.
         self.outgoing: list[LanFault | None] = [None, None]  # As it reports.
-        self._arrivals = _Arrivals(), _Arrivals()
+        self._arrivals = [_Arrivals(), _Arrivals()]
         # By number: when the first frame of a pair came, and the LANs of those that have.
         self._open_pairs: dict[int, tuple[float, set[int]]] = {}
         self._judged_upto = -1
@@ -106,7 +109,9 @@ class SupervisedPeer:
         if len(self._open_pairs) > _MAX_OPEN_PAIRS:
             del self._open_pairs[min(self._open_pairs)]
 
-    def judge(self, own_incarnation: int, interval_s: float, now: float) -> None:
+    def judge(
+        self, own_incarnation: int, usable: list[bool], interval_s: float, now: float
+    ) -> None:
         """The second frame of a pair may take an interval longer than the first."""
         for number, (came_at, lans) in sorted(self._open_pairs.items()):
             if now - came_at < interval_s:
@@ -115,8 +120,13 @@ class SupervisedPeer:
             del self._open_pairs[number]
             for lan, arrivals in enumerate(self._arrivals):
                 arrivals.add(_Sample(_is_full_size(number), lan in lans))
+        for lan in (0, 1):
+            if not (usable[lan] and self.frame.usable[lan]):  # Those losses have a known cause.
+                self._arrivals[lan] = _Arrivals()
         self.incoming = [
-            LanFault.MISWIRED if now - one.miswired_at < _IN_A_ROW * interval_s else one.fault
+            LanFault.MISWIRED
+            if now - one.miswired_at < _MISWIRED_INTERVALS * interval_s
+            else one.fault
             for one in self._arrivals
         ]
         self.outgoing = [None, None]
@@ -137,10 +147,17 @@ class LanSupervisor:
         self.usable = [True, True]  # Whether each interface can send. Set by whoever does the I/O.
         self.due_at = -inf
         self._incarnation = incarnation
-        first, second = (ascii(name)[1:-1][:15] for name in interfaces)
+        first, second = (re.sub("[^!-~]", "?", name)[:15] for name in interfaces)
         self._interfaces = first, second
         self._interval_s = interval_s
         self._number = 0
+
+    @property
+    def hears_both_lans(self) -> bool:
+        return all(self.usable) and any(
+            all(peer.frame.usable) and LanFault.SILENT not in peer.incoming
+            for peer in self.peers.values()
+        )
 
     def handle_frame(self, payload: bytes, incarnation: int, lan: int, now: float) -> None:
         """Only for a peer's frames, which keeps `peers` within the engine's bound."""
@@ -155,7 +172,7 @@ class LanSupervisor:
         self._number += 1
         self.peers = {number: peer for number, peer in self.peers.items() if number in heard}
         for peer in self.peers.values():
-            peer.judge(self._incarnation, self._interval_s, now)
+            peer.judge(self._incarnation, self.usable, self._interval_s, now)
         return [self._write(lan, full_bytes) for lan in (0, 1)]
 
     def _write(self, lan: _Lan, full_bytes: int) -> bytes:

@@ -22,7 +22,7 @@ from odsbus.transports.security.identity import read_private_key
 from odsbus.transports.security.secret_file import read_private, write_secret
 
 MAX_NAME_BYTES = 64  # X.509's limit for a common name.
-_BACKDATED = timedelta(days=1)  # So that a clock that is a little behind causes no warning.
+BACKDATED = timedelta(days=1)  # So that a clock that is a little behind causes no warning.
 _AUTHORITY_LIFETIME = timedelta(days=30 * 365)
 _KEY_USAGES = (
     "digital_signature content_commitment key_encipherment data_encipherment key_agreement "
@@ -156,7 +156,7 @@ def _builder(
     usage = x509.KeyUsage(**{name: name in usages for name in _KEY_USAGES.split()})
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - _BACKDATED)
+        .not_valid_before(now - BACKDATED)
         .not_valid_after(now + lifetime)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

@@ -64,7 +64,7 @@ class Authority:
 
     certificate: x509.Certificate
     id: bytes
-    name: str
+    name: str  # With the start of its id, since two authorities can have one subject.
     expires: datetime
 
 
@@ -112,7 +112,12 @@ def read_authority(certificate: x509.Certificate) -> Authority:
         key = _strong_key(certificate, f"the authority {name!a}")
         encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         key_id = hashlib.sha256(encoded).digest()[:8]
-        return Authority(certificate, key_id, name, certificate.not_valid_after_utc)
+        return Authority(
+            certificate,
+            key_id,
+            f"{ascii(name)[1:-1]} ({key_id[:4].hex()})",
+            certificate.not_valid_after_utc,
+        )
 
 
 def read_host_certificate(der: bytes, authorities: Sequence[Authority]) -> HostCertificate:
@@ -124,7 +129,7 @@ def read_host_certificate(der: bytes, authorities: Sequence[Authority]) -> HostC
         if authority is None:
             raise CertificateError(
                 f"the certificate is from {certificate.issuer.rfc4514_string()[:100]!a}, "
-                "which is not among the authorities in this host's identity file"
+                "and is not signed by any authority in this host's identity file"
             )
         _check_use(certificate)
         return HostCertificate(

@@ -41,6 +41,11 @@ def load_identity(path: Path) -> HostIdentity:
 
 
 def parse_identity(text: str) -> HostIdentity:
+    if "\0" in text:  # Its other parts would load, and this one be left out unnoticed.
+        raise CertificateError(
+            "it is not all text in one encoding. Convert a .pfx or .p12 with `openssl pkcs12 "
+            "-nodes`, DER with `openssl x509`, and a part in UTF-16 with `iconv`"
+        )
     private_key = read_private_key(text)
     with reading("a certificate"):
         found = dict.fromkeys(

@@ -29,6 +29,8 @@ class Interface:
     @property
     def problem(self) -> str | None:
         """Why the interface cannot be used now, or None."""
+        if not self.index:
+            return "it does not exist"
         if not self.up:
             return "it is down"
         if self.address is None:
@@ -51,9 +53,19 @@ def find(wanted: str | None, version: int = 4) -> Interface:
     raise ValueError(f"{problem} {wanted!r}: choose from {choices}")
 
 
+def find_or_await(wanted: str, version: int) -> Interface:
+    """One that does not exist has the index 0, until `refresh` finds it."""
+    try:
+        return find(wanted, version)
+    except ValueError:
+        return Interface(wanted, 0, None, 0, up=False, loopback=False, version=version)
+
+
 def refresh(interface: Interface) -> Interface:
     """The interface of that name as it is now, with the same address if it still has it."""
     try:
+        if not interface.index:
+            return find_or_await(interface.name, interface.version)
         named = [one for one in _all(interface.version) if one.name == interface.name]
     except OSError:
         return interface

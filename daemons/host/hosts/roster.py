@@ -259,6 +259,10 @@ class Roster:
         live = [(self._engine.identity, self._engine.started_at)]
         live += [(one.identity, one.started_at) for one in peers.values() if not one.lease.lapsed]
         new = [one for one, started_at in live if one.starts == 1 and started_at > heard_at]
+        if last is None and source.known_at == self.own.since:
+            # It was last heard before this daemon started, so any host that is new here came later.
+            saved = {one.host for one in self.sources.values() if one.known_at == self.own.since}
+            new += [one for one, _ in live[1:] if one.host not in saved]
         return any(one.name == source.name and one.host != source.host for one in new)
 
     def handle_forgotten(self, source: SourceHost) -> None:

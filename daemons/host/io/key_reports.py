@@ -58,7 +58,7 @@ class KeyReports:
                 del self._heard[other], is_heard[other]
             elif exchange is None:
                 yield f"key of {other.name} {other.address!r}", self._wrong_key(other)
-            elif condition := self._not_admitted(other, exchange, until - since > lease_s / 2):
+            elif condition := self._not_admitted(other, exchange, until - since > lease_s * 0.9):
                 yield f"certificate of {other.name}", condition
 
     def _wrong_key(self, other: UnauthenticatedHost) -> _Condition:
@@ -83,7 +83,8 @@ class KeyReports:
             if heard.incarnation == other.incarnation
         ]
         refusal = exchange.refusal_of(ids[-1]) if ids else None
-        if exchange.is_revoked or not (refusal or is_lasting):
+        is_admitted = other.incarnation in exchange.senders_by_incarnation()
+        if exchange.is_revoked or is_admitted or not (refusal or is_lasting):
             return None
         if refusal:
             why = refusal.problem
@@ -123,9 +124,7 @@ def date_problem(identity: HostIdentity, now: datetime) -> str | None:
             f"clock: check the clock. {goes_on}"
         )
     ends = [(own.expires, f"the certificate of {own.name}")]
-    ends.append(
-        (own.authority.expires, f"the certificate of its authority, {own.authority.name!a},")
-    )
+    ends.append((own.authority.expires, f"the certificate of its authority, {own.authority.name},"))
     expires, what = min(ends)
     if expires - now > _EXPIRY_NOTICE:
         return None
@@ -140,6 +139,7 @@ def _describe(exchange: KeyExchange) -> dict[str, Any]:
     return {
         "serial": f"{own.serial:x}",
         "authority": own.authority.name,
+        "authorities": [one.name for one in exchange.identity.authorities],
         "expires": min(own.expires, own.authority.expires).isoformat(),
         "revoked": exchange.is_revoked,
         "revocations": exchange.revocations.count,

@@ -94,7 +94,7 @@ class Keyring:
         entries += [f"first key {one}" for one in fingerprints[:1]]
         if identity := self.secrets.identity:
             entries.append(f"certificate {identity.certificate.serial:x}")
-            entries += [f"authority {one.id.hex()} {one.name!a}" for one in identity.authorities]
+            entries += [f"authority {one.name}" for one in identity.authorities]
         return entries
 
     def _use(self, secrets: HostSecrets) -> None:
@@ -108,6 +108,9 @@ class Keyring:
         self._reports.review()
 
     def _replace(self, secrets: HostSecrets) -> None:
+        if secrets.identity and (refusal := self._revocations.refusal_of(secrets.identity)):
+            self._handle_unreadable(refusal)
+            return
         self._use(secrets)
         fingerprints = self._event_loop.stack.sealer.fingerprints
         if secrets.identity:

@@ -9,7 +9,8 @@ from odsbus.transports.lans.supervision import LAN_NAMES, LanFault, LanSuperviso
 _WORDS = {
     LanFault.SILENT: (
         "nothing gets from {sender} to {receiver}",
-        "Check the cable, the switch port, IGMP snooping and the firewall",
+        "Check the cable, the switch port, IGMP snooping and the firewall. rp_filter also drops "
+        "packets if the cables are swapped, or if both LANs have one subnet",
     ),
     LanFault.SMALL_PACKETS_ONLY: (
         "small packets get from {sender} to {receiver}, but large ones do not",
@@ -21,7 +22,8 @@ _WORDS = {
     ),
     LanFault.MISWIRED: (
         "packets from {sender} reach {receiver} on the other LAN",
-        "Keep the two LANs apart, and on every host give the interface of LAN A first",
+        "Either the two LANs are joined somewhere, or its cables are swapped, or it does not give "
+        "the interface of LAN A first",
     ),
 }
 _OTHERS = "the other hosts"

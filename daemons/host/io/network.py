@@ -27,7 +27,10 @@ def choose_network(wanted: Sequence[str], group: str, folder: Path = Path()) -> 
     parsed = parse_group(group)
     if len(wanted) > 2:
         raise ValueError("a daemon takes one --interface, or two for two LANs")
-    found = tuple(interfaces.find(one, parsed.version) for one in wanted or ("",))
+    # With two LANs, a card that is dead at boot must not take the host off the other LAN too.
+    found = tuple(interfaces.find_or_await(one, parsed.version) for one in wanted)
+    if not any(one.index for one in found):
+        found = (interfaces.find(next(iter(wanted), None), parsed.version),)
     if len(found) == 2 and (found[0].name == found[1].name or any(one.loopback for one in found)):
         raise ValueError(
             f"{wanted[0]!r} and {wanted[1]!r} are not two LANs: give two different interfaces, "

@@ -10,6 +10,7 @@ from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.transports.security import revocations
 from odsbus.transports.security.certificates import CertificateError
+from odsbus.transports.security.identity import HostIdentity
 from odsbus.transports.security.key_exchange import KeyExchange
 
 _NO_IDENTITY = "this daemon has no identity_file, so it knows nothing of certificates"
@@ -45,6 +46,18 @@ class RevocationKeeper:
         self._in_force, self._serials = in_force, serials
         self._save(exchange, in_force)
 
+    def refusal_of(self, identity: HostIdentity) -> str | None:
+        """Why a reload must not change to this identity."""
+        self.review()
+        exchange = self._stack.key_exchange
+        if exchange and exchange.is_revoked:
+            # The other hosts would ask for the repairs of all that it has sent meanwhile.
+            return "this daemon has been shut out, and takes a new identity only by a restart"
+        lists = [*self.saved_lists, *identity.revocation_lists]
+        if revocations.Revocations(identity.authorities, lists).covers(identity.certificate):
+            return f"the certificate {identity.certificate.serial:x} has been revoked"
+        return None
+
     def _save(self, exchange: KeyExchange, in_force: set[bytes]) -> None:
         for der in in_force.difference(self.saved_lists):
             self.saved_lists.append(der)
@@ -55,6 +68,7 @@ class RevocationKeeper:
                 self._host.disk.write("forget_revocation_list", der)
 
     def _handle_revoke(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
+        """The reply is why a list is refused, or None."""
         host, exchange = self._host, self._stack.key_exchange
         lists, added = RevokeRequest.read(fields).lists, set[int]()
         try:
@@ -65,20 +79,31 @@ class RevocationKeeper:
             for der in lists:
                 added |= exchange.add_list(der, host.clock.now)
         except CertificateError as error:
-            connection.reply_error(number, str(error))
+            connection.reply(number, str(error))
             self._acts.report(connection, "revoke", "a list's certificates", str(error))
         else:
             self.review()
-            host.disk.then(partial(connection.reply, number, len(added)))
+            host.disk.then(partial(connection.reply, number, None))
         if added:
             self._stack.due_at = host.clock.now
             self._acts.report(connection, "revoke", _listed(added))
 
     def _handle_progress(self, connection: Connection, number: int, _: dict[str, Any]) -> None:
         if exchange := self._stack.key_exchange:
-            connection.reply(number, self._progress(exchange))
+            connection.reply(number, self._progress(exchange) | {"in_use": self._in_use(exchange)})
         else:
             connection.reply_error(number, _NO_IDENTITY)
+
+    def _in_use(self, exchange: KeyExchange) -> list[dict[str, str]]:
+        """The certificates with which hosts are on the bus now."""
+        up = [one.incarnation for one in self._host.roster.near if one.is_up]
+        senders = exchange.senders_by_incarnation()
+        used = [senders[one].credential.certificate for one in up if one in senders]
+        used += [] if exchange.is_revoked else [exchange.identity.certificate]
+        return [
+            {"name": one.name, "serial": f"{one.serial:x}", "authority": one.authority.name}
+            for one in used
+        ]
 
     def _progress(self, exchange: KeyExchange) -> dict[str, list[str]]:
         """Host names, by how far each has got. A host's new key proves that it has the lists."""

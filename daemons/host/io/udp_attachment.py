@@ -41,15 +41,18 @@ class UdpNetwork:
     def describe(self, protection: str | None) -> str:
         if self.interfaces[0].loopback:
             return f"local only, group {self.group}" + (f", {protection}" if protection else "")
-        names = " and ".join(
-            one.name + (" (waiting for it to come up)" if one.problem else "")
-            for one in self.interfaces
-        )
+        names = " and ".join(one.name + _waiting(one) for one in self.interfaces)
         noun = "interface" if len(self.interfaces) == 1 else "interfaces"
         return f"{noun} {names}, group {self.group}, {protection or 'no key (insecure)'}"
 
     def attach(self, event_loop: EventLoop) -> "UdpAttachment":
         return UdpAttachment(self, event_loop)
+
+
+def _waiting(interface: Interface) -> str:
+    if not interface.index:
+        return " (WHICH DOES NOT EXIST: waiting for it)"
+    return " (waiting for it to come up)" if interface.problem else ""
 
 
 class UdpAttachment:

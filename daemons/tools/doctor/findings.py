@@ -61,8 +61,22 @@ class Evidence:
         return joined.union(self.status["unjoined"])
 
     @property
+    def reused_names(self) -> set[str]:
+        """Those of hosts that are up, and also of one that is not heard."""
+        up = {host["name"] for host in self.site_hosts if host["state"] == "up"} | {self.name}
+        return up & {
+            host["name"] for host in self.site_hosts if host["state"] in ("silent", "gone")
+        }
+
+    @property
     def uses_udp(self) -> bool:
         return self.status["interface"] is not None
+
+    @property
+    def own_places(self) -> list[tuple[str, str]]:
+        """Each interface of this host's daemon, with its group."""
+        status = self.status
+        return [(one["interface"], status["group"]) for one in status.get("lans", [status])]
 
     def own_conditions(self, *topics: str) -> list[dict[str, Any]]:
         return [one for one in self.status["conditions"] if one["topic"] in topics]

@@ -24,6 +24,10 @@ def lans(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("lans", OK, f"no fault on LAN A or LAN B among {counted(len(dual), 'host')}")
 
 
+def faulty_hosts(evidence: Evidence) -> set[str]:
+    return {condition["host"] for _, condition in evidence.conditions("lan.failed")}
+
+
 def _faults_of(name: str, dual: list[dict[str, Any]]) -> Iterator[Finding]:
     """One for each host that is blamed, in that host's own words if it has any."""
     by_host: dict[str, dict[str, str]] = {}
@@ -37,7 +41,10 @@ def _faults_of(name: str, dual: list[dict[str, Any]]) -> Iterator[Finding]:
         where = "at every host" if len(dual) > 2 else f"between {listed(by_host)}"
         text = f"LAN {name} has a fault {where}. For example, {first['text']}"
         look = "its switches" if len(dual) > 2 else "both hosts, and the switches between them"
-        yield Finding("lans", FAULT, text, f"look at {look}. {first['cure']}")
+        cure = f"look at {look}. {first['cure']}"
+        if kinds == {"miswired"} and len(dual) > 2:
+            cure = "the two LANs are joined: remove the cable or the VLAN that connects them"
+        yield Finding("lans", FAULT, text, cure)
         return
     for _, fault in sorted(by_host.items()):
         yield Finding("lans", FAULT, fault["text"], fault["cure"])

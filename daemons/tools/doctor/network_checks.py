@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from odsbus._cli.text import listed
 from odsbus._protocol.kinds import ANY_OTHER_HOST
 from odsbus.daemons._survey.reports import IF_ALONE
-from odsbus.daemons.tools.doctor import key_checks, setup_checks
+from odsbus.daemons.tools.doctor import key_checks, lan_checks, setup_checks
 from odsbus.daemons.tools.doctor.findings import (
     FAULT,
     NOTE,
@@ -57,8 +57,10 @@ def _cure(evidence: Evidence, out_of: list[str], into: list[str]) -> str:
 
 
 def _dropped_here(evidence: Evidence) -> list[str]:
-    place = (evidence.status["interface"], evidence.status["group"])
-    return [one.name for one in evidence.sniffed if one.is_dropped and one.place == place]
+    """The hosts whose packets reach an interface of the daemon, but none of its sockets."""
+    here = [one for one in evidence.sniffed if one.place in evidence.own_places]
+    received = {one.name for one in here if not one.is_dropped} & evidence.heard
+    return sorted({one.name for one in here if one.is_dropped} - received)
 
 
 def _at_this_host(evidence: Evidence) -> Iterator[Finding]:
@@ -69,7 +71,7 @@ def _at_this_host(evidence: Evidence) -> Iterator[Finding]:
     if dropped := _dropped_here(evidence):
         text = (
             f"{_mode(evidence)} is blocked on its way in: packets from {listed(dropped)} reach "
-            f"{status['interface']}, and this host's firewall or rp_filter drops them"
+            f"{listed(one for one, _ in evidence.own_places)}, and this host's firewall or rp_filter drops them"
         )
         cure = f"let UDP to {status['group']} in (`nft list ruleset`, `sysctl -ar rp_filter`)"
         yield Finding("multicast", FAULT, text, cure)
@@ -84,7 +86,7 @@ def _alive(evidence: Evidence) -> set[str]:
 
 
 def blocked_directions(evidence: Evidence) -> set[Direction]:
-    alive, directions = _alive(evidence), set[Direction]()
+    alive, directions = _alive(evidence) - evidence.reused_names, set[Direction]()
     for report in evidence.reports:
         directions |= {(report["host"], name) for name in report["unjoined"]}
         for host in report["hosts"]:
@@ -93,6 +95,7 @@ def blocked_directions(evidence: Evidence) -> set[Direction]:
             elif not host["heard"] and host["state"] != "gone" and host["name"] in alive:
                 directions.add((host["name"], report["host"]))
     explained = key_checks.unreadable_directions(evidence)
+    explained |= {direction[::-1] for direction in explained}
     return directions - explained - {(name, evidence.name) for name in _dropped_here(evidence)}
 
 
@@ -107,6 +110,8 @@ def _blocked(evidence: Evidence) -> Iterator[Finding]:
         cure = _cure(evidence, senders * (len(senders) == 1), receivers * (len(receivers) == 1))
         if any(len(one["keys"]) > 1 for one in evidence.reports if one["host"] in senders):
             cure = f"{key_checks.cure_during_change(listed(receivers))}. Otherwise {cure}"
+        if lan_checks.faulty_hosts(evidence).intersection(senders + receivers):
+            cure = "cure the faults of the LANs first: these hosts have no working LAN in common"
         yield Finding("multicast", FAULT, text, cure)
 
 

@@ -34,10 +34,10 @@ def daemon(evidence: Evidence) -> Iterator[Finding]:
 def heard_elsewhere(evidence: Evidence) -> list[SniffedHost]:
     """The hosts that the daemon would hear on another interface, or in another group."""
     status, heard = evidence.status, evidence.heard
-    place = (status["interface"], status["group"])
-    found = [one for one in evidence.sniffed if one.place != place and one.name not in heard]
+    places = evidence.own_places
+    found = [one for one in evidence.sniffed if one.place not in places and one.name not in heard]
     same_group = [one for one in found if one.group == status["group"]]
-    return same_group or [one for one in found if one.interface == status["interface"]]
+    return same_group or [one for one in found if (one.interface, status["group"]) in places]
 
 
 def is_misplaced(evidence: Evidence, found: list[SniffedHost]) -> bool:
@@ -63,9 +63,11 @@ def interface(evidence: Evidence) -> Iterator[Finding]:
         if not is_misplaced(evidence, found):
             text = f"another bus is heard on {where}, in {its_group}: {listed(names)}"
             yield Finding("interface", NOTE, text)
-        elif where != name:
-            text = f"wrong interface: the daemon is on {name}, but {where} hears {listed(names)}"
-            yield Finding("interface", FAULT, text, f"restart the daemon with --interface {where}")
+        elif (where, group) not in evidence.own_places:
+            own = listed(one for one, _ in evidence.own_places)
+            text = f"wrong interface: the daemon is on {own}, but {where} hears {listed(names)}"
+            cure = f"restart the daemon with --interface {where}"
+            yield Finding("interface", FAULT, text, cure + " for that LAN" * ("lans" in status))
         else:
             text = f"wrong group: this host is in {group}, and {listed(names)} in {its_group}"
             yield Finding("interface", FAULT, text, "give every host the same --group")
@@ -124,4 +126,9 @@ def settings(evidence: Evidence) -> Iterator[Finding]:
     names = Counter(report["host"] for report in evidence.reports)
     for name in [name for name, count in names.items() if count > 1]:
         text = f"{names[name]} hosts are called {name}, so reports cannot tell them apart"
-        yield Finding("settings", FAULT, text, "give each daemon a --name of its own")
+        what = "an identity file" if "certificate" in evidence.status else "a --name"
+        yield Finding("settings", FAULT, text, f"give each daemon {what} of its own")
+    for name in sorted(evidence.reused_names):
+        text = f"{name} is up, but an earlier host of that name is still expected"
+        cure = f"if {name} has lost its state folder, run `odsbus saved forget-host {name}`"
+        yield Finding("settings", FAULT, text, cure)

@@ -34,7 +34,9 @@ def sniff_hosts(status: dict[str, Any], everywhere: bool) -> list[SniffedHost]:
     joined: set[SniffedHost] = set()
     on_the_wire: Counter[SniffedHost] = Counter()
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
-        for interface in _candidates(status["interface"], group, everywhere):
+        for interface in _candidates(
+            [one["interface"] for one in status.get("lans", [status])], group, everywhere
+        ):
             with contextlib.suppress(OSError):  # Reading the wire takes CAP_NET_RAW.
                 carrier = UdpCarrier(interface, group, EngineLimits())
                 stack.callback(carrier.close)
@@ -61,9 +63,9 @@ def sniff_hosts(status: dict[str, Any], everywhere: bool) -> list[SniffedHost]:
     return sorted(found, key=lambda one: one[:3])
 
 
-def _candidates(own: str, group: Group, everywhere: bool) -> Iterator[Interface]:
-    others = [name for _, name in socket.if_nameindex() if name != own] if everywhere else []
-    for name in [own, *others][:_MAX_INTERFACES]:
+def _candidates(own: list[str], group: Group, everywhere: bool) -> Iterator[Interface]:
+    others = [name for _, name in socket.if_nameindex() if name not in own] if everywhere else []
+    for name in [*own, *others][:_MAX_INTERFACES]:
         with contextlib.suppress(ValueError):
             interface = interfaces.find(name, group.version)
             if not (interface.problem or interface.loopback):

@@ -89,6 +89,8 @@ def _exchange_keys(exchange: KeyExchange, datagrams: list[bytes], port: int) -> 
             packet = packets.read_packet(data)
             if auxiliary.has_option(packet, auxiliary.KEY_EXCHANGE):
                 exchange.handle_payload(packet.payload, packet.incarnation, now)
+    if exchange.is_revoked:
+        raise Error("the certificate in the identity file has been revoked, so it gets no key")
     payloads = exchange.poll_payloads(now) if now >= exchange.due_at else []
     return [
         auxiliary.write(auxiliary.KEY_EXCHANGE, exchange.incarnation, port, one) for one in payloads
