@@ -21,6 +21,15 @@ _READ_ACTIONS = (
 )
 
 
+def allow_only_reading(connection: sqlite3.Connection) -> None:
+    """Needs an authorizer: even a read-only connection can ATTACH or VACUUM INTO a file."""
+    connection.execute("SELECT * FROM json_each('[]'), json_tree('[]')")  # First use is a write.
+    connection.set_authorizer(
+        lambda action, *_: sqlite3.SQLITE_OK if action in _READ_ACTIONS else sqlite3.SQLITE_DENY
+    )
+    connection.set_progress_handler(lambda: 0, 100_000)  # So that Ctrl-C is noticed.
+
+
 class Sqlite(Database):
     """Implements `Database` with a file in WAL mode, and refuses other programs' databases."""
 
@@ -87,13 +96,8 @@ class Sqlite(Database):
             return has_table(self._connection, table)
 
     def query(self, sql: str) -> tuple[list[str], Iterator[Row]]:
-        """Needs an authorizer: even a read-only connection can ATTACH or VACUUM INTO a file."""
-        self.run("SELECT * FROM json_each('[]'), json_tree('[]')")  # Their first use is a write.
-        self._connection.set_authorizer(
-            lambda action, *_: sqlite3.SQLITE_OK if action in _READ_ACTIONS else sqlite3.SQLITE_DENY
-        )
-        self._connection.set_progress_handler(lambda: 0, 100_000)  # So that Ctrl-C is noticed.
         with self._as_store_errors():
+            allow_only_reading(self._connection)
             cursor = self._connection.execute(sql)
         if cursor.description is None:
             raise StoreError(f"{self.name}: give a statement that returns rows, such as SELECT")

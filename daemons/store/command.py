@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from math import inf
 from pathlib import Path
 
@@ -160,15 +160,27 @@ def replay(
 )
 @click.option("--json", "form", flag_value="json", help="The same as --format json.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE")
-def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
-    """Run one statement that only reads. A recording is the views `events` and `calls`.
+@click.option("--from", "start", type=moment, metavar="TIME", help="Of `tracks` and `alerts`.")
+@click.option("--to", "end", type=moment, metavar="TIME", help="Of `tracks` and `alerts`.")
+def query(
+    sql: str,
+    store: str,
+    form: str | None,
+    output: Path | None,
+    start: float | None,
+    end: float | None,
+) -> None:
+    """Run one statement that only reads. A recording is the views `events` and `calls`, or, by the
+    time of the data, `tracks` and `alerts`.
 
     \b
     odsbus query --store tower.db "SELECT utc, tag, reason FROM events WHERE kind = 'stale'"
     odsbus query --store tower.db "SELECT * FROM events" --output all.parquet
+    odsbus query --store tower.db "SELECT utc, aircraft, other FROM alerts WHERE rule = 'encounter'"
     """
     from odsbus.daemons._recording.backends import open_database
     from odsbus.daemons.store.export import WRITERS, unique_names
+    from odsbus.daemons.store.traffic_views import reads_traffic, traffic_rows
 
     is_terminal = output is None and sys.stdout.isatty()
     form_of_output = _FORMATS.get(output.suffix.lower()) if output else None
@@ -177,8 +189,14 @@ def query(sql: str, store: str, form: str | None, output: Path | None) -> None:
         raise click.UsageError(f"{form} is not safe for a terminal: give --output FILE, or a pipe")
     if output and re.sub("-(wal|shm)$", "", str(output.resolve())) == str(Path(store).resolve()):
         raise click.UsageError("--output is the store itself")
-    with closing(open_database(store, "read")) as database:
-        names, rows = database.query(sql)
+    with closing(open_database(store, "read")) as database, ExitStack() as stack:
+        if reads_traffic(sql, database):
+            period = -inf if start is None else start, inf if end is None else end
+            names, rows = stack.enter_context(traffic_rows(database, sql, *period))
+        elif (start, end) != (None, None):
+            raise click.UsageError("--from and --to apply to `tracks` and `alerts`")
+        else:
+            names, rows = database.query(sql)
         if output is None:
             WRITERS[form](unique_names(names), rows, sys.stdout.buffer)
             sys.stdout.buffer.flush()
