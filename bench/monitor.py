@@ -1,4 +1,4 @@
-"""The monitor's cycle with all shipped rules on, and the error of its extrapolation."""
+"""The monitor's cycle with all shipped rules on, and the errors of its extrapolation and rules."""
 
 import json
 import statistics
@@ -21,7 +21,8 @@ from odsbus.daemons.monitor.tracking.aircraft import FIELDS, Aircraft
 from odsbus.daemons.monitor.tracking.extrapolation import position
 from odsbus.daemons.monitor.tracking.tracker import Tracker
 from tests import needs
-from tests.monitor.helpers import square
+from tests.monitor import conflicts
+from tests.monitor.helpers import airport_files, raised_on, square
 
 START = 1_700_000_000
 FLIGHT_S = 3600
@@ -159,7 +160,7 @@ class Run:
         outcomes = self.monitor.engine.evaluate([cut]).outcomes
         spent, self._now = perf_counter() - began, self._now + 4
         for name, outcome in outcomes.items():
-            assert not outcome.blind, outcome.blind
+            assert not outcome.unanswered, outcome.unanswered
             self.shares_ms[name].append(1000 * outcome.seconds)
         return 1000 * spent
 
@@ -182,7 +183,8 @@ def cycle(repeats: int) -> None:
             print("    ms:", ", ".join(f"{name} {ms:.1f}" for ms, name in shares[:-9:-1]))
             rules = run.monitor.engine.rules.items()
             print(
-                "    alerts:", ", ".join(f"{name} {len(one.keeper.raised)}" for name, one in rules)
+                "    alerts:",
+                ", ".join(f"{name} {len(one.alert_set.raised)}" for name, one in rules),
             )
 
 
@@ -231,3 +233,59 @@ def extrapolation(_repeats: int) -> None:
         print(f"  {name}: {len(states):,} positions; mean km at {spans} s")
         for method, means in errors.items():
             print(f"    {method:12}", *(f"{one:6.2f}" for one in means))
+
+
+def accuracy(_repeats: int) -> None:
+    """The conflict rules on recorded traffic, as it is and with conflicts injected; landings."""
+    for name, count in (
+        ("switzerland.json.gz", 200),
+        ("opensky_japan_korea.csv.gz", 40),
+        ("sbs/adsb202201082242.csv.gz", 0),
+        ("egll-positions-rt.csv.gz", 0),
+    ):
+        reports = read_track_file(needs.data_file(f"tracks/{name}")).reports
+        print(f"  {name}")
+        _score(reports, {})
+        if count:
+            intruders, kinds = conflicts.injected(reports, count, seed=2)
+            print(f"  {name}, with {count} conflicts injected")
+            _score(sorted(reports + intruders, key=lambda one: one.time), kinds)
+    for name in (
+        *("egll-positions-rt.csv.gz", "zurich_airport.json.gz", "belevingsvlucht.json.gz"),
+        *("noisy_landing.json.gz", "noisy_takeoff.json.gz"),
+    ):
+        reports = read_track_file(needs.data_file(f"tracks/{name}")).reports
+        rules = "landing", "takeoff", "go_around", "runway_incursion"
+        found = raised_on(reports, rules, airport_files())
+        print(f"  {name}: {len({one.icao24 for one in reports})} aircraft")
+        for rule, alerts in found.items():
+            print(f"    {rule}: {len(alerts)}, of {len({one['aircraft'][0] for one in alerts})}")
+
+
+def _score(reports: list[TrackReport], kinds: dict[tuple[str, ...], str]) -> None:
+    rules, losses = ("encounter", "separation_loss"), conflicts.losses(reports)
+    found = raised_on(reports, (*rules, "critical_landing"), airport_files())
+    print(f"    {len(losses)} losses; {len(found['critical_landing'])} critical landings")
+    for rule in rules:
+        matches = [conflicts.alerts_for(loss, found[rule]) for loss in losses]
+        true = len({id(one) for alerts in matches for one in alerts})
+        print(f"    {rule}: {len(found[rule])} alerts, {true} true")
+        for kind in ("level", "changing", None):
+            mine = [
+                (loss, alerts)
+                for loss, alerts in zip(losses, matches, strict=True)
+                if kinds.get(tuple(loss.aircraft)) == kind
+            ]
+            if not (hits := [(loss, alerts) for loss, alerts in mine if alerts]):
+                continue
+            if rule == "encounter":
+                label = "warning, s"
+                values = [loss.start - min(one["raised"] for one in mine) for loss, mine in hits]
+            else:
+                label = "error of the closest approach, m"
+                values = [
+                    1000 * abs(loss.closest_km - min(one["distance_km"] for one in mine))
+                    for loss, mine in hits
+                ]
+            figures = np.percentile(values, (0, 10, 50, 90, 100)).round()
+            print(f"      {kind or 'other'}: {len(hits)} of {len(mine)}; {label}: {figures}")

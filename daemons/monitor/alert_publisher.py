@@ -72,12 +72,22 @@ class AlertPublisher:
             else:
                 new[tag] = attributes, change
             if change.alert.has_ended:
-                with suppress(odsbus.NotOwner):
-                    self._published.pop(tag).owned.delete()
+                self._end(self._published.pop(tag))
         if new:
             created = self._domain.create_all({tag: one[0] for tag, one in new.items()})
             for tag, owned in created.items():
                 self._published[tag] = _PublishedAlert(owned, *new[tag])
+
+    def _end(self, published: _PublishedAlert) -> None:
+        """Its last change gives a recording what a printed line has: its end, and its peak."""
+        change = published.change
+        peak = change.attributes(list(map(_bounded, change.alert.peak)))
+        last = {name: one for name, one in peak.items() if published.attributes[name] != one}
+        with suppress(odsbus.NotOwner):
+            published.owned.update(
+                last | {"end": change.alert.end}, stale=published.attributes["stale"]
+            )
+            published.owned.delete()
 
     def _write(self, published: _PublishedAlert, attributes: dict[str, Any]) -> None:
         before, published.attributes = published.attributes, attributes

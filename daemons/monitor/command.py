@@ -1,5 +1,6 @@
 """The arguments of `odsbus monitor`. The work is imported on demand, to keep `--help` quick."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -38,6 +39,15 @@ def _region(text: str) -> tuple[float, float, float, float]:
     )
 
 
+def _named_raster(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,62}", name.lower()) or not path:
+        raise click.BadParameter(f"{text!r} is not NAME=PATH, such as cloud=satellite/.")
+    if not Path(path).exists():
+        raise click.BadParameter(f"There is no file or folder {path!r}.")
+    return name.lower(), Path(path)
+
+
 def _repeatable(name: str, help: str, **settings: Any) -> Callable[[_Command], _Command]:
     return click.option(name, multiple=True, help=f"{help} Can be repeated.", **settings)
 
@@ -62,10 +72,16 @@ def _repeatable(name: str, help: str, **settings: Any) -> Callable[[_Command], _
 )
 @click.option("--airports", type=EXISTING_FILE, metavar="CSV", help="OurAirports' airports.csv.")
 @click.option("--runways", type=EXISTING_FILE, metavar="CSV", help="OurAirports' runways.csv.")
-@_repeatable("--zones", "Zones.", type=EXISTING_FILE, metavar="GEOJSON")
+@_repeatable("--zones", "Zones, in GeoJSON or AIXM.", type=EXISTING_FILE, metavar="FILE")
 @_repeatable("--plans", "Flight plans.", type=EXISTING_FILE, metavar="JSON")
 @_repeatable(
     "--weather", "A raster of rain, RADOLAN or GeoTIFF, or a folder of them.", type=_FILE_OR_FOLDER
+)
+@_repeatable(
+    "--raster",
+    "Any other GeoTIFF, or a folder of them, as the table NAME.",
+    type=_named_raster,
+    metavar="NAME=PATH",
 )
 @click.option(
     "--weather-shift",
@@ -116,11 +132,15 @@ def monitor(
         if is_live:
             _run_live(opened, str(domain), given["socket"], given["log_style"])
             return
+        if check:
+            opened.read_all_rasters()
         for line in opened.faults() + opened.notes():
             print(line, file=sys.stderr)
         if check:
             for name, rule in opened.engine.rules.items():
-                print_line(f"{name:20} {rule.view.statement.file}:{rule.view.statement.line}")
+                statement, lacks = rule.view.statement, " and ".join(rule.view.lacks)
+                needs = f" (needs {lacks})" if lacks else ""
+                print_line(f"{name:20} {statement.file}:{statement.line}{needs}")
             sys.exit(1 if opened.faults() or opened.notes() else 0)
         from odsbus.daemons.monitor.offline import OfflineRun
 
@@ -129,6 +149,8 @@ def monitor(
             run.of_file(file, given["flights"])
         else:
             run.of_store(str(store), domain)
+        for options, rules in opened.lacking().items():
+            print(f"not run without {options}: {', '.join(rules)}", file=sys.stderr)
         print(counted(run.lines, "alert"), file=sys.stderr)
         sys.exit(1 if opened.faults() or run.has_failed else 0)
 
@@ -137,7 +159,7 @@ def _open(given: dict[str, Any]) -> "Monitor":
     with needs_extra("monitor", "the monitor"):
         from odsbus.daemons.monitor.airspace.tables import AirspaceFiles
         from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
-    names = ("airports", "runways", "zones", "plans", "weather", "weather_shift")
+    names = ("airports", "runways", "zones", "plans", "weather", "weather_shift", "raster")
     files = AirspaceFiles(*(given[name] for name in names))
     only, without = tuple(map(str.lower, given["only"])), tuple(map(str.lower, given["without"]))
     opened = Monitor(

@@ -1,5 +1,6 @@
 """Derives data time from the events of a watch on tracks."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from math import inf
@@ -15,6 +16,7 @@ PREFIX = "TRACK."
 _MAX_JUMP_S = 20
 _VOTE_S = 15  # For this long in wall time after its report, a track counts towards the majority.
 _LAST_TIME = 1e11
+_SQUAWK = re.compile("[0-7]{4}")
 _REPORTED = frozenset(TrackReport._fields[2:])
 
 Region = tuple[float, float, float, float]  # West, south, east, north.
@@ -29,6 +31,7 @@ def report_of(name: str, attributes: Mapping[str, Any], now: float) -> TrackRepo
 
     time = number("time", 0, _LAST_TIME)
     callsign, flag = attributes.get("callsign"), attributes.get("on_ground")
+    squawk = attributes.get("squawk")
     return TrackReport(
         name,
         now if time is None else time,
@@ -40,6 +43,8 @@ def report_of(name: str, attributes: Mapping[str, Any], now: float) -> TrackRepo
         number("track_deg", -1e6, 1e6),
         number("vertical_rate_fpm", -1e6, 1e6),
         flag if type(flag) is bool else None,
+        squawk if type(squawk) is str and _SQUAWK.fullmatch(squawk) else None,
+        number("gnss_altitude_ft", -1e6, 1e6),
     )
 
 
@@ -79,7 +84,7 @@ class DataClock:
         if stale:
             self.mark_stale(name)
         elif not is_within(report, self._region):
-            self.delete(name)
+            self.delete(name, has_left=report.latitude is not None)
         elif removed := self._newly_absent(name, attributes):
             with self._scheduler.in_one_cycle():
                 self._scheduler.change(lambda tracker: tracker.remove_attributes(name, removed))
@@ -92,12 +97,12 @@ class DataClock:
         self.stale.add(name)
         self._scheduler.change(lambda tracker: tracker.stale_on_bus.add(name))
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, has_left: bool = False) -> None:
         self._forget(name)
         self.stale.discard(name)
         self._times.pop(name, None)
         self._absent.pop(name, None)
-        self._scheduler.change(lambda tracker: tracker.delete(name))
+        self._scheduler.change(lambda tracker: tracker.delete(name, has_left))
 
     def lose_sync(self) -> None:
         """Stops data time until `gain_sync`, so that no alert is raised or cleared."""

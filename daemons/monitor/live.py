@@ -155,7 +155,8 @@ class LiveMonitor:
             f"{left_out}: there can be {MAX_AIRCRAFT:,}": self._refused > refused_before,
         }
         found = [text for text, is_so in conditions.items() if is_so]
-        return found + self._monitor.faults() + self._monitor.notes()
+        monitor = self._monitor
+        return found + monitor.faults() + monitor.traffic_notes() + monitor.notes()
 
     def _purge_leftovers(self) -> None:
         """Purges an earlier monitor's stale alerts once their rules have had time to fire."""

@@ -10,6 +10,7 @@ import click
 
 from odsbus._cli.text import listed, print_line
 from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._recording.data_time import EmptyPeriodError, Period, find_period, time_of
 from odsbus.daemons._recording.reader import (
     LogEntry,
     Recording,
@@ -18,7 +19,7 @@ from odsbus.daemons._recording.reader import (
     warn_of_missing,
 )
 from odsbus.daemons._tracks.files import read_track_file
-from odsbus.daemons.monitor.airspace.weather import NO_RASTER
+from odsbus.daemons.monitor.airspace.raster_series import NO_RASTER
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
 from odsbus.daemons.monitor.evaluation.engine import BatchResult
 from odsbus.daemons.monitor.evaluation.rule import AlertChange
@@ -34,6 +35,7 @@ class OfflineRun:
 
     def __init__(self, monitor: Monitor, start: float, end: float, as_json: bool) -> None:
         self.lines = 0
+        self._has_tracks = False
         self.reasons: set[str] = set()  # Why some rule had no answer in some cycle.
         self._monitor, self._start, self._end, self._as_json = monitor, start, end, as_json
         self._scheduler = CycleScheduler(monitor.engine, monitor.settings.cycle_s, self._handle)
@@ -41,7 +43,7 @@ class OfflineRun:
     @property
     def has_failed(self) -> bool:
         """A period without a weather raster is normal, and is not a failure."""
-        return bool(self.reasons - {NO_RASTER})
+        return not all(reason.endswith(NO_RASTER) for reason in self.reasons)
 
     def of_file(self, file: Path, flights: Path | None) -> None:
         track_file = read_track_file(file, flights)
@@ -50,11 +52,15 @@ class OfflineRun:
             print(f"{file}: {note}", file=sys.stderr)
         if not track_file.has_times:
             print(f"{file}: it has no times, so 100 messages count as a second", file=sys.stderr)
-        for report in (one for one in track_file.reports if self._start <= one.time <= self._end):
+        reports = [one for one in track_file.reports if self._start <= one.time <= self._end]
+        if track_file.reports and not reports:
+            first, last = (iso(track_file.reports[at].time) for at in (0, -1))
+            print(f"{file}: nothing is in that period: it has {first} to {last}", file=sys.stderr)
+        for report in reports:
             if is_within(report, region):
                 self._scheduler.take(report)
             elif report.latitude is not None:
-                self._scheduler.tracker.delete(report.icao24)
+                self._scheduler.tracker.delete(report.icao24, has_left=True)
         self._finish()
 
     def of_store(self, store: str, domain: str | None) -> None:
@@ -63,18 +69,25 @@ class OfflineRun:
             if domain not in domains and (domain or len(domains) != 1):
                 choices = listed(domains) or "it has none"
                 raise click.UsageError(f"Choose a --domain that the store has: {choices}.")
-            self._replay(recording, domain or domains[0], max(self._start, recording.period()[0]))
+            domain = domain or domains[0]
+            try:
+                period = find_period(recording, domain, self._start, self._end)
+            except EmptyPeriodError as error:
+                print(error, file=sys.stderr)
+            else:
+                self._replay(recording, domain, period)
 
-    def _replay(self, recording: Recording, domain: str, start: float) -> None:
+    def _replay(self, recording: Recording, domain: str, period: Period) -> None:
         """Replays the store's events as a live monitor would have seen them."""
         clock = DataClock(self._scheduler, self._monitor.settings.region)
+        start = period.start
         state, after = recording.state_at(start, domain)
 
         def pass_to_clock(tag: str, wall: float) -> None:
             name, recorded = tag.removeprefix(PREFIX), state.domains.get(domain, {}).get(tag)
             if recorded is None:
                 clock.delete(name)
-            else:
+            elif period.has(time_of(recorded.attributes, wall)):
                 clock.report(name, recorded.attributes, wall, recorded.stale)
 
         def tracks() -> list[str]:
@@ -85,7 +98,7 @@ class OfflineRun:
             pass_to_clock(tag, start)
         if has_begun := bool(tracks()):
             clock.gain_sync(start)
-        for entries in _batches(recording.entries(after, self._end, domain)):
+        for entries in _batches(recording.entries(after, period.end, domain)):
             wall, changed = entries[0].time, dict[str, None]()
             if has_begun:
                 clock.tick(wall)
@@ -113,10 +126,15 @@ class OfflineRun:
         scheduler.flush()
         rules = self._monitor.engine.rules.values()
         self._print([one for rule in rules for one in rule.changes(rule.alert_set.raised.values())])
+        if not self._has_tracks:
+            print("no track with a position was found, so no rule had any input", file=sys.stderr)
+        for note in self._monitor.traffic_notes():
+            print(note, file=sys.stderr)
         if refused := scheduler.tracker.refused:
             self._warn(f"{refused:,} reports were left out: there can be {MAX_AIRCRAFT:,} aircraft")
 
     def _handle(self, result: BatchResult) -> None:
+        self._has_tracks = self._has_tracks or any(one.aircraft for one in result.cycles)
         self._print([change for change in result.changes if change.alert.has_ended])
         for outcome in result.outcomes.values():
             for reason in dict.fromkeys(outcome.unanswered.values()):

@@ -67,7 +67,7 @@ class CycleScheduler:
 
     def end_cycle(self) -> None:
         cycle = self.tracker.end_cycle(self.next)
-        if cycle.aircraft:
+        if cycle.aircraft or cycle.missing:
             self._busy_at = self.next
         self.next = self._on_grid(round(self.next / self.cycle_s) + 1)
         self._waiting.append(cycle)

@@ -54,18 +54,36 @@ class Monitor:
 
     def faults(self) -> list[str]:
         """The errors that keep a rule or a whole file from being used."""
-        weather = self._airspace.weather.problems
-        return [*self.engine.catalog.faults, *weather, *filter(None, [self._unusable])]
+        rasters = [one for series in self._airspace.rasters.values() for one in series.problems]
+        return [*self.engine.catalog.faults, *rasters, *filter(None, [self._unusable])]
 
     def notes(self) -> list[str]:
         return self._airspace.notes
+
+    def traffic_notes(self) -> list[str]:
+        """What the tracks so far show to be amiss with the files."""
+        return self._airspace.coverage.notes()
+
+    def lacking(self) -> dict[str, list[str]]:
+        """The wanted rules that are not run, by the options that they need."""
+        found: dict[str, list[str]] = {}
+        for name, rule in self.engine.rules.items():
+            if rule.view.lacks:
+                found.setdefault(" and ".join(rule.view.lacks), []).append(name)
+        return found
+
+    def read_all_rasters(self) -> None:
+        """Adds the rasters whose cells cannot be read to the faults."""
+        for series in self._airspace.rasters.values():
+            series.read_all()
 
     def follow_files(self, before_change: Callable[[], None]) -> list[AlertChange] | None:
         """Reloads changed files, and returns the resulting alert changes, or None if none changed.
 
         A change counts only when two calls in a row see it, because a file may be half written.
         """
-        self._airspace.weather.scan()
+        for series in self._airspace.rasters.values():
+            series.scan()
         before, self._last_seen = self._last_seen, self._versions()
         if self._last_seen != before or before == (self._rule_files, self._other_files):
             return None

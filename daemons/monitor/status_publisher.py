@@ -33,7 +33,7 @@ class StatusPublisher:
         engine, result = self._engine, self._result
         count = len(result.cycles)
         rules: dict[str, dict[str, Any]] = {
-            name: {"alerts": 0, "cycle_ms": None, "error": fault}
+            name: {"alerts": 0, "cycle_ms": None, "error": fault, "lacks": []}
             for name, fault in engine.catalog.broken.items()
         }
         for name, rule in engine.rules.items():
@@ -44,10 +44,13 @@ class StatusPublisher:
             outcome = result.outcomes.get(name)
             error = outcome.unanswered.get(count - 1) if outcome else None
             alerts = len(rule.alert_set.raised)
-            rules[name] = {"alerts": alerts, "cycle_ms": cycle_ms, "error": error}
+            rules[name] = {"alerts": alerts, "cycle_ms": cycle_ms, "error": error, "lacks": []}
         for name, rule in engine.suspended.items():
             rules[name]["alerts"] = len(rule.alert_set.raised)
         self._log({*problems, *(str(one["error"]) for one in rules.values() if one["error"])})
+        for name, rule in engine.rules.items():  # No fault, so it is not logged.
+            if lacks := rule.view.lacks:
+                rules[name] |= {"error": f"it needs {' and '.join(lacks)}", "lacks": list(lacks)}
         try:
             _write(self._monitor_object, self._figures(problems))
         except odsbus.NotOwner:

@@ -10,8 +10,11 @@ from operator import attrgetter
 from click.testing import CliRunner
 
 from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons.monitor.airspace.tables import AirspaceFiles
 from odsbus.daemons.monitor.command import monitor
+from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor, MonitorSettings
+from tests import needs
 
 T0 = 1_700_000_000
 KM_PER_DEGREE = 6371 * math.pi / 180
@@ -82,7 +85,7 @@ def tracks_file(folder, *flights):
     path = folder / "tracks.csv"
     with path.open("w", newline="") as file:
         header = "icao24 timestamp callsign latitude longitude altitude groundspeed track"
-        header += " vertical_rate onground"
+        header += " vertical_rate onground squawk geoaltitude"
         csv.writer(file).writerows([header.split(), *in_order(*flights)])
     return path
 
@@ -137,3 +140,36 @@ def periods(alerts):
 
 def opened(folder, rules, **settings):
     return closing(Monitor(MonitorSettings(rules=(saved(folder, "rules.sql", rules),), **settings)))
+
+
+def airport_files():
+    return AirspaceFiles(
+        *(needs.data_file(f"airports/{one}.csv") for one in ("airports", "runways"))
+    )
+
+
+def raised_on(reports, rules, files, own_rules=()):
+    """The alerts by rule, each with the cycle in which it was `raised`, which follows `start`."""
+    raised = {}
+    with closing(Monitor(MonitorSettings(files, own_rules, only=rules))) as opened:
+        assert not opened.faults()
+        for rule in opened.engine.rules.values():
+
+            def step(cycle, *rest, rule=rule, original=rule.step):
+                alerts = original(cycle, *rest)
+                for change in rule.changes(alerts):
+                    raised.setdefault(change.alert, (change, cycle.now))
+                return alerts
+
+            rule.step = step
+        scheduler = CycleScheduler(opened.engine, 4, lambda result: None)
+        for report in reports:
+            scheduler.take(report)
+        scheduler.end_cycle()
+        scheduler.flush()
+    found = defaultdict(list)
+    for alert, (change, now) in raised.items():
+        times = {"start": alert.start, "end": alert.end, "raised": now}
+        values = change.attributes(alert.peak)
+        found[change.view.name].append({"aircraft": list(alert.aircraft)} | times | values)
+    return found

@@ -51,13 +51,13 @@ def test_every_cell_of_a_real_composite_is_where_proj_puts_it(name, most_mm_h, u
         columns + 0.5 - 523.4622, rows + 0.5 - 4658.645, inverse=True
     )
     values = raster.at(north, east)
-    np.testing.assert_array_equal(values, raster.mm_h.ravel())
+    np.testing.assert_array_equal(values, raster.values.ravel())
     assert (np.nanmax(values), np.isnan(values).sum()) == (pytest.approx(most_mm_h), unknown)
-    assert read_period(needs.data_file(name)) == (RADOLAN_TIME, valid_s)
+    assert read_period(needs.data_file(name)) == (RADOLAN_TIME, valid_s, 0)
 
 
 def test_an_aircraft_meets_real_rain_once_the_times_are_shifted(tmp_path):
-    mm_h = read_raster(needs.data_file(RY)).mm_h
+    mm_h = read_raster(needs.data_file(RY)).values
     row, column = np.unravel_index(np.nanargmax(mm_h), mm_h.shape)
     east, north = pyproj.Proj(RADOLAN_GRID)(
         column + 0.5 - 523.4622, row + 0.5 - 4658.645, inverse=True
@@ -74,7 +74,7 @@ def test_a_series_of_geotiffs_is_followed_and_its_end_is_no_all_clear(tmp_path):
     (folder := tmp_path / "rain").mkdir()
     geotiff(folder / "20231114T2213.tif", [[0, 99], [0, 99]], (10, 0, 170, 0, -10, 10), nodata=99)
     geotiff(folder / "20231114T2215.tif", [[0, 50], [0, 0]], (10, 0, 170, 0, -10, 10))
-    geotiff(folder / "r_2023-11-14_22-16.tif", [[0]], (1e6, 0, 0, 0, -1e6, 1e6), "EPSG:3857")
+    geotiff(folder / "r_2023-11-14_22-16.tif", [[0]], (2e6, 0, -2e7, 0, -1e6, 1e6), "EPSG:3857")
     geotiff(
         folder / "202311142217.tif",
         [[20]],
@@ -132,7 +132,7 @@ PLAN = {"callsign": "A", "departure_time": T0, "arrival_time": T0}
             [square("z", 0, 0, 1, 1), square("y", 0, 0, 1, 1, floor=9, ceiling=1)],
             "feature 2: its floor",
         ),
-        ("--zones", square("z", 0, 0, 1, 1, floor="300 m"), "floor '300 m' is not a number"),
+        ("--zones", square("z", 0, 0, 1, 1, floor="300 yd"), "floor '300 yd' is not a number"),
         ("--plans", [PLAN, PLAN | {"arrival_time": "soon"}], "plan 2: its arrival_time"),
         ("--plans", PLAN | {"route": [[0, 0]]}, "is not an object"),
         ("--plans", "", "it is empty"),

@@ -90,13 +90,15 @@ def monitor(host, folder, rules=HIGH, *words):
         saved(folder, "rules.sql", rules),
         "--without",
         "phase",
+        *("--without", "new_track", "--without", "lost_track"),
         *words,
     )
 
 
 def test_a_file_the_bus_and_its_recording_give_the_same_alerts(host, tmp_path):
     words, store = (
-        (*airport_options(tmp_path), "--without", "landings_per_hour"),
+        # Only on the bus does time go on after the last report, so that the last track is lost.
+        (*airport_options(tmp_path), "--without", "landings_per_hour", "--without", "lost_track"),
         str(tmp_path / "store.db"),
     )
     path = tracks_file(
@@ -139,6 +141,30 @@ def test_a_file_the_bus_and_its_recording_give_the_same_alerts(host, tmp_path):
     assert stored() == expected
     assert stored("--region", "12,51,14,53") == {one for one in expected if "aaaaa3" in one}
     assert stored("--from", iso(4e9)) == set()
+    by_data_time = stored("--from", iso(T0 + 86000), "--to", iso(T0 + 87000))
+    assert by_data_time == {one for one in expected if "aaaaa3" in one}
+
+    sql = "SELECT start, end, value ->> 'distance_km' AS km FROM alerts"
+    sql += " WHERE rule = 'separation_loss'"
+    [loss], [row] = (
+        in_file["separation_loss"],
+        run(host, "query", "--store", store, "--json", sql).lines,
+    )
+    assert json.loads(row) == {
+        "start": loss["start"],
+        "end": loss["end"],
+        "km": loss["distance_km"],
+    }
+
+
+def test_a_rule_that_lacks_its_file_says_so_and_so_do_airports_far_from_the_traffic(host, tmp_path):
+    monitor(host, tmp_path, HIGH, *airport_options(tmp_path))
+    display = Display(host)
+    assert display.until("RULE.zone", "lacks", bool) == ["--zones"]
+    assert display.until("RULE.zone", "error", bool) == "it needs --zones"
+    display.until("RULE.landing", "error", lambda error: error is None)
+    Sky(host).step(15, a=500)
+    display.until("MONITOR", "problems", lambda found: "no airport near most low" in str(found))
 
 
 def test_stale_tracks_raise_nothing_and_their_alerts_say_so_until_they_are_back(host, tmp_path):

@@ -166,7 +166,7 @@ def test_a_bad_rule_is_named_with_its_line_and_stops_no_other(
     statement = statement.replace("{secret}", str(saved(tmp_path, "secret", "text")))
     rules = saved(tmp_path, "my.sql", f"{GOOD}{statement}\n{GOOD.replace('good', 'later')}")
     result = invoke(tracks_file(tmp_path, signals("x")), "--rules", rules, "--json")
-    [complaint, _] = result.stderr.splitlines()
+    [complaint, _] = [one for one in result.stderr.splitlines() if not one.startswith("not run ")]
     assert complaint.startswith(f"{rules}:{line}: ")
     assert cause in complaint
     assert (result.exit_code, set(by_rule(result))) == (1, {"good", "later"})

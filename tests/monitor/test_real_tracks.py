@@ -1,6 +1,5 @@
 """The shipped rules on recorded traffic."""
 
-import bisect
 import csv
 from collections import Counter, defaultdict
 
@@ -8,7 +7,8 @@ import pytest
 
 from odsbus.daemons._tracks.files import read_track_file
 from tests import needs
-from tests.monitor.helpers import alerts_of
+from tests.monitor import conflicts
+from tests.monitor.helpers import airport_files, alerts_of, raised_on
 
 KANSAI = "9999999,RJBB,large_airport,Kansai,34.427,135.244,26" + "," * 16 + "\n"
 
@@ -66,22 +66,39 @@ def test_a_noisy_flight_gives_its_one_alert_and_no_false_one(rule, runway, runwa
     assert [(one["airport"], one["runway"]) for one in found[rule]] == [
         ("LSZH", runway if runways else None)
     ]
-    assert set(found) <= {rule, "phase", "landings_per_hour"}
+    assert set(found) <= {rule, "phase", "landings_per_hour", "runway_occupied"}
 
 
-def test_swiss_traffic_has_no_landing_and_no_encounter_between_separated_levels():
-    reports = reports_by_aircraft("switzerland.json.gz")
-    found = alerts("switzerland.json.gz", "landing", "takeoff", "encounter")
+def test_swiss_traffic_has_no_landing_no_conflict_and_no_holding():
+    rules = "landing", "takeoff", "encounter", "separation_loss", "holding"
+    assert not alerts("switzerland.json.gz", *rules)
 
-    def latest(name, time):
-        return reports[name][bisect.bisect(reports[name], time, key=lambda one: one.time) - 1]
 
-    assert set(found) == {"encounter"}
-    for alert in found["encounter"]:
-        for time in alert["start"], alert["end"]:
-            one, other = (latest(name, time) for name in alert["aircraft"])
-            are_level = max(abs(one.vertical_rate_fpm), abs(other.vertical_rate_fpm)) <= 500
-            assert not are_level or abs(one.altitude_ft - other.altitude_ft) < 900, alert
+def test_conflicts_injected_into_swiss_traffic_are_all_found_with_their_closest_approach():
+    reports = read_track_file(needs.data_file("tracks/switzerland.json.gz")).reports
+    reports = [one for one in reports if 6 <= (one.time - reports[0].time) / 3600 < 7]
+    intruders, kinds = conflicts.injected(reports, 20, seed=3)
+    reports = sorted(reports + intruders, key=lambda one: one.time)
+    found = raised_on(reports, ("encounter", "separation_loss"), airport_files())
+    losses = [one for one in conflicts.losses(reports) if tuple(one.aircraft) in kinds]
+    assert len(losses) == 20
+    for loss in losses:
+        assert conflicts.alerts_for(loss, found["encounter"]), loss
+        closest = min(
+            one["distance_km"] for one in conflicts.alerts_for(loss, found["separation_loss"])
+        )
+        assert closest == pytest.approx(loss.closest_km, abs=0.5)
+
+
+def test_the_tails_of_heathrow_s_arrivals_are_no_takeoffs_and_few_are_critical():
+    found = alerts("egll-positions-rt.csv.gz", "takeoff", "go_around", "critical_landing")
+    assert set(found) == {"critical_landing"}
+    assert len(found["critical_landing"]) <= 9
+
+
+def test_a_speed_that_freezes_at_touchdown_gives_no_second_landing():
+    found = alerts("belevingsvlucht.json.gz", "landing", "runway_occupied")
+    assert [one["runway"] for one in found["landing"] + found["runway_occupied"]] == ["06", "06/24"]
 
 
 def test_a_parked_aircraft_that_reports_wild_speeds_does_not_land():

@@ -147,7 +147,7 @@ def test_a_climb_into_another_s_level_is_an_encounter_and_on_final_it_is_critica
         arrival("bbbbb1"),
         through("bbbbb2", 50, 7.95, 900, 20, 100, 156, 40),
     )
-    assert ("aaaaa1", "aaaaa2", 40, 196) in periods(found["encounter"])
+    assert ("aaaaa1", "aaaaa2", 140, 196) in periods(found["encounter"])  # The loss is at 156 s.
     assert named(found["critical_landing"], "landing", "airport") == [
         ("bbbbb1", "bbbbb2", "bbbbb1", "AAAA")
     ]

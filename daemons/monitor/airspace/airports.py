@@ -1,5 +1,6 @@
-"""Reads OurAirports' files into the tables `airports`, `runways` and `runway_cells`."""
+"""Reads OurAirports' files into the tables `airports`, `runways` and their grids."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from odsbus.daemons.monitor.sphere import bearings, cells_around, distances_km, 
 
 MAX_ROWS = 200_000
 REACH_KM = 25
+_STRIP_REACH_KM = 10
+_DEFAULT_WIDTH_FT = 150
 _KM_PER_FT = 0.0003048
 
 _PLACE = ("ident", "latitude_deg", "longitude_deg", "elevation_ft")
 _AIRPORT = (*_PLACE, "id", "type", "name", "iata_code")
 _ENDS = tuple(f"{end}_{name}" for end in ("le", "he") for name in (*_PLACE, "heading_degT"))
-_RUNWAY = ("airport_ref", "airport_ident", "closed", "length_ft", *_ENDS)
+_RUNWAY = ("airport_ref", "airport_ident", "closed", "length_ft", *_ENDS, "width_ft")
 _NO_RUNWAY = ("closed", "heliport", "balloonport")
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _AIRPORTS = pa.schema(
@@ -31,6 +34,7 @@ _RUNWAYS = pa.schema(
     dict.fromkeys(("airport", "runway"), _TEXT)
     | dict.fromkeys(("latitude", "longitude", "elevation_ft", "heading_deg", "length_km"), _NUMBER)
 )
+_STRIPS = pa.schema([*_RUNWAYS, ("width_km", _NUMBER)])
 
 Record = dict[str, Any]
 _Reader = Callable[[list[str], str | None], None]
@@ -42,6 +46,7 @@ def read_airports(
     airports: dict[str, Record] = {}
     by_id: dict[str, Record] = {}
     runways: list[Record] = []
+    strips: list[Record] = []  # Each runway once, from its first end.
 
     def take_airport(cells: list[str], mark: str | None) -> None:
         ident, north, east, elevation, number, kind, name, iata = cells
@@ -58,7 +63,12 @@ def read_airports(
         number = _plain_id(cells[0])
         airport = (number and by_id.get(number)) or airports.get(cells[1])
         if airport and not read_flag(cells[2], "closed"):
-            runways.extend(_ends(airport, cells, mark))
+            width_ft = read_number(cells[-1], "width_ft", mark) or _DEFAULT_WIDTH_FT
+            ends = list(_ends(airport, cells, mark))
+            runways.extend(ends)
+            if ends and ends[0]["length_km"]:
+                name = "/".join(end["runway"] or "?" for end in ends)
+                strips.append(ends[0] | {"runway": name, "width_km": width_ft * _KM_PER_FT})
 
     if airports_path:
         _read(airports_path, _AIRPORT, _PLACE[:3], take_airport, notes)
@@ -71,19 +81,31 @@ def read_airports(
     served = {runway["airport"] for runway in runways}
     unserved = [one for one in airports.values() if one["airport"] not in served]
     runways += [one for one in unserved if one["type"] not in _NO_RUNWAY]
-    ends = pa.Table.from_pylist(runways, _RUNWAYS)
-    cells = [cells_around(one["latitude"], one["longitude"], REACH_KM) for one in runways]
-    near = ends.take(np.repeat(np.arange(len(cells)), np.array([len(one) for one in cells], int)))
-    cell_column = pa.array([cell for one in cells for cell in one], pa.int64())
     return {
         "airports": pa.Table.from_pylist(list(airports.values()), _AIRPORTS),
-        "runways": ends,
-        "runway_cells": near.append_column("cell", cell_column),
+        "runways": pa.Table.from_pylist(runways, _RUNWAYS),
+        "runway_cells": _by_cell(runways, _RUNWAYS, REACH_KM),
+        "runway_strips": _by_cell(strips, _STRIPS, _STRIP_REACH_KM),
     }
 
 
+def _by_cell(records: list[Record], schema: Any, reach_km: float) -> Any:
+    """A table with each record once for every cell within reach."""
+    cells = [cells_around(one["latitude"], one["longitude"], reach_km) for one in records]
+    rows = np.repeat(np.arange(len(cells)), np.array([len(one) for one in cells], int))
+    cell_column = pa.array([cell for one in cells for cell in one], pa.int64())
+    return pa.Table.from_pylist(records, schema).take(rows).append_column("cell", cell_column)
+
+
+def _designator(cell: str) -> str | None:
+    """Spreadsheets save 07 as 7, or as 7.0."""
+    if number := re.fullmatch(r"(\d\d?)(?:[.,]0+| ?([LCR]))?", cell.upper()):
+        return f"{int(number[1]):02}{number[2] or ''}"
+    return cell or None
+
+
 def _ends(airport: Record, cells: list[str], mark: str | None) -> Iterator[Record]:
-    ends = cells[4:9], cells[9:]
+    ends = cells[4:9], cells[9:14]
     places = [read_position(end[1], end[2], mark) for end in ends]
     length_ft = read_number(cells[3], "length_ft", mark)
     for known, other in (0, 1), (1, 0):
@@ -102,7 +124,7 @@ def _ends(airport: Record, cells: list[str], mark: str | None) -> Iterator[Recor
         elevation = read_number(end[3], "elevation", mark)
         if heading is not None:
             height = airport["elevation_ft"] if elevation is None else elevation
-            values = airport["airport"], end[0] or None, *here, height, heading, length or None
+            values = airport["airport"], _designator(end[0]), *here, height, heading, length or None
             yield dict(zip(_RUNWAYS.names, values, strict=True))
 
 

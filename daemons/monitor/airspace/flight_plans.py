@@ -40,7 +40,7 @@ def read_plans(paths: Sequence[Path], notes: list[str]) -> dict[str, Any]:
             raise BadRow("it has no callsign")
         if end < start:
             raise BadRow("it arrives before it departs")
-        cancelled = bool(read_flag(plan.get("cancelled", plan.get("canceled")), "cancelled"))
+        cancelled = any(read_flag(plan.get(name), name) for name in ("cancelled", "canceled"))
         applies = start - _BEFORE_S, end + _AFTER_S
         values = callsign, departure, destination, start, end, cancelled, *applies
         record = dict(zip(_PLANS.names[1:], values, strict=True))

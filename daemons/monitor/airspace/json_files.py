@@ -54,7 +54,9 @@ def take_each(path: Path, noun: str, items: list[Any], take: _Taker, notes: list
 def fields_of(item: Any) -> dict[str, Any]:
     if not isinstance(item, dict):
         raise BadRow(f"{quoted(item)} is not an object")
-    return {name.strip().lower(): value for name, value in item.items()}
+    # Of two names that differ only in case, a null must not hide the other.
+    ordered = sorted(item.items(), key=lambda field: field[1] is not None)
+    return {name.strip().lower(): value for name, value in ordered}
 
 
 def text_of(value: Any, name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Reads one raster of rainfall, from RADOLAN or GeoTIFF."""
+"""Reads one raster, from RADOLAN or GeoTIFF."""
 
 import re
 import warnings
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,9 @@ _RADOLAN = re.compile(rb"(\w\w)(\d\d)(\d\d)(\d\d)\d{5}(\d\d)(\d\d)BY[^\x03]*\x03
 _TIME = re.compile(
     r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)(?:\D?(\d\d))?(?!\d)"
 )
+_LEAD = re.compile(r"Z?[_-]?\+(\d{1,4})(min|h)(?![a-z])", re.I)
+# Reflectivities, shares and differences, in the same format as the amounts of rain.
+_NOT_RAIN = (b"EX", b"FX", b"FZ", b"RD", b"RE", b"RX", b"WN", b"WX")
 # The south-west corner of each grid, by rows and columns, in km from the pole.
 _CORNERS = {
     (900, 900): (-523.4622, -4658.645),
@@ -35,34 +38,45 @@ _NO_DATA, _CLUTTER = 0x2000, 0x8000
 
 @dataclass(frozen=True)
 class Raster:
-    """A grid of rain rates. `locate` maps latitudes and longitudes to rows and columns."""
+    """A grid of values. `locate` maps latitudes and longitudes to rows and columns."""
 
-    mm_h: Array  # NaN where there is no data.
+    values: Array  # NaN where there is no data.
     locate: Callable[[Array, Array], tuple[Array, Array]]
 
     def at(self, latitude: Array, longitude: Array) -> Array:
         row, column = self.locate(latitude, longitude)
-        height, width = self.mm_h.shape
+        height, width = self.values.shape
         is_in = (row >= 0) & (row < height) & (column >= 0) & (column < width)
         values = np.full(len(latitude), np.nan)
-        values[is_in] = self.mm_h[row[is_in].astype(int), column[is_in].astype(int)]
+        values[is_in] = self.values[row[is_in].astype(int), column[is_in].astype(int)]
         return values
 
 
-def read_period(path: Path) -> tuple[float, float]:
-    """Returns the time from which the raster is valid, and for how many seconds."""
+class Period(NamedTuple):
+    """When a raster counts. A forecast was issued `lead_s` before its `start`."""
+
+    start: float
+    valid_s: float
+    lead_s: float = 0
+
+
+def read_period(path: Path) -> Period:
     with errors_about(path, ValueError), open_bytes(path) as stream:
         if head_of(stream).startswith(_TIFF):
             with _open_tiff(path) as tiff:
                 tagged = tiff.tags().get("TIFFTAG_DATETIME", "")
             if not (found := _TIME.search(path.name) or _TIME.search(tagged)):
                 raise SourceError("it has no time. Put one in its name, such as 20260305T1230.")
-            return parse_iso("{}-{}-{}T{}:{}:{}".format(*found.groups("00"))), MIN_VALID_S
+            issued = parse_iso("{}-{}-{}T{}:{}:{}".format(*found.groups("00")))
+            lead = _LEAD.search(path.name)
+            lead_s = int(lead[1]) * (3600 if lead[2].lower() == "h" else 60) if lead else 0
+            return Period(issued + lead_s, MIN_VALID_S, lead_s)
         header = _radolan_header(head_of(stream))
         day, hour, minute, month, year = map(int, header.groups()[1:])
-        [minutes] = _field(header, rb"INT *(\d+)")
-        start = timestamp(datetime(2000 + year, month, day, hour, minute))
-        return start, minutes * 60 + MIN_VALID_S - 300
+        issued = timestamp(datetime(2000 + year, month, day, hour, minute))
+        lead = re.search(r"VV *(\d+)", header[0].decode("latin-1"))
+        lead_s = 60 * int(lead[1]) if lead else 0
+        return Period(issued + lead_s, _minutes(header) * 60 + MIN_VALID_S - 300, lead_s)
 
 
 def read_raster(path: Path) -> Raster:
@@ -75,8 +89,8 @@ def read_raster(path: Path) -> Raster:
         if len(data) != rows * columns * 2:
             raise SourceError("it is cut short, or is no product of rainfall, such as RY or RW.")
         cells = np.frombuffer(data, "<u2").reshape(rows, columns)
-        [digits], [minutes] = _field(header, rb"PR *E[-+](\d\d)"), _field(header, rb"INT *(\d+)")
-        mm_h = (cells & 0xFFF) * (10.0**-digits * 60 / max(minutes, 1))
+        [exponent] = _field(header, rb"PR *E([-+]\d\d)")
+        mm_h = (cells & 0xFFF) * (10.0**exponent * 60 / max(_minutes(header), 1))
         west, south = _CORNERS[rows, columns]
 
     def locate(latitude: Array, longitude: Array) -> tuple[Array, Array]:
@@ -93,7 +107,15 @@ def _radolan_header(head: bytes) -> re.Match[bytes]:
         raise SourceError("it is neither a RADOLAN composite nor a GeoTIFF.")
     if tuple(_field(header, rb"GP *(\d+)x *(\d+)")) not in _CORNERS:
         raise SourceError("its grid is not 900 x 900, 1100 x 900 or 1500 x 1400.")
+    if header[1] in _NOT_RAIN:
+        raise SourceError(f"{header[1].decode()} is no product of rainfall, such as RY or RW.")
     return header
+
+
+def _minutes(header: re.Match[bytes]) -> int:
+    """The interval over which the rain was summed. `U1` says that it is given in days."""
+    [interval] = _field(header, rb"INT *(\d+)")
+    return interval * (1440 if re.search(rb"INT *\d+U1", header[0]) else 1)
 
 
 def _field(header: re.Match[bytes], pattern: bytes) -> list[int]:
@@ -125,7 +147,7 @@ def _read_tiff(path: Path) -> Raster:
 
     with _open_tiff(path) as tiff:
         values = tiff.read(1, masked=True, out_dtype="float32").filled(np.nan)
-        mm_h, to_cells = values * tiff.scales[0] + tiff.offsets[0], ~tiff.transform
+        values, to_cells = values * tiff.scales[0] + tiff.offsets[0], ~tiff.transform
         west = min(tiff.bounds.left, tiff.bounds.right) if tiff.crs.is_geographic else None
         try:
             projection = Transformer.from_crs("EPSG:4326", tiff.crs.to_wkt(), always_xy=True)
@@ -140,4 +162,4 @@ def _read_tiff(path: Path) -> Raster:
             row = to_cells.d * x + to_cells.e * y + to_cells.f
             return row, to_cells.a * x + to_cells.b * y + to_cells.c
 
-    return Raster(mm_h, locate)
+    return Raster(values, locate)

@@ -1,7 +1,7 @@
 """Raises and clears one rule's alerts, with delays that keep noise from doing either."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,12 +44,19 @@ class AlertSet:
 
     def configure(self, options: ViewOptions, columns: list[str]) -> None:
         self._options = options
-        self._peak = options.peak and (columns.index(options.peak[1]), options.peak[0] == "max")
+        self._peak = [(columns.index(key.column), key) for key in options.peak]
 
     def step(
-        self, cycle: Cycle, rows: Iterable[Row] | None, starts: Mapping[str, float] | None = None
+        self,
+        cycle: Cycle,
+        rows: Iterable[Row] | None,
+        starts: Mapping[str, float] | None = None,
+        unknown: Collection[str] = (),
     ) -> list[Alert]:
-        """Returns the alerts that began, changed or ended. `rows` is None if the view failed."""
+        """Returns the alerts that began, changed or ended. `rows` is None if the view failed.
+
+        An input of the view has no value for the aircraft in `unknown`.
+        """
         now, fresh, stale, known = cycle.now, cycle.fresh, cycle.stale, cycle.known
         raised, changed = self.raised, []
         pending, self._pending = self._pending, {}
@@ -67,10 +74,12 @@ class AlertSet:
                         key, aircraft, values, values, start, now, now
                     )
                     alert.aircraft = aircraft
+                    if self._is_beyond(values, alert.peak):
+                        alert.peak = values
                     if not self._is_confirmed(alert, cycle):
                         self._pending[key] = alert
                         continue
-                    alert.values = alert.peak = values
+                    alert.values = values
                     alert.end = now
                     raised[key] = alert
                     changed.append(alert)
@@ -78,7 +87,7 @@ class AlertSet:
                     raised.move_to_end(key)
                     if alert.values != values or alert.aircraft != aircraft or alert.stale:
                         alert.aircraft, alert.values, alert.stale = aircraft, values, False
-                        if not self._peak or self._is_beyond(values, alert.peak):
+                        if self._is_beyond(values, alert.peak):
                             alert.peak = values
                         changed.append(alert)
                     if is_fresh:
@@ -88,7 +97,7 @@ class AlertSet:
         for key, alert in pending.items() if stale else ():
             if key not in raised and any(name in stale for name in alert.aircraft):
                 self._pending.setdefault(key, alert)
-        changed += self._age(cycle, is_unanswered=rows is None)
+        changed += self._age(cycle, unknown, is_unanswered=rows is None)
         return changed
 
     def check_room(self, rows: int) -> None:
@@ -116,18 +125,22 @@ class AlertSet:
         return is_old and alert.count >= self._options.confirm
 
     def _is_beyond(self, values: tuple[Any, ...], peak: tuple[Any, ...]) -> bool:
-        assert self._peak
-        at, is_highest = self._peak
-        if values[at] is None or peak[at] is None:
-            return values[at] is not None
-        return bool(values[at] > peak[at] if is_highest else values[at] < peak[at])
+        """Without the option `peak`, the last values count."""
+        for at, key in self._peak:
+            new, old = values[at], peak[at]
+            if key.is_absolute:
+                new, old = new and abs(new), old and abs(old)
+            if new != old:
+                return old is None or (new is not None and (new > old) == key.is_highest)
+        return not self._peak
 
-    def _has_stale_input(self, alert: Alert, cycle: Cycle) -> bool:
+    def _has_stale_input(self, alert: Alert, cycle: Cycle, unknown: Collection[str]) -> bool:
         without_altitude = cycle.without_altitude if self.needs_altitude else ()
-        is_named = any(name in cycle.stale or name in without_altitude for name in alert.aircraft)
+        doubtful = cycle.stale, without_altitude, unknown
+        is_named = any(name in names for name in alert.aircraft for names in doubtful)
         return is_named if alert.aircraft else cycle.has_stale_on_bus
 
-    def _age(self, cycle: Cycle, is_unanswered: bool) -> list[Alert]:
+    def _age(self, cycle: Cycle, unknown: Collection[str], is_unanswered: bool) -> list[Alert]:
         now, ttl = cycle.now, self._options.ttl
         changed, returned = [], []
         for alert in self.raised.values():
@@ -139,7 +152,7 @@ class AlertSet:
                     break
             elif any(name not in cycle.known for name in alert.aircraft):
                 is_over = True
-            elif is_unanswered or self._has_stale_input(alert, cycle):
+            elif is_unanswered or self._has_stale_input(alert, cycle, unknown):
                 if not alert.stale:
                     alert.stale = True
                     changed.append(alert)

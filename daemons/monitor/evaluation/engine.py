@@ -83,7 +83,9 @@ class RuleEngine:
 
     def evaluate(self, cycles: Sequence[Cycle]) -> BatchResult:
         began = time.perf_counter()
-        outcomes = self._evaluator.evaluate(CycleBatch.of(cycles))
+        batch = CycleBatch.of(cycles)
+        outcomes = self._evaluator.evaluate(batch)
+        self._airspace.coverage.note(batch)
         changes = []
         for name, rule in self.rules.items():
             changes += rule.changes(outcomes[name].changed)
@@ -97,11 +99,13 @@ class RuleEngine:
         self, statements: list[Statement], airspace: AirspaceTables, earlier: ViewEvaluator | None
     ) -> None:
         self._airspace = airspace
-        self.catalog = ViewCatalog(statements, airspace.fixed, airspace.schemas())
+        self.catalog = ViewCatalog(statements, airspace.fixed, airspace.schemas(), airspace.lacking)
         views = self.catalog.views.values()
         self.names = {view.name for view in views if view.options.alerts and self._wants(view.name)}
         self._evaluator = ViewEvaluator(self.catalog, airspace, self.names, earlier)
         # After this long without a track, further cycles cannot change anything.
         self.memory_s = HISTORY_S + sum(view.options.ttl + view.options.lasting for view in views)
-        reads_history = any("history" in view.inputs for view in views)
-        self._batch_tracks = _BATCH_TRACKS // (10 if reads_history else 1)
+        # These two tables have many rows for each track.
+        inputs = {name for view in self.catalog.needed_by(self.names) for name in view.inputs}
+        rows_each = 25 if "whole_tracks" in inputs else 10 if "history" in inputs else 1
+        self._batch_tracks = _BATCH_TRACKS // rows_each

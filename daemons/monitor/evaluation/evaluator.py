@@ -20,6 +20,7 @@ from odsbus.daemons.monitor.language.options import RuleError
 from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows
 from odsbus.daemons.monitor.tracking.extrapolation import extrapolated
 from odsbus.daemons.monitor.tracking.history import History
+from odsbus.daemons.monitor.tracking.whole_tracks import WholeTracks
 
 
 @dataclass
@@ -30,6 +31,12 @@ class ViewOutcome:
     queries: int = 0
     changed: list[Alert] = field(default_factory=list)
     unanswered: dict[int, str] = field(default_factory=dict)  # The failed cycles, and why.
+    # By cycle, the aircraft for which a raster that it reads has no data.
+    unknown: dict[int, set[str]] = field(default_factory=dict)
+
+    def inherit_unknown(self, read: "ViewOutcome") -> None:
+        for cycle, names in read.unknown.items():
+            self.unknown[cycle] = names.union(self.unknown.get(cycle, ()))
 
 
 class ViewEvaluator:
@@ -52,9 +59,12 @@ class ViewEvaluator:
         inputs = {name for view in views for name in view.inputs} | {read}
         self._since: float | None = earlier._since if earlier else None
         self._queries = {view.name: Query(view, catalog.database) for view in views}
-        self._history: History | None = None
-        if "history" in inputs:
-            self._history = (earlier and earlier._history) or History()
+        kept = earlier._past if earlier else {}
+        self._past: dict[str, History | WholeTracks] = {
+            name: kept.get(name) or make()
+            for name, make in (("history", History), ("whole_tracks", WholeTracks))
+            if name in inputs and name not in catalog.statements
+        }
         self.rules: dict[str, Rule] = {}
         self._alert_tables: dict[str, AlertTable] = {}
         self._predictors: dict[str, list[ViewEvaluator]] = {}
@@ -87,8 +97,7 @@ class ViewEvaluator:
             self._since = batch.cycles[0].now
         self._outcomes = defaultdict(ViewOutcome)
         self._tables = {"tracks": batch.tracks}
-        if self._history:
-            self._tables["history"] = self._history.add(batch)
+        self._tables |= {name: past.add(batch) for name, past in self._past.items()}
         for rule in self.rules.values():
             self._apply(rule)
         return self._outcomes
@@ -102,22 +111,25 @@ class ViewEvaluator:
             else:
                 began = time.perf_counter()
                 self._tables[name] = self._airspace.rows(
-                    name, self._batch, outcome.unanswered, self._since or 0
+                    name, self._batch, outcome.unanswered, outcome.unknown, self._since or 0
                 )
                 outcome.seconds += time.perf_counter() - began
         return self._tables[name]
 
     def _run(self, query: Query) -> list[Any]:
         view, outcome = query.view, self._outcomes[query.view.name]
+        if view.lacks:
+            return []
         among = view.options.among
         inputs: dict[str, CycleRows] = {}
         is_wanted = np.ones(len(self._batch.cycles), bool)
         # Inputs that are already computed go first: if one is empty, the rest may not be needed.
         for name in sorted(view.inputs, key=lambda one: (one != among, one not in self._tables)):
             rows = self._table(name)
-            if among and name in ("tracks", "history"):
+            if among and (name == "tracks" or name in self._past):
                 rows = _narrowed(rows, inputs[among])
             inputs[name] = rows
+            outcome.inherit_unknown(self._outcomes[name])
             for cycle, reason in self._outcomes[name].unanswered.items():
                 if is_wanted[cycle]:
                     outcome.unanswered[cycle], is_wanted[cycle] = reason, False
@@ -143,7 +155,7 @@ class ViewEvaluator:
                 rows: list[Row] | None = None
                 if number not in outcome.unanswered:
                     rows = rule.rows_of(found[number]) if found[number] else []
-                alerts = rule.step(cycle, rows)
+                alerts = rule.step(cycle, rows, outcome.unknown.get(number, ()))
             except RuleError as error:
                 outcome.unanswered[number] = view.statement.describe_fault(error)
                 alerts = rule.step(cycle, None)
@@ -168,7 +180,9 @@ class ViewEvaluator:
                 reason = view.statement.describe_fault(str(error))
                 unanswered.update(dict.fromkeys(range(len(soonest)), reason))
                 break
-            unanswered.update(predictor.evaluate(batch)[options.predict].unanswered)
+            predicted = predictor.evaluate(batch)[options.predict]
+            unanswered.update(predicted.unanswered)
+            self._outcomes[view.name].inherit_unknown(predicted)
             columns = predictor._tables[options.predict].numbered.to_pydict().values()
             for key, aircraft, _, *values, cycle in zip(*columns, strict=True):
                 soonest[cycle].setdefault(key, (key, aircraft, *values, ahead_s, cycle))

@@ -20,7 +20,7 @@ class GroupMatcher:
     def __init__(self, options: ViewOptions) -> None:
         self.starts: dict[str, float] = {}
         self._options = options
-        self._pairs = AlertSet(replace(options, alerts=False, lasting=0, peak=None), [])
+        self._pairs = AlertSet(replace(options, alerts=False, lasting=0, peak=()), [])
         self._since: dict[Group, float] = {}
         self._work = 0
 

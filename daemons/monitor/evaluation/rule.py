@@ -1,6 +1,6 @@
 """Turns the query results of a stateful view into alerts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,14 +62,16 @@ class Rule:
             rows = list({row[0]: row for row in sorted(rows, key=repr, reverse=True)}.values())
         return rows
 
-    def step(self, cycle: Cycle, rows: list[Row] | None) -> list[Alert]:
+    def step(
+        self, cycle: Cycle, rows: list[Row] | None, unknown: Collection[str] = ()
+    ) -> list[Alert]:
         if rows is None:
             return self.alert_set.step(cycle, None)
         self.alert_set.check_room(len(rows))
         if self._matcher is None:
-            return self.alert_set.step(cycle, rows)
+            return self.alert_set.step(cycle, rows, None, unknown)
         rows = self._matcher.step(cycle, rows)
-        return self.alert_set.step(cycle, rows, self._matcher.starts)
+        return self.alert_set.step(cycle, rows, self._matcher.starts, unknown)
 
     def changes(self, alerts: Iterable[Alert]) -> list[AlertChange]:
         return [AlertChange(self.view, alert) for alert in alerts]

@@ -14,6 +14,8 @@ from odsbus.daemons.monitor.language.statements import Statement
 
 MAX_VIEWS = 200
 _FIXED_VIEW_S = 2
+# A user's view may have one of these names, and then replaces the table.
+_REPLACEABLE = ("missing_tracks", "whole_tracks", "runway_strips")
 
 # A rule's key and aircraft, and the attributes that the monitor itself gives each alert.
 _NOT_VALUES = ("key", "aircraft", "rule", "start", "end", "stale", "open")
@@ -24,6 +26,7 @@ _ARROW = {
     "VARCHAR": pa.string(),
     "VARCHAR[]": pa.list_(pa.string()),
 }
+_ORDERED = (pa.bool_(), pa.int64(), pa.float64())
 
 
 @dataclass
@@ -34,6 +37,7 @@ class CheckedView:
     sql: str = ""
     inputs: list[str] = field(default_factory=list)  # The tables it reads that change each cycle.
     needs_altitude: bool = False
+    lacks: tuple[str, ...] = ()  # The options without whose files it can have no row.
     schema: Any = None  # As other views see it.
     # The rest is for a stateful view, whose query gives key, aircraft and values in that order.
     has_key: bool = False
@@ -52,11 +56,16 @@ class CheckedView:
 class ViewCatalog:
     """Holds the valid views, and a fault for each invalid statement.
 
-    A statement replaces an earlier one of the same name from a different file.
+    A statement replaces an earlier one of the same name from a different file. `lacking` has the
+    tables whose file was not given, each with the option that would give it.
     """
 
     def __init__(
-        self, statements: Iterable[Statement], fixed: dict[str, Any], sources: dict[str, Any]
+        self,
+        statements: Iterable[Statement],
+        fixed: dict[str, Any],
+        sources: dict[str, Any],
+        lacking: dict[str, str],
     ) -> None:
         self.database = RuleDatabase()
         self.views: dict[str, CheckedView] = {}  # Each comes after the views that it reads.
@@ -72,8 +81,13 @@ class ViewCatalog:
         for statement in statements:
             self._admit(statement, macros if statement.is_macro else self.statements)
         self._add_macros(list(macros.values()))  # Before any table, so that none can read one.
-        for name, table in fixed.items():
-            self.database.store(name, table)
+        self._lacking: dict[str, tuple[str, ...]] = {name: (one,) for name, one in lacking.items()}
+        for name in self.statements.keys() & _REPLACEABLE:
+            self._fixed.discard(name)
+            self._lacking.pop(name, None)
+        for name in self._fixed:
+            self.database.store(name, fixed[name])
+            self._empty[name] = fixed[name].schema.empty_table()
         for name in self.statements:
             self._add(name)
 
@@ -87,21 +101,25 @@ class ViewCatalog:
     def needs_rows_from(self, view: CheckedView, name: str) -> bool:
         """Whether the view is certain to have no rows when the input `name` has none."""
         if (view.name, name) not in self._needs_rows:
-            self._register_empty(view.inputs)
-            # Filtered in the query, since the optimiser cannot see that a table is empty.
-            self.database.register("_void", self._empty[name])
-            void = f'WITH "{name}" AS NOT MATERIALIZED (FROM _void WHERE false) FROM ({view.sql})'
-            try:
-                self._needs_rows[view.name, name] = self.database.is_always_empty(void)
-            except RuleError:
-                self._needs_rows[view.name, name] = False
+            self._needs_rows[view.name, name] = self._is_empty_without(view, [name])
         return self._needs_rows[view.name, name]
 
+    def _is_empty_without(self, view: CheckedView, names: list[str]) -> bool:
+        self._register_empty(view.inputs)
+        for name in names:
+            self.database.register(f"_void_{name}", self._empty[name])
+        # Filtered in the query, since the optimiser cannot see that a table is empty.
+        voids = [f'"{one}" AS NOT MATERIALIZED (FROM "_void_{one}" WHERE false)' for one in names]
+        try:
+            return self.database.is_always_empty(f"WITH {', '.join(voids)} FROM ({view.sql})")
+        except RuleError:
+            return False
+
     def _admit(self, statement: Statement, known: dict[str, Statement]) -> None:
-        earlier = known.get(statement.name)
+        earlier, tables = known.get(statement.name), self._fixed | self._empty.keys()
         if not statement.name:
             fault = statement.fault
-        elif not statement.is_macro and statement.name in self._fixed | self._empty.keys():
+        elif not statement.is_macro and statement.name in tables.difference(_REPLACEABLE):
             fault = "a table of the monitor has that name"
         elif earlier and earlier.file == statement.file:
             fault = f"line {earlier.line} has that name already"
@@ -189,11 +207,13 @@ class ViewCatalog:
                     self._fixed.add(view.name)
                     return
                 view.schema = self.database.table(f"FROM ({sql}) LIMIT 0").schema
-        if options.peak and (
-            options.peak[1] not in view.values
-            or view.schema.field(options.peak[1]).type not in (pa.int64(), pa.float64())
-        ):
-            raise RuleError(f"peak names {options.peak[1]}, and it has no such column of numbers")
+        for key in options.peak:
+            if key.column not in view.values or view.schema.field(key.column).type not in _ORDERED:
+                raise RuleError(f"peak names {key.column}, and it has no such column of numbers")
+        lacked = sorted(tables & self._lacking.keys())
+        if lacked and (options.predict or self._is_empty_without(view, lacked)):
+            view.lacks = tuple(sorted({one for name in lacked for one in self._lacking[name]}))
+            self._lacking[view.name] = view.lacks
         self._empty[view.name] = view.schema.empty_table()
         self.views[view.name] = view
 

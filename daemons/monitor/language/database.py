@@ -122,10 +122,7 @@ class RuleDatabase:
         [[_, plan]] = self.rows(f"EXPLAIN (FORMAT json) {sql}")
         if re.search(r"\b(ROLLUP|CUBE|GROUPING)\b", sql, re.I):  # These give a row for no rows.
             return False
-        step = json.loads(plan)[0]
-        while step["name"] in _ROW_BY_ROW:
-            [step] = step["children"]
-        return bool(step["name"] == "EMPTY_RESULT")
+        return _is_empty(json.loads(plan)[0])
 
     @contextmanager
     def _time_limit(self, limit_s: float) -> Iterator[None]:
@@ -151,6 +148,12 @@ class RuleDatabase:
 
 class TooSlow(RuleError):
     """A query was interrupted at its time limit."""
+
+
+def _is_empty(step: dict[str, Any]) -> bool:
+    if step["name"] in (*_ROW_BY_ROW, "UNION"):
+        return all(map(_is_empty, step["children"]))
+    return bool(step["name"] == "EMPTY_RESULT")
 
 
 def _as_rule_error(text: str) -> RuleError:

@@ -44,6 +44,15 @@ class PatternStep:
 
 
 @dataclass(frozen=True)
+class PeakKey:
+    """One term of a `peak`. Later terms decide between rows that are equal in earlier ones."""
+
+    column: str
+    is_highest: bool
+    is_absolute: bool
+
+
+@dataclass(frozen=True)
 class ViewOptions:
     """A view's options. Apart from `methods`, each field has the name of its option."""
 
@@ -52,7 +61,7 @@ class ViewOptions:
     ttl: float = 0
     lasting: float = 0
     among: str = ""
-    peak: tuple[str, str] | None = None
+    peak: tuple[PeakKey, ...] = ()
     pattern: tuple[PatternStep, ...] = ()
     within: float = 600
     groups: str = ""
@@ -109,9 +118,7 @@ def _read_value(name: str, text: str) -> Any:
         case "among" | "predict" if word:
             return word
         case "peak":
-            if peak := re.fullmatch(r"(min|max)\s*\(\s*(\w+)\s*\)", word):
-                return peak[1], peak[2]
-            raise RuleError("peak is 'min(column)' or 'max(column)'")
+            return tuple(map(_read_peak_key, word.split(",")))
         case "pattern":
             return _read_pattern(text)
         case _ if name in EXTRAPOLATED:
@@ -124,6 +131,12 @@ def _one_of(name: str, word: str, *choices: str) -> str:
     if word not in choices:
         raise RuleError(f"{name} is {' or '.join(choices)}, not {word[:40]!r}")
     return word
+
+
+def _read_peak_key(text: str) -> PeakKey:
+    if not (key := re.fullmatch(r"(min|max)\((?:(\w+)|abs\((\w+)\))\)", "".join(text.split()))):
+        raise RuleError("peak is 'min(column)', 'max(column)' or 'max(abs(column))', or a list")
+    return PeakKey(key[2] or key[3], key[1] == "max", bool(key[3]))
 
 
 def _read_pattern(text: str) -> tuple[PatternStep, ...]:

@@ -32,6 +32,7 @@ WITH seen AS (
                 + off_deg / 10 + abs(height_ft - 172 * greatest(distance_km, 0)) / 400
                 + if(length_km < 1.1 AND groundspeed_kt > 110, 2, 0),
         airport: airport, runway: runway, distance_km: distance_km, height_ft: height_ft,
+        way_deg: way_deg, threshold_s: distance_km * 1944 / greatest(groundspeed_kt, 40),
         descends: descends, is_on_runway: distance_km < 0 AND height_ft < 600 AND is_level
     }) AS best
     FROM placed
@@ -39,30 +40,64 @@ WITH seen AS (
       AND (aside_km < 0.1 * abs(distance_km) + if(is_guess, 1.9, 0.4) OR miss_km < 0.7)
     GROUP BY aircraft
 )
-SELECT aircraft, best.* FROM scored;
+SELECT aircraft, best.*,
+       -- Pressure altitude can be several hundred feet off, hence the wide margin.
+       best.distance_km BETWEEN -1 AND 9 AND best.height_ft < 900 + 250 * best.distance_km
+       AND best.descends AS is_final
+FROM scored;
 
--- Pressure altitude can be several hundred feet off, hence the wide margin.
-CREATE VIEW landing WITH (confirm = 3, ttl = 60, peak = 'min(distance_km)') AS
-SELECT aircraft, airport, runway, round(greatest(distance_km, 0), 1) AS distance_km
+-- Those that are on an airport's ground, or about to touch it. Not all say so: some are only at its
+-- elevation, and some have been slow there and have not climbed since.
+CREATE VIEW airfield_tracks WITH (alerts = false) AS
+SELECT aircraft
+FROM (
+    SELECT aircraft, airborne, gained_ft,
+           distance_km(t.latitude, t.longitude, r.latitude, r.longitude) AS km,
+           altitude_ft - coalesce(elevation_ft, 0) AS height_ft
+    FROM tracks t JOIN runway_cells r ON r.cell = cell(t.latitude, t.longitude)
+    WHERE coalesce(altitude_ft < 20000, true)
+)
+GROUP BY aircraft, airborne, gained_ft
+HAVING min(km) < 8 AND (NOT airborne OR arg_min(height_ft, km) BETWEEN -1000 AND 100
+                        OR (min(km) < 2.5 AND gained_ft < 100 AND arg_min(height_ft, km) < 600));
+
+-- Each final approach of the last two minutes, as it was last `seen`.
+CREATE VIEW recent_finals WITH (alerts = false, confirm = 3, ttl = 120) AS
+SELECT aircraft, airport, runway, round(greatest(distance_km, 0), 1) AS distance_km, way_deg,
+       now AS seen
+FROM approaches, clock
+WHERE is_final;
+
+-- Whether an approach ends in a landing is known only afterwards, so it is told in a column.
+CREATE VIEW landing WITH (confirm = 3, ttl = 60, peak = 'max(went_around), min(distance_km)') AS
+SELECT aircraft, airport, runway, round(greatest(distance_km, 0), 1) AS distance_km,
+       false AS went_around
 FROM approaches
-WHERE distance_km BETWEEN -1 AND 9 AND height_ft < 900 + 250 * distance_km AND descends;
+WHERE is_final
+UNION ALL
+SELECT aircraft, f.airport, f.runway, distance_km, true
+FROM recent_finals f JOIN go_around USING (aircraft), clock
+WHERE now - seen BETWEEN 1 AND 60;
 
 -- The airport is told from where the aircraft left the ground, or was first seen, so it does not
 -- change as it climbs out over a neighbour.
 CREATE VIEW takeoff WITH (confirm = 2, ttl = 120) AS
 WITH seen AS (
-    SELECT aircraft, airport, runway,
+    SELECT aircraft, r.airport, r.runway,
            coalesce(length_km, 3) AS length_km,
            heading_deg IS NULL AS is_guess,
            abs(turn_deg(coalesce(heading_deg, origin_track_deg), origin_track_deg)) AS off_deg,
            radians(coalesce(heading_deg, origin_track_deg)) AS heading,
            (origin_latitude - r.latitude) * 111.2 AS north_km,
            turn_deg(r.longitude, origin_longitude) * 111.2 * cos(radians(r.latitude)) AS east_km
-    FROM tracks t JOIN runway_cells r ON r.cell = cell(origin_latitude, origin_longitude)
+    FROM tracks t LEFT JOIN recent_finals f USING (aircraft)
+         JOIN runway_cells r ON r.cell = cell(origin_latitude, origin_longitude)
     WHERE airborne AND now - origin_time < 150 AND vertical_rate_fpm > 300 AND groundspeed_kt > 40
       AND coalesce(origin_altitude_ft - coalesce(elevation_ft, 0) < 2000, true)
       AND coalesce(gained_ft, altitude_ft - origin_altitude_ft, 999) > 150
       AND altitude_ft - coalesce(elevation_ft, 0) < 5000
+      -- A tracker that has lost an arrival can run it backwards. None turns round so soon.
+      AND coalesce(abs(turn_deg(f.way_deg, origin_track_deg)) < 120, true)
 ), placed AS (
     SELECT *,
            north_km * cos(heading) + east_km * sin(heading) + 2 * is_guess::INT AS along_km,
@@ -89,15 +124,15 @@ SELECT t.aircraft,
             WHEN t.vertical_rate_fpm < -200 THEN 'final'
             ELSE 'level' END AS step,
        airport, runway
-FROM tracks t JOIN landing USING (aircraft);
+FROM tracks t JOIN recent_finals USING (aircraft);
 
 CREATE VIEW phase WITH (confirm = 3, ttl = 8) AS
 SELECT aircraft || '-' || phase AS key, aircraft, phase
 FROM (
     SELECT aircraft,
            CASE WHEN NOT airborne THEN 'ground'
-                WHEN vertical_rate_fpm <= 300 AND aircraft IN (SELECT aircraft FROM landing)
-                    THEN 'approach'
+                WHEN vertical_rate_fpm <= 300
+                 AND aircraft IN (SELECT aircraft FROM landing WHERE NOT went_around) THEN 'approach'
                 WHEN vertical_rate_fpm > 300 THEN 'climb'
                 WHEN vertical_rate_fpm < -300 THEN 'descent'
                 WHEN vertical_rate_fpm IS NOT NULL THEN 'cruise' END AS phase
@@ -106,7 +141,7 @@ FROM (
 WHERE phase IS NOT NULL;
 
 -- It goes by the altitudes themselves, not by the rate that the aircraft reports.
-CREATE VIEW altitude_change WITH (confirm = 3, ttl = 20) AS
+CREATE VIEW altitude_change WITH (confirm = 3, ttl = 20, peak = 'max(abs(climb_fpm))') AS
 SELECT aircraft, round(climb_fpm, -2) AS climb_fpm
 FROM tracks
 WHERE airborne AND abs(climb_fpm) > 6000;

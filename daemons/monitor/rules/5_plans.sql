@@ -45,4 +45,4 @@ WHERE late_s > 900;
 CREATE VIEW diversion WITH (confirm = 3, ttl = 20) AS
 SELECT aircraft, airport, destination
 FROM landing JOIN planned USING (aircraft) JOIN airports USING (airport)
-WHERE destination <> airport AND destination IS DISTINCT FROM iata;
+WHERE NOT went_around AND destination <> airport AND destination IS DISTINCT FROM iata;

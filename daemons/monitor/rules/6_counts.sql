@@ -1,7 +1,16 @@
 -- A view with a ttl is a sliding window: it keeps each key for so long after its last row.
 
-CREATE VIEW landed WITH (alerts = false, ttl = 3600) AS
-SELECT aircraft || '-' || start AS key, aircraft, airport FROM landing;
+-- An approach has ended in a landing once the aircraft is down, or its track has ended on the way.
+CREATE VIEW approach_outcomes WITH (alerts = false, ttl = 3600) AS
+SELECT aircraft || '-' || start AS key, aircraft AS address, airport,
+       NOT went_around AND (NOT coalesce(airborne AND origin_time <= start, false)
+                            OR aircraft IN (SELECT aircraft FROM airfield_tracks)
+                            OR aircraft IN (SELECT aircraft FROM approaches WHERE is_on_runway))
+       AS has_landed
+FROM landing LEFT JOIN tracks USING (aircraft);
+
+CREATE VIEW landed WITH (alerts = false) AS
+SELECT key, address AS aircraft, start, airport FROM approach_outcomes WHERE has_landed;
 
 CREATE VIEW landings_per_hour WITH (peak = 'max(count)') AS
 SELECT airport AS key, airport, count(*) AS count,

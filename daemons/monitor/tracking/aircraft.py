@@ -20,6 +20,7 @@ _ALTITUDE_NOISE_FT = cython.declare(cython.double, 800)
 _POSITION_NOISE_KM = cython.declare(cython.double, 3)
 _MAX_SPIKE_S = cython.declare(cython.double, 8)  # A jump that lasts so long was no spike.
 _SPEED_S = cython.declare(cython.double, 4)
+_FROZEN_S = cython.declare(cython.double, 10)
 _TREND_S = cython.declare(cython.double, 10)
 _COURSE_S = cython.declare(cython.double, 20)
 _KM_S_PER_KT = cython.declare(cython.double, sphere.KM_S_PER_KT)
@@ -46,10 +47,15 @@ FIELDS = (
     "origin_altitude_ft",
     "origin_track_deg",
     "gained_ft",
+    "turned_deg",
+    "first_time",
+    "gnss_altitude_ft",
+    "squawk",  # Its four digits, read as a decimal number.
 )
 _STATE = struct.Struct(f"{len(FIELDS)}d")
 _pack = _STATE.pack
 _MOTION = ("altitude_ft", "groundspeed_kt", "track_deg", "vertical_rate_fpm")
+_REMOVABLE = (*_MOTION, "gnss_altitude_ft", "squawk")
 
 
 @cython.final
@@ -117,6 +123,7 @@ class Aircraft:
     """Filters spikes out of one aircraft's reports, and derives its trends and origin."""
 
     callsign = cython.declare(object, visibility="readonly")
+    squawk = cython.declare(object, visibility="readonly")
     state = cython.declare(bytes, visibility="readonly")  # As FIELDS.
     heard = cython.declare(cython.double, visibility="readonly")
     # The time of its last accepted position.
@@ -134,6 +141,14 @@ class Aircraft:
     _measured_speed: cython.double
     _measured_track: cython.double
     _course: cython.double
+    _course_speed: cython.double
+    _reported_speed: cython.double
+    _reported_track: cython.double
+    _reported_since: cython.double
+    _is_frozen: cython.bint  # The reported motion never changes, and positions contradict it.
+    _first_time: cython.double
+    _gnss_altitude: cython.double
+    _gnss_at: cython.double
     _altitude: cython.double
     _altitude_at: cython.double
     _spikes_since: cython.double
@@ -152,7 +167,8 @@ class Aircraft:
         self._course_fix = self._next_course_fix = self._place
         self._outliers_since = self._spikes_since = INFINITY
         self._measured_speed = self._measured_track = self._course = self._turned = NAN
-        self._altitude = self._lowest = self._gained = NAN
+        self._altitude = self._lowest = self._gained = self._gnss_altitude = NAN
+        self._course_speed = self._reported_speed = self._reported_track = self._first_time = NAN
         self._climb, self._turn, self._acceleration = Trend(), Trend(), Trend()
 
     def take(self, report: TrackReport) -> bool:
@@ -163,16 +179,29 @@ class Aircraft:
         rate: cython.double = NAN if fpm is None else fpm
         before_at: cython.double = self.time
         self.heard, self.callsign = time, callsign or self.callsign
+        self.squawk = report.squawk or self.squawk
+        if report.gnss_altitude_ft is not None:
+            self._gnss_altitude, self._gnss_at = report.gnss_altitude_ft, time
+        if speed < 0:  # Its direction is then wrong too.
+            degrees = None
         if not 0 <= speed <= _MAX_SPEED_KT:
             speed = NAN
         if not -_MAX_RATE_FPM <= rate <= _MAX_RATE_FPM:
             rate = NAN
+        may_stand: cython.bint = flag or (
+            self._is_frozen and speed == self._reported_speed and self._course_speed < _FLYING_KT
+        )
         if (
             latitude is None
             or longitude is None
-            or not self._update_position(_fix(time, latitude, longitude), 0 if flag else speed)
+            or not self._update_position(_fix(time, latitude, longitude), 0 if may_stand else speed)
         ):
             return False
+        if isnan(self._first_time):
+            self._first_time = time
+        self._update_frozen(time, speed, NAN if degrees is None else degrees)
+        if self._is_frozen:  # Speed, track and vertical rate come in one message.
+            speed, degrees, rate = NAN, None, NAN
         if isnan(speed):
             speed = self._measured_speed
         track: cython.double = self._measured_track if degrees is None else degrees % 360
@@ -215,14 +244,28 @@ class Aircraft:
             self._origin_altitude,
             self._origin_track,
             self._gained,
+            self._turned,
+            self._first_time,
+            NAN if time - self._gnss_at > STALE_S else self._gnss_altitude,
+            NAN if self.squawk is None else int(self.squawk),
         )
         self.lacks_altitude = isnan(self._altitude) and not is_slow
         return bool(self.time > before_at)
+
+    def last(self, *names: str) -> list[float | None]:
+        """The fields as of its last position."""
+        state = dict(zip(FIELDS, _STATE.unpack(self.state), strict=True)) if self.state else {}
+        values = [state.get(name, NAN) for name in names]
+        return [None if isnan(value) else value for value in values]
 
     def remove_attributes(self, names: Collection[str]) -> None:
         """Forgets what was reported for these. Without a position, the aircraft is stale."""
         if "callsign" in names:
             self.callsign = None
+        if "squawk" in names:
+            self.squawk = None
+        if "gnss_altitude_ft" in names:
+            self._gnss_altitude = NAN
         if "on_ground" in names:
             self._on_ground = False
         if "latitude" in names or "longitude" in names:
@@ -231,7 +274,7 @@ class Aircraft:
             self._altitude, self._climb, self.lacks_altitude = NAN, Trend(), True
         if self.state:
             state = dict(zip(FIELDS, _STATE.unpack(self.state), strict=True))
-            state |= {name: NAN for name in _MOTION if name in names}
+            state |= {name: NAN for name in _REMOVABLE if name in names}
             state["on_ground"] = self._on_ground
             self.state = _pack(*state.values())
 
@@ -258,8 +301,31 @@ class Aircraft:
             self._measured_track, self._speed_fix = place.direction(), place
             if time - self._next_course_fix.time >= _COURSE_S:
                 self._course_fix, self._next_course_fix = self._next_course_fix, place
-            self._course = place.direction() if place.measure_from(self._course_fix) > 0 else NAN
+            km: cython.double = place.measure_from(self._course_fix)
+            self._course = place.direction() if km > 0 else NAN
+            self._course_speed = km / (time - self._course_fix.time) / _KM_S_PER_KT
         return True
+
+    @cython.cfunc
+    def _update_frozen(
+        self, time: cython.double, speed: cython.double, track: cython.double
+    ) -> None:
+        """Positions are noisy, so both the recent and the longer measurement must disagree."""
+        recent: cython.double = self._measured_speed
+        mean: cython.double = self._course_speed
+        recent_off: cython.double = abs((self._measured_track - track + 180) % 360 - 180)
+        mean_off: cython.double = abs((self._course - track + 180) % 360 - 180)
+        if speed != self._reported_speed or abs(track - self._reported_track) > 0:
+            self._reported_speed, self._reported_track = speed, track
+            self._reported_since, self._is_frozen = time, False
+        elif max(abs(recent - speed), abs(mean - speed)) < 0.2 * speed and not mean_off > 10:
+            self._is_frozen = False
+        elif time - self._reported_since >= _FROZEN_S:
+            is_slower: cython.bint = recent < 0.5 * speed and mean < 0.5 * speed
+            is_faster: cython.bint = recent > 2 * speed + 60 and mean > 2 * speed + 60
+            has_turned: cython.bint = recent_off > 20 and mean_off > 20
+            if ((is_slower or has_turned) and speed >= _FLYING_KT) or is_faster:
+                self._is_frozen = True
 
     @cython.cfunc
     def _update_altitude(self, time: cython.double, altitude: cython.double) -> None:

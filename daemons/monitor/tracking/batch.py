@@ -8,12 +8,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from odsbus.daemons.monitor.sphere import KM_S_PER_KT, RADIUS_KM, Array, headings, unit_vectors
 from odsbus.daemons.monitor.tracking.aircraft import FIELDS
-from odsbus.daemons.monitor.tracking.tracker import Cycle
+from odsbus.daemons.monitor.tracking.tracker import Cycle, MissingTrack
 
 CYCLE = "_cycle"
+_MISSING = pa.schema(
+    dict.fromkeys(MissingTrack._fields, pa.float64())
+    | dict.fromkeys(("address", "callsign", "squawk"), pa.string())
+    | {"airborne": pa.bool_()}
+)
 
 
 @dataclass(frozen=True)
@@ -99,5 +105,13 @@ class CycleBatch:
         position = unit_vectors(*place) * RADIUS_KM + velocity * numbers["age_s"]
         numbers.update(zip(("x", "y", "z", "vx", "vy", "vz"), (*position, *velocity), strict=True))
         columns = {name: pa.array(values, from_pandas=True) for name, values in numbers.items()}
+        columns["squawk"] = pc.utf8_lpad(columns["squawk"].cast("int16").cast("string"), 4, "0")
         table = pa.table({"aircraft": self.aircraft, "callsign": self.callsigns} | columns | flags)
         return CycleRows.in_order(table, self.cycle_of, len(self.cycles))
+
+    def missing_tracks(self) -> CycleRows:
+        rows = [row._asdict() for one in self.cycles for row in one.missing]
+        cycles = np.repeat(np.arange(len(self.cycles)), [len(one.missing) for one in self.cycles])
+        table = pa.Table.from_pylist(rows, _MISSING)
+        table = table.append_column("now", pa.array(self.times[cycles]))
+        return CycleRows.in_order(table, cycles, len(self.cycles))
