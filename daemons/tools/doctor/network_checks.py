@@ -57,7 +57,7 @@ def _cure(evidence: Evidence, out_of: list[str], into: list[str]) -> str:
 
 
 def _dropped_here(evidence: Evidence) -> list[str]:
-    """The hosts whose packets reach an interface of the daemon, but none of its sockets."""
+    """The hosts whose packets reach an interface of the daemon, but not its socket."""
     here = [one for one in evidence.sniffed if one.place in evidence.own_places]
     received = {one.name for one in here if not one.is_dropped} & evidence.heard
     return sorted({one.name for one in here if one.is_dropped} - received)
@@ -69,9 +69,10 @@ def _at_this_host(evidence: Evidence) -> Iterator[Finding]:
         if condition["host"]:  # It cannot send. Without a host, it only hears no others.
             yield Finding("multicast", FAULT, condition["text"], _cure(evidence, here, []))
     if dropped := _dropped_here(evidence):
+        interfaces = listed(one for one, _ in evidence.own_places)
         text = (
             f"{_mode(evidence)} is blocked on its way in: packets from {listed(dropped)} reach "
-            f"{listed(one for one, _ in evidence.own_places)}, and this host's firewall or rp_filter drops them"
+            f"{interfaces}, and this host's firewall or rp_filter drops them"
         )
         cure = f"let UDP to {status['group']} in (`nft list ruleset`, `sysctl -ar rp_filter`)"
         yield Finding("multicast", FAULT, text, cure)
