@@ -3,14 +3,12 @@
 import gc
 import hashlib
 import logging
-import math
 import os
 import random
 import signal
 import socket
-import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -32,11 +30,10 @@ from odsbus.daemons.host.io.ledger_thread import LedgerThread
 from odsbus.daemons.host.io.network import Network
 from odsbus.daemons.host.io.socket_file import ListenError, SocketFile
 from odsbus.daemons.host.io.state_file import StateFile
-from odsbus.daemons.host.saved_state import Write
+from odsbus.daemons.host.io.state_writer import StateWriter
 from odsbus.transports.network_stack import NetworkStack
 from odsbus.transports.udp.carrier import unattached_path
 
-_LAST_OUTPUT_S = 1.0
 _SOCKET_CHECK_S = 0.5
 _LEVELS = logging.getLevelNamesMapping()
 
@@ -114,9 +111,7 @@ class _Service:
         history = KeyHistory(host, self._store.held_keys)
         self._keyring = Keyring(self._event_loop, secrets, history, saved_state.revocation_lists)
         self._reloader = Reloader(configuration, self._event_loop, self._keyring)
-        # Writes are bounded by their clients, each of which waits for its own.
-        self._writes, self._queued_writes = trio.open_memory_channel[list[Write]](math.inf)
-        self._store_thread = trio.CapacityLimiter(1)
+        self._writer = StateWriter(self._store)
         self._ready = trio.Event()
 
     async def run(self, ends_with_stdin: bool) -> None:
@@ -130,32 +125,28 @@ class _Service:
             trio.open_signal_receiver(signal.SIGHUP) as hangups,
             stop_signals(*also_stopping) as until_stopped,
         ):
-            async with trio.open_nursery() as outputs, self._writes:
-                outputs.start_soon(self._write_to_disk)
-                async with trio.open_nursery() as inputs:
-                    inputs.start_soon(self._stop_on, until_stopped)
-                    inputs.start_soon(self._reload_on, hangups)
-                    inputs.start_soon(self._work_on_ledger)
-                    if self._attachment:
-                        inputs.start_soon(self._attachment.maintain)
-                        inputs.start_soon(self._keyring.maintain)
-                    inputs.start_soon(self._announce)
-                    inputs.start_soon(self._keep_socket_file)
-                    inputs.start_soon(watch_disk, self._event_loop, self._folder)
-                    inputs.start_soon(self._event_loop.open_files.maintain, self._event_loop.call)
-                    files = self._store, self._store_thread, self._ledger
-                    inputs.start_soon(watch_files, self._event_loop, *files)
-                    inputs.start_soon(feed_watchdog, partial(round_trip, self._event_loop))
-                    if ends_with_stdin:
-                        inputs.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
-                    try:
-                        await trio.to_thread.run_sync(
-                            self._event_loop.run, thread_name="event loop"
-                        )
-                    finally:
-                        self._ledger.stop()
-                        inputs.cancel_scope.cancel()
-                outputs.cancel_scope.deadline = trio.current_time() + _LAST_OUTPUT_S
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(self._stop_on, until_stopped)
+                tasks.start_soon(self._reload_on, hangups)
+                tasks.start_soon(self._work_on_ledger)
+                tasks.start_soon(self._write_to_disk)
+                if self._attachment:
+                    tasks.start_soon(self._attachment.maintain)
+                    tasks.start_soon(self._keyring.maintain)
+                tasks.start_soon(self._announce)
+                tasks.start_soon(self._keep_socket_file)
+                tasks.start_soon(watch_disk, self._event_loop, self._folder)
+                tasks.start_soon(self._event_loop.open_files.maintain, self._event_loop.call)
+                tasks.start_soon(watch_files, self._event_loop, self._writer, self._ledger)
+                tasks.start_soon(feed_watchdog, partial(round_trip, self._event_loop))
+                if ends_with_stdin:
+                    tasks.start_soon(self._stop_on, partial(trio.lowlevel.wait_readable, 0))
+                try:
+                    await trio.to_thread.run_sync(self._event_loop.run, thread_name="event loop")
+                finally:
+                    self._ledger.stop()
+                    self._writer.stop()
+                    tasks.cancel_scope.cancel()
 
     async def _stop_on(self, event: Callable[[], Awaitable[object]]) -> None:
         try:
@@ -202,20 +193,16 @@ class _Service:
         await trio.to_thread.run_sync(self._ledger.run, report, thread_name="ledger")
 
     def _report(self) -> None:
-        """Runs on the event loop's thread: logs the advisories, and hands the writes to trio's."""
+        """Runs on the event loop's thread: logs the advisories, and hands over the writes."""
         host = self.host
         while host.advisories.log:
             level, text, topic, fields = host.advisories.log.popleft()
             _log.log(_LEVELS[level], "%s", text, extra={"topic": topic, "fields": fields})
-        writes, host.disk.writes = host.disk.writes, []
-        self._token.run_sync_soon(self._queue, writes, host.ready)
-
-    def _queue(self, writes: list[Write], ready: bool) -> None:
-        if ready:
-            self._ready.set()
-        if writes:
-            with suppress(trio.ClosedResourceError):
-                self._writes.send_nowait(writes)
+        if host.disk.writes:
+            writes, host.disk.writes = host.disk.writes, []
+            self._writer.submit(writes)
+        if host.ready and not self._ready.is_set():
+            self._token.run_sync_soon(self._ready.set)
 
     async def _announce(self) -> None:
         await self._ready.wait()
@@ -226,16 +213,10 @@ class _Service:
         await trio.to_thread.run_sync(lifecycle.ready, line, status, abandon_on_cancel=True)
 
     async def _write_to_disk(self) -> None:
-        async for writes in self._queued_writes:
-            with suppress(trio.WouldBlock, trio.EndOfChannel):
-                while True:
-                    writes += self._queued_writes.receive_nowait()
-            problem = None
-            try:
-                await trio.to_thread.run_sync(self._store.apply, writes, limiter=self._store_thread)
-            except sqlite3.Error as error:
-                problem = f"the state folder cannot be written, so nothing new is saved: {error}"
-            self._event_loop.call(partial(self._handle_written, len(writes), problem))
+        def report(count: int, problem: str | None) -> None:
+            self._event_loop.call(partial(self._handle_written, count, problem))
+
+        await trio.to_thread.run_sync(self._writer.run, report, thread_name="state file")
 
     def _handle_written(self, count: int, problem: str | None) -> None:
         if problem:

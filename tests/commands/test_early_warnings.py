@@ -108,6 +108,9 @@ def test_a_disk_is_named_as_it_fills_and_the_cure_is_to_free_space(small_host):
 
     filler.unlink()
     wait_until(lambda: topics(bus.status()) == [])
+    bus._driver.close(timeout=0)
+    host.kill()
+    assert len(host.start().connect("fdps").resume()) == 20  # The failed writes were repeated.
 
 
 def test_nobody_is_told_to_give_the_key_to_a_host_that_was_shut_out(site):

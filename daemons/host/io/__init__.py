@@ -5,6 +5,6 @@ chooses `udp_attachment` or `nats_attachment` to keep it on the network, and `la
 faults of two LANs. `keyring` handles its keys, `revocation_keeper` the revocation lists, and
 `key_reports` words what is wrong with either, using the `key_history`.
 
-`state_file` and `ledger_thread` write to the disk, away from the event loop. `disk_watch` and
-`open_files` warn before the disk or the file descriptors run out.
+`state_writer` and `ledger_thread` write the `state_file` and the ledger, away from the event loop.
+`disk_watch` and `open_files` warn before the disk or the file descriptors run out.
 """

@@ -6,23 +6,18 @@ import trio
 
 from odsbus.daemons.host.io.event_loop import EventLoop
 from odsbus.daemons.host.io.ledger_thread import LedgerThread
-from odsbus.daemons.host.io.state_file import StateFile
+from odsbus.daemons.host.io.state_writer import StateWriter
 
 _CHECK_S = 1.0
 
 
-async def watch_files(
-    event_loop: EventLoop,
-    store: StateFile,
-    store_thread: trio.CapacityLimiter,
-    ledger: LedgerThread,
-) -> None:
-    """The ledger's thread checks its own file. Whoever uses `store` holds `store_thread`."""
+async def watch_files(event_loop: EventLoop, writer: StateWriter, ledger: LedgerThread) -> None:
+    """Each of the two threads checks its own file."""
     advisories = event_loop.host.advisories
     reported: dict[str, str | None] = {}
     while True:
         await trio.sleep(_CHECK_S)
-        lost = await trio.to_thread.run_sync(store.guard.check, limiter=store_thread)
+        lost = writer.displacement
         found = {
             "disk.failed": lost and f"{lost}, so nothing new is saved: restart the daemon",
             "ledger.failed": ledger.ledger.refusal if ledger.ledger else None,

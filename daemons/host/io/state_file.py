@@ -18,10 +18,12 @@ CREATE TABLE roster (id INTEGER PRIMARY KEY, name TEXT NOT NULL, silent_since RE
 CREATE TABLE registrations (name TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (name, spec));
 """
 # Added without a new format, so that a host can go back to the first release.
-_FACTS = "CREATE TABLE IF NOT EXISTS host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)"
-_KEYS = "CREATE TABLE IF NOT EXISTS held_keys (fingerprint TEXT NOT NULL UNIQUE)"
-_USERS = "CREATE TABLE IF NOT EXISTS saved_users (name TEXT PRIMARY KEY, uid INTEGER NOT NULL)"
-_REVOCATIONS = "CREATE TABLE IF NOT EXISTS revocation_lists (der BLOB NOT NULL UNIQUE)"
+_LATER_TABLES = (
+    "host_facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL)",
+    "held_keys (fingerprint TEXT NOT NULL UNIQUE)",
+    "saved_users (name TEXT PRIMARY KEY, uid INTEGER NOT NULL)",
+    "revocation_lists (der BLOB NOT NULL UNIQUE)",
+)
 _STATEMENTS = {
     "revocation_list": "INSERT OR IGNORE INTO revocation_lists VALUES (?)",
     "forget_revocation_list": "DELETE FROM revocation_lists WHERE der = ?",
@@ -56,6 +58,7 @@ class StateFile:
 
     def __init__(self, folder: Path, remember_s: float) -> None:
         path = folder / "host.db"
+        self._tables_to_add: tuple[str, ...] = _LATER_TABLES
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = lock(folder)
@@ -85,12 +88,11 @@ class StateFile:
 
     def apply(self, writes: list[Write]) -> None:
         with self._database:
-            self._database.execute(_FACTS)  # At the start the disk may have been full.
-            self._database.execute(_KEYS)
-            self._database.execute(_USERS)
-            self._database.execute(_REVOCATIONS)
+            for table in self._tables_to_add:  # At the start the disk may have been full.
+                self._database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             for name, *arguments in writes:
                 self._database.execute(_STATEMENTS[name], arguments)
+        self._tables_to_add = ()
 
     def close(self) -> None:
         self.guard.check()
