@@ -5,7 +5,19 @@ import os
 import signal
 import sys
 
-from bench import hosts, idle, link, memory, monitor, state, store, tower, traffic_map, workflow
+from bench import (
+    growth,
+    hosts,
+    idle,
+    link,
+    memory,
+    monitor,
+    state,
+    store,
+    tower,
+    traffic_map,
+    workflow,
+)
 from bench.peers import command as peers
 
 BENCHMARKS = {
@@ -15,6 +27,10 @@ BENCHMARKS = {
     "recovery": state.recovery,
     "joining": state.joining,
     "scale": state.scale,
+    "listeners": growth.listeners,
+    "watches": growth.watches,
+    "large-attribute": growth.large_attribute,
+    "beside-certified": growth.beside_certified,
     "hosts": hosts.run,
     "tower": tower.run,
     "idle": idle.run,
