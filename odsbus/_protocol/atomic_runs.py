@@ -5,7 +5,7 @@ daemon, in one PGM payload, and in one frame to each watch.
 
 Whoever holds an object notes `is_batched` once a record about it has come in a run. When objects
 are sent again in full, as in a snapshot, a restoration or a takeover, the batched ones go together
-in one run. So a watch that has missed a batch gets its effects all at once, too.
+in one run, with the deletions. So a watch that has missed a batch gets its effects all at once too.
 """
 
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ MAX_BATCH_BYTES: Final = 4 * 1024 * 1024
 # handled. They leave room for the records that the daemons add to a batch.
 MAX_RUN_RECORDS: Final = 3 * MAX_BATCH_CHANGES
 MAX_RUN_BYTES: Final = 3 * MAX_BATCH_BYTES
+# In place of the status in a seed's claim: a group's object, in a view that has had batches.
+SEED_OF_GROUP: Final = 127
 
 
 class _Sink(Protocol):

@@ -17,6 +17,7 @@ _ENTRY = struct.Struct("<QQ")  # Branch, and writes.
 # then counts as a conflict.
 _MAX_BRANCHES = 16
 _MAX_WRITES = (1 << 62) - 1
+UNWRITTEN = _ENTRY.pack(0, 0)  # The history before a creation.
 
 
 def checked(data: bytes | None) -> bytes:

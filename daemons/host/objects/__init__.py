@@ -10,5 +10,9 @@ On a watching host, `registration` opens a `watch`, and `snapshots` gets its ini
 `freshness` reports how old the values can be.
 
 `tombstones`, `outranked_owners`, `unmerged_versions` and `last_known_state` keep what is needed to
-recover from partitions and lost hosts.
+recover from partitions and lost hosts. `lost_objects` removes what is not recovered.
+
+`incoming_runs` applies each batch whole or not at all. When standby members take batched objects
+from each other, `group_batches` keeps those together on the loser's host, and `displaced_batches`
+on a watching host.
 """

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from odsbus._protocol import kinds, version_vectors
 from odsbus._protocol.kinds import LIVE, Claim
-from odsbus._protocol.messages.to_client import ObjectReclaimed
+from odsbus.daemons.host.objects.group_batches import GroupBatches
 from odsbus.daemons.host.objects.owned_entry import OwnedEntry
 from odsbus.daemons.host.objects.owners import TAKEN_OVER, Owners
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions, diverges, lacks_writes
@@ -26,6 +26,7 @@ class Conflicts(Subsystem):
 
     _owners: Owners
     _unmerged: UnmergedVersions
+    _group_batches: GroupBatches
 
     def contest(
         self, key: bytes, theirs: Claim, is_second_hand: bool, is_new: bool = False
@@ -41,16 +42,29 @@ class Conflicts(Subsystem):
             pass  # Wait for the claim that superseded theirs, which brings its history.
         elif entry is None:
             if diverges(theirs, ours):
-                self._unmerged.keep(key, ours, None, theirs)
+                is_batched = self._owners.tombstones.is_batched(key)
+                self._unmerged.keep(key, ours, None, theirs, is_batched=is_batched)
+                if is_batched:
+                    self._owners.note_lost_deletion(key, ours, theirs)
             self._owners.tombstones.discard(key)
+        elif theirs.status == kinds.DELETED and (entry.is_batched or self._is_in_run):
+            if entry.writer:  # Passing the deletion on would part it from its batch.
+                self._owners.revoke_claim(entry, "was taken over, and deleted", theirs)
+                self._owners.abandon(entry)
         elif theirs.status == kinds.DELETED:
             self._owners.revoke_claim(entry, "was taken over, and deleted", theirs)
             self._owners.delete(entry, kinds.DELETED)
         elif ours.status == LIVE and self._may_claim_again(entry, theirs, is_new):
-            self._claim_again(entry)
+            self._group_batches.claim_again(entry)
         elif entry.writer and theirs.status < kinds.DELETED:
             self._owners.revoke_claim(entry, TAKEN_OVER, theirs)
             self._owners.abandon(entry)
+        if not self._is_in_run:
+            self._group_batches.give_up_lost()
+
+    @property
+    def _is_in_run(self) -> bool:
+        return bool(self._stream.batch.atomic_depth)
 
     def handle_unmerged(self, key: bytes, theirs: Claim) -> bool:
         """Another host has a version whose writes may be lost. Returns whether this host has
@@ -64,7 +78,7 @@ class Conflicts(Subsystem):
             # Its owner has left the group, so nobody can merge. It is now an ordinary object.
             self._unmerged.report_dropped(key, "its owner is no longer a member of its group")
             entry.history = b""
-            self._claim_again(entry)
+            self._group_batches.claim_again(entry)
         elif not lacks_writes(ours, theirs) and ours.status <= kinds.DELETED:
             self._stream.add_object(kinds.HIGHER_CLAIM, key, ours)
         else:
@@ -82,8 +96,3 @@ class Conflicts(Subsystem):
         if theirs.status != LIVE:
             return is_active or not (roles and theirs.history)
         return is_active and version_vectors.is_idle_takeover(theirs.history, entry.history)
-
-    def _claim_again(self, entry: OwnedEntry) -> None:
-        old, entry.epoch = entry.epoch, self._engine.next_epoch()
-        entry.owner.connection.send_message(ObjectReclaimed(entry.key, old, entry.epoch))
-        self._owners.announce(entry)

@@ -23,6 +23,7 @@ class Owner:
         self.connection = connection
         self.status: int = kinds.LIVE
         self.keys: dict[bytes, None] = {}
+        self.has_group_batches = False
 
 
 class OwnedEntry(AttributeStore):

@@ -70,6 +70,12 @@ class Owners(Subsystem):
         self._nobody = Connection(0, {}, 0.0, 0.0)
         self._nobody.closed = True
         self._measuring_batch = Batch()
+        self.has_batches = False
+        # The owners that have lost a group's batched object to another member: which, and to whom.
+        self.losses: dict[Owner, tuple[bytes, Claim]] = {}
+        # By session: the patterns of the groups whose batched objects it has lost. Its runs cannot
+        # be applied until it takes over again.
+        self.lost_groups = BoundedDict[int, list[bytes]](_MAX_RESTORED_SESSIONS)
 
     def claim(self, entry: OwnedEntry) -> Claim:
         own = self._engine.identity
@@ -92,6 +98,9 @@ class Owners(Subsystem):
     ) -> OwnedEntry | None:
         """None if the client was refused."""
         attributes = record.attributes()
+        if wanted.history and self.has_lost_batches(connection, key):
+            self._refuse_late_creation(connection, key, wanted, record)
+            return None
         size = charged_bytes(attributes, record.data_size)
         if refusal := self.lack_of_room(connection, key, size):
             connection.send_message(ObjectOwned(error=refusal))
@@ -100,6 +109,33 @@ class Owners(Subsystem):
         entry = self.insert(connection, key, wanted, attributes, record.stamp(), size)
         connection.send_message(ObjectOwned(entry.epoch))
         return entry
+
+    def _refuse_late_creation(
+        self, connection: Connection, key: bytes, wanted: Claim, record: Cursor
+    ) -> None:
+        """It can only be merged, with the rest of its batch. A restoration has all of that. A
+        batch has only changes, so the client must send the objects."""
+        claim, history = wanted._replace(epoch=self._engine.next_epoch()), version_vectors.UNWRITTEN
+        if connection.restoring:
+            history = claim.history
+            self._unmerged.keep(key, claim, record.attributes(), claim, record.stamp())
+        connection.send_message(ObjectOwned(claim.epoch))
+        tell_lost(connection, key, claim.epoch, TAKEN_OVER, history=history, unmerged=True)
+
+    def has_lost_batches(self, connection: Connection, key: bytes) -> bool:
+        """Whether a member's run comes after another member has taken its batched objects."""
+        is_in_run = self._stream.batch.atomic_depth > 0
+        patterns = self.lost_groups.get(connection.session, ())
+        return is_in_run and any(covers(pattern, key) for pattern in patterns)
+
+    def has_group_batches(self, connection: Connection) -> bool:
+        owner = self._owners.get(connection)
+        return bool(owner and owner.has_group_batches)
+
+    def note_lost_deletion(self, key: bytes, ours: Claim, winner: Claim) -> None:
+        for owner in [*self._owners.values(), *self.departed.get(ours.session, ())]:
+            if owner.connection.session == ours.session:
+                self.losses[owner] = key, winner
 
     def handle_room(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
         """A client asks before a batch with creations, so that a refusal changes nothing."""
@@ -201,11 +237,12 @@ class Owners(Subsystem):
         return self.claim(entry) if entry else self.tombstones.get(key)
 
     def announce(self, entry: OwnedEntry) -> None:
-        claim = self.claim(entry)
-        if claim.status == kinds.SUPERSEDED:
-            self._stream.add_object(kinds.STATUS, entry.key, claim)
-        else:
-            self._stream.add_object(kinds.STATE, entry.key, claim, entry.attributes, entry.stamp())
+        claim, stream = self.claim(entry), self._stream
+        with atomically(stream, entry.is_batched):  # A host that has missed its batch must skip it.
+            if claim.status == kinds.SUPERSEDED:
+                stream.add_object(kinds.STATUS, entry.key, claim)
+            else:
+                stream.add_object(kinds.STATE, entry.key, claim, entry.attributes, entry.stamp())
 
     def _announce_all(self, owner: Owner, status: int) -> Iterator[None]:
         for keys, is_batched in slices_of_objects(list(owner.keys), self.table):
@@ -243,12 +280,13 @@ class Owners(Subsystem):
         self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
 
     def _purge_all(self, pattern: bytes, last_epoch: int) -> Iterator[None]:
-        for entries in slices(list(self.table.values())):
-            for entry in entries:
-                stale = entry.status != LIVE and self.table.get(entry.key) is entry
-                if stale and entry.epoch <= last_epoch and covers(pattern, entry.key):
-                    self.revoke_claim(entry, "was purged while it was stale", Claim())
-                    self.delete(entry, kinds.PURGED)
+        for keys, is_batched in slices_of_objects(list(self.table), self.table):
+            with atomically(self._stream, is_batched):
+                for entry in [self.table[key] for key in keys if key in self.table]:
+                    is_stale = entry.status != LIVE and entry.epoch <= last_epoch
+                    if is_stale and covers(pattern, entry.key):
+                        self.revoke_claim(entry, "was purged while it was stale", Claim())
+                        self.delete(entry, kinds.PURGED)
             yield
 
     def _next_expired(self, now: float) -> bytes | None:
@@ -257,7 +295,13 @@ class Owners(Subsystem):
 
     def _expire_all(self, now: float) -> Iterator[None]:
         while key := self._next_expired(now):
-            self.delete(self.table[key], kinds.EXPIRED)
+            first = self.table[key]
+            keys = first.owner.keys if first.is_batched else [key]
+            entries = [self.table[one] for one in keys if one in self._abandoned]
+            with atomically(self._stream, first.is_batched):
+                for entry in entries:  # An owner's batched objects go together.
+                    if entry.is_batched == first.is_batched and entry.status == first.status:
+                        self.delete(entry, kinds.EXPIRED)
             if len(self._abandoned) % SLICE_ITEMS == 0:
                 yield
 
@@ -286,6 +330,7 @@ class Owners(Subsystem):
         entry.marked, entry.history, entry.size = mark_of(claim), claim.history, size
         entry.reason, entry.interval_s = claim.reason, claim.interval_s
         entry.is_batched = self._stream.batch.atomic_depth > 0
+        owner.has_group_batches |= entry.is_batched and bool(claim.history)
         owner.keys[key] = None
         self._count_in_domain(key, 1)
         connection.user.objects += 1
@@ -322,18 +367,22 @@ class Owners(Subsystem):
 
     def revoke_claim(self, entry: OwnedEntry, reason: str, winner: Claim) -> None:
         ours, loser = self.claim(entry), entry.writer
-        entry.writer, entry.history = None, b""
-        is_connected = loser is not None and not loser.closed
         # Two running members may each have created the tag, so any missing write counts. A dead
         # member's unrelated version is merely old.
-        is_unmerged = (lacks_writes if is_connected else diverges)(winner, ours)
+        is_unmerged = (lacks_writes if loser and not loser.closed else diverges)(winner, ours)
         if is_unmerged:
             version = self._unmerged.keep_state(entry.key, ours, entry, winner)
             if loser:
                 version.add_writer(loser)
-        if is_connected:
-            details = {"history": ours.history, "unmerged": is_unmerged}
-            tell_lost(loser, entry.key, entry.epoch, reason, **details)
+        if entry.is_batched and ours.history and winner.history:
+            self.losses[entry.owner] = entry.key, winner
+        self.supersede(entry, reason, winner, is_unmerged)
+
+    def supersede(self, entry: OwnedEntry, reason: str, winner: Claim, is_unmerged: bool) -> None:
+        loser, history = entry.writer, entry.history
+        entry.writer, entry.history = None, b""
+        if loser and not loser.closed:
+            tell_lost(loser, entry.key, entry.epoch, reason, history=history, unmerged=is_unmerged)
             if winner.host:
                 self._report_conflict(entry.key, loser.name, winner.host)
 

@@ -10,5 +10,7 @@ cdef class RealPublisher(AttributeStore):
     cdef bint _is_live
     cdef long long _writes
     cdef public object key, source, absent, seeded_at, is_second_hand
+    cdef public object values_from, kept_from, charged, is_of_group
+    cdef public bint has_unshown_changes
 
     cdef int handle_change(self, Cursor record) except -1

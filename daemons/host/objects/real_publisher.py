@@ -14,9 +14,12 @@ from odsbus._protocol.kinds import Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.version_vectors import written
+from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
+from odsbus.daemons.host.hosts.unbroken_stream import UnbrokenStream
 
 _SET = cython.declare(cython.int, kinds.SET)
+_NO_STREAM = UnbrokenStream()
 
 
 class RealPublisher(AttributeStore):
@@ -36,6 +39,11 @@ class RealPublisher(AttributeStore):
         self.absent: object = None  # The source's token, if its snapshot lacked this object.
         self.seeded_at = 0  # Only a snapshot from this request on can show that it is deleted.
         self.is_second_hand = False  # Its attributes did not come from its claim's owner.
+        self.values_from = _NO_STREAM  # It stays when `following` ends.
+        self.kept_from: object = None  # The token of a host whose higher claim lacks its writes.
+        self.has_unshown_changes = False
+        self.is_of_group = False  # It is a standby group's, and batched or only remembered.
+        self.charged: tuple[User, int] | None = None  # While only a client remembers it.
 
     @property
     def claim(self) -> Claim:
@@ -81,6 +89,7 @@ class RealPublisher(AttributeStore):
                 else:
                     watch.show_change(record.key(), record, changes)
         if not is_shown:
+            self.has_unshown_changes = True
             for watch in self.watches:
                 watch.apply_filter(self.key)
         return 0
@@ -91,6 +100,14 @@ class RealPublisher(AttributeStore):
         self.claim = self.claim.having(status)
         if was_live or even_if_stale:
             self.show_status(self.claim)
+
+    def charge(self, user: User | None, size: int = 0) -> None:
+        """Charge it to the user whose client remembers it, in place of any earlier charge."""
+        if self.charged:
+            self.charged[0].watch_bytes -= self.charged[1]
+        self.charged = (user, size) if user else None
+        if user:
+            user.watch_bytes += size
 
     def show_status(self, claim: Claim) -> None:
         for watch in self.watches:

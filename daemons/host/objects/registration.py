@@ -1,6 +1,5 @@
 """Registration: where clients open and close subscriptions and watches, and watches get Synced."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,7 +14,7 @@ from odsbus.daemons.host.hosts.source_host import MissingHosts, Route, SourceHos
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.watch import WatchFeed
-from odsbus.daemons.host.subsystem_base import Subsystem
+from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 
@@ -32,16 +31,20 @@ class Registration(Subsystem):
     watches: dict[ClientChannel, WatchFeed] = field(default_factory=dict)
     # A watch is `visiting` while its initial state is written, or stalled while its client has no
     # room. It is then unsettled until it gets Synced, and settled after that.
-    visiting: OrderedDict[WatchFeed, None] = field(default_factory=OrderedDict)
     _stalled: dict[WatchFeed, None] = field(default_factory=dict)
     # By the snapshot request that they wait for.
     _unsettled: dict[int, dict[WatchFeed, None]] = field(default_factory=dict)
     _settled: dict[WatchFeed, None] = field(default_factory=dict)
     # As the settled watches know it.
     _missing: MissingHosts = field(default_factory=lambda: MissingHosts([], set()))
-    merging: dict[WatchFeed, None] = field(default_factory=dict)
     opened: Callbacks[ClientChannel] = field(default_factory=Callbacks)
     closed: Callbacks[ClientChannel] = field(default_factory=Callbacks)
+    refused: Callbacks[ClientChannel, str] = field(default_factory=Callbacks)  # To be closed.
+
+    def __post_init__(self, shared: SharedServices) -> None:
+        super().__post_init__(shared)
+        self._sets = sets = self._publishers.watch_sets
+        self.visiting, self.merging = sets.visiting, sets.merging
 
     @property
     def is_sweeping(self) -> bool:
@@ -64,9 +67,11 @@ class Registration(Subsystem):
         return channel
 
     def _open_watch(self, channel: ClientChannel, seeded: bool) -> None:
-        watch = WatchFeed(channel, self.backlogs, self.merging, self._publishers.table)
+        watch = WatchFeed(channel, self.backlogs, self._sets, self._publishers.table)
         self.watches[channel] = watch
-        watch.request_number = max(self._request_for(pattern) for pattern in watch.patterns)
+        numbers, given = zip(*map(self._request_for, watch.patterns), strict=True)
+        watch.request_number = watch.first_request_number = max(numbers)
+        watch.given = set.intersection(*given)
         for pattern in watch.patterns:
             self._publishers.watches.add(pattern, watch)
             self._requests.patterns[pattern] += 1
@@ -74,25 +79,36 @@ class Registration(Subsystem):
         if not seeded:
             self._start(watch)
 
-    def _request_for(self, pattern: bytes) -> int:
+    def _request_for(self, pattern: bytes) -> tuple[int, set[int]]:
+        """The snapshot request that it waits for, and what other hosts have given for it."""
         # The RealPublishers of a wider watch already hold, or are about to hold, all that it needs.
-        for other in self._publishers.watches.match(pattern):
-            if other.covers(pattern):
-                return int(other.request_number)
-        return self._requests.request_all(pattern, self._clock.now)
+        if wider := [one for one in self._publishers.watches.match(pattern) if one.covers(pattern)]:
+            given = set[int]().union(*[one.given for one in wider if one.given])
+            return min(one.first_request_number for one in wider), given
+        return self._requests.request_all(pattern, self._clock.now), set()
 
     def seed(
         self, watch: WatchFeed, known: list[tuple[bytes, Claim, SourceHost]], last: bool
     ) -> None:
-        requests, publishers = self._requests, self._publishers
+        requests = self._requests
         for key, claim, source in known:
-            if watch.covers(key):
-                watch.seeds[key] = None
-                watch.has_unknown_seeds |= publishers.seed(key, claim, source, requests.next_number)
-        if last:
+            if watch.covers(key) and not watch.is_over_limit:
+                self._publishers.seed(watch, key, claim, source, requests.next_number)
+        if last and not watch.is_over_limit:
+            self._publishers.drop_replaced_seeds(watch)
             for pattern in watch.patterns if watch.has_unknown_seeds else ():
                 watch.request_number = requests.request_all(pattern, self._clock.now)
             self._start(watch)
+
+    def release_held(self) -> None:
+        """Call when a snapshot has ended, or another host has given lost objects."""
+        for watch in list(self._sets.holding):
+            if watch.is_visited and not watch.release_held():
+                watch.is_visited = False
+                self._settled.pop(watch, None)
+                self._unsettled.get(watch.request_number, {}).pop(watch, None)
+                self.visiting[watch] = None
+            watch.charge()
 
     def close(self, channel: ClientChannel) -> None:
         del channel.connection.channels[channel.number]
@@ -103,11 +119,17 @@ class Registration(Subsystem):
             self.subscriptions.remove(channel)
         if watch is None:
             return
-        watch.closed = True
+        watch.close()
         channel.connection.watches -= 1
         if not channel.connection.watches:
             channel.connection.report = {}
-        for waiting in (self.visiting, self._stalled, self._settled, self.merging):
+        for waiting in (
+            self.visiting,
+            self._stalled,
+            self._settled,
+            self.merging,
+            self._sets.holding,
+        ):
             waiting.pop(watch, None)
         self._unsettled.get(watch.request_number, {}).pop(watch, None)
         for pattern in watch.patterns:
@@ -138,8 +160,10 @@ class Registration(Subsystem):
         finished, work = False, 0
         while self.visiting and work < SLICE_ITEMS:
             watch, _ = self.visiting.popitem(last=False)
-            work += watch.visit()
-            if watch.is_visited:
+            work += 0 if watch.is_over_limit else watch.visit()
+            if watch.is_over_limit:
+                self._refuse(watch)
+            elif watch.is_visited:
                 self._owe_synced(watch)
                 finished = True
             else:
@@ -148,6 +172,11 @@ class Registration(Subsystem):
             del self.merging[watch]
             watch.release_merged(now)
         return finished
+
+    def _refuse(self, watch: WatchFeed) -> None:
+        uid, limit = watch.channel.connection.user.uid, self._settings.user_watch_bytes
+        text = f"the watches of uid {uid} may take {limit} bytes (user_watch_bytes)"
+        self.refused.emit(watch.channel, text)
 
     def poll_deadline(self) -> float:
         if self.visiting:
@@ -158,6 +187,7 @@ class Registration(Subsystem):
         """Send Synced to each watch that has all it can get, and again when `missing` changes."""
         if missing != self._missing:
             self._missing = missing
+            self.release_held()  # A host whose snapshot they wait for may have been forgotten.
             self._tell(self._settled)
         for request_number in list(filter(are_served, self._unsettled)):
             watches = self._unsettled.pop(request_number)

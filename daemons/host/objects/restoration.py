@@ -68,19 +68,29 @@ class Restoration(Subsystem):
         epoch = self._owners.bounded_epoch(old.epoch) or self._engine.next_epoch()
         self._engine.see_epoch(epoch)
         claim = Claim(epoch, own.host, own.incarnation, session, kinds.DELETED, old.history)
-        if known and known.epoch > epoch:
+        is_batched = self._stream.batch.atomic_depth > 0
+        # Without the objects that its batch has changed, it can only be merged with them.
+        is_apart = is_batched and old.epoch and not self._owners.has_group_batches(connection)
+        if old.history and (is_apart or self._owners.has_lost_batches(connection, key)):
+            self._unmerged.keep_own(key, claim, None)
+        elif known and known.epoch > epoch:
             if diverges(known, claim):
                 self._unmerged.keep(key, claim, None, known)
         elif known != claim:
             if entry:
                 self._owners.displace(entry, claim)
-            is_batched = self._stream.batch.atomic_depth > 0
             self._owners.tombstones.add(key, claim, self._clock.now, is_batched)
-            is_event = entry or not old.epoch
+            if is_batched and not old.epoch:  # It must outrank the same claims when it is restored.
+                connection.send_message(ObjectReclaimed(key, 0, epoch))
+            # A successor repeats the deletions of its predecessor's batches.
+            is_event = (
+                entry.writer if entry and is_batched else entry or not (old.epoch or is_batched)
+            )
             self._stream.add_object(kinds.DELETE if is_event else kinds.STATUS, key, claim)
 
     def finish_restoring(self, connection: Connection) -> None:
         """What the session owned on an earlier connection and has not restored, it has deleted."""
+        connection.restoring = False
         if connection.restored_in_part:  # What it was refused would seem deleted too.
             return
         for owner in list(self._owners.departed.get(connection.session, ())):

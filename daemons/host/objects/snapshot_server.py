@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from odsbus._bounded import BoundedDict
 from odsbus._errors import DecodeError
 from odsbus._protocol import kinds
-from odsbus._protocol.atomic_runs import atomically
+from odsbus._protocol.atomic_runs import MAX_RUN_RECORDS, atomically
 from odsbus._protocol.kinds import BATCH_PREFIX, MAX_PACKED_BYTES, Claim
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
@@ -16,7 +16,7 @@ from odsbus._protocol.records import Batch
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.subjects import literal_prefix
 from odsbus.daemons.host.hosts.source_host import SourceHost
-from odsbus.daemons.host.jobs import SLICE_ITEMS, slices_of_objects
+from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.tombstones import Tombstones
 from odsbus.daemons.host.stream import add_object
 
@@ -45,6 +45,7 @@ class ObjectTable(Protocol):
     table: dict[bytes, Any]
     tombstones: Tombstones
     restored: dict[int, None]
+    has_batches: bool
 
     def claim(self, entry: Any) -> Claim: ...
 
@@ -139,9 +140,10 @@ class SnapshotServer:
         wanted = Trie()
         for pattern in patterns:
             wanted.add(pattern, True)
+        is_exact = not claims and all(literal_prefix(pattern) == pattern for pattern in patterns)
         if claims:
             keys = [*owners.table, *owners.tombstones.keys()]
-        elif all(literal_prefix(pattern) == pattern for pattern in patterns):
+        elif is_exact:
             keys = patterns
         else:
             keys = [*owners.table, *(owners.tombstones.keys() if with_tombstones else ())]
@@ -154,20 +156,42 @@ class SnapshotServer:
             claim = owners.claim(entry) if entry else owners.tombstones.get(key)
             if entry and claim and is_wanted and claim.status != kinds.SUPERSEDED:
                 add_object(batch, kinds.STATE, key, claim, entry.attributes, entry.stamp())
-            elif claim and (entry or claims or with_tombstones):
+            elif claim and (entry or claims or with_tombstones or _is_of_group_batch(owners, key)):
                 add_object(batch, kinds.STATUS, key, claim)
 
-        in_order = slices_of_objects(keys, owners.table, owners.tombstones.is_batched)
-        for index, (some, is_batched) in enumerate(in_order):
-            if index and not (is_batched and len(keys) <= SLICE_ITEMS):
+        for index, some in enumerate(slices(keys)):
+            if index:
                 yield
-            with atomically(batch, is_batched):
-                for key in some:
+            for key in some:
+                if not _is_batched(owners, key):
                     add(key)
-                    if batch.size >= _SLICE_BYTES and not is_batched:
+                    if batch.size >= _SLICE_BYTES:
                         yield
         yield from self._add_kept(batch, wanted, with_tombstones)
+        # These are listed only now, since a batch may have created some meanwhile. They come in
+        # one payload with the SNAPSHOT_END. If they are too many, the oldest deletions go first.
+        keys = [key for key in patterns if _is_batched(owners, key)] if is_exact else []
+        if owners.has_batches and not is_exact:
+            keys = owners.tombstones.batched()
+            keys += [key for key, entry in owners.table.items() if entry.is_batched]
+        for index, some in enumerate(reversed(list(slices(keys[::-1], MAX_RUN_RECORDS)))):
+            if index:
+                yield
+            with atomically(batch):
+                for key in reversed(some):
+                    add(key)
         batch.add(kinds.SNAPSHOT_END, b"", SnapshotEnd(requests, list(owners.restored)).as_dict())
+
+
+def _is_batched(owners: ObjectTable, key: bytes) -> bool:
+    entry = owners.table.get(key)
+    return bool(entry.is_batched) if entry else owners.tombstones.is_batched(key)
+
+
+def _is_of_group_batch(owners: ObjectTable, key: bytes) -> bool:
+    """Every watching host needs such a deletion, since it may have to help a successor."""
+    claim = owners.tombstones.get(key)
+    return bool(claim and claim.history and owners.tombstones.is_batched(key))
 
 
 def query_of(source: SourceHost, request: SnapshotRequestMessage) -> SnapshotQuery:

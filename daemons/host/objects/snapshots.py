@@ -12,6 +12,7 @@ from odsbus._protocol import kinds
 from odsbus._protocol.messages.snapshots import SnapshotBegin, SnapshotEnd, SnapshotRequestMessage
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source_host import SnapshotRequest, SourceHost
+from odsbus.daemons.host.objects.incoming_runs import IncomingRuns
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
@@ -30,6 +31,7 @@ class Snapshots(Subsystem):
     _publishers: RealPublishers
     _registration: Registration
     _last_known: LastKnownState
+    _runs: IncomingRuns
     has_ended: bool = False  # A snapshot has ended since the last `settle`.
 
     def __post_init__(self, shared: SharedServices) -> None:
@@ -74,6 +76,7 @@ class Snapshots(Subsystem):
             if source.host in request.begun and request.number in source.pending:
                 del source.pending[request.number]
                 source.restored.update(marker.restored)
+                self._runs.handle_snapshot_end(source, request)
                 self._publishers.handle_snapshot_end(source, request)
                 self.has_ended = True
 

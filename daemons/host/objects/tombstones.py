@@ -29,6 +29,14 @@ class Tombstones:
         latest = itertools.islice(reversed(self._entries.items()), limit)
         return [(key, claim) for key, (claim, *_) in latest if claim.incarnation == incarnation]
 
+    def batched(self) -> list[bytes]:
+        return [key for key, (_, _, is_batched) in self._entries.items() if is_batched]
+
+    def of_group_batches(self) -> list[tuple[bytes, Claim]]:
+        """The deletions in standby groups' batches, the oldest first."""
+        entries = self._entries.items()
+        return [(key, one) for key, (one, _, is_batched) in entries if is_batched and one.history]
+
     def add(self, key: bytes, claim: Claim, now: float, is_batched: bool = False) -> None:
         self._entries[key] = (claim, now, is_batched)
 

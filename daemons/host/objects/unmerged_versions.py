@@ -18,10 +18,8 @@ from odsbus._protocol.messages.to_client import VersionMerged
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subjects import covers
 from odsbus._protocol.values.attribute_store import AttributeStore
-from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.jobs import SLICE_ITEMS
-from odsbus.daemons.host.stream import add_object
 from odsbus.daemons.host.subsystem_base import SharedServices, Subsystem
 
 _MAX_VERSIONS = 8  # Of one object.
@@ -51,6 +49,10 @@ def lacks_writes(winner: Claim, loser: Claim) -> bool:
     both_deleted = winner.status >= kinds.DELETED and loser.status >= kinds.DELETED
     if both_deleted or not (winner.history and loser.history):
         return False
+    if loser.status >= kinds.DELETED and not version_vectors.are_related(
+        winner.history, loser.history
+    ):
+        return False  # It deleted an earlier object of that tag.
     return not version_vectors.includes(winner.history, loser.history)
 
 
@@ -76,6 +78,11 @@ class UnmergedVersions(Subsystem):
             return self.keep(key, loser, None, winner)
         return self.keep(key, loser, state.attributes, winner, state.stamp(), state.is_batched)
 
+    def keep_own(self, key: bytes, loser: Claim, state: AttributeStore | None) -> _Version:
+        """Keep a version that has no rival here, but belongs with others that do. Any claim above
+        its own counts as the winner."""
+        return self.keep_state(key, loser, state, loser._replace(host=loser.host + 1))
+
     def keep(
         self,
         key: bytes,
@@ -86,15 +93,16 @@ class UnmergedVersions(Subsystem):
         is_batched: bool = False,
     ) -> _Version:
         now, versions = self._clock.now, self.by_key.setdefault(key, [])
+        is_batched |= self._stream.batch.atomic_depth > 0
         for known in versions:
             if version_vectors.includes(known.claim.history, loser.history):
+                known.is_batched |= is_batched
                 if winner[:2] > known.claim[:2]:
                     known.claim = known.claim._replace(epoch=winner.epoch, host=winner.host)
                 return known
         status = kinds.DELETED if attributes is None else kinds.CONFLICT
         claim = Claim(winner.epoch, winner.host, status=status, history=loser.history)
         # Many hosts may have it. The first to send it quiets the others.
-        is_batched |= self._stream.batch.atomic_depth > 0
         send_at = now + self._lease_s * self._random(0.002, 0.02, is_batched)
         version = _Version(claim, attributes and dict(attributes), stamp, is_batched, now, send_at)
         for one in list(versions):
@@ -131,22 +139,25 @@ class UnmergedVersions(Subsystem):
 
     def handle_record(self, key: bytes, claim: Claim, record: Cursor, is_wanted: bool) -> None:
         """A host has sent an unmerged version. Hosts with a member of its group keep it too."""
-        if is_wanted or key in self.by_key:
+        known = self.by_key.get(key, ())
+        if not is_wanted and self._stream.batch.atomic_depth:  # It would keep only part of the run.
+            for version in known:
+                if version_vectors.includes(claim.history, version.claim.history):
+                    self._put_off(version)
+        elif is_wanted or known:
             attributes = None if claim.status >= kinds.DELETED else record.attributes()
             version = self.keep(key, claim, attributes, claim, record.stamp())
             if version_vectors.includes(claim.history, version.claim.history):
                 self._put_off(version)
 
-    def show_all(self, channel: ClientChannel, pattern: bytes) -> None:
-        for key, one in self._all():
-            if covers(pattern, key):
-                add_object(channel, kinds.UNMERGED, key, one.claim, one.attributes, one.stamp)
+    def matching(self, pattern: bytes) -> list[tuple[bytes, _Version]]:
+        return [(key, version) for key, version in self._all() if covers(pattern, key)]
 
     def send(self, now: float, may_expire: bool) -> None:
         due = [(key, version) for key, version in self._all() if version.send_at <= now]
-        batched = [one for one in due if one[1].is_batched]
-        with atomically(self._stream):
-            self._send_each(batched, may_expire)
+        if any(version.is_batched for _, version in due):
+            with atomically(self._stream):
+                self._send_each([one for one in self._all() if one[1].is_batched], may_expire)
         self._send_each(
             [one for one in due if not one[1].is_batched][: 8 * SLICE_ITEMS], may_expire
         )

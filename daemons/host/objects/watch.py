@@ -1,6 +1,6 @@
 """The daemon's side of one watch: which attributes it gets, how often, and its initial state."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -14,6 +14,8 @@ from odsbus._protocol.records import Cursor, context, removed_context, stamp_con
 from odsbus._protocol.subjects import covers, literal_prefix, modify_prefix
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clients.connection import StandbyRole
+from odsbus.daemons.host.hosts.source_host import SourceHost
+from odsbus.daemons.host.hosts.unbroken_stream import UnbrokenStream
 from odsbus.daemons.host.jobs import SLICE_ITEMS
 from odsbus.daemons.host.objects.merged_changes import MergedChange
 from odsbus.daemons.host.objects.watch_filter import WatchFilter
@@ -25,6 +27,11 @@ _FILTERED = Claim(status=kinds.FILTERED)
 _AHEAD_RECORDS = frames.UNCREDITED_RECORDS
 _AHEAD_BYTES = 512 * 1024
 _PACED_RECORDS = 8
+_AWAITS_BATCH = Claim(status=kinds.AWAITS_BATCH)
+# What its user is charged for each object: shown, shown through a filter or a rate, or to be shown.
+_SHOWN_BYTES = 16
+_TRACKED_BYTES = 512
+_WAITING_BYTES = 64
 
 
 class WatchedObject(Protocol):
@@ -34,6 +41,8 @@ class WatchedObject(Protocol):
     watches: list["WatchFeed"]
     is_second_hand: bool
     is_batched: bool
+    source: SourceHost
+    values_from: UnbrokenStream
 
     @property
     def claim(self) -> Claim: ...
@@ -42,14 +51,28 @@ class WatchedObject(Protocol):
     def stamp(self, names: Any = None) -> bytes: ...
 
 
+class WatchSets:
+    """The watches that need a later turn, by cause."""
+
+    def __init__(self) -> None:
+        self.merging: dict[WatchFeed, None] = {}
+        self.holding: dict[WatchFeed, None] = {}
+        # Those whose initial state is being written, or that have taken their user past its limit.
+        self.visiting: OrderedDict[WatchFeed, None] = OrderedDict()
+
+
 class WatchFeed:
-    """Writes objects' states and changes to one watch's channel, filtered and rate-limited."""
+    """Writes objects' states and changes to one watch's channel, filtered and rate-limited.
+
+    This host may have only some of an owner's batched objects, for its other watches. So those are
+    held until the snapshot for this watch has brought the rest, and are then sent in one run.
+    """
 
     def __init__(
         self,
         channel: ClientChannel,
         backlogs: Backlogs,
-        merging: dict["WatchFeed", None],
+        sets: WatchSets,
         table: Mapping[bytes, WatchedObject],
     ) -> None:
         spec = channel.spec
@@ -59,9 +82,22 @@ class WatchFeed:
         self.is_exact = all(literal_prefix(one) == one for one in self.patterns)
         self.started = self.closed = self.in_gap = self.has_unknown_seeds = False
         self.is_visited = False  # All its initial state is written.
-        self.seeds: dict[bytes, None] = {}  # What its client already shows.
+        # What its client shows and has not been sent again, with the bytes charged for each.
+        self.seeds: dict[bytes, int] = {}
+        # What it is yet to be sent, with the host whose snapshot a deletion of it waits for.
+        self.held: dict[bytes, SourceHost | None] = {}
+        self.remembered: set[int] = set()  # The sessions of its seeds.
+        self.outdated: set[int] = set()  # Sessions of members whose successor it remembers.
+        self.successors: dict[int, SourceHost] = {}  # By a seed's session: who has taken over.
+        self.given: set[int] = set()  # Sessions whose lost objects another host has given it whole.
+        self.handed: dict[bytes, tuple[Any, int]] = {}  # By its recorder so far, with their sizes.
+        self.handed_bytes = 0
+        self._is_single = self.is_exact and len(self.patterns) == 1  # It has any batch whole.
+        self._takes_batches = False  # The rest of its initial state is written.
         self._unvisited: deque[bytes] | None = None  # None until its first visit.
-        self._batched: list[bytes] = []  # They are visited last, in one atomic run.
+        self._objects = self._seed_bytes = self._charged_bytes = 0
+        self.is_over_limit = self.has_versions_to_merge = False
+        self.first_request_number = 0  # Without the request that its seeds may have needed.
         self.request_number = 0  # It is synced once the requests up to this one are served.
         # Its last Synced: the missing hosts, and whether it is complete. None while one is owed.
         self.last_synced: tuple[list[str], bool] | None = None
@@ -71,7 +107,7 @@ class WatchFeed:
         self._names = None if spec["attributes"] is None else frozenset(spec["attributes"])
         self._interval_s = 1 / spec["max_rate"] if spec["max_rate"] else 0.0
         self._backlogs = backlogs
-        self._merging = merging
+        self._sets = sets
         self._table = table
         self.role = StandbyRole(spec["group"], self.patterns[0]) if "group" in spec else None
         self._merged: dict[bytes, MergedChange] = {}
@@ -114,22 +150,29 @@ class WatchFeed:
             work += 0 if self.is_exact else len(self._table) // 50
         while self._unvisited and self.has_room and work <= SLICE_ITEMS:
             work += 1
-            key = self._unvisited.popleft()
-            entry = self._table.get(key)
-            # Seeds that are gone come last. A batch may have deleted them.
-            if entry.is_batched if entry else self._batched:
-                self._batched.append(key)
-            else:
-                self._visit(key)
-        if not self._unvisited and self._batched and self.has_room:
-            keys, self._batched = self._batched[:MAX_RUN_RECORDS], self._batched[MAX_RUN_RECORDS:]
-            work += len(keys)
-            with atomically(self._backlogs):
-                for key in keys:
-                    self._visit(key)
-        if not (self._unvisited or self._batched):
-            self.seeds, self.is_visited = {}, True
+            self._visit(self._unvisited.popleft())
+        if not self._unvisited and (self.has_room or not self.held):
+            work += len(self.held)
+            is_first, self._takes_batches = not self._takes_batches, True
+            self.is_visited = self.release_held()
+            for key in self.held if is_first and self.is_visited else ():
+                if key in self.seeds:
+                    self.show_status(key, _AWAITS_BATCH)
+        self.charge()
         return work
+
+    def release_held(self) -> bool:
+        """Send what need not be held any longer. Returns false if one run was too short for it."""
+        if self._takes_batches and self.held:
+            keys = [key for key in self.held if self._is_due(key)]
+            with atomically(self._backlogs):
+                for key in keys[:MAX_RUN_RECORDS]:
+                    self._visit(key)
+            if len(keys) > MAX_RUN_RECORDS:
+                return False
+        if not self.held:
+            self._sets.holding.pop(self, None)
+        return True
 
     def _list(self) -> deque[bytes]:
         if self.is_exact:
@@ -143,19 +186,128 @@ class WatchFeed:
     def _is_gone(self, key: bytes) -> bool:
         return key not in self._table
 
+    def _is_due(self, key: bytes) -> bool:
+        if entry := self._table.get(key):
+            return self._keeps_own(entry) or self.may_show(entry)
+        return key not in self.seeds or self.may_show_deletion(self.held.get(key))
+
+    def _keeps_own(self, entry: WatchedObject) -> bool:
+        """Whether this host has no values of it, or perhaps older ones than the client."""
+        return entry.attributes is None or (entry.is_second_hand and entry.key in self.seeds)
+
     def _visit(self, key: bytes) -> None:
-        entry, seeded = self._table.get(key), key in self.seeds
-        if entry is None:
-            if seeded:
-                self.show_status(key, _GONE)
-        elif self in entry.watches or not self.covers(key):
+        entry = self._table.get(key)
+        if entry and not self.covers(key):
             return
-        elif entry.attributes is not None and not (seeded and entry.is_second_hand):
+        if not self._is_due(key):
+            self.hold(key, entry.source if entry else self.held[key], is_shown=False)
+            return
+        self.held.pop(key, None)
+        if entry is None:
+            if key in self.seeds:
+                self.show_status(key, _GONE)
+        elif self in entry.watches:
+            if not self._keeps_own(entry):
+                self._forget_seed(key)
+        elif key in self.seeds or entry.attributes is not None:
             entry.watches.append(self)
-            self.show(entry)
-        elif seeded:
-            entry.watches.append(self)
-            self.show_status(key, entry.claim)
+            self._objects += 1
+            if self._keeps_own(entry):
+                self.show_status(key, entry.claim)
+            else:
+                self.show(entry)
+
+    # Which objects it gets, and what they cost.
+
+    def may_show(self, entry: WatchedObject) -> bool:
+        if not entry.is_batched or self._is_single:
+            return True
+        if not self._takes_batches:
+            return False
+        if not (self.outdated or self.given or entry.is_second_hand):
+            return entry.values_from.served_upto >= self.request_number
+        session = entry.claim.session
+        # What its client remembers is of a later moment, or may be of another.
+        if entry.claim.status and session in self.outdated:
+            return False
+        if entry.is_second_hand and session in self.remembered:
+            return False
+        return entry.values_from.served_upto >= self.request_number or session in self.given
+
+    def may_show_deletion(self, batch_from: SourceHost | None) -> bool:
+        if self._is_single or not (batch_from and batch_from.token.has_batches and batch_from.name):
+            return True
+        return self._takes_batches and batch_from.token.served_upto >= self.request_number
+
+    def takes(self, entry: WatchedObject, is_shown: bool) -> bool:
+        """Whether it is to be among the object's watches. If not, it holds the object."""
+        if not self.may_show(entry):
+            self.hold(entry.key, entry.source, is_shown)
+            return False
+        if not is_shown:
+            self.held.pop(entry.key, None)
+            self._objects += 1
+            self.charge()
+        return True
+
+    def hold(self, key: bytes, source: SourceHost | None, is_shown: bool) -> None:
+        """With `is_shown`, it has just ceased to be among the object's watches."""
+        if self.closed:
+            return
+        if is_shown:
+            self._objects -= 1
+            self.show_status(key, _AWAITS_BATCH)
+            self.add_seed(key)
+        self.held[key] = source
+        self._sets.holding[self] = None
+        self.charge()
+
+    def handle_dropped(self, key: bytes, claim: Claim, batch_from: SourceHost | None) -> None:
+        if self.may_show_deletion(batch_from):
+            self._objects -= 1
+            self.show_status(key, claim)
+            self.charge()
+        else:
+            self.hold(key, batch_from, is_shown=True)
+
+    def handle_held_dropped(self, key: bytes, claim: Claim, batch_from: SourceHost | None) -> None:
+        self.held[key] = batch_from
+        if self.started and self._is_due(key):
+            del self.held[key]
+            if key in self.seeds:
+                self.show_status(key, claim)
+            self.charge()
+
+    def add_seed(self, key: bytes) -> None:
+        if key not in self.seeds:
+            self.seeds[key] = size = _WAITING_BYTES + (0 if key in self._table else len(key))
+            self._seed_bytes += size
+
+    def _forget_seed(self, key: bytes) -> None:
+        self._seed_bytes -= self.seeds.pop(key, 0)
+
+    def charge(self) -> None:
+        """Bring its user's total up to date. The watch that takes that past the limit is ended."""
+        user, size = self.channel.connection.user, 0
+        if not self.closed:
+            is_tracked = self._interval_s or self.filter is not None
+            size = self._objects * (_TRACKED_BYTES if is_tracked else _SHOWN_BYTES)
+            size += self._seed_bytes + self.handed_bytes + len(self.held) * _WAITING_BYTES
+            size += len(self._unvisited or ()) * _SHOWN_BYTES
+        grown, self._charged_bytes = size - self._charged_bytes, size
+        user.watch_bytes += grown
+        if grown > 0:
+            self.check_limit()
+
+    def check_limit(self) -> None:
+        if self.channel.connection.user.watch_bytes > self._backlogs.settings.user_watch_bytes:
+            self.is_over_limit = True
+            self._sets.visiting[self] = None
+
+    def close(self) -> None:
+        self.closed, self._unvisited = True, None
+        self.seeds, self.held, self.handed = {}, {}, {}
+        self.charge()
 
     # Whole objects, and their status.
 
@@ -164,6 +316,7 @@ class WatchFeed:
         if self.filter is not None and not self.filter.admits(entry.claim, entry.attributes):
             self.show_status(entry.key, _FILTERED)
             return
+        self._forget_seed(entry.key)
         self._release(entry.key)
         wanted = self._wanted(entry.attributes)
         if self.filter is not None:
@@ -172,11 +325,16 @@ class WatchFeed:
 
     def show_status(self, key: bytes, claim: Claim) -> None:
         is_shown = self.filter is None or self.filter.note_status(key, claim, key in self.seeds)
+        if claim.status >= kinds.DELETED:
+            self._forget_seed(key)
         if is_shown or not self.started:  # Before the start, not all seeds have come.
             self._release(key)
             add_object(self.channel, kinds.STATUS, key, claim)
         elif claim.status == kinds.HELD_BACK:
             self.show(self._table[key])
+
+    def atomically(self, is_needed: bool) -> Any:
+        return atomically(self._backlogs, is_needed)
 
     def show_unmerged(self, key: bytes, record: Cursor) -> None:
         self._release(key)
@@ -242,7 +400,7 @@ class WatchFeed:
             merged = self._merged.get(key) or self._merged.setdefault(key, MergedChange())
             merged.add(record, wanted)
             self._has_merged_batch |= self._backlogs.atomic_depth > 0
-            self._merging[self] = None
+            self._sets.merging[self] = None
         elif len(wanted) == len(changes) and not (request or self._interval_s):
             self.channel.copy(record)
         else:

@@ -20,12 +20,14 @@ from odsbus.daemons.host.clients.connection import Connection, StandbyRole
 from odsbus.daemons.host.directory.listener_registry import ListenerRegistry
 from odsbus.daemons.host.directory.offers import MEMBER, Directory, Offer
 from odsbus.daemons.host.hosts.source_host import SourceHost
+from odsbus.daemons.host.objects.group_batches import GroupBatches
 from odsbus.daemons.host.objects.snapshots import Snapshots
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.saved_state import ERA_BITS
 from odsbus.daemons.host.standby.quorum import HOLD, TAKEOVER, Quorum
 from odsbus.daemons.host.standby.takeover_checks import TakeoverCheck, TakeoverChecks
+from odsbus.daemons.host.stream import add_object
 from odsbus.daemons.host.subsystem_base import Subsystem
 
 _POLL_S = 0.01
@@ -69,6 +71,7 @@ class StandbyGroups(Subsystem):
     _registry: ListenerRegistry
     _unmerged: UnmergedVersions
     _snapshots: Snapshots
+    _group_batches: GroupBatches
     has_new_roles: bool = False  # Since this was last reset.
     _members: dict[ClientChannel, _Member] = field(default_factory=dict)
 
@@ -96,6 +99,8 @@ class StandbyGroups(Subsystem):
             return
         if record.subject() == kinds.RENEW:
             member.requests_renewal = True
+        elif record.subject() == kinds.TAKING_OVER:
+            self._group_batches.handle_taking_over(connection.session, member.role.pattern)
         elif member.unconfirmed:
             member.unconfirmed -= 1
             if member.offer and member.offer.active:
@@ -191,7 +196,10 @@ class StandbyGroups(Subsystem):
             self._stand_by(member, f"a member on {best.source.name} comes first", kinds.HANDOVER)
             return
         # Two groups that claim the same tags take them from each other, but not flat out.
-        is_renewal_due = member.requests_renewal and self._clock.now >= member.renew_at
+        session, pattern = member.watch.channel.connection.session, member.role.pattern
+        needs_renewal = member.requests_renewal or self._group_batches.has_lost(session, pattern)
+        is_renewal_due = needs_renewal and self._clock.now >= member.renew_at
+        is_renewal_due |= member.watch.has_versions_to_merge and self._is_sole(member)
         needs_term = not offer.active or self.quorum.last_active(offer.name) is not self._roster.own
         needs_term |= self._outbid_forgotten_member(member)
         other_is_active = any(one.active for one in alive if one is not offer)
@@ -251,9 +259,16 @@ class StandbyGroups(Subsystem):
         member.told_active, member.requests_renewal, self.has_new_roles = True, False, True
         member.role.active_until = self._client_until(member)
         watch.release_merged(self._clock.now)
-        self._unmerged.show_all(watch.channel, member.role.pattern)
+        versions = self._unmerged.matching(member.role.pattern)
+        batched, watch.has_versions_to_merge = self._checks.unshown_parts(watch), False
         term = record_contexts.term_context(member.term, member.role.active_until)
-        watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)
+        with watch.atomically(bool(batched) or any(one.is_batched for _, one in versions)):
+            for key, one in versions:
+                add_object(watch.channel, kinds.UNMERGED, key, one.claim, one.attributes, one.stamp)
+            for key, claim, state in batched:
+                values = (state.attributes, state.stamp()) if state else ()
+                add_object(watch.channel, kinds.UNMERGED, key, claim, *values)
+            watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)
         member.is_doubted, member.role.is_successor = False, member.predecessor is not None
         member.renew_at = self._clock.now + (self._lease_s / 3 if offer.active else 0)
         offer.active = offer.warm = member.warm = True

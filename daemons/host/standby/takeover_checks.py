@@ -9,13 +9,16 @@ values may be outdated, and it takes them over as stale.
 from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
-from odsbus._protocol.atomic_runs import atomically
+from odsbus._protocol.atomic_runs import MAX_BATCH_CHANGES, atomically
+from odsbus._protocol.kinds import Claim
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
+from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus.daemons.host.hosts.source_host import SourceHost
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
+from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.subsystem_base import Subsystem
 from odsbus.transports.pgm.control_packets import WRAP
 from odsbus.transports.pgm.packets import signed_distance
@@ -78,6 +81,21 @@ class TakeoverChecks(Subsystem):
         self._clock.wake(check.repeat_at)
         return False
 
+    def unshown_parts(self, watch: WatchFeed) -> list[tuple[bytes, Claim, AttributeStore | None]]:
+        """What a member's view lacks of other members' batches: the latest deletions, and versions
+        in conflict. It repeats the deletions as its own, so that a host which has missed one gets
+        it in one run with the objects."""
+        session, publishers = watch.channel.connection.session, self._publishers
+        deletions = [
+            (key, claim, None)
+            for key, claim in publishers.tombstones.of_group_batches()
+            if claim.session != session and key not in publishers.table and watch.covers(key)
+        ]
+        rivals = [
+            (key, *one) for key, one in publishers.displaced.rivals.items() if watch.covers(key)
+        ]
+        return [*deletions[-MAX_BATCH_CHANGES:], *rivals]
+
     def handle_query(self, requester: SourceHost, query: TakeoverQuery) -> None:
         own, number, chosen = self._roster.own, query.id, query.copies_from
         if requester is own or not requester.is_near or chosen not in (0, own.host):
@@ -93,9 +111,7 @@ class TakeoverChecks(Subsystem):
                 is_whole = self._has_all(source, pattern)
             if chosen and self._served != (requester.incarnation, number):
                 self._served = (requester.incarnation, number)
-                with atomically(
-                    self._stream, any(one.is_batched for one in source.objects.values())
-                ):
+                with atomically(self._stream, source.token.has_batches):
                     self._send_copies(source, pattern)
         reply = TakeoverReply(requester.incarnation, number, ahead, is_whole, bool(chosen))
         self._stream.add_message(kinds.TAKEOVER_REPLY, reply)
@@ -128,11 +144,18 @@ class TakeoverChecks(Subsystem):
         return is_watched and all(entry.claim.status == kinds.LIVE for entry in entries)
 
     def _send_copies(self, source: SourceHost, pattern: bytes) -> None:
-        for key, entry in source.objects.items():
-            if covers(pattern, key) and entry.claim.history and entry.attributes is not None:
-                self._unmerged.send_now(key, entry.claim, entry)
-        for key, claim in self._publishers.tombstones.latest_of(source.incarnation, _MAX_DELETIONS):
-            if covers(pattern, key) and claim.history:
+        """Batched objects and deletions are sent only by a host that has them all."""
+        tombstones = self._publishers.tombstones
+        entries = [one for key, one in source.objects.items() if covers(pattern, key)]
+        watches = [one for one in self._publishers.watches.match(pattern) if one.covers(pattern)]
+        has_batches = any(all(map(watch.may_show, entries)) for watch in watches)
+        for entry in entries:
+            is_known = entry.claim.history and entry.attributes is not None
+            if is_known and (has_batches or not entry.is_batched):
+                self._unmerged.send_now(entry.key, entry.claim, entry)
+        for key, claim in tombstones.latest_of(source.incarnation, _MAX_DELETIONS):
+            is_whole = has_batches or not tombstones.is_batched(key)
+            if covers(pattern, key) and claim.history and is_whole:
                 self._unmerged.send_now(key, claim, None)
 
 

@@ -35,6 +35,7 @@ class FarHostMirror(Subsystem):
         self.table: dict[bytes, MirroredObject] = {}
         self.tombstones = Tombstones(shared.settings)
         self.restored: dict[int, None] = BoundedDict(_MAX_RESTORED_SESSIONS)
+        self.has_batches = True  # It does not keep track.
         self.end = 0  # Its place in that host's stream.
         self._served_upto = -1  # It is complete for the interest up to this number.
         self._waiting: dict[tuple[int, int], tuple[SnapshotQuery, int]] = {}
@@ -56,6 +57,7 @@ class FarHostMirror(Subsystem):
             self.table[key].is_batched = is_in_run
         elif claim.status == kinds.SUPERSEDED:
             self.table[key] = MirroredObject(claim, {}, None)
+            self.table[key].is_batched = is_in_run
         elif claim.status != kinds.LIVE and key in self.table:
             self.table[key].claim = claim
 

@@ -1,8 +1,8 @@
 """Which objects a client owns, and what the daemon says about that."""
 
 from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from random import Random
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from odsbus._client.core.objects.writes import Creation
 from odsbus._client.core.pending_result import Pending
 from odsbus._errors import Refused
 from odsbus._protocol import kinds, version_vectors
-from odsbus._protocol.atomic_runs import atomically
+from odsbus._protocol.atomic_runs import MAX_BATCH_CHANGES, atomically
 from odsbus._protocol.messages.to_client import ObjectLost, ObjectOwned, ObjectReclaimed
 from odsbus._protocol.records import claim_context, stamp_context
 from odsbus._protocol.subjects import create_subject, modify_prefix
@@ -27,6 +27,7 @@ class Deletion(NamedTuple):
     epoch: int
     history: bytes
     at: float
+    is_batched: bool
 
 
 class Ownership:
@@ -36,6 +37,9 @@ class Ownership:
         self.owned: dict[bytes, OwnedState] = {}
         self.has_owned = False
         self.has_batched = False
+        self._atomic_depth = 0
+        # By key: the history with which `_send_batches_for_merge` has sent each.
+        self._offered = BoundedDict[bytes, bytes](_MAX_REMEMBERED)
         # Standby groups' deleted objects, which a daemon that restarts would forget.
         self.deletions = BoundedDict[bytes, Deletion](_MAX_REMEMBERED)
         # Standby groups' objects that another member took without their last writes, and when.
@@ -68,10 +72,16 @@ class Ownership:
         self.has_owned = True
         return self.await_epoch(owned)
 
-    def atomically(self, is_batched: bool) -> AbstractContextManager[None]:
+    @contextmanager
+    def atomically(self, is_batched: bool) -> Iterator[None]:
         """If objects are batched, what the block sends about them is one atomic run."""
         self.has_batched |= is_batched
-        return atomically(self._outbox, is_batched and self._connection.has_additions)
+        self._atomic_depth += is_batched
+        try:
+            with atomically(self._outbox, is_batched and self._connection.has_additions):
+                yield
+        finally:
+            self._atomic_depth -= is_batched
 
     def await_epoch(self, owned: OwnedState) -> Pending:
         """Call after queueing each creation: the daemon answers them in order."""
@@ -93,14 +103,21 @@ class Ownership:
         owned.delete()
         self._disown(owned)
         if owned.history:
-            self.deletions[owned.key] = Deletion(owned.epoch, owned.history, self._clock())
+            self.deletions[owned.key] = self._deletion(owned.epoch, owned.history)
 
     def delete_version(self, key: bytes, version_history: bytes) -> None:
         """For an active member: delete the object whoever has it, under a new epoch."""
         if owned := self.owned.pop(key, None):
             owned.ended = "was deleted by another member"
-        self.deletions[key] = Deletion(0, version_history, self._clock())
+        self.deletions[key] = self._deletion(0, version_history)
         self._send_deletion(key, 0, version_history)
+
+    def _deletion(self, epoch: int, history: bytes) -> Deletion:
+        return Deletion(epoch, history, self._clock(), self._atomic_depth > 0)
+
+    def lost_batches(self) -> list[OwnedState]:
+        """The batched objects that another member took without their last writes."""
+        return [owned for owned, _ in self._unmerged.values() if owned.is_batched]
 
     def send_version(
         self, key: bytes, epoch: int, history: bytes, attributes: object, stamp: bytes
@@ -136,19 +153,38 @@ class Ownership:
         key, epoch = message.key, message.epoch
         owned, deletion = self.owned.get(key), self.deletions.get(key)
         if deletion and deletion.epoch == epoch and message.history:
-            self._send_deletion(key, epoch, deletion.history)  # The first one came too late.
+            if deletion.is_batched:
+                self._send_batches_for_merge(key, deletion.history)
+            else:
+                self._send_deletion(key, epoch, deletion.history)  # The first one came too late.
         if owned is None or owned.epoch != epoch:
             return  # It was created again since.
         owned.ended, owned.denied = message.reason, message.denied
-        self._disown(owned)
         has_unsent_writes = message.history and message.history != owned.history
-        if has_unsent_writes:
-            with self.atomically(owned.is_batched):
-                owned.send_for_merge()
+        if has_unsent_writes and owned.is_batched:
+            self._send_batches_for_merge(key, owned.history)
+        elif has_unsent_writes:
+            owned.send_for_merge()
+        self._disown(owned)
         if has_unsent_writes or message.unmerged:
             self._unmerged[key] = (owned, self._clock())
         if message.superseded:
             self._superseded[key] = (epoch, self._clock())
+
+    def _send_batches_for_merge(self, key: bytes, history: bytes) -> None:
+        """The daemon has dropped a batch that wrote this version. It is merged only together with
+        the other batched objects and deletions, of whose loss the daemon has yet to tell."""
+        if self._offered.get(key) == history:
+            return
+        with self.atomically(True):
+            for other, deletion in list(self.deletions.items())[-MAX_BATCH_CHANGES:]:
+                if deletion.is_batched:
+                    self._offered[other] = deletion.history
+                    self._send_deletion(other, deletion.epoch or 1, deletion.history)
+            for owned in self.owned.values():
+                if owned.is_batched and owned.history:
+                    self._offered[owned.key] = owned.history
+                    owned.send_for_merge()
 
     def handle_merged(self, key: bytes) -> None:
         self._unmerged.pop(key, None)

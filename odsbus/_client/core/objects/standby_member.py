@@ -102,6 +102,8 @@ class StandbyMember:
             return None
         event = self._events.popleft()
         if isinstance(event, Active) and not self._events:
+            if self.watch.view.has_batches and self._active_on:
+                event = self._active_event()  # A batch may have created or deleted objects since.
             self._unreported -= event.conflicts.keys()
         return event
 
@@ -124,7 +126,9 @@ class StandbyMember:
 
     def create(self, owned: OwnedState, creation: Creation) -> Pending:
         """The application's `create()`. The new version replaces all that it has been told of."""
-        tag = owned.tag
+        tag, others = owned.tag, self._ownership.owned.values()
+        if not any(one.is_batched and one.member is self for one in reversed(others)):
+            self._acknowledge_loss()
         is_undecided = tag in self._unreported
         parents = [] if is_undecided else list(self._conflicting.get(tag, ()))
         if own := self._own_version(tag):  # Not one that is only in the view: that is a conflict.
@@ -147,7 +151,8 @@ class StandbyMember:
 
     def _create(self, owned: OwnedState, creation: Creation, version_history: bytes) -> Pending:
         creation.on_edit, owned.member = self._on_edit, self
-        return self._ownership.create(owned, creation, version_history)
+        with self._ownership.atomically(owned.is_batched):
+            return self._ownership.create(owned, creation, version_history)
 
     # Following the watch.
 
@@ -174,7 +179,7 @@ class StandbyMember:
             elif isinstance(event, StandBy):
                 self._stand_down(event.reason, event.is_handover)
                 self._connection.outbox.add(kinds.ROLE, b"", self.watch.channel)
-            elif isinstance(event, Unmerged) and self.check_active():
+            elif isinstance(event, Unmerged) and not is_atomic and self.check_active():
                 self._merge(event.tag, [event.version])
             elif isinstance(event, Unmerged):
                 earlier = self._unmerged.get(event.tag, ())
@@ -188,6 +193,10 @@ class StandbyMember:
                 self._note(event)
             elif isinstance(event, Changed):
                 self.watch.view.entries[event.tag].written_at = self._connection.clock()
+        if is_atomic and self._unmerged and self.check_active():
+            unmerged, self._unmerged = self._unmerged, {}
+            for tag, versions in unmerged.items():  # No takeover has followed them.
+                self._merge(tag, versions)
 
     def _guard_versions(self, event: object) -> None:
         """Send a version to be merged if a new daemon replaces it by one that lacks its writes."""
@@ -245,6 +254,11 @@ class StandbyMember:
         self._active_event_due |= is_new_term or self._saw_other_active
         self._active_on, self._saw_other_active = self.watch.channel, False
         self._term, self._until, self._mark_at = order.term, order.until, math.inf
+        self._acknowledge_loss()
+        for lost in self._ownership.lost_batches():  # The daemon may not have read them yet.
+            if self.governs(lost.key):
+                version = Version(lost.history, lost.copy_attributes(), lost.stamp())
+                unmerged[lost.tag] = _latest([*unmerged.get(lost.tag, ()), version])
         lacking = [tag for tag in self.watch.view.entries if self._lacks(tag)]
         for owned in self._owned():
             owned.ended, owned.member = None, self
@@ -259,6 +273,11 @@ class StandbyMember:
                 if not owned.epoch:
                     self._ownership.await_epoch(owned)
 
+    def _acknowledge_loss(self) -> None:
+        """If another member has taken its batched objects, the daemon takes no batch until this."""
+        if self._ownership.has_batched and self._connection.has_additions:
+            self._connection.outbox.add(kinds.ROLE, kinds.TAKING_OVER, self.watch.channel)
+
     def _merge(self, tag: str, incoming: list[Version]) -> None:
         own, conflicting = self._own_version(tag), self._conflicting.get(tag, [])
         is_lacking = tag in self.watch.view.entries and self._lacks(tag)
@@ -267,6 +286,8 @@ class StandbyMember:
             own = None  # The tag has been created anew since.
         known = [*viewed, *([own] if own else []), *conflicting]
         versions = _latest([*known, *incoming])
+        # The deletion of an earlier object of that tag does not count.
+        versions = [one for one in versions if not _is_unrelated_deletion(one, versions)]
         is_owned = self._key(tag) in self._ownership.owned and not is_lacking
         if conflicting and is_owned and versions == _latest(known):
             return  # The same conflict, once more.
@@ -370,7 +391,14 @@ class StandbyMember:
         return [one for key, one in self._ownership.owned.items() if self.governs(key)]
 
     def _queue_active(self) -> None:
-        self._active_event_due, objects = False, {owned.tag: owned for owned in self._owned()}
+        self._active_event_due = False
+        # A merge changes the handles of an unread event, but cannot add to them.
+        if self.watch.view.has_batches and self._events and isinstance(self._events[-1], Active):
+            self._events.pop()
+        self._queue_event(self._active_event())
+
+    def _active_event(self) -> Active[Any]:
+        objects = {owned.tag: owned for owned in self._owned()}
         self._conflicting = {
             tag: conflicting
             for tag, conflicting in self._conflicting.items()
@@ -382,7 +410,7 @@ class StandbyMember:
             values = _distinct_values([Version(b"", objects[tag].attributes), *conflicting])
             conflicts[tag] = [one and copied(one) for one in values]
         handles = {tag: self._handle_for(owned) for tag, owned in objects.items()}
-        self._queue_event(Active(handles, self._term, conflicts))
+        return Active(handles, self._term, conflicts)
 
     def _queue_event(self, event: Active[Any] | Standby) -> None:
         self._has_had_event = True
@@ -401,6 +429,13 @@ def _latest(versions: Iterable[Version]) -> list[Version]:
             kept = [one for one in kept if not includes(version.history, one.history)]
             kept.append(version)
     return kept
+
+
+def _is_unrelated_deletion(version: Version, versions: list[Version]) -> bool:
+    if version.attributes is not None:
+        return False
+    others = [one for one in versions if one.attributes is not None]
+    return bool(others) and not any(are_related(one.history, version.history) for one in others)
 
 
 def _distinct_values(versions: Iterable[Version]) -> list[dict[str, Any] | None]:

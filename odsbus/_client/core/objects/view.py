@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from odsbus._client.core.objects.freshness import owner_ids
 from odsbus._events import Changed, Created, Deleted, Live, Stale, Synced, WatchEvent
 from odsbus._protocol import kinds
+from odsbus._protocol.atomic_runs import SEED_OF_GROUP
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.values.copies import copied
@@ -83,7 +84,12 @@ class View:
     def seeds(self) -> list[tuple[str, bytes]]:
         """Tags and claims, longest unconfirmed first, so that even a slow watch refreshes each."""
         ordered = sorted(self.entries.items(), key=lambda item: item[1].confirmed)
-        return [(tag, entry.claim[: kinds.CLAIM_BYTES]) for tag, entry in ordered]
+        return [(tag, self._seed_claim(entry)) for tag, entry in ordered]
+
+    def _seed_claim(self, entry: ViewEntry) -> bytes:
+        if self.has_batches and entry.history:
+            return kinds.unpack_claim(entry.claim).having(SEED_OF_GROUP).pack()
+        return entry.claim[: kinds.CLAIM_BYTES]
 
     def remember(self, objects: RememberedObjects) -> None:
         """Start with the objects of an earlier watch, all stale."""

@@ -351,12 +351,17 @@ class WatchInbox(Inbox):
     def _send_stale_objects(self) -> None:
         """Give a recorder's stale objects to the daemon, which serves them while their host is
         lost. Opening the watch has told it only their tags and claims."""
-        for tag, entry in self._entries.items():
-            if entry.stale and self._connection.connected and self.channel:
-                kept = {"tag": tag, "claim": entry.claim, "attributes": entry.copy_attributes()}
-                kept |= {"stamp": entry.stamp(), "owner": entry.owner or ""}
-                with contextlib.suppress(ValueError):  # Another client library wrote the value.
-                    self._connection.send_control("keep", channel=self.channel, **kept)
+        stale = [(tag, entry) for tag, entry in self._entries.items() if entry.stale]
+        last: dict[str, Any] = {}
+        for tag, entry in stale if self._connection.connected and self.channel else ():
+            kept: dict[str, Any] = {"channel": self.channel, "tag": tag, "claim": entry.claim}
+            kept |= {"attributes": entry.copy_attributes(), "stamp": entry.stamp()}
+            kept["owner"] = entry.owner or ""
+            with contextlib.suppress(ValueError):  # Another client library wrote the value.
+                self._connection.send_control("keep", more=True, **kept)
+                last = kept
+        if last:
+            self._connection.send_control("keep", **last)
 
     @cython.cfunc
     def _tag(self, record: Cursor) -> str:
