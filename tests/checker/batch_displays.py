@@ -21,6 +21,7 @@ _PATTERNS = ["TOKEN.>", "FLIGHT.*.*", "*.group.>", "*.*.0"]
 _OPTIONS = [
     {"tags": ">"},
     {"tags": _PATTERNS},
+    {"tags": ["FLIGHT.*.0", "TOKEN.>", "STAND.>"]},
     {"tags": ">", "max_rate": 1},
     {"tags": _PATTERNS, "max_rate": 4},
     {"tags": ["FLIGHT.>", "TOKEN.>"], "where": {"is_shown": True}, "max_rate": 2},
@@ -94,7 +95,7 @@ class Panes:
     @contextlib.contextmanager
     def _opening(self):
         pane = Pane(self._program, next(self._numbers), self._rng.choice(_OPTIONS))
-        with self._program.call("watch batches", watch=pane.number, options=repr(pane.options)):
+        with self._program.call("watch batches", watch=pane.number, options=pane.options):
             yield pane
             self._open[pane.number] = pane
 

@@ -1,18 +1,17 @@
 """Rules for batches: no display and no successor has part of one, and `more` marks their ends.
 
-Every batch writes all the flights of its set and one token. So the objects that are read together
-must all name one batch, with the exceptions that docs/objects.md and docs/watches.md give.
+`whole_batches` says what part of a batch is.
 """
 
 from collections import defaultdict
 
-from tests.checker.batch_writers import GROUP, set_of
-from tests.checker.plan import LEASE_S
+from odsbus._protocol.subjects import covers
+from tests.checker.batch_writers import set_of
 from tests.checker.record import DISPLAY_ROLES, Violation
 from tests.checker.watch_rules import Fold
+from tests.checker.whole_batches import Batch, Batches
 
 _NOT_APPLIED = ("NotOwner", "Conflict", "Refused")
-_LOGGING_S = 0.5  # Another thread logs a view some time after it has read it.
 
 
 def batches_of(record):
@@ -24,60 +23,65 @@ def batches_of(record):
     }
 
 
+def _applied(calls):
+    """Those that were applied, or may have been."""
+    batches, written_by = Batches(), defaultdict(dict)
+    for write, call in calls.items():
+        if call["error"] in _NOT_APPLIED:
+            continue
+        writer, is_of_group = call["writer"], call["writer"].role == "member"
+        # An owner that creates a lost object again still replaces its own earlier write.
+        own = call["had"] if is_of_group else written_by[writer.name] | call["had"]
+        had = {tag: [one] for tag, one in own.items()}
+        # A write settles no conflict that is reported again after it.
+        later = [one["conflicts"] for one in writer.all("inherited") if one["t"] > call["t"]][:1]
+        for tag, versions in call["conflicts"].items():
+            if tag in had and not any({*one.get(tag, ())} & {*versions[1:]} for one in later):
+                had[tag] += versions
+        is_hidden = not call["value"].get("is_shown", True)
+        batches[write] = Batch(
+            writer.name, call["tags"], call["deleted"], had, is_of_group, is_hidden
+        )
+        flights = [tag for tag in call["tags"] if tag.startswith("FLIGHT")]
+        written_by[writer.name] = dict.fromkeys(flights, write)
+    return batches
+
+
 def half_batches(record, history):
-    batches = batches_of(record)
+    calls = batches_of(record)
+    batches = _applied(calls)
     for display in record.with_role(*DISPLAY_ROLES):
-        changes = defaultdict(list)
-        for event in display.all("batch event"):
-            if event["kind"] in ("gap", "synced"):
-                changes[event["watch"]].append(event)
+        options = {one["watch"]: one["options"] for one in display.calls("watch batches")}
         for view in display.all("view"):
             values = {tag: one["value"] for tag, one in view["objects"].items()}
             stale = {tag for tag, one in view["objects"].items() if one["stale"]}
-            is_synced = _is_synced(changes[view["watch"]], view)
-            text = _unwritten(batches, values) or _half(
-                batches, values if is_synced else _of("FLIGHT", values), stale, is_synced, is_synced
+            asked = options[view["watch"]]
+            text = _unwritten(calls, values) or batches.half(
+                _writes(values), stale, _matcher(asked["tags"]), "where" in asked
             )
             if text:
                 text = f"watch {view['watch']}, read by its {view['reader']}: {text}"
                 yield Violation("half batch", display.name, view["t"], text)
 
 
-def _is_synced(changes, view):
-    """Otherwise a batch's creations and deletions can come apart from its changes."""
-    since = view["t"] - (_LOGGING_S if view["reader"] == "thread" else 0)
-    before = [one for one in changes if one["t"] <= since][-1:]
-    during = [one for one in changes if since < one["t"] <= view["t"]]
-    return bool(before) and all(
-        one["kind"] == "synced" and not one["missing"] for one in before + during
-    )
-
-
 def half_inherited_batches(record, history):
-    batches = batches_of(record)
+    calls = batches_of(record)
+    batches = _applied(calls)
     for member in record.with_role("member"):
-        term = None
         for event in member.all("inherited"):
-            # Within a term, an Active brings what was written beyond a partition, object by object.
-            is_merge, term = term and term == event.get("term"), event.get("term")
-            values, conflicts = event["objects"], _conflicts_around(member, event["t"])
-            text = _unwritten(batches, values)
-            if not text:
-                # An Active that was queued before the member's own batch has the token before it.
-                writers = {
-                    batches[one["write"]]["writer"] for one in _of("FLIGHT", values).values()
-                }
-                needs_token = member not in writers and not is_merge
-                judged = values if needs_token else _of("FLIGHT", values)
-                text = _half(batches, judged, conflicts, needs_token)
+            values = event["objects"]
+            text = _unwritten(calls, values) or batches.half(_writes(values), event["conflicts"])
             if text:
                 yield Violation("half inherited", member.name, event["t"], text)
 
 
-def _conflicts_around(member, start):
-    """The other version of an object that both sides wrote can come after the takeover."""
-    events = [one for one in member.all("inherited") if start <= one["t"] < start + LEASE_S]
-    return {tag for event in events for tag in event["conflicts"]}
+def _writes(values):
+    return {tag: one["write"] for tag, one in values.items() if not tag.startswith("STAND")}
+
+
+def _matcher(tags):
+    patterns = [tags] if isinstance(tags, str) else tags
+    return lambda tag: any(covers(one.encode(), tag.encode()) for one in patterns)
 
 
 def inheritances(record):
@@ -102,59 +106,6 @@ def _unwritten(batches, values):
         if not is_written and not tag.startswith("STAND"):
             return f"{tag} is {value}, which no batch wrote"
     return None
-
-
-def _half(batches, values, stale, needs_token=True, needs_flights=True):
-    """Describes an object that lacks a batch which another object has, if there is one."""
-    shown = {tag: batches[one["write"]] for tag, one in values.items() if "STAND" not in tag}
-    for tag, batch in shown.items():
-        is_token = tag.startswith("TOKEN")
-        for other in dict.fromkeys([*batch["tags"], *batch["deleted"], *shown]):
-            theirs = shown.get(other)
-            if theirs is batch:
-                continue
-            if theirs is None:
-                if other.startswith("FLIGHT"):
-                    # A token can outlast its writer, whose successor's flights may be filtered out.
-                    is_excused = is_token and _has_other_writer(batches, batch, other)
-                    is_wrong = needs_flights and not is_excused
-                else:
-                    # A stale object may lack the batch that deleted its token.
-                    is_excused = tag in stale and (
-                        set_of(tag) == GROUP or _is_deleted_by_any(batches, other)
-                    )
-                    is_wrong = needs_token and not is_excused and other in batch["tags"]
-            elif theirs["writer"] is batch["writer"]:
-                # A stale object may be older than a live one, or than a token that the next batch
-                # created. A deleted token may stay, as stale.
-                has_token = is_token or other.startswith("TOKEN")
-                is_excused = other in stale and (tag not in stale or has_token)
-                # What a member created beyond a partition is stale until it is merged.
-                is_excused |= is_token and tag in stale and set_of(tag) == GROUP
-                is_wrong = theirs["t"] < batch["t"] and not is_excused
-            else:
-                # Another writer's token is left over, unless this batch deleted that version of it.
-                is_deleted = other in batch["deleted"] and _had(batch["writer"], values[other])
-                is_replaced = is_deleted or (other in batch["tags"] and not is_token)
-                is_wrong = is_replaced and not stale & {tag, other}
-            if is_wrong:
-                state = values[other]["write"] if theirs else "absent"
-                return f"{tag} is {values[tag]['write']}, but {other} is {state}"
-    return None
-
-
-def _is_deleted_by_any(batches, tag):
-    return any(tag in one["deleted"] for one in batches.values())
-
-
-def _had(member, value):
-    return any(value in event["objects"].values() for event in member.all("inherited"))
-
-
-def _has_other_writer(batches, batch, tag):
-    return any(
-        tag in one["tags"] and one["writer"] is not batch["writer"] for one in batches.values()
-    )
 
 
 def wrong_batch_ends(record, history):

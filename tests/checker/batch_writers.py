@@ -35,7 +35,7 @@ def stand_of(set_name):
 
 class BatchWriter:
     def __init__(self, program, bus, set_name):
-        self.objects = {}
+        self.objects, self.conflicts = {}, {}
         self.must_write_stand = False
         self._program, self._domain = program, bus.domain(DOMAIN)
         self._set, self._flights, self._stand = set_name, flights_of(set_name), stand_of(set_name)
@@ -72,7 +72,9 @@ class BatchWriter:
         keeps_token = len(deleted) == 1 and rng.random() < 0.6
         token = deleted.pop() if keeps_token else f"TOKEN.{self._set}.{self._program.name}.{number}"
         tags = [*self._flights, token]
-        with self._program.call("batch", value=value, tags=tags, deleted=deleted):
+        had = {tag: one.attributes["write"] for tag, one in objects.items() if tag != self._stand}
+        fields = {"tags": tags, "deleted": deleted, "had": had, "conflicts": self.conflicts}
+        with self._program.call("batch", value=value, **fields):
             with self._domain.batch() as batch:
                 for tag in rng.sample(tags + deleted, len(tags + deleted)):
                     if tag in deleted:
@@ -82,7 +84,7 @@ class BatchWriter:
                     else:
                         objects[tag] = batch.create(tag, padded)
                 self._add_stand(batch, objects, write)
-            self.objects, self.must_write_stand = objects, False
+            self.objects, self.conflicts, self.must_write_stand = objects, {}, False
 
     def _add_stand(self, batch, objects, write):
         draw, stand = self._rng.random(), objects.get(self._stand)
@@ -117,10 +119,9 @@ def write_as_member(program, bus):
         group = domain.standby(
             "strips", f"*.{GROUP}.>", weight=int(is_heavier), on_edit=writer.on_edit
         )
+    waiting = None
     while not program.terminated and not outcome["error"]:
-        event = None
-        with contextlib.suppress(odsbus.Timeout, odsbus.Closed):
-            event = group.get(timeout=PERIOD_S)
+        event, waiting = waiting or _next_event(group, PERIOD_S), None
         if event is None:
             if is_active and now() > idle_until:
                 writer.write_some()
@@ -129,11 +130,15 @@ def write_as_member(program, bus):
             continue
         program.log("tenure", set=GROUP)
         if is_active := isinstance(event, odsbus.Active):
-            objects, conflicts = _values(event.objects), [*event.conflicts]
-            program.log("inherited", objects=objects, conflicts=conflicts, term=event.term)
-            # The event may have been queued just before this member's last batch.
-            handles = itertools.chain(writer.objects.items(), event.objects.items())
-            writer.objects = {tag: one for tag, one in handles if one.owned}
+            objects = {tag: loggable(one.attributes) for tag, one in event.objects.items()}
+            if waiting := _next_event(group, 0):  # A merge may have come between two handles.
+                continue
+            writer.objects = dict(event.objects)
+            writer.conflicts = {
+                tag: [one["write"] for one in versions if one]
+                for tag, versions in event.conflicts.items()
+            }
+            program.log("inherited", objects=objects, conflicts=writer.conflicts, term=event.term)
             writer.must_write_stand = True
             if event.conflicts or not event.objects:
                 writer.write_batch()
@@ -143,9 +148,7 @@ def write_as_member(program, bus):
             writer.objects = {}
 
 
-def _values(objects):
-    """Handles are read one at a time, so this repeats until nothing has changed in between."""
-    last = None
-    while (values := {tag: loggable(one.attributes) for tag, one in objects.items()}) != last:
-        last = values
-    return values
+def _next_event(group, timeout):
+    with contextlib.suppress(odsbus.Timeout, odsbus.Closed):
+        return group.get(timeout=timeout)
+    return None

@@ -13,22 +13,36 @@ class BatchLogs(Logs):
     wrote it, and a star if it is stale.
     """
 
-    def __init__(self, set_name="owner1", first="owner", second="owner"):
+    def __init__(self, set_name="owner1", first="owner", second="owner", options=None):
         super().__init__()
         self.start(0, "owner 2", "c")
         self.set_name = set_name
+        self.call(0, "callback", "watch batches", watch=0, options=options or {"tags": ">"})
         self.batch(1, first, "ABS")
-        self.batch(2, first, "ABT", deleted="S")
-        self.batch(3, second, "ABU", deleted="T" if first == second else "")
+        self.batch(2, first, "ABT", deleted="S", had="A1 B1 S1")
+        if first == second:
+            self.batch(3, second, "ABU", deleted="T", had="A2 B2 T2")
+        elif set_name == "group":  # It has taken over without batch 2.
+            self.batch(3, second, "ABU", deleted="S", had="A1 B1 S1")
+        else:
+            self.batch(3, second, "ABU")
         self.batch(4, second, "ABU", error="Conflict")
-        self.log(4, "callback", "batch event", watch=0, kind="synced", missing=[])
 
     def tag(self, letter):
         return f"{'FLIGHT' if letter in 'AB' else 'TOKEN'}.{self.set_name}.{letter}"
 
-    def batch(self, number, name, written, deleted="", error=None):
+    def batch(self, number, name, written, deleted="", had="", conflicts="", error=None):
         tags = {"tags": [*map(self.tag, written)], "deleted": [*map(self.tag, deleted)]}
+        tags["had"] = {self.tag(word[0]): word[1] for word in had.split()}
+        tags["conflicts"] = self.conflicts(conflicts)
         self.call(number, name, "batch", value={"write": str(number)}, error=error, **tags)
+
+    def conflicts(self, letters):
+        return {self.tag(letter): ["3", "2"] for letter in letters}
+
+    def inherited(self, t, state, conflicts=""):
+        objects = {self.tag(word[0]): {"write": word[1]} for word in state.split()}
+        self.log(t, "member 2", "inherited", objects=objects, conflicts=self.conflicts(conflicts))
 
     def view(self, state):
         objects = {
@@ -50,14 +64,17 @@ class BatchLogs(Logs):
         ("", False),
         ("A2 B2 T2", False),
         ("A1* B1* S1*", False),
-        ("A2 B1* T2 S1*", False),
+        ("A2 B1* T2 S1*", True),
+        ("A2 B2 S1* T2", True),
+        ("A3 B3 S1* U3", True),
+        ("A1 B1 S1 T2*", True),
         ("A2 B1 T2", True),
         ("A2* B1 S1 T2*", True),
         ("A2* B1* S1* T2*", True),
         ("A2 T2", True),
         ("A2 B2", True),
-        ("A1* B1*", False),
-        ("A1* B1* T2*", False),
+        ("A1* B1*", True),
+        ("A1* B1* T2*", True),
         ("A3* B3*", True),
         ("A2 B2 S1 T2", True),
         ("A1 B1 S1 T2", True),
@@ -74,10 +91,34 @@ def test_a_display_shows_all_of_a_batch_or_none(state, is_half):
 
 @pytest.mark.parametrize(
     ("state", "is_half"),
-    [("A3 B3 U3 T2", False), ("T2*", False), ("A3 B2* U3 T2*", False), ("A3 B2 U3 T2", True)],
+    [("A3 B3 U3 T2", False), ("T2*", False), ("A3 B3 T2", True), ("A3 B1* U3 T2*", True)],
 )
-def test_a_successors_batch_replaces_all_the_flights_but_not_the_token(state, is_half):
+def test_another_owners_batch_takes_the_flights_but_not_the_token(state, is_half):
     logs = BatchLogs(second="owner 2")
+    logs.view(state)
+    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
+
+
+@pytest.mark.parametrize(("state", "is_half"), [("A2 T2", False), ("A2", True), ("T2", True)])
+def test_a_watch_needs_only_the_objects_that_it_asks_for(state, is_half):
+    logs = BatchLogs(options={"tags": ["*.*.A", "TOKEN.>"]})
+    logs.view(state)
+    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
+
+
+@pytest.mark.parametrize(
+    ("state", "is_half"),
+    [
+        ("A2 B2 T2", False),
+        ("A3* B2* T2 U3", False),
+        ("A3 B3 T2* U3", True),
+        ("A3 B2* T2 U3", True),
+        ("A3* B2* U3", True),
+        ("A1* B1* T2*", True),
+    ],
+)
+def test_what_both_sides_wrote_is_stale_once_both_batches_show(state, is_half):
+    logs = BatchLogs("group", "member 1", "member 2")
     logs.view(state)
     assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
 
@@ -86,30 +127,28 @@ def test_a_successors_batch_replaces_all_the_flights_but_not_the_token(state, is
     ("state", "conflicts", "is_half"),
     [
         ("A2 B2 T2", "", False),
-        ("A2 B2 T2", "AB", False),
-        ("A3 B3 T2", "", False),
+        ("A3 B3 T2 U3", "AB", False),
+        ("A3 B3 T2 U3", "", True),
+        ("A3 B2 T2 U3", "B", True),
+        ("A3 B3 T2", "AB", True),
         ("A2 B1 T2", "", True),
         ("A2 B2", "", True),
         ("A2 B2 S1 T2", "", True),
-        ("A3 B2 T2", "", True),
-        ("A3 B2 T2", "B", False),
     ],
 )
 def test_a_successor_inherits_all_of_a_batch_or_none(state, conflicts, is_half):
     logs = BatchLogs("group", "member 1", "member 2")
-    objects = {logs.tag(word[0]): {"write": word[1]} for word in state.split()}
-    logs.log(9, "member 2", "inherited", objects=objects, conflicts=[*map(logs.tag, conflicts)])
+    logs.inherited(9, state, conflicts)
     assert logs.broken(batch_rules.half_inherited_batches) == ["half inherited"] * is_half
 
 
-@pytest.mark.parametrize(("inherited", "is_half"), [("2", True), ("1", False)])
-def test_a_deleted_token_may_return_only_if_the_other_side_wrote_it_too(inherited, is_half):
+@pytest.mark.parametrize("is_reported_again", [False, True])
+def test_a_batch_that_settles_a_conflict_replaces_both_versions(is_reported_again):
     logs = BatchLogs("group", "member 1", "member 2")
-    objects = {logs.tag("T"): {"write": inherited}}
-    logs.log(4, "member 2", "inherited", objects=objects, conflicts=[])
-    logs.batch(5, "member 2", "ABV", deleted="T")
-    logs.view("A5 B5 V5 T2")
-    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
+    logs.batch(5, "member 2", "ABV", deleted="TU", had="A3 B3 T2 U3", conflicts="AB")
+    logs.inherited(6, "A5 B5 V5", "AB" * is_reported_again)
+    logs.view("A2* B2* V5")
+    assert logs.broken(batch_rules.half_batches) == ["half batch"] * (not is_reported_again)
 
 
 @pytest.mark.parametrize(
@@ -133,37 +172,3 @@ def test_more_is_false_at_the_end_of_a_batch_and_the_events_fit_together(more, k
     logs.view("A2")
     logs.batch_event(kind, "A2", False)
     assert logs.broken(batch_rules.wrong_batch_ends) == ["wrong more"]
-
-
-@pytest.mark.parametrize(("set_name", "is_half"), [("group", False), ("owner1", True)])
-def test_only_a_groups_stale_token_may_be_ahead_of_live_flights(set_name, is_half):
-    logs = BatchLogs(set_name)
-    logs.view("A1 B1 S1 T2*")
-    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
-
-
-@pytest.mark.parametrize(("reported_at", "is_half"), [(9.1, False), (20, True)])
-def test_a_conflict_may_be_reported_just_after_the_takeover(reported_at, is_half):
-    logs = BatchLogs("group", "member 1", "member 2")
-    objects = {logs.tag(letter): {"write": "2"} for letter in "AB"}
-    logs.log(9, "member 2", "inherited", objects=objects, conflicts=[])
-    logs.log(reported_at, "member 2", "inherited", objects=objects, conflicts=list(objects))
-    assert logs.broken(batch_rules.half_inherited_batches) == ["half inherited"] * is_half
-
-
-@pytest.mark.parametrize("event", [{"kind": "gap"}, {"kind": "synced", "missing": ["b"]}])
-@pytest.mark.parametrize(("state", "is_half"), [("A2 B2", False), ("T2", False), ("A2 B1", True)])
-def test_a_watch_that_is_not_synced_may_lack_an_object_but_no_change(event, state, is_half):
-    logs = BatchLogs()
-    logs.log(8, "callback", "batch event", watch=0, **event)
-    logs.view(state)
-    assert logs.broken(batch_rules.half_batches) == ["half batch"] * is_half
-
-
-@pytest.mark.parametrize(("term", "is_half"), [(1, False), (2, True)])
-def test_only_a_merge_may_bring_a_token_without_its_flights(term, is_half):
-    logs = BatchLogs("group", "member 1", "member 2")
-    for state, one in ("A1 B1 S1", 1), ("A1 B1 S1 T2", term):
-        objects = {logs.tag(word[0]): {"write": word[1]} for word in state.split()}
-        logs.log(9, "member 2", "inherited", objects=objects, conflicts=[], term=one)
-    assert logs.broken(batch_rules.half_inherited_batches) == ["half inherited"] * is_half

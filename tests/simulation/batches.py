@@ -10,7 +10,9 @@ from functools import partial
 
 import odsbus
 from odsbus._client.core.objects.writes import PLAIN, Creation, WriteOptions
-from odsbus._protocol.subjects import object_key
+from odsbus._protocol.channel_specs import watched_keys
+from odsbus._protocol.subjects import covers, object_key
+from tests.checker.whole_batches import Batch, Batches
 from tests.simulation.day import LEASE_S, Day
 from tests.simulation.hosts import DOMAIN, Client, objects_of
 
@@ -20,6 +22,8 @@ _WATCHES = [
     {"tags": ["FDS.>", "TOKEN.*", "*.0", COUNTER]},
     {"tags": ">", "max_rate": 4},
     {"tags": ["TOKEN.>", "FDS.*"], "attributes": ["round", "writer"], "max_rate": 20},
+    {"tags": ["FDS.0", "TOKEN.*"]},
+    {"tags": "FDS.1"},
     {"tags": "FDS.>", "where": {"is_even": True}},
     {"tags": "FDS.>", "where": {"is_even": True}, "max_rate": 4},
 ]
@@ -29,36 +33,34 @@ def allow(edit):
     pass
 
 
-def rounds_in(objects):
-    """Each tag has its attributes and staleness. A stale token is left over, and so is one of a
-    backend that has died, or that was active on the other side of a partition."""
-    flights = [one for tag, one in objects.items() if tag.startswith("FDS")]
-    writers = {attributes["writer"] for attributes, stale in flights if not stale}
-    tokens = [one for tag, one in objects.items() if tag.startswith("TOKEN")]
-    tokens = [one for one in tokens if not one[1] and one[0]["writer"] in writers]
-    return {attributes["round"] for attributes, _ in flights + tokens}
+def _rounds(objects):
+    return {tag: one["round"] for tag, (one, _) in objects.items() if tag != COUNTER}
 
 
 def _brief(objects):
-    return {tag: (one.get("round"), stale) for tag, (one, stale) in objects.items()}
+    return " ".join(
+        f"{tag}={one.get('round')}{'*' * bool(stale)}" for tag, (one, stale) in objects.items()
+    )
 
 
 class Backend(Client):
     def __init__(self, day, host, name):
         super().__init__(host, name)
-        self.day, self.objects, self.membership = day, {}, None
+        self.day, self.objects, self.conflicts, self.membership = day, {}, {}, None
         self.take_edits()
         if day.has_standby:
             self.membership = self.join(self._handle, "fdps", ">", day.rng.randint(0, 1), allow)
 
     def _handle(self, event):
         self.objects = getattr(event, "objects", {})
-        if self.objects and not event.conflicts:
-            held = {tag: (one.copy_attributes(), one.status) for tag, one in self.objects.items()}
-            live = {tag: one for tag, one in held.items() if not one[1]}
-            assert len(rounds_in(live)) <= 1, (
-                f"{self.name} has taken over half a batch: {_brief(held)}"
-            )
+        self.conflicts = getattr(event, "conflicts", {})
+        if self.objects:
+            held = {
+                tag: (one.copy_attributes(), tag in self.conflicts)
+                for tag, one in self.objects.items()
+            }
+            half = self.day.batches.half(_rounds(held), self.conflicts)
+            assert not half, f"{self.name} has taken over half a batch: {half}: {_brief(held)}"
             self.day.counts["takeovers"] += 1
 
     def write_batch(self):
@@ -72,6 +74,11 @@ class Backend(Client):
         if day.rng.random() < 0.5:
             options, values = PLAIN, values | {"note": number}
         objects = {tag: one for tag, one in self.objects.items() if one.ended is None}
+        had = {
+            tag: [one["round"] for one in self.conflicts.get(tag, [owned.attributes]) if one]
+            for tag, owned in objects.items()
+            if tag != COUNTER
+        }
         try:
             with self.batch() as batch:
                 for tag in day.rng.sample(day.flights, len(day.flights)):
@@ -91,7 +98,10 @@ class Backend(Client):
                     objects[tag] = batch.create(object_key(DOMAIN, tag), Creation(values))
         except odsbus.NotOwner:
             return
-        self.objects = objects
+        self.objects, self.conflicts = objects, {}
+        written, deleted = [one for one in objects if one != COUNTER], [*had.keys() - objects]
+        is_odd = not values["is_even"]
+        day.batches[number] = Batch(self.name, written, deleted, had, day.has_standby, is_odd)
         day.counts["batches"] += 1
 
 
@@ -117,6 +127,9 @@ class Display(Client):
         if not event.more or self.day.rng.random() < 0.05:
             self.check(event)
 
+    def watches(self, tag):
+        return any(covers(one, object_key(DOMAIN, tag)) for one in watched_keys(self.inbox.spec))
+
     def check(self, event):
         entries = self.inbox.view.entries
         shown = {tag: (one.copy_attributes(), one.stale) for tag, one in entries.items()}
@@ -124,10 +137,10 @@ class Display(Client):
             assert shown == self.folded, f"{self.name}: watch.objects differs from its events"
         is_stale = self.inbox.staleness_test()
         read = {tag: (shown[tag][0], is_stale(one)) for tag, one in entries.items()}
-        if not self.day.counts_stale_objects:
-            read = {tag: one for tag, one in read.items() if not one[1]}
+        stale, has_filter = {tag for tag in read if read[tag][1]}, "where" in self.options
+        half = self.day.batches.half(_rounds(read), stale, self.watches, has_filter)
         who = self.name, self.options, event.kind
-        assert len(rounds_in(read)) <= 1, f"{who} shows half a batch: {_brief(read)}"
+        assert not half, f"{who} shows half a batch: {half}: {_brief(read)}"
         if "attributes" not in self.options and (entry := entries.get(getattr(event, "tag", ""))):
             self.day.note_revision(event.tag, *entry.copy_state())
 
@@ -136,11 +149,10 @@ class BatchDay(Day):
     def __init__(self, seed, faults=True, loss=None):
         super().__init__(seed, faults, loss)
         rng = self.rng
-        self.has_standby, self.has_tokens = rng.random() < 0.5, rng.random() < 0.5
+        self.has_standby, self.has_tokens = rng.random() < 0.5, rng.random() < 0.8
         self.flights = [f"FDS.{number}" for number in range(rng.choice([3] * 8 + [12, 12, 140]))]
         self.filler = rng.choice(["", "x" * 300])
-        # While a group's sides are apart, a stale object can have the other side's values.
-        self.counts_stale_objects = not self.has_standby
+        self.batches = Batches()
         self.rounds, self._names = itertools.count(1), itertools.count(1)
         self.counts = Counter()
         self._states, self._edited = {}, set()
@@ -233,7 +245,8 @@ class BatchDay(Day):
         for display in self._of_kind(Display):
             is_hidden = "where" in display.options and not held["FDS.0"][0]["is_even"]
             shown = {tag: one for tag, one in objects_of(display.inbox).items() if tag in held}
-            for tag, (attributes, times, revision) in ({} if is_hidden else held).items():
+            for tag in [] if is_hidden else filter(display.watches, held):
+                attributes, times, revision = held[tag]
                 names = display.options.get("attributes", attributes)
                 wanted = [{name: one[name] for name in names} for one in (attributes, times)]
                 state = shown.pop(tag, None)

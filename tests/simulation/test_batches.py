@@ -49,7 +49,7 @@ def restore_one_by_one(monkeypatch):
 
 def snapshot_one_by_one(monkeypatch):
     monkeypatch.setattr(
-        snapshot_server, "atomically", lambda sink, _: atomic_runs.atomically(sink, False)
+        snapshot_server, "atomically", lambda sink: atomic_runs.atomically(sink, False)
     )
 
 

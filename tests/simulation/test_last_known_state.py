@@ -3,6 +3,8 @@
 import pytest
 
 import odsbus
+from odsbus._protocol.channel_specs import watch_spec
+from odsbus._protocol.kinds import Claim
 from odsbus.daemons.host.settings import Settings
 from tests.simulation.hosts import DOMAIN, HostNode, connected
 from tests.simulation.scenario import LEASE_S, Scenario
@@ -127,3 +129,14 @@ def test_what_has_expired_is_not_passed_round_for_ever():
 def test_recorders_break_no_promise_on_random_days(first_seed):
     days = [Scenario(seed, recorders=True).run() for seed in range(first_seed, first_seed + 10)]
     assert any("stale" in day.kinds_seen for day in days)
+
+
+@pytest.mark.parametrize("epoch", [1, 2**59])
+def test_a_watch_that_remembers_another_claim_does_not_hide_a_kept_object(epoch):
+    tower = Recorded()
+    tower.lose_owner()
+    remembered = {"FDS.1": (Claim(epoch, host=77).pack(), {"CTD": 9})}
+    spec = watch_spec(DOMAIN, ">", None, None, None)
+    connected(tower.hosts[1], "other")._open(spec, lambda _: None, remembered)
+    tower.world.run_for(0.5)
+    assert tower.newcomer() == [KEPT, odsbus.Synced(["host1"])]
