@@ -1,7 +1,7 @@
 """Long work, done a slice at a time between packets."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from odsbus._protocol.atomic_runs import MAX_RUN_RECORDS
@@ -17,24 +17,17 @@ def slices(items: Sequence[_T], size: int = SLICE_ITEMS) -> Iterator[Sequence[_T
 
 
 def slices_of_objects(
-    keys: Sequence[bytes],
-    table: Mapping[bytes, Any],
-    was_deleted_in_batch: Callable[[bytes], bool] = lambda _: False,
+    keys: Sequence[bytes], table: Mapping[bytes, Any]
 ) -> Iterator[tuple[Sequence[bytes], bool]]:
     """Slices of keys, each with whether to send it as an atomic run. Batched objects come last."""
     batched: list[bytes] = []
-    deleted: list[bytes] = []
     for some in slices(keys):
         plain: list[bytes] = []
         for key in some:
-            if entry := table.get(key):
-                (batched if entry.is_batched else plain).append(key)
-            else:
-                (deleted if was_deleted_in_batch(key) else plain).append(key)
+            (batched if key in table and table[key].is_batched else plain).append(key)
         yield plain, False
-    # If there are too many for one run, the objects go with the latest deletions.
-    for some in reversed(list(slices((deleted + batched)[::-1], MAX_RUN_RECORDS))):
-        yield some[::-1], True
+    for some in slices(batched, MAX_RUN_RECORDS):
+        yield some, True
 
 
 class Jobs:

@@ -31,6 +31,7 @@ class Settings(EngineLimits):
     max_user_objects: int = 750_000
     user_object_bytes: int = 2048 * _MB
     user_backlog_bytes: int = 1024 * _MB
+    user_watch_bytes: int = 1024 * _MB
     saved_bytes: int = 128 * _MB
     max_tombstones: int = 100_000
     max_saved_names: int = 10_000

@@ -50,6 +50,8 @@ from odsbus.daemons.host.local_protocol.saved_registrations import SavedRegistra
 from odsbus.daemons.host.local_protocol.server import LocalServer
 from odsbus.daemons.host.objects.conflicts import Conflicts
 from odsbus.daemons.host.objects.freshness import FreshnessReports
+from odsbus.daemons.host.objects.group_batches import GroupBatches
+from odsbus.daemons.host.objects.incoming_runs import IncomingRuns
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.overdue_objects import OverdueObjects
 from odsbus.daemons.host.objects.owners import Owners
@@ -115,14 +117,18 @@ class Subsystems:
         self.owners = owners = Owners(shared, unmerged)
         restoration = Restoration(shared, owners, unmerged)
         self.overdue = OverdueObjects(shared, owners)
-        conflicts = Conflicts(shared, owners, unmerged)
-        self.publishers = publishers = RealPublishers(shared, unmerged)
+        group_batches = GroupBatches(shared, owners, unmerged)
+        conflicts = Conflicts(shared, owners, unmerged, group_batches)
+        self.publishers = publishers = RealPublishers(shared, backlogs, unmerged)
         self.registration = registration = Registration(
             shared, backlogs, subscriptions, publishers, requests
         )
-        self.last_known = last_known = LastKnownState(shared, publishers, requests)
+        self.last_known = last_known = LastKnownState(shared, publishers, registration, requests)
+        self.runs = runs = IncomingRuns(
+            shared, publishers, registration, requests, last_known, group_batches
+        )
         self.snapshots = snapshots = Snapshots(
-            shared, requests, owners, publishers, registration, last_known
+            shared, requests, owners, publishers, registration, last_known, runs
         )
 
         # Forwarding.
@@ -130,7 +136,7 @@ class Subsystems:
             shared, owners, restoration, unmerged, self.overdue, backlogs
         )
         self.from_network = NetworkForwarder(
-            shared, owners, conflicts, publishers, registration, last_known, unmerged
+            shared, owners, conflicts, publishers, registration, last_known, unmerged, runs
         )
         self.freshness = freshness = FreshnessReports(
             shared, backlogs, owners, publishers, from_clients.waiting
@@ -152,7 +158,7 @@ class Subsystems:
         self.reservations = TagReservations(shared, directory, registry)
         self.takeover_checks = checks = TakeoverChecks(shared, publishers, unmerged)
         self.groups = StandbyGroups(
-            shared, Quorum(shared), checks, directory, registry, unmerged, snapshots
+            shared, Quorum(shared), checks, directory, registry, unmerged, snapshots, group_batches
         )
 
         # Other sites.
@@ -216,6 +222,7 @@ class Subsystems:
         self.reservations.review()
         self._lag_warnings.review()
         self.view.loss.review()
+        self.runs.review()
         self._clock.wake()
 
     def step(self, ready: bool) -> None:
@@ -266,6 +273,7 @@ class Subsystems:
         self.certified.released.connect(self.ledger_requests.check_drains)
 
         self.from_clients.protocol_violated.connect(server.expel)
+        registration.refused.connect(self.channel_requests.deny)
         self.durable.refused.connect(self.channel_requests.refuse)
         self.reservations.refused.connect(self.channel_requests.deny)
         self.circuits.refused.connect(self.channel_requests.refuse)

@@ -63,12 +63,14 @@ CANCEL: Final = 53
 ATOMIC_BEGIN: Final = 54
 ATOMIC_END: Final = 55
 UNSERVED: Final = 56
+WHOLE_FOR: Final = 57
 
 # Subjects that qualify a FLUSH, a GAP, a ROLE and a SYNCED.
 TAKEN_ONLY: Final = b"taken"
 REOPEN: Final = b"reopen"
 STALLED: Final = b"stalled"
 RENEW: Final = b"renew"
+TAKING_OVER: Final = b"taking over"
 HANDOVER: Final = b"handover"
 DOUBTED: Final = b"doubted"
 COMPLETE: Final = b"complete"
@@ -120,6 +122,7 @@ SITE_LOST: Final = 13
 HOST_LATE: Final = 14
 NO_ACTIVE_MEMBER: Final = 15
 CONFLICT: Final = 16
+AWAITS_BATCH: Final = 17
 DELETED: Final = 128
 EXPIRED: Final = 129
 PURGED: Final = 130  # Removed, but not by its owner.
@@ -145,6 +148,7 @@ _REASONS: Final = {
     HOST_LATE: "host late",
     NO_ACTIVE_MEMBER: "no active member",
     CONFLICT: "written on both sides of a partition",
+    AWAITS_BATCH: "waiting for the rest of a batch",
     EXPIRED: "expired",
     FILTERED: "filtered",
 }

@@ -25,6 +25,7 @@ class User:
     object_bytes: int = 0
     unmeasured_bytes: int = 0  # The most that its objects can have grown by.
     backlog_bytes: int = 0
+    watch_bytes: int = 0
     reported: set[str] = field(default_factory=set)  # The refusals reported in this period.
     unreported: int = 0  # The repeated ones, and those beyond the period's limit.
     reported_since: float = -math.inf

@@ -17,19 +17,21 @@ from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.subjects import MAX_KEY_BYTES
 from odsbus.daemons.host.hosts.source_host import HostState, SourceHost
 from odsbus.daemons.host.objects.conflicts import Conflicts
+from odsbus.daemons.host.objects.incoming_runs import IncomingRuns
 from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.owners import Owners
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
-from odsbus.daemons.host.objects.snapshot_server import unpacked
+from odsbus.daemons.host.objects.snapshot_server import SNAPSHOT_START, unpacked
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
-from odsbus.daemons.host.stream import ABOUT_AN_OBJECT, ATOMIC_MARKERS
+from odsbus.daemons.host.stream import ABOUT_AN_OBJECT
 from odsbus.daemons.host.subsystem_base import SharedServices
 
 _MAX_RESTORED_SESSIONS = 8192
 _MESSAGE = cython.declare(cython.int, kinds.MESSAGE)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
 _DELETE = cython.declare(cython.int, kinds.DELETE)
+_ATOMIC_BEGIN = cython.declare(cython.int, kinds.ATOMIC_BEGIN)
 _UP = cython.declare(object, HostState.UP)
 _PREFIX = cython.declare(bytes, BATCH_PREFIX)
 
@@ -47,6 +49,7 @@ class NetworkForwarder:
         registration: Registration,
         last_known: LastKnownState,
         unmerged: UnmergedVersions,
+        runs: IncomingRuns,
     ) -> None:
         # By kind, for the records that other subsystems take in.
         self.handlers: dict[int, Callable[[SourceHost, Cursor], None]] = {}
@@ -62,7 +65,7 @@ class NetworkForwarder:
         self._last_known = last_known
         self._unmerged = unmerged
         self._unpacking = False
-        self._stream = shared.stream
+        self._runs = runs
         self._is_in_run = False
 
     def deliver(self, source: SourceHost, payload: bytes) -> None:
@@ -75,9 +78,10 @@ class NetworkForwarder:
         except DecodeError:
             self._engine.counters.dropped_malformed += 1
             self._roster.handle_undecodable(source, self._clock.now)
-        if self._is_in_run:  # The batch is malformed.
-            self._roster.handle_undecodable(source, self._clock.now)
-            self._set_in_run(False)
+        if self._is_in_run:
+            self._is_in_run = False
+            if not self._runs.handle_payload_end():
+                self._roster.handle_undecodable(source, self._clock.now)
 
     def deliver_own(self, payload: bytes) -> None:
         self.deliver(self._own, payload)
@@ -90,6 +94,7 @@ class NetworkForwarder:
         on_objects: cython.bint = subscriptions.on_objects > 0
         has_messages: cython.bint = False
         record: Cursor = cursor_on(records, start)
+        ahead: Cursor | None = None
         while record.next():
             kind: cython.int = record.kind
             if subscribed if kind == _MESSAGE else on_objects and 0 < kind <= _DELETE:
@@ -100,13 +105,15 @@ class NetworkForwarder:
                         channel.copy(record)
             if kind == _MESSAGE:
                 has_messages = True
+            elif kind == _ATOMIC_BEGIN:
+                ahead, self._is_in_run = ahead or cursor_on(records, start), True
+                self._runs.begin(source, ahead, not start or records.startswith(SNAPSHOT_START))
             elif not _MESSAGE < kind <= _UPDATE:
                 self._handle(source, record)
             elif watched:
                 entry: RealPublisher | None = watched.get(record.key())
                 # The token is replaced whenever changes from that host may have been missed.
                 if entry is not None and entry.following is source.token:
-                    entry.is_batched |= self._is_in_run
                     entry.handle_change(record)
         if has_messages:
             source.has_published = True
@@ -115,12 +122,10 @@ class NetworkForwarder:
         kind = record.kind
         if kind in ABOUT_AN_OBJECT:
             self._handle_object(source, record)
-            if self._is_in_run and (entry := self._watched.get(record.key())):
-                entry.is_batched = True
-        elif kind in ATOMIC_MARKERS:
-            self._set_in_run(kind == kinds.ATOMIC_BEGIN)
+        elif kind == kinds.ATOMIC_END:
+            self._is_in_run = self._runs.handle_end()
         elif kind == kinds.LAST_KNOWN:
-            if source.trusted and source.is_near:
+            if source.trusted and source.is_near and not self._is_in_run:
                 self._last_known.handle_record(record)
         elif kind == kinds.UNMERGED:
             if source.is_near:
@@ -155,13 +160,6 @@ class NetworkForwarder:
                 if channel.spec["kind"] == "observe":
                     channel.copy(record)
 
-    def _set_in_run(self, is_in_run: bool) -> None:
-        """What this host sends in answer to an atomic run, such as new claims, is one as well."""
-        if is_in_run != self._is_in_run:
-            self._is_in_run = is_in_run
-            for sink in (self._registration.backlogs, self._stream):
-                (sink.begin_atomic if is_in_run else sink.end_atomic)()
-
     def _read_object(self, record: Cursor) -> tuple[bytes, Claim]:
         key, claim = record.key(), record.claim()
         if len(key) > MAX_KEY_BYTES:
@@ -178,7 +176,10 @@ class NetworkForwarder:
         watches = [one for one in self._publishers.watches.match(key) if one.role]
         self._unmerged.handle_record(key, claim, record, is_wanted=bool(watches))
         for watch in watches:
-            if watch.role.may_merge:
+            if self._is_in_run:  # Batches are merged by a takeover, which has all their parts.
+                watch.has_versions_to_merge = True
+                self._clock.wake()
+            elif watch.role.may_merge:
                 watch.show_unmerged(key, record)
 
     def _handle_object(self, source: SourceHost, record: Cursor) -> None:
@@ -206,9 +207,9 @@ class NetworkForwarder:
             return
         if source is not self._roster.own:
             self._conflicts.contest(key, claim, is_second_hand=False, is_new=kind == kinds.CREATE)
-        if self._is_in_run and source.pending and self._publishers.awaits_snapshot(source, key):
-            return  # The snapshot has the whole batch. Its changes cannot be applied before that.
-        if is_deletion:
+        if self._is_in_run and self._runs.skips(key):
+            self._publishers.handle_skipped(source, key, claim)
+        elif is_deletion:
             self._publishers.handle_delete(key, claim)
         elif kind == kinds.STATUS:
             self._publishers.handle_status(source, key, claim)

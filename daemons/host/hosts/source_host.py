@@ -9,6 +9,7 @@ from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.hosts.host_facts import HostFacts
 from odsbus.daemons.host.hosts.routed_patterns import RouteScope
+from odsbus.daemons.host.hosts.unbroken_stream import UnbrokenStream
 from odsbus.transports.pgm.freshness import Freshness
 from odsbus.transports.pgm.lease import PeerLease
 
@@ -69,7 +70,7 @@ class SourceHost:
     lease: PeerLease | None = None  # Of a host of this site. It maps that host's clock onto ours.
     # Replaced whenever some of its changes may have been missed. An object is kept current by its
     # changes only while it holds the present token.
-    token: object = field(default_factory=object)
+    token: UnbrokenStream = field(default_factory=UnbrokenStream)
     # After a loss, its records about objects are trusted again once the snapshot for this request
     # begins.
     trusted_from: int = 0

@@ -100,10 +100,8 @@ class ChannelRequests(Subsystem):
     def handle_keep(self, connection: Connection, request: KeepObject) -> None:
         channel = connection.channels.get(request.channel)
         watch = self._registration.watches.get(channel) if channel else None
-        key = request.tag.encode()
-        if watch and watch.keeps and watch.covers(key):
-            claim = kinds.unpack_claim(request.claim)._replace(owner=request.owner[:128])
-            self._last_known.handle_handed_over(key, claim, request.attributes, request.stamp)
+        if watch and watch.keeps and watch.covers(request.tag.encode()):
+            self._last_known.handle_handed_over(watch, request)
 
     def handle_close(self, connection: Connection, request: CloseChannel) -> None:
         done = None if request.id is None else partial(connection.reply, request.id)

@@ -330,6 +330,7 @@ class LocalServer:
         connection.final_end = -1 if hello.says_bye else None
         if hello.restoring:
             self._from_clients.restoring[connection] = None
+            connection.restoring = True
         self._callers[session] = connection
         self._saved.handle_hello(connection)
         if self.open_for_data:

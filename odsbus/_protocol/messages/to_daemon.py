@@ -92,6 +92,7 @@ class KeepObject(WireMessage):
     attributes: dict[str, Any]
     stamp: bytes = b""
     owner: str = ""
+    more: bool = False  # The daemon takes them all at once, with the first that lacks this.
 
 
 class CloseChannel(WireMessage):
