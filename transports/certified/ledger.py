@@ -36,6 +36,12 @@ _RETENTION_GAP = (
     "certified messages may be missing: a host did not know of this listener for longer than it "
     "could retain them (retention_s, retention_bytes)"
 )
+# The latest loss of commits, with the names of the listeners that have been given its gap. Only a
+# ledger that has had such a loss has the table.
+_LOSS_TABLE = (
+    "CREATE TABLE IF NOT EXISTS loss "
+    "(sequence INTEGER NOT NULL, text TEXT NOT NULL, listeners TEXT NOT NULL)"
+)
 
 Task = Callable[["Ledger"], Any]
 _Clock = Callable[[], float]
@@ -162,6 +168,16 @@ class Ledger:
             self._widened[account], self.shed_upto = None, 0
             if account.patterns:
                 self._owe_retained(account)
+                self._owe_loss(account)
+
+    def remember_loss(self, text: str, told: list[Account]) -> None:
+        """The lost commits may have registered listeners, and stored messages for them. Those
+        cannot be told from new listeners, so each one that is learned of later gets the gap too."""
+        self.database.execute(_LOSS_TABLE)
+        row = (self.sequence, text, json.dumps([one.name for one in told]))
+        self.database.execute(
+            "REPLACE INTO loss (rowid, sequence, text, listeners) VALUES (1, ?, ?, ?)", row
+        )
 
     def renumber(self) -> int:
         """A new sequence number for a message that was stored earlier."""
@@ -343,6 +359,21 @@ class Ledger:
                 "WHERE sequence = ?",
                 ((account.name, sequence) for sequence in due),
             )
+
+    def _owe_loss(self, account: Account) -> None:
+        if not has_table(self.database, "loss"):
+            return
+        execute = self.database.execute
+        ((sequence, text, names),) = execute("SELECT * FROM loss").fetchall()
+        told = [name for name in json.loads(names) if name in self.accounts.by_name]
+        if account.name in told:
+            return
+        number = self.renumber() if sequence <= account.sent else sequence
+        self.put_notice(number, "", text)
+        execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, number))
+        execute("UPDATE loss SET listeners = ?", (json.dumps([*told, account.name]),))
+        if number == sequence:  # It may have had the retained messages from before the loss.
+            self.accounts.note_sent(account, 0, sequence)
 
     def _newly_matching(self, account: Account) -> list[int]:
         due = []

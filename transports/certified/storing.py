@@ -157,7 +157,7 @@ def report_lost_commits(ledger: Ledger, text: str) -> None:
     if listeners:
         ledger.put_notice(ledger.sequence, "", text)
     ledger.insert("owed", "column1, ?", [ledger.sequence], [(one.id,) for one in listeners])
-    ledger.database.execute("UPDATE ledger SET id = id")  # A commit, so that it is counted anew.
+    ledger.remember_loss(text, listeners)
 
 
 def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
