@@ -8,7 +8,7 @@ told. A recording and a link's state need nothing: their programs notice by them
 import sqlite3
 import time
 from contextlib import closing, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -50,16 +50,20 @@ def adjust(copy: Path, taken: datetime) -> None:
             database.execute("UPDATE derivation SET last = last + ?", (ids,))
 
 
-def keep_revocations(copy: Path, replaced: Path) -> None:
-    """A restore must not let a revoked host back in. If the replaced `host.db` is gone or damaged,
-    the other hosts have the lists."""
-    lists, present = [], copy.with_name("present.db")
+def carry_over(copy: Path, replaced: Path) -> None:
+    """Keeps from the replaced `host.db` what must never go back: the count of starts, which an
+    earlier restore has raised, and the revocations. If it is gone or damaged, the other hosts have
+    the revocations."""
+    lists, hosts, present = [], [], copy.with_name("present.db")
     with suppress(sqlite3.Error, OSError, BackupError):
         if not is_database(replaced):
             return
         copy_database(replaced, present)
         with closing(sqlite3.connect(present)) as database:
+            hosts = database.execute("SELECT starts, id FROM host").fetchall()
             lists = database.execute("SELECT der FROM revocation_lists").fetchall()
+    with closing(sqlite3.connect(copy)) as database, database:
+        database.executemany("UPDATE host SET starts = max(starts, ?) WHERE id = ?", hosts)
     if lists:
         with closing(sqlite3.connect(copy)) as database, database:
             database.execute(
@@ -71,7 +75,7 @@ def keep_revocations(copy: Path, replaced: Path) -> None:
 def _report_to_listeners(copy: Path, taken: datetime) -> None:
     text = (
         f"a ledger was restored from a backup of {taken:%Y-%m-%d %H:%M:%S %Z}: "
-        "later messages may be missing"
+        f"messages from then until {datetime.now(UTC):%Y-%m-%d %H:%M:%S %Z} may be missing"
     )
     with closing(LedgerFile(copy.parent)) as file:
         ledger = Ledger(file, 0, time.monotonic, time.time)

@@ -51,6 +51,14 @@ class Manifest(_Header, frozen=True):
     machine: str
     taken: Annotated[datetime, Meta(tz=True)]
     files: Annotated[list[Entry], Meta(min_length=1)]
+    host_id: str | None = None
+    host: str | None = None  # Its name on the bus, which only a running daemon can give.
+
+    @property
+    def origin(self) -> str:
+        named = f"host {self.host}" if self.host else "the host"
+        when = f"{self.taken:%Y-%m-%d %H:%M:%S %Z}"
+        return f"{named} with id {self.host_id} on {self.machine} as of {when}"
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

@@ -14,15 +14,25 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from odsbus._sqlite import RESTORING, lock
-from odsbus.daemons.tools.backup import disk, manifest
-from odsbus.daemons.tools.backup.adjustments import adjust, keep_revocations
+from odsbus.daemons._service import restore_notes
+from odsbus.daemons.tools.backup import disk, manifest, replaced
+from odsbus.daemons.tools.backup.adjustments import adjust, carry_over
 from odsbus.daemons.tools.backup.manifest import BackupError, Entry, Manifest
 from odsbus.daemons.tools.backup.taking import COUNT, LEDGER
 from odsbus.transports.certified.file import UnusableLedger
 
 _SUFFIXES = ("", "-wal", "-shm", "-journal")
+
+
+class SetAside(NamedTuple):
+    """What was there before a restore."""
+
+    folders: list[Path]
+    has_ledger: bool
+    undelivered: replaced.Undelivered | None  # None also if that ledger cannot be read.
 
 
 def choose(made: Manifest, names: set[str], folder: Path | None) -> dict[Path, Entry]:
@@ -39,12 +49,15 @@ def choose(made: Manifest, names: set[str], folder: Path | None) -> dict[Path, E
     }
 
 
-def restore(backup: Path, made: Manifest, targets: dict[Path, Entry], replace: bool) -> list[Path]:
-    """Returns the folders that hold what was there before."""
+def restore(
+    backup: Path, made: Manifest, targets: dict[Path, Entry], replace: bool, other_host: bool
+) -> SetAside:
     for entry in targets.values():
         disk.owner_of(entry.access)
     with ExitStack() as held:
         _lock_all(targets, held)
+        if not other_host:
+            _check_host(made, targets)
         if not replace and (old := [path for path in targets if os.path.lexists(path)]):
             raise BackupError(
                 f"{old[0]} exists, and may hold what came after the backup. "
@@ -53,9 +66,16 @@ def restore(backup: Path, made: Manifest, targets: dict[Path, Entry], replace: b
         copies = {
             path: _prepare(backup, made, entry, path, held) for path, entry in targets.items()
         }
+        ledger = next((path for path, one in targets.items() if one.name == LEDGER), None)
+        has_ledger = bool(ledger and ledger.exists())
+        undelivered = replaced.undelivered_in(ledger, copies[ledger]) if ledger else None
         folders = sorted({path.parent for path in targets})
         for path, copy in copies.items():
             copy.rename(f"{path}{RESTORING}")
+        for folder, entry in _daemon_folders(targets).items():
+            names = ", ".join(one.name for one in targets.values())
+            text = f"{names} restored from {backup.resolve()}, the backup of {made.origin}"
+            disk.set_access(restore_notes.write(folder, str(backup.resolve()), text), entry.access)
         for folder in folders:
             disk.sync(folder)
         _lock_files(targets, held)  # A program may have started meanwhile.
@@ -66,7 +86,22 @@ def restore(backup: Path, made: Manifest, targets: dict[Path, Entry], replace: b
             os.rename(f"{path}{RESTORING}", path)
         for folder in folders:
             disk.sync(folder)
-    return [folder for folder in kept if folder]
+    return SetAside([folder for folder in kept if folder], has_ledger, undelivered)
+
+
+def _daemon_folders(targets: dict[Path, Entry]) -> dict[Path, Entry]:
+    return {path.parent: one for path, one in targets.items() if one.name in ("host.db", LEDGER)}
+
+
+def _check_host(made: Manifest, targets: dict[Path, Entry]) -> None:
+    for folder in _daemon_folders(targets):
+        present = replaced.host_id_in(folder)
+        if made.host_id and present and present != made.host_id:
+            raise BackupError(
+                f"this is the backup of {made.origin}, but {folder} belongs to the host with id "
+                f"{present}. If this machine takes the place of the backup's host, which runs "
+                "nowhere else, add --other-host"
+            )
 
 
 def _lock_all(targets: dict[Path, Entry], held: ExitStack) -> None:
@@ -83,7 +118,7 @@ def _lock_all(targets: dict[Path, Entry], held: ExitStack) -> None:
             disk.set_access(path.parent, entry.folder_access)
             disk.sync(path.parent.parent)
     # A daemon locks its folder, and so is found even if its files have been deleted.
-    for folder in {path.parent for path, one in targets.items() if one.name in ("host.db", LEDGER)}:
+    for folder in _daemon_folders(targets):
         try:
             held.callback(os.close, lock(folder))
         except BlockingIOError:
@@ -111,8 +146,8 @@ def _prepare(backup: Path, made: Manifest, entry: Entry, path: Path, held: ExitS
         try:
             adjust(copy, made.taken)
             if entry.name == "host.db":
-                for replaced in path, Path(f"{path}{RESTORING}"):
-                    keep_revocations(copy, replaced)
+                for present in path, Path(f"{path}{RESTORING}"):
+                    carry_over(copy, present)
         except (sqlite3.Error, UnusableLedger) as error:
             raise BackupError(f"{entry.name} cannot be restored: {error}") from None
     disk.set_access(copy, entry.access)

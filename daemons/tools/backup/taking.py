@@ -63,7 +63,7 @@ def _databases_in(folder: Path) -> list[Path]:
     ]
 
 
-def take(files: dict[str, Path], destination: Path) -> Manifest:
+def take(files: dict[str, Path], destination: Path, host: str | None) -> Manifest:
     if os.path.lexists(destination):
         raise BackupError(f"{destination} exists already: give each backup a name of its own")
     if not destination.parent.is_dir():
@@ -78,11 +78,14 @@ def take(files: dict[str, Path], destination: Path) -> Manifest:
             for name, path in files.items():
                 if name != COUNT and (problem := _find_damage(folder / name)):
                     raise BackupError(f"{path} is damaged: {problem}")
+            path = files["host.db"]
+            host_id = read_host_id(folder / "host.db")
         except (sqlite3.Error, UnusableLedger) as error:
             state = "is damaged" if error_code(error) in _DAMAGE_CODES else "cannot be copied"
             raise BackupError(f"{path} {state}: {error}") from None
         entries = [_describe(folder / name, path) for name, path in files.items()]
-        made = Manifest(manifest.FORMAT, __version__, socket.gethostname(), taken, entries)
+        machine = socket.gethostname()
+        made = Manifest(manifest.FORMAT, __version__, machine, taken, entries, host_id, host)
         for copy in folder.iterdir():
             disk.sync(copy)
         (folder / manifest.NAME).write_bytes(made.encode())
@@ -91,6 +94,15 @@ def take(files: dict[str, Path], destination: Path) -> Manifest:
         folder.rename(destination)
     disk.sync(destination.parent)
     return made
+
+
+def read_host_id(copy: Path) -> str:
+    """As `odsbus status` shows it."""
+    with closing(sqlite3.connect(copy)) as database:
+        match database.execute("SELECT id FROM host").fetchall():
+            case [(int(number),)]:
+                return f"{number:016x}"
+    raise sqlite3.DatabaseError("it holds no host id")
 
 
 def _find_damage(copy: Path) -> str | None:
