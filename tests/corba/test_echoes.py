@@ -1,3 +1,4 @@
+from odsbus.daemons.iiop.events import echo_filter
 from odsbus.daemons.iiop.events.echo_filter import MAX_AWAITED, EchoFilter
 
 
@@ -14,3 +15,11 @@ def test_past_the_bound_the_oldest_is_forgotten():
     for value in range(MAX_AWAITED + 1):
         echoes.expect(value)
     assert (echoes.take(0), echoes.take(MAX_AWAITED)) == (False, True)
+
+
+def test_a_push_that_does_not_return_in_time_is_reported_once(monkeypatch):
+    echoes = EchoFilter()
+    echoes.expect(1)
+    assert not echoes.take_overdue()
+    monkeypatch.setattr(echo_filter, "AWAIT_S", 0.0)
+    assert [echoes.take_overdue(), echoes.take_overdue(), echoes.take(1)] == [True, False, False]

@@ -1,5 +1,6 @@
 """Pushes messages into a CosEvent channel, and publishes the channel's events on the bus."""
 
+import logging
 import threading
 from contextlib import closing, suppress
 from functools import partial
@@ -12,13 +13,12 @@ import odsbus
 from odsbus.daemons.iiop.errors import log
 from odsbus.daemons.iiop.events.connection import EventChannelConnection
 from odsbus.daemons.iiop.events.echo_filter import EchoFilter
+from odsbus.daemons.iiop.events.publisher import HEADER, EventPublisher
 from odsbus.daemons.iiop.orb import describe
 from odsbus.daemons.iiop.values import from_any, plain, to_any
 
-# Marks messages that a bridge has published. No bridge pushes those, so there is no loop, even
-# among several gateways.
-HEADER = "cosevent"
 _CHECK_S = 0.5
+_FLUSH_S = 5.0
 _WARNING_INTERVAL_S = 10.0
 _UNFIT = (ValueError, CORBA.DATA_CONVERSION, CORBA.MARSHAL, CORBA.BAD_PARAM)
 
@@ -30,7 +30,7 @@ class EventChannelBridge:
         self.tried = threading.Event()
         self._bus = bus
         self._url = url
-        self._subject = subject
+        self._publisher = EventPublisher(bus, subject) if subject else None
         # While the channel is away, messages wait in this subscription's bounded backlog.
         self._messages = bus.subscribe(pattern) if pattern else None
         self._unsent: odsbus.Message | None = None
@@ -41,30 +41,51 @@ class EventChannelBridge:
 
     def run(self) -> None:
         """Blocks until `stop` is called."""
-        failing = False
+        failing, publisher = False, self._publisher
         while not self._stopping.is_set():
-            echoes = EchoFilter() if self._messages and self._subject else None
-            receive = partial(self._receive, echoes) if self._subject else None
+            echoes = EchoFilter() if self._messages and publisher else None
+            receive = partial(self._receive, echoes) if publisher else None
             with closing(EventChannelConnection()) as channel:
                 try:
+                    if publisher:  # Of the events since the last connection, or the last gateway.
+                        publisher.note_loss()
                     channel.connect(self._url, receive, supplies=self._messages is not None)
-                    log.info("connected to the channel")
+                    self._announce(logging.INFO, "connected to the channel")
                     failing = False
-                    self.tried.set()
                     self._forward_messages(channel, echoes)
                 except CORBA.Exception as error:
                     if not failing:
-                        log.warning(
+                        if publisher:
+                            publisher.note_loss()
+                        self._announce(
+                            logging.WARNING,
                             "no connection to the channel (%s), whose events are lost meanwhile; "
                             "trying on",
                             describe(error),
                         )
                     failing = True
-                    self.tried.set()
             self._stopping.wait(_CHECK_S)
+        if publisher:
+            publisher.report_loss()
+        self._bus.close()
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def handle_unreadable_event(self, cause: str) -> None:
+        """The ORB has refused an event before the bridge could see it."""
+        if self._publisher:
+            self._publisher.report_loss()
+            self._skip("an event of the channel", ValueError(cause))
+
+    def _announce(self, level: int, text: str, *arguments: object) -> None:
+        """The gap goes first, so that whoever subscribes after the log's line does not get it."""
+        if self._publisher:
+            self._publisher.send_gap()
+            with suppress(odsbus.Error):
+                self._bus.flush(_FLUSH_S)
+        log.log(level, text, *arguments)
+        self.tried.set()
 
     def _forward_messages(self, channel: EventChannelConnection, echoes: EchoFilter | None) -> None:
         while not self._stopping.is_set():
@@ -73,6 +94,11 @@ class EventChannelBridge:
                 if message := self._next_message(left_s):
                     self._push(message, channel, echoes)
             channel.check()
+            if self._publisher:
+                if echoes and echoes.take_overdue():
+                    log.warning("the channel has lost events: those pushed into it did not return")
+                    self._publisher.note_loss()
+                self._publisher.send_gap()
 
     def _next_message(self, timeout_s: float) -> odsbus.Message | None:
         if self._unsent:
@@ -84,7 +110,8 @@ class EventChannelBridge:
         with suppress(odsbus.Timeout):
             event = self._messages.get(timeout_s)
             if isinstance(event, odsbus.Gap):
-                log.warning("messages for the channel may be lost: %s", event.reason)
+                if not event.reason.startswith(f"{self._bus.name} "):  # Not the bridge's own.
+                    log.warning("messages for the channel may be lost: %s", event.reason)
             elif HEADER not in event.headers:
                 return event
         return None
@@ -118,11 +145,12 @@ class EventChannelBridge:
 
     def _receive(self, echoes: EchoFilter | None, event: Any) -> None:
         """Raises nothing, as a channel would take that for a broken consumer."""
-        assert self._subject
+        assert self._publisher
         try:
             if not (echoes and echoes.take(plain(event))):
-                self._bus.publish(self._subject, from_any(event), headers={HEADER: True})
+                self._publisher.publish(from_any(event))
         except (ValueError, TypeError, odsbus.Error) as error:
+            self._publisher.report_loss()
             self._skip("an event of the channel", error)
 
     def _skip(self, what: str, error: Exception) -> None:

@@ -20,6 +20,7 @@ class EchoFilter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._awaited: OrderedDict[bytes, tuple[int, float]] = OrderedDict()  # Count, last push.
+        self._has_overdue = False
 
     def expect(self, value: Any) -> None:
         digest = _digest(value)
@@ -40,11 +41,20 @@ class EchoFilter:
                 del self._awaited[digest]
         return count > 0
 
+    def take_overdue(self) -> bool:
+        """Whether a value has been given up since the last call. The channel has then lost some."""
+        with self._lock:
+            self._expire()
+            had_overdue, self._has_overdue = self._has_overdue, False
+        return had_overdue
+
     def _expire(self) -> None:
         while self._awaited:
             _, pushed_at = next(iter(self._awaited.values()))
-            if len(self._awaited) < MAX_AWAITED and monotonic() - pushed_at < AWAIT_S:
+            is_overdue = monotonic() - pushed_at >= AWAIT_S
+            if len(self._awaited) < MAX_AWAITED and not is_overdue:
                 return
+            self._has_overdue |= is_overdue
             self._awaited.popitem(last=False)
 
 
