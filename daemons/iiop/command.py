@@ -51,6 +51,12 @@ from odsbus.daemons.iiop.subjects import check_message_subject
     help="When to forget a silent subscriber or owner. Default: 300.",
 )
 @click.option(
+    "--ior-file",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    metavar="FILE",
+    help="Write the Registration's full reference (IOR) to this file.",
+)
+@click.option(
     "--naming",
     metavar="URL",
     help="Bind the Registration in a naming service, at corbaname::HOST:PORT#NAME.",

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 import trio
+from omniORB import interceptors
 
 import odsbus
 from odsbus._cli import usage_errors
@@ -15,6 +16,7 @@ from odsbus.daemons._service import lifecycle, logs
 from odsbus.daemons._service.local_users import LocalUsers
 from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.iiop.adapters import ObjectAdapters
+from odsbus.daemons.iiop.code_sets import CallerCodeSets
 from odsbus.daemons.iiop.errors import StateWriteError, log
 from odsbus.daemons.iiop.events.bridge import EventChannelBridge
 from odsbus.daemons.iiop.events.connection import check_url
@@ -22,6 +24,7 @@ from odsbus.daemons.iiop.naming import NameBinding
 from odsbus.daemons.iiop.options import IiopOptions
 from odsbus.daemons.iiop.orb import admit_only, start_orb
 from odsbus.daemons.iiop.publishers.table import CorbaOwnerTable
+from odsbus.daemons.iiop.references import write_ior
 from odsbus.daemons.iiop.store import GatewayStore
 from odsbus.daemons.iiop.subscribers.table import SubscriberTable
 
@@ -48,6 +51,10 @@ class IiopGateway:
         self._address = options.address
         if not options.insecure:
             admit_only(LocalUsers(options.socket), (options.listen, options.port))
+        code_sets = CallerCodeSets()
+        interceptors.addServerReceiveRequest(code_sets.note_request, True)
+        self._bridge: EventChannelBridge | None = None
+        interceptors.addServerSendException(self._note_failed_call)
         has_adapters = threading.Event()
         root = start_orb(options.listen, options.port, has_adapters)
         with usage_errors("--naming: "):
@@ -58,10 +65,13 @@ class IiopGateway:
         self._bus = bus = odsbus.connect(socket=options.socket)
         self._store = store = GatewayStore(options.folder)
         self._owners = CorbaOwnerTable(bus, store, options.drop_after_s)
-        self._subscribers = SubscriberTable(bus, store, options.drop_after_s)
-        self._adapters = ObjectAdapters(root, options.address, bus, self._owners, self._subscribers)
+        self._subscribers = SubscriberTable(bus, store, options)
+        self._adapters = ObjectAdapters(
+            root, options.address, bus, self._owners, self._subscribers, code_sets
+        )
         has_adapters.set()
-        self._bridge = None
+        if options.ior_file is not None:
+            write_ior(self._adapters.registration, options.ior_file)
         if options.channel is not None:
             # A connection of its own, so that a stuck channel's backlog delays nothing else.
             own = odsbus.connect(socket=bus.socket, idl_types=True)
@@ -102,6 +112,10 @@ class IiopGateway:
             if self._bridge:
                 await _in_thread(self._bridge.tried.wait)
             lifecycle.ready(self._address)
+
+    def _note_failed_call(self, operation: str, contexts: object, exception_id: str) -> None:
+        if self._bridge and operation == "push":
+            self._bridge.handle_unreadable_event(exception_id)
 
     def _clean_up(self) -> None:
         self._subscribers.shed_backlogs()

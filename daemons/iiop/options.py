@@ -21,6 +21,7 @@ class IiopOptions:
     socket: str | None
     state_dir: Path | None
     drop_after_s: float
+    ior_file: Path | None
     naming: str | None
     channel: str | None
     to_channel: str | None

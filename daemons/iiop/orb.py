@@ -11,6 +11,7 @@ from omniORB import CORBA, interceptors
 
 import odsbus
 from odsbus._cli.idl import idl_path
+from odsbus._protocol.values.omniorb_any import survive_unknown_interfaces
 from odsbus.daemons._service import audit
 from odsbus.daemons._service.local_users import Endpoint, LocalUsers
 from odsbus.daemons.iiop.errors import GatewayStartError
@@ -18,6 +19,7 @@ from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
 
 _SETTINGS = {
     "nativeCharCodeSet": "UTF-8",
+    "validateUTF8": 1,  # Or omniORBpy would replace each invalid byte with U+FFFD.
     "giopMaxMsgSize": 32 * 1024 * 1024,  # The largest value fits, with its TypeCodes.
     "verifyObjectExistsAndType": 0,
     # With the usual 5, hung callbacks would hold up the others in their process.
@@ -84,6 +86,7 @@ def start_orb(listen: str, port: int, has_adapters: threading.Event) -> Any:
 
     interceptors.addAssignUpcallThread(wait_for_adapters)
     _survive_unknown_value_boxes()
+    survive_unknown_interfaces()
     # An endPoint in the machine's omniORB.cfg would be opened beside ours.
     os.environ.setdefault("OMNIORB_CONFIG", os.devnull)
     settings = _SETTINGS | {"endPoint": f"giop:tcp:{listen}:{port}"}

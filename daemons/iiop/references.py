@@ -5,17 +5,21 @@ gateway keeps no table of them.
 """
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from omniORB import CORBA, PortableServer
 
 import odsbus
+from odsbus.daemons.iiop.errors import GatewayStartError
 from odsbus.daemons.iiop.orb import ODS, to_object, to_reference
+from odsbus.daemons.iiop.profiles import with_address_repeated
 from odsbus.daemons.iiop.publishers.owner import CorbaOwner
 from odsbus.daemons.iiop.subjects import ObjectName, object_of
 
 # These names are in the references that programs hold, so they must never change.
 _ADAPTER_NAMES = ("registration", "owner", "publisher", "ODS")
+FORWARDED = b"\xffforwarded"  # Ends the id in a `for_new_connection` reference. It is not UTF-8.
 
 
 class ReferenceFactory:
@@ -46,6 +50,21 @@ class ReferenceFactory:
     def subject_reference(self, subject: str) -> Any:
         object_of(subject)  # Raises now for a subject on which every call would fail.
         return to_object(odsbus.ObjectRef.for_subjects(subject, gateway=self._address))
+
+
+def for_new_connection(adapter: Any, identity: bytes) -> Any:
+    """A reference to the same object, for which a caller chooses its code set afresh."""
+    target = adapter.create_reference_with_id(identity + FORWARDED, CORBA.id(CORBA.Object))
+    return to_object(with_address_repeated(to_reference(target)))
+
+
+def write_ior(target: Any, path: Path) -> None:
+    try:
+        path.write_text(f"{to_reference(target)}\n")
+    except OSError as error:
+        raise GatewayStartError(
+            f"cannot write {path}: {error.strerror}. Choose another --ior-file"
+        ) from None
 
 
 def _create_adapter(root: Any, name: str) -> Any:

@@ -1,6 +1,5 @@
 """Converts between CORBA anys and the bus's values. What has no equivalent raises ValueError."""
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -13,6 +12,10 @@ from odsbus.daemons.iiop.orb import ODS, describe, to_object, to_reference
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _MAX_DEPTH = 200  # A value has up to 32 levels, and each takes up to five here.
+_UNNAMED = (
+    "the TypeCode of {} does not name its members: have your ORB send full TypeCodes, "
+    "in JacORB by jacorb.compactTypecodes=off"
+)
 # Not wchar: omniORBpy 4.3.3 reads only its first byte, and so gives a wrong character.
 _ALREADY_PLAIN = frozenset(
     getattr(tcInternal, f"tv_{name}")
@@ -69,12 +72,8 @@ def to_any(value: Any) -> Any:
         case dict() if any("\0" in key for key in value):
             return CORBA.Any(ODS._tc_Dict, [to_any(one) for pair in value.items() for one in pair])
         case dict():
-            return CORBA.Any(ODS._tc_AttrSeq, to_attrs(value))
+            return CORBA.Any(ODS._tc_AttrSeq, [ODS.Attr(key, to_any(value[key])) for key in value])
     raise ValueError(f"a value of type {type(value).__name__} has no CORBA form")
-
-
-def to_attrs(attributes: Mapping[str, Any]) -> list[Any]:
-    return [ODS.Attr(name, to_any(value)) for name, value in attributes.items()]
 
 
 def _keeping_types(value: Any, flat: Any) -> Any:
@@ -123,6 +122,8 @@ def _plain(descriptor: Any, value: Any, depth: int) -> Any:
                 "value": member and _plain(member[2], value._v, depth),
             }
         case tcInternal.tv_enum:
+            if not str(value):
+                raise ValueError(_UNNAMED.format("an enum"))
             return str(value)
         case tcInternal.tv_objref:
             return to_reference(value)
@@ -135,7 +136,7 @@ def _from_struct(members: list[Any], value: Any, depth: int) -> dict[str, Any]:
     fields = {}
     for name, descriptor in zip(members[::2], members[1::2], strict=True):
         if not name:
-            raise ValueError("the TypeCode of a struct does not name its members")
+            raise ValueError(_UNNAMED.format("a struct"))
         fields[plain_name(name)] = _plain(descriptor, getattr(value, name), depth)
     return fields
 

@@ -52,8 +52,8 @@ class Gateway:
 class Program(Orb):
     """Drives peer.py."""
 
-    def __init__(self, site, stubs, code_set="UTF-8", call_timeout_ms=0):
-        options = [*LOOPBACK_ONLY, "-ORBnativeCharCodeSet", code_set]
+    def __init__(self, site, stubs, code_set="UTF-8", call_timeout_ms=0, options=()):
+        options = [*options, *LOOPBACK_ONLY, "-ORBnativeCharCodeSet", code_set]
         options += ["-ORBclientCallTimeOutPeriod", call_timeout_ms]
         path = os.pathsep.join([str(stubs), str(INTEROP)])
         command = [sys.executable, Path(__file__).with_name("peer.py"), *options]

@@ -37,6 +37,7 @@ def subscriber(host):
     needs.module("omniORB")
     from odsbus.daemons.iiop.subscribers.display_state import DisplayState
     from odsbus.daemons.iiop.subscribers.freshness import SubscriberFreshness
+    from odsbus.daemons.iiop.subscribers.orb_limits import OrbLimits
 
     fra, calls = host.connect().domain("FRA"), []
     owned, watch = fra.create_all({"A": {}, "B": {}}), fra.watch(max_age=None)
@@ -47,8 +48,9 @@ def subscriber(host):
         renewal_at=0.0,
     )
     store = SimpleNamespace(set_shown=lambda *_: None)
-    display = DisplayState(SimpleNamespace(id=1, shown=[]), callback, store)
-    display.follow(watch, freshness := SubscriberFreshness(watch, 3, 1.5))
+    limits = OrbLimits(odsbus.ObjectRef("", ()), "127.0.0.1:1")
+    display = DisplayState(SimpleNamespace(id=1, shown=[]), callback, store, limits)
+    display.follow(watch, freshness := SubscriberFreshness(watch, 3, 1.5), patience_s=1)
     for event in read_until(watch, odsbus.Synced):
         display.show(event)
     calls.clear()

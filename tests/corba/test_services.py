@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
+from odsbus import Gap, Message
 from tests.corba.services import Events, Names
-from tests.processes import PATIENCE_S, wait_until
+from tests.processes import PATIENCE_S, read_until, wait_until
 
 BOTH_WAYS = ["--to-channel", "WX.>", "--from-channel", "WX.legacy"]
 
@@ -22,6 +23,13 @@ def events(site, new_port, names):
 
 def taken(messages, count):
     return [(one.subject, one.value) for one in (messages.get(PATIENCE_S) for _ in range(count))]
+
+
+def past_gaps(messages):
+    """The next message's value, which must come after a gap."""
+    *gaps, message = read_until(messages, Message)
+    assert gaps and all(isinstance(one, Gap) for one in gaps)
+    return message.value
 
 
 def logged(gateway, text, count=1):
@@ -108,8 +116,35 @@ def test_an_event_with_no_plain_form_is_skipped(events, new_gateway, program, ho
     program.ask("join_channel", events.url)
     program.ask("push_price", "1.25")
     program.ask("push", "fog")
-    assert taken(messages, 1) == [("WX.legacy", "fog")]
+    assert past_gaps(messages) == "fog"
     logged(gateway, "skipped an event of the channel")
+
+
+def test_an_event_that_the_orb_cannot_read_gives_a_gap(events, new_gateway, program, host):
+    gateway = new_gateway("--channel", events.url, "--from-channel", "WX.legacy").start()
+    messages = host.connect().subscribe("WX.legacy")
+    program.ask("join_channel", events.url)
+    program.ask("push_as", "Sample.Boxed", 1)
+    assert isinstance(messages.get(PATIENCE_S), Gap)
+    logged(gateway, "skipped an event of the channel (1 in all): IDL:omg.org/CORBA/MARSHAL")
+
+
+def test_subscribers_get_a_gap_when_the_bridge_goes_and_when_it_is_back(
+    events, new_gateway, program, host
+):
+    gateway = new_gateway("--channel", events.url, "--from-channel", "WX.legacy").start()
+    program.ask("join_channel", events.url)
+    bus = host.connect()
+    messages = bus.subscribe("WX.legacy")
+    gateway.stop()
+    assert isinstance(messages.get(PATIENCE_S), Gap)
+    program.ask("push", "lost")
+    assert program.next("channel") == "lost"
+    messages = bus.subscribe("WX.legacy")
+    gateway.start()
+    assert isinstance(messages.get(PATIENCE_S), Gap)
+    program.ask("push", "fog")
+    assert taken(messages, 1) == [("WX.legacy", "fog")]
 
 
 @pytest.mark.parametrize("remember", [False, True], ids=["cold", "warm"])
@@ -119,6 +154,7 @@ def test_the_bridge_reconnects(events, new_gateway, program, host, remember):
     messages = bus.subscribe("WX.legacy")
     events.kill()
     logged(gateway, "no connection to the channel")
+    assert isinstance(messages.get(PATIENCE_S), Gap)
     bus.publish("WX.wind", "kept meanwhile")
     bus.flush()
     gateway.process.signal(signal.SIGSTOP)  # Or it could push before the consumer has joined.
@@ -129,7 +165,8 @@ def test_the_bridge_reconnects(events, new_gateway, program, host, remember):
     assert program.next("channel") == "kept meanwhile"
     for text in "fog", "mist":
         program.ask("push", text)
-    assert taken(messages, 2) == [("WX.legacy", "fog"), ("WX.legacy", "mist")]
+    assert past_gaps(messages) == "fog"
+    assert taken(messages, 1) == [("WX.legacy", "mist")]
 
 
 def test_a_consumer_notices_a_channel_that_came_back_without_it(events, new_gateway, program, host):

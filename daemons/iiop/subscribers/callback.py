@@ -8,9 +8,11 @@ from typing import Any
 import omniORB
 from omniORB import CORBA
 
+import odsbus
 from odsbus._clock import boottime
 from odsbus.daemons.iiop.errors import ascii_only, log
 from odsbus.daemons.iiop.orb import ODS, describe, to_object
+from odsbus.daemons.iiop.profiles import preferring_utf8
 
 _HEARTBEATS_PER_LEASE = 4
 # Any other exception is about the one call, such as text that the subscriber's code set lacks.
@@ -28,8 +30,8 @@ class SubscriberCallback:
     could still run after later ones, and put an old value back.
     """
 
-    def __init__(self, reference: str, lease_s: float, timeout_s: float) -> None:
-        self._target = to_object(reference)._unchecked_narrow(ODS.Subscriber)
+    def __init__(self, reference: odsbus.ObjectRef, lease_s: float, timeout_s: float) -> None:
+        self._target = to_object(preferring_utf8(reference))._unchecked_narrow(ODS.Subscriber)
         omniORB.setClientCallTimeout(self._target, round(timeout_s * 1000))
         self._lease_s = lease_s
         self._renewed_at = inf

@@ -39,6 +39,10 @@ class SubscriberFreshness:
         return bool(self._late)
 
     @property
+    def has_unread_events(self) -> bool:
+        return bool(self._inbox.has_input())
+
+    @property
     def is_all_late(self) -> bool:
         return _WHOLE_WATCH in self._late
 

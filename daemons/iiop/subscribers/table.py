@@ -7,8 +7,9 @@ from omniORB import CORBA
 
 import odsbus
 from odsbus.daemons.iiop.errors import StateWriteError, log
-from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
+from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS, IiopOptions
 from odsbus.daemons.iiop.store import GatewayStore, SavedSubscriber, SubscriptionRequest
+from odsbus.daemons.iiop.subscribers.orb_limits import check_callback
 from odsbus.daemons.iiop.subscribers.worker import SubscriberWorker
 
 _FINAL_GAP_S = 1.0
@@ -17,10 +18,10 @@ _FINAL_GAP_S = 1.0
 class SubscriberTable:
     """Adds, restores and removes subscribers, and runs a thread for each."""
 
-    def __init__(self, bus: odsbus.Bus, store: GatewayStore, drop_after_s: float) -> None:
+    def __init__(self, bus: odsbus.Bus, store: GatewayStore, options: IiopOptions) -> None:
         self._bus = bus
         self._store = store
-        self._drop_after_s = drop_after_s
+        self._options = options
         self._lock = threading.Lock()
         # Oldest first. It includes workers that were told to end but are still in a call.
         self._running: list[SubscriberWorker] = []
@@ -30,11 +31,12 @@ class SubscriberTable:
             for saved in self._store.subscribers:
                 try:
                     self._start(saved, "the gateway has restarted")
-                except CORBA.SystemException:
+                except (ValueError, CORBA.SystemException):
                     log.warning("dropped a subscriber whose saved reference is damaged")
                     self._store.remove_subscriber(saved.id)
 
     def subscribe(self, reference: str, request: SubscriptionRequest) -> None:
+        check_callback(odsbus.ObjectRef.parse(reference))
         # A watch is the public way to have the patterns and names checked.
         self._bus.domain(request.domain).watch(request.tags, request.attributes).close()
         with self._lock:
@@ -74,7 +76,7 @@ class SubscriberTable:
         return next((one for one in self._running[::-1] if one.saved.reference == reference), None)
 
     def _start(self, saved: SavedSubscriber, gap: str | None) -> None:
-        worker = SubscriberWorker(saved, self._store, self._bus.socket, self._drop_after_s)
+        worker = SubscriberWorker(saved, self._store, self._bus.socket, self._options)
         arguments = (worker, gap, self._latest(saved.reference))
         threading.Thread(target=self._run, args=arguments, name="delivery", daemon=True).start()
         self._running.append(worker)

@@ -14,11 +14,13 @@ from omniORB import CORBA
 import odsbus
 from odsbus.daemons._service.gateway_watch import lease_of
 from odsbus.daemons.iiop.errors import StateWriteError, log
+from odsbus.daemons.iiop.options import IiopOptions
 from odsbus.daemons.iiop.orb import describe
 from odsbus.daemons.iiop.store import GatewayStore, SavedSubscriber
 from odsbus.daemons.iiop.subscribers.callback import LeaseExpired, SubscriberCallback
 from odsbus.daemons.iiop.subscribers.display_state import DisplayState
 from odsbus.daemons.iiop.subscribers.freshness import SubscriberFreshness
+from odsbus.daemons.iiop.subscribers.orb_limits import OrbLimits
 
 _RETRY_S = 0.1
 _LONGEST_RETRY_S = 1.0
@@ -30,15 +32,17 @@ class SubscriberWorker:
     """Passes a watch's events to one subscriber. Other threads may call all but `run`."""
 
     def __init__(
-        self, saved: SavedSubscriber, store: GatewayStore, socket: str, drop_after_s: float
+        self, saved: SavedSubscriber, store: GatewayStore, socket: str, options: IiopOptions
     ) -> None:
         self.saved = saved
         self.ending = threading.Event()
         self.ended = threading.Event()
         self._socket = socket
-        self._timeout_s = max(drop_after_s, saved.request.lease_s)
-        self._callback = SubscriberCallback(saved.reference, saved.request.lease_s, self._timeout_s)
-        self._display = DisplayState(saved, self._callback, store)
+        self._timeout_s = max(options.drop_after_s, saved.request.lease_s)
+        reference = odsbus.ObjectRef.parse(saved.reference)
+        self._callback = SubscriberCallback(reference, saved.request.lease_s, self._timeout_s)
+        limits = OrbLimits(reference, options.address)
+        self._display = DisplayState(saved, self._callback, store, limits)
         self._bus: odsbus.Bus | None = None
         self._interruption: str | None = None
         self._final_gap: str | None = None
@@ -98,8 +102,8 @@ class SubscriberWorker:
                 request.tags, request.attributes, max_age=request.lease_s if is_short else "lease"
             )
             freshness = SubscriberFreshness(watch, lease_of(bus), request.lease_s)
-            self._display.follow(watch, freshness)
             report_s = min(lease_of(bus) / _REPORTS_PER_LEASE, request.lease_s / 8)
+            self._display.follow(watch, freshness, patience_s=report_s)
             while True:
                 self._check_wanted()
                 self._display.review()

@@ -7,10 +7,10 @@ from typing import Self
 from odsbus._protocol.subjects import check_pattern
 from odsbus._protocol.values.cdr import Reader, Writer
 
-_IIOP_PROFILE, _SUBJECT_PROFILE = 0, 0x4F445300
+IIOP_PROFILE, _SUBJECT_PROFILE = 0, 0x4F445300
 _SUBJECT_PROFILE_VERSION = 1
-_CODE_SETS_COMPONENT = 1
-_UTF8, _UTF16 = 0x05010001, 0x00010109
+CODE_SETS_COMPONENT = 1
+UTF8, _UTF16 = 0x05010001, 0x00010109
 _GATEWAY_KEY_PREFIX = b"\xffODS\0"  # How omniORB names an object of the gateway's adapter "ODS".
 _GATEWAY = re.compile(
     r"(?:corbaloc:(?:iiop)?:(?:1\.\d@)?)?(?P<host>[\w.-]+):(?P<port>\d{1,5})(?:/ODS)?", re.ASCII
@@ -41,7 +41,7 @@ class ObjectRef:
         try:
             if ior[:4].upper() != "IOR:":
                 raise ValueError("it does not start with 'IOR:'")
-            return cls._read(_read_encapsulation(bytes.fromhex(ior[4:])))
+            return cls._read(read_encapsulation(bytes.fromhex(ior[4:])))
         except ValueError as error:
             raise ValueError(f"not an object reference: {error}") from None
 
@@ -69,14 +69,14 @@ class ObjectRef:
     def subjects(self) -> tuple[str, ...]:
         """The subjects in its profiles. Raises ValueError if such a profile is damaged."""
         readers = [
-            _read_encapsulation(data) for tag, data in self.profiles if tag == _SUBJECT_PROFILE
+            read_encapsulation(data) for tag, data in self.profiles if tag == _SUBJECT_PROFILE
         ]
         return tuple(
             reader.string() for reader in readers if reader.number(1) == _SUBJECT_PROFILE_VERSION
         )
 
     def __str__(self) -> str:
-        writer = _write_encapsulation()
+        writer = write_encapsulation()
         self._write(writer)
         return f"IOR:{writer.take().hex()}"
 
@@ -94,13 +94,13 @@ class ObjectRef:
             writer.octets(data)
 
 
-def _read_encapsulation(data: bytes) -> Reader:
+def read_encapsulation(data: bytes) -> Reader:
     reader = Reader(data)
     reader.big_endian = reader.number(1) == 0
     return reader
 
 
-def _write_encapsulation() -> Writer:
+def write_encapsulation() -> Writer:
     writer = Writer()
     writer.number(1, 1)  # Little-endian.
     return writer
@@ -108,7 +108,7 @@ def _write_encapsulation() -> Writer:
 
 def _subject_profile(subject: str) -> tuple[int, bytes]:
     check_pattern(subject)
-    profile = _write_encapsulation()
+    profile = write_encapsulation()
     profile.number(_SUBJECT_PROFILE_VERSION, 1)
     profile.string(subject)
     return _SUBJECT_PROFILE, profile.take()
@@ -121,16 +121,16 @@ def _gateway_profile(gateway: str, subject: str) -> tuple[int, bytes]:
             f"bad gateway {gateway!r}: give HOST:PORT, or the address that `odsbus iiop` prints"
         )
     # Without this component an ORB would send Latin-1.
-    code_sets = _write_encapsulation()
-    for native in _UTF8, _UTF16:
+    code_sets = write_encapsulation()
+    for native in UTF8, _UTF16:
         code_sets.number(native, 4)
         code_sets.number(0, 4)  # No others to convert to.
-    profile = _write_encapsulation()
+    profile = write_encapsulation()
     profile.raw(bytes([1, 2]))  # IIOP 1.2
     profile.string(address["host"])
     profile.number(int(address["port"]), 2)
     profile.octets(_GATEWAY_KEY_PREFIX + subject.encode())
     profile.number(1, 4)
-    profile.number(_CODE_SETS_COMPONENT, 4)
+    profile.number(CODE_SETS_COMPONENT, 4)
     profile.octets(code_sets.take())
-    return _IIOP_PROFILE, profile.take()
+    return IIOP_PROFILE, profile.take()

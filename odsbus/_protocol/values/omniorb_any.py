@@ -2,6 +2,8 @@
 
 import functools
 import keyword
+import sys
+from collections import deque
 from typing import Any
 
 from odsbus._extras import needs_extra
@@ -17,12 +19,15 @@ __all__ = [
     "orb",
     "parts_of",
     "plain_name",
+    "survive_unknown_interfaces",
     "tcInternal",
     "unmarshal",
 ]
 
 _PROBE = "ü€"
 _INDIRECT = (-1, 0xFFFFFFFF)  # In stubs, and as it is received.
+_INTERFACES = (tcInternal.tv_objref, tcInternal.tv_abstract_interface)
+_MAX_UNKNOWN_INTERFACES = 4096
 
 
 @functools.cache
@@ -37,7 +42,44 @@ def orb() -> Any:
         raise RuntimeError(
             "text on the bus is UTF-8: pass -ORBnativeCharCodeSet UTF-8 to CORBA.ORB_init"
         )
+    survive_unknown_interfaces()
     return started
+
+
+@functools.cache
+def survive_unknown_interfaces() -> None:
+    """Works around a crash in omniORBpy on an any that holds a reference.
+
+    If it has a stub for the reference's own type but none for the interface that the TypeCode
+    names, it follows a null pointer. It makes the TypeCode before it reads the value, so that is
+    the moment to enter CORBA.Object as the missing stub.
+    """
+    create, stubs = tcInternal.createTypeCode, omniORB.objrefMapping
+    entered: deque[str] = deque()
+
+    def create_typecode(descriptor: Any, *more: Any) -> Any:
+        for type_id in _interfaces_in(descriptor):
+            if type_id not in stubs:
+                stubs[type_id] = CORBA.Object
+                entered.append(type_id)
+        while len(entered) > _MAX_UNKNOWN_INTERFACES:
+            if stubs.get(oldest := entered.popleft()) is CORBA.Object:
+                del stubs[oldest]
+        return create(descriptor, *more)
+
+    tcInternal.createTypeCode = create_typecode
+    sys.modules["_omnipy"].registerPyObjects(omniORB)
+
+
+def _interfaces_in(descriptor: Any) -> list[str]:
+    """The repository ids. An indirection is a list, and is not followed."""
+    found, waiting = [], [descriptor]
+    while waiting:
+        if type(parts := waiting.pop()) is tuple and parts:
+            if len(parts) == 3 and parts[0] in _INTERFACES and type(parts[2]) is str:
+                found.append(parts[1])
+            waiting.extend(parts)
+    return found
 
 
 def marshal(value: Any) -> bytes:
