@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests import needs
+from tests.corba.java_rig import Jdk
 from tests.corba.rig import Gateway, Program, reserve_port
 from tests.interop.conftest import stubs  # noqa: F401
 
@@ -46,3 +47,8 @@ def watch(host):
     opened = host.connect().domain("FRA").watch(max_age=None)
     assert opened.get(20).kind == "synced"
     return opened
+
+
+@pytest.fixture(scope="session")
+def jdk(tmp_path_factory):
+    return Jdk(tmp_path_factory.mktemp("java"))
