@@ -122,6 +122,8 @@ def _read_parameters(
             code.members.append(_read_part(inner, seen, depth))
         if not code.members and depth > 1:
             raise DecodeError("a struct type has no members")
+    if "" in code.names:
+        raise DecodeError("a compact TypeCode lacks the names of its members")
     return 0
 
 
