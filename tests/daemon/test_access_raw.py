@@ -175,6 +175,16 @@ def test_a_loss_reaches_just_the_subscribers_of_what_its_client_may_publish(guar
     assert gaps_before_a_message(free, spared) == [[], [], []]
 
 
+def test_a_loss_on_one_subject_reaches_just_its_subscribers_if_the_rules_allow(guarded, free):
+    told, spared = free.subscribe("WX.*.wind"), [free.subscribe("ILS.>"), free.subscribe("RWY.>")]
+    with Raw(guarded) as raw:
+        raw.until("welcome")
+        raw.send(kinds.LOSS, b"RWY.25C", "")
+        raw.send(kinds.LOSS, b"WX.EDDF.wind", "the runway is closed")
+        assert told.get(PATIENCE_S).reason == "fdps may have lost messages on WX.EDDF.wind"
+    assert gaps_before_a_message(free, spared) == [[], []]
+
+
 def test_a_client_that_may_publish_only_objects_gives_nobody_a_gap(guarded, free):
     change_rules(guarded, free, **USUAL | {"publish": ["ODS.FRA.create.>"]})
     everything, created = free.subscribe("*"), free.subscribe(">")

@@ -103,6 +103,14 @@ class ClientForwarder:
         elif patterns := access_check.grant.message_patterns:
             self._stream.add_record(kinds.LOSS, b"", text, subjects_context(patterns))
 
+    def _report_loss_on(self, connection: Connection, subject: bytes) -> None:
+        """A client that passes on messages from elsewhere has missed some."""
+        subjects.check_publishable_bytes(subject)
+        access_check = connection.access_check
+        if access_check is None or access_check.publishable.covers(subject):
+            text = f"{connection.name} may have lost messages on {subject.decode()}"
+            self._stream.add_record(kinds.LOSS, b"", text, subjects_context([subject]))
+
     def poll_deadline(self) -> float:
         if not self.waiting or self._engine.sender.backed_up:
             return INFINITY
@@ -266,6 +274,8 @@ class ClientForwarder:
         elif kind == kinds.RESTORED:
             self._restoration.finish_restoring(connection)
             self.restoring.pop(connection, None)
+        elif kind == kinds.LOSS and record.subject():
+            self._report_loss_on(connection, record.subject())
         elif kind == kinds.LOSS:
             self._report_loss(connection, "lost its daemon with messages in flight")
         elif kind == kinds.PURGE:
