@@ -37,7 +37,7 @@ class Restoration(Subsystem):
         elif entry and (entry.epoch > epoch or (entry.epoch == epoch and entry.writer is None)):
             refusal = TAKEN_OVER
         elif tombstone and tombstone.epoch >= epoch:
-            if tombstone.status == kinds.DELETED or marked:
+            if tombstone.status != kinds.EXPIRED or marked:
                 refusal = "was deleted while its owner was away"
             else:
                 epoch = self._engine.next_epoch()
