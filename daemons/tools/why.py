@@ -15,6 +15,7 @@ from odsbus.daemons._survey.load import reader_state
 
 _MAX_LISTEN_S = 60
 _MAX_SIMILAR = 10
+_WILDCARD_REFUSAL_S = 600
 _VERBS = {"subscribe": "subscribes to", "watch": "watches", "serve": "serves"}
 
 _Fields = dict[str, Any]
@@ -100,27 +101,30 @@ def _verdict(found: _Fields) -> str:
     live = [one for one in found["owners"] if one["state"] == "live"]
     receivers = [one for one in takers if not (one["filtered"] or one["excluded"])]
     lagging = [one for one in receivers if reader_state(one) != "up"]
-    refused = any(event["topic"] == "access.refused" for event in found["events"])
-    hint = ". An access rule has refused it: see below" if refused else ""
+    not_sent, not_taken = _refusal(found, "publish"), _refusal(found, "subscribe", "serve")
+    hint = ""
     if found["unanswered"]:
         hint += f". Nothing is known of {listed(found['unanswered'])}: run `odsbus doctor`"
     if found["not_asked"] and not (sent and receivers):
         hint += ". Other sites were not asked: run this there too"
     groups = sorted({one["group"] for one in takers if one["group"]})
     if groups and not (live or any(one["active"] for one in takers)):
+        hint = (not_sent or not_taken) + hint
         return f"no member of the standby group {listed(groups)} is known to be active{hint}"
     if found["owners"] and not live:
-        return f"its object is stale: {plain(found['owners'][0]['state'])}{hint}"
+        return f"its object is stale: {plain(found['owners'][0]['state'])}{not_sent}{hint}"
     if found["stale"]:
         hosts, reason = (one["host"] for one in found["stale"]), found["stale"][0]["reason"]
         return f"its object is shown as stale on {listed(hosts)}: {plain(reason)}{hint}"
     if not (found["publishers"] or live):
-        if similar := dict.fromkeys(_as_typed(one["subject"]) for one in found["similar"]):
-            hint += f". Did you mean {' or '.join(list(similar)[:3])}?"
+        hint = not_sent + hint
+        if similar := _meant(found):
+            hint += f". Did you mean {' or '.join(similar[:3])}?"
         if found["subject"].startswith("ODS.") and not found["not_asked"]:
             return f"nobody owns such an object{hint}"
         return f"nobody publishes it: none {window}, and none before from a connected client{hint}"
     if not receivers:
+        hint = not_taken + hint
         if found["away"]:
             return f"nobody gets it now: {listed(found['away'])} away{hint}"
         what = "object" if any(one["excluded"] for one in takers) else "attribute"
@@ -134,12 +138,32 @@ def _verdict(found: _Fields) -> str:
         behind = f", {'up to ' * (len(lagging) > 1)}{duration(lag_s)} behind" if lag_s >= 1 else ""
         return f"it is not being read in time by {names}{behind}{hint}"
     if not sent:
-        return f"nothing was published {window}{hint}"
+        return f"nothing was published {window}{not_sent}{hint}"
     if not_reached := sorted({one["host"] for one in receivers if not one["arrived"]}):
         return f"it was published, but nothing arrived on {listed(not_reached)} {window}{hint}"
     clients = {(one["host"], one["client"]) for one in receivers}
     count = f"at least {sent}" if found["stopped_early"] else sent
     return f"it flows: {count} published {window}, for {counted(len(clients), 'client')}{hint}"
+
+
+def _refusal(found: _Fields, *actions: str) -> str:
+    """A hint, if a rule has refused one of those actions. A refused wildcard may have been meant
+    for any subject, so it counts only while it is recent."""
+    for event in found["events"]:
+        is_wide = "*" in event["refused"] or ">" in event["refused"]
+        is_timely = not is_wide or event["ago_s"] < _WILDCARD_REFUSAL_S
+        # An earlier release does not give the action.
+        if event["topic"] == "access.refused" and event["action"] in ("", *actions) and is_timely:
+            return ". An access rule has refused it: see below"
+    return ""
+
+
+def _meant(found: _Fields) -> list[str]:
+    """Similar subjects that are published, or else that are served or subscribed to by name."""
+    taken = [one["pattern"] for one in found["similar_takers"] if one["kind"] != "watch"]
+    subjects = [one["subject"] for one in found["similar"]]
+    subjects = subjects or [one for one in taken if "*" not in one and ">" not in one]
+    return list(dict.fromkeys(map(_as_typed, subjects)))
 
 
 def _lines(found: _Fields) -> Iterator[str]:
@@ -167,7 +191,7 @@ def _lines(found: _Fields) -> Iterator[str]:
         if lines:
             yield f"\n{title}"
             yield from (f"  {line}" for line in lines)
-    is_known = found["publishers"] or found["takers"] or found["similar"]
+    is_known = found["publishers"] or found["takers"] or _meant(found)
     if not (is_known or found["subject"].startswith("ODS.")):
         yield "\nSubjects are case-sensitive. For the tag of an object, add --domain."
 

@@ -205,5 +205,6 @@ def _events(
     return [
         {"topic": one.topic, "text": one.text, "times": one.times, "ago_s": host.clock.now - one.at}
         | {"sender": one.fields.get("host") if one.topic == "data.lost" else None}
+        | {"action": one.fields.get("action"), "refused": one.fields.get("subject")}
         for one in list(filter(concerns, host.advisories.recent.values()))[-_MAX_EVENTS:]
     ]
