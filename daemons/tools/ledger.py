@@ -10,8 +10,9 @@ import click
 
 import odsbus
 from odsbus._cli import one_json_option, socket_option
-from odsbus._cli.text import counted, duration, print_line
+from odsbus._cli.text import counted, duration, listed, print_line
 from odsbus._protocol.values.json_form import plain, to_json
+from odsbus.daemons._survey import reports
 
 
 @click.group(invoke_without_command=True)
@@ -56,7 +57,27 @@ def retire(name: str, socket: str | None) -> None:
     """Drop the backlog of the listener NAME on every host, and keep nothing more for it."""
     if not name.isprintable() or not 0 < len(name.encode()) <= 128:
         raise click.UsageError(f"{name!r} cannot be a listener's name")
-    _request(socket, "retire", name=name)
+    with odsbus.connect(socket=socket) as bus:
+        elsewhere = False
+        if all(one.name != name for one in bus.listeners()):
+            elsewhere = _is_expected_elsewhere(bus, name)
+        bus._request("retire", None, name=name, elsewhere=elsewhere)
+
+
+def _is_expected_elsewhere(bus: odsbus.Bus, name: str) -> bool:
+    """A listener that only `certify()` has named is known to that host alone."""
+    try:
+        answers = reports.run_survey(bus, "listener", name)
+    except odsbus.Refused:  # The retirement then gives its own refusal.
+        return False
+    if any(report["known"] for report in answers.reports):
+        return True
+    unchecked = {report["host"] for report in answers.reports if not report["checked"]}
+    far = {host["name"] for host in answers.status["hosts"] if host["site"]}
+    if unknown := unchecked.union(answers.unanswered, answers.status["missing"], far):
+        hosts = listed(sorted(unknown))
+        click.echo(f"if certify() has named it on {hosts}, run this there", err=True)
+    return False
 
 
 @ledger.command()

@@ -143,6 +143,11 @@ def describe(ledger: Ledger) -> dict[str, Any]:
     }
 
 
+def has_listener(ledger: Ledger, name: str) -> bool:
+    account = ledger.accounts.by_name.get(name)
+    return bool(account and account.patterns)
+
+
 def verify(ledger: Ledger) -> dict[str, Any]:
     database, problems, damaged, count = ledger.database, [], list[int](), 0
     if ledger.lost_commits:

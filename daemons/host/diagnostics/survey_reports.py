@@ -1,12 +1,13 @@
 """This host's reports for surveys."""
 
 from collections.abc import Generator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from odsbus._errors import DecodeError
 from odsbus._protocol.messages.hosts import SurveyRequest
-from odsbus._protocol.messages.name_checks import checked_by
+from odsbus._protocol.messages.name_checks import checked_by, checked_name
 from odsbus._protocol.subjects import check_subject
 from odsbus.daemons.host.diagnostics import status, subject_report
 from odsbus.daemons.host.diagnostics.inspected_subsystems import InspectedState
@@ -36,8 +37,10 @@ class SurveyQuery(NamedTuple):
 def read_query(request: SurveyRequest) -> SurveyQuery | None:
     """None for the topic of a later release."""
     topic, subject, listen_s = request.topic, request.subject, request.listen_s
-    if topic not in ("load", "network", "subject", "domains"):
+    if topic not in ("load", "network", "subject", "domains", "listener"):
         return None
+    if topic == "listener":
+        return SurveyQuery(topic, checked_name(subject or ""), 0.0)
     if topic != "subject":
         return SurveyQuery(topic, "", 0.0)
     if subject is None or listen_s is None:
@@ -61,6 +64,8 @@ class SurveyReports(Subsystem):
     def make(self, query: SurveyQuery) -> Report:
         if query.topic == "subject":
             return subject_report.make(self._host, query.subject.encode(), query.listen_s)
+        if query.topic == "listener":
+            return self._listener(query.subject)
         return {"load": self._load, "network": self._network, "domains": self._domains}[
             query.topic
         ]()
@@ -68,6 +73,17 @@ class SurveyReports(Subsystem):
     def _domains(self) -> Report:
         yield from ()
         return {"domains": [name.decode() for name in self._host.owners.domains]}
+
+    def _listener(self, name: str) -> Report:
+        """Only this host's ledger knows of a listener that `certify` has named here."""
+        queue, found = self._host.ledger_queue, list[object]()
+        if not queue.in_use:
+            return {"known": False, "checked": True}
+        queue.submit(partial(upkeep.has_listener, name=name), found.append)
+        until = self._clock.now + self._lease_s / 2
+        while not found and self._clock.now < until:
+            yield self._clock.now + 0.005
+        return {"known": found == [True], "checked": found in ([True], [False])}
 
     def _daemon(self) -> dict[str, Any]:
         """Only hosts with a problem are listed, or a survey would grow with the square of their
