@@ -37,9 +37,15 @@ def log_act(actor: Actor, action: str, subject: str, text: str) -> None:
     _log.info("%s", text, extra={"topic": "admin.done", "fields": fields})
 
 
-def log_refusal(text: str, *arguments: object) -> None:
-    """As `logging.warning`. Each `text` has a rate limit of its own."""
-    _log.warning(text, *arguments, extra={"topic": "access.refused"})
+def log_connection(actor: Actor, text: str) -> None:
+    fields = actor._asdict() | {"action": "connect"}
+    _log.info("%s", text, extra={"topic": "client.connected", "fields": fields})
+
+
+def log_refusal(text: str, *arguments: object, user: int | None = None) -> None:
+    """As `logging.warning`. Each `text` has a rate limit of its own for each user."""
+    fields = {} if user is None else {"user": user}
+    _log.warning(text, *arguments, extra={"topic": "access.refused", "fields": fields})
 
 
 def describe(kind: str, terms: Mapping[str, object]) -> str:

@@ -67,6 +67,14 @@ def owner_of(local: Endpoint, remote: Endpoint) -> int | None:
     return user if kind == _SOCK_DIAG_BY_FAMILY and ports == ends[:4] and inode else None
 
 
+def user_of(caller: Endpoint, gateway: Endpoint) -> int | None:
+    """For an audit line. None unless the caller is on this machine."""
+    try:
+        return owner_of(caller, gateway)
+    except (OSError, ValueError):
+        return None
+
+
 def may_open(user: int, path: Path) -> bool:
     """By the permission bits of the socket and its folders, and the user's groups."""
     try:

@@ -28,8 +28,11 @@ BURST_LINES = 200
 PERIOD_S = 60.0
 _MAX_TOPICS = 256
 _ACTS = ("admin.done", "admin.failed", "ledger.retired")
-_REFUSALS = ("access.refused", "access.left_out", "client.refused", "peer.refused")
-AUDIT_TOPICS = frozenset((*_ACTS, *_REFUSALS, "config.failed", "key.failed"))
+# Programs can do these as often as they like, so they have a rate limit.
+_FREQUENT_ACTIONS = ("purge", "certify", "backup", "push_out", "edit", "call")
+_REFUSALS = ("access.refused", "access.left_out", "limit.refused", "client.refused", "peer.refused")
+_OTHER_AUDITED = ("client.connected", "objects.purged", "config.failed", "key.failed")
+AUDIT_TOPICS = frozenset((*_ACTS, *_REFUSALS, *_OTHER_AUDITED))
 # A line is left out if this many wait: any line, an audit line with a rate limit, and one without.
 _QUEUED_LINES, _QUEUED_LIMITED_AUDIT_LINES, _QUEUED_AUDIT_LINES = 1000, 5000, 25_000
 _ORIGIN_FIELDS = ("host", "user", "pid")
@@ -107,6 +110,7 @@ class _StderrHandler(logging.Handler):
         self._journal = _is_journal(2)
         self._limit, self._audit_limit = RateLimit(), RateLimit()
         self._unread = {"lines": 0, "audit lines": 0}
+        self._warned: set[str] = set()  # Loggers, and the first words of topics.
         self._guard = threading.Lock()
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, name="log", daemon=True)
@@ -115,18 +119,30 @@ class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         topic = getattr(record, "topic", None)
         fields = ({"topic": topic} if topic else {}) | getattr(record, "fields", {})
+        may_end_warning = self._follow_warnings(record, topic)
         if topic in AUDIT_TOPICS:
             self._emit_audit_line(record, fields)
-        elif record.levelno >= self._least_level:
+        elif record.levelno >= self._least_level or may_end_warning:
             with self._guard:
                 is_admitted = self._limit.admits(topic or str(record.msg))
             if is_admitted and self._has_room(_QUEUED_LINES, "lines"):
                 self._lines.put(self._line(record.levelno, self.format(record), fields))
 
+    def _follow_warnings(self, record: logging.LogRecord, topic: str | None) -> bool:
+        """Whether this may be the end of a warning, such as `host.up` after `host.down`. Without
+        a topic, that is its logger's next line."""
+        kind = topic.partition(".")[0] if topic else record.name
+        with self._guard:
+            has_warned = kind in self._warned
+            if record.levelno >= logging.WARNING:
+                self._warned.add(kind)
+            elif not topic:
+                self._warned.discard(kind)
+        return has_warned or topic == "trouble.ended"
+
     def _emit_audit_line(self, record: logging.LogRecord, fields: dict[str, object]) -> None:
         most = _QUEUED_AUDIT_LINES
-        # Any publisher can purge, and anyone can be refused, as often as they like.
-        if fields["topic"] not in _ACTS or fields.get("action") == "purge":
+        if fields["topic"] not in _ACTS or fields.get("action") in _FREQUENT_ACTIONS:
             most = _QUEUED_LIMITED_AUDIT_LINES
             with self._guard:
                 if not self._audit_limit.admits(_audit_kind(record, fields)):

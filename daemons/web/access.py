@@ -14,8 +14,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from odsbus.daemons._service import audit
 from odsbus.daemons._service.local_users import LocalUsers
+from odsbus.daemons.web.caller import Caller
 from odsbus.daemons.web.settings import WebSettings
 
 _COOKIE_S = 400 * 86400  # The longest that browsers keep one. A display must survive a reboot.
@@ -70,12 +70,12 @@ class AccessMiddleware:
             why = f"pages from {str(origin)[:100]!r} may not use the gateway: see --allow-origin"
         else:
             return None
-        audit.log_refusal("refused %s: %s", _peer(request), why)
+        Caller.of(request.scope).log_refusal(": %s", why)
         return PlainTextResponse(why, 403)
 
     def _check_user(self, request: HTTPConnection) -> Response | None:
         if why := self._users.refusal(request.scope["client"], request.scope["server"]):
-            audit.log_refusal("refused %s: %s", _peer(request), why)
+            Caller.of(request.scope).log_refusal(": %s", why)
             cure = "Add the user to the socket's group, or give the gateway a --token-file"
             return PlainTextResponse(f"This browser is refused: {why}. {cure}.", 403)
         return None
@@ -89,7 +89,7 @@ class AccessMiddleware:
         shown = _digest(given.strip()) if given else request.cookies.get(cookie, "")
         if not any(hmac.compare_digest(shown.encode(), one.encode()) for one in self._digests):
             if shown:
-                audit.log_refusal("refused %s: its token is wrong", _peer(request))
+                Caller.of(request.scope).log_refusal(": its token is wrong")
             why = "That token is wrong." if shown else "This gateway needs its token."
             kept = [
                 f'<input type="hidden" name="{escape(name)}" value="{escape(value)}">'
@@ -118,7 +118,3 @@ def _is_own_address(name: str, request: HTTPConnection) -> bool:
         ip = ipaddress.ip_address(name.strip("[]"))
         return ip.is_loopback or ip.is_unspecified or str(ip) == request.scope["server"][0]
     return False
-
-
-def _peer(request: HTTPConnection) -> str:
-    return request.client.host if request.client else "a browser"

@@ -9,7 +9,7 @@ import click
 from odsbus._cli import file_option, usage_errors
 from odsbus._cli.text import print_line
 from odsbus._extras import needs_extra
-from odsbus.daemons._service import config, logs
+from odsbus.daemons._service import config, host_name, logs
 from odsbus.daemons._service.options import configured_server_options
 
 _repeatable = partial(click.option, multiple=True)
@@ -51,4 +51,5 @@ def web(socket: str | None, log_format: str | None, check: bool, **options: Any)
         print_line("the configuration is good")
         return
     with logs.to_stderr(style):
+        host_name.ask_daemon(socket or in_file)
         server.serve(settings, socket or in_file)

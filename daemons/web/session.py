@@ -16,7 +16,8 @@ from odsbus._clock import boottime
 from odsbus._protocol.edits import edited_session
 from odsbus._protocol.subjects import object_key
 from odsbus._protocol.values.json_form import from_json, to_json
-from odsbus.daemons._service import audit
+from odsbus.daemons._service import logs
+from odsbus.daemons.web.caller import Caller
 from odsbus.daemons.web.channels import PageChannel, PageContext, SubscriptionChannel, WatchChannel
 from odsbus.daemons.web.requests import Request, error_text, field, revision_field
 from odsbus.daemons.web.settings import WebSettings
@@ -55,7 +56,7 @@ class BusEndpoint:
             async with trio.open_nursery() as tasks, outgoing:
                 tasks.start_soon(_write, to_write, send)
                 try:
-                    await self._serve(receive, outgoing)
+                    await self._serve(Caller.of(scope), receive, outgoing)
                 except _GoneError:
                     pass
                 except _REFUSALS as error:
@@ -68,20 +69,25 @@ class BusEndpoint:
             while (await receive())["type"] != "websocket.disconnect":
                 pass
 
-    async def _serve(self, receive: Receive, outgoing: trio.MemorySendChannel[str]) -> None:
+    async def _serve(
+        self, caller: Caller, receive: Receive, outgoing: trio.MemorySendChannel[str]
+    ) -> None:
         settings, hello = self._settings, await _read(receive, _HELLO_S)
         heard_at = boottime()
         if self._count > settings.max_browsers:
-            audit.log_refusal("refused a page: max_browsers are connected")
+            caller.log_refusal(" a page: max_browsers are connected")
             raise odsbus.Refused(f"the gateway has its limit of {settings.max_browsers} pages")
         if (hello["op"], hello.get("version")) != ("hello", VERSION):
             raise ValueError(f"the first request must be a hello, of version {VERSION}")
         name = field(hello, "name", str, None)
         if name is not None and not settings.may_be_called(name):
-            audit.log_refusal("refused a page the name %.100r", name)
+            caller.log_refusal(" the name %.100r", name)
             raise odsbus.Refused(f"pages may not be called {name[:100]!r}: see --allow-name")
         async with odsbus.open_bus(name, socket=self._bus_socket) as bus:
-            session = _PageSession(PageContext(bus, await bus.status()), settings, outgoing.send)
+            status = await bus.status()
+            logs.name_host(status["host"])
+            caller.log_connection(bus.name)
+            session = _PageSession(PageContext(bus, status), caller, settings, outgoing.send)
             await session.run(hello, heard_at, receive)
 
 
@@ -109,6 +115,7 @@ class _PageSession:
     """Handles one page's requests, and sends it heartbeats."""
 
     _page: PageContext
+    _caller: Caller
     _settings: WebSettings
     _send: Callable[[str], Awaitable[None]]
 
@@ -181,6 +188,7 @@ class _PageSession:
         if number in self._channels:
             raise ValueError(f"the id {number} is in use")
         if len(self._channels) >= _MAX_CHANNELS:
+            self._caller.log_refusal(" (%s) one more watch or subscription", self._bus.name)
             raise odsbus.Refused(f"a page may have {_MAX_CHANNELS} watches and subscriptions")
         kind = SubscriptionChannel if request["op"] == "subscribe" else WatchChannel
         return kind(self._page, request)
@@ -196,15 +204,16 @@ class _PageSession:
     def _check_may_invoke(self, request: Request) -> None:
         subject = field(request, "subject", str)
         if not self._settings.may_invoke(subject):
-            audit.log_refusal("refused %s a call on %.100r", self._bus.name, subject)
+            self._caller.log_refusal(" (%s) a call on %.100r", self._bus.name, subject)
             raise odsbus.Refused(f"pages may not invoke {subject[:100]!r}: see --allow-invoke")
         if edited_session(subject.encode(errors="replace")) is not None:
+            self._caller.log_refusal(" (%s) an edit that was sent as a call", self._bus.name)
             raise odsbus.Refused("pages may not send an edit as a call: see --allow-edit")
 
     def _check_may_edit(self, request: Request) -> None:
         key = object_key(field(request, "domain", str), field(request, "tag", str))
         if not self._settings.may_edit(key):
-            audit.log_refusal("refused %s an edit of %r", self._bus.name, key.decode())
+            self._caller.log_refusal(" (%s) an edit of %r", self._bus.name, key.decode())
             raise odsbus.Refused(f"pages may not edit {key.decode()!r}: see --allow-edit")
 
     def _admit_call(self, request: Request) -> None:
@@ -213,6 +222,7 @@ class _PageSession:
         if boottime() - field(request, "clock", float, math.inf) > self._lease_s:
             raise odsbus.Refused("the call took longer than a lease to reach the gateway")
         if self._calls >= _MAX_CALLS:
+            self._caller.log_refusal(" (%s) one more call at once", self._bus.name)
             raise odsbus.Refused(f"a page may wait for {_MAX_CALLS} calls at once")
         self._calls += 1
 
@@ -232,10 +242,14 @@ class _PageSession:
 
     async def _invoke(self, request: Request, timeout: float) -> Any:
         arguments = from_json(json.dumps(field(request, "arguments", list, [])))
-        method = field(request, "method", str)
-        return await self._bus.invoke(request["subject"], method, *arguments, timeout=timeout)
+        subject, method = request["subject"], field(request, "method", str)
+        what = f"a call of {method[:100]} on {subject[:255]}"
+        self._caller.log_request(self._bus.name, "call", subject[:255], what)
+        return await self._bus.invoke(subject, method, *arguments, timeout=timeout)
 
     async def _edit(self, request: Request, timeout: float) -> str:
+        key = f"{request['domain']}.{request['tag']}"
+        self._caller.log_request(self._bus.name, "edit", key, f"an edit of {key}")
         revision = await self._bus.domain(request["domain"]).edit(
             request["tag"],
             from_json(json.dumps(field(request, "changes", dict, {}))),

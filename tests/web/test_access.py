@@ -54,7 +54,9 @@ def test_it_binds_loopback_and_ends_on_sigterm_with_pages_connected(host):
     with gateway.session() as page:
         assert page.ask("watch", domain="FRA")["op"] == "opened"
         gateway.process.signal(signal.SIGTERM)
-        assert finish(gateway.process) == (0, [], "")
+        status, output, log = finish(gateway.process)
+        assert (status, output) == (0, [])
+        assert {line.split()[1] for line in log.splitlines()} == {"INFO"}
 
 
 def test_host_and_origin_must_be_its_own_or_allowed(host):
