@@ -164,7 +164,7 @@ def test_administration_and_inspection_need_their_own_rules(guarded):
     change_rules(guarded, bus, inspect=True)
     assert bus._request("verify")["problems"] == []
     for op in changes:
-        with refused(f"ask for '{op}', which needs admin = true"):
+        with refused(f"ask for '{op} nobody', which needs admin = true"):
             bus._request(op, name="nobody", sequence=1)
     change_rules(guarded, bus, admin=True)
     assert bus._request("forget", name="nobody") is False

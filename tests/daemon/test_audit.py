@@ -93,7 +93,7 @@ def test_a_server_with_a_plain_loop_logs_its_stop_as_text(site, number):
     assert recorder.line().startswith("ready ")
     recorder.signal(number)
     assert recorder.wait() == 0
-    origin = f"[host={os.uname().nodename} user={os.getuid()} pid={os.getpid()}]"
+    origin = f"[host=a user={os.getuid()} pid={os.getpid()}]"
     assert f" INFO stopping on {number.name} {origin}\n" in recorder.stderr
 
 
@@ -118,7 +118,7 @@ def test_each_act_of_a_client_is_logged_and_so_is_one_that_fails(site):
         return [(one["action"], one["subject"]) for one in found if one["client"]]
 
     both = [("retire", "engine"), ("forget", "display")]
-    assert acts("admin.done") == [*both, ("purge", "FRA.FDS.>")]
+    assert acts("admin.done") == [("certify", "WF.> for engine"), *both, ("purge", "FRA.FDS.>")]
     assert acts("admin.failed") == [*both, ("forget_host", "nowhere")]
     assert lines(host.process, topic="ledger.retired", listener="engine", count=1, origin="a")
 

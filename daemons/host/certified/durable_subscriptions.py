@@ -162,6 +162,7 @@ class DurableSubscriptions(Subsystem):
             self._registry.register(name, patterns, takes_calls, stored, "bounded" in channel.spec)
         else:
             text = f"the bus has its {MAX_LISTENERS} listeners: retire some"
+            self._refusals.report_limit(channel.connection, text)
             self.refused.emit(channel, text, None)
 
     def _handle_stored(self, listener: _Listener, offer: Offer, problem: str | None) -> None:

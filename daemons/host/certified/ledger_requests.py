@@ -19,6 +19,7 @@ from odsbus.transports.certified.ledger import Failure, Ledger
 
 LEDGER_OPS = frozenset(("certify", "drain", "counted", "ledger", "verify", "discard", "retire"))
 _MAX_OPEN = 10_000
+_MAX_NAMED = 100  # Listeners in one audit line.
 _MAX_DRAINS_EACH = 64  # Beyond this, a client's oldest is refused. It has most likely timed out.
 
 
@@ -47,7 +48,9 @@ class LedgerRequests(Subsystem):
     def handle(self, connection: Connection, number: int, fields: dict[str, Any]) -> None:
         op, submit = fields["op"], self._publisher.submit_when_complete
         if self._open >= _MAX_OPEN:
-            send_result(connection, number, Failure("too many requests wait for the ledger"))
+            failure = Failure("too many requests wait for the ledger")
+            self._refusals.report_limit(connection, failure.text)
+            send_result(connection, number, failure)
             return
         done = partial(self._finish, connection, number)
         if op == "certify":
@@ -61,6 +64,10 @@ class LedgerRequests(Subsystem):
                 if refusal := connection.access_check.refusal_to_certify(pattern, names):
                     connection.reply_error(number, refusal)
                     return
+            if names:
+                more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+                what = f"{pattern} for {', '.join(names[:_MAX_NAMED])}{more}"
+                done = partial(self._report_and_finish, connection, number, op, what)
             submit(partial(storing.certify, pattern=pattern, names=names), done)
         elif op == "drain":
             check = partial(_drained, names=_names_of(connection), waiting=None)
@@ -69,9 +76,10 @@ class LedgerRequests(Subsystem):
             name, count = connection.name, -to_daemon.CountedRequest.read(fields).count
             self._ledger_queue.submit(lambda ledger: ledger.count_unacknowledged(name, count), done)
         elif op == "retire":
-            name = checked_name(to_daemon.NameRequest.read(fields).name)
+            retirement = to_daemon.RetireRequest.read(fields)
+            name = checked_name(retirement.name)
             done = partial(self._report_and_finish, connection, number, op, name)
-            submit(upkeep.describe, partial(self._retire, name, done))
+            submit(upkeep.describe, partial(self._retire, name, retirement.elsewhere, done))
         elif op == "discard":
             text = f"a damaged certified message on {self._roster.own.name} was given up"
             sequence = to_daemon.DiscardRequest.read(fields).sequence
@@ -103,11 +111,13 @@ class LedgerRequests(Subsystem):
             advisories.end("ledger.damaged", "ledger.recovered", "the ledger is whole again")
         done(result)
 
-    def _retire(self, name: str, done: Any, ledger: dict[str, Any] | Failure) -> None:
+    def _retire(
+        self, name: str, elsewhere: bool, done: Any, ledger: dict[str, Any] | Failure
+    ) -> None:
         holders = self._directory.named(LISTENER, name)
         if isinstance(ledger, Failure):
             done(ledger)
-        elif all(listener["name"] != name for listener in ledger["listeners"]):
+        elif not elsewhere and all(listener["name"] != name for listener in ledger["listeners"]):
             done(Failure(f"no listener is named {name!r}: see `odsbus ledger`"))
         elif holders:
             done(Failure(f"{name} is connected on {holders[0].source.name}: stop it first"))

@@ -88,7 +88,9 @@ class CertifiedPublisher(Subsystem):
         number, oldest_open = record_contexts.read_ticket(record)
         size = record.data_size + _COMMIT_OVERHEAD_BYTES
         if self._queued_bytes + size > _MAX_QUEUED_BYTES:
-            connection.reply_error(number, "64 MB already wait for the ledger's disk", "full")
+            refusal = "64 MB already wait for the ledger's disk"
+            self._refusals.report_limit(connection, refusal)
+            connection.reply_error(number, refusal, "full")
             return
         self._queued_bytes += size
         self._stored_at = self._clock.now
@@ -184,6 +186,8 @@ class CertifiedPublisher(Subsystem):
     ) -> None:
         self._queued_bytes -= size
         if isinstance(result, Failure):
+            if result.cause in ("full", "ids_full"):
+                self._refusals.report_limit(connection, result.text)
             send_result(connection, number, result)
             return
         for envelope in result:

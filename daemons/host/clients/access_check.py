@@ -19,13 +19,10 @@ from odsbus._protocol.subjects import (
     check_publishable_bytes,
     check_subject,
 )
-from odsbus.daemons.host.advisories import Advisories
 from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Grant, Permission
+from odsbus.daemons.host.clients.refusals import Refusals
 from odsbus.daemons.host.clients.user_limits import User
-from odsbus.daemons.host.clock import Clock
 
-_PERIOD_S = 10.0
-_REPORTS_PER_PERIOD = 100  # Of one user, each different.
 _CREATION = re.compile(r"ODS\.[^.]+\.create\.")
 _WORDS = {
     "connect": "connect",
@@ -63,12 +60,11 @@ class CheckedClient(Protocol):
 
 
 class AccessPolicy:
-    """Holds the rules in force, makes each client's check, and rate-limits reports of refusals."""
+    """Holds the rules in force, makes each client's check, and words its refusals."""
 
-    def __init__(self, advisories: Advisories, clock: Clock) -> None:
+    def __init__(self, refusals: Refusals) -> None:
         self.rules: Sequence[AccessRule] = ()
-        self._advisories = advisories
-        self._clock = clock
+        self._refusals = refusals
 
     def check_for(self, connection: CheckedClient) -> "AccessCheck | None":
         if not self.rules:
@@ -76,30 +72,11 @@ class AccessPolicy:
         rules = tuple(rule for rule in self.rules if rule.applies_to(connection.credentials))
         return AccessCheck(connection, _grant_of(rules), self)
 
-    def has_lately_reported(self, user: User) -> bool:
-        return self._clock.now - user.reported_since <= _PERIOD_S
-
     def report(self, connection: CheckedClient, permission: Permission) -> str:
-        user = connection.user
         what = _WORDS[permission.action].format(permission.subject)
-        text = f"no rule lets {connection.name} (uid {user.uid}) {what}"
-        if not self.has_lately_reported(user):
-            self.report_left_out(user)
-            user.reported, user.reported_since = set(), self._clock.now
-        if text not in user.reported and len(user.reported) < _REPORTS_PER_PERIOD:
-            user.reported.add(text)
-            fields = connection.identity() | permission._asdict()
-            self._advisories.tell("access.refused", text, **fields)
-        else:
-            user.unreported += 1
+        text = f"no rule lets {connection.name} (uid {connection.user.uid}) {what}"
+        self._refusals.report(connection, "access.refused", text, **permission._asdict())
         return text
-
-    def report_left_out(self, user: User) -> None:
-        """Call when the user's period has ended."""
-        if count := user.unreported:
-            user.unreported = 0
-            text = f"further refusals of uid {user.uid}, which were repeats or too many: {count}"
-            self._advisories.tell("access.left_out", text, user=user.uid, count=count)
 
 
 class AccessCheck:

@@ -18,7 +18,7 @@ FLAG_ACTIONS = ("inspect", "admin", "relay")
 
 # Any other request needs `admin`, so that a new one is closed until it is listed here.
 _OPEN_REQUESTS = frozenset(
-    ("status", "ledger", "drain", "counted", "resume", "room", "domains", "servants")
+    ("status", "ledger", "drain", "counted", "resume", "room", "domains", "servants", "backup")
 )
 _INSPECTIONS = frozenset(("survey", "saved", "verify"))
 _USER_PREFIX = re.compile(r"uid-?[0-9]+:")
@@ -149,4 +149,6 @@ def permissions_to_request(op: str, fields: dict[str, Any]) -> Iterator[Permissi
         names = {name[:128] for name, *_ in AckRequest.read(fields).ranges}
         yield from (Permission("name", name) for name in names)
     elif op not in _OPEN_REQUESTS:
-        yield Permission("inspect" if op in _INSPECTIONS else "admin", op[:60])
+        target = fields.get("name", fields.get("sequence"))
+        request = f"{op[:60]} {str(target)[:128]}" if type(target) in (str, int) else op[:60]
+        yield Permission("inspect" if op in _INSPECTIONS else "admin", request)

@@ -12,7 +12,10 @@ _WORDS = {
     "retire": ("retired the listener", "retire the listener"),
     "discard": ("given up the damaged message", "give up the damaged message"),
     "revoke": ("had every host refuse", "have every host refuse"),
-    "purge": ("purged the stale objects", "purge the stale objects"),
+    "purge": ("asked every host to purge any stale objects of", "purge the stale objects of"),
+    "certify": ("had the ledger keep", "have the ledger keep"),
+    "backup": ("reported a backup into", "report a backup into"),
+    "push_out": ("pushed out, at a limit, the saved registrations of", "push out"),
 }
 
 
@@ -34,3 +37,15 @@ class ClientActs:
         else:
             text = f"{who} could not {failed} {subject}: {problem}"
             self._advisories.tell("admin.failed", text, **fields)
+
+    def report_connected(self, connection: Connection) -> None:
+        """A chosen name says nothing of who is behind it."""
+        text = f"{connection.name} has connected"
+        self._advisories.note("client.connected", text, action="connect", **connection.identity())
+
+
+def report_purged(advisories: Advisories, pattern: bytes, count: int, whose: str) -> None:
+    if count:
+        subject = pattern.decode()
+        text = f"a purge of {subject} has deleted stale objects {whose}: {count}"
+        advisories.note("objects.purged", text, subject=subject, count=count)

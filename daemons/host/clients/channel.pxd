@@ -11,6 +11,7 @@ cdef class Backlogs:
     cdef readonly double check_at
     cdef readonly dict behind, throttling
     cdef readonly int atomic_depth
+    cdef public long long gaps
     cdef list _filling, _in_run
     cdef long long _most_user_bytes
 

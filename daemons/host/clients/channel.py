@@ -28,6 +28,7 @@ _BYTES_PER_S = 8 * 1024 * 1024
 _CHECK_S = 0.25
 _NAME_AFTER_S = 1.0
 _MAX_LABEL = 300
+_GAP = cython.declare(cython.int, kinds.GAP)
 
 
 class Backlogs:
@@ -43,6 +44,7 @@ class Backlogs:
         self.throttling: dict[ClientChannel, None] = {}
         self.check_at = float("inf")
         self.atomic_depth = 0
+        self.gaps = 0  # That this host's clients have been given, for any cause.
         self._in_run: list[ClientChannel] = []
         # The server's periodic review enforces a user's limit. This bounds a burst between reviews.
         self._most_user_bytes = 2 * settings.user_backlog_bytes
@@ -137,6 +139,8 @@ class ClientChannel:
 
     def extend(self, record: Cursor, contexts: bytes) -> None:
         if not self.mute:
+            if record.kind == _GAP:
+                self._backlogs.gaps += 1
             self._batch.extend(record, contexts)
             self._added()
 
@@ -151,6 +155,8 @@ class ClientChannel:
         if not self.mute:
             if self._backlogs.atomic_depth:
                 self._join_run()
+            if kind == _GAP:
+                self._backlogs.gaps += 1
             self._batch.add(kind, subject, value, contexts, publisher)
             self._added()
 
@@ -268,6 +274,7 @@ class ClientChannel:
     def _overflow(self, why: str) -> cython.int:
         dropped, self._waiting = self._waiting or (), None
         self.overflows += 1
+        self._backlogs.gaps += 1
         is_watch = self._is_watch
         self._batch.take()
         self._wrapped = 0

@@ -51,6 +51,7 @@ class Connection:
         self.publisher = b""
         self.session = self.pid = 0
         self.named = self.returning = self.restoring = self.welcomed = False
+        self.has_lost_daemon = False  # The channels that it opens now have had a gap for that.
         self.framer = frames.Framer()
         self.unframed_bytes = 0
         self.heard_at: cython.double = now

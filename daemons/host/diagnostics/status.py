@@ -67,6 +67,7 @@ def describe_daemon(host: InspectedState) -> dict[str, Any]:
         "counters": asdict(engine.counters)
         | {
             "records_published": host.from_clients.messages,
+            "gaps": host.registration.backlogs.gaps,
             "state_answers": host.snapshot_server.rounds,
         },
     }

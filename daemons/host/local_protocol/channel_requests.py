@@ -49,11 +49,8 @@ class ChannelRequests(Subsystem):
             if spec["kind"] == "serve" and _takes_foreign_edits(spec, connection):
                 raise DecodeError("ODS.<domain>.edit.<session> belongs to that session's client")
             old = old if old and old.spec == spec else None  # Or it could dodge the limits.
-            if not old and (refusal := connection.user.refusal_to_open(spec, self._settings)):
-                raise DecodeError(refusal)
-            if not old and len(connection.channels) >= (limit := self._settings.max_registrations):
-                raise DecodeError(f"a client may have {limit} registrations (max_registrations)")
-            if not old and makes_offer(spec) and (refusal := self._offered.refusal_of(spec)):
+            if not old and (refusal := self._lack_of_room(connection, spec)):
+                self._refusals.report_limit(connection, refusal)
                 raise DecodeError(refusal)
         except DecodeError as error:
             connection.reply_error(number, str(error))
@@ -65,16 +62,26 @@ class ChannelRequests(Subsystem):
             watch.start_pacing(self._clock.now)
         connection.user.count(spec, 1)
         self._saved.hold(connection, spec)
+        if connection.has_lost_daemon and _has_gap_without_daemon(spec):
+            self._registration.backlogs.gaps += 1
         if spec["kind"] == "watch" and connection.watches == 1:
             self.send_report(connection)
         if old:
             if request.late and not old.mute:
                 why = "it fell too far behind, so it gets a gap"
                 self._registration.backlogs.report_slow(channel, why)
+                self._registration.backlogs.gaps += 1
             self.close(connection, replaces)
         reply = partial(connection.reply, number)
         done = partial(self._disk.then, reply) if connection.named else reply
         self._offered.open(channel, watch, request.seeded, done)
+
+    def _lack_of_room(self, connection: Connection, spec: Spec) -> str | None:
+        if refusal := connection.user.refusal_to_open(spec, self._settings):
+            return refusal
+        if len(connection.channels) >= (limit := self._settings.max_registrations):
+            return f"a client may have {limit} registrations (max_registrations)"
+        return self._offered.refusal_of(spec) if makes_offer(spec) else None
 
     def handle_seed(self, connection: Connection, request: SeedWatch) -> None:
         channel = connection.channels.get(request.channel)
@@ -134,6 +141,11 @@ class ChannelRequests(Subsystem):
         connection.report = self._freshness.report_for(connection)
         if connection.welcomed:
             connection.ping(self._clock.now)
+
+
+def _has_gap_without_daemon(spec: Spec) -> bool:
+    is_reader = spec["kind"] in ("subscribe", "watch") and not spec["pattern"].startswith("_")
+    return is_reader and "durable" not in spec and "lookup" not in spec
 
 
 def _takes_foreign_edits(spec: Spec, connection: Connection) -> bool:

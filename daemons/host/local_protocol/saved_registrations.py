@@ -9,6 +9,7 @@ from odsbus._protocol.channel_specs import Spec, is_resumable
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.saved_state import SavedState, WriteQueue
 from odsbus.daemons.host.settings import Settings
+from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 _UNKNOWN_USER = -1  # The first release did not save the user.
 
@@ -30,6 +31,8 @@ class SavedRegistrations:
     """
 
     def __init__(self, state: SavedState, disk: WriteQueue, settings: Settings) -> None:
+        self.pushed_out = Callbacks[Connection, str]()  # That client has cost this name its place.
+        self.refused = Callbacks[Connection, str]()  # Its registration is open, but not saved.
         self._saved = state.registrations
         self._disk = disk
         self._settings = settings
@@ -73,10 +76,15 @@ class SavedRegistrations:
         uid = connection.user.uid
         if name not in self._saved and len(self._saved) >= self._settings.max_saved_names:
             share = self._largest_share(uid, 1, lambda one: len(one.names))
-            self.forget(self._oldest_unheld(share) or next(iter(share.names)))
+            self._push_out(connection, self._oldest_unheld(share) or next(iter(share.names)))
         self._give(name, uid)
         specs, most = self._saved.get(name, {}), self._settings.max_registrations
-        if text not in specs and len(specs) < most and self._fit(text, uid):
+        if text in specs:
+            return
+        if len(specs) >= most or not self._fit(connection, text):
+            limit = "max_registrations" if len(specs) >= most else "saved_bytes"
+            self.refused.emit(connection, f"a registration is not saved for resume() ({limit})")
+        else:
             self._saved.setdefault(name, specs)
             self._give(name, uid)
             specs[text] = None
@@ -111,7 +119,12 @@ class SavedRegistrations:
             if not specs:
                 self._drop(name)
 
-    def _fit(self, text: str, uid: int) -> bool:
+    def _push_out(self, connection: Connection, name: str) -> None:
+        self.forget(name)
+        self.pushed_out.emit(connection, name)
+
+    def _fit(self, connection: Connection, text: str) -> bool:
+        uid = connection.user.uid
         while self._size + _size(text) > self._settings.saved_bytes:
             if uid not in self._shares and all(
                 one.size <= _size(text) for one in self._shares.values()
@@ -121,7 +134,7 @@ class SavedRegistrations:
             oldest = self._oldest_unheld(share)
             if oldest is None and share is self._shares.get(uid):
                 return False
-            self.forget(oldest or next(iter(share.names)))
+            self._push_out(connection, oldest or next(iter(share.names)))
         return True
 
     def _largest_share(self, uid: int, wanted: int, measure: Callable[[_Share], int]) -> _Share:

@@ -20,6 +20,7 @@ from odsbus.daemons.host.clients.access_rules import AccessRule, Credentials, Pe
 from odsbus.daemons.host.clients.audit import ClientActs
 from odsbus.daemons.host.clients.channel import ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
+from odsbus.daemons.host.clients.refusals import Refusals
 from odsbus.daemons.host.clients.user_limits import User
 from odsbus.daemons.host.forwarding.from_clients import ClientForwarder
 from odsbus.daemons.host.local_protocol.channel_requests import ChannelRequests
@@ -31,6 +32,7 @@ from odsbus.daemons.host.subsystem_callbacks import Callbacks
 
 _HEADER_BYTES = cython.declare(cython.Py_ssize_t, frames.HEADER.size)
 _DATA = cython.declare(cython.int, frames.DATA)
+_MAX_PATH = 1024
 
 
 class LocalServer:
@@ -50,7 +52,8 @@ class LocalServer:
         self.connections: dict[int, Connection] = {}
         self.unwritten: dict[Connection, None] = {}
         self.open_for_data = False
-        self.access_policy = AccessPolicy(shared.advisories, shared.clock)
+        self._refusals = Refusals(shared.advisories, shared.clock)
+        self.access_policy = AccessPolicy(self._refusals)
         # By op, for the requests that other subsystems answer, at once or later.
         self.request_handlers: dict[str, Callable[[Connection, int, dict[str, Any]], None]] = {}
         self.queries: dict[str, Callable[[], object]] = {"saved": saved.listing}
@@ -69,6 +72,8 @@ class LocalServer:
         self._doubted_until = 0.0
         self._acts = ClientActs(shared.advisories, shared.roster.own.name)
         from_clients.purged.connect(lambda client, keys: self._acts.report(client, "purge", keys))
+        saved.pushed_out.connect(lambda client, name: self._acts.report(client, "push_out", name))
+        saved.refused.connect(self._refusals.report_limit)
 
     def handle_opened(self, number: int, now: float, who: Credentials | None = None) -> Connection:
         connection = Connection(number, self.unwritten, now, self._lease_s)
@@ -138,7 +143,7 @@ class LocalServer:
 
     def handle_stopping(self) -> None:
         for user in self._users.values():
-            self.access_policy.report_left_out(user)
+            self._refusals.report_left_out(user)
         for connection in list(self.connections.values()):
             self.dismiss(connection, "the daemon is stopping")
 
@@ -209,8 +214,8 @@ class LocalServer:
                 self._channels.send_report(connection)
 
     def _review_user(self, user: User) -> None:
-        if not self.access_policy.has_lately_reported(user):
-            self.access_policy.report_left_out(user)
+        if not self._refusals.has_lately_reported(user):
+            self._refusals.report_left_out(user)
             if not (user.connections or user.objects):
                 del self._users[user.uid]
         held = {one: self._held_bytes(one) for one in user.connections}
@@ -284,6 +289,7 @@ class LocalServer:
 
     def _handle_ping(self, connection: Connection, ping: to_daemon.ClientPing, now: float) -> None:
         was_well, connection.well = connection.well, ping.well
+        connection.has_lost_daemon &= not connection.welcomed
         connection.heard_at = now
         connection.unread = None if ping.unread is None else dict(ping.unread)
         at = now if ping.at is None else ping.at
@@ -326,7 +332,9 @@ class LocalServer:
                 other.final_end = None
                 self.handle_closed(other.number, discard=True)
                 self._from_clients.handle_closed(other, discard=True)
-        connection.returning = hello.returning
+        if hello.named:
+            self._acts.report_connected(connection)
+        connection.returning = connection.has_lost_daemon = hello.returning
         connection.final_end = -1 if hello.says_bye else None
         if hello.restoring:
             self._from_clients.restoring[connection] = None
@@ -343,6 +351,10 @@ class LocalServer:
             connection.reply(number, query())
         elif op == "resume":
             connection.reply(number, self._saved.resume(connection))
+        elif op == "backup":
+            folder = to_daemon.NameRequest.read(fields).name[:_MAX_PATH]
+            self._acts.report(connection, op, folder)
+            connection.reply(number)
         elif op in ("forget", "forget_host"):
             forget = self._saved.forget if op == "forget" else self._roster.forget_by_name
             name = to_daemon.NameRequest.read(fields).name

@@ -36,11 +36,28 @@ groups:
           action: "Run `odsbus doctor` there."
 
       - alert: OdsbusDataLost
-        expr: increase(odsbus_unrepaired_losses_total[5m]) > 0
+        # A restart resets the count, which may then come out the same as before.
+        expr: increase(odsbus_gaps_total[5m]) > 0 or increase(odsbus_unrepaired_losses_total[5m]) > 0 or (odsbus_gaps_total > 0 and odsbus_uptime_seconds < 300)
         labels: {severity: warning}
         annotations:
           summary: "Subscribers on {{ $labels.instance }} have had a gap"
-          action: "Run `odsbus top`."
+          action: "Run `odsbus top`, and see the daemon's log there."
+
+      - alert: OdsbusDuplicateHostName
+        expr: odsbus_troubles{topic="host.duplicate"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} hears several hosts with one name"
+          action: "Run `odsbus status` there, and give each daemon a name of its own."
+
+      - alert: OdsbusReloadFailed
+        expr: odsbus_troubles{topic="config.failed"} > 0 or odsbus_troubles{topic="key.failed"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The daemon on {{ $labels.instance }} still uses its old rules or keys"
+          action: "Run `odsbus status` there, correct the file, and reload."
 
       - alert: OdsbusPacketLoss
         expr: odsbus_troubles{topic="loss.high"} > 0

@@ -9,7 +9,7 @@ import click
 from odsbus._cli import usage_errors
 from odsbus._cli.text import print_line
 from odsbus._extras import needs_extra
-from odsbus.daemons._service import config, lifecycle, logs
+from odsbus.daemons._service import config, host_name, lifecycle, logs
 from odsbus.daemons._service.options import configured_server_options
 
 _DEFAULT = "127.0.0.1:7580"
@@ -49,6 +49,7 @@ def metrics(
         print_line("the configuration is good")
         return
     with lifecycle.running(style) as stopping:
+        host_name.ask_daemon(socket or in_file)
         serve(address, socket or in_file, stopping)
 
 

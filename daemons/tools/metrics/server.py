@@ -15,7 +15,7 @@ import odsbus
 from odsbus._cli.text import listed
 from odsbus._protocol.values.json_form import to_json
 from odsbus._socket_path import SocketPath
-from odsbus.daemons._service import lifecycle, systemd
+from odsbus.daemons._service import lifecycle, logs, systemd
 from odsbus.daemons._survey.reports import host_status
 from odsbus.daemons.tools.metrics import families
 
@@ -88,6 +88,7 @@ class _MetricsServer(socketserver.ThreadingTCPServer):
     def _fetch_status(self, with_ledger: bool) -> dict[str, Any]:
         try:
             status = host_status(self._bus_socket, with_ledger)
+            logs.name_host(status["host"])
         except (odsbus.Error, OSError) as error:
             status = {"error": str(error)}
         problems = problems_of(status)
