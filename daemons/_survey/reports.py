@@ -74,6 +74,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
         "ledger": {"owed": 0, "listeners": [_LISTENER]},
     },
     "network": _DAEMON | {"unprobed": [""]},
+    "listener": {"known": False, "checked": False},
     "subject": {
         "seen": [{"client": "", "count": 0}],
         "publishers": [{"client": "", "pid": 0}],
@@ -84,7 +85,17 @@ _SHAPES: dict[str, dict[str, Any]] = {
         "far_owner": "",
         "stale": "",
         "away": [""],
-        "events": [{"topic": "", "text": "", "times": 0, "ago_s": 0.0, "sender": ""}],
+        "events": [
+            {
+                "topic": "",
+                "text": "",
+                "times": 0,
+                "ago_s": 0.0,
+                "sender": "",
+                "action": "",
+                "refused": "",
+            }
+        ],
         "similar": [{"subject": "", "client": ""}],
         "similar_takers": [{"client": "", "kind": "", "pattern": ""}],
     },

@@ -6,7 +6,7 @@ import click
 
 from odsbus._cli import EXISTING_FILE
 from odsbus._cli.text import print_line
-from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service import host_name, lifecycle
 from odsbus.daemons._service.logs import LogStyle
 from odsbus.daemons._service.options import days, server_options
 
@@ -57,4 +57,5 @@ def derive(
         return
     location, folder = store or str(file.with_suffix(".db")), file.absolute().parent
     with lifecycle.running(log_style) as stopping:
+        host_name.ask_daemon(socket)
         DeriveService(rules, folder, location, weight, keep_days * 86400, socket, stopping).run()

@@ -7,6 +7,7 @@ from odsbus._bounded import BoundedDict
 from odsbus.daemons.host.clock import Clock
 
 _GOOD_NEWS = (".up", ".recovered", ".restored", ".reloaded")  # The endings of such topics.
+_ABOUT = ("host", "site", "client")  # The fields that say whose trouble it is.
 _MAX_RECENT = 512  # Beyond this, the advisory that has not recurred for longest is forgotten.
 
 
@@ -46,6 +47,10 @@ class Advisories:
         times = before.times + 1 if before else 1
         self.recent[text] = Advisory(topic, text, fields, self._clock.now, times)
 
+    def note(self, topic: str, text: str, **fields: object) -> None:
+        """A line for the log alone."""
+        self.log.append(("INFO", _sendable(text), topic, fields))
+
     def begin(self, condition: str, topic: str, text: str, **fields: object) -> None:
         text = _sendable(text)
         if condition not in self.conditions or self.conditions[condition].text != text:
@@ -58,16 +63,24 @@ class Advisories:
         if before and before.topic == topic:
             self.conditions[condition] = before._replace(text=_sendable(text), fields=fields)
         else:
-            self.clear(condition)
-            self.begin(condition, topic, text, **fields)
+            self.begin_again(condition, topic, text, **fields)
+
+    def begin_again(self, condition: str, topic: str, text: str, **fields: object) -> None:
+        """Like `begin`, but it is told even if nothing has changed."""
+        self.conditions.pop(condition, None)
+        self.begin(condition, topic, text, **fields)
 
     def end(self, condition: str, topic: str, text: str, **fields: object) -> None:
         if self.conditions.pop(condition, None):
             self.tell(topic, text, **fields)
 
     def clear(self, condition: str) -> None:
-        """End a condition without an advisory."""
-        self.conditions.pop(condition, None)
+        """End a condition without an advisory. The log still says so."""
+        if ended := self.conditions.pop(condition, None):
+            about = {key: ended.fields[key] for key in _ABOUT if ended.fields.get(key)}
+            whose = "".join(f" of {one}" for one in about.values())
+            text = f"the trouble {ended.topic}{whose} is no longer listed"
+            self.note("trouble.ended", text, trouble=ended.topic, **about)
 
     def take_queued(self) -> list[tuple[bytes, dict[str, object]]]:
         """Subjects and values. `tell` only queues them, since a channel can give rise to an

@@ -16,7 +16,7 @@ import trio
 
 from odsbus._clock import boottime
 from odsbus._socket_path import SYSTEM_SOCKET, socket_path, user_folder
-from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service import lifecycle, restore_notes
 from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.host.config.configuration import Configuration
 from odsbus.daemons.host.config.reloading import Reloader, round_trip
@@ -111,6 +111,7 @@ class _Service:
         history = KeyHistory(host, self._store.held_keys)
         self._keyring = Keyring(self._event_loop, secrets, history, saved_state.revocation_lists)
         self._reloader = Reloader(configuration, self._event_loop, self._keyring)
+        restore_notes.log_and_remove(folder)
         self._writer = StateWriter(self._store)
         self._ready = trio.Event()
 

@@ -4,6 +4,7 @@ from dataclasses import InitVar, dataclass
 from random import Random
 
 from odsbus.daemons.host.advisories import Advisories
+from odsbus.daemons.host.clients.refusals import Refusals
 from odsbus.daemons.host.clock import Clock
 from odsbus.daemons.host.hosts.roster import Roster
 from odsbus.daemons.host.settings import Settings
@@ -34,3 +35,4 @@ class Subsystem:
         self._clock, self._settings, self._rng = shared.clock, shared.settings, shared.rng
         self._engine, self._stream, self._roster = shared.engine, shared.stream, shared.roster
         self._advisories, self._lease_s = shared.advisories, shared.settings.lease_s
+        self._refusals = Refusals(shared.advisories, shared.clock)

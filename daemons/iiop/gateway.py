@@ -12,7 +12,7 @@ from omniORB import interceptors
 
 import odsbus
 from odsbus._cli import usage_errors
-from odsbus.daemons._service import lifecycle, logs
+from odsbus.daemons._service import host_name, lifecycle, logs
 from odsbus.daemons._service.local_users import LocalUsers
 from odsbus.daemons._service.trio_lifecycle import feed_watchdog, stop_signals
 from odsbus.daemons.iiop.adapters import ObjectAdapters
@@ -38,6 +38,7 @@ _in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True)
 def serve(options: IiopOptions, log_style: logs.LogStyle) -> NoReturn:
     lifecycle.raise_file_limit()  # Each subscriber and owner takes three descriptors.
     with logs.to_stderr(log_style):
+        host_name.ask_daemon(options.socket)
         trio.run(IiopGateway(options).run)
     # A call to a hung subscriber cannot be cancelled, and the ORB's own exit would wait for it.
     sys.stderr.flush()

@@ -13,7 +13,7 @@ import odsbus
 from odsbus._cli.idl import idl_path
 from odsbus._protocol.values.omniorb_any import survive_unknown_interfaces
 from odsbus.daemons._service import audit
-from odsbus.daemons._service.local_users import Endpoint, LocalUsers
+from odsbus.daemons._service.local_users import Endpoint, LocalUsers, user_of
 from odsbus.daemons.iiop.errors import GatewayStartError
 from odsbus.daemons.iiop.options import MAX_SUBSCRIBERS
 
@@ -68,7 +68,8 @@ def admit_only(users: LocalUsers, gateway: Endpoint) -> None:
     def check(operation: str, contexts: object, peer: dict[str, str]) -> None:
         host, _, port = peer["address"].removeprefix("giop:tcp:").rpartition(":")
         if why := users.refusal((host, int(port)), gateway):
-            audit.log_refusal("refused a caller: %s. See --insecure", why)
+            user = user_of((host, int(port)), gateway)
+            audit.log_refusal("refused a caller: %s. See --insecure", why, user=user)
             raise CORBA.NO_PERMISSION(0, CORBA.COMPLETED_NO)
 
     interceptors.addServerReceiveRequest(check, True)

@@ -11,7 +11,7 @@ from odsbus._cli.text import print_line
 from odsbus._extras import needs_extra
 from odsbus._protocol.values.json_form import from_json
 from odsbus._text_files import decode_text
-from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service import host_name, lifecycle
 from odsbus.daemons._service.options import configured_server_options, moment
 
 _extra = partial(needs_extra, "link", "the datalink")
@@ -36,6 +36,7 @@ def link(config: Path | None, check: bool, log_format: str | None, socket: str |
         return
     with lifecycle.running(chosen.log) as stopping:
         path = socket or chosen.socket
+        host_name.ask_daemon(path)
         gateway.serve(chosen, read, str(path) if path else None, stopping)
 
 

@@ -14,7 +14,7 @@ import odsbus
 from odsbus._cli import EXISTING_FILE, PATH, command_errors, json_option, number_type, usage_errors
 from odsbus._cli.text import counted, listed, print_line
 from odsbus._extras import needs_extra
-from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service import host_name, lifecycle
 from odsbus.daemons._service.logs import LogStyle
 from odsbus.daemons._service.options import moment, server_options
 from odsbus.daemons._tracks.findings import SourceError
@@ -178,6 +178,7 @@ def _run_live(opened: "Monitor", name: str, socket: str | None, log_style: LogSt
         lifecycle.running(log_style) as stopping,
         odsbus.connect(socket=socket, watchdog=WATCHDOG_S) as bus,
     ):
+        host_name.ask_daemon(socket)
         with usage_errors("--domain: "):
             domain = bus.domain(name)
         LiveMonitor(opened, bus, domain).run(stopping)

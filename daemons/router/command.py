@@ -7,7 +7,7 @@ import click
 
 from odsbus._cli import file_option
 from odsbus._extras import needs_extra
-from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service import host_name, lifecycle
 from odsbus.daemons._service.options import configured_server_options
 
 
@@ -37,4 +37,5 @@ def router(
         click.echo(f"{config} is good: site {chosen.site}, public key {chosen.key.public}")
         return
     with lifecycle.running(chosen.log) as stopping:
+        host_name.ask_daemon(socket or chosen.socket)
         RouterService(chosen, read, socket).run(stopping)

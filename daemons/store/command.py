@@ -13,7 +13,7 @@ import odsbus
 from odsbus._cli import json_option, socket_option, speed, usage_errors
 from odsbus._cli.text import counted, event_json, event_line, print_line
 from odsbus._protocol.subjects import key_pattern
-from odsbus.daemons._service import lifecycle
+from odsbus.daemons._service import host_name, lifecycle
 from odsbus.daemons._service.logs import LogStyle
 from odsbus.daemons._service.options import days, moment, server_options
 
@@ -76,6 +76,7 @@ def record(
         lifecycle.running(log_style) as stopping,
         closing(RecordingWriter(store, keep_days)) as out,
     ):
+        host_name.ask_daemon(socket)
         Recorder(out, scope, durable, socket, stopping, lossless).run()
 
 

@@ -86,6 +86,7 @@ def test_a_daemon_with_a_copied_state_folder_stops_and_says_why(site):
     assert f"\nRestartPreventExitStatus={copy.launch().process.wait()}\n" in unit
     assert copy.process.wait() == 78
     assert "the daemon on original has the same host id" in copy.process.stderr
+    assert "Move this one's state folder aside" in copy.process.stderr
     assert original.status()["hosts"] == []
 
 

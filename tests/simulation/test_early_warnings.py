@@ -212,7 +212,7 @@ def test_why_lists_only_the_gaps_of_what_takes_the_subject():
         owner.publish("FDS.0", bytes(50_000))
         world.run_for(0.1)
     for lost in source, bystander:
-        near.core.roster._advisories.report_loss(lost, f"data from {lost.name} was lost")
+        near.core.roster._advisories.report_loss(lost.name, f"data from {lost.name} was lost")
 
     def events(subject):
         return sorted(

@@ -208,3 +208,19 @@ def test_a_host_that_lost_its_state_while_all_were_down_replaces_its_old_self():
         host.start()
     world.run_for(2 * LEASE_S)
     assert [one.core.roster.missing(one.clock()).names for one in (*others, fresh)] == [[]] * 3
+
+
+def test_a_loss_from_a_forgotten_host_that_comes_back_has_its_name():
+    world = World(0)
+    near, far = ready_hosts(world, 2)
+    events, publisher = [], connected(far, "met")
+    connected(near, "atis").subscribe(events.append, "WX.>")
+    world.run_for(1)
+    world.split([far])
+    publisher.publish("WX.wind", 1)
+    world.run_for(LEASE_S + 1)
+    assert forget(near, far.name)
+    world.run_for(70)  # Past the time for which packets are kept for repair.
+    world.heal()
+    world.run_for(LEASE_S)
+    assert events[-1] == odsbus.Gap(f"data from {far.name} was lost")

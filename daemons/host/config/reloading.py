@@ -93,5 +93,4 @@ class Reloader:
 
     def _handle_unreadable(self, problem: str) -> None:
         advisories = self._event_loop.host.advisories
-        advisories.clear(_CONDITION)  # So that each failed attempt is reported.
-        advisories.begin(_CONDITION, "config.failed", f"{problem}. The old rules stay in use")
+        advisories.begin_again(_CONDITION, "config.failed", f"{problem}. The old rules stay in use")

@@ -27,8 +27,8 @@ class HostAdvisories:
         if source.is_near:
             self._advisories.end(_ALONE, "multicast.restored", "other hosts are heard again")
 
-    def report_loss(self, source: SourceHost, reason: str) -> None:
-        self._advisories.tell("data.lost", reason, host=source.name)
+    def report_loss(self, name: str, reason: str) -> None:
+        self._advisories.tell("data.lost", reason, host=name)
 
     def report_no_peer(self) -> None:
         text = (

@@ -158,7 +158,8 @@ class Roster:
         if change is PeerChange.DUPLICATE_HOST_ID:
             self.fatal = (
                 f"the daemon on {name} has the same host id as this one: their state folders are "
-                "copies. Delete this one's state folder, and start it again"
+                "copies. Move this one's state folder aside, and start it again. Do not delete it: "
+                "its ledger may hold the only copy of certified messages"
             )
         elif change is PeerChange.JOINED:
             joined = self.source_for(peer.host, now)
@@ -203,8 +204,11 @@ class Roster:
         if now - self._lost_at < heartbeat_s and now >= self._requests.paused_until:
             self._requests.paused_until = now + heartbeat_s / 4
         self._lost_at = now
-        reason = f"data from {source.name} was lost"
-        self._advisories.report_loss(source, reason)
+        # A host that was forgotten has no name here until its stream has caught up.
+        peer = self._engine.members.peers.get(source.incarnation)
+        name = source.name or (peer.identity.name if peer else "a host")
+        reason = f"data from {name} was lost"
+        self._advisories.report_loss(name, reason)
         self.messages_lost.emit(source.route, reason)
         self.changed.emit(source, PeerChange.LOST)
         if source.is_up:

@@ -122,7 +122,6 @@ class Keyring:
         self._host.advisories.tell("key.reloaded", text)
 
     def _handle_unreadable(self, problem: str) -> None:
-        self._host.advisories.clear(_CONDITION)  # So that each failed attempt is reported.
-        self._host.advisories.begin(
+        self._host.advisories.begin_again(
             _CONDITION, "key.failed", f"{problem}. The old keys stay in use"
         )

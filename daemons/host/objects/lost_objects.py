@@ -24,14 +24,17 @@ class LostObjects(Subsystem):
     _unreachable: OrderedDict[bytes, float]
     _drop: Callable[[RealPublisher, int], None]
 
-    def purge(self, pattern: bytes) -> Iterator[None]:
+    def purge(self, pattern: bytes, report: Callable[[int], None]) -> Iterator[None]:
         """Purge only the lost objects. The owners' hosts purge the others."""
+        count = 0
         for keys in slices(list(self._unreachable)):
             for key in keys:
                 entry = self._table[key] if key in self._unreachable else None
                 if entry and entry.is_lost and covers(pattern, key):
                     self._drop_together(entry, kinds.PURGED, pattern)
+                    count += 1
             yield
+        report(count)
 
     def next_expired(self, now: float) -> bytes | None:
         key, since = next(iter(self._unreachable.items()), (None, now))

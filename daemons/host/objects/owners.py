@@ -12,6 +12,7 @@ from odsbus._protocol.messages.to_client import ObjectOwned
 from odsbus._protocol.messages.to_daemon import RoomRequest
 from odsbus._protocol.records import Batch, Cursor
 from odsbus._protocol.subjects import MAX_SUBJECT_BYTES, covers
+from odsbus.daemons.host.clients.audit import report_purged
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.jobs import SLICE_ITEMS, Jobs, slices, slices_of_objects
 from odsbus.daemons.host.objects.owned_entry import ATTRIBUTE_BYTES, OwnedEntry, Owner
@@ -103,6 +104,7 @@ class Owners(Subsystem):
             return None
         size = charged_bytes(attributes, record.data_size)
         if refusal := self.lack_of_room(connection, key, size):
+            self._refusals.report_limit(connection, refusal)
             connection.send_message(ObjectOwned(error=refusal))
             return None
         wanted = wanted._replace(epoch=self._engine.next_epoch())
@@ -147,6 +149,7 @@ class Owners(Subsystem):
         refusal = self._lack_of_places(earlier.count(None))
         refusal = refusal or user.refusal_to_own(len(earlier) - len(own), size, self._settings)
         if refusal:
+            self._refusals.report_limit(connection, refusal)
             connection.reply_error(number, refusal)
         else:
             connection.reply(number)
@@ -173,6 +176,7 @@ class Owners(Subsystem):
         except ValueError:
             size = entry.size + entry.grown
         if refusal := user.refusal_to_own(0, size - entry.size, settings):
+            self._refusals.report_limit(entry.owner.connection, refusal)
             self.revoke_access(entry, refusal)
             return False
         user.object_bytes += size - entry.size
@@ -280,6 +284,7 @@ class Owners(Subsystem):
         self._stream.add_object(kinds.STATUS, entry.key, self.claim(entry))
 
     def _purge_all(self, pattern: bytes, last_epoch: int) -> Iterator[None]:
+        count = 0
         for keys, is_batched in slices_of_objects(list(self.table), self.table):
             with atomically(self._stream, is_batched):
                 for entry in [self.table[key] for key in keys if key in self.table]:
@@ -287,7 +292,9 @@ class Owners(Subsystem):
                     if is_stale and covers(pattern, entry.key):
                         self.revoke_claim(entry, "was purged while it was stale", Claim())
                         self.delete(entry, kinds.PURGED)
+                        count += 1
             yield
+        report_purged(self._advisories, pattern, count, "of this host")
 
     def _next_expired(self, now: float) -> bytes | None:
         key, since = next(iter(self._abandoned.items()), (None, now))

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from odsbus._protocol import kinds, version_vectors
@@ -10,6 +11,7 @@ from odsbus._protocol.kinds import LIVE, Claim
 from odsbus._protocol.records import Cursor
 from odsbus._protocol.subject_trie import Trie
 from odsbus._protocol.values.attribute_store import AttributeStore
+from odsbus.daemons.host.clients.audit import report_purged
 from odsbus.daemons.host.clients.channel import Backlogs
 from odsbus.daemons.host.hosts.source_host import SnapshotRequest, SourceHost
 from odsbus.daemons.host.hosts.unbroken_stream import UnbrokenStream
@@ -317,7 +319,8 @@ class RealPublishers(Subsystem):
             self.cleanup.add(self._sweep())
 
     def purge(self, pattern: bytes) -> None:
-        self.jobs.add(self._lost_objects.purge(pattern))
+        report = partial(report_purged, self._advisories, pattern, whose="of lost hosts")
+        self.jobs.add(self._lost_objects.purge(pattern, report))
 
     def expire_objects_of(self, source: SourceHost) -> None:
         if not self.jobs.queue:  # It is called again for as long as any are left.

@@ -47,6 +47,7 @@ class Restoration(Subsystem):
             return
         if refusal := self._owners.lack_of_room(connection, key, size):
             connection.restored_in_part = True
+            self._refusals.report_limit(connection, refusal)
             connection.tell_denied(key, old.epoch, f"it could not be restored: {refusal}")
             return
         if epoch != old.epoch:

@@ -137,9 +137,15 @@ class DiscardRequest(WireMessage):
 
 
 class NameRequest(WireMessage):
-    """`retire`, `forget` and `forget_host`: names the listener, client or host."""
+    """`forget`, `forget_host` and `backup`: names the client, host or folder."""
 
     name: str
+
+
+class RetireRequest(NameRequest):
+    """`retire`: gives up a listener on every host."""
+
+    elsewhere: bool = False  # Another host's ledger expects it, so this one need not know it.
 
 
 class RoomRequest(WireMessage):
