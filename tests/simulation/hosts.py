@@ -57,7 +57,7 @@ class HostNode(Node):
         roster = {host: (name, 0.0) for host, name in self._roster.items()}
         remembered = SavedState(self.number, self._era, next(self._starts), roster)
         remembered.facts = dict(self._facts)
-        rng = Random(seed := self.world.rng.random())
+        rng = Random(self.world.rng.random())
 
         def report(results):
             self._input(core, lambda *_: core.ledger_queue.handle_results(results))
@@ -73,9 +73,7 @@ class HostNode(Node):
             self.clock(),
             self._first_number,
         )
-        self.make_stack(
-            core.engine, self.settings, Random(1 + seed), self.keys, self.identity, self.saved_lists
-        )
+        self.make_stack(core.engine, self.settings, rng, self.keys, self.identity, self.saved_lists)
         self._clients, self._held, self._held_datagrams = {}, [], 0
         self.wake_by(0)
 

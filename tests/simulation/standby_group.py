@@ -36,8 +36,8 @@ class Member(Client):
 class Group:
     """A primary on the first host, a standby on the second, and a display on every host."""
 
-    def __init__(self, hosts=3, settings=None):
-        self.world = world = World(0)
+    def __init__(self, hosts=3, settings=None, seed=0):
+        self.world = world = World(seed)
         self.hosts = ready_hosts(world, hosts, settings)
         self.primary = Member(self.hosts[0], "primary", 2)
         world.run_until(lambda: self.primary.active, within_s=1)

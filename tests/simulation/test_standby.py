@@ -12,8 +12,9 @@ from tests.simulation.standby_group import Group, Member
 
 @pytest.mark.parametrize("phase_s", [0, 0.1, 0.2, 0.3, 0.4])
 @pytest.mark.parametrize("fault", ["host", "process"])
-def test_the_standby_takes_over_within_the_lease_and_nothing_turns_stale(fault, phase_s):
-    group = Group()
+@pytest.mark.parametrize("seed", range(5))
+def test_the_standby_takes_over_within_the_lease_and_nothing_turns_stale(seed, fault, phase_s):
+    group = Group(seed=seed)
     group.world.run_for(phase_s)
     (group.hosts[0] if fault == "host" else group.primary).frozen = True
     group.run_with_one_active(LEASE_S)

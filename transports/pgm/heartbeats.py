@@ -74,7 +74,7 @@ class HeartbeatSender:
         self._freshness = self._freshness or Freshness(self.started_at, {})
 
     def poll_now(self, incarnations: list[int]) -> None:
-        self._polled = incarnations
+        self._polled += incarnations
         self._schedule()
 
     def acknowledge(self, peer: Peer) -> None:

@@ -33,7 +33,7 @@ class Quorum(Subsystem):
         super().__init__(shared)
         self.listening_since = self._clock.now  # Silence proves nothing while this host is deaf.
         self._hosts: list[SourceHost] = []
-        self._poll_at = 0.0
+        self._poll_at: dict[SourceHost, float] = {}
         self._is_heard = partial(shared.roster.is_heard, share=TAKEOVER)
 
     def refresh(self) -> None:
@@ -146,9 +146,12 @@ class Quorum(Subsystem):
     def _poll(self, hosts: list[SourceHost], older_than_s: float) -> None:
         """Ask for a heartbeat now, so that a few lost ones do not end a term."""
         up = [one for one in hosts if one.is_up and one is not self._roster.own]
-        quiet = [one.incarnation for one in up if self._clock.now - one.echoed_at > older_than_s]
-        if quiet and self._clock.now >= self._poll_at:
-            self._poll_at = self._clock.now + self._lease_s * _POLL_EVERY
-            self._engine.ask_for_heartbeats(quiet)
+        now = self._clock.now
+        quiet = [one for one in up if now - one.echoed_at > older_than_s]
+        # Each host has its own timer, or the polls of a lost host would delay those of a witness.
+        self._poll_at = {one: at for one, at in self._poll_at.items() if at > now}
+        if due := [one for one in quiet if one not in self._poll_at]:
+            self._poll_at.update(dict.fromkeys(due, now + self._lease_s * _POLL_EVERY))
+            self._engine.ask_for_heartbeats([one.incarnation for one in due])
         if quiet:
             self._clock.wake(self._clock.now + self._lease_s * _POLL_EVERY / 4)
