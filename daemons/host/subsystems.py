@@ -279,6 +279,9 @@ class Subsystems:
         self.circuits.refused.connect(self.channel_requests.refuse)
         server.credited.connect(registration.handle_credit, self.durable.handle_credit)
         server.circuit_frame.connect(self.circuits.handle_frame)
+        self.directory.listener_changed.connect(
+            self.durable.handle_listener_changed, self.certified.handle_listener_changed
+        )
         server.health_changed.connect(self.review)
 
     def _enter_handlers(self) -> None:

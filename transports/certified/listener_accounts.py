@@ -68,6 +68,7 @@ class Accounts:
         for number, name, record, expected, *feed in read_sealed(database, "listeners"):
             known = record and checked_listener(ListenerRecord.read(json.loads(record)))
             self.by_name[name] = Account(number, name, known or None, json.loads(expected), *feed)
+        self._last_id = max((account.id for account in self.by_name.values()), default=0)
         for name, ledger, ranges in read_sealed(database, "acks"):
             self.acks[name, ledger] = paired(checked(json.loads(ranges), list[Unsigned]))
 
@@ -160,8 +161,8 @@ class Accounts:
 
     def _account(self, name: str) -> Account:
         if name not in self.by_name:
-            number = max((account.id for account in self.by_name.values()), default=0) + 1
-            self.by_name[name] = Account(number, name)
+            self._last_id += 1
+            self.by_name[name] = Account(self._last_id, name)
         return self.by_name[name]
 
     def _changed(self, account: Account) -> None:

@@ -1,5 +1,7 @@
 """Ledger tasks that read messages for listeners. A damaged message stalls its listeners."""
 
+from collections.abc import Iterable
+
 from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus.transports.certified import envelope, storing
 from odsbus.transports.certified.envelope import Envelope
@@ -10,19 +12,30 @@ from odsbus.transports.certified.listener_wire_form import Acks
 _MAX_FAR_BYTES = 64 * 1024  # On a thin link to another site, news waits behind it.
 
 
-def set_holders(ledger: Ledger, holders: dict[str, int]) -> dict[int, int]:
-    ledger.holders = holders
-    return last_owed(ledger)
+def apply_changes(holders: dict[str, int], changes: dict[str, int | None]) -> None:
+    """`changes` has each listener's new holder, or None if it has none now."""
+    for name, holder in changes.items():
+        if holder is None:
+            holders.pop(name, None)
+        else:
+            holders[name] = holder
 
 
-def last_owed(ledger: Ledger) -> dict[int, int]:
-    """For each holder of a listener's name, the last message that it is owed."""
+def set_holders(ledger: Ledger, changes: dict[str, int | None]) -> dict[int, int]:
+    apply_changes(ledger.holders, changes)
+    return last_owed(ledger, changes)
+
+
+def last_owed(ledger: Ledger, names: Iterable[str]) -> dict[int, int]:
+    """For the holder of each of these listeners' names, the last message that it is owed."""
     query = "SELECT max(sequence) FROM owed WHERE listener = ?"
     accounts = ledger.accounts.by_name
     return {
-        holder: last
-        for name, holder in ledger.holders.items()
-        if name in accounts and (last := ledger.scalar(query, accounts[name].id))
+        ledger.holders[name]: last
+        for name in names
+        if name in ledger.holders
+        and name in accounts
+        and (last := ledger.scalar(query, accounts[name].id))
     }
 
 

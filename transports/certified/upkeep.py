@@ -48,7 +48,7 @@ def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> Tid
         "ledger.ids": ids.warning(ledger, limits),
         "ledger.retention": retention.warning(ledger, limits),
     }
-    owed, is_retaining = last_owed(ledger), retention.is_in_use(ledger)
+    owed, is_retaining = last_owed(ledger, ledger.holders), retention.is_in_use(ledger)
     expired, ledger.expired = ledger.expired, Counter()
     shed, ledger.newly_shed = sorted(ledger.newly_shed), set()
     return Tidied(expired, owed, again_in_s, is_retaining, warnings, shed)

@@ -14,6 +14,7 @@ from odsbus._protocol.seen_once import SeenOnce
 from odsbus.daemons.host.certified import delivery
 from odsbus.daemons.host.certified.publisher import holder_of
 from odsbus.daemons.host.clients.channel import ClientChannel
+from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
 from odsbus.daemons.host.directory.listener_registry import Done, ListenerRegistry
 from odsbus.daemons.host.directory.offers import LISTENER, Directory, Offer
@@ -55,12 +56,19 @@ class _Listener:
     fed_until: int = 0  # Where in its channel the last certified message is.
 
     @property
+    def is_behind(self) -> bool:
+        return any(position.behind for position in self.positions.values())
+
+    @property
     def has_room(self) -> bool:
         """Plain messages alone never use it up, or they could keep certified ones out for ever."""
         if self.channel.credited_records >= self.fed_until:
             return True
         records, size = int(self.channel.backlog_records), int(self.channel.backlog_bytes)
         return records < _AHEAD_RECORDS and size < _AHEAD_BYTES
+
+
+_Listeners = dict[_Listener, None]
 
 
 @dataclass(eq=False)
@@ -77,14 +85,30 @@ class DurableSubscriptions(Subsystem):
     _seen_once: SeenOnce = field(default_factory=SeenOnce)
     _by_channel: dict[ClientChannel, _Listener] = field(default_factory=dict)
     _by_holder: dict[int, _Listener] = field(default_factory=dict)
+    _by_name: dict[str, _Listeners] = field(default_factory=dict)
+    _by_connection: dict[Connection, _Listeners] = field(default_factory=dict)
+    # Those that may have something to do. The others hold their name, and are up to date.
+    _due: _Listeners = field(default_factory=dict)
 
     def open(self, channel: ClientChannel, opened: Done) -> None:
-        self._by_channel[channel] = _Listener(channel, channel.spec["durable"], opened)
-        self._clock.wake()
+        listener = self._by_channel[channel] = _Listener(channel, channel.spec["durable"], opened)
+        self._by_name.setdefault(listener.name, {})[listener] = None
+        self._by_connection.setdefault(channel.connection, {})[listener] = None
+        self._wake(listener)
 
     def close(self, channel: ClientChannel) -> None:
         if listener := self._by_channel.pop(channel, None):
+            name, connection = listener.name, channel.connection
+            del self._by_name[name][listener], self._by_connection[connection][listener]
+            if not self._by_name[name]:
+                del self._by_name[name]
+            if not self._by_connection[connection]:
+                del self._by_connection[connection]
+            self._due.pop(listener, None)
             self._release_name(listener)
+
+    def handle_listener_changed(self, name: str) -> None:
+        self._due.update(self._by_name.get(name, {}))
 
     def hosts_of(self, ledger: int) -> list[SourceHost]:
         """The known hosts that have said that they have that ledger."""
@@ -93,8 +117,8 @@ class DurableSubscriptions(Subsystem):
 
     def handle_credit(self, channel: ClientChannel) -> None:
         listener = self._by_channel.get(channel)
-        if listener and any(position.behind for position in listener.positions.values()):
-            self._clock.wake()
+        if listener and (self._notice_overflow(listener) or listener.is_behind):
+            self._wake(listener)
 
     def handle_last_owed(self, source: SourceHost, owed: LastOwed) -> None:
         ledger = self._ledgers[source.host] = owed.ledger
@@ -103,7 +127,7 @@ class DurableSubscriptions(Subsystem):
                 position = self._position(listener, source, ledger)
                 if sequence > position.upto:
                     position.behind = True
-                    self._clock.wake()
+                    self._wake(listener)
 
     def review(self) -> None:
         for host in self._ledgers.keys() - self._roster.sources.keys():
@@ -128,10 +152,15 @@ class DurableSubscriptions(Subsystem):
                 if not envelope.live:
                     position.stalled = feed.stalled
                 if position.behind:
-                    self._clock.wake()
+                    self._wake(listener)
 
     def step(self) -> None:
-        for listener in list(self._by_channel.values()):
+        for connection, listeners in self._by_connection.items():
+            if not connection.is_healthy(self._clock.now):
+                self._due.update(listeners)
+        for listener in list(self._due):
+            if listener not in self._due:  # It was closed with an earlier one's client.
+                continue
             # A client cannot feed its watchdog while it waits in `subscribe`.
             connection = listener.channel.connection
             may_hold = connection.is_responsive if listener.opened else connection.is_healthy
@@ -142,6 +171,12 @@ class DurableSubscriptions(Subsystem):
             elif listener.offer.active and self._keeps_name(listener):
                 self._fetch(listener, listener.offer)
                 self._finish_opening(listener)
+                if not (listener.opened or listener.is_behind):
+                    self._due.pop(listener, None)
+
+    def _wake(self, listener: _Listener) -> None:
+        self._due[listener] = None
+        self._clock.wake()
 
     # A name is taken in steps: offer it, pass a barrier to learn of other holders, store the
     # registration, and then mark the offer active.
@@ -230,6 +265,7 @@ class DurableSubscriptions(Subsystem):
         listener.overflows, listener.fed_until = listener.channel.overflows, 0
         for position in listener.positions.values():
             position.upto, position.behind = 0, True
+        self._due[listener] = None
         return True
 
     def _feed(

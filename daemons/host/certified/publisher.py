@@ -65,6 +65,7 @@ class CertifiedPublisher(Subsystem):
         self._is_retaining = False
         self._queued_bytes = 0
         self._holders: dict[str, int] = {}
+        self._changed_names: dict[str, None] = {}
         self._fetches: dict[int, Task] = {}  # By holder.
         self._acks: Acks = {}
         self._acks_at = self._stored_at = -float("inf")
@@ -116,15 +117,20 @@ class CertifiedPublisher(Subsystem):
     def handle_acked(self, source: SourceHost, acked: AckList) -> None:
         self._acknowledge(read_acks(acked.acks))
 
+    def handle_listener_changed(self, name: str) -> None:
+        self._changed_names[name] = None
+
     def _follow_holders(self) -> None:
-        if self._directory.changed:
-            self._directory.changed = False
-            best = [holder_of(self._directory, name) for name in self._directory.names(LISTENER)]
-            holders = {offer.name: offer.id for offer in best if offer and offer.active}
-            if holders != self._holders:
-                self._holders = holders
-                task = partial(sending.set_holders, holders=holders)
-                self._queue.submit(task, self._send_last_owed)
+        changes = {}
+        for name in self._changed_names:
+            offer = holder_of(self._directory, name)
+            holder = offer.id if offer and offer.active else None
+            if holder != self._holders.get(name):
+                changes[name] = holder
+        self._changed_names.clear()
+        if changes:
+            sending.apply_changes(self._holders, changes)
+            self._queue.submit(partial(sending.set_holders, changes=changes), self._send_last_owed)
 
     def step(self) -> None:
         self._follow_holders()

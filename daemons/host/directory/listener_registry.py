@@ -110,8 +110,9 @@ class ListenerRegistry(Subsystem):
 
         def stored(result: object) -> None:
             if news and not isinstance(result, Failure):
-                known = self._stored | {one.name: one for one, _ in news}
-                self._stored = {name: known[name] for name in known.keys() & self.records}
+                self._stored.update((one.name, one) for one, _ in news if one.name in self.records)
+            for name in forgotten:
+                self._stored.pop(name, None)
             if isinstance(result, dict):
                 self._report_dropped(result)
             if done:

@@ -53,7 +53,7 @@ class Directory(Subsystem):
 
     def __init__(self, shared: SharedServices, registry: ListenerRegistry) -> None:
         super().__init__(shared)
-        self.changed = False  # Since this was last reset.
+        self.listener_changed = Callbacks[str]()  # The offers for that listener's name.
         self.withdrawn = Callbacks[Offer]()
         self._registry = registry
         self._by_source: dict[SourceHost, dict[int, Offer]] = {}
@@ -67,9 +67,6 @@ class Directory(Subsystem):
 
     def named(self, kind: str, name: str) -> list[Offer]:
         return list(self._by_name.get((kind, name), ()))
-
-    def names(self, kind: str) -> list[str]:
-        return [name for its_kind, name in self._by_name if its_kind == kind]
 
     def servants(self, subject: bytes) -> list[Offer]:
         return self._servants.match(subject)
@@ -105,7 +102,7 @@ class Directory(Subsystem):
 
     def announce(self, offer: Offer) -> None:
         self._unsent[offer.id] = offer
-        self._note_change()
+        self._note_change(offer)
 
     def withdraw(self, offer: Offer) -> None:
         self._remove(offer)
@@ -154,7 +151,7 @@ class Directory(Subsystem):
             self._engine.see_epoch(offer.epoch)
             if known := held.get(offer.id):
                 known.active, known.warm = offer.active, offer.warm
-                self._note_change()
+                self._note_change(known)
             elif len(self._by_source.get(source, ())) < MAX_OFFERS:
                 self._insert(offer)
 
@@ -213,7 +210,7 @@ class Directory(Subsystem):
         self._by_name.setdefault((offer.kind, offer.name), {})[offer] = None
         for pattern in offer.patterns:
             self._servants.add(pattern.encode(), offer)
-        self._note_change()
+        self._note_change(offer)
 
     def _remove(self, offer: Offer) -> None:
         key = (offer.kind, offer.name)
@@ -224,11 +221,12 @@ class Directory(Subsystem):
             del self._by_name[key]
         for pattern in offer.patterns:
             self._servants.remove(pattern.encode(), offer)
-        self._note_change()
+        self._note_change(offer)
         self.withdrawn.emit(offer)
 
-    def _note_change(self) -> None:
-        self.changed = True
+    def _note_change(self, offer: Offer) -> None:
+        if offer.kind == LISTENER:
+            self.listener_changed.emit(offer.name)
         self._clock.wake()
 
 

@@ -13,6 +13,8 @@ cdef class AttributeStore:
     cpdef merge(self, Cursor record, dict changes)
     cdef merge_write(self, dict changes, long long revision, long long time)
     cdef bint replace(self, Cursor change) except -1
+    cdef bint can_replace(self, Cursor change) except -1
+    cdef unsigned char* _place_for(self, Cursor change, int name_size) except? NULL
     cdef put(self, Cursor change, object value)
     cpdef dict copy_attributes(self)
     cdef object all_decoded(self)

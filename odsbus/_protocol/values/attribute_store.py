@@ -114,17 +114,17 @@ class AttributeStore:
         in_order = [(name, times.get(name, time)) for name in attributes]
         return attributes, stamps.datetimes(in_order), revision
 
+    def can_replace(self, change: Cursor) -> cython.bint:
+        return self._place_for(change, change.attribute_size()) != cython.NULL  # type: ignore[no-any-return]
+
     def replace(self, change: Cursor) -> cython.bint:
         """Overwrite the attribute's encoded value in place. Returns false if it is not stored
         encoded, or the new value does not fit. The caller has checked that the value decodes."""
         size: cython.int = change.attribute_size()
-        at: cython.int = self._find(change._subject + change._subject_size - size, size)
-        if at < 0:
+        entry: cython.p_uchar = self._place_for(change, size)
+        if not entry:
             return False
-        entry: cython.p_uchar = self._recent + at
         code: cython.p_const_char = change._type
-        if entry[1] != len(change._type) or entry[2] < change.data_size:
-            return False
         stamp: cython.p_const_uchar = _stamp_or_none(change)
         self.revision = max(0, _number(stamp))
         memcpy(entry + _TIME, stamp + 8, 8)
@@ -165,6 +165,16 @@ class AttributeStore:
             _decode_into(self._decoded, self._own_times(), _snapshot(self), self._flattens)
             self._recent_size = 0
         return self._decoded
+
+    def _place_for(self, change: Cursor, name_size: cython.int) -> cython.p_uchar:
+        """The attribute's entry, if it has one that the new value fits."""
+        at: cython.int = self._find(change._subject + change._subject_size - name_size, name_size)
+        if at < 0:
+            return cython.NULL
+        entry: cython.p_uchar = self._recent + at
+        if entry[1] != len(change._type) or entry[2] < change.data_size:
+            return cython.NULL
+        return entry
 
     def _own_times(self) -> dict[str, Any]:
         if self._times is None:

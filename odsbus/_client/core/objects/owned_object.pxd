@@ -20,7 +20,7 @@ cdef class OwnedState(AttributeStore):
     cdef bytes _history
     cdef long long _writes
     cdef double _interval_s, _written_at
-    cdef Py_ssize_t _size_bound
+    cdef Py_ssize_t _unmeasured_room
 
     cpdef set(self, object name, object value)
     cpdef check_owner(self)
@@ -31,4 +31,5 @@ cdef class OwnedState(AttributeStore):
     cdef _settle_conflict(self)
     cdef _count_write(self, bint keeps_status)
     cdef _measure(self, dict changes)
+    cdef _note_size(self, Py_ssize_t size)
     cdef bytes _checked_name(self, object name)

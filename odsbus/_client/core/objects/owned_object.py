@@ -30,7 +30,8 @@ DELETED = "was deleted"
 _NOT_CREATED = "has not been created: that happens when its batch ends without an error"
 _CACHED_NAMES = 65536
 _MAX_SUBJECT = cython.declare(cython.Py_ssize_t, MAX_SUBJECT_BYTES)
-_MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES // 2)
+# With room for the attributes to be framed otherwise, as when there come to be more than 64.
+_MAX_BYTES = cython.declare(cython.Py_ssize_t, MAX_VALUE_BYTES - 65536)
 _ATTRIBUTE_BYTES = cython.declare(cython.Py_ssize_t, 512)  # Its name and framing, at most.
 _SET = cython.declare(cython.int, kinds.SET)
 _UPDATE = cython.declare(cython.int, kinds.UPDATE)
@@ -90,9 +91,8 @@ class OwnedState(AttributeStore):
         contexts = stamp_context(stamp)
         if creation.status or history or creation.interval_s:
             contexts += self._claim_contexts(claim, creation.interval_s, written_at)
-        # At least the size of all attributes together.
-        self._size_bound = self._outbox.add(
-            kinds.CREATE, create_subject(self.key), attributes, contexts
+        self._note_size(
+            self._outbox.add(kinds.CREATE, create_subject(self.key), attributes, contexts)
         )
         self.load(attributes, stamp)
         self.epoch, self.ended, self.on_edit = 0, None, creation.on_edit
@@ -119,11 +119,11 @@ class OwnedState(AttributeStore):
         stamp = new_stamp_context(self.revision + 1, self._source.now_us())
         change = self._outbox.encoded(_SET, self._prefix + self._checked_name(name), value, stamp)
         size: cython.Py_ssize_t = _ATTRIBUTE_BYTES + len(change._type) + change.data_size
-        if self._size_bound + size > _MAX_BYTES:
+        if size > self._unmeasured_room and not self.can_replace(change):
             self._measure({name: value})
         self._outbox.add_change(change)
-        self._size_bound += size
         if not self.replace(change):  # In place, if the old value is stored encoded.
+            self._unmeasured_room -= size
             self.put(change, value if is_scalar(value) else change.value())
         self._count_write(False)
 
@@ -160,7 +160,7 @@ class OwnedState(AttributeStore):
             raise Conflict(f"{self.tag} has changed since that revision", self.revision)
 
     def check_size(self, changes: dict[str, Any]) -> None:
-        if self._size_bound + _size_hint(changes) > _MAX_BYTES:
+        if _size_hint(changes) > self._unmeasured_room:
             self._measure(changes)
 
     def write(self, changes: dict[str, Any], options: WriteOptions, contexts: bytes) -> None:
@@ -176,7 +176,9 @@ class OwnedState(AttributeStore):
                 encode(changes)  # A bad value must raise before anything has changed.
                 self.mark(kinds.MARKED, options.reason)
         contexts = new_stamp_context(self.revision + 1, time) + contexts
-        self._size_bound += self._outbox.add(_UPDATE, self._prefix + b"special", changes, contexts)
+        self._unmeasured_room -= self._outbox.add(
+            _UPDATE, self._prefix + b"special", changes, contexts
+        )
         self.merge_write(changes, self.revision + 1, time)
         if options is not PLAIN:
             self.remove(options.removed)
@@ -251,9 +253,13 @@ class OwnedState(AttributeStore):
         """The whole object must stay one value, or it could be neither restored nor shown to a
         late watcher. Measuring it is costly, so that is done only when it may be near the limit."""
         try:
-            self._size_bound = len(encode(self.all_decoded() | changes))
+            self._note_size(len(encode(self.all_decoded() | changes)))
         except ValueError as error:
             raise ValueError(f"all attributes of {self.tag} are one value: {error}") from None
+
+    def _note_size(self, size: cython.Py_ssize_t) -> None:
+        """Changes may add up to half of the room that is left, before the next measurement."""
+        self._unmeasured_room = (_MAX_BYTES - size) // 2
 
     def checked_attributes(self, attributes: Any) -> dict[str, Any]:
         """A copy, as plain values."""
