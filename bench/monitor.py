@@ -263,6 +263,7 @@ def accuracy(_repeats: int) -> None:
 
 
 def _score(reports: list[TrackReport], kinds: dict[tuple[str, ...], str]) -> None:
+    """Each list of figures is the least, the 10th, 50th and 90th percentile, and the most."""
     rules, losses = ("encounter", "separation_loss"), conflicts.losses(reports)
     found = raised_on(reports, (*rules, "critical_landing"), airport_files())
     print(f"    {len(losses)} losses; {len(found['critical_landing'])} critical landings")
@@ -270,13 +271,19 @@ def _score(reports: list[TrackReport], kinds: dict[tuple[str, ...], str]) -> Non
         matches = [conflicts.alerts_for(loss, found[rule]) for loss in losses]
         true = len({id(one) for alerts in matches for one in alerts})
         print(f"    {rule}: {len(found[rule])} alerts, {true} true")
-        for kind in ("level", "changing", None):
+        for kind in ("level", "changing", "other", "other, below 5,000 ft"):
             mine = [
                 (loss, alerts)
                 for loss, alerts in zip(losses, matches, strict=True)
-                if kinds.get(tuple(loss.aircraft)) == kind
+                if kind
+                == kinds.get(
+                    tuple(loss.aircraft),
+                    "other" + ", below 5,000 ft" * bool(loss.altitude_ft < 5000),
+                )
             ]
             if not (hits := [(loss, alerts) for loss, alerts in mine if alerts]):
+                if mine:
+                    print(f"      {kind}: 0 of {len(mine)}")
                 continue
             if rule == "encounter":
                 label = "warning, s"
@@ -287,5 +294,5 @@ def _score(reports: list[TrackReport], kinds: dict[tuple[str, ...], str]) -> Non
                     1000 * abs(loss.closest_km - min(one["distance_km"] for one in mine))
                     for loss, mine in hits
                 ]
-            figures = np.percentile(values, (0, 10, 50, 90, 100)).round()
-            print(f"      {kind or 'other'}: {len(hits)} of {len(mine)}; {label}: {figures}")
+            figures = np.percentile(values, (0, 10, 50, 90, 100)).astype(int)
+            print(f"      {kind}: {len(hits)} of {len(mine)}; {label}: {figures}")

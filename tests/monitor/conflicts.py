@@ -3,6 +3,7 @@
 What happened is worked out here from the reports alone, with none of the monitor's code.
 """
 
+import math
 import random
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tests.monitor.helpers import KM_PER_DEGREE
 LIMIT_KM, LIMIT_FT = 5.4, 800
 BEFORE_S, AFTER_S = 240, 60
 MAX_GAP_S = 30
+STANDING_DEG = 0.0003  # A parked aircraft can report a flight level, and a position that jitters.
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Loss:
     start: float
     end: float
     closest_km: float
+    altitude_ft: float  # At its start.
 
 
 def flights_of(reports):
@@ -33,7 +36,7 @@ def flights_of(reports):
     for report in reports:
         if None not in (report.latitude, report.altitude_ft) and not report.on_ground:
             mine = by_aircraft[report.icao24]
-            if not mine or mine[-1][3:5] != report[3:5]:
+            if not mine or math.dist(mine[-1][3:5], report[3:5]) > STANDING_DEG:
                 mine.append(report)
     for mine in by_aircraft.values():
         flights.append([mine[0]])
@@ -112,7 +115,9 @@ def losses(reports):
             km = KM_PER_DEGREE * np.hypot(north, east * np.cos(np.radians(other[0, :length])))
             if len(close := np.flatnonzero((km < LIMIT_KM) & (abs(up) < LIMIT_FT))):
                 period = later + close[0], later + close[-1]
-                found.append(Loss(sorted((name, other_name)), *period, km[close].min()))
+                found.append(
+                    Loss(sorted((name, other_name)), *period, km[close].min(), other[2, close[0]])
+                )
     return found
 
 

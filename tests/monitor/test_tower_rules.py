@@ -1,6 +1,6 @@
 """Landings on doubtful reports, runways, holding, squawks, and new and lost tracks."""
 
-from tests.monitor.helpers import T0, arrival, flight, onward, own_alerts, periods, through
+from tests.monitor.helpers import T0, arrival, flight, onward, own_alerts, periods, saved, through
 from tests.monitor.test_shipped_rules import named, run
 
 
@@ -186,3 +186,14 @@ def test_a_view_may_have_the_name_of_a_table_that_the_first_release_lacked(tmp_p
     rules = """CREATE VIEW whole_tracks AS SELECT aircraft, 1 AS n FROM tracks;
                CREATE VIEW mine AS SELECT aircraft, n FROM whole_tracks"""
     assert named(own_alerts(tmp_path, rules, arrival("aaaaa1")), "n") == [("aaaaa1", 1)]
+
+
+def test_a_shipped_rule_can_be_replaced_by_one_with_only_its_first_release_s_columns(tmp_path):
+    rules = """
+        CREATE VIEW landing AS SELECT aircraft, airport, runway, distance_km FROM approaches;
+        CREATE VIEW go_around AS SELECT aircraft, airport, runway FROM landing WHERE false;
+        CREATE VIEW encounter AS
+        SELECT [one, other] AS aircraft, 1.0 AS distance_km, 0 AS vertical_ft FROM neighbours"""
+    words = "--rules", saved(tmp_path, "rules.sql", rules)
+    found = run(tmp_path, arrival("aaaaa1"), arrival("aaaaa2", start=T0 + 20), words=words)
+    assert named(found["critical_landing"], "distance_km") == [("aaaaa1", "aaaaa2", 1)]

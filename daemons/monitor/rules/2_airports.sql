@@ -32,7 +32,6 @@ WITH seen AS (
                 + off_deg / 10 + abs(height_ft - 172 * greatest(distance_km, 0)) / 400
                 + if(length_km < 1.1 AND groundspeed_kt > 110, 2, 0),
         airport: airport, runway: runway, distance_km: distance_km, height_ft: height_ft,
-        way_deg: way_deg, threshold_s: distance_km * 1944 / greatest(groundspeed_kt, 40),
         descends: descends, is_on_runway: distance_km < 0 AND height_ft < 600 AND is_level
     }) AS best
     FROM placed
@@ -40,11 +39,15 @@ WITH seen AS (
       AND (aside_km < 0.1 * abs(distance_km) + if(is_guess, 1.9, 0.4) OR miss_km < 0.7)
     GROUP BY aircraft
 )
-SELECT aircraft, best.*,
-       -- Pressure altitude can be several hundred feet off, hence the wide margin.
-       best.distance_km BETWEEN -1 AND 9 AND best.height_ft < 900 + 250 * best.distance_km
-       AND best.descends AS is_final
-FROM scored;
+SELECT aircraft, best.* FROM scored;
+
+-- Pressure altitude can be several hundred feet off, hence the wide margin.
+CREATE VIEW final_approaches WITH (alerts = false) AS
+SELECT aircraft, airport, runway, round(greatest(distance_km, 0), 1) AS distance_km, now,
+       coalesce(course_deg, track_deg) AS way_deg,
+       greatest(a.distance_km, 0) * 3600 / 1.852 / greatest(groundspeed_kt, 40) AS threshold_s
+FROM approaches a JOIN tracks USING (aircraft)
+WHERE a.distance_km BETWEEN -1 AND 9 AND height_ft < 900 + 250 * a.distance_km AND descends;
 
 -- Those that are on an airport's ground, or about to touch it. Not all say so: some are only at its
 -- elevation, and some have been slow there and have not climbed since.
@@ -63,20 +66,14 @@ HAVING min(km) < 8 AND (NOT airborne OR arg_min(height_ft, km) BETWEEN -1000 AND
 
 -- Each final approach of the last two minutes, as it was last `seen`.
 CREATE VIEW recent_finals WITH (alerts = false, confirm = 3, ttl = 120) AS
-SELECT aircraft, airport, runway, round(greatest(distance_km, 0), 1) AS distance_km, way_deg,
-       now AS seen
-FROM approaches, clock
-WHERE is_final;
+SELECT aircraft, airport, runway, distance_km, way_deg, now AS seen FROM final_approaches;
 
 -- Whether an approach ends in a landing is known only afterwards, so it is told in a column.
 CREATE VIEW landing WITH (confirm = 3, ttl = 60, peak = 'max(went_around), min(distance_km)') AS
-SELECT aircraft, airport, runway, round(greatest(distance_km, 0), 1) AS distance_km,
-       false AS went_around
-FROM approaches
-WHERE is_final
+SELECT aircraft, airport, runway, distance_km, false AS went_around FROM final_approaches
 UNION ALL
 SELECT aircraft, f.airport, f.runway, distance_km, true
-FROM recent_finals f JOIN go_around USING (aircraft), clock
+FROM recent_finals f JOIN missed_approaches USING (aircraft), clock
 WHERE now - seen BETWEEN 1 AND 60;
 
 -- The airport is told from where the aircraft left the ground, or was first seen, so it does not
@@ -117,7 +114,7 @@ WITH seen AS (
 SELECT aircraft, best.airport, best.runway FROM scored;
 
 -- Landing and taking off again starts a new origin, and that is no go-around.
-CREATE VIEW go_around WITH (pattern = 'final{3,} level* climb{3,}', within = 240, ttl = 30) AS
+CREATE VIEW approach_steps WITH (alerts = false) AS
 SELECT t.aircraft,
        CASE WHEN NOT airborne OR groundspeed_kt < 40 THEN 'ground'
             WHEN t.vertical_rate_fpm > 500 AND climb_fpm > 300 THEN 'climb'
@@ -126,13 +123,21 @@ SELECT t.aircraft,
        airport, runway
 FROM tracks t JOIN recent_finals USING (aircraft);
 
+CREATE VIEW go_around WITH (pattern = 'final{3,} level* climb{3,}', within = 240, ttl = 30) AS
+FROM approach_steps;
+
+-- The same, for the shipped rules to read: a user's own go_around may read landing.
+CREATE VIEW missed_approaches
+WITH (alerts = false, pattern = 'final{3,} level* climb{3,}', within = 240, ttl = 60) AS
+FROM approach_steps;
+
 CREATE VIEW phase WITH (confirm = 3, ttl = 8) AS
 SELECT aircraft || '-' || phase AS key, aircraft, phase
 FROM (
     SELECT aircraft,
            CASE WHEN NOT airborne THEN 'ground'
-                WHEN vertical_rate_fpm <= 300
-                 AND aircraft IN (SELECT aircraft FROM landing WHERE NOT went_around) THEN 'approach'
+                WHEN vertical_rate_fpm <= 300 AND aircraft IN (SELECT aircraft FROM landing)
+                 AND aircraft NOT IN (SELECT aircraft FROM missed_approaches) THEN 'approach'
                 WHEN vertical_rate_fpm > 300 THEN 'climb'
                 WHEN vertical_rate_fpm < -300 THEN 'descent'
                 WHEN vertical_rate_fpm IS NOT NULL THEN 'cruise' END AS phase

@@ -45,4 +45,5 @@ WHERE late_s > 900;
 CREATE VIEW diversion WITH (confirm = 3, ttl = 20) AS
 SELECT aircraft, airport, destination
 FROM landing JOIN planned USING (aircraft) JOIN airports USING (airport)
-WHERE NOT went_around AND destination <> airport AND destination IS DISTINCT FROM iata;
+WHERE aircraft NOT IN (SELECT aircraft FROM missed_approaches)
+  AND destination <> airport AND destination IS DISTINCT FROM iata;

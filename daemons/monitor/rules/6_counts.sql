@@ -3,10 +3,10 @@
 -- An approach has ended in a landing once the aircraft is down, or its track has ended on the way.
 CREATE VIEW approach_outcomes WITH (alerts = false, ttl = 3600) AS
 SELECT aircraft || '-' || start AS key, aircraft AS address, airport,
-       NOT went_around AND (NOT coalesce(airborne AND origin_time <= start, false)
-                            OR aircraft IN (SELECT aircraft FROM airfield_tracks)
-                            OR aircraft IN (SELECT aircraft FROM approaches WHERE is_on_runway))
-       AS has_landed
+       aircraft NOT IN (SELECT aircraft FROM missed_approaches)
+       AND (NOT coalesce(airborne AND origin_time <= start, false)
+            OR aircraft IN (SELECT aircraft FROM airfield_tracks)
+            OR aircraft IN (SELECT aircraft FROM approaches WHERE is_on_runway)) AS has_landed
 FROM landing LEFT JOIN tracks USING (aircraft);
 
 CREATE VIEW landed WITH (alerts = false) AS

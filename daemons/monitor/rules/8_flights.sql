@@ -20,7 +20,8 @@ CREATE VIEW lost_track AS
 SELECT address AS key, callsign, time AS last_time, latitude, longitude, altitude_ft
 FROM missing_tracks
 WHERE airborne AND now - time <= 120
-  AND address NOT IN (SELECT address FROM approach_outcomes WHERE has_landed AND start > time - 600);
+  AND address NOT IN (SELECT address FROM approach_outcomes
+                      WHERE has_landed AND start > time - 600);
 
 -- A sample of each turn of the last eight minutes, every 20 s.
 CREATE VIEW recent_turns WITH (alerts = false, ttl = 480) AS
