@@ -41,12 +41,13 @@ BENCHMARKS = {
     "map": traffic_map.run,
     "monitor": monitor.cycle,
     "monitor-hours": monitor.long_run,
+    "monitor-accuracy": monitor.accuracy,
     "extrapolation": monitor.extrapolation,
     "link": link.thin,
     "compression": link.compression,
 }
 NEED_NO_ROOT = {"hosts", "map", "record", "state-at", "derive", "compression"}
-NEED_NO_ROOT |= {"monitor", "monitor-hours", "extrapolation"}
+NEED_NO_ROOT |= {"monitor", "monitor-hours", "monitor-accuracy", "extrapolation"}
 
 
 def main() -> None:

@@ -29,6 +29,7 @@ def test_each_rule_is_a_layer_with_a_table_live_and_in_the_past(calm_host, open_
     row.get_by_role("button").click()
     expect(table.locator("tbody td")).to_have_text(["a", "22:13:24", MARKUP, ""])
     expect(row).to_contain_text("ms")
+    expect(page.locator("#rules tr").filter(has_text="weather")).to_contain_text("no file")
     page.get_by_role("button", name="Fit").click()
     wait_until(lambda: page.evaluate(INK, RED))
     row.get_by_role("checkbox").uncheck()

@@ -4,7 +4,7 @@ import { byId, element, figure, setText, valueText, watchOf } from "./dom.js";
 import { project } from "./viewport.js";
 
 const INKS = ["#6cb8ff", "#c9a7ff", "#b5e853", "#ff9ed2", "#4fd8e8", "#f0f0f0"];
-const URGENT = /encounter|critical|altitude/;
+const URGENT = /encounter|critical|altitude|separation|incursion|emergency/;
 const STALE_INK = "#ffc857";
 const MAX_ROWS = 200;
 const OWN = ["rule", "aircraft", "start", "stale"];
@@ -95,8 +95,10 @@ export class Layers {
     for (const [name, row] of this.#entries) {
       const attributes = rules.objects.get(`RULE.${name}`)?.attributes ?? {};
       row.ariaSelected = name === this.#chosen;
-      row.classList.toggle("trouble", Boolean(attributes.error));
-      setText(row.cells[1], attributes.error ? "▲ FAULT" : figure(this.#byRule.get(name)?.size ?? 0));
+      const lacksFile = attributes.lacks?.length > 0;
+      row.classList.toggle("trouble", Boolean(attributes.error) && !lacksFile);
+      const count = attributes.error ? "▲ FAULT" : figure(this.#byRule.get(name)?.size ?? 0);
+      setText(row.cells[1], lacksFile ? "no file" : count);
       setText(row.cells[2], milliseconds(attributes));
     }
     this.#tabulate(tracks, isLost);
