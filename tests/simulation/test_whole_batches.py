@@ -341,3 +341,65 @@ def test_a_version_that_is_kept_for_merging_does_not_take_the_changes_of_its_rep
     bus.standby.kill()
     bus.heal()
     assert bus.writer.inherited[-1][1] == [*FLIGHTS]
+
+
+def test_a_new_watch_does_not_get_the_part_that_its_host_has_of_a_superseded_batch():
+    bus = Bus(has_standby=True)
+    bus.display(2, "FDS.*")
+    bus.block(1, 2)
+    bus.writer.kill()
+    bus.await_takeover()
+    assert bus.display(2).states == []
+
+
+def test_a_batch_that_only_a_member_without_a_daemon_has_is_merged_whole():
+    bus = Bus(has_standby=True)
+    behind = Writer(bus.hosts[2], "behind", 0)
+    bus.world.run_for(1)
+    bus.hosts[2].kill()
+    bus.write(2)
+    bus.writer.kill()
+    for host in bus.hosts[:2]:
+        host.kill()
+    for host in bus.hosts[::2]:
+        host.start()
+    bus.world.run_until(lambda: behind.membership.active, within_s=5 * LEASE_S)
+    bus.hosts[1].start()
+    bus.world.run_for(2 * LEASE_S)
+    inherited = [values for values, _ in behind.inherited + bus.standby.inherited]
+    assert (inherited[0], inherited[-1]) == (state(1), state(2))
+    assert all(one in (state(1), state(2)) for one in inherited)
+
+
+def test_a_version_of_which_a_host_has_only_part_does_not_keep_an_object_from_a_new_watch():
+    bus = Bus(4, has_standby=True)
+    bus.display(2, "FDS.A")
+    bus.block(0, 1)
+    bus.write(2)
+    bus.writer.kill()
+    bus.hosts[0].kill()
+    wide = bus.display(2)
+    bus.await_takeover()
+    bus.world.run_for(LEASE_S)
+    assert wide.states == [one for one, _ in bus.standby.inherited] == [state(1)]
+
+
+def test_a_reopened_watch_that_keeps_its_own_values_keeps_the_deleted_object_too():
+    bus = Bus(4, has_standby=True)
+    display, _ = bus.display(2), bus.display(3)
+    bus.hosts[2].kill()
+    display.client.frozen = True
+    bus.write(2)
+    for member in bus.standby, bus.writer:
+        member.host.kill()
+        member.kill()
+    bus.world.run_for(LEASE_S)
+    bus.hosts[2].start()
+    other = bus.display(2)
+    display.client.thaw()
+    bus.world.run_for(2 * LEASE_S)
+    assert (display.states, other.states) == ([state(1)], [state(2)])
+    bus.hosts[1].start()
+    Writer(bus.hosts[3], "new", 1)
+    bus.world.run_for(2 * LEASE_S)
+    assert display.states == [state(1), state(2)]

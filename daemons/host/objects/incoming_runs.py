@@ -5,6 +5,7 @@ merge of such states of several members of a standby group. A run is applied onl
 If not, it is skipped, its owner's batched objects turn stale, and a snapshot replaces them at once.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from odsbus.daemons.host.objects.last_known_state import LastKnownState
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.registration import Registration
 from odsbus.daemons.host.objects.unmerged_versions import lacks_writes
+from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.subsystem_base import Subsystem
 
 _CLAIMS = (kinds.CREATE, kinds.DELETE, kinds.STATE, kinds.STATUS)
@@ -43,6 +45,8 @@ class _Run:
     restored: list[int] = field(default_factory=list)  # Sessions.
     sessions: set[int] = field(default_factory=set)
     skipped: set[bytes] = field(default_factory=set)
+    # The watches that remember another member's versions of its objects.
+    succeeded: dict[WatchFeed, None] = field(default_factory=dict)
     has_ended: bool = False
 
 
@@ -123,18 +127,22 @@ class IncomingRuns(Subsystem):
         for session in run.restored:
             if stream.is_current and session not in stream.skipped:
                 publishers.delete_unrestored(run.source, session)
+        for watch in run.succeeded:
+            publishers.drop_replaced_seeds(watch)
         for entry in publishers.end_run():
             if entry.following is entry.source.token:  # Its host's next snapshot may still have it.
                 self._await_snapshot(entry.source, {entry.claim.session}, is_soon=True)
+        self._registration.release_held(only_deletions=True)
         self._group_batches.give_up_lost()
         self._run = None
         self._registration.backlogs.end_atomic()
         self._stream.end_atomic()
 
     def review(self) -> None:
-        """Request snapshots from the hosts whose runs were skipped."""
+        """Finish what happened outside runs, and request snapshots in place of skipped ones."""
         now = self._clock.now
         self._group_batches.give_up_lost()
+        self._registration.release_held(only_deletions=True)
         for source, (due_at, wait_s) in list(self._retries.items()):
             if not source.token.skipped:
                 del self._retries[source]
@@ -164,30 +172,57 @@ class IncomingRuns(Subsystem):
             for one in followed:
                 publishers.stop_following(one)
             return
-        self._note_groups(run)
-        if sessions := self._sessions_to_skip(run):
+        if sessions := self._note_groups(run) | self._sessions_to_skip(run):
             self._skip(run, sessions)
         if run.is_snapshot:
             self._note_served(source)
         for record, entry in zip(run.records, entries, strict=True):
             if entry and record.claim is None and record.key not in run.skipped:
                 publishers.prepare_change(entry, source)
+        for (_, key, claim), entry in zip(run.records, entries, strict=True):
+            if claim and claim.history and entry and entry.following is not stream:
+                for watch in publishers.watches.match(key) if key not in run.skipped else ():
+                    if key in watch.seeds and watch.seeds[key][0] != claim.session:
+                        watch.successors[watch.seeds[key][0]] = source
+                        run.succeeded[watch] = None
 
-    def _note_groups(self, run: _Run) -> None:
-        publishers, members = self._publishers, set[int]()
-        displaced = publishers.displaced
-        for _, key, claim in run.records:
-            if claim and claim.history:
-                displaced.group_keys.add(key)
-                watches, entry = publishers.watches.match(key), publishers.table.get(key)
-                if not watches and claim.status < kinds.DELETED:
-                    displaced.partly_watched.add(claim.session)
-                elif any(watch.role for watch in watches):
-                    members.add(claim.session)
+    def _note_groups(self, run: _Run) -> set[int]:
+        """Returns the members whose part of the run some watch could not be shown whole."""
+        publishers, by_session = self._publishers, defaultdict[int, list[_Record]](list)
+        for record in run.records:
+            if (claim := record.claim) and claim.history:
+                by_session[claim.session].append(record)
+                publishers.displaced.group_keys.add(record.key)
+                entry = publishers.table.get(record.key)
                 if entry and entry.attributes is None and entry.claim[:2] > claim[:2]:
                     for watch in entry.watches:
                         watch.outdated.add(claim.session)
-        displaced.partly_watched -= members
+        return {
+            session for session, some in by_session.items() if self._awaits_merge(session, some)
+        }
+
+    def _awaits_merge(self, session: int, records: list[_Record]) -> bool:
+        """Decide what becomes of the versions here whose writes the member's records lack."""
+        publishers, displaced = self._publishers, self._publishers.displaced
+        undone = [key for _, key, claim in records if claim and publishers.would_undo(key, claim)]
+        if not undone:
+            return False
+        entries = [publishers.table.get(key) for key in undone]
+        kept = [one for one in entries if one and one.is_batched and one.attributes is not None]
+
+        def whole_for(key: bytes) -> list[WatchFeed]:
+            watches = publishers.watches.match(key)
+            return [watch for watch in watches if not kept or watch.has_whole(kept[0])]
+
+        keys = [key for _, key, claim in records if claim and claim.status < kinds.DELETED]
+        if not (any(watch.role for watch in whole_for(undone[0])) or all(map(whole_for, keys))):
+            displaced.partly_watched.add(session)
+            return False
+        for entry in kept:
+            if not all(watch.may_show(entry) for watch in publishers.watches.match(entry.key)):
+                displaced.kept[entry.claim.session] = entry.source
+                return True
+        return False
 
     def _sessions_to_skip(self, run: _Run) -> set[int]:
         source = run.source

@@ -178,10 +178,11 @@ class LastKnownState(Subsystem):
             if is_taken:
                 self._give(kept, patterns)
         if self._taking_from is sender:
+            sender.token.has_batches = True
             for one in kept:
                 self._take(one, is_batched=True)
             for key, claim in deletions.items():
-                if key not in self._publishers.table:
+                if (entry := self._publishers.table.get(key)) is None or entry.attributes is None:
                     self._publishers.handle_delete(key, claim)
             self._registration.release_held()
         return set(deletions)

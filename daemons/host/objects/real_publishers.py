@@ -17,7 +17,7 @@ from odsbus.daemons.host.hosts.source_host import SnapshotRequest, SourceHost
 from odsbus.daemons.host.hosts.unbroken_stream import UnbrokenStream
 from odsbus.daemons.host.jobs import Jobs, slices
 from odsbus.daemons.host.objects.conflicts import outranks
-from odsbus.daemons.host.objects.displaced_batches import DisplacedBatches
+from odsbus.daemons.host.objects.displaced_batches import DisplacedBatches, Rival
 from odsbus.daemons.host.objects.lost_objects import LostObjects
 from odsbus.daemons.host.objects.outranked_owners import OutrankedOwners
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
@@ -113,6 +113,7 @@ class RealPublishers(Subsystem):
         if claim.status == kinds.SUPERSEDED and (is_same or in_doubt):
             claim = claim._replace(history=entry.claim.history)  # That of the values kept here.
             self._follow(entry, source, claim)  # No state will come, and it is not deleted.
+            entry.values_from = entry.values_from.after_break()  # Nor will the rest of its batch.
         elif not is_same:
             return
         entry.turn_stale(claim.status, even_if_stale=True)
@@ -134,6 +135,9 @@ class RealPublishers(Subsystem):
             self._replace_with_tombstone(entry, claim)
         elif claim.status == kinds.DELETED and self.watches.match(key):
             self.tombstones.add(key, claim, self._clock.now, self.run_source is not None)
+        if self.run_source and claim.history and claim.status == kinds.DELETED and claim != known:
+            for watch in self.watches.match(key):
+                watch.tell_member_of_deletion(key, claim)
 
     # Atomic runs.
 
@@ -256,26 +260,28 @@ class RealPublishers(Subsystem):
             watch.has_unknown_seeds |= entry.attributes is None
             if claim.status == SEED_OF_GROUP and entry.claim[:2] < claim[:2]:
                 watch.outdated.add(entry.claim.session)
-            elif claim.status == SEED_OF_GROUP and entry.attributes is not None:
+            if claim.status == SEED_OF_GROUP and entry.attributes is not None:
                 is_taken_over = entry.is_of_group and entry.claim.session != claim.session
+                is_taken_over &= not entry.is_second_hand
                 if is_taken_over and len(watch.successors) < _MAX_REMEMBERED_SESSIONS:
                     watch.successors[claim.session] = entry.source
         elif (tombstone := self.tombstones.get(key)) and self.tombstones.is_batched(key):
-            deleted_by = self._roster.sources.get(tombstone.host)
+            deleted_by = self._roster.source_for(tombstone.host, self._clock.now)
+            deleted_by.token.has_batches = True  # Another host may have told of it.
         if len(watch.remembered) < _MAX_REMEMBERED_SESSIONS:
             watch.remembered.add(claim.session)
-        watch.add_seed(key)
-        watch.hold(key, deleted_by, is_shown=False)
+        watch.add_seed(key, claim.session)
+        watch.hold(key, deleted_by)
 
     def drop_replaced_seeds(self, watch: WatchFeed) -> None:
         """Another member's values replace some that the watch remembers, which may be later ones.
         So the first member's other objects go with them."""
-        for key in list(watch.seeds) if watch.successors else ():
-            entry = self.table.get(key)
-            is_remembered = entry and entry.attributes is None and entry.is_of_group
-            if entry and is_remembered and (host := watch.successors.get(entry.claim.session)):
-                self._drop(entry, kinds.PURGED)
-                watch.hold(key, host, is_shown=False)
+        for key, (session, _) in list(watch.seeds.items()) if watch.successors else ():
+            entry, host = self.table.get(key), watch.successors.get(session)
+            if host and entry and entry.attributes is None and entry.is_of_group:
+                self._drop(entry, kinds.PURGED, host)
+            elif host and entry is None:  # Its deletion need not wait for the first member's host.
+                watch.hold(key, host)
         watch.successors.clear()
 
     def remember(
@@ -390,15 +396,17 @@ class RealPublishers(Subsystem):
         if entry:
             entry.kept_from = source and source.token
             if entry.source is source:  # The changes that follow are those of the new claim.
-                entry.following = None
+                entry.following, entry.values_from = None, entry.values_from.after_break()
             if is_conflict:
                 entry.turn_stale(kinds.CONFLICT)
         if self.run_source:
             displaced.kept[known.session] = host
             displaced.rivals.pop(key, None)
-            if is_conflict and self.is_watched_by_member(key):
-                state = AttributeStore(record.attributes(), record.stamp()) if record else None
-                displaced.rivals[key] = claim, state
+            if is_conflict:
+                state = None
+                if record and self.is_watched_by_member(key):
+                    state = AttributeStore(record.attributes(), record.stamp())
+                displaced.rivals[key] = Rival(claim, self.run_source, state)
         return True
 
     def _mark_all_stale(self, source: SourceHost, status: int) -> Iterator[None]:
@@ -481,14 +489,17 @@ class RealPublishers(Subsystem):
         if claim.status == kinds.DELETED:
             self.tombstones.add(entry.key, claim, self._clock.now, self.run_source is not None)
 
-    def _drop(self, entry: RealPublisher, status: int) -> None:
+    def _drop(
+        self, entry: RealPublisher, status: int, batch_from: SourceHost | None = None
+    ) -> None:
+        batch_from = batch_from or self.run_source
         self._remove(entry)
         key, claim = entry.key, entry.claim.having(status)
         for watch in entry.watches:
-            watch.handle_dropped(key, claim, self.run_source)
+            watch.handle_dropped(key, claim, batch_from)
         for watch in self.watches.match(key) if self.watch_sets.holding else ():
             if key in watch.held and watch not in entry.watches:
-                watch.handle_held_dropped(key, claim, self.run_source)
+                watch.handle_held_dropped(key, claim, batch_from)
 
     def _remove(self, entry: RealPublisher) -> None:
         del self.table[entry.key], entry.source.objects[entry.key]

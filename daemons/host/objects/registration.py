@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
+from odsbus._protocol.atomic_runs import MAX_BATCH_CHANGES
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.kinds import Claim
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
@@ -100,9 +101,11 @@ class Registration(Subsystem):
                 watch.request_number = requests.request_all(pattern, self._clock.now)
             self._start(watch)
 
-    def release_held(self) -> None:
+    def release_held(self, only_deletions: bool = False) -> None:
         """Call when a snapshot has ended, or another host has given lost objects."""
-        for watch in list(self._sets.holding):
+        for watch in [
+            one for one in self._sets.holding if one.holds_deletions or not only_deletions
+        ]:
             if watch.is_visited and not watch.release_held():
                 watch.is_visited = False
                 self._settled.pop(watch, None)
@@ -164,6 +167,7 @@ class Registration(Subsystem):
             if watch.is_over_limit:
                 self._refuse(watch)
             elif watch.is_visited:
+                self._tell_of_deletions(watch)
                 self._owe_synced(watch)
                 finished = True
             else:
@@ -172,6 +176,12 @@ class Registration(Subsystem):
             del self.merging[watch]
             watch.release_merged(now)
         return finished
+
+    def _tell_of_deletions(self, watch: WatchFeed) -> None:
+        deletions = self._publishers.tombstones.of_group_batches() if watch.role else []
+        for key, claim in [one for one in deletions if watch.covers(one[0])][-MAX_BATCH_CHANGES:]:
+            if key not in self._publishers.table:
+                watch.tell_member_of_deletion(key, claim)
 
     def _refuse(self, watch: WatchFeed) -> None:
         uid, limit = watch.channel.connection.user.uid, self._settings.user_watch_bytes

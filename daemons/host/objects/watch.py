@@ -82,8 +82,10 @@ class WatchFeed:
         self.is_exact = all(literal_prefix(one) == one for one in self.patterns)
         self.started = self.closed = self.in_gap = self.has_unknown_seeds = False
         self.is_visited = False  # All its initial state is written.
-        # What its client shows and has not been sent again, with the bytes charged for each.
-        self.seeds: dict[bytes, int] = {}
+        # What its client shows and has not been sent again, with each owner's session and the
+        # bytes charged.
+        self.seeds: dict[bytes, tuple[int, int]] = {}
+        self.holds_deletions = False
         # What it is yet to be sent, with the host whose snapshot a deletion of it waits for.
         self.held: dict[bytes, SourceHost | None] = {}
         self.remembered: set[int] = set()  # The sessions of its seeds.
@@ -164,15 +166,32 @@ class WatchFeed:
     def release_held(self) -> bool:
         """Send what need not be held any longer. Returns false if one run was too short for it."""
         if self._takes_batches and self.held:
-            keys = [key for key in self.held if self._is_due(key)]
+            keys = self._due_keys()
             with atomically(self._backlogs):
                 for key in keys[:MAX_RUN_RECORDS]:
-                    self._visit(key)
+                    self._send_initial(key)
             if len(keys) > MAX_RUN_RECORDS:
                 return False
         if not self.held:
             self._sets.holding.pop(self, None)
         return True
+
+    def _due_keys(self) -> list[bytes]:
+        """A deletion waits as long as the client keeps its own values of that owner's batches."""
+        due = [key for key in self.held if self._is_due(key)]
+        gone = [key for key in self.held if key in self.seeds and key not in self._table]
+        self.holds_deletions = bool(gone)
+        if not gone:
+            return due
+        entries = [(self._table.get(key), session) for key, (session, _) in self.seeds.items()]
+        behind = {
+            session
+            for entry, session in entries
+            if entry and entry.is_batched and entry.attributes is not None
+            if entry.is_second_hand or not self.may_show(entry)
+        }
+        waiting = {key for key in gone if self.held[key] and self.seeds[key][0] in behind}
+        return [key for key in due if key not in waiting]
 
     def _list(self) -> deque[bytes]:
         if self.is_exact:
@@ -199,9 +218,13 @@ class WatchFeed:
         entry = self._table.get(key)
         if entry and not self.covers(key):
             return
-        if not self._is_due(key):
-            self.hold(key, entry.source if entry else self.held[key], is_shown=False)
-            return
+        if self._is_due(key) and (entry or not self._is_batched_deletion(self.held.get(key))):
+            self._send_initial(key)
+        else:
+            self.hold(key, entry.source if entry else self.held[key])
+
+    def _send_initial(self, key: bytes) -> None:
+        entry = self._table.get(key)
         self.held.pop(key, None)
         if entry is None:
             if key in self.seeds:
@@ -230,19 +253,28 @@ class WatchFeed:
         # What its client remembers is of a later moment, or may be of another.
         if entry.claim.status and session in self.outdated:
             return False
-        if entry.is_second_hand and session in self.remembered:
-            return False
-        return entry.values_from.served_upto >= self.request_number or session in self.given
+        is_served = entry.values_from.served_upto >= self.request_number
+        if session in self.remembered:
+            return is_served and not entry.is_second_hand
+        return is_served or session in self.given
+
+    def has_whole(self, entry: WatchedObject) -> bool:
+        """Whether this host has all that it asks for of that object's batches."""
+        is_served = entry.values_from.served_upto >= self.first_request_number
+        return is_served or entry.claim.session in self.given
 
     def may_show_deletion(self, batch_from: SourceHost | None) -> bool:
-        if self._is_single or not (batch_from and batch_from.token.has_batches and batch_from.name):
+        if not (batch_from and batch_from.name and self._is_batched_deletion(batch_from)):
             return True
         return self._takes_batches and batch_from.token.served_upto >= self.request_number
+
+    def _is_batched_deletion(self, batch_from: SourceHost | None) -> bool:
+        return not self._is_single and batch_from is not None and batch_from.token.has_batches
 
     def takes(self, entry: WatchedObject, is_shown: bool) -> bool:
         """Whether it is to be among the object's watches. If not, it holds the object."""
         if not self.may_show(entry):
-            self.hold(entry.key, entry.source, is_shown)
+            self.hold(entry.key, entry.source, entry.claim if is_shown else None)
             return False
         if not is_shown:
             self.held.pop(entry.key, None)
@@ -250,41 +282,47 @@ class WatchFeed:
             self.charge()
         return True
 
-    def hold(self, key: bytes, source: SourceHost | None, is_shown: bool) -> None:
-        """With `is_shown`, it has just ceased to be among the object's watches."""
+    def hold(self, key: bytes, source: SourceHost | None, shown: Claim | None = None) -> None:
+        """`shown` is the claim, if it has just ceased to be among the object's watches."""
         if self.closed:
             return
-        if is_shown:
+        if shown:
             self._objects -= 1
             self.show_status(key, _AWAITS_BATCH)
-            self.add_seed(key)
+            self.add_seed(key, shown.session)
         self.held[key] = source
+        self.holds_deletions |= key not in self._table
         self._sets.holding[self] = None
         self.charge()
 
     def handle_dropped(self, key: bytes, claim: Claim, batch_from: SourceHost | None) -> None:
-        if self.may_show_deletion(batch_from):
+        is_remembered = key in self.seeds and self._is_batched_deletion(batch_from)
+        if self.may_show_deletion(batch_from) and not is_remembered:
             self._objects -= 1
             self.show_status(key, claim)
             self.charge()
         else:
-            self.hold(key, batch_from, is_shown=True)
+            self.hold(key, batch_from, claim)
 
     def handle_held_dropped(self, key: bytes, claim: Claim, batch_from: SourceHost | None) -> None:
         self.held[key] = batch_from
-        if self.started and self._is_due(key):
+        if key in self.seeds and self._is_batched_deletion(batch_from):
+            self.holds_deletions = True
+        elif self.started:
             del self.held[key]
             if key in self.seeds:
                 self.show_status(key, claim)
             self.charge()
 
-    def add_seed(self, key: bytes) -> None:
+    def add_seed(self, key: bytes, session: int) -> None:
         if key not in self.seeds:
-            self.seeds[key] = size = _WAITING_BYTES + (0 if key in self._table else len(key))
+            size = _WAITING_BYTES + (0 if key in self._table else len(key))
+            self.seeds[key] = session, size
             self._seed_bytes += size
 
     def _forget_seed(self, key: bytes) -> None:
-        self._seed_bytes -= self.seeds.pop(key, 0)
+        if seed := self.seeds.pop(key, None):
+            self._seed_bytes -= seed[1]
 
     def charge(self) -> None:
         """Bring its user's total up to date. The watch that takes that past the limit is ended."""
@@ -335,6 +373,12 @@ class WatchFeed:
 
     def atomically(self, is_needed: bool) -> Any:
         return atomically(self._backlogs, is_needed)
+
+    def tell_member_of_deletion(self, key: bytes, claim: Claim) -> None:
+        """A member keeps the deletions of its group's batches, for a takeover or a merge."""
+        if self.role and self.is_visited:
+            self._release(key)
+            add_object(self.channel, kinds.DELETE, key, claim)
 
     def show_unmerged(self, key: bytes, record: Cursor) -> None:
         self._release(key)

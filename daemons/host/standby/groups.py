@@ -260,12 +260,12 @@ class StandbyGroups(Subsystem):
         member.role.active_until = self._client_until(member)
         watch.release_merged(self._clock.now)
         versions = self._unmerged.matching(member.role.pattern)
-        batched, watch.has_versions_to_merge = self._checks.unshown_parts(watch), False
+        rivals, watch.has_versions_to_merge = self._checks.rivals_for(watch), False
         term = record_contexts.term_context(member.term, member.role.active_until)
-        with watch.atomically(bool(batched) or any(one.is_batched for _, one in versions)):
+        with watch.atomically(bool(rivals) or any(one.is_batched for _, one in versions)):
             for key, one in versions:
                 add_object(watch.channel, kinds.UNMERGED, key, one.claim, one.attributes, one.stamp)
-            for key, claim, state in batched:
+            for key, (claim, _, state) in rivals:
                 values = (state.attributes, state.stamp()) if state else ()
                 add_object(watch.channel, kinds.UNMERGED, key, claim, *values)
             watch.channel.add(kinds.ROLE, kinds.DOUBTED if member.is_doubted else b"", None, term)

@@ -9,13 +9,12 @@ values may be outdated, and it takes them over as stale.
 from dataclasses import dataclass, field
 
 from odsbus._protocol import kinds
-from odsbus._protocol.atomic_runs import MAX_BATCH_CHANGES, atomically
-from odsbus._protocol.kinds import Claim
+from odsbus._protocol.atomic_runs import atomically
 from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.standby import TakeoverQuery, TakeoverReply
 from odsbus._protocol.subjects import covers
-from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus.daemons.host.hosts.source_host import SourceHost
+from odsbus.daemons.host.objects.displaced_batches import Rival
 from odsbus.daemons.host.objects.real_publishers import RealPublishers
 from odsbus.daemons.host.objects.unmerged_versions import UnmergedVersions
 from odsbus.daemons.host.objects.watch import WatchFeed
@@ -81,20 +80,10 @@ class TakeoverChecks(Subsystem):
         self._clock.wake(check.repeat_at)
         return False
 
-    def unshown_parts(self, watch: WatchFeed) -> list[tuple[bytes, Claim, AttributeStore | None]]:
-        """What a member's view lacks of other members' batches: the latest deletions, and versions
-        in conflict. It repeats the deletions as its own, so that a host which has missed one gets
-        it in one run with the objects."""
-        session, publishers = watch.channel.connection.session, self._publishers
-        deletions = [
-            (key, claim, None)
-            for key, claim in publishers.tombstones.of_group_batches()
-            if claim.session != session and key not in publishers.table and watch.covers(key)
-        ]
-        rivals = [
-            (key, *one) for key, one in publishers.displaced.rivals.items() if watch.covers(key)
-        ]
-        return [*deletions[-MAX_BATCH_CHANGES:], *rivals]
+    def rivals_for(self, watch: WatchFeed) -> list[tuple[bytes, Rival]]:
+        """The versions in conflict that a member's view lacks of other members' batches."""
+        rivals = self._publishers.displaced.rivals.items()
+        return [(key, one) for key, one in rivals if one.is_known and watch.covers(key)]
 
     def handle_query(self, requester: SourceHost, query: TakeoverQuery) -> None:
         own, number, chosen = self._roster.own, query.id, query.copies_from

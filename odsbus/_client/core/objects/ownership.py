@@ -123,6 +123,9 @@ class Ownership:
         self, key: bytes, epoch: int, history: bytes, attributes: object, stamp: bytes
     ) -> None:
         """For a standby member: have the active one merge a version that it lacks."""
+        if attributes is None:
+            self._send_deletion(key, epoch, history)
+            return
         contexts = stamp_context(stamp) + claim_context(kinds.Claim(epoch, history=history))
         with suppress(ValueError):  # Another client library wrote the value.
             self._outbox.add(kinds.UNMERGED, create_subject(key), attributes, contexts)

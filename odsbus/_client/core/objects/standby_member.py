@@ -163,7 +163,7 @@ class StandbyMember:
             self._queue_active()
 
     def _read_events(self, run: ExitStack) -> None:
-        is_atomic = False
+        is_atomic, replaced = False, list[str]()
         while (event := self.watch.pop()) is not None:
             # Batched objects are taken over, and merged, all at once.
             if (
@@ -173,7 +173,13 @@ class StandbyMember:
             ):
                 is_atomic = True
                 run.enter_context(self._ownership.atomically(True))
-            self._guard_versions(event)
+            if isinstance(event, Gap) and event.reason is DAEMON_LOST:
+                self._note_versions_before_loss()
+            elif isinstance(event, Created | Changed | Live | Deleted) and self._before_loss:
+                replaced.append(event.tag)
+            if replaced and not getattr(event, "more", False):
+                self._guard_versions(replaced)
+                replaced.clear()
             if isinstance(event, Activate):
                 self._take_over(event)
             elif isinstance(event, StandBy):
@@ -198,18 +204,41 @@ class StandbyMember:
             for tag, versions in unmerged.items():  # No takeover has followed them.
                 self._merge(tag, versions)
 
-    def _guard_versions(self, event: object) -> None:
-        """Send a version to be merged if a new daemon replaces it by one that lacks its writes."""
-        entries = self.watch.view.entries
-        if isinstance(event, Gap) and event.reason is DAEMON_LOST:
-            for tag in [one for one in entries if entries[one].history and self._lacks(one)]:
-                epoch = kinds.unpack_claim(entries[tag].claim).epoch
-                self._before_loss.setdefault(tag, (epoch, self._viewed_version(tag)[0]))
-        elif isinstance(event, Changed | Live | Deleted) and event.tag in self._before_loss:
-            epoch, old = self._before_loss.pop(event.tag)
-            history = entries[event.tag].history if event.tag in entries else b""
-            if history and not includes(history, old.history):
-                self._ownership.send_version(self._key(event.tag), epoch, *old)
+    def _note_versions_before_loss(self) -> None:
+        view = self.watch.view
+        for tag in [one for one in view.entries if view.entries[one].history and self._lacks(one)]:
+            epoch = kinds.unpack_claim(view.entries[tag].claim).epoch
+            self._before_loss.setdefault(tag, (epoch, self._viewed_version(tag)[0]))
+        for tag, claim in self._inherited_deletions().items():
+            self._before_loss.setdefault(tag, (claim.epoch, Version(claim.history, None)))
+
+    def _guard_versions(self, tags: list[str]) -> None:
+        """Send a version to be merged if a new daemon replaces it by one that lacks its writes.
+        Batched ones are sent all together."""
+        view = self.watch.view
+        undone = [tag for tag in tags if self._is_undone(tag)]
+        with self._ownership.atomically(view.has_batches and bool(undone)):
+            for tag in list(self._before_loss) if view.has_batches and undone else undone:
+                epoch, old = self._before_loss[tag]
+                self._ownership.send_version(self._key(tag), epoch, *old)
+        for tag in list(self._before_loss) if view.has_batches and undone else tags:
+            self._before_loss.pop(tag, None)
+
+    def _is_undone(self, tag: str) -> bool:
+        viewed = self.watch.view.entries.get(tag)
+        if not (viewed and viewed.history and tag in self._before_loss):
+            return False
+        _, old = self._before_loss[tag]
+        is_same_object = old.attributes is not None or are_related(viewed.history, old.history)
+        return is_same_object and not includes(viewed.history, old.history)
+
+    def _inherited_deletions(self) -> dict[str, kinds.Claim]:
+        view, session = self.watch.view, self._connection.session
+        return {
+            tag: claim
+            for tag, claim in view.deletions.items()
+            if claim.session != session and tag not in view.entries
+        }
 
     def _note(self, event: Created | Live | Stale) -> None:
         viewed = self.watch.view.entries[event.tag]
@@ -259,6 +288,9 @@ class StandbyMember:
             if self.governs(lost.key):
                 version = Version(lost.history, lost.copy_attributes(), lost.stamp())
                 unmerged[lost.tag] = _latest([*unmerged.get(lost.tag, ()), version])
+        # They are repeated, so that a host which has missed one gets it with the objects.
+        for tag, claim in self._inherited_deletions().items():
+            unmerged[tag] = _latest([*unmerged.get(tag, ()), Version(claim.history, None)])
         lacking = [tag for tag in self.watch.view.entries if self._lacks(tag)]
         for owned in self._owned():
             owned.ended, owned.member = None, self

@@ -4,10 +4,11 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from odsbus._bounded import BoundedDict
 from odsbus._client.core.objects.freshness import owner_ids
 from odsbus._events import Changed, Created, Deleted, Live, Stale, Synced, WatchEvent
 from odsbus._protocol import kinds
-from odsbus._protocol.atomic_runs import SEED_OF_GROUP
+from odsbus._protocol.atomic_runs import MAX_BATCH_CHANGES, SEED_OF_GROUP
 from odsbus._protocol.kinds import Claim
 from odsbus._protocol.values.attribute_store import AttributeStore
 from odsbus._protocol.values.copies import copied
@@ -78,6 +79,8 @@ class View:
         self.broken_at = -1  # Objects confirmed up to this sequence number may have changed since.
         self._sequence = 0
         self.has_batches = False  # Some of its records have come in an atomic run.
+        # For a standby member: the latest deletions in its group's batches, by tag.
+        self.deletions = BoundedDict[str, Claim](MAX_BATCH_CHANGES)
         # A recorder gives it a dict, and takes from it the owners who have deleted their objects.
         self.deleters: dict[str, str | None] | None = None
 
@@ -185,6 +188,7 @@ class View:
         reason = claim.having(claim.status or lapse).describe_status() if stale else ""
         self._sequence += 1
         if old is None:
+            self.deletions.pop(tag, None)
             self.entries[tag] = new = ViewEntry(attributes, stamp, claim, self._sequence)
             new.stale, new.reason, new.is_lapsed = stale, reason, bool(lapse)
             return Created(tag, attributes, stale)

@@ -388,6 +388,8 @@ class WatchInbox(Inbox):
             return self.view.apply_synced(record.value(), record.subject() == kinds.COMPLETE)
         if kind in (kinds.ROLE, kinds.UNMERGED):
             return read_for_member(record) if self._is_member else None
+        if kind == kinds.DELETE and self._is_member:
+            self.view.deletions[self._tag(record)], self.view.has_batches = record.claim(), True
         if kind != kinds.GAP:
             return None
         if record.subject() == kinds.REOPEN:
