@@ -403,3 +403,17 @@ def test_a_reopened_watch_that_keeps_its_own_values_keeps_the_deleted_object_too
     Writer(bus.hosts[3], "new", 1)
     bus.world.run_for(2 * LEASE_S)
     assert display.states == [state(1), state(2)]
+
+
+def test_a_batch_that_only_deletes_is_merged_from_a_display_s_host():
+    bus = Bus(has_standby=True)
+    display = bus.display(2)
+    bus.world.split(bus.hosts[::2])
+    with bus.writer.batch() as batch:
+        batch.delete(bus.writer.objects["TOKEN.1"])
+    bus.world.run_for(0.1)
+    bus.writer.kill()
+    bus.hosts[0].kill()
+    bus.heal()
+    flights = dict.fromkeys(FLIGHTS, 1)
+    assert (display.states, bus.standby.inherited[-1]) == ([state(1), flights], (flights, []))

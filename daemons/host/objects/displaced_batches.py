@@ -45,6 +45,9 @@ class DisplacedBatches:
         self.replaced: _Sessions = {}
         self.rivals = BoundedDict[bytes, Rival](MAX_RUN_RECORDS)
 
+    def is_offered(self, key: bytes) -> bool:
+        return key in self._unmerged.by_key
+
     def note_applied(self, key: bytes, claim: Claim, entry: RealPublisher | None) -> None:
         """The claim is about to replace what this host has."""
         if (rival := self.rivals.get(key)) and rival.claim[:2] <= claim[:2]:

@@ -210,11 +210,21 @@ class IncomingRuns(Subsystem):
         entries = [publishers.table.get(key) for key in undone]
         kept = [one for one in entries if one and one.is_batched and one.attributes is not None]
 
+        keys = [key for _, key, claim in records if claim and claim.status < kinds.DELETED]
+        samples, deletion = kept, publishers.tombstones.get(undone[0])
+        if deletion and not any(entries) and not displaced.is_offered(undone[0]):
+            # Deletions outlast the watches, and so the objects that their batches have changed.
+            others = filter(None, map(publishers.table.get, keys))
+            samples = [one for one in others if one.claim.session == deletion.session]
+            is_apart = publishers.tombstones.is_batched(undone[0]) and len(keys) > len(undone)
+            if is_apart and not any(one.attributes is not None for one in samples):
+                displaced.partly_watched.add(session)
+                return False
+
         def whole_for(key: bytes) -> list[WatchFeed]:
             watches = publishers.watches.match(key)
-            return [watch for watch in watches if not kept or watch.has_whole(kept[0])]
+            return [watch for watch in watches if not samples or watch.has_whole(samples[0])]
 
-        keys = [key for _, key, claim in records if claim and claim.status < kinds.DELETED]
         if not (any(watch.role for watch in whole_for(undone[0])) or all(map(whole_for, keys))):
             displaced.partly_watched.add(session)
             return False

@@ -387,6 +387,8 @@ class RealPublishers(Subsystem):
         known = entry.claim if entry else self.tombstones.get(key)
         if not (known and self.would_undo(key, claim)):
             return False
+        if self.tombstones.is_batched(key) and not self.watches.match(key):
+            return False  # The rest of its batch went when the last watch closed.
         displaced, host = self.displaced, self._roster.sources.get(known.host)
         if claim.session in displaced.partly_watched and (not entry or entry.is_of_group):
             displaced.replaced[known.session] = host
