@@ -9,13 +9,15 @@ from odsbus._protocol.values.json_form import to_json
 from odsbus.daemons._service.config import suggestion
 from odsbus.daemons.link.content import documents, kinds
 from odsbus.daemons.link.content.shapes import Shape
-from odsbus.daemons.link.content.validity import read_time
+from odsbus.daemons.link.content.validity import MIN_SECONDS, read_end, read_time
 from odsbus.transports.datalink.packing import METHODS
 from odsbus.transports.datalink.terms import MAX_PRIORITY
 
 MAX_RULES = 100
 MAX_BYTES = 256 << 10
 MAX_POINTS = 500
+_LOWEST_LEVEL, _HIGHEST_LEVEL = 10, 660
+_TIMES = ("issued", "effective", "expiry", "during")
 
 Rule = dict[str, Any]
 _Check = Callable[[Any], Any]  # Returns the value to keep, or raises ValueError.
@@ -30,7 +32,8 @@ def check_rules(
 ) -> list[Rule]:
     """Raises ValueError, which names the rule and the setting.
 
-    Restored rules keep a misspelt kind, which withholds nothing, so that the rest are not lost.
+    Restored rules keep a misspelt kind or an implausible range, which withholds nothing, so that
+    the rest are not lost.
     """
     if type(given) is not list or len(given) > MAX_RULES or len(to_json(given)) > MAX_BYTES:
         raise ValueError(
@@ -62,6 +65,8 @@ def check_rules(
                 if name != "match" and MODULE_OF[name] not in modules:
                     raise ValueError(f"it needs the module {MODULE_OF[name]}")
                 one[name] = checks[name](value)
+                if not is_restored:
+                    _check_plausible(name, one[name])
             except (TypeError, ValueError, OverflowError) as error:
                 raise ValueError(f"rule {number}: {name[:40]}: {error}") from None
         if ("corridor" in one) != ("corridor_km" in one):
@@ -71,6 +76,25 @@ def check_rules(
             if last is not None and last < first:
                 raise ValueError(f"rule {number}: nothing can expire before it is effective")
     return checked
+
+
+def is_like_flight_levels(band: list[float | None]) -> bool:
+    """A band from the ground, such as a drone's 0 to 400 ft, is not."""
+    low, high = band
+    return low is not None and high is not None and _LOWEST_LEVEL <= low <= high <= _HIGHEST_LEVEL
+
+
+def _check_plausible(name: str, value: Any) -> None:
+    if name == "band_ft" and is_like_flight_levels(value):
+        raise ValueError(
+            f"it is in feet: write {[one * 100 for one in value]} for those flight levels, "
+            "or start a band near the ground at 0"
+        )
+    if name in _TIMES and value[1] is not None and value[1] < MIN_SECONDS:
+        raise ValueError(
+            f"as Unix seconds, {value[1]:.0f} is before March 1973: write a date as text, "
+            'such as "2027-01-05"'
+        )
 
 
 def _kind(value: Any) -> str:
@@ -126,6 +150,11 @@ def _time(value: Any) -> float:
     return time
 
 
+def _period(value: Any) -> list[Any]:
+    first, last = _list(value, lambda one: one, 2, 2)
+    return _range(_time)([first, read_end(last) or last])  # type: ignore[no-any-return]
+
+
 def _places(least: int) -> _Check:
     def check(value: Any) -> list[Any]:
         places = _list(value, lambda one: _list(one, _number(-360, 360), 2, 2), least, MAX_POINTS)
@@ -158,7 +187,7 @@ MODULES: dict[str, dict[str, _Check]] = {
         "drop": _FLAG,
         "kinds": lambda value: _list(value, _kind, 1),
         **dict.fromkeys(("attributes", "summarise", "prefer"), _list),
-        **dict.fromkeys(("issued", "effective", "expiry", "during"), _range(_time)),
+        **dict.fromkeys(_TIMES, _period),
         "area": _places(3),
         "corridor": _places(1),
         "corridor_km": _number(0, 10_000),

@@ -193,7 +193,7 @@ DONLON = {"corridor": [[52.3, -40], [52.3, -25]], "corridor_km": 50}
         ("sigmet-A6-1a", {"corridor": [[52, -10]], "corridor_km": 1, "kinds": ["SIGMET"]}, ""),
         ("sigmet-A6-1a", {"corridor": [[30, -10]], "corridor_km": 100}, "corridor"),
         ("sigmet-A6-1b", DONLON, ""),  # It names no place, and must not be lost for that.
-        ("metar", {"expiry": [0, 1]}, ""),
+        ("metar", {"expiry": [0, "1980-01-01"]}, ""),
     ],
 )
 def test_filters_on_real_documents(name, settings, objection):

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from odsbus.daemons.link.content.message import MessageContent
-from odsbus.daemons.link.processing import current, stored
+from odsbus.daemons.link.processing import current, replacement, stored
 from odsbus.transports.datalink.store import GATEWAY, LinkStore
 from tests.link import samples as s
 from tests.link.rig import take, values
@@ -126,7 +126,7 @@ def test_doubts_missing_notams_schedules_and_latency_are_reported(host, gateway)
 @pytest.fixture
 def store():
     with closing(LinkStore(":memory:", GATEWAY)) as made:
-        for statement in stored.TABLES:
+        for statement in *stored.TABLES, *replacement.TABLES:
             made.run(statement)
         yield made
 
@@ -163,3 +163,154 @@ def test_a_preload_says_when_it_may_be_incomplete(store, monkeypatch):
     messages.keep("N", MessageContent("N", "text"), False, s.hour(5))
     assert "restart" in current.CurrentMessages(store, ["N"], s.hour(5)).doubt("N", s.hour(5))
     assert current.CurrentMessages(store, [], s.hour(5)).stored.count == 0
+
+
+def metar(observed, issued=None, status="NORMAL", body="<observation><Wind/></observation>"):
+    text = s.taf(status, issued=observed if issued is None else issued).replace("TAF", "METAR")
+    times = s.tags(observationTime=s.instant(observed))
+    return text.replace(s.tags(validPeriod=s.period(2, 26)), times + body)
+
+
+def cancelled(start):
+    earlier = s.tags(cancelledReportSequenceNumber=1, cancelledReportValidPeriod=s.period(0, 4))
+    return s.sigmet(more=earlier, hours=(start, 4)).replace(">1</seq", ">2</seq")
+
+
+def exercise(report):
+    return report.replace(" reportStatus", ' permissibleUsage="NON-OPERATIONAL" reportStatus')
+
+
+def text_notam(number, replaces=None, **fields):
+    return {"notam": f"A{number}/30", "replaces": replaces and f"A{replaces}/30"} | fields
+
+
+TAF = s.taf(hours=(0, 24), issued=-1)
+NEXT_TAF = s.taf(hours=(2, 26), issued=1)
+AMENDED_TAF = s.taf("AMENDMENT", hours=(1, 24), issued=1)
+OTHER_TAF = s.taf(code="XBBB")
+FUTURE_TAF = s.taf(hours=(0, 24), issued=8760)
+# What is published at hour 1; and the indexes of those that are kept then, and at hour 3.
+REPLACEMENTS = {
+    "test cancellation": ([s.sigmet(), exercise(cancelled(1))], [0, 1], [0, 1]),
+    "test TAF": ([TAF, exercise(AMENDED_TAF)], [0, 1], [0, 1]),
+    "two test TAFs": ([exercise(TAF), exercise(AMENDED_TAF)], [1], [1]),
+    "next METAR": ([metar(0), metar(0.5)], [1], [1]),
+    "corrected METAR": ([metar(0), metar(0, 1, "CORRECTION")], [1], [1]),
+    "corrected earlier METAR": ([metar(0.5), metar(0, 1, "CORRECTION")], [0], [0]),
+    "NIL METAR": ([metar(0), metar(1, body="<observation/>")], [0, 1], [0, 1]),
+    "METAR from the future": ([metar(0), metar(99), metar(1)], [1, 2], [1, 2]),
+    "shorter TAF": ([TAF, s.taf(hours=(1, 2), issued=1)], [0, 1], [0]),
+    "next TAF": ([TAF, NEXT_TAF], [0, 1], [1]),
+    "TAFs out of order": ([NEXT_TAF, TAF], [0, 1], [0]),
+    "TAF issued next year": ([TAF, FUTURE_TAF, AMENDED_TAF], [1, 2], [1, 2]),
+    "TAF issued last year": ([TAF, s.taf("AMENDMENT", (1, 24), -8760)], [0, 1], [0, 1]),
+    "old TAF in a bulletin": ([AMENDED_TAF, s.bulletin(TAF, OTHER_TAF)], [0, 1], [0, 1]),
+    "later cancellation": ([s.sigmet(), cancelled(2)], [0, 1], [1]),
+    "cancellation first": ([cancelled(1), s.sigmet()], [0], [0]),
+    "later NOTAM": ([s.notam(), s.notam(hours=(2, 9), number=2, refers=1)], [0, 1], [1]),
+    "later text": ([text_notam(1), text_notam(2, 1, valid_from=s.hour(2))], [0, 1], [1]),
+    "unreadable start": ([text_notam(1), text_notam(2, 1, valid_from="soon")], [0, 1], [0, 1]),
+    "replacement first": ([s.notam(number=2, refers=1), s.notam()], [0], [0]),
+    "later replacement first": (
+        [text_notam(2, 1, valid_from=s.hour(2)), text_notam(1)],
+        [0, 1],
+        [0],
+    ),
+    "expired cancellation first": (
+        [text_notam(2, 1, valid_until=s.hour(0)), text_notam(1)],
+        [],
+        [],
+    ),
+    "chain out of order": ([text_notam(1), text_notam(3, 2), text_notam(2, 1)], [1], [1]),
+    "name used again": (
+        [text_notam(2, 1, issued=s.hour(0)), text_notam(1, issued=s.hour(1))],
+        [0, 1],
+        [0, 1],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPLACEMENTS)
+def test_a_message_stays_until_its_replacement_surely_holds(store, name):
+    messages, (published, now, later) = current.CurrentMessages(store, ["N"], 0), REPLACEMENTS[name]
+    assert [published.index(one) for one in kept_after(messages, *published)] == now
+    assert [published.index(one) for one in kept_after(messages, at=3)] == later
+
+
+def test_a_doubtful_report_without_an_end_stays_for_30_hours_beside_the_next(store):
+    messages = current.CurrentMessages(store, ["N"], 0)
+    assert kept_after(messages, metar(99), metar(1), at=30) == [metar(99), metar(1)]
+    assert kept_after(messages, at=31) == [metar(1)]
+    endless = TAF.replace("validPeriod", "period")
+    assert kept_after(messages, endless, TAF, at=30) == [metar(1), endless]
+    assert kept_after(messages, at=31) == [metar(1)]
+
+
+def test_only_reports_of_aerodromes_are_replaced_within_one_subject(store):
+    messages = current.CurrentMessages(store, ["N"], 0)
+    for value in TAF, s.sigmet(), s.notam(), text_notam(1):
+        messages.keep("N", MessageContent("other", value), True, s.hour(1))
+    later = [AMENDED_TAF, cancelled(1), s.notam(number=2, refers=1), {"replaces": "A1/30"}]
+    assert kept_after(messages, *later) == [TAF, *later]
+
+
+def test_new_filters_bring_what_is_in_force_and_now_applies(host, start):
+    gateway, bus = start(preload=["WX.>"]), host.connect("aim")
+    session, later = gateway.connect(), time.time() + 9999
+
+    def publish(name, north=None, **fields):
+        place = {} if north is None else {"latitude": north, "longitude": 0}
+        bus.publish("WX.a", {"notam": name} | place | fields, certified=True)
+
+    def route(*norths, **more):
+        corridor = [[one, 0] for one in norths]
+        session.configure([{"match": ">", "corridor": corridor, "corridor_km": 9} | more])
+        wait_until(lambda: not session.report()["preloading"])
+
+    def received():
+        bus.publish("WX.a", {"notam": "end", "valid_until": time.time() - 1}, certified=True)
+        return list(iter(lambda: values(notices, 1)[0]["notam"], "end"))
+
+    route(10)
+    notices = session.subscribe("WX.>")
+    for north in 10, 20, 30:
+        publish(f"at {north}", north)
+    publish("everywhere")
+    publish("replaces 30", replaces="at 30", valid_from=later)
+    assert received() == ["at 10", "everywhere", "replaces 30"]
+    route(20)
+    assert received() == ["at 20"]
+    route(10, 30)
+    assert received() == ["at 30", "replaces 30"]
+    assert session.report()["filtered"] == 2
+
+    # A held message that narrower filters have dropped was never sent.
+    route(40, validity="drop")
+    publish("held", 40, valid_from=later)
+    wait_until(lambda: session.report()["held"] == 1)
+    route(50)
+    wait_until(lambda: session.report()["held"] == 0)
+    route(40)
+    assert received() == ["held"]
+
+    route(40, preload=True)
+    others = session.subscribe("N.>")
+    assert values(others, 1) == ["gap"]
+    route(50, preload=True)
+    assert "keeps none" in take(others, 1)[0].reason
+
+
+def test_filters_that_change_during_a_preload_lose_and_repeat_nothing(host, start):
+    gateway, bus = start(preload=["WX.>"], queue_mb=0.05), host.connect("aim")
+    for number in range(40):
+        bus.publish("WX.text", f"{number:2000}", headers={"type": "ab"[number % 2]}, certified=True)
+    bus.publish("WX.last", "last", certified=True)
+    assert values(gateway.connect().subscribe("WX.last"), 1) == ["last"]
+    session = gateway.connect("DLH2")
+    # That link is down, so the queue fills and the preload pauses.
+    session.configure([{"match": ">", "kinds": ["a"], "links": ["satcom"]}])
+    texts = session.subscribe("WX.text")
+    gateway.await_queued(10, "DLH2")
+    assert session.report()["preloading"] == ["WX.text"]
+    session.configure([])
+    assert sorted(map(int, values(texts, 40))) == list(range(40))

@@ -46,6 +46,11 @@ class MessageContent:
         return validity.of_message(self.fields, self._members)
 
     @cached_property
+    def expires(self) -> float | None:
+        """The time in the header `expires`, if that is readable."""
+        return validity.read_end(self.headers.get("expires"))
+
+    @cached_property
     def references(self) -> references.References:
         return references.of_message(self.fields, self.document, self._members)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from odsbus.daemons.link.content import validity
 from odsbus.daemons.link.content.documents import Element, child, name_of, text_of
+from odsbus.daemons.link.content.editions import Edition, edition_of
 from odsbus.daemons.link.content.structure import (
     AERODROME_REPORTS,
     AREA_REPORTS,
@@ -35,6 +36,8 @@ class References:
     notams: set[str] = field(default_factory=set)  # The names of its NOTAMs.
     referred_notams: set[str] = field(default_factory=set)
     outlasts_notams: bool = False  # It has members that do not end with its NOTAMs.
+    cancels_report: bool = False  # It cancels a SIGMET or an AIRMET.
+    editions: dict[str, list[Edition | None]] = field(default_factory=dict)  # TAFs and METARs.
 
     @property
     def may_amend_any(self) -> bool:
@@ -88,7 +91,11 @@ def _add_report(found: References, report: Element) -> None:
     kind, status = name_of(report), report.get("reportStatus", report.get("status"))
     cancels = report.get("isCancelReport", "false") not in ("false", "0")
     cancels |= any(name_of(one).startswith("cancelled") for one in report)
-    if cancels or status in ("AMENDMENT", "CORRECTION", "CANCELLATION"):
+    # A test or an exercise has names of its own, so it replaces nothing operational.
+    is_operational = report.get("permissibleUsage", "OPERATIONAL") == "OPERATIONAL"
+    is_operational &= "permissibleUsageReason" not in report.attrib
+    usage = "" if is_operational else " non-operational"
+    if amends := cancels or status in ("AMENDMENT", "CORRECTION", "CANCELLATION"):
         found.amends = True
         found.amends_elsewhere |= kind not in AERODROME_REPORTS
     elif status != "NORMAL":
@@ -97,16 +104,18 @@ def _add_report(found: References, report: Element) -> None:
         place = report.find("{*}aerodrome//{*}locationIndicatorICAO")
         if code := text_of(place)[:_MAX_NAME_CHARS]:
             # An aerodrome has one forecast and one observation at a time.
-            found.names.add(name := f"{'TAF' if kind == 'TAF' else 'METAR'} {code}")
+            found.names.add(name := f"{'TAF' if kind == 'TAF' else 'METAR'} {code}{usage}")
             found.replaces.add(name)
+            found.editions.setdefault(name, []).append(edition_of(report, amends))
             return
     elif kind in AREA_REPORTS:
         with suppress(ValueError):
             name = _hazard_name(report, "sequenceNumber", "validPeriod")
             if cancels:
                 earlier = "cancelledReportSequenceNumber", "cancelledReportValidPeriod"
-                found.replaces.add(_hazard_name(report, *earlier))
-            found.names.add(name)
+                found.replaces.add(_hazard_name(report, *earlier) + usage)
+                found.cancels_report = True
+            found.names.add(name + usage)
             return
     found.names.add("")  # Nothing replaces a message with a member that has no name.
 

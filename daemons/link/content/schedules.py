@@ -58,6 +58,17 @@ def active_periods(one: TimeSlice, period: Period) -> list[Period]:
     return merged(active for sheets in states for active in _of_state(sheets, period))
 
 
+def has_timesheets(one: TimeSlice) -> bool:
+    """Whether it has any, other than those of the feature's usual states."""
+    states = one.element.findall("*/*")
+    is_closure = any(_status(state) == "CLOSED" for state in states)
+    return any(
+        state.find("{*}timeInterval") is not None
+        and not (_is_marked_as_usual(state) or (is_closure and _status(state) == "NORMAL"))
+        for state in states
+    )
+
+
 def merged(periods: Iterable[Period]) -> list[Period]:
     found: list[Period] = []
     for start, end in sorted(one for one in periods if one[0] < one[1]):

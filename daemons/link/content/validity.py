@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from math import inf
 from typing import Any
 
@@ -24,8 +24,11 @@ from odsbus.daemons.link.content.structure import (
 )
 
 VALID, EARLY, EXPIRED, UNKNOWN = "valid", "not-yet-valid", "expired", "unknown"
+MIN_SECONDS = 1e8  # A smaller number is a duration, a date such as 20270105, or 0 for none.
 _MAX_SECONDS = 1e11  # A larger number is in milliseconds, or a date written without dashes.
 _MAX_SCHEDULED_SLICES = 100
+_NOTAM_TIMES_FROM = 2.5e9  # From here on, 2701051200 is more likely a NOTAM's time than Unix time.
+_DATE = r"\s*\d{4}-?\d\d-?\d\d(Z|[-+]\d\d:\d\d)?\s*"
 _XML_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)"
 
 
@@ -38,6 +41,7 @@ class Validity:
     # The parts of those in which its schedule holds, in order.
     periods: tuple[Period, ...] | None = None
     issue_times: tuple[float, ...] = ()  # Of each member. Empty if any is unknown.
+    is_exact: bool = True  # If not, it may not hold throughout its periods.
 
     def at(self, time: float) -> str:
         if self.periods is None:
@@ -61,29 +65,37 @@ class Validity:
 def read_time(value: Any) -> float | None:
     """Reads Unix seconds, a datetime, or text such as ISO 8601. Returns None for anything else."""
     if type(value) in (int, float):
-        return float(value) if abs(value) < _MAX_SECONDS else None
+        is_notam_time = _NOTAM_TIMES_FROM <= value < 1e10 and _notam_time(str(int(value)))
+        return float(value) if abs(value) < _MAX_SECONDS and not is_notam_time else None
     if type(value) is str:
         with suppress(ValueError):
             return parse_time(value)
     return timestamp(value) if isinstance(value, datetime) else None
 
 
+def read_end(value: Any) -> float | None:
+    """Reads the end of a period. A date alone includes its day. None if it is no plausible time."""
+    if (time := read_time(value)) is None or time < MIN_SECONDS:
+        return None
+    return time + 86_400 * bool(type(value) is str and re.fullmatch(_DATE, value))
+
+
 def of_message(fields: Mapping[str, Any], members: Members | None) -> Validity:
     """A time in the fields takes precedence, even if it is unreadable."""
     spans: tuple[Period, ...] | None = None
-    periods = spans
+    periods, is_exact = spans, True
     issue_times: tuple[float, ...] = ()
     with suppress(ValueError):
         if fields.get("valid_from") is not None or fields.get("valid_until") is not None:
             spans = periods = (_period_of_fields(fields),)
         elif members:
-            spans, periods = _of_members(members)
+            spans, periods, is_exact = _of_members(members)
     with suppress(ValueError):
         if "issued" in fields:
             issue_times = (_time_in(fields, "issued"),)
         elif members:
             issue_times = tuple(_issue_times(members))
-    return Validity(spans, periods, issue_times)
+    return Validity(spans, periods, issue_times, is_exact)
 
 
 def period_of(holder: Element) -> Period:
@@ -119,18 +131,15 @@ def _position(element: Element, unbounded: float) -> float:
 
 
 def _time_in(fields: Mapping[str, Any], name: str) -> float:
-    """Programs write 0 or -1 for a time that they do not have."""
-    if (time := read_time(fields[name])) is None or time <= 0:
+    if (time := read_time(fields[name])) is None or time < MIN_SECONDS:
         raise NotUnderstood
     return time
 
 
 def _period_of_fields(fields: Mapping[str, Any]) -> Period:
     start = -inf if fields.get("valid_from") is None else _time_in(fields, "valid_from")
-    end = inf if (until := fields.get("valid_until")) is None else _time_in(fields, "valid_until")
-    if type(until) is str and re.fullmatch(r"\s*\d{4}-?\d\d-?\d\dZ?\s*", until):
-        end += 86_400  # A date alone may include its day.
-    if start >= end:
+    end = inf if fields.get("valid_until") is None else read_end(fields["valid_until"])
+    if end is None or start >= end:
         raise NotUnderstood
     return start, end
 
@@ -146,21 +155,24 @@ def _issue_times(members: Members) -> Iterator[float]:
             raise NotUnderstood
 
 
-def _of_members(members: Members) -> tuple[tuple[Period, ...], tuple[Period, ...]]:
-    spans = [_report_period(one) for one in members.reports]
+def _of_members(members: Members) -> tuple[tuple[Period, ...], tuple[Period, ...], bool]:
+    spans = [report_period(one) for one in members.reports]
     periods = list(spans)
-    slices = [(one, _slice_period(one)) for one in _latest(members.slices)]
+    stated = [(one, _slice_period(one)) for one in _latest(members.slices)]
+    slices = [(one, _with_notam_times(one, span)) for one, span in stated]
+    is_exact = slices == stated
     events = {one.identifier for one, _ in slices if one.kind == "Event"} - {""}
     covered: dict[str, list[Period]] = {}
     for one, span in slices:
         spans.append(span)
         if one.kind != "Event":
-            found = [span]
+            found, is_read = [span], False
             if one.event in events:
                 covered.setdefault(one.event, []).append(span)
                 with suppress(ValueError, OverflowError):
                     if len(slices) <= _MAX_SCHEDULED_SLICES:
-                        found = schedules.active_periods(one, span)
+                        found, is_read = schedules.active_periods(one, span), True
+            is_exact &= is_read or not schedules.has_timesheets(one)
             periods += found
     # An event holds throughout, unless its features say when they are affected.
     covered = {event: schedules.merged(found) for event, found in covered.items()}
@@ -168,10 +180,38 @@ def _of_members(members: Members) -> tuple[tuple[Period, ...], tuple[Period, ...
         known = covered.get(one.identifier, ())
         if one.kind == "Event" and not any(a <= start and end <= b for a, b in known):
             periods.append((start, end))
-    return tuple(one for one in spans if one[0] < one[1]), tuple(schedules.merged(periods))
+    spans = [one for one in spans if one[0] < one[1]]
+    return tuple(spans), tuple(schedules.merged(periods)), is_exact
 
 
-def _report_period(report: Element) -> Period:
+def _with_notam_times(one: TimeSlice, span: Period) -> Period:
+    """Widens an event's period to its NOTAM's own times, since either may be the wrong one.
+
+    A correction shortens the period, and leaves the NOTAM's text as it was.
+    """
+    start, end = span
+    if one.kind != "Event" or one.correction or start >= end:
+        return span
+    for notam in one.element.iterfind("*/{*}NOTAM"):
+        first, last = (
+            _notam_time(text_of(child(notam, name))) for name in ("effectiveStart", "effectiveEnd")
+        )
+        # A NOTAM's times have no seconds.
+        start = first if first and first < start - 60 else start
+        end = last if last and last > end + 60 else end
+    return start, end
+
+
+def _notam_time(text: str) -> float | None:
+    """Reads YYMMDDhhmm."""
+    if re.fullmatch(r"\d{10}", text, re.ASCII):
+        with suppress(ValueError):
+            year, month, day, hour, minute = (int(text[at : at + 2]) for at in range(0, 10, 2))
+            return datetime(2000 + year, month, day, hour, minute, tzinfo=UTC).timestamp()
+    return None
+
+
+def report_period(report: Element) -> Period:
     """Before IWXXM 3 a TAF had a validTime. Its cancellation has only the period cancelled."""
     for name in "validPeriod", "validTime", "cancelledReportValidPeriod":
         for holder in children(report, name):

@@ -5,8 +5,8 @@ from math import inf
 
 from odsbus._protocol.subjects import common
 from odsbus.daemons.link.content.message import MessageContent
-from odsbus.daemons.link.content.validity import read_time
-from odsbus.daemons.link.processing.stored import StoredMessage, StoredMessages, packed
+from odsbus.daemons.link.processing.replacement import ReplacedNames, replaced_at
+from odsbus.daemons.link.processing.stored import StoredMessages, packed
 from odsbus.transports.datalink.store import LinkStore
 from odsbus.transports.datalink.terms import matches
 
@@ -14,6 +14,8 @@ MAX_MESSAGES = 100_000
 MAX_BYTES = 512 << 20
 _OWNER = "preload"
 _DOUBT_S = 7 * 86400  # How long a loss is reported, if the lost messages' validity is unknown.
+_REPORT_S = 30 * 3600  # The longest TAF. A report without an end stays so long beside the next.
+_MAX_COMPARED = 20  # Of an aerodrome's reports. More are kept only if their times are unreadable.
 
 _log = logging.getLogger("odsbus.link")
 
@@ -23,6 +25,7 @@ class CurrentMessages:
 
     def __init__(self, store: LinkStore, patterns: list[str], now: float) -> None:
         self._store, self.stored = store, StoredMessages(store, _OWNER)
+        self._replaced = ReplacedNames(store)
         saved = store.all(_OWNER)
         for pattern in saved.keys() - patterns:
             store.put(_OWNER, pattern, None)
@@ -71,20 +74,15 @@ class CurrentMessages:
         if not is_certified and not self._facts[pattern].get("has_uncertified"):
             self._save(pattern, has_uncertified=True)
         data, end = packed(content), content.validity.end
-        asked = read_time(content.headers.get("expires"))
-        until = min(inf if end is None else end, inf if asked is None else asked)
+        until = min(inf if end is None else end, content.expires or inf)
+        until = min(until, self._replaced.replaced_at(content))
         for one in self.stored.copies_of(content, data):
             self.stored.remove(one)
         # An amendment stays as long as what it amends.
         if content.references.may_amend_any:
             until = max(until, self.stored.last_due(content.subject))
-        for one in self.stored.amended_by(content) if content.references.replaces else ():
-            if not self._replaces(content, one):
-                until = max(until, one.due)
-            elif self._is_newer(one, content):
-                return
-            else:
-                self.stored.remove(one)
+        if content.references.replaces:
+            until = self._replace(content, until, now)
         if until > now:
             self.stored.add(pattern, content, data, until)
         while self.stored.count > MAX_MESSAGES or self.stored.bytes > MAX_BYTES:
@@ -96,28 +94,28 @@ class CurrentMessages:
         for one in self.stored.due(now, limit=1000):
             self.stored.remove(one)
 
-    def _replaces(self, content: MessageContent, one: StoredMessage) -> bool:
-        """Whether nothing of the stored message is left, for any client that could get it."""
-        references = content.references
-        if not references.is_understood or "" in one.names:
-            return False
-        before = self.stored.content(one)
-        notams = set() if before.references.outlasts_notams else before.references.notams
-        is_cancelled = notams and notams <= references.referred_notams
-        if not (is_cancelled or one.names <= references.replaces | references.names):
-            return False
-        is_as_open = content.headers.get("security", 0) == before.headers.get("security", 0)
-        is_same_feed = (one.subject, before.source) == (content.subject, content.source)
-        # Two sources' reports of one aerodrome both stay, since a client may take only one of them.
-        is_report = one.names == references.names == references.replaces
-        return is_as_open and (is_same_feed or not is_report)
-
-    def _is_newer(self, one: StoredMessage, content: MessageContent) -> bool:
-        """Whether an aerodrome's report has come after the one that replaced it."""
-        if one.names != content.references.replaces or one.names != content.references.names:
-            return False
-        stored, own = self.stored.content(one).validity.issued, content.validity.issued
-        return stored is not None and own is not None and stored > own
+    def _replace(self, content: MessageContent, until: float, now: float) -> float:
+        """Ends the messages that it replaces. Returns until when it is itself to be kept."""
+        references, found = content.references, self.stored.amended_by(content)
+        self._replaced.add(content, now)
+        if is_report := references.editions and references.names == references.editions.keys():
+            found = [one for one in found if one.subject == content.subject][-_MAX_COMPARED:]
+        amended_until, outdated_at = -inf, inf
+        for one in found:
+            before = self.stored.content(one)
+            due = min(one.due, replaced_at(before, content, now))
+            if is_report:
+                # Reports can come out of order.
+                outdated_at = min(outdated_at, replaced_at(content, before, now))
+                is_next = before.source == content.source and one.names <= references.names
+                if due == inf and is_next:
+                    due = now + _REPORT_S
+            if due <= now:
+                self.stored.remove(one)
+            else:
+                self.stored.shorten(one, due)
+                amended_until = max(amended_until, due)
+        return min(outdated_at, max(until, amended_until) if references.amends else until)
 
     def _save(self, pattern: str, **facts: object) -> None:
         self._facts[pattern] |= facts

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from odsbus.daemons.link.content import documents, kinds
 from odsbus.daemons.link.content.message import MessageContent
 from odsbus.daemons.link.content.shapes import Shape, straight_in_degrees
-from odsbus.daemons.link.rules import Rule
+from odsbus.daemons.link.content.validity import MIN_SECONDS
+from odsbus.daemons.link.rules import Rule, is_like_flight_levels
 
 _STRIPPERS = {
     "comments": documents.strip_comments,
@@ -63,7 +64,7 @@ def _tests(content: MessageContent, settings: Rule) -> Iterator[tuple[str, bool 
                 unless(content.references.amends, _is_in_time(content, name, settings[name])),
             )
     if band := settings.get("band_ft"):
-        applies = _overlaps(band, *content.extent.band)
+        applies = None if is_like_flight_levels(band) else _overlaps(band, *content.extent.band)
         yield "band_ft", unless(content.references.amends_elsewhere, applies)
     if places := [name for name in ("area", "corridor") if settings.get(name)]:
         applies = _is_near(content.extent.shapes, settings)
@@ -72,16 +73,15 @@ def _tests(content: MessageContent, settings: Rule) -> Iterator[tuple[str, bool 
 
 def _is_in_time(content: MessageContent, name: str, wanted: list[float | None]) -> bool | None:
     read = content.validity
+    first, last = wanted
+    if last is not None and last < MIN_SECONDS:
+        return None  # Only saved rules can have such an end.
     if name == "during":
-        first, last = wanted
-        return (
-            any(
-                (last is None or start <= last) and (first is None or end > first)
-                for start, end in read.periods
-            )
-            if read.periods
-            else None
+        is_in_range = any(
+            (last is None or start <= last) and (first is None or end > first)
+            for start, end in read.periods or ()
         )
+        return is_in_range if read.periods and (read.is_exact or not is_in_range) else None
     times = (
         read.issue_times
         if name == "issued"

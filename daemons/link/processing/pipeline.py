@@ -22,6 +22,12 @@ _DROPPED = {"drop": (validity.EXPIRED, validity.EARLY), "drop-expired": (validit
 def judge(content: MessageContent, settings: Rule, now: float) -> filters.Verdict:
     """Applies the filters, and then the setting `validity`."""
     verdict = filters.judge(content, settings)
+    if (
+        not verdict.reason
+        and content.expires is None
+        and content.headers.get("expires") is not None
+    ):
+        verdict = verdict._replace(not_understood=(*verdict.not_understood, "expires"))
     if verdict.reason or "validity" not in settings:
         return verdict
     status, references, undecided = (
@@ -34,7 +40,8 @@ def judge(content: MessageContent, settings: Rule, now: float) -> filters.Verdic
     is_unwanted = status in _DROPPED.get(settings["validity"], ()) and not is_needed
     if is_unwanted and references.is_understood:
         return filters.Verdict(status, (), status)
-    if is_unwanted or status == validity.UNKNOWN:
+    is_unsure = status == validity.VALID and not content.validity.is_exact
+    if is_unwanted or is_unsure or status == validity.UNKNOWN:
         undecided += ("validity",)
     return filters.Verdict("", undecided, status)
 
@@ -61,8 +68,7 @@ def prepare(
     headers = {name: one for name, one in content.headers.items() if name not in _OWN_HEADERS}
     hint = headers.get("priority") if type(headers.get("priority")) is int else None
     headers |= marks | {"priority": terms.priority(subject, hint), "security": security}
-    asked = validity.read_time(headers.get("expires"))
-    due = expires = min(now + settings.get("ttl_s", inf), inf if asked is None else asked)
+    due = expires = min(now + settings.get("ttl_s", inf), content.expires or inf)
     if "validity" in settings:
         headers["validity"], end = content.validity.at(now), content.validity.end
         headers.pop("valid_until", None)

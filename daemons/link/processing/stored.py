@@ -61,6 +61,9 @@ class StoredMessages:
             self._store.insert("stored_names", self._owner, name, id)
         self.count, self.bytes = self.count + 1, self.bytes + len(data)
 
+    def shorten(self, one: StoredMessage, due: float) -> None:
+        self._store.run("UPDATE stored SET due = min(due, ?) WHERE id = ?", due, one.id)
+
     def remove(self, one: StoredMessage) -> None:
         self._store.delete("stored", id=one.id)
         for name in one.names:

@@ -10,7 +10,7 @@ from odsbus.daemons.link.bus.dispatcher_reports import DispatcherReports
 from odsbus.daemons.link.bus.publisher import BusPublisher
 from odsbus.daemons.link.bus.subscriptions import BusSubscriptions
 from odsbus.daemons.link.bus.work_queue import WorkQueue
-from odsbus.daemons.link.processing import notam_log, stored
+from odsbus.daemons.link.processing import notam_log, replacement, stored
 from odsbus.daemons.link.processing.current import CurrentMessages
 from odsbus.daemons.link.processing.signing import ProvenanceSigner
 from odsbus.daemons.link.profiles import ProfileStore
@@ -35,7 +35,7 @@ class GatewayContext:
         own_publisher = self.bus_publisher(settings.name)
         self.dispatcher_reports = DispatcherReports(store, own_publisher, settings.prefix)
         self.profiles = ProfileStore(store)
-        for statement in *stored.TABLES, *notam_log.TABLES:
+        for statement in *stored.TABLES, *notam_log.TABLES, *replacement.TABLES:
             store.run(statement)
         self.current = CurrentMessages(store, settings.preload, time.time())
         self.after_commit: list[Callable[[], None]] = []

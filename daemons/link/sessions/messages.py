@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from odsbus.daemons.link.content import validity
 from odsbus.daemons.link.content.message import MessageContent
-from odsbus.daemons.link.processing import multi_source, pipeline
+from odsbus.daemons.link.processing import filters, multi_source, pipeline
+from odsbus.daemons.link.processing.earlier_rules import EarlierRules, selecting
 from odsbus.daemons.link.processing.notam_log import NotamLog
 from odsbus.daemons.link.processing.stored import StoredMessage, StoredMessages, packed
+from odsbus.daemons.link.rules import Rule
 from odsbus.transports.datalink.packing import pack
 from odsbus.transports.datalink.terms import matches
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 MAX_HELD = 10_000
 _PRELOAD_SHARE = 0.5  # A preload pauses while the queue is fuller, to leave room for new messages.
 _ROWS_AT_ONCE = 100
+_MAX_AMENDED = 20  # An amendment of more kept messages is sent again without looking at them.
 
 
 class MessageDelivery:
@@ -25,7 +28,7 @@ class MessageDelivery:
 
     The session's saved `preloads` has, for each pattern whose preload is under way, the ids in
     `CurrentMessages` after which it goes on and at which it ends, and then those that it has
-    sent out of turn.
+    sent out of turn. When the filters change, the preload runs again and skips what the client has.
     """
 
     def __init__(self, session: "ClientSession") -> None:
@@ -34,6 +37,7 @@ class MessageDelivery:
         self._preferences = multi_source.SourcePreference()
         self._summariser = multi_source.Summariser(store, owner)
         self._notams = NotamLog(store, owner)
+        self._earlier = EarlierRules(store, owner)
         self.held = StoredMessages(store, owner)
         labels = (one.label for one in session.outbox.items.values() if one.label.is_bulk)
         self._latest_due = max((one.due or inf for one in labels), default=0.0)
@@ -75,7 +79,22 @@ class MessageDelivery:
         if self._current.overlapping(pattern) and stored.count:
             session.save(preloads=self.preloads | {pattern: [0, stored.last_id]})
 
+    def handle_new_rules(self, earlier: list[Rule], now: float) -> None:
+        session, newest = self._session, self._current.stored.last_id
+        self.held.make_all_due()
+        judged = {}
+        for pattern in session.saved["patterns"]:
+            if (before := selecting(earlier, pattern)) == selecting(session.terms.rules, pattern):
+                continue
+            if self._current.overlapping(pattern):
+                judged[pattern] = [newest, *self.preloads.get(pattern, (0, 0))]
+            if any(one.keys() != {"match", "preload"} or not one["preload"] for one in before):
+                self.start_preload(pattern, now)
+        if judged:
+            self._earlier.add(earlier, judged)
+
     def end(self, pattern: str) -> None:
+        self._earlier.forget(pattern)
         self._end_preload(pattern)
         for one in self.held.where("pattern = ?", pattern):
             self.held.remove(one)
@@ -140,6 +159,8 @@ class MessageDelivery:
             security = self._security(one.pattern, content)
             if security is not None and (is_early or not verdict.reason):
                 self._enqueue(one.pattern, content, security, now, pipeline.marks_of(verdict))
+            else:
+                self._earlier.forget(one.pattern, content)
 
     def _continue_preload(self, pattern: str, now: float, until: float) -> None:
         outbox, (after, last, *sent) = self._session.outbox, self.preloads[pattern]
@@ -182,12 +203,37 @@ class MessageDelivery:
             return
         with session.containing_errors(pattern):
             content, marks = self._current.stored.content(one), {"preloaded": True}
+            if self._earlier.have_judged(pattern, one.id) and not (
+                self._is_newly_wanted(pattern, one, content)
+                or self._amends_newly_wanted(pattern, one, content)
+            ):
+                return
             if (security := self._security(pattern, content)) is None:
                 return
             if "validity" in settings:
                 self._notams.add(content)
             if self._passes(pattern, content, now, marks):
                 self._enqueue(pattern, content, security, now, marks)
+
+    def _is_newly_wanted(self, pattern: str, one: StoredMessage, content: MessageContent) -> bool:
+        if filters.drop_reason(content, self._session.terms.settings(one.subject)):
+            return False
+        return not self._earlier.have_passed(pattern, one.id, content)
+
+    def _amends_newly_wanted(
+        self, pattern: str, one: StoredMessage, content: MessageContent
+    ) -> bool:
+        """Such an amendment is sent again, or the client would end with the amended message."""
+        stored, seen = self._current.stored, set[int]()
+        waiting = [content] if content.references.amends or content.references.replaces else []
+        while waiting:
+            for other in stored.amended_by(waiting.pop()):
+                if other.id < one.id and other.id not in seen and matches(pattern, other.subject):
+                    seen.add(other.id)
+                    waiting.append(amended := stored.content(other))
+                    if len(seen) > _MAX_AMENDED or self._is_newly_wanted(pattern, other, amended):
+                        return True
+        return False
 
     def _end_preload(self, pattern: str) -> None:
         if pattern in self.preloads:

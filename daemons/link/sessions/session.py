@@ -142,10 +142,10 @@ class ClientSession:
         self.outbox.max_bytes = self.context.settings.queue_bytes
         terms = self._compute_terms()
         if terms != self.terms:
-            self.terms = terms
+            earlier, self.terms = self.terms, terms
             self.compliance.forget()
             self.outbox.apply_terms(terms)
-            self.messages.held.make_all_due()
+            self.messages.handle_new_rules(earlier.rules, time.time())
             for remote_watch in self.remote_watches.values():
                 remote_watch.review()
         brief = [_only(rule, _FOR_THE_CLIENT) for rule in terms.rules]
