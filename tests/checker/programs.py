@@ -147,7 +147,7 @@ def member(program, bus):
         with program.call("get", timeout=TICK_S):
             event = group.get(timeout=TICK_S)
         if isinstance(event, odsbus.Active):
-            if not is_active:  # Half of the takeovers write nothing for a while.
+            if event.objects and not is_active:  # Half of the takeovers write nothing for a while.
                 idle_until = now() + rng.choice([0, 8])
             is_active, writer.objects, writer.term = True, dict(event.objects), event.term
             undecided = {
