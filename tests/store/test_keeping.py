@@ -21,7 +21,7 @@ def test_a_recorder_that_is_away_cannot_fill_the_ledger_unless_it_is_lossless(si
 
     def publish():
         for number in range(40):
-            bus.publish("WF.step", [number, "x" * 50_000], certified=True)
+            bus.publish("WF.step", [number, "x" * 50_000], certified=True, require_listener=False)
 
     stop(recorder(host, file_store, "WF.>", "--keep-days", "1"))
     publish()

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 from odsbus._protocol import kinds
 from odsbus._protocol.records import Batch
 from odsbus._sqlite import error_code, has_table
-from odsbus.transports.certified import file
+from odsbus.transports.certified import bounded_listeners, file
 from odsbus.transports.certified.envelope import first_record
 from odsbus.transports.certified.listener_accounts import Account, Accounts
 from odsbus.transports.certified.ranges import Ranges
@@ -101,6 +101,7 @@ class Ledger:
             (row,) = file.read_sealed(self.database, "ledger")
             self.id, self._commits, self.sequence, clock, stopped_at = row
             self.accounts = Accounts(self.database)
+            self.absences = bounded_listeners.Absences(self.database)
             self._page_bytes: int = self.scalar("PRAGMA page_size")
             self._has_pointer_maps = bool(self.scalar("PRAGMA auto_vacuum"))
             is_upgraded = has_table(self.database, "old_ids")
@@ -342,8 +343,8 @@ class Ledger:
             self.put_notice(gap_at, "", _RETENTION_GAP)
             execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, gap_at))
         for sequence in due:
-            publisher, stored, expires, check, record = execute(
-                "SELECT publisher, stored, expires, checksum, record FROM retained "
+            publisher, stored, expires, check, record, is_unmatched = execute(
+                "SELECT publisher, stored, expires, checksum, record, unmatched FROM retained "
                 "WHERE sequence = ?",
                 (sequence,),
             ).fetchone()
@@ -353,11 +354,16 @@ class Ledger:
             row = (number, publisher, stored, expires, check, record)
             execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", row)
             execute("INSERT OR IGNORE INTO owed VALUES (?, ?)", (account.id, number))
+            if is_unmatched and is_passed and account.is_bounded:
+                bounded_listeners.require(self.database, [number])
+        # A bounded listener may be long gone, so `retention` settles later whether it counts. That
+        # needs the message under its old number.
+        may_be_gone = account.is_bounded and not is_passed
         with self.charging("retained"):
             self.database.executemany(
-                "UPDATE retained SET listeners = json_insert(listeners, '$[#]', ?), unmatched = 0 "
-                "WHERE sequence = ?",
-                ((account.name, sequence) for sequence in due),
+                "UPDATE retained SET listeners = json_insert(listeners, '$[#]', ?), "
+                "unmatched = unmatched AND ? WHERE sequence = ?",
+                ((account.name, may_be_gone, sequence) for sequence in due),
             )
 
     def _owe_loss(self, account: Account) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from odsbus._protocol import kinds, record_contexts
-from odsbus.transports.certified import ids
+from odsbus.transports.certified import bounded_listeners, ids
 from odsbus.transports.certified.envelope import first_record
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger
@@ -74,6 +74,26 @@ def tidy(ledger: Ledger, limits: LedgerLimits, knows_all_listeners: bool) -> boo
     return ROWS_PER_TIDY in (len(expired), len(oldest))
 
 
+def handle_acknowledged(ledger: Ledger, account: Account, after: int, upto: int) -> None:
+    """A bounded listener that did not count has taken these after all."""
+    if ledger.scalar("SELECT 1 FROM retained LIMIT 1"):
+        _match(ledger, [account], "sequence > ? AND sequence <= ?", (after, upto))
+
+
+def _match(ledger: Ledger, accounts: list[Account], chosen: str, values: Any) -> list[int]:
+    """Counts chosen copies as matched if one of the listeners is owed the message, and not a gap
+    in its place. Returns those that were unmatched."""
+    with ledger.charging("retained"):
+        rows = ledger.database.execute(
+            f"UPDATE retained SET unmatched = 0 WHERE {chosen} AND unmatched AND EXISTS "
+            "(SELECT 1 FROM owed JOIN messages USING (sequence) WHERE sequence = retained.sequence "
+            "AND messages.checksum = retained.checksum "
+            "AND listener IN (SELECT value FROM json_each(?))) RETURNING sequence",
+            (*values, json.dumps([one.id for one in accounts])),
+        ).fetchall()
+    return [sequence for (sequence,) in rows]
+
+
 def is_in_use(ledger: Ledger) -> bool:
     return bool(ledger.scalar("SELECT gap_at OR EXISTS (SELECT 1 FROM retained) FROM retention"))
 
@@ -97,14 +117,20 @@ def _give_up(ledger: Ledger, oldest: list[int]) -> None:
 
 
 def _delete(ledger: Ledger, sequences: list[int]) -> None:
-    """A message that no listener ever matched was not kept after all, so its id is forgotten."""
+    """A message that no listener ever matched was not kept after all, so its id is forgotten.
+
+    Of the bounded listeners that did not count when it was stored, those that are connected do now.
+    """
     if not sequences:
         return
     listed, execute = (json.dumps(sequences),), ledger.database.execute
     chosen = "sequence IN (SELECT value FROM json_each(?))"
+    accounts = ledger.accounts.by_name
+    if back := [one for one in map(accounts.get, ledger.holders) if one and one.is_bounded]:
+        bounded_listeners.require(ledger.database, _match(ledger, back, chosen, listed))
     for sequence, expires, check, record, publisher, stored, is_required in execute(
         "SELECT sequence, expires, checksum, record, publisher, stored, unmatched FROM retained "
-        f"WHERE {chosen} AND listeners = '[]'",
+        f"WHERE {chosen} AND (unmatched OR listeners = '[]')",
         listed,
     ):
         if is_required:

@@ -23,6 +23,8 @@ def apply_changes(holders: dict[str, int], changes: dict[str, int | None]) -> No
 
 def set_holders(ledger: Ledger, changes: dict[str, int | None]) -> dict[int, int]:
     apply_changes(ledger.holders, changes)
+    for name in changes.keys() & ledger.holders.keys():
+        ledger.absences.handle_connected(name)
     return last_owed(ledger, changes)
 
 

@@ -2,6 +2,8 @@
 
 Such messages may fill half of the ledger, or of what its disk can hold. Beyond that, upkeep drops
 the oldest, but spares those of the last minute. Before a message is refused, those go too.
+Required messages (see `bounded_listeners`) are never dropped. They may fill a quarter, and then
+only further required messages are refused.
 
 The last message that a listener loses is replaced by a gap, which keeps its number. So the listener
 gets the gap in order, and only if it does not acknowledge the message after all.
@@ -9,20 +11,24 @@ gets the gap in order, and only if it does not acknowledge the message after all
 
 import json
 
-from odsbus.transports.certified.ledger import Ledger
+from odsbus.transports.certified import bounded_listeners
+from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import ROWS_PER_TIDY
+from odsbus.transports.certified.listener_accounts import Account
 
 _SHARE = 0.5
+_REQUIRED_SHARE = 0.25
 _SPARED_S = 60.0
 _GAP = "certified messages are missing: a ledger needed their room before this listener took them"
 
 
 def tidy(ledger: Ledger) -> bool:
     """Returns whether there may be more to drop."""
-    if not _bounded(ledger):
+    bounded = _bounded(ledger)
+    ledger.absences.update(bounded.values(), ledger.holders, ledger.uptime_s)
+    if not bounded:
         return False
-    used = ledger.used_bytes()
-    excess = used - _SHARE * min(ledger.limit_bytes, used + ledger.medium.free_bytes())
+    excess = ledger.used_bytes() - _SHARE * _room_bytes(ledger)
     return excess > 0 and _drop_oldest(ledger, excess, ledger.now - _SPARED_S) == ROWS_PER_TIDY
 
 
@@ -33,6 +39,20 @@ def make_room(ledger: Ledger, needed_bytes: int) -> None:
         # Space is freed in whole pages, so a small excess would take many rounds.
         if not _drop_oldest(ledger, excess + ledger.limit_bytes // 1000, float("inf")):
             return
+
+
+def check_required_room(ledger: Ledger, listeners: list[Account]) -> None:
+    required = bounded_listeners.required_bytes(ledger.database)
+    if required and required >= _REQUIRED_SHARE * _room_bytes(ledger):
+        raise Refusal(
+            f"messages that only bounded listeners such as {listeners[0].name} take fill their "
+            "quarter of the ledger: `odsbus ledger` shows the backlogs, to be read or retired",
+            "full",
+        )
+
+
+def _room_bytes(ledger: Ledger) -> int:
+    return min(ledger.limit_bytes, ledger.used_bytes() + ledger.medium.free_bytes())
 
 
 def _bounded(ledger: Ledger) -> dict[int, str]:
@@ -48,7 +68,8 @@ def _drop_oldest(ledger: Ledger, excess: float, stored_before: float) -> int:
     rows = execute(
         "SELECT sequence, stored, length(record) FROM messages WHERE sequence > ? AND NOT EXISTS "
         "(SELECT 1 FROM owed WHERE sequence = messages.sequence AND listener NOT IN "
-        "(SELECT value FROM json_each(?))) ORDER BY sequence",
+        "(SELECT value FROM json_each(?))) "
+        f"AND NOT {bounded_listeners.is_required_sql(ledger.database)} ORDER BY sequence",
         (upto, json.dumps(list(names))),
     )
     for sequence, stored, size in rows:

@@ -10,7 +10,7 @@ from odsbus._protocol.messages.certified import ListenerFeed
 from odsbus._protocol.messages.directory import ListenerRecord
 from odsbus._protocol.records import context
 from odsbus._protocol.subjects import check_publishable_bytes
-from odsbus.transports.certified import envelope, ids, retention, shedding
+from odsbus.transports.certified import bounded_listeners, envelope, ids, retention, shedding
 from odsbus.transports.certified.envelope import Envelope
 from odsbus.transports.certified.file import checksum
 from odsbus.transports.certified.ledger import Ledger, Refusal
@@ -42,7 +42,8 @@ class _Entry:
     given_id: str | None
     expires_s: float
     listeners: list[Account]
-    is_unmatched: cython.bint  # It has no listener, and its publisher requires one.
+    is_unmatched: cython.bint  # It has no listener that counts, and its publisher requires one.
+    is_required: cython.bint  # Its publisher requires a listener, and only bounded ones count.
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class _Entry:
         self.expires_s = expires_s
         self.listeners = listeners
         self.is_unmatched = is_unmatched
+        self.is_required = False
 
 
 def commit(ledger: Ledger, request: Commit, limits: LedgerLimits, retains: bool) -> list[Envelope]:
@@ -143,6 +145,10 @@ def acknowledge(ledger: Ledger, acks: Acks) -> int:
             text = "a ledger was restored from a backup: messages may be missing or come again"
             report_lost_commits(ledger, text)
         else:
+            for after, upto in ranges:
+                bounded_listeners.release(ledger.database, account.id, after, upto)
+                if account.is_bounded:
+                    retention.handle_acknowledged(ledger, account, after, upto)
             ledger.release(account.id, ranges)
     return int(ledger.id)
 
@@ -163,6 +169,7 @@ def report_lost_commits(ledger: Ledger, text: str) -> None:
 def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
     record: Cursor = Cursor(request.records)
     alone: Batch = Batch()
+    entry: _Entry
     entries: list[_Entry] = []
     publisher, matching = request.publisher.encode(), ledger.accounts.matching
     try:
@@ -183,22 +190,33 @@ def _read(ledger: Ledger, request: Commit) -> list[_Entry]:
                 made_up = f"{request.session:x}-{request.number}-{len(entries)}"
                 alone.extend(record, context(kinds.ID_CONTEXT, made_up.encode()))
             listeners = matching(subject, record.kind == kinds.ONEWAY)
-            is_unmatched = not listeners and record.context(kinds.DROPPABLE_CONTEXT) is None
-            entry = _Entry(alone.take(), given_id, expires_s or 0.0, listeners, is_unmatched)
+            lacks_listener = _are_bounded(listeners) and (
+                record.context(kinds.DROPPABLE_CONTEXT) is None
+            )
+            entry = _Entry(alone.take(), given_id, expires_s or 0.0, listeners, lacks_listener)
+            if lacks_listener and not all(map(ledger.absences.has_lapsed, listeners)):
+                entry.is_unmatched, entry.is_required = False, True
             entries.append(entry)
     except ValueError as error:
         raise Refusal(str(error)) from None
     return entries
 
 
+def _are_bounded(listeners: list[Account]) -> bool:
+    """Whether all are. It runs for each message, and the first listener usually decides it."""
+    return not listeners or (listeners[0].is_bounded and all(one.is_bounded for one in listeners))
+
+
 def _check_listeners(entries: list[_Entry]) -> None:
     entry: _Entry
-    subjects = dict[str, bool]()
+    subjects, lapsed = dict[str, bool](), ""
     for entry in entries:
         if entry.is_unmatched and len(subjects) < _MAX_NAMED_SUBJECTS:
             subjects[envelope.first_record(entry.record).subject_text()] = True
+            if entry.listeners:
+                lapsed = f", except the bounded listener {entry.listeners[0].name}, which is away"
     if subjects:
-        raise Refusal(f"no listener is registered for {', '.join(subjects)}", "no_listener")
+        raise Refusal(f"no listener is registered for {', '.join(subjects)}{lapsed}", "no_listener")
 
 
 def _check_room(
@@ -212,11 +230,16 @@ def _check_room(
             "ids_full",
         )
     owed_bytes, other_bytes = 0, new_ids * _ROW_BYTES
+    relied_on: list[Account] = []
     for entry in entries:
+        if entry.is_required:
+            relied_on = entry.listeners
         if entry.listeners:
             owed_bytes += len(entry.record) + _ROW_BYTES * (1 + len(entry.listeners))
         if retains:
             other_bytes += len(entry.record) + _ROW_BYTES
+    if relied_on:
+        shedding.check_required_room(ledger, relied_on)
     shedding.make_room(ledger, owed_bytes)
     ledger.check_room(owed_bytes, other_bytes)
 
@@ -229,6 +252,7 @@ def _store(
     sequences = list(range(ledger.sequence + step, ledger.sequence + step * len(entries) + 1, step))
     ledger.sequence = sequences[-1]
     rows, copies, picked = [], [], dict[Account, list[int]]()
+    required = []
     for index, (sequence, entry) in enumerate(zip(sequences, entries, strict=True)):
         if entry.listeners or retains:
             expires = now + entry.expires_s if entry.expires_s else 0.0
@@ -237,6 +261,8 @@ def _store(
             row = (sequence, expires, check, bytearray(entry.record))
             if entry.listeners:
                 rows.append(row)
+            if entry.is_required:
+                required.append(sequence)
             if retains:
                 copies.append((*row, retention.names_of(entry.listeners), entry.is_unmatched))
             for account in entry.listeners:
@@ -245,6 +271,7 @@ def _store(
         retention.retain(ledger, publisher, now, copies)
     columns = "column1, ?, ?, nullif(column2, 0), column3, column4"
     ledger.insert("messages", columns, (publisher, now), rows)
+    bounded_listeners.require(ledger.database, required)
     feeds = []
     for account, indexes in picked.items():
         if holder := ledger.holders.get(account.name):

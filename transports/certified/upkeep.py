@@ -5,7 +5,7 @@ import sqlite3
 from collections import Counter
 from typing import Any, NamedTuple
 
-from odsbus.transports.certified import ids, retention, shedding
+from odsbus.transports.certified import bounded_listeners, ids, retention, shedding
 from odsbus.transports.certified.file import is_whole
 from odsbus.transports.certified.ledger import Ledger, Refusal
 from odsbus.transports.certified.limits import ROWS_PER_TIDY, LedgerLimits
@@ -92,7 +92,7 @@ def drained(ledger: Ledger, publisher: str, waiting: Waiting | None) -> int | Wa
     """Once none of its messages is left, how many went unacknowledged. No row is passed twice.
 
     A retained message is waited for only while it requires a listener and none has matched.
-    A bounded listener is waited for only while it is connected.
+    A bounded listener is waited for only while it is connected, or if the message is required.
     """
     first, last = waiting or (0, ledger.sequence)
     last = max(last, ledger.last_renumbered)
@@ -100,8 +100,9 @@ def drained(ledger: Ledger, publisher: str, waiting: Waiting | None) -> int | Wa
     accounts = ledger.accounts.by_name.values()
     away = [one.id for one in accounts if one.is_bounded and one.name not in ledger.holders]
     is_awaited = (
-        "EXISTS (SELECT 1 FROM owed WHERE sequence = messages.sequence "
-        "AND listener NOT IN (SELECT value FROM json_each(?)))"
+        "(EXISTS (SELECT 1 FROM owed WHERE sequence = messages.sequence "
+        "AND listener NOT IN (SELECT value FROM json_each(?))) "
+        f"OR {bounded_listeners.is_required_sql(ledger.database)})"
     )
     query = (
         "SELECT min(sequence) FROM (SELECT min(sequence) AS sequence FROM messages "

@@ -182,6 +182,7 @@ class CertifiedPublisher(Subsystem):
         )
 
     def _submit_commit(self, request: storing.Commit, done: Callable[[Any], None]) -> None:
+        self._follow_holders()  # A bounded listener that has just connected counts.
         retains = not self._knows_all_listeners()
         self._is_retaining |= retains
         task = partial(storing.commit, request=request, limits=self._limits, retains=retains)
