@@ -26,10 +26,6 @@ class MessageMerger:
         # By address, least recently heard first: the state, and when each of its fields came.
         self._aircraft: OrderedDict[str, tuple[TrackReport, list[float]]] = OrderedDict()
 
-    def last_time_of(self, address: str) -> float | None:
-        known = self._aircraft.get(address)
-        return known[0].time if known else None
-
     def merge(self, message: TrackReport, now: float) -> TrackReport:
         aircraft, oldest = self._aircraft, now - SILENCE_S
         while aircraft and next(iter(aircraft.values()))[1][_TIME] < oldest:

@@ -7,6 +7,8 @@ from odsbus.daemons._tracks.findings import Findings, SourceError
 
 # A track ends after this long without a report.
 SILENCE_S = 60
+# Why a track is stale whose reports go on, with a position that is no longer renewed.
+OLD_POSITION = "no recent position"
 # A file is sorted in memory, at about 350 bytes a row.
 MAX_ROWS = 5_000_000
 

@@ -40,6 +40,10 @@ def is_sbs(cells: list[str]) -> bool:
     )
 
 
+def has_time(cells: list[str]) -> bool:
+    return bool(cells[_GENERATED + 1].strip() or cells[_LOGGED + 1].strip())
+
+
 def read_message(
     cells: list[str], time: float, place: str, findings: Findings, mark: str | None = "."
 ) -> TrackReport | None:

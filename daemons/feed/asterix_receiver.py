@@ -14,7 +14,8 @@ from odsbus.daemons._tracks.asterix.decoder import AsterixDecoder, Radars, posit
 from odsbus.daemons._tracks.days import DayCounter
 from odsbus.daemons._tracks.findings import Findings, SourceError, counted
 from odsbus.daemons._tracks.merging import MessageMerger
-from odsbus.daemons._tracks.report import SILENCE_S, TrackReport
+from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons.feed.freshness import Repeats, ReportOrder
 from odsbus.daemons.feed.source_state import Arrivals
 
 _POLL_S = 0.1
@@ -40,6 +41,8 @@ class AsterixReceiver:
         self._days = DayCounter(self.first_day)
         self._decoder = AsterixDecoder(self.findings, self._days, self.radars)
         self._merger = MessageMerger()
+        self._order = ReportOrder()
+        self._repeated_reports, self._repeated_datagrams = Repeats(), Repeats()
         self._datagrams = self._dropped = 0
         self._tell_drops_at = 0.0
         self._asked_for: set[str] = set()
@@ -67,11 +70,11 @@ class AsterixReceiver:
             data, details, _, _ = self._socket.recvmsg(1 << 16, socket.CMSG_SPACE(4))
         except BlockingIOError:  # Its checksum was wrong.
             return Arrivals(self.clock())
-        now, decoder = self.clock(), self._decoder
+        now, wall_time, decoder = self.clock(), self.wall_clock(), self._decoder
         for _, _, count in details:
             self._note_drops(struct.unpack("I", count)[0], now)
         if self.first_day is None:
-            self._days.set_clock(self.wall_clock())
+            self._days.set_clock(wall_time)
         self._datagrams += 1
         understood = decoder.service_messages
         decoder.add_blocks(f"datagram {self._datagrams}, ", data, is_surely_asterix=True)
@@ -79,16 +82,29 @@ class AsterixReceiver:
         if (radar := decoder.unplaced_radar) and radar not in self._asked_for:
             self._asked_for.add(radar)
             self.notify(f"{position_request(radar)}, unless it does so within a turn")
-        reports = [self._merger.merge(one, now) for one in messages if not self._is_late(one)]
-        is_usable = bool(messages) or decoder.service_messages > understood
-        return Arrivals(now, reports, has_data=True, is_usable=is_usable)
+        reports = [
+            self._merger.merge(one, now) for one in messages if self._is_new(one, now, wall_time)
+        ]
+        has_service = decoder.service_messages > understood
+        # A service message has a time of day too, so a radar that works never sends one twice.
+        is_alive = has_service and not self._repeated_datagrams.is_repeat(data, now)
+        return Arrivals(
+            now,
+            reports,
+            has_data=True,
+            is_usable=bool(reports) or is_alive,
+            is_understood=bool(messages) or has_service,
+            lag_s=max((wall_time - one.time for one in reports), key=abs, default=None),
+        )
 
-    def _is_late(self, message: TrackReport) -> bool:
-        """A second radar can be slower, and must not move an aircraft back along its way."""
-        last = self._merger.last_time_of(message.icao24)
-        if is_late := last is not None and last - SILENCE_S < message.time < last:
+    def _is_new(self, message: TrackReport, now: float, wall_time: float) -> bool:
+        if self._repeated_reports.is_repeat((message.icao24, message.time), now):
+            self._decoder.left_out["repeated report"] += 1
+        elif not self._order.admit(message.icao24, message.time, now, wall_time):
             self._decoder.left_out["late report"] += 1
-        return is_late
+        else:
+            return True
+        return False
 
     def _note_drops(self, dropped: int, now: float) -> None:
         if dropped > self._dropped:

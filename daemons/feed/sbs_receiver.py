@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError
+from odsbus.daemons._tracks.findings import BadRow, Findings, SourceError, counted
 from odsbus.daemons._tracks.merging import MessageMerger
 from odsbus.daemons._tracks.report import TrackReport
-from odsbus.daemons._tracks.sbs import is_sbs, read_message
+from odsbus.daemons._tracks.sbs import has_time, is_sbs, read_message
 from odsbus.daemons._tracks.times import int_if_whole
+from odsbus.daemons.feed.freshness import Repeats
 from odsbus.daemons.feed.source_state import Arrivals
 
 MAX_LINE_BYTES = 1024
@@ -37,6 +38,7 @@ class SbsReceiver:
         self.findings = Findings()
         self._name = f"{self.address[0]} port {self.address[1]}"
         self._merger = MessageMerger()
+        self._repeats, self._repeated = Repeats(), 0
         self._partial = b""
         self._line_number = 0
         self._unrecognised_bytes: int | None = 0
@@ -56,13 +58,14 @@ class SbsReceiver:
             self._socket = None
 
     def finish(self) -> None:
-        """The findings are always complete."""
+        if self._repeated:
+            self.findings.notes.append(f"left out {counted(self._repeated, 'repeated report')}")
 
     def poll(self) -> Arrivals:
         """Waits briefly for reports."""
         data = self._receive()
-        now = self.clock()
-        reports = [self._merger.merge(message, now) for message in self._messages(data)]
+        now, repeated = self.clock(), self._repeated
+        reports = [self._merger.merge(message, now) for message in self._messages(data, now)]
         if self._unrecognised_bytes is not None:
             self._unrecognised_bytes += len(data)
             if self._unrecognised_bytes > MAX_UNRECOGNISED_BYTES:
@@ -72,7 +75,8 @@ class SbsReceiver:
                 )
         # Decoders send an empty line when they have nothing else to send.
         is_usable = bool(reports or data.isspace())
-        return Arrivals(now, reports, bool(data), is_usable, self._socket is not None)
+        is_connected, has_repeats = self._socket is not None, self._repeated > repeated
+        return Arrivals(now, reports, bool(data), is_usable, is_connected, has_repeats)
 
     def _connect(self) -> None:
         connection = socket.create_connection(self.address, CONNECT_TIMEOUT_S)
@@ -112,7 +116,7 @@ class SbsReceiver:
         except OSError:
             self._retry_at = self.clock() + RETRY_S
 
-    def _messages(self, data: bytes) -> Iterator[TrackReport]:
+    def _messages(self, data: bytes, now: float) -> Iterator[TrackReport]:
         *lines, partial = (self._partial + data).split(b"\n")
         # One byte over the limit is enough to refuse the line once it ends.
         self._partial = partial[: MAX_LINE_BYTES + 1]
@@ -128,4 +132,8 @@ class SbsReceiver:
                 if self._unrecognised_bytes is not None and is_sbs(cells):
                     self._unrecognised_bytes = None
                 if message := read_message(cells, arrival, place, self.findings):
-                    yield message
+                    # Only its time tells a line from an earlier one with the same values.
+                    if has_time(cells) and self._repeats.is_repeat(line, now):
+                        self._repeated += 1
+                    else:
+                        yield message

@@ -12,10 +12,13 @@ from odsbus.daemons._tracks.report import TrackReport
 
 PREFIX = "FEED."
 RECEIVING = "receiving"
+_LAG_STEP_S = 2  # A smaller change is not shown.
+_NOTED_LAG_S = 15
 _REASONS = {
     "starting": "nothing has come from its source yet",
     "silent": "its source is silent",
     "unusable": "its source sends nothing usable",
+    "frozen": "its source sends only old data",
     "disconnected": "its source is disconnected",
     "stopped": "the feed has stopped",
 }
@@ -27,8 +30,10 @@ class Arrivals(NamedTuple):
     now: float
     reports: Sequence[TrackReport] = ()
     has_data: bool = False
-    is_usable: bool = False  # A report, or a sign of life from a source with no aircraft.
+    is_usable: bool = False  # A new report, or a sign of life from a source with no aircraft.
     is_connected: bool = True
+    is_understood: bool = False  # If nothing is usable, that is because it is repeated or late.
+    lag_s: float | None = None  # Of the report whose time is furthest from this machine's clock.
 
 
 class Receiver(Protocol):
@@ -56,6 +61,11 @@ class SourceState:
     _started_at: float | None = None
     _data_at: float = -inf
     _usable_at: float = -inf
+    _understood_at: float = -inf
+    _since: float = 0.0
+    _lag_s: int | None = None
+    _worst_lag_s: float = 0.0  # Of the period that ends at `_lag_period_end`.
+    _lag_period_end: float = -inf
 
     @property
     def problem(self) -> str | None:
@@ -70,27 +80,56 @@ class SourceState:
             self._data_at = now
         if arrivals.is_usable:
             self._usable_at = now
+        if arrivals.is_understood:
+            self._understood_at = now
+        is_new_lag = arrivals.lag_s is not None and self._follow_lag(arrivals.lag_s, now)
         recent = now - self.stale_after_s
         if not arrivals.is_connected:
-            self._usable_at = self._data_at = self._started_at = -inf
-            self.show("disconnected")
+            self._usable_at = self._understood_at = self._data_at = self._started_at = -inf
+            state = "disconnected"
         elif self._usable_at > recent:
-            self.show(RECEIVING)
+            state = RECEIVING
         elif self._started_at > recent:
-            self.show("starting")
+            state = "starting"
+        elif self._understood_at > recent:
+            state = "frozen"
         else:
-            self.show("unusable" if self._data_at > recent else "silent")
+            state = "unusable" if self._data_at > recent else "silent"
+        if is_new_lag and state == self.state:
+            self._publish()
+        self.show(state)
 
     def show(self, state: str) -> None:
-        # A purge can delete the object while it is stale, so it is created for each change.
         if state == self.state:
             return
-        if state in ("silent", "unusable") or (state == RECEIVING and self.state != "starting"):
+        is_back = state == RECEIVING and self.state != "starting"
+        if is_back or state in ("silent", "unusable", "frozen"):
             self.notify(f"{self.url}: {state}")
-        self.state = state
+        self.state, self._since = state, round(time.time(), 3)
+        self._publish()
+
+    def _follow_lag(self, lag_s: float, now: float) -> bool:
+        """A greater lag shows at once, and a smaller one after a period. Returns whether it did."""
+        shown = self._lag_s
+        self._worst_lag_s = worst = max(self._worst_lag_s, lag_s, key=abs)
+        if now >= self._lag_period_end:
+            self._worst_lag_s, self._lag_period_end = lag_s, now + self.stale_after_s
+        elif shown is not None and abs(worst) <= abs(shown):
+            return False
+        if shown is not None and abs(worst - shown) < _LAG_STEP_S:
+            return False
+        self._lag_s = round(worst)
+        if abs(self._lag_s) > _NOTED_LAG_S >= abs(shown or 0):
+            how = f"{abs(self._lag_s):,} s {'behind' if worst > 0 else 'ahead of'}"
+            self.notify(f"{self.url}: reports are up to {how} this machine's clock")
+        return True
+
+    def _publish(self) -> None:
+        # A purge can delete the object while it is stale, so it is created for each change.
         if self.domain is None:
             return
-        attributes = {"source": self.url, "state": state, "since": round(time.time(), 3)}
+        attributes: dict[str, object] = {"source": self.url, "state": self.state}
+        attributes |= {"since": self._since, "lag_s": self._lag_s}
         try:
             self.domain.create(PREFIX + self.name, attributes, stale=self.problem or False)
         except odsbus.Refused as error:

@@ -83,8 +83,8 @@ class NotingTrack:
     def __init__(self, domain, tag):
         self.domain, self.tag = domain, tag
 
-    def update(self, attributes):
-        self.domain.note("changed", self.tag, attributes)
+    def update(self, attributes, stale=False):
+        self.domain.note("changed stale" if stale else "changed", self.tag, attributes)
 
     def mark_stale(self, reason):
         self.domain.note("stale", self.tag)

@@ -115,7 +115,7 @@ def test_a_display_sees_the_receiver_die_and_a_restart_clears_only_the_feed_s_ai
         shows(("receiving", None), **{"~4b1900": None})
     with decoder.accept()[0] as connection:
         shows(("silent", "its source is silent"), **{"~4b1900": "its source is disconnected"})
-        connection.sendall(sbs_line("~4B1900").encode())
+        connection.sendall(sbs_line("~4B1900", "12:00:01.000").encode())
         shows(("receiving", None), **{"~4b1900": None})
         first.kill()
     shows(("receiving", "owner gone"), **{"~4b1900": "owner gone"})

@@ -66,7 +66,7 @@ def test_a_dropped_connection_is_made_again_and_its_last_part_forgotten(decoder,
         connection.sendall(sbs_line().encode() + b"MSG,3,1")
     live.until(lambda: len(live.told) == 3)
     with decoder.accept()[0] as connection:
-        connection.sendall(sbs_line().encode())
+        connection.sendall(sbs_line(clock="12:00:01.000").encode())
         live.until(lambda: live.publisher.published == 2)
     assert [line.split()[0] for line in live.told] == ["connected", "lost", "connected"]
     assert live.domain.kinds() == [(kind, "4b1900") for kind in ("created", "stale", "changed")]
@@ -107,7 +107,7 @@ def test_tracks_turn_stale_when_a_connected_source_falls_silent_or_sends_junk(de
         live.until(lambda: live.source.state == "silent")
         connection.sendall(b"junk\n")
         live.until(lambda: live.source.state == "unusable")
-        connection.sendall(sbs_line().encode())
+        connection.sendall(sbs_line(clock="12:00:05.000").encode())
         live.until(lambda: live.source.state == "receiving")
     assert live.domain.events[1:] == [(5, "stale", "4b1900"), (5, "changed", "4b1900")]
 
@@ -115,7 +115,7 @@ def test_tracks_turn_stale_when_a_connected_source_falls_silent_or_sends_junk(de
 def test_an_aircraft_that_is_no_longer_heard_turns_stale_while_others_go_on(decoder, live):
     with decoder.accept()[0] as connection:
         for count, (now, address) in enumerate([(0, "AAAAAA"), (14, "BBBBBB"), (15, "BBBBBB")], 1):
-            connection.sendall(sbs_line(address).encode())
+            connection.sendall(sbs_line(address, f"12:00:{now:02}").encode())
             live.clock.now = now
             select.select([live.receiver._socket], [], [], 30)
             live.until(lambda count=count: live.publisher.published == count)
