@@ -293,3 +293,19 @@ def test_reports_that_have_waited_for_over_a_lease_are_still_used(site):
         live._take(live._watch.get(0))
         assert live._watch.objects["TRACK.a"].attributes["altitude_ft"] == 9600
         assert not live._clock.stale
+
+
+def test_a_track_whose_position_the_feed_calls_old_is_lost_as_in_the_file(host, tmp_path):
+    flown = flight("aaaaa1", 50, 8, 30000, 90, 400, (40, 0))
+    repeated = [flown[-1]._replace(time=flown[-1].time + after) for after in range(4, 80, 4)]
+    path = tracks_file(
+        tmp_path, flown + repeated, flight("aaaaa2", 52, 8, 30000, 90, 400, (140, 0))
+    )
+    (expected,) = alerts_of(path, "--only", "lost_track")["lost_track"]
+    started(host, "monitor", "--domain", "FRA", "--only", "lost_track")
+    display = Display(host)
+    assert run(host, "feed", path, "--domain", "FRA", "--speed", "max").status == 0
+    display.until("MONITOR", "time", lambda time: time and T0 + 130 < time < T0 + 90000)
+    created = [one for one in display.events if one.kind == "created"]
+    (alert,) = [one for one in created if one.tag == "ALERT.lost_track.aaaaa1"]
+    assert alert.attributes["start"] == expected["start"]

@@ -56,6 +56,8 @@ def expected_reports(path):
                 "track_deg": row["track"],
                 "vertical_rate_fpm": row["vertical_rate"],
                 "on_ground": None,
+                "squawk": None,
+                "gnss_altitude_ft": None,
             },
         )
         for row in rows
@@ -82,9 +84,14 @@ def test_a_day_of_swiss_traffic_reaches_two_displays_whole_through_loss(site, la
     for output in outputs:
         wait_until(lambda output=output: b'"END"' in output.read_bytes()[-200:])
         _, *events, _ = [json.loads(line) for line in output.read_text().splitlines()]
-        assert [event for event in events if event["kind"] in ("gap", "stale")][:1] == []
-        assert {event["kind"] for event in events} == {"created", "changed", "deleted"}
-        reports = [(one["tag"], one["attributes"]) for one in events if one["kind"] != "deleted"]
+        # The file repeats one aircraft's position for minutes.
+        stale = [one for one in events if one["kind"] in ("gap", "stale")]
+        assert {one["reason"] for one in stale} == {"no recent position"}
+        assert len({one["tag"] for one in stale}) == 1
+        assert {one["kind"] for one in events} - {"live"} == {
+            "created", "changed", "stale", "deleted"
+        }  # fmt: skip
+        reports = [(one["tag"], one["attributes"]) for one in events if "attributes" in one]
         assert reports == expected
         kinds = [event["kind"] for event in events]
         assert kinds.count("created") == kinds.count("deleted")
