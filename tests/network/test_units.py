@@ -170,13 +170,16 @@ def test_each_unit_works_under_its_restrictions_and_its_state_can_be_restored(ma
 
     said = machine.run("! setpriv --reuid odsbus odsbus backup /tmp/partial 2>&1; ls -A /tmp")
     assert "Permission denied. Run this as root" in said and "partial" not in said
-    said = machine.run(documented("odsbus backup"))
+    said = machine.run(documented('odsbus backup "/var/backups'))
     assert "holds 5 files" in said and "not included: keys" in said and "store.db (add" in said
     assert machine.each("MainPID") == pids
     machine.run(f"systemctl stop {' '.join(UNITS)}")
     assert machine.each("ExecMainStatus") == ["0"] * 8
 
     machine.run("rm -r /var/lib/odsbus /var/lib/odsbus-link; mv /var/backups/odsbus/{*,BACKUP}")
-    machine.run(documented("odsbus restore") + "systemctl start odsbus-link odsbus-iiop")
+    machine.run(
+        documented("odsbus restore /var/backups/odsbus/BACKUP")
+        + "systemctl start odsbus-link odsbus-iiop"
+    )
     assert status["host_id"] in machine.run("odsbus status --json || true")
     assert not re.search("Traceback|not permitted|not supported", machine.run("cat /run/*.log"))
