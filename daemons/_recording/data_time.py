@@ -1,5 +1,6 @@
 """Finds a period of a recording by the time of its tracks, which differs in a replay."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from math import inf, isfinite, nextafter
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from odsbus.daemons._recording.recorded_state import RecordedObject
 
 TRACK = "TRACK."
 _LAST_TIME = 1e11
+_NEAR_S = 86_400
 _OBJECT_EVENTS = ("created", "changed", "live", "stale", "deleted")
 
 
@@ -24,6 +26,10 @@ class Period(NamedTuple):
     end: float
     data_start: float = -inf
     data_end: float = inf
+
+    @property
+    def is_by_data(self) -> bool:
+        return isfinite(self.data_start) or isfinite(self.data_end)
 
     def has(self, data_time: float) -> bool:
         return self.data_start <= data_time <= self.data_end
@@ -49,23 +55,40 @@ def object_states(
 
 
 def find_period(recording: Recording, domain: str, start: float, end: float) -> Period:
-    """If neither time lies within the recording, they are first tried as times of the tracks."""
+    """A time outside the recording is a time of the tracks.
+
+    It can still be meant as a time of the recording if it is within a day of that: when the other
+    time is inside, or when it selects no track and is nearer to the recording than to the tracks.
+    """
     since, until = recording.period()
     as_recorded = Period(max(start, since), end)
     given = list(filter(isfinite, (start, end)))
-    if not given or any(since <= one <= until for one in given):
+    outside = [one for one in given if not since <= one <= until]
+    off_s = min((max(since - one, one - until) for one in outside), default=0)
+    if not outside or (outside != given and off_s <= _NEAR_S and start <= until and end >= since):
         return as_recorded
+    has_start, has_end = (since <= one <= until for one in (start, end))
+    period = Period(
+        *(start if has_start else since, end if has_end else until),
+        *(-inf if has_start else start, inf if has_end else end),
+    )
     first, last, earliest, latest = inf, -inf, inf, -inf
-    for at, tag, recorded in object_states(recording, domain, Period(since, until)):
+    for at, tag, recorded in object_states(recording, domain, period):
         if recorded and tag.startswith(TRACK):
             time = time_of(recorded.attributes, at)
             earliest, latest = min(earliest, time), max(latest, time)
-            if start <= time <= end:
+            if period.has(time):
                 first, last = min(first, at), at
     if first <= last:
-        return Period(max(since, nextafter(first, -inf)), last, start, end)
+        first = max(period.start, nextafter(first, -inf))
+        return period._replace(start=first, end=end if has_end else last)
     if start <= until and end >= since:
-        return as_recorded
+        if earliest > latest:
+            return as_recorded
+        if off_s <= min(_NEAR_S, *(max(earliest - one, one - latest) for one in outside)):
+            note = f"{domain} has no track of that period, so this is what was recorded in it"
+            print(note, file=sys.stderr)
+            return as_recorded
     tracks = f"tracks from {iso(earliest)} to {iso(latest)}" if earliest <= latest else "no tracks"
     raise EmptyPeriodError(
         f"{domain} has nothing in that period: it was recorded from {iso(since)} to {iso(until)}, "

@@ -25,6 +25,7 @@ from odsbus.daemons._recording.database import Database, Row, StoreError
 from odsbus.daemons._recording.reader import Recording
 from odsbus.daemons._recording.sqlite import allow_only_reading
 from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons.store.alert_places import place_alerts
 
 _ALERT = "ALERT."
 _ATTRIBUTES = TrackReport._fields[2:]
@@ -37,15 +38,9 @@ CREATE TABLE alerts (domain, rule, key, aircraft, other, all_aircraft, start, "e
     utc AS (strftime('%Y-%m-%dT%H:%M:%fZ', start, 'unixepoch')), open, stale,
     latitude, longitude, value);
 """
-_FINISH = """
+_INDEXES = """
 CREATE INDEX tracks_by_time ON tracks (time);
 CREATE INDEX tracks_by_aircraft ON tracks (aircraft, time);
-UPDATE alerts SET (latitude, longitude) = (
-    SELECT latitude, longitude FROM tracks t
-    WHERE t.aircraft = alerts.aircraft AND t.domain = alerts.domain AND t.latitude IS NOT NULL
-      AND t.time BETWEEN alerts.start - 60 AND alerts.start
-    ORDER BY t.time DESC LIMIT 1)
-WHERE latitude IS NULL;
 """
 
 
@@ -77,7 +72,6 @@ def traffic_rows(
                 scratch.create_function(name, count, _on_numbers(function), deterministic=True)
             scratch.execute(f"EXPLAIN {sql}")  # So that a mistake is told before the long part.
             _load(scratch, Recording(database), start, end)
-            scratch.executescript(_FINISH)
             allow_only_reading(scratch)
             cursor = scratch.execute(sql)
             yield [column[0] for column in cursor.description], cursor
@@ -99,10 +93,15 @@ def _load(scratch: sqlite3.Connection, recording: Recording, start: float, end: 
             empty.append(str(error))
     if empty and not periods:
         raise EmptyPeriodError("; ".join(empty[:5]))
+    since, until = recording.period()
     for domain, period in periods.items():
-        if period != Period(period.start, period.end):  # In a replay, alerts lag behind tracks.
-            period = period._replace(end=recording.period()[1])
-        _load_domain(scratch, recording, domain, period)
+        # In a replay, alerts lag behind tracks.
+        if period.is_by_data and not since <= end <= until:
+            periods[domain] = period._replace(end=until)
+        _load_domain(scratch, recording, domain, periods[domain])
+    scratch.executescript(_INDEXES)
+    for domain, period in periods.items():
+        place_alerts(scratch, recording, domain, period)
 
 
 def _load_domain(

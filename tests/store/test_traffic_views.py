@@ -31,7 +31,7 @@ def replay(store):
             RECORDED + 1 + step / 10,
             report("a", step, 50),
             report("b", step, 50.2),
-            report("c", step, 50.3),
+            report("c", step, 50.4),
         ]
         for step in range(10)
     ]
@@ -55,7 +55,7 @@ def test_the_flights_near_an_encounter_are_a_short_query(store):
     assert answer(replay(store), NEAR_ENCOUNTER) == [("A",), ("B",)]
     sql = "SELECT utc, callsign, latitude, longitude, squawk FROM tracks WHERE aircraft = 'c'"
     assert answer(store, sql, "--from", iso(T0 + 45), "--to", iso(T0 + 55)) == [
-        ("2023-11-14T22:14:10.000Z", "C", 50.3, 8.05, "0421")
+        ("2023-11-14T22:14:10.000Z", "C", 50.4, 8.05, "0421")
     ]
     sql = "SELECT key, aircraft, other, start, end, open, value ->> 'measured_km' FROM alerts"
     assert answer(store, sql) == [
@@ -70,6 +70,9 @@ def test_the_flights_near_an_encounter_are_a_short_query(store):
     ("words", "cause"),
     [
         (["SELECT * FROM tracks", "--to", iso(T0 - 1)], "has tracks from 2023-11-14T22:13:20"),
+        (["SELECT * FROM tracks", "--from", iso(T0 + 91)], "has nothing in that period"),
+        (["SELECT * FROM tracks", "--from", iso(RECORDED - 1e6)], "has nothing in that period"),
+        (["SELECT * FROM tracks", "--from", iso(T0 + 91), "--to", iso(RECORDED + 1.5)], "nothing"),
         (["SELECT * FROM events", "--to", iso(T0)], "apply to `tracks` and `alerts`"),
         (["SELECT * FROM events, tracks"], "reads only those two"),
         (["SELECT height FROM tracks"], "no such column: height"),
@@ -102,3 +105,42 @@ def test_the_monitor_finds_a_period_by_either_time_or_says_what_there_is(file_st
     assert period("--from", iso(RECORDED + 1.45)) == (40, 92)
     assert period("--from", iso(RECORDED - 3600)) == (0, 92)
     assert "has tracks from 2023-11-14T22:13:20" in invoke(*words, "--to", iso(T0 - 1)).stderr
+    assert period("--from", iso(T0 + 15), "--to", iso(RECORDED + 1.65)) == (20, 60)
+    assert "this is what was recorded" in invoke(*words, "--from", iso(RECORDED - 3600)).stderr
+    late = invoke(*words, "--from", iso(T0 + 1e7))
+    assert (late.stdout, "has nothing in that period" in late.stderr) == ("", True)
+
+
+@pytest.mark.parametrize("east", [8, 180])
+def test_a_pair_s_alert_is_where_they_met_whatever_the_period(file_store, east):
+    def report(name, step, north, off):
+        longitude = (east + off + 180) % 360 - 180
+        value = {"time": T0 + 10 * step, "latitude": north, "longitude": longitude}
+        return "changed" if step else "created", "FRA", f"TRACK.{name}", value | {"callsign": name}
+
+    # A catches up with B at step 15, where C stands. D stands where A began.
+    batches = [
+        [
+            RECORDED + 1 + 20 * step,
+            report("A", step, 46, (step - 15) / 20),
+            report("B", step, 46.02, (step - 15) / 100),
+            report("C", step, 46.1, 0),
+            report("D", step, 46, -0.75),
+        ]
+        for step in range(30)
+    ]
+    for rule, aircraft in ("encounter", ["A", "B"]), ("phase", ["A"]):
+        alert = {"rule": rule, "aircraft": aircraft, "start": T0 + 10}
+        batches[1].append(("created", "FRA", f"ALERT.{rule}.x", alert))
+        batches[29].append(("changed", "FRA", f"ALERT.{rule}.x", {"end": T0 + 280}))
+    store = written(file_store, (RECORDED,), *batches)
+    for words in (
+        (),
+        ("--from", iso(T0 + 250)),
+        ("--to", iso(T0 + 40)),
+        ("--from", iso(RECORDED + 500)),
+    ):
+        places = answer(store, "SELECT latitude, abs(longitude) FROM alerts ORDER BY rule", *words)
+        assert places == [pytest.approx((46.01, east)), pytest.approx((46, east - 0.7))], words
+        assert answer(store, NEAR_ENCOUNTER, *words)[-2:] == [("B",), ("C",)]
+    assert answer(store, "SELECT min(time) FROM tracks", "--from", iso(T0 + 250)) == [(T0 + 250,)]
