@@ -18,6 +18,7 @@ from odsbus.daemons._service import host_name, lifecycle
 from odsbus.daemons._service.logs import LogStyle
 from odsbus.daemons._service.options import moment, server_options
 from odsbus.daemons._tracks.findings import SourceError
+from odsbus.daemons._tracks.options import date_option, radar_option
 
 if TYPE_CHECKING:
     from odsbus.daemons.monitor.settings import Monitor
@@ -70,6 +71,8 @@ def _repeatable(name: str, help: str, **settings: Any) -> Callable[[_Command], _
     type=EXISTING_FILE,
     help="The flights file for EUROCONTROL positions, as for `odsbus feed`.",
 )
+@date_option
+@radar_option
 @click.option("--airports", type=EXISTING_FILE, metavar="CSV", help="OurAirports' airports.csv.")
 @click.option("--runways", type=EXISTING_FILE, metavar="CSV", help="OurAirports' runways.csv.")
 @_repeatable("--zones", "Zones, in GeoJSON or AIXM.", type=EXISTING_FILE, metavar="FILE")
@@ -122,37 +125,43 @@ def monitor(
         raise click.UsageError("--from, --to and --json apply to a file or a store.")
     if given["runways"] and not given["airports"]:
         raise click.UsageError("--runways needs --airports.")
-    if given["flights"] and not file:
-        raise click.UsageError("--flights applies to a FILE.")
+    for option, name in ("--flights", "flights"), ("--date", "first_day"), ("--radar", "sites"):
+        if given[name] and not file:
+            raise click.UsageError(f"{option} applies to a FILE.")
     start = -inf if given["start"] is None else given["start"]
     end = inf if given["end"] is None else given["end"]
     if start > end:
         raise click.UsageError("--from is later than --to.")
     with closing(_open(given)) as opened:
+        if not check:
+            _require_a_rule(opened)
+        lacks_file = bool(given["only"] and opened.lacking())  # Of a rule that was asked for.
         if is_live:
             _run_live(opened, str(domain), given["socket"], given["log_style"])
             return
         if check:
             opened.read_all_rasters()
-        for line in opened.faults() + opened.notes():
+        for line in opened.faults() + opened.notes() + opened.remarks():
             print(line, file=sys.stderr)
         if check:
             for name, rule in opened.engine.rules.items():
                 statement, lacks = rule.view.statement, " and ".join(rule.view.lacks)
                 needs = f" (needs {lacks})" if lacks else ""
                 print_line(f"{name:20} {statement.file}:{statement.line}{needs}")
-            sys.exit(1 if opened.faults() or opened.notes() else 0)
+            sys.exit(1 if opened.faults() or opened.notes() or lacks_file else 0)
+        from odsbus.daemons._tracks.files import read_track_file
         from odsbus.daemons.monitor.offline import OfflineRun
 
         run = OfflineRun(opened, start, end, given["as_json"])
         if file:
-            run.of_file(file, given["flights"])
+            reading = given["flights"], given["first_day"], given["sites"]
+            run.of_file(file, read_track_file(file, *reading))
         else:
             run.of_store(str(store), domain)
         for options, rules in opened.lacking().items():
             print(f"not run without {options}: {', '.join(rules)}", file=sys.stderr)
         print(counted(run.lines, "alert"), file=sys.stderr)
-        sys.exit(1 if opened.faults() or run.has_failed else 0)
+        sys.exit(1 if opened.faults() or run.has_failed or lacks_file else 0)
 
 
 def _open(given: dict[str, Any]) -> "Monitor":
@@ -169,6 +178,16 @@ def _open(given: dict[str, Any]) -> "Monitor":
         opened.close()
         raise click.UsageError(f"There is no rule {listed(unknown)}. --check lists them.")
     return opened
+
+
+def _require_a_rule(opened: "Monitor") -> None:
+    """Without one, the result would look like an all-clear. A rule's fault is told elsewhere."""
+    engine = opened.engine
+    if engine.catalog.broken or any(not one.view.lacks for one in engine.rules.values()):
+        return
+    needs = [f"give {options} for {listed(rules)}" for options, rules in opened.lacking().items()]
+    cause = "; ".join(needs) or "--only and --without leave none that gives alerts"
+    raise click.UsageError(f"No rule can run: {cause}.")
 
 
 def _run_live(opened: "Monitor", name: str, socket: str | None, log_style: LogStyle) -> None:

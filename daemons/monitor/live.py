@@ -49,6 +49,7 @@ class LiveMonitor:
 
     def run(self, stopping: threading.Event) -> None:
         is_ready = False
+        self._log_remarks()
         while not stopping.is_set():
             self._alive()
             self._read()
@@ -67,6 +68,10 @@ class LiveMonitor:
     def _alive(self) -> None:
         self._bus.alive()
         systemd.alive()
+
+    def _log_remarks(self) -> None:
+        for remark in self._monitor.remarks():
+            _log.info("%s", remark)
 
     def _read(self) -> None:
         watch, until = self._watch, time.monotonic() + _READ_S
@@ -141,6 +146,7 @@ class LiveMonitor:
         if changes is not None:
             rules = counted(len(self._monitor.engine.names), "rule")
             _log.info("it has read its files again: %s", rules)
+            self._log_remarks()
             self._alerts.publish(changes)
         self._status.publish(self._problems())
         if self._leftovers:
@@ -159,6 +165,8 @@ class LiveMonitor:
         }
         found = [text for text, is_so in conditions.items() if is_so]
         monitor = self._monitor
+        unjudged = [reason for reason, count in monitor.engine.unjudged.now.items() if count]
+        found += [f"some aircraft cannot be fully judged: they are {one}" for one in unjudged]
         return found + monitor.faults() + monitor.traffic_notes() + monitor.notes()
 
     def _purge_leftovers(self) -> None:

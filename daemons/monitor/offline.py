@@ -18,7 +18,8 @@ from odsbus.daemons._recording.reader import (
     open_recording,
     warn_of_missing,
 )
-from odsbus.daemons._tracks.files import read_track_file
+from odsbus.daemons._tracks.days import NO_DATE_NOTE
+from odsbus.daemons._tracks.report import TrackFile
 from odsbus.daemons.monitor.airspace.raster_series import NO_RASTER
 from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
 from odsbus.daemons.monitor.evaluation.engine import BatchResult
@@ -36,6 +37,7 @@ class OfflineRun:
     def __init__(self, monitor: Monitor, start: float, end: float, as_json: bool) -> None:
         self.lines = 0
         self._has_tracks = False
+        self._has_dates = True
         self.reasons: set[str] = set()  # Why some rule had no answer in some cycle.
         self._monitor, self._start, self._end, self._as_json = monitor, start, end, as_json
         self._scheduler = CycleScheduler(monitor.engine, monitor.settings.cycle_s, self._handle)
@@ -45,13 +47,19 @@ class OfflineRun:
         """A period without a weather raster is normal, and is not a failure."""
         return not all(reason.endswith(NO_RASTER) for reason in self.reasons)
 
-    def of_file(self, file: Path, flights: Path | None) -> None:
-        track_file = read_track_file(file, flights)
+    def of_file(self, file: Path, track_file: TrackFile) -> None:
         findings, region = track_file.findings, self._monitor.settings.region
         for note in findings.notes + [findings.describe_unusable()] * bool(findings.unusable):
             print(f"{file}: {note}", file=sys.stderr)
-        if not track_file.has_times:
-            print(f"{file}: it has no times, so 100 messages count as a second", file=sys.stderr)
+        self._has_dates = track_file.has_times
+        if not self._has_dates:
+            if (self._start, self._end) != (-inf, inf):
+                raise click.UsageError(f"--from and --to need a date, and {file} has none.")
+            if NO_DATE_NOTE in findings.notes:
+                note = "alerts have the time since its first midnight"
+            else:
+                note = "it has no times, so 100 messages count as a second"
+            print(f"{file}: {note}", file=sys.stderr)
         reports = [one for one in track_file.reports if self._start <= one.time <= self._end]
         if track_file.reports and not reports:
             first, last = (iso(track_file.reports[at].time) for at in (0, -1))
@@ -128,7 +136,7 @@ class OfflineRun:
         self._print([one for rule in rules for one in rule.changes(rule.alert_set.raised.values())])
         if not self._has_tracks:
             print("no track with a position was found, so no rule had any input", file=sys.stderr)
-        for note in self._monitor.traffic_notes():
+        for note in self._monitor.traffic_notes() + self._monitor.engine.unjudged.notes():
             print(note, file=sys.stderr)
         if refused := scheduler.tracker.refused:
             self._warn(f"{refused:,} reports were left out: there can be {MAX_AIRCRAFT:,} aircraft")
@@ -162,8 +170,14 @@ class OfflineRun:
             key = {"key": alert.key} if change.view.has_key else {}
             return to_json(head | period | values | key)
         words = [f"{name}={plain(value)}" for name, value in values.items() if value is not None]
-        start, length = iso(alert.start).replace(".000", ""), f"{alert.end - alert.start:6.0f} s"
+        start, length = self._time(alert.start), f"{alert.end - alert.start:6.0f} s"
         return " ".join([start, length, rule, plain(alert.key), *words])
+
+    def _time(self, time: float) -> str:
+        if self._has_dates:
+            return iso(time).replace(".000", "")
+        minutes, seconds = divmod(int(time), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
 
 
 def _batches(entries: Iterable[LogEntry]) -> Iterator[list[LogEntry]]:

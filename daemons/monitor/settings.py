@@ -60,6 +60,10 @@ class Monitor:
     def notes(self) -> list[str]:
         return self._airspace.notes
 
+    def remarks(self) -> list[str]:
+        """What the files lack, although nothing is wrong with them."""
+        return self._airspace.remarks
+
     def traffic_notes(self) -> list[str]:
         """What the tracks so far show to be amiss with the files."""
         return self._airspace.coverage.notes()

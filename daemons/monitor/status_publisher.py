@@ -73,6 +73,7 @@ class StatusPublisher:
             "cycle_ms": last and round(1000 * result.seconds / len(result.cycles), 1),
             "tracks": last and len(last.aircraft),
             "stale_tracks": last and len(last.stale),
+            "unjudged_tracks": last and sum(self._engine.unjudged.now.values()),
             "problems": problems[:_MAX_PROBLEMS],
         }
 

@@ -133,6 +133,7 @@ PLAN = {"callsign": "A", "departure_time": T0, "arrival_time": T0}
             "feature 2: its floor",
         ),
         ("--zones", square("z", 0, 0, 1, 1, floor="300 yd"), "floor '300 yd' is not a number"),
+        ("--zones", square("z", 0, 0, 1, 1, floor=3, floor_uom="yd"), "'yd' is not ft, m or FL"),
         ("--plans", [PLAN, PLAN | {"arrival_time": "soon"}], "plan 2: its arrival_time"),
         ("--plans", PLAN | {"route": [[0, 0]]}, "is not an object"),
         ("--plans", "", "it is empty"),
@@ -158,6 +159,8 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, option, content, cause):
         (["--domain", "FRA", "--json"], "apply to a file or a store"),
         (["a.csv", "--region", "1,2,3"], "WEST,SOUTH,EAST,NORTH"),
         (["a.csv", "--cycle", "nan"], "from 0.1 to 20"),
+        (["--domain", "FRA", "--date", "2024-01-01"], "--date applies to a FILE"),
+        (["a.csv", "--radar", "95,8"], "is not a position"),
         (["a.csv", "--only", "landin"], "no rule landin"),
     ],
 )
@@ -177,6 +180,21 @@ def test_a_period_and_a_region_cut_a_file_and_plain_lines_are_for_people(tmp_pat
         result.stdout
         == "2023-11-14T22:15:28Z    172 s phase aaaaa0-cruise phase=cruise open=true\n"
     )
+
+
+def test_a_file_with_only_times_of_day_gets_the_given_date_and_never_1970(tmp_path):
+    lines = [
+        f"MSG,3,1,1,4CA7A8,1,,10:00:{second:02}.000,,,,35000,,,51.{second:03},7.2,,,,,,0\n"
+        for second in range(0, 40, 4)
+    ]
+    rule = saved(tmp_path, "r.sql", "CREATE VIEW mine AS SELECT aircraft FROM tracks")
+    words = saved(tmp_path, "a.sbs", "".join(lines)), "--rules", rule, "--only=mine"
+    assert invoke(*words, "--date=2024-01-01").stdout.startswith("2024-01-01T10:00:00Z ")
+    undated = invoke(*words)
+    assert undated.stdout.startswith("10:00:00 ")
+    assert "give --date" in undated.stderr and "100 messages" not in undated.stderr
+    assert "need a date" in invoke(*words, "--to=2024-01-01T11:00").stderr
+    assert "it is not ASTERIX" in invoke(*words, "--radar=47,8").stderr
 
 
 def test_its_help_loads_no_database():

@@ -167,6 +167,14 @@ def test_a_rule_that_lacks_its_file_says_so_and_so_do_airports_far_from_the_traf
     display.until("MONITOR", "problems", lambda found: "no airport near most low" in str(found))
 
 
+def test_aircraft_that_cannot_be_judged_are_counted(host, tmp_path):
+    monitor(host, tmp_path, HIGH)
+    display = Display(host)
+    Sky(host).step(3, a=500, b=None)
+    assert display.until("MONITOR", "unjudged_tracks", bool) == 1
+    display.until("MONITOR", "problems", lambda found: "without an altitude" in str(found))
+
+
 def test_stale_tracks_raise_nothing_and_their_alerts_say_so_until_they_are_back(host, tmp_path):
     rules = HIGH + f"CREATE VIEW late AS SELECT aircraft FROM tracks WHERE now > {T0 + 40};"
     monitor(host, tmp_path, rules + "CREATE VIEW total AS SELECT 'a.b *' AS key FROM clock")

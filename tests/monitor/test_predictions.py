@@ -33,7 +33,9 @@ def test_a_rule_that_reads_other_rules_and_windows_is_predicted_too(tmp_path):
     words = *airport_options(tmp_path), "--only", "landings_per_hour"
     [soon] = own_alerts(tmp_path, rule, arrival("aaaaa1"), words=words)
     [real] = own_alerts(tmp_path, rule, arrival("aaaaa1"), words=words, name="landings_per_hour")
-    assert (soon["airport"], soon["count"], soon["start"]) == ("AAAA", 1, real["start"] - 40)
+    # It is below 100 ft at 204 s, and is seen on the ground at 220 s.
+    assert (soon["airport"], soon["count"], soon["start"]) == ("AAAA", 1, T0 + 204 - 40)
+    assert real["start"] == T0 + 220
 
 
 @pytest.mark.parametrize(("method", "off_km"), [("last", 6.0), ("linear", 2.4), ("rotational", 0)])

@@ -107,6 +107,16 @@ def test_any_raster_can_be_a_table_beside_rain(tmp_path):
         ({"cieling_height": 3000}, -inf, inf, "cieling_height"),
         ({"celing_ft": 3000}, -inf, inf, "celing_ft"),
         ({"floor_ft": 2000, "floor": "FL100"}, 2000, inf, "floor"),
+        ({"ceiling": 400, "ceiling_uom": "FL"}, -inf, 40_000, None),
+        ({"floor": 50, "ceiling": "400", "unit": "FL"}, 5000, 40_000, None),
+        ({"ceiling": 3048, "ceiling_unit": "Metres", "floor": 500}, 500, 10_000, None),
+        ({"floor": 304.8, "ceiling": 95, "uomUpper": "FL", "alt_units": "m"}, 1000, 9500, None),
+        ({"UPPER_VAL": 700, "UPPER_UOM": "FT", "UPPER_CODE": "SFC"}, -inf, 1000, None),
+        ({"floor": "SFC", "floor_unit": "ft", "ceiling": 700, "datum": "AGL"}, -inf, 1000, None),
+        ({"ceiling": 4000, "ref": "M", "datum": "WGS84"}, -inf, 4000, None),
+        ({"floor": 500, "ceiling_ft": 4000, "ceiling_unit": "m"}, 500, 4000, "ceiling_unit"),
+        ({"floor": 500, "ceiling": 4000, "unit": "Approach"}, 500, 4000, "unit"),
+        ({"floor": 500, "ceiling": 4000, "ceiling_ref": 1}, 500, 4000, "ceiling_ref"),
     ],
 )
 def test_a_zone_s_level_is_read_or_else_named(tmp_path, properties, floor, ceiling, unread):
@@ -116,6 +126,36 @@ def test_a_zone_s_level_is_read_or_else_named(tmp_path, properties, floor, ceili
     assert (zone["floor_ft"], zone["ceiling_ft"]) == pytest.approx((floor, ceiling))
     assert json.loads(zone["properties"]) == {"name": "z", **properties}
     assert [f"not used: '{unread}'." in one for one in tables.notes] == [True] * bool(unread)
+
+
+@pytest.mark.parametrize("level", [{"ceiling_ft": -9998}, {"ceiling": 0}, {"floor": "FL999"}])
+def test_a_level_that_stands_for_none_is_no_limit_and_is_named(tmp_path, level):
+    zones = saved(tmp_path, "zones.json", square("z", 0, 0, 1, 1, **level))
+    tables = AirspaceTables(AirspaceFiles(zones=(zones,)), 4)
+    [zone], [note], [(key, value)] = tables.fixed["zones"].to_pylist(), tables.notes, level.items()
+    assert (zone["floor_ft"], zone["ceiling_ft"]) == (-inf, inf)
+    assert note.endswith(f"counts as no limit: {key!r} {value!r} of 'z'")
+
+
+def test_a_runway_without_a_position_is_named_and_is_no_fault(tmp_path):
+    runways = saved(tmp_path, "r.csv", RUNWAYS + "3,CCCC,0,7,,,25,,\n3,CCCC,0,H1,,,,,\n")
+    result = invoke("--check", "--airports", saved(tmp_path, "a", AIRPORTS), "--runways", runways)
+    assert "leave out 1 runway without a position, such as 'CCCC 07/25'\n" in result.stderr
+    assert result.exit_code == 0
+
+
+def test_a_rule_that_is_asked_for_and_cannot_run_fails_the_command(tmp_path):
+    path = tracks_file(tmp_path, EASTWARDS)
+    for words, cause in (
+        ((path, "--only=zone"), "give --zones for zone"),
+        (("--domain=FRA", "--only=zone"), "give --zones for zone"),
+        ((path, "--only=neighbours"), "leave none that gives alerts"),
+    ):
+        result = invoke(*words)
+        assert (result.exit_code, cause in result.stderr) == (2, True), result.stderr
+    partly = invoke(path, "--only=zone", "--only=phase")
+    assert (partly.exit_code, "cruise" in partly.stdout) == (1, True)
+    assert invoke("--check", "--only=zone").exit_code == 1
 
 
 def test_runways_get_their_designators_back_from_a_spreadsheet(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from odsbus._cli.text import counted
 from odsbus.daemons._tracks.cells import read_flag, read_number, read_position
 from odsbus.daemons._tracks.column_layouts import positions_of
 from odsbus.daemons._tracks.delimited_text import open_sheet
@@ -18,6 +19,7 @@ MAX_ROWS = 200_000
 REACH_KM = 25
 _STRIP_REACH_KM = 10
 _DEFAULT_WIDTH_FT = 150
+_MAX_NAMED = 5
 _KM_PER_FT = 0.0003048
 
 _PLACE = ("ident", "latitude_deg", "longitude_deg", "elevation_ft")
@@ -41,12 +43,14 @@ _Reader = Callable[[list[str], str | None], None]
 
 
 def read_airports(
-    airports_path: Path | None, runways_path: Path | None, notes: list[str]
+    airports_path: Path | None, runways_path: Path | None, notes: list[str], remarks: list[str]
 ) -> dict[str, Any]:
+    """OurAirports lacks the position of many runways, so that is a remark, and no fault."""
     airports: dict[str, Record] = {}
     by_id: dict[str, Record] = {}
     runways: list[Record] = []
     strips: list[Record] = []  # Each runway once, from its first end.
+    unplaced: list[str] = []
 
     def take_airport(cells: list[str], mark: str | None) -> None:
         ident, north, east, elevation, number, kind, name, iata = cells
@@ -69,6 +73,9 @@ def read_airports(
             if ends and ends[0]["length_km"]:
                 name = "/".join(end["runway"] or "?" for end in ends)
                 strips.append(ends[0] | {"runway": name, "width_km": width_ft * _KM_PER_FT})
+            elif airport["type"] not in _NO_RUNWAY and not cells[4].upper().startswith("H"):
+                name = "/".join(filter(None, map(_designator, (cells[4], cells[9]))))
+                unplaced.append(quoted(f"{airport['airport']} {name}".strip()))
 
     if airports_path:
         _read(airports_path, _AIRPORT, _PLACE[:3], take_airport, notes)
@@ -77,6 +84,10 @@ def read_airports(
         if not runways:
             problem = "none of its runways is at one of the airports, with a position"
             notes.append(f"{runways_path}: {problem}")
+        if unplaced:
+            count, named = counted(len(unplaced), "runway"), ", ".join(unplaced[:_MAX_NAMED])
+            problem = f"the runway rules leave out {count} without a position, such as {named}"
+            remarks.append(f"{runways_path}: {problem}")
     # Without a known runway, an airport is a point that can be approached from any side.
     served = {runway["airport"] for runway in runways}
     unserved = [one for one in airports.values() if one["airport"] not in served]

@@ -12,6 +12,7 @@ from odsbus.daemons.monitor.airspace.airport_coverage import AirportCoverage
 from odsbus.daemons.monitor.airspace.airports import read_airports
 from odsbus.daemons.monitor.airspace.flight_plans import read_plans
 from odsbus.daemons.monitor.airspace.raster_series import RAIN, RasterSeries
+from odsbus.daemons.monitor.airspace.slow_flights import SlowFlights
 from odsbus.daemons.monitor.airspace.zones import Zones
 from odsbus.daemons.monitor.tracking.batch import CycleBatch, CycleRows
 from odsbus.daemons.monitor.tracking.tracker import Cycle
@@ -36,13 +37,16 @@ class AirspaceFiles:
 class AirspaceTables:
     """Holds the `fixed` tables, and computes the others for each batch.
 
-    Raises SourceError for a file that cannot be used. `notes` lists the parts that were left out.
+    Raises SourceError for a file that cannot be used. `notes` lists the parts that were left out,
+    and `remarks` those that a sound file can lack.
     """
 
     def __init__(self, files: AirspaceFiles, cycle_s: float) -> None:
         self.notes: list[str] = []
+        self.remarks: list[str] = []
         self._cycle_s = cycle_s
-        self.fixed = read_airports(files.airports, files.runways, self.notes)
+        self.fixed = read_airports(files.airports, files.runways, self.notes, self.remarks)
+        self.slow_flights = SlowFlights(self.fixed["airports"])
         self.coverage = AirportCoverage(files.airports, self.fixed["airports"])
         self._zones = Zones(files.zones, self.fixed["airports"], self.notes)
         self.fixed |= read_plans(files.plans, self.notes) | {"zones": self._zones.table}
@@ -90,4 +94,5 @@ class AirspaceTables:
         count = len(batch.cycles)
         cycle_s = np.full(count, float(self._cycle_s))
         clock = pa.table({"now": batch.times, "cycle_s": cycle_s, "running_s": batch.times - since})
+        clock = clock.append_column("is_prediction", pa.array([batch.ahead_s > 0] * count))
         return CycleRows.in_order(clock, np.arange(count), count)

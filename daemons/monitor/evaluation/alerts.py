@@ -26,6 +26,8 @@ class Alert:
     seen: float
     count: int = 0
     unheard: set[str] | None = None  # The aircraft that must report before `count` rises.
+    # The aircraft that had no altitude at its last row. It does not depend on theirs.
+    without_altitude: Collection[str] = ()
     stale: bool = False
     has_ended: bool = False
 
@@ -59,6 +61,7 @@ class AlertSet:
         """
         now, fresh, stale, known = cycle.now, cycle.fresh, cycle.stale, cycle.known
         raised, changed = self.raised, []
+        without_altitude = cycle.without_altitude if self._options.alerts else ()
         pending, self._pending = self._pending, {}
         for key, aircraft, values in rows or ():
             is_fresh = not aircraft
@@ -92,7 +95,7 @@ class AlertSet:
                         changed.append(alert)
                     if is_fresh:
                         alert.end = now
-                alert.seen = now
+                alert.seen, alert.without_altitude = now, without_altitude
         # A candidate survives a stale track, as reports can be that far apart.
         for key, alert in pending.items() if stale else ():
             if key not in raised and any(name in stale for name in alert.aircraft):
@@ -136,8 +139,12 @@ class AlertSet:
 
     def _has_stale_input(self, alert: Alert, cycle: Cycle, unknown: Collection[str]) -> bool:
         without_altitude = cycle.without_altitude if self.needs_altitude else ()
-        doubtful = cycle.stale, without_altitude, unknown
-        is_named = any(name in names for name in alert.aircraft for names in doubtful)
+        is_named = any(
+            name in cycle.stale
+            or name in unknown
+            or (name in without_altitude and name not in alert.without_altitude)
+            for name in alert.aircraft
+        )
         return is_named if alert.aircraft else cycle.has_stale_on_bus
 
     def _age(self, cycle: Cycle, unknown: Collection[str], is_unanswered: bool) -> list[Alert]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from odsbus.daemons.monitor.airspace.tables import AirspaceTables
 from odsbus.daemons.monitor.evaluation.evaluator import ViewEvaluator, ViewOutcome
 from odsbus.daemons.monitor.evaluation.rule import AlertChange, Rule
+from odsbus.daemons.monitor.evaluation.unjudged import UnjudgedAircraft
 from odsbus.daemons.monitor.language.catalog import ViewCatalog
 from odsbus.daemons.monitor.language.statements import Statement, read_statements
 from odsbus.daemons.monitor.tracking.batch import CycleBatch
@@ -40,6 +41,7 @@ class RuleEngine:
         self, statements: list[Statement], airspace: AirspaceTables, wants: Callable[[str], bool]
     ) -> None:
         self._wants = wants
+        self.unjudged = UnjudgedAircraft()
         self.suspended: dict[str, Rule] = {}  # Rules that an edit has broken, with their alerts.
         # Stateful views without alerts that are broken, or that only broken views read.
         self._suspended_windows: dict[str, Rule] = {}
@@ -83,7 +85,8 @@ class RuleEngine:
 
     def evaluate(self, cycles: Sequence[Cycle]) -> BatchResult:
         began = time.perf_counter()
-        batch = CycleBatch.of(cycles)
+        batch, may_fly = self._airspace.slow_flights.resolve(CycleBatch.of(cycles))
+        self.unjudged.note(batch, may_fly)
         outcomes = self._evaluator.evaluate(batch)
         self._airspace.coverage.note(batch)
         changes = []

@@ -54,7 +54,7 @@ WHERE a.distance_km BETWEEN -1 AND 9 AND height_ft < 900 + 250 * a.distance_km A
 CREATE VIEW airfield_tracks WITH (alerts = false) AS
 SELECT aircraft
 FROM (
-    SELECT aircraft, airborne, gained_ft,
+    SELECT aircraft, airborne, gained_ft, groundspeed_kt,
            distance_km(t.latitude, t.longitude, r.latitude, r.longitude) AS km,
            altitude_ft - coalesce(elevation_ft, 0) AS height_ft
     FROM tracks t JOIN runway_cells r ON r.cell = cell(t.latitude, t.longitude)
@@ -62,7 +62,8 @@ FROM (
 )
 GROUP BY aircraft, airborne, gained_ft
 HAVING min(km) < 8 AND (NOT airborne OR arg_min(height_ft, km) BETWEEN -1000 AND 100
-                        OR (min(km) < 2.5 AND gained_ft < 100 AND arg_min(height_ft, km) < 600));
+                        OR (min(km) < 2.5 AND gained_ft < 100
+                            AND coalesce(arg_min(height_ft, km) < 600, min(groundspeed_kt) < 40)));
 
 -- Each final approach of the last two minutes, as it was last `seen`.
 CREATE VIEW recent_finals WITH (alerts = false, confirm = 3, ttl = 120) AS

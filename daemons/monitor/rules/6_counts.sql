@@ -2,15 +2,26 @@
 
 -- An approach has ended in a landing once the aircraft is down, or its track has ended on the way.
 CREATE VIEW approach_outcomes WITH (alerts = false, ttl = 3600) AS
-SELECT aircraft || '-' || start AS key, aircraft AS address, airport,
+SELECT aircraft || '-' || l.start AS key, aircraft AS address, l.airport,
+       coalesce(f.seen, l.start) AS final_time,
        aircraft NOT IN (SELECT aircraft FROM missed_approaches)
-       AND (NOT coalesce(airborne AND origin_time <= start, false)
+       AND (NOT coalesce(airborne AND origin_time <= l.start, false)
             OR aircraft IN (SELECT aircraft FROM airfield_tracks)
             OR aircraft IN (SELECT aircraft FROM approaches WHERE is_on_runway)) AS has_landed
-FROM landing LEFT JOIN tracks USING (aircraft);
+FROM landing l LEFT JOIN tracks USING (aircraft) LEFT JOIN recent_finals f USING (aircraft);
 
+CREATE VIEW approaches_on_ground WITH (alerts = false, ttl = 120) AS
+SELECT aircraft || '-' || start AS key
+FROM landing JOIN tracks USING (aircraft)
+WHERE NOT airborne OR origin_time > start;
+
+-- One that is only low, or out of coverage, may still go around. So it counts after a minute. A
+-- prediction takes it to land.
 CREATE VIEW landed WITH (alerts = false) AS
-SELECT key, address AS aircraft, start, airport FROM approach_outcomes WHERE has_landed;
+SELECT key, address AS aircraft, start, airport
+FROM approach_outcomes, clock
+WHERE has_landed
+  AND (is_prediction OR now - final_time > 60 OR key IN (SELECT key FROM approaches_on_ground));
 
 CREATE VIEW landings_per_hour WITH (peak = 'max(count)') AS
 SELECT airport AS key, airport, count(*) AS count,

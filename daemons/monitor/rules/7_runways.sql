@@ -1,16 +1,17 @@
--- Where each aircraft near a runway is, from its first end, and how fast it moves along it.
+-- Where each aircraft near a runway is, from its first end, and how fast it moves along it. One
+-- without any altitude may be low, if it is slow enough to land.
 CREATE VIEW runway_positions WITH (alerts = false) AS
 WITH seen AS (
     SELECT aircraft, airport, runway, length_km, width_km, vertical_rate_fpm,
            aircraft IN (SELECT aircraft FROM airfield_tracks) AS is_down,
-           altitude_ft - coalesce(elevation_ft, 0) AS height_ft,
+           coalesce(altitude_ft, gnss_altitude_ft) - coalesce(elevation_ft, 0) AS height_ft,
            radians(heading_deg) AS heading,
            coalesce(groundspeed_kt * cos(radians(track_deg - heading_deg)), 0) AS along_kt,
            abs(sin(radians(track_deg - heading_deg))) < 0.35 AS is_aligned,
            (t.latitude - r.latitude) * 111.2 AS north_km,
            turn_deg(r.longitude, t.longitude) * 111.2 * cos(radians(r.latitude)) AS east_km
     FROM tracks t JOIN runway_strips r ON r.cell = cell(t.latitude, t.longitude)
-    WHERE is_down OR height_ft < 1200
+    WHERE is_down OR coalesce(height_ft < 1200, groundspeed_kt < 200)
 )
 SELECT * EXCLUDE (heading, north_km, east_km),
        north_km * cos(heading) + east_km * sin(heading) AS along_km,
@@ -41,7 +42,7 @@ WITH pairs AS (
       AND (a.is_on_runway
            OR (a.aside_km < 0.15 + 0.05 * -moving_km AND moving_km < 0.5
                AND coalesce(a.vertical_rate_fpm < 300, true)
-               AND (a.height_ft > 100 OR moving_km < 0)))
+               AND (coalesce(a.height_ft > 100, true) OR moving_km < 0)))
 )
 SELECT [moving, occupant] AS aircraft, airport, runway, moving, occupant,
        round(occupant_km - moving_km, 1) AS distance_km

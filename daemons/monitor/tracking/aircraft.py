@@ -15,6 +15,8 @@ STALE_S = 30
 _MAX_SPEED_KT = cython.declare(cython.double, 1500)
 _FLYING_KT = cython.declare(cython.double, 40)
 _MAX_ROLLING_KT = cython.declare(cython.double, 200)
+_LIFT_FT = cython.declare(cython.double, 200)
+_MAX_LIFT_FT = cython.declare(cython.double, 1000)  # A greater jump is noise.
 _MAX_RATE_FPM = cython.declare(cython.double, 20_000)
 _ALTITUDE_NOISE_FT = cython.declare(cython.double, 800)
 _POSITION_NOISE_KM = cython.declare(cython.double, 3)
@@ -159,6 +161,7 @@ class Aircraft:
     _turn: Trend
     _acceleration: Trend
     _on_ground: cython.bint
+    _lift_altitude: cython.double  # The first altitude since it last said that it is on the ground.
 
     def __init__(self) -> None:
         self.state = b""
@@ -169,6 +172,7 @@ class Aircraft:
         self._measured_speed = self._measured_track = self._course = self._turned = NAN
         self._altitude = self._lowest = self._gained = self._gnss_altitude = NAN
         self._course_speed = self._reported_speed = self._reported_track = self._first_time = NAN
+        self._lift_altitude = NAN
         self._climb, self._turn, self._acceleration = Trend(), Trend(), Trend()
 
     def take(self, report: TrackReport) -> bool:
@@ -213,8 +217,13 @@ class Aircraft:
         if flag:
             flies: cython.bint = speed > _MAX_ROLLING_KT or abs(rate) > 500
             self._on_ground = not (flies and self._measured_speed >= _FLYING_KT)
+            self._lift_altitude = NAN
         elif speed >= _FLYING_KT and not self._measured_speed < _FLYING_KT:
             self._on_ground = False
+        elif self._on_ground and altitude is not None:  # A helicopter leaves it without speed.
+            if isnan(self._lift_altitude):
+                self._lift_altitude = altitude
+            self._on_ground = not _LIFT_FT < altitude - self._lift_altitude < _MAX_LIFT_FT
         is_slow: cython.bint = self._on_ground or speed < _FLYING_KT
         if self._on_ground:  # Transponders on the ground send wild altitudes.
             self._altitude, self._climb = NAN, Trend()
