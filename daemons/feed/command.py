@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import date
 from math import inf
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,9 +12,9 @@ import click
 from odsbus._cli import PATH, command_errors, socket_option, speed
 from odsbus.daemons._tracks.asterix.radar_site import RadarSite
 from odsbus.daemons._tracks.findings import SourceError
+from odsbus.daemons._tracks.options import date_option, radar_option
 
 STALE_AFTER_S = 5.0
-_RADAR = re.compile(r"(?:(\d{1,3})/(\d{1,3})=)?([^,]+),([^,]+)(?:,([^,]+))?")
 
 
 @click.command(short_help="Publish recorded or live aircraft tracks.")
@@ -33,19 +33,8 @@ _RADAR = re.compile(r"(?:(\d{1,3})/(\d{1,3})=)?([^,]+),([^,]+)(?:,([^,]+))?")
     help="The flights file that gives EUROCONTROL positions their addresses and callsigns. "
     "Default: the file beside FILE with 'flights' for 'positions' in its name.",
 )
-@click.option(
-    "--date",
-    metavar="YYYY-MM-DD",
-    type=click.DateTime(["%Y-%m-%d"]),
-    help="The UTC date of the first report, where the data has only times of day.",
-)
-@click.option(
-    "--radar",
-    "radars",
-    metavar="[SAC/SIC=]LAT,LON[,HEIGHT]",
-    multiple=True,
-    help="Where a CAT048 radar stands, in degrees and metres. Default: as its CAT034 says.",
-)
+@date_option
+@radar_option
 @click.option("--interface", metavar="NAME", help="Where to join a multicast group, such as eth1.")
 @click.option(
     "--name",
@@ -68,8 +57,8 @@ def feed(
     domain: str | None,
     speed: float | None,
     flights: Path | None,
-    date: datetime | None,
-    radars: tuple[str, ...],
+    first_day: date | None,
+    sites: dict[str | None, RadarSite],
     interface: str | None,
     name: str | None,
     stale_after: float | None,
@@ -97,11 +86,6 @@ def feed(
     if domain is None and not dry_run:
         raise click.UsageError("Missing option '--domain'.")
     target = Target(None if dry_run else domain, socket)
-    first_day, sites = date.date() if date else None, dict(map(_read_radar, radars))
-    if len(sites) < len(radars):
-        raise click.BadParameter("give each radar once, with its SAC/SIC=.", param_hint="--radar")
-    if first_day and not 1974 <= first_day.year < 2100:
-        raise click.BadParameter("it must be from 1974 to 2099.", param_hint="--date")
     if "://" not in file:
         if interface or name or stale_after is not None:
             raise click.UsageError("--interface, --name and --stale-after apply to a live source.")
@@ -135,14 +119,3 @@ def _read_url(url: str) -> tuple[str, tuple[str, int]]:
             return parts.scheme, (parts.hostname, parts.port)
     forms = "neither a file nor of the form tcp://HOST:PORT or udp://GROUP:PORT"
     raise click.BadParameter(f"{url!r} is {forms}.", param_hint="FILE")
-
-
-def _read_radar(text: str) -> tuple[str | None, RadarSite]:
-    with suppress(ValueError):
-        if match := _RADAR.fullmatch(text):
-            site = RadarSite(*map(float, match.groups("0")[2:]))
-            is_on_earth = abs(site.latitude) <= 90 and abs(site.longitude) <= 180
-            if is_on_earth and -500 <= site.height_m <= 9000:
-                return f"{int(match[1])}/{int(match[2])}" if match[1] else None, site
-    example = "degrees and metres, such as 47.45,8.56,430 or 25/201=47.45,8.56,430"
-    raise click.BadParameter(f"{text!r} is not a position in {example}.", param_hint="--radar")
