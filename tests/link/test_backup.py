@@ -6,7 +6,7 @@ from tests.processes import PATIENCE_S, read_until, wait_until
 
 
 def test_a_restored_gateway_sends_what_waited_for_a_client_at_the_backup(host, gateway):
-    bus, backup = host.connect("aim"), gateway.folder / "backup"
+    bus, backup = host.connect("aim"), host.folder.parent / "backup"
 
     def backlog():
         return [one.backlog for one in bus.listeners() if one.connected and one.patterns == ["N.>"]]

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+from itertools import zip_longest
 
 import pytest
 
@@ -92,7 +93,8 @@ def test_a_day_of_swiss_traffic_reaches_two_displays_whole_through_loss(site, la
             "created", "changed", "stale", "deleted"
         }  # fmt: skip
         reports = [(one["tag"], one["attributes"]) for one in events if "attributes" in one]
-        assert reports == expected
+        # pytest would take minutes to show the difference of the whole lists.
+        assert [pair for pair in zip_longest(reports, expected) if pair[0] != pair[1]][:1] == []
         kinds = [event["kind"] for event in events]
         assert kinds.count("created") == kinds.count("deleted")
     for daemon in (source, *displays):

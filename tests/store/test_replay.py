@@ -80,7 +80,8 @@ def test_real_traffic_is_recorded_as_a_live_watcher_saw_it_and_replays_the_same(
             } == objects
             assert standing == odsbus.Synced([])
     assert max(map(len, shown)) > 10
-    assert {"created", "changed", "deleted"} == {event.kind for event in events}
+    # The feed marks a track stale while its position is not renewed.
+    assert {"created", "changed", "stale", "live", "deleted"} == {event.kind for event in events}
     assert replayed(tower, store, "--speed", "max") == events
 
 
