@@ -9,6 +9,7 @@ from odsbus.daemons._tracks.findings import Findings, SourceError
 SILENCE_S = 60
 # Why a track is stale whose reports go on, with a position that is no longer renewed.
 OLD_POSITION = "no recent position"
+NO_REPORT = "no recent report"  # The aircraft is silent, though its source is not.
 # A file is sorted in memory, at about 350 bytes a row.
 MAX_ROWS = 5_000_000
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from math import inf
 
-from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons._tracks.report import NO_REPORT, TrackReport
 from odsbus.daemons.feed.publisher import TrackPublisher
 from odsbus.daemons.feed.source_state import Receiver, SourceState
 
@@ -70,4 +70,4 @@ def follow(
         if source.problem:
             publisher.mark_stale(now, source.problem)
         else:
-            publisher.mark_stale(now - AIRCRAFT_PATIENCE * source.stale_after_s, "no recent report")
+            publisher.mark_stale(now - AIRCRAFT_PATIENCE * source.stale_after_s, NO_REPORT)

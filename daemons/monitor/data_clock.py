@@ -7,7 +7,7 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
-from odsbus.daemons._tracks.report import TrackReport
+from odsbus.daemons._tracks.report import NO_REPORT, OLD_POSITION, TrackReport
 from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.tracking.aircraft import STALE_S
 from odsbus.daemons.monitor.tracking.tracker import MAX_AIRCRAFT
@@ -46,6 +46,12 @@ def report_of(name: str, attributes: Mapping[str, Any], now: float) -> TrackRepo
         squawk if type(squawk) is str and _SQUAWK.fullmatch(squawk) else None,
         number("gnss_altitude_ft", -1e6, 1e6),
     )
+
+
+def is_in_doubt(stale_reason: str | None) -> bool:
+    """Whether a stale track may have later reports that have not arrived. If the aircraft itself is
+    silent, the tracker judges its age as it does for a file, and so finds lost tracks."""
+    return stale_reason not in (NO_REPORT, OLD_POSITION)
 
 
 def is_within(report: TrackReport, region: Region | None) -> bool:

@@ -8,9 +8,8 @@ from contextlib import suppress
 import odsbus
 from odsbus._cli.text import counted, listed
 from odsbus.daemons._service import lifecycle, systemd
-from odsbus.daemons._tracks.report import OLD_POSITION
 from odsbus.daemons.monitor.alert_publisher import AlertPublisher
-from odsbus.daemons.monitor.data_clock import PREFIX, DataClock
+from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_in_doubt
 from odsbus.daemons.monitor.evaluation.engine import BatchResult
 from odsbus.daemons.monitor.scheduler import CycleScheduler
 from odsbus.daemons.monitor.settings import Monitor
@@ -114,8 +113,7 @@ class LiveMonitor:
     def _pass_to_clock(self, tag: str) -> None:
         name = tag[len(PREFIX) :]
         state = self._watch.objects.get(tag)
-        # The tracker judges a position's age itself, as it does for a file, and finds lost tracks.
-        if tag in self._stale_tags and not (state and state.reason == OLD_POSITION):
+        if tag in self._stale_tags and is_in_doubt(state.reason if state else None):
             self._clock.mark_stale(name)
         elif state:
             self._clock.report(name, state.attributes, time.time())

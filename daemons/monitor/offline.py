@@ -21,7 +21,7 @@ from odsbus.daemons._recording.reader import (
 from odsbus.daemons._tracks.days import NO_DATE_NOTE
 from odsbus.daemons._tracks.report import TrackFile
 from odsbus.daemons.monitor.airspace.raster_series import NO_RASTER
-from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_within
+from odsbus.daemons.monitor.data_clock import PREFIX, DataClock, is_in_doubt, is_within
 from odsbus.daemons.monitor.evaluation.engine import BatchResult
 from odsbus.daemons.monitor.evaluation.rule import AlertChange
 from odsbus.daemons.monitor.scheduler import CycleScheduler
@@ -96,7 +96,9 @@ class OfflineRun:
             if recorded is None:
                 clock.delete(name)
             elif period.has(time_of(recorded.attributes, wall)):
-                clock.report(name, recorded.attributes, wall, recorded.stale)
+                clock.report(
+                    name, recorded.attributes, wall, recorded.stale and is_in_doubt(recorded.reason)
+                )
 
         def tracks() -> list[str]:
             return [tag for tag in state.domains.get(domain, {}) if tag.startswith(PREFIX)]

@@ -317,3 +317,19 @@ def test_a_track_whose_position_the_feed_calls_old_is_lost_as_in_the_file(host, 
     created = [one for one in display.events if one.kind == "created"]
     (alert,) = [one for one in created if one.tag == "ALERT.lost_track.aaaaa1"]
     assert alert.attributes["start"] == expected["start"]
+
+
+def test_an_aircraft_that_falls_silent_is_lost_though_the_feed_marks_it_stale(host):
+    started(host, "monitor", "--domain", "FRA", "--only", "lost_track")
+    display, domain, tracks = Display(host), host.connect().domain("FRA"), {}
+    silent = flight("aaaaa1", 50, 8, 30000, 90, 400, (40, 0))
+    other = flight("aaaaa2", 52, 8, 30000, 90, 400, (100, 0))
+    for report in sorted(silent + other, key=lambda one: one.time):
+        name, attributes = report.icao24, dict(list(report._asdict().items())[1:])
+        if name in tracks:
+            tracks[name].update(attributes)
+        else:
+            tracks[name] = domain.create(f"TRACK.{name}", attributes)
+        if report == silent[-1]:
+            tracks[name].mark_stale("no recent report")
+    display.until("ALERT.lost_track.aaaaa1", "last_time", lambda time: time == silent[-1].time)
