@@ -61,6 +61,7 @@ def watch(
     remembered: Mapping[str, _Remembered] | None = None,
     *,
     keep: bool = False,
+    had_batches: bool = False,
 ) -> Watch:
     """A watch of any age on `objects`, such as `*.FDS.>` or a list of such patterns. Its tags
     start with their domain.
@@ -68,8 +69,13 @@ def watch(
     It starts out showing `remembered` as stale: by tag, a claim and the attributes, and perhaps
     also the stamp and the owner's name.
     With `keep`, this host gives new watches the objects whose own host is lost, as stale.
+    `had_batches` says that the earlier watch has seen batches. Its objects then go only to watches
+    that ask for no more than this one, since others would get a part of a batch.
     """
-    return Watch(bus._driver, bus._callbacks, relayed_watch_spec(objects, keep), None, remembered)
+    spec = relayed_watch_spec(objects, keep)
+    if keep and had_batches:
+        spec["had_batches"] = True
+    return Watch(bus._driver, bus._callbacks, spec, None, remembered)
 
 
 def claim_of(watch: "Watch | AsyncWatch", tag: str) -> bytes:

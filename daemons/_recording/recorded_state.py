@@ -56,6 +56,7 @@ class RecordedState:
         # reason why it is not.
         self.watches: dict[str, list[str] | str] = {}
         self.late: list[Any] = [0.0, ""]  # Until when the recorder's timestamps were late, and why.
+        self.has_batches = False  # The recorder has seen a batch. Only checkpoints keep this.
 
     def count(self) -> int:
         return sum(map(len, self.domains.values()))
@@ -123,14 +124,15 @@ class RecordedState:
         return sorted({host for missing in lists for host in missing})
 
     def checkpoint_parts(self) -> Iterator[tuple[str, int, bytes]]:
-        yield WATCHES_PART, 0, zlib.compress(json.dumps([self.watches, self.late]).encode())
+        # Each part has two zlib streams: the first release writes, and reads, only the first.
+        heads = [self.watches, self.late], {"has_batches": self.has_batches}
+        yield WATCHES_PART, 0, b"".join(zlib.compress(json.dumps(one).encode()) for one in heads)
         for domain, objects in self.domains.items():
             items = list(objects.items())
             for start in range(0, len(items), _OBJECTS_PER_PART):
                 some = items[start : start + _OBJECTS_PER_PART]
                 rows = [[tag, one.attributes, one.stale, one.claim] for tag, one in some]
                 details = [[one.reason, one.owner, one.stamp()] for _, one in some]
-                # Two zlib streams: the first release writes, and reads, only the first.
                 streams = [zlib.compress(to_json(one).encode(), 1) for one in (rows, details)]
                 yield domain, start // _OBJECTS_PER_PART, b"".join(streams)
 
@@ -141,6 +143,8 @@ class RecordedState:
             raise ValueError("a checkpoint is cut short")
         if domain == WATCHES_PART:
             self.watches, self.late = json.loads(text)
+            if stream.unused_data:
+                self.has_batches = json.loads(zlib.decompress(stream.unused_data))["has_batches"]
             return
         if only_tag is not None and to_json(only_tag) not in text:
             return

@@ -10,6 +10,7 @@ from typing import Any
 import odsbus
 from odsbus._protocol import stamps
 from odsbus._protocol.values.json_form import to_json
+from odsbus.daemons._recording.recorded_state import RecordedState
 from odsbus.daemons._recording.scope import is_about_an_object, matches
 from odsbus.daemons.store.event_queue import EventQueue
 from odsbus.daemons.store.log_rows import QueuedRow, log_row
@@ -20,16 +21,17 @@ _ONE_TIME = struct.Struct("<qq")  # The stamp of a single write.
 
 
 def watch_handler(
-    watch: odsbus.Watch, patterns: Sequence[str], queue: EventQueue
+    watch: odsbus.Watch, patterns: Sequence[str], queue: EventQueue, state: RecordedState
 ) -> Callable[[Any], None]:
     """Returns a handler that queues a watch's events, and those of a batch together."""
-    entries, one_time = watch._inbox.view.entries, _ONE_TIME.unpack
+    view = watch._inbox.view
+    entries, one_time = view.entries, _ONE_TIME.unpack
     batch: list[QueuedRow] = []
     deleters: dict[str, str | None] = {}
-    watch._inbox.view.deleters = deleters
+    view.deleters = deleters
 
     def read(event: Any) -> None:
-        kind = event.kind
+        kind, state.has_batches = event.kind, state.has_batches or view.has_batches
         if kind == "changed" and not (batch or event.more or event.removed):
             key, value = event.tag, event.attributes
             entry = entries[key]

@@ -169,7 +169,9 @@ class Recorder:
         objects, messages = self.scope.objects, self.scope.messages
         if objects:  # A batch is whole only within one watch.
             watch = self._watch(bus, objects)
-            yield ReaderThread(watch, watch_handler(watch, objects, queue), queue)
+            yield ReaderThread(
+                watch, watch_handler(watch, objects, queue, self.writer.state), queue
+            )
         for index, pattern in enumerate(messages):
             name = self._listeners.get(pattern)
             is_bounded = name is not None and not self.lossless
@@ -196,7 +198,8 @@ class Recorder:
             for domain, tag, one in self.writer.state.objects()
         }
         try:
-            return odsbus.relay.watch(bus, patterns, remembered, keep=True)
+            had_batches = self.writer.state.has_batches
+            return odsbus.relay.watch(bus, patterns, remembered, keep=True, had_batches=had_batches)
         except odsbus.Refused as error:
             watch = odsbus.relay.watch(bus, patterns, remembered)
             _log.warning("new displays will not get the objects of a lost host: %s", error)

@@ -54,6 +54,7 @@ class RecordingWriter:
         self._last = header.last
         newest = database.run("SELECT after, time FROM checkpoints ORDER BY after DESC LIMIT 1")
         self._checkpoint: Row | None = newest[0] if newest else None
+        self._has_saved_batches = self.state.has_batches
         self._rows: list[Row] = []
         self._changes: list[Row] = []
         self._parts: list[Row] = []
@@ -97,11 +98,12 @@ class RecordingWriter:
         assert self._checkpoint
         after, time = self._checkpoint
         is_old = until - time > min(_CHECKPOINT_S, self.keep_days * 86400 / 4)
-        if self._last - after >= (1 if is_old else max(_CHECKPOINT_EVENTS, self.state.count())):
+        is_due = is_old or self.state.has_batches != self._has_saved_batches
+        if self._last - after >= (1 if is_due else max(_CHECKPOINT_EVENTS, self.state.count())):
             self._add_checkpoint(until)
 
     def _add_checkpoint(self, time: float) -> None:
-        self._checkpoint = (self._last, time)
+        self._checkpoint, self._has_saved_batches = (self._last, time), self.state.has_batches
         self._domains.update(self.state.domains)
         for domain, part, data in self.state.checkpoint_parts():
             self._parts.append((self._last, domain, part, time, data))

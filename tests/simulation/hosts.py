@@ -247,9 +247,9 @@ class Client:
         spec = watch_spec(DOMAIN, tags, attributes, max_rate, max_age, **filters)
         return self._open(spec, handler)
 
-    def keep(self, handler, remembered=None):
+    def keep(self, handler, remembered=None, patterns="*.>"):
         """As a recorder watches."""
-        return self._open(relayed_watch_spec("*.>", keeps=True), handler, remembered)
+        return self._open(relayed_watch_spec(patterns, keeps=True), handler, remembered)
 
     def subscribe(self, handler, pattern, durable=None):
         return self._open(subscription_spec(pattern, durable), handler)

@@ -317,6 +317,21 @@ def test_a_recorder_whose_daemon_has_restarted_gives_a_lost_host_s_batch_at_once
     assert [one.states for one in displays] == [[state(1)]] * 4
 
 
+def test_a_restarted_recorder_of_a_part_of_a_batch_gives_it_to_no_wider_watch():
+    bus = Bus()
+    connected(bus.hosts[1], "recorder").keep(lambda _: None, patterns="*.FDS.*")
+    bus.world.run_for(0.5)
+    for host in bus.hosts[:2]:
+        host.kill()
+    bus.hosts[1].start()
+    wide = [bus.display(1), bus.display(2)]
+    bus.world.run_for(2 * LEASE_S)
+    narrow = [bus.display(1, "FDS.*"), bus.display(2, "FDS.*")]
+    wide += [bus.display(1), bus.display(2)]
+    assert [one.states for one in narrow] == [[dict.fromkeys(FLIGHTS, 1)]] * 2
+    assert [one.states for one in wide] == [[]] * 4
+
+
 @pytest.mark.parametrize("loses_host", [False, True])
 def test_a_dead_owner_s_batched_objects_expire_together(loses_host):
     bus = Bus(settings=Settings(remember_s=5))

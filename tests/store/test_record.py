@@ -19,7 +19,7 @@ from odsbus.daemons._recording.scope import Scope, scope_of
 from odsbus.daemons.store import event_queue, log_rows, writer
 from tests import needs
 from tests.commands.helpers import HOSTILE, run
-from tests.processes import read_until, wait_until
+from tests.processes import follow_until, read_until, wait_until
 from tests.store.helpers import (
     await_rows,
     column,
@@ -409,3 +409,19 @@ def test_a_recorder_whose_file_is_deleted_says_so_and_ends(host, file_store):
     for path in Path(file_store).parent.glob(f"{Path(file_store).name}*"):
         path.unlink()
     assert (process.wait(), "has been deleted" in process.stderr) == (1, True)
+
+
+def test_a_recording_remembers_that_it_has_a_part_of_a_batch(site, file_store):
+    near, far = site.hosts("near", "far")
+    recording, fra = recorder(near, file_store, "ODS.FRA.create.FDS.>"), far.connect().domain("FRA")
+    with fra.batch() as batch:
+        batch.create("FDS.A", {"runway": "07C"})
+        batch.create("RWY.active", {"runway": "07C"})
+    await_rows(file_store, "kind = 'created'")
+    for process in (recording, far, near):
+        process.kill()
+    recorder(near.start(), file_store, "ODS.FRA.create.FDS.>")
+    fra = near.connect().domain("FRA")
+    narrow = fra.watch("FDS.>")
+    follow_until(narrow, lambda: "FDS.A" in narrow.objects)
+    assert read_until(fra.watch(">"), odsbus.Synced) == [odsbus.Synced(["far"])]

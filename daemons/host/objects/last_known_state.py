@@ -96,7 +96,11 @@ class LastKnownState(Subsystem):
         if not (entries and all(one.is_lost for one in entries)):
             return
         watches = dict.fromkeys(watch for entry in entries for watch in entry.watches)
-        whole = [one for one in watches if not one.closed and one.may_show(entries[0])]
+        whole = [
+            one
+            for one in watches
+            if not one.closed and (one.may_show(entries[0]) or (one.keeps and session in one.given))
+        ]
         patterns = list(dict.fromkeys(pattern for one in whole for pattern in one.patterns))
         if entries[0].values_from is _RECORDING:
             patterns = [_ANY]
@@ -121,7 +125,8 @@ class LastKnownState(Subsystem):
 
     def handle_handed_over(self, watch: WatchFeed, request: KeepObject) -> None:
         """Take values from a local recorder, which knows more than this daemon if either has
-        restarted. It does not know which were in batches, so each owner's all count as batched."""
+        restarted. It does not know which were in batches, so each owner's all count as batched.
+        If it has never seen a batch, any watch may have them."""
         if watch.is_over_limit:
             return
         key = request.tag.encode()
@@ -140,8 +145,9 @@ class LastKnownState(Subsystem):
         by_session = defaultdict[int, list[_Kept]](list)
         for kept, _ in handed.values():
             by_session[kept.claim.session].append(kept)
-        for some in by_session.values():
-            for kept in some if self._fits(some, [_ANY]) else ():
+        patterns = list(watch.patterns) if request.has_batches else [_ANY]
+        for some in [some for some in by_session.values() if self._fits(some, patterns)]:
+            for kept in some:
                 entry = self._publishers.table.get(kept.key)
                 if entry and entry.attributes is None and entry.claim[:2] == kept.claim[:2]:
                     entry.claim, entry.is_batched = (
@@ -149,11 +155,14 @@ class LastKnownState(Subsystem):
                         True,
                     )
                     self._publishers.fill(entry, kept.attributes, kept.stamp)
-                    entry.values_from = _RECORDING
+                    if not request.has_batches:
+                        entry.values_from = _RECORDING
                     entry.charge(
                         watch.channel.connection.user, REMEMBERED_BYTES + handed[kept.key][1]
                     )
                     self.announce(entry)
+            if request.has_batches:  # Only now, or the watches would get them one by one.
+                self._give(some, patterns)
         watch.check_limit()
         self._registration.release_held()
 
@@ -225,6 +234,8 @@ class LastKnownState(Subsystem):
                 watch.given.add(session)
                 if watch.seeds and any(one.key in watch.seeds for one in kept):
                     watch.remembered.add(session)
+            else:
+                self._registration.given_in_part.setdefault(watch, {})[session] = patterns
 
     def _take(self, kept: _Kept, is_batched: bool) -> None:
         publishers, key, claim = self._publishers, kept.key, kept.claim

@@ -7,6 +7,7 @@ from odsbus._protocol import kinds
 from odsbus._protocol.atomic_runs import MAX_BATCH_CHANGES
 from odsbus._protocol.channel_specs import Spec
 from odsbus._protocol.kinds import Claim
+from odsbus._protocol.subjects import covers
 from odsbus.daemons.host.clients.channel import Backlogs, ClientChannel
 from odsbus.daemons.host.clients.connection import Connection
 from odsbus.daemons.host.clients.subscriptions import Subscriptions
@@ -30,6 +31,8 @@ class Registration(Subsystem):
     _requests: SnapshotRequests
     servants: Subscriptions = field(default_factory=Subscriptions)  # Those that take calls now.
     watches: dict[ClientChannel, WatchFeed] = field(default_factory=dict)
+    # Lost sessions whose objects are whole only for these patterns, which a watch goes beyond.
+    given_in_part: dict[WatchFeed, dict[int, list[bytes]]] = field(default_factory=dict)
     # A watch is `visiting` while its initial state is written, or stalled while its client has no
     # room. It is then unsettled until it gets Synced, and settled after that.
     _stalled: dict[WatchFeed, None] = field(default_factory=dict)
@@ -85,6 +88,12 @@ class Registration(Subsystem):
         # The RealPublishers of a wider watch already hold, or are about to hold, all that it needs.
         if wider := [one for one in self._publishers.watches.match(pattern) if one.covers(pattern)]:
             given = set[int]().union(*[one.given for one in wider if one.given])
+            given |= {
+                session
+                for one in wider
+                for session, whole_for in self.given_in_part.get(one, {}).items()
+                if any(covers(whole, pattern) for whole in whole_for)
+            }
             return min(one.first_request_number for one in wider), given
         return self._requests.request_all(pattern, self._clock.now), set()
 
@@ -132,6 +141,7 @@ class Registration(Subsystem):
             self._settled,
             self.merging,
             self._sets.holding,
+            self.given_in_part,
         ):
             waiting.pop(watch, None)
         self._unsettled.get(watch.request_number, {}).pop(watch, None)

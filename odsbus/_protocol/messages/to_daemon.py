@@ -93,6 +93,7 @@ class KeepObject(WireMessage):
     stamp: bytes = b""
     owner: str = ""
     more: bool = False  # The daemon takes them all at once, with the first that lacks this.
+    has_batches: bool = False  # The recorder has seen a batch, perhaps only a part of it.
 
 
 class CloseChannel(WireMessage):

@@ -357,6 +357,7 @@ class WatchInbox(Inbox):
             kept: dict[str, Any] = {"channel": self.channel, "tag": tag, "claim": entry.claim}
             kept |= {"attributes": entry.copy_attributes(), "stamp": entry.stamp()}
             kept["owner"] = entry.owner or ""
+            kept["has_batches"] = self.view.has_batches or "had_batches" in self.spec
             with contextlib.suppress(ValueError):  # Another client library wrote the value.
                 self._connection.send_control("keep", more=True, **kept)
                 last = kept
