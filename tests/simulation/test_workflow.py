@@ -165,7 +165,9 @@ def test_a_full_ledger_refuses_whole_transactions_until_it_is_read():
     publish(publisher, 2, bytes(150_000))
     world.run_until(lambda: len(got) == 3, within_s=1)
     assert got[1] == 2
-    assert [line.split()[2] for line in host.advisories] == ["is", "takes"]
+    _certified, full, refused, emptied = host.advisories
+    assert full.startswith("the ledger is full") and refused.endswith(f"at a limit: {full}")
+    assert emptied == "the ledger takes messages again"
 
 
 def test_a_hundred_monitoring_displays_add_no_reply_traffic():
