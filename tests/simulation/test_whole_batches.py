@@ -288,6 +288,21 @@ def test_a_batch_that_changes_a_stale_object_is_shown_whole():
     assert (display.states, display.is_live) == ([state(1), state(2)], False)
 
 
+@pytest.mark.parametrize("tags", [["FDS.A", "TOKEN.*", "RWY.*"], ["TOKEN.*", "RWY.*"]])
+def test_an_unbatched_object_s_lost_write_does_not_have_part_of_a_batch_merged(tags):
+    bus = Bus(5, has_standby=True)
+    runway = bus.writer.create("RWY.A", {"n": 0})
+    bus.display(4, tags)
+    bus.world.split([bus.hosts[0], bus.hosts[4]])
+    runway.update({"n": 1}, PLAIN)
+    bus.write(2)
+    bus.hosts[0].kill()
+    bus.await_takeover()
+    bus.world.run_for(LEASE_S)
+    bus.heal()
+    assert bus.standby.inherited[-1] == (state(1) | {"RWY.A": 1}, [])
+
+
 def test_a_new_member_gets_a_lost_group_s_batch_whole_from_a_watching_host():
     bus = Bus(4, has_standby=True)
     bus.display(2)

@@ -402,7 +402,9 @@ class RealPublishers(Subsystem):
             if is_conflict:
                 entry.turn_stale(kinds.CONFLICT)
         if self.run_source:
-            displaced.kept[known.session] = host
+            # A snapshot's run also has the unbatched objects that follow in its payload.
+            if entry.is_of_group if entry else self.tombstones.is_batched(key):
+                displaced.kept[known.session] = host
             displaced.rivals.pop(key, None)
             if is_conflict:
                 state = None
