@@ -26,6 +26,18 @@ def test_no_half_batch_is_seen_and_no_edit_is_lost_through_random_faults(first_s
     assert all(counts[what] for what in ("batches", "more", "edits", "Conflict"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1081, id="a new watch's snapshot comes before the one that follows a loss"),
+        pytest.param(1175, id="a deletion outlasts the rest of its batch"),
+    ],
+)
+def test_no_half_batch_is_seen_in_a_rare_order_of_events(seed):
+    assert BatchDay(seed).run().counts["more"]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_without_faults_exactly_one_of_two_edits_succeeds(seed):
     counts = BatchDay(seed, faults=False).run().counts

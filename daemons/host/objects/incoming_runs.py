@@ -171,7 +171,10 @@ class IncomingRuns(Subsystem):
             run.skipped = {one.key for one in run.records}
             for one in followed:
                 publishers.stop_following(one)
+            if run.is_snapshot:  # Or its end would delete the skipped objects as absent.
+                self._await_snapshot(source, run.sessions, is_soon=False)
             return
+        self._forget_lone_deletions(run)
         if sessions := self._note_groups(run) | self._sessions_to_skip(run):
             self._skip(run, sessions)
         if run.is_snapshot:
@@ -185,6 +188,24 @@ class IncomingRuns(Subsystem):
                     if key in watch.seeds and watch.seeds[key][0] != claim.session:
                         watch.successors[watch.seeds[key][0]] = source
                         run.succeeded[watch] = None
+
+    def _forget_lone_deletions(self, run: _Run) -> None:
+        """Deletions outlast the watches, and so the objects that their batches have changed. Such a
+        deletion must not take one object out of an earlier member's stale set."""
+        table, tombstones = self._publishers.table, self._publishers.tombstones
+        stale = {
+            key: claim
+            for _, key, claim in run.records
+            if claim and claim.history and LIVE < claim.status < kinds.DELETED
+        }
+        deletions = {key: one for key in stale if (one := tombstones.get(key))}
+        if not deletions or len(deletions) == len(stale):
+            return
+        held = {one.claim.session for one in table.values() if one.attributes is not None}
+        for key, deletion in deletions.items():
+            is_later = deletion.session != stale[key].session and deletion[:2] > stale[key][:2]
+            if is_later and tombstones.is_batched(key) and deletion.session not in held:
+                tombstones.discard(key)
 
     def _note_groups(self, run: _Run) -> set[int]:
         """Returns the members whose part of the run some watch could not be shown whole."""
