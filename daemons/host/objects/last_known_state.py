@@ -25,7 +25,7 @@ from odsbus._protocol.messages.name_checks import checked_pattern
 from odsbus._protocol.messages.to_daemon import KeepObject
 from odsbus._protocol.records import Batch, Cursor, claim_context, stamp_context
 from odsbus._protocol.subject_trie import Trie
-from odsbus._protocol.subjects import MAX_KEY_BYTES, covers, create_subject
+from odsbus._protocol.subjects import MAX_KEY_BYTES, create_subject
 from odsbus._protocol.values.encode import encode
 from odsbus.daemons.host.hosts.snapshot_requests import SnapshotRequests
 from odsbus.daemons.host.hosts.source_host import SourceHost
@@ -34,7 +34,7 @@ from odsbus.daemons.host.jobs import slices
 from odsbus.daemons.host.objects.owners import charged_bytes
 from odsbus.daemons.host.objects.real_publisher import RealPublisher
 from odsbus.daemons.host.objects.real_publishers import REMEMBERED_BYTES, RealPublishers
-from odsbus.daemons.host.objects.registration import Registration
+from odsbus.daemons.host.objects.registration import Registration, is_covered
 from odsbus.daemons.host.objects.watch import WatchFeed
 from odsbus.daemons.host.stream import add_object
 from odsbus.daemons.host.subsystem_base import Subsystem
@@ -206,7 +206,7 @@ class LastKnownState(Subsystem):
         if _ANY in patterns and all(one.is_second_hand for one in own):
             own = []  # Two recorders may each have other objects of the owner.
         keys = {one.key for one in kept}
-        if any(one.key not in keys and _is_covered(one.key, patterns) for one in own):
+        if any(one.key not in keys and is_covered(one.key, patterns) for one in own):
             return False
         is_linked = not own  # By an object that both have, with one revision.
         for one in kept:
@@ -227,15 +227,8 @@ class LastKnownState(Subsystem):
         return is_linked
 
     def _give(self, kept: list[_Kept], patterns: list[bytes]) -> None:
-        """Note the watches for which these are whole."""
-        session = kept[0].claim.session
-        for watch in self._registration.watches.values():
-            if all(_is_covered(one, patterns) for one in watch.patterns):
-                watch.given.add(session)
-                if watch.seeds and any(one.key in watch.seeds for one in kept):
-                    watch.remembered.add(session)
-            else:
-                self._registration.given_in_part.setdefault(watch, {})[session] = patterns
+        keys = [one.key for one in kept]
+        self._registration.note_whole(kept[0].claim.session, keys, patterns)
 
     def _take(self, kept: _Kept, is_batched: bool) -> None:
         publishers, key, claim = self._publishers, kept.key, kept.claim
@@ -304,10 +297,6 @@ def _read(record: Cursor) -> _Kept:
         raise DecodeError("a kept object's tag is too long, or its time is over")
     record.tag()  # Raises if a watch could not read it.
     return _Kept(key, record.claim(), record.attributes(), record.stamp(), left_s)
-
-
-def _is_covered(pattern: bytes, patterns: list[bytes]) -> bool:
-    return any(covers(one, pattern) for one in patterns)
 
 
 def _snapshot_lacks(source: SourceHost, claim: Claim, request_number: int) -> bool:

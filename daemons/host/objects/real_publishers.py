@@ -403,7 +403,8 @@ class RealPublishers(Subsystem):
                 entry.turn_stale(kinds.CONFLICT)
         if self.run_source:
             # A snapshot's run also has the unbatched objects that follow in its payload.
-            if entry.is_of_group if entry else self.tombstones.is_batched(key):
+            is_batched = entry.is_of_group if entry else self.tombstones.is_batched(key)
+            if is_batched:
                 displaced.kept[known.session] = host
             displaced.rivals.pop(key, None)
             if is_conflict:

@@ -31,8 +31,9 @@ class Registration(Subsystem):
     _requests: SnapshotRequests
     servants: Subscriptions = field(default_factory=Subscriptions)  # Those that take calls now.
     watches: dict[ClientChannel, WatchFeed] = field(default_factory=dict)
-    # Lost sessions whose objects are whole only for these patterns, which a watch goes beyond.
-    given_in_part: dict[WatchFeed, dict[int, list[bytes]]] = field(default_factory=dict)
+    # For a watch that asks for more than this host has of a lost session's objects: the patterns
+    # for which it has them all. A later, narrower watch can still be shown them.
+    _given_in_part: dict[WatchFeed, dict[int, list[bytes]]] = field(default_factory=dict)
     # A watch is `visiting` while its initial state is written, or stalled while its client has no
     # room. It is then unsettled until it gets Synced, and settled after that.
     _stalled: dict[WatchFeed, None] = field(default_factory=dict)
@@ -91,11 +92,21 @@ class Registration(Subsystem):
             given |= {
                 session
                 for one in wider
-                for session, whole_for in self.given_in_part.get(one, {}).items()
-                if any(covers(whole, pattern) for whole in whole_for)
+                for session, whole_for in self._given_in_part.get(one, {}).items()
+                if is_covered(pattern, whole_for)
             }
             return min(one.first_request_number for one in wider), given
         return self._requests.request_all(pattern, self._clock.now), set()
+
+    def note_whole(self, session: int, keys: list[bytes], patterns: list[bytes]) -> None:
+        """These are all of a lost session's batched objects that match the patterns."""
+        for watch in self.watches.values():
+            if all(is_covered(one, patterns) for one in watch.patterns):
+                watch.given.add(session)
+                if watch.seeds and any(key in watch.seeds for key in keys):
+                    watch.remembered.add(session)
+            else:
+                self._given_in_part.setdefault(watch, {})[session] = patterns
 
     def seed(
         self, watch: WatchFeed, known: list[tuple[bytes, Claim, SourceHost]], last: bool
@@ -141,7 +152,7 @@ class Registration(Subsystem):
             self._settled,
             self.merging,
             self._sets.holding,
-            self.given_in_part,
+            self._given_in_part,
         ):
             waiting.pop(watch, None)
         self._unsettled.get(watch.request_number, {}).pop(watch, None)
@@ -229,3 +240,7 @@ class Registration(Subsystem):
     def _start(self, watch: WatchFeed) -> None:
         watch.started = True
         self.visiting[watch] = None
+
+
+def is_covered(pattern: bytes, patterns: list[bytes]) -> bool:
+    return any(covers(one, pattern) for one in patterns)
